@@ -1,0 +1,119 @@
+import type {
+  AssistantMessage,
+  Context,
+  DeferredHandle,
+  JsonObject,
+  Message,
+  ModelIdentity,
+  ThinkingLevel,
+} from "@keelson/session";
+import type { Frame } from "./frames.ts";
+
+/** What the runtime knows of a model. A pi-ai `Model` is one. */
+export interface Model {
+  readonly provider: string;
+  readonly id: string;
+  readonly api: string;
+  /** In tokens. */
+  readonly contextWindow: number;
+  /** The most tokens that one response can hold. */
+  readonly maxTokens: number;
+}
+
+/** The request options that are harmless to store. An operation captures them, so a retry repeats them. */
+export interface CapturedStreamOptions {
+  readonly temperature?: number;
+  readonly maxTokens?: number;
+  readonly cacheRetention?: "none" | "short" | "long";
+  readonly transport?: "sse" | "websocket" | "auto";
+  /** How long to wait for response headers. */
+  readonly timeoutMs?: number;
+  /** Asks the provider to answer later, through a handle that is polled. */
+  readonly deferred?: boolean;
+}
+
+/** Provider-neutral request options. Those beyond `CapturedStreamOptions` are read live and never stored. */
+export interface StreamOptions extends CapturedStreamOptions {
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly metadata?: JsonObject;
+}
+
+/** A tool as the model sees it. */
+export interface ToolDeclaration {
+  readonly name: string;
+  readonly description: string;
+  /** JSON Schema. */
+  readonly parameters: JsonObject;
+}
+
+/** What every call to a provider carries. */
+export interface ModelCall {
+  readonly model: Model;
+  readonly options: StreamOptions;
+  /** Fires on abort, on close and when the stream stalls. The runtime does not wait for the port after that. */
+  readonly signal: AbortSignal;
+}
+
+/** One request to a model. Its messages are frozen, and a strict provider accepts them as they are. */
+export interface ModelRequest extends ModelCall {
+  readonly purpose: "turn" | "compaction" | "branch_summary";
+  /** Stable for a conversation, for providers that key their prompt cache on it. */
+  readonly sessionId: string;
+  readonly systemPrompt: string;
+  readonly messages: readonly Message[];
+  readonly tools: readonly ToolDeclaration[];
+  readonly thinkingLevel: ThinkingLevel;
+  /** If present, the port passes it the wire payload and sends what it returns. */
+  readonly onPayload?: (payload: unknown) => Promise<unknown>;
+}
+
+/** Why a request failed, as far as the runtime needs to know. */
+export interface ModelFailure {
+  /** The HTTP status, if there was one. */
+  readonly status?: number;
+  /** The same request may succeed later. */
+  readonly retryable: boolean;
+  /** The request is too large for the model or the provider. */
+  readonly overflow?: boolean;
+  /** The provider's `Retry-After`: a delay, or an instant in Unix milliseconds. */
+  readonly retryAfter?: { readonly delayMs: number } | { readonly at: number };
+}
+
+/** A settled response. A `failure` goes with the stop reason `error`. */
+export interface ModelResponse {
+  readonly message: AssistantMessage;
+  readonly failure?: ModelFailure;
+}
+
+/** The model port: all that the runtime knows of providers. It makes one attempt a call, and never retries. */
+export interface Models {
+  /** The model that a harness uses if it is given none. */
+  readonly defaultModel?: Model;
+  /**
+   * The model with this identity, if the port can reach it.
+   * @param supplied The application's own object for that identity, if it gave one.
+   */
+  find(identity: ModelIdentity, supplied?: Model): Model | undefined;
+  /** Loads a catalogue that `find` needs. The runtime awaits it before it takes a model for missing. */
+  load?(): Promise<void>;
+  /** Streams one response. A rejection counts as a failure that is not retried. */
+  stream(request: ModelRequest, onFrame: (frame: Frame) => void, context: Context): Promise<ModelResponse>;
+  /** Asks once after a deferred response. One that is still pending has the stop reason `deferred`. */
+  poll?(
+    request: ModelCall & { readonly handle: DeferredHandle },
+    onFrame: (frame: Frame) => void,
+    context: Context,
+  ): Promise<ModelResponse>;
+  /** Tells the provider that a deferred response is no longer wanted. */
+  cancel?(request: ModelCall & { readonly handle: DeferredHandle }, context: Context): Promise<void>;
+}
+
+/** The identity of a model. */
+export function modelIdentity(model: Model | ModelIdentity): ModelIdentity {
+  return { provider: model.provider, modelId: "modelId" in model ? model.modelId : model.id };
+}
+
+/** An identity as `provider/id`. */
+export function modelName({ provider, modelId }: ModelIdentity): string {
+  return `${provider}/${modelId}`;
+}

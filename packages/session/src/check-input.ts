@@ -1,0 +1,59 @@
+import { InvalidInput } from "./errors.ts";
+import { deepFreeze, toJson } from "./json.ts";
+import type { Write } from "./writes.ts";
+
+const ENTRY_TYPES: readonly unknown[] = ["message", "compaction", "branch_summary", "custom"];
+
+/** @throws InvalidInput unless `id` is a string with something in it. */
+export function checkName(id: string, what: string): string {
+  if (typeof id !== "string" || id === "") throw new InvalidInput(`${what} must be a non-empty string.`);
+  return id;
+}
+
+/** @throws InvalidInput unless the query's `limit` is absent or a count. */
+export function checkLimit<T extends { readonly limit?: number }>(query: T): T {
+  if (query.limit !== undefined && !(Number.isSafeInteger(query.limit) && query.limit >= 0)) {
+    throw new InvalidInput(`limit is ${query.limit}. Pass a whole number from 0 up, or leave it out.`);
+  }
+  return query;
+}
+
+/** @throws InvalidInput if the write lacks a field that backends index. */
+export function checkWrite<T extends Write>(write: T): T {
+  switch (write.type) {
+    case "entry":
+      checkName(write.entry?.id, "An entry's id");
+      if (write.entry.parentId !== null) checkName(write.entry.parentId, "An entry's parentId, unless null,");
+      if (write.entry.type === "custom") checkName(write.entry.customType, "A custom entry's customType");
+      if (ENTRY_TYPES.includes(write.entry.type)) return write;
+      throw new InvalidInput(`An entry's type must be one of ${ENTRY_TYPES.join(", ")}.`);
+    case "usage":
+      checkName(write.row?.id, "A usage row's id");
+      return write;
+    case "set":
+    case "append":
+    case "delete":
+    case "deleteList":
+      checkName(write.namespace, "A namespace");
+      if (typeof write.key !== "string") throw new InvalidInput("An address's key must be a string.");
+      return write;
+    default:
+      throw new InvalidInput("A write has an unknown type. Build writes with `write.set` and its siblings.");
+  }
+}
+
+/** A frozen copy of an application's write, as it would read back from disk. */
+export function normalizeWrite(write: Write): Write {
+  checkWrite(write);
+  switch (write.type) {
+    case "entry":
+      return deepFreeze({ type: "entry", entry: toJson(write.entry, "The entry") });
+    case "usage":
+      return deepFreeze({ type: "usage", row: toJson(write.row, "The usage row") });
+    case "set":
+    case "append":
+      return deepFreeze({ ...write, value: toJson(write.value, `The value for ${write.namespace}`) });
+    default:
+      return deepFreeze({ ...write });
+  }
+}

@@ -1,0 +1,64 @@
+import type { JsonObject, JsonValue } from "./json.ts";
+import type { Message } from "./messages.ts";
+
+/** Who allowed or refused a tool call, and when. */
+export interface ApprovalDecision {
+  readonly decision: "approved" | "denied" | "expired";
+  readonly by?: string;
+  readonly reason?: string;
+  readonly decidedAt: number;
+}
+
+/** An entry that holds a message. */
+export interface MessageBody {
+  readonly type: "message";
+  readonly message: Message;
+  /** On a tool result: the arguments that ran, if a hook rewrote the model's. */
+  readonly args?: JsonObject;
+  /** On a tool result: the decision, if the call needed approval. */
+  readonly approval?: ApprovalDecision;
+  /** On a response or a tool result: when its request or tool started. */
+  readonly startedAt?: number;
+  /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */
+  readonly recovered?: true;
+}
+
+/** An entry that stands in for everything before it in the model's context. */
+export interface CompactionBody {
+  readonly type: "compaction";
+  readonly summary: string;
+  /** The recent messages that the model still sees after the summary. */
+  readonly retainedTail: readonly Message[];
+  readonly tokensBefore: number;
+}
+
+/** An entry that tells the model what happened on a branch that was left. */
+export interface BranchSummaryBody {
+  readonly type: "branch_summary";
+  readonly summary: string;
+  /** The tip of the branch that was left. */
+  readonly fromId: string | null;
+}
+
+/** An application's own entry. The model sees it only through an entry projector. */
+export interface CustomBody {
+  readonly type: "custom";
+  readonly customType: string;
+  readonly data?: JsonValue;
+}
+
+/** What an entry holds, apart from its place in the tree. */
+export type EntryBody = MessageBody | CompactionBody | BranchSummaryBody | CustomBody;
+
+/** The kinds of entry. */
+export type EntryType = EntryBody["type"];
+
+/** An entry before its commit gives it a `seq`. */
+export type NewEntry = EntryBody & {
+  readonly id: string;
+  readonly parentId: string | null;
+  readonly timestamp: number;
+};
+
+/** A write-once node of a session's tree. `Entry<"message">` is one kind of it. */
+export type Entry<T extends EntryType = EntryType> = NewEntry & { readonly type: T; readonly seq: number };

@@ -1,0 +1,77 @@
+/** An argument or a piece of data that Keelson cannot take. Nothing was written. */
+export class InvalidInput extends Error {
+  override readonly name = "InvalidInput";
+}
+
+/** The harness, session or repo was closed. */
+export class Closed extends Error {
+  override readonly name = "Closed";
+}
+
+/** A commit broke a storage rule (a duplicate id or a missing parent). None of it was written. */
+export class CommitRefused extends Error {
+  override readonly name = "CommitRefused";
+}
+
+/** The store holds damage that a crash cannot explain. It is left untouched. */
+export class StoreCorrupt extends Error {
+  override readonly name = "StoreCorrupt";
+}
+
+/** The store was written in a newer format. It is left untouched. */
+export class FormatTooNew extends Error {
+  override readonly name = "FormatTooNew";
+  constructor(location: string, found: number, supported: number) {
+    super(`${location} has format ${found}, and this Keelson reads format ${supported}. Upgrade Keelson.`);
+  }
+}
+
+/** Another writer holds the session. */
+export class SessionInUse extends Error {
+  override readonly name = "SessionInUse";
+  constructor(id: string) {
+    super(`Session ${JSON.stringify(id)} is in use by another writer. Close that one, or open it read-only.`);
+  }
+}
+
+/** The store has no session with this id. */
+export class SessionNotFound extends Error {
+  override readonly name = "SessionNotFound";
+  constructor(id: string) {
+    super(`Session ${JSON.stringify(id)} does not exist in this store. Check the id, or create it.`);
+  }
+}
+
+/** The store already has a session with this id. */
+export class SessionExists extends Error {
+  override readonly name = "SessionExists";
+  constructor(id: string) {
+    super(`Session ${JSON.stringify(id)} already exists. Choose another id, or delete it first.`);
+  }
+}
+
+/** A write was asked of a session that was opened with `readOnly`. */
+export class SessionReadOnly extends Error {
+  override readonly name = "SessionReadOnly";
+  constructor(id: string) {
+    super(`Session ${JSON.stringify(id)} is open read-only. Open it without readOnly to change it.`);
+  }
+}
+
+/** The session has no entry with this id. */
+export class EntryNotFound extends Error {
+  override readonly name = "EntryNotFound";
+  constructor(id: string) {
+    super(`Entry ${JSON.stringify(id)} is not in this session. Use an id from its transcript.`);
+  }
+}
+
+/** The text of anything that was thrown. */
+export function errorMessage(error: unknown): string {
+  if (error instanceof Error) return String(error.message);
+  try {
+    return typeof error === "string" ? error : (JSON.stringify(error) ?? String(error));
+  } catch {
+    return "A value that cannot be shown was thrown";
+  }
+}

@@ -1,0 +1,70 @@
+import { errorMessage, InvalidInput } from "./errors.ts";
+
+/** Anything that JSON can hold. */
+export type JsonValue = null | boolean | number | string | readonly JsonValue[] | JsonObject;
+
+/** A JSON object. */
+export type JsonObject = { readonly [key: string]: JsonValue };
+
+const MAX_BYTES = 64 * 1024 * 1024;
+const MAX_DEPTH = 256;
+
+/**
+ * Where outside data enters: returns a frozen copy of `input` as it would read back from disk.
+ * @param what Names the data in the error, such as "The message".
+ * @throws InvalidInput if it is not JSON, is over 64 MiB or nests over 256 deep.
+ */
+export function toJson<T>(input: T, what: string): T {
+  let text: string | undefined;
+  try {
+    text = JSON.stringify(input);
+  } catch (cause) {
+    const reason = errorMessage(cause).split("\n")[0];
+    throw new InvalidInput(`${what} cannot be stored as JSON (${reason}). Pass plain JSON data.`, { cause });
+  }
+  if (text === undefined)
+    throw new InvalidInput(`${what} is ${typeof input}. Pass plain JSON data, or null.`);
+  // A UTF-16 unit takes at most three bytes, so short text needs no count.
+  if (text.length * 3 > MAX_BYTES && byteLength(text) > MAX_BYTES) {
+    throw new InvalidInput(`${what} is over 64 MiB. Store it elsewhere and pass a reference to it.`);
+  }
+  const copy: T = JSON.parse(text);
+  if (!freezeWithin(copy, MAX_DEPTH)) {
+    throw new InvalidInput(`${what} is nested over ${MAX_DEPTH} levels deep. Flatten it.`);
+  }
+  return copy;
+}
+
+/** The size of `text` in UTF-8. */
+export function byteLength(text: string): number {
+  return new TextEncoder().encode(text).length;
+}
+
+/** Freezes, in place, data that nobody else holds, such as the result of `JSON.parse`. */
+export function deepFreeze<T>(data: T): T {
+  freezeWithin(data, Number.POSITIVE_INFINITY);
+  return data;
+}
+
+function freezeWithin(data: unknown, depth: number): boolean {
+  if (typeof data !== "object" || data === null || Object.isFrozen(data)) return true;
+  if (depth === 0) return false;
+  for (const child of Object.values(data)) if (!freezeWithin(child, depth - 1)) return false;
+  Object.freeze(data);
+  return true;
+}
+
+/**
+ * Readies a record that Keelson built for sharing: frozen, and without the `undefined` fields that JSON
+ * would drop. Parts that are frozen already are shared, not copied.
+ */
+export function frozen<T>(record: T): T {
+  if (typeof record !== "object" || record === null || Object.isFrozen(record)) return record;
+  if (Array.isArray(record)) return Object.freeze(record.map(frozen)) as T;
+  const copy: Partial<T> = {};
+  for (const key in record) {
+    const field = record[key];
+    if (field !== undefined) copy[key] = frozen(field);
+  }
+  return Object.freeze(copy) as T;
+}

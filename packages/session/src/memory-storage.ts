@@ -1,0 +1,143 @@
+import { compareKeys } from "./addresses.ts";
+import { selectBranch } from "./branch.ts";
+import { checkCommit } from "./commit-rules.ts";
+import type { Entry } from "./entries.ts";
+import { PENDING_NAMESPACE } from "./reserved.ts";
+import type { BranchQuery, PageQuery, Storage, Stored } from "./storage.ts";
+import type { UsageRow } from "./usage.ts";
+import type { SessionRecord, Write } from "./writes.ts";
+
+/** One session's content, in memory. It is the reference that other backends are compared with. */
+export class MemoryStorage implements Storage {
+  lastSeq = 0;
+  /** Whether a writer holds it. */
+  locked = false;
+  readonly #entries: Entry[] = [];
+  readonly #entriesById = new Map<string, Entry>();
+  readonly #usage: UsageRow[] = [];
+  readonly #usageIds = new Set<string>();
+  readonly #values = new Map<string, Map<string, Stored<unknown>>>();
+  readonly #lists = new Map<string, Map<string, Stored<unknown>[]>>();
+
+  get pending(): boolean {
+    return (this.#values.get(PENDING_NAMESPACE)?.size ?? 0) > 0;
+  }
+
+  /** An independent copy, which shares the immutable records. */
+  copy(): MemoryStorage {
+    const copy = new MemoryStorage();
+    for (const record of this.#records()) copy.#apply(record, record.seq);
+    copy.lastSeq = this.lastSeq;
+    return copy;
+  }
+
+  restore(record: SessionRecord): void {
+    checkCommit([record], this.#entriesById, this.#usageIds);
+    this.#apply(record, record.seq);
+    this.lastSeq = Math.max(this.lastSeq, record.seq);
+  }
+
+  async commit(writes: readonly Write[]) {
+    checkCommit(writes, this.#entriesById, this.#usageIds);
+    for (const write of writes) this.#apply(write, ++this.lastSeq);
+  }
+
+  async sync() {}
+
+  async getEntry(id: string) {
+    return this.#entriesById.get(id);
+  }
+
+  async scanBranch(query: BranchQuery) {
+    return selectBranch(query, (id) => this.#entriesById.get(id));
+  }
+
+  async scanEntries(page: PageQuery) {
+    return selectPage(this.#entries, page);
+  }
+
+  async getValue(namespace: string, key: string) {
+    return this.#values.get(namespace)?.get(key);
+  }
+
+  async scanValues(namespace: string, keyPrefix: string) {
+    return [...(this.#values.get(namespace) ?? [])]
+      .filter(([key]) => key.startsWith(keyPrefix))
+      .map(([key, stored]) => ({ key, ...stored }))
+      .sort((a, b) => compareKeys(a.key, b.key));
+  }
+
+  async readList(namespace: string, key: string, page: PageQuery) {
+    return selectPage(this.#lists.get(namespace)?.get(key) ?? [], page);
+  }
+
+  async readUsage(page: PageQuery) {
+    return selectPage(this.#usage, page);
+  }
+
+  async *dump() {
+    yield* this.#records();
+  }
+
+  async close() {
+    this.locked = false;
+  }
+
+  *#records(): Iterable<SessionRecord> {
+    for (const { seq, ...entry } of this.#entries) yield { type: "entry", seq, entry };
+    for (const { seq, ...row } of this.#usage) yield { type: "usage", seq, row };
+    for (const [namespace, values] of this.#values) {
+      for (const [key, stored] of values) yield { type: "set", namespace, key, ...stored };
+    }
+    for (const [namespace, lists] of this.#lists) {
+      for (const [key, items] of lists)
+        for (const item of items) yield { type: "append", namespace, key, ...item };
+    }
+  }
+
+  #apply(write: Write, seq: number): void {
+    switch (write.type) {
+      case "entry": {
+        const entry = { ...write.entry, seq };
+        this.#entries.push(entry);
+        this.#entriesById.set(entry.id, entry);
+        break;
+      }
+      case "usage":
+        this.#usage.push({ ...write.row, seq });
+        this.#usageIds.add(write.row.id);
+        break;
+      case "set":
+        ensure(this.#values, write.namespace, () => new Map()).set(write.key, { seq, value: write.value });
+        break;
+      case "append": {
+        const lists = ensure(this.#lists, write.namespace, () => new Map<string, Stored<unknown>[]>());
+        ensure(lists, write.key, () => []).push({ seq, value: write.value });
+        break;
+      }
+      case "delete":
+        this.#values.get(write.namespace)?.delete(write.key);
+        break;
+      case "deleteList":
+        this.#lists.get(write.namespace)?.delete(write.key);
+    }
+  }
+}
+
+function ensure<T>(map: Map<string, T>, key: string, make: () => T): T {
+  const found = map.get(key) ?? make();
+  map.set(key, found);
+  return found;
+}
+
+/** For backends: answers a page query from items that are in `seq` order. */
+export function selectPage<T extends { readonly seq: number }>(items: readonly T[], page: PageQuery): T[] {
+  const { cursor = 0, limit = items.length } = page;
+  let low = 0;
+  for (let high = items.length; low < high; ) {
+    const middle = (low + high) >>> 1;
+    if ((items[middle]?.seq ?? 0) <= cursor) low = middle + 1;
+    else high = middle;
+  }
+  return items.slice(low, low + limit);
+}

@@ -1,0 +1,58 @@
+import { compareKeys } from "./addresses.ts";
+import { SessionExists, SessionInUse, SessionNotFound } from "./errors.ts";
+import { MemoryStorage } from "./memory-storage.ts";
+import { Repo } from "./repo.ts";
+import type { Store } from "./storage.ts";
+
+/** A backend that keeps sessions in this process. They outlive `close`, so a new `Repo` can reopen them. */
+export function memoryStore(): Store {
+  const sessions = new Map<string, { createdAt: number; storage: MemoryStorage }>();
+  const add = (id: string, storage: MemoryStorage) => {
+    if (sessions.has(id)) throw new SessionExists(id);
+    sessions.set(id, { createdAt: Date.now(), storage });
+  };
+  const existing = (id: string) => {
+    const session = sessions.get(id);
+    if (!session) throw new SessionNotFound(id);
+    return session.storage;
+  };
+  const unlocked = (id: string) => {
+    const storage = existing(id);
+    if (storage.locked) throw new SessionInUse(id);
+    return storage;
+  };
+
+  return {
+    async open(id, mode) {
+      if (mode === "read") return existing(id).copy();
+      if (mode === "createNew" || (mode === "create" && !sessions.has(id))) add(id, new MemoryStorage());
+      const storage = unlocked(id);
+      storage.locked = true;
+      return storage;
+    },
+    async restore(id, records) {
+      if (sessions.has(id)) throw new SessionExists(id);
+      const storage = new MemoryStorage();
+      for await (const record of records) storage.restore(record);
+      add(id, storage);
+    },
+    async list({ pending, prefix = "", limit, cursor }) {
+      return [...sessions]
+        .map(([id, { createdAt, storage }]) => ({ id, createdAt, pending: storage.pending }))
+        .filter((info) => info.id.startsWith(prefix) && (pending === undefined || info.pending === pending))
+        .filter((info) => cursor === undefined || compareKeys(info.id, cursor) > 0)
+        .sort((a, b) => compareKeys(a.id, b.id))
+        .slice(0, limit);
+    },
+    async delete(id) {
+      unlocked(id);
+      sessions.delete(id);
+    },
+    async close() {},
+  };
+}
+
+/** A repo that keeps its sessions in this process, for tests and throwaway work. */
+export function memoryRepo(): Repo {
+  return new Repo(memoryStore());
+}

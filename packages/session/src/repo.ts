@@ -1,0 +1,149 @@
+import { checkLimit, checkName, checkWrite } from "./check-input.ts";
+import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
+import { Closed, InvalidInput } from "./errors.ts";
+import { type ForkOptions, forkRecords } from "./fork.ts";
+import { newId } from "./ids.ts";
+import { deepFreeze } from "./json.ts";
+import { Session } from "./session.ts";
+import type { OpenMode, SessionInfo, SessionQuery, Store } from "./storage.ts";
+import type { SessionRecord } from "./writes.ts";
+
+/** How to open a session. */
+export interface OpenOptions {
+  /** Makes the session if it does not exist. */
+  readonly create?: boolean;
+  /** Gives an unchanging view of the session as it is now, beside its writer. Close it when you are done. */
+  readonly readOnly?: boolean;
+}
+
+/** Options that every disk backend takes. */
+export interface RepoOptions {
+  /** `power` (the default) survives power loss. `process` never syncs, and survives only a crash. */
+  readonly durability?: "power" | "process";
+}
+
+/** The sessions of one store. */
+export class Repo {
+  readonly #store: Store;
+  readonly #sessions = new Set<Session>();
+  readonly #calls = new Set<Promise<unknown>>();
+  #closing: Promise<void> | undefined;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  /** Opens a session, as its only writer unless `readOnly`. */
+  async open(id: string, options: OpenOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
+    if (options.readOnly && options.create) {
+      throw new InvalidInput("A read-only open cannot create a session. Pass only one of the two options.");
+    }
+    return this.#open(id, options.readOnly ? "read" : options.create ? "create" : "write", context);
+  }
+
+  /** Makes a new session and opens it. */
+  create(options: { readonly id?: string } = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
+    return this.#open(options.id ?? newId(), "createNew", context);
+  }
+
+  /** Lists sessions in order of id, without opening them. */
+  list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
+    return this.#call(context, () => this.#store.list(checkLimit(query), context));
+  }
+
+  /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
+  async fork(id: string, options: ForkOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
+    const forkId = options.id ?? newId();
+    const source = await this.#open(id, "read", context);
+    try {
+      await this.import(forkId, forkRecords(source, options, context), context);
+    } finally {
+      await source.close(context);
+    }
+    return this.#open(forkId, "write", context);
+  }
+
+  /** Streams all that a session holds at this moment, open operations included. It may be in use. */
+  async *export(id: string, context: Context = BACKGROUND_CONTEXT): AsyncIterable<SessionRecord> {
+    const source = await this.#open(id, "read", context);
+    try {
+      yield* Session.dump(source, context);
+    } finally {
+      await source.close(context);
+    }
+  }
+
+  /** Makes a new session from what `export` gave, on any backend. It appears whole or not at all. */
+  import(
+    id: string,
+    records: AsyncIterable<SessionRecord> | Iterable<SessionRecord>,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<void> {
+    return this.#call(context, () =>
+      this.#store.restore(checkName(id, "A session id"), checkRecords(records, context), context),
+    );
+  }
+
+  /** Deletes a session that no writer holds. */
+  delete(id: string, context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    return this.#call(context, () => this.#store.delete(checkName(id, "A session id"), context));
+  }
+
+  /** Closes the open sessions, then the store. */
+  close(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    this.#closing ??= this.#release(context);
+    return this.#closing;
+  }
+
+  async #release(context: Context): Promise<void> {
+    await Promise.allSettled(this.#calls);
+    const closed = await Promise.allSettled([...this.#sessions].map((session) => session.close(context)));
+    await this.#store.close(context);
+    for (const result of closed) if (result.status === "rejected") throw result.reason;
+  }
+
+  #open(id: string, mode: OpenMode, context: Context): Promise<Session> {
+    return this.#call(context, async () => {
+      const storage = await this.#store.open(checkName(id, "A session id"), mode, context);
+      const session: Session = new Session(id, storage, mode === "read", () =>
+        this.#sessions.delete(session),
+      );
+      this.#sessions.add(session);
+      return session;
+    });
+  }
+
+  /** Tracks a call to the store, so that `close` does not pull the store from under it. */
+  async #call<T>(context: Context, run: () => Promise<T>): Promise<T> {
+    if (this.#closing) throw new Closed("The repo is closed. Open it again to go on.");
+    context.abortSignal?.throwIfAborted();
+    const call = run();
+    this.#calls.add(call);
+    try {
+      return await call;
+    } finally {
+      this.#calls.delete(call);
+    }
+  }
+}
+
+async function* checkRecords(
+  records: AsyncIterable<SessionRecord> | Iterable<SessionRecord>,
+  context: Context,
+): AsyncIterable<SessionRecord> {
+  const lastSeqs = new Map<string, number>();
+  for await (const record of records) {
+    context.abortSignal?.throwIfAborted();
+    checkWrite(record);
+    const adds = record.type === "entry" || record.type === "usage" || record.value !== undefined;
+    if (!adds) throw new InvalidInput("A record has no value. Import what export gave, unchanged.");
+    const series = record.type === "append" ? JSON.stringify([record.namespace, record.key]) : record.type;
+    if (!Number.isSafeInteger(record.seq) || record.seq <= (lastSeqs.get(series) ?? 0)) {
+      throw new InvalidInput(
+        `A record's seq (${record.seq}) is out of order. Import what export gave, unchanged.`,
+      );
+    }
+    if (record.type !== "set") lastSeqs.set(series, record.seq);
+    yield deepFreeze<SessionRecord>(JSON.parse(JSON.stringify(record)));
+  }
+}

@@ -1,0 +1,46 @@
+import { value } from "./addresses.ts";
+
+/** The lane that every session has. */
+export const MAIN_LANE = "main";
+
+/** A session is pending exactly while it holds a value in this namespace. Backends index it. */
+export const PENDING_NAMESPACE = "keelson.pending";
+
+/** Where a lane stands. */
+export interface LaneHead {
+  readonly tipId: string | null;
+  /** The open operation. */
+  readonly operationId?: string;
+  /** The operation that ended last. */
+  readonly lastOperationId?: string;
+}
+
+/** How much a model is asked to reason. */
+export type ThinkingLevel = "off" | "minimal" | "low" | "medium" | "high" | "xhigh";
+
+/** Names a model without saying how to reach it. */
+export interface ModelIdentity {
+  readonly provider: string;
+  readonly modelId: string;
+}
+
+/** The settings that a lane has pinned. For the others it follows its harness. */
+export interface LanePins {
+  readonly model?: ModelIdentity;
+  readonly thinkingLevel?: ThinkingLevel;
+  readonly activeToolNames?: readonly string[];
+  /** The tool whose agent profile this lane follows in place of the harness's options. */
+  readonly profile?: string;
+}
+
+/** A lane's head. A lane exists exactly when this value does. */
+export const laneHead = (lane: string) => value<LaneHead>("keelson.lane", lane);
+
+/** A lane's pinned settings. */
+export const lanePins = (lane: string) => value<LanePins>("keelson.lane.pins", lane);
+
+/** The session's display name. */
+export const sessionName = value<string>("keelson.name");
+
+/** An entry's label. */
+export const entryLabel = (entryId: string) => value<string>("keelson.label", entryId);

@@ -1,0 +1,195 @@
+import type { ListAddress, ValueAddress } from "./addresses.ts";
+import { checkLimit, normalizeWrite } from "./check-input.ts";
+import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
+import type { Entry } from "./entries.ts";
+import { Closed, CommitRefused, SessionReadOnly } from "./errors.ts";
+import { deepFreeze } from "./json.ts";
+import type { BranchQuery, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
+import type { UsageRow } from "./usage.ts";
+import { type SessionRecord, type Write, write } from "./writes.ts";
+
+/** Commits from within a job on the mutation line. It trusts its writes to be frozen JSON. */
+export type Commit = (writes: readonly Write[], context: Context) => Promise<void>;
+
+/** The reads of a session. */
+export type SessionReader = Pick<Session, "getEntry" | "scanBranch" | "getValue" | "scanValues" | "readList">;
+
+/** An open session: a tree of entries, values, lists and a usage ledger. What it returns is frozen. */
+export class Session {
+  readonly id: string;
+  readonly readOnly: boolean;
+  readonly #storage: Storage;
+  readonly #onClosed: () => void;
+  #line: Promise<unknown> = Promise.resolve();
+  #syncedSeq: number;
+  #syncing: Promise<void> | undefined;
+  /** After a commit or sync of unknown outcome, memory and disk may disagree, so nothing more is written. */
+  #failure: { readonly error: unknown } | undefined;
+  #closing: Promise<void> | undefined;
+  #released = false;
+
+  /** Sessions come from a `Repo`. */
+  constructor(id: string, storage: Storage, readOnly: boolean, onClosed: () => void) {
+    this.id = id;
+    this.readOnly = readOnly;
+    this.#storage = storage;
+    this.#onClosed = onClosed;
+    this.#syncedSeq = storage.lastSeq;
+  }
+
+  /** The `seq` of the last committed write. */
+  get lastSeq(): number {
+    return this.#storage.lastSeq;
+  }
+
+  /** Stores all the writes or none, and syncs them. */
+  async commit(writes: readonly Write[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    context.abortSignal?.throwIfAborted();
+    const normalized = writes.map(normalizeWrite);
+    await this.mutate((commit) => commit(normalized, context));
+    await this.sync(context);
+  }
+
+  /**
+   * Runs `job` on the mutation line: alone, after the jobs before it. A job reads, decides and commits. It must
+   * not wait for outside work, nor for a later job.
+   */
+  mutate<T>(job: (commit: Commit) => Promise<T>): Promise<T> {
+    if (this.#closing) return Promise.reject(this.#closedError());
+    const run = () => job(this.#commit);
+    const done = this.#line.then(run, run);
+    this.#line = done;
+    return done;
+  }
+
+  readonly #commit: Commit = async (writes, context) => {
+    if (this.readOnly) throw new SessionReadOnly(this.id);
+    const storage = this.#usable();
+    if (writes.length === 0) return;
+    try {
+      await storage.commit(writes, context);
+    } catch (error) {
+      if (!(error instanceof CommitRefused)) this.#failure = { error };
+      throw error;
+    }
+  };
+
+  /** Makes everything committed so far survive power loss. Concurrent callers share one flush. */
+  async sync(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    const target = this.lastSeq;
+    while (this.#syncedSeq < target) {
+      this.#syncing ??= this.#flush(this.#usable(), context);
+      await this.#syncing;
+    }
+  }
+
+  async #flush(storage: Storage, context: Context): Promise<void> {
+    // Jobs that are already on the line get their commits into this flush.
+    await this.#line.catch(() => {});
+    const seq = storage.lastSeq;
+    try {
+      if (this.#failure) throw this.#failure.error;
+      await storage.sync(context);
+      this.#syncedSeq = seq;
+    } catch (error) {
+      this.#failure ??= { error };
+      throw error;
+    } finally {
+      this.#syncing = undefined;
+    }
+  }
+
+  /** The entry with this id, on any branch. */
+  async getEntry(id: string, context: Context = BACKGROUND_CONTEXT): Promise<Entry | undefined> {
+    return deepFreeze(await this.#usable().getEntry(id, context));
+  }
+
+  /** Entries on the path from `query.from` towards the root. */
+  async scanBranch(query: BranchQuery, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
+    return (await this.#usable().scanBranch(checkLimit(query), context)).map(deepFreeze);
+  }
+
+  /** The entries of every branch, oldest first. */
+  async scanEntries(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
+    return (await this.#usable().scanEntries(checkLimit(page), context)).map(deepFreeze);
+  }
+
+  /** The value at an address, if there is one. */
+  async getValue<T>(address: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<T | undefined> {
+    const stored = await this.#usable().getValue(address.namespace, address.key, context);
+    return deepFreeze(stored?.value) as T | undefined;
+  }
+
+  /** The values of the address's namespace whose keys start with its key, in key order. */
+  async scanValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<Scanned<T>[]> {
+    const found = await this.#usable().scanValues(prefix.namespace, prefix.key, context);
+    return found.map(deepFreeze) as Scanned<T>[];
+  }
+
+  /** A list's items, oldest first. */
+  async readList<T>(
+    address: ListAddress<T>,
+    page: PageQuery = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Stored<T>[]> {
+    const items = await this.#usable().readList(address.namespace, address.key, checkLimit(page), context);
+    return items.map(deepFreeze) as Stored<T>[];
+  }
+
+  /** The usage ledger, oldest row first. */
+  async readUsage(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<UsageRow[]> {
+    return (await this.#usable().readUsage(checkLimit(page), context)).map(deepFreeze);
+  }
+
+  /** Sets a value, in a commit of its own. */
+  setValue<T>(address: ValueAddress<T>, value: NoInfer<T>, context?: Context): Promise<void> {
+    return this.commit([write.set(address, value)], context);
+  }
+
+  /** Deletes a value, in a commit of its own. */
+  deleteValue(address: ValueAddress<unknown>, context?: Context): Promise<void> {
+    return this.commit([write.delete(address)], context);
+  }
+
+  /** Appends an item to a list, in a commit of its own. */
+  appendList<T>(address: ListAddress<T>, item: NoInfer<T>, context?: Context): Promise<void> {
+    return this.commit([write.append(address, item)], context);
+  }
+
+  /** Deletes a whole list, in a commit of its own. */
+  deleteList(address: ListAddress<unknown>, context?: Context): Promise<void> {
+    return this.commit([write.deleteList(address)], context);
+  }
+
+  /** Closes the session once the jobs on its line are done, and frees it for another writer. */
+  close(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    this.#closing ??= this.#release(context);
+    return this.#closing;
+  }
+
+  async #release(context: Context): Promise<void> {
+    await this.#line.catch(() => {});
+    try {
+      if (!this.#failure) await this.sync(context);
+    } finally {
+      await this.#syncing?.catch(() => {});
+      this.#released = true;
+      await this.#storage.close(context).finally(this.#onClosed);
+    }
+  }
+
+  /** Every live record. Only a read-only session holds still for long enough, so users call `Repo.export`. */
+  static dump(session: Session, context: Context): AsyncIterable<SessionRecord> {
+    return session.#usable().dump(context);
+  }
+
+  #usable(): Storage {
+    if (this.#released) throw this.#closedError();
+    if (this.#failure) throw this.#failure.error;
+    return this.#storage;
+  }
+
+  #closedError(): Closed {
+    return new Closed(`Session ${JSON.stringify(this.id)} is closed. Open it again to go on.`);
+  }
+}

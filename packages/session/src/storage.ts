@@ -1,0 +1,119 @@
+import type { Context } from "./context.ts";
+import type { Entry, EntryType } from "./entries.ts";
+import type { UsageRow } from "./usage.ts";
+import type { SessionRecord, Write } from "./writes.ts";
+
+/** Selects entries on the path from one entry towards the root. */
+export interface BranchQuery {
+  /** Where the walk starts; this entry is included. */
+  readonly from: string;
+  /** The walk ends at the first entry of this type, which is included. */
+  readonly stopAtType?: EntryType;
+  /** The walk ends at this entry, which is included. */
+  readonly stopAtId?: string;
+  /** Returns only entries of this type. */
+  readonly type?: EntryType;
+  /** Returns only custom entries of this custom type. */
+  readonly customType?: string;
+  /** Defaults to `newestFirst`. */
+  readonly order?: "newestFirst" | "oldestFirst";
+  readonly limit?: number;
+  /** The id of the previous page's last entry. */
+  readonly cursor?: string;
+}
+
+/** Selects a page of something that is ordered by `seq`. */
+export interface PageQuery {
+  readonly limit?: number;
+  /** The `seq` of the previous page's last item. */
+  readonly cursor?: number;
+}
+
+/** A value or a list item, with the `seq` of the write that stored it. */
+export interface Stored<T> {
+  readonly seq: number;
+  readonly value: T;
+}
+
+/** A value that a prefix scan found. */
+export interface Scanned<T> extends Stored<T> {
+  readonly key: string;
+}
+
+/**
+ * One open session of a backend. Its `Session` hands it frozen JSON, starts one commit at a time, and calls
+ * nothing after `close` or after a commit that failed other than by `CommitRefused`. Reads and one `sync` may
+ * overlap a commit.
+ */
+export interface Storage {
+  /** The `seq` of the last committed write, or 0. Each write takes the next. */
+  readonly lastSeq: number;
+  /**
+   * Stores all the writes or none. Once it resolves, they survive the death of the process.
+   * @throws CommitRefused for a duplicate entry id, a duplicate usage id or a missing parent.
+   */
+  commit(writes: readonly Write[], context: Context): Promise<void>;
+  /** Makes every commit that has resolved survive power loss. */
+  sync(context: Context): Promise<void>;
+  getEntry(id: string, context: Context): Promise<Entry | undefined>;
+  /** @throws EntryNotFound if `from` or `cursor` names no entry. */
+  scanBranch(query: BranchQuery, context: Context): Promise<Entry[]>;
+  /** The entries of every branch, in `seq` order. */
+  scanEntries(page: PageQuery, context: Context): Promise<Entry[]>;
+  getValue(namespace: string, key: string, context: Context): Promise<Stored<unknown> | undefined>;
+  /** The namespace's values whose keys start with `keyPrefix`, in `compareKeys` order. */
+  scanValues(namespace: string, keyPrefix: string, context: Context): Promise<Scanned<unknown>[]>;
+  readList(namespace: string, key: string, page: PageQuery, context: Context): Promise<Stored<unknown>[]>;
+  readUsage(page: PageQuery, context: Context): Promise<UsageRow[]>;
+  /**
+   * Every live record, without holding them all in memory. Entries come in `seq` order, and so do usage rows
+   * and each list's items. No commit runs meanwhile.
+   */
+  dump(context: Context): AsyncIterable<SessionRecord>;
+  /** Releases the session, and its writer lock. */
+  close(context: Context): Promise<void>;
+}
+
+/**
+ * How a session is opened. `read` gives an unchanging view of it as of that moment, takes no lock and changes
+ * nothing. The others take the writer lock: `write` needs the session to exist, `create` makes it if it is
+ * missing, and `createNew` needs it to be missing.
+ */
+export type OpenMode = "read" | "write" | "create" | "createNew";
+
+/** Selects sessions. They are listed in `compareKeys` order of their ids. */
+export interface SessionQuery {
+  /** Only the sessions with (or, if false, without) unfinished work. */
+  readonly pending?: boolean;
+  /** Only the ids that start with this. */
+  readonly prefix?: string;
+  readonly limit?: number;
+  /** The id of the previous page's last session. */
+  readonly cursor?: string;
+}
+
+/** What is known of a session without opening it. */
+export interface SessionInfo {
+  readonly id: string;
+  /** Unix milliseconds. */
+  readonly createdAt: number;
+  /** Whether it has unfinished work. */
+  readonly pending: boolean;
+}
+
+/** A storage backend: a set of sessions. `new Repo(store)` makes it usable. */
+export interface Store {
+  /** @throws SessionNotFound, SessionExists, SessionInUse, StoreCorrupt or FormatTooNew. */
+  open(id: string, mode: OpenMode, context: Context): Promise<Storage>;
+  /**
+   * Makes a new session from records in `dump` order, keeping their `seq`. It appears whole and synced, or not
+   * at all, even if `records` throws or the process dies.
+   * @throws SessionExists, SessionInUse or CommitRefused.
+   */
+  restore(id: string, records: AsyncIterable<SessionRecord>, context: Context): Promise<void>;
+  list(query: SessionQuery, context: Context): Promise<SessionInfo[]>;
+  /** @throws SessionNotFound or SessionInUse. */
+  delete(id: string, context: Context): Promise<void>;
+  /** Called once, after every session was closed. */
+  close(context: Context): Promise<void>;
+}

@@ -1,0 +1,73 @@
+import { deepFreeze, type JsonValue } from "./json.ts";
+import type { Usage } from "./messages.ts";
+
+/** A usage row before its commit gives it a `seq`. */
+export interface NewUsageRow {
+  readonly id: string;
+  readonly timestamp: number;
+  readonly lane: string;
+  /** The operation that spent it, if there was one. */
+  readonly runId?: string;
+  readonly source: "assistant" | "summary" | "tool" | "application";
+  /** The response or tool result that it paid for. */
+  readonly entryId?: string;
+  readonly usage: Usage;
+  readonly details?: JsonValue;
+}
+
+/** One row of a session's append-only usage ledger. */
+export type UsageRow = NewUsageRow & { readonly seq: number };
+
+/** Usage of which any figure may be left out. */
+export type PartialUsage = Partial<Omit<Usage, "cost">> & { cost?: Partial<Usage["cost"]> };
+
+/** Fills in missing figures. A figure that is not a positive finite number counts as zero. */
+export function completeUsage(usage: PartialUsage | undefined): Usage {
+  const tokens = parts(usage);
+  const cost = parts(usage?.cost);
+  return {
+    ...tokens,
+    totalTokens: figure(usage?.totalTokens) || sum(tokens),
+    cost: { ...cost, total: figure(usage?.cost?.total) || sum(cost) },
+  };
+}
+
+/** No tokens and no cost. */
+export const ZERO_USAGE: Usage = deepFreeze(completeUsage(undefined));
+
+/** The sum of two usages. */
+export function addUsage(a: Usage, b: Usage): Usage {
+  return {
+    ...addParts(a, b),
+    totalTokens: a.totalTokens + b.totalTokens,
+    cost: { ...addParts(a.cost, b.cost), total: a.cost.total + b.cost.total },
+  };
+}
+
+type Parts = Pick<Usage, "input" | "output" | "cacheRead" | "cacheWrite">;
+
+function figure(value: number | undefined): number {
+  return value !== undefined && Number.isFinite(value) && value > 0 ? value : 0;
+}
+
+function parts(from: Partial<Parts> | undefined): Parts {
+  return {
+    input: figure(from?.input),
+    output: figure(from?.output),
+    cacheRead: figure(from?.cacheRead),
+    cacheWrite: figure(from?.cacheWrite),
+  };
+}
+
+function addParts(a: Parts, b: Parts): Parts {
+  return {
+    input: a.input + b.input,
+    output: a.output + b.output,
+    cacheRead: a.cacheRead + b.cacheRead,
+    cacheWrite: a.cacheWrite + b.cacheWrite,
+  };
+}
+
+function sum({ input, output, cacheRead, cacheWrite }: Parts): number {
+  return input + output + cacheRead + cacheWrite;
+}
