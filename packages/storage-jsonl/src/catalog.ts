@@ -1,0 +1,107 @@
+import { type BranchNode, PENDING_NAMESPACE, type Write } from "@keelson/session";
+import type { Span } from "./format.ts";
+
+/** About what a record's own line adds to it in a rewritten file. */
+const LINE_OVERHEAD_BYTES = 68;
+
+/** Where a live record is in the file. */
+export interface Slot extends Span {
+  readonly seq: number;
+}
+
+/** Where an entry is, with what a branch scan needs. */
+export interface EntrySlot extends Slot, BranchNode {}
+
+/** The index of one session: where each live record is. The records themselves stay on disk. */
+export class Catalog {
+  readonly entries: EntrySlot[] = [];
+  readonly entriesById = new Map<string, EntrySlot>();
+  readonly usage: Slot[] = [];
+  readonly usageIds = new Set<string>();
+  readonly values = new Map<string, Map<string, Slot>>();
+  readonly lists = new Map<string, Map<string, Slot[]>>();
+  /** About the size that the file would have after a rewrite. */
+  liveBytes = 0;
+
+  /** Whether the session has unfinished work once `writes` are applied. */
+  pendingAfter(writes: readonly Write[]): boolean {
+    const keys = this.values.get(PENDING_NAMESPACE);
+    let count = keys?.size ?? 0;
+    let changed: Map<string, boolean> | undefined;
+    for (const write of writes) {
+      if ((write.type !== "set" && write.type !== "delete") || write.namespace !== PENDING_NAMESPACE)
+        continue;
+      changed ??= new Map();
+      if (changed.get(write.key) ?? keys?.has(write.key)) count--;
+      if (write.type === "set") count++;
+      changed.set(write.key, write.type === "set");
+    }
+    return count > 0;
+  }
+
+  /** Takes in a write whose JSON is at `offset` in the file. */
+  apply(write: Write, seq: number, offset: number, length: number): void {
+    switch (write.type) {
+      case "entry": {
+        const { id, parentId, type } = write.entry;
+        const customType = write.entry.type === "custom" ? write.entry.customType : undefined;
+        const slot = { seq, offset, length, id, parentId, type, customType };
+        this.entries.push(slot);
+        this.entriesById.set(id, slot);
+        break;
+      }
+      case "usage":
+        this.usage.push({ seq, offset, length });
+        this.usageIds.add(write.row.id);
+        break;
+      case "set": {
+        const values = ensure(this.values, write.namespace, () => new Map<string, Slot>());
+        this.#drop(values.get(write.key));
+        values.set(write.key, { seq, offset, length });
+        break;
+      }
+      case "append": {
+        const lists = ensure(this.lists, write.namespace, () => new Map<string, Slot[]>());
+        ensure(lists, write.key, () => []).push({ seq, offset, length });
+        break;
+      }
+      case "delete":
+        this.#drop(take(this.values, write.namespace, write.key));
+        return;
+      case "deleteList":
+        for (const slot of take(this.lists, write.namespace, write.key) ?? []) this.#drop(slot);
+        return;
+      default:
+        throw new TypeError("A write has an unknown type");
+    }
+    this.liveBytes += length + LINE_OVERHEAD_BYTES;
+  }
+
+  /** Every live record: entries, usage rows, values, then lists. */
+  *slots(): Iterable<Slot> {
+    yield* this.entries;
+    yield* this.usage;
+    for (const values of this.values.values()) yield* values.values();
+    for (const lists of this.lists.values()) for (const items of lists.values()) yield* items;
+  }
+
+  #drop(slot: Slot | undefined): void {
+    if (slot) this.liveBytes -= slot.length + LINE_OVERHEAD_BYTES;
+  }
+}
+
+function ensure<T>(map: Map<string, T>, key: string, make: () => T): T {
+  let found = map.get(key);
+  if (found === undefined) {
+    found = make();
+    map.set(key, found);
+  }
+  return found;
+}
+
+function take<T>(namespaces: Map<string, Map<string, T>>, namespace: string, key: string): T | undefined {
+  const keys = namespaces.get(namespace);
+  const found = keys?.get(key);
+  keys?.delete(key);
+  return found;
+}

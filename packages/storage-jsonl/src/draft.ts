@@ -1,0 +1,74 @@
+import { type FileHandle, open, rename, rm } from "node:fs/promises";
+import { PRIVATE_FILE, writeAll } from "./files.ts";
+import { encodeHeader, encodeLine, type Header } from "./format.ts";
+import type { SessionPaths } from "./names.ts";
+
+const BATCH_BYTES = 256 * 1024;
+
+/** A session file in the making, under a name that no reader looks at. */
+export class Draft {
+  readonly handle: FileHandle;
+  size = 0;
+  /** The `n` of the last line. */
+  lineCount = 0;
+  #batch: Buffer[] = [];
+  #writtenBytes = 0;
+
+  private constructor(handle: FileHandle) {
+    this.handle = handle;
+  }
+
+  /**
+   * Writes a file with `fill` and renames it over the session's, so that it appears whole or not at all. The
+   * caller holds the lock, and afterwards syncs the directory and closes the handle.
+   */
+  static async publish(
+    paths: SessionPaths,
+    header: Header,
+    durable: boolean,
+    fill?: (draft: Draft) => Promise<void>,
+  ): Promise<Draft> {
+    await rm(paths.draft, { force: true });
+    const draft = new Draft(await open(paths.draft, "wx+", PRIVATE_FILE));
+    try {
+      draft.#add(encodeHeader(header));
+      await fill?.(draft);
+      draft.#flush();
+      if (durable) await draft.handle.sync();
+      await rename(paths.draft, paths.file);
+      return draft;
+    } catch (error) {
+      await Promise.allSettled([draft.handle.close(), rm(paths.draft, { force: true })]);
+      throw error;
+    }
+  }
+
+  /** Adds a live record on a line of its own, and returns where its JSON starts. */
+  keep(seq: number, write: string | Buffer): number {
+    const line = encodeLine({ n: ++this.lineCount, seq, kept: true }, [write]);
+    const offset = this.size + line.indexOf(0x09) + 1;
+    this.#add(line);
+    return offset;
+  }
+
+  /** Adds a commit with no writes. The first ends the snapshot. */
+  mark(lastSeq: number, pending: boolean): void {
+    // Nobody sees this line before all that precedes it is as safe as it will be.
+    const synced = this.lineCount;
+    this.#add(
+      encodeLine({ n: ++this.lineCount, seq: lastSeq + 1, synced, pending: pending || undefined }, []),
+    );
+  }
+
+  #add(line: Buffer): void {
+    this.#batch.push(line);
+    this.size += line.length;
+    if (this.size - this.#writtenBytes >= BATCH_BYTES) this.#flush();
+  }
+
+  #flush(): void {
+    writeAll(this.handle.fd, Buffer.concat(this.#batch), this.#writtenBytes);
+    this.#batch = [];
+    this.#writtenBytes = this.size;
+  }
+}

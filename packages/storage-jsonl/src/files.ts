@@ -1,0 +1,76 @@
+import { closeSync, ftruncateSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { dirname } from "node:path";
+import { SessionInUse } from "@keelson/session";
+
+/** Only the owner may read or write. */
+export const PRIVATE_FILE = 0o600;
+
+/** Only the owner may enter. */
+export const PRIVATE_DIRECTORY = 0o700;
+
+/** The system's code for an error, such as `ENOENT`. */
+export function errorCode(error: unknown): unknown {
+  return error instanceof Error && "code" in error ? error.code : undefined;
+}
+
+/** Resolves to `undefined` where the call fails because its file is not there. */
+export async function unlessMissing<T>(call: Promise<T>): Promise<T | undefined> {
+  try {
+    return await call;
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}
+
+/** Writes every byte or throws. It blocks, since a write to the page cache costs less than a thread hop. */
+export function writeAll(fd: number, bytes: Buffer, position: number): void {
+  for (let done = 0; done < bytes.length; ) {
+    done += writeSync(fd, bytes, done, bytes.length - done, position + done);
+  }
+}
+
+/** Adds a line to a file of `size` bytes, and takes back the part that was written if the rest fails. */
+export function appendWhole(fd: number, line: Buffer, size: number): void {
+  try {
+    writeAll(fd, line, size);
+  } catch (error) {
+    try {
+      ftruncateSync(fd, size);
+    } catch {
+      // The next open sets the torn line aside.
+    }
+    throw error;
+  }
+}
+
+/** Makes a directory's list of names survive power loss. */
+export async function syncDirectory(directory: string): Promise<void> {
+  // Windows has no such call.
+  if (process.platform === "win32") return;
+  const handle = await open(directory, "r");
+  try {
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}
+
+/**
+ * Takes a session's writer lock, and returns the function that frees it. The lock has a file of its own, which is
+ * never renamed or removed: either would let two writers each lock a different file.
+ * @throws SessionInUse
+ */
+export async function lockSession(path: string, id: string): Promise<() => void> {
+  const { tryLock } = await import("fs-native-extensions");
+  mkdirSync(dirname(path), { recursive: true, mode: PRIVATE_DIRECTORY });
+  const fd = openSync(path, "a+", PRIVATE_FILE);
+  try {
+    if (!tryLock(fd)) throw new SessionInUse(id);
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+  return () => closeSync(fd);
+}

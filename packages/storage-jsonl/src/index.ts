@@ -1,0 +1,1 @@
+export { type JsonlOptions, jsonlRepo, jsonlStore, StoreNotFound } from "./jsonl-store.ts";

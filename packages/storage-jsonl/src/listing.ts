@@ -1,0 +1,106 @@
+import { type FileHandle, open, readdir } from "node:fs/promises";
+import { join } from "node:path";
+import {
+  compareKeys,
+  FormatTooNew,
+  type SessionInfo,
+  type SessionQuery,
+  StoreCorrupt,
+} from "@keelson/session";
+import { errorCode } from "./files.ts";
+import { decodeEnvelope, decodeHeader, type Envelope, type Header } from "./format.ts";
+import { type Line, readLines, splitLines } from "./lines.ts";
+import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
+
+const PEEK_BYTES = 1024;
+const FILES_AT_ONCE = 16;
+/** Failures that are about one file. Any other, such as too many open files, fails the listing. */
+const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP"];
+
+/** Lists sessions from their file names and the two ends of each file. */
+export async function listSessions(directory: string, query: SessionQuery): Promise<SessionInfo[]> {
+  const { pending, prefix = "", limit = Number.POSITIVE_INFINITY, cursor } = query;
+  const candidates: { id: string; file: string }[] = [];
+  for (const item of await readdir(directory, { withFileTypes: true })) {
+    if (!item.name.endsWith(EXTENSION) || !(item.isFile() || item.isSymbolicLink())) continue;
+    const name = item.name.slice(0, -EXTENSION.length);
+    const file = join(directory, item.name);
+    const id = isShortened(name) ? await longId(file, name) : idOf(name);
+    if (id?.startsWith(prefix) && (cursor === undefined || compareKeys(id, cursor) > 0)) {
+      candidates.push({ id, file });
+    }
+  }
+  candidates.sort((a, b) => compareKeys(a.id, b.id));
+
+  const found: SessionInfo[] = [];
+  for (let next = 0; next < candidates.length && found.length < limit; next += FILES_AT_ONCE) {
+    const batch = candidates.slice(next, next + FILES_AT_ONCE);
+    for (const info of await Promise.all(batch.map(({ id, file }) => describe(id, file)))) {
+      if (info && (pending === undefined || info.pending === pending)) found.push(info);
+    }
+  }
+  return found.slice(0, limit);
+}
+
+async function longId(file: string, name: string): Promise<string | undefined> {
+  const id = await peek(file, undefined, async (header) => header.id);
+  return id !== undefined && nameOf(id) === name ? id : undefined;
+}
+
+function describe(id: string, file: string): Promise<SessionInfo | undefined> {
+  // Nobody can say that an unreadable session is finished. As pending, it gets opened and its fault is reported.
+  return peek(file, { id, createdAt: 0, pending: true }, async ({ createdAt }, handle, size) => ({
+    id,
+    createdAt,
+    pending: await readPending(handle, size),
+  }));
+}
+
+/** Reads from a file that has a good header. Resolves to `undefined` if the file is gone. */
+async function peek<T>(
+  file: string,
+  ifUnreadable: T,
+  read: (header: Header, handle: FileHandle, size: number) => Promise<T>,
+): Promise<T | undefined> {
+  let handle: FileHandle | undefined;
+  try {
+    handle = await open(file, "r");
+    const { size } = await handle.stat();
+    let first: Line | undefined;
+    for await ([first] of readLines(handle, size, PEEK_BYTES)) if (first) break;
+    return await read(decodeHeader(file, first), handle, size);
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return undefined;
+    const damaged = error instanceof StoreCorrupt || error instanceof FormatTooNew;
+    if (damaged || UNREADABLE.includes(errorCode(error))) return ifUnreadable;
+    throw error;
+  } finally {
+    await handle?.close();
+  }
+}
+
+/** Reads back from the end, only as far as a crash could have spoiled, to the line that an open would stop at. */
+async function readPending(handle: FileHandle, size: number): Promise<boolean> {
+  for (let windowBytes = PEEK_BYTES; ; windowBytes *= 8) {
+    const start = Math.max(0, size - windowBytes);
+    const window = Buffer.allocUnsafe(size - start);
+    const { bytesRead } = await handle.read(window, 0, window.length, start);
+    const lines: Line[] = [];
+    splitLines(window.subarray(0, bytesRead), start, 1, lines);
+
+    let last: Envelope | undefined;
+    let synced = 0;
+    // The first line is the header, or one that the window cut.
+    for (const { bytes } of lines.slice(1).reverse()) {
+      const envelope = decodeEnvelope(bytes);
+      last = envelope && (last ?? envelope);
+      if (!envelope) continue;
+      // The file ends inside its snapshot, so it is damaged.
+      if (last?.kept) return true;
+      // A writer that never syncs promises nothing about power loss, so its last line is taken at its word.
+      synced = Math.max(synced, envelope.synced ?? envelope.n);
+      if (synced >= envelope.n - 1) return last?.pending === true;
+    }
+    if (start === 0) return last?.pending === true;
+  }
+}

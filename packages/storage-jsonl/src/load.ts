@@ -1,0 +1,129 @@
+import type { FileHandle } from "node:fs/promises";
+import { checkCommit } from "@keelson/session";
+import { Catalog } from "./catalog.ts";
+import {
+  damage,
+  decodeEnvelope,
+  decodeHeader,
+  decodeWrite,
+  type Envelope,
+  type Header,
+  writeSpans,
+} from "./format.ts";
+import { type Line, readLines } from "./lines.ts";
+
+/** What a pass over a session's file found. */
+export interface Loaded {
+  readonly header: Header;
+  readonly catalog: Catalog;
+  readonly lastSeq: number;
+  /** The `n` of the last good line. */
+  readonly lineCount: number;
+  /** Where the good part ends. What follows is a crash tail. */
+  readonly goodBytes: number;
+  /** Whether the good part ends in the middle of a line, for want of a newline. */
+  readonly needsNewline: boolean;
+}
+
+/**
+ * Checks every line of a file and indexes it, changing nothing.
+ * @throws StoreCorrupt or FormatTooNew.
+ */
+export async function load(file: string, handle: FileHandle): Promise<Loaded> {
+  const { size } = await handle.stat();
+  const loader = new Loader(file);
+  for await (const lines of readLines(handle, size)) for (const line of lines) loader.read(line);
+  return loader.finish(size);
+}
+
+class Loader {
+  readonly #file: string;
+  readonly #catalog = new Catalog();
+  #header: Header | undefined;
+  #inSnapshot = false;
+  #lastSeq = 0;
+  #lineCount = 0;
+  #lastGood: Line | undefined;
+  /** The first line that a crash spoiled. */
+  #tail: Line | undefined;
+
+  constructor(file: string) {
+    this.#file = file;
+  }
+
+  read(line: Line): void {
+    if (this.#tail) {
+      this.#checkUnsynced(line, this.#tail);
+      return;
+    }
+    if (this.#header) {
+      const envelope = decodeEnvelope(line.bytes);
+      if (!envelope) {
+        this.#startTail(line);
+        return;
+      }
+      this.#apply(line, envelope);
+    } else {
+      this.#header = decodeHeader(this.#file, line);
+      this.#inSnapshot = this.#header.snapshot === true;
+    }
+    this.#lastGood = line;
+  }
+
+  finish(size: number): Loaded {
+    const header = this.#header ?? decodeHeader(this.#file, undefined);
+    if (this.#inSnapshot) {
+      throw damage(this.#file, (this.#lastGood?.number ?? 0) + 1, "the rest of the file is missing");
+    }
+    return {
+      header,
+      catalog: this.#catalog,
+      lastSeq: this.#lastSeq,
+      lineCount: this.#lineCount,
+      goodBytes: this.#tail?.offset ?? size,
+      needsNewline: !this.#lastGood?.ended,
+    };
+  }
+
+  #startTail(line: Line): void {
+    // A snapshot was whole before the file got its name, so no crash can have spoiled it.
+    if (this.#inSnapshot || (line.ended && !line.bytes.includes(0))) {
+      throw damage(this.#file, line.number, "the line does not match its checksum");
+    }
+    this.#tail = line;
+    this.#checkUnsynced(line, line);
+  }
+
+  /** A disk may store later blocks and lose earlier ones, but not once a sync has covered them. */
+  #checkUnsynced({ bytes }: Line, tail: Line): void {
+    // The zeros may have taken the newline before a line that is otherwise whole.
+    const synced = decodeEnvelope(bytes.subarray(bytes.lastIndexOf(0) + 1))?.synced ?? 0;
+    if (synced > this.#lineCount) {
+      throw damage(this.#file, tail.number, "the line holds zero bytes, though it had been synced");
+    }
+  }
+
+  #apply(line: Line, { n, seq, kept }: Envelope): void {
+    const due = this.#lineCount + 1;
+    if (n !== due) {
+      const fault = n > due ? "a line is missing before this one" : "the line is repeated or out of place";
+      throw damage(this.#file, line.number, `${fault} (it has n ${n}, where ${due} is due)`);
+    }
+    const follows = this.#inSnapshot ? kept || seq > this.#lastSeq : !kept && seq === this.#lastSeq + 1;
+    if (!follows) throw damage(this.#file, line.number, `its seq, ${seq}, does not follow the line before`);
+
+    const spans = writeSpans(line.bytes);
+    try {
+      for (const [index, span] of spans.entries()) {
+        const write = decodeWrite(line.bytes, span);
+        checkCommit([write], this.#catalog.entriesById, this.#catalog.usageIds);
+        this.#catalog.apply(write, seq + index, line.offset + span.offset, span.length);
+      }
+    } catch {
+      throw damage(this.#file, line.number, "a write is malformed, repeats an id or lacks its parent");
+    }
+    this.#inSnapshot = kept === true;
+    this.#lastSeq = Math.max(this.#lastSeq, seq + spans.length - 1);
+    this.#lineCount = n;
+  }
+}

@@ -1,0 +1,115 @@
+import { readSync } from "node:fs";
+import type { FileHandle } from "node:fs/promises";
+import { setImmediate } from "node:timers/promises";
+import {
+  type AddingWrite,
+  type BranchQuery,
+  compareKeys,
+  type Entry,
+  type PageQuery,
+  type SessionRecord,
+  StoreCorrupt,
+  type Stored,
+  selectBranch,
+  selectPage,
+  type UsageRow,
+} from "@keelson/session";
+import type { Catalog, Slot } from "./catalog.ts";
+import type { Loaded } from "./load.ts";
+
+const DUMP_BURST_BYTES = 1024 * 1024;
+
+type WriteOf<T> = Extract<AddingWrite, { readonly type: T }>;
+
+/**
+ * The reads of an open session. Each runs to its end without yielding, so none can straddle a rewrite. On its
+ * own it is an unchanging view: a writer never alters indexed bytes, and a rewrite leaves this handle on the old file.
+ */
+export class Reader {
+  lastSeq: number;
+  protected readonly file: string;
+  protected readonly catalog: Catalog;
+  protected handle: FileHandle;
+
+  constructor(file: string, handle: FileHandle, loaded: Loaded) {
+    this.file = file;
+    this.handle = handle;
+    this.catalog = loaded.catalog;
+    this.lastSeq = loaded.lastSeq;
+  }
+
+  async getEntry(id: string) {
+    const slot = this.catalog.entriesById.get(id);
+    return slot && this.#entry(slot);
+  }
+
+  async scanBranch(query: BranchQuery) {
+    return selectBranch(query, (id) => this.catalog.entriesById.get(id)).map((slot) => this.#entry(slot));
+  }
+
+  async scanEntries(page: PageQuery) {
+    return selectPage(this.catalog.entries, page).map((slot) => this.#entry(slot));
+  }
+
+  async getValue(namespace: string, key: string) {
+    const slot = this.catalog.values.get(namespace)?.get(key);
+    return slot && this.#stored(slot);
+  }
+
+  async scanValues(namespace: string, keyPrefix: string) {
+    const found: [string, Slot][] = [];
+    for (const pair of this.catalog.values.get(namespace) ?? []) {
+      if (pair[0].startsWith(keyPrefix)) found.push(pair);
+    }
+    return found.sort(([a], [b]) => compareKeys(a, b)).map(([key, slot]) => ({ key, ...this.#stored(slot) }));
+  }
+
+  async readList(namespace: string, key: string, page: PageQuery) {
+    return selectPage(this.catalog.lists.get(namespace)?.get(key) ?? [], page).map((slot) =>
+      this.#stored(slot),
+    );
+  }
+
+  async readUsage(page: PageQuery): Promise<UsageRow[]> {
+    return selectPage(this.catalog.usage, page).map((slot) => ({
+      ...this.#read<WriteOf<"usage">>(slot).row,
+      seq: slot.seq,
+    }));
+  }
+
+  async *dump(): AsyncIterable<SessionRecord> {
+    let burstBytes = 0;
+    for (const slot of this.catalog.slots()) {
+      yield { ...this.#read<AddingWrite>(slot), seq: slot.seq };
+      burstBytes += slot.length;
+      if (burstBytes < DUMP_BURST_BYTES) continue;
+      // Copying a large session must not starve the rest of the process.
+      burstBytes = 0;
+      await setImmediate();
+    }
+  }
+
+  close(): Promise<void> {
+    return this.handle.close();
+  }
+
+  #entry(slot: Slot): Entry {
+    return { ...this.#read<WriteOf<"entry">>(slot).entry, seq: slot.seq };
+  }
+
+  #stored(slot: Slot): Stored<unknown> {
+    return { seq: slot.seq, value: this.#read<WriteOf<"set" | "append">>(slot).value };
+  }
+
+  #read<T extends AddingWrite>({ offset, length }: Slot): T {
+    const bytes = Buffer.allocUnsafe(length);
+    const bytesRead = readSync(this.handle.fd, bytes, 0, length, offset);
+    try {
+      return JSON.parse(bytes.toString("utf8", 0, bytesRead));
+    } catch {
+      throw new StoreCorrupt(
+        `${this.file} was changed near byte ${offset} while it was open. Open it again to check it.`,
+      );
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import type { FileHandle } from "node:fs/promises";
+import type { Catalog } from "./catalog.ts";
+import { Draft } from "./draft.ts";
+import { errorCode } from "./files.ts";
+import { damage, type Header, isSealed, isWriteAt } from "./format.ts";
+import { readLines } from "./lines.ts";
+import type { SessionPaths } from "./names.ts";
+
+/** The file to be replaced. */
+interface Source {
+  readonly handle: FileHandle;
+  readonly size: number;
+  readonly catalog: Catalog;
+  readonly lastSeq: number;
+}
+
+/** A file that has taken the old one's name. */
+interface Rewritten {
+  readonly draft: Draft;
+  /** Points the catalog at the new file. */
+  moveSlots(): void;
+}
+
+/**
+ * Copies the live records, byte for byte and in their order, to a file that replaces the old one. Resolves to
+ * `undefined` if the system refuses, as on a full disk: the old file is then untouched, and as good.
+ * @throws StoreCorrupt if the old file was damaged since it was opened.
+ */
+export async function rewrite(
+  paths: SessionPaths,
+  header: Header,
+  durable: boolean,
+  source: Source,
+): Promise<Rewritten | undefined> {
+  const slots = [...source.catalog.slots()].sort((a, b) => a.offset - b.offset);
+  const offsets: number[] = [];
+
+  const fill = async (draft: Draft) => {
+    await copyAccess(source.handle, draft.handle);
+    let slot = slots[0];
+    let lineNumber = 0;
+    for await (const lines of readLines(source.handle, source.size)) {
+      for (const { bytes, offset, number } of lines) {
+        lineNumber = number;
+        const end = offset + bytes.length;
+        if (!slot || slot.offset >= end) continue;
+        // A new checksum must not vouch for bytes that have gone bad.
+        if (!isSealed(bytes)) throw damage(paths.file, number, "the line does not match its checksum");
+        for (; slot && slot.offset < end; slot = slots[offsets.length]) {
+          const start = slot.offset - offset;
+          const write = bytes.subarray(start, start + slot.length);
+          if (!isWriteAt(bytes, start, slot.length)) {
+            throw damage(paths.file, number, "the line moved while the session was open");
+          }
+          offsets.push(draft.keep(slot.seq, write));
+        }
+      }
+    }
+    if (slot) throw damage(paths.file, lineNumber + 1, "the rest of the file is missing");
+    draft.mark(source.lastSeq, source.catalog.pendingAfter([]));
+  };
+  const moveSlots = () => {
+    for (const [index, slot] of slots.entries()) slot.offset = offsets[index] as number;
+  };
+
+  try {
+    return { draft: await Draft.publish(paths, header, durable, fill), moveSlots };
+  } catch (error) {
+    if (errorCode(error) === undefined) throw error;
+    return undefined;
+  }
+}
+
+/** A rewrite by root must not take the file from its owner. */
+async function copyAccess(from: FileHandle, to: FileHandle): Promise<void> {
+  const [wanted, actual] = await Promise.all([from.stat(), to.stat()]);
+  if (wanted.uid !== actual.uid || wanted.gid !== actual.gid) await to.chown(wanted.uid, wanted.gid);
+  if (wanted.mode !== actual.mode) await to.chmod(wanted.mode);
+}

@@ -1,0 +1,178 @@
+import { type FileHandle, open, rm } from "node:fs/promises";
+import { checkCommit, type Storage, type Write } from "@keelson/session";
+import { appendWhole, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
+import { encodeLine, type Header, writeSpans } from "./format.ts";
+import type { Loaded } from "./load.ts";
+import type { SessionPaths } from "./names.ts";
+import { Reader } from "./reader.ts";
+import { rewrite } from "./rewrite.ts";
+
+/** Waiting until half the file is dead keeps the cost of rewrites in proportion to the bytes committed. */
+const WHILE_OPEN = { deadShare: 1, minDeadBytes: 4 * 1024 * 1024 };
+/** A closed file may stay for years, so it is held to a tighter bound. */
+const AT_CLOSE = { deadShare: 1 / 8, minDeadBytes: 4096 };
+/** After a rewrite that the system refused, the file grows by this factor before the next try. */
+const RETRY_GROWTH = 1.25;
+
+/** What a writer is given with its file. */
+export interface WriterOptions {
+  readonly id: string;
+  readonly paths: SessionPaths;
+  /** Whether it syncs. */
+  readonly durable: boolean;
+  readonly unlock: () => void;
+}
+
+/** A session that is open for writing. */
+export class Writer extends Reader implements Storage {
+  readonly #options: WriterOptions;
+  readonly #header: Header;
+  #size: number;
+  #lineCount: number;
+  #syncedLineCount: number;
+  #noRewriteBelowBytes = 0;
+  #wrote = false;
+  #failed = false;
+
+  private constructor(handle: FileHandle, loaded: Loaded, options: WriterOptions) {
+    super(options.paths.file, handle, loaded);
+    this.#options = options;
+    this.#header = { id: options.id, createdAt: loaded.header.createdAt, snapshot: true };
+    this.#size = loaded.goodBytes;
+    this.#lineCount = loaded.lineCount;
+    this.#syncedLineCount = loaded.lineCount;
+  }
+
+  /** Clears up after a crash, then syncs what the last writer may have left in the page cache. */
+  static async start(handle: FileHandle, loaded: Loaded, options: WriterOptions): Promise<Writer> {
+    const writer = new Writer(handle, loaded, options);
+    await rm(options.paths.draft, { force: true });
+    if ((await handle.stat()).size > loaded.goodBytes) await writer.#setTailAside();
+    if (loaded.needsNewline) writeAll(handle.fd, Buffer.from("\n"), writer.#size++);
+    if (options.durable) {
+      await handle.datasync();
+      await syncDirectory(options.paths.directory);
+    }
+    return writer;
+  }
+
+  async commit(writes: readonly Write[]): Promise<void> {
+    checkCommit(writes, this.catalog.entriesById, this.catalog.usageIds);
+    try {
+      if (this.#isWasteful(WHILE_OPEN)) await this.#rewrite();
+      this.#append(writes);
+    } catch (error) {
+      this.#failed = true;
+      throw error;
+    }
+  }
+
+  async sync(): Promise<void> {
+    if (!this.#options.durable) return;
+    const lineCount = this.#lineCount;
+    const { handle } = this;
+    try {
+      await handle.datasync();
+    } catch (error) {
+      this.#failed = true;
+      throw error;
+    }
+    // A rewrite numbers the lines anew, and has synced them itself.
+    if (handle === this.handle) this.#syncedLineCount = lineCount;
+  }
+
+  override async close(): Promise<void> {
+    try {
+      if (this.#failed) return;
+      if (this.#isWasteful(AT_CLOSE)) await this.#rewrite();
+      if (this.#wrote) this.#markClosed();
+    } finally {
+      await super.close().finally(this.#options.unlock);
+    }
+  }
+
+  #append(writes: readonly Write[]): void {
+    const envelope = {
+      n: this.#lineCount + 1,
+      seq: this.lastSeq + 1,
+      synced: this.#options.durable ? this.#syncedLineCount : undefined,
+      pending: this.catalog.pendingAfter(writes) || undefined,
+    };
+    const line = encodeLine(
+      envelope,
+      writes.map((write) => JSON.stringify(write)),
+    );
+    appendWhole(this.handle.fd, line, this.#size);
+    for (const [index, { offset, length }] of writeSpans(line.subarray(0, -1)).entries()) {
+      this.catalog.apply(writes[index] as Write, ++this.lastSeq, this.#size + offset, length);
+    }
+    this.#size += line.length;
+    this.#lineCount++;
+    this.#wrote = true;
+  }
+
+  /** An empty commit records that the last real ones were synced, and spares a listing from reading them. */
+  #markClosed(): void {
+    try {
+      this.#append([]);
+    } catch {
+      // The session is whole without it, so a full disk does not fail the close.
+    }
+  }
+
+  async #setTailAside(): Promise<void> {
+    const { paths, durable } = this.#options;
+    const tails = await open(paths.tails, "a", PRIVATE_FILE);
+    try {
+      const chunk = Buffer.allocUnsafe(64 * 1024);
+      for (let position = this.#size; ; ) {
+        const { bytesRead } = await this.handle.read(chunk, 0, chunk.length, position);
+        if (bytesRead === 0) break;
+        await tails.appendFile(chunk.subarray(0, bytesRead));
+        position += bytesRead;
+      }
+      await tails.appendFile("\n");
+      if (durable) await tails.sync();
+    } finally {
+      await tails.close();
+    }
+    if (durable) await syncDirectory(paths.directory);
+    await this.handle.truncate(this.#size);
+  }
+
+  #isWasteful({ deadShare, minDeadBytes }: typeof WHILE_OPEN): boolean {
+    const { liveBytes } = this.catalog;
+    const deadBytes = this.#size - liveBytes;
+    return (
+      deadBytes > Math.max(liveBytes * deadShare, minDeadBytes) && this.#size >= this.#noRewriteBelowBytes
+    );
+  }
+
+  /** Replaces the file with its live records. No commit runs meanwhile, so the two files say the same. */
+  async #rewrite(): Promise<void> {
+    const { paths, durable } = this.#options;
+    const old = { handle: this.handle, size: this.#size, catalog: this.catalog, lastSeq: this.lastSeq };
+    const rewritten = await rewrite(paths, this.#header, durable, old);
+    if (!rewritten) {
+      this.#noRewriteBelowBytes = this.#size * RETRY_GROWTH;
+      return;
+    }
+    const { draft, moveSlots } = rewritten;
+    try {
+      // Until the new name is safe, power loss brings the old file back, so syncs must still go to that one.
+      if (durable) await syncDirectory(paths.directory);
+    } catch (error) {
+      await draft.handle.close();
+      throw error;
+    }
+    this.handle = draft.handle;
+    moveSlots();
+    this.#size = draft.size;
+    this.#lineCount = draft.lineCount;
+    this.#syncedLineCount = draft.lineCount;
+    this.#noRewriteBelowBytes = 0;
+    this.#wrote = true;
+    // This waits for a sync that is still running on the old file.
+    await old.handle.close();
+  }
+}
