@@ -1,0 +1,56 @@
+import { checkCommit, type Entry, PENDING_NAMESPACE, type UsageRow, type Write } from "@keelson/session";
+import type { Connection } from "./connection.ts";
+import { encodeName } from "./names.ts";
+import { QUERIES } from "./queries.ts";
+
+/**
+ * Stores writes, within the caller's transaction.
+ * @throws CommitRefused
+ */
+export function applyWrites<T extends Write>(
+  connection: Connection,
+  session: number,
+  writes: readonly T[],
+  seqOf: (write: T, index: number) => number,
+): void {
+  const ids = (query: string) => ({
+    has: (id: string) => connection.sql(query).pluck().get(session, encodeName(id)) !== undefined,
+  });
+  checkCommit(writes, ids(QUERIES.hasEntry), ids(QUERIES.hasUsage));
+  writes.forEach((write, index) => {
+    applyWrite(connection, session, write, seqOf(write, index));
+  });
+  if (writes.some((write) => "namespace" in write && write.namespace === PENDING_NAMESPACE)) {
+    connection.sql(QUERIES.flipPending).run({ session, namespace: PENDING_NAMESPACE });
+  }
+}
+
+function applyWrite(connection: Connection, session: number, write: Write, seq: number): void {
+  switch (write.type) {
+    case "entry": {
+      // An entry that was read from a session still has the `seq` that it had there.
+      const { id, parentId, type, seq: _, ...rest } = write.entry as Entry;
+      const parent = parentId === null ? null : encodeName(parentId);
+      const customType = write.entry.type === "custom" ? encodeName(write.entry.customType) : null;
+      const json = JSON.stringify(rest);
+      connection.sql(QUERIES.addEntry).run(session, seq, encodeName(id), parent, type, customType, json);
+      break;
+    }
+    case "usage": {
+      const { id, seq: _, ...rest } = write.row as UsageRow;
+      connection.sql(QUERIES.addUsage).run(session, seq, encodeName(id), JSON.stringify(rest));
+      break;
+    }
+    case "set":
+    case "append":
+      connection
+        .sql(write.type === "set" ? QUERIES.setValue : QUERIES.addItem)
+        .run(session, seq, encodeName(write.namespace), encodeName(write.key), JSON.stringify(write.value));
+      break;
+    case "delete":
+    case "deleteList":
+      connection
+        .sql(write.type === "delete" ? QUERIES.deleteValue : QUERIES.deleteList)
+        .run(session, encodeName(write.namespace), encodeName(write.key));
+  }
+}

@@ -1,0 +1,74 @@
+import { PENDING_NAMESPACE, StoreCorrupt } from "@keelson/session";
+import type { Connection } from "./connection.ts";
+import { StoreFailed } from "./errors.ts";
+import { decodeName } from "./names.ts";
+import { openFile } from "./open-file.ts";
+import { CONTENT_TABLES } from "./schema.ts";
+
+const MAX_PER_RULE = 100;
+
+/** Each rule selects the session and the `seq` of the rows that break it. */
+const RULES: readonly { problem: string; query: string }[] = [
+  ...CONTENT_TABLES.flatMap((table) => [
+    {
+      problem: `a row of ${table} is not JSON`,
+      query: `SELECT session, seq FROM ${table} WHERE NOT json_valid(json)`,
+    },
+    {
+      problem: `a row of ${table} is later than the session's last_seq`,
+      query: `SELECT session, seq FROM ${table} AS content JOIN sessions ON number = session
+        WHERE sessions.id IS NOT NULL AND seq > last_seq`,
+    },
+    {
+      problem: `rows of ${table} belong to no session`,
+      query: `SELECT session, min(seq) AS seq FROM ${table}
+        WHERE session NOT IN (SELECT number FROM sessions) GROUP BY session`,
+    },
+  ]),
+  {
+    problem: "an entry's parent is missing, or is not older than it",
+    query: `SELECT session, seq FROM entries AS child WHERE parent_id IS NOT NULL AND NOT EXISTS (
+      SELECT 1 FROM entries WHERE session = child.session AND id = child.parent_id AND seq < child.seq)`,
+  },
+  {
+    problem: "the session's pending flag disagrees with its values",
+    query: `SELECT number AS session, last_seq AS seq FROM sessions WHERE pending != EXISTS (
+      SELECT 1 FROM session_values WHERE session = number AND namespace = '${PENDING_NAMESPACE}')`,
+  },
+];
+
+/** SQLite's check of the file's pages and indexes, then Keelson's rules for its rows. */
+export async function checkFile(path: string): Promise<string[]> {
+  let connection: Connection | undefined;
+  try {
+    const opened = await openFile(path, false);
+    connection = opened;
+    return await opened.read(() => findProblems(opened));
+  } catch (error) {
+    // Once the file is open, a query that fails is a finding too, such as a table that was dropped.
+    if (error instanceof StoreCorrupt || (connection && error instanceof StoreFailed)) return [error.message];
+    throw error;
+  } finally {
+    connection?.close();
+  }
+}
+
+function findProblems(connection: Connection): string[] {
+  const report = connection.sql<string>("PRAGMA integrity_check").pluck().all();
+  if (report[0] !== "ok") {
+    return report.flatMap((text) => text.split("\n")).map((line) => `${connection.path}: ${line}`);
+  }
+  return RULES.flatMap(({ problem, query }) =>
+    connection
+      .sql<{ session: number; seq: number; id: string | null }>(
+        // A session without an id is on its way in or out, and need not be whole.
+        `SELECT session, seq, id FROM (${query}) LEFT JOIN sessions ON number = session
+          WHERE number IS NULL OR id IS NOT NULL LIMIT ${MAX_PER_RULE}`,
+      )
+      .all()
+      .map(({ session, seq, id }) => {
+        const name = id === null ? `number ${session}` : JSON.stringify(decodeName(id));
+        return `${connection.path}: session ${name}, seq ${seq}: ${problem}`;
+      }),
+  );
+}

@@ -1,0 +1,34 @@
+import { closeSync, mkdirSync, openSync } from "node:fs";
+import { join } from "node:path";
+import { tryLock } from "fs-native-extensions";
+
+/** The lock that guards the making of the store. Sessions are numbered from 1. */
+export const CREATION_LOCK = 0;
+
+/** Lets go of a lock. */
+export type Release = () => void;
+
+/**
+ * Takes lock `number` of the store at `path`, unless it is held, even by this process. It dies with the process.
+ *
+ * A lock is one byte of an empty file beside the database, so sessions leave no files behind. It cannot be on the
+ * database itself: closing any descriptor of that file would drop the locks that SQLite holds on it.
+ */
+export function takeLock(path: string, number: number): Release | undefined {
+  const { file, offset, length } = placeOf(`${path}-lock`, number);
+  const descriptor = openSync(file, "a+", 0o600);
+  let taken = false;
+  try {
+    taken = tryLock(descriptor, offset, length);
+  } finally {
+    if (!taken) closeSync(descriptor);
+  }
+  return taken ? () => closeSync(descriptor) : undefined;
+}
+
+function placeOf(file: string, number: number) {
+  if (process.platform !== "darwin") return { file, offset: number, length: 1 };
+  // On macOS the addon locks only whole files.
+  mkdirSync(`${file}s`, { recursive: true, mode: 0o700 });
+  return { file: join(`${file}s`, String(number)), offset: 0, length: 0 };
+}

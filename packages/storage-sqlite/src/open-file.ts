@@ -1,0 +1,96 @@
+import * as fs from "node:fs";
+import { basename, dirname, join, resolve } from "node:path";
+import { checkName, FormatTooNew, InvalidInput } from "@keelson/session";
+import { Connection, damaged, hasCode, whenFree } from "./connection.ts";
+import { StoreBusy, StoreNotFound } from "./errors.ts";
+import { CREATION_LOCK, takeLock } from "./lock.ts";
+import { APPLICATION_ID, FORMAT_VERSION, SCHEMA } from "./schema.ts";
+
+// With NORMAL a commit does not sync, which is left to `Syncer`, but a checkpoint does. That holds under either
+// durability: an unsynced checkpoint could damage the file, and with it what other processes had synced.
+const SETTINGS = `
+  PRAGMA journal_mode = WAL;
+  PRAGMA synchronous = NORMAL;
+  PRAGMA checkpoint_fullfsync = ON;
+  PRAGMA journal_size_limit = ${16 * 1024 * 1024};
+`;
+
+/** Connects to the store at `path`, having made it if need be. A file that is refused is left as it was. */
+export async function openFile(path: string, create: boolean): Promise<Connection> {
+  if (checkName(path, "A SQLite store's path") === ":memory:") {
+    throw new InvalidInput("A SQLite store is a file. Pass its path, or use memoryRepo().");
+  }
+  return whenFree(path, () => {
+    const file = realPath(resolve(path));
+    const stats = fs.statSync(file, { throwIfNoEntry: false });
+    // The driver trims the name, and would open another file.
+    if ((stats && !stats.isFile()) || file !== file.trim() || file.includes("\0")) {
+      throw new InvalidInput(
+        `${JSON.stringify(path)} cannot be a SQLite store. Name a file, such as agent.db.`,
+      );
+    }
+    if (!stats?.size) {
+      if (!create) throw new StoreNotFound(file);
+      initialize(file);
+    }
+    // A connection that may write folds a leftover log into the file as it closes, whoever's file it is.
+    if (fs.existsSync(`${file}-wal`)) connect(file, "read").close();
+    return connect(file, "write");
+  });
+}
+
+/** Follows links, even to what does not exist yet, so that every name of a store leads to the same locks. */
+function realPath(path: string): string {
+  if (fs.statSync(path, { throwIfNoEntry: false })) return fs.realpathSync.native(path);
+  const directory = realPath(dirname(path));
+  const isLink = fs.lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
+  return isLink ? realPath(resolve(directory, fs.readlinkSync(path))) : join(directory, basename(path));
+}
+
+function initialize(file: string): void {
+  fs.mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+  const release = takeLock(file, CREATION_LOCK);
+  if (!release) throw new StoreBusy(file);
+  let connection: Connection | undefined;
+  try {
+    const stats = fs.statSync(file, { throwIfNoEntry: false });
+    if (stats?.size) return;
+    // SQLite would make the file readable by all. It gives its other files the mode of this one.
+    if (!stats) fs.writeFileSync(file, "", { flag: "wx", mode: 0o600 });
+    else if (stats.uid === process.getuid?.()) fs.chmodSync(file, 0o600);
+    connection = new Connection(file, "write");
+    connection.exec(`BEGIN EXCLUSIVE; ${SCHEMA} COMMIT; ${SETTINGS}`);
+  } finally {
+    connection?.close();
+    release();
+  }
+}
+
+function connect(file: string, mode: "read" | "write"): Connection {
+  const connection = new Connection(file, mode);
+  try {
+    connection.transact("BEGIN", () => checkFormat(connection));
+    if (mode === "write") connection.exec(SETTINGS);
+    return connection;
+  } catch (error) {
+    connection.close();
+    throw hasCode(error, "SQLITE_NOTADB") ? notAStore(file, "is not a SQLite database") : error;
+  }
+}
+
+function checkFormat(connection: Connection): void {
+  const { path } = connection;
+  if (connection.sql("PRAGMA application_id").pluck().get() !== APPLICATION_ID) {
+    const { size } = fs.statSync(path);
+    // Its maker died, and SQLite has just rolled the half-made store back. The next attempt starts afresh.
+    if (size === 0) throw new StoreBusy(path);
+    throw notAStore(path, "is not a Keelson store");
+  }
+  const version = Number(connection.sql("PRAGMA user_version").pluck().get());
+  if (version > FORMAT_VERSION) throw new FormatTooNew(path, version, FORMAT_VERSION);
+  if (version < FORMAT_VERSION) throw damaged(path, `its format version is ${version}`);
+}
+
+function notAStore(file: string, reason: string): InvalidInput {
+  return new InvalidInput(`${file} ${reason}, and was left as it is. Choose another path for the store.`);
+}

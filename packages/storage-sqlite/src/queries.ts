@@ -1,0 +1,47 @@
+const ENTRY = "SELECT seq, id, parent_id, type, json FROM entries";
+const PAGE = "seq > ? ORDER BY seq LIMIT ?";
+const ADDRESS = "session = ? AND namespace = ? AND key = ?";
+const SESSIONS = "SELECT id, created_at, pending FROM sessions";
+const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff' ORDER BY id LIMIT :limit";
+
+/** The statements that run while a store is in use. Each finds its rows through an index, and none sorts. */
+export const QUERIES = {
+  findSession: "SELECT number, last_seq FROM sessions WHERE id = ?",
+  listSessions: `${SESSIONS} WHERE ${ID_RANGE}`,
+  listByPending: `${SESSIONS} WHERE pending = :pending AND ${ID_RANGE}`,
+  listUnnamed: "SELECT number FROM sessions WHERE id IS NULL",
+  isUnnamed: "SELECT 1 FROM sessions WHERE number = ? AND id IS NULL",
+  addSession: "INSERT INTO sessions (id, created_at) VALUES (?, ?)",
+  nameSession: "UPDATE sessions SET id = ? WHERE number = ?",
+  removeSession: "DELETE FROM sessions WHERE number = ?",
+  advanceSession: "UPDATE sessions SET last_seq = ? WHERE number = ? AND last_seq = ?",
+  flipPending: `UPDATE sessions SET pending = NOT pending WHERE number = :session
+    AND pending != EXISTS (SELECT 1 FROM session_values WHERE session = :session AND namespace = :namespace)`,
+
+  hasEntry: "SELECT 1 FROM entries WHERE session = ? AND id = ?",
+  findNode: "SELECT rowid, parent_id, type, custom_type FROM entries WHERE session = ? AND id = ?",
+  entryAt: `${ENTRY} WHERE rowid = ?`,
+  getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
+  scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,
+  addEntry: "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
+
+  hasUsage: "SELECT 1 FROM usage WHERE session = ? AND id = ?",
+  readUsage: `SELECT seq, id, json FROM usage WHERE session = ? AND ${PAGE}`,
+  addUsage: "INSERT INTO usage VALUES (?, ?, ?, ?)",
+
+  getValue: `SELECT seq, json FROM session_values WHERE ${ADDRESS}`,
+  scanValues: `SELECT seq, key, json FROM session_values
+    WHERE session = ? AND namespace = ? AND key >= ? AND key < ? || x'ff' ORDER BY key`,
+  allValues: "SELECT seq, namespace, key, json FROM session_values WHERE session = ? ORDER BY namespace, key",
+  setValue: `INSERT INTO session_values VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json`,
+  deleteValue: `DELETE FROM session_values WHERE ${ADDRESS}`,
+
+  readList: `SELECT seq, json FROM list_items WHERE ${ADDRESS} AND ${PAGE}`,
+  allItems: "SELECT seq, namespace, key, json FROM list_items WHERE session = ? ORDER BY namespace, key, seq",
+  addItem: "INSERT INTO list_items VALUES (?, ?, ?, ?, ?)",
+  deleteList: `DELETE FROM list_items WHERE ${ADDRESS}`,
+} as const;
+
+/** SQLite's `LIMIT` for "all of them". */
+export const NO_LIMIT = -1;

@@ -1,0 +1,162 @@
+import {
+  type BranchQuery,
+  type Entry,
+  type EntryType,
+  type PageQuery,
+  SessionInUse,
+  type SessionRecord,
+  type Storage,
+  selectBranch,
+  type Write,
+} from "@keelson/session";
+import { applyWrites } from "./apply-writes.ts";
+import { type Connection, explain } from "./connection.ts";
+import type { Release } from "./lock.ts";
+import { decodeName, encodeName, prefixRanges } from "./names.ts";
+import { NO_LIMIT, QUERIES } from "./queries.ts";
+import {
+  type AddressedRow,
+  type EntryRow,
+  type IdentifiedRow,
+  type Row,
+  toEntry,
+  toStored,
+  toUsage,
+} from "./rows.ts";
+import type { Syncer } from "./syncer.ts";
+
+/** Where a session is in its file. */
+export interface SessionRow {
+  readonly number: number;
+  readonly last_seq: number;
+}
+
+type NodeRow = [rowid: number, parentId: string | null, type: EntryType, customType: string | null];
+
+/** One open session. A writer shares its store's connection; a reader has its own, held on one snapshot. */
+export class SqliteStorage implements Storage {
+  lastSeq: number;
+  readonly #id: string;
+  readonly #number: number;
+  readonly #connection: Connection;
+  readonly #release: Release;
+  readonly #syncer: Syncer | undefined;
+
+  constructor(id: string, row: SessionRow, connection: Connection, release: Release, syncer?: Syncer) {
+    this.lastSeq = row.last_seq;
+    this.#id = id;
+    this.#number = row.number;
+    this.#connection = connection;
+    this.#release = release;
+    this.#syncer = syncer;
+  }
+
+  async commit(writes: readonly Write[]) {
+    const before = this.lastSeq;
+    const after = before + writes.length;
+    await this.#connection.write(() => {
+      // If the lock file was deleted there can be two writers. The one that is behind stops here.
+      const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
+      if (changes === 0) throw new SessionInUse(this.#id);
+      applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
+    });
+    this.lastSeq = after;
+  }
+
+  async sync() {
+    await this.#syncer?.sync();
+  }
+
+  async getEntry(id: string) {
+    return (await this.#select(QUERIES.getEntry, [encodeName(id)], withSeq))[0];
+  }
+
+  scanBranch(query: BranchQuery) {
+    const connection = this.#connection;
+    // The walk reads links only. JSON is read for the entries that it returns.
+    const findNode = (id: string) => {
+      const row = connection.sql<NodeRow>(QUERIES.findNode).raw().get(this.#number, encodeName(id));
+      if (!row) return undefined;
+      const [rowid, parent, type, custom] = row;
+      const customType = custom === null ? undefined : decodeName(custom);
+      return { rowid, id, parentId: parent === null ? null : decodeName(parent), type, customType };
+    };
+    return connection.read(() =>
+      selectBranch(query, findNode).flatMap(({ rowid }) =>
+        connection.sql<EntryRow>(QUERIES.entryAt).all(rowid).map(withSeq),
+      ),
+    );
+  }
+
+  scanEntries(page: PageQuery) {
+    return this.#select(QUERIES.scanEntries, bounds(page), withSeq);
+  }
+
+  async getValue(namespace: string, key: string) {
+    return (await this.#select(QUERIES.getValue, [encodeName(namespace), encodeName(key)], toStored))[0];
+  }
+
+  scanValues(namespace: string, keyPrefix: string) {
+    return this.#connection.read(() => {
+      const scan = this.#connection.sql<Row & { key: string }>(QUERIES.scanValues);
+      return prefixRanges(keyPrefix)
+        .flatMap(({ first, last }) => scan.all(this.#number, encodeName(namespace), first, last))
+        .map((row) => ({ key: decodeName(row.key), ...toStored(row) }));
+    });
+  }
+
+  readList(namespace: string, key: string, page: PageQuery) {
+    return this.#select(
+      QUERIES.readList,
+      [encodeName(namespace), encodeName(key), ...bounds(page)],
+      toStored,
+    );
+  }
+
+  readUsage(page: PageQuery) {
+    return this.#select(QUERIES.readUsage, bounds(page), (row: IdentifiedRow) =>
+      toUsage(row, { seq: row.seq }),
+    );
+  }
+
+  async *dump(): AsyncIterable<SessionRecord> {
+    const connection = this.#connection;
+    try {
+      for (const row of connection.stream<EntryRow>(QUERIES.scanEntries, this.#number, ...bounds({}))) {
+        yield { type: "entry", seq: row.seq, entry: toEntry(row, {}) };
+      }
+      for (const row of connection.stream<IdentifiedRow>(QUERIES.readUsage, this.#number, ...bounds({}))) {
+        yield { type: "usage", seq: row.seq, row: toUsage(row, {}) };
+      }
+      for (const type of ["set", "append"] as const) {
+        const query = type === "set" ? QUERIES.allValues : QUERIES.allItems;
+        for (const row of connection.stream<AddressedRow>(query, this.#number)) {
+          yield { type, namespace: decodeName(row.namespace), key: decodeName(row.key), ...toStored(row) };
+        }
+      }
+    } catch (error) {
+      throw explain(connection.path, error);
+    }
+  }
+
+  async close() {
+    this.#release();
+  }
+
+  #select<R, T>(query: string, parameters: unknown[], convert: (row: R) => T): Promise<T[]> {
+    return this.#connection.read(() =>
+      this.#connection
+        .sql<R>(query)
+        .all(this.#number, ...parameters)
+        .map(convert),
+    );
+  }
+}
+
+function withSeq(row: EntryRow): Entry {
+  return toEntry(row, { seq: row.seq });
+}
+
+function bounds({ cursor = 0, limit = NO_LIMIT }: PageQuery): number[] {
+  return [cursor, limit];
+}
