@@ -1,0 +1,130 @@
+import type { ModelFailure } from "@keelson/core";
+import type { AssistantMessage } from "@keelson/session";
+import { loadPiAi } from "./catalogue.ts";
+import type { Exchange } from "./exchange.ts";
+
+/** A failure and its text, which is not yet redacted. */
+export interface Diagnosis {
+  readonly text: string;
+  readonly failure: ModelFailure;
+}
+
+const SPENT_QUOTA =
+  /insufficient[_ ](?:quota|balance|credits|funds)|exceeded[_ ](?:your )?current[_ ]quota|usage[_ ]limit|credit balance/i;
+// Google words its per-minute limit as OpenAI words an empty account.
+const PASSING_QUOTA = /RESOURCE_EXHAUSTED/;
+const TRANSIENT =
+  /overloaded|throttl|rate.?limit|too many requests|unavailable|(?:internal|server)[_ ]?(?:server )?error|timed? ?out|network|connection|socket|stream (?:ended|closed|error)|ECONN|ENOTFOUND|EAI_AGAIN|EPIPE/i;
+const PERMANENT =
+  /invalid_(?:request|prompt)|authentication|permission|not_found|billing|content.?(?:filter|policy)/i;
+const TRANSIENT_FINISH = /^(?:error|network_error|insufficient_system_resource|MALFORMED_FUNCTION_CALL)$/;
+const NORMAL_FINISH = /^(?:stop|end|end_turn|length|max_tokens|tool_calls|tool_use|completed)$/i;
+// Formats whose every whole response says why it ended, in a way that the exchange can see.
+const STATES_ITS_END =
+  /^(?:anthropic-messages|google-|mistral-|openai-completions|(?:azure-)?openai-responses)/;
+
+/** Why this response is a failure, or `undefined` if it is none. The HTTP status decides before any text does. */
+export async function diagnose(
+  message: AssistantMessage,
+  exchange: Exchange,
+  contextWindow: number,
+): Promise<Diagnosis | undefined> {
+  if (message.stopReason === "deferred") return undefined;
+  if (message.stopReason !== "error" && message.stopReason !== "aborted") {
+    return diagnoseAnswer(message, exchange, contextWindow);
+  }
+  const reported = message.errorMessage ?? "The request failed.";
+  const status = exchange.status ?? (Number(/^([45]\d\d)\b/.exec(reported)?.[1]) || undefined);
+  if (status !== undefined && status >= 300) return diagnoseStatus(status, reported, message, exchange);
+  if (exchange.networkError) {
+    return transient(`The connection to the provider failed (${rootCause(exchange.networkError)}).`);
+  }
+  if (message.stopReason === "aborted") return transient(reported);
+  if (await saysOverflow(message, reported)) return overflow(reported);
+
+  const reason = exchange.finishReason;
+  if (reason && !NORMAL_FINISH.test(reason)) {
+    const text = `The provider ended the response with the reason "${reason}".`;
+    return { text, failure: { retryable: TRANSIENT_FINISH.test(reason) } };
+  }
+  // After a 200 the request was good, so an error is the provider's unless it says otherwise.
+  const likelyPasses = status === undefined ? TRANSIENT.test(reported) : !PERMANENT.test(reported);
+  return { text: reported, failure: { retryable: likelyPasses && !spentQuota(reported) } };
+}
+
+function diagnoseAnswer(
+  { api, content, stopReason, usage }: AssistantMessage,
+  exchange: Exchange,
+  contextWindow: number,
+): Diagnosis | undefined {
+  const empty = content.length === 0;
+  if (empty && stopReason === "length" && usage.input + usage.cacheRead >= contextWindow * 0.99) {
+    return overflow("The request filled the context window and left no room for an answer.");
+  }
+  if (exchange.finishReason) return undefined;
+  if (exchange.status !== undefined && STATES_ITS_END.test(api)) {
+    const type = exchange.headers?.get("content-type")?.split(";")[0] ?? "an empty body";
+    return transient(
+      empty && type !== "text/event-stream"
+        ? `The server answered with ${type}, not a model's stream. Check the model's base URL.`
+        : "The stream ended before the response was finished.",
+    );
+  }
+  return empty && usage.totalTokens === 0 ? transient("The provider sent an empty response.") : undefined;
+}
+
+async function diagnoseStatus(
+  status: number,
+  reported: string,
+  message: AssistantMessage,
+  { errorBody = "", headers }: Exchange,
+): Promise<Diagnosis> {
+  // OpenAI's SDK says "no body" of any JSON that has no `error` field.
+  const text = errorBody && reported.includes("(no body)") ? `${status} ${errorBody}` : reported;
+  const evidence = `${text.replace("(no body)", "")} ${errorBody}`;
+  const retryable = status === 408 || status >= 500 || (status === 429 && !spentQuota(evidence));
+  const tooLarge =
+    status === 413 ||
+    // Cerebras says no more of an overflow than a bare 400.
+    (status === 400 && !errorBody && message.provider === "cerebras") ||
+    ((status === 400 || status === 422) && (await saysOverflow(message, evidence)));
+  const retryAfter = headers && parseRetryAfter(headers);
+  return {
+    text,
+    failure: { status, retryable, ...(tooLarge && { overflow: true }), ...(retryAfter && { retryAfter }) },
+  };
+}
+
+function parseRetryAfter(headers: Headers): ModelFailure["retryAfter"] {
+  const amount = /^\d{1,15}(?:\.\d+)?$/;
+  const milliseconds = headers.get("retry-after-ms") ?? "";
+  if (amount.test(milliseconds)) return { delayMs: Math.ceil(Number(milliseconds)) };
+  const value = headers.get("retry-after") ?? "";
+  if (amount.test(value)) return { delayMs: Math.ceil(Number(value) * 1000) };
+  // An HTTP date starts with its weekday and is in GMT, even in the old form that does not say so.
+  const at = /^[a-z]{3}/i.test(value) ? Date.parse(`${value.replace(/ GMT$/, "")} GMT`) : Number.NaN;
+  return Number.isNaN(at) ? undefined : { at };
+}
+
+async function saysOverflow(message: AssistantMessage, errorMessage: string): Promise<boolean> {
+  return (await loadPiAi()).isContextOverflow({ ...message, stopReason: "error", errorMessage });
+}
+
+function spentQuota(text: string): boolean {
+  return SPENT_QUOTA.test(text) && !PASSING_QUOTA.test(text);
+}
+
+function rootCause(error: unknown): string {
+  const { cause, code, message, name } = error as Error & { code?: unknown };
+  if (name === "AbortError") return "timed out";
+  // The code says the same as the message, without the address.
+  return typeof code === "string" ? code : cause ? rootCause(cause) : message;
+}
+
+function transient(text: string): Diagnosis {
+  return { text, failure: { retryable: true } };
+}
+
+function overflow(text: string): Diagnosis {
+  return { text, failure: { retryable: false, overflow: true } };
+}

@@ -1,0 +1,100 @@
+import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core";
+import { errorMessage } from "@keelson/session";
+import { attempt, failed, redactCall } from "./attempt.ts";
+import { catalogued, loadPiAi, loadStream } from "./catalogue.ts";
+import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
+import type { PiModel, PiModelCollection } from "./pi-types.ts";
+import { callOptions, streamOptions } from "./request-options.ts";
+
+/** Keys and models beyond those that pi-ai finds by itself. */
+export interface PiModelsOptions {
+  /** Keys by provider, used before the environment's. A bare string needs `models` of a single provider. */
+  readonly apiKey?: string | ApiKeys;
+  /** More models, or the `Models` object of `@earendil-works/pi-ai`, which then serves its providers. */
+  readonly models?: readonly PiModel[] | PiModelCollection;
+}
+
+// Given no URL, the SDKs for these formats would send the conversation to their maker.
+const NEEDS_URL = /^(?:anthropic-messages|openai-(?:completions|responses)|google-generative-ai|mistral-)/;
+
+/**
+ * The model port over pi-ai. It loads no SDK until a request or the catalogue needs one.
+ * @throws InvalidInput if `apiKey` is a bare string whose provider is not certain.
+ */
+export function piModels({ apiKey, models = [] }: PiModelsOptions = {}): Models {
+  const collection = "streamSimple" in models ? models : undefined;
+  const listed = "streamSimple" in models ? [] : [...models];
+  const keys = keysByProvider(apiKey, listed);
+
+  return {
+    find({ provider, modelId }, supplied) {
+      if (supplied && isPiModel(supplied)) return supplied;
+      if (collection) return collection.getModel(provider, modelId);
+      const match = listed.find((model) => model.provider === provider && model.id === modelId);
+      return match ?? catalogued(provider, modelId);
+    },
+
+    async load() {
+      if (!collection) await loadPiAi();
+    },
+
+    async stream(request, onFrame) {
+      const { model, systemPrompt, messages, tools } = request;
+      if (!isPiModel(model) || (!model.baseUrl && NEEDS_URL.test(model.api))) {
+        const name = modelName(modelIdentity(model));
+        return refuse(
+          request,
+          `The model ${name} is incomplete. Describe it with localModel({ baseUrl, id }).`,
+        );
+      }
+      const context = { systemPrompt, messages, tools: tools.length > 0 ? tools : undefined };
+      const given = await givenKey(keys, model.provider);
+      if (collection?.getProvider(model.provider)) {
+        const start = () => collection.streamSimple(model, context, streamOptions(request, given));
+        const response = await attempt(request, given, start, onFrame);
+        const unconfigured = response.message.errorMessage?.startsWith("Provider is not configured");
+        const missing = unconfigured && missingKey(model);
+        return missing ? refuse(request, missing) : response;
+      }
+      const key = given ?? defaultKey(model);
+      const missing = !key && missingKey(model);
+      if (missing) return refuse(request, missing);
+      const stream = await loadStream(model.api);
+      return attempt(request, key, () => stream(model, context, streamOptions(request, key)), onFrame);
+    },
+
+    ...(collection && deferredCalls(collection, keys)),
+  };
+}
+
+function deferredCalls(collection: PiModelCollection, keys: ApiKeys): Pick<Models, "poll" | "cancel"> {
+  return {
+    async poll(call, onFrame) {
+      const key = await givenKey(keys, call.model.provider);
+      const fetchOnce = () => collection.fetchDeferred(call.model, call.handle, callOptions(call, key));
+      return attempt(call, key, () => asEvents(fetchOnce()), onFrame);
+    },
+
+    async cancel(call) {
+      const key = await givenKey(keys, call.model.provider);
+      try {
+        await collection.cancelDeferred(call.model, call.handle, callOptions(call, key));
+      } catch (error) {
+        // No `cause`: it would carry what was redacted.
+        throw new Error(redactCall(call, errorMessage(error), [key ?? ""]));
+      }
+    },
+  };
+}
+
+async function* asEvents(message: Promise<object>): AsyncIterable<object> {
+  yield { type: "done", message: await message };
+}
+
+function isPiModel(model: Model): model is PiModel {
+  return "baseUrl" in model && "input" in model && "cost" in model;
+}
+
+function refuse(call: ModelCall, text: string) {
+  return failed(call, { text, failure: { retryable: false } });
+}

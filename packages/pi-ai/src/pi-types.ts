@@ -1,0 +1,40 @@
+// Structural types that fit both @mariozechner/pi-ai and its successor, so that users need the types of neither.
+import type { Model } from "@keelson/core";
+import type { AssistantMessage, DeferredHandle } from "@keelson/session";
+
+/** A pi-ai model: one from its catalogue, or your own description of a server. */
+export interface PiModel extends Model {
+  readonly name: string;
+  readonly baseUrl: string;
+  readonly reasoning: boolean;
+  readonly input: ("text" | "image")[];
+  /** US dollars per million tokens. */
+  readonly cost: { input: number; output: number; cacheRead: number; cacheWrite: number };
+  readonly headers?: Record<string, string>;
+  /** pi-ai's switches for servers that depart from their wire format. */
+  readonly compat?: object;
+}
+
+/** The `Models` object of `@earendil-works/pi-ai` 1.x, as far as Keelson uses it. */
+export interface PiModelCollection {
+  getProvider(id: string): object | undefined;
+  getModel(provider: string, id: string): PiModel | undefined;
+  streamSimple(model: Model, context: object, options?: object): AsyncIterable<object>;
+  fetchDeferred(model: Model, handle: DeferredHandle, options?: object): Promise<object>;
+  cancelDeferred(model: Model, handle: DeferredHandle, options?: object): Promise<void>;
+}
+
+/** Starts one request. Its events are `PiEvent`s. */
+export type StreamSimple = PiModelCollection["streamSimple"];
+
+/** The events that matter here. `partial` is one object that pi-ai keeps changing, ahead of the event. */
+export type PiEvent =
+  | {
+      type: "text_delta" | "thinking_delta" | "toolcall_delta";
+      contentIndex: number;
+      delta: string;
+      partial: AssistantMessage;
+    }
+  | { type: "toolcall_start"; contentIndex: number; partial: AssistantMessage }
+  | { type: "done"; message: AssistantMessage }
+  | { type: "error"; error: AssistantMessage };

@@ -1,0 +1,35 @@
+import type { ModelCall, ModelRequest, ToolDeclaration } from "@keelson/core";
+import { unobserved } from "./exchange.ts";
+
+/** pi-ai's options for any call. */
+export function callOptions({ options, signal }: ModelCall, apiKey: string | undefined): object {
+  // The runtime retries, durably. The SDKs' own retries would multiply its attempts and sleep through an abort.
+  return { ...options, apiKey, signal, maxRetries: 0 };
+}
+
+/** pi-ai's options for a streamed request. */
+export function streamOptions(request: ModelRequest, apiKey: string | undefined): object {
+  const { model, onPayload, sessionId, thinkingLevel, tools } = request;
+  return {
+    ...callOptions(request, apiKey),
+    sessionId,
+    reasoning: thinkingLevel === "off" ? undefined : thinkingLevel,
+    onPayload(payload: object) {
+      if (model.api === "anthropic-messages") restoreDefinitions(payload, tools);
+      return onPayload && unobserved(() => onPayload(payload));
+    },
+  };
+}
+
+// For Anthropic, pi-ai keeps only a schema's `properties` and `required`, which leaves each `$ref` dangling.
+function restoreDefinitions(
+  payload: { tools?: { input_schema?: object }[] },
+  tools: readonly ToolDeclaration[],
+) {
+  tools.forEach(({ parameters: { $defs, definitions } }, index) => {
+    const sent = payload.tools?.[index];
+    if (sent?.input_schema && ($defs || definitions)) {
+      sent.input_schema = { ...sent.input_schema, $defs, definitions };
+    }
+  });
+}
