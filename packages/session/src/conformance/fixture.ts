@@ -1,0 +1,60 @@
+import { Repo } from "../repo.ts";
+import type { Session } from "../session.ts";
+import type { Store } from "../storage.ts";
+
+/** A new, empty place for sessions, such as a temporary directory or a database schema. */
+export interface TestStore {
+  /** Connects to it. A test calls this several times, both after closing a connection and beside an open one. */
+  open(): Store | Promise<Store>;
+  /** Removes it, once every connection is closed. */
+  remove?(): unknown;
+}
+
+/** Makes the store for one test. */
+export type Backend = () => TestStore | Promise<TestStore>;
+
+/** Tests by name. */
+export type Cases = Record<string, (fixture: Fixture) => Promise<void>>;
+
+/** One test's store, and the repos that it has opened there. */
+export class Fixture {
+  readonly #store: TestStore;
+  readonly #repos: Repo[] = [];
+
+  constructor(store: TestStore) {
+    this.#store = store;
+  }
+
+  /** A further connection, as another process would have. */
+  async connect(): Promise<Repo> {
+    const repo = new Repo(await this.#store.open());
+    this.#repos.push(repo);
+    return repo;
+  }
+
+  /** Closes every connection and makes a new one. */
+  async reconnect(): Promise<Repo> {
+    for (const repo of this.#repos.splice(0)) await repo.close();
+    return this.connect();
+  }
+
+  /** A new session, on a connection of its own. */
+  async session(id = "s"): Promise<Session> {
+    return (await this.connect()).create({ id });
+  }
+
+  /** Runs `check` on the writer, on a reader elsewhere, and after reopening. Returns the reopened writer. */
+  async everyView(writer: Session, check: (session: Session) => Promise<void>): Promise<Session> {
+    await check(writer);
+    await check(await (await this.connect()).open(writer.id, { readOnly: true }));
+    const reopened = await (await this.reconnect()).open(writer.id);
+    await check(reopened);
+    return reopened;
+  }
+
+  async dispose(): Promise<void> {
+    const closed = await Promise.allSettled(this.#repos.map((repo) => repo.close()));
+    await this.#store.remove?.();
+    for (const result of closed) if (result.status === "rejected") throw result.reason;
+  }
+}
