@@ -1,5 +1,5 @@
 import { type BranchNode, PENDING_NAMESPACE, type Write } from "@keelson/session";
-import type { Span } from "./format.ts";
+import type { Span, WriteHead } from "./format.ts";
 
 /** About what a record's own line adds to it in a rewritten file. */
 const LINE_OVERHEAD_BYTES = 68;
@@ -39,20 +39,29 @@ export class Catalog {
     return count > 0;
   }
 
-  /** Takes in a write whose JSON is at `offset` in the file. */
-  apply(write: Write, seq: number, offset: number, length: number): void {
+  /**
+   * Takes in a write whose JSON is at `offset` in the file.
+   * @throws TypeError if no commit could have made it.
+   */
+  apply(write: WriteHead, seq: number, offset: number, length: number): void {
     switch (write.type) {
       case "entry": {
-        const { id, parentId, type } = write.entry;
+        const { id, type } = write.entry;
+        // The parent's own copy of its id is shared, which saves a string for each entry.
+        const parentId =
+          write.entry.parentId === null ? null : this.entriesById.get(write.entry.parentId)?.id;
+        if (parentId === undefined) throw new TypeError("An entry has no parent");
         const customType = write.entry.type === "custom" ? write.entry.customType : undefined;
         const slot = { seq, offset, length, id, parentId, type, customType };
         this.entries.push(slot);
-        this.entriesById.set(id, slot);
+        if (this.entriesById.set(id, slot).size !== this.entries.length)
+          throw new TypeError("An entry is repeated");
         break;
       }
       case "usage":
         this.usage.push({ seq, offset, length });
-        this.usageIds.add(write.row.id);
+        if (this.usageIds.add(write.row.id).size !== this.usage.length)
+          throw new TypeError("A row is repeated");
         break;
       case "set": {
         const values = ensure(this.values, write.namespace, () => new Map<string, Slot>());

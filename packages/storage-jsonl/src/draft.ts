@@ -55,9 +55,7 @@ export class Draft {
   mark(lastSeq: number, pending: boolean): void {
     // Nobody sees this line before all that precedes it is as safe as it will be.
     const synced = this.lineCount;
-    this.#add(
-      encodeLine({ n: ++this.lineCount, seq: lastSeq + 1, synced, pending: pending || undefined }, []),
-    );
+    this.#add(encodeLine({ n: ++this.lineCount, seq: lastSeq + 1, synced, pending }, []));
   }
 
   #add(line: Buffer): void {

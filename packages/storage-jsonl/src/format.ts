@@ -1,11 +1,16 @@
-import { crc32 } from "node:zlib";
-import { FormatTooNew, StoreCorrupt, type Write } from "@keelson/session";
+import { type BranchNode, FormatTooNew, StoreCorrupt, type Write } from "@keelson/session";
+import { isSealed, SEAL_BYTES, seal } from "./checksum.ts";
 import type { Line } from "./lines.ts";
 
 const FORMAT = 1;
 /** JSON text has no raw tab inside a string, so a tab marks where a write starts without any parsing. */
 const TAB = 0x09;
-const SEAL_BYTES = ',"crc":"00000000"}'.length;
+const ENVELOPE = /^\{"n":(\d+),"seq":(\d+)(,"kept":true)?(?:,"synced":(\d+))?(,"pending":true)?,"writes":\[/;
+const MAX_ENVELOPE_BYTES = 128;
+/** Most of a file is messages with plain ids. Any other write is parsed whole. */
+const MESSAGE_HEAD = /^\{"type":"entry","entry":\{"id":"([\w-]+)","parentId":"([\w-]+)","type":"message"/;
+const HEAD_BYTES = 160;
+const ENTRY_ID_OFFSET = '{"type":"entry","entry":{"id":"'.length;
 
 /** A file's first line. */
 export interface Header {
@@ -22,11 +27,11 @@ export interface Envelope {
   /** The `seq` of the first write, or, on a line with none, of the next. */
   readonly seq: number;
   /** The line holds a record that a rewrite or an import carried over, and is not a commit. */
-  readonly kept?: true;
+  readonly kept?: boolean;
   /** The `n` up to which the file had been synced when this line was written. */
   readonly synced?: number | undefined;
   /** The session has unfinished work after this line. */
-  readonly pending?: true | undefined;
+  readonly pending?: boolean;
 }
 
 /** Where one write's JSON is, in a line or a file. */
@@ -34,6 +39,10 @@ export interface Span {
   offset: number;
   readonly length: number;
 }
+
+/** A write, of which an entry may lack its body. */
+export type WriteHead =
+  Exclude<Write, { readonly type: "entry" }> | { readonly type: "entry"; readonly entry: BranchNode };
 
 /** The error for damage that a crash does not explain. */
 export function damage(file: string, lineNumber: number, reason: string): StoreCorrupt {
@@ -67,7 +76,11 @@ export function decodeHeader(file: string, line: Line | undefined): Header {
 
 /** A line, newline included, from the JSON of its writes. */
 export function encodeLine(envelope: Envelope, writes: readonly (string | Buffer)[]): Buffer {
-  const parts: (string | Buffer)[] = [`${JSON.stringify(envelope).slice(0, -1)},"writes":[`];
+  let opening = `{"n":${envelope.n},"seq":${envelope.seq}`;
+  if (envelope.kept) opening += ',"kept":true';
+  if (envelope.synced !== undefined) opening += `,"synced":${envelope.synced}`;
+  if (envelope.pending) opening += ',"pending":true';
+  const parts: (string | Buffer)[] = [`${opening},"writes":[`];
   for (const write of writes) parts.push(parts.length === 1 ? "\t" : ",\t", write);
   parts.push("]");
   return seal(parts);
@@ -75,13 +88,15 @@ export function encodeLine(envelope: Envelope, writes: readonly (string | Buffer
 
 /** The envelope of a line, or `undefined` if the line is not as it was written. */
 export function decodeEnvelope(line: Buffer): Envelope | undefined {
-  if (!isSealed(line)) return undefined;
-  const tab = line.indexOf(TAB);
-  try {
-    return JSON.parse(tab < 0 ? line.toString() : `${line.toString("latin1", 0, tab)}]}`);
-  } catch {
-    return undefined;
-  }
+  const fields = isSealed(line) && ENVELOPE.exec(line.toString("latin1", 0, MAX_ENVELOPE_BYTES));
+  if (!fields) return undefined;
+  return {
+    n: Number(fields[1]),
+    seq: Number(fields[2]),
+    kept: fields[3] !== undefined,
+    synced: fields[4] === undefined ? undefined : Number(fields[4]),
+    pending: fields[5] !== undefined,
+  };
 }
 
 /** Finds the writes of a line that has no newline. */
@@ -102,27 +117,19 @@ export function isWriteAt(line: Buffer, offset: number, length: number): boolean
   return line[offset - 1] === TAB && (line[after] === TAB || after === line.length - SEAL_BYTES);
 }
 
-/** The write at a span of a line. */
-export function decodeWrite(line: Buffer, { offset, length }: Span): Write {
-  return JSON.parse(line.toString("utf8", offset, offset + length));
+/** A write's JSON. An entry's place in the tree comes first, so that an open need not parse its body. */
+export function encodeWrite(write: Write): string {
+  if (write.type !== "entry") return JSON.stringify(write);
+  const { id, parentId, type } = write.entry;
+  return JSON.stringify({ type: "entry", entry: Object.assign({ id, parentId, type }, write.entry) });
 }
 
-/** Whether a line ends in the checksum of what comes before. */
-export function isSealed(line: Buffer): boolean {
-  const end = line.length - SEAL_BYTES;
-  return end > 0 && line.toString("latin1", end) === sealOf(line.subarray(0, end));
-}
-
-function seal(parts: readonly (string | Buffer)[]): Buffer {
-  let size = SEAL_BYTES + 1;
-  for (const part of parts) size += Buffer.byteLength(part);
-  const line = Buffer.allocUnsafe(size);
-  let end = 0;
-  for (const part of parts) end += typeof part === "string" ? line.write(part, end) : part.copy(line, end);
-  line.write(`${sealOf(line.subarray(0, end))}\n`, end, "latin1");
-  return line;
-}
-
-function sealOf(bytes: Buffer): string {
-  return `,"crc":"${crc32(bytes).toString(16).padStart(8, "0")}"}`;
+/** As much of the write at a span as the index needs. The checksum vouches for the rest. */
+export function decodeWriteHead(line: Buffer, { offset, length }: Span): WriteHead {
+  const head = MESSAGE_HEAD.exec(line.toString("latin1", offset, offset + Math.min(length, HEAD_BYTES)));
+  if (!head) return JSON.parse(line.toString("utf8", offset, offset + length));
+  // The id is read again, because the index would keep the whole head alive through a substring of it.
+  const start = offset + ENTRY_ID_OFFSET;
+  const id = line.toString("latin1", start, start + (head[1] as string).length);
+  return { type: "entry", entry: { id, parentId: head[2] as string, type: "message" } };
 }

@@ -19,6 +19,7 @@ import {
 } from "@keelson/session";
 import { Draft } from "./draft.ts";
 import { lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
+import { encodeWrite } from "./format.ts";
 import { listSessions } from "./listing.ts";
 import { load } from "./load.ts";
 import { type SessionPaths, sessionPaths } from "./names.ts";
@@ -173,7 +174,7 @@ async function keepAll(records: AsyncIterable<SessionRecord>, draft: Draft): Pro
     if (write.type === "usage") usageIds.add(write.row.id);
     if (write.type === "set" && write.namespace === PENDING_NAMESPACE) pending = true;
     lastSeq = Math.max(lastSeq, seq);
-    draft.keep(seq, JSON.stringify(write));
+    draft.keep(seq, encodeWrite(write));
   }
   // One line ends the snapshot and one stands for the close, so that losing the last line loses nothing.
   draft.mark(lastSeq, pending);

@@ -1,6 +1,7 @@
-import type { FileHandle } from "node:fs/promises";
+import { readSync } from "node:fs";
+import { setImmediate } from "node:timers/promises";
 
-const CHUNK_BYTES = 1024 * 1024;
+const CHUNK_BYTES = 256 * 1024;
 const NEWLINE = 0x0a;
 
 /** A line that is not blank. */
@@ -16,11 +17,7 @@ export interface Line {
 }
 
 /** Streams the lines of a file's first `size` bytes. Each batch is valid only until the next is asked for. */
-export async function* readLines(
-  handle: FileHandle,
-  size: number,
-  chunkBytes = CHUNK_BYTES,
-): AsyncIterable<Line[]> {
+export async function* readLines(fd: number, size: number, chunkBytes = CHUNK_BYTES): AsyncIterable<Line[]> {
   let buffer = Buffer.allocUnsafe(Math.min(size + 1, chunkBytes));
   let offset = 0;
   let filled = 0;
@@ -28,7 +25,9 @@ export async function* readLines(
   for (let atEnd = false; !atEnd; ) {
     if (filled === buffer.length) buffer = Buffer.concat([buffer], Math.min(filled * 2, size - offset + 1));
     const wanted = Math.min(buffer.length, size - offset) - filled;
-    const { bytesRead } = await handle.read(buffer, filled, wanted, offset + filled);
+    // A short blocking read is cheaper than a thread hop. The rest of the process gets its turn between reads.
+    if (offset + filled > 0) await setImmediate();
+    const bytesRead = readSync(fd, buffer, filled, wanted, offset + filled);
     filled += bytesRead;
     atEnd = bytesRead === 0 || offset + filled === size;
     const whole = atEnd ? filled : buffer.lastIndexOf(NEWLINE, filled - 1) + 1;

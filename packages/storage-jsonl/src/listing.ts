@@ -1,5 +1,7 @@
-import { type FileHandle, open, readdir } from "node:fs/promises";
+import { closeSync, fstatSync, openSync, readSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import {
   compareKeys,
   FormatTooNew,
@@ -13,9 +15,10 @@ import { type Line, readLines, splitLines } from "./lines.ts";
 import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
 
 const PEEK_BYTES = 1024;
-const FILES_AT_ONCE = 16;
+/** Files are read with blocking calls, and the rest of the process gets a turn after this many. */
+const FILES_PER_BURST = 32;
 /** Failures that are about one file. Any other, such as too many open files, fails the listing. */
-const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP"];
+const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP", "EISDIR"];
 
 /** Lists sessions from their file names and the two ends of each file. */
 export async function listSessions(directory: string, query: SessionQuery): Promise<SessionInfo[]> {
@@ -33,26 +36,26 @@ export async function listSessions(directory: string, query: SessionQuery): Prom
   candidates.sort((a, b) => compareKeys(a.id, b.id));
 
   const found: SessionInfo[] = [];
-  for (let next = 0; next < candidates.length && found.length < limit; next += FILES_AT_ONCE) {
-    const batch = candidates.slice(next, next + FILES_AT_ONCE);
-    for (const info of await Promise.all(batch.map(({ id, file }) => describe(id, file)))) {
-      if (info && (pending === undefined || info.pending === pending)) found.push(info);
-    }
+  for (const [index, { id, file }] of candidates.entries()) {
+    if (found.length >= limit) break;
+    if (index % FILES_PER_BURST === 0) await setImmediate();
+    const info = await describe(id, file);
+    if (info && (pending === undefined || info.pending === pending)) found.push(info);
   }
-  return found.slice(0, limit);
+  return found;
 }
 
 async function longId(file: string, name: string): Promise<string | undefined> {
-  const id = await peek(file, undefined, async (header) => header.id);
+  const id = await peek(file, undefined, (header) => header.id);
   return id !== undefined && nameOf(id) === name ? id : undefined;
 }
 
 function describe(id: string, file: string): Promise<SessionInfo | undefined> {
   // Nobody can say that an unreadable session is finished. As pending, it gets opened and its fault is reported.
-  return peek(file, { id, createdAt: 0, pending: true }, async ({ createdAt }, handle, size) => ({
+  return peek(file, { id, createdAt: 0, pending: true }, ({ createdAt }, fd, size) => ({
     id,
     createdAt,
-    pending: await readPending(handle, size),
+    pending: readPending(fd, size),
   }));
 }
 
@@ -60,31 +63,31 @@ function describe(id: string, file: string): Promise<SessionInfo | undefined> {
 async function peek<T>(
   file: string,
   ifUnreadable: T,
-  read: (header: Header, handle: FileHandle, size: number) => Promise<T>,
+  read: (header: Header, fd: number, size: number) => T,
 ): Promise<T | undefined> {
-  let handle: FileHandle | undefined;
+  let fd: number | undefined;
   try {
-    handle = await open(file, "r");
-    const { size } = await handle.stat();
+    fd = openSync(file, "r");
+    const { size } = fstatSync(fd);
     let first: Line | undefined;
-    for await ([first] of readLines(handle, size, PEEK_BYTES)) if (first) break;
-    return await read(decodeHeader(file, first), handle, size);
+    for await ([first] of readLines(fd, size, PEEK_BYTES)) if (first) break;
+    return read(decodeHeader(file, first), fd, size);
   } catch (error) {
     if (errorCode(error) === "ENOENT") return undefined;
     const damaged = error instanceof StoreCorrupt || error instanceof FormatTooNew;
     if (damaged || UNREADABLE.includes(errorCode(error))) return ifUnreadable;
     throw error;
   } finally {
-    await handle?.close();
+    if (fd !== undefined) closeSync(fd);
   }
 }
 
 /** Reads back from the end, only as far as a crash could have spoiled, to the line that an open would stop at. */
-async function readPending(handle: FileHandle, size: number): Promise<boolean> {
+function readPending(fd: number, size: number): boolean {
   for (let windowBytes = PEEK_BYTES; ; windowBytes *= 8) {
     const start = Math.max(0, size - windowBytes);
     const window = Buffer.allocUnsafe(size - start);
-    const { bytesRead } = await handle.read(window, 0, window.length, start);
+    const bytesRead = readSync(fd, window, 0, window.length, start);
     const lines: Line[] = [];
     splitLines(window.subarray(0, bytesRead), start, 1, lines);
 

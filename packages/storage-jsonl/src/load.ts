@@ -1,11 +1,10 @@
 import type { FileHandle } from "node:fs/promises";
-import { checkCommit } from "@keelson/session";
 import { Catalog } from "./catalog.ts";
 import {
   damage,
   decodeEnvelope,
   decodeHeader,
-  decodeWrite,
+  decodeWriteHead,
   type Envelope,
   type Header,
   writeSpans,
@@ -32,7 +31,7 @@ export interface Loaded {
 export async function load(file: string, handle: FileHandle): Promise<Loaded> {
   const { size } = await handle.stat();
   const loader = new Loader(file);
-  for await (const lines of readLines(handle, size)) for (const line of lines) loader.read(line);
+  for await (const lines of readLines(handle.fd, size)) for (const line of lines) loader.read(line);
   return loader.finish(size);
 }
 
@@ -114,10 +113,10 @@ class Loader {
 
     const spans = writeSpans(line.bytes);
     try {
-      for (const [index, span] of spans.entries()) {
-        const write = decodeWrite(line.bytes, span);
-        checkCommit([write], this.#catalog.entriesById, this.#catalog.usageIds);
-        this.#catalog.apply(write, seq + index, line.offset + span.offset, span.length);
+      let next = seq;
+      for (const span of spans) {
+        const write = decodeWriteHead(line.bytes, span);
+        this.#catalog.apply(write, next++, line.offset + span.offset, span.length);
       }
     } catch {
       throw damage(this.#file, line.number, "a write is malformed, repeats an id or lacks its parent");

@@ -1,8 +1,8 @@
 import type { FileHandle } from "node:fs/promises";
 import type { Catalog } from "./catalog.ts";
+import { isSealed } from "./checksum.ts";
 import { Draft } from "./draft.ts";
-import { errorCode } from "./files.ts";
-import { damage, type Header, isSealed, isWriteAt } from "./format.ts";
+import { damage, type Header, isWriteAt } from "./format.ts";
 import { readLines } from "./lines.ts";
 import type { SessionPaths } from "./names.ts";
 
@@ -39,7 +39,7 @@ export async function rewrite(
     await copyAccess(source.handle, draft.handle);
     let slot = slots[0];
     let lineNumber = 0;
-    for await (const lines of readLines(source.handle, source.size)) {
+    for await (const lines of readLines(source.handle.fd, source.size)) {
       for (const { bytes, offset, number } of lines) {
         lineNumber = number;
         const end = offset + bytes.length;
@@ -66,8 +66,8 @@ export async function rewrite(
   try {
     return { draft: await Draft.publish(paths, header, durable, fill), moveSlots };
   } catch (error) {
-    if (errorCode(error) === undefined) throw error;
-    return undefined;
+    if (error instanceof Error && "syscall" in error) return undefined;
+    throw error;
   }
 }
 

@@ -1,7 +1,7 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
 import { checkCommit, type Storage, type Write } from "@keelson/session";
 import { appendWhole, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
-import { encodeLine, type Header, writeSpans } from "./format.ts";
+import { encodeLine, encodeWrite, type Header, writeSpans } from "./format.ts";
 import type { Loaded } from "./load.ts";
 import type { SessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
@@ -96,12 +96,9 @@ export class Writer extends Reader implements Storage {
       n: this.#lineCount + 1,
       seq: this.lastSeq + 1,
       synced: this.#options.durable ? this.#syncedLineCount : undefined,
-      pending: this.catalog.pendingAfter(writes) || undefined,
+      pending: this.catalog.pendingAfter(writes),
     };
-    const line = encodeLine(
-      envelope,
-      writes.map((write) => JSON.stringify(write)),
-    );
+    const line = encodeLine(envelope, writes.map(encodeWrite));
     appendWhole(this.handle.fd, line, this.#size);
     for (const [index, { offset, length }] of writeSpans(line.subarray(0, -1)).entries()) {
       this.catalog.apply(writes[index] as Write, ++this.lastSeq, this.#size + offset, length);
