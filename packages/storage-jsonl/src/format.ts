@@ -44,6 +44,9 @@ export interface Span {
 export type WriteHead =
   Exclude<Write, { readonly type: "entry" }> | { readonly type: "entry"; readonly entry: BranchNode };
 
+/** The reason to give for a line that is not as it was written. */
+export const BAD_CHECKSUM = "the line fails its checksum, so it was damaged, edited or reformatted";
+
 /** The error for damage that a crash does not explain. */
 export function damage(file: string, lineNumber: number, reason: string): StoreCorrupt {
   return new StoreCorrupt(
@@ -70,7 +73,7 @@ export function decodeHeader(file: string, line: Line | undefined): Header {
   }
   // The version comes first, since a newer format may seal its lines in another way.
   if (header.format > FORMAT) throw new FormatTooNew(file, header.format, FORMAT);
-  if (!isSealed(line.bytes)) throw damage(file, line.number, "the header does not match its checksum");
+  if (!isSealed(line.bytes)) throw damage(file, line.number, BAD_CHECKSUM);
   return header;
 }
 

@@ -1,6 +1,7 @@
 import type { FileHandle } from "node:fs/promises";
 import { Catalog } from "./catalog.ts";
 import {
+  BAD_CHECKSUM,
   damage,
   decodeEnvelope,
   decodeHeader,
@@ -87,7 +88,7 @@ class Loader {
   #startTail(line: Line): void {
     // A snapshot was whole before the file got its name, so no crash can have spoiled it.
     if (this.#inSnapshot || (line.ended && !line.bytes.includes(0))) {
-      throw damage(this.#file, line.number, "the line does not match its checksum");
+      throw damage(this.#file, line.number, BAD_CHECKSUM);
     }
     this.#tail = line;
     this.#checkUnsynced(line, line);

@@ -2,7 +2,7 @@ import type { FileHandle } from "node:fs/promises";
 import type { Catalog } from "./catalog.ts";
 import { isSealed } from "./checksum.ts";
 import { Draft } from "./draft.ts";
-import { damage, type Header, isWriteAt } from "./format.ts";
+import { BAD_CHECKSUM, damage, type Header, isWriteAt } from "./format.ts";
 import { readLines } from "./lines.ts";
 import type { SessionPaths } from "./names.ts";
 
@@ -45,7 +45,7 @@ export async function rewrite(
         const end = offset + bytes.length;
         if (!slot || slot.offset >= end) continue;
         // A new checksum must not vouch for bytes that have gone bad.
-        if (!isSealed(bytes)) throw damage(paths.file, number, "the line does not match its checksum");
+        if (!isSealed(bytes)) throw damage(paths.file, number, BAD_CHECKSUM);
         for (; slot && slot.offset < end; slot = slots[offsets.length]) {
           const start = slot.offset - offset;
           const write = bytes.subarray(start, start + slot.length);
