@@ -10,21 +10,24 @@ export interface BranchNode {
   readonly customType?: string | undefined;
 }
 
-/** For backends: answers a branch query by walking parent links, and visits no more nodes than it must. */
+/**
+ * For backends: answers a branch query by walking parent links, and visits no more nodes than it must.
+ * @param find Looks a node up. It gets `child` when it is asked for a parent, so that it can report a broken link.
+ */
 export function selectBranch<T extends BranchNode>(
   query: BranchQuery,
-  find: (id: string) => T | undefined,
+  find: (id: string, child?: T) => T | undefined,
 ): T[] {
   const { limit = Number.POSITIVE_INFINITY, order = "newestFirst" } = query;
-  const need = (id: string) => {
-    const node = find(id);
+  const need = (id: string, child?: T) => {
+    const node = find(id, child);
     if (!node) throw new EntryNotFound(id);
     return node;
   };
   const next = (node: T) =>
     node.parentId === null || node.id === query.stopAtId || node.type === query.stopAtType
       ? undefined
-      : need(node.parentId);
+      : need(node.parentId, node);
   const matches = (node: T) =>
     (query.type === undefined || node.type === query.type) &&
     (query.customType === undefined || node.customType === query.customType);

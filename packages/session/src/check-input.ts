@@ -1,5 +1,6 @@
 import { InvalidInput } from "./errors.ts";
 import { deepFreeze, toJson } from "./json.ts";
+import type { PageQuery } from "./storage.ts";
 import type { Write } from "./writes.ts";
 
 const ENTRY_TYPES: readonly unknown[] = ["message", "compaction", "branch_summary", "custom"];
@@ -18,9 +19,35 @@ export function checkLimit<T extends { readonly limit?: number }>(query: T): T {
   return query;
 }
 
+/** @throws InvalidInput unless the page's `limit` and `cursor` are absent or counts. */
+export function checkPage(page: PageQuery): PageQuery {
+  if (page.cursor !== undefined && !Number.isSafeInteger(page.cursor)) {
+    throw new InvalidInput("cursor is not a seq. Pass the seq of the last item that you read.");
+  }
+  return checkLimit(page);
+}
+
+/** @throws InvalidInput unless each of the fields is absent or a string. */
+export function checkTexts<T>(query: T, ...fields: (keyof T & string)[]): T {
+  for (const field of fields) if (query[field] !== undefined) checkText(query[field], field);
+  return query;
+}
+
+/** @throws InvalidInput unless `text` is a string. Backends would each treat anything else in their own way. */
+export function checkText(text: unknown, what: string): string {
+  if (typeof text === "string") return text;
+  throw new InvalidInput(`${what} is ${text === null ? "null" : typeof text}. Pass a string.`);
+}
+
+/** @throws InvalidInput unless the address has a namespace and a key. */
+export function checkAddress(address: { readonly namespace: string; readonly key: string }): void {
+  checkName(address?.namespace, "A namespace");
+  checkText(address.key, "An address's key");
+}
+
 /** @throws InvalidInput if the write lacks a field that backends index. */
 export function checkWrite<T extends Write>(write: T): T {
-  switch (write.type) {
+  switch (write?.type) {
     case "entry":
       checkName(write.entry?.id, "An entry's id");
       if (write.entry.parentId !== null) checkName(write.entry.parentId, "An entry's parentId, unless null,");
@@ -34,8 +61,7 @@ export function checkWrite<T extends Write>(write: T): T {
     case "append":
     case "delete":
     case "deleteList":
-      checkName(write.namespace, "A namespace");
-      if (typeof write.key !== "string") throw new InvalidInput("An address's key must be a string.");
+      checkAddress(write);
       return write;
     default:
       throw new InvalidInput("A write has an unknown type. Build writes with `write.set` and its siblings.");

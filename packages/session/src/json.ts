@@ -64,7 +64,10 @@ export function frozen<T>(record: T): T {
   const copy: Partial<T> = {};
   for (const key in record) {
     const field = record[key];
-    if (field !== undefined) copy[key] = frozen(field);
+    if (field === undefined) continue;
+    // Assigning to `__proto__` would set the copy's prototype, and lose the field.
+    if (key === "__proto__") Object.defineProperty(copy, key, { value: frozen(field), enumerable: true });
+    else copy[key] = frozen(field);
   }
   return Object.freeze(copy) as T;
 }

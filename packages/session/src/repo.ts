@@ -1,4 +1,4 @@
-import { checkLimit, checkName, checkWrite } from "./check-input.ts";
+import { checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
 import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
 import { Closed, InvalidInput } from "./errors.ts";
 import { type ForkOptions, forkRecords } from "./fork.ts";
@@ -48,7 +48,9 @@ export class Repo {
 
   /** Lists sessions in order of id, without opening them. */
   list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
-    return this.#call(context, () => this.#store.list(checkLimit(query), context));
+    return this.#call(context, () =>
+      this.#store.list(checkLimit(checkTexts(query, "prefix", "cursor")), context),
+    );
   }
 
   /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
@@ -67,7 +69,10 @@ export class Repo {
   async *export(id: string, context: Context = BACKGROUND_CONTEXT): AsyncIterable<SessionRecord> {
     const source = await this.#open(id, "read", context);
     try {
-      yield* Session.dump(source, context);
+      for await (const record of Session.dump(source, context)) {
+        context.abortSignal?.throwIfAborted();
+        yield record;
+      }
     } finally {
       await source.close(context);
     }
@@ -132,10 +137,11 @@ async function* checkRecords(
   context: Context,
 ): AsyncIterable<SessionRecord> {
   const lastSeqs = new Map<string, number>();
-  for await (const record of records) {
+  for await (const given of records) {
     context.abortSignal?.throwIfAborted();
-    checkWrite(record);
-    const adds = record.type === "entry" || record.type === "usage" || record.value !== undefined;
+    const record = checkWrite(copyRecord(given));
+    const holdsValue = (record.type === "set" || record.type === "append") && record.value !== undefined;
+    const adds = record.type === "entry" || record.type === "usage" || holdsValue;
     if (!adds) throw new InvalidInput("A record has no value. Import what export gave, unchanged.");
     const series = record.type === "append" ? JSON.stringify([record.namespace, record.key]) : record.type;
     if (!Number.isSafeInteger(record.seq) || record.seq <= (lastSeqs.get(series) ?? 0)) {
@@ -144,6 +150,15 @@ async function* checkRecords(
       );
     }
     if (record.type !== "set") lastSeqs.set(series, record.seq);
-    yield deepFreeze<SessionRecord>(JSON.parse(JSON.stringify(record)));
+    yield record;
+  }
+}
+
+/** Unlike `toJson` this sets no limits, since what the runtime once stored must be able to move. */
+function copyRecord(record: SessionRecord): SessionRecord {
+  try {
+    return deepFreeze(JSON.parse(JSON.stringify(record)));
+  } catch (cause) {
+    throw new InvalidInput("A record is not JSON. Import what export gave, unchanged.", { cause });
   }
 }

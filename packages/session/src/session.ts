@@ -1,5 +1,5 @@
 import type { ListAddress, ValueAddress } from "./addresses.ts";
-import { checkLimit, normalizeWrite } from "./check-input.ts";
+import { checkAddress, checkLimit, checkPage, checkText, checkTexts, normalizeWrite } from "./check-input.ts";
 import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
 import type { Entry } from "./entries.ts";
 import { Closed, CommitRefused, SessionReadOnly } from "./errors.ts";
@@ -101,27 +101,31 @@ export class Session {
 
   /** The entry with this id, on any branch. */
   async getEntry(id: string, context: Context = BACKGROUND_CONTEXT): Promise<Entry | undefined> {
-    return deepFreeze(await this.#usable().getEntry(id, context));
+    return deepFreeze(await this.#usable().getEntry(checkText(id, "An entry's id"), context));
   }
 
   /** Entries on the path from `query.from` towards the root. */
   async scanBranch(query: BranchQuery, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
+    checkText(query.from, "from");
+    checkTexts(query, "cursor", "stopAtId", "customType");
     return (await this.#usable().scanBranch(checkLimit(query), context)).map(deepFreeze);
   }
 
   /** The entries of every branch, oldest first. */
   async scanEntries(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
-    return (await this.#usable().scanEntries(checkLimit(page), context)).map(deepFreeze);
+    return (await this.#usable().scanEntries(checkPage(page), context)).map(deepFreeze);
   }
 
   /** The value at an address, if there is one. */
   async getValue<T>(address: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<T | undefined> {
+    checkAddress(address);
     const stored = await this.#usable().getValue(address.namespace, address.key, context);
     return deepFreeze(stored?.value) as T | undefined;
   }
 
   /** The values of the address's namespace whose keys start with its key, in key order. */
   async scanValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<Scanned<T>[]> {
+    checkAddress(prefix);
     const found = await this.#usable().scanValues(prefix.namespace, prefix.key, context);
     return found.map(deepFreeze) as Scanned<T>[];
   }
@@ -132,13 +136,14 @@ export class Session {
     page: PageQuery = {},
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Stored<T>[]> {
-    const items = await this.#usable().readList(address.namespace, address.key, checkLimit(page), context);
+    checkAddress(address);
+    const items = await this.#usable().readList(address.namespace, address.key, checkPage(page), context);
     return items.map(deepFreeze) as Stored<T>[];
   }
 
   /** The usage ledger, oldest row first. */
   async readUsage(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<UsageRow[]> {
-    return (await this.#usable().readUsage(checkLimit(page), context)).map(deepFreeze);
+    return (await this.#usable().readUsage(checkPage(page), context)).map(deepFreeze);
   }
 
   /** Sets a value, in a commit of its own. */
