@@ -9,12 +9,14 @@ const MAX_RETRY_DELAY_MS = 16;
 /** One connection to a store's file. */
 export class Connection {
   readonly path: string;
+  readonly mode: "read" | "write";
   readonly #database: Database.Database;
   readonly #statements = new Map<string, Database.Statement>();
   readonly #streams = new Set<Iterator<unknown>>();
 
   constructor(path: string, mode: "read" | "write") {
     this.path = path;
+    this.mode = mode;
     // SQLite's own wait for a lock would stop the event loop, so `whenFree` waits in its place.
     this.#database = new Database(path, { readonly: mode === "read", fileMustExist: true, timeout: 0 });
   }

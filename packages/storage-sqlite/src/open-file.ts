@@ -17,14 +17,14 @@ const SETTINGS = `
 
 /** Connects to the store at `path`, having made it if need be. A file that is refused is left as it was. */
 export async function openFile(path: string, create: boolean): Promise<Connection> {
-  if (checkName(path, "A SQLite store's path") === ":memory:") {
+  if (checkName(path, "A SQLite store's path") === ":memory:" || path.includes("\0")) {
     throw new InvalidInput("A SQLite store is a file. Pass its path, or use memoryRepo().");
   }
   return whenFree(path, () => {
     const file = realPath(resolve(path));
     const stats = fs.statSync(file, { throwIfNoEntry: false });
     // The driver trims the name, and would open another file.
-    if ((stats && !stats.isFile()) || file !== file.trim() || file.includes("\0")) {
+    if ((stats && !stats.isFile()) || file !== file.trim()) {
       throw new InvalidInput(
         `${JSON.stringify(path)} cannot be a SQLite store. Name a file, such as agent.db.`,
       );

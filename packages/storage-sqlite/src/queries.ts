@@ -19,7 +19,7 @@ export const QUERIES = {
     AND pending != EXISTS (SELECT 1 FROM session_values WHERE session = :session AND namespace = :namespace)`,
 
   hasEntry: "SELECT 1 FROM entries WHERE session = ? AND id = ?",
-  findNode: "SELECT rowid, parent_id, type, custom_type FROM entries WHERE session = ? AND id = ?",
+  findNode: "SELECT rowid, seq, parent_id, type, custom_type FROM entries WHERE session = ? AND id = ?",
   entryAt: `${ENTRY} WHERE rowid = ?`,
   getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
   scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,

@@ -1,4 +1,5 @@
 import {
+  type BranchNode,
   type BranchQuery,
   type Entry,
   type EntryType,
@@ -10,7 +11,7 @@ import {
   type Write,
 } from "@keelson/session";
 import { applyWrites } from "./apply-writes.ts";
-import { type Connection, explain } from "./connection.ts";
+import { Connection, damaged, explain } from "./connection.ts";
 import type { Release } from "./lock.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
@@ -31,7 +32,14 @@ export interface SessionRow {
   readonly last_seq: number;
 }
 
-type NodeRow = [rowid: number, parentId: string | null, type: EntryType, customType: string | null];
+type Node = BranchNode & { readonly rowid: number; readonly seq: number };
+type NodeRow = [
+  rowid: number,
+  seq: number,
+  parentId: string | null,
+  type: EntryType,
+  customType: string | null,
+];
 
 /** One open session. A writer shares its store's connection; a reader has its own, held on one snapshot. */
 export class SqliteStorage implements Storage {
@@ -74,15 +82,20 @@ export class SqliteStorage implements Storage {
   scanBranch(query: BranchQuery) {
     const connection = this.#connection;
     // The walk reads links only. JSON is read for the entries that it returns.
-    const findNode = (id: string) => {
+    const findNode = (id: string, child?: { seq: number }) => {
       const row = connection.sql<NodeRow>(QUERIES.findNode).raw().get(this.#number, encodeName(id));
+      // Links that were damaged into a loop would be walked for ever.
+      if (child && !(row && row[1] < child.seq)) {
+        const place = `session ${JSON.stringify(this.#id)}, seq ${child.seq}`;
+        throw damaged(connection.path, `the entry at ${place} has no older parent`);
+      }
       if (!row) return undefined;
-      const [rowid, parent, type, custom] = row;
+      const [rowid, seq, parent, type, custom] = row;
       const customType = custom === null ? undefined : decodeName(custom);
-      return { rowid, id, parentId: parent === null ? null : decodeName(parent), type, customType };
+      return { rowid, seq, id, parentId: parent === null ? null : decodeName(parent), type, customType };
     };
     return connection.read(() =>
-      selectBranch(query, findNode).flatMap(({ rowid }) =>
+      selectBranch<Node>(query, findNode).flatMap(({ rowid }) =>
         connection.sql<EntryRow>(QUERIES.entryAt).all(rowid).map(withSeq),
       ),
     );
@@ -120,7 +133,9 @@ export class SqliteStorage implements Storage {
   }
 
   async *dump(): AsyncIterable<SessionRecord> {
-    const connection = this.#connection;
+    // A stream would stop the other writers on a shared connection.
+    const shared = this.#connection.mode === "write";
+    const connection = shared ? new Connection(this.#connection.path, "read") : this.#connection;
     try {
       for (const row of connection.stream<EntryRow>(QUERIES.scanEntries, this.#number, ...bounds({}))) {
         yield { type: "entry", seq: row.seq, entry: toEntry(row, {}) };
@@ -136,6 +151,8 @@ export class SqliteStorage implements Storage {
       }
     } catch (error) {
       throw explain(connection.path, error);
+    } finally {
+      if (shared) connection.close();
     }
   }
 

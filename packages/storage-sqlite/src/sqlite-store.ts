@@ -114,8 +114,8 @@ export class SqliteStore implements Store {
     } finally {
       release();
     }
-    await purgeAbandoned(connection);
     await this.#syncer?.sync();
+    await purgeAbandoned(connection);
   }
 
   async close() {

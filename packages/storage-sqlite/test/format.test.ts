@@ -1,0 +1,137 @@
+import { closeSync, openSync, writeSync } from "node:fs";
+import { list, PENDING_NAMESPACE, value, write, ZERO_USAGE } from "@keelson/session";
+import { checkSqliteFile, sqliteRepo } from "@keelson/storage-sqlite";
+import Database from "better-sqlite3";
+import { expect, test, vi } from "vitest";
+import { openRepo, place, withSql } from "./setup.ts";
+
+const note = (id, parentId) =>
+  write.entry({ id, parentId, timestamp: 5, type: "custom", customType: "note" });
+const WRITES = [
+  note("a", null),
+  note("b", "a"),
+  write.usage({ id: "u", timestamp: 6, lane: "main", source: "tool", usage: ZERO_USAGE }),
+  write.set(value(PENDING_NAMESPACE, "a\0\ud800\u{1f600}"), true),
+  write.append(list("app", "log"), { line: 1 }),
+];
+
+async function filledStore() {
+  const { path } = place();
+  const repo = await sqliteRepo(path);
+  await (await repo.create({ id: "s" })).commit(WRITES);
+  await repo.close();
+  return path;
+}
+
+test("format 1 stores these rows", async () => {
+  withSql(await filledStore(), (sql) => {
+    const rows = (table) => sql.prepare(`SELECT * FROM ${table}`).raw().all();
+    expect(rows("pragma_application_id, pragma_user_version")).toEqual([[0x4b65656c, 1]]);
+    expect(rows("sessions")).toEqual([[1, "s", expect.any(Number), 5, 1]]);
+    const json = '{"timestamp":5,"customType":"note"}';
+    expect(rows("entries")).toEqual([
+      [1, 1, "a", null, "custom", "note", json],
+      [1, 2, "b", "a", "custom", "note", json],
+    ]);
+    expect(rows("usage")).toEqual([[1, 3, "u", expect.stringMatching(/^\{"timestamp":6,"lane":"main"/)]]);
+    expect(rows("session_values")).toEqual([
+      [1, 4, PENDING_NAMESPACE, "a\x010000\ud7ffd800\u{1f600}", "true"],
+    ]);
+    expect(rows("list_items")).toEqual([[1, 5, "app", "log", '{"line":1}']]);
+  });
+});
+
+test("every statement finds its rows through an index, and none sorts", async () => {
+  const { path } = place();
+  const repo = await openRepo(path);
+  const prepare = vi.spyOn(Database.prototype, "prepare");
+  const session = await repo.create({ id: "s" });
+  await session.commit([...WRITES, write.delete(value("x")), write.deleteList(list("x"))]);
+  await Promise.all([
+    session.getEntry("a"),
+    session.scanBranch({ from: "b" }),
+    session.scanEntries(),
+    session.getValue(value("x")),
+    session.scanValues(value("x", "y")),
+    session.readList(list("x")),
+    session.readUsage(),
+    repo.list({ prefix: "s" }),
+    repo.list({ pending: true }),
+  ]);
+  await repo.import("copy", repo.export("s"));
+  await repo.delete("copy");
+  const sources = new Set(prepare.mock.calls.map(([source]) => source));
+  prepare.mockRestore();
+
+  const steps = withSql(path, (sql) =>
+    [...sources].flatMap((source) => {
+      const unbound = source.replace(/\?|:\w+/g, "unicode(random())");
+      return sql
+        .prepare(`EXPLAIN QUERY PLAN ${unbound}`)
+        .all()
+        .map(({ detail }) => detail);
+    }),
+  );
+  expect(steps.filter((step) => !/^SEARCH|SUBQUERY/.test(step))).toEqual([]);
+  expect(steps).toEqual(
+    expect.arrayContaining([
+      "SEARCH sessions USING COVERING INDEX sessions_by_pending (pending=? AND id>? AND id<?)",
+      "SEARCH sessions USING INDEX sqlite_autoindex_sessions_1 (id>? AND id<?)",
+      "SEARCH entries USING INDEX entries_by_id (session=? AND id=?)",
+      "SEARCH entries USING INDEX entries_by_seq (session=? AND seq>?)",
+      "SEARCH usage USING INDEX usage_by_seq (session=? AND seq>?)",
+      "SEARCH session_values USING INDEX session_values_by_key (session=? AND namespace=? AND key>? AND key<?)",
+      "SEARCH list_items USING INDEX list_items_by_key (session=? AND namespace=? AND key=? AND seq>?)",
+    ]),
+  );
+});
+
+test("deleting a large session leaves no row", async () => {
+  const path = await filledStore();
+  const repo = await openRepo(path);
+  const session = await repo.open("s");
+  await session.commit(Array.from({ length: 1500 }, (_, index) => note(`${index}`, "a")));
+  await session.close();
+  await repo.delete("s");
+  for (const table of ["sessions", "entries", "usage", "session_values", "list_items"]) {
+    expect(withSql(path, (sql) => sql.prepare(`SELECT * FROM ${table}`).all())).toEqual([]);
+  }
+});
+
+test.each([
+  ["DELETE FROM entries WHERE id = 'a'", `session "s", seq 2: an entry's parent is missing`],
+  ["UPDATE entries SET parent_id = 'b' WHERE id = 'a'", `session "s", seq 1: an entry's parent`],
+  ["UPDATE usage SET json = '{'", 'session "s", seq 3: a row of usage is not JSON'],
+  ["UPDATE sessions SET last_seq = 4", "seq 5: a row of list_items is later than"],
+  ["UPDATE sessions SET pending = 0", "pending flag disagrees"],
+  ["UPDATE usage SET session = 9", "session number 9, seq 3: rows of usage belong to no session"],
+  ["DROP TABLE usage", "no such table: usage"],
+])("the check finds the damage of: %s", async (damage, problem) => {
+  const path = await filledStore();
+  withSql(path, (sql) => sql.exec(damage));
+  expect(await checkSqliteFile(path)).toEqual([expect.stringContaining(problem)]);
+});
+
+test.each([
+  "UPDATE entries SET json = '{' WHERE id = 'a'",
+  "UPDATE entries SET parent_id = 'b' WHERE id = 'a'",
+  "DELETE FROM entries WHERE id = 'a'",
+])("a scan refuses the damage of: %s", async (damage) => {
+  const path = await filledStore();
+  withSql(path, (sql) => sql.exec(damage));
+  const session = await (await openRepo(path)).open("s");
+  await expect(session.scanBranch({ from: "b" })).rejects.toMatchObject({ name: "StoreCorrupt" });
+});
+
+test("a damaged page fails the check, and the read that meets it", async () => {
+  const path = await filledStore();
+  const page = withSql(path, (sql) =>
+    sql.prepare("SELECT rootpage FROM sqlite_schema WHERE name = 'entries'").pluck().get(),
+  );
+  const descriptor = openSync(path, "r+");
+  writeSync(descriptor, Buffer.alloc(4096), 0, 4096, (page - 1) * 4096);
+  closeSync(descriptor);
+  expect(await checkSqliteFile(path)).not.toEqual([]);
+  const session = await (await openRepo(path)).open("s");
+  await expect(session.getEntry("a")).rejects.toMatchObject({ name: "StoreCorrupt" });
+});

@@ -1,0 +1,72 @@
+import fs from "node:fs";
+import { setImmediate } from "node:timers/promises";
+import { value } from "@keelson/session";
+import { sqliteRepo } from "@keelson/storage-sqlite";
+import { afterEach, expect, test, vi } from "vitest";
+import { openRepo, place } from "./setup.ts";
+
+afterEach(() => vi.restoreAllMocks());
+
+test("opening for writing, committing, importing and deleting each sync the log; reading does not", async () => {
+  const { directory, path } = place();
+  const repo = await openRepo(path);
+  const [flush, open] = [vi.spyOn(fs, "fdatasync"), vi.spyOn(fs.promises, "open")];
+  const session = await repo.create({ id: "s" });
+  expect(open).toHaveBeenCalledWith(directory, "r");
+  expect(flush).toHaveBeenCalledTimes(1);
+  for (const [call, flushes] of [
+    [() => session.setValue(value("a"), 1), 1],
+    [() => repo.open("s", { readOnly: true }), 0],
+    [() => session.close(), 0],
+    [() => repo.open("s"), 1],
+    [() => repo.import("copy", repo.export("s")), 1],
+    [() => repo.delete("copy"), 1],
+  ]) {
+    flush.mockClear();
+    await call();
+    const inodes = flush.mock.calls.map(([descriptor]) => fs.fstatSync(descriptor).ino);
+    expect(inodes).toEqual(Array(flushes).fill(fs.statSync(`${path}-wal`).ino));
+  }
+});
+
+test("sessions share a flush, but never one that began before their commit", async () => {
+  const repo = await openRepo(place().path);
+  const [first, ...others] = await Promise.all(Array.from({ length: 20 }, () => repo.create()));
+  const flushes = [];
+  vi.spyOn(fs, "fdatasync").mockImplementation((_, done) => flushes.push(done));
+  const early = first.setValue(value("a"), 1);
+  await setImmediate();
+  const done = vi.fn();
+  const late = others.map((session) => session.setValue(value("a"), 1).then(done));
+  await setImmediate();
+  flushes[0](null);
+  await early;
+  await setImmediate();
+  expect(done).not.toHaveBeenCalled();
+  flushes[1](null);
+  await Promise.all(late);
+  expect(flushes).toHaveLength(2);
+});
+
+test("after a failed flush, no session of the store is told that it is safe", async () => {
+  const { path } = place();
+  const repo = await sqliteRepo(path);
+  const sessions = [await repo.create({ id: "a" }), await repo.create({ id: "b" })];
+  const failure = Object.assign(new Error("EIO: i/o error"), { syscall: "fdatasync" });
+  const flush = vi.spyOn(fs, "fdatasync").mockImplementationOnce((_, done) => done(failure));
+  const refusal = { name: "StoreFailed", cause: failure };
+  for (const session of sessions)
+    await expect(session.setValue(value("a"), 1)).rejects.toMatchObject(refusal);
+  await expect(repo.create({ id: "c" })).rejects.toMatchObject(refusal);
+  await repo.close();
+  expect(flush).toHaveBeenCalledTimes(1);
+  await (await openRepo(path)).open("c", { create: true });
+});
+
+test('durability: "process" does not flush', async () => {
+  const flush = vi.spyOn(fs, "fdatasync");
+  const repo = await openRepo(place().path, { durability: "process" });
+  await (await repo.create()).setValue(value("a"), 1);
+  await repo.close();
+  expect(flush).not.toHaveBeenCalled();
+});

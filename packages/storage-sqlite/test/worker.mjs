@@ -1,0 +1,65 @@
+// A child process for the tests: `node worker.mjs JOB PATH ID`. It reports its progress in lines.
+import { once } from "node:events";
+import { writeSync } from "node:fs";
+import { list, value, write } from "@keelson/session";
+import { sqliteRepo } from "@keelson/storage-sqlite";
+
+const [job, path, id] = process.argv.slice(2);
+const say = (line) => writeSync(1, `${line}\n`);
+const waitForParent = () => once(process.stdin, "data");
+const entry = (n) => {
+  const parentId = n > 0 ? `${n - 1}` : null;
+  return { id: `${n}`, parentId, timestamp: n, type: "custom", customType: "step", data: "x".repeat(2000) };
+};
+
+/** Commits steps of three writes each, and reports each once it is acknowledged. */
+async function steps(session, count) {
+  for (let done = 0; done < count; done++) {
+    const n = session.lastSeq / 3;
+    await session.commit([write.entry(entry(n)), write.append(list("log"), n), write.set(value("last"), n)]);
+    say(n);
+  }
+}
+
+const jobs = {
+  async hold(repo) {
+    await steps(await repo.open(id, { create: true }), 1);
+    await waitForParent();
+  },
+  write: async (repo) => steps(await repo.open(id, { create: true }), Number.POSITIVE_INFINITY),
+  async share(repo) {
+    await steps(await repo.create({ id }), 50);
+    for (let turns = 0; turns < 10; ) {
+      try {
+        const session = await repo.open("shared", { create: true });
+        await steps(session, 1);
+        await session.close();
+        turns++;
+      } catch (error) {
+        if (error.name !== "SessionInUse") throw error;
+      }
+    }
+  },
+  async import(repo) {
+    async function* records() {
+      for (let n = 0; n < 1200; n++) yield { type: "entry", seq: n + 1, entry: entry(n) };
+      say("stalled");
+      await waitForParent();
+    }
+    await repo.import(id, records());
+  },
+};
+
+if (job === "share") {
+  say("ready");
+  await waitForParent();
+}
+try {
+  const repo = await sqliteRepo(path);
+  await jobs[job](repo);
+  await repo.close();
+} catch (error) {
+  say(`${error.name}: ${error.message}`);
+  process.exit(1);
+}
+process.exit(0);
