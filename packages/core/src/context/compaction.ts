@@ -1,0 +1,99 @@
+import type { Entry, Message } from "@keelson/session";
+import type { ContextPosition, SummaryGoal } from "../state/operation.ts";
+import type { CompactionSettings } from "../state/settings.ts";
+import { type EntryProjectors, entryMessages, isFailedResponse } from "./entry-messages.ts";
+import { CHARS_PER_TOKEN, hasImage, messageChars, withoutImages } from "./size.ts";
+
+/** What a summary replaces, and what it leaves. */
+export interface SummarySource {
+  /** An earlier summary, which the new one carries forward. */
+  readonly previousSummary: string;
+  readonly messages: readonly Message[];
+  readonly retainedTail: readonly Message[];
+}
+
+interface Item extends ContextPosition {
+  readonly message: Message;
+}
+
+/** Whether a context of this size leaves too little of the window free. */
+export function overThreshold(tokens: number, settings: CompactionSettings, contextWindow: number): boolean {
+  return settings.enabled && tokens > contextWindow - Math.min(settings.reserveTokens, contextWindow / 4);
+}
+
+/**
+ * Chooses where to cut a transcript, never between a call and its result.
+ * @returns The first message to retain (null for none), or undefined if compacting would gain nothing.
+ */
+export function planCompaction(
+  transcript: readonly Entry[],
+  projectors: EntryProjectors,
+  reason: "manual" | "threshold" | "overflow",
+  settings: CompactionSettings,
+  contextWindow: number,
+): ContextPosition | null | undefined {
+  const items = itemsOf(transcript, projectors);
+  if (items.length === 0 || (reason !== "overflow" && transcript.at(-1)?.type === "compaction"))
+    return undefined;
+  const keepChars = Math.min(settings.keepRecentTokens, contextWindow / 4) * CHARS_PER_TOKEN;
+  const positionAt = (index: number) => {
+    const item = items[index];
+    return item ? { entryId: item.entryId, offset: item.offset } : null;
+  };
+
+  let cut = items.length;
+  let chars = 0;
+  for (const [index, { message }] of [...items.entries()].reverse()) {
+    chars += messageChars(reason === "overflow" ? withoutImages(message) : message);
+    if (chars > keepChars) break;
+    if (message.role !== "toolResult") cut = index;
+  }
+
+  if (reason === "threshold") {
+    // The request has not failed yet, so the newest message stays as it is, however long.
+    cut = Math.min(
+      cut,
+      items.findLastIndex(({ message }) => message.role !== "toolResult"),
+    );
+    return cut > 0 ? positionAt(cut) : undefined;
+  }
+  if (cut > 0 || (reason === "overflow" && items.some(({ message }) => hasImage(message))))
+    return positionAt(cut);
+  // All of it would fit in the tail, yet it has to shrink: keep the last exchange, if there is an earlier one.
+  const lastPrompt = items.findLastIndex(({ message }) => message.role === "user");
+  return lastPrompt > 0 ? positionAt(lastPrompt) : null;
+}
+
+/** Finds the messages that a goal names. The tip does not move while a summary is made. */
+export function summarySource(
+  transcript: readonly Entry[],
+  projectors: EntryProjectors,
+  goal: SummaryGoal,
+): SummarySource {
+  const indexOf = (id: string | null) => transcript.findLastIndex((entry) => entry.id === id);
+  const entries = goal.kind === "navigation" ? transcript.slice(indexOf(goal.ancestorId) + 1) : transcript;
+  const previousSummary = entries[0]?.type === "compaction" ? entries[0].summary : "";
+  const messagesOf = (items: readonly Item[]) => items.map(({ message }) => message);
+  if (goal.kind === "navigation" || goal.keepFrom === null) {
+    return { previousSummary, messages: messagesOf(itemsOf(entries, projectors)), retainedTail: [] };
+  }
+
+  const { entryId, offset } = goal.keepFrom;
+  const at = indexOf(entryId);
+  const rest = itemsOf(entries.slice(at), projectors);
+  const before = (item: Item) => item.entryId === entryId && item.offset < offset;
+  const tail = messagesOf(rest.filter((item) => !before(item)));
+  return {
+    previousSummary,
+    messages: messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)]),
+    retainedTail: goal.reason === "overflow" ? tail.map(withoutImages) : tail,
+  };
+}
+
+function itemsOf(entries: readonly Entry[], projectors: EntryProjectors): Item[] {
+  return entries
+    .flatMap((entry) =>
+      entryMessages(entry, projectors).map((message, offset) => ({ entryId: entry.id, offset, message })),
+    )
+    .filter(({ message }) => !isFailedResponse(message));
+}

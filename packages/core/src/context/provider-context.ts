@@ -1,0 +1,174 @@
+import {
+  type AssistantMessage,
+  type Entry,
+  frozen,
+  type Message,
+  type ToolCall,
+  type ToolResultMessage,
+} from "@keelson/session";
+import type { Model } from "../models.ts";
+import { type EntryProjectors, entryMessages, isFailedResponse, summaryMessage } from "./entry-messages.ts";
+import { CHARS_PER_TOKEN, fitResults, messageChars } from "./size.ts";
+import { wellFormed } from "./well-formed.ts";
+
+/** The tool names that every provider accepts. */
+export const TOOL_NAME = /^[\w-]{1,64}$/;
+
+/** A call of the newest response, which may still get its result. */
+interface Slot {
+  readonly storedId: string;
+  readonly call: ToolCall;
+  readonly timestamp: number;
+  result?: ToolResultMessage;
+}
+
+/**
+ * Projects a transcript, entry by entry, into messages that a strict provider accepts. Each step depends only
+ * on the entries before it, so the context grows at its end and is the same after a restart.
+ */
+export class ProviderContext {
+  readonly #model: Model;
+  readonly #projectors: EntryProjectors;
+  readonly #messages: Message[] = [];
+  readonly #callIds = new Set<string>();
+  #slots: Slot[] = [];
+  #results: ToolResultMessage[] | undefined;
+  #reportedTokens = 0;
+  #laterChars = 0;
+
+  constructor(model: Model, projectors: EntryProjectors = {}) {
+    this.#model = model;
+    this.#projectors = projectors;
+  }
+
+  /** Adds the next entry. A compaction can only be the first. */
+  addEntry(entry: Entry): void {
+    const messages = entryMessages(entry, this.#projectors);
+    if (entry.type === "compaction" && entry.summary !== "") {
+      this.addMessage(
+        summaryMessage("The earlier part of this conversation was replaced by a summary:", entry),
+      );
+    }
+    for (const message of messages) this.addMessage(message);
+    // Usage in a retained tail measured the context before its compaction, so only entries report.
+    const message = entry.type === "message" ? entry.message : undefined;
+    if (message?.role === "assistant" && !isFailedResponse(message) && message.usage?.totalTokens > 0) {
+      this.#reportedTokens = message.usage.totalTokens;
+      this.#laterChars = 0;
+    }
+  }
+
+  /** Adds the next message, mending it or leaving it out as it must. */
+  addMessage(message: Message): void {
+    if (message.role === "toolResult") {
+      const slot = this.#slots.find(({ storedId, result }) => !result && storedId === message.toolCallId);
+      if (slot) slot.result = message;
+      this.#results = undefined;
+      return;
+    }
+    for (const result of this.#batchResults()) this.#push(result);
+    this.#slots = [];
+    this.#results = undefined;
+    if (message.role === "assistant") {
+      if (!isFailedResponse(message)) this.#addResponse(message);
+    } else if (message.role === "user" && messageChars(message) > 0) {
+      this.#push(frozen(wellFormed(message)));
+    }
+  }
+
+  /** The last reported usage, plus a quarter token for each later character. */
+  estimateTokens(): number {
+    let chars = this.#laterChars;
+    for (const result of this.#batchResults()) chars += messageChars(result);
+    return this.#reportedTokens + Math.ceil(chars / CHARS_PER_TOKEN);
+  }
+
+  /** The messages as they are now. They are copied on first use, so taking this costs the same at any length. */
+  capture(): () => readonly Message[] {
+    const { length } = this.#messages;
+    const results = this.#batchResults();
+    let messages: readonly Message[] | undefined;
+    return () => {
+      messages ??= Object.freeze(this.#messages.slice(0, length).concat(results));
+      return messages;
+    };
+  }
+
+  #push(message: Message): void {
+    this.#messages.push(message);
+    this.#laterChars += messageChars(message);
+  }
+
+  #addResponse(stored: AssistantMessage): void {
+    const own = stored.provider === this.#model.provider && stored.model === this.#model.id;
+    const content: AssistantMessage["content"] = [];
+    for (const original of stored.content) {
+      const block = wellFormed(own ? original : unsigned(original));
+      if (block.type === "toolCall" && original.type === "toolCall") {
+        const call = this.#sendable(block);
+        this.#slots.push({ storedId: original.id, call, timestamp: stored.timestamp });
+        content.push(call);
+      } else if (
+        block.type === "thinking"
+          ? block.thinking || block.thinkingSignature
+          : block.type === "text" && block.text
+      ) {
+        content.push(block);
+      }
+    }
+    if (content.every((block) => block.type === "thinking")) return;
+    const untouched =
+      content.length === stored.content.length && content.every((block, at) => block === stored.content[at]);
+    this.#push(frozen(untouched ? stored : { ...stored, content }));
+  }
+
+  #sendable(call: ToolCall): ToolCall {
+    let id = call.id;
+    // The count goes first, because providers cut long ids at their end.
+    for (let count = this.#callIds.size; id === "" || this.#callIds.has(id); count++)
+      id = `k${count}_${call.id}`;
+    this.#callIds.add(id);
+    const name = TOOL_NAME.test(call.name)
+      ? call.name
+      : call.name.replace(/[^\w-]/g, "_").slice(0, 64) || "unnamed";
+    if (id === call.id && name === call.name && call.partialArguments === undefined) return call;
+    return { ...call, id, name, partialArguments: undefined };
+  }
+
+  /** Exactly one result for each call of the newest response, together within a quarter of the window. */
+  #batchResults(): ToolResultMessage[] {
+    this.#results ??= fitResults(
+      this.#slots.map(resultOf),
+      (this.#model.contextWindow / 4) * CHARS_PER_TOKEN,
+    ).map(frozen);
+    return this.#results;
+  }
+}
+
+/** Messages from anywhere, made into a list that a strict provider accepts. */
+export function validMessages(messages: readonly Message[], model: Model): readonly Message[] {
+  const context = new ProviderContext(model);
+  for (const message of messages) context.addMessage(message);
+  return context.capture()();
+}
+
+function resultOf({ call, result, timestamp }: Slot): ToolResultMessage {
+  const names = { toolCallId: call.id, toolName: call.name };
+  if (!result) {
+    const text = "No result was recorded for this call. It may or may not have run.";
+    return { role: "toolResult", ...names, content: [{ type: "text", text }], isError: true, timestamp };
+  }
+  // Some providers refuse an empty result.
+  if (messageChars(result) === 0)
+    return { ...result, ...names, content: [{ type: "text", text: "(no output)" }] };
+  const named = result.toolCallId === call.id && result.toolName === call.name;
+  return wellFormed(named ? result : { ...result, ...names });
+}
+
+/** A signature is valid only for the model that made it, and redacted thinking is nothing but one. */
+function unsigned(block: AssistantMessage["content"][number]): AssistantMessage["content"][number] {
+  if (block.type === "toolCall")
+    return block.thoughtSignature ? { ...block, thoughtSignature: undefined } : block;
+  if (block.type === "text") return block.textSignature ? { type: "text", text: block.text } : block;
+  return { type: "thinking", thinking: block.redacted ? "" : block.thinking };
+}

@@ -1,0 +1,133 @@
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  type Entry,
+  EntryNotFound,
+  laneHead,
+  type SessionReader,
+} from "@keelson/session";
+import { HarnessFault } from "./fault.ts";
+import { type Frame, pushFrame } from "./frames.ts";
+import type { LaneView } from "./observe/snapshot.ts";
+import { restoreLane } from "./restore.ts";
+import { addresses } from "./state/addresses.ts";
+import type { LaneState } from "./state/lane-state.ts";
+import type { ToolOutput } from "./state/tool-batch.ts";
+
+const PAGE_SIZE = 256;
+
+/**
+ * Reads what every lane's first snapshot needs, and nothing else. It writes nothing.
+ * @throws HarnessFault naming the lane and address of a required reference that is missing or wrong.
+ */
+export async function hydrateLanes(
+  reader: SessionReader,
+  context: Context = BACKGROUND_CONTEXT,
+): Promise<LaneView[]> {
+  const known = new Map<string, Entry>();
+  const lanes: LaneView[] = [];
+  for (const { key: name, value: head } of await reader.scanValues(laneHead(""), context)) {
+    if (typeof head?.tipId !== "string" && head?.tipId !== null) {
+      throw HarnessFault.corrupt(name, laneHead(name), "names no tip");
+    }
+    const state = await restoreLane(reader, name, head, context);
+    const transcript = await readTranscript(reader, state.tipId, known, context).catch((error: unknown) => {
+      throw error instanceof EntryNotFound
+        ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
+        : error;
+    });
+    checkReferences(state, transcript);
+    const at = state.operation?.state;
+    const frames = at && "request" in at ? await readFrames(reader, at.request.responseId, context) : [];
+    lanes.push({ state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) });
+  }
+  return lanes;
+}
+
+/**
+ * The entries from the newest compaction, or the root, to `tipId`.
+ * @param known Entries that are in memory already. They are shared, not read again, and new ones are added.
+ */
+export async function readTranscript(
+  reader: SessionReader,
+  tipId: string | null,
+  known: Map<string, Entry>,
+  context: Context,
+): Promise<Entry[]> {
+  const transcript: Entry[] = [];
+  for (let id = tipId; id !== null; ) {
+    if (!known.has(id)) {
+      // Short pages stop soon after the walk has joined a branch that is known.
+      const limit = known.size > 0 ? PAGE_SIZE : undefined;
+      for (const entry of await reader.scanBranch({ from: id, stopAtType: "compaction", limit }, context)) {
+        if (known.has(entry.id)) break;
+        known.set(entry.id, entry);
+      }
+    }
+    const entry = known.get(id);
+    if (!entry) throw new EntryNotFound(id);
+    transcript.push(entry);
+    id = entry.type === "compaction" ? null : entry.parentId;
+  }
+  return transcript.reverse();
+}
+
+/** The stored frames of a response that never settled, merged. */
+export async function readFrames(
+  reader: SessionReader,
+  responseId: string,
+  context: Context,
+): Promise<Frame[]> {
+  const frames: Frame[] = [];
+  let cursor = 0;
+  while (true) {
+    const page = await reader.readList(addresses.frames(responseId), { cursor, limit: PAGE_SIZE }, context);
+    for (const batch of page) {
+      for (const frame of batch.value) pushFrame(frames, frame);
+      cursor = batch.seq;
+    }
+    if (page.length < PAGE_SIZE) return frames;
+  }
+}
+
+async function readCheckpoints(reader: SessionReader, lane: LaneState, context: Context) {
+  const checkpoints = new Map<string, ToolOutput>();
+  const state = lane.operation?.state;
+  for (const call of state?.at === "tools" ? state.batch.calls : []) {
+    if (call.status !== "effect_pending") continue;
+    const output = await reader.getValue(addresses.toolCheckpoint(call.invocationId), context);
+    if (output) checkpoints.set(call.invocationId, output);
+  }
+  return checkpoints;
+}
+
+/** The entries that a state names are on its branch, so they are checked without another read. */
+function checkReferences({ name, operation }: LaneState, transcript: readonly Entry[]): void {
+  if (!operation) return;
+  const { meta, state } = operation;
+  const messageAt = (id: string) => {
+    const entry = transcript.findLast((candidate) => candidate.id === id);
+    if (entry?.type !== "message") throw HarnessFault.corrupt(name, id, "is not a message of its branch");
+    return entry.message;
+  };
+
+  if (state.at === "starting") meta.promptEntryIds?.forEach(messageAt);
+  if ("handle" in state) {
+    const source = messageAt(state.sourceId);
+    if (source.role !== "assistant" || source.deferred?.id !== state.handle.id) {
+      throw HarnessFault.corrupt(name, state.sourceId, "does not carry the deferred handle");
+    }
+  }
+  if (state.at === "tools") {
+    const response = messageAt(state.batch.responseId);
+    for (const call of state.batch.calls) {
+      const block = response.role === "assistant" ? response.content[call.contentIndex] : undefined;
+      if (block?.type !== "toolCall" || block.name !== call.toolName) {
+        throw HarnessFault.corrupt(name, state.batch.responseId, `lacks the call to ${call.toolName}`);
+      }
+      if (call.status === "completed" && messageAt(call.invocationId).role !== "toolResult") {
+        throw HarnessFault.corrupt(name, call.invocationId, "is not a tool result");
+      }
+    }
+  }
+}

@@ -1,0 +1,111 @@
+import { frozen } from "@keelson/session";
+import { applyFrames } from "../frames.ts";
+import type { WatchEvent } from "./events.ts";
+import type { LaneSnapshot, OperationSnapshot } from "./snapshot.ts";
+
+/** The snapshot after one more of its watch's events. It changes neither argument. */
+export function applyEvent(snapshot: LaneSnapshot, event: WatchEvent): LaneSnapshot {
+  if (event.type === "resync") return event.snapshot;
+  if (event.type === "fault") return frozen({ ...snapshot, faulted: true });
+  if (event.lane !== snapshot.lane) return snapshot;
+  const operation = snapshot.operation && applyToOperation(snapshot.operation, event);
+  const changes = laneChanges(snapshot, event);
+  return changes || operation !== snapshot.operation
+    ? frozen({ ...snapshot, operation, ...changes })
+    : snapshot;
+}
+
+function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSnapshot> | undefined {
+  switch (event.type) {
+    case "run_start":
+    case "compaction_start":
+    case "navigation_start":
+      return (
+        event.operation && {
+          operation: { ...event.operation, runningTools: [], finishedTools: [], approvals: [] },
+        }
+      );
+    case "run_end":
+    case "compaction_end":
+    case "navigation_end":
+      return event.result && { operation: null, lastResult: event.result };
+    case "entry_added": {
+      const entry = frozen(event.entry);
+      const transcript = entry.type === "compaction" ? [entry] : [...snapshot.transcript, entry];
+      return { transcript: Object.freeze(transcript), tipId: entry.id };
+    }
+    case "queue_update":
+      return { queues: event.queues, pendingWrites: event.pendingWrites };
+    case "config_update":
+      return event.configuration && { configuration: event.configuration };
+    default:
+      return undefined;
+  }
+}
+
+function applyToOperation(operation: OperationSnapshot, event: WatchEvent): OperationSnapshot {
+  const { streamingMessage, runningTools, finishedTools, approvals } = operation;
+  switch (event.type) {
+    case "operation_update": {
+      const { status, missing, action, retry, deferred } = event;
+      return { ...operation, status, missing, action, retry, deferred };
+    }
+    case "operation_abort":
+      return { ...operation, drained: event.drained };
+    case "message_start":
+      return event.message.role === "assistant"
+        ? { ...operation, streamingMessage: event.message }
+        : operation;
+    case "message_update":
+      return streamingMessage
+        ? { ...operation, streamingMessage: applyFrames(streamingMessage, [event.frame]) }
+        : operation;
+    case "message_end":
+      return streamingMessage ? { ...operation, streamingMessage: undefined } : operation;
+    case "entry_added":
+      return { ...operation, finishedTools: without(finishedTools, event.entry.id) };
+    case "tool_start": {
+      const { invocationId, toolCallId, toolName, args } = event;
+      return {
+        ...operation,
+        runningTools: merge(runningTools, { invocationId, toolCallId, toolName, args }),
+      };
+    }
+    case "tool_update": {
+      const { invocationId, partialResult } = event;
+      const updated = runningTools.map((row) =>
+        row.invocationId === invocationId ? { ...row, partialResult } : row,
+      );
+      return { ...operation, runningTools: updated };
+    }
+    case "tool_end": {
+      const { invocationId, toolCallId, toolName, result } = event;
+      return {
+        ...operation,
+        runningTools: without(runningTools, invocationId),
+        approvals: without(approvals, invocationId),
+        finishedTools: merge(finishedTools, { invocationId, toolCallId, toolName, result }),
+      };
+    }
+    case "approval_requested": {
+      const { invocationId, toolName, args, expiresAt } = event;
+      return { ...operation, approvals: merge(approvals, { invocationId, toolName, args, expiresAt }) };
+    }
+    case "approval_decided":
+      return { ...operation, approvals: without(approvals, event.invocationId) };
+    default:
+      return operation;
+  }
+}
+
+function without<Row extends { invocationId: string }>(rows: readonly Row[], invocationId: string): Row[] {
+  return rows.filter((row) => row.invocationId !== invocationId);
+}
+
+/** Adds or updates a row, in source order, which is the order of the ids. */
+function merge<Row extends { invocationId: string }>(rows: readonly Row[], row: Row): Row[] {
+  const old = rows.find(({ invocationId }) => invocationId === row.invocationId);
+  return [...without(rows, row.invocationId), { ...old, ...row }].sort((a, b) =>
+    a.invocationId < b.invocationId ? -1 : 1,
+  );
+}

@@ -1,0 +1,69 @@
+import { type JsonValue, list, PENDING_NAMESPACE, value } from "@keelson/session";
+import type { Frame } from "../frames.ts";
+import type { InboxItem } from "./inbox.ts";
+import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
+import type { OperationResult } from "./outcome.ts";
+import type { Capture } from "./settings.ts";
+import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
+
+/** A state without the parts that are stored apart because they change at another pace. */
+export type StoredState = Pick<OperationScope, "control" | "turn"> &
+  (
+    | Exclude<OperationPhase, { at: "tools" }>
+    | {
+        readonly at: "tools";
+        readonly responseId: string;
+        readonly sequential: boolean;
+        readonly callCount: number;
+      }
+  );
+
+/** A result that names its final message instead of copying it. */
+export type StoredResult = Omit<OperationResult, "finalMessage"> & { readonly finalEntryId?: string };
+
+/** The record that an operation was accepted. */
+export interface Admission {
+  readonly operationId: string;
+  readonly lane: string;
+  readonly kind: OperationKind;
+  readonly startedAt: number;
+}
+
+/** What became of a message given to `send`. */
+export interface SendRecord {
+  readonly lane: string;
+  readonly entryId: string;
+  /** The operation that placed it or drained it. */
+  readonly runId?: string;
+  readonly cancelled?: boolean;
+}
+
+/** Where the runtime keeps its state. An omitted last argument gives the prefix for a scan. */
+export const addresses = {
+  // The lane's name is quoted, so that no lane's prefix is the start of another's.
+  inboxItem: (lane: string, entryId = "") =>
+    value<InboxItem>("keelson.inbox", `${JSON.stringify(lane)}/${entryId}`),
+
+  // Owned by an open operation, and gone when it ends.
+  pending: (lane: string) => value<string>(PENDING_NAMESPACE, `lane/${lane}`),
+  meta: (operationId: string) => value<OperationMeta>("keelson.op.meta", operationId),
+  state: (operationId: string) => value<StoredState>("keelson.op.state", operationId),
+  capture: (operationId: string) => value<Capture>("keelson.op.capture", operationId),
+  tally: (operationId: string) => value<Tally>("keelson.op.tally", operationId),
+  frames: (responseId: string) => list<readonly Frame[]>("keelson.op.frames", responseId),
+  call: (responseId: string, index: number | "" = "") =>
+    value<ToolCallState>("keelson.op.call", `${responseId}/${index}`),
+  toolCheckpoint: (invocationId: string) => value<ToolOutput>("keelson.op.checkpoint", invocationId),
+  // A memo is boxed, because a step that returns nothing is done too.
+  memo: (invocationId: string, name = "") =>
+    value<{ readonly value?: JsonValue }>("keelson.op.memo", `${invocationId}/${name}`),
+
+  // Kept for good: they make repeated calls harmless.
+  admission: (operationId: string) =>
+    value<Admission & { readonly fingerprint: string }>("keelson.admission", operationId),
+  result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
+  send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
+
+  /** A result that the application has not acknowledged. It holds the operation's id. */
+  outbox: (operationId = "") => value<string>(PENDING_NAMESPACE, `result/${operationId}`),
+};

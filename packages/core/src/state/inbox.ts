@@ -1,0 +1,89 @@
+import type { CustomBody, EntryType, JsonValue, Message, MessageBody } from "@keelson/session";
+import type { OperationSettings, QueueMode } from "./settings.ts";
+
+/** Input that waits on a lane, under the id that its entry will have. */
+export type InboxItem = {
+  readonly entryId: string;
+  /** The size of its body as JSON. */
+  readonly bytes: number;
+  /** The id that `send` was given, if it came that way. */
+  readonly sendId?: string;
+} & (
+  | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
+  | { readonly kind: "write"; readonly body: MessageBody | CustomBody }
+);
+
+/** A queued message. */
+export interface QueuedItem {
+  readonly entryId: string;
+  readonly message: Message;
+}
+
+/** The messages that an abort took out of the inbox. */
+export interface Drained {
+  readonly steer: readonly QueuedItem[];
+  readonly followUp: readonly QueuedItem[];
+}
+
+/** An append that waits for a point where it parts no call from its result. */
+export interface PendingWrite {
+  readonly entryId: string;
+  readonly type: EntryType;
+  readonly customType?: string;
+  readonly message?: Message;
+  readonly data?: JsonValue;
+}
+
+/** The inbox as snapshots and events show it. */
+export interface InboxView {
+  readonly queues: Drained & { readonly nextRun: readonly QueuedItem[] };
+  readonly pendingWrites: readonly PendingWrite[];
+}
+
+/** Sorts the inbox into its queues. */
+export function viewInbox(inbox: readonly InboxItem[]): InboxView {
+  const queues: Record<keyof InboxView["queues"], QueuedItem[]> = { steer: [], followUp: [], nextRun: [] };
+  const pendingWrites: PendingWrite[] = [];
+  for (const item of inbox) {
+    if (item.kind === "write") pendingWrites.push(Object.freeze({ entryId: item.entryId, ...item.body }));
+    else queues[item.kind].push(Object.freeze({ entryId: item.entryId, message: item.body.message }));
+  }
+  return { queues, pendingWrites };
+}
+
+type Modes = Pick<OperationSettings, "steeringMode" | "followUpMode">;
+
+/** The items that a new run places before its prompt, in inbox order. */
+export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes): InboxItem[] {
+  return select(inbox, {
+    steer: quota(modes.steeringMode),
+    followUp: quota(modes.followUpMode),
+    nextRun: inbox.length,
+    write: inbox.length,
+  });
+}
+
+/** The items that a checkpoint places now, in inbox order. Follow-ups wait until nothing else is due. */
+export function dueAtCheckpoint(
+  inbox: readonly InboxItem[],
+  modes: Modes,
+  checkpoint: { readonly next: "assistant" | "finish"; readonly turn: { readonly steered?: boolean } },
+): InboxItem[] {
+  if (inbox.length === 0) return [];
+  const hadItsOne = checkpoint.turn.steered && modes.steeringMode === "one-at-a-time";
+  const due = select(inbox, { steer: hadItsOne ? 0 : quota(modes.steeringMode), write: inbox.length });
+  if (due.length > 0 || checkpoint.next === "assistant") return due;
+  return select(inbox, { followUp: quota(modes.followUpMode) });
+}
+
+function quota(mode: QueueMode): number {
+  return mode === "all" ? Number.POSITIVE_INFINITY : 1;
+}
+
+function select(inbox: readonly InboxItem[], left: Partial<Record<InboxItem["kind"], number>>): InboxItem[] {
+  return inbox.filter(({ kind }) => {
+    const room = left[kind] ?? 0;
+    left[kind] = room - 1;
+    return room > 0;
+  });
+}

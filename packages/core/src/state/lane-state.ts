@@ -1,0 +1,19 @@
+import type { LanePins } from "@keelson/session";
+import type { InboxItem } from "./inbox.ts";
+import type { Operation } from "./operation.ts";
+import type { OperationResult } from "./outcome.ts";
+
+/** All that decides what a lane does next. It is immutable, and replaced whole after each commit. */
+export interface LaneState {
+  readonly name: string;
+  readonly tipId: string | null;
+  readonly pins: LanePins;
+  readonly inbox: readonly InboxItem[];
+  readonly operation: Operation | null;
+  readonly lastResult: OperationResult | null;
+}
+
+/** A lane that has done nothing yet. */
+export function emptyLane(name: string): LaneState {
+  return { name, tipId: null, pins: {}, inbox: [], operation: null, lastResult: null };
+}

@@ -1,0 +1,145 @@
+import type { DeferredHandle, JsonObject, ModelIdentity, Usage } from "@keelson/session";
+import type { Drained } from "./inbox.ts";
+import type { Capture, OperationSettings } from "./settings.ts";
+import type { ToolBatch } from "./tool-batch.ts";
+
+/** The kinds of work that a lane does, one at a time. */
+export type OperationKind = "run" | "compaction" | "navigation";
+
+/** The tool call on whose behalf a run works. */
+export interface ParentCall {
+  readonly lane: string;
+  readonly invocationId: string;
+}
+
+/** What is fixed when an operation is accepted. */
+export interface OperationMeta {
+  readonly id: string;
+  readonly kind: OperationKind;
+  readonly startedAt: number;
+  readonly fromTipId: string | null;
+  readonly settings: OperationSettings;
+  /** The entries of a run's own prompt. */
+  readonly promptEntryIds?: readonly string[];
+  /** The JSON Schema that a run's answer must match. */
+  readonly outputSchema?: JsonObject;
+  readonly parent?: ParentCall;
+  /** Its result goes to the outbox, whichever process ends it. */
+  readonly outbox?: boolean;
+}
+
+/** Whether the operation may go on. */
+export type Control =
+  { readonly status: "running" } | { readonly status: "cancel_requested"; readonly drained: Drained };
+
+/** The durable counters that bound a run. */
+export interface Tally {
+  readonly turns: number;
+  /** Includes what its tools and their child runs spent. */
+  readonly usage: Usage;
+  /** How often the model was reminded of the output schema. */
+  readonly reminders: number;
+  readonly lastResponseId?: string;
+}
+
+/** What has happened since the last good response, each of which happens at most once. */
+export interface TurnMarks {
+  readonly steered?: boolean;
+  readonly compacted?: boolean;
+  readonly overflowed?: boolean;
+}
+
+/** What every state carries. */
+export interface OperationScope {
+  readonly control: Control;
+  readonly capture: Capture;
+  readonly tally: Tally;
+  readonly turn: TurnMarks;
+}
+
+/** The ids reserved for a request, so that its outcome is stored once whoever settles it. */
+export interface RequestIntent {
+  readonly responseId: string;
+  readonly usageId: string;
+  readonly model: ModelIdentity;
+  readonly api: string;
+}
+
+/** A wait before attempt number `attempt`. */
+export interface RetryWait {
+  readonly attempt: number;
+  readonly notBefore: number;
+}
+
+/** A response that the provider is still working on. */
+export interface DeferredWait {
+  /** The entry that carries the handle. */
+  readonly sourceId: string;
+  readonly handle: DeferredHandle;
+  /** The polls made so far. */
+  readonly poll: number;
+}
+
+/** Where a navigation leads. */
+export interface NavigationTarget {
+  readonly targetId: string | null;
+  readonly label?: string;
+}
+
+/** Names a message of the context: an entry can hold several. */
+export interface ContextPosition {
+  readonly entryId: string;
+  readonly offset: number;
+}
+
+/** What a summary covers, and what follows it. */
+export type SummaryGoal =
+  | {
+      readonly kind: "compaction";
+      /** A manual compaction ends its operation. The others go back to the run's checkpoint. */
+      readonly reason: "manual" | "threshold" | "overflow";
+      /** The first message that is retained, or null to retain none. */
+      readonly keepFrom: ContextPosition | null;
+      readonly tokensBefore: number;
+    }
+  | (NavigationTarget & {
+      readonly kind: "navigation";
+      /** The last entry that both branches share, or null if the transcript holds none. */
+      readonly ancestorId: string | null;
+    });
+
+/** A summary in the making. Input too large for one request is folded in over several. */
+export interface SummaryTask {
+  readonly goal: SummaryGoal;
+  readonly customInstructions?: string;
+  /** The summary of the first `count` messages. */
+  readonly partial?: { readonly count: number; readonly summary: string };
+  /** How often a request was too large, and the next one halved. */
+  readonly halvings?: number;
+}
+
+/** The 13 places where an operation can stand. */
+export type OperationPhase =
+  | { readonly at: "starting" }
+  | { readonly at: "checkpoint"; readonly next: "assistant" | "finish" }
+  | { readonly at: "assistant.ready"; readonly attempt: number }
+  | { readonly at: "assistant.effect_pending"; readonly attempt: number; readonly request: RequestIntent }
+  | ({ readonly at: "assistant.retry_wait" } & RetryWait)
+  | { readonly at: "tools"; readonly batch: ToolBatch }
+  | ({ readonly at: "deferred.suspended" } & DeferredWait)
+  | ({ readonly at: "deferred.effect_pending"; readonly request: RequestIntent } & DeferredWait)
+  | { readonly at: "summary.deciding"; readonly task: SummaryTask }
+  | { readonly at: "summary.ready"; readonly task: SummaryTask; readonly attempt: number }
+  | { readonly at: "summary.effect_pending"; readonly task: SummaryTask; readonly attempt: number }
+  | ({ readonly at: "summary.retry_wait"; readonly task: SummaryTask } & RetryWait)
+  | ({ readonly at: "navigation.ready_to_commit" } & NavigationTarget);
+
+/** Where an operation stands. `OperationState<"tools">` is one state of it. */
+export type OperationState<At extends OperationPhase["at"] = OperationPhase["at"]> = OperationScope &
+  Extract<OperationPhase, { at: At }>;
+
+/** An operation that has not ended. */
+export interface Operation {
+  readonly meta: OperationMeta;
+  readonly state: OperationState;
+}

@@ -1,0 +1,88 @@
+import { laneHead, lanePins, type Write, write } from "@keelson/session";
+import { addresses, type StoredState } from "./addresses.ts";
+import type { LaneState } from "./lane-state.ts";
+import type { Operation, OperationState } from "./operation.ts";
+
+/**
+ * The writes that turn one stored lane state into the next. Every commit derives them here, so memory and
+ * storage cannot drift apart, and only what changed is written.
+ * @param before Undefined for a lane that is being created.
+ */
+export function stateWrites(before: LaneState | undefined, after: LaneState): Write[] {
+  const writes: Write[] = [];
+  const operationId = after.operation?.meta.id;
+  const sameOperation = before?.operation?.meta.id === operationId;
+
+  if (before?.tipId !== after.tipId || !sameOperation || before.lastResult !== after.lastResult) {
+    const head = { tipId: after.tipId, operationId, lastOperationId: after.lastResult?.runId };
+    writes.push(write.set(laneHead(after.name), head));
+  }
+  if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
+  if (before && before.inbox !== after.inbox) writeInbox(writes, before, after);
+
+  if (before?.operation && !sameOperation) deleteOperation(writes, after.name, before.operation);
+  if (after.operation && after.operation !== before?.operation) {
+    writeOperation(writes, after.name, sameOperation ? before?.operation?.state : undefined, after.operation);
+  }
+  return writes;
+}
+
+/** Each item is a value of its own, and their `seq` is their order, so a long queue is never rewritten. */
+function writeInbox(writes: Write[], before: LaneState, after: LaneState): void {
+  let kept = 0;
+  for (const item of before.inbox) {
+    if (after.inbox[kept] === item) kept++;
+    else writes.push(write.delete(addresses.inboxItem(after.name, item.entryId)));
+  }
+  for (const item of after.inbox.slice(kept)) {
+    writes.push(write.set(addresses.inboxItem(after.name, item.entryId), item));
+  }
+}
+
+function writeOperation(
+  writes: Write[],
+  lane: string,
+  old: OperationState | undefined,
+  { meta, state }: Operation,
+) {
+  if (!old)
+    writes.push(write.set(addresses.pending(lane), meta.id), write.set(addresses.meta(meta.id), meta));
+  if (old?.capture !== state.capture) writes.push(write.set(addresses.capture(meta.id), state.capture));
+  if (old?.tally !== state.tally) writes.push(write.set(addresses.tally(meta.id), state.tally));
+
+  const sameBatch =
+    old?.at === "tools" && state.at === "tools" && old.batch.responseId === state.batch.responseId;
+  if (!sameBatch || old.control !== state.control)
+    writes.push(write.set(addresses.state(meta.id), strip(state)));
+  if (old && !sameBatch) deleteCalls(writes, old);
+  if (state.at !== "tools") return;
+  state.batch.calls.forEach((call, index) => {
+    if (sameBatch && old.batch.calls[index] === call) return;
+    writes.push(write.set(addresses.call(state.batch.responseId, index), call));
+  });
+}
+
+function strip(state: OperationState): StoredState {
+  if (state.at === "tools") {
+    const { at, control, turn, batch } = state;
+    const { responseId, sequential } = batch;
+    return { at, control, turn, responseId, sequential, callCount: batch.calls.length };
+  }
+  const { capture: _capture, tally: _tally, ...stored } = state;
+  return stored;
+}
+
+function deleteOperation(writes: Write[], lane: string, { meta, state }: Operation): void {
+  writes.push(write.delete(addresses.pending(lane)));
+  for (const part of [addresses.meta, addresses.state, addresses.capture, addresses.tally]) {
+    writes.push(write.delete(part(meta.id)));
+  }
+  deleteCalls(writes, state);
+}
+
+function deleteCalls(writes: Write[], state: OperationState): void {
+  if (state.at !== "tools") return;
+  for (const index of state.batch.calls.keys()) {
+    writes.push(write.delete(addresses.call(state.batch.responseId, index)));
+  }
+}

@@ -1,0 +1,131 @@
+import type {
+  ApprovalDecision,
+  ImageContent,
+  JsonObject,
+  JsonValue,
+  MessageBody,
+  TextContent,
+  ToolResultMessage,
+} from "@keelson/session";
+
+/** A `safe` tool is rerun at most this often without making progress. */
+export const MAX_REPLAYS = 3;
+
+/** What a tool has to show, finished or not. */
+export interface ToolOutput {
+  readonly content: readonly (TextContent | ImageContent)[];
+  readonly details?: JsonValue;
+}
+
+/** What stays the same through a call's life. */
+export interface ToolCallIdentity {
+  /** The id of the call's result entry. Within a batch these sort in source order. */
+  readonly invocationId: string;
+  readonly toolCallId: string;
+  readonly toolName: string;
+  /** Where the call is in its response's content. */
+  readonly contentIndex: number;
+}
+
+/** The arguments that will run, once validation and `before_tool` are done with them. */
+export interface FinalArguments {
+  readonly args: JsonObject;
+  /** A hook changed the model's arguments. */
+  readonly rewritten?: boolean;
+}
+
+/** How far a call has come. */
+export type ToolCallProgress =
+  | {
+      readonly status: "planned";
+      /** Why it will never run: its tool was not offered, or its arguments were cut short. */
+      readonly refusal?: "unknown" | "cut" | "malformed";
+    }
+  | (FinalArguments & {
+      readonly status: "awaiting_approval";
+      readonly expiresAt?: number;
+      readonly approval?: ApprovalDecision;
+    })
+  | (FinalArguments & {
+      readonly status: "effect_pending";
+      readonly approval?: ApprovalDecision;
+      readonly startedAt: number;
+      readonly replay: "never" | "safe";
+      /** Reruns since it last made progress. */
+      readonly replays: number;
+      /** It stopped by itself to wait, so running it again is not a replay. */
+      readonly suspended?: boolean;
+    })
+  | {
+      readonly status: "outcome_ready";
+      readonly result: MessageBody & { readonly message: ToolResultMessage };
+      readonly terminate?: boolean;
+    }
+  | { readonly status: "completed"; readonly terminate?: boolean };
+
+/** One call of a batch. `ToolCallState<"planned">` is one status of it. */
+export type ToolCallState<S extends ToolCallProgress["status"] = ToolCallProgress["status"]> =
+  ToolCallIdentity & Extract<ToolCallProgress, { status: S }>;
+
+/** The calls of one response, in source order. */
+export interface ToolBatch {
+  readonly responseId: string;
+  readonly sequential: boolean;
+  readonly calls: readonly ToolCallState[];
+}
+
+/** A call that has no outcome yet. */
+export type OpenToolCall = ToolCallState<"planned" | "awaiting_approval" | "effect_pending">;
+
+/** What a batch can do next, if none of its tools is running. */
+export interface BatchSteps {
+  /** The first result that is not yet in the transcript is ready to go there. */
+  readonly place: boolean;
+  /** Calls that get an error result, for which no tool is needed. */
+  readonly refuse: readonly OpenToolCall[];
+  /** Calls that need their tool. */
+  readonly run: readonly OpenToolCall[];
+  /** Calls that wait for a decision. */
+  readonly wait: readonly ToolCallState<"awaiting_approval">[];
+}
+
+/** Whether a call has no outcome yet. */
+export function isOpenCall(call: ToolCallState): call is OpenToolCall {
+  return call.status !== "outcome_ready" && call.status !== "completed";
+}
+
+/** Sorts a batch's open calls by their next step. The classifier and the drive both follow it. */
+export function nextBatchSteps(
+  batch: ToolBatch,
+  activeToolNames: readonly string[],
+  now: number,
+): BatchSteps {
+  const refuse: OpenToolCall[] = [];
+  const run: OpenToolCall[] = [];
+  const wait: ToolCallState<"awaiting_approval">[] = [];
+  for (const call of batch.calls) {
+    if (!isOpenCall(call)) continue;
+    if (call.status === "awaiting_approval" && !call.approval && !hasExpired(call, now)) wait.push(call);
+    else if (mayRun(call) && activeToolNames.includes(call.toolName)) run.push(call);
+    else refuse.push(call);
+    if (batch.sequential) break;
+  }
+  const head = batch.calls.find((call) => call.status !== "completed");
+  return { place: !head || head.status === "outcome_ready", refuse, run, wait };
+}
+
+/** Whether the time to decide on a call has passed. */
+export function hasExpired(call: ToolCallState<"awaiting_approval">, now: number): boolean {
+  return call.expiresAt !== undefined && call.expiresAt <= now;
+}
+
+function mayRun(call: OpenToolCall): boolean {
+  switch (call.status) {
+    case "planned":
+      return call.refusal === undefined;
+    case "awaiting_approval":
+      return call.approval?.decision === "approved";
+    case "effect_pending":
+      return call.replay === "safe" && (call.suspended === true || call.replays < MAX_REPLAYS);
+  }
+}
