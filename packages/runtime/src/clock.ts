@@ -1,0 +1,29 @@
+/** The runtime's only source of time, timers and jitter. */
+export interface Clock {
+  /** Unix milliseconds. */
+  now(): number;
+  /** Calls `callback` once, after `delayMs`. Returns a function that cancels it. */
+  setTimer(callback: () => void, delayMs: number): () => void;
+  /** A number from 0 up to 1. */
+  random(): number;
+}
+
+/** `setTimeout` fires at once when it is given more than this. */
+const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+
+/** The real clock. */
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  random: () => Math.random(),
+  setTimer(callback, delayMs) {
+    let timer: NodeJS.Timeout;
+    const arm = (leftMs: number) => {
+      timer =
+        leftMs > MAX_TIMEOUT_MS
+          ? setTimeout(arm, MAX_TIMEOUT_MS, leftMs - MAX_TIMEOUT_MS)
+          : setTimeout(callback, Math.max(0, leftMs));
+    };
+    arm(delayMs);
+    return () => clearTimeout(timer);
+  },
+};

@@ -1,0 +1,100 @@
+import {
+  type LaneConfiguration,
+  type Model,
+  modelIdentity,
+  TOOL_NAME,
+  type ToolDeclaration,
+  wellFormed,
+} from "@keelson/core";
+import { frozen, InvalidInput } from "@keelson/session";
+import { type CompiledSchema, compileSchema } from "../input/schema.ts";
+import type { Tool } from "../tool.ts";
+import type { AgentOptions, SystemPrompt } from "./options.ts";
+import { atLeast, oneOf, thinkingLevel } from "./policies.ts";
+
+/** A checked tool. */
+export interface RegisteredTool {
+  readonly tool: Tool;
+  readonly schema: CompiledSchema;
+  readonly declaration: ToolDeclaration;
+}
+
+/** What a lane follows: the harness's own options, or a tool's profile. */
+export interface Agent {
+  readonly systemPrompt: SystemPrompt;
+  readonly model: Model;
+  readonly tools: ReadonlyMap<string, RegisteredTool>;
+  readonly configuration: LaneConfiguration;
+}
+
+/** The harness's agent under the key `undefined`, and each profile under its tool's name. */
+export function resolveAgents(options: AgentOptions, model: Model): Map<string | undefined, Agent> {
+  const agents = new Map<string | undefined, Agent>();
+  const owners = new Map<string, Tool>();
+  const add = (
+    key: string | undefined,
+    own: Pick<AgentOptions, "systemPrompt" | "model" | "tools" | "activeToolNames">,
+  ) => {
+    const tools = registerTools(own.tools ?? []);
+    const agentModel = checkModel(own.model ?? model);
+    const configuration = frozen({
+      model: modelIdentity(agentModel),
+      thinkingLevel: thinkingLevel(options.thinkingLevel),
+      activeToolNames: toolNames(own.activeToolNames ?? [...tools.keys()]),
+    });
+    agents.set(key, { systemPrompt: own.systemPrompt ?? "", model: agentModel, tools, configuration });
+    for (const { tool } of tools.values()) {
+      if (!tool.profile || owners.get(tool.name) === tool) continue;
+      if (owners.has(tool.name))
+        throw new InvalidInput(`Two subagents are named ${tool.name}. Rename one of them.`);
+      owners.set(tool.name, tool);
+      add(tool.name, tool.profile);
+    }
+  };
+  add(undefined, options);
+  return agents;
+}
+
+/** @throws InvalidInput unless `model` has what the runtime reads. */
+export function checkModel(model: Model): Model {
+  if (typeof model?.provider !== "string" || typeof model.id !== "string" || typeof model.api !== "string") {
+    throw new InvalidInput(
+      "A model needs a provider, an id and an api. Pass a pi-ai Model, such as getModel gives.",
+    );
+  }
+  atLeast("model.contextWindow", model.contextWindow, 1);
+  atLeast("model.maxTokens", model.maxTokens, 1);
+  return model;
+}
+
+/** A list of tool names without repeats. */
+export function toolNames(names: readonly string[]): readonly string[] {
+  if (!Array.isArray(names) || names.some((name) => typeof name !== "string")) {
+    throw new InvalidInput("Active tools must be given as an array of their names.");
+  }
+  return [...new Set(names)];
+}
+
+function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
+  const registered = new Map<string, RegisteredTool>();
+  for (const tool of tools) {
+    const name = tool?.name;
+    if (typeof name !== "string" || !TOOL_NAME.test(name)) {
+      throw new InvalidInput(
+        `A tool is named ${JSON.stringify(name)}. Use 1 to 64 letters, digits, _ and -.`,
+      );
+    }
+    if (registered.has(name)) throw new InvalidInput(`Two tools are named ${name}. Rename one of them.`);
+    if (typeof tool.execute !== "function") throw new InvalidInput(`Tool ${name} needs an execute function.`);
+    oneOf(`${name}.replay`, tool.replay, ["never", "safe"]);
+    oneOf(`${name}.executionMode`, tool.executionMode, ["parallel", "sequential"]);
+    atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);
+    atLeast(`${name}.approvalTimeoutMs`, tool.approvalTimeoutMs ?? 0, 0);
+    const schema = compileSchema(tool.parameters, `The parameters of tool ${name}`);
+    const declaration = frozen(
+      wellFormed({ name, description: tool.description ?? "", parameters: schema.json }),
+    );
+    registered.set(name, { tool, schema, declaration });
+  }
+  return registered;
+}

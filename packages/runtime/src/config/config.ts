@@ -1,0 +1,51 @@
+import type { EntryProjectors, Models } from "@keelson/core";
+import { frozen, InvalidInput, toJson } from "@keelson/session";
+import { toMessages } from "../input/messages.ts";
+import type { Resources } from "../resources/resources.ts";
+import { type Agent, resolveAgents } from "./agents.ts";
+import type { AgentOptions } from "./options.ts";
+import { oneOf, type Policies, resolvePolicies } from "./policies.ts";
+
+/** What this process knows beyond the session. It is never stored, and a setter replaces it whole. */
+export interface Config extends Policies {
+  readonly options: AgentOptions;
+  readonly models: Models;
+  readonly agents: ReadonlyMap<string | undefined, Agent>;
+  /** The harness's own agent. */
+  readonly agent: Agent;
+  readonly resources: Resources;
+  readonly projectors: EntryProjectors;
+  readonly manual: boolean;
+}
+
+/** Checks options and fills in their defaults. */
+export function resolveConfig(options: AgentOptions): Config {
+  const { models } = options;
+  if (!models) throw new InvalidInput("The harness has no model port. Pass `models`, such as piModels().");
+  const model = options.model ?? models.defaultModel;
+  if (!model) {
+    throw new InvalidInput(
+      "The harness has no model. Pass `model`; if it came from getModel, check the provider and id.",
+    );
+  }
+  const agents = resolveAgents(options, model);
+  return {
+    ...resolvePolicies(options),
+    options: { ...options, model },
+    models,
+    agents,
+    agent: agents.get(undefined) as Agent,
+    resources: frozen(toJson(options.resources ?? {}, "The resources")),
+    projectors: checkedProjectors(options.entryProjectors ?? {}),
+    manual: oneOf("drive", options.drive, ["automatic", "manual"]) === "manual",
+  };
+}
+
+function checkedProjectors(projectors: EntryProjectors): EntryProjectors {
+  return Object.fromEntries(
+    Object.entries(projectors).map(([type, project]): [string, typeof project] => [
+      type,
+      (entry) => toMessages(project(entry) ?? [], entry.timestamp),
+    ]),
+  );
+}

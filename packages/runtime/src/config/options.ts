@@ -1,0 +1,68 @@
+import type {
+  CompactionSettings,
+  EntryProjectors,
+  Limits,
+  Model,
+  Models,
+  QueueMode,
+  RetryPolicy,
+  StreamOptions,
+  ToolExecution,
+} from "@keelson/core";
+import type { Context, Message, Session, ThinkingLevel } from "@keelson/session";
+import type { Clock } from "../clock.ts";
+import type { Resources } from "../resources/resources.ts";
+import type { Tool } from "../tool.ts";
+
+/** Names the run that a hook or callback is called for. */
+export interface RunRef {
+  readonly lane: string;
+  readonly runId: string;
+}
+
+/** Text, or a function that is asked before each request. The same text every time keeps prompt caches warm. */
+export type SystemPrompt =
+  string | ((run: RunRef & { readonly resources: Resources }, context: Context) => string | Promise<string>);
+
+/** All that makes an agent, apart from its session. */
+export interface AgentOptions<ToolContext = unknown> {
+  /** The model of every lane that has not pinned one. It can be left out if the port has a default. */
+  readonly model?: Model;
+  /** The model port. The `keelson` package defaults it to `piModels()`. */
+  readonly models?: Models;
+  readonly tools?: readonly Tool<unknown, ToolContext>[];
+  /** The tools that the model is offered. Defaults to all of them. */
+  readonly activeToolNames?: readonly string[];
+  readonly systemPrompt?: SystemPrompt;
+  /** Given to tools as `call.toolContext`. A function is asked once for each batch. */
+  readonly toolContext?:
+    | ToolContext
+    | ((run: RunRef, context: Context) => ToolContext | Promise<ToolContext>);
+  readonly resources?: Resources;
+  readonly thinkingLevel?: ThinkingLevel;
+  readonly streamOptions?: StreamOptions;
+  readonly retry?: Partial<RetryPolicy>;
+  readonly compaction?: Partial<CompactionSettings>;
+  readonly limits?: Partial<Limits>;
+  readonly steeringMode?: QueueMode;
+  readonly followUpMode?: QueueMode;
+  readonly toolExecution?: ToolExecution;
+  /** A `manual` drive parks before each step, until `executeAction`. */
+  readonly drive?: "automatic" | "manual";
+  /** Shows custom entries to the model, by custom type. */
+  readonly entryProjectors?: EntryProjectors;
+  /** The last word on a request's messages. It must give the same answer every time. */
+  readonly toProviderMessages?: (
+    messages: readonly Message[],
+    context: Context,
+  ) => readonly Message[] | Promise<readonly Message[]>;
+  /** Keeps each run's result, and its session pending, until `acknowledgeResult`. */
+  readonly outbox?: boolean;
+  readonly clock?: Clock;
+}
+
+/** What `AgentHarness.create` takes. */
+export interface AgentHarnessOptions<ToolContext = unknown> extends AgentOptions<ToolContext> {
+  /** The harness owns it from here on, and closes it. */
+  readonly session: Session;
+}

@@ -1,0 +1,100 @@
+import type {
+  CapturedStreamOptions,
+  CompactionSettings,
+  Limits,
+  QueueMode,
+  RetryPolicy,
+  StreamOptions,
+  ToolExecution,
+} from "@keelson/core";
+import { frozen, InvalidInput, type ThinkingLevel } from "@keelson/session";
+import type { AgentOptions } from "./options.ts";
+
+/** The harness's policies, complete and checked. */
+export interface Policies {
+  readonly streamOptions: StreamOptions;
+  readonly retry: RetryPolicy;
+  readonly compaction: CompactionSettings;
+  readonly limits: Limits;
+  readonly steeringMode: QueueMode;
+  readonly followUpMode: QueueMode;
+  readonly toolExecution: ToolExecution;
+}
+
+const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 5, baseDelayMs: 1000, maxDelayMs: 60_000 };
+const DEFAULT_COMPACTION: CompactionSettings = {
+  enabled: true,
+  reserveTokens: 16_384,
+  keepRecentTokens: 20_000,
+};
+const DEFAULT_LIMITS: Limits = {
+  maxTurns: 500,
+  maxCostUsd: undefined,
+  maxTokens: undefined,
+  streamIdleMs: 300_000,
+  abortGraceMs: 5000,
+  maxParallelTools: 16,
+};
+const AT_LEAST_ONE = ["maxAttempts", "maxTurns", "maxParallelTools", "streamIdleMs"];
+const QUEUE_MODES = ["all", "one-at-a-time"] as const;
+
+/** @throws InvalidInput naming a setting that is unknown or out of range. */
+export function resolvePolicies(options: AgentOptions): Policies {
+  return frozen({
+    streamOptions: options.streamOptions ?? {},
+    retry: override("retry", DEFAULT_RETRY, options.retry),
+    compaction: override("compaction", DEFAULT_COMPACTION, options.compaction),
+    limits: overrideLimits(DEFAULT_LIMITS, options.limits),
+    steeringMode: oneOf("steeringMode", options.steeringMode, QUEUE_MODES),
+    followUpMode: oneOf("followUpMode", options.followUpMode, QUEUE_MODES),
+    toolExecution: oneOf("toolExecution", options.toolExecution, ["parallel", "sequential"]),
+  });
+}
+
+/** Limits with some of them replaced. */
+export function overrideLimits(base: Limits, changes: Partial<Limits> | undefined): Limits {
+  return override("limits", { ...DEFAULT_LIMITS, ...base }, changes);
+}
+
+/** A misspelt limit that was ignored would be no limit at all, so unknown names are refused. */
+function override<T extends object>(group: string, base: T, changes: Partial<T> | undefined): T {
+  const merged = { ...base } as Record<string, unknown>;
+  for (const [name, value] of Object.entries(changes ?? {})) {
+    if (!Object.hasOwn(base, name)) {
+      throw new InvalidInput(
+        `${group}.${name} is not a setting. Use one of ${Object.keys(base).join(", ")}.`,
+      );
+    }
+    if (value === undefined) continue;
+    if (typeof merged[name] === "boolean") merged[name] = oneOf(`${group}.${name}`, value, [true, false]);
+    else merged[name] = atLeast(`${group}.${name}`, value, AT_LEAST_ONE.includes(name) ? 1 : 0);
+  }
+  return merged as T;
+}
+
+/** A number that JSON can hold: `Infinity` becomes one that is never reached. */
+export function atLeast(name: string, value: unknown, least: number): number {
+  if (typeof value !== "number" || !(value >= least)) {
+    throw new InvalidInput(`${name} is ${String(value)}. Pass a number from ${least} up.`);
+  }
+  return Math.min(value, Number.MAX_SAFE_INTEGER);
+}
+
+/** `value`, which must be one of `choices`, or the first of them if it is undefined. */
+export function oneOf<const T>(name: string, value: unknown, choices: readonly [T, ...T[]]): T {
+  const choice = value === undefined ? choices[0] : choices.find((candidate) => candidate === value);
+  if (choice === undefined)
+    throw new InvalidInput(`${name} is ${String(value)}. Use one of ${choices.join(", ")}.`);
+  return choice;
+}
+
+/** A checked thinking level, `off` by default. */
+export function thinkingLevel(value: ThinkingLevel | undefined): ThinkingLevel {
+  return oneOf("thinkingLevel", value, ["off", "minimal", "low", "medium", "high", "xhigh"]);
+}
+
+/** Only listed options are stored: any other could hold a secret. */
+export function capturedOptions(options: StreamOptions): CapturedStreamOptions {
+  const { temperature, maxTokens, cacheRetention, transport, timeoutMs, deferred } = options;
+  return { temperature, maxTokens, cacheRetention, transport, timeoutMs, deferred };
+}

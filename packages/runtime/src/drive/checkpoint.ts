@@ -1,0 +1,168 @@
+import {
+  dueAtCheckpoint,
+  findProjector,
+  type InboxItem,
+  type Model,
+  type OperationState,
+  overThreshold,
+  planCompaction,
+  reachedLimit,
+} from "@keelson/core";
+import { errorMessage, type Message } from "@keelson/session";
+import { toMessage, toMessages } from "../input/messages.ts";
+import { captureOf, providerContextOf } from "../lane/configuration.ts";
+import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
+import { ancestorsOf } from "../lane/family.ts";
+import { placeItems } from "../lane/inbox.ts";
+import type { Transaction } from "../lane/transaction.ts";
+import type { Drive } from "./drive.ts";
+import { checkOutput, MAX_REMINDERS, outputReminder } from "./output.ts";
+import { runHook } from "./run-hook.ts";
+
+/** `starting`: a crash before the commit runs the hook again, and one after it cannot. */
+export async function startRun(drive: Drive): Promise<void> {
+  const { lane, hub } = drive;
+  const ids = new Set(drive.operation.meta.promptEntryIds);
+  const prompt = lane.transcript
+    .slice(lane.transcript.length - ids.size)
+    .flatMap((entry) => (entry.type === "message" && ids.has(entry.id) ? entry.message : []));
+  const added = await collectMessages(drive, "before_run", {
+    prompt: Object.freeze(prompt),
+    resources: hub.config.resources,
+  });
+  await drive.advance("start", (tx) => {
+    for (const message of added) tx.place({ type: "message", message });
+    tx.enter({ at: "checkpoint", next: "assistant" });
+  });
+}
+
+/** `checkpoint`: places due input, or else moves on to a compaction, a request or the end. */
+export function passCheckpoint(drive: Drive, state: OperationState<"checkpoint">): Promise<unknown> {
+  const idle = dueAtCheckpoint(drive.lane.state.inbox, drive.operation.meta.settings, state).length === 0;
+  if (state.next === "finish" && idle) return finishRun(drive);
+  return drive.advance("checkpoint", (tx) => {
+    const due = dueInput(tx);
+    const needsAssistant = state.next === "assistant" || due.some((item) => needsAnswer(tx, item));
+    // Checked before any input is placed, so that input which will get no answer stays queued.
+    const limit =
+      needsAssistant &&
+      reachedLimit(
+        tx.operation,
+        ancestorsOf(tx.lane).map(({ lane }) => tx.on(lane).operation),
+      );
+    if (limit) {
+      endOperation(
+        tx,
+        failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`),
+      );
+    } else if (due.length > 0) {
+      placeItems(tx, due);
+      const steered =
+        tx.operation.state.turn.steered || due.some(({ kind }) => kind === "steer") || undefined;
+      tx.enter(
+        { at: "checkpoint", next: needsAssistant ? "assistant" : "finish" },
+        { turn: { ...state.turn, steered } },
+      );
+    } else if (needsAssistant) {
+      prepareRequest(tx);
+    }
+  });
+}
+
+function dueInput(tx: Transaction): InboxItem[] {
+  return dueAtCheckpoint(tx.state.inbox, tx.operation.meta.settings, tx.at<"checkpoint">());
+}
+
+function needsAnswer({ lane }: Transaction, { kind, body }: InboxItem): boolean {
+  if (body.type === "custom") return findProjector(lane.hub.config.projectors, body.customType) !== undefined;
+  return kind !== "write" || body.message.role === "user";
+}
+
+function prepareRequest(tx: Transaction): void {
+  const capture = captureOf(tx.lane);
+  const model = tx.lane.hub.findModel(capture.model);
+  // The model went away since dispatch looked. The next round suspends.
+  if (!model) return;
+  tx.amend({ capture });
+  try {
+    if (!beginCompaction(tx, "threshold", model)) tx.enter({ at: "assistant.ready", attempt: 1 });
+  } catch (error) {
+    endOperation(tx, callbackFailure("An entry projector", error));
+  }
+}
+
+/**
+ * Enters `summary.deciding`, if a compaction is due and can gain something. Each reason gets one try between two
+ * good responses, so none can loop.
+ * @throws Whatever an entry projector throws.
+ */
+export function beginCompaction(tx: Transaction, reason: "threshold" | "overflow", model: Model): boolean {
+  const { lane } = tx;
+  const { meta, state } = tx.operation;
+  const settings = meta.settings.compaction;
+  if (!settings.enabled || (reason === "overflow" ? state.turn.overflowed : state.turn.compacted))
+    return false;
+  const tokensBefore = providerContextOf(lane, model).estimateTokens();
+  if (reason === "threshold" && !overThreshold(tokensBefore, settings, model.contextWindow)) return false;
+  const keepFrom = planCompaction(
+    lane.transcript,
+    lane.hub.config.projectors,
+    reason,
+    settings,
+    model.contextWindow,
+  );
+  if (keepFrom === undefined) return false;
+  const turn = { ...state.turn, compacted: true, overflowed: reason === "overflow" || undefined };
+  tx.enter(
+    { at: "summary.deciding", task: { goal: { kind: "compaction", reason, keepFrom, tokensBefore } } },
+    { turn },
+  );
+  tx.emit({ type: "compaction_start", reason });
+  return true;
+}
+
+/** How a run ends when a callback among the options throws. */
+export function callbackFailure(what: string, error: unknown): Ending {
+  return failure("configuration_error", `${what} failed: ${errorMessage(error)}`);
+}
+
+async function finishRun(drive: Drive): Promise<void> {
+  const finalMessage = lastResponse({ lane: drive.lane, placed: [], operation: drive.operation });
+  const output = await checkOutput(drive, finalMessage);
+  const followUps = output.ok ? await collectMessages(drive, "before_run_end", { finalMessage }) : [];
+  await drive.advance("finish", (tx) => {
+    const { tally } = tx.operation.state;
+    if (followUps.length > 0) {
+      for (const message of followUps) tx.place({ type: "message", message });
+      tx.enter({ at: "checkpoint", next: "assistant" });
+    } else if (dueInput(tx).length > 0) {
+      // Input arrived meanwhile. The next round places it.
+    } else if (output.ok) {
+      endOperation(tx, { kind: "completed", output: output.value });
+    } else if (tally.reminders < MAX_REMINDERS) {
+      tx.place({ type: "message", message: toMessage(outputReminder(output.error), tx.now) });
+      tx.enter(
+        { at: "checkpoint", next: "assistant" },
+        { tally: { ...tally, reminders: tally.reminders + 1 } },
+      );
+    } else {
+      endOperation(
+        tx,
+        failure("invalid_output", `The answer does not match the output schema. ${output.error}`),
+      );
+    }
+  });
+}
+
+async function collectMessages<Name extends "before_run" | "before_run_end">(
+  drive: Drive,
+  name: Name,
+  event: Parameters<typeof runHook<Name>>[2],
+): Promise<Message[]> {
+  const collected: Message[] = [];
+  await runHook(drive, name, event, (same, { messages = [] }) => {
+    collected.push(...toMessages(messages, drive.hub.clock.now()));
+    return same;
+  });
+  return collected;
+}

@@ -1,0 +1,82 @@
+import { type Context, withAbortSignal } from "@keelson/session";
+import { callWithin, detached } from "../events/callback-scope.ts";
+import type { LaneKernel } from "../lane/kernel.ts";
+
+/** Unwinds a step whose effect was stopped. The drive then looks at its state again. */
+export class Interrupted extends Error {
+  override readonly name = "Interrupted";
+}
+
+/** The application code and timers that one drive has running, and the means to stop waiting for them. */
+export class Effects {
+  /** For hooks and callbacks: the drive's trace, with a signal that fires on abort and close. */
+  readonly context: Context;
+  readonly #lane: LaneKernel;
+  readonly #controller = new AbortController();
+  readonly #children = new Set<AbortController>();
+  readonly #guards = new Set<(error: Interrupted) => void>();
+  readonly #timers = new Set<() => void>();
+  #abandoned = false;
+
+  constructor(lane: LaneKernel, context: Context) {
+    this.#lane = lane;
+    this.context = withAbortSignal(this.#controller.signal, context);
+  }
+
+  /**
+   * Calls application code. It cannot hold the drive for longer than the grace that `stop` gives.
+   * @param controller The code's own, which is aborted with the drive's for as long as the code runs.
+   * @throws Interrupted once that grace is over.
+   */
+  async guard<T>(call: () => T | PromiseLike<T>, controller?: AbortController): Promise<T> {
+    if (this.#abandoned) throw new Interrupted();
+    let abandon: (error: Interrupted) => void = () => {};
+    try {
+      return await new Promise<T>((resolve, reject) => {
+        abandon = reject;
+        this.#guards.add(reject);
+        if (controller) this.#children.add(controller);
+        Promise.resolve(callWithin(this.#lane, call)).then(resolve, reject);
+      });
+    } finally {
+      this.#guards.delete(abandon);
+      if (controller) this.#children.delete(controller);
+    }
+  }
+
+  /** A timer that cannot outlive the drive. Returns a function that cancels it. */
+  setTimer(callback: () => void, delayMs: number): () => void {
+    if (this.#lane.hub.stopped) return () => {};
+    const forget = () => {
+      this.#timers.delete(forget);
+      cancel();
+    };
+    const cancel = this.#lane.hub.clock.setTimer(() => {
+      this.#timers.delete(forget);
+      detached(callback);
+    }, delayMs);
+    this.#timers.add(forget);
+    return forget;
+  }
+
+  cancelTimers(): void {
+    for (const cancel of this.#timers) cancel();
+  }
+
+  /** Signals all that is running, and abandons it after `graceMs`, or at once. */
+  stop(reason: Error, graceMs?: number): void {
+    const abandon = () => {
+      this.#abandoned = true;
+      for (const reject of this.#guards) reject(new Interrupted());
+    };
+    if (graceMs === undefined) {
+      this.cancelTimers();
+      abandon();
+    } else {
+      this.setTimer(abandon, graceMs);
+    }
+    detached(() => {
+      for (const controller of [this.#controller, ...this.#children]) controller.abort(reason);
+    });
+  }
+}

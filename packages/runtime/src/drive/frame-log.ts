@@ -1,0 +1,54 @@
+import { addresses, type Frame, pushFrame } from "@keelson/core";
+import { type AssistantMessage, write } from "@keelson/session";
+import type { Drive } from "./drive.ts";
+
+/** Short enough that, with its commit, storage is at most 50 ms behind the stream. */
+const FLUSH_DELAY_MS = 40;
+
+/** Shows a response's frames to listeners one by one, and stores them in merged batches without holding it up. */
+export class FrameLog {
+  /** Says when the direct listeners have heard the latest frame. */
+  delivery: Promise<void> | undefined;
+  readonly #drive: Drive;
+  readonly #responseId: string;
+  readonly #blank: AssistantMessage;
+  #buffer: Frame[] = [];
+  #cancelFlush: (() => void) | undefined;
+  #stored = false;
+
+  constructor(drive: Drive, responseId: string, blank: AssistantMessage) {
+    this.#drive = drive;
+    this.#responseId = responseId;
+    this.#blank = blank;
+  }
+
+  readonly add = (frame: Frame): void => {
+    const { lane, context, effects } = this.#drive;
+    if (lane.frames.length === 0)
+      this.delivery = lane.emit({ type: "message_start", message: this.#blank }, context);
+    pushFrame(lane.frames, frame);
+    pushFrame(this.#buffer, frame);
+    this.delivery = lane.emit({ type: "message_update", frame }, context) ?? this.delivery;
+    this.#cancelFlush ??= effects.setTimer(this.#flush, FLUSH_DELAY_MS);
+  };
+
+  /** Called in the job that settles the response, so that no flush lands after it. Says whether any did before. */
+  close(): boolean {
+    this.#cancelFlush?.();
+    this.#buffer = [];
+    return this.#stored;
+  }
+
+  readonly #flush = (): void => {
+    const { lane, context } = this.#drive;
+    const flushed = lane.command(context, (tx) => {
+      this.#cancelFlush = undefined;
+      if (this.#buffer.length === 0) return;
+      tx.write(write.append(addresses.frames(this.#responseId), this.#buffer));
+      this.#buffer = [];
+      this.#stored = true;
+    });
+    // A failed commit has faulted the harness, which is how the drive hears of it.
+    flushed.catch(() => {});
+  };
+}

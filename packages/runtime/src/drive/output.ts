@@ -1,0 +1,61 @@
+import { hasEnded, type Outcome } from "@keelson/core";
+import {
+  type AssistantMessage,
+  err,
+  errorMessage,
+  type JsonObject,
+  type JsonValue,
+  messageText,
+  ok,
+  type Result,
+  toJson,
+} from "@keelson/session";
+import { type CompiledSchema, compileSchema } from "../input/schema.ts";
+import type { Drive } from "./drive.ts";
+import { Interrupted } from "./effects.ts";
+
+/** How often the model is told that its answer does not match, before the run fails. */
+export const MAX_REMINDERS = 2;
+
+/** What a run with an output schema adds to its system prompt. */
+export function outputInstruction(schema: JsonObject): string {
+  const lead =
+    "When you are done, answer with one JSON value and nothing else. It must match this JSON Schema:";
+  return `${lead}\n${JSON.stringify(schema)}`;
+}
+
+/** The message that asks the model to answer again. */
+export function outputReminder(problem: string): string {
+  return `Your answer does not match the required JSON Schema. ${problem}\nAnswer again, with the JSON alone.`;
+}
+
+/** The answer as JSON, or what is wrong with it. A run with no schema has no output, and nothing wrong. */
+export async function checkOutput(
+  drive: Drive,
+  answer: AssistantMessage | undefined,
+): Promise<Result<JsonValue | undefined, string>> {
+  const { outputSchema } = drive.operation.meta;
+  if (!outputSchema) return ok(undefined);
+  const text = answer ? messageText(answer).trim() : "";
+  // Models like to fence JSON, whatever they are told.
+  const fenced = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text)?.[1];
+  try {
+    const output: JsonValue = toJson(JSON.parse(fenced ?? text), "The answer");
+    const schema = drive.grants.output ?? compileSchema(outputSchema, "The output schema");
+    const parsed = await drive.effects.guard(() => schema.parse(output));
+    return parsed.ok ? ok(output) : parsed;
+  } catch (error) {
+    if (error instanceof Interrupted) throw error;
+    return err(errorMessage(error));
+  }
+}
+
+/** The stored output is the model's JSON. The caller gets it as its own schema parses it, defaults and all. */
+export async function typedOutcome(outcome: Outcome, schema: CompiledSchema): Promise<Outcome<unknown>> {
+  if (!hasEnded(outcome) || outcome.kind !== "completed") return outcome;
+  const { output, ...rest } = outcome;
+  const parsed = await schema.parse(output);
+  if (parsed.ok) return Object.freeze({ ...rest, output: parsed.value });
+  const message = `The stored answer does not match this output schema. ${parsed.error}`;
+  return Object.freeze({ ...rest, kind: "failed", error: { code: "invalid_output", message } } as const);
+}

@@ -1,0 +1,136 @@
+import {
+  addresses,
+  classifyResponse,
+  type Model,
+  type ModelResponse,
+  markResponse,
+  type OperationState,
+  type Verdict,
+} from "@keelson/core";
+import { type AssistantMessage, frozen, write } from "@keelson/session";
+import { charge } from "../lane/charge.ts";
+import { endOperation, failure } from "../lane/end.ts";
+import type { Transaction } from "../lane/transaction.ts";
+import { beginCompaction, callbackFailure } from "./checkpoint.ts";
+import type { Drive } from "./drive.ts";
+import { scheduleRetry } from "./retry.ts";
+import { planBatch } from "./tools/batch-state.ts";
+
+/** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
+export interface Asked {
+  readonly model: Model;
+  readonly toolNames: readonly string[];
+}
+
+type Pending = OperationState<"assistant.effect_pending" | "deferred.effect_pending">;
+
+/** One commit stores the response, its usage and the next state, and deletes its frames. */
+export function settleResponse(
+  tx: Transaction,
+  drive: Drive,
+  response: ModelResponse,
+  { asked, framesStored }: { readonly asked?: Asked; readonly framesStored: boolean },
+): void {
+  const state = tx.at<Pending["at"]>();
+  const { responseId, usageId } = state.request;
+  const verdict = classifyResponse(response, {
+    cancelled: tx.cancelled,
+    canPoll: drive.hub.config.models.poll !== undefined,
+  });
+  const message = frozen(markResponse(response.message, verdict));
+  const shown = dropFrames(tx, responseId, framesStored);
+
+  if (state.at === "deferred.effect_pending" && isStillDeferred(verdict)) {
+    // The provider still has the request, so nothing is stored and nothing is sent again.
+    if (shown) tx.emit({ type: "message_end", message });
+    if (message.usage.totalTokens + message.usage.cost.total > 0)
+      charge(tx, { id: usageId, source: "assistant", usage: message.usage });
+    tx.emit({ type: "turn_end" });
+    const fresh = verdict.kind === "deferred" && verdict.handle.id === state.handle.id;
+    tx.enter({
+      at: "deferred.suspended",
+      sourceId: state.sourceId,
+      handle: fresh ? verdict.handle : state.handle,
+      poll: state.poll + 1,
+    });
+    return;
+  }
+
+  const recovered = asked ? undefined : true;
+  tx.place(
+    { type: "message", message, startedAt: message.timestamp, recovered },
+    responseId,
+    shown && !recovered,
+  );
+  charge(tx, { id: usageId, source: "assistant", entryId: responseId, usage: message.usage });
+  const good = verdict.kind === "answer" || verdict.kind === "tools";
+  const { tally, turn } = tx.operation.state;
+  tx.amend({
+    tally: { ...tally, turns: tally.turns + (good ? 1 : 0), lastResponseId: responseId },
+    turn: good ? {} : turn,
+  });
+  if ("attempt" in state && state.attempt > 1) {
+    tx.emit({ type: "retry_end", attempt: state.attempt, success: good || verdict.kind === "deferred" });
+  }
+  if (verdict.kind !== "tools") tx.emit({ type: "turn_end" });
+  follow(tx, state, verdict, message, asked);
+}
+
+function follow(
+  tx: Transaction,
+  state: Pending,
+  verdict: Verdict,
+  message: AssistantMessage,
+  asked: Asked | undefined,
+): void {
+  const { responseId } = state.request;
+  switch (verdict.kind) {
+    case "aborted":
+      endOperation(tx, { kind: "aborted" });
+      break;
+    case "overflow":
+      try {
+        if (asked && beginCompaction(tx, "overflow", asked.model)) break;
+        const next =
+          "Shorten the system prompt, offer fewer tools, compact, or use a model with a larger window.";
+        endOperation(
+          tx,
+          failure("context_overflow", `The request does not fit the model (${verdict.error}). ${next}`),
+        );
+      } catch (error) {
+        endOperation(tx, callbackFailure("An entry projector", error));
+      }
+      break;
+    case "deferred":
+      tx.enter({ at: "deferred.suspended", sourceId: responseId, handle: verdict.handle, poll: 0 });
+      break;
+    case "error": {
+      const wait = "attempt" in state && scheduleRetry(tx, state.attempt, verdict.error, verdict.failure);
+      if (wait) tx.enter({ at: "assistant.retry_wait", ...wait });
+      else
+        endOperation(
+          tx,
+          failure(verdict.failure.retryable ? "retries_exhausted" : "provider_error", verdict.error),
+        );
+      break;
+    }
+    case "tools":
+      tx.enter({ at: "tools", batch: planBatch(tx, responseId, message, asked?.toolNames ?? []) });
+      break;
+    case "answer":
+      tx.enter({ at: "checkpoint", next: "finish" });
+  }
+}
+
+function isStillDeferred(verdict: Verdict): boolean {
+  return verdict.kind === "deferred" || (verdict.kind === "error" && verdict.failure.retryable);
+}
+
+/** Deletes a response's frames, and says whether they were on display. */
+export function dropFrames(tx: Transaction, responseId: string, stored: boolean): boolean {
+  if (stored) tx.write(write.deleteList(addresses.frames(responseId)));
+  tx.onCommit(() => {
+    tx.lane.frames = [];
+  });
+  return tx.lane.frames.length > 0;
+}

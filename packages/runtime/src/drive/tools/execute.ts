@@ -1,0 +1,116 @@
+import { addresses, type ToolCallState } from "@keelson/core";
+import { errorMessage } from "@keelson/session";
+import { ToolTimeout } from "../../errors.ts";
+import { type ToolOutcome, textOutcome, toToolOutcome } from "../../input/tool-result.ts";
+import { findCall } from "../../lane/family.ts";
+import type { Transaction } from "../../lane/transaction.ts";
+import type { Drive } from "../drive.ts";
+import { Interrupted } from "../effects.ts";
+import { runHook } from "../run-hook.ts";
+import { callRef, placeResults, stageOutcome, updateCall } from "./batch-state.ts";
+import { stopChildren } from "./close-calls.ts";
+import { Invocation, ToolSuspended } from "./invocation.ts";
+import { CANCELLED, unknownOutcome } from "./outcomes.ts";
+import type { Start } from "./start-calls.ts";
+
+/** Runs a call whose intent is durable, and commits its outcome. */
+export async function executeCall(drive: Drive, start: Start, toolContext: unknown): Promise<void> {
+  const { invocationId, toolName, args } = start.call;
+  const current = (tx: Transaction) => findCall(tx, invocationId) as ToolCallState<"effect_pending">;
+  const invocation = new Invocation(drive, start, toolContext);
+  if (drive.hub.config.manual) await drive.park({ kind: "tool", invocationId, toolName, args });
+  // A replay that the gate stops is an orphan again, and the abort settles it as one.
+  if (drive.gateClosed && start.memos) return;
+
+  drive.woken.delete(invocationId);
+  const outcome = drive.gateClosed ? CANCELLED : await perform(drive, start, invocation);
+  if (outcome instanceof ToolSuspended) {
+    return drive.settle("suspend_call", (tx) => {
+      updateCall(tx, start.call, { ...current(tx), suspended: true });
+      tx.onCommit(() => drive.woken.has(invocationId) || drive.resting.set(invocationId, outcome.suspension));
+    });
+  }
+
+  if (drive.hub.delegated.size > 0) await stopChildren(drive, invocationId);
+  await drive.settle("finish_call", (tx) => {
+    const { memoNames, hasCheckpoint } = invocation;
+    stageOutcome(tx, current(tx), outcome, {
+      memoNames,
+      hasCheckpoint,
+      recovered: start.call.replays > 0 || undefined,
+    });
+    placeResults(tx);
+  });
+}
+
+async function perform(
+  drive: Drive,
+  { call, tool, parsed }: Start,
+  invocation: Invocation,
+): Promise<ToolOutcome | ToolSuspended> {
+  const { effects } = drive;
+  const { controller } = invocation;
+  let cancelTimer = () => {};
+  // A timeout works as an abort does: the signal first, then the grace.
+  const withTimeout = (timeoutMs: number) =>
+    new Promise((resolve, reject) => {
+      cancelTimer = effects.setTimer(() => {
+        cancelTimer = effects.setTimer(
+          () => reject(new Interrupted()),
+          drive.operation.meta.settings.limits.abortGraceMs,
+        );
+        controller.abort(new ToolTimeout(tool.name, timeoutMs));
+      }, timeoutMs);
+      Promise.resolve(tool.execute(parsed, invocation.call)).then(resolve, reject);
+    });
+
+  let result: ToolOutcome | undefined;
+  try {
+    const run = () =>
+      tool.timeoutMs === undefined ? tool.execute(parsed, invocation.call) : withTimeout(tool.timeoutMs);
+    result = storable(await effects.guard(run, controller));
+  } catch (error) {
+    if (error instanceof ToolSuspended) return error;
+    if (!(error instanceof Interrupted)) result = textOutcome(thrownText(error, controller.signal), true);
+  } finally {
+    invocation.open = false;
+    cancelTimer();
+  }
+  await invocation.delivery;
+  if (drive.hub.stopped) throw drive.hub.stopped;
+
+  if (!result) {
+    // Through the line, so that it reads a checkpoint that was still queued there.
+    const read = () => drive.hub.session.getValue(addresses.toolCheckpoint(call.invocationId), drive.context);
+    const why =
+      controller.signal.reason instanceof ToolTimeout
+        ? `it timed out after ${tool.timeoutMs} ms`
+        : "the run was aborted";
+    return unknownOutcome(`${why}, and it did not stop`, await drive.lane.command(drive.context, read));
+  }
+  const last = await runHook(
+    drive,
+    "after_tool",
+    { ...callRef(call), args: call.args, result },
+    (event, answer) => {
+      const { content = event.result.content, isError = event.result.isError } = answer;
+      const { details, usage, terminate } = { ...event.result, ...answer };
+      return { ...event, result: toToolOutcome({ content, details, isError, usage, terminate }) };
+    },
+  );
+  return last.result;
+}
+
+function storable(returned: unknown): ToolOutcome {
+  try {
+    return toToolOutcome(returned);
+  } catch (error) {
+    return textOutcome(`The tool did run, but its result is lost. ${errorMessage(error)}`, true);
+  }
+}
+
+/** Libraries say only "aborted" when a signal fires, so the model is also told why it did. */
+function thrownText(error: unknown, { aborted, reason }: AbortSignal): string {
+  const text = errorMessage(error) || "The tool failed.";
+  return aborted && error !== reason ? `${errorMessage(reason)} ${text}` : text;
+}

@@ -1,0 +1,144 @@
+import { addresses, type Suspension } from "@keelson/core";
+import {
+  checkName,
+  completeUsage,
+  frozen,
+  InvalidInput,
+  type JsonValue,
+  toJson,
+  withAbortSignal,
+  write,
+} from "@keelson/session";
+import { InvocationEnded } from "../../errors.ts";
+import { toToolOutcome } from "../../input/tool-result.ts";
+import { charge, noteProgress } from "../../lane/charge.ts";
+import type { Transaction } from "../../lane/transaction.ts";
+import type { ToolInvocation } from "../../tool.ts";
+import type { Drive } from "../drive.ts";
+import { callRef } from "./batch-state.ts";
+import type { Start } from "./start-calls.ts";
+
+/** What `call.suspend` throws. */
+export class ToolSuspended extends Error {
+  override readonly name = "ToolSuspended";
+  readonly suspension: Suspension;
+  constructor(suspension: Suspension) {
+    super("The tool suspended its run. Let this error through.");
+    this.suspension = suspension;
+  }
+}
+
+/** One run of a tool: the `call` that it is handed, and what it has stored through that. */
+export class Invocation {
+  readonly controller = new AbortController();
+  readonly call: ToolInvocation;
+  /** Every memo that is stored or on its way there. */
+  readonly memoNames: Set<string>;
+  hasCheckpoint: boolean;
+  /** Says when the direct listeners have heard the latest update. */
+  delivery: Promise<void> | undefined;
+  /** Cleared before the outcome is put on the line, so that nothing from the tool can land after it. */
+  open = true;
+  readonly #drive: Drive;
+  readonly #start: Start;
+  readonly #memos: Map<string, JsonValue | undefined>;
+  readonly #steps = new Map<string, Promise<unknown>>();
+
+  constructor(drive: Drive, start: Start, toolContext: unknown) {
+    this.#drive = drive;
+    this.#start = start;
+    this.#memos = start.memos ?? new Map();
+    this.memoNames = new Set(this.#memos.keys());
+    this.hasCheckpoint = start.memos !== undefined;
+    const { invocationId, toolCallId } = start.call;
+    const { signal } = this.controller;
+    this.call = {
+      invocationId,
+      toolCallId,
+      operationId: drive.operationId,
+      lane: drive.lane.name,
+      harness: drive.hub.harness,
+      signal,
+      context: withAbortSignal(signal, drive.context),
+      toolContext,
+      update: (partial, options) => this.#update(partial, options?.checkpoint === true),
+      getMemo: async <T>(name: string) => structuredClone(this.#memos.get(name)) as T | undefined,
+      setMemo: (name, value) => observed(this.#setMemo(name, value)),
+      step: <T>(name: string, work: () => T | Promise<T>) => observed(this.#step(name, work)) as Promise<T>,
+      recordUsage: (usage) =>
+        observed(
+          this.#store((tx) =>
+            charge(tx, { source: "tool", entryId: invocationId, usage: completeUsage(usage) }),
+          ),
+        ),
+      suspend: (suspension) => {
+        if (start.tool.replay !== "safe")
+          throw new InvalidInput('Only a tool with replay: "safe" can suspend.');
+        throw new ToolSuspended(toJson(suspension, "The suspension"));
+      },
+    };
+  }
+
+  #update(partial: unknown, checkpoint: boolean): void {
+    const { lane, hub, context } = this.#drive;
+    if (!this.open || hub.stopped) return;
+    const { call } = this.#start;
+    const { content, details } = toToolOutcome(partial);
+    const partialResult = frozen({ content, details });
+    lane.toolUpdates.set(call.invocationId, partialResult);
+    this.delivery =
+      lane.emit({ type: "tool_update", ...callRef(call), partialResult }, context) ?? this.delivery;
+    if (!checkpoint) return;
+    this.hasCheckpoint = true;
+    observed(
+      lane.command(context, (tx) =>
+        tx.write(write.set(addresses.toolCheckpoint(call.invocationId), partialResult)),
+      ),
+    );
+  }
+
+  async #setMemo(name: string, input: unknown): Promise<void> {
+    checkName(name, "A memo's name");
+    const value = input === undefined ? undefined : (toJson(input, `Memo ${name}`) as JsonValue);
+    // Only a new memo is progress, or a tool that rewrites one and then crashes would be replayed for ever.
+    const isNew = !this.memoNames.has(name);
+    if (this.open) this.memoNames.add(name);
+    await this.#store((tx) => {
+      tx.write(write.set(addresses.memo(this.call.invocationId, name), { value }));
+      tx.onCommit(() => this.#memos.set(name, value));
+    }, isNew);
+  }
+
+  async #step(name: string, work: () => unknown): Promise<unknown> {
+    checkName(name, "A step's name");
+    if (!this.#memos.has(name) && !this.#steps.has(name)) {
+      this.#refuseIfEnded();
+      const done = (async () => this.#setMemo(name, await work()))();
+      this.#steps.set(
+        name,
+        done.finally(() => this.#steps.delete(name)),
+      );
+    }
+    await this.#steps.get(name);
+    return structuredClone(this.#memos.get(name));
+  }
+
+  async #store(planner: (tx: Transaction) => void, isProgress = true): Promise<void> {
+    this.#refuseIfEnded();
+    await this.#drive.lane.durably(this.#drive.context, (tx) => {
+      planner(tx);
+      if (isProgress) noteProgress(tx, this.call.invocationId);
+    });
+  }
+
+  #refuseIfEnded(): void {
+    if (this.#drive.hub.stopped) throw this.#drive.hub.stopped;
+    if (!this.open) throw new InvocationEnded(this.#start.tool.name);
+  }
+}
+
+/** A tool need not await these calls, and one that fails after a close must not take the process down. */
+function observed<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => {});
+  return promise;
+}

@@ -1,0 +1,159 @@
+import type { MissingIdentityInfo } from "@keelson/core";
+import type { ApprovalDecision } from "@keelson/session";
+
+const quote = JSON.stringify;
+
+/** The lane has an open operation already. */
+export class LaneBusy extends Error {
+  override readonly name = "LaneBusy";
+  /** The operation that is open. */
+  readonly operationId: string;
+  constructor(lane: string, operationId: string) {
+    super(
+      `Lane ${quote(lane)} is busy with operation ${quote(operationId)}. Resume or abort it, or queue with send.`,
+    );
+    this.operationId = operationId;
+  }
+}
+
+/** The lane's model or tools are not registered in this process. */
+export class MissingIdentities extends Error {
+  override readonly name = "MissingIdentities";
+  readonly missing: MissingIdentityInfo;
+  constructor(lane: string, missing: MissingIdentityInfo) {
+    const names = [
+      ...(missing.model ? [`model ${missing.model}`] : []),
+      ...missing.tools.map((name) => `tool ${name}`),
+    ];
+    super(
+      `Lane ${quote(lane)} lacks ${names.join(", ")}. Register that, or change the lane with setModel or setActiveTools.`,
+    );
+    this.missing = missing;
+  }
+}
+
+/** The operation id was used before, for another request. */
+export class OperationConflict extends Error {
+  override readonly name = "OperationConflict";
+  constructor(operationId: string) {
+    super(
+      `Operation ${quote(operationId)} was accepted with another request. Repeat that request, or use a new id.`,
+    );
+  }
+}
+
+/** The id does not name the lane's open operation. */
+export class OperationMismatch extends Error {
+  override readonly name = "OperationMismatch";
+  constructor(lane: string, operationId: string) {
+    super(
+      `Operation ${quote(operationId)} is not open on lane ${quote(lane)}. If it has ended, getResult has its result.`,
+    );
+  }
+}
+
+/** `resume` found the lane idle. */
+export class NothingToResume extends Error {
+  override readonly name = "NothingToResume";
+  constructor(lane: string) {
+    super(`Lane ${quote(lane)} has no open operation. Start one with a prompt.`);
+  }
+}
+
+/** `abort` found the lane idle. */
+export class NothingToAbort extends Error {
+  override readonly name = "NothingToAbort";
+  constructor(lane: string) {
+    super(`Lane ${quote(lane)} has no open operation, so there is nothing to abort.`);
+  }
+}
+
+/** The lane has no history that a summary could replace. */
+export class NothingToCompact extends Error {
+  override readonly name = "NothingToCompact";
+  constructor(lane: string) {
+    super(`Lane ${quote(lane)} has no messages since its last compaction. Compact it after it has some.`);
+  }
+}
+
+/** No skill has this name. */
+export class UnknownSkill extends Error {
+  override readonly name = "UnknownSkill";
+  constructor(name: string) {
+    super(`There is no skill ${quote(name)}. Check the name, or add it to resources.skills.`);
+  }
+}
+
+/** No prompt template has this name. */
+export class UnknownTemplate extends Error {
+  override readonly name = "UnknownTemplate";
+  constructor(name: string) {
+    super(
+      `There is no prompt template ${quote(name)}. Check the name, or add it to resources.promptTemplates.`,
+    );
+  }
+}
+
+/** No call with this invocation id asked for approval, or its run was aborted. */
+export class ApprovalNotFound extends Error {
+  override readonly name = "ApprovalNotFound";
+  constructor(invocationId: string) {
+    super(`Call ${quote(invocationId)} is not waiting for approval. Take an id from a snapshot's approvals.`);
+  }
+}
+
+/** The call was decided the other way, or its time ran out. */
+export class ApprovalConflict extends Error {
+  override readonly name = "ApprovalConflict";
+  /** The decision that stands. */
+  readonly approval: ApprovalDecision;
+  constructor(invocationId: string, approval: ApprovalDecision) {
+    const what = approval.decision === "expired" ? "has expired" : `was ${approval.decision} already`;
+    super(`Call ${quote(invocationId)} ${what}. The first decision stands; ask the agent to try again.`);
+    this.approval = approval;
+  }
+}
+
+/** A listener, hook or tool made a call that would wait for the run that is waiting for it. */
+export class WouldDeadlock extends Error {
+  override readonly name = "WouldDeadlock";
+  constructor(method: string, caller: string) {
+    super(
+      `${method} waits for a run, and that run waits for this ${caller}. Call it from a watch listener, or use a call that only commits: send, steer, requestAbort.`,
+    );
+  }
+}
+
+/** A sent message was taken back with `cancelQueued`, so it has no answer. */
+export class SendCancelled extends Error {
+  override readonly name = "SendCancelled";
+  constructor(id: string) {
+    super(`Message ${quote(id)} was cancelled before the model saw it. Send it again under a new id.`);
+  }
+}
+
+/** A signal's reason when the run was aborted. */
+export class RunAborted extends Error {
+  override readonly name = "RunAborted";
+  constructor() {
+    super("The run was aborted.");
+  }
+}
+
+/** A signal's reason when the tool ran past its `timeoutMs`. */
+export class ToolTimeout extends Error {
+  override readonly name = "ToolTimeout";
+  constructor(toolName: string, timeoutMs: number) {
+    super(`Tool ${toolName} timed out after ${timeoutMs} ms.`);
+  }
+}
+
+/** A tool used its `call` after the call had its result. Nothing was stored. */
+export class InvocationEnded extends Error {
+  override readonly name = "InvocationEnded";
+  constructor(toolName: string) {
+    super(
+      `This call to ${toolName} has ended. Finish its work before it returns, and stop when its signal fires.`,
+    );
+  }
+}

@@ -1,0 +1,114 @@
+import type { HarnessEvent, LaneSnapshot, WatchEvent } from "@keelson/core";
+import { type Context, InvalidInput } from "@keelson/session";
+import type { EventBus, EventSink } from "./bus.ts";
+import { detached } from "./callback-scope.ts";
+
+/** A snapshot, and every event after it. */
+export interface Watch<Snapshot = LaneSnapshot> {
+  readonly snapshot: Snapshot;
+  /** Delivers the events since the snapshot, then new ones, one at a time. A slow listener slows nothing else. */
+  start(listener: (event: WatchEvent<Snapshot>, context: Context) => unknown): void;
+  unsubscribe(): void;
+}
+
+/** A watcher this far behind gets a fresh snapshot in place of its backlog. */
+const MAX_BACKLOG = 4096;
+
+type Listener<Snapshot> = Parameters<Watch<Snapshot>["start"]>[0];
+
+/** Buffers a bounded number of events for one listener. */
+export class Watcher<Snapshot> implements EventSink {
+  readonly #bus: EventBus;
+  readonly #capture: () => Snapshot;
+  #backlog: { readonly event: HarnessEvent; readonly context: Context }[] = [];
+  #next = 0;
+  /** Set while the backlog stands dropped: the context of what dropped it. */
+  #resync: Context | undefined;
+  #listener: Listener<Snapshot> | undefined;
+  #pumping = false;
+
+  constructor(bus: EventBus, capture: () => Snapshot) {
+    this.#bus = bus;
+    this.#capture = capture;
+  }
+
+  /** Takes the snapshot and subscribes in one synchronous step, so that no event falls between them. */
+  open(lane: string | undefined, onUnsubscribe?: () => void): Watch<Snapshot> {
+    const snapshot = this.#capture();
+    const detach = this.#bus.attach(lane, this);
+    let unsubscribed = false;
+    return {
+      snapshot,
+      start: (listener) => {
+        if (this.#listener)
+          throw new InvalidInput("This watch has a listener. Call watch again for another.");
+        if (unsubscribed) return;
+        this.#listener = listener;
+        this.#wake();
+      },
+      unsubscribe: () => {
+        unsubscribed = true;
+        detach();
+        onUnsubscribe?.();
+        this.#listener = undefined;
+        this.#clear();
+      },
+    };
+  }
+
+  push(event: HarnessEvent, context: Context): void {
+    if (this.#resync) return;
+    if (this.#backlog.length - this.#next >= MAX_BACKLOG) this.resync(context);
+    else this.#backlog.push({ event, context });
+    this.#wake();
+  }
+
+  /** Drops the backlog. The snapshot that replaces it is taken when the listener is ready for it. */
+  resync(context: Context): void {
+    this.#clear();
+    this.#resync = context;
+    this.#wake();
+  }
+
+  #clear(): void {
+    this.#backlog = [];
+    this.#next = 0;
+  }
+
+  #wake(): void {
+    if (this.#pumping || !this.#listener) return;
+    this.#pumping = true;
+    detached(() => void this.#pump());
+  }
+
+  async #pump(): Promise<void> {
+    // The emitter finishes publishing before any listener runs.
+    await undefined;
+    while (this.#listener) {
+      const item = this.#take();
+      if (!item) break;
+      try {
+        const result = this.#listener(item.event, item.context);
+        if (result !== undefined) await result;
+      } catch (error) {
+        void this.#bus.reportFailure(item.event.type, error, item.event, item.context);
+      }
+    }
+    this.#pumping = false;
+  }
+
+  #take(): { readonly event: WatchEvent<Snapshot>; readonly context: Context } | undefined {
+    const context = this.#resync;
+    if (context) {
+      const event = Object.freeze({ type: "resync", snapshot: this.#capture() } as const);
+      this.#resync = undefined;
+      return { event, context };
+    }
+    const item = this.#backlog[this.#next++];
+    if (this.#next >= this.#backlog.length || this.#next >= MAX_BACKLOG) {
+      this.#backlog = this.#backlog.slice(this.#next);
+      this.#next = 0;
+    }
+    return item;
+  }
+}

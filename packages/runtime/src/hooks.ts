@@ -1,0 +1,146 @@
+import type { OperationKind, StreamOptions, ToolCallRef } from "@keelson/core";
+import {
+  type AssistantMessage,
+  type Context,
+  InvalidInput,
+  type JsonObject,
+  type Message,
+  type ModelIdentity,
+} from "@keelson/session";
+import type { RunRef } from "./config/options.ts";
+import type { MessageInput } from "./input/messages.ts";
+import type { ToolOutcome } from "./input/tool-result.ts";
+import type { Resources } from "./resources/resources.ts";
+import type { ToolResult } from "./tool.ts";
+
+/** What a hook can say of a summary that is about to be made. The first handler to say either decides. */
+export interface SummaryDecision {
+  readonly decline?: boolean;
+  /** Used as it is, with no request to the model. */
+  readonly summary?: string;
+}
+
+interface SummaryEvent {
+  readonly previousSummary: string;
+  /** What the summary is to cover. */
+  readonly messages: readonly Message[];
+  readonly customInstructions?: string;
+}
+
+interface RequestEvent {
+  readonly model: ModelIdentity;
+  readonly purpose: "turn" | "compaction" | "branch_summary" | "poll";
+}
+
+/** What each hook is told, and what it may return. */
+export interface HookMap {
+  /** Once each time that a drive starts. A throw stops that drive, and the operation stays as it was. */
+  before_drive: { event: { readonly operation: OperationKind }; result: never };
+  /** Before a run's first request. The messages are stored after the prompt. */
+  before_run: {
+    event: { readonly prompt: readonly Message[]; readonly resources: Resources };
+    result: { readonly messages?: readonly MessageInput[] };
+  };
+  /** Changes one request. Nothing of it is stored, so it must give the same answer every time. */
+  transform_context: {
+    event: { readonly messages: readonly Message[]; readonly systemPrompt: string };
+    result: { readonly messages?: readonly MessageInput[]; readonly systemPrompt?: string };
+  };
+  /** The options that it returns are laid over the request's. */
+  before_request: {
+    event: RequestEvent & { readonly streamOptions: StreamOptions };
+    result: { readonly streamOptions?: StreamOptions };
+  };
+  /** Replaces the provider's wire payload. */
+  before_payload: {
+    event: RequestEvent & { readonly payload: unknown };
+    result: { readonly payload?: unknown };
+  };
+  /** Replaces a response before it is stored. */
+  after_response: {
+    event: { readonly message: AssistantMessage };
+    result: { readonly message?: AssistantMessage };
+  };
+  /** Replaces a call's arguments, or blocks it with a reason for the model. A throw blocks it too. */
+  before_tool: {
+    event: ToolCallRef & { readonly args: JsonObject };
+    result: { readonly args?: JsonObject; readonly block?: string };
+  };
+  /** The fields that it returns are laid over the result of a tool that ran. */
+  after_tool: {
+    event: ToolCallRef & { readonly args: JsonObject; readonly result: ToolOutcome };
+    result: Partial<ToolResult>;
+  };
+  before_compaction: {
+    event: SummaryEvent & {
+      readonly reason: "manual" | "threshold" | "overflow";
+      readonly retainedTail: readonly Message[];
+      readonly tokensBefore: number;
+    };
+    result: SummaryDecision;
+  };
+  /** Before a navigation that summarises. */
+  before_navigation: { event: SummaryEvent & { readonly targetId: string | null }; result: SummaryDecision };
+  /** When a run would complete. If any handler returns messages, they are placed and the run goes on. */
+  before_run_end: {
+    event: { readonly finalMessage?: AssistantMessage };
+    result: { readonly messages?: readonly MessageInput[] };
+  };
+}
+
+/** The name of a hook. */
+export type HookName = keyof HookMap;
+
+// biome-ignore lint/suspicious/noConfusingVoidType: a handler that has nothing to say needs no return statement
+type Answer<Name extends HookName> = HookMap[Name]["result"] | undefined | void;
+
+/** Handles a hook. It runs at least once, and again after a crash that came before its answer was stored. */
+export type HookHandler<Name extends HookName> = (
+  event: HookMap[Name]["event"] & RunRef,
+  context: Context,
+) => Answer<Name> | Promise<Answer<Name>>;
+
+/** Where hooks are registered. */
+export interface Hooks {
+  /** Adds a handler after those that the hook has. Returns a function that removes it. */
+  on<Name extends HookName>(name: Name, handler: HookHandler<Name>): () => void;
+}
+
+type Handlers<Names extends HookName = HookName> = {
+  [Name in Names]: readonly { readonly call: HookHandler<Name> }[];
+};
+
+/** The handlers of each hook. A list is replaced, never changed, so a run of a hook sees one set. */
+export class HookRegistry {
+  readonly handlers: Handlers = {
+    before_drive: [],
+    before_run: [],
+    transform_context: [],
+    before_request: [],
+    before_payload: [],
+    after_response: [],
+    before_tool: [],
+    after_tool: [],
+    before_compaction: [],
+    before_navigation: [],
+    before_run_end: [],
+  };
+
+  add<Name extends HookName>(name: Name, call: HookHandler<Name>): () => void {
+    if (!Object.hasOwn(this.handlers, name)) {
+      throw new InvalidInput(
+        `There is no hook ${name}. Use one of ${Object.keys(this.handlers).join(", ")}.`,
+      );
+    }
+    const handlers: Handlers<Name> = this.handlers;
+    const handler = { call };
+    handlers[name] = [...handlers[name], handler];
+    return () => {
+      handlers[name] = handlers[name].filter((other) => other !== handler);
+    };
+  }
+
+  has(name: HookName): boolean {
+    return this.handlers[name].length > 0;
+  }
+}

@@ -1,0 +1,92 @@
+import { HarnessFault, type Model, modelIdentity, modelName } from "@keelson/core";
+import { Closed, type Context, type Entry, type ModelIdentity, type Session } from "@keelson/session";
+import { type Clock, systemClock } from "./clock.ts";
+import type { Config } from "./config/config.ts";
+import { EventBus } from "./events/bus.ts";
+import type { AgentHarness } from "./harness.ts";
+import { HookRegistry } from "./hooks.ts";
+import type { LaneKernel } from "./lane/kernel.ts";
+
+/** What the lanes of one harness share, and the one place where they all stop. */
+export class Hub {
+  readonly session: Session;
+  readonly clock: Clock;
+  readonly bus = new EventBus();
+  readonly hooks = new HookRegistry();
+  readonly lanes = new Map<string, LaneKernel>();
+  /** The lanes whose open run works for a tool call. */
+  readonly delegated = new Set<LaneKernel>();
+  /** The model objects that `setModel` was given. Only their identities are stored. */
+  readonly pinnedModels = new Map<string, Model>();
+  config: Config;
+  /** The public face, which tools are handed. */
+  harness!: AgentHarness;
+  /** Set once no new effect may start. */
+  draining: Closed | undefined;
+  /** Set once nothing more may be written. */
+  stopped: Closed | HarnessFault | undefined;
+
+  constructor(session: Session, config: Config) {
+    this.session = session;
+    this.config = config;
+    this.clock = config.options.clock ?? systemClock;
+  }
+
+  /** The entrance of every public call. */
+  admit(context: Context): void {
+    if (this.stopped) throw this.stopped;
+    context.abortSignal?.throwIfAborted();
+  }
+
+  findModel(identity: ModelIdentity): Model | undefined {
+    let supplied = this.pinnedModels.get(modelName(identity));
+    for (const { model } of this.config.agents.values()) {
+      if (model.provider === identity.provider && model.id === identity.modelId) supplied ??= model;
+    }
+    return this.config.models.find(identity, supplied);
+  }
+
+  /** Has the port load its catalogue, if it does not know a model that is in use. */
+  async loadModels(...more: ModelIdentity[]): Promise<void> {
+    const used = [...this.config.agents.values()].map(({ model }) => modelIdentity(model));
+    for (const { state } of this.lanes.values()) {
+      if (state.pins.model) used.push(state.pins.model);
+      if (state.operation) used.push(state.operation.state.capture.model);
+    }
+    if ([...used, ...more].some((identity) => !this.findModel(identity))) await this.config.models.load?.();
+  }
+
+  /** The entries that lanes hold in memory, for another lane to share. */
+  knownEntries(): Map<string, Entry> {
+    const known = new Map<string, Entry>();
+    for (const lane of this.lanes.values()) for (const entry of lane.transcript) known.set(entry.id, entry);
+    return known;
+  }
+
+  /** Makes what was committed survive power loss. */
+  async sync(context: Context): Promise<void> {
+    try {
+      await this.session.sync(context);
+    } catch (error) {
+      throw this.fault(error, context);
+    }
+  }
+
+  /** Stops the harness for an error of storage, and returns what callers are to be told. */
+  fault(cause: unknown, context: Context): Error {
+    const error = cause instanceof Closed ? cause : HarnessFault.from(cause);
+    if (!this.stopped && error instanceof HarnessFault) {
+      void this.bus.emitBatch([{ type: "fault", error: error.message }], context);
+    }
+    this.stop(error);
+    return error;
+  }
+
+  /** Refuses all further work, signals the effects that are running, and frees every caller that waits. */
+  stop(error: Closed | HarnessFault): void {
+    if (this.stopped) return;
+    this.stopped = error;
+    this.bus.close();
+    for (const lane of this.lanes.values()) lane.stop(error);
+  }
+}

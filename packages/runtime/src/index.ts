@@ -1,0 +1,35 @@
+export type { LaneOptions } from "./attach.ts";
+export { type Clock, systemClock } from "./clock.ts";
+export type { AgentHarnessOptions, AgentOptions, RunRef, SystemPrompt } from "./config/options.ts";
+export * from "./errors.ts";
+export type { EventOf, Events } from "./events/bus.ts";
+export type { Watch } from "./events/watcher.ts";
+export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harness.ts";
+export type { HookHandler, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
+export type { MessageInput } from "./input/messages.ts";
+export type { Infer, Schema } from "./input/schema.ts";
+export type { AbortRequest } from "./lane/abort.ts";
+export type { DecisionOptions } from "./lane/approvals.ts";
+export type { CancelQueuedAnswer } from "./lane/inbox.ts";
+export type {
+  AdmissionError,
+  AgentLane,
+  DecisionResult,
+  DriveOptions,
+  QueueResult,
+  ResumeResult,
+  RunResult,
+} from "./lane/lane.ts";
+export type { LaneInfo } from "./lane/observe.ts";
+export type {
+  CompactOptions,
+  NavigateOptions,
+  OperationOptions,
+  OperationRequest,
+  PromptRequest,
+  RunOptions,
+} from "./lane/request.ts";
+export type { SendOptions, SendReceipt } from "./lane/send.ts";
+export { formatSkillList, type PromptTemplate, type Resources, type Skill } from "./resources/resources.ts";
+export { type SubagentOptions, subagent } from "./subagent.ts";
+export * from "./tool.ts";

@@ -1,0 +1,86 @@
+import { Validator } from "@cfworker/json-schema";
+import { err, errorMessage, InvalidInput, type JsonObject, ok, type Result, toJson } from "@keelson/session";
+import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
+import type { Static } from "typebox";
+
+/** JSON Schema, a TypeBox type, or a Standard Schema that can emit JSON Schema (such as Zod 4). */
+export type Schema = object;
+
+/** The type of the values that a schema accepts. */
+export type Infer<S extends Schema> = S extends StandardSchemaV1
+  ? StandardSchemaV1.InferOutput<S>
+  : S extends { static: infer TypeBox0 }
+    ? TypeBox0
+    : Static<S>;
+
+/** A schema that is ready to use. */
+export interface CompiledSchema {
+  /** What the model is shown. */
+  readonly json: JsonObject;
+  /** The caller's own copy of the value as the schema parses it, or what is wrong with it. */
+  parse(value: unknown): Promise<Result<unknown, string>>;
+}
+
+const MAX_PROBLEMS = 8;
+
+/** @throws InvalidInput if `schema` is none of the three kinds. */
+export function compileSchema(schema: Schema, what: string): CompiledSchema {
+  if (Object(schema) !== schema) throw new InvalidInput(`${what} must be JSON Schema, TypeBox or Zod 4.`);
+  try {
+    if ("~standard" in schema)
+      return compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
+    const json = toJson(schema as JsonObject, what);
+    const check = jsonSchemaCheck(json);
+    return {
+      json,
+      async parse(value) {
+        const problems = check(value);
+        return problems ? err(problems) : ok(structuredClone(value));
+      },
+    };
+  } catch (cause) {
+    throw new InvalidInput(
+      `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Use JSON types only.`,
+      { cause },
+    );
+  }
+}
+
+function compileStandard(
+  { "~standard": standard }: StandardSchemaV1 & StandardJSONSchemaV1,
+  what: string,
+): CompiledSchema {
+  if (!standard.jsonSchema)
+    throw new Error(`this ${standard.vendor} schema cannot emit it, as Zod 4.2 and later can`);
+  const { $schema: _dialect, ...json } = standard.jsonSchema.input({ target: "draft-2020-12" });
+  return {
+    json: toJson(json as JsonObject, what),
+    async parse(value) {
+      const result = await standard.validate(structuredClone(value));
+      if (!result.issues) return ok(result.value);
+      const problems = result.issues.slice(0, MAX_PROBLEMS).map(({ path = [], message }) => {
+        const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
+        return `/${keys.join("/")}: ${message}`;
+      });
+      return err(problems.join("; "));
+    },
+  };
+}
+
+/** A function that says what is wrong with a JSON value, if anything is. It coerces nothing. */
+export function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined {
+  // The validator annotates its schema, so it gets a copy.
+  const validator = new Validator(JSON.parse(JSON.stringify(schema)), "2020-12");
+  return (value) => {
+    const { valid, errors } = validator.validate(value);
+    if (valid) return undefined;
+    // An error that has a more exact one under it only repeats that one.
+    const exact = errors.filter(
+      ({ keywordLocation }, at) => !errors[at + 1]?.keywordLocation.startsWith(`${keywordLocation}/`),
+    );
+    const problems = exact.map(
+      ({ instanceLocation, error }) => `${instanceLocation.slice(1) || "/"}: ${error}`,
+    );
+    return [...new Set(problems)].slice(0, MAX_PROBLEMS).join(" ");
+  };
+}

@@ -1,0 +1,41 @@
+import type { ToolOutput } from "@keelson/core";
+import { completeUsage, frozen, toJson, type Usage } from "@keelson/session";
+import type { ToolResult } from "../tool.ts";
+import { isContent } from "./messages.ts";
+
+/** A tool's result, in the form that is stored. */
+export interface ToolOutcome extends ToolOutput {
+  readonly isError: boolean;
+  readonly usage?: Usage;
+  readonly terminate?: boolean;
+}
+
+const RESULT_FIELDS = ["content", "details", "usage", "terminate", "isError"];
+
+/**
+ * Reads what a tool returned: text, a `ToolResult`, or other JSON, which becomes its text.
+ * @throws InvalidInput if it cannot be stored.
+ */
+export function toToolOutcome(returned: unknown): ToolOutcome {
+  const data = returned === undefined ? "" : toJson(returned, "The result");
+  if (!isToolResult(data)) return textOutcome(typeof data === "string" ? data : JSON.stringify(data), false);
+  return frozen({
+    content: typeof data.content === "string" ? [{ type: "text", text: data.content }] : data.content,
+    details: data.details as ToolOutput["details"],
+    isError: data.isError === true,
+    usage: data.usage && completeUsage(data.usage),
+    terminate: data.terminate === true || undefined,
+  });
+}
+
+/** An outcome that is one piece of text. */
+export function textOutcome(text: string, isError: boolean): ToolOutcome {
+  return frozen({ content: [{ type: "text", text }], isError });
+}
+
+/** Data with a `content` field of its own and other fields beside it, such as a file's, is not a result. */
+function isToolResult(data: unknown): data is ToolResult {
+  if (typeof data !== "object" || data === null || !("content" in data)) return false;
+  const hasContent = typeof data.content === "string" || isContent(data.content);
+  return hasContent && Object.keys(data).every((field) => RESULT_FIELDS.includes(field));
+}

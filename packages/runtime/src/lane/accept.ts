@@ -1,0 +1,142 @@
+import {
+  type Admission,
+  addresses,
+  dueAtAcceptance,
+  type Model,
+  modelName,
+  planCompaction,
+  readTranscript,
+} from "@keelson/core";
+import { type Context, type Entry, errorMessage, frozen, InvalidInput } from "@keelson/session";
+import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
+import { admissionOf, beginOperation, beginRun } from "./begin.ts";
+import { configurationOf, providerContextOf, registryOf } from "./configuration.ts";
+import { findCall } from "./family.ts";
+import type { LaneKernel } from "./kernel.ts";
+import { type CheckedRequest, checkRequest, type OperationRequest } from "./request.ts";
+import type { Transaction } from "./transaction.ts";
+
+type Checked<Kind> = Extract<CheckedRequest, { kind: Kind }>;
+
+/** Accepts a request in one commit, or finds that it was accepted before. It starts no work. */
+export function accept(
+  lane: LaneKernel,
+  input: OperationRequest,
+  context: Context,
+): Promise<{ readonly admission: Admission; readonly repeated: boolean }> {
+  const { hub } = lane;
+  const request = checkRequest(input, hub.config, hub.clock.now());
+  return lane.command(context, async (tx) => {
+    const { operationId } = request;
+    const earlier = operationId && (await hub.session.getValue(addresses.admission(operationId), context));
+    if (earlier) {
+      const { fingerprint, ...admission } = earlier;
+      if (fingerprint !== request.fingerprint || admission.lane !== lane.name)
+        throw new OperationConflict(operationId);
+      return { admission: frozen(admission), repeated: true };
+    }
+    if (tx.state.operation) throw new LaneBusy(lane.name, tx.state.operation.meta.id);
+    if (hub.draining) throw hub.draining;
+
+    if (request.kind === "run") await acceptRun(tx, request, context);
+    else if (request.kind === "compaction") acceptCompaction(tx, request);
+    else await acceptNavigation(tx, request, context);
+    return { admission: frozen(admissionOf(tx)), repeated: false };
+  });
+}
+
+async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {
+  const { hub } = tx.lane;
+  requireIdentities(tx.lane, configurationOf(tx.lane).activeToolNames);
+  if (request.parent) {
+    const parent = hub.lanes.get(request.parent.lane);
+    const running = parent && findCall(parent, request.parent.invocationId)?.status === "effect_pending";
+    if (!running || tx.on(parent).cancelled) {
+      throw new InvalidInput(
+        "The parent call has ended or was aborted. Pass the `call` of a tool that is running.",
+      );
+    }
+  }
+  const { tipId: fromTipId } = tx.state;
+  if (request.at !== undefined && request.at !== fromTipId) {
+    tx.moveTip(await readTranscript(hub.session, request.at, hub.knownEntries(), context));
+  }
+  const queued = dueAtAcceptance(tx.state.inbox, hub.config).some(({ body }) => body.type === "message");
+  if (!queued && request.messages.length === 0 && !(request.continues && tx.state.tipId !== null)) {
+    const problem = request.continues ? "There is no history to continue from" : "The prompt is empty";
+    throw new InvalidInput(`${problem}. Prompt with some text, an image or a message.`);
+  }
+  beginRun(tx, { ...request, fromTipId }, request);
+}
+
+function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void {
+  const { lane } = tx;
+  const model = requireIdentities(lane, []);
+  const { projectors, compaction } = lane.hub.config;
+  let tokensBefore: number;
+  try {
+    tokensBefore = providerContextOf(lane, model).estimateTokens();
+  } catch (cause) {
+    throw new InvalidInput(`An entry projector failed (${errorMessage(cause)}). Mend it, then compact.`, {
+      cause,
+    });
+  }
+  const keepFrom = planCompaction(lane.transcript, projectors, "manual", compaction, model.contextWindow);
+  if (keepFrom === undefined) throw new NothingToCompact(lane.name);
+  const goal = { kind: "compaction", reason: "manual", keepFrom, tokensBefore } as const;
+  const task = { goal, customInstructions: request.customInstructions };
+  const operation = beginOperation(tx, request, { kind: "compaction" }, { at: "summary.deciding", task });
+  tx.emit({ type: "compaction_start", reason: "manual", operation });
+}
+
+async function acceptNavigation(
+  tx: Transaction,
+  request: Checked<"navigation">,
+  context: Context,
+): Promise<void> {
+  const { targetId, label, customInstructions } = request;
+  const ancestorId = await commonAncestor(tx.lane, targetId, context);
+  const summarize = request.summarize && ancestorId !== tx.state.tipId;
+  if (summarize) requireIdentities(tx.lane, []);
+  const task = { goal: { kind: "navigation", targetId, label, ancestorId }, customInstructions } as const;
+  const phase = summarize
+    ? ({ at: "summary.deciding", task } as const)
+    : ({ at: "navigation.ready_to_commit", targetId, label } as const);
+  tx.emit({
+    type: "navigation_start",
+    targetId,
+    operation: beginOperation(tx, request, { kind: "navigation" }, phase),
+  });
+}
+
+/**
+ * The newest entry of the transcript that is also above the target, or null.
+ * @throws EntryNotFound if there is no such target.
+ */
+async function commonAncestor(
+  lane: LaneKernel,
+  targetId: string | null,
+  context: Context,
+): Promise<string | null> {
+  const own = new Set(lane.transcript.map((entry) => entry.id));
+  const oldestSeq = lane.transcript[0]?.seq ?? Number.POSITIVE_INFINITY;
+  for (let from = targetId; from !== null; ) {
+    if (own.has(from)) return from;
+    const page: Entry[] = await lane.hub.session.scanBranch({ from, limit: 256 }, context);
+    const shared = page.find((entry) => own.has(entry.id));
+    if (shared) return shared.id;
+    const last = page.at(-1);
+    from = last && last.seq > oldestSeq ? last.parentId : null;
+  }
+  return null;
+}
+
+/** The lane's model. @throws MissingIdentities if it or one of these tools is not registered. */
+export function requireIdentities(lane: LaneKernel, toolNames: readonly string[]): Model {
+  const identity = configurationOf(lane).model;
+  const registry = registryOf(lane);
+  const model = registry.hasModel(identity) ? lane.hub.findModel(identity) : undefined;
+  const tools = toolNames.filter((name) => !registry.hasTool(name));
+  if (model && tools.length === 0) return model;
+  throw new MissingIdentities(lane.name, frozen({ tools, model: model ? undefined : modelName(identity) }));
+}

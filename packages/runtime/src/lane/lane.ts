@@ -1,0 +1,470 @@
+import {
+  type ActionInfo,
+  type Admission,
+  type Model,
+  modelIdentity,
+  modelName,
+  type OperationResult,
+  type Outcome,
+  readResult,
+  type SettledOutcome,
+} from "@keelson/core";
+import {
+  type ApprovalDecision,
+  BACKGROUND_CONTEXT,
+  type BranchQuery,
+  type Closed,
+  type Context,
+  checkName,
+  completeUsage,
+  type Entry,
+  EntryNotFound,
+  type ImageContent,
+  InvalidInput,
+  type JsonValue,
+  type ModelIdentity,
+  type PartialUsage,
+  type Result,
+  type Session,
+  type ThinkingLevel,
+  toJson,
+} from "@keelson/session";
+import { checkModel, toolNames } from "../config/agents.ts";
+import { thinkingLevel } from "../config/policies.ts";
+import { driveOperation, executeAction, RESUME, WIND_DOWN } from "../drive/claim.ts";
+import { typedOutcome } from "../drive/output.ts";
+import {
+  ApprovalConflict,
+  ApprovalNotFound,
+  LaneBusy,
+  MissingIdentities,
+  NothingToAbort,
+  NothingToCompact,
+  NothingToResume,
+  OperationConflict,
+  OperationMismatch,
+  UnknownSkill,
+  UnknownTemplate,
+} from "../errors.ts";
+import type { Watch } from "../events/watcher.ts";
+import { type MessageInput, toMessage, toPromptMessage } from "../input/messages.ts";
+import { compileSchema, type Infer, type Schema } from "../input/schema.ts";
+import { type AbortRequest, requestAbort } from "./abort.ts";
+import { accept } from "./accept.ts";
+import { type DecisionOptions, decide } from "./approvals.ts";
+import { charge } from "./charge.ts";
+import { configurationOf } from "./configuration.ts";
+import { append, type CancelQueuedAnswer, cancelQueued, enqueue } from "./inbox.ts";
+import type { LaneKernel } from "./kernel.ts";
+import { type LaneInfo, laneInfo, watchLane } from "./observe.ts";
+import { pin } from "./pins.ts";
+import { refuseDeadlock, refusing } from "./refusals.ts";
+import type {
+  CompactOptions,
+  NavigateOptions,
+  OperationRequest,
+  PromptRequest,
+  RunOptions,
+} from "./request.ts";
+import { type SendOptions, type SendReceipt, send } from "./send.ts";
+
+const ADMISSION_ERRORS = [
+  LaneBusy,
+  MissingIdentities,
+  OperationConflict,
+  InvalidInput,
+  EntryNotFound,
+  UnknownSkill,
+  UnknownTemplate,
+  NothingToCompact,
+] as const;
+const DECISION_ERRORS = [ApprovalNotFound, ApprovalConflict, InvalidInput] as const;
+
+/** Why an operation was not accepted. `Closed` can also mean that it was, and stays open for the next process. */
+export type AdmissionError = InstanceType<(typeof ADMISSION_ERRORS)[number]> | Closed;
+
+/** What starting an operation gives. */
+export type RunResult<Output = JsonValue> = Result<Outcome<Output>, AdmissionError>;
+
+/** What going on with an operation gives. */
+export type ResumeResult = Result<Outcome, NothingToResume | Closed>;
+
+/** What queueing or appending gives: the id that the entry has, or will have. */
+export type QueueResult = Result<{ readonly entryId: string }, InvalidInput | Closed>;
+
+/** What `approve` and `deny` give: the decision that stands. */
+export type DecisionResult = Result<
+  ApprovalDecision,
+  InstanceType<(typeof DECISION_ERRORS)[number]> | Closed
+>;
+
+/** What `drive` takes. */
+export interface DriveOptions {
+  readonly operationId: string;
+  /** Sleeps through a retry wait of any length, instead of suspending. */
+  readonly waitForRetry?: boolean;
+  /** Allows one poll of a deferred response. */
+  readonly pollDeferred?: boolean;
+}
+
+/** One line of work in a session: a tip, settings, an inbox and at most one operation. */
+export class AgentLane {
+  readonly #lane: LaneKernel;
+
+  /** @internal Lanes come from `harness.lane`. */
+  constructor(lane: LaneKernel) {
+    this.#lane = lane;
+  }
+
+  get name(): string {
+    return this.#lane.name;
+  }
+
+  /** The session, for the application's own values and lists. */
+  get session(): Session {
+    return this.#lane.hub.session;
+  }
+
+  /** Runs a prompt. With an `operationId` it is safe to repeat: it starts the run, resumes it, or gives its result. */
+  prompt<const S extends Schema>(
+    request: PromptRequest & { readonly output: S },
+    context?: Context,
+  ): Promise<RunResult<Infer<S>>>;
+  prompt(text: string, images?: readonly ImageContent[], context?: Context): Promise<RunResult>;
+  prompt(
+    input: PromptRequest | Exclude<MessageInput, string> | readonly MessageInput[],
+    context?: Context,
+  ): Promise<RunResult>;
+  prompt(
+    input: PromptRequest | PromptRequest["prompt"],
+    second?: readonly ImageContent[] | Context,
+    context?: Context,
+  ): Promise<RunResult<unknown>> {
+    if (typeof input === "string") {
+      return this.#run(
+        "prompt",
+        { kind: "prompt", prompt: input, images: second as ImageContent[] },
+        context,
+      );
+    }
+    const request =
+      typeof input === "object" && input !== null && "prompt" in input ? input : { prompt: input };
+    return this.#run("prompt", { ...request, kind: "prompt" }, second as Context | undefined);
+  }
+
+  /** Runs the model on the history as it stands: to retry a failed run, or with `at` to regenerate an answer. */
+  continue(options: RunOptions = {}, context?: Context): Promise<RunResult> {
+    return this.#run("continue", { ...options, kind: "continue" }, context);
+  }
+
+  /** Runs one of the harness's skills. */
+  skill(name: string, instructions?: string, context?: Context): Promise<RunResult> {
+    return this.#run("skill", { kind: "skill", name, instructions }, context);
+  }
+
+  /** Runs one of the harness's prompt templates. */
+  promptFromTemplate(name: string, args?: readonly string[], context?: Context): Promise<RunResult> {
+    return this.#run("promptFromTemplate", { kind: "template", name, args }, context);
+  }
+
+  /** Replaces older history with a summary, in what the model sees. No entry is deleted. */
+  compact(options: CompactOptions = {}, context?: Context): Promise<RunResult> {
+    return this.#run("compact", { ...options, kind: "compaction" }, context);
+  }
+
+  /** Moves the tip to an entry, or with null to the root. */
+  navigateTree(
+    targetId: string | null,
+    options: NavigateOptions = {},
+    context?: Context,
+  ): Promise<RunResult> {
+    return this.#run("navigateTree", { ...options, kind: "navigation", targetId }, context);
+  }
+
+  /** Starts a run with a message, or queues it if one is open, once for each `id`. It resolves on acceptance. */
+  send(
+    message: MessageInput,
+    options: SendOptions = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<SendReceipt, InvalidInput | MissingIdentities | Closed>> {
+    return refusing(this.#lane, context, [InvalidInput, MissingIdentities], () =>
+      send(this.#lane, message, options, context),
+    );
+  }
+
+  /** Goes on with the open operation, or joins the drive that has it. */
+  resume(context: Context = BACKGROUND_CONTEXT): Promise<ResumeResult> {
+    return refusing(this.#lane, context, [NothingToResume], () => {
+      refuseDeadlock(this.#lane, "resume");
+      return driveOperation(this.#lane, undefined, RESUME, context);
+    });
+  }
+
+  /** Aborts the open operation and waits for its result, whose `drained` has the messages that were queued. */
+  abort(context: Context = BACKGROUND_CONTEXT): Promise<Result<OperationResult, NothingToAbort | Closed>> {
+    const lane = this.#lane;
+    return refusing(lane, context, [NothingToAbort], async () => {
+      refuseDeadlock(lane, "abort");
+      const { operationId } = await requestAbort(lane, lane.state.operation?.meta.id, context).catch(
+        (error: unknown) => {
+          throw error instanceof OperationMismatch ? new NothingToAbort(lane.name) : error;
+        },
+      );
+      const grants = { ...WIND_DOWN, retryWait: "short" } as const;
+      return (await driveOperation(lane, operationId, grants, context)) as OperationResult;
+    });
+  }
+
+  /** Queues a message for the run's next checkpoint. */
+  steer(message: MessageInput, context?: Context): Promise<QueueResult> {
+    return this.#enqueue("steer", message, context);
+  }
+
+  /** Queues a message for when the run would finish. */
+  followUp(message: MessageInput, context?: Context): Promise<QueueResult> {
+    return this.#enqueue("followUp", message, context);
+  }
+
+  /** Queues a message to go before the next run's prompt. */
+  nextRun(message: MessageInput, context?: Context): Promise<QueueResult> {
+    return this.#enqueue("nextRun", message, context);
+  }
+
+  /** Takes a queued message or write back. */
+  cancelQueued(
+    entryId: string,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<CancelQueuedAnswer, InvalidInput | Closed>> {
+    return refusing(this.#lane, context, [InvalidInput], () =>
+      cancelQueued(this.#lane, checkName(entryId, "entryId"), context),
+    );
+  }
+
+  /** Adds a message to the history without starting a run. During an operation it waits for a safe point. */
+  appendMessage(input: MessageInput, context: Context = BACKGROUND_CONTEXT): Promise<QueueResult> {
+    return refusing(this.#lane, context, [InvalidInput], () => {
+      const message = toMessage(input, this.#lane.hub.clock.now());
+      return this.#lane.durably(context, (tx) => ({ entryId: append(tx, { type: "message", message }) }));
+    });
+  }
+
+  /** As `appendMessage`, for an entry of the application's own. */
+  appendCustomEntry(
+    customType: string,
+    data?: unknown,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<QueueResult> {
+    return refusing(this.#lane, context, [InvalidInput], () => {
+      const json = data === undefined ? undefined : (toJson(data, "The entry's data") as JsonValue);
+      const body = { type: "custom", customType: checkName(customType, "customType"), data: json } as const;
+      return this.#lane.durably(context, (tx) => ({ entryId: append(tx, body) }));
+    });
+  }
+
+  /** Lets a call that waits for approval run. A live drive picks that up; otherwise `resume` does. */
+  approve(
+    invocationId: string,
+    options: Pick<DecisionOptions, "by"> = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<DecisionResult> {
+    return refusing(this.#lane, context, DECISION_ERRORS, () =>
+      decide(this.#lane, invocationId, "approved", options, context),
+    );
+  }
+
+  /** Refuses a call that waits for approval. */
+  deny(
+    invocationId: string,
+    options: DecisionOptions = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<DecisionResult> {
+    return refusing(this.#lane, context, DECISION_ERRORS, () =>
+      decide(this.#lane, invocationId, "denied", options, context),
+    );
+  }
+
+  /** For hosts: durably accepts an operation, and starts no work. */
+  accept(
+    request: OperationRequest,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<Admission, AdmissionError>> {
+    return refusing(this.#lane, context, ADMISSION_ERRORS, async () => {
+      const { admission } = await accept(this.#lane, request, context);
+      await this.#lane.hub.sync(context);
+      return admission;
+    });
+  }
+
+  /** For hosts: drives exactly this operation, so that a stale wake-up cannot touch a later one. */
+  drive(
+    options: DriveOptions,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<Outcome, OperationMismatch | Closed>> {
+    return refusing(this.#lane, context, [OperationMismatch], () => {
+      refuseDeadlock(this.#lane, "drive");
+      const grants = {
+        retryWait: options.waitForRetry ? "always" : "never",
+        pollDeferred: options.pollDeferred === true,
+      } as const;
+      return driveOperation(this.#lane, checkName(options.operationId, "operationId"), grants, context);
+    });
+  }
+
+  /** For hosts: durably asks exactly this operation to abort. Its live drive, or its next, winds it down. */
+  requestAbort(
+    operationId: string,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<AbortRequest, OperationMismatch | Closed>> {
+    return refusing(this.#lane, context, [OperationMismatch], () =>
+      requestAbort(this.#lane, checkName(operationId, "operationId"), context),
+    );
+  }
+
+  /** The step that a manual drive is parked before. */
+  async peekAction(context: Context = BACKGROUND_CONTEXT): Promise<ActionInfo | undefined> {
+    return this.#admit(context).drive?.action;
+  }
+
+  /** Releases one step of a manual drive, and gives the next or the outcome. */
+  executeAction(context: Context = BACKGROUND_CONTEXT): Promise<ResumeResult> {
+    return refusing(this.#lane, context, [NothingToResume], () => {
+      refuseDeadlock(this.#lane, "executeAction");
+      return executeAction(this.#lane, context);
+    });
+  }
+
+  /** Releases the steps of a manual drive until its operation ends or suspends. */
+  async runToCompletion(
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<SettledOutcome, NothingToResume | Closed>> {
+    while (true) {
+      const result = await this.executeAction(context);
+      if (!result.ok) return result;
+      if (result.value.kind !== "action_required") return { ok: true, value: result.value };
+    }
+  }
+
+  /** A snapshot of the lane, and every event after it. It reads no storage. */
+  async watch(context: Context = BACKGROUND_CONTEXT): Promise<Watch> {
+    return watchLane(this.#admit(context), context);
+  }
+
+  /** The lane's tip, and the status of its operation. It reads no storage. */
+  async inspectExecution(context: Context = BACKGROUND_CONTEXT): Promise<LaneInfo> {
+    return laneInfo(this.#admit(context));
+  }
+
+  /** Waits until the lane has no operation. It does not drive one that is suspended. */
+  async waitForIdle(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    const lane = this.#admit(context);
+    // Commands that were made before this call get their turn first.
+    await lane.command(context, () => {});
+    if (lane.state.operation) {
+      refuseDeadlock(lane, "waitForIdle");
+      await lane.waiters.wait(context, ({ operation }) => !operation);
+    }
+    await lane.hub.sync(context);
+  }
+
+  /** Pages through the lane's history, newest first by default, past any compaction. */
+  async findEntries(
+    query: Partial<BranchQuery> = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Entry[]> {
+    const from = query.from ?? this.#admit(context).state.tipId;
+    return from === null ? [] : this.session.scanBranch({ ...query, from }, context);
+  }
+
+  /** The result of any operation of the session that has ended. */
+  async getResult(
+    operationId: string,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<OperationResult | undefined> {
+    return readResult(this.#admit(context).hub.session, operationId, context);
+  }
+
+  /** Adds the application's own spend to the ledger, and to the open operation's if there is one. */
+  async recordUsage(
+    usage: PartialUsage,
+    options: { readonly details?: JsonValue } = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<void> {
+    const row = {
+      source: "application",
+      usage: completeUsage(usage),
+      ...toJson({ details: options.details }, "The details"),
+    } as const;
+    await this.#admit(context).durably(context, (tx) => charge(tx, row));
+  }
+
+  /** The identity of the lane's model. */
+  async getModel(context: Context = BACKGROUND_CONTEXT): Promise<ModelIdentity> {
+    return configurationOf(this.#admit(context)).model;
+  }
+
+  /** Pins the lane's model. Only its identity is stored, so after a restart the port must be able to find it. */
+  async setModel(model: Model | ModelIdentity, context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    const { hub } = this.#admit(context);
+    const identity = modelIdentity(model && "modelId" in model ? model : checkModel(model));
+    checkName(identity.provider, "A model's provider");
+    checkName(identity.modelId, "A model's id");
+    if (!("modelId" in model)) hub.pinnedModels.set(modelName(identity), model);
+    if (!hub.findModel(identity)) await hub.config.models.load?.();
+    await pin(this.#lane, "model", identity, context);
+  }
+
+  /** The lane's thinking level. */
+  async getThinkingLevel(context: Context = BACKGROUND_CONTEXT): Promise<ThinkingLevel> {
+    return configurationOf(this.#admit(context)).thinkingLevel;
+  }
+
+  /** Pins the lane's thinking level. */
+  async setThinkingLevel(level: ThinkingLevel, context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    await pin(this.#admit(context), "thinkingLevel", thinkingLevel(level), context);
+  }
+
+  /** The names of the tools that the lane offers the model. */
+  async getActiveTools(context: Context = BACKGROUND_CONTEXT): Promise<readonly string[]> {
+    return configurationOf(this.#admit(context)).activeToolNames;
+  }
+
+  /** Pins the tools that the lane offers the model. */
+  async setActiveTools(names: readonly string[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    await pin(this.#admit(context), "activeToolNames", toolNames(names), context);
+  }
+
+  #admit(context: Context): LaneKernel {
+    this.#lane.hub.admit(context);
+    return this.#lane;
+  }
+
+  #run(method: string, request: OperationRequest, context: Context = BACKGROUND_CONTEXT): Promise<RunResult> {
+    const lane = this.#lane;
+    return refusing(lane, context, ADMISSION_ERRORS, async () => {
+      refuseDeadlock(lane, method);
+      const output =
+        "output" in request && request.output
+          ? compileSchema(request.output, "The output schema")
+          : undefined;
+      const { admission, repeated } = await accept(lane, request, context);
+      const outcome = await driveOperation(
+        lane,
+        admission.operationId,
+        { ...RESUME, pollDeferred: repeated, output },
+        context,
+      );
+      return output ? ((await typedOutcome(outcome, output)) as Outcome) : outcome;
+    });
+  }
+
+  #enqueue(
+    kind: "steer" | "followUp" | "nextRun",
+    input: MessageInput,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<QueueResult> {
+    return refusing(this.#lane, context, [InvalidInput], () => {
+      const message = toPromptMessage(input, this.#lane.hub.clock.now());
+      return this.#lane.durably(context, (tx) => ({ entryId: enqueue(tx, kind, message) }));
+    });
+  }
+}

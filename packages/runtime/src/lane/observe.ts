@@ -1,0 +1,61 @@
+import {
+  HarnessFault,
+  type LaneSnapshot,
+  type LaneState,
+  laneSnapshot,
+  type OperationHeader,
+  type OperationProgress,
+  operationProgress,
+  operationStatus,
+  type ParentCall,
+  type StatusInfo,
+} from "@keelson/core";
+import { type Context, frozen } from "@keelson/session";
+import { type Watch, Watcher } from "../events/watcher.ts";
+import { classified, configurationOf, registryOf } from "./configuration.ts";
+import type { LaneKernel } from "./kernel.ts";
+
+/** A lane at a glance. */
+export interface LaneInfo {
+  readonly name: string;
+  readonly tipId: string | null;
+  /** A run with a `parent` works for a tool call, and resuming that call's lane resumes it. */
+  readonly operation: (OperationHeader & StatusInfo & { readonly parent?: ParentCall }) | null;
+}
+
+function currentStatus(lane: LaneKernel, state: LaneState): StatusInfo | null {
+  const operation = classified(lane, state);
+  if (!operation) return null;
+  const driven = lane.drive?.operationId === operation.meta.id;
+  return operationStatus(operation, registryOf(lane), lane.hub.clock.now(), driven);
+}
+
+/** The progress of the operation in `state`, as this process sees it now. */
+export function currentProgress(lane: LaneKernel, state: LaneState): OperationProgress | null {
+  const status = currentStatus(lane, state);
+  return state.operation && status && operationProgress(state.operation.state, status, lane.drive?.action);
+}
+
+/** Reads memory only. */
+export function laneInfo(lane: LaneKernel): LaneInfo {
+  const { name, tipId, operation } = lane.state;
+  const status = currentStatus(lane, lane.state);
+  if (!operation || !status) return frozen({ name, tipId, operation: null });
+  const { id, kind, startedAt, parent } = operation.meta;
+  return frozen({ name, tipId, operation: { id, kind, startedAt, parent, ...status } });
+}
+
+/** Reads memory only. */
+export function watchLane(lane: LaneKernel, context: Context): Watch {
+  const watcher = new Watcher(lane.hub.bus, () => snapshotOf(lane, context));
+  lane.watchers.add(watcher);
+  return watcher.open(lane.name, () => lane.watchers.delete(watcher));
+}
+
+function snapshotOf(lane: LaneKernel, context: Context): LaneSnapshot {
+  // Time alone can change a status. Earlier watchers hear of that before this one sees it.
+  void lane.hub.bus.emitBatch(lane.progressEvents(), context);
+  const progress = lane.progress ?? currentProgress(lane, lane.state);
+  const snapshot = laneSnapshot(lane, configurationOf(lane), progress);
+  return lane.hub.stopped instanceof HarnessFault ? frozen({ ...snapshot, faulted: true }) : snapshot;
+}

@@ -1,0 +1,172 @@
+import { createHash } from "node:crypto";
+import type { Limits, OperationKind, ParentCall } from "@keelson/core";
+import {
+  checkName,
+  type ImageContent,
+  InvalidInput,
+  type JsonObject,
+  type Message,
+  toJson,
+} from "@keelson/session";
+import type { Config } from "../config/config.ts";
+import { overrideLimits } from "../config/policies.ts";
+import { UnknownSkill, UnknownTemplate } from "../errors.ts";
+import { isBlank, type MessageInput, toMessage, toMessages } from "../input/messages.ts";
+import { compileSchema, type Schema } from "../input/schema.ts";
+import { formatSkillInvocation, formatTemplate } from "../resources/resources.ts";
+
+/** What every operation can be given. */
+export interface OperationOptions {
+  /** Session-wide. The same request under the same id starts once, however often it is made. */
+  readonly operationId?: string;
+}
+
+/** What every run can be given. */
+export interface RunOptions extends OperationOptions {
+  /** Moves the tip to this entry (or with null, to the root) in the accepting commit. */
+  readonly at?: string | null;
+  /** Laid over the harness's limits. */
+  readonly limits?: Partial<Limits>;
+  /** A schema that the answer must match. The outcome's `output` then holds it. */
+  readonly output?: Schema;
+  /** The running tool call that this run works for: its abort reaches the run, and its limits count the spend. */
+  readonly parent?: ParentCall;
+}
+
+/** A prompt with its options. */
+export interface PromptRequest extends RunOptions {
+  readonly prompt: MessageInput | readonly MessageInput[];
+  /** Goes with a prompt that is text. */
+  readonly images?: readonly ImageContent[];
+}
+
+/** The options of `compact`. */
+export interface CompactOptions extends OperationOptions {
+  /** Added to the request for the summary. */
+  readonly customInstructions?: string;
+}
+
+/** The options of `navigateTree`. */
+export interface NavigateOptions extends CompactOptions {
+  /** Puts a summary of the branch that is left under the target. */
+  readonly summarize?: boolean;
+  /** Labels the summary if there is one, else the target. */
+  readonly label?: string;
+}
+
+/** Anything that `accept` takes. */
+export type OperationRequest =
+  | ({ readonly kind: "prompt" } & PromptRequest)
+  | ({ readonly kind: "skill"; readonly name: string; readonly instructions?: string } & RunOptions)
+  | ({ readonly kind: "template"; readonly name: string; readonly args?: readonly string[] } & RunOptions)
+  | ({ readonly kind: "continue" } & RunOptions)
+  | ({ readonly kind: "compaction" } & CompactOptions)
+  | ({ readonly kind: "navigation"; readonly targetId: string | null } & NavigateOptions);
+
+/** A run that is checked and ready to begin. */
+export interface RunPlan {
+  readonly messages: readonly Message[];
+  readonly limits: Limits;
+  readonly outputSchema?: JsonObject;
+  readonly parent?: ParentCall;
+}
+
+/** A request, checked as far as it can be without the lane's state. */
+export type CheckedRequest = { readonly operationId?: string; readonly fingerprint: string } & (
+  | ({ readonly kind: "run"; readonly at?: string | null; readonly continues: boolean } & RunPlan)
+  | ({ readonly kind: Extract<OperationKind, "compaction"> } & CompactOptions)
+  | ({ readonly kind: "navigation"; readonly targetId: string | null } & NavigateOptions)
+);
+
+/** @throws InvalidInput, UnknownSkill or UnknownTemplate. */
+export function checkRequest(request: OperationRequest, config: Config, now: number): CheckedRequest {
+  const { operationId } = request;
+  if (operationId !== undefined) checkName(operationId, "operationId");
+  if (request.kind === "compaction") {
+    const customInstructions = optionalText(request.customInstructions, "customInstructions");
+    const checked = { kind: request.kind, customInstructions };
+    return { ...checked, operationId, fingerprint: fingerprint(operationId, checked) };
+  }
+  if (request.kind === "navigation") {
+    const checked = {
+      kind: request.kind,
+      targetId: request.targetId === null ? null : checkName(request.targetId, "The target, unless null,"),
+      summarize: request.summarize === true,
+      label: optionalText(request.label, "label"),
+      customInstructions: optionalText(request.customInstructions, "customInstructions"),
+    };
+    return { ...checked, operationId, fingerprint: fingerprint(operationId, checked) };
+  }
+
+  const { kind, at, output, parent } = request;
+  if (at !== undefined && at !== null) checkName(at, "at");
+  const messages = promptOf(request, config, now).filter((message) => !isBlank(message));
+  // A retry after a deploy can bring new timestamps, limits and skill text, and is still the same request.
+  const asked =
+    kind === "skill" || kind === "template"
+      ? [request.name, kind === "skill" ? request.instructions : (request.args ?? [])]
+      : messages.map((message) => ({ ...message, timestamp: 0 }));
+  return {
+    kind: "run",
+    operationId,
+    fingerprint: fingerprint(operationId, { kind, asked, at, typed: output !== undefined }),
+    at,
+    continues: kind === "continue",
+    messages,
+    limits: overrideLimits(config.limits, request.limits),
+    outputSchema: output && compileSchema(output, "The output schema").json,
+    parent: parent && { lane: parent.lane, invocationId: parent.invocationId },
+  };
+}
+
+function promptOf(
+  request: Exclude<OperationRequest, { kind: "compaction" | "navigation" }>,
+  config: Config,
+  now: number,
+) {
+  switch (request.kind) {
+    case "prompt": {
+      const { prompt, images = [] } = request;
+      if (!Array.isArray(images)) throw new InvalidInput("images must be an array. Pass a context after it.");
+      if (images.length === 0) return toMessages([prompt].flat(), now);
+      if (typeof prompt !== "string")
+        throw new InvalidInput("images go with text. Put them in the message instead.");
+      const text = prompt.trim() === "" ? [] : [{ type: "text", text: prompt } as const];
+      return [toMessage({ role: "user", content: [...text, ...images] }, now)];
+    }
+    case "skill": {
+      const skill = config.resources.skills?.find(({ name }) => name === request.name);
+      if (!skill) throw new UnknownSkill(request.name);
+      return [toMessage(formatSkillInvocation(skill, request.instructions), now)];
+    }
+    case "template": {
+      const template = config.resources.promptTemplates?.find(({ name }) => name === request.name);
+      if (!template) throw new UnknownTemplate(request.name);
+      if (!Array.isArray(request.args ?? []))
+        throw new InvalidInput("A template's arguments must be an array.");
+      return [toMessage(formatTemplate(template, request.args), now)];
+    }
+    case "continue":
+      return [];
+    default:
+      throw new InvalidInput(
+        "A request's kind must be prompt, skill, template, continue, compaction or navigation.",
+      );
+  }
+}
+
+/** Text that may be left out. */
+export function optionalText(text: string | undefined, what: string): string | undefined {
+  if (text !== undefined && typeof text !== "string") throw new InvalidInput(`${what} must be a string.`);
+  return text && toJson(text, what);
+}
+
+/** Only an id that the caller chose can come again. */
+function fingerprint(operationId: string | undefined, request: object): string {
+  if (operationId === undefined) return "";
+  const sorted = (_key: string, value: unknown) =>
+    typeof value === "object" && value !== null && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : value;
+  return createHash("sha256").update(JSON.stringify(request, sorted)).digest("base64url");
+}

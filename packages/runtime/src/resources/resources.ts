@@ -1,0 +1,61 @@
+/** Instructions for one kind of task, in the Agent Skills format. */
+export interface Skill {
+  readonly name: string;
+  readonly description: string;
+  /** The Markdown body of its SKILL.md. */
+  readonly content: string;
+  /** Where its SKILL.md is. Paths in the body are relative to that folder. */
+  readonly filePath: string;
+  /** Keeps it out of the list that the model sees. */
+  readonly disableModelInvocation?: boolean;
+}
+
+/** A prompt with places for arguments. */
+export interface PromptTemplate {
+  readonly name: string;
+  readonly description?: string;
+  readonly content: string;
+}
+
+/** What `skill` and `promptFromTemplate` can name. */
+export interface Resources {
+  readonly skills?: readonly Skill[];
+  readonly promptTemplates?: readonly PromptTemplate[];
+}
+
+/** The user message that invokes a skill. */
+export function formatSkillInvocation(skill: Skill, instructions?: string): string {
+  const opening = `<skill name="${escapeXml(skill.name)}" location="${escapeXml(skill.filePath)}">`;
+  return `${opening}\n${skill.content}\n</skill>${instructions ? `\n\n${instructions}` : ""}`;
+}
+
+/** A list of skills for a system prompt, or "" if the model may invoke none. It needs a tool that reads files. */
+export function formatSkillList(skills: readonly Skill[] = []): string {
+  const rows = skills
+    .filter((skill) => !skill.disableModelInvocation)
+    .map(({ name, filePath, description }) => {
+      return `<skill name="${escapeXml(name)}" location="${escapeXml(filePath)}">${escapeXml(description)}</skill>`;
+    });
+  if (rows.length === 0) return "";
+  const lead =
+    "When a task fits one of these skills, read the file at its location first. Paths in it are relative to its folder.";
+  return `${lead}\n\n<available_skills>\n${rows.join("\n")}\n</available_skills>`;
+}
+
+/** Fills in a template. It takes one pass, so an argument that looks like a place stays as it was typed. */
+export function formatTemplate(template: PromptTemplate, args: readonly string[] = []): string {
+  const places = /\$(?:([1-9]\d*)|@|ARGUMENTS\b|\{@:(\d+)(?::(\d+))?\})/g;
+  return template.content.replace(places, (_place, position?: string, from?: string, length?: string) => {
+    if (position !== undefined) return args[Number(position) - 1] ?? "";
+    const start = Math.max(Number(from ?? 1) - 1, 0);
+    return args.slice(start, length === undefined ? undefined : start + Number(length)).join(" ");
+  });
+}
+
+function escapeXml(text: string): string {
+  return text
+    .replaceAll("&", "&amp;")
+    .replaceAll("<", "&lt;")
+    .replaceAll(">", "&gt;")
+    .replaceAll('"', "&quot;");
+}

@@ -1,0 +1,244 @@
+import { setImmediate } from "node:timers/promises";
+import type {
+  Frame,
+  Model,
+  ModelCall,
+  ModelFailure,
+  ModelRequest,
+  ModelResponse,
+  Models,
+} from "@keelson/core";
+import {
+  type AssistantMessage,
+  completeUsage,
+  type DeferredHandle,
+  type JsonObject,
+  type PartialUsage,
+  type ToolCall,
+} from "@keelson/session";
+import { brokenRule, requestTokens } from "./request-rules.ts";
+
+/** A call that the scripted model makes. */
+export interface ScriptedCall {
+  readonly name: string;
+  /** Text is sent as it is, so it can be JSON that is cut short. */
+  readonly args?: JsonObject | string;
+  readonly id?: string;
+}
+
+/** One response of the scripted model. A string is an answer with that text. */
+export type ScriptedReply =
+  | string
+  | {
+      readonly thinking?: string;
+      readonly thinkingSignature?: string;
+      /** An iterable is streamed piece by piece, so an async generator sets the pace. */
+      readonly text?: string | Iterable<string> | AsyncIterable<string>;
+      readonly toolCalls?: readonly ScriptedCall[];
+      /** Ends the response as the output limit would. */
+      readonly stopReason?: "length";
+      readonly usage?: PartialUsage;
+      /** Fails after the content. It is not retried unless `retryable` says so. */
+      readonly error?: Partial<ModelFailure> & { readonly message: string };
+      /** Answers with a handle of this id, to be polled. */
+      readonly deferred?: string;
+      /** Goes silent after the content, until its signal fires. */
+      readonly hang?: boolean;
+    };
+
+type Responder<Request> = (request: Request, index: number) => ScriptedReply | Promise<ScriptedReply>;
+
+/** The replies in order, or a function that gives each. One that reads the request also holds across restarts. */
+export type Script<Request = ModelRequest> =
+  readonly (ScriptedReply | Responder<Request>)[] | Responder<Request>;
+
+/** The options of `scriptedModels`. */
+export interface ScriptedOptions {
+  /** If false, requests are not checked or measured, and a call costs the same at any length of history. */
+  readonly check?: boolean;
+  /** Laid over the default model. */
+  readonly model?: Partial<Model>;
+  /** The only models that the port has. By default it has whichever it is asked for by object. */
+  readonly models?: readonly Model[];
+  /** The replies to polls of deferred responses. */
+  readonly polls?: Script<ModelCall & { readonly handle: DeferredHandle }>;
+}
+
+/** A model port that follows a script. */
+export interface ScriptedModels extends Models {
+  readonly defaultModel: Model;
+  /** Every request so far. */
+  readonly requests: readonly ModelRequest[];
+  /** The handle of every poll so far. */
+  readonly polled: readonly DeferredHandle[];
+  /** The handle of every deferred response that was cancelled. */
+  readonly cancelled: readonly DeferredHandle[];
+}
+
+const DEFAULT_MODEL: Model = {
+  provider: "scripted",
+  id: "model",
+  api: "scripted",
+  contextWindow: 200_000,
+  maxTokens: 16_384,
+};
+
+/** A port for tests. As a strict provider does, it refuses a request that is malformed or over the window. */
+export function scriptedModels(script: Script, options: ScriptedOptions = {}): ScriptedModels {
+  const { check = true, models, polls = [] } = options;
+  const defaultModel = models?.[0] ?? { ...DEFAULT_MODEL, ...options.model };
+  const requests: ModelRequest[] = [];
+  const polled: DeferredHandle[] = [];
+  const cancelled: DeferredHandle[] = [];
+  let answered = 0;
+  return {
+    defaultModel,
+    requests,
+    polled,
+    cancelled,
+    find: ({ provider, modelId }, supplied) =>
+      (models ?? [supplied ?? defaultModel]).find(
+        (model) => model.provider === provider && model.id === modelId,
+      ),
+    async stream(request, onFrame) {
+      requests.push(request);
+      const tokens = check ? requestTokens(request) : 0;
+      const refusal = check ? refuse(request, tokens) : undefined;
+      const index = refusal ? -1 : answered++;
+      return play(request, () => refusal ?? next(script, request, index), `call_${index}`, tokens, onFrame);
+    },
+    async poll(request, onFrame) {
+      const index = polled.push(request.handle) - 1;
+      return play(request, () => next(polls, request, index), `polled_${index}`, 0, onFrame);
+    },
+    async cancel({ handle }) {
+      cancelled.push(handle);
+    },
+  };
+}
+
+function refuse(request: ModelRequest, tokens: number): ScriptedReply | undefined {
+  const rule = brokenRule(request);
+  if (rule) return { error: { status: 400, message: `The request is malformed: ${rule}.` } };
+  const { contextWindow } = request.model;
+  if (tokens <= contextWindow) return undefined;
+  return {
+    error: {
+      status: 400,
+      overflow: true,
+      message: `${tokens} tokens do not fit a window of ${contextWindow}.`,
+    },
+  };
+}
+
+function next<Request>(
+  script: Script<Request>,
+  request: Request,
+  index: number,
+): ScriptedReply | Promise<ScriptedReply> {
+  const step = typeof script === "function" ? script : script[index];
+  if (step === undefined)
+    return { error: { message: `The script has no reply number ${index + 1}. Add one.` } };
+  return typeof step === "function" ? step(request, index) : step;
+}
+
+async function play(
+  { model, signal }: ModelCall,
+  choose: () => ScriptedReply | Promise<ScriptedReply>,
+  idPrefix: string,
+  inputTokens: number,
+  onFrame: (frame: Frame) => void,
+): Promise<ModelResponse> {
+  const content: AssistantMessage["content"] = [];
+  const respond = (fields: Partial<AssistantMessage>): AssistantMessage => ({
+    role: "assistant",
+    content: content.map((block) => ({ ...block })),
+    api: model.api,
+    provider: model.provider,
+    model: model.id,
+    usage: completeUsage(undefined),
+    stopReason: "stop",
+    timestamp: 0,
+    ...fields,
+  });
+  let onAbort = () => {};
+  const aborted = new Promise<ModelResponse>((resolve) => {
+    onAbort = () => resolve({ message: respond({ stopReason: "aborted" }) });
+  });
+  signal.addEventListener("abort", onAbort);
+
+  const perform = async (): Promise<ModelResponse> => {
+    const chosen = await choose();
+    const reply = typeof chosen === "string" ? { text: chosen } : chosen;
+    // A real response never comes in the turn of the event loop that asked for it.
+    await setImmediate();
+    const outputChars = await streamContent(reply, content, idPrefix, signal, onFrame);
+    if (reply.hang) return aborted;
+    const usage = completeUsage(
+      reply.usage ?? (inputTokens > 0 ? { input: inputTokens, output: Math.ceil(outputChars / 4) } : {}),
+    );
+    if (reply.error) {
+      const { message: errorMessage, ...failure } = reply.error;
+      return {
+        message: respond({ usage, stopReason: "error", errorMessage }),
+        failure: { retryable: false, ...failure },
+      };
+    }
+    if (reply.deferred !== undefined) {
+      const deferred = { provider: model.provider, modelId: model.id, api: model.api, id: reply.deferred };
+      return { message: respond({ usage: completeUsage(reply.usage), stopReason: "deferred", deferred }) };
+    }
+    return {
+      message: respond({
+        usage,
+        stopReason: reply.stopReason ?? (reply.toolCalls?.length ? "toolUse" : "stop"),
+      }),
+    };
+  };
+  return Promise.race([aborted, perform()]).finally(() => signal.removeEventListener("abort", onAbort));
+}
+
+/** Emits a reply's frames, builds its content alongside, and returns how many characters that took. */
+async function streamContent(
+  { thinking, thinkingSignature, text, toolCalls = [] }: Exclude<ScriptedReply, string>,
+  content: AssistantMessage["content"],
+  idPrefix: string,
+  signal: AbortSignal,
+  onFrame: (frame: Frame) => void,
+): Promise<number> {
+  let chars = 0;
+  const emit = (type: Exclude<Frame["type"], "toolcall_start">, delta: string) => {
+    chars += delta.length;
+    onFrame({ type, contentIndex: content.length - 1, delta });
+  };
+  if (signal.aborted) return 0;
+  if (thinking !== undefined) {
+    content.push({ type: "thinking", thinking, thinkingSignature });
+    emit("thinking_delta", thinking);
+  }
+  if (text) {
+    const block = { type: "text" as const, text: "" };
+    content.push(block);
+    for await (const delta of typeof text === "string" ? [text] : text) {
+      if (signal.aborted) return chars;
+      block.text += delta;
+      emit("text_delta", delta);
+    }
+  }
+  for (const [index, { name, args = {}, id = `${idPrefix}_${index}` }] of toolCalls.entries()) {
+    const raw = typeof args === "string" ? args : JSON.stringify(args);
+    const contentIndex = content.push({ type: "toolCall", id, name, ...parseArguments(raw) }) - 1;
+    onFrame({ type: "toolcall_start", contentIndex, id, name });
+    emit("toolcall_delta", raw);
+  }
+  return chars;
+}
+
+function parseArguments(raw: string): Pick<ToolCall, "arguments" | "partialArguments"> {
+  try {
+    if (raw.trimStart().startsWith("{")) return { arguments: JSON.parse(raw) };
+  } catch {
+    // Cut short, which is what the script asked for.
+  }
+  return { arguments: {}, partialArguments: raw };
+}

@@ -1,0 +1,87 @@
+import type { Model, Suspension, ToolExecution } from "@keelson/core";
+import type { Context, ImageContent, JsonValue, PartialUsage, TextContent } from "@keelson/session";
+import type { SystemPrompt } from "./config/options.ts";
+import type { AgentHarness } from "./harness.ts";
+import type { Infer, Schema } from "./input/schema.ts";
+
+/** The full form of what a tool returns. */
+export interface ToolResult {
+  /** What the model sees. */
+  readonly content: string | readonly (TextContent | ImageContent)[];
+  /** JSON for the application. The model does not see it. */
+  readonly details?: unknown;
+  readonly isError?: boolean;
+  /** What the tool spent. It counts towards the run's limits. */
+  readonly usage?: PartialUsage;
+  /** If every call of the batch sets this, the run may end without another request. */
+  readonly terminate?: boolean;
+}
+
+/** One call of a tool, as its `execute` sees it. */
+export interface ToolInvocation<ToolContext = unknown> {
+  /** Unique, and the same through every replay: use it as an idempotency key. */
+  readonly invocationId: string;
+  /** The provider's id for the call, which need not be unique. */
+  readonly toolCallId: string;
+  readonly operationId: string;
+  /** The name of the lane that made the call. */
+  readonly lane: string;
+  readonly harness: AgentHarness;
+  /** Its reason is a `RunAborted`, a `ToolTimeout`, or on close or fault a `Closed`. */
+  readonly signal: AbortSignal;
+  /** The run's trace, with `signal`. */
+  readonly context: Context;
+  /** The harness's `toolContext`. */
+  readonly toolContext: ToolContext;
+  /** Shows progress. A checkpoint is also stored, and shown to the model if the outcome is lost. */
+  update(partial: string | ToolResult, options?: { readonly checkpoint?: boolean }): void;
+  /** What `setMemo` or `step` stored under this name, in this run of the call or an earlier one. */
+  getMemo<T = JsonValue>(name: string): Promise<T | undefined>;
+  /** Durably stores JSON for later replays of this call. */
+  setMemo(name: string, value: unknown): Promise<void>;
+  /** Runs `work` unless its result is memoised under this name, and returns that result as JSON. */
+  step<T>(name: string, work: () => T | Promise<T>): Promise<T>;
+  /** Durably adds to the ledger, and to what the run has spent. */
+  recordUsage(usage: PartialUsage): Promise<void>;
+  /**
+   * For a `safe` tool that cannot go on yet: leaves the call open and suspends its run for the given reason.
+   * The next `resume` runs the call again. It throws, so let that error through.
+   */
+  suspend(suspension: Suspension): never;
+}
+
+/** What the lanes that work for a tool follow, in place of the harness's options. */
+export interface AgentProfile {
+  readonly systemPrompt: SystemPrompt;
+  /** Defaults to the harness's. */
+  readonly model?: Model;
+  readonly tools?: readonly Tool[];
+}
+
+/** Something that the model can call. `defineTool` infers `Args` from the schema. */
+export interface Tool<Args = unknown, ToolContext = unknown> {
+  /** Up to 64 letters, digits, `_` and `-`. */
+  readonly name: string;
+  readonly description: string;
+  readonly parameters: Schema;
+  /** Whether a call that a crash cut short is run again. With `never`, the default, it runs at most once. */
+  readonly replay?: "never" | "safe";
+  /** Whether a call must be approved before it runs. (Method syntax lets tools of any `Args` share a list.) */
+  readonly approval?: boolean | { check(args: Args): boolean | Promise<boolean> }["check"];
+  /** A call that nobody decides within this time is denied. */
+  readonly approvalTimeoutMs?: number;
+  readonly timeoutMs?: number;
+  /** `sequential` makes every batch that holds this tool run one call at a time. */
+  readonly executionMode?: ToolExecution;
+  /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
+  readonly profile?: AgentProfile;
+  /** Returns text, a `ToolResult` or other JSON. A throw gives the model an error result. */
+  execute(args: Args, call: ToolInvocation<ToolContext>): unknown;
+}
+
+/** Declares a tool, with the type of its arguments taken from `parameters`. */
+export function defineTool<const S extends Schema, ToolContext = unknown>(
+  tool: Omit<Tool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & { readonly parameters: S },
+): Tool<Infer<S>, ToolContext> {
+  return tool;
+}
