@@ -26,6 +26,14 @@ export class FormatTooNew extends Error {
   }
 }
 
+/** There is no store at a path, and the caller asked not to create one. */
+export class StoreNotFound extends Error {
+  override readonly name = "StoreNotFound";
+  constructor(path: string) {
+    super(`There is no Keelson store at ${path}. Check the path.`);
+  }
+}
+
 /** Another writer holds the session. */
 export class SessionInUse extends Error {
   override readonly name = "SessionInUse";

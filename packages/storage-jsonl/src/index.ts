@@ -1,1 +1,1 @@
-export { type JsonlOptions, jsonlRepo, jsonlStore, StoreNotFound } from "./jsonl-store.ts";
+export { type JsonlOptions, jsonlRepo, jsonlStore } from "./jsonl-store.ts";

@@ -16,6 +16,7 @@ import {
   type Storage,
   type Store,
   StoreCorrupt,
+  StoreNotFound,
 } from "@keelson/session";
 import { Draft } from "./draft.ts";
 import { lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
@@ -30,14 +31,6 @@ import { Writer } from "./writer.ts";
 export interface JsonlOptions extends RepoOptions {
   /** Whether to make the directory if it is missing. Defaults to true. */
   readonly create?: boolean;
-}
-
-/** There is no store at a path, and `create` was false. */
-export class StoreNotFound extends Error {
-  override readonly name = "StoreNotFound";
-  constructor(directory: string) {
-    super(`There is no store at ${directory}. Check the path, or create the store first.`);
-  }
 }
 
 /** A repo that keeps each session as one JSON Lines file in `directory`. */

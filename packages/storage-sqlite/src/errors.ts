@@ -1,11 +1,3 @@
-/** The store's file is missing or empty, and the caller asked not to create it. */
-export class StoreNotFound extends Error {
-  override readonly name = "StoreNotFound";
-  constructor(path: string) {
-    super(`There is no Keelson store at ${path}. Check the path.`);
-  }
-}
-
 /** Something else holds a lock on the whole store, and did not let go in time. */
 export class StoreBusy extends Error {
   override readonly name = "StoreBusy";

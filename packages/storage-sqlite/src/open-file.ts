@@ -1,8 +1,8 @@
 import * as fs from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { checkName, FormatTooNew, InvalidInput } from "@keelson/session";
+import { checkName, FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
 import { Connection, damaged, hasCode, whenFree } from "./connection.ts";
-import { StoreBusy, StoreNotFound } from "./errors.ts";
+import { StoreBusy } from "./errors.ts";
 import { CREATION_LOCK, takeLock } from "./lock.ts";
 import { APPLICATION_ID, FORMAT_VERSION, SCHEMA } from "./schema.ts";
 

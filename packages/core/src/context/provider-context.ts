@@ -124,9 +124,8 @@ export class ProviderContext {
 
   #sendable(call: ToolCall): ToolCall {
     let id = call.id;
-    // The count goes first, because providers cut long ids at their end.
-    for (let count = this.#callIds.size; id === "" || this.#callIds.has(id); count++)
-      id = `k${count}_${call.id}`;
+    // Short and plain, because providers cut long ids and read a meaning into some characters.
+    for (let count = this.#callIds.size; id === "" || this.#callIds.has(id); count++) id = `call_k${count}`;
     this.#callIds.add(id);
     const name = TOOL_NAME.test(call.name)
       ? call.name

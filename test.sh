@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Installs, builds and runs the tests. Arguments go to vitest.
+set -euo pipefail
+cd "$(dirname "$0")"
+node scripts/setup.mjs
+exec npx vitest run "$@"
