@@ -10,6 +10,7 @@ export {
   readResult,
   readSnapshots,
 } from "@keelson/core";
+export * from "@keelson/host";
 export * from "@keelson/pi-ai";
 export * from "@keelson/runtime";
 export * from "@keelson/session";

@@ -1,0 +1,2 @@
+export * from "./errors.ts";
+export type * from "./host.ts";
