@@ -1,0 +1,108 @@
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { Closed, errorMessage, InvalidInput } from "keelson";
+
+/** How to reach an MCP server: a program to start, or a streamable HTTP endpoint. */
+export type McpTransport =
+  | {
+      /** Run directly, with no shell. */
+      readonly command: string;
+      readonly args?: readonly string[];
+      /** The program inherits only PATH, HOME and the like, so pass any key that it needs here. */
+      readonly env?: Readonly<Record<string, string>>;
+      readonly cwd?: string;
+    }
+  | { readonly url: string | URL; readonly headers?: Readonly<Record<string, string>> };
+
+/** An MCP server could not be started or reached. */
+export class McpUnavailable extends Error {
+  override readonly name = "McpUnavailable";
+}
+
+/** How much of what a program printed is kept, to say why it failed. */
+const STDERR_CHARS = 500;
+
+/** The client of one server. If the server goes away, the next call connects again. */
+export class Connection {
+  readonly #options: McpTransport;
+  readonly #label: string;
+  #client: Promise<Client> | undefined;
+  #stderr = "";
+  #closed = false;
+
+  constructor(options: McpTransport) {
+    if ("url" in options ? !URL.canParse(String(options.url)) : !options.command) {
+      throw new InvalidInput("An MCP server needs a `command`, or a `url` such as https://example.com/mcp.");
+    }
+    this.#options = options;
+    // Arguments, paths and queries often hold keys, and errors are stored and shown to the model.
+    this.#label = "url" in options ? new URL(options.url).origin : options.command;
+  }
+
+  /** @throws McpUnavailable */
+  client(): Promise<Client> {
+    if (this.#closed) return Promise.reject(new Closed("The MCP connection is closed. Connect again."));
+    this.#client ??= this.#connect(() => {
+      this.#client = undefined;
+    });
+    return this.#client;
+  }
+
+  /** An error's text, without the credentials that a server may have echoed. */
+  describe(error: unknown): string {
+    const options = this.#options;
+    const url = "url" in options ? new URL(options.url) : undefined;
+    const values = Object.values(("url" in options ? options.headers : options.env) ?? {});
+    const secrets = [url?.href ?? "", url?.password ?? "", ...(url?.searchParams.values() ?? []), ...values]
+      .flatMap((secret) => [secret, ...secret.split(" ").slice(1)])
+      .filter((secret) => secret.length >= 8);
+    return secrets.reduce((text, secret) => text.replaceAll(secret, "[redacted]"), errorMessage(error));
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    const client = await this.#client?.catch(() => undefined);
+    if (client?.transport instanceof StreamableHTTPClientTransport) {
+      // A courtesy to the server, which may be gone or slow.
+      await Promise.race([
+        client.transport.terminateSession().catch(() => {}),
+        new Promise((resolve) => setTimeout(resolve, 1000).unref()),
+      ]);
+    }
+    await client?.close();
+  }
+
+  async #connect(onLost: () => void): Promise<Client> {
+    const client = new Client({ name: "keelson", version: "1" });
+    try {
+      await client.connect(this.#transport());
+      client.onclose = onLost;
+      return client;
+    } catch (error) {
+      await client.close();
+      onLost();
+      const why = this.describe(`${errorMessage(error)} ${this.#stderr}`)
+        .replace(/\s+/g, " ")
+        .trim();
+      throw new McpUnavailable(
+        `Cannot connect to the MCP server ${this.#label} (${why}). Check that it runs.`,
+      );
+    }
+  }
+
+  #transport() {
+    const options = this.#options;
+    if ("url" in options) {
+      return new StreamableHTTPClientTransport(new URL(options.url), {
+        requestInit: { headers: options.headers },
+      });
+    }
+    const { command, args = [], env, cwd } = options;
+    const transport = new StdioClientTransport({ command, args: [...args], env, cwd, stderr: "pipe" });
+    this.#stderr = "";
+    transport.stderr?.on("data", (chunk) => {
+      this.#stderr = `${this.#stderr}${chunk}`.slice(-STDERR_CHARS);
+    });
+    return transport;
+  }
+}

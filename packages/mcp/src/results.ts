@@ -1,0 +1,44 @@
+import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/client";
+import type { ImageContent, TextContent, ToolResult } from "keelson";
+
+/** A provider refuses a request that holds any other kind of image, and would go on refusing. */
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+/** An MCP result as a tool result. Structured content becomes its details. */
+export function toToolResult({ content, structuredContent, isError }: CallToolResult): ToolResult {
+  const blocks = content.map(toBlock);
+  if (blocks.length === 0 && structuredContent !== undefined)
+    blocks.push(text(JSON.stringify(structuredContent)));
+  return { content: blocks, details: structuredContent, isError };
+}
+
+function toBlock(block: ContentBlock): TextContent | ImageContent {
+  switch (block.type) {
+    case "text":
+      return text(block.text);
+    case "image":
+    case "audio":
+      return binary(block.data, block.mimeType, block.type);
+    case "resource_link":
+      return text(`Resource ${block.name}: ${block.uri}`);
+    case "resource": {
+      const { resource } = block;
+      if ("text" in resource) return text(`Resource ${resource.uri}:\n${resource.text}`);
+      return binary(
+        resource.blob,
+        resource.mimeType ?? "application/octet-stream",
+        `resource ${resource.uri}`,
+      );
+    }
+  }
+}
+
+function binary(data: string, mimeType: string, what: string): TextContent | ImageContent {
+  return IMAGE_TYPES.includes(mimeType)
+    ? { type: "image", data, mimeType }
+    : text(`[${what} (${mimeType}) cannot be shown]`);
+}
+
+function text(text: string): TextContent {
+  return { type: "text", text };
+}

@@ -1,0 +1,174 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { connectMcp } from "@keelson/mcp";
+import { unwrap } from "keelson";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { calls, history, nextEvent, tempDir, world } from "../../keelson/test/support.ts";
+
+const everything = createRequire(import.meta.url).resolve(
+  "@modelcontextprotocol/server-everything/dist/index.js",
+);
+
+async function connect(options) {
+  const server = await connectMcp(options);
+  onTestFinished(() => server.close());
+  return server;
+}
+
+async function ownServer(options = {}) {
+  const log = join(tempDir(), "log");
+  const args = [fileURLToPath(new URL("server.mjs", import.meta.url)), log];
+  return {
+    ...(await connect({ command: process.execPath, args, ...options })),
+    log: () => readFileSync(log, "utf8"),
+  };
+}
+
+async function listen(handler) {
+  const server = createServer(handler).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close());
+  return server;
+}
+
+async function startOverHttp(port) {
+  const env = { PORT: String(port) };
+  const child = spawn(process.execPath, [everything, "streamableHttp"], {
+    env,
+    stdio: ["ignore", "ignore", "pipe"],
+  });
+  onTestFinished(() => void child.kill("SIGKILL"));
+  for await (const chunk of child.stderr.iterator({ destroyOnReturn: false }))
+    if (/listening/.test(chunk)) break;
+  return child;
+}
+
+async function freePort() {
+  const probe = await listen();
+  const { port } = probe.address();
+  await new Promise((resolve) => probe.close(resolve));
+  return port;
+}
+
+const transports = {
+  stdio: async () => ({ command: process.execPath, args: [everything, "stdio"] }),
+  http: async () => {
+    const port = await freePort();
+    await startOverHttp(port);
+    return { url: `http://127.0.0.1:${port}/mcp` };
+  },
+};
+
+test.each(["stdio", "http"])("a run uses the reference server's tools over %s", async (kind) => {
+  const { tools } = await connect(await transports[kind]());
+  const toolCalls = [
+    { name: "get-sum", args: { a: 2, b: 3 } },
+    { name: "get-sum", args: { a: null, b: 3 } },
+    { name: "get-tiny-image" },
+    { name: "get-structured-content", args: { location: "Chicago" } },
+    { name: "trigger-long-running-operation", args: { duration: 0.2, steps: 2 } },
+  ];
+  const { harness, models } = await world().open([{ toolCalls }, "Done"], { tools });
+  const progress = nextEvent(harness, "tool_update");
+
+  expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+  const [sum, invalid, image, structured, long] = models.requests[1].messages.slice(2);
+  expect(sum).toMatchObject({ isError: false, content: [{ text: "The sum of 2 and 3 is 5." }] });
+  expect(invalid).toMatchObject({ isError: true, content: [{ text: expect.stringContaining("not valid") }] });
+  expect(image.content).toContainEqual(expect.objectContaining({ type: "image", mimeType: "image/png" }));
+  expect(structured.details).toHaveProperty("temperature");
+  expect(long.isError).toBe(false);
+  expect((await progress).partialResult.details).toEqual({ progress: 1, total: 2 });
+});
+
+test("lists every page, under names that providers take", async () => {
+  const { tools } = await ownServer({ prefix: "x_" });
+  const names = tools.map(({ name }) => name);
+  expect(new Set(names).size).toBe(5);
+  const { harness } = await world().open([calls(names[0], names[1]), "Done"], { tools });
+  await harness.prompt("Go");
+  expect((await history(harness)).slice(2, 4)).toEqual(["toolResult: files.read", "toolResult: files/read"]);
+});
+
+test("an abort cancels the call at the server", async () => {
+  const { tools, log } = await ownServer();
+  const { harness } = await world().open([calls("wait")], { tools });
+  const waiting = nextEvent(harness, "tool_update");
+  void harness.prompt("Go");
+  await waiting;
+  expect(unwrap(await harness.abort()).kind).toBe("aborted");
+  await vi.waitFor(() => expect(log()).toBe("started\ncancelled\n"), 20_000);
+});
+
+test.each([
+  { configure: undefined, starts: 1 },
+  { configure: () => ({ replay: "safe" }), starts: 2 },
+])(
+  "a call that a crash cut short starts $starts time(s), whatever the server hints",
+  async ({ configure, starts }) => {
+    const { tools, log } = await ownServer({ configure });
+    const w = world("sqlite");
+    const first = await w.open([calls("wait")], { tools });
+    void first.harness.prompt("Go");
+    await nextEvent(first.harness, "tool_update");
+
+    const { harness } = await w.open(["Done"], { tools });
+    await Promise.race([nextEvent(harness, "tool_update"), harness.resume()]);
+    expect(log().match(/started/g)).toHaveLength(starts);
+  },
+);
+
+test("`configure` can leave tools out", async () => {
+  const { tools } = await ownServer({ configure: ({ name }) => name === "env" && {} });
+  expect(tools.map(({ name }) => name)).toEqual(["env"]);
+});
+
+test("a server that dies leaves that outcome unknown, and the next call starts it again", async () => {
+  vi.stubEnv("NOT_GIVEN", "secret");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const { tools } = await ownServer({ env: { GIVEN: "yes" } });
+  const { harness } = await world().open([calls("die"), calls("env"), "Done"], { tools });
+  await harness.prompt("Go");
+  const seen = await history(harness);
+  expect(seen[2]).toContain("outcome of this call is unknown");
+  expect(seen[4]).toBe("toolResult: yes undefined");
+});
+
+test("after an HTTP server restarts, a later call gets a new session", async () => {
+  const port = await freePort();
+  const child = await startOverHttp(port);
+  const { tools } = await connect({ url: `http://127.0.0.1:${port}/mcp` });
+  child.kill("SIGKILL");
+  await once(child, "exit");
+  await startOverHttp(port);
+  const echo = { toolCalls: [{ name: "echo", args: { message: "hi" } }] };
+  const { harness } = await world().open([echo, echo, "Done"], { tools });
+  await harness.prompt("Go");
+  expect((await history(harness))[4]).toBe("toolResult: Echo: hi");
+});
+
+test("a program that fails to start is reported with what it printed", async () => {
+  const args = ["-e", "console.error('Set API_KEY first'); process.exit(1)"];
+  await expect(connectMcp({ command: process.execPath, args })).rejects.toMatchObject({
+    name: "McpUnavailable",
+    message: expect.stringContaining("Set API_KEY first"),
+  });
+  await expect(connectMcp({ url: "nonsense" })).rejects.toMatchObject({ name: "InvalidInput" });
+});
+
+test("credentials that a server echoes stay out of errors", async () => {
+  const server = await listen((request, response) => {
+    response.writeHead(500).end(`Refused ${request.url} with ${request.headers.authorization.slice(7)}`);
+  });
+  const url = `http://127.0.0.1:${server.address().port}/mcp?key=query-secret`;
+  const error = await connectMcp({ url, headers: { authorization: "Bearer header-secret" } }).catch(
+    (thrown) => thrown,
+  );
+  expect(error.message).toContain("Refused");
+  expect(error.message).not.toContain("secret");
+});
