@@ -1,0 +1,62 @@
+import { statSync } from "node:fs";
+import { resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { type AgentOptions, errorMessage } from "keelson";
+import { CommandError } from "../errors.ts";
+
+/** Every option, so that a misspelt one is refused instead of ignored. */
+const OPTIONS: Record<keyof AgentOptions, true> = {
+  model: true,
+  models: true,
+  tools: true,
+  activeToolNames: true,
+  systemPrompt: true,
+  toolContext: true,
+  resources: true,
+  thinkingLevel: true,
+  streamOptions: true,
+  retry: true,
+  compaction: true,
+  limits: true,
+  steeringMode: true,
+  followUpMode: true,
+  toolExecution: true,
+  drive: true,
+  entryProjectors: true,
+  toProviderMessages: true,
+  outbox: true,
+  clock: true,
+};
+
+/** The harness options that a module exports by default. */
+export async function loadAgentFile(file: string): Promise<AgentOptions> {
+  const path = resolve(file);
+  if (!statSync(path, { throwIfNoEntry: false })?.isFile()) {
+    throw new CommandError(`There is no agent file at ${path}. Check the path after --agent.`);
+  }
+  const { default: options }: { default?: unknown } = await import(pathToFileURL(path).href).catch(
+    (cause: NodeJS.ErrnoException) => {
+      const remedy =
+        cause?.code === "ERR_UNKNOWN_FILE_EXTENSION"
+          ? "Use a .mjs or .js file; TypeScript needs Node 22.18 or later."
+          : `To see where, run: node ${file}`;
+      const reason = errorMessage(cause).replace(/\.$/, "");
+      throw new CommandError(`The agent file ${file} failed to load: ${reason}. ${remedy}`, { cause });
+    },
+  );
+  if (typeof options !== "object" || options === null || Array.isArray(options)) {
+    throw new CommandError(
+      `The agent file ${file} exports no options. End it with: export default { systemPrompt, tools }`,
+    );
+  }
+  const unknown = Object.keys(options).find((key) => !Object.hasOwn(OPTIONS, key));
+  if (unknown !== undefined) {
+    throw new CommandError(
+      `The agent file ${file} sets "${unknown}", which is not an option. Use: ${Object.keys(OPTIONS).join(", ")}.`,
+    );
+  }
+  if ("tools" in options && options.tools !== undefined && !Array.isArray(options.tools)) {
+    throw new CommandError(`The tools of ${file} are not an array. Write: tools: [first, second]`);
+  }
+  return options;
+}

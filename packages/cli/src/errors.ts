@@ -1,0 +1,21 @@
+import { inspect } from "node:util";
+import { errorMessage } from "keelson";
+import { note } from "./output.ts";
+import { oneLine } from "./text.ts";
+
+/** How a command ended, apart from success. A signal gives 128 plus its number. */
+export const EXIT = { failed: 1, suspended: 3 } as const;
+
+/** A command cannot do what it was asked. The message names the cause and the next step. */
+export class CommandError extends Error {
+  override readonly name = "CommandError";
+}
+
+/** Prints anything that was thrown as one line, or in full under `KEELSON_DEBUG`, and gives the exit code. */
+export function reportError(error: unknown): number {
+  // A failed connection to several addresses has its causes inside, and no message.
+  const cause = error instanceof AggregateError && !error.message ? error.errors[0] : error;
+  note(`keelson: ${oneLine(errorMessage(cause))}`);
+  if (process.env.KEELSON_DEBUG) note(inspect(error));
+  return EXIT.failed;
+}

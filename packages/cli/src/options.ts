@@ -1,0 +1,57 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { DEFAULT_STORE } from "./store.ts";
+
+/** The flags that say which agent to run. */
+export interface AgentFlags {
+  readonly agent?: string;
+  readonly model?: string;
+  readonly baseUrl?: string;
+  readonly mcp?: readonly string[];
+}
+
+/** `--store STORE`. Pass its value to `openStore` or `withStore`. */
+export function storeOption(): Option {
+  return new Option("--store <store>", "a SQLite file, or jsonl:DIRECTORY")
+    .env("KEELSON_STORE")
+    .default(DEFAULT_STORE)
+    .argParser(notBlank);
+}
+
+/** `--session ID`. */
+export function sessionOption(description = "the session's id"): Option {
+  return new Option("--session <id>", description).argParser(notBlank);
+}
+
+/** `--json`. */
+export function jsonOption(description = "print JSON"): Option {
+  return new Option("--json", description);
+}
+
+/** Adds the options of `AgentFlags`. Pass their values to `loadAgent`. */
+export function addAgentOptions(command: Command): Command {
+  return command
+    .option("--agent <file>", "a module whose default export is harness options", notBlank)
+    .option("--model <provider/id>", "the model, in place of the agent's", notBlank)
+    .option("--base-url <url>", "an OpenAI-compatible server that has the model", notBlank)
+    .option(
+      "--mcp <server>",
+      "add an MCP server's tools: a command line or a URL (repeatable)",
+      (server, earlier: string[] = []) => [...earlier, notBlank(server)],
+    );
+}
+
+/** Refuses what an unset shell variable leaves behind, which would otherwise pass for a missing option. */
+export function notBlank(value: string): string {
+  if (value.trim() === "") throw new InvalidArgumentError("It is empty.");
+  return value;
+}
+
+/** A parser for an option that takes a whole number within bounds. */
+export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): (text: string) => number {
+  const range = max === Number.MAX_SAFE_INTEGER ? `${min} or more` : `from ${min} to ${max}`;
+  return (text) => {
+    const number = /^\d+$/.test(text) ? Number(text) : Number.NaN;
+    if (!(number >= min && number <= max)) throw new InvalidArgumentError(`Give a whole number, ${range}.`);
+    return number;
+  };
+}

@@ -1,0 +1,44 @@
+import { safeJson, safeText } from "./text.ts";
+
+const closing = new AbortController();
+
+/** Fires when nothing reads standard output any more, as after `| head`. Long work should stop then. */
+export const outputClosed: AbortSignal = closing.signal;
+
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  if (outputClosed.aborted) return;
+  if (error.code !== "EPIPE") {
+    note(`keelson: Cannot write the output: ${error.message}`);
+    process.exitCode = 1;
+  }
+  closing.abort(error);
+});
+// There is nowhere left to report this.
+process.stderr.on("error", () => {});
+
+/** Prints a line of a command's result on standard output. Any text is safe to pass. */
+export function print(line: string): void {
+  process.stdout.write(`${safeText(line)}\n`);
+}
+
+/** Prints a value as one line of JSON on standard output. */
+export function printJson(value: unknown): void {
+  process.stdout.write(`${safeJson(value)}\n`);
+}
+
+/** Prints a line for the person, not for a pipe, on standard error. Any text is safe to pass. */
+export function note(line: string): void {
+  process.stderr.write(`${safeText(line)}\n`);
+}
+
+/** Waits until all that was printed has left the process. Long output calls it to bound its memory. */
+export async function flush(): Promise<void> {
+  const streams = [process.stdout, process.stderr];
+  await Promise.all(streams.map((stream) => new Promise((resolve) => stream.write("", resolve))));
+}
+
+/** Ends the process with `process.exitCode`, losing no output. */
+export async function exit(): Promise<never> {
+  await flush();
+  process.exit();
+}

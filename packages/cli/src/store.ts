@@ -1,0 +1,46 @@
+import { InvalidInput, jsonlRepo, type Repo, sqliteRepo } from "keelson";
+
+/** The store of a command that names none. */
+export const DEFAULT_STORE = ".keelson/sessions.db";
+
+/** What a `--store` value names. */
+export type StoreLocation =
+  { readonly kind: "sqlite"; readonly path: string } | { readonly kind: "jsonl"; readonly directory: string };
+
+/** Reads a `--store` value. */
+export function parseStore(store: string): StoreLocation {
+  if (store.startsWith("jsonl:")) return { kind: "jsonl", directory: store.slice("jsonl:".length) };
+  // Taken for a path, a URL would become a directory, with its password in the name.
+  const scheme = /^([a-z][a-z\d+.-]+):\/\//i.exec(store)?.[1];
+  if (scheme)
+    throw new InvalidInput(`--store takes no ${scheme}:// URL. Give a SQLite file or jsonl:DIRECTORY.`);
+  return { kind: "sqlite", path: store };
+}
+
+/**
+ * Opens the store that a `--store` value names.
+ * @throws StoreNotFound if it is missing and `create` is false.
+ */
+export async function openStore(store: string, { create }: { readonly create: boolean }): Promise<Repo> {
+  const location = parseStore(store);
+  switch (location.kind) {
+    case "sqlite":
+      return sqliteRepo(location.path, { create });
+    case "jsonl":
+      return jsonlRepo(location.directory, { create });
+  }
+}
+
+/** Opens a store for the length of `use`. */
+export async function withStore<T>(
+  store: string,
+  options: { readonly create: boolean },
+  use: (repo: Repo) => Promise<T>,
+): Promise<T> {
+  const repo = await openStore(store, options);
+  try {
+    return await use(repo);
+  } finally {
+    await repo.close();
+  }
+}
