@@ -50,7 +50,7 @@ export interface ToolDeclaration {
 export interface ModelCall {
   readonly model: Model;
   readonly options: StreamOptions;
-  /** Fires on abort, on close and when the stream stalls. The runtime does not wait for the port after that. */
+  /** Fires on abort, on close and when the stream stalls. The runtime waits at most `abortGraceMs` after that. */
   readonly signal: AbortSignal;
 }
 

@@ -44,7 +44,10 @@ export function classifyResponse(
     return fail("The stream ended before the response did.", true);
   }
   if (message.content.some((block) => block.type === "toolCall")) return { kind: "tools" };
-  const empty = message.content.every((block) => block.type === "text" && block.text === "");
+  // A model that spent tokens to end its turn, as some do after a tool result, has chosen to say nothing.
+  const empty =
+    message.usage.output === 0 &&
+    message.content.every((block) => block.type === "text" && block.text === "");
   return empty ? fail("The model sent an empty response.", true) : { kind: "answer" };
 }
 

@@ -30,6 +30,7 @@ export class Hub {
     this.session = session;
     this.config = config;
     this.clock = config.options.clock ?? systemClock;
+    session.closing.addEventListener("abort", () => this.stop(session.closing.reason));
   }
 
   /** The entrance of every public call. */

@@ -20,6 +20,7 @@ export class Session {
   readonly readOnly: boolean;
   readonly #storage: Storage;
   readonly #onClosed: () => void;
+  readonly #closer = new AbortController();
   #line: Promise<unknown> = Promise.resolve();
   #syncedSeq: number;
   #syncing: Promise<void> | undefined;
@@ -40,6 +41,11 @@ export class Session {
   /** The `seq` of the last committed write. */
   get lastSeq(): number {
     return this.#storage.lastSeq;
+  }
+
+  /** Fires, with a `Closed` as its reason, when the session or its repo starts to close. */
+  get closing(): AbortSignal {
+    return this.#closer.signal;
   }
 
   /** Stores all the writes or none, and syncs them. */
@@ -169,6 +175,7 @@ export class Session {
   /** Closes the session once the jobs on its line are done, and frees it for another writer. */
   close(context: Context = BACKGROUND_CONTEXT): Promise<void> {
     this.#closing ??= this.#release(context);
+    if (!this.#closer.signal.aborted) this.#closer.abort(this.#closedError());
     return this.#closing;
   }
 

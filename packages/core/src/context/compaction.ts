@@ -33,8 +33,9 @@ export function planCompaction(
   contextWindow: number,
 ): ContextPosition | null | undefined {
   const items = itemsOf(transcript, projectors);
-  if (items.length === 0 || (reason !== "overflow" && transcript.at(-1)?.type === "compaction"))
-    return undefined;
+  const dropsImages = reason !== "threshold" && items.some(({ message }) => hasImage(message));
+  const fresh = reason !== "overflow" && !dropsImages && transcript.at(-1)?.type === "compaction";
+  if (items.length === 0 || fresh) return undefined;
   const keepChars = Math.min(settings.keepRecentTokens, contextWindow / 4) * CHARS_PER_TOKEN;
   const positionAt = (index: number) => {
     const item = items[index];
@@ -44,7 +45,7 @@ export function planCompaction(
   let cut = items.length;
   let chars = 0;
   for (const [index, { message }] of [...items.entries()].reverse()) {
-    chars += messageChars(reason === "overflow" ? withoutImages(message) : message);
+    chars += messageChars(dropsImages ? withoutImages(message) : message);
     if (chars > keepChars) break;
     if (message.role !== "toolResult") cut = index;
   }
@@ -57,8 +58,7 @@ export function planCompaction(
     );
     return cut > 0 ? positionAt(cut) : undefined;
   }
-  if (cut > 0 || (reason === "overflow" && items.some(({ message }) => hasImage(message))))
-    return positionAt(cut);
+  if (cut > 0 || (reason === "overflow" && dropsImages)) return positionAt(cut);
   // All of it would fit in the tail, yet it has to shrink: keep the last exchange, if there is an earlier one.
   const lastPrompt = items.findLastIndex(({ message }) => message.role === "user");
   return lastPrompt > 0 ? positionAt(lastPrompt) : null;
@@ -86,7 +86,8 @@ export function summarySource(
   return {
     previousSummary,
     messages: messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)]),
-    retainedTail: goal.reason === "overflow" ? tail.map(withoutImages) : tail,
+    // An image can be too large or unreadable for a provider, so these two are also the way to be rid of one.
+    retainedTail: goal.reason === "threshold" ? tail : tail.map(withoutImages),
   };
 }
 

@@ -6,11 +6,6 @@ export type EntryProjector = (entry: Entry<"custom">) => readonly Message[] | un
 /** Projectors by custom type. */
 export type EntryProjectors = Readonly<Record<string, EntryProjector>>;
 
-/** The projector for a custom type, if there is one. */
-export function findProjector(projectors: EntryProjectors, customType: string): EntryProjector | undefined {
-  return Object.hasOwn(projectors, customType) ? projectors[customType] : undefined;
-}
-
 /** The messages that an entry holds for the model, a compaction's own summary aside. */
 export function entryMessages(entry: Entry, projectors: EntryProjectors): readonly Message[] {
   switch (entry.type) {
@@ -21,7 +16,7 @@ export function entryMessages(entry: Entry, projectors: EntryProjectors): readon
     case "branch_summary":
       return [summaryMessage("Another branch of this conversation was tried and left. In summary:", entry)];
     case "custom":
-      return findProjector(projectors, entry.customType)?.(entry) ?? [];
+      return (Object.hasOwn(projectors, entry.customType) && projectors[entry.customType]?.(entry)) || [];
   }
 }
 

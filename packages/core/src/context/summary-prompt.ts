@@ -14,16 +14,19 @@ repeated, and what the user is still waiting for.`;
 /** Tool output is bulky and can be fetched again, so a summary sees only this much of each result. */
 const RESULT_CHARS = 4000;
 
+/** Other messages are split over requests, up to this size, which bounds what one huge paste can cost. */
+const MESSAGE_CHARS = 1_000_000;
+
 /** One request towards a summary. */
 export interface SummaryPrompt {
   readonly systemPrompt: string;
   readonly text: string;
   readonly maxTokens: number;
-  /** How many of the source's messages the answer will cover. */
-  readonly count: number;
+  /** How many characters of the record the answer will cover, unless that is all of it. */
+  readonly stopsAt: number | undefined;
 }
 
-/** The next request of a summary: the notes so far, and as many more messages as fit in half the window. */
+/** The next request of a summary: the notes so far, and as much more of the record as fits in half the window. */
 export function summaryPrompt(
   source: SummarySource,
   task: SummaryTask,
@@ -34,32 +37,33 @@ export function summaryPrompt(
   const notes = clipText(task.partial?.summary ?? source.previousSummary, windowChars / 2);
   const roomChars = Math.max(windowChars / 2 - notes.length, windowChars / 8) / 2 ** (task.halvings ?? 0);
 
-  let count = task.partial?.count ?? 0;
-  let record = "";
-  for (const message of source.messages.slice(count)) {
-    const text = clipText(describe(withoutImages(message)), Math.floor(roomChars));
-    if (record !== "" && record.length + text.length > roomChars) break;
-    record += `${text}\n\n`;
-    count++;
-  }
+  const whole = source.messages.map((message) => `${describe(withoutImages(message))}\n\n`).join("");
+  const start = task.partial?.chars ?? 0;
+  const limit = start + Math.ceil(roomChars);
+  // A paragraph's end is the better place to stop, unless that wastes half the room.
+  const paragraphEnd = whole.lastIndexOf("\n\n", limit - 2) + 2;
+  const end = limit < whole.length && paragraphEnd > start + roomChars / 2 ? paragraphEnd : limit;
+  const maxTokens = Math.floor(
+    Math.min(Math.max(reserveTokens, 1024), model.contextWindow / 4, model.maxTokens),
+  );
 
   const parts = [
     notes && `<earlier_notes>\n${notes}\n</earlier_notes>`,
-    `<record>\n${record}</record>`,
-    REQUEST,
+    `<record>\n${whole.slice(start, end).trimEnd()}\n</record>`,
+    `${REQUEST} Use at most ${Math.ceil(maxTokens / 3 / 2 ** (task.halvings ?? 0))} words.`,
     notes && "Your notes replace the earlier notes, so keep every fact from them that still holds.",
     task.customInstructions,
   ];
   return {
     systemPrompt: SYSTEM_PROMPT,
     text: parts.filter(Boolean).join("\n\n").toWellFormed(),
-    maxTokens: Math.floor(Math.min(Math.max(reserveTokens, 1024), model.contextWindow / 4, model.maxTokens)),
-    count,
+    maxTokens,
+    stopsAt: end < whole.length ? end : undefined,
   };
 }
 
 function describe(message: Message): string {
-  if (message.role === "user") return `User: ${messageText(message)}`;
+  if (message.role === "user") return `User: ${clipText(messageText(message), MESSAGE_CHARS)}`;
   if (message.role === "toolResult") {
     return `${message.isError ? "Error" : "Result"} from ${message.toolName}: ${clipText(messageText(message), RESULT_CHARS)}`;
   }
@@ -68,5 +72,5 @@ function describe(message: Message): string {
       ? `\nCalled ${block.name} with ${clipText(JSON.stringify(block.arguments), RESULT_CHARS)}`
       : [],
   );
-  return `Agent: ${messageText(message)}${calls.join("")}`;
+  return `Agent: ${clipText(messageText(message), MESSAGE_CHARS)}${calls.join("")}`;
 }

@@ -112,9 +112,9 @@ export type SummaryGoal =
 export interface SummaryTask {
   readonly goal: SummaryGoal;
   readonly customInstructions?: string;
-  /** The summary of the first `count` messages. */
-  readonly partial?: { readonly count: number; readonly summary: string };
-  /** How often a request was too large, and the next one halved. */
+  /** The summary of the record's first `chars` characters. */
+  readonly partial?: { readonly chars: number; readonly summary: string };
+  /** How often a request or its answer was too large, and the next one halved. */
   readonly halvings?: number;
 }
 

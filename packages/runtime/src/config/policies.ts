@@ -7,7 +7,7 @@ import type {
   StreamOptions,
   ToolExecution,
 } from "@keelson/core";
-import { frozen, InvalidInput, type ThinkingLevel } from "@keelson/session";
+import { frozen, InvalidInput, type ThinkingLevel, toJson } from "@keelson/session";
 import type { AgentOptions } from "./options.ts";
 
 /** The harness's policies, complete and checked. */
@@ -41,7 +41,7 @@ const QUEUE_MODES = ["all", "one-at-a-time"] as const;
 /** @throws InvalidInput naming a setting that is unknown or out of range. */
 export function resolvePolicies(options: AgentOptions): Policies {
   return frozen({
-    streamOptions: options.streamOptions ?? {},
+    streamOptions: toJson(options.streamOptions ?? {}, "streamOptions"),
     retry: override("retry", DEFAULT_RETRY, options.retry),
     compaction: override("compaction", DEFAULT_COMPACTION, options.compaction),
     limits: overrideLimits(DEFAULT_LIMITS, options.limits),

@@ -1,6 +1,6 @@
 import {
   dueAtCheckpoint,
-  findProjector,
+  entryMessages,
   type InboxItem,
   type Model,
   type OperationState,
@@ -9,7 +9,7 @@ import {
   reachedLimit,
 } from "@keelson/core";
 import { errorMessage, type Message } from "@keelson/session";
-import { toMessage, toMessages } from "../input/messages.ts";
+import { isBlank, toMessage, toMessages } from "../input/messages.ts";
 import { captureOf, providerContextOf } from "../lane/configuration.ts";
 import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
 import { ancestorsOf } from "../lane/family.ts";
@@ -73,9 +73,17 @@ function dueInput(tx: Transaction): InboxItem[] {
   return dueAtCheckpoint(tx.state.inbox, tx.operation.meta.settings, tx.at<"checkpoint">());
 }
 
-function needsAnswer({ lane }: Transaction, { kind, body }: InboxItem): boolean {
-  if (body.type === "custom") return findProjector(lane.hub.config.projectors, body.customType) !== undefined;
-  return kind !== "write" || body.message.role === "user";
+/** Whether an item, once placed, ends the context with something for the model to answer. */
+function needsAnswer(tx: Transaction, { kind, body, entryId }: InboxItem): boolean {
+  if (kind !== "write") return true;
+  const entry = { ...body, id: entryId, parentId: tx.state.tipId, timestamp: tx.now, seq: 0 };
+  try {
+    const last = entryMessages(entry, tx.lane.hub.config.projectors).at(-1);
+    return last?.role === "user" && !isBlank(last);
+  } catch {
+    // Preparing the request meets the same throw, and fails the run with it.
+    return true;
+  }
 }
 
 function prepareRequest(tx: Transaction): void {

@@ -34,14 +34,9 @@ export async function pollDeferred(drive: Drive, state: Deferred): Promise<void>
   if (!intent) return;
 
   const toolNames = state.capture.activeToolNames.filter(registryOf(lane).hasTool);
-  await receiveResponse(drive, "poll", intent, { model, toolNames }, async (signal, onFrame) => {
-    try {
-      return await ask({ model, handle, options, signal }, onFrame, drive.context);
-    } finally {
-      // Spent only now, so that a caller who joined during the poll shares it.
-      drive.grants = { ...drive.grants, pollDeferred: false };
-    }
-  });
+  await receiveResponse(drive, "poll", intent, { model, toolNames }, (signal, onFrame) =>
+    ask({ model, handle, options, signal }, onFrame, drive.context),
+  );
 }
 
 /** Tells the provider that the response is not wanted. It is best effort: an abort cannot wait on a provider. */
@@ -54,9 +49,10 @@ export async function cancelDeferred(drive: Drive, { handle, capture }: Deferred
   const options = { ...capture.streamOptions, headers: streamOptions.headers };
   await new Promise<void>((resolve) => {
     effects.setTimer(resolve, drive.operation.meta.settings.limits.abortGraceMs);
-    const cancel = () =>
+    // It has a grace of its own, since a poll that ignored its signal has used up the abort's.
+    const cancel = async () =>
       models.cancel?.({ model, handle, options, signal: controller.signal }, drive.context);
-    effects.guard(cancel).then(resolve, () => resolve());
+    cancel().then(resolve, () => resolve());
   });
   controller.abort();
 }

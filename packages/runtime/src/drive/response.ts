@@ -1,6 +1,7 @@
 import {
   addresses,
   classifyResponse,
+  type DeferredWait,
   type Model,
   type ModelResponse,
   markResponse,
@@ -33,14 +34,14 @@ export function settleResponse(
 ): void {
   const state = tx.at<Pending["at"]>();
   const { responseId, usageId } = state.request;
-  const verdict = classifyResponse(response, {
-    cancelled: tx.cancelled,
-    canPoll: drive.hub.config.models.poll !== undefined,
-  });
+  const canPoll = drive.hub.config.models.poll !== undefined;
+  const verdict = classifyResponse(response, { cancelled: tx.cancelled, canPoll });
   const message = frozen(markResponse(response.message, verdict));
   const shown = dropFrames(tx, responseId, framesStored);
+  // The permit is spent only now, so that a caller who joined during the poll shares it.
+  if (state.at === "deferred.effect_pending") drive.grants = { ...drive.grants, pollDeferred: false };
 
-  if (state.at === "deferred.effect_pending" && isStillDeferred(verdict)) {
+  if (state.at === "deferred.effect_pending" && isStillDeferred(verdict, response)) {
     // The provider still has the request, so nothing is stored and nothing is sent again.
     if (shown) tx.emit({ type: "message_end", message });
     if (message.usage.totalTokens + message.usage.cost.total > 0)
@@ -73,7 +74,12 @@ export function settleResponse(
     tx.emit({ type: "retry_end", attempt: state.attempt, success: good || verdict.kind === "deferred" });
   }
   if (verdict.kind !== "tools") tx.emit({ type: "turn_end" });
-  follow(tx, state, verdict, message, asked);
+  // An aborted run that the provider still works for ends by way of the state that cancels it there.
+  const remote =
+    verdict.kind === "aborted" &&
+    remoteWork(state, classifyResponse(response, { cancelled: false, canPoll }));
+  if (remote) tx.enter({ at: "deferred.suspended", ...remote });
+  else follow(tx, state, verdict, message, asked);
 }
 
 function follow(
@@ -122,8 +128,24 @@ function follow(
   }
 }
 
-function isStillDeferred(verdict: Verdict): boolean {
-  return verdict.kind === "deferred" || (verdict.kind === "error" && verdict.failure.retryable);
+/** A poll that came through and brought an empty answer would bring the same again. */
+function isStillDeferred(verdict: Verdict, { message }: ModelResponse): boolean {
+  const cameThrough = message.stopReason === "stop" || message.stopReason === "length";
+  return (
+    verdict.kind === "deferred" || (verdict.kind === "error" && verdict.failure.retryable && !cameThrough)
+  );
+}
+
+function remoteWork(state: Pending, verdict: Verdict): DeferredWait | undefined {
+  if (state.at === "assistant.effect_pending") {
+    return verdict.kind === "deferred"
+      ? { sourceId: state.request.responseId, handle: verdict.handle, poll: 0 }
+      : undefined;
+  }
+  const { sourceId, handle, poll } = state;
+  return verdict.kind === "answer" || verdict.kind === "tools"
+    ? undefined
+    : { sourceId, handle, poll: poll + 1 };
 }
 
 /** Deletes a response's frames, and says whether they were on display. */

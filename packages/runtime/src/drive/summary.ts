@@ -14,6 +14,7 @@ import {
 import { errorMessage, frozen, messageText } from "@keelson/session";
 import type { SummaryDecision } from "../hooks.ts";
 import { charge } from "../lane/charge.ts";
+import { captureOf } from "../lane/configuration.ts";
 import { optionalText } from "../lane/request.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import type { Drive } from "./drive.ts";
@@ -58,7 +59,7 @@ export async function decideSummary(drive: Drive, task: SummaryTask): Promise<vo
     const summary = decision.summary ?? (source.messages.length === 0 ? source.previousSummary : undefined);
     if (decision.decline) dropSummary(tx, task, "declined");
     else if (summary !== undefined) await applySummary(tx, task, source, summary, drive.context);
-    else tx.enter({ at: "summary.ready", task, attempt: 1 });
+    else tx.enter({ at: "summary.ready", task, attempt: 1 }, { capture: captureOf(tx.lane) });
   });
 }
 
@@ -113,12 +114,11 @@ export async function requestSummary(
     if (attempt > 1) tx.emit({ type: "retry_end", attempt, success: !problem && !tx.cancelled });
     if (tx.cancelled) dropSummary(tx, task, "aborted");
     else if (problem) failAttempt(tx, problem.error, problem.failure);
-    else if (prompt.count >= source.messages.length)
-      await applySummary(tx, task, source, summary, drive.context);
+    else if (prompt.stopsAt === undefined) await applySummary(tx, task, source, summary, drive.context);
     else
       tx.enter({
         at: "summary.ready",
-        task: { ...task, partial: { count: prompt.count, summary } },
+        task: { ...task, partial: { chars: prompt.stopsAt, summary } },
         attempt: 1,
       });
   });
@@ -140,7 +140,7 @@ function summaryProblem(
     return { error: verdict.error, failure: { retryable: true, overflow: true } };
   // Either of these would replace history with less than it held.
   if (response.message.stopReason === "length")
-    return { error: "The summary was cut off.", failure: { retryable: true } };
+    return { error: "The summary was cut off.", failure: { retryable: true, overflow: true } };
   return messageText(response.message).trim()
     ? undefined
     : { error: "The summary was blank.", failure: { retryable: true } };

@@ -4,6 +4,7 @@ import {
   dueAtAcceptance,
   type Model,
   modelName,
+  ProviderContext,
   planCompaction,
   readTranscript,
 } from "@keelson/core";
@@ -47,7 +48,7 @@ export function accept(
 
 async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {
   const { hub } = tx.lane;
-  requireIdentities(tx.lane, configurationOf(tx.lane).activeToolNames);
+  const model = requireIdentities(tx.lane, configurationOf(tx.lane).activeToolNames);
   if (request.parent) {
     const parent = hub.lanes.get(request.parent.lane);
     const running = parent && findCall(parent, request.parent.invocationId)?.status === "effect_pending";
@@ -62,11 +63,24 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
     tx.moveTip(await readTranscript(hub.session, request.at, hub.knownEntries(), context));
   }
   const queued = dueAtAcceptance(tx.state.inbox, hub.config).some(({ body }) => body.type === "message");
-  if (!queued && request.messages.length === 0 && !(request.continues && tx.state.tipId !== null)) {
+  if (!queued && request.messages.length === 0 && !(request.continues && showsAnything(tx, model))) {
     const problem = request.continues ? "There is no history to continue from" : "The prompt is empty";
     throw new InvalidInput(`${problem}. Prompt with some text, an image or a message.`);
   }
   beginRun(tx, { ...request, fromTipId }, request);
+}
+
+function showsAnything({ lane, branch = lane.transcript }: Transaction, model: Model): boolean {
+  const context = new ProviderContext(model, lane.hub.config.projectors);
+  try {
+    return branch.some((entry) => {
+      context.addEntry(entry);
+      return context.estimateTokens() > 0;
+    });
+  } catch {
+    // The run meets the same throw of a projector, and fails with it.
+    return true;
+  }
 }
 
 function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void {

@@ -1,6 +1,6 @@
 import type { Capture, LaneConfiguration } from "@keelson/core";
 import { type Context, frozen } from "@keelson/session";
-import { configurationOf } from "./configuration.ts";
+import { configurationOf, registryOf } from "./configuration.ts";
 import type { LaneKernel } from "./kernel.ts";
 
 /** Pins one of a lane's settings, which from then on no longer follows the harness. */
@@ -15,10 +15,17 @@ export function pin<Property extends keyof LaneConfiguration>(
     tx.change({ pins });
     // This is what frees a blocked lane. A live turn keeps what it captured, up to its next wait.
     const state = tx.state.operation?.state;
-    if (state && (!lane.drive || "notBefore" in state)) {
+    if (state && (!lane.drive || "notBefore" in state || lacks(lane, state.capture, property))) {
       const capture: Capture = { ...state.capture, [property]: value };
       tx.amend({ capture });
+      tx.onCommit(() => lane.drive?.wake());
     }
     tx.emit({ type: "config_update", property, configuration: configurationOf(lane, pins) });
   });
+}
+
+function lacks(lane: LaneKernel, capture: Capture, property: keyof LaneConfiguration): boolean {
+  const { hasModel, hasTool } = registryOf(lane);
+  if (property === "model") return !hasModel(capture.model);
+  return property === "activeToolNames" && !capture.activeToolNames.every(hasTool);
 }

@@ -1,4 +1,4 @@
-import { addresses, type Suspension } from "@keelson/core";
+import { addresses, type Suspension, type ToolOutput } from "@keelson/core";
 import {
   checkName,
   completeUsage,
@@ -43,6 +43,7 @@ export class Invocation {
   readonly #start: Start;
   readonly #memos: Map<string, JsonValue | undefined>;
   readonly #steps = new Map<string, Promise<unknown>>();
+  #nextCheckpoint: ToolOutput | undefined;
 
   constructor(drive: Drive, start: Start, toolContext: unknown) {
     this.#drive = drive;
@@ -90,11 +91,15 @@ export class Invocation {
       lane.emit({ type: "tool_update", ...callRef(call), partialResult }, context) ?? this.delivery;
     if (!checkpoint) return;
     this.hasCheckpoint = true;
-    observed(
-      lane.command(context, (tx) =>
-        tx.write(write.set(addresses.toolCheckpoint(call.invocationId), partialResult)),
-      ),
-    );
+    // Only the latest counts, so a burst of them shares one job and cannot crowd the line.
+    const queued = this.#nextCheckpoint !== undefined;
+    this.#nextCheckpoint = partialResult;
+    if (queued) return;
+    const stored = lane.command(context, (tx) => {
+      tx.write(write.set(addresses.toolCheckpoint(call.invocationId), this.#nextCheckpoint ?? partialResult));
+      this.#nextCheckpoint = undefined;
+    });
+    observed(stored);
   }
 
   async #setMemo(name: string, input: unknown): Promise<void> {
