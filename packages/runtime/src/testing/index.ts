@@ -1,2 +1,4 @@
+export * from "./crash-at-every-commit.ts";
 export * from "./fake-clock.ts";
 export * from "./scripted-models.ts";
+export type { Crash, CrashScenario, CrashTrial } from "./trial.ts";

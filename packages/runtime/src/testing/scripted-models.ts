@@ -13,10 +13,12 @@ import {
   completeUsage,
   type DeferredHandle,
   type JsonObject,
+  messageText,
   type PartialUsage,
   type ToolCall,
 } from "@keelson/session";
 import { brokenRule, requestTokens } from "./request-rules.ts";
+import { cursorsOf, ScriptCursor } from "./script-cursor.ts";
 
 /** A call that the scripted model makes. */
 export interface ScriptedCall {
@@ -48,7 +50,7 @@ export type ScriptedReply =
 
 type Responder<Request> = (request: Request, index: number) => ScriptedReply | Promise<ScriptedReply>;
 
-/** The replies in order, or a function that gives each. One that reads the request also holds across restarts. */
+/** The replies in order, or a function that gives each. Under `crashAtEveryCommit`, a lost reply is given again. */
 export type Script<Request = ModelRequest> =
   readonly (ScriptedReply | Responder<Request>)[] | Responder<Request>;
 
@@ -90,8 +92,11 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
   const requests: ModelRequest[] = [];
   const polled: DeferredHandle[] = [];
   const cancelled: DeferredHandle[] = [];
-  let answered = 0;
-  return {
+  const replyCursor = new ScriptCursor<ModelRequest>(({ systemPrompt, messages }) =>
+    JSON.stringify([systemPrompt, messages.map(messageText)]),
+  );
+  const pollCursor = new ScriptCursor<DeferredHandle>(({ id }) => id);
+  const port: ScriptedModels = {
     defaultModel,
     requests,
     polled,
@@ -104,17 +109,27 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
       requests.push(request);
       const tokens = check ? requestTokens(request) : 0;
       const refusal = check ? refuse(request, tokens) : undefined;
-      const index = refusal ? -1 : answered++;
-      return play(request, () => refusal ?? next(script, request, index), `call_${index}`, tokens, onFrame);
+      if (refusal) return play(request, () => refusal, "refused", tokens, onFrame);
+      const turn = replyCursor.take(request);
+      const choose = () => next(script, request, turn.index);
+      const response = await play(request, choose, `call_${turn.index}`, tokens, onFrame);
+      turn.failed = response.failure !== undefined;
+      return response;
     },
     async poll(request, onFrame) {
-      const index = polled.push(request.handle) - 1;
-      return play(request, () => next(polls, request, index), `polled_${index}`, 0, onFrame);
+      polled.push(request.handle);
+      const turn = pollCursor.take(request.handle);
+      const choose = () => next(polls, request, turn.index);
+      const response = await play(request, choose, `polled_${turn.index}`, 0, onFrame);
+      turn.failed = response.failure !== undefined || response.message.stopReason === "deferred";
+      return response;
     },
     async cancel({ handle }) {
       cancelled.push(handle);
     },
   };
+  cursorsOf.set(port, [replyCursor, pollCursor]);
+  return port;
 }
 
 function refuse(request: ModelRequest, tokens: number): ScriptedReply | undefined {
