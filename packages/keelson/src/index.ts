@@ -17,3 +17,4 @@ export * from "@keelson/session";
 export * from "@keelson/storage-jsonl";
 export * from "@keelson/storage-sqlite";
 export { AgentHarness } from "./harness.ts";
+export { createHost } from "./host.ts";

@@ -1,0 +1,64 @@
+import { type AgentHarness, type AgentOptions, type Clock, systemClock } from "@keelson/runtime";
+import { InvalidInput, type Repo } from "@keelson/session";
+import type { ResultHandler } from "./host.ts";
+
+/** The harness options of a hosted session. The host sets the others. */
+export type HostedAgent<ToolContext = unknown> = Omit<AgentOptions<ToolContext>, "drive" | "outbox">;
+
+/** What `createHost` takes. */
+export interface HostOptions<ToolContext = unknown> {
+  readonly repo: Repo;
+  /** Asked each time that a session is opened. */
+  readonly agent: (sessionId: string) => HostedAgent<ToolContext> | Promise<HostedAgent<ToolContext>>;
+  /** Called with each new harness before it does any work: the place to add hooks and listeners. */
+  readonly onOpen?: (harness: AgentHarness, sessionId: string) => unknown;
+  /** Called at least once for each run that ends. The session stays pending until it returns. */
+  readonly onResult?: ResultHandler;
+  /** Hears of failures that have no caller. The host tries each again. By default they go to standard error. */
+  readonly onError?: (error: unknown, sessionId: string | undefined) => unknown;
+  /** How many sessions work at once (100). As many again may be open without working. */
+  readonly concurrency?: number;
+  /** How long a session stays open with nothing to do (10,000). */
+  readonly idleMs?: number;
+  /** How often the store is searched for what other processes have changed (5,000). */
+  readonly scanMs?: number;
+  /** Also the default clock of every harness. */
+  readonly clock?: Clock;
+}
+
+/** Options, checked and with their defaults. */
+export type Settings = ReturnType<typeof resolveSettings>;
+
+/** @throws InvalidInput */
+export function resolveSettings(options: HostOptions) {
+  const { concurrency = 100, idleMs = 10_000, scanMs = 5000, clock = systemClock } = options;
+  if (typeof options.repo?.open !== "function") {
+    throw new InvalidInput("The host needs a `repo`. Await sqliteRepo or jsonlRepo for one.");
+  }
+  if (typeof options.agent !== "function") {
+    throw new InvalidInput("The host needs an `agent` function. Pass one such as () => ({ model, tools }).");
+  }
+  for (const [name, value, least] of [
+    ["concurrency", concurrency, 1],
+    ["idleMs", idleMs, 0],
+    ["scanMs", scanMs, 1],
+  ] as const) {
+    checkWhole(name, value, least);
+  }
+  const onError = options.onError ?? printError;
+  const report = (error: unknown, sessionId?: string): void => {
+    (async () => onError(error, sessionId))().catch((failure: unknown) => printError(failure, sessionId));
+  };
+  return { ...options, concurrency, idleMs, scanMs, clock, report };
+}
+
+/** @throws InvalidInput unless the option is a whole number of at least `least`. */
+export function checkWhole(name: string, value: number, least: number): void {
+  if (Number.isSafeInteger(value) && value >= least) return;
+  throw new InvalidInput(`${name} is ${String(value)}. Pass a whole number of at least ${least}.`);
+}
+
+function printError(error: unknown, sessionId: string | undefined): void {
+  const where = sessionId === undefined ? "its store" : `session ${JSON.stringify(sessionId)}`;
+  console.error("%s", `Keelson's host had an error in ${where}, and will try again.`, error);
+}

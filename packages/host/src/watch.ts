@@ -1,0 +1,153 @@
+import { setImmediate } from "node:timers/promises";
+import { emptyLane, type LaneSnapshot, laneSnapshot, readSnapshots, type WatchEvent } from "@keelson/core";
+import type { Watch } from "@keelson/runtime";
+import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE } from "@keelson/session";
+import { LaneNotFound } from "./errors.ts";
+import type { HostWatch } from "./host.ts";
+import type { Follower, HostedSession, View } from "./hosted-session.ts";
+import type { Settings } from "./options.ts";
+
+/** A watcher this far behind gets a fresh snapshot in place of its backlog. */
+const MAX_BACKLOG = 4096;
+
+type Listener = Parameters<Watch["start"]>[0];
+
+/** Watches a lane through every opening of its session. */
+export function watchLane(session: HostedSession, lane: string, settings: Settings): Promise<HostWatch> {
+  return session.read((view) => new Watcher(session, lane, settings).open(view));
+}
+
+/** It keeps a backlog of its own, because a stalled listener of a harness would keep that harness in memory. */
+class Watcher implements Follower {
+  readonly #session: HostedSession;
+  readonly #lane: string;
+  readonly #settings: Settings;
+  #live: Watch | undefined;
+  #backlog: { readonly event: WatchEvent; readonly context: Context }[] = [];
+  /** The backlog was dropped, and a snapshot is taken when the listener is ready for it. */
+  #behind = false;
+  #listener: Listener | undefined;
+  #pumping = false;
+  #finish: ((reason: Error | undefined) => void) | undefined;
+
+  constructor(session: HostedSession, lane: string, settings: Settings) {
+    this.#session = session;
+    this.#lane = lane;
+    this.#settings = settings;
+  }
+
+  async open(view: View): Promise<HostWatch> {
+    const snapshot = await this.#attach(view);
+    const unfollow = this.#session.follow(this);
+    const ended = new Promise<Error | undefined>((resolve) => {
+      this.#finish = (reason) => {
+        this.#finish = this.#listener = undefined;
+        this.#detach();
+        unfollow();
+        resolve(reason);
+      };
+    });
+    this.#listen();
+    return {
+      snapshot,
+      ended,
+      start: (listener) => {
+        if (this.#listener)
+          throw new InvalidInput("This watch has a listener. Call watch again for another.");
+        if (!this.#finish) return;
+        this.#listener = listener;
+        void this.#pump();
+      },
+      unsubscribe: () => this.#finish?.(undefined),
+    };
+  }
+
+  async look(view: View): Promise<void> {
+    if (this.#behind) return;
+    const snapshot = await this.#attach(view);
+    if (!this.#finish) return this.#detach();
+    this.#push({ type: "resync", snapshot }, BACKGROUND_CONTEXT);
+    this.#listen();
+  }
+
+  end(reason: Error): void {
+    // A listener that keeps up hears the last events first.
+    void setImmediate().then(() => this.#finish?.(reason));
+  }
+
+  async #attach({ session, harness }: View): Promise<LaneSnapshot> {
+    this.#live?.unsubscribe();
+    this.#live = undefined;
+    if (!harness) {
+      const stored = await readSnapshots(session, { now: this.#settings.clock.now() });
+      const snapshot = stored.find(({ lane }) => lane === this.#lane);
+      if (snapshot || this.#lane === MAIN_LANE) return snapshot ?? BLANK_MAIN;
+    } else if ((await harness.lanes()).some(({ name }) => name === this.#lane)) {
+      this.#live = await (await harness.lane(this.#lane)).watch();
+      return this.#live.snapshot;
+    }
+    throw new LaneNotFound(session.id, this.#lane);
+  }
+
+  #listen(): void {
+    this.#live?.start((event, context) => this.#push(event, context));
+  }
+
+  /** The session was closed here, and nothing may keep its harness. */
+  released(): void {
+    this.#live?.unsubscribe();
+    this.#live = undefined;
+  }
+
+  #detach(): void {
+    this.released();
+    this.#backlog = [];
+  }
+
+  #push(event: WatchEvent, context: Context): void {
+    if (event.type === "resync") this.#backlog = [];
+    if (this.#backlog.push({ event: Object.freeze(event), context }) > MAX_BACKLOG) {
+      this.#behind = true;
+      this.#detach();
+    }
+    void this.#pump();
+  }
+
+  async #pump(): Promise<void> {
+    if (this.#pumping) return;
+    this.#pumping = true;
+    // The caller of `start` goes on before its listener runs.
+    await undefined;
+    while (this.#listener && (this.#behind || this.#backlog.length > 0)) {
+      if (this.#behind && !(await this.#catchUp())) break;
+      const item = this.#backlog.shift();
+      try {
+        const result = item && this.#listener?.(item.event, item.context);
+        if (result !== undefined) await result;
+      } catch (error) {
+        this.#settings.report(error, this.#session.id);
+      }
+    }
+    this.#pumping = false;
+  }
+
+  async #catchUp(): Promise<boolean> {
+    try {
+      await this.#session.read((view) => {
+        this.#behind = false;
+        return this.look(view);
+      });
+      return true;
+    } catch (error) {
+      this.#finish?.(error as Error);
+      return false;
+    }
+  }
+}
+
+/** A session that no harness has opened yet has no stored lane. */
+const BLANK_MAIN = laneSnapshot(
+  { state: emptyLane(MAIN_LANE), transcript: [], frames: [], toolUpdates: new Map() },
+  { model: { provider: "", modelId: "" }, thinkingLevel: "off", activeToolNames: [] },
+  null,
+);
