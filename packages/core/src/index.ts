@@ -12,6 +12,7 @@ export * from "./limits.ts";
 export * from "./models.ts";
 export * from "./observe/apply-event.ts";
 export * from "./observe/events.ts";
+export * from "./observe/progress.ts";
 export * from "./observe/read-snapshots.ts";
 export * from "./observe/snapshot.ts";
 export * from "./response.ts";

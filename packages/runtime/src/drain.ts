@@ -1,3 +1,4 @@
+import type { OperationState } from "@keelson/core";
 import { Closed, type Context } from "@keelson/session";
 import { atLeast } from "./config/policies.ts";
 import type { Hub } from "./hub.ts";
@@ -12,16 +13,24 @@ export async function drain(hub: Hub, timeoutMs: number, context: Context): Prom
     "The harness is draining. Open operations are stored: resume them in the next process.",
   );
 
-  // A drive that is parked in manual mode has no effect of its own to wait for.
   const passes = [...hub.lanes.values()].map(async ({ drive }) => {
     drive?.wake();
-    await drive?.observe(context).catch(() => context.abortSignal?.throwIfAborted());
+    const outcome = await drive?.observe(context).catch(() => context.abortSignal?.throwIfAborted());
+    // A manual drive stays parked, so an effect that it has begun is not going to be stored.
+    return !(outcome?.kind === "action_required" && drive && hasOpenEffect(drive.operation.state));
   });
   let cancel = () => {};
   const late = new Promise<false>((resolve) => {
     cancel = hub.clock.setTimer(() => resolve(false), timeoutMs);
   });
-  const settled = await Promise.race([Promise.all(passes).then(() => true), late]).finally(cancel);
+  const settled = await Promise.race([Promise.all(passes).then((all) => all.every(Boolean)), late]).finally(
+    cancel,
+  );
   await hub.sync(context);
   return settled;
+}
+
+function hasOpenEffect(state: OperationState): boolean {
+  if (state.at !== "tools") return state.at.endsWith("effect_pending");
+  return state.batch.calls.some((call) => call.status === "effect_pending" && !call.suspended);
 }

@@ -8,6 +8,7 @@ import {
   type ModelIdentity,
 } from "@keelson/session";
 import type { RunRef } from "./config/options.ts";
+import { checkCallback } from "./events/check-listener.ts";
 import type { MessageInput } from "./input/messages.ts";
 import type { ToolOutcome } from "./input/tool-result.ts";
 import type { Resources } from "./resources/resources.ts";
@@ -88,6 +89,12 @@ export interface HookMap {
   };
 }
 
+/** What every hook is told. */
+export interface HookInvocation extends RunRef {
+  /** Fires when the run is aborted or the harness closes. The context's signal is only the caller's. */
+  readonly signal: AbortSignal;
+}
+
 /** The name of a hook. */
 export type HookName = keyof HookMap;
 
@@ -96,7 +103,7 @@ type Answer<Name extends HookName> = HookMap[Name]["result"] | undefined | void;
 
 /** Handles a hook. It runs at least once, and again after a crash that came before its answer was stored. */
 export type HookHandler<Name extends HookName> = (
-  event: HookMap[Name]["event"] & RunRef,
+  event: HookMap[Name]["event"] & HookInvocation,
   context: Context,
 ) => Answer<Name> | Promise<Answer<Name>>;
 
@@ -133,7 +140,7 @@ export class HookRegistry {
       );
     }
     const handlers: Handlers<Name> = this.handlers;
-    const handler = { call };
+    const handler = { call: checkCallback(call) };
     handlers[name] = [...handlers[name], handler];
     return () => {
       handlers[name] = handlers[name].filter((other) => other !== handler);

@@ -5,7 +5,7 @@ export * from "./errors.ts";
 export type { EventOf, Events } from "./events/bus.ts";
 export type { Watch } from "./events/watcher.ts";
 export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harness.ts";
-export type { HookHandler, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
+export type { HookHandler, HookInvocation, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
 export type { MessageInput } from "./input/messages.ts";
 export type { Infer, Schema } from "./input/schema.ts";
 export type { AbortRequest } from "./lane/abort.ts";
@@ -30,6 +30,7 @@ export type {
   RunOptions,
 } from "./lane/request.ts";
 export type { SendOptions, SendReceipt } from "./lane/send.ts";
+export { InvalidResource, loadPromptTemplates, loadSkills } from "./resources/load.ts";
 export { formatSkillList, type PromptTemplate, type Resources, type Skill } from "./resources/resources.ts";
 export { type SubagentOptions, subagent } from "./subagent.ts";
 export * from "./tool.ts";

@@ -1,7 +1,8 @@
-/** The trace that an invocation belongs to, in W3C Trace Context form. */
+/** The trace that an invocation belongs to: a `Context` of `@opentelemetry/api`. */
 export interface TelemetryContext {
-  readonly traceparent: string;
-  readonly tracestate?: string;
+  getValue(key: symbol): unknown;
+  setValue(key: symbol, value: unknown): TelemetryContext;
+  deleteValue(key: symbol): TelemetryContext;
 }
 
 /**

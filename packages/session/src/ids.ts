@@ -1,5 +1,4 @@
 import { customAlphabet } from "nanoid";
-import { v7 } from "uuid";
 
 const alphanumeric = customAlphabet("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz", 21);
 
@@ -10,7 +9,9 @@ export function newId(): string {
 
 /** A UUIDv7 for an entry or a usage row, which carries `timestamp` (Unix milliseconds). */
 export function newEntryId(timestamp: number): string {
-  return v7({ msecs: timestamp });
+  // A version 4 UUID has the same variant bits, and the platform makes those from a pool.
+  const time = Math.floor(timestamp).toString(16).padStart(12, "0");
+  return `${time.slice(0, 8)}-${time.slice(8)}-7${crypto.randomUUID().slice(15)}`;
 }
 
 /** The timestamp that a UUIDv7 carries. */

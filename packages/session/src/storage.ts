@@ -43,7 +43,7 @@ export interface Scanned<T> extends Stored<T> {
 /**
  * One open session of a backend. Its `Session` hands it frozen JSON, starts one commit at a time, and calls
  * nothing after `close` or after a commit that failed other than by `CommitRefused`. Reads and one `sync` may
- * overlap a commit.
+ * overlap a commit. A context is there for its trace: a backend never acts on its signal.
  */
 export interface Storage {
   /** The `seq` of the last committed write, or 0. Each write takes the next. */

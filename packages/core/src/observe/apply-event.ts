@@ -48,7 +48,7 @@ function applyToOperation(operation: OperationSnapshot, event: WatchEvent): Oper
   switch (event.type) {
     case "operation_update": {
       const { status, missing, action, retry, deferred } = event;
-      return { ...operation, status, missing, action, retry, deferred };
+      return { ...operation, status, missing, action, retry, deferred, approvals: event.approvals ?? [] };
     }
     case "operation_abort":
       return { ...operation, drained: event.drained };

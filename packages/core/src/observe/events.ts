@@ -4,13 +4,8 @@ import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult, PendingApproval, Suspension } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
-import type {
-  FinishedTool,
-  LaneSnapshot,
-  OperationHeader,
-  OperationProgress,
-  ToolCallRef,
-} from "./snapshot.ts";
+import type { OperationProgress } from "./progress.ts";
+import type { FinishedTool, LaneSnapshot, OperationHeader, ToolCallRef } from "./snapshot.ts";
 
 /** An operation as it starts. */
 export type StartedOperation = OperationHeader & OperationProgress;

@@ -2,7 +2,8 @@ import { BACKGROUND_CONTEXT, type Context, type Entry, type SessionReader } from
 import { operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
-import { type LaneSnapshot, laneSnapshot, operationProgress } from "./snapshot.ts";
+import { type OperationProgress, operationProgress } from "./progress.ts";
+import { type LaneSnapshot, type LaneView, laneSnapshot } from "./snapshot.ts";
 
 const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
 
@@ -16,21 +17,30 @@ export async function readSnapshots(
   { now, registry = EVERYTHING }: { readonly now: number; readonly registry?: Registry },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
-  return (await hydrateLanes(reader, context)).map((view) => {
-    const { operation, pins, inbox } = view.state;
-    const { model, thinkingLevel, activeToolNames } = {
-      ...(operation?.state.capture ?? lastUsed(view.transcript)),
-      ...pins,
-    };
-    const configuration = { model, thinkingLevel, activeToolNames };
-    const progress =
-      operation &&
-      operationProgress(
-        operation.state,
-        operationStatus({ ...operation, configuration, inbox }, registry, now),
-      );
-    return laneSnapshot(view, configuration, progress);
-  });
+  const views = await hydrateLanes(reader, context);
+  const children = (invocationId: string) =>
+    views
+      .filter(({ state }) => state.operation?.meta.parent?.invocationId === invocationId)
+      .flatMap((child) => progressOf(child) ?? []);
+  const progressOf = (view: LaneView): OperationProgress | null => {
+    const { operation, inbox } = view.state;
+    if (!operation) return null;
+    const status = operationStatus(
+      { ...operation, configuration: configurationOf(view), inbox },
+      registry,
+      now,
+    );
+    return operationProgress(operation.state, status, { now, children });
+  };
+  return views.map((view) => laneSnapshot(view, configurationOf(view), progressOf(view)));
+}
+
+function configurationOf({ state, transcript }: LaneView): LaneConfiguration {
+  const { model, thinkingLevel, activeToolNames } = {
+    ...(state.operation?.state.capture ?? lastUsed(transcript)),
+    ...state.pins,
+  };
+  return { model, thinkingLevel, activeToolNames };
 }
 
 function lastUsed(transcript: readonly Entry[]): LaneConfiguration {

@@ -1,20 +1,19 @@
 import {
   type AssistantMessage,
-  type DeferredHandle,
   type Entry,
   frozen,
   type JsonObject,
   type ToolResultMessage,
 } from "@keelson/session";
-import type { OperationStatus, StatusInfo } from "../classify.ts";
 import { applyFrames, type Frame } from "../frames.ts";
 import { blankResponse } from "../response.ts";
 import { type Drained, type InboxView, viewInbox } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
-import type { Operation, OperationKind, OperationState } from "../state/operation.ts";
-import type { ActionInfo, MissingIdentityInfo, OperationResult, PendingApproval } from "../state/outcome.ts";
+import type { Operation, OperationKind } from "../state/operation.ts";
+import type { OperationResult, PendingApproval } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
-import type { ToolCallState, ToolOutput } from "../state/tool-batch.ts";
+import type { ToolOutput } from "../state/tool-batch.ts";
+import type { OperationProgress } from "./progress.ts";
 
 /** Names a tool call in events and snapshots. */
 export interface ToolCallRef {
@@ -33,16 +32,6 @@ export interface RunningTool extends ToolCallRef {
 /** A call whose result waits for those before it. */
 export interface FinishedTool extends ToolCallRef {
   readonly result: ToolResultMessage;
-}
-
-/** What an operation is doing or waiting for. An `operation_update` event replaces all of it. */
-export interface OperationProgress {
-  readonly status: OperationStatus;
-  readonly missing?: MissingIdentityInfo;
-  /** The step that a manual drive is parked before. */
-  readonly action?: ActionInfo;
-  readonly retry?: { readonly attempt: number; readonly maxAttempts: number; readonly nextAttemptAt: number };
-  readonly deferred?: { readonly handle: DeferredHandle; readonly poll: number };
 }
 
 /** Names an open operation. */
@@ -84,30 +73,6 @@ export interface LaneView {
   readonly toolUpdates: ReadonlyMap<string, ToolOutput>;
 }
 
-/** Adds to a status what the state says of a retry or a deferred response. */
-export function operationProgress(
-  state: OperationState,
-  status: StatusInfo,
-  action?: ActionInfo,
-): OperationProgress {
-  const { maxAttempts } = state.capture.retry;
-  return frozen({
-    ...status,
-    action,
-    retry:
-      "notBefore" in state
-        ? { attempt: state.attempt, maxAttempts, nextAttemptAt: state.notBefore }
-        : undefined,
-    deferred: "handle" in state ? { handle: state.handle, poll: state.poll } : undefined,
-  });
-}
-
-/** A call as `approvals` lists it. */
-export function pendingApproval(call: ToolCallState<"awaiting_approval">): PendingApproval {
-  const { invocationId, toolName, args, expiresAt } = call;
-  return frozen({ invocationId, toolName, args, expiresAt });
-}
-
 /** The snapshot of a lane. `progress` is null exactly when the lane is idle. */
 export function laneSnapshot(
   view: LaneView,
@@ -134,7 +99,6 @@ function operationSnapshot(
 ): OperationSnapshot {
   const runningTools: RunningTool[] = [];
   const finishedTools: FinishedTool[] = [];
-  const approvals: PendingApproval[] = [];
   for (const call of state.at === "tools" ? state.batch.calls : []) {
     const { invocationId, toolCallId, toolName } = call;
     if (call.status === "effect_pending") {
@@ -142,8 +106,6 @@ function operationSnapshot(
       runningTools.push({ invocationId, toolCallId, toolName, args: call.args, partialResult });
     } else if (call.status === "outcome_ready") {
       finishedTools.push({ invocationId, toolCallId, toolName, result: call.result.message });
-    } else if (call.status === "awaiting_approval" && !call.approval) {
-      approvals.push(pendingApproval(call));
     }
   }
   const streaming = "request" in state && view.frames.length > 0;
@@ -156,6 +118,6 @@ function operationSnapshot(
     streamingMessage: streaming ? applyFrames(blankResponse(state.request), view.frames) : undefined,
     runningTools,
     finishedTools,
-    approvals,
+    approvals: progress.approvals ?? [],
   };
 }

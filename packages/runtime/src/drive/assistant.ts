@@ -58,7 +58,7 @@ export async function requestResponse(
     "turn",
     intent,
     { model, toolNames: tools.map(({ name }) => name) },
-    (signal, onFrame) => {
+    (signal, onFrame, context) => {
       const request: ModelRequest = {
         purpose: "turn",
         sessionId: hub.session.id,
@@ -73,7 +73,7 @@ export async function requestResponse(
         signal,
         onPayload: payloadHook(drive, model, "turn"),
       };
-      return models.stream(request, onFrame, drive.context);
+      return models.stream(request, onFrame, context);
     },
   );
 }

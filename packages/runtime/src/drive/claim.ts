@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { hasEnded, type Outcome, readResult } from "@keelson/core";
-import type { Context } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, SessionReadOnly } from "@keelson/session";
 import { NothingToResume, OperationMismatch } from "../errors.ts";
 import { detached } from "../events/callback-scope.ts";
 import type { LaneKernel } from "../lane/kernel.ts";
@@ -24,6 +24,7 @@ export function claimDrive(
   claimed?: (drive: Drive) => void,
 ): void {
   const { lane } = tx;
+  if (lane.hub.session.readOnly) throw new SessionReadOnly(lane.hub.session.id);
   if (!lane.drive && lane.state.operation && lane.undriven !== tx.operation.meta.id)
     tx.emit({ type: "run_resume" });
   tx.onCommit(() => {
@@ -51,9 +52,9 @@ function install(lane: LaneKernel, grants: Grants, context: Context): Drive {
 }
 
 /** The commit that ends a run can accept the next, for a sent message. Nobody else would drive that one. */
-function driveSuccessor({ lane, hub, outcome, grants, context }: Drive): void {
+function driveSuccessor({ lane, hub, outcome, grants }: Drive): void {
   if (!outcome || !hasEnded(outcome) || !lane.state.operation || hub.draining || hub.stopped) return;
-  install(lane, { retryWait: grants.retryWait, pollDeferred: false }, context);
+  install(lane, { retryWait: grants.retryWait, pollDeferred: false }, BACKGROUND_CONTEXT);
 }
 
 /**

@@ -34,8 +34,8 @@ export async function pollDeferred(drive: Drive, state: Deferred): Promise<void>
   if (!intent) return;
 
   const toolNames = state.capture.activeToolNames.filter(registryOf(lane).hasTool);
-  await receiveResponse(drive, "poll", intent, { model, toolNames }, (signal, onFrame) =>
-    ask({ model, handle, options, signal }, onFrame, drive.context),
+  await receiveResponse(drive, "poll", intent, { model, toolNames }, (signal, onFrame, context) =>
+    ask({ model, handle, options, signal }, onFrame, context),
   );
 }
 
@@ -51,7 +51,7 @@ export async function cancelDeferred(drive: Drive, { handle, capture }: Deferred
     effects.setTimer(resolve, drive.operation.meta.settings.limits.abortGraceMs);
     // It has a grace of its own, since a poll that ignored its signal has used up the abort's.
     const cancel = async () =>
-      models.cancel?.({ model, handle, options, signal: controller.signal }, drive.context);
+      models.cancel?.({ model, handle, options, signal: controller.signal }, drive.span.context);
     cancel().then(resolve, () => resolve());
   });
   controller.abort();

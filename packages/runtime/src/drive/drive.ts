@@ -8,6 +8,7 @@ import type { LaneKernel } from "../lane/kernel.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { Waiters } from "../lane/waiters.ts";
 import { Effects } from "./effects.ts";
+import { endDrive, type Traced, traceDrive } from "./spans.ts";
 
 /** What callers allow a drive to do. A caller that joins adds its own. */
 export interface Grants {
@@ -23,8 +24,10 @@ export class Drive {
   readonly lane: LaneKernel;
   readonly hub: Hub;
   readonly run: RunRef;
-  /** The trace of the call that started it, without that call's cancellation. */
+  /** The context of the call that started it, which listeners and hooks are handed. Its signal stops nothing here. */
   readonly context: Context;
+  /** Its span, whose context has no caller's signal and goes to requests and tools. */
+  readonly span: Traced;
   readonly effects: Effects;
   grants: Grants;
   /** Set in the commit that frees the lane's drive slot. */
@@ -45,8 +48,15 @@ export class Drive {
     this.lane = lane;
     this.hub = lane.hub;
     this.run = { lane: lane.name, runId: this.operation.meta.id };
-    this.context = withoutAbortSignal(context);
-    this.effects = new Effects(lane, this.context);
+    this.context = context;
+    this.span = traceDrive(
+      this.hub.session.id,
+      lane.name,
+      this.operationId,
+      this.operation.meta.kind,
+      withoutAbortSignal(context),
+    );
+    this.effects = new Effects(lane, this.span.context);
     this.grants = grants;
     this.#onRelease = onRelease;
   }
@@ -137,6 +147,7 @@ export class Drive {
   /** The harness closed or faulted. Nothing more is written, so the operation stays as a crash would leave it. */
   close(error: Error): void {
     this.#observers.fail(error);
+    endDrive(this.span, undefined);
     this.#unblock();
     this.effects.stop(error instanceof Closed ? error : new Closed(error.message, { cause: error }));
   }
@@ -146,6 +157,7 @@ export class Drive {
     this.outcome = outcome;
     this.lane.drive = undefined;
     this.effects.cancelTimers();
+    endDrive(this.span, outcome);
     this.#onRelease(this);
   }
 

@@ -9,7 +9,7 @@ export class Interrupted extends Error {
 
 /** The application code and timers that one drive has running, and the means to stop waiting for them. */
 export class Effects {
-  /** For hooks and callbacks: the drive's trace, with a signal that fires on abort and close. */
+  /** For the callbacks among the options: the drive's trace, with a signal that fires on abort and close. */
   readonly context: Context;
   readonly #lane: LaneKernel;
   readonly #controller = new AbortController();
@@ -21,6 +21,11 @@ export class Effects {
   constructor(lane: LaneKernel, context: Context) {
     this.#lane = lane;
     this.context = withAbortSignal(this.#controller.signal, context);
+  }
+
+  /** Fires on abort and close. */
+  get signal(): AbortSignal {
+    return this.#controller.signal;
   }
 
   /**

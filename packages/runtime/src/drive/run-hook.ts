@@ -31,7 +31,7 @@ export async function runHook<Name extends HookName>(
     if (drive.gateClosed && !AFTER_EFFECT.includes(name)) throw new Interrupted();
     try {
       const answer = await effects.guard(() =>
-        call(Object.freeze({ ...event, ...drive.run }), effects.context),
+        call(Object.freeze({ ...event, ...drive.run, signal: effects.signal }), drive.context),
       );
       const next = answer ? fold(event, answer) : event;
       if (!next) break;

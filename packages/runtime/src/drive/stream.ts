@@ -1,16 +1,19 @@
 import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core";
-import { type AssistantMessage, errorMessage } from "@keelson/session";
+import { type AssistantMessage, type Context, errorMessage } from "@keelson/session";
 import { toResponse } from "../input/messages.ts";
 import type { Drive } from "./drive.ts";
-import { Interrupted } from "./effects.ts";
+import { endRequest, traceRequest } from "./spans.ts";
 
 /** Makes one call to the port. */
-export type PortCall = (signal: AbortSignal, onFrame: (frame: Frame) => void) => Promise<ModelResponse>;
+export type PortCall = (
+  signal: AbortSignal,
+  onFrame: (frame: Frame) => void,
+  context: Context,
+) => Promise<ModelResponse>;
 
 /**
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
  * result is a response that can be stored, with the text that had arrived.
- * @throws Interrupted if the gate closed first, in which case no request was made.
  */
 export async function streamResponse(
   drive: Drive,
@@ -24,8 +27,25 @@ export async function streamResponse(
     purpose,
     model: modelName({ provider: blank.provider, modelId: blank.model }),
   });
-  if (drive.gateClosed) throw new Interrupted();
+  // No request is made. The abort is ahead on the line, so this is stored as aborted.
+  if (drive.gateClosed) return { message: { ...blank, stopReason: "aborted" } };
+  const span = traceRequest(drive.hub.session.id, blank, purpose, drive.span.context);
+  const response = await callPort(
+    drive,
+    blank,
+    (signal, onFrame) => span.within(() => call(signal, onFrame, span.context)),
+    show,
+  );
+  endRequest(span, response);
+  return response;
+}
 
+async function callPort(
+  drive: Drive,
+  blank: AssistantMessage,
+  call: (signal: AbortSignal, onFrame: (frame: Frame) => void) => Promise<ModelResponse>,
+  show: ((frame: Frame) => void) | undefined,
+): Promise<ModelResponse> {
   const { effects, hub } = drive;
   const { streamIdleMs } = drive.operation.meta.settings.limits;
   const controller = new AbortController();

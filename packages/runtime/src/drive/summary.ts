@@ -89,7 +89,7 @@ export async function requestSummary(
   });
   if (!blank) return;
 
-  const response = await streamResponse(drive, purpose, blank, (signal, onFrame) => {
+  const response = await streamResponse(drive, purpose, blank, (signal, onFrame, context) => {
     const request: ModelRequest = {
       purpose,
       sessionId: hub.session.id,
@@ -104,7 +104,7 @@ export async function requestSummary(
       signal,
       onPayload: payloadHook(drive, model, purpose),
     };
-    return models.stream(request, onFrame, drive.context);
+    return models.stream(request, onFrame, context);
   });
 
   await drive.settle("settle", async (tx) => {

@@ -1,6 +1,7 @@
 import type { HarnessEvent } from "@keelson/core";
 import { type Context, errorMessage, frozen } from "@keelson/session";
 import { callWithin } from "./callback-scope.ts";
+import { checkCallback, checkEventType } from "./check-listener.ts";
 
 /** The event with this `type`, or any event for `"*"`. */
 export type EventOf<Type extends HarnessEvent["type"] | "*"> = Type extends "*"
@@ -19,6 +20,8 @@ export interface Events {
 /** Takes events synchronously, and never holds the bus up. */
 export interface EventSink {
   push(event: HarnessEvent, context: Context): void;
+  /** Events alone can no longer bring its snapshot up to date. */
+  resync(context: Context): void;
 }
 
 interface Listener {
@@ -44,7 +47,7 @@ export class EventBus {
   #closed = false;
 
   listen(type: string, call: Listener["call"]): () => void {
-    const listener = { type, call };
+    const listener = { type: checkEventType(type), call: checkCallback(call) };
     this.#listeners = [...this.#listeners, listener];
     return () => {
       this.#listeners = this.#listeners.filter((other) => other !== listener);
@@ -76,6 +79,11 @@ export class EventBus {
       queueMicrotask(() => void this.#deliver());
     });
     return this.#tail;
+  }
+
+  /** Has the watchers of a lane, and of the session, take a fresh snapshot. */
+  resync(lane: string, context: Context): void {
+    for (const key of [lane, undefined]) for (const sink of this.#sinks.get(key) ?? []) sink.resync(context);
   }
 
   /** Says when the direct listeners are done with all that was emitted so far. */

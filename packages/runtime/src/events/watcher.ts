@@ -2,6 +2,7 @@ import type { HarnessEvent, LaneSnapshot, WatchEvent } from "@keelson/core";
 import { type Context, InvalidInput } from "@keelson/session";
 import type { EventBus, EventSink } from "./bus.ts";
 import { detached } from "./callback-scope.ts";
+import { checkCallback } from "./check-listener.ts";
 
 /** A snapshot, and every event after it. */
 export interface Watch<Snapshot = LaneSnapshot> {
@@ -13,6 +14,7 @@ export interface Watch<Snapshot = LaneSnapshot> {
 
 /** A watcher this far behind gets a fresh snapshot in place of its backlog. */
 const MAX_BACKLOG = 4096;
+const MAX_BACKLOG_CHARS = 16 * 1024 * 1024;
 
 type Listener<Snapshot> = Parameters<Watch<Snapshot>["start"]>[0];
 
@@ -20,7 +22,8 @@ type Listener<Snapshot> = Parameters<Watch<Snapshot>["start"]>[0];
 export class Watcher<Snapshot> implements EventSink {
   readonly #bus: EventBus;
   readonly #capture: () => Snapshot;
-  #backlog: { readonly event: HarnessEvent; readonly context: Context }[] = [];
+  #backlog: { readonly event: HarnessEvent; readonly context: Context; readonly chars: number }[] = [];
+  #chars = 0;
   #next = 0;
   /** Set while the backlog stands dropped: the context of what dropped it. */
   #resync: Context | undefined;
@@ -33,7 +36,7 @@ export class Watcher<Snapshot> implements EventSink {
   }
 
   /** Takes the snapshot and subscribes in one synchronous step, so that no event falls between them. */
-  open(lane: string | undefined, onUnsubscribe?: () => void): Watch<Snapshot> {
+  open(lane: string | undefined): Watch<Snapshot> {
     const snapshot = this.#capture();
     const detach = this.#bus.attach(lane, this);
     let unsubscribed = false;
@@ -43,13 +46,12 @@ export class Watcher<Snapshot> implements EventSink {
         if (this.#listener)
           throw new InvalidInput("This watch has a listener. Call watch again for another.");
         if (unsubscribed) return;
-        this.#listener = listener;
+        this.#listener = checkCallback(listener);
         this.#wake();
       },
       unsubscribe: () => {
         unsubscribed = true;
         detach();
-        onUnsubscribe?.();
         this.#listener = undefined;
         this.#clear();
       },
@@ -58,8 +60,12 @@ export class Watcher<Snapshot> implements EventSink {
 
   push(event: HarnessEvent, context: Context): void {
     if (this.#resync) return;
-    if (this.#backlog.length - this.#next >= MAX_BACKLOG) this.resync(context);
-    else this.#backlog.push({ event, context });
+    const waiting = this.#backlog.length - this.#next;
+    // A listener that keeps up does not pay for the weighing.
+    const chars = waiting > 0 ? ownChars(event) : 0;
+    this.#chars += chars;
+    if (waiting >= MAX_BACKLOG || this.#chars > MAX_BACKLOG_CHARS) this.resync(context);
+    else this.#backlog.push({ event, context, chars });
     this.#wake();
   }
 
@@ -73,6 +79,7 @@ export class Watcher<Snapshot> implements EventSink {
   #clear(): void {
     this.#backlog = [];
     this.#next = 0;
+    this.#chars = 0;
   }
 
   #wake(): void {
@@ -105,10 +112,21 @@ export class Watcher<Snapshot> implements EventSink {
       return { event, context };
     }
     const item = this.#backlog[this.#next++];
-    if (this.#next >= this.#backlog.length || this.#next >= MAX_BACKLOG) {
+    this.#chars -= item?.chars ?? 0;
+    // Delivered events are let go in runs, or at once if they are large.
+    if (this.#next >= this.#backlog.length || this.#next >= MAX_BACKLOG || (item?.chars ?? 0) > 4096) {
       this.#backlog = this.#backlog.slice(this.#next);
       this.#next = 0;
     }
     return item;
   }
+}
+
+/** Roughly what an event holds that the lane does not hold anyway. */
+function ownChars(event: HarnessEvent): number {
+  if (event.type === "tool_update") return JSON.stringify(event.partialResult).length;
+  if (event.type !== "queue_update") return 0;
+  return (
+    64 * [event.pendingWrites, ...Object.values(event.queues)].reduce((rows, queue) => rows + queue.length, 0)
+  );
 }

@@ -9,53 +9,65 @@ import {
   toJson,
   type UserMessage,
 } from "@keelson/session";
-import { jsonSchemaCheck } from "./schema.ts";
 
 /** A message, or a user's text. A user message may leave out its timestamp. */
 export type MessageInput = string | Message | Omit<UserMessage, "timestamp">;
 
-const STRING = { type: "string" };
-const record = (properties: Record<string, object>) => ({
-  type: "object",
-  properties,
-  required: Object.keys(properties),
-});
-const BLOCKS = {
-  text: { text: STRING },
-  image: { data: STRING, mimeType: STRING },
-  thinking: { thinking: STRING },
-  toolCall: { id: STRING, name: STRING, arguments: { type: "object" } },
-};
-const blocks = (...types: (keyof typeof BLOCKS)[]) => ({
-  type: "array",
-  items: { anyOf: types.map((type) => record({ type: { const: type }, ...BLOCKS[type] })) },
-});
+type Fields = Readonly<Record<string, "string" | "boolean" | "object">>;
 
-const CHECKS = {
-  user: jsonSchemaCheck(record({ content: { ...blocks("text", "image"), type: ["string", "array"] } })),
-  assistant: jsonSchemaCheck(
-    record({
-      content: blocks("text", "toolCall", "thinking"),
-      api: STRING,
-      provider: STRING,
-      model: STRING,
-      stopReason: { enum: ["stop", "length", "toolUse", "error", "aborted", "deferred"] },
-    }),
-  ),
-  toolResult: jsonSchemaCheck(
-    record({
-      toolCallId: STRING,
-      toolName: STRING,
-      content: blocks("text", "image"),
-      isError: { type: "boolean" },
-    }),
-  ),
+// Every response passes through here, so these tables stand in for a general validator, which cost a tenth of a turn.
+const BLOCKS: Readonly<Record<string, Fields>> = {
+  text: { text: "string" },
+  image: { data: "string", mimeType: "string" },
+  thinking: { thinking: "string" },
+  toolCall: { id: "string", name: "string", arguments: "object" },
 };
-const checkContent = jsonSchemaCheck(blocks("text", "image"));
+const ROLES: Readonly<
+  Record<Message["role"], { readonly fields: Fields; readonly blocks: readonly string[] }>
+> = {
+  user: { fields: {}, blocks: ["text", "image"] },
+  assistant: {
+    fields: { api: "string", provider: "string", model: "string" },
+    blocks: ["text", "thinking", "toolCall"],
+  },
+  toolResult: {
+    fields: { toolCallId: "string", toolName: "string", isError: "boolean" },
+    blocks: ["text", "image"],
+  },
+};
+const SETTLED = ["stop", "length", "toolUse", "error", "aborted", "deferred"];
+
+function fieldProblem(data: object, fields: Fields): string | undefined {
+  for (const name in fields) {
+    const value = (data as Record<string, unknown>)[name];
+    if (typeof value !== fields[name] || value === null || Array.isArray(value))
+      return `${name} must be of type ${fields[name]}`;
+  }
+  return undefined;
+}
+
+function contentProblem(content: unknown, types: readonly string[]): string | undefined {
+  if (!Array.isArray(content)) return "content must be an array of blocks";
+  for (const [index, block] of content.entries()) {
+    const fields = types.includes(block?.type) && BLOCKS[block.type];
+    const problem = fields ? fieldProblem(block, fields) : `type must be one of ${types.join(", ")}`;
+    if (problem) return `content[${index}].${problem}`;
+  }
+  return undefined;
+}
+
+function messageProblem(message: Message): string | undefined {
+  if (!Object.hasOwn(ROLES, message?.role)) return "role must be user, assistant or toolResult";
+  if (message.role === "user" && typeof message.content === "string") return undefined;
+  if (message.role === "assistant" && !SETTLED.includes(message.stopReason))
+    return `stopReason must be one of ${SETTLED.join(", ")}`;
+  const { fields, blocks } = ROLES[message.role];
+  return fieldProblem(message, fields) ?? contentProblem(message.content, blocks);
+}
 
 /** Whether JSON data is a list of text and image blocks. */
 export function isContent(data: unknown): data is (TextContent | ImageContent)[] {
-  return Array.isArray(data) && checkContent(data) === undefined;
+  return contentProblem(data, ROLES.toolResult.blocks) === undefined;
 }
 
 /**
@@ -66,11 +78,11 @@ export function toMessage(input: MessageInput, now: number): Message {
   const whole =
     typeof input === "string" ? { role: "user", content: [{ type: "text", text: input }] } : input;
   const message = toJson(whole, "The message") as Message;
-  const problems = Object.hasOwn(CHECKS, message?.role)
-    ? CHECKS[message.role](message)
-    : "/role: It must be user, assistant or toolResult.";
-  if (problems)
-    throw new InvalidInput(`The message is not valid. ${problems} Pass text, or a whole, settled message.`);
+  const problem = messageProblem(message);
+  if (problem)
+    throw new InvalidInput(
+      `The message is not valid: its ${problem}. Pass text, or a whole, settled message.`,
+    );
   const timestamp = typeof message.timestamp === "number" ? message.timestamp : now;
   if (message.role !== "assistant") return frozen({ ...message, timestamp });
   return frozen({ ...message, usage: completeUsage(message.usage), timestamp });

@@ -68,7 +68,7 @@ function compileStandard(
 }
 
 /** A function that says what is wrong with a JSON value, if anything is. It coerces nothing. */
-export function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined {
+function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined {
   // The validator annotates its schema, so it gets a copy.
   const validator = new Validator(JSON.parse(JSON.stringify(schema)), "2020-12");
   return (value) => {

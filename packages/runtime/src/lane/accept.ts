@@ -36,6 +36,7 @@ export function accept(
         throw new OperationConflict(operationId);
       return { admission: frozen(admission), repeated: true };
     }
+    if (request.kind === "run" && request.unknown) throw request.unknown;
     if (tx.state.operation) throw new LaneBusy(lane.name, tx.state.operation.meta.id);
     if (hub.draining) throw hub.draining;
 

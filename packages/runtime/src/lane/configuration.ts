@@ -30,7 +30,8 @@ interface Derived {
 
 const derivedByLane = new WeakMap<LaneKernel, Derived>();
 
-function derive(lane: LaneKernel, pins = lane.state.pins): Derived {
+function derive(lane: LaneKernel): Derived {
+  const { pins } = lane.state;
   const { config } = lane.hub;
   const cached = derivedByLane.get(lane);
   if (cached?.config === config && cached.pins === pins) return cached;
@@ -53,8 +54,8 @@ export function agentOf(lane: LaneKernel): Agent | undefined {
 }
 
 /** The settings in force on a lane. */
-export function configurationOf(lane: LaneKernel, pins?: LanePins): LaneConfiguration {
-  return derive(lane, pins).configuration;
+export function configurationOf(lane: LaneKernel): LaneConfiguration {
+  return derive(lane).configuration;
 }
 
 /** What the lane's operation captures now. While nothing has changed it is the same object, and is not written again. */

@@ -4,7 +4,6 @@ import {
   type HarnessEvent,
   HarnessFault,
   type LaneEventBody,
-  type LaneSnapshot,
   type LaneState,
   type LaneView,
   type OperationProgress,
@@ -14,8 +13,8 @@ import {
 import { type Context, type Entry, frozen, SessionReadOnly, StoreCorrupt } from "@keelson/session";
 import type { Drive } from "../drive/drive.ts";
 import { currentWaiter } from "../events/callback-scope.ts";
-import type { Watcher } from "../events/watcher.ts";
 import type { Hub } from "../hub.ts";
+import { ancestorsOf } from "./family.ts";
 import { currentProgress } from "./observe.ts";
 import { type CommitPlan, Transaction } from "./transaction.ts";
 import { Waiters } from "./waiters.ts";
@@ -34,7 +33,6 @@ export class LaneKernel implements LaneView {
   progress: OperationProgress | null = null;
   /** The operation that was accepted here and has not been driven yet. */
   undriven: string | undefined;
-  readonly watchers = new Set<Watcher<LaneSnapshot>>();
   /** Callers that wait for the lane to reach some state. */
   readonly waiters = new Waiters<LaneState>();
   #stored: boolean;
@@ -87,12 +85,11 @@ export class LaneKernel implements LaneView {
         }
       }
 
-      // From here to `emitBatch` nothing awaits, so a watcher sees the old state and the events, or the new state.
-      for (const draft of plan.drafts) draft.lane.#publish(draft, context);
-      for (const callback of plan.callbacks) callback();
-      for (const { lane } of plan.drafts) plan.events.push(...lane.progressEvents());
-      delivery = hub.bus.emitBatch(plan.events, context);
-      for (const { lane } of plan.drafts) lane.waiters.notify(lane.state, delivery);
+      try {
+        delivery = this.#publishAll(plan, context);
+      } catch (error) {
+        throw hub.fault(error, context);
+      }
       return planned;
     });
     if (delivery && !fromListener) await delivery;
@@ -130,6 +127,18 @@ export class LaneKernel implements LaneView {
     this.waiters.fail(error);
   }
 
+  /** Nothing here awaits, so a watcher sees the old state and then the events, or only the new state. */
+  #publishAll({ drafts, callbacks, events }: CommitPlan, context: Context): Promise<void> | undefined {
+    // A run shows what the runs that work for it are waiting for.
+    const above = this.hub.delegated.size > 0 ? drafts.flatMap(({ lane }) => ancestorsOf(lane)) : [];
+    for (const draft of drafts) draft.lane.#publish(draft, context);
+    for (const callback of callbacks) callback();
+    for (const { lane } of [...drafts, ...above]) events.push(...lane.progressEvents());
+    const delivery = this.hub.bus.emitBatch(events, context);
+    for (const { lane } of drafts) lane.waiters.notify(lane.state, delivery);
+    return delivery;
+  }
+
   #addStateWrites(draft: Transaction): void {
     if (draft.state === this.state) return;
     draft.state = frozen(draft.state);
@@ -138,6 +147,7 @@ export class LaneKernel implements LaneView {
 
   #publish({ state, branch, placed, announced }: Transaction, context: Context): void {
     if (state === this.state) return;
+    const existed = this.#stored;
     this.state = state;
     this.#stored = true;
     if (announced !== undefined) this.progress = announced;
@@ -145,7 +155,7 @@ export class LaneKernel implements LaneView {
     else this.hub.delegated.delete(this);
     if (branch) {
       this.transcript = branch;
-      for (const watcher of this.watchers) watcher.resync(context);
+      if (existed) this.hub.bus.resync(this.name, context);
     }
     for (const entry of placed) {
       if (entry.type === "compaction") this.transcript = [];

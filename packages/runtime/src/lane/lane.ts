@@ -371,7 +371,8 @@ export class AgentLane {
     query: Partial<BranchQuery> = {},
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Entry[]> {
-    const from = query.from ?? this.#admit(context).state.tipId;
+    const { from = this.#lane.state.tipId } = query;
+    this.#admit(context);
     return from === null ? [] : this.session.scanBranch({ ...query, from }, context);
   }
 

@@ -13,6 +13,7 @@ import {
 import { type Context, frozen } from "@keelson/session";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import { classified, configurationOf, registryOf } from "./configuration.ts";
+import { childrenOf } from "./family.ts";
 import type { LaneKernel } from "./kernel.ts";
 
 /** A lane at a glance. */
@@ -23,33 +24,34 @@ export interface LaneInfo {
   readonly operation: (OperationHeader & StatusInfo & { readonly parent?: ParentCall }) | null;
 }
 
-function currentStatus(lane: LaneKernel, state: LaneState): StatusInfo | null {
-  const operation = classified(lane, state);
-  if (!operation) return null;
-  const driven = lane.drive?.operationId === operation.meta.id;
-  return operationStatus(operation, registryOf(lane), lane.hub.clock.now(), driven);
-}
-
 /** The progress of the operation in `state`, as this process sees it now. */
 export function currentProgress(lane: LaneKernel, state: LaneState): OperationProgress | null {
-  const status = currentStatus(lane, state);
-  return state.operation && status && operationProgress(state.operation.state, status, lane.drive?.action);
+  const { hub, drive } = lane;
+  const operation = classified(lane, state);
+  if (!operation) return null;
+  const now = hub.clock.now();
+  const driven = drive?.operationId === operation.meta.id;
+  return operationProgress(operation.state, operationStatus(operation, registryOf(lane), now, driven), {
+    now,
+    action: drive?.action,
+    children: (id) =>
+      childrenOf(hub, lane.name, id).flatMap((child) => currentProgress(child, child.state) ?? []),
+  });
 }
 
 /** Reads memory only. */
 export function laneInfo(lane: LaneKernel): LaneInfo {
   const { name, tipId, operation } = lane.state;
-  const status = currentStatus(lane, lane.state);
-  if (!operation || !status) return frozen({ name, tipId, operation: null });
+  const progress = currentProgress(lane, lane.state);
+  if (!operation || !progress) return frozen({ name, tipId, operation: null });
   const { id, kind, startedAt, parent } = operation.meta;
+  const status = { status: progress.status, missing: progress.missing } as StatusInfo;
   return frozen({ name, tipId, operation: { id, kind, startedAt, parent, ...status } });
 }
 
 /** Reads memory only. */
 export function watchLane(lane: LaneKernel, context: Context): Watch {
-  const watcher = new Watcher(lane.hub.bus, () => snapshotOf(lane, context));
-  lane.watchers.add(watcher);
-  return watcher.open(lane.name, () => lane.watchers.delete(watcher));
+  return new Watcher(lane.hub.bus, () => snapshotOf(lane, context)).open(lane.name);
 }
 
 function snapshotOf(lane: LaneKernel, context: Context): LaneSnapshot {

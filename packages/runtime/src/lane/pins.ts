@@ -20,7 +20,8 @@ export function pin<Property extends keyof LaneConfiguration>(
       tx.amend({ capture });
       tx.onCommit(() => lane.drive?.wake());
     }
-    tx.emit({ type: "config_update", property, configuration: configurationOf(lane, pins) });
+    // Built at publication, because the harness's own settings can change while this commits.
+    tx.onCommit(() => tx.emit({ type: "config_update", property, configuration: configurationOf(lane) }));
   });
 }
 

@@ -73,12 +73,18 @@ export interface RunPlan {
 
 /** A request, checked as far as it can be without the lane's state. */
 export type CheckedRequest = { readonly operationId?: string; readonly fingerprint: string } & (
-  | ({ readonly kind: "run"; readonly at?: string | null; readonly continues: boolean } & RunPlan)
+  | ({
+      readonly kind: "run";
+      readonly at?: string | null;
+      readonly continues: boolean;
+      /** Not thrown yet, since a repeat of an accepted request needs its skill or template no longer. */
+      readonly unknown?: UnknownSkill | UnknownTemplate;
+    } & RunPlan)
   | ({ readonly kind: Extract<OperationKind, "compaction"> } & CompactOptions)
   | ({ readonly kind: "navigation"; readonly targetId: string | null } & NavigateOptions)
 );
 
-/** @throws InvalidInput, UnknownSkill or UnknownTemplate. */
+/** @throws InvalidInput */
 export function checkRequest(request: OperationRequest, config: Config, now: number): CheckedRequest {
   const { operationId } = request;
   if (operationId !== undefined) checkName(operationId, "operationId");
@@ -100,7 +106,8 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
 
   const { kind, at, output, parent } = request;
   if (at !== undefined && at !== null) checkName(at, "at");
-  const messages = promptOf(request, config, now).filter((message) => !isBlank(message));
+  const prompt = promptOf(request, config, now);
+  const messages = prompt instanceof Error ? [] : prompt.filter((message) => !isBlank(message));
   // A retry after a deploy can bring new timestamps, limits and skill text, and is still the same request.
   const asked =
     kind === "skill" || kind === "template"
@@ -112,6 +119,7 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
     fingerprint: fingerprint(operationId, { kind, asked, at, typed: output !== undefined }),
     at,
     continues: kind === "continue",
+    unknown: prompt instanceof Error ? prompt : undefined,
     messages,
     limits: overrideLimits(config.limits, request.limits),
     outputSchema: output && compileSchema(output, "The output schema").json,
@@ -136,12 +144,12 @@ function promptOf(
     }
     case "skill": {
       const skill = config.resources.skills?.find(({ name }) => name === request.name);
-      if (!skill) throw new UnknownSkill(request.name);
+      if (!skill) return new UnknownSkill(request.name);
       return [toMessage(formatSkillInvocation(skill, request.instructions), now)];
     }
     case "template": {
       const template = config.resources.promptTemplates?.find(({ name }) => name === request.name);
-      if (!template) throw new UnknownTemplate(request.name);
+      if (!template) return new UnknownTemplate(request.name);
       if (!Array.isArray(request.args ?? []))
         throw new InvalidInput("A template's arguments must be an array.");
       return [toMessage(formatTemplate(template, request.args), now)];

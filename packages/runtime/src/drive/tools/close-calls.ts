@@ -79,7 +79,10 @@ export async function readMemos(
 }
 
 /** No run outlives the call that it works for. */
-export async function stopChildren({ hub, lane, context }: Drive, invocationId: string): Promise<void> {
+export async function stopChildren(
+  { hub, lane, span: { context } }: Drive,
+  invocationId: string,
+): Promise<void> {
   const stopping = childrenOf(hub, lane.name, invocationId).map(async (child) => {
     try {
       const { operationId } = await requestAbort(child, child.state.operation?.meta.id, context);

@@ -7,6 +7,7 @@ import type { Transaction } from "../../lane/transaction.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
+import { traceTool } from "../spans.ts";
 import { callRef, placeResults, stageOutcome, updateCall } from "./batch-state.ts";
 import { stopChildren } from "./close-calls.ts";
 import { Invocation, ToolSuspended } from "./invocation.ts";
@@ -17,17 +18,24 @@ import type { Start } from "./start-calls.ts";
 export async function executeCall(drive: Drive, start: Start, toolContext: unknown): Promise<void> {
   const { invocationId, toolName, args } = start.call;
   const current = (tx: Transaction) => findCall(tx, invocationId) as ToolCallState<"effect_pending">;
-  const invocation = new Invocation(drive, start, toolContext);
   if (drive.hub.config.manual) await drive.park({ kind: "tool", invocationId, toolName, args });
   // A replay that the gate stops is an orphan again, and the abort settles it as one.
   if (drive.gateClosed && start.memos) return;
 
   drive.woken.delete(invocationId);
-  const outcome = drive.gateClosed ? CANCELLED : await perform(drive, start, invocation);
+  const span = traceTool(start.call, drive.span.context);
+  const invocation = new Invocation(drive, start, toolContext, span.context);
+  let outcome: ToolOutcome | ToolSuspended = CANCELLED;
+  try {
+    if (!drive.gateClosed) outcome = await span.within(() => perform(drive, start, invocation));
+  } finally {
+    span.end("isError" in outcome && outcome.isError ? "tool_error" : undefined);
+  }
   if (outcome instanceof ToolSuspended) {
+    const { suspension } = outcome;
     return drive.settle("suspend_call", (tx) => {
       updateCall(tx, start.call, { ...current(tx), suspended: true });
-      tx.onCommit(() => drive.woken.has(invocationId) || drive.resting.set(invocationId, outcome.suspension));
+      tx.onCommit(() => drive.woken.has(invocationId) || drive.resting.set(invocationId, suspension));
     });
   }
 

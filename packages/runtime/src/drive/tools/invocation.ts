@@ -1,4 +1,5 @@
 import { addresses, type Suspension, type ToolOutput } from "@keelson/core";
+import type { Context } from "@keelson/session";
 import {
   checkName,
   completeUsage,
@@ -45,7 +46,7 @@ export class Invocation {
   readonly #steps = new Map<string, Promise<unknown>>();
   #nextCheckpoint: ToolOutput | undefined;
 
-  constructor(drive: Drive, start: Start, toolContext: unknown) {
+  constructor(drive: Drive, start: Start, toolContext: unknown, context: Context) {
     this.#drive = drive;
     this.#start = start;
     this.#memos = start.memos ?? new Map();
@@ -60,7 +61,7 @@ export class Invocation {
       lane: drive.lane.name,
       harness: drive.hub.harness,
       signal,
-      context: withAbortSignal(signal, drive.context),
+      context: withAbortSignal(signal, context),
       toolContext,
       update: (partial, options) => this.#update(partial, options?.checkpoint === true),
       getMemo: async <T>(name: string) => structuredClone(this.#memos.get(name)) as T | undefined,
