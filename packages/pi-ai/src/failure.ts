@@ -9,6 +9,8 @@ export interface Diagnosis {
   readonly failure: ModelFailure;
 }
 
+const BAD_IMAGE =
+  /could not process image|(?:invalid|unsupported)[ _]image|image(?:_parse_error| exceeds| does not match| cannot be empty)/i;
 const SPENT_QUOTA =
   /insufficient[_ ](?:quota|balance|credits|funds)|exceeded[_ ](?:your )?current[_ ]quota|usage[_ ]limit|credit balance/i;
 // Google words its per-minute limit as OpenAI words an empty account.
@@ -85,6 +87,8 @@ async function diagnoseStatus(
   const retryable = status === 408 || status >= 500 || (status === 429 && !spentQuota(evidence));
   const tooLarge =
     status === 413 ||
+    // An unreadable image would fail every later request too, and the compaction for an overflow leaves images out.
+    (status === 400 && BAD_IMAGE.test(evidence)) ||
     // Cerebras says no more of an overflow than a bare 400.
     (status === 400 && !errorBody && message.provider === "cerebras") ||
     ((status === 400 || status === 422) && (await saysOverflow(message, evidence)));
