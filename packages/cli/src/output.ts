@@ -1,3 +1,4 @@
+import { styleText } from "node:util";
 import { safeJson, safeText } from "./text.ts";
 
 const closing = new AbortController();
@@ -16,9 +17,19 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 // There is nowhere left to report this.
 process.stderr.on("error", () => {});
 
+/** How a line stands out, where there are colours. */
+export type Style = "dim" | "bold" | "red" | "yellow" | "cyan";
+
+/** Text made safe for a stream, and styled if that is a terminal with colours. */
+export function styled(stream: NodeJS.WriteStream, text: string, style?: Style): string {
+  return style && stream.isTTY && stream.hasColors()
+    ? styleText(style, safeText(text), { stream })
+    : safeText(text);
+}
+
 /** Prints a line of a command's result on standard output. Any text is safe to pass. */
-export function print(line: string): void {
-  process.stdout.write(`${safeText(line)}\n`);
+export function print(line: string, style?: Style): void {
+  process.stdout.write(`${styled(process.stdout, line, style)}\n`);
 }
 
 /** Prints a value as one line of JSON on standard output. */
@@ -27,8 +38,8 @@ export function printJson(value: unknown): void {
 }
 
 /** Prints a line for the person, not for a pipe, on standard error. Any text is safe to pass. */
-export function note(line: string): void {
-  process.stderr.write(`${safeText(line)}\n`);
+export function note(line: string, style?: Style): void {
+  process.stderr.write(`${styled(process.stderr, line, style)}\n`);
 }
 
 /** Waits until all that was printed has left the process. Long output calls it to bound its memory. */

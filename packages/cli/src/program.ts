@@ -1,5 +1,14 @@
 import { createRequire } from "node:module";
 import { Command } from "commander";
+import { addAbort } from "./commands/abort.ts";
+import { addChat } from "./commands/chat.ts";
+import { addCompact } from "./commands/compact.ts";
+import { addDecisions } from "./commands/decide.ts";
+import { addLs } from "./commands/ls.ts";
+import { addResume } from "./commands/resume.ts";
+import { addRun } from "./commands/run.ts";
+import { addShow } from "./commands/show.ts";
+import { addDataCommands } from "./data/commands.ts";
 import { safeText } from "./text.ts";
 
 /** The `keelson` command. Each action resolves when its work is over, and the process then exits. */
@@ -12,5 +21,14 @@ export function createProgram(): Command {
     .configureOutput({ outputError: (text, write) => write(safeText(text.replace(/^error:/, "keelson:"))) });
 
   // Commands, in the order that the help lists them.
+  addRun(program);
+  addResume(program);
+  addChat(program);
+  addLs(program);
+  addShow(program);
+  addDecisions(program);
+  addAbort(program);
+  addCompact(program);
+  addDataCommands(program);
   return program;
 }

@@ -1,8 +1,11 @@
 // Controls start terminal escapes, and directional overrides reorder what a person reads before approving it.
 const UNSAFE = /(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
 
+// Arguments are shown as JSON, where nothing may hide.
+const INVISIBLE = /[\p{Cc}\p{Cf}\u2028\u2029]/gu;
+
 function spell(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return character.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 /**
@@ -22,5 +25,5 @@ export function oneLine(text: string, maxLength = Number.POSITIVE_INFINITY): str
 
 /** JSON on one line that is safe in a terminal, and parses to the same value. */
 export function safeJson(value: unknown): string {
-  return JSON.stringify(value).replace(UNSAFE, spell);
+  return JSON.stringify(value).replace(INVISIBLE, spell);
 }

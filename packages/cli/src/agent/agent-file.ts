@@ -55,6 +55,12 @@ export async function loadAgentFile(file: string): Promise<AgentOptions> {
       `The agent file ${file} sets "${unknown}", which is not an option. Use: ${Object.keys(OPTIONS).join(", ")}.`,
     );
   }
+  // pi-ai's getModel answers undefined for a name that it does not know.
+  if ("model" in options && (typeof options.model !== "object" || options.model === null)) {
+    throw new CommandError(
+      `The model of ${file} is not a model object. Check the names given to getModel, or leave it out and pass --model.`,
+    );
+  }
   if ("tools" in options && options.tools !== undefined && !Array.isArray(options.tools)) {
     throw new CommandError(`The tools of ${file} are not an array. Write: tools: [first, second]`);
   }

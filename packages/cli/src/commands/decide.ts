@@ -1,0 +1,92 @@
+import { userInfo } from "node:os";
+import type { Command } from "commander";
+import { AgentHarness, ApprovalNotFound, type Repo, unwrap } from "keelson";
+import { NO_AGENT } from "../agent/no-agent.ts";
+import { CommandError } from "../errors.ts";
+import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { note, print, printJson } from "../output.ts";
+import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
+import { approvalsOf, readLanes, viewSession } from "../sessions.ts";
+import { withStore } from "../store.ts";
+import { count, describeCall } from "../view/describe.ts";
+
+interface DecisionFlags {
+  readonly store: string;
+  readonly session?: string;
+  readonly by?: string;
+  readonly reason?: string;
+  readonly json?: boolean;
+}
+
+/** Adds `keelson approve` and `keelson deny`. */
+export function addDecisions(program: Command): void {
+  const add = (verb: "approve" | "deny", description: string) =>
+    program
+      .command(verb)
+      .description(description)
+      .argument("<call>", "the call's id, from ls", notBlank)
+      .addOption(storeOption())
+      .addOption(sessionOption("the call's session (default: found by the call's id)"))
+      .option("--by <name>", "who decides (default: your user name)", notBlank)
+      .addOption(jsonOption())
+      .action((invocationId: string, flags: DecisionFlags) =>
+        withStore(flags.store, { create: false }, (repo) => decide(repo, verb, invocationId.trim(), flags)),
+      );
+  add("approve", "let a tool call that waits for approval run");
+  add("deny", "refuse a tool call that waits for approval").option(
+    "--reason <text>",
+    "what the model is told",
+  );
+}
+
+/** The name that a decision is recorded under, if the account has one. */
+export function userName(): string | undefined {
+  try {
+    return userInfo().username;
+  } catch {
+    // A container's user often has no account.
+    return undefined;
+  }
+}
+
+async function decide(repo: Repo, verb: "approve" | "deny", invocationId: string, flags: DecisionFlags) {
+  const session = await repo.open(flags.session ?? (await findSession(repo, invocationId)));
+  const lanes = await readLanes(session);
+  const { harness } = await AgentHarness.create({ ...NO_AGENT, session });
+  try {
+    const options = { by: flags.by ?? userName(), reason: flags.reason };
+    const decision = unwrap(await harness[verb](invocationId, options));
+    if (flags.json) return printJson({ sessionId: session.id, invocationId, ...decision });
+
+    const waiting = approvalsOf(lanes);
+    const call = waiting.find((approval) => approval.invocationId === invocationId);
+    const done = verb === "approve" ? "Approved" : "Denied";
+    print(
+      call
+        ? `${done} ${describeCall(call.toolName, call.args)}`
+        : `That call was ${decision.decision} already.`,
+    );
+    const others = waiting.length - (call ? 1 : 0);
+    if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
+    if (lanes.some(({ operation }) => operation)) {
+      note(resumeAdvice({ store: flags.store, session: session.id }, await readLaunch(session)));
+    }
+  } finally {
+    await harness.close();
+  }
+}
+
+async function findSession(repo: Repo, invocationId: string): Promise<string> {
+  const found: string[] = [];
+  for (const { id } of await repo.list({ pending: true })) {
+    // Damage to one session must not hold up the decisions of the others.
+    const lanes = await viewSession(repo, id, readLanes).catch(() => []);
+    if (approvalsOf(lanes).some((approval) => approval.invocationId === invocationId)) found.push(id);
+  }
+  const [only, another] = found;
+  if (only === undefined) throw new ApprovalNotFound(invocationId);
+  // An imported copy of a session has the same ids.
+  if (another !== undefined)
+    throw new CommandError(`That call waits in ${found.join(" and ")}. Name one with --session.`);
+  return only;
+}

@@ -1,0 +1,29 @@
+import type { Command } from "commander";
+import { jsonOption } from "../options.ts";
+import { note } from "../output.ts";
+import { follow } from "../run/follow.ts";
+import { addLaunchOptions, forceOption, type LaunchFlags, launch, stepOption } from "../run/launch.ts";
+import { namedSession } from "../sessions.ts";
+import { stateLines } from "../view/transcript.ts";
+
+/** Adds `keelson resume`. */
+export function addResume(program: Command): void {
+  const command = program
+    .command("resume")
+    .description("go on with an unfinished run")
+    .argument("[session]", "the same as --session");
+  addLaunchOptions(command, "the session (default: the only unfinished one)")
+    .addOption(jsonOption("print each event as a line of JSON"))
+    .addOption(stepOption())
+    .addOption(forceOption())
+    .action((argument: string | undefined, flags: LaunchFlags) =>
+      launch("resume", { ...flags, session: namedSession(argument, flags) }, (launched) => {
+        const recovered = launched.lanes.filter(({ operation }) => operation).flatMap(stateLines);
+        if (!flags.json && recovered.length > 0) {
+          note("Where it stopped:", "dim");
+          for (const [text] of recovered) note(`  ${text}`, "dim");
+        }
+        return follow(launched, launched.openLanes);
+      }),
+    );
+}

@@ -1,0 +1,129 @@
+import type { Command } from "commander";
+import {
+  type LaneSnapshot,
+  MAIN_LANE,
+  modelName,
+  type Repo,
+  type Session,
+  sessionName,
+  type UsageRow,
+} from "keelson";
+import { CommandError } from "../errors.ts";
+import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { print, printJson } from "../output.ts";
+import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
+import { namedSession, newestFirst, readLanes, viewSession } from "../sessions.ts";
+import { withStore } from "../store.ts";
+import { oneLine } from "../text.ts";
+import { describeUsage } from "../view/describe.ts";
+import { sessionStatus } from "../view/status.ts";
+import { entryLines, stateLines } from "../view/transcript.ts";
+import { drawTree, readTree } from "../view/tree.ts";
+
+interface ShowFlags {
+  readonly store: string;
+  readonly session?: string;
+  readonly lane?: string;
+  readonly all?: boolean;
+  readonly tree?: boolean;
+  readonly json?: boolean;
+}
+
+const PAGE_ROWS = 1000;
+
+/** Adds `keelson show`. */
+export function addShow(program: Command): void {
+  program
+    .command("show")
+    .description("print a session's conversation, and where its run stands")
+    .argument("[session]", "the same as --session")
+    .addOption(storeOption())
+    .addOption(sessionOption("the session (default: the newest)"))
+    .option("--lane <name>", "the lane (default: main)", notBlank)
+    .option("--all", "with compacted history, thinking and whole tool results")
+    .option("--tree", "draw every branch, one entry a line")
+    .addOption(jsonOption())
+    .action((argument: string | undefined, flags: ShowFlags) =>
+      withStore(flags.store, { create: false }, async (repo) => {
+        const id = namedSession(argument, flags) ?? (await newest(repo));
+        await viewSession(repo, id, (session) => (flags.tree ? showTree : showLane)(session, flags));
+      }),
+    );
+}
+
+async function newest(repo: Repo): Promise<string> {
+  const [session] = newestFirst(await repo.list());
+  if (!session) throw new CommandError("This store has no sessions. Start one with run or chat.");
+  return session.id;
+}
+
+async function showTree(session: Session, { json }: ShowFlags): Promise<void> {
+  const entries = await readTree(session);
+  if (json) return printJson({ sessionId: session.id, entries });
+  for (const line of drawTree(entries)) print(line);
+}
+
+async function showLane(session: Session, flags: ShowFlags): Promise<void> {
+  const lanes = await readLanes(session);
+  const wanted = flags.lane ?? MAIN_LANE;
+  const found = lanes.find(({ lane }) => lane === wanted);
+  if (!found && flags.lane) {
+    throw new CommandError(
+      `This session has no lane "${wanted}". It has: ${lanes.map(({ lane }) => lane).join(", ")}.`,
+    );
+  }
+  const snapshot = found && flags.all ? await withWholeHistory(session, found) : found;
+  const name = await session.getValue(sessionName);
+  const usage = await totalUsage(session);
+  const status = sessionStatus(lanes);
+  const others = lanes.filter((lane) => lane !== found);
+  if (flags.json) {
+    return printJson({
+      sessionId: session.id,
+      name,
+      status,
+      usage,
+      ...snapshot,
+      lanes: lanes.map(({ lane }) => lane),
+    });
+  }
+
+  const model = snapshot?.configuration.model;
+  const facts = [
+    status,
+    model?.provider && modelName(model),
+    describeUsage(usage.totalTokens, usage.costUsd),
+  ];
+  print(
+    oneLine(`Session ${session.id}${name ? ` (${name})` : ""}: ${facts.filter(Boolean).join(", ")}`),
+    "bold",
+  );
+  for (const lane of others) print(oneLine(`Also lane ${lane.lane}: ${sessionStatus([lane])}`), "dim");
+  print("");
+  if (snapshot?.transcript[0]?.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
+  for (const entry of snapshot?.transcript ?? [])
+    for (const line of entryLines(entry, flags.all)) print(...line);
+  for (const line of snapshot ? stateLines(snapshot) : []) print(...line);
+  if (status !== "idle")
+    print(`\n${resumeAdvice({ store: flags.store, session: session.id }, await readLaunch(session))}`);
+}
+
+async function withWholeHistory(session: Session, snapshot: LaneSnapshot): Promise<LaneSnapshot> {
+  const from = snapshot.tipId;
+  return from === null
+    ? snapshot
+    : { ...snapshot, transcript: await session.scanBranch({ from, order: "oldestFirst" }) };
+}
+
+async function totalUsage(session: Session): Promise<{ totalTokens: number; costUsd: number }> {
+  const total = { totalTokens: 0, costUsd: 0 };
+  let page: UsageRow[] = [];
+  do {
+    page = await session.readUsage({ limit: PAGE_ROWS, cursor: page.at(-1)?.seq });
+    for (const { usage } of page) {
+      total.totalTokens += usage.totalTokens;
+      total.costUsd += usage.cost.total;
+    }
+  } while (page.length === PAGE_ROWS);
+  return total;
+}

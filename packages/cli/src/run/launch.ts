@@ -1,0 +1,154 @@
+import { Console } from "node:console";
+import { type Command, Option } from "commander";
+import {
+  AgentHarness,
+  type LaneSnapshot,
+  lanePins,
+  MAIN_LANE,
+  modelName,
+  newId,
+  type Repo,
+  type Session,
+  SessionNotFound,
+  StoreNotFound,
+} from "keelson";
+import { type LoadedAgent, loadAgent } from "../agent/load-agent.ts";
+import { commandLine, type SessionRef } from "../command-line.ts";
+import { CommandError } from "../errors.ts";
+import { type AgentFlags, addAgentOptions, sessionOption, storeOption } from "../options.ts";
+import { note } from "../output.ts";
+import { onlyPending, readLanes } from "../sessions.ts";
+import { openStore } from "../store.ts";
+import { changedAgent, checkContinuity } from "./continuity.ts";
+import { type LaunchRecord, omittedFlags, readLaunch, recordLaunch, resumeAdvice } from "./launch-record.ts";
+
+/** The flags of every command that calls a model. */
+export interface LaunchFlags extends AgentFlags {
+  readonly store: string;
+  readonly session?: string;
+  readonly json?: boolean;
+  readonly step?: boolean;
+  readonly force?: boolean;
+}
+
+/** A harness on a session, with what was there before it. */
+export interface Launched {
+  readonly harness: AgentHarness;
+  readonly flags: LaunchFlags & SessionRef;
+  readonly lanes: readonly LaneSnapshot[];
+  /** The lanes with an operation to resume. A subagent's goes on with its parent's. */
+  readonly openLanes: readonly string[];
+}
+
+type Purpose = "run" | "chat" | "resume" | "compact";
+
+/** Adds the options that name a session and its agent. */
+export function addLaunchOptions(command: Command, sessionHelp: string): Command {
+  return addAgentOptions(command.addOption(storeOption()).addOption(sessionOption(sessionHelp)));
+}
+
+/** `--step`. */
+export function stepOption(): Option {
+  return new Option("--step", "stop before each step, as a debugger does");
+}
+
+/** `--force`. */
+export function forceOption(): Option {
+  return new Option("--force", "go on even with other tools or another model than the run had");
+}
+
+/** Puts an agent on a session for the length of `use`. Whatever can be refused is, before the first write. */
+export async function launch(
+  purpose: Purpose,
+  given: LaunchFlags,
+  use: (launched: Launched) => Promise<void>,
+): Promise<void> {
+  // What an agent logs would break the stream of JSON.
+  if (given.json) globalThis.console = new Console(process.stderr);
+  const creates = purpose === "run" || purpose === "chat";
+  const unlessNew = (error: unknown) => {
+    if (creates && (error instanceof StoreNotFound || error instanceof SessionNotFound)) return undefined;
+    throw error;
+  };
+  let repo = await openStore(given.store, { create: false }).catch(unlessNew);
+  let agent: LoadedAgent | undefined;
+  let harness: AgentHarness | undefined;
+  try {
+    const id = given.session ?? (creates ? newId() : await onlyPending(repo as Repo, purpose));
+    const flags = { ...given, session: id };
+    const existing = await repo?.open(id).catch(unlessNew);
+    const lanes = existing ? await readLanes(existing) : [];
+    const record = existing && (await readLaunch(existing));
+    checkSession(purpose, flags, lanes, record);
+
+    agent = await agentFor(flags, existing, lanes);
+    repo ??= await openStore(flags.store, { create: true });
+    const session = existing ?? (await repo.create({ id }));
+    const concerns = ({ lane }: { lane: string }) => purpose === "resume" || lane === MAIN_LANE;
+    const { options, switched } = await checkContinuity(session, lanes.filter(concerns), agent, flags.force);
+    const created = await AgentHarness.create({
+      ...options,
+      session,
+      drive: flags.step ? "manual" : "automatic",
+    });
+    harness = created.harness;
+
+    const openLanes = created.open.filter((open) => concerns(open) && !open.parent).map(({ lane }) => lane);
+    for (const lane of switched) await (await harness.lane(lane)).setModel(agent.options.model);
+    if (purpose !== "compact") {
+      const omitted = omittedFlags(record, flags).join(" and ");
+      if (omitted) note(`This session last ran with ${omitted}, which this run is without.`, "yellow");
+      await recordLaunch(session, flags);
+    }
+    // A pin would otherwise win over `--model`.
+    const { provider, id: modelId } = agent.options.model;
+    if (modelName(await harness.getModel()) !== modelName({ provider, modelId })) {
+      await harness.setModel(agent.options.model);
+    }
+    await use({ harness, flags, lanes, openLanes });
+  } finally {
+    await harness?.close();
+    await Promise.all([agent?.close(), repo?.close()]);
+  }
+}
+
+function checkSession(
+  purpose: Purpose,
+  flags: LaunchFlags & SessionRef,
+  lanes: readonly LaneSnapshot[],
+  record: LaunchRecord | undefined,
+): void {
+  const { store, session } = flags;
+  const open = lanes.some(({ lane, operation }) => operation && (purpose === "resume" || lane === MAIN_LANE));
+  if (purpose === "resume" && !open) {
+    throw new CommandError(`Session "${session}" has no unfinished run. Start one with run or chat.`);
+  }
+  if ((purpose === "run" || purpose === "compact") && open) {
+    const abort = commandLine(["abort"], { store, session });
+    const resume = resumeAdvice(flags, record);
+    throw new CommandError(`Session "${session}" has an unfinished run. To drop it: ${abort} ; ${resume}`);
+  }
+  // The same name without its server is a provider's model, and the conversation would be sent there.
+  const sameName = !flags.model || flags.model === record?.model;
+  if (record?.baseUrl && !flags.baseUrl && sameName && !flags.force) {
+    throw new CommandError(
+      `Session "${session}" last ran with --base-url, which is not stored. Pass it again, or pass --force to go on without.`,
+    );
+  }
+  const lost = omittedFlags(record, flags).filter((flag) => flag !== "--base-url");
+  if (open && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");
+}
+
+async function agentFor(
+  flags: LaunchFlags,
+  session: Session | undefined,
+  lanes: readonly LaneSnapshot[],
+): Promise<LoadedAgent> {
+  const pinned = (await session?.getValue(lanePins(MAIN_LANE)))?.model;
+  const used = lanes.filter(({ configuration }) => configuration.model.provider !== "");
+  const last = used.find(({ lane }) => lane === MAIN_LANE) ?? used[0];
+  const kept = pinned && !flags.model ? modelName(pinned) : undefined;
+  const agent = await loadAgent({ ...flags, model: flags.model ?? kept }, last?.configuration.model);
+  if (kept) note(`This session is pinned to ${kept}. --model changes that.`, "dim");
+  return agent;
+}

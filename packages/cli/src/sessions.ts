@@ -1,0 +1,54 @@
+import { type LaneSnapshot, type Repo, readSnapshots, type Session, type SessionInfo } from "keelson";
+import { CommandError } from "./errors.ts";
+
+/** The session that a command names, as its argument or with `--session`. */
+export function namedSession(
+  argument: string | undefined,
+  flags: { readonly session?: string },
+): string | undefined {
+  if (argument !== undefined && flags.session !== undefined && argument !== flags.session) {
+    throw new CommandError(`Two sessions are named, "${argument}" and "${flags.session}". Give one.`);
+  }
+  return argument ?? flags.session;
+}
+
+/** The one session with unfinished work. @throws CommandError if there is none, or more. */
+export async function onlyPending(repo: Repo, verb: string): Promise<string> {
+  const [only, another] = await repo.list({ pending: true, limit: 2 });
+  if (!only)
+    throw new CommandError(`No session of this store is unfinished, so there is nothing to ${verb}.`);
+  if (another)
+    throw new CommandError("Several sessions are unfinished. Name one with --session; ls lists them.");
+  return only.id;
+}
+
+/** Sorts sessions, newest first. */
+export function newestFirst(sessions: readonly SessionInfo[]): SessionInfo[] {
+  return sessions.toSorted((a, b) => b.createdAt - a.createdAt);
+}
+
+/** Reads a session as it is now, beside its writer. */
+export async function viewSession<T>(
+  repo: Repo,
+  id: string,
+  read: (session: Session) => Promise<T>,
+): Promise<T> {
+  const session = await repo.open(id, { readOnly: true });
+  try {
+    return await read(session);
+  } finally {
+    await session.close();
+  }
+}
+
+/** The snapshot of every lane. */
+export function readLanes(session: Session): Promise<LaneSnapshot[]> {
+  return readSnapshots(session, { now: Date.now() });
+}
+
+/** The calls that wait for a decision, on any lane. */
+export function approvalsOf(lanes: readonly LaneSnapshot[]) {
+  return lanes.flatMap(({ operation }) =>
+    operation?.status === "aborting" ? [] : (operation?.approvals ?? []),
+  );
+}

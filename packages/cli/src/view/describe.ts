@@ -1,0 +1,88 @@
+import type {
+  ActionInfo,
+  JsonObject,
+  Message,
+  OperationResult,
+  PendingApproval,
+  Suspension,
+  Usage,
+} from "keelson";
+import { oneLine, safeJson } from "../text.ts";
+
+/** How much of a text a line of progress shows. */
+export const BRIEF_CHARS = 160;
+
+/** A number with its noun. */
+export function count(number: number, noun: string): string {
+  return `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** An instant, in local time. */
+export function describeTime(unixMs: number): string {
+  // Sweden writes dates as ISO 8601 does.
+  return new Date(unixMs).toLocaleString("sv-SE");
+}
+
+/** The text of a message, with a mark for each image. */
+export function describeContent({ content }: { readonly content: Readonly<Message["content"]> }): string {
+  if (typeof content === "string") return content;
+  return content
+    .flatMap((block) =>
+      block.type === "text" ? block.text : block.type === "image" ? `[${block.mimeType}]` : [],
+    )
+    .join("\n");
+}
+
+/** A tool call on one line. */
+export function describeCall(toolName: string, args: JsonObject, maxLength?: number): string {
+  return oneLine(`${toolName} ${safeJson(args)}`, maxLength);
+}
+
+/** A call that waits for a decision. Its arguments are never cut, since they are what gets approved. */
+export function describeApproval({ toolName, args, expiresAt }: PendingApproval): string {
+  return describeCall(toolName, args) + (expiresAt ? ` (expires ${describeTime(expiresAt)})` : "");
+}
+
+/** Tokens, and their cost if they have one. */
+export function describeUsage(tokens: Usage["totalTokens"], costUsd: number): string {
+  return count(tokens, "token") + (costUsd > 0 ? `, $${costUsd.toFixed(4)}` : "");
+}
+
+/** How an operation ended. */
+export function describeResult({ operation, kind, error }: OperationResult): string {
+  const ending = kind === "aborted" || kind === "declined" ? `was ${kind}` : kind;
+  return `The ${operation} ${ending}${error ? ` (${error.code}): ${oneLine(error.message)}` : "."}`;
+}
+
+/** What an open operation waits for. */
+export function describeSuspension(suspension: Suspension): string {
+  switch (suspension.reason) {
+    case "approval":
+      return `The run waits for approval of ${count(suspension.approvals.length, "call")}.`;
+    case "retry":
+      return `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`;
+    case "deferred":
+      return "The provider is still working on the answer.";
+    case "missing_identities": {
+      const { model, tools } = suspension.missing;
+      const names = [...(model ? [`the model ${model}`] : []), ...tools.map((name) => `the tool ${name}`)];
+      return `The run needs ${names.join(" and ")}, which this agent does not have.`;
+    }
+  }
+}
+
+/** The step that a manual drive is parked before. */
+export function describeAction(action: ActionInfo): string {
+  switch (action.kind) {
+    case "transition":
+      return `commit ${action.name}, from ${action.at}`;
+    case "hook":
+      return `run the hook ${action.name}`;
+    case "request":
+      return `ask ${action.model} for a ${action.purpose.replace("_", " ")}`;
+    case "tool":
+      return `run ${describeCall(action.toolName, action.args)}`;
+    case "timer":
+      return `wait until ${describeTime(action.until)}`;
+  }
+}

@@ -1,0 +1,119 @@
+import {
+  type AgentHarness,
+  type AssistantMessage,
+  type Frame,
+  type HarnessEvent,
+  messageText,
+} from "keelson";
+import { oneLine } from "../text.ts";
+import { BRIEF_CHARS, describeCall, describeContent } from "./describe.ts";
+import type { Screen } from "./screen.ts";
+
+/** A tool's updates are shown at most this often. */
+const UPDATE_INTERVAL_MS = 200;
+
+/**
+ * Shows what a harness does, as it happens.
+ * @param speakers The lanes whose text is the answer. Of any other, such as a subagent's, only the tools are shown.
+ */
+export function showProgress(harness: AgentHarness, screen: Screen, speakers: readonly string[]): void {
+  const progress = new Progress(screen, speakers);
+  harness.events.on("*", (event) => progress.show(event));
+}
+
+class Progress {
+  readonly #screen: Screen;
+  readonly #speakers: readonly string[];
+  /** The block of the response that was shown last. */
+  #block: number | undefined;
+  #spoke = false;
+  /** The calls that have just shown an update, each with the one that waits its turn. */
+  readonly #updates = new Map<string, string | undefined>();
+
+  constructor(screen: Screen, speakers: readonly string[]) {
+    this.#screen = screen;
+    this.#speakers = speakers;
+  }
+
+  show(event: HarnessEvent): void {
+    const speaks = event.lane === undefined || this.#speakers.includes(event.lane);
+    const indent = speaks ? "" : "    ";
+    const line: Screen["line"] = (text, style) =>
+      this.#screen.line(indent + oneLine(text, 2 * BRIEF_CHARS), style);
+    switch (event.type) {
+      case "message_update":
+        if (speaks) this.#frame(event.frame);
+        break;
+      case "message_end":
+        if (speaks && event.message.role === "assistant") this.#endResponse(event.message);
+        break;
+      case "tool_start":
+        line(`→ ${describeCall(event.toolName, event.args, BRIEF_CHARS)}`, "dim");
+        break;
+      case "tool_update": {
+        // An update holds all the output so far, so its news is at the end.
+        const text = describeContent(event.partialResult).trimEnd();
+        const news = oneLine(text.slice(text.lastIndexOf("\n") + 1), BRIEF_CHARS);
+        if (news) this.#update(event.invocationId, `${indent}  ${event.toolName}: ${news}`);
+        break;
+      }
+      case "tool_end": {
+        const { isError } = event.result;
+        this.#updates.delete(event.invocationId);
+        const text = oneLine(describeContent(event.result), BRIEF_CHARS);
+        line(`${isError ? "✗" : "✓"} ${event.toolName}${text && `: ${text}`}`, isError ? "red" : "dim");
+        break;
+      }
+      case "retry_scheduled": {
+        const seconds = Math.max(0, Math.ceil((event.nextAttemptAt - Date.now()) / 1000));
+        line(
+          `Attempt ${event.attempt} of ${event.maxAttempts} in ${seconds} s, after: ${event.error}`,
+          "yellow",
+        );
+        break;
+      }
+      case "compaction_start":
+        line("Summarising the older history…", "dim");
+        break;
+      case "compaction_end":
+        if (event.outcome === "failed" && !event.result) line("The summary failed.", "yellow");
+        break;
+      case "handler_error":
+        line(`A handler of ${event.handler} threw: ${event.error}`, "yellow");
+        break;
+    }
+  }
+
+  #frame(frame: Frame): void {
+    if (frame.contentIndex !== this.#block && frame.type === "thinking_delta" && !this.#spoke) {
+      this.#screen.line("Thinking…", "dim");
+    }
+    this.#block = frame.contentIndex;
+    if (frame.type !== "text_delta") return;
+    this.#spoke = true;
+    this.#screen.text(frame.delta);
+  }
+
+  #endResponse(message: AssistantMessage): void {
+    // A response can arrive whole, as a deferred one does.
+    const usable = message.stopReason !== "error" && message.stopReason !== "aborted";
+    if (usable && !this.#spoke) this.#screen.text(messageText(message));
+    this.#screen.endText();
+    if (message.stopReason === "length")
+      this.#screen.line("The answer was cut at the output limit.", "yellow");
+    this.#spoke = false;
+    this.#block = undefined;
+  }
+
+  #update(invocationId: string, text: string): void {
+    const resting = this.#updates.has(invocationId);
+    this.#updates.set(invocationId, resting ? text : undefined);
+    if (resting) return;
+    this.#screen.line(text, "dim");
+    setTimeout(() => {
+      const next = this.#updates.get(invocationId);
+      this.#updates.delete(invocationId);
+      if (next !== undefined && next !== text) this.#update(invocationId, next);
+    }, UPDATE_INTERVAL_MS);
+  }
+}

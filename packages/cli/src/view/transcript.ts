@@ -1,0 +1,117 @@
+import type { AssistantMessage, Entry, LaneSnapshot, ToolResultMessage } from "keelson";
+import type { Style } from "../output.ts";
+import { oneLine } from "../text.ts";
+import {
+  BRIEF_CHARS,
+  count,
+  describeApproval,
+  describeCall,
+  describeContent,
+  describeResult,
+  describeTime,
+} from "./describe.ts";
+
+/** A line to print. */
+export type Line = readonly [text: string, style?: Style];
+
+/** How many lines of a tool's result are shown, unless all are asked for. */
+const RESULT_LINES = 5;
+
+/** An entry as a heading over indented text, so that no text can pass for a heading. */
+export function entryLines(entry: Entry, whole = false): Line[] {
+  switch (entry.type) {
+    case "compaction":
+      return [
+        [`summary of ${count(entry.tokensBefore, "earlier token")}`, "yellow"],
+        ...indent(entry.summary),
+      ];
+    case "branch_summary":
+      return [["summary of another branch", "yellow"], ...indent(entry.summary)];
+    case "custom":
+      return [[`custom ${oneLine(entry.customType)}`, "dim"]];
+    case "message": {
+      const { message, approval } = entry;
+      if (message.role === "user") return [["user", "cyan"], ...indent(describeContent(message))];
+      if (message.role === "assistant") return responseLines(message, whole);
+      const decided = approval && `${approval.decision}${approval.by ? ` by ${approval.by}` : ""}`;
+      return resultLines(message, whole, decided);
+    }
+  }
+}
+
+/** What a lane is doing, what is queued on it, or how its last operation went wrong. */
+export function stateLines({ operation, queues, lastResult }: LaneSnapshot): Line[] {
+  const lines: Line[] = [];
+  if (operation) {
+    const { streamingMessage, finishedTools, runningTools, approvals, retry, deferred } = operation;
+    if (streamingMessage) lines.push(...responseLines(streamingMessage, false));
+    for (const { result } of finishedTools) lines.push(...resultLines(result, false));
+    for (const { toolName, args, partialResult } of runningTools) {
+      lines.push([`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"]);
+      if (partialResult) lines.push(...excerpt(describeContent(partialResult)));
+    }
+    for (const approval of approvals) {
+      lines.push(
+        [`waiting for approval ${approval.invocationId}`, "yellow"],
+        ...indent(describeApproval(approval)),
+      );
+    }
+    if (retry)
+      lines.push([
+        `attempt ${retry.attempt} of ${retry.maxAttempts} is due at ${describeTime(retry.nextAttemptAt)}`,
+        "yellow",
+      ]);
+    if (deferred) lines.push(["waiting for a deferred answer", "yellow"]);
+  } else if (lastResult && lastResult.kind !== "completed") {
+    lines.push([describeResult(lastResult), "red"]);
+  }
+  for (const [queue, items] of Object.entries(queues)) {
+    for (const { message } of items)
+      lines.push([`queued (${queue})`, "cyan"], ...indent(describeContent(message)));
+  }
+  return lines;
+}
+
+function responseLines(message: AssistantMessage, whole: boolean): Line[] {
+  const notes: Partial<Record<AssistantMessage["stopReason"], string>> = {
+    error: `failed: ${message.errorMessage ?? "no reason was given"}`,
+    aborted: "aborted",
+    length: "cut at the output limit",
+    pending: "so far",
+    deferred: "deferred",
+  };
+  const remark = notes[message.stopReason];
+  const body = message.content.flatMap((block): Line[] => {
+    if (block.type === "text") return indent(block.text);
+    if (block.type === "thinking") return whole ? indent(block.thinking, "dim") : [];
+    return indent(`→ ${describeCall(block.name, block.arguments, whole ? undefined : BRIEF_CHARS)}`, "dim");
+  });
+  return [[oneLine(`assistant${remark ? ` (${remark})` : ""}`), "bold"], ...body];
+}
+
+function resultLines(result: ToolResultMessage, whole: boolean, decided?: string): Line[] {
+  const remarks = [result.isError && "error", decided].filter(Boolean).join(", ");
+  const heading = oneLine(`tool ${result.toolName}${remarks && ` (${remarks})`}`);
+  const text = describeContent(result);
+  return [[heading, result.isError ? "red" : "dim"], ...(whole ? indent(text, "dim") : excerpt(text))];
+}
+
+function excerpt(text: string): Line[] {
+  const lines = indent(text, "dim");
+  const shown = lines
+    .slice(0, RESULT_LINES)
+    .map(
+      ([line, style]): Line => [line.length > BRIEF_CHARS ? `${line.slice(0, BRIEF_CHARS)}…` : line, style],
+    );
+  const hidden = lines.length - shown.length;
+  return hidden > 0 ? [...shown, [`  … ${count(hidden, "more line")}`, "dim"]] : shown;
+}
+
+function indent(text: string, style?: Style): Line[] {
+  return text.trim() === ""
+    ? []
+    : text
+        .trimEnd()
+        .split("\n")
+        .map((line) => [`  ${line}`, style]);
+}
