@@ -1,0 +1,153 @@
+import { createHash } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
+import pg from "pg";
+import { StoreFailed } from "./errors.ts";
+import type { Settings } from "./options.ts";
+
+const CONNECT_TIMEOUT_MS = 10_000;
+const RECONNECT_DELAY_MS = 200;
+/** A cut network gives no error, so without a limit a statement would wait for ever. */
+const STATEMENT_TIMEOUT_MS = 120_000;
+
+const types = new pg.TypeOverrides();
+// Every bigint here is a seq, a count or a time, and so a safe integer.
+types.setTypeParser(pg.types.builtins.INT8, Number);
+
+/** Runs one statement in one round trip, and gives its rows. */
+export type Query = <Row>(text: string, values?: readonly unknown[]) => Promise<Row[]>;
+
+/** A connection that is taken out of its pool. */
+export interface Connection {
+  readonly query: Query;
+  /** Ends the open transaction, if any, and gives the connection back. It never rejects. */
+  release(): Promise<void>;
+}
+
+/** A pool of connections that see the store's schema. Every failure is a `StoreFailed`. */
+export class Database {
+  readonly pool: pg.Pool;
+  readonly settings: Settings;
+  readonly #url: string;
+
+  constructor(url: string, settings: Settings, config: pg.PoolConfig = {}) {
+    this.#url = url;
+    this.settings = settings;
+    this.pool = new pg.Pool({
+      connectionString: url,
+      fallback_application_name: "keelson",
+      max: settings.poolSize,
+      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+      query_timeout: STATEMENT_TIMEOUT_MS,
+      keepAlive: true,
+      keepAliveInitialDelayMillis: settings.leaseMs,
+      allowExitOnIdle: true,
+      types,
+      onConnect: (client) => prepare(client, settings.schema),
+      ...config,
+    });
+    // The pool drops an idle connection that breaks, and the next statement gets a new one.
+    this.pool.on("error", () => {});
+  }
+
+  /** Another pool on the same store, for work that must neither wait for this one nor hold it up. */
+  sibling(config: pg.PoolConfig = {}): Database {
+    return new Database(this.#url, this.settings, config);
+  }
+
+  /** Runs a statement as a transaction of its own. With `values` it is prepared, once for each connection. */
+  readonly query: Query = async (text, values) => this.#runOnce(await this.#connect(0), text, values);
+
+  /** As `query`, but waits out a restart of the server. Only connecting is repeated, never the statement. */
+  readonly queryPatiently: Query = async (text, values) =>
+    this.#runOnce(await this.#connect(this.settings.leaseMs), text, values);
+
+  /** Takes a connection, for a transaction of several round trips. */
+  async take(): Promise<Connection> {
+    const client = await this.#connect(0);
+    // A connection runs one statement at a time, and its callers may overlap.
+    let last: Promise<unknown> = Promise.resolve();
+    const query: Query = <Row>(text: string, values?: readonly unknown[]) => {
+      const rows = last.then(() => this.#run<Row>(client, text, values));
+      last = rows.catch(() => {});
+      return rows;
+    };
+    const release = () =>
+      query("ROLLBACK").then(
+        () => client.release(),
+        () => client.release(true),
+      );
+    return { query, release };
+  }
+
+  /** Closes the connections, once they have all come back. */
+  close(): Promise<void> {
+    return this.pool.end();
+  }
+
+  async #connect(patienceMs: number): Promise<pg.PoolClient> {
+    for (const deadline = performance.now() + patienceMs; ; await setTimeout(RECONNECT_DELAY_MS)) {
+      try {
+        return await this.pool.connect();
+      } catch (error) {
+        if (this.pool.ending || performance.now() >= deadline) throw this.#explain(error);
+      }
+    }
+  }
+
+  async #runOnce<Row>(client: pg.PoolClient, text: string, values?: readonly unknown[]): Promise<Row[]> {
+    try {
+      const rows = await this.#run<Row>(client, text, values);
+      client.release();
+      return rows;
+    } catch (error) {
+      // After a timeout the statement may still be running, so no connection is reused after a failure.
+      client.release(true);
+      throw error;
+    }
+  }
+
+  async #run<Row>(client: pg.PoolClient, text: string, values?: readonly unknown[]): Promise<Row[]> {
+    try {
+      const result = await client.query(
+        values ? { name: nameOf(text), text, values: [...values] } : { text },
+      );
+      return result.rows;
+    } catch (error) {
+      throw new StoreFailed(this.settings.location, error);
+    }
+  }
+
+  #explain(error: unknown): StoreFailed {
+    const full = this.pool.totalCount >= this.pool.options.max && this.pool.idleCount === 0;
+    const advice = "Its connections are all busy. Close read-only sessions promptly, or raise poolSize.";
+    return new StoreFailed(this.settings.location, error, full ? advice : undefined);
+  }
+}
+
+/** The server's own error, if that is what made a statement fail. */
+export function serverError(error: unknown): pg.DatabaseError | undefined {
+  return error instanceof StoreFailed && error.cause instanceof pg.DatabaseError ? error.cause : undefined;
+}
+
+async function prepare(client: pg.ClientBase, schema: string): Promise<void> {
+  // A connection that breaks while it is out of the pool fails its statement, and must not end the process.
+  client.on("error", () => {});
+  await client.query(`
+    SET search_path = "${schema}";
+    SET default_transaction_isolation = 'read committed';
+    -- Plans are kept, and one that was made while a table was small would go on scanning it.
+    SET enable_seqscan = off;
+    SET jit = off;
+    -- A forgotten view would hold vacuum back for the whole database.
+    SET idle_in_transaction_session_timeout = '10min';
+    -- A stronger setting, such as remote_apply, stays.
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`);
+}
+
+const statementNames = new Map<string, string>();
+
+function nameOf(text: string): string {
+  const name = statementNames.get(text) ?? createHash("sha256").update(text).digest("base64url");
+  statementNames.set(text, name);
+  return name;
+}

@@ -1,0 +1,19 @@
+import { Repo } from "@keelson/session";
+import type { PostgresOptions } from "./options.ts";
+import { PostgresStore } from "./postgres-store.ts";
+
+export type { Database } from "./database.ts";
+export { OwnershipLost, StoreFailed } from "./errors.ts";
+export { fromCodePoints, storedName, toCodePoints } from "./names.ts";
+export { describePostgresUrl, type PostgresOptions } from "./options.ts";
+export type { PostgresStore } from "./postgres-store.ts";
+
+/** The sessions in one schema of a PostgreSQL database, which processes on any machine may use at once. */
+export async function postgresRepo(url: string, options: PostgresOptions = {}): Promise<Repo> {
+  return new Repo(await postgresStore(url, options));
+}
+
+/** The backend under `postgresRepo`, for code that wraps it or builds on its tables. */
+export function postgresStore(url: string, options: PostgresOptions = {}): Promise<PostgresStore> {
+  return PostgresStore.open(url, options);
+}

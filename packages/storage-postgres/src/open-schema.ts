@@ -1,0 +1,43 @@
+import { FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
+import type { Database } from "./database.ts";
+import { FORMAT_VERSION, SCHEMA } from "./schema.ts";
+
+const INSPECT = `SELECT current_setting('server_encoding') AS encoding, count(*) AS tables,
+  count(*) FILTER (WHERE tablename = 'keelson_format') AS marks FROM pg_tables WHERE schemaname = $1`;
+
+/**
+ * Checks that the schema is a store of this format, having made it if need be.
+ * @throws StoreNotFound, FormatTooNew, or InvalidInput if the database or the schema cannot hold a store.
+ */
+export async function openSchema(database: Database): Promise<void> {
+  const { schema, create, location } = database.settings;
+  const [found] = await database.query<{ encoding: string; tables: number; marks: number }>(INSPECT, [
+    schema,
+  ]);
+  if (!found?.marks) {
+    if (!create) throw new StoreNotFound(location);
+    if (found?.tables) {
+      throw new InvalidInput(`The schema of ${location} holds other tables. Name a new one with ?schema=.`);
+    }
+    if (found?.encoding !== "UTF8") {
+      throw new InvalidInput(`${location} has the encoding ${found?.encoding}. Use a database in UTF8.`);
+    }
+    await database.query(createOnce(schema, "keelson_format", SCHEMA));
+  }
+  const [format] = await database.query<{ version: number }>("SELECT version FROM keelson_format");
+  if (format && format.version > FORMAT_VERSION)
+    throw new FormatTooNew(location, format.version, FORMAT_VERSION);
+}
+
+/** One transaction that runs `definitions` unless `table` exists. Any number of processes may send it at once. */
+export function createOnce(schema: string, table: string, definitions: string): string {
+  return `
+    SELECT pg_advisory_xact_lock(hashtextextended('keelson.${schema}', 0));
+    DO $create$ BEGIN
+      -- IF NOT EXISTS would need the right to make schemas, even where an administrator has made this one.
+      IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '${schema}') THEN CREATE SCHEMA "${schema}"; END IF;
+      IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = '${schema}' AND tablename = '${table}') THEN
+        EXECUTE $definitions$${definitions}$definitions$;
+      END IF;
+    END $create$`;
+}

@@ -1,0 +1,145 @@
+import { type OpenMode, SessionExists, SessionInUse, SessionNotFound } from "@keelson/session";
+import type { Database } from "./database.ts";
+import { OwnershipLost } from "./errors.ts";
+import { Lease } from "./lease.ts";
+import { storedName, toCodePoints } from "./names.ts";
+
+const RENEWALS_PER_LEASE = 5;
+const REFUSALS = { missing: SessionNotFound, exists: SessionExists, held: SessionInUse };
+
+const RELEASE = `UPDATE sessions SET owner = NULL, claim = NULL FROM set_config('synchronous_commit', 'off', true)
+  WHERE number = $1 AND owner IS NOT DISTINCT FROM $2 AND claim = $3`;
+const RELEASE_STRAYS = `UPDATE sessions SET owner = NULL, claim = NULL
+  WHERE owner = $1 AND claim <= $2 AND claim NOT IN (SELECT unnest($3::bigint[]))`;
+
+/** The right to write to one session. `ownerId` and `number` are the fence that each commit shows. */
+export interface Claim {
+  readonly ownerId: string;
+  readonly number: number;
+  readonly sessionId: string;
+  readonly sessionNumber: number;
+  /** The session's, when it was claimed. */
+  readonly lastSeq: number;
+}
+
+interface ClaimRow {
+  readonly outcome: "claimed" | "evicted" | keyof typeof REFUSALS;
+  readonly number: number;
+  readonly last_seq: number;
+}
+
+/** This process as a holder of sessions. One lease covers them all, and it is taken with the first claim. */
+export class Owner {
+  /** Called when another process has ended the lease, and so freed every session that it covered. */
+  onEvicted: () => void = () => {};
+  readonly #database: Database;
+  readonly #line: Database;
+  readonly #heartbeat: NodeJS.Timeout;
+  /** The claims that are held or being asked for. */
+  readonly #live = new Set<number>();
+  #lastClaim = 0;
+  #lease: Lease | undefined;
+  #registering: Promise<Lease> | undefined;
+  #beating = false;
+
+  constructor(database: Database) {
+    const { leaseMs } = database.settings;
+    this.#database = database;
+    this.#line = database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: Math.max(leaseMs, 10_000) });
+    // Without its connection this process looks dead, so it makes a new one at once.
+    this.#line.pool.on("remove", () => void this.#beat());
+    this.#heartbeat = setInterval(() => void this.#beat(), leaseMs / RENEWALS_PER_LEASE).unref();
+  }
+
+  /** What `sessions.owner` holds for this process's sessions, while it has a lease. */
+  get id(): string | undefined {
+    return this.#lease?.id;
+  }
+
+  /**
+   * Its commit is flushed, and with it whatever the last writer left unsynced.
+   * @throws SessionNotFound, SessionExists or SessionInUse.
+   */
+  async claim(sessionId: string, mode: Exclude<OpenMode, "read">): Promise<Claim> {
+    const number = ++this.#lastClaim;
+    this.#live.add(number);
+    try {
+      for (;;) {
+        const lease = await this.#register();
+        const values = [storedName(sessionId), toCodePoints(sessionId), mode, lease.id, number];
+        const [row] = (await this.#database.query(
+          "SELECT * FROM claim_session($1, $2, $3, $4, $5)",
+          values,
+        )) as [ClaimRow];
+        if (row.outcome === "claimed") {
+          return { ownerId: lease.id, number, sessionId, sessionNumber: row.number, lastSeq: row.last_seq };
+        }
+        if (row.outcome !== "evicted") throw new REFUSALS[row.outcome](sessionId);
+        this.#evict(lease);
+      }
+    } catch (error) {
+      this.#live.delete(number);
+      throw error;
+    }
+  }
+
+  /**
+   * Flushes the commits up to `seq`, and resolves only while the lease is known to last. A tool starts next.
+   * @throws OwnershipLost
+   */
+  async prove({ ownerId, sessionId, sessionNumber }: Claim, seq: number): Promise<void> {
+    while (this.#lease?.id === ownerId) {
+      const { intact, validUntil } = await this.#lease.renew({ sessionNumber, seq });
+      if (!intact.has(sessionNumber)) break;
+      // A process that was paused while the answer was on its way must ask again.
+      if (performance.now() < validUntil) return;
+    }
+    throw new OwnershipLost(sessionId);
+  }
+
+  /** It never rejects: if the server cannot be reached, the next heartbeat that gets through frees the session. */
+  async release({ sessionNumber, ownerId, number }: Claim): Promise<void> {
+    await this.#database.query(RELEASE, [sessionNumber, ownerId, number]).catch(() => {});
+    this.#live.delete(number);
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#heartbeat);
+    const { id } = this;
+    this.#lease = undefined;
+    // If this fails, the end of the connection says the same.
+    if (id) await this.#database.query("DELETE FROM owners WHERE id = $1", [id]).catch(() => {});
+    await this.#line.close();
+  }
+
+  #register(): Promise<Lease> {
+    if (!this.#registering) {
+      const lease: Lease = new Lease(this.#line, () => this.#evict(lease));
+      this.#registering = lease.register().then(() => (this.#lease = lease));
+      this.#registering.catch(() => (this.#registering = undefined));
+    }
+    return this.#registering;
+  }
+
+  #evict(lease: Lease): void {
+    if (this.#lease !== lease) return;
+    this.#lease = undefined;
+    this.#registering = undefined;
+    this.onEvicted();
+  }
+
+  /** Renews the lease, and frees what a claim or a release of unknown outcome left behind. */
+  async #beat(): Promise<void> {
+    const lease = this.#lease;
+    if (!lease || this.#beating) return;
+    this.#beating = true;
+    try {
+      await lease.renew();
+      await this.#line.query(RELEASE_STRAYS, [lease.id, this.#lastClaim, [...this.#live]]);
+    } catch {
+      // The next beat tries again. If none gets through in time, the sessions' own commits say so.
+    } finally {
+      this.#beating = false;
+    }
+  }
+}

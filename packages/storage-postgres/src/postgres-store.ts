@@ -1,0 +1,114 @@
+import {
+  type OpenMode,
+  SessionExists,
+  type SessionInfo,
+  type SessionQuery,
+  type SessionRecord,
+  type Storage,
+  type Store,
+} from "@keelson/session";
+import { Database } from "./database.ts";
+import { OwnershipLost } from "./errors.ts";
+import { codePointRanges, fromCodePoints, storedName, toCodePoints } from "./names.ts";
+import { createOnce, openSchema } from "./open-schema.ts";
+import { checkOptions, type PostgresOptions } from "./options.ts";
+import { Owner } from "./owner.ts";
+import { restore } from "./restore.ts";
+import { INDEXED_LENGTH } from "./schema.ts";
+import { SessionView } from "./view.ts";
+import { SessionWriter } from "./writer.ts";
+
+const CONCURRENT_IMPORTS = 2;
+const LONG_WAIT_MS = 60_000;
+
+const head = (codePoints: string) => `(${codePoints})[1:${INDEXED_LENGTH}]`;
+
+/** Reads a page of the pending sessions and a page of the others, each in index order, and merges them. */
+const LIST = `SELECT found.* FROM unnest($1::boolean[]) wanted (pending), LATERAL (
+    SELECT code_points, pending, floor(extract(epoch FROM created_at) * 1000)::bigint AS created_at FROM sessions
+    WHERE pending = wanted.pending AND code_points >= $2 AND code_points < $3 AND code_points > $4
+      AND ${head("code_points")} BETWEEN ${head("greatest($2::integer[], $4::integer[])")} AND ${head("$3::integer[]")}
+    ORDER BY ${head("code_points")}, code_points LIMIT $5) found
+  ORDER BY code_points LIMIT $5`;
+
+const DELETE = `WITH gone AS (DELETE FROM sessions WHERE number = $1 AND owner = $2 RETURNING number),
+  ${["entries", "usage", "session_values", "list_items"]
+    .map((table) => `gone_${table} AS (DELETE FROM ${table} WHERE session = (SELECT number FROM gone))`)
+    .join(", ")}
+  SELECT FROM gone`;
+
+/** The sessions in one schema. */
+export class PostgresStore implements Store {
+  /** The pool that the open sessions share. Each of its statements is a whole transaction. */
+  readonly database: Database;
+  /** This process as a holder of sessions. */
+  readonly owner: Pick<Owner, "id" | "onEvicted">;
+  readonly #owner: Owner;
+  // Views and imports keep a connection for as long as their caller likes, so each kind has a pool of its own.
+  readonly #views: Database;
+  readonly #imports: Database;
+
+  static async open(url: string, options: PostgresOptions): Promise<PostgresStore> {
+    const database = new Database(url, checkOptions(url, options));
+    try {
+      await openSchema(database);
+    } catch (error) {
+      await database.close();
+      throw error;
+    }
+    return new PostgresStore(database);
+  }
+
+  private constructor(database: Database) {
+    this.database = database;
+    this.#owner = new Owner(database);
+    this.owner = this.#owner;
+    this.#views = database.sibling({ connectionTimeoutMillis: LONG_WAIT_MS });
+    this.#imports = database.sibling({ connectionTimeoutMillis: LONG_WAIT_MS, max: CONCURRENT_IMPORTS });
+  }
+
+  /** For add-ons: runs `definitions` in the store's schema, unless `table` exists. Processes may race to do so. */
+  async extend(table: string, definitions: string): Promise<void> {
+    await this.database.query(createOnce(this.database.settings.schema, table, definitions));
+  }
+
+  async open(id: string, mode: OpenMode): Promise<Storage> {
+    if (mode === "read") return SessionView.open(this.#views, id);
+    return new SessionWriter(this.database, this.#owner, await this.#owner.claim(id, mode));
+  }
+
+  async restore(id: string, records: AsyncIterable<SessionRecord>) {
+    const taken = await this.database.query("SELECT FROM sessions WHERE id = $1", [storedName(id)]);
+    if (taken.length > 0) throw new SessionExists(id);
+    await restore(this.#imports, id, records);
+  }
+
+  async list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
+    const found: SessionInfo[] = [];
+    for (const range of codePointRanges(prefix)) {
+      const rows = await this.database.query<{ code_points: number[]; created_at: number; pending: boolean }>(
+        LIST,
+        [pending === undefined ? [false, true] : [Boolean(pending)], ...range, toCodePoints(cursor), limit],
+      );
+      for (const row of rows) {
+        found.push({ id: fromCodePoints(row.code_points), createdAt: row.created_at, pending: row.pending });
+      }
+    }
+    return found.slice(0, limit);
+  }
+
+  async delete(id: string) {
+    const claim = await this.#owner.claim(id, "write");
+    try {
+      const deleted = await this.database.query(DELETE, [claim.sessionNumber, claim.ownerId]);
+      if (deleted.length === 0) throw new OwnershipLost(id);
+    } finally {
+      await this.#owner.release(claim);
+    }
+  }
+
+  async close() {
+    await this.#owner.close();
+    await Promise.all([this.database, this.#views, this.#imports].map((database) => database.close()));
+  }
+}

@@ -1,0 +1,171 @@
+/** The format that this code reads and writes. */
+export const FORMAT_VERSION = 1;
+
+/** The SQLSTATE with which `apply_writes` refuses a commit. */
+export const REFUSED = "KL001";
+
+/** How many code points of a session id are indexed. An index row has a size limit, and an id has none. */
+export const INDEXED_LENGTH = 64;
+
+const TABLES = `
+CREATE TABLE keelson_format (version integer NOT NULL);
+INSERT INTO keelson_format VALUES (${FORMAT_VERSION});
+
+CREATE TABLE owners (
+  id         uuid PRIMARY KEY,
+  lease      interval NOT NULL,
+  renewed_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+CREATE SEQUENCE session_numbers;
+CREATE TABLE sessions (
+  number       bigint PRIMARY KEY DEFAULT nextval('session_numbers'),
+  id           text COLLATE "C" NOT NULL UNIQUE,
+  code_points  integer[] NOT NULL,
+  created_at   timestamptz NOT NULL DEFAULT now(),
+  last_seq     bigint NOT NULL DEFAULT 0,
+  pending      boolean NOT NULL DEFAULT false,
+  owner        uuid,
+  claim        bigint,
+  parked_until timestamptz NOT NULL DEFAULT '-infinity'
+) WITH (fillfactor = 70);
+CREATE INDEX sessions_in_order ON sessions (pending, (code_points[1:${INDEXED_LENGTH}]));
+CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL;
+CREATE INDEX sessions_by_parking ON sessions (parked_until) WHERE pending;
+
+CREATE TABLE entries (
+  session     bigint NOT NULL,
+  seq         bigint NOT NULL,
+  id          text COLLATE "C" NOT NULL,
+  parent_id   text COLLATE "C",
+  type        text NOT NULL,
+  custom_type text COLLATE "C",
+  json        text NOT NULL,
+  PRIMARY KEY (session, id),
+  UNIQUE (session, seq)
+);
+
+CREATE TABLE usage (
+  session bigint NOT NULL,
+  seq     bigint NOT NULL,
+  id      text COLLATE "C" NOT NULL,
+  json    text NOT NULL,
+  PRIMARY KEY (session, id),
+  UNIQUE (session, seq)
+);
+
+CREATE TABLE session_values (
+  session   bigint NOT NULL,
+  seq       bigint NOT NULL,
+  namespace text COLLATE "C" NOT NULL,
+  key       text COLLATE "C" NOT NULL,
+  address   text,
+  json      text NOT NULL,
+  PRIMARY KEY (session, namespace, key)
+) WITH (fillfactor = 70);
+
+CREATE TABLE list_items (
+  session   bigint NOT NULL,
+  seq       bigint NOT NULL,
+  namespace text COLLATE "C" NOT NULL,
+  key       text COLLATE "C" NOT NULL,
+  address   text,
+  json      text NOT NULL,
+  PRIMARY KEY (session, namespace, key, seq)
+);`;
+
+/** Each is called by one statement, so a process that stops at any instant holds no row lock. */
+const FUNCTIONS = `
+CREATE FUNCTION lock_key(owner uuid) RETURNS bigint IMMUTABLE LANGUAGE sql
+  RETURN hashtextextended(owner::text, 0);
+
+-- An owner is dead when its lease has run out, or its connection, which holds a lock, is gone.
+-- A restart of the server ends every connection, so it gives each owner a whole lease to come back.
+CREATE FUNCTION is_dead(owner owners) RETURNS boolean LANGUAGE sql
+  RETURN greatest(owner.renewed_at, pg_postmaster_start_time()) + owner.lease < clock_timestamp()
+    OR (owner.renewed_at > pg_postmaster_start_time() AND pg_try_advisory_xact_lock(lock_key(owner.id)));
+
+CREATE FUNCTION evict_dead_owners(spared uuid) RETURNS void LANGUAGE sql BEGIN ATOMIC
+  DELETE FROM owners WHERE id IN (
+    SELECT id FROM owners WHERE id IS DISTINCT FROM spared AND is_dead(owners) FOR UPDATE SKIP LOCKED);
+END;
+
+CREATE FUNCTION claim_session(
+  session_id text, spelling integer[], mode text, claimant uuid, new_claim bigint,
+  OUT outcome text, OUT number bigint, OUT last_seq bigint
+) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE holder uuid;
+BEGIN
+  IF NOT EXISTS (SELECT FROM owners WHERE id = claimant) THEN outcome := 'evicted'; RETURN; END IF;
+  LOOP
+    SELECT owner INTO holder FROM sessions WHERE id = session_id FOR UPDATE;
+    EXIT WHEN FOUND;
+    IF mode = 'write' THEN outcome := 'missing'; RETURN; END IF;
+    INSERT INTO sessions (id, code_points, owner, claim) VALUES (session_id, spelling, claimant, new_claim)
+      ON CONFLICT DO NOTHING RETURNING 'claimed', number, last_seq INTO outcome, number, last_seq;
+    IF FOUND THEN RETURN; END IF;
+  END LOOP;
+  IF mode = 'createNew' THEN outcome := 'exists'; RETURN; END IF;
+  -- This and a renewal change the same row, so an owner that has just renewed is never replaced.
+  DELETE FROM owners WHERE id = holder AND id <> claimant AND is_dead(owners);
+  IF EXISTS (SELECT FROM owners WHERE id = holder) THEN outcome := 'held'; RETURN; END IF;
+  UPDATE sessions SET owner = claimant, claim = new_claim, parked_until = '-infinity' WHERE id = session_id
+    RETURNING 'claimed', number, last_seq INTO outcome, number, last_seq;
+END $$;
+
+CREATE FUNCTION apply_writes(target bigint, writes json, jsons text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE w record;
+BEGIN
+  FOR w IN SELECT * FROM ROWS FROM (
+    json_to_recordset(writes) AS (
+      kind text, seq bigint, id text, parent_id text, type text, custom_type text,
+      namespace text, key text, address text),
+    unnest(jsons)
+  ) AS write (kind, seq, id, parent_id, type, custom_type, namespace, key, address, json) LOOP
+    CASE w.kind
+    WHEN 'set' THEN
+      INSERT INTO session_values VALUES (target, w.seq, w.namespace, w.key, w.address, w.json)
+        ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json;
+    WHEN 'delete' THEN
+      DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
+    WHEN 'append' THEN
+      INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
+    WHEN 'deleteList' THEN
+      DELETE FROM list_items WHERE session = target AND namespace = w.namespace AND key = w.key;
+    WHEN 'usage' THEN
+      INSERT INTO usage VALUES (target, w.seq, w.id, w.json) ON CONFLICT DO NOTHING;
+      IF NOT FOUND THEN RAISE 'usage row % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
+    WHEN 'entry' THEN
+      IF w.parent_id IS NOT NULL AND NOT EXISTS (SELECT FROM entries WHERE session = target AND id = w.parent_id) THEN
+        RAISE 'the parent % of entry % does not exist', to_json(w.parent_id), to_json(w.id)
+          USING ERRCODE = '${REFUSED}';
+      END IF;
+      INSERT INTO entries VALUES (target, w.seq, w.id, w.parent_id, w.type, w.custom_type, w.json)
+        ON CONFLICT DO NOTHING;
+      IF NOT FOUND THEN RAISE 'entry % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
+    END CASE;
+  END LOOP;
+END $$;
+
+-- False, with nothing written, unless the caller still holds the session and knows its last commit.
+CREATE FUNCTION commit_writes(
+  target bigint, holder uuid, held_claim bigint, seq_before bigint, pending_namespace text, writes json, jsons text[]
+) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  -- The next sync flushes it.
+  SET LOCAL synchronous_commit = off;
+  UPDATE sessions SET last_seq = seq_before + cardinality(jsons)
+    WHERE number = target AND owner IS NOT DISTINCT FROM holder AND claim = held_claim AND last_seq = seq_before
+      AND EXISTS (SELECT FROM owners WHERE id = holder);
+  IF NOT FOUND THEN RETURN false; END IF;
+  PERFORM apply_writes(target, writes, jsons);
+  IF pending_namespace IS NOT NULL THEN
+    UPDATE sessions SET pending = NOT pending WHERE number = target
+      AND pending <> EXISTS (SELECT FROM session_values WHERE session = target AND namespace = pending_namespace);
+  END IF;
+  RETURN true;
+END $$;`;
+
+/** Makes a store in the schema that the connection sees. */
+export const SCHEMA = TABLES + FUNCTIONS;
