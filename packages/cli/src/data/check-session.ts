@@ -1,0 +1,119 @@
+import { addresses } from "@keelson/core";
+import {
+  BACKGROUND_CONTEXT,
+  entryLabel,
+  errorMessage,
+  HarnessFault,
+  readOperation,
+  readResult,
+  readSnapshots,
+  Session,
+} from "keelson";
+import { entryShape, misfit } from "./shapes.ts";
+
+const OWNED_BY_OPERATIONS = "keelson.op.";
+const PENDING = addresses.pending("");
+const OUTBOX = addresses.outbox();
+const quote = JSON.stringify;
+
+/** What the lanes of a session have open. */
+interface Open {
+  /** The open operation's id, or null, for each lane. */
+  readonly lanes: Map<string, string | null>;
+  /** The ids of the open operations, and of their responses and calls. */
+  readonly owners: Set<string>;
+}
+
+/** Reads every record of a read-only session, and yields what is wrong. `onRecord` hears of each record. */
+export async function* checkSession(session: Session, onRecord: () => void): AsyncIterable<string> {
+  const entryIds = new Set<string>();
+  const reserved: { namespace: string; key: string }[] = [];
+  for await (const record of Session.dump(session, BACKGROUND_CONTEXT)) {
+    onRecord();
+    if (record.type === "entry") {
+      const { id, parentId } = record.entry;
+      const where = `entry ${id} (seq ${record.seq})`;
+      const problem = misfit(entryShape, record.entry);
+      if (problem) yield `${where} is malformed: ${problem}`;
+      if (parentId !== null && !entryIds.has(parentId)) yield `${where} lacks its parent ${parentId}`;
+      entryIds.add(id);
+    } else if (record.type !== "usage" && record.namespace.startsWith("keelson.")) {
+      const { namespace, key } = record;
+      const last = reserved.at(-1);
+      if (last?.namespace !== namespace || last.key !== key) reserved.push({ namespace, key });
+    }
+  }
+
+  const open = await readOpen(session);
+  for (const [lane, id] of open.lanes) {
+    if (id === null) continue;
+    const operation = `operation ${quote(id)} of lane ${quote(lane)}`;
+    if ((await session.getValue(addresses.pending(lane))) !== id)
+      yield `${operation} is not marked as pending`;
+    if (await session.getValue(addresses.result(id))) yield `${operation} is open, and has a result too`;
+  }
+  for (const { namespace, key } of reserved) {
+    const problem = await checkAddress(session, namespace, key, open, entryIds).catch((error: unknown) => {
+      if (error instanceof HarnessFault) return `cannot be read: ${errorMessage(error)}`;
+      throw error;
+    });
+    if (problem) yield `${namespace}/${key} ${problem}`;
+  }
+}
+
+/** @throws HarnessFault for whatever would keep a harness from attaching. */
+async function readOpen(session: Session): Promise<Open> {
+  const open: Open = { lanes: new Map(), owners: new Set() };
+  for (const { lane } of await readSnapshots(session, { now: Date.now() })) {
+    const operation = await readOperation(session, lane);
+    open.lanes.set(lane, operation?.meta.id ?? null);
+    if (!operation) continue;
+    const { meta, state } = operation;
+    open.owners.add(meta.id);
+    if ("request" in state) open.owners.add(state.request.responseId);
+    if (state.at !== "tools") continue;
+    open.owners.add(state.batch.responseId);
+    for (const call of state.batch.calls) open.owners.add(call.invocationId);
+  }
+  return open;
+}
+
+/** What is wrong with one of the runtime's own values or lists, if anything. */
+async function checkAddress(
+  session: Session,
+  namespace: string,
+  key: string,
+  { lanes, owners }: Open,
+  entryIds: Set<string>,
+): Promise<string | undefined> {
+  const after = (prefix: { namespace: string; key: string }) =>
+    namespace === prefix.namespace && key.startsWith(prefix.key) ? key.slice(prefix.key.length) : undefined;
+  const lacksResult = async (id: string) => !(await session.getValue(addresses.result(id)));
+
+  if (namespace.startsWith(OWNED_BY_OPERATIONS)) {
+    const owned = owners.has(key) || owners.has(key.replace(/\/.*/s, ""));
+    return owned ? undefined : "is left over: no open operation owns it";
+  }
+  const pendingLane = after(PENDING);
+  if (pendingLane !== undefined && !lanes.get(pendingLane)) return "is left over: that lane has no operation";
+  const undelivered = after(OUTBOX);
+  if (undelivered !== undefined && (await lacksResult(undelivered)))
+    return "waits to deliver a missing result";
+
+  switch (namespace) {
+    case addresses.admission("").namespace:
+      return !owners.has(key) && (await lacksResult(key)) ? "is neither open nor ended" : undefined;
+    case addresses.result("").namespace: {
+      const tipId = (await readResult(session, key))?.tipId;
+      return tipId === null || (tipId && entryIds.has(tipId)) ? undefined : "names a missing entry";
+    }
+    case addresses.inboxItem("").namespace: {
+      const lane = key.slice(0, key.lastIndexOf("/"));
+      return [...lanes.keys()].some((name) => quote(name) === lane) ? undefined : "is queued on no lane";
+    }
+    case entryLabel("").namespace:
+      return entryIds.has(key) ? undefined : "labels a missing entry";
+    default:
+      return undefined;
+  }
+}

@@ -1,0 +1,97 @@
+import type { Command } from "commander";
+import { CommandError, EXIT } from "../errors.ts";
+import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { note, print, printJson } from "../output.ts";
+import { withStore } from "../store.ts";
+import { oneLine } from "../text.ts";
+import { counted, withProgress } from "./progress.ts";
+
+interface Flags {
+  readonly store: string;
+  readonly session?: string;
+  readonly json?: boolean;
+}
+type SessionFlags = Flags & { readonly session: string };
+
+/** Adds `export`, `import`, `fork`, `rm` and `check`. Those that need the schema library load it when they run. */
+export function addDataCommands(program: Command): void {
+  const command = (name: string, description: string) =>
+    program.command(name).description(description).addOption(storeOption());
+  const session = (description: string) => sessionOption(description).makeOptionMandatory();
+
+  command("export", "write a whole session to a file")
+    .argument("[file]", "a new file (default: standard output)", notBlank)
+    .addOption(session("the session to export"))
+    .action(runExport);
+  command("import", "make a session from an export or a pi session file")
+    .argument("<file>", "the file, or - for an export on standard input", notBlank)
+    .addOption(sessionOption("the new session's id (default: the id in the file)"))
+    .addOption(jsonOption())
+    .action(runImport);
+  command("fork", "copy a session's history into a new session")
+    .addOption(session("the session to copy"))
+    .option("--as <id>", "the new session's id (default: a random one)", notBlank)
+    .option("--lane <name>", "copy only this lane's branch", notBlank)
+    .option("--at <entry>", "copy only the branch that ends at this entry", notBlank)
+    .addOption(jsonOption())
+    .action(runFork);
+  command("rm", "delete a session")
+    .addOption(session("the session to delete"))
+    .option("--force", "delete it even if it has unfinished work")
+    .action(runRemove);
+  command("check", "verify a store, and say what is wrong and where")
+    .addOption(sessionOption("check only this session"))
+    .addOption(jsonOption())
+    .action(runCheck);
+}
+
+async function runExport(file: string | undefined, { store, session }: SessionFlags): Promise<void> {
+  const { exportSession } = await import("./export.ts");
+  await withStore(store, { create: false }, (repo) =>
+    exportSession(repo, session, file === "-" ? undefined : file),
+  );
+}
+
+async function runImport(file: string, { store, session, json }: Flags): Promise<void> {
+  const { importSession } = await import("./import.ts");
+  const imported = await importSession(file, store, session);
+  if (json) return printJson(imported);
+  const { id, entries, messages, notes } = imported;
+  for (const text of notes) note(oneLine(text));
+  const size = `${counted(entries, "entry", "entries")}, with ${counted(messages, "message")}`;
+  print(`Imported session ${JSON.stringify(id)}: ${size}.`);
+}
+
+async function runFork(flags: SessionFlags & { as?: string; lane?: string; at?: string }): Promise<void> {
+  const { store, session, as, lane, at, json } = flags;
+  const { id } = await withStore(store, { create: false }, (repo) =>
+    withProgress("Forking", () => repo.fork(session, { id: as, lane, at })),
+  );
+  if (json) printJson({ id });
+  else print(id);
+}
+
+async function runRemove({ store, session, force }: SessionFlags & { force?: boolean }): Promise<void> {
+  const name = JSON.stringify(session);
+  await withStore(store, { create: false }, async (repo) => {
+    const [first] = await repo.list({ prefix: session, limit: 1 });
+    if (first?.id === session && first.pending && !force) {
+      throw new CommandError(`Session ${name} has unfinished work. Let it finish, or add --force.`);
+    }
+    await withProgress("Deleting", () => repo.delete(session));
+  });
+  note(`Deleted session ${name}.`);
+}
+
+async function runCheck({ store, session, json }: Flags): Promise<void> {
+  const { checkStore } = await import("./check.ts");
+  const findings = await checkStore(store, session);
+  const { sessions, records, problems } = findings;
+  if (problems.length > 0) process.exitCode = EXIT.failed;
+  if (json) return printJson(findings);
+  for (const { session: id, problem } of problems) {
+    print(oneLine(id === undefined ? problem : `Session ${JSON.stringify(id)}: ${problem}`));
+  }
+  const verdict = problems.length === 0 ? "no problems" : counted(problems.length, "problem");
+  print(`Checked ${counted(sessions, "session")} and ${counted(records, "record")}: ${verdict}.`);
+}
