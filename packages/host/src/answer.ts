@@ -1,7 +1,7 @@
 import { addresses, type OperationResult, readResult } from "@keelson/core";
 import { SendCancelled } from "@keelson/runtime";
 import type { Context, SessionReader } from "@keelson/session";
-import type { HostedSession, View } from "./hosted-session.ts";
+import type { FollowedSession, View } from "./follow.ts";
 
 /**
  * The result of the run that took a sent message, once that run has ended.
@@ -18,7 +18,7 @@ export async function readAnswer(
 
 /** Waits for `readAnswer` to have one. The session may be closed and opened meanwhile. */
 export async function awaitAnswer(
-  hosted: HostedSession,
+  hosted: FollowedSession,
   sendId: string,
   { abortSignal }: Context,
 ): Promise<OperationResult> {

@@ -1,27 +1,10 @@
-import type { AgentHarness } from "@keelson/runtime";
-import { PENDING_NAMESPACE, type Session, SessionInUse, SessionNotFound, value } from "@keelson/session";
+import { PENDING_NAMESPACE, SessionInUse, SessionNotFound, value } from "@keelson/session";
 import { Mutex } from "async-mutex";
 import { retryAt } from "./backoff.ts";
+import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { Pool } from "./pool.ts";
 import { Residence } from "./residence.ts";
 import { type Rest, SessionDriver } from "./session-driver.ts";
-
-/** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
-export interface View {
-  readonly session: Session;
-  readonly harness?: AgentHarness;
-}
-
-/** Waits on a session without keeping it open. */
-export interface Follower {
-  /** The session was opened here, or changed elsewhere. The view lasts until the promise settles. */
-  look(view: View): Promise<void>;
-  /** A run has ended here. */
-  runEnded?(): void;
-  /** The session was closed here. */
-  released?(): void;
-  end(reason: Error): void;
-}
 
 interface Opened {
   readonly residence: Residence;
@@ -32,7 +15,7 @@ interface Opened {
 const NOTHING = () => {};
 
 /** One session of a host, open or not: it opens on demand, works in a slot, rests, and is woken. */
-export class HostedSession {
+export class HostedSession implements FollowedSession {
   readonly id: string;
   readonly #pool: Pool;
   /** Opening, closing and reading take turns, so a follower never falls between two openings. */
@@ -162,9 +145,10 @@ export class HostedSession {
       try {
         await this.#whileOpen(false, async (opened) => {
           used = opened;
-          this.#wanted = false;
-          this.#lastRest = await opened.driver.drive();
-          if (this.#wanted) return;
+          do {
+            this.#wanted = false;
+            this.#lastRest = await opened.driver.drive();
+          } while (this.#wanted);
           this.#rest = this.#lastRest;
           this.#failures = 0;
           this.#setWake(this.#rest.wakeAt);

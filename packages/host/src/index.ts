@@ -1,6 +1,9 @@
-export { readAnswer } from "./answer.ts";
+export { awaitAnswer, readAnswer } from "./answer.ts";
+export { retryAt } from "./backoff.ts";
 export { abortLane, createHost, type LocalHost } from "./create-host.ts";
 export * from "./errors.ts";
+export type * from "./follow.ts";
 export type * from "./host.ts";
 export type { HostedAgent, HostOptions } from "./options.ts";
 export { type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export { type WatchSettings, watchLane } from "./watch.ts";

@@ -1,27 +1,40 @@
 import { setImmediate } from "node:timers/promises";
 import { emptyLane, type LaneSnapshot, laneSnapshot, readSnapshots, type WatchEvent } from "@keelson/core";
-import type { Watch } from "@keelson/runtime";
-import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE } from "@keelson/session";
+import type { Clock, Watch } from "@keelson/runtime";
+import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
 import { LaneNotFound } from "./errors.ts";
+import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
-import type { Follower, HostedSession, View } from "./hosted-session.ts";
-import type { Settings } from "./options.ts";
 
 /** A watcher this far behind gets a fresh snapshot in place of its backlog. */
 const MAX_BACKLOG = 4096;
 
 type Listener = Parameters<Watch["start"]>[0];
 
+/** What a watch needs of its host. */
+export interface WatchSettings {
+  readonly clock: Clock;
+  /** Hears what a listener throws. */
+  report(error: unknown, sessionId: string): void;
+}
+
+/** The watchers that are shown one read-only view share one reading of it. */
+const readings = new WeakMap<Session, Promise<LaneSnapshot[]>>();
+
 /** Watches a lane through every opening of its session. */
-export function watchLane(session: HostedSession, lane: string, settings: Settings): Promise<HostWatch> {
+export function watchLane(
+  session: FollowedSession,
+  lane: string,
+  settings: WatchSettings,
+): Promise<HostWatch> {
   return session.read((view) => new Watcher(session, lane, settings).open(view));
 }
 
 /** It keeps a backlog of its own, because a stalled listener of a harness would keep that harness in memory. */
 class Watcher implements Follower {
-  readonly #session: HostedSession;
+  readonly #session: FollowedSession;
   readonly #lane: string;
-  readonly #settings: Settings;
+  readonly #settings: WatchSettings;
   #live: Watch | undefined;
   #backlog: { readonly event: WatchEvent; readonly context: Context }[] = [];
   /** The backlog was dropped, and a snapshot is taken when the listener is ready for it. */
@@ -30,7 +43,7 @@ class Watcher implements Follower {
   #pumping = false;
   #finish: ((reason: Error | undefined) => void) | undefined;
 
-  constructor(session: HostedSession, lane: string, settings: Settings) {
+  constructor(session: FollowedSession, lane: string, settings: WatchSettings) {
     this.#session = session;
     this.#lane = lane;
     this.#settings = settings;
@@ -79,8 +92,9 @@ class Watcher implements Follower {
     this.#live?.unsubscribe();
     this.#live = undefined;
     if (!harness) {
-      const stored = await readSnapshots(session, { now: this.#settings.clock.now() });
-      const snapshot = stored.find(({ lane }) => lane === this.#lane);
+      const reading = readings.get(session) ?? readSnapshots(session, { now: this.#settings.clock.now() });
+      readings.set(session, reading);
+      const snapshot = (await reading).find(({ lane }) => lane === this.#lane);
       if (snapshot || this.#lane === MAIN_LANE) return snapshot ?? BLANK_MAIN;
     } else if ((await harness.lanes()).some(({ name }) => name === this.#lane)) {
       this.#live = await (await harness.lane(this.#lane)).watch();
