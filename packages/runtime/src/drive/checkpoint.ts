@@ -1,3 +1,4 @@
+import type { Operation } from "@keelson/core";
 import {
   dueAtCheckpoint,
   entryMessages,
@@ -14,6 +15,7 @@ import { captureOf, providerContextOf } from "../lane/configuration.ts";
 import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
 import { ancestorsOf } from "../lane/family.ts";
 import { placeItems } from "../lane/inbox.ts";
+import type { LaneKernel } from "../lane/kernel.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import type { Drive } from "./drive.ts";
 import { checkOutput, MAX_REMINDERS, outputReminder } from "./output.ts";
@@ -38,23 +40,14 @@ export async function startRun(drive: Drive): Promise<void> {
 
 /** `checkpoint`: places due input, or else moves on to a compaction, a request or the end. */
 export function passCheckpoint(drive: Drive, state: OperationState<"checkpoint">): Promise<unknown> {
-  const idle = dueAtCheckpoint(drive.lane.state.inbox, drive.operation.meta.settings, state).length === 0;
-  if (state.next === "finish" && idle) return finishRun(drive);
+  if (state.next === "finish" && !hasMoreToDo(drive.lane)) return finishRun(drive);
   return drive.advance("checkpoint", (tx) => {
-    const due = dueInput(tx);
+    const due = dueInput(tx.lane);
     const needsAssistant = state.next === "assistant" || due.some((item) => needsAnswer(tx, item));
     // Checked before any input is placed, so that input which will get no answer stays queued.
-    const limit =
-      needsAssistant &&
-      reachedLimit(
-        tx.operation,
-        ancestorsOf(tx.lane).map(({ lane }) => tx.on(lane).operation),
-      );
+    const limit = needsAssistant && limitFailure(tx.lane);
     if (limit) {
-      endOperation(
-        tx,
-        failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`),
-      );
+      endOperation(tx, limit);
     } else if (due.length > 0) {
       placeItems(tx, due);
       const steered =
@@ -69,8 +62,28 @@ export function passCheckpoint(drive: Drive, state: OperationState<"checkpoint">
   });
 }
 
-function dueInput(tx: Transaction): InboxItem[] {
-  return dueAtCheckpoint(tx.state.inbox, tx.operation.meta.settings, tx.at<"checkpoint">());
+function dueInput({ state: { inbox, operation } }: LaneKernel): InboxItem[] {
+  return operation?.state.at === "checkpoint"
+    ? dueAtCheckpoint(inbox, operation.meta.settings, operation.state)
+    : [];
+}
+
+/** A run that has its answer and is at a limit leaves sent messages to the run that its end starts for them. */
+function hasMoreToDo(lane: LaneKernel): boolean {
+  const due = dueInput(lane);
+  return due.some(({ sendId }) => sendId === undefined) || (due.length > 0 && !limitFailure(lane));
+}
+
+/** How a run ends if a limit keeps it from making another request. */
+export function limitFailure(lane: LaneKernel, tx?: Transaction): Ending | undefined {
+  const operationOf = (of: LaneKernel) => (tx?.on(of) ?? of).state.operation as Operation;
+  const limit = reachedLimit(
+    operationOf(lane),
+    ancestorsOf(lane).map((above) => operationOf(above.lane)),
+  );
+  return limit
+    ? failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`)
+    : undefined;
 }
 
 /** Whether an item, once placed, ends the context with something for the model to answer. */
@@ -143,7 +156,7 @@ async function finishRun(drive: Drive): Promise<void> {
     if (followUps.length > 0) {
       for (const message of followUps) tx.place({ type: "message", message });
       tx.enter({ at: "checkpoint", next: "assistant" });
-    } else if (dueInput(tx).length > 0) {
+    } else if (hasMoreToDo(tx.lane)) {
       // Input arrived meanwhile. The next round places it.
     } else if (output.ok) {
       endOperation(tx, { kind: "completed", output: output.value });

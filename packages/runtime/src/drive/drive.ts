@@ -1,4 +1,4 @@
-import type { ActionInfo, Operation, Outcome, SettledOutcome, Suspension } from "@keelson/core";
+import type { ActionInfo, Operation, Outcome, SettledOutcome } from "@keelson/core";
 import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import type { RunRef } from "../config/options.ts";
 import { RunAborted } from "../errors.ts";
@@ -9,6 +9,7 @@ import type { Transaction } from "../lane/transaction.ts";
 import { Waiters } from "../lane/waiters.ts";
 import { Effects } from "./effects.ts";
 import { endDrive, type Traced, traceDrive } from "./spans.ts";
+import { RestingCalls } from "./tools/resting-calls.ts";
 
 /** What callers allow a drive to do. A caller that joins adds its own. */
 export interface Grants {
@@ -34,10 +35,7 @@ export class Drive {
   outcome: SettledOutcome | undefined;
   /** No effect may start. It closes when an abort is asked for, before that is committed. */
   gateClosed = false;
-  /** The calls that suspended themselves during this pass, by invocation id. */
-  readonly resting = new Map<string, Suspension>();
-  /** The calls whose child runs have moved since they were last started. */
-  readonly woken = new Set<string>();
+  readonly resting = new RestingCalls();
   readonly #onRelease: (drive: Drive) => void;
   readonly #observers = new Waiters<Outcome>();
   #reported: SettledOutcome | undefined;
@@ -112,11 +110,11 @@ export class Drive {
   }
 
   /** Waits for `wake`, or until the time `until`. */
-  async sleep(until?: number): Promise<void> {
+  async sleep(until: number): Promise<void> {
     let cancel: (() => void) | undefined;
     await new Promise<void>((resolve) => {
       this.#wake = resolve;
-      if (until !== undefined) cancel = this.effects.setTimer(resolve, until - this.hub.clock.now());
+      if (Number.isFinite(until)) cancel = this.effects.setTimer(resolve, until - this.hub.clock.now());
     });
     cancel?.();
   }
@@ -127,8 +125,7 @@ export class Drive {
 
   /** Has a call that suspended itself run again, because what it waited for has moved. */
   wakeCall(invocationId: string): void {
-    this.resting.delete(invocationId);
-    this.woken.add(invocationId);
+    this.resting.wake(invocationId);
     this.wake();
   }
 

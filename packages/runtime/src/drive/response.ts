@@ -12,7 +12,7 @@ import { type AssistantMessage, frozen, write } from "@keelson/session";
 import { charge } from "../lane/charge.ts";
 import { endOperation, failure } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
-import { beginCompaction, callbackFailure } from "./checkpoint.ts";
+import { beginCompaction, callbackFailure, limitFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
 import { scheduleRetry } from "./retry.ts";
 import { planBatch } from "./tools/batch-state.ts";
@@ -111,13 +111,13 @@ function follow(
       tx.enter({ at: "deferred.suspended", sourceId: responseId, handle: verdict.handle, poll: 0 });
       break;
     case "error": {
-      const wait = "attempt" in state && scheduleRetry(tx, state.attempt, verdict.error, verdict.failure);
+      const { retryable } = verdict.failure;
+      const limit = retryable ? limitFailure(tx.lane, tx) : undefined;
+      const wait =
+        !limit && "attempt" in state && scheduleRetry(tx, state.attempt, verdict.error, verdict.failure);
       if (wait) tx.enter({ at: "assistant.retry_wait", ...wait });
       else
-        endOperation(
-          tx,
-          failure(verdict.failure.retryable ? "retries_exhausted" : "provider_error", verdict.error),
-        );
+        endOperation(tx, limit ?? failure(retryable ? "retries_exhausted" : "provider_error", verdict.error));
       break;
     }
     case "tools":

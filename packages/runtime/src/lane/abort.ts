@@ -1,7 +1,7 @@
 import { type Drained, viewInbox } from "@keelson/core";
 import { type Context, frozen } from "@keelson/session";
 import { NothingToAbort, OperationMismatch } from "../errors.ts";
-import { childrenOf } from "./family.ts";
+import { childrenOf, wakeAncestors } from "./family.ts";
 import { takeItems } from "./inbox.ts";
 import type { LaneKernel } from "./kernel.ts";
 import type { Transaction } from "./transaction.ts";
@@ -41,6 +41,9 @@ function cancel(tx: Transaction): Drained {
   tx.emit({ type: "operation_abort", drained });
   takeItems(tx, items);
   for (const child of childrenOf(tx.lane.hub, tx.lane.name)) cancel(tx.on(child));
-  tx.onCommit(() => tx.lane.drive?.abort());
+  tx.onCommit(() => {
+    tx.lane.drive?.abort();
+    wakeAncestors(tx.lane);
+  });
   return drained;
 }

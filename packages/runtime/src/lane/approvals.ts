@@ -2,7 +2,7 @@ import { hasExpired, type ToolCallState } from "@keelson/core";
 import { type ApprovalDecision, type Context, checkName, frozen } from "@keelson/session";
 import { updateCall } from "../drive/tools/batch-state.ts";
 import { ApprovalConflict, ApprovalNotFound } from "../errors.ts";
-import { ancestorsOf, findCall } from "./family.ts";
+import { findCall, wakeAncestors } from "./family.ts";
 import type { LaneKernel } from "./kernel.ts";
 import { optionalText } from "./request.ts";
 import type { Transaction } from "./transaction.ts";
@@ -67,6 +67,6 @@ function recordDecision(
   });
   tx.onCommit(() => {
     tx.lane.drive?.wake();
-    for (const { lane, invocationId } of ancestorsOf(tx.lane)) lane.drive?.wakeCall(invocationId);
+    wakeAncestors(tx.lane);
   });
 }

@@ -27,3 +27,8 @@ export function childrenOf(hub: Hub, lane: string, invocationId?: string): LaneK
     return parent?.lane === lane && (invocationId === undefined || parent.invocationId === invocationId);
   });
 }
+
+/** Has the live drives above a lane look again at the calls that its run works for. */
+export function wakeAncestors(lane: LaneKernel): void {
+  for (const above of ancestorsOf(lane)) above.lane.drive?.wakeCall(above.invocationId);
+}

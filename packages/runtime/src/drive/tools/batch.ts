@@ -25,7 +25,8 @@ export async function runBatch(drive: Drive, responseId: string): Promise<void> 
     while (!drive.outcome && !drive.gateClosed && !hub.draining) {
       const { meta, state } = drive.operation;
       if (state.at !== "tools" || state.batch.responseId !== responseId) return;
-      const steps = nextBatchSteps(state.batch, state.capture.activeToolNames, hub.clock.now());
+      const now = hub.clock.now();
+      const steps = nextBatchSteps(state.batch, state.capture.activeToolNames, now);
       const refused = steps.refuse.filter(idle);
       const runnable = steps.run.filter(idle);
       const { hasTool } = registryOf(lane);
@@ -33,7 +34,7 @@ export async function runBatch(drive: Drive, responseId: string): Promise<void> 
         ? meta.settings.limits.maxParallelTools - running.size
         : 0;
       const wave = runnable
-        .filter(({ invocationId }) => !drive.resting.has(invocationId))
+        .filter(({ invocationId }) => !drive.resting.get(invocationId, now))
         .slice(0, Math.max(room, 0));
 
       if (steps.place || refused.length > 0) {
@@ -53,7 +54,10 @@ export async function runBatch(drive: Drive, responseId: string): Promise<void> 
         }
       } else if (running.size > 0) {
         const expiries = steps.wait.flatMap(({ expiresAt }) => expiresAt ?? []);
-        await drive.sleep(expiries.length > 0 ? Math.min(...expiries) : undefined);
+        const rests = runnable.flatMap(
+          ({ invocationId }) => drive.resting.get(invocationId, now)?.until ?? [],
+        );
+        await drive.sleep(Math.min(...expiries, ...rests));
       } else {
         return;
       }
@@ -71,7 +75,10 @@ export function batchSuspension(
   now: number,
 ): Suspension | undefined {
   const { place, refuse, run, wait } = nextBatchSteps(batch, capture.activeToolNames, now);
-  const resting = run.flatMap(({ invocationId }) => drive.resting.get(invocationId) ?? []);
+  const resting = run
+    .flatMap(({ invocationId }) => drive.resting.get(invocationId, now) ?? [])
+    .sort((a, b) => a.until - b.until || 0)
+    .map(({ suspension }) => suspension);
   if (place || refuse.length > 0 || resting.length < run.length) return undefined;
   // What needs a timer or a deploy comes first, since whoever decides an approval resumes the lane anyway.
   const other = resting.find(({ reason }) => reason !== "approval");

@@ -22,7 +22,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
   // A replay that the gate stops is an orphan again, and the abort settles it as one.
   if (drive.gateClosed && start.memos) return;
 
-  drive.woken.delete(invocationId);
+  drive.resting.start(invocationId);
   const span = traceTool(start.call, drive.span.context);
   const invocation = new Invocation(drive, start, toolContext, span.context);
   let outcome: ToolOutcome | ToolSuspended = CANCELLED;
@@ -35,7 +35,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
     const { suspension } = outcome;
     return drive.settle("suspend_call", (tx) => {
       updateCall(tx, start.call, { ...current(tx), suspended: true });
-      tx.onCommit(() => drive.woken.has(invocationId) || drive.resting.set(invocationId, suspension));
+      tx.onCommit(() => suspension && drive.resting.add(invocationId, suspension, tx.now));
     });
   }
 
@@ -79,6 +79,8 @@ async function perform(
     result = storable(await effects.guard(run, controller));
   } catch (error) {
     if (error instanceof ToolSuspended) return error;
+    // A run that the tool was driving was refused its next step. The next process goes on with both.
+    if (error && error === drive.hub.draining && tool.replay === "safe") return new ToolSuspended();
     if (!(error instanceof Interrupted)) result = textOutcome(thrownText(error, controller.signal), true);
   } finally {
     invocation.open = false;

@@ -22,8 +22,9 @@ import type { Start } from "./start-calls.ts";
 /** What `call.suspend` throws. */
 export class ToolSuspended extends Error {
   override readonly name = "ToolSuspended";
-  readonly suspension: Suspension;
-  constructor(suspension: Suspension) {
+  /** Undefined if it was a drain that stopped the tool. */
+  readonly suspension: Suspension | undefined;
+  constructor(suspension?: Suspension) {
     super("The tool suspended its run. Let this error through.");
     this.suspension = suspension;
   }
