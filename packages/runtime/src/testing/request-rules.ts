@@ -4,8 +4,7 @@ import type { Message } from "@keelson/session";
 /** The rule that a request breaks, if a strict provider would refuse it. It shares no code with the projection. */
 export function brokenRule({ messages, systemPrompt, model }: ModelRequest): string | undefined {
   if (messages.length === 0) return "it has no messages";
-  if (!strings([systemPrompt, messages]).every((text) => text.isWellFormed()))
-    return "it holds a lone surrogate";
+  if (!isWellFormed([systemPrompt, messages])) return "it holds a lone surrogate";
   const ids = new Set<string>();
   const unanswered = new Set<string>();
   let batchChars = 0;
@@ -52,7 +51,8 @@ function textChars({ content }: Message): number {
   return chars;
 }
 
-function strings(data: unknown): string[] {
-  if (typeof data === "string") return [data];
-  return typeof data === "object" && data !== null ? Object.entries(data).flat().flatMap(strings) : [];
+function isWellFormed(data: unknown): boolean {
+  if (typeof data === "string") return data.isWellFormed();
+  if (typeof data !== "object" || data === null) return true;
+  return Object.keys(data).every(isWellFormed) && Object.values(data).every(isWellFormed);
 }

@@ -1,0 +1,134 @@
+import { messageText } from "keelson";
+
+/** Checks what must hold after every commit, since a crash can make any commit the last. */
+export function checkCommit(run, writes, { moved, changes }, owner) {
+  const { world, promises } = run;
+  const { records } = run.disk;
+  world.story?.tell(`commit ${run.disk.log.length}: ${writes.flatMap(describe).join(", ")}`);
+  for (const token of moved) {
+    const places = records.places.get(token);
+    const holds = places === 1 || (places === 0 && promises.cancelling.has(token));
+    world.check("input is in exactly one place", holds, `${token} is in ${places}`);
+  }
+  for (const { name, key, before, after } of changes) {
+    if (name === "op.state" && after) world.count("states", after.at);
+    if (name === "op.call" && after) world.count("call states", after.status);
+    if (name === "op.meta" && after?.parent) {
+      run.parents.set(key, records.all("lane").get(after.parent.lane).operationId);
+    }
+    if (name === "op.state" && before?.notBefore && after?.at.endsWith(".ready")) {
+      world.check("a retry waits its time", world.now >= before.notBefore, key);
+    }
+    if (name === "result") checkResult(run, after, before);
+  }
+  for (const { entry } of writes) if (entry?.message?.role === "toolResult") checkToolResult(run, entry);
+  checkLedger(run, writes, changes, owner);
+  const stray = strayRecord(records);
+  world.check("an ended operation leaves nothing behind", !stray, stray);
+  for (const { sendId, entryId } of records.all("inbox").values()) {
+    if (sendId === undefined) continue;
+    const { lane } = records.all("send").get(sendId);
+    world.check(
+      "a sent message is answered",
+      records.all("lane").get(lane).operationId,
+      `${entryId} is stranded`,
+    );
+  }
+}
+
+function checkResult({ world, disk, parents, settings }, result, earlier) {
+  const { records } = disk;
+  if (result.operation === "run" && !parents.has(result.runId)) {
+    const kept = records.all("pending").has(`result/${result.runId}`);
+    world.check("the outbox holds each result", kept === settings.outbox, result.runId);
+  }
+  if (result.operation === "run" && result.kind === "completed") {
+    const prefix = `${JSON.stringify(result.lane)}/`;
+    const left = [...records.all("inbox")].find(
+      ([key, { kind }]) => key.startsWith(prefix) && kind !== "nextRun",
+    );
+    world.check("a run completes only with no input due", !left, left?.[0]);
+  }
+  world.check("a result never changes", !earlier, result.runId);
+  if (result.error) world.count("failures", result.error.code);
+  const worksFor = (runId) => runId === result.runId || (parents.has(runId) && worksFor(parents.get(runId)));
+  const spent = disk.records.usage.reduce((sum, row) => sum + (worksFor(row.runId) ? row.usage.input : 0), 0);
+  const detail = `${result.runId} reports ${result.usage.input} tokens, and its rows hold ${spent}`;
+  world.check("the ledger matches the requests", result.usage.input === spent, detail);
+}
+
+function checkToolResult({ world, invocations }, { id, message }) {
+  const text = messageText(message);
+  const ran = invocations.has(id);
+  const truthful = text.startsWith("The tool did not run") ? !ran : ran || message.isError;
+  const detail = () =>
+    `${message.toolName} ${id} ${ran ? "ran" : "did not run"}, but says: ${text.slice(0, 80)}`;
+  // A subagent's runs are not the simulator's to count.
+  if (!message.toolName.endsWith("child")) world.check("a tool's result is true", truthful, detail);
+}
+
+/** The commit that settles a request has its one row, and no other commit has a row that cost anything. */
+function checkLedger({ world }, writes, changes, owner) {
+  const rows = writes.flatMap(({ row }) =>
+    row?.source === "assistant" || row?.source === "summary" ? row : [],
+  );
+  for (const { name, key, before, after } of changes) {
+    const request = name === "op.state" && owner.requests.get(key);
+    if (!request || after?.at === before.at) continue;
+    owner.requests.delete(key);
+    const index = rows.findIndex(({ runId }) => runId === key);
+    const [row] = index < 0 ? [] : rows.splice(index, 1);
+    const billed = row?.usage.cacheRead ?? 0;
+    // A response that comes after the runtime gave up on it may or may not be heard.
+    const amount = billed === request.billed || (billed === 0 && request.signal.aborted);
+    const holds = amount && (row !== undefined || request.purpose === "poll");
+    world.check(
+      "the ledger matches the requests",
+      holds,
+      `${key} was billed ${request.billed}, not ${billed}`,
+    );
+  }
+  const unexplained = rows.find(({ usage }) => usage.totalTokens > 0);
+  world.check("the ledger matches the requests", !unexplained, "a row has no request");
+}
+
+/** The address of a record that belongs to no open operation, if there is one. */
+function strayRecord(records) {
+  const open = new Set();
+  const owned = new Set();
+  for (const [lane, { operationId }] of records.all("lane")) {
+    if (records.all("pending").get(`lane/${lane}`) !== operationId) return `pending/lane/${lane}`;
+    const state = records.all("op.state").get(operationId);
+    open.add(operationId);
+    owned.add(state?.responseId ?? state?.request?.responseId);
+  }
+  for (const call of records.all("op.call").values()) {
+    if (call.status === "effect_pending") owned.add(call.invocationId);
+  }
+  for (const name of ["op.meta", "op.state", "op.capture", "op.tally"]) {
+    for (const key of records.all(name).keys()) if (!open.has(key)) return `${name}/${key}`;
+  }
+  for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint"]) {
+    for (const key of records.all(name).keys()) if (!owned.has(key.split("/")[0])) return `${name}/${key}`;
+  }
+  for (const [key, { parent }] of records.all("op.meta")) {
+    if (parent && !owned.has(parent.invocationId)) return `the child run ${key}`;
+  }
+}
+
+function describe({ type, entry, row, namespace, key, value }) {
+  if (entry) {
+    const text = entry.message && messageText(entry.message).slice(0, 30).trimEnd();
+    return entry.message
+      ? `+${entry.message.role} ${entry.message.stopReason ?? ""}"${text}"`
+      : `+${entry.type}`;
+  }
+  if (row) return `+usage ${row.source}`;
+  if (namespace === "keelson.op.state" && value)
+    return `${key} → ${value.at}${value.control.status === "running" ? "" : " (aborting)"}`;
+  if (namespace === "keelson.op.call" && value)
+    return `${value.toolName} ${value.invocationId} → ${value.status}${value.suspended ? " (suspended)" : ""}`;
+  if (namespace === "keelson.result") return `${key} ended ${value.kind} ${value.error?.code ?? ""}`;
+  if (namespace === "keelson.admission") return `${key} accepted on ${value.lane}`;
+  return /inbox|memo|frames|checkpoint|pins/.test(namespace) ? `${type} ${namespace.slice(8)}` : [];
+}

@@ -1,0 +1,98 @@
+import { isDeepStrictEqual } from "node:util";
+import { AgentHarness } from "keelson";
+import { quiesce } from "./world.mjs";
+
+/** Stops the world to compare views of it. It waits for a moment when no storage call is under way. */
+export async function probe(run, owner, check) {
+  await quiesce();
+  if (owner.dead || owner.stopping || owner.diskBroke || !owner.harness || owner.lagging > 0) return;
+  run.world.probing = true;
+  try {
+    await check(run, owner);
+    await quiesce();
+  } finally {
+    run.world.probing = false;
+  }
+}
+
+async function snapshotOf(harness, name) {
+  const watch = await (await harness.lane(name)).watch();
+  watch.unsubscribe();
+  return watch.snapshot;
+}
+
+/** Each watcher that has caught up holds what a new one would be given. */
+export async function compareWatchers({ world }, owner) {
+  for (const watcher of owner.watchers) {
+    const snapshot = await snapshotOf(owner.harness, watcher.name);
+    await quiesce();
+    if (watcher.busy) continue;
+    const same = isDeepStrictEqual(watcher.snapshot, snapshot);
+    world.check("folded events equal the snapshot", same, () => difference(watcher.snapshot, snapshot));
+  }
+}
+
+/** A second harness, on a copy of the disk, shows what the live one does. */
+export async function compareAttachment({ world, disk }, owner) {
+  const { harness: fresh } = await AgentHarness.create({ ...owner.options, session: await disk.view() });
+  const lanes = await owner.harness.lanes();
+  world.check(
+    "memory equals a fresh attachment",
+    lanes.length === (await fresh.lanes()).length,
+    "lanes differ",
+  );
+  for (const { name } of lanes) {
+    const live = await snapshotOf(owner.harness, name);
+    const driven = live.operation?.status === "running";
+    const views = [live, await snapshotOf(fresh, name)].map((snapshot) => storedPart(snapshot, driven));
+    world.check("memory equals a fresh attachment", isDeepStrictEqual(...views), () => difference(...views));
+  }
+}
+
+/** Leaves out what only a live drive knows: that it runs, where it is parked, and output that is not yet stored. */
+function storedPart(snapshot, driven) {
+  if (!snapshot.operation) return snapshot;
+  const { status, missing, action: _action, streamingMessage: _streaming, ...rest } = snapshot.operation;
+  const runningTools = rest.runningTools.map(({ partialResult: _partial, ...row }) => row);
+  return { ...snapshot, operation: { ...rest, runningTools, ...(driven ? {} : { status, missing }) } };
+}
+
+/** Resumes each lane that nothing drives, and holds what happens to what its status foretold. */
+export async function compareClassifier({ world, disk, promises }, owner) {
+  for (const { name } of await owner.harness.lanes()) {
+    if (owner.dead) return;
+    const lane = await owner.harness.lane(name);
+    const { operation } = await snapshotOf(owner.harness, name);
+    if (!operation || operation.status === "running" || operation.status === "aborting") continue;
+    const commits = disk.log.length;
+    let outcome;
+    owner.call(
+      `${name}.resume, when ${operation.status}`,
+      () => lane.resume(),
+      (value) => {
+        outcome = value;
+        promises.outcome(value);
+      },
+    );
+    await quiesce();
+    const wrote = disk.log.length > commits;
+    const stood = (reason) => !wrote && outcome?.reason === reason;
+    const holds = {
+      blocked: stood("missing_identities") && isDeepStrictEqual(outcome.missing, operation.missing),
+      // A subagent's call is run again, only to find that its child still waits.
+      waiting: operation.runningTools.length > 0 ? outcome?.reason === "approval" : stood("approval"),
+      resumable: wrote || operation.retry?.nextAttemptAt > world.now,
+    }[operation.status];
+    world.count("statuses", operation.status);
+    const detail = `${operation.status}, but resume gave ${outcome?.reason ?? outcome?.kind} (wrote: ${wrote})`;
+    world.check("the classifier foretells resume", holds || outcome?.kind === "action_required", detail);
+  }
+}
+
+function difference(left, right, path = "") {
+  const objects = [left, right].every((side) => typeof side === "object" && side !== null);
+  const key =
+    objects && Object.keys({ ...left, ...right }).find((at) => !isDeepStrictEqual(left[at], right[at]));
+  if (key) return difference(left[key], right[key], `${path}.${key}`);
+  return `${path}: ${JSON.stringify(left)?.slice(0, 300)} against ${JSON.stringify(right)?.slice(0, 300)}`;
+}

@@ -1,0 +1,141 @@
+import { isDeepStrictEqual } from "node:util";
+import { ProviderContext } from "@keelson/core";
+import { completeUsage, messageText } from "keelson";
+import { brokenRule } from "keelson/testing";
+import { Injected, never } from "./world.mjs";
+
+/** Windows this small make runs compact and overflow by themselves. */
+export const MODELS = [
+  { provider: "sim", id: "large", api: "sim", contextWindow: 1600, maxTokens: 400 },
+  { provider: "sim", id: "small", api: "sim", contextWindow: 700, maxTokens: 200 },
+];
+
+/** Shows one kind of custom entry to the model. */
+export const PROJECTORS = {
+  shown: ({ data, timestamp }) => [{ role: "user", content: `(${data})`, timestamp }],
+};
+
+/** A model port for one process, which knows only `models`. */
+export function provider(run, owner, models) {
+  return {
+    find: ({ modelId }) => models.find(({ id }) => id === modelId),
+    stream: (request, onFrame) => respond(run, owner, request, request.purpose, onFrame),
+    poll: (request, onFrame) => respond(run, owner, request, "poll", onFrame),
+    cancel: async () => {
+      if (run.world.fault("provider stalls on a cancel", 0.2)) await never();
+    },
+  };
+}
+
+async function respond(run, owner, request, purpose, onFrame) {
+  if (owner.dead) return never();
+  const { world } = run;
+  const { model, signal } = request;
+  const { runId } = request.options.metadata;
+  world.count("requests", purpose);
+  world.story?.tell(`request for ${runId}: ${purpose}`);
+  checkRequest(run, owner, request, purpose);
+  const bill = { purpose, signal, billed: 0 };
+  owner.requests.set(runId, bill);
+
+  const tokens = Math.ceil(
+    (request.messages ?? []).reduce((sum, one) => sum + messageText(one).length, 0) / 4,
+  );
+  const { content = [], failure, ...ending } = plan(world, request, purpose, tokens);
+  const message = (fields) => {
+    const identity = { api: model.api, provider: model.provider, model: model.id };
+    return { role: "assistant", ...identity, timestamp: 0, usage: completeUsage({}), content: [], ...fields };
+  };
+  const heeded = world.fault("provider ignores its signal", 0.1) ? undefined : signal;
+  for (const frame of content.flatMap(framesOf)) {
+    await owner.sleep(world.pick([0, 0, 5, 45]), heeded);
+    if (heeded?.aborted) return { message: message({ stopReason: "aborted" }) };
+    onFrame(frame);
+  }
+  if (world.fault("provider throws", 0.01)) throw new Injected("The port threw.");
+  await owner.sleep(world.fault("provider stalls", 0.03) ? 5000 : world.between(0, 20), heeded);
+  if (heeded?.aborted) return { message: message({ stopReason: "aborted" }) };
+  // The bill's own number rides in a field of the usage, so that its row can be told from any other.
+  bill.billed = world.serial();
+  const usage = completeUsage({ input: tokens + 1, cacheRead: bill.billed, totalTokens: tokens + 10 });
+  return { message: message({ content, usage, stopReason: failure ? "error" : "stop", ...ending }), failure };
+}
+
+function checkRequest({ world, disk, promises }, owner, request, purpose) {
+  const { lane, runId } = request.options.metadata;
+  const at = disk.records.all("op.state").get(runId)?.at;
+  const due = `${{ turn: "assistant", poll: "deferred" }[purpose] ?? "summary"}.effect_pending`;
+  world.check(
+    "an effect follows its intent",
+    at === due && !owner.requests.has(runId),
+    `${purpose} at ${at}`,
+  );
+  world.check("an abort holds", !promises.aborted.has(runId), `a request for ${runId}`);
+  if (purpose === "poll") return;
+  const { maxTurns } = disk.records.all("op.meta").get(runId).settings.limits;
+  world.check("limits hold", disk.records.all("op.tally").get(runId).turns < maxTurns, runId);
+  const rule = brokenRule(request);
+  world.check("every request is valid", !rule, rule);
+  if (purpose !== "turn" || !world.chance(0.2)) return;
+  const fresh = new ProviderContext(request.model, PROJECTORS);
+  for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry);
+  const same = isDeepStrictEqual(fresh.capture()(), request.messages);
+  world.check("a request is the same after a restart", same, runId);
+}
+
+function plan(world, request, purpose, tokens) {
+  const { model } = request;
+  const text = (words) => ({ type: "text", text: words });
+  if (tokens > model.contextWindow || (purpose !== "poll" && world.fault("provider overflows", 0.04)))
+    return { failure: { retryable: false, overflow: true } };
+  if (world.fault("provider fails", 0.08)) return { failure: { retryable: true } };
+  if (world.fault("provider asks for a long wait", 0.02))
+    return { failure: { retryable: true, retryAfter: { delayMs: 3000 } } };
+  if (world.fault("provider refuses", 0.02)) return { failure: { retryable: false } };
+  if (world.fault("provider sends nothing", 0.02)) return {};
+  if (purpose !== "turn" && purpose !== "poll")
+    return { content: [text("Notes")], stopReason: world.fault("summary is cut", 0.1) ? "length" : "stop" };
+  if (world.chance(purpose === "poll" ? 0.3 : 0.04 * world.intensity("deferred"))) {
+    const id = request.handle?.id ?? `job${world.serial()}`;
+    return {
+      stopReason: "deferred",
+      deferred: { provider: model.provider, modelId: model.id, api: model.api, id },
+    };
+  }
+
+  const content = world.chance(0.1)
+    ? [{ type: "thinking", thinking: "Hm", thinkingSignature: model.id }]
+    : [];
+  const names = request.tools?.map(({ name }) => name) ?? ["once"];
+  if (names.length > 0 && world.chance(request.messages?.at(-1).role === "user" ? 0.65 : 0.2)) {
+    for (let left = world.pick([1, 1, 2, 3]); left > 0; left--) content.push(toolCall(world, names));
+  } else {
+    const typed = request.systemPrompt?.includes("JSON") && world.chance(0.5);
+    content.push(text(typed ? '{"done":true}' : world.pick(["Fine", "Half \ud83d", "Long ".repeat(120)])));
+  }
+  if (world.fault("provider cuts its stream", 0.04)) {
+    for (const block of content) if (block.type === "toolCall") block.arguments.forbidden = true;
+    return { content, stopReason: "pending" };
+  }
+  return { content };
+}
+
+function toolCall(world, names) {
+  const serial = world.serial();
+  const name = world.fault("model calls an unknown tool", 0.02) ? "nonesuch" : world.pick(names);
+  const call = { type: "toolCall", id: world.chance(0.3) ? "call_0" : `call_${serial}`, name };
+  if (world.fault("model cuts its arguments", 0.03))
+    return { ...call, arguments: { serial, task: "Go", forbidden: true }, partialArguments: '{"seri' };
+  return { ...call, arguments: { serial, task: "Go" } };
+}
+
+function framesOf(block, contentIndex) {
+  if (block.type === "toolCall")
+    return { type: "toolcall_start", contentIndex, id: block.id, name: block.name };
+  if (block.type === "thinking") return { type: "thinking_delta", contentIndex, delta: block.thinking };
+  return [block.text.slice(0, 2), block.text.slice(2)].map((delta) => ({
+    type: "text_delta",
+    contentIndex,
+    delta,
+  }));
+}

@@ -1,0 +1,99 @@
+import { subagent } from "keelson";
+import { Injected, never } from "./world.mjs";
+
+const MOST_RUNS_WITHOUT_PROGRESS = 4;
+
+/** The tools of one process. `fickle` is declared safe in some registries and not in others. */
+export function makeTools(run, owner) {
+  const { world } = run;
+  const make = (name, options = {}) => {
+    const tool = { name, description: name, parameters: { type: "object" }, ...options };
+    return { ...tool, execute: (args, call) => execute(run, owner, tool, args, call) };
+  };
+  const once = make("once");
+  const again = make("again", { replay: "safe" });
+  const gated = make("gated", { approval: true, approvalTimeoutMs: world.pick([undefined, 150]) });
+  const child = (name, tools) => subagent({ name, description: name, systemPrompt: name, tools });
+  const tools = [
+    once,
+    again,
+    gated,
+    make("serial", { executionMode: "sequential" }),
+    make("timed", { timeoutMs: 60 }),
+    make("fickle", { replay: world.pick(["safe", "never"]) }),
+  ].filter(({ name }) => name === "once" || world.intensity(`tool ${name}`) > 0);
+  if (world.intensity("subagents") === 0) return tools;
+  const nested = world.intensity("subagents") > 1 ? [child("grandchild", [once, gated])] : [];
+  return [...tools, child("child", [once, again, gated, ...nested])];
+}
+
+async function execute(run, owner, tool, args, call) {
+  if (owner.dead) return never();
+  const { world } = run;
+  const invocation = checkStart(run, tool, args, call);
+  invocation.poisonous ??= tool.name === "again" && world.fault("tool always kills its process", 0.02);
+  if (invocation.poisonous) {
+    world.check("replays are bounded", invocation.runs <= MOST_RUNS_WITHOUT_PROGRESS, call.invocationId);
+    return owner.crash();
+  }
+  if (world.fault("crash in a tool", 0.05)) world.after(world.between(0, 10), () => owner.crash(), owner);
+  if (world.chance(0.3)) call.update("Working", { checkpoint: world.chance(0.5) });
+  if (world.chance(0.1)) await call.recordUsage({ input: 3 });
+  for (const name of tool.replay === "safe" && world.chance(0.6) ? ["first", "second"] : []) {
+    await call.step(name, () => {
+      world.check("a finished step is not run again", !invocation.steps.has(name), call.invocationId);
+      return owner.sleep(world.between(0, 15));
+    });
+    invocation.steps.add(name);
+  }
+
+  if (world.fault("tool hangs", 0.08)) {
+    await owner.sleep(4000, call.signal);
+    call.signal.throwIfAborted();
+  } else if (world.fault("tool hangs and ignores its signal", 0.08)) {
+    await (tool.timeoutMs ? never() : owner.sleep(1000));
+  } else if (world.chance(0.7)) {
+    await owner.sleep(world.between(0, 70));
+  }
+  if (world.fault("tool writes after its end", 0.05)) {
+    const late = () => {
+      call.update("Late", { checkpoint: true });
+      void call.setMemo("late", 1);
+    };
+    world.after(world.between(0, 5), late, owner);
+  }
+  if (world.fault("tool throws", 0.08)) throw new Injected("The tool threw.");
+  if (world.fault("tool returns what JSON cannot hold", 0.02)) return { count: 1n };
+  return { content: world.pick(["Done", "", "Much ".repeat(500)]), terminate: world.chance(0.05) };
+}
+
+function checkStart({ world, disk, promises, invocations, invocationIds }, tool, args, call) {
+  const { invocationId } = call;
+  const what = `${tool.name} ${invocationId}`;
+  world.story?.tell(`tool ${what} starts`);
+  const stored = disk.records.call(invocationId);
+  world.check("an effect follows its intent", stored?.status === "effect_pending", what);
+  world.check("a tool's intent is synced first", disk.isDurable(`intent/${invocationId}`), what);
+  world.check("an abort holds", !promises.aborted.has(call.operationId), what);
+  world.check("a call that was cut short never runs", !args.forbidden, what);
+  if (tool.approval) {
+    const decision = promises.decisions.get(invocationId) ?? "approved";
+    world.check(
+      "a gated tool runs only if approved",
+      promises.approving.has(invocationId) && decision === "approved",
+      what,
+    );
+  }
+
+  // The model numbers its calls, so one that comes back under another id is seen too.
+  const sameId = (invocationIds.get(args.serial) ?? invocationId) === invocationId;
+  invocationIds.set(args.serial, invocationId);
+  const earlier = invocations.get(invocationId);
+  const mayRun = !earlier || (earlier.replay === "safe" && tool.replay === "safe");
+  world.check("a never tool runs at most once", mayRun && sameId, what);
+  if (earlier) world.count("recoveries", "tool replayed");
+  const invocation = earlier ?? { replay: tool.replay, runs: 0, steps: new Set() };
+  invocation.runs++;
+  invocations.set(invocationId, invocation);
+  return invocation;
+}
