@@ -44,7 +44,12 @@ export interface HookMap {
   };
   /** Changes one request. Nothing of it is stored, so it must give the same answer every time. */
   transform_context: {
-    event: { readonly messages: readonly Message[]; readonly systemPrompt: string };
+    event: {
+      /** For a summary, `messages` are those that it is to cover, and `systemPrompt` is not used. */
+      readonly purpose: "turn" | "compaction" | "branch_summary";
+      readonly messages: readonly Message[];
+      readonly systemPrompt: string;
+    };
     result: { readonly messages?: readonly MessageInput[]; readonly systemPrompt?: string };
   };
   /** The options that it returns are laid over the request's. */
@@ -57,7 +62,7 @@ export interface HookMap {
     event: RequestEvent & { readonly payload: unknown };
     result: { readonly payload?: unknown };
   };
-  /** Replaces a response before it is stored. */
+  /** Replaces a response before it is stored. Its usage stays what was billed. */
   after_response: {
     event: { readonly message: AssistantMessage };
     result: { readonly message?: AssistantMessage };

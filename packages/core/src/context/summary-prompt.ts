@@ -50,7 +50,7 @@ export function summaryPrompt(
   const parts = [
     notes && `<earlier_notes>\n${notes}\n</earlier_notes>`,
     `<record>\n${whole.slice(start, end).trimEnd()}\n</record>`,
-    `${REQUEST} Use at most ${Math.ceil(maxTokens / 3 / 2 ** (task.halvings ?? 0))} words.`,
+    `${REQUEST} Use at most ${Math.ceil(maxTokens / 3 / Math.min(2 ** (task.halvings ?? 0), 4))} words.`,
     notes && "Your notes replace the earlier notes, so keep every fact from them that still holds.",
     task.customInstructions,
   ];

@@ -91,6 +91,11 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
     atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);
     atLeast(`${name}.approvalTimeoutMs`, tool.approvalTimeoutMs ?? 0, 0);
     const schema = compileSchema(tool.parameters, `The parameters of tool ${name}`);
+    if ((schema.json.type ?? "object") !== "object") {
+      throw new InvalidInput(
+        `The parameters of tool ${name} must be an object. Make its argument a property of one.`,
+      );
+    }
     const declaration = frozen(
       wellFormed({ name, description: tool.description ?? "", parameters: schema.json }),
     );

@@ -6,18 +6,16 @@ import {
   type OperationState,
   type RequestIntent,
   readFrames,
-  validMessages,
 } from "@keelson/core";
-import { InvalidInput, type Message } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
-import { type MessageInput, toMessage, toResponse } from "../input/messages.ts";
-import { agentOf, providerContextOf } from "../lane/configuration.ts";
+import { toResponse } from "../input/messages.ts";
+import { agentOf } from "../lane/configuration.ts";
 import { endOperation } from "../lane/end.ts";
 import { callbackFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { FrameLog } from "./frame-log.ts";
-import { outputInstruction } from "./output.ts";
+import { type Prompt, preparePrompt } from "./prompt.ts";
 import { payloadHook, requestIntent, requestOptions } from "./request.ts";
 import { type Asked, settleResponse } from "./response.ts";
 import { runHook } from "./run-hook.ts";
@@ -91,7 +89,7 @@ export async function receiveResponse(
   const { message: received, failure } = await streamResponse(drive, purpose, blank, call, log.add);
   await log.delivery;
   const { message } = await runHook(drive, "after_response", { message: received }, (event, answer) =>
-    answer.message ? { message: toResponse(answer.message, blank) } : event,
+    answer.message ? { message: toResponse({ ...answer.message, usage: received.usage }, blank) } : event,
   );
   await drive.settle("settle", (tx) => {
     const response = { message, failure: message.stopReason === received.stopReason ? failure : undefined };
@@ -113,52 +111,4 @@ export async function recoverResponse(drive: Drive, intent: RequestIntent): Prom
   await drive.settle("recover", (tx) => {
     settleResponse(tx, drive, { message, failure: { retryable: true } }, { framesStored: true });
   });
-}
-
-interface Prompt {
-  readonly systemPrompt: string;
-  readonly messages: () => readonly Message[];
-}
-
-async function preparePrompt(drive: Drive, { systemPrompt: source }: Agent, model: Model): Promise<Prompt> {
-  const { hub, effects } = drive;
-  const { resources, options } = hub.config;
-  const own =
-    typeof source === "string"
-      ? source
-      : await effects.guard(() => source({ ...drive.run, resources }, effects.context));
-  const { outputSchema } = drive.operation.meta;
-  const systemPrompt = outputSchema
-    ? `${checkText(own)}\n\n${outputInstruction(outputSchema)}`.trimStart()
-    : checkText(own);
-  const projected = providerContextOf(drive.lane, model).capture();
-  const { toProviderMessages } = options;
-  if (!toProviderMessages && !hub.hooks.has("transform_context"))
-    return { systemPrompt, messages: projected };
-
-  const sound = new Set<MessageInput>(projected());
-  const checked = (messages: readonly MessageInput[]) =>
-    Object.freeze(
-      messages.map((message) => (sound.has(message) ? (message as Message) : toMessage(message, 0))),
-    );
-  const transformed = await runHook(
-    drive,
-    "transform_context",
-    { messages: projected(), systemPrompt },
-    (event, answer) => ({
-      messages: answer.messages ? checked(answer.messages) : event.messages,
-      systemPrompt: checkText(answer.systemPrompt ?? event.systemPrompt),
-    }),
-  );
-  let { messages } = transformed;
-  if (toProviderMessages)
-    messages = checked(await effects.guard(() => toProviderMessages(messages, effects.context)));
-  // A transform can part a call from its result as easily as a crash can.
-  const valid = messages === projected() ? messages : validMessages(messages, model);
-  return { systemPrompt: transformed.systemPrompt, messages: () => valid };
-}
-
-function checkText(systemPrompt: string): string {
-  if (typeof systemPrompt !== "string") throw new InvalidInput("The system prompt must be a string.");
-  return systemPrompt.toWellFormed();
 }

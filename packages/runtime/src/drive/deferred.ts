@@ -49,6 +49,7 @@ export async function cancelDeferred(drive: Drive, { handle, capture }: Deferred
   const options = { ...capture.streamOptions, headers: streamOptions.headers };
   await new Promise<void>((resolve) => {
     effects.setTimer(resolve, drive.operation.meta.settings.limits.abortGraceMs);
+    hub.session.closing.addEventListener("abort", () => resolve(), { signal: controller.signal });
     // It has a grace of its own, since a poll that ignored its signal has used up the abort's.
     const cancel = async () =>
       models.cancel?.({ model, handle, options, signal: controller.signal }, drive.span.context);

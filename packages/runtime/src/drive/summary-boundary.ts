@@ -1,6 +1,6 @@
 import type { SummarySource, SummaryTask } from "@keelson/core";
 import type { Context } from "@keelson/session";
-import { endOperation, failure } from "../lane/end.ts";
+import { type Ending, endOperation, failure } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { commitNavigation } from "./navigation.ts";
 
@@ -22,15 +22,17 @@ export async function applySummary(
 /** Gives a summary up. History and the tip stay as they are. */
 export function dropSummary(
   tx: Transaction,
-  { goal }: SummaryTask,
+  task: SummaryTask,
   outcome: "declined" | "aborted" | "failed",
   error = "",
 ): void {
-  const inRun = goal.kind === "compaction" && goal.reason !== "manual";
-  if (inRun) tx.emit({ type: "compaction_end", reason: goal.reason, outcome });
-  if (outcome === "aborted" || !inRun) {
-    endOperation(tx, outcome === "failed" ? failure("summary_failed", error) : { kind: outcome });
-  } else if (goal.reason === "threshold") {
+  const reason = task.goal.kind === "compaction" ? task.goal.reason : "manual";
+  if (outcome === "aborted" || reason === "manual") {
+    stopSummary(tx, task, outcome === "failed" ? failure("summary_failed", error) : { kind: outcome });
+    return;
+  }
+  tx.emit({ type: "compaction_end", reason, outcome });
+  if (reason === "threshold") {
     // The request may still fit.
     tx.enter({ at: "checkpoint", next: "assistant" });
   } else {
@@ -38,4 +40,11 @@ export function dropSummary(
     const message = `The request does not fit the model, and compaction ${why}. Compact, or use a model with a larger window.`;
     endOperation(tx, failure("context_overflow", message));
   }
+}
+
+/** Gives a summary up together with its operation. */
+export function stopSummary(tx: Transaction, { goal }: SummaryTask, ending: Ending): void {
+  if (goal.kind === "compaction" && goal.reason !== "manual")
+    tx.emit({ type: "compaction_end", reason: goal.reason, outcome: ending.kind });
+  endOperation(tx, ending);
 }

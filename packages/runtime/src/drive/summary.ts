@@ -11,18 +11,25 @@ import {
   summaryPrompt,
   summarySource,
 } from "@keelson/core";
+import type { Message } from "@keelson/session";
 import { errorMessage, frozen, messageText } from "@keelson/session";
 import type { SummaryDecision } from "../hooks.ts";
 import { charge } from "../lane/charge.ts";
 import { captureOf } from "../lane/configuration.ts";
 import { optionalText } from "../lane/request.ts";
 import type { Transaction } from "../lane/transaction.ts";
+import { limitFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
+import { Interrupted } from "./effects.ts";
+import { transformContext } from "./prompt.ts";
 import { payloadHook, requestIntent, requestOptions } from "./request.ts";
 import { scheduleRetry } from "./retry.ts";
 import { runHook } from "./run-hook.ts";
 import { streamResponse } from "./stream.ts";
-import { applySummary, dropSummary } from "./summary-boundary.ts";
+import { applySummary, dropSummary, stopSummary } from "./summary-boundary.ts";
+
+/** Smaller parts than this would take endless requests, and say nothing. */
+const MAX_HALVINGS = 4;
 
 /** `summary.deciding`: a hook declines or supplies the summary, or else the model is to be asked. */
 export async function decideSummary(drive: Drive, task: SummaryTask): Promise<void> {
@@ -75,7 +82,22 @@ export async function requestSummary(
   const source = await readSource(drive, task);
   if (!source) return;
   const purpose = task.goal.kind === "compaction" ? "compaction" : "branch_summary";
-  const prompt = summaryPrompt(source, task, model, drive.operation.meta.settings.compaction.reserveTokens);
+  let messages: readonly Message[];
+  try {
+    // What an application keeps from the provider in a turn must not reach it in a summary.
+    ({ messages } = await transformContext(drive, { purpose, messages: source.messages, systemPrompt: "" }));
+  } catch (error) {
+    if (error instanceof Interrupted) throw error;
+    return drive.advance("fail", (tx) =>
+      dropSummary(tx, task, "failed", `toProviderMessages failed: ${errorMessage(error)}`),
+    );
+  }
+  const prompt = summaryPrompt(
+    { ...source, messages },
+    task,
+    model,
+    drive.operation.meta.settings.compaction.reserveTokens,
+  );
   const options = await requestOptions(drive, model, purpose, {
     maxTokens: prompt.maxTokens,
     cacheRetention: "none",
@@ -112,7 +134,10 @@ export async function requestSummary(
     const problem = summaryProblem(response);
     const summary = messageText(response.message).trim();
     if (attempt > 1) tx.emit({ type: "retry_end", attempt, success: !problem && !tx.cancelled });
+    const unfinished = problem || prompt.stopsAt !== undefined;
+    const limit = unfinished && limitFailure(tx.lane, tx);
     if (tx.cancelled) dropSummary(tx, task, "aborted");
+    else if (limit) stopSummary(tx, task, limit);
     else if (problem) failAttempt(tx, problem.error, problem.failure);
     else if (prompt.stopsAt === undefined) await applySummary(tx, task, source, summary, drive.context);
     else
@@ -149,7 +174,9 @@ function summaryProblem(
 function failAttempt(tx: Transaction, error: string, failure: ModelFailure): void {
   const { task, attempt } = tx.at<"summary.effect_pending">();
   const wait = scheduleRetry(tx, attempt, error, failure);
-  const next = failure.overflow ? { ...task, halvings: (task.halvings ?? 0) + 1 } : task;
+  const next = failure.overflow
+    ? { ...task, halvings: Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) }
+    : task;
   if (wait) tx.enter({ at: "summary.retry_wait", task: next, ...wait });
   else dropSummary(tx, task, "failed", error);
 }

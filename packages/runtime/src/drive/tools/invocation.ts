@@ -46,6 +46,7 @@ export class Invocation {
   readonly #memos: Map<string, JsonValue | undefined>;
   readonly #steps = new Map<string, Promise<unknown>>();
   #nextCheckpoint: ToolOutput | undefined;
+  #lastMemo: Promise<void> | undefined;
 
   constructor(drive: Drive, start: Start, toolContext: unknown, context: Context) {
     this.#drive = drive;
@@ -65,7 +66,7 @@ export class Invocation {
       context: withAbortSignal(signal, context),
       toolContext,
       update: (partial, options) => this.#update(partial, options?.checkpoint === true),
-      getMemo: async <T>(name: string) => structuredClone(this.#memos.get(name)) as T | undefined,
+      getMemo: <T>(name: string) => observed(this.#getMemo(name)) as Promise<T | undefined>,
       setMemo: (name, value) => observed(this.#setMemo(name, value)),
       step: <T>(name: string, work: () => T | Promise<T>) => observed(this.#step(name, work)) as Promise<T>,
       recordUsage: (usage) =>
@@ -104,21 +105,30 @@ export class Invocation {
     observed(stored);
   }
 
+  /** A memo that is on its way to storage is read once it is there. */
+  async #getMemo(name: string): Promise<unknown> {
+    await this.#lastMemo;
+    return structuredClone(this.#memos.get(name));
+  }
+
   async #setMemo(name: string, input: unknown): Promise<void> {
     checkName(name, "A memo's name");
     const value = input === undefined ? undefined : (toJson(input, `Memo ${name}`) as JsonValue);
     // Only a new memo is progress, or a tool that rewrites one and then crashes would be replayed for ever.
     const isNew = !this.memoNames.has(name);
-    if (this.open) this.memoNames.add(name);
-    await this.#store((tx) => {
-      tx.write(write.set(addresses.memo(this.call.invocationId, name), { value }));
-      tx.onCommit(() => this.#memos.set(name, value));
-    }, isNew);
+    this.#refuseIfEnded();
+    this.memoNames.add(name);
+    const stored = this.#store(
+      (tx) => tx.write(write.set(addresses.memo(this.call.invocationId, name), { value })),
+      isNew,
+    );
+    this.#lastMemo = stored.then(() => void this.#memos.set(name, value));
+    await this.#lastMemo;
   }
 
   async #step(name: string, work: () => unknown): Promise<unknown> {
     checkName(name, "A step's name");
-    if (!this.#memos.has(name) && !this.#steps.has(name)) {
+    if (!this.memoNames.has(name) && !this.#steps.has(name)) {
       this.#refuseIfEnded();
       const done = (async () => this.#setMemo(name, await work()))();
       this.#steps.set(
@@ -127,7 +137,7 @@ export class Invocation {
       );
     }
     await this.#steps.get(name);
-    return structuredClone(this.#memos.get(name));
+    return this.#getMemo(name);
   }
 
   async #store(planner: (tx: Transaction) => void, isProgress = true): Promise<void> {
