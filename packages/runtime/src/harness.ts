@@ -125,7 +125,7 @@ export class AgentHarness extends AgentLane {
     const hub = this.#admit(context);
     const capture = () =>
       frozen({ lanes: [...hub.lanes.values()].map(laneInfo), faulted: hub.stopped instanceof HarnessFault });
-    return new Watcher(hub.bus, capture).open(undefined);
+    return new Watcher(hub.bus, capture).open(undefined, context);
   }
 
   /** The session's display name. */

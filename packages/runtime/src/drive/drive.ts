@@ -47,13 +47,7 @@ export class Drive {
     this.hub = lane.hub;
     this.run = { lane: lane.name, runId: this.operation.meta.id };
     this.context = context;
-    this.span = traceDrive(
-      this.hub.session.id,
-      lane.name,
-      this.operationId,
-      this.operation.meta.kind,
-      withoutAbortSignal(context),
-    );
+    this.span = traceDrive(this.hub.session.id, lane.state, withoutAbortSignal(context));
     this.effects = new Effects(lane, this.span.context);
     this.grants = grants;
     this.#onRelease = onRelease;

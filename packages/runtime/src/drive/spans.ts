@@ -1,4 +1,4 @@
-import type { ModelResponse, SettledOutcome, ToolCallIdentity } from "@keelson/core";
+import type { LaneState, ModelResponse, SettledOutcome, ToolCallIdentity } from "@keelson/core";
 import { type AssistantMessage, type Context, withTelemetryContext } from "@keelson/session";
 import {
   type Attributes,
@@ -51,20 +51,17 @@ export class Traced {
 }
 
 /** The span of one drive. An operation that suspends or outlives its process has one for each. */
-export function traceDrive(
-  sessionId: string,
-  lane: string,
-  runId: string,
-  kind: string,
-  parent: Context,
-): Traced {
+export function traceDrive(sessionId: string, { name, pins, operation }: LaneState, parent: Context): Traced {
+  // A subagent has a lane for each call, and a span name must be one that spans can be grouped by.
+  const agent = pins.profile ?? name;
   const attributes = {
     "gen_ai.conversation.id": sessionId,
-    "gen_ai.agent.name": lane,
-    "keelson.run.id": runId,
-    "keelson.operation": kind,
+    "gen_ai.agent.name": agent,
+    "keelson.lane": name,
+    "keelson.run.id": operation?.meta.id,
+    "keelson.operation": operation?.meta.kind,
   };
-  return new Traced("invoke_agent", lane, attributes, parent);
+  return new Traced("invoke_agent", agent, attributes, parent);
 }
 
 /** Ends a drive's span. It has no outcome if it was closed, drained or refused. */

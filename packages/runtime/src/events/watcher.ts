@@ -21,7 +21,7 @@ type Listener<Snapshot> = Parameters<Watch<Snapshot>["start"]>[0];
 /** Buffers a bounded number of events for one listener. */
 export class Watcher<Snapshot> implements EventSink {
   readonly #bus: EventBus;
-  readonly #capture: () => Snapshot;
+  readonly #capture: (context: Context) => Snapshot;
   #backlog: { readonly event: HarnessEvent; readonly context: Context; readonly chars: number }[] = [];
   #chars = 0;
   #next = 0;
@@ -30,14 +30,14 @@ export class Watcher<Snapshot> implements EventSink {
   #listener: Listener<Snapshot> | undefined;
   #pumping = false;
 
-  constructor(bus: EventBus, capture: () => Snapshot) {
+  constructor(bus: EventBus, capture: (context: Context) => Snapshot) {
     this.#bus = bus;
     this.#capture = capture;
   }
 
   /** Takes the snapshot and subscribes in one synchronous step, so that no event falls between them. */
-  open(lane: string | undefined): Watch<Snapshot> {
-    const snapshot = this.#capture();
+  open(lane: string | undefined, context: Context): Watch<Snapshot> {
+    const snapshot = this.#capture(context);
     const detach = this.#bus.attach(lane, this);
     let unsubscribed = false;
     return {
@@ -107,7 +107,7 @@ export class Watcher<Snapshot> implements EventSink {
   #take(): { readonly event: WatchEvent<Snapshot>; readonly context: Context } | undefined {
     const context = this.#resync;
     if (context) {
-      const event = Object.freeze({ type: "resync", snapshot: this.#capture() } as const);
+      const event = Object.freeze({ type: "resync", snapshot: this.#capture(context) } as const);
       this.#resync = undefined;
       return { event, context };
     }

@@ -2,6 +2,7 @@ import { addresses, type InboxItem } from "@keelson/core";
 import {
   type Context,
   type CustomBody,
+  frozen,
   InvalidInput,
   type Message,
   type MessageBody,
@@ -71,7 +72,7 @@ export function cancelQueued(
 }
 
 function add(tx: Transaction, item: InboxItem): string {
-  const inbox = [...tx.state.inbox, item];
+  const inbox = [...tx.state.inbox, frozen(item)];
   if (inbox.length > MAX_ITEMS || inbox.reduce((sum, { bytes }) => sum + bytes, 0) > MAX_BYTES) {
     const lane = JSON.stringify(tx.state.name);
     throw new InvalidInput(

@@ -51,7 +51,7 @@ export function laneInfo(lane: LaneKernel): LaneInfo {
 
 /** Reads memory only. */
 export function watchLane(lane: LaneKernel, context: Context): Watch {
-  return new Watcher(lane.hub.bus, () => snapshotOf(lane, context)).open(lane.name);
+  return new Watcher(lane.hub.bus, (cause) => snapshotOf(lane, cause)).open(lane.name, context);
 }
 
 function snapshotOf(lane: LaneKernel, context: Context): LaneSnapshot {

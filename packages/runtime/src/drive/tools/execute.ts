@@ -29,7 +29,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
   try {
     if (!drive.gateClosed) outcome = await span.within(() => perform(drive, start, invocation));
   } finally {
-    span.end("isError" in outcome && outcome.isError ? "tool_error" : undefined);
+    span.end(!drive.hub.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
   }
   if (outcome instanceof ToolSuspended) {
     const { suspension } = outcome;
