@@ -105,7 +105,7 @@ export class HostedSession implements FollowedSession {
 
   /** Catches up with what other processes did. It opens the session for writing only if there may be work. */
   async check(pending: boolean): Promise<void> {
-    const busy = () => this.#opened || this.#working || this.#pool.closed;
+    const busy = () => this.#opened || this.#users > 0 || this.#working || this.#pool.closed;
     if (busy() || (this.#failures > 0 && this.#cancelWake)) return;
     await this.#hold(async () => {
       if (this.#rest || this.#followers.size > 0) {

@@ -2,6 +2,8 @@ import type { Pool } from "./pool.ts";
 
 /** However large the store, searching it takes at most about one part in this many of the host's time. */
 const REST_FACTOR = 20;
+/** A machine that slept during a search would otherwise put the next one off for hours. */
+const MAX_REST_MS = 300_000;
 
 /** Resumes the store's pending work now, and goes on looking for more. Returns a function that stops it. */
 export function startScanning(pool: Pool): () => void {
@@ -12,7 +14,8 @@ export function startScanning(pool: Pool): () => void {
       if (!pool.closed) report(error);
       return 0;
     });
-    if (!pool.closed) cancel = clock.setTimer(next, Math.max(scanMs, spentMs * REST_FACTOR));
+    const restMs = Math.max(scanMs, Math.min(spentMs * REST_FACTOR, MAX_REST_MS));
+    if (!pool.closed) cancel = clock.setTimer(next, restMs);
   };
   void next();
   return () => cancel();
@@ -20,12 +23,12 @@ export function startScanning(pool: Pool): () => void {
 
 /** Returns how long it spent reading the store. */
 async function scan(pool: Pool): Promise<number> {
-  const { repo, concurrency } = pool.settings;
+  const { repo, concurrency, clock } = pool.settings;
   let spentMs = 0;
   const timed = async <T>(work: () => Promise<T>): Promise<T> => {
-    const start = performance.now();
+    const start = clock.now();
     const result = await work();
-    spentMs += performance.now() - start;
+    spentMs += clock.now() - start;
     return result;
   };
   const pending = new Set((await timed(() => repo.list({ pending: true }))).map(({ id }) => id));
