@@ -1,4 +1,11 @@
-import { type LaneSnapshot, type Repo, readSnapshots, type Session, type SessionInfo } from "keelson";
+import {
+  type LaneSnapshot,
+  type PendingApproval,
+  type Repo,
+  readSnapshots,
+  type Session,
+  type SessionInfo,
+} from "keelson";
 import { CommandError } from "./errors.ts";
 
 /** The session that a command names, as its argument or with `--session`. */
@@ -46,9 +53,10 @@ export function readLanes(session: Session): Promise<LaneSnapshot[]> {
   return readSnapshots(session, { now: Date.now() });
 }
 
-/** The calls that wait for a decision, on any lane. */
-export function approvalsOf(lanes: readonly LaneSnapshot[]) {
-  return lanes.flatMap(({ operation }) =>
-    operation?.status === "aborting" ? [] : (operation?.approvals ?? []),
+/** The calls that wait for a decision, on any lane. A subagent's is also in its parent's snapshot. */
+export function approvalsOf(lanes: readonly LaneSnapshot[]): PendingApproval[] {
+  const all = lanes.flatMap(({ operation }) =>
+    operation && operation.status !== "aborting" ? operation.approvals : [],
   );
+  return [...new Map(all.map((approval) => [approval.invocationId, approval])).values()];
 }

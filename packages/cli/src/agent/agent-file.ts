@@ -38,7 +38,7 @@ export async function loadAgentFile(file: string): Promise<AgentOptions> {
     (cause: NodeJS.ErrnoException) => {
       const remedy =
         cause?.code === "ERR_UNKNOWN_FILE_EXTENSION"
-          ? "Use a .mjs or .js file; TypeScript needs Node 22.18 or later."
+          ? "End its name in .mjs or .js; .ts needs Node 22.18 or later."
           : `To see where, run: node ${file}`;
       const reason = errorMessage(cause).replace(/\.$/, "");
       throw new CommandError(`The agent file ${file} failed to load: ${reason}. ${remedy}`, { cause });
@@ -53,12 +53,6 @@ export async function loadAgentFile(file: string): Promise<AgentOptions> {
   if (unknown !== undefined) {
     throw new CommandError(
       `The agent file ${file} sets "${unknown}", which is not an option. Use: ${Object.keys(OPTIONS).join(", ")}.`,
-    );
-  }
-  // pi-ai's getModel answers undefined for a name that it does not know.
-  if ("model" in options && (typeof options.model !== "object" || options.model === null)) {
-    throw new CommandError(
-      `The model of ${file} is not a model object. Check the names given to getModel, or leave it out and pass --model.`,
     );
   }
   if ("tools" in options && options.tools !== undefined && !Array.isArray(options.tools)) {

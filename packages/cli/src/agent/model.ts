@@ -28,6 +28,12 @@ export async function chooseModel(
   flags: AgentFlags,
   lastUsed?: ModelIdentity,
 ): Promise<ChosenModel> {
+  // pi-ai's getModel answers undefined for a name that it does not know.
+  if (!flags.model && "model" in agent && !agent.model?.provider) {
+    throw new CommandError(
+      `The model of ${flags.agent} is not a model object. Check the names given to getModel, or pass --model provider/id.`,
+    );
+  }
   const own = agent.model ?? agent.models?.defaultModel;
   const ownIdentity = own && { provider: own.provider, modelId: own.id };
   const identity = flags.model ? parseModel(flags.model) : (ownIdentity ?? lastUsed);

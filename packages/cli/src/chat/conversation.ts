@@ -12,8 +12,8 @@ import { oneLine } from "../text.ts";
 import { describeApproval, describeContent, describeResult, describeSuspension } from "../view/describe.ts";
 import type { Screen } from "../view/screen.ts";
 
-/** What the next line that is typed will do. */
-export type Mode = "prompt" | "steer" | "decide";
+/** What the next line that is typed will do: start a run, steer one, or decide this call. */
+export type Mode = "prompt" | "steer" | PendingApproval;
 
 /** What a conversation tells whoever shows it. */
 export interface ConversationView extends Screen {
@@ -101,6 +101,7 @@ export class Conversation {
       this.#approvals = this.#approvals.filter(({ invocationId }) => invocationId !== event.invocationId);
     } else if (event.lane !== MAIN_LANE) return;
     else if (event.type === "run_start") this.#busy = true;
+    else if (event.type === "operation_abort") this.#approvals = [];
     else if (event.type === "run_suspend" && event.reason !== "approval") {
       this.#view.line(describeSuspension(event), "yellow");
     } else if ("result" in event && event.result) {
@@ -119,7 +120,7 @@ export class Conversation {
     if (first && first !== this.#asked)
       this.#view.line(`Needs approval: ${describeApproval(first)}`, "yellow");
     this.#asked = first;
-    this.#view.setMode(first ? "decide" : this.#busy ? "steer" : "prompt");
+    this.#view.setMode(first ?? (this.#busy ? "steer" : "prompt"));
   }
 }
 

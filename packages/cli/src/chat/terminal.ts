@@ -1,3 +1,4 @@
+import { Console } from "node:console";
 import {
   clearScreenDown,
   createInterface,
@@ -6,6 +7,8 @@ import {
   type Key,
   moveCursor,
 } from "node:readline";
+import { Writable } from "node:stream";
+import stringWidth from "string-width";
 import { type Style, styled } from "../output.ts";
 import { safeText } from "../text.ts";
 import type { Screen } from "../view/screen.ts";
@@ -45,6 +48,8 @@ export class Terminal implements Screen {
       if (key.name === "return" || key.name === "enter") this.#draw("", "");
     });
     this.#editor.on("line", (line) => {
+      // The cursor is on a fresh row, with nothing to erase.
+      this.#editor.setPrompt("");
       this.#pasted.push(line);
       if (!this.#pasting) keyboard.submit(this.#pasted.splice(0).join("\n"));
       this.#draw();
@@ -57,18 +62,21 @@ export class Terminal implements Screen {
       this.#unfinished = "";
       keyboard.leave();
     });
+    // What a tool logs would otherwise land in the line that is being edited.
+    const write = (chunk: Buffer, _encoding: string, done: () => void) => {
+      this.line(String(chunk).replace(/\n$/, ""), "dim");
+      done();
+    };
+    globalThis.console = new Console(new Writable({ write }));
     stdout.write(MARK_PASTES);
     process.once("exit", () => this.close());
   }
 
   text(delta: string): void {
-    const text = this.#unfinished + safeText(delta);
-    let cut = text.lastIndexOf("\n") + 1;
-    // The cursor cannot go back to a row that has scrolled away.
-    const maxLength = ((stdout.columns || 80) * (stdout.rows || 24)) / 4;
-    if (text.length - cut > maxLength) cut = Math.max(text.lastIndexOf(" ") + 1, text.length - 40, cut);
+    const text = wrap(this.#unfinished + safeText(delta), stdout.columns || 80);
+    const cut = text.lastIndexOf("\n") + 1;
     this.#unfinished = text.slice(cut);
-    this.#draw(text.slice(0, cut).replace(/(?<=[^\n])$/, "\n"));
+    this.#draw(text.slice(0, cut));
   }
 
   endText(): void {
@@ -99,8 +107,8 @@ export class Terminal implements Screen {
   #draw(finished = "", unfinished = this.#unfinished): void {
     if (this.#closed) return void stdout.write(finished);
     stdout.cork();
-    // readline goes up by the rows that it drew last, so it is left that many blank ones.
-    if (finished) stdout.write(finished + "\n".repeat(this.#erase()));
+    this.#erase();
+    stdout.write(finished);
     this.#editor.setPrompt(
       (unfinished && `${unfinished}\n`) + (this.#pasted.length > 0 ? "  " : this.#prompt),
     );
@@ -108,12 +116,36 @@ export class Terminal implements Screen {
     stdout.uncork();
   }
 
-  /** Clears the prompt, and says how many rows up it began. */
-  #erase(): number {
-    const { rows } = this.#editor.getCursorPos();
-    moveCursor(stdout, 0, -rows);
+  #erase(): void {
+    moveCursor(stdout, 0, -this.#editor.getCursorPos().rows);
     cursorTo(stdout, 0);
     clearScreenDown(stdout);
-    return rows;
+    // readline would go up again by its own count, which is stale after a burst of input.
+    Object.assign(this.#editor, { prevRows: 0 });
   }
+}
+
+/** Breaks lines between words, and inside a word that fills a row. The cursor cannot reach rows that scroll away. */
+function wrap(text: string, columns: number): string {
+  let wrapped = "";
+  let row = "";
+  let width = 0;
+  for (const character of text) {
+    const cells = stringWidth(character);
+    if (character === "\n" || (character === " " && width >= columns)) {
+      wrapped += `${row}\n`;
+      row = "";
+      width = 0;
+      continue;
+    }
+    if (width + cells > columns) {
+      const cut = row.lastIndexOf(" ") + 1 || row.length;
+      wrapped += `${row.slice(0, cut)}\n`;
+      row = row.slice(cut);
+      width = stringWidth(row);
+    }
+    row += character;
+    width += cells;
+  }
+  return wrapped + row;
 }

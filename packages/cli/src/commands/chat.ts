@@ -10,15 +10,11 @@ import { addLaunchOptions, forceOption, type Launched, type LaunchFlags, launch 
 import { approvalsOf } from "../sessions.ts";
 import { stopRequested } from "../signals.ts";
 import { oneLine } from "../text.ts";
+import { describeCall } from "../view/describe.ts";
 import { showProgress } from "../view/progress.ts";
 import { plainScreen } from "../view/screen.ts";
 import { entryLines } from "../view/transcript.ts";
 
-const PROMPTS: Record<Mode, [string, Style]> = {
-  prompt: ["> ", "cyan"],
-  steer: ["steer> ", "dim"],
-  decide: ["Approve? y, or n and a reason> ", "yellow"],
-};
 const LEAVE = /^\/(?:exit|quit)\s*$/;
 const RECAP_ENTRIES = 6;
 
@@ -75,11 +71,17 @@ async function atTerminal(launched: Launched, ended: Promise<number>): Promise<n
       text: (delta) => screen.text(delta),
       endText: () => screen.endText(),
       line: (text, style) => screen.line(text, style),
-      setMode: (mode) => screen.setPrompt(...PROMPTS[mode]),
+      setMode: (mode) => screen.setPrompt(...promptFor(mode)),
     });
     conversation.drive().catch(reject);
   });
   return Promise.race([left, ended]).finally(() => terminal?.close());
+}
+
+function promptFor(mode: Mode): [string, Style] {
+  if (mode === "prompt") return ["> ", "cyan"];
+  if (mode === "steer") return ["steer> ", "dim"];
+  return [`Approve ${describeCall(mode.toolName, mode.args, 32)}? (y / n [reason]) `, "yellow"];
 }
 
 /** With no terminal there is no typing ahead: each line waits until the one before it is answered. */

@@ -29,7 +29,7 @@ async function readPrompt(words: readonly string[], { step }: LaunchFlags): Prom
   const piped = typed === "-" || (words.length === 0 && !process.stdin.isTTY);
   if (piped && step)
     throw new CommandError("--step reads its keys from standard input. Give the prompt as an argument.");
-  const prompt = piped ? (await text(process.stdin)).replaceAll("\r\n", "\n").trimEnd() : typed;
+  const prompt = piped ? (await text(process.stdin)).replace(/\r\n?/g, "\n").trimEnd() : typed;
   if (prompt.trim() === "")
     throw new CommandError('The prompt is empty. Give one, as in: run "Summarise notes.txt"');
   if (prompt.includes("\0")) throw new CommandError("The prompt is not UTF-8 text. Save it as UTF-8.");

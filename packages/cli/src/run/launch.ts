@@ -95,7 +95,8 @@ export async function launch(
 
     const openLanes = created.open.filter((open) => concerns(open) && !open.parent).map(({ lane }) => lane);
     for (const lane of switched) await (await harness.lane(lane)).setModel(agent.options.model);
-    if (purpose !== "compact") {
+    const summarises = purpose === "compact" || created.open.some(({ kind }) => kind !== "run");
+    if (!summarises) {
       const omitted = omittedFlags(record, flags).join(" and ");
       if (omitted) note(`This session last ran with ${omitted}, which this run is without.`, "yellow");
       await recordLaunch(session, flags);
@@ -136,7 +137,9 @@ function checkSession(
     );
   }
   const lost = omittedFlags(record, flags).filter((flag) => flag !== "--base-url");
-  if (open && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");
+  // A summary needs only a model.
+  const running = open && lanes.some(({ operation }) => operation?.kind === "run");
+  if (running && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");
 }
 
 async function agentFor(

@@ -1,11 +1,12 @@
 import { createInterface } from "node:readline";
+import { setImmediate } from "node:timers/promises";
 import { type ActionRequired, type AgentLane, type Outcome, unwrap } from "keelson";
 import { styled } from "../output.ts";
 import { describeAction } from "../view/describe.ts";
 import type { Screen } from "../view/screen.ts";
 import { entryLines, stateLines } from "../view/transcript.ts";
 
-const KEYS = "Enter takes the step, c continues to the end, s shows the session, a aborts, q quits.";
+const KEYS = "Enter: step   c: continue   s: show the session   a: abort   q: quit";
 
 /** Asks before each step of a manual drive. */
 export class Stepper {
@@ -37,6 +38,8 @@ export class Stepper {
   }
 
   async #ask({ action }: ActionRequired): Promise<string> {
+    // The last step's events are shown first.
+    await setImmediate();
     this.#screen.endText();
     const question = styled(process.stderr, `step ${this.#steps + 1}: ${describeAction(action)}`, "cyan");
     process.stderr.write(`${question}${process.stdin.isTTY ? " > " : "\n"}`);
