@@ -23,6 +23,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
   if (drive.gateClosed && start.memos) return;
 
   drive.resting.start(invocationId);
+  const startedAt = drive.hub.clock.now();
   const span = traceTool(start.call, drive.span.context);
   const invocation = new Invocation(drive, start, toolContext, span.context);
   let outcome: ToolOutcome | ToolSuspended = CANCELLED;
@@ -35,7 +36,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
     const { suspension } = outcome;
     return drive.settle("suspend_call", (tx) => {
       updateCall(tx, start.call, { ...current(tx), suspended: true });
-      tx.onCommit(() => suspension && drive.resting.add(invocationId, suspension, tx.now));
+      tx.onCommit(() => suspension && drive.resting.add(invocationId, suspension, startedAt));
     });
   }
 

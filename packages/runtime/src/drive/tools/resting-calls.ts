@@ -11,9 +11,9 @@ export class RestingCalls {
     this.#resting.delete(invocationId);
   }
 
-  add(invocationId: string, suspension: Suspension, now: number): void {
-    // A time that has passed already is no reason to run the call again, or it would spin.
-    const until = Math.min(...dueTimes(suspension).filter((time) => time > now));
+  add(invocationId: string, suspension: Suspension, startedAt: number): void {
+    // A time that had passed when the call started is no reason to run it again, or it would spin.
+    const until = Math.min(...dueTimes(suspension).filter((time) => time > startedAt));
     if (!this.#woken.has(invocationId)) this.#resting.set(invocationId, { suspension, until });
   }
 
