@@ -1,0 +1,9 @@
+// What runs in a browser: nothing here reaches a Node module, a provider SDK or a native addon.
+export * from "@keelson/core";
+export {
+  BACKGROUND_CONTEXT,
+  errorMessage,
+  MAIN_LANE,
+  messageText,
+  withTelemetryContext,
+} from "@keelson/session";

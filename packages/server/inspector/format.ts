@@ -1,0 +1,40 @@
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** An instant, with its date unless that is today. */
+export function when(timestamp: number): string {
+  const today = new Date(timestamp).toDateString() === new Date().toDateString();
+  return (today ? TIME : DAY_AND_TIME).format(timestamp);
+}
+
+/** A length of time, to the precision that a person cares about. */
+export function duration(ms: number): string {
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (hours === 0) return `${minutes} min ${seconds % 60} s`;
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} d ${hours % 24} h`;
+}
+
+/** US dollars, or nothing for none. */
+export function cost(usd: number | undefined): string {
+  if (!usd) return "";
+  return usd < 0.0001 ? "<$0.0001" : `$${usd.toFixed(usd < 1 ? 4 : 2)}`;
+}
+
+/** A count and its noun, or nothing for none. */
+export function counted(count: number | undefined, one: string, many = `${one}s`): string {
+  return count ? `${count.toLocaleString()} ${count === 1 ? one : many}` : "";
+}
+
+/** The parts that are not empty, on one line. */
+export function dotted(...parts: (string | false | undefined)[]): string {
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** Indented JSON. Characters that hide or reorder text are spelled out, so that what is approved is what is seen. */
+export function pretty(value: unknown): string {
+  const spell = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value, null, 2).replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(spell).join(""));
+}

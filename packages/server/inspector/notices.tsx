@@ -1,0 +1,125 @@
+import type { LaneSnapshot, OperationSnapshot, PendingApproval } from "keelson";
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import { client } from "./api.ts";
+import { duration, pretty, when } from "./format.ts";
+import { useAction, useNow } from "./hooks.ts";
+import { Problem, Text } from "./parts.tsx";
+
+interface Props {
+  readonly session: string;
+  readonly snapshot: LaneSnapshot;
+  readonly writable: boolean;
+}
+
+/** Why a lane is not moving, and what would move it. */
+export function Notices({ session, snapshot, writable }: Props) {
+  const { operation, lastResult, faulted } = snapshot;
+  return (
+    <div class="notices">
+      {faulted && (
+        <Notice tone="bad" title="The store failed">
+          Nothing more is written until the session is opened again. The server's log has the cause.
+        </Notice>
+      )}
+      {operation && <Holdup operation={operation} />}
+      {operation?.approvals.map((approval) => (
+        <Approval key={approval.invocationId} session={session} approval={approval} writable={writable} />
+      ))}
+      {!operation && lastResult?.error && (
+        <Notice tone="bad" title={`The last ${lastResult.operation} failed`}>
+          {lastResult.error.message} <span class="tag">{lastResult.error.code}</span>
+        </Notice>
+      )}
+    </div>
+  );
+}
+
+function Notice(props: { tone: "bad" | "warn" | "plain"; title: string; children: ComponentChildren }) {
+  return (
+    <section class={`notice ${props.tone}`}>
+      <h2>{props.title}</h2>
+      <div>{props.children}</div>
+    </section>
+  );
+}
+
+function Holdup({ operation: { status, missing, retry, deferred } }: { operation: OperationSnapshot }) {
+  const now = useNow(retry !== undefined);
+  if (missing) {
+    const names = [
+      ...(missing.model ? [`the model ${missing.model}`] : []),
+      ...missing.tools.map((name) => `the tool ${name}`),
+    ];
+    return (
+      <Notice tone="bad" title="Blocked">
+        The next step needs {names.join(" and ")}, which this agent lacks. Restart the server with it, or stop
+        the run.
+      </Notice>
+    );
+  }
+  if (status === "aborting")
+    return (
+      <Notice tone="plain" title="Stopping">
+        Running tools get a moment to finish.
+      </Notice>
+    );
+  if (retry) {
+    const waitMs = retry.nextAttemptAt - now;
+    return (
+      <Notice tone="warn" title="Waiting to try again">
+        The last request failed. Attempt {retry.attempt} of {retry.maxAttempts} is due{" "}
+        {waitMs > 0 ? `in ${duration(waitMs)}` : "now"}.
+      </Notice>
+    );
+  }
+  if (!deferred) return null;
+  return (
+    <Notice tone="plain" title="Waiting for the provider">
+      It will answer later, and is being polled for {deferred.handle.id}.
+    </Notice>
+  );
+}
+
+function Approval({ session, approval, writable }: Omit<Props, "snapshot"> & { approval: PendingApproval }) {
+  const { invocationId, toolName, args, expiresAt } = approval;
+  const [reason, setReason] = useState("");
+  const { run, busy, error } = useAction();
+  return (
+    <Notice tone="warn" title={`${toolName} waits for approval`}>
+      <Text class="code" text={pretty(args)} />
+      {expiresAt !== undefined && <p class="muted">It is denied at {when(expiresAt)} if nobody decides.</p>}
+      {writable ? (
+        <div class="actions">
+          <input
+            aria-label="Reason for denying"
+            placeholder="Reason, if you deny"
+            onInput={(event) => setReason(event.currentTarget.value)}
+          />
+          <button
+            type="button"
+            disabled={busy}
+            onClick={() =>
+              run(() => client.deny(session, invocationId, { reason: reason.trim() || undefined }))
+            }
+          >
+            Deny
+          </button>
+          <button
+            type="button"
+            class="primary"
+            disabled={busy}
+            onClick={() => run(() => client.approve(session, invocationId))}
+          >
+            Approve
+          </button>
+        </div>
+      ) : (
+        <p class="muted">
+          This server only shows the store. Decide on {invocationId} with keelson approve or keelson deny.
+        </p>
+      )}
+      <Problem text={error} />
+    </Notice>
+  );
+}

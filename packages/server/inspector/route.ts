@@ -1,0 +1,31 @@
+import { useEffect, useState } from "preact/hooks";
+
+/** What the page shows. It lives in the fragment, so that every view has a link. */
+export interface Route {
+  readonly session?: string;
+  readonly lane?: string;
+  /** `timeline` or `branches`. Without it, the transcript. */
+  readonly view?: string;
+  readonly run?: string;
+  /** Shows the branch that ends at this entry, in place of the live lane. */
+  readonly tip?: string;
+}
+
+/** The link to a route. */
+export function href(route: Route): string {
+  return `#${new URLSearchParams(Object.entries(route).filter(([, value]) => value !== undefined))}`;
+}
+
+const current = (): Route => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+/** The route in the address bar. */
+export function useRoute(): Route {
+  const [route, setRoute] = useState(current);
+  useEffect(() => {
+    const update = () => setRoute(current());
+    addEventListener("hashchange", update);
+    update();
+    return () => removeEventListener("hashchange", update);
+  }, []);
+  return route;
+}

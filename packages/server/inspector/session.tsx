@@ -1,0 +1,122 @@
+import { useEffect, useState } from "preact/hooks";
+import { client } from "./api.ts";
+import { Branches } from "./branches.tsx";
+import { Composer } from "./composer.tsx";
+import { dotted } from "./format.ts";
+import { useAction, useLane, useLoaded } from "./hooks.ts";
+import { Notices } from "./notices.tsx";
+import { Badge, Empty, Problem } from "./parts.tsx";
+import { href, type Route } from "./route.ts";
+import { Runs } from "./timeline.tsx";
+import { PastBranch, Transcript } from "./transcript.tsx";
+
+const VIEWS = [
+  { view: undefined, title: "Transcript" },
+  { view: "timeline", title: "Timeline" },
+  { view: "branches", title: "Branches" },
+];
+
+interface Props {
+  readonly route: Route & { readonly session: string; readonly lane: string };
+  readonly writable: boolean;
+  onChange(): void;
+}
+
+/** One lane of one session. */
+export function SessionView({ route, writable, onChange }: Props) {
+  const { session, lane, view, tip } = route;
+  const [attempt, setAttempt] = useState(0);
+  const { snapshot, offline, refusal } = useLane(session, lane, attempt);
+  const operation = snapshot?.operation;
+  const status = snapshot && (operation?.status ?? "idle");
+  const detail = useLoaded(
+    async (context) => snapshot && client.session(session, context),
+    [status],
+    3000,
+  ).value;
+  const stopping = useAction();
+  useEffect(onChange, [status]);
+  useEffect(() => {
+    document.title = dotted(session, "Keelson");
+  }, [session]);
+
+  const isNew = writable && refusal?.name === "SessionNotFound";
+  const { provider, modelId } = snapshot?.configuration.model ?? {};
+  const live = view === undefined && tip === undefined;
+  return (
+    <main>
+      <header class="session-header">
+        <div class="title">
+          <a class="back" href={href({})} aria-label="All sessions">
+            ←
+          </a>
+          <h1>{detail?.name ?? session}</h1>
+          {offline ? <Badge status="reconnecting" /> : status && <Badge status={status} />}
+          <span class="muted name">{modelId && `${provider}/${modelId}`}</span>
+          {writable && operation && (
+            <button
+              type="button"
+              class="danger"
+              disabled={stopping.busy || status === "aborting"}
+              onClick={() => stopping.run(() => client.abort(session, { lane, operationId: operation.id }))}
+            >
+              Stop
+            </button>
+          )}
+        </div>
+        <Problem text={operation ? stopping.error : undefined} />
+        <nav class="tabs" aria-label="Views">
+          {VIEWS.map((tab) => (
+            <a
+              key={tab.title}
+              href={href({ session, lane, view: tab.view })}
+              aria-current={tab.view === view}
+            >
+              {tab.title}
+            </a>
+          ))}
+          {detail && detail.lanes.length > 1 && (
+            <label>
+              Lane
+              <select
+                value={lane}
+                onChange={(event) =>
+                  location.assign(href({ session, lane: event.currentTarget.value, view }))
+                }
+              >
+                {detail.lanes.map(({ name, status }) => (
+                  <option key={name} value={name}>
+                    {dotted(name, status !== "idle" && status)}
+                  </option>
+                ))}
+              </select>
+            </label>
+          )}
+        </nav>
+      </header>
+
+      {isNew && <Empty title="A new session">It is stored with its first message.</Empty>}
+      {refusal && !isNew && <Empty title="This cannot be shown">{refusal.message}</Empty>}
+      {!refusal && !snapshot && <div class="empty" />}
+      {snapshot && live && <Transcript session={session} entries={snapshot.transcript} live={snapshot} />}
+      {snapshot && view === undefined && tip !== undefined && (
+        <PastBranch key={tip} session={session} lane={lane} tip={tip} />
+      )}
+      {snapshot && view === "timeline" && <Runs route={route} snapshot={snapshot} />}
+      {snapshot && view === "branches" && <Branches session={session} snapshot={snapshot} />}
+
+      {/* Hidden, not removed, so that a draft outlasts a look at another view. */}
+      <footer class="dock" hidden={!live}>
+        {snapshot && <Notices session={session} snapshot={snapshot} writable={writable} />}
+        {writable && (snapshot || isNew) && (
+          <Composer
+            session={session}
+            lane={lane}
+            busy={Boolean(operation)}
+            onSent={() => isNew && setAttempt(attempt + 1)}
+          />
+        )}
+      </footer>
+    </main>
+  );
+}

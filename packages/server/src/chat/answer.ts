@@ -1,0 +1,138 @@
+import {
+  type Context,
+  type Entry,
+  type LaneSnapshot,
+  type OperationResult,
+  type OperationSnapshot,
+  readResult,
+  type Session,
+} from "keelson";
+import { addresses } from "keelson/core";
+import type { AnswerWriter } from "./answer-writer.ts";
+import type { Chunk } from "./chunks.ts";
+import { askForApprovals, readPause, settleDelegated } from "./pause.ts";
+
+/** Reads the chat's session as it is now. */
+export type Read = <T>(use: (session: Session) => Promise<T>) => Promise<T>;
+
+/** Where an answer starts. */
+export type Start = {
+  /** The entry that it follows. A sent message may still be queued under this id. */
+  readonly afterId: string;
+  /** Subagents' calls that the client has decided, and has no result for. */
+  readonly delegated?: readonly string[];
+} & ({ readonly runId: string } | { readonly sendId: string });
+
+/**
+ * Follows a run from an entry to its end, or to where it needs a person. A snapshot may lag behind the store or
+ * skip ahead of it, so each only prompts a look, and the store settles whatever it leaves in doubt.
+ */
+export class Answer {
+  readonly writer: AnswerWriter;
+  readonly #start: Start;
+  readonly #read: Read;
+  readonly #context: Context;
+  #lastId: string;
+  #runId: string | undefined;
+
+  constructor(writer: AnswerWriter, start: Start, read: Read, context: Context) {
+    this.writer = writer;
+    this.#start = start;
+    this.#read = read;
+    this.#context = context;
+    this.#lastId = start.afterId;
+    this.#runId = "runId" in start ? start.runId : undefined;
+  }
+
+  /** Writes what is new, and says whether the answer is over. */
+  async advance(snapshot: LaneSnapshot): Promise<boolean> {
+    const { operation } = snapshot;
+    if (snapshot.faulted) return this.#fail("The session's store failed. The run goes on once it is back.");
+    if (!this.#runId && "sendId" in this.#start) {
+      const queued = [...snapshot.queues.followUp, ...snapshot.queues.steer];
+      if (queued.some(({ entryId }) => entryId === this.#lastId)) return this.#waitInQueue(operation);
+      const address = addresses.send(this.#start.sendId);
+      const record = await this.#read((session) => session.getValue(address, this.#context));
+      if (record?.cancelled) return this.#end({ type: "abort" });
+      this.#runId = record?.runId;
+    }
+    const runId = this.#runId;
+    if (!runId) return false;
+
+    if (operation?.id !== runId) {
+      const result = await this.#read((session) => readResult(session, runId, this.#context));
+      if (!result) return false;
+      await this.#catchUp(result.tipId, snapshot.transcript);
+      return this.#end(lastChunk(result));
+    }
+    if (!(await this.#catchUp(snapshot.tipId, snapshot.transcript))) return false;
+    if (operation.streamingMessage) this.writer.streaming(operation.streamingMessage);
+    this.writer.running(operation.runningTools);
+    if (operation.status === "blocked") return this.#fail(whyBlocked(operation));
+    if (operation.status === "running" || operation.streamingMessage) return false;
+
+    const pause = await this.#read((session) => readPause(session, runId, this.#context));
+    if (!pause || !(await this.#catchUp(pause.tipId, snapshot.transcript))) return false;
+    askForApprovals(this.writer, pause);
+    return this.#end({ type: "finish", finishReason: "tool-calls" });
+  }
+
+  async #waitInQueue(operation: OperationSnapshot | null): Promise<boolean> {
+    if (operation?.status === "blocked") return this.#fail(`The message is queued. ${whyBlocked(operation)}`);
+    if (!operation || operation.status === "running" || operation.streamingMessage) return false;
+    if (!(await this.#read((session) => readPause(session, operation.id, this.#context)))) return false;
+    return this.#fail(
+      "The message is queued behind a tool call that waits for approval. Approve or deny that.",
+    );
+  }
+
+  /** Writes the entries up to `tipId`. False if that tip is not yet past what was written. */
+  async #catchUp(tipId: string | null, transcript: readonly Entry[]): Promise<boolean> {
+    if (tipId === this.#lastId) return true;
+    if (tipId === null) return false;
+    const from = transcript.findLastIndex(({ id }) => id === this.#lastId);
+    const to = transcript.findLastIndex(({ id }) => id === tipId);
+    const entries =
+      from >= 0 && to > from
+        ? transcript.slice(from + 1, to + 1)
+        : await this.#read((session) => entriesBetween(session, this.#lastId, tipId, this.#context));
+    if (!entries) return false;
+    for (const entry of entries) this.writer.entry(entry);
+    this.#lastId = tipId;
+    return true;
+  }
+
+  #fail(errorText: string): Promise<true> {
+    return this.#end({ type: "error", errorText });
+  }
+
+  async #end(last: Chunk): Promise<true> {
+    const { delegated = [] } = this.#start;
+    if (delegated.length > 0) {
+      await this.#read((session) => settleDelegated(this.writer, session, delegated, this.#context));
+    }
+    this.writer.end(last);
+    return true;
+  }
+}
+
+/** The entries after one, up to a tip, if the tip descends from it. A compaction takes them out of snapshots. */
+async function entriesBetween(session: Session, afterId: string, tipId: string, context: Context) {
+  const [after, tip] = [await session.getEntry(afterId, context), await session.getEntry(tipId, context)];
+  if (!after || !tip || tip.seq < after.seq) return undefined;
+  const [first, ...rest] = await session.scanBranch(
+    { from: tipId, stopAtId: afterId, order: "oldestFirst" },
+    context,
+  );
+  return first?.id === afterId ? rest : undefined;
+}
+
+function lastChunk({ kind, error }: OperationResult): Chunk {
+  if (error) return { type: "error", errorText: error.message };
+  return kind === "aborted" ? { type: "abort" } : { type: "finish", finishReason: "stop" };
+}
+
+function whyBlocked({ missing }: OperationSnapshot): string {
+  const names = [missing?.model ?? [], missing?.tools ?? []].flat().join(", ");
+  return `The run is blocked, because the server lacks ${names}. Register that, or abort the run.`;
+}

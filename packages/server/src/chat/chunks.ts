@@ -1,0 +1,51 @@
+import { type Entry, type JsonObject, type JsonValue, messageText, type ToolResultMessage } from "keelson";
+
+/** The chunks of the AI SDK's UI message stream that Keelson sends. */
+export type Chunk =
+  | { readonly type: "start"; readonly messageId: string }
+  | { readonly type: "start-step" | "finish-step" | "abort" }
+  | { readonly type: `${TextKind}-start`; readonly id: string }
+  | { readonly type: `${TextKind}-delta`; readonly id: string; readonly delta: string }
+  | { readonly type: `${TextKind}-end`; readonly id: string; readonly providerMetadata?: JsonObject }
+  | {
+      readonly type: "tool-input-available";
+      readonly toolCallId: string;
+      readonly toolName: string;
+      readonly input: JsonObject;
+      /** Keeps the browser from running the tool itself. */
+      readonly providerExecuted: true;
+    }
+  | { readonly type: "tool-approval-request"; readonly toolCallId: string; readonly approvalId: string }
+  | { readonly type: `tool-${ToolEnding["state"]}`; readonly toolCallId: string }
+  | { readonly type: "finish"; readonly finishReason: "stop" | "tool-calls" }
+  | { readonly type: "error"; readonly errorText: string };
+
+/** The kinds of part that hold text. */
+export type TextKind = "text" | "reasoning";
+
+/** How a tool's part ends. */
+export type ToolEnding =
+  | { readonly state: "output-available"; readonly output: JsonValue }
+  | { readonly state: "output-error"; readonly errorText: string }
+  | { readonly state: "output-denied" };
+
+/** A tool's result, placed or not. */
+export type ToolOutcome = Pick<Entry<"message">, "approval"> & { readonly message: ToolResultMessage };
+
+/** A result as a chat shows it: what the model saw. `details` stay on the server. */
+export function toolEnding({ message, approval }: ToolOutcome): ToolEnding {
+  if (approval && approval.decision !== "approved") return { state: "output-denied" };
+  const text = messageText(message);
+  return message.isError
+    ? { state: "output-error", errorText: text }
+    : { state: "output-available", output: text };
+}
+
+/** The id of the message that answers a user's entry. It is the same in a stream, a replay and the history. */
+export const answerId = (entryId: string) => `${entryId}-answer`;
+
+/** A call's id in a chat. A provider's own ids need not be unique, so its place stands in for them. */
+export const callId = (responseId: string, contentIndex: number) => `${responseId}:${contentIndex}`;
+
+/** The response that a `callId` names. */
+export const responseOf = (id: string) => /^(.+):\d+$/.exec(id)?.[1];

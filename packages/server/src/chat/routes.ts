@@ -1,0 +1,185 @@
+import { Hono, type Context as HonoContext } from "hono";
+import {
+  Closed,
+  type Context,
+  InvalidInput,
+  laneHead,
+  MAIN_LANE,
+  readResult,
+  type Session,
+  SessionNotFound,
+  unwrap,
+} from "keelson";
+import { addresses } from "keelson/core";
+import { toRefusal } from "../errors.ts";
+import { count, readBody, readQuery } from "../request.ts";
+import type { Services } from "../routes.ts";
+import type { Subscription } from "../watch/feeds.ts";
+import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
+import { Answer, type Start } from "./answer.ts";
+import { AnswerWriter } from "./answer-writer.ts";
+import { answerId, responseOf } from "./chunks.ts";
+import { CHAT_REQUEST, type PostedMessage, toUiMessages, toUserMessage } from "./messages.ts";
+
+const NO_REWRITING =
+  "This chat cannot edit a message or answer it a second time. Send a new message instead.";
+
+/** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
+export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
+  /** A chat that nobody has written to yet has no session. */
+  const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
+    backend.read(sessionId, context, use).catch((error: unknown) => {
+      if (error instanceof SessionNotFound) return undefined;
+      throw error;
+    });
+
+  async function respond(
+    http: HonoContext,
+    sessionId: string,
+    writer: AnswerWriter,
+    start: Start,
+    context: Context,
+  ) {
+    const subscription = await feeds.subscribe(sessionId, MAIN_LANE, context);
+    const answer = new Answer(writer, start, (use) => backend.read(sessionId, context, use), context);
+    const chunks = answerStream(
+      answer,
+      subscription,
+      (error) => context.abortSignal?.aborted || report(error),
+    );
+    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
+  }
+
+  /** Stores the decisions that a message carries. One that comes too late changes nothing, and the stream shows what stands. */
+  async function decide(http: HonoContext, sessionId: string, { parts }: PostedMessage): Promise<void> {
+    for (const { state, approval } of parts) {
+      if (state !== "approval-responded" || approval?.approved === undefined) continue;
+      const action = approval.approved ? "approve" : "deny";
+      const { context, by } = await admit(http, { action, sessionId });
+      const result = await backend
+        .writer()
+        [action](sessionId, approval.id, { by, reason: approval.reason }, context);
+      if (!result.ok && !["ApprovalConflict", "ApprovalNotFound"].includes(result.error.name))
+        throw result.error;
+    }
+  }
+
+  const app = new Hono();
+
+  app.post("/", async (http) => {
+    const { id: sessionId, messages, trigger, messageId } = await readBody(http, CHAT_REQUEST);
+    const { context } = await admit(http, { action: "read", sessionId });
+    const resubmitted = trigger === "submit-message" && messages.find(({ id }) => id === messageId);
+    const message = resubmitted || (messages.at(-1) as PostedMessage);
+
+    if (message.role === "assistant") {
+      await decide(http, sessionId, message);
+      const { writer, start } = await backend.read(sessionId, context, (session) =>
+        goOn(session, message, context),
+      );
+      return respond(http, sessionId, writer, start, context);
+    }
+
+    await admit(http, { action: "send", sessionId });
+    if (message.role !== "user")
+      throw new InvalidInput("The last message is not a user's. Send one that is.");
+    const input = toUserMessage(message);
+    // `regenerate` is also how a client retries a request that failed, which is fine until the message is answered.
+    const repeats =
+      trigger === "regenerate-message" &&
+      (await readIfAny(sessionId, context, (session) => wasAnswered(session, message.id, context)));
+    if (resubmitted || repeats) throw new InvalidInput(NO_REWRITING);
+    const previous = messages.at(-2);
+    if (previous) await decide(http, sessionId, previous);
+    const { id, entryId } = unwrap(
+      await backend.writer().send(sessionId, input, { id: message.id }, context),
+    );
+    return respond(
+      http,
+      sessionId,
+      new AnswerWriter(answerId(entryId)),
+      { afterId: entryId, sendId: id },
+      context,
+    );
+  });
+
+  app.get("/:id/stream", async (http) => {
+    const sessionId = http.req.param("id");
+    const { context } = await admit(http, { action: "read", sessionId });
+    const start = await readIfAny(sessionId, context, (session) => openAnswer(session, context));
+    if (!start) return http.body(null, 204);
+    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
+  });
+
+  app.get("/:id/messages", async (http) => {
+    const sessionId = http.req.param("id");
+    const { context } = await admit(http, { action: "read", sessionId });
+    const { limit } = readQuery(http, { limit: count(100_000).default(1000) });
+    const entries = await readIfAny(sessionId, context, async (session) => {
+      const tipId = (await session.getValue(laneHead(MAIN_LANE), context))?.tipId;
+      return tipId ? session.scanBranch({ from: tipId, limit }, context) : [];
+    });
+    return Response.json(toUiMessages(entries?.toReversed() ?? []));
+  });
+
+  return app;
+}
+
+async function* answerStream(answer: Answer, { feed, next }: Subscription, report: (error: unknown) => void) {
+  const { writer } = answer;
+  for (let over = false, position: number | undefined; !over; ) {
+    try {
+      if (position !== undefined && !(await next(position))) {
+        throw new Closed("The server stopped following this run. Resume the stream.");
+      }
+      position = feed.position;
+      over = await answer.advance(feed.snapshot);
+    } catch (error) {
+      writer.end({ type: "error", errorText: toRefusal(error, report).message });
+      over = true;
+    }
+    const messages = writer.take().map((chunk) => sseMessage(chunk));
+    if (over) messages.push("data: [DONE]\n\n");
+    yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
+  }
+}
+
+/** Where the answer that is being written began: at the newest user message. */
+async function openAnswer(session: Session, context: Context): Promise<Start | undefined> {
+  const { tipId, operationId: runId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
+  if (!runId) return undefined;
+  if ((await session.getValue(addresses.meta(runId), context))?.kind !== "run") return undefined;
+  for (let from = tipId; from; ) {
+    const page = await session.scanBranch({ from, limit: 64 }, context);
+    const prompt = page.find((entry) => entry.type === "message" && entry.message.role === "user");
+    if (prompt) return { afterId: prompt.id, runId };
+    from = page.at(-1)?.parentId;
+  }
+  return undefined;
+}
+
+/** Picks an answer up at the response whose calls the client has last seen. */
+async function goOn(session: Session, { id, parts }: PostedMessage, context: Context) {
+  const known = parts.flatMap(({ toolCallId }) => toolCallId ?? []);
+  const responseId = known.map(responseOf).findLast(Boolean);
+  const response = responseId ? await session.getEntry(responseId, context) : undefined;
+  // A response and its usage row are written together, and the row names their run.
+  const [row] = response ? await session.readUsage({ cursor: response.seq, limit: 1 }, context) : [];
+  if (response?.type !== "message" || response.message.role !== "assistant" || !row?.runId) {
+    throw new InvalidInput(
+      "The last message is neither a user's nor one that asked for approval. Send one that is.",
+    );
+  }
+  const writer = new AnswerWriter(id, known);
+  writer.expectResults(response.id, response.message);
+  const delegated = parts.flatMap(({ state, toolCallId }) =>
+    state === "approval-responded" && toolCallId && !responseOf(toolCallId) ? toolCallId : [],
+  );
+  return { writer, start: { afterId: response.id, runId: row.runId, delegated } };
+}
+
+/** A message from the history has its entry's id, and one that the client made has the id that it was sent with. */
+async function wasAnswered(session: Session, id: string, context: Context): Promise<boolean> {
+  const runId = (await session.getValue(addresses.send(id), context))?.runId;
+  return Boolean(runId ? await readResult(session, runId, context) : await session.getEntry(id, context));
+}

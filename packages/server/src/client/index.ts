@@ -1,0 +1,19 @@
+export type {
+  Branch,
+  EntryPage,
+  LaneSummary,
+  RunPage,
+  RunSummary,
+  Sent,
+  ServerInfo,
+  SessionDetail,
+  SessionPage,
+  SessionSummary,
+  Span,
+  Status,
+  Timeline,
+  UserContent,
+} from "../protocol.ts";
+export { type Client, createClient } from "./client.ts";
+export { ApiError, type ClientOptions } from "./transport.ts";
+export type { LaneUpdate, WatchOptions } from "./watch.ts";

@@ -1,0 +1,125 @@
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { applyEvent, type Context, type HostWatch, type LaneSnapshot, type WatchEvent } from "keelson";
+import { injectTrace } from "../trace.ts";
+import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage } from "./sse.ts";
+
+/** How much of the recent stream is kept. A reader that is further behind gets a snapshot instead. */
+const LOG_BYTES = 1024 * 1024;
+const LOG_BATCHES = 256;
+/** Each batch costs a socket write per reader, so a crowd gets fewer, larger batches. */
+const BATCH_MS = 10;
+const BATCH_MS_PER_READER = 0.5;
+/** Readers are woken this many at a time, so that runs get their turn in between. */
+const WAKE_SLICE = 16;
+
+/**
+ * One watch of a lane, shared by all its readers. An event is encoded once, and a reader is only a position in
+ * the log, so one that stalls holds nothing back and piles nothing up.
+ */
+export class Feed {
+  /** Counts the batches published. */
+  position = 0;
+  /** The lane as of `position`. */
+  snapshot: LaneSnapshot;
+  /** Set once the last batch is published. */
+  ended = false;
+  readonly #watch: HostWatch;
+  readonly #readerCount: () => number;
+  readonly #heartbeat: NodeJS.Timeout;
+  #latest: LaneSnapshot;
+  /** The messages of the next batch, or null if a snapshot will take their place. */
+  #unpublished: string[] | null = [];
+  #unpublishedChars = 0;
+  #scheduled = false;
+  #log: Uint8Array[] = [];
+  #logBytes = 0;
+  #encodedSnapshot: { readonly tail: number; readonly bytes: Uint8Array } | undefined;
+  #waiting = new Set<() => void>();
+
+  constructor(watch: HostWatch, readerCount: () => number) {
+    this.#watch = watch;
+    this.#readerCount = readerCount;
+    this.snapshot = this.#latest = watch.snapshot;
+    this.#heartbeat = setInterval(() => void this.#wake(), HEARTBEAT_MS).unref();
+    watch.start((event, context) => this.#receive(event, context));
+    void watch.ended.then(() => {
+      clearInterval(this.#heartbeat);
+      this.#publish();
+      this.ended = true;
+      return this.#wake();
+    });
+  }
+
+  /** Calls `wake` once: at the next batch, heartbeat or end. Returns a way to take that back. */
+  onNext(wake: () => void): () => void {
+    const waiting = this.#waiting.add(wake);
+    return () => waiting.delete(wake);
+  }
+
+  /** What brings a reader from `position` to the present. A new reader has no position. */
+  bytesSince(position: number | undefined, tail: number): Uint8Array {
+    const missed = position === undefined ? Number.POSITIVE_INFINITY : this.position - position;
+    if (missed === 0) return HEARTBEAT;
+    if (missed > this.#log.length) return this.#snapshotBytes(tail);
+    return missed === 1 ? (this.#log.at(-1) as Uint8Array) : Buffer.concat(this.#log.slice(-missed));
+  }
+
+  close(): void {
+    this.#watch.unsubscribe();
+  }
+
+  #snapshotBytes(tail: number): Uint8Array {
+    if (this.#encodedSnapshot?.tail !== tail) {
+      const snapshot = { ...this.snapshot, transcript: this.snapshot.transcript.slice(-tail) };
+      this.#encodedSnapshot = { tail, bytes: encodeEvents(sseMessage(snapshot, "snapshot")) };
+    }
+    return this.#encodedSnapshot.bytes;
+  }
+
+  #receive(event: WatchEvent, context: Context): void {
+    this.#latest = applyEvent(this.#latest, event);
+    if (event.type === "resync" || this.#unpublishedChars > LOG_BYTES) this.#unpublished = null;
+    if (this.#unpublished) {
+      const message = sseMessage({ ...event, trace: injectTrace(context) });
+      this.#unpublished.push(message);
+      this.#unpublishedChars += message.length;
+    }
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    void sleep(BATCH_MS + this.#readerCount() * BATCH_MS_PER_READER).then(() => {
+      this.#scheduled = false;
+      this.#publish();
+      return this.#wake();
+    });
+  }
+
+  #publish(): void {
+    if (this.#unpublished?.length === 0) return;
+    if (this.#unpublished) {
+      const batch = encodeEvents(this.#unpublished.join(""));
+      while (this.#logBytes > LOG_BYTES || this.#log.length >= LOG_BATCHES) {
+        this.#logBytes -= this.#log.shift()?.length ?? 0;
+      }
+      this.#log.push(batch);
+      this.#logBytes += batch.length;
+    } else {
+      this.#log = [];
+      this.#logBytes = 0;
+    }
+    this.#unpublished = [];
+    this.#unpublishedChars = 0;
+    this.#encodedSnapshot = undefined;
+    this.snapshot = this.#latest;
+    this.position++;
+  }
+
+  async #wake(): Promise<void> {
+    const waiting = this.#waiting;
+    this.#waiting = new Set();
+    let woken = 0;
+    for (const wake of waiting) {
+      wake();
+      if (++woken % WAKE_SLICE === 0) await setImmediate();
+    }
+  }
+}

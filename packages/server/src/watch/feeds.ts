@@ -1,0 +1,79 @@
+import { BACKGROUND_CONTEXT, type Context } from "keelson";
+import type { Backend } from "../backend.ts";
+import { Feed } from "./feed.ts";
+
+/** One request's hold on a feed. */
+export interface Subscription {
+  readonly feed: Feed;
+  /** Waits until the feed is past `position`, or a heartbeat is due. False means that nothing more will come. */
+  next(position: number): Promise<boolean>;
+  release(): void;
+}
+
+interface Shared {
+  readonly opening: Promise<Feed>;
+  readerCount: number;
+}
+
+/** The feeds that have readers. A feed opens with its first, and closes with its last. */
+export class Feeds {
+  readonly #backend: Backend;
+  readonly #shared = new Map<string, Shared>();
+
+  constructor(backend: Backend) {
+    this.#backend = backend;
+  }
+
+  /** Joins a lane's feed, until `release` or the context's signal. */
+  async subscribe(sessionId: string, lane: string, { abortSignal }: Context): Promise<Subscription> {
+    abortSignal?.throwIfAborted();
+    const key = JSON.stringify([sessionId, lane]);
+    const shared = this.#shared.get(key) ?? this.#open(key, sessionId, lane);
+    shared.readerCount++;
+    const feed = await shared.opening;
+
+    let released = false;
+    let interrupt: (() => void) | undefined;
+    const release = () => {
+      if (released) return;
+      released = true;
+      abortSignal?.removeEventListener("abort", release);
+      interrupt?.();
+      if (--shared.readerCount > 0) return;
+      this.#forget(key, shared);
+      feed.close();
+    };
+    abortSignal?.addEventListener("abort", release);
+    if (abortSignal?.aborted) release();
+
+    const next = async (position: number) => {
+      if (!released && !feed.ended && feed.position === position) {
+        await new Promise<void>((resolve) => {
+          const cancel = feed.onNext(resolve);
+          interrupt = () => {
+            cancel();
+            resolve();
+          };
+        });
+      }
+      return !released && !(feed.ended && feed.position === position);
+    };
+    return { feed, next, release };
+  }
+
+  #open(key: string, sessionId: string, lane: string): Shared {
+    // The watch belongs to no one request, so it takes neither the signal nor the trace of the first.
+    const opening = this.#backend.watch(sessionId, lane, BACKGROUND_CONTEXT).then((watch) => {
+      void watch.ended.then(() => this.#forget(key, shared));
+      return new Feed(watch, () => shared.readerCount);
+    });
+    const shared: Shared = { opening, readerCount: 0 };
+    opening.catch(() => this.#forget(key, shared));
+    this.#shared.set(key, shared);
+    return shared;
+  }
+
+  #forget(key: string, shared: Shared): void {
+    if (this.#shared.get(key) === shared) this.#shared.delete(key);
+  }
+}

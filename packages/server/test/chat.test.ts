@@ -1,0 +1,222 @@
+import {
+  AbstractChat,
+  DefaultChatTransport,
+  lastAssistantMessageIsCompleteWithApprovalResponses,
+  validateUIMessages,
+} from "ai";
+import { subagent } from "keelson";
+import { describe, expect, test, vi } from "vitest";
+import { calls, gate, idle, paced, resyncOnly, served, tool, until } from "./support.ts";
+
+/** What `useChat` wraps, with plain state in place of React's. */
+function openChat({ server, headers }, messages = []) {
+  const state = {
+    status: "ready",
+    messages,
+    pushMessage: (message) => state.messages.push(structuredClone(message)),
+    popMessage: () => state.messages.pop(),
+    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
+    snapshot: structuredClone,
+  };
+  return new AbstractChat({
+    id: "chat/1",
+    state,
+    transport: new DefaultChatTransport({ api: `${server.url}/api/chat`, headers }),
+    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
+    onToolCall: () => expect.unreachable("The browser must not be asked to run a tool."),
+  });
+}
+
+const shown = (messages) =>
+  messages.map(({ parts }) =>
+    parts
+      .filter(({ type }) => type !== "step-start")
+      .map((part) => part.text ?? `${part.type} ${part.output ?? part.errorText ?? part.state}`),
+  );
+const eventually = (check) => vi.waitFor(check, 20_000);
+const historyOf = async ({ request }) => (await request("/api/chat/chat%2F1/messages")).json();
+const approvalsOf = (chat) => chat.lastMessage.parts.filter(({ state }) => state === "approval-requested");
+const settled = (chat, text) =>
+  eventually(() =>
+    expect([chat.error ?? chat.status, chat.lastMessage.parts.at(-1).text]).toEqual(["ready", text]),
+  );
+const look = tool("look", ({ at }) => `saw ${at}`);
+const refund = tool("refund", () => "refunded", { approval: true });
+
+describe.each([
+  ["a host that sends every event", undefined],
+  ["a host that sends only late snapshots", resyncOnly],
+])("on %s", (_, wrap) => {
+  const start = (script, agent) => served(script, { wrap, agent: { tools: [look, refund], ...agent } });
+
+  test("a conversation with reasoning and tools completes, and the history is the same", async () => {
+    const twins = ["a", "b"].map((at) => ({ name: "look", id: "call_0", args: { at } }));
+    const world = await start([{ thinking: "Hm", text: ["Let ", "me"], toolCalls: twins }, "Both", "Bye"]);
+    const chat = openChat(world);
+    expect(await historyOf(world)).toEqual([]);
+    await chat.resumeStream();
+    await chat.sendMessage({ text: "Look" });
+    await chat.sendMessage({ text: "Thanks" });
+    expect([chat.status, chat.error]).toEqual(["ready", undefined]);
+    const expected = [
+      ["Look"],
+      ["Hm", "Let me", "tool-look saw a", "tool-look saw b", "Both"],
+      ["Thanks"],
+      ["Bye"],
+    ];
+    expect(shown(chat.messages)).toEqual(expected);
+    const history = await validateUIMessages({ messages: await historyOf(world) });
+    expect(shown(history)).toEqual(expected);
+    expect(history[1].id).toBe(chat.messages[1].id);
+    expect(world.errors).toEqual([]);
+  });
+
+  test("stopping leaves the run going; the same page and a reloaded one resume it whole", async () => {
+    const go = gate();
+    const world = await start([
+      { text: "First", toolCalls: [{ name: "look", args: { at: "a" } }] },
+      { text: paced("One ", go, "two") },
+    ]);
+    const chat = openChat(world);
+    const sent = chat.sendMessage({ text: "Go" });
+    await eventually(() => expect(chat.lastMessage.parts.at(-1).text).toBe("One "));
+    await chat.stop();
+    await sent;
+    const reloaded = openChat(world, await historyOf(world));
+    const resumed = [chat, reloaded].map((each) => each.resumeStream());
+    await eventually(() => expect([chat.status, reloaded.status]).toEqual(["streaming", "streaming"]));
+    go.resolve();
+    await Promise.all(resumed);
+    for (const { messages } of [chat, reloaded])
+      expect(shown(messages)).toEqual([["Go"], ["First", "tool-look saw a", "One two"]]);
+    expect((await world.request("/api/chat/chat%2F1/stream")).status).toBe(204);
+  });
+
+  test("approvals are asked in the chat, also after a reload, and the answer goes on in the same message", async () => {
+    const world = await start([calls("refund", "look", "refund"), "Done"]);
+    await openChat(world).sendMessage({ text: "Go" });
+    const chat = openChat(world, await historyOf(world));
+    await chat.resumeStream();
+    const [first, second] = approvalsOf(chat).map(({ approval }) => approval.id);
+    await chat.addToolApprovalResponse({ id: first, approved: true });
+    await chat.addToolApprovalResponse({ id: second, approved: false, reason: "twice" });
+    await settled(chat, "Done");
+    expect(chat.messages).toHaveLength(2);
+    expect(shown(chat.messages)[1].sort()).toEqual([
+      "Done",
+      "tool-look saw undefined",
+      "tool-refund output-denied",
+      "tool-refund refunded",
+    ]);
+    await validateUIMessages({ messages: await historyOf(world) });
+  });
+
+  test("a sequential batch asks for one approval after another", async () => {
+    const chat = openChat(await start([calls("refund", "refund"), "Done"], { toolExecution: "sequential" }));
+    await chat.sendMessage({ text: "Go" });
+    for (let count = 0; count < 2; count++) {
+      await eventually(() => expect([chat.status, approvalsOf(chat).length]).toEqual(["ready", 1]));
+      await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
+    }
+    await settled(chat, "Done");
+    expect(shown(chat.messages)[1]).toEqual(["tool-refund refunded", "tool-refund refunded", "Done"]);
+  });
+
+  test("a subagent's approval is asked in its parent's chat", async () => {
+    const clerk = subagent({
+      name: "clerk",
+      description: "Refunds",
+      systemPrompt: "Refund.",
+      tools: [refund],
+    });
+    const script = [
+      { toolCalls: [{ name: "clerk", args: { task: "Refund" } }] },
+      calls("refund"),
+      "Paid",
+      "Done",
+    ];
+    const chat = openChat(await start(script, { tools: [clerk] }));
+    await chat.sendMessage({ text: "Go" });
+    await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
+    await settled(chat, "Done");
+    expect(shown(chat.messages)[1].sort()).toEqual(["Done", "tool-clerk Paid", "tool-refund refunded"]);
+  });
+
+  test("a message behind an approval says so instead of hanging", async () => {
+    const chat = openChat(await start([calls("refund")]));
+    await chat.sendMessage({ text: "Go" });
+    await chat.sendMessage({ text: "Well?" });
+    expect(chat.error.message).toMatch(/queued behind a tool call/);
+  });
+
+  test("a message sent during a run gets its own answer, or none if an abort drains it", async () => {
+    const go = gate();
+    const world = await start([{ text: paced("One", go) }, "Two", { text: "Three", hang: true }]);
+    const queued = () => until(world.client, "chat/1", ({ queues }) => queues.followUp.length > 0);
+    const chat = openChat(world);
+    await world.client.send("chat/1", "First");
+    const second = chat.sendMessage({ text: "Second" });
+    await queued().then(go.resolve);
+    await second;
+    await until(world.client, "chat/1", idle);
+    await world.client.send("chat/1", "Third");
+    const fourth = chat.sendMessage({ text: "Fourth" });
+    await queued();
+    await world.client.abort("chat/1");
+    await fourth;
+    expect([chat.status, shown(chat.messages)]).toEqual(["ready", [["Second"], ["Two"], ["Fourth"], []]]);
+  });
+
+  test("the text of a failed attempt is marked, and a failed run is an error", async () => {
+    const go = gate();
+    const cut = { text: paced("Hal", go), error: { message: "Cut", retryable: true } };
+    const world = await start([cut, "Whole", { error: { message: "No credit" } }]);
+    const chat = openChat(world);
+    const sent = chat.sendMessage({ text: "Go" });
+    await eventually(() => expect(shown(chat.messages)[1]).toEqual(["Hal"]));
+    go.resolve();
+    await sent;
+    const texts = chat.lastMessage.parts.filter(({ type }) => type === "text");
+    expect(texts.map(({ text, providerMetadata }) => [text, providerMetadata])).toEqual([
+      ["Hal", { keelson: { discarded: true } }],
+      ["Whole", undefined],
+    ]);
+    expect(shown(await historyOf(world))).toEqual([["Go"], ["Whole"]]);
+    await chat.sendMessage({ text: "Again" });
+    expect(chat.error.message).toMatch(/No credit/);
+  });
+
+  test("a compaction in mid-run loses no part", async () => {
+    const big = { text: "Reading", ...calls("look"), usage: { input: 199_000 } };
+    const replies = ["Hello ".repeat(50), big, "After"];
+    const script = ({ purpose }) => (purpose === "turn" ? replies.shift() : "Summary");
+    const world = await start(script, { compaction: { keepRecentTokens: 1 } });
+    const chat = openChat(world);
+    await chat.sendMessage({ text: "Hi" });
+    await chat.sendMessage({ text: "Go" });
+    const { transcript, lastResult } = await until(world.client, "chat/1", idle);
+    expect(transcript[0].type).toBe("compaction");
+    expect(shown(chat.messages)[3]).toEqual(["Reading", "tool-look saw undefined", "After"]);
+    const { spans } = await world.client.timeline("chat/1", lastResult.runId);
+    expect(spans.map(({ kind }) => kind)).toContain("summary");
+  });
+});
+
+test("inline images reach the model; other files, edits and regeneration are refused", async () => {
+  const world = await served(["A dot"]);
+  const chat = openChat(world);
+  const file = (url) => ({ files: [{ type: "file", mediaType: "image/png", url }] });
+  await chat.sendMessage(file("data:image/png;base64,AAAA"));
+  expect(world.models.requests[0].messages[0].content).toEqual([
+    { type: "image", mimeType: "image/png", data: "AAAA" },
+  ]);
+  for (const each of [chat, openChat(world, await historyOf(world))]) {
+    await each.regenerate();
+    expect(each.error.message).toMatch(/a second time/);
+  }
+  await chat.sendMessage({ text: "Edited", messageId: chat.messages[0].id });
+  expect(chat.error.message).toMatch(/cannot edit/);
+  await chat.sendMessage(file(`${world.server.url}/icon.svg`));
+  expect(chat.error.message).toMatch(/data URLs/);
+  expect(world.models.requests).toHaveLength(1);
+});

@@ -1,0 +1,83 @@
+import { AgentHarness, laneHead, newEntryId, write } from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { expect, test } from "vitest";
+import { calls, gate, openPage, served, tool } from "./support.ts";
+
+const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
+const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
+const click = (page, name) => page.getByRole("button", { name, exact: true }).click();
+
+test("it asks for the token, starts a session, denies and stops, and shows all text as text", async (context) => {
+  const { page, problems } = await openPage(context);
+  const go = gate();
+  const slow = tool("slow", (_, call) => {
+    call.update(`Halfway ${MARKUP}`);
+    return go.then(() => MARKUP);
+  });
+  const gated = tool("gated", () => "ran", { approval: true });
+  const script = [
+    { text: MARKUP, ...calls("slow") },
+    { toolCalls: [{ name: "gated", args: { note: MARKUP, to: "a\u202eb" } }] },
+    { text: "On and on", hang: true },
+  ];
+  const { server } = await served(script, { agent: { tools: [slow, gated] } });
+
+  await page.goto(server.url);
+  await page.getByLabel("Token").fill(server.token);
+  await click(page, "Open");
+  await click(page, "New session");
+  await page.getByLabel("Message").fill(MARKUP);
+  await page.keyboard.press("Enter");
+  await page.getByText(`Halfway ${MARKUP}`).waitFor();
+  go.resolve();
+  await page.locator(".notice", { hasText: "a\\u202eb" }).waitFor();
+  await page.getByLabel("Reason for denying").fill("not today");
+  await click(page, "Deny");
+  await page.getByText("denied: not today").waitFor();
+  await page.getByText("On and on").waitFor();
+  await click(page, "Stop");
+  await page.getByText("Stopped", { exact: true }).waitFor();
+  expect(await page.locator(".text").allTextContents()).toEqual([MARKUP, MARKUP, "On and on"]);
+
+  for (const view of ["Timeline", "Branches"]) {
+    expect(await page.locator("main img, main b").count()).toBe(0);
+    await page.getByRole("link", { name: view }).click();
+    await page.locator(`.${view.toLowerCase()} .name`, { hasText: MARKUP }).waitFor();
+  }
+  expect(await page.locator("main img, main b").count()).toBe(0);
+  expect(problems).toEqual([]);
+});
+
+test("it says what a blocked lane lacks", async (context) => {
+  const { page } = await openPage(context);
+  const { server, repo, client } = await served();
+  const tools = [tool("refund", () => "ok", { approval: true })];
+  const models = scriptedModels([calls("refund")]);
+  const { harness } = await AgentHarness.create({ session: await repo.create({ id: "s" }), models, tools });
+  const { approvals } = (await harness.prompt("Go")).value;
+  await harness.close();
+  await client.approve("s", approvals[0].invocationId);
+  await page.goto(linkTo(server, { session: "s" }));
+  expect(await page.locator(".notice", { hasText: "Blocked" }).textContent()).toContain("the tool refund");
+  await page.locator(".sidebar .badge", { hasText: "blocked" }).waitFor();
+  expect(page.url()).not.toContain(server.token);
+});
+
+test("of 10,000 entries it draws the last page, and earlier ones on request", async (context) => {
+  const { page } = await openPage(context);
+  const { server, repo } = await served();
+  const ids = Array.from({ length: 10_000 }, () => newEntryId(1));
+  const entries = ids.map((id, index) => {
+    const message = { role: "user", content: `${index}`, timestamp: 1 };
+    return write.entry({ id, parentId: ids[index - 1] ?? null, timestamp: 1, type: "message", message });
+  });
+  const session = await repo.create({ id: "s" });
+  await session.commit([...entries, write.set(laneHead("main"), { tipId: ids.at(-1) })]);
+  await session.close();
+  await page.goto(linkTo(server, { session: "s" }));
+  await click(page, "Show earlier entries");
+  await page.getByText("9760", { exact: true }).waitFor();
+  expect(await page.locator(".text").allTextContents()).toEqual(
+    Array.from({ length: 240 }, (_, index) => `${9760 + index}`),
+  );
+});

@@ -1,0 +1,136 @@
+import { accessSync, constants } from "node:fs";
+import { delimiter, join } from "node:path";
+import { serve } from "@keelson/server";
+import { createClient } from "@keelson/server/client";
+import { createHost, memoryRepo, readSnapshots } from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { chromium } from "playwright-core";
+import { onTestFinished } from "vitest";
+
+export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts";
+
+/** A host with a scripted model behind a real server. `wrap` may change the host that the server sees. */
+export async function served(
+  script = [],
+  { agent = {}, repo, wrap = (host) => host, onOpen, ...options } = {},
+) {
+  const store = repo ?? (await memoryRepo());
+  const models = scriptedModels(script);
+  const errors = [];
+  const onError = (error) => errors.push(error);
+  const retry = { baseDelayMs: 1 };
+  const host = await createHost({ repo: store, agent: () => ({ models, retry, ...agent }), onOpen, onError });
+  const server = await serve({ host: wrap(host), onError, ...options });
+  const close = async () => {
+    await server.close();
+    await host.close({ timeoutMs: 0 });
+  };
+  onTestFinished(async () => {
+    await close();
+    await store.close();
+  });
+  const headers = { authorization: `Bearer ${server.token}` };
+  const request = (path, init = {}) =>
+    fetch(server.url + path, { ...init, headers: { ...headers, ...init.headers } });
+  const client = createClient({ url: `${server.url}/api`, token: server.token });
+  return { host, repo: store, models, server, client, request, headers, errors, close };
+}
+
+/** The same host with some methods replaced. */
+export function withMethods(host, methods) {
+  const own = ["send", "approve", "deny", "abort", "watch"].map((name) => [name, host[name].bind(host)]);
+  return { repo: host.repo, ...Object.fromEntries(own), ...methods };
+}
+
+/** A host as a cluster node that does not own the session shows it: stored snapshots, late, and no other event. */
+export function resyncOnly(host) {
+  return withMethods(host, {
+    async watch(sessionId, { lane }) {
+      const read = async () => {
+        const view = await host.repo.open(sessionId, { readOnly: true });
+        const snapshots = await readSnapshots(view, { now: Date.now() }).finally(() => view.close());
+        return snapshots.find((snapshot) => snapshot.lane === lane);
+      };
+      const snapshot = await read();
+      let timer = null;
+      let end = null;
+      return {
+        snapshot,
+        ended: new Promise((resolve) => {
+          end = resolve;
+        }),
+        start(listener) {
+          let late = snapshot;
+          timer = setInterval(async () => {
+            listener({ type: "resync", snapshot: late }, {});
+            late = await read().catch(() => late);
+          }, 30);
+        },
+        unsubscribe() {
+          clearInterval(timer);
+          end();
+        },
+      };
+    },
+  });
+}
+
+/** The first snapshot of a lane that `matches`. */
+export async function until(client, sessionId, matches, options = {}) {
+  for await (const { snapshot } of client.watch(sessionId, options)) if (matches(snapshot)) return snapshot;
+}
+
+export const idle = (snapshot) => !snapshot.operation && snapshot.lastResult !== null;
+
+/** Text that streams its strings, and waits for its promises. */
+export async function* paced(...pieces) {
+  for (const piece of pieces) {
+    if (typeof piece === "string") yield piece;
+    else await piece;
+  }
+}
+
+function findChromium() {
+  const candidates = process.env.PATH.split(delimiter).flatMap((directory) =>
+    ["chromium", "chromium-browser"].map((name) => join(directory, name)),
+  );
+  return candidates.find((path) => {
+    try {
+      accessSync(path, constants.X_OK);
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}
+
+/** A page in a real Chromium, and what went wrong on it. Without Chromium the test is skipped, and fails in CI. */
+export async function openPage({ skip, task }) {
+  const executablePath = findChromium();
+  if (!executablePath) {
+    const why = "Chromium is not on PATH. Install it (apt-get install chromium) to test the inspector.";
+    if (process.env.CI) throw new Error(why);
+    process.stderr.write(`SKIPPED "${task.name}": ${why}\n`);
+    skip(why);
+  }
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+  ];
+  const browser = await chromium.launch({ executablePath, args });
+  onTestFinished(() => browser.close());
+  const page = await browser.newPage();
+  const problems = [];
+  page.on("pageerror", (error) => problems.push(error.message));
+  page.on(
+    "console",
+    (message) => /Content Security|Trusted/i.test(message.text()) && problems.push(message.text()),
+  );
+  page.on(
+    "request",
+    (request) => /^(http:\/\/127\.0\.0\.1:|data:)/.test(request.url()) || problems.push(request.url()),
+  );
+  return { page, problems };
+}
