@@ -7,6 +7,7 @@ import { addDecisions } from "./commands/decide.ts";
 import { addLs } from "./commands/ls.ts";
 import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
+import { addServe } from "./commands/serve.ts";
 import { addShow } from "./commands/show.ts";
 import { addDataCommands } from "./data/commands.ts";
 import { safeText } from "./text.ts";
@@ -30,5 +31,6 @@ export function createProgram(): Command {
   addAbort(program);
   addCompact(program);
   addDataCommands(program);
+  addServe(program);
   return program;
 }
