@@ -1,4 +1,10 @@
-import { type AgentHarness, NothingToAbort, OperationMismatch } from "@keelson/runtime";
+import {
+  type AgentHarness,
+  type MessageInput,
+  NothingToAbort,
+  OperationMismatch,
+  toPromptMessage,
+} from "@keelson/runtime";
 import {
   BACKGROUND_CONTEXT,
   Closed,
@@ -14,7 +20,7 @@ import {
 } from "@keelson/session";
 import { awaitAnswer } from "./answer.ts";
 import { LaneNotFound } from "./errors.ts";
-import type { Host, HostAbortOptions, HostAbortResult, HostRefusal } from "./host.ts";
+import type { Host, HostAbortOptions, HostAbortResult, HostRefusal, HostSendOptions } from "./host.ts";
 import { checkWhole, type HostOptions, resolveSettings } from "./options.ts";
 import { Pool } from "./pool.ts";
 import type { Residence } from "./residence.ts";
@@ -59,9 +65,11 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     repo: options.repo,
 
     async send(sessionId, message, { lane = MAIN_LANE, id, whenBusy } = {}, context = BACKGROUND_CONTEXT) {
+      const checked = checkSend(message, { lane, id, whenBusy }, pool.settings.clock.now());
+      if (!checked.ok) return checked;
       // Only stored here: the run starts when its session has a slot.
       const sent = await visit(sessionId, true, context, async (residence) =>
-        (await residence.lane(lane)).send(message, { id, whenBusy, drive: false }, context),
+        (await residence.lane(lane)).send(checked.value, { id, whenBusy, drive: false }, context),
       );
       if (!sent.ok) return err(sent.error as Exclude<typeof sent.error, SessionNotFound>);
       return ok(receipt(pool, sessionId, sent.value.id, sent.value.entryId, sent.value.duplicate));
@@ -97,6 +105,21 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
       return closing;
     },
   };
+}
+
+/** Checks what `send` was given before its session is made, so that a refusal leaves nothing behind. */
+function checkSend(message: MessageInput, { lane, id, whenBusy }: HostSendOptions, now: number) {
+  try {
+    checkName(lane as string, "A lane's name");
+    if (id !== undefined) checkName(id, "A message's id");
+    if (![undefined, "followUp", "steer"].includes(whenBusy)) {
+      throw new InvalidInput('whenBusy is not known. Pass "followUp" or "steer".');
+    }
+    return ok(toPromptMessage(message, now));
+  } catch (error) {
+    if (error instanceof InvalidInput) return err(error);
+    throw error;
+  }
 }
 
 /** Made apart from `send`, so that a receipt which is kept holds neither the message nor the harness. */

@@ -6,7 +6,7 @@ export type { EventOf, Events } from "./events/bus.ts";
 export type { Watch } from "./events/watcher.ts";
 export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harness.ts";
 export type { HookHandler, HookInvocation, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
-export type { MessageInput } from "./input/messages.ts";
+export { type MessageInput, toPromptMessage } from "./input/messages.ts";
 export type { Infer, Schema } from "./input/schema.ts";
 export type { AbortRequest } from "./lane/abort.ts";
 export type { DecisionOptions } from "./lane/approvals.ts";

@@ -323,4 +323,6 @@ test("bad options and input are refused by name", async () => {
   ]) {
     expect((await host.send(...args)).error.name).toBe("InvalidInput");
   }
+  expect((await host.send("s", "hi", { id: "" })).error.name).toBe("InvalidInput");
+  expect(await site.repo.list()).toEqual([]);
 });
