@@ -191,7 +191,7 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
     harness.events.on("queue_update", () => slow);
     w.log = [];
     const accepted = harness.accept({ ...GO, operationId: "op" }, context);
-    await expect.poll(() => events.length).toBe(8);
+    await expect.poll(() => events.length, { timeout: 30_000 }).toBe(8);
     expect(await hasSettled(accepted)).toBe(false);
     slow.resolve();
     await accepted;

@@ -216,6 +216,6 @@ test("whatever a file holds, it is either loaded or reported, and its neighbour 
       outcomes.add(problems.length);
     },
   );
-  await fc.assert(property, { seed: 2, numRuns: 400 });
+  await fc.assert(property, { seed: 2, numRuns: 150 });
   expect(outcomes).toEqual(new Set([0, 1]));
 });

@@ -1,0 +1,96 @@
+import type * as Keelson from "keelson";
+import {
+  type ActionInfo,
+  type AgentHarness,
+  type Closed,
+  type Context,
+  type ImageContent,
+  type LaneInfo,
+  type MissingIdentityInfo,
+  type NothingToResume,
+  type OpenOperation,
+  type Outcome,
+  type Result,
+  type ResumeResult,
+  type SettledOutcome,
+  unwrap,
+} from "keelson";
+import { exactly } from "./assert.ts";
+
+declare const harness: AgentHarness;
+declare const context: Context;
+declare const images: ImageContent[];
+
+// @ts-expect-error An open operation has a status, not a reason for being suspended.
+export type Absent = Keelson.SuspendedOperation;
+
+declare const open: OpenOperation;
+exactly<"resumable" | "blocked" | "waiting" | "aborting">()(open.status);
+if (open.status === "blocked") exactly<MissingIdentityInfo>()(open.missing);
+else exactly<undefined>()(open.missing);
+
+declare const current: NonNullable<LaneInfo["operation"]>;
+exactly<"running" | "resumable" | "blocked" | "waiting" | "aborting">()(current.status);
+if (current.status === "blocked") exactly<MissingIdentityInfo>()(current.missing);
+else exactly<undefined>()(current.missing);
+
+// Every way to start or go on gives the same outcome, so that one loop handles them all.
+for (const result of [
+  await harness.prompt("Go"),
+  await harness.skill("name"),
+  await harness.promptFromTemplate("name"),
+  await harness.compact(),
+  await harness.navigateTree(null),
+  await harness.resume(),
+  await harness.drive({ operationId: "id" }),
+]) {
+  if (result.ok) exactly<Outcome>()(result.value);
+}
+
+export function explain(outcome: Outcome): unknown {
+  exactly<string>()(outcome.runId);
+  exactly<"run" | "compaction" | "navigation">()(outcome.operation);
+  switch (outcome.kind) {
+    case "action_required":
+      return exactly<ActionInfo>()(outcome.action);
+    case "suspended":
+      exactly<"deferred" | "missing_identities" | "retry" | "approval">()(outcome.reason);
+      return outcome.reason === "missing_identities" && exactly<MissingIdentityInfo>()(outcome.missing);
+    case "completed":
+    case "declined":
+    case "aborted":
+    case "failed":
+      return exactly<string | null>()(outcome.tipId);
+    default:
+      return outcome satisfies never;
+  }
+}
+
+exactly<Result<Outcome, NothingToResume | Closed>>()(await harness.resume(context));
+exactly<ResumeResult>()(await harness.executeAction(context));
+exactly<Result<SettledOutcome, NothingToResume | Closed>>()(await harness.runToCompletion(context));
+exactly<ActionInfo | undefined>()(await harness.peekAction(context));
+// @ts-expect-error It has released every action.
+unwrap(await harness.runToCompletion()).kind === "action_required";
+
+const refused = await harness.prompt("Go");
+if (!refused.ok && refused.error.name === "LaneBusy") exactly<string>()(refused.error.operationId);
+// @ts-expect-error A result must be checked before its value is read.
+refused.value;
+
+await harness.prompt("Go", images, context);
+await harness.prompt("Go", undefined, context);
+await harness.prompt({ role: "user", content: "Go" }, context);
+await harness.prompt([{ role: "user", content: "Go" }, "More"], context);
+await harness.prompt({ prompt: "Go", images }, context);
+// @ts-expect-error A context is not a list of images.
+await harness.prompt("Go", context);
+// @ts-expect-error A context is not a message.
+await harness.prompt(context);
+// @ts-expect-error Images go with text.
+await harness.prompt(["Go"], images);
+
+// @ts-expect-error A host names the operation that it means.
+await harness.drive({});
+// @ts-expect-error A host names the operation that it means.
+await harness.requestAbort();
