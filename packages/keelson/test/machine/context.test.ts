@@ -1,4 +1,4 @@
-import { unwrap } from "keelson";
+import { messageText, unwrap } from "keelson";
 import { describe, expect, test } from "vitest";
 import {
   BACKENDS,
@@ -105,6 +105,26 @@ describe.each(BACKENDS)("the model's context on %s", (backend) => {
     expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
     expect(lines(models.requests[1].messages)).toEqual(["user: Go"]);
     expect(await history(harness)).toContain("toolResult: Seen");
+  });
+
+  test("leaves what a transform hides out of summaries too", async () => {
+    const without = (word, messages) => messages.filter((message) => !messageText(message).includes(word));
+    const { harness, models } = await world(backend).open(() => "Done", {
+      toProviderMessages: (messages) => without("PIN", messages),
+    });
+    const purposes = [];
+    harness.hooks.on("transform_context", ({ purpose, messages }) => {
+      purposes.push(purpose);
+      return { messages: without("IBAN", messages) };
+    });
+    const { tipId } = unwrap(await harness.prompt(["My PIN", "My IBAN", "My name", "Go"]));
+    await harness.compact();
+    await harness.navigateTree(tipId);
+    await harness.navigateTree(null, { summarize: true });
+
+    expect(purposes).toEqual(["turn", "compaction", "branch_summary"]);
+    const shown = models.requests.map((request) => requestText(request).match(/My \w+/g));
+    expect(shown).toEqual(Array(3).fill(["My name"]));
   });
 
   test("shows a custom entry only through its projector, in summaries too", async () => {

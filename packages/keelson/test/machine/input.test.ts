@@ -1,4 +1,4 @@
-import { messageText, unwrap } from "keelson";
+import { messageText, newEntryId, unwrap } from "keelson";
 import { describe, expect, test } from "vitest";
 import { BACKENDS, calls, expectUsable, history, results, tool, world } from "./support.ts";
 
@@ -82,8 +82,15 @@ describe("limits on size", () => {
   });
 
   test("an inbox holds 10,000 items, and a run takes them all", async () => {
-    const { harness } = await world().open(["Done"]);
-    for (let count = 0; count < 10_000; count++) unwrap(await harness.nextRun("x"));
+    const w = world();
+    const { entryId } = unwrap(await (await w.open()).harness.nextRun("x"));
+    // Copies of one stored item fill the inbox far sooner than 9,998 more calls would.
+    const stored = JSON.stringify(w.commits.at(-1));
+    const copy = () => JSON.parse(stored.replaceAll(entryId, newEntryId(w.clock.now())));
+    await (await w.session()).commit(Array.from({ length: 9998 }, copy).flat());
+
+    const { harness } = await w.open(["Done"]);
+    unwrap(await harness.nextRun("x"));
     expect(await harness.steer("x")).toMatchObject(refused(/is full/));
     await harness.prompt("Go");
     expect(await history(harness)).toHaveLength(10_002);
