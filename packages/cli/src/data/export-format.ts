@@ -10,10 +10,7 @@ const FORMAT = 1;
 const AGAIN = "Copy or export it again.";
 const headerShape = z.object({ format: z.int().min(1), id: z.string().min(1) });
 const endShape = z.strictObject({ keelson: z.literal("end"), sha256: z.string().optional() });
-const recordShape = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("entry"), entry: entryShape }),
-  z.object({ type: z.enum(["usage", "set", "append"]) }),
-]);
+const recordShape = z.object({ type: z.enum(["entry", "usage", "set", "append"]), seq: z.int().min(1) });
 
 /** The lines of an export: a header, the records, and an end line with the checksum of all before it. */
 export async function* exportLines(id: string, records: AsyncIterable<SessionRecord>): AsyncIterable<string> {
@@ -50,9 +47,10 @@ async function* readRecords(header: Line, rest: AsyncIterable<Line>): AsyncItera
       continue;
     }
     hash.update(atLine(line, () => JSON.stringify(value)));
-    const problem = misfit(recordShape, value);
+    const record = atLine(line, () => conform(recordShape, value, "record")) as SessionRecord;
+    const problem = record.type === "entry" && misfit(entryShape, record.entry);
     if (problem) malformed ??= badLine(line, `The record is malformed (${problem}). Mend that line.`);
-    yield value as SessionRecord;
+    yield record;
   }
 
   const refuse = (problem: string) => new CommandError(`${header.file} ${problem} Nothing was imported.`);

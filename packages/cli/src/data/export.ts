@@ -59,7 +59,11 @@ async function toNewFile(file: string, chunks: AsyncIterable<string>): Promise<v
     await handle.sync();
   } catch (error) {
     await rm(file, { force: true });
-    throw error;
+    const { syscall, message } = error as NodeJS.ErrnoException;
+    if (syscall !== "write" && syscall !== "fsync") throw error;
+    throw new CommandError(
+      `Cannot write ${file} (${message}). No file was kept. Make room, or give another path.`,
+    );
   } finally {
     await handle.close();
   }

@@ -38,7 +38,7 @@ export function workspace() {
     /** Runs a command that must succeed, and gives its output. */
     async ok(...args) {
       const result = await self.run(...args);
-      expect(result).toMatchObject({ code: 0 });
+      expect(result.code, result.stderr + result.stdout).toBe(0);
       return result.stdout;
     },
     /** Runs a command that must fail in one line, and gives that line. */

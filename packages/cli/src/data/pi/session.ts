@@ -54,7 +54,7 @@ export async function readPiSession(
     if (line.fault) torn = line;
     else atLine(line, () => outline.add(line.value, remark));
   }
-  if (torn) remarks.set("The last line is torn, as a crash leaves it. It was left out", [torn.number]);
+  if (torn) remarks.set("The last line is torn or damaged. It was left out", [torn.number]);
 
   const notes = [...remarks].map(
     ([text, [first, ...more]]) => `${text} (line ${first}${more.length ? ` and ${more.length} more` : ""}).`,
