@@ -42,7 +42,9 @@ function checkResult({ world, disk, parents, settings }, result, earlier) {
     const kept = records.all("pending").has(`result/${result.runId}`);
     world.check("the outbox holds each result", kept === settings.outbox, result.runId);
   }
-  if (result.operation === "run" && result.kind === "completed") {
+  // A run at its limit hands sent messages on to the run that its end starts.
+  const idle = !records.all("lane").get(result.lane).operationId;
+  if (result.operation === "run" && result.kind === "completed" && idle) {
     const prefix = `${JSON.stringify(result.lane)}/`;
     const left = [...records.all("inbox")].find(
       ([key, { kind }]) => key.startsWith(prefix) && kind !== "nextRun",

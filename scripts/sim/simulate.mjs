@@ -150,8 +150,8 @@ class Run {
     const children = [...this.disk.records.all("lane")].filter(
       ([name, head]) => name.includes("/") && head.operationId,
     );
-    const meddles =
-      children.length > 0 && /^(abort|steer|resume|watch|requestAbort)$/.test(action) && world.chance(0.4);
+    // Users can reach a subagent's lane too.
+    const meddles = children.length > 0 && world.chance(0.3);
     perform(action, actor(this, owner, meddles ? world.pick(children)[0] : world.pick(this.laneNames)));
   }
 
