@@ -1,3 +1,4 @@
+import type { MissingIdentityInfo } from "@keelson/core";
 import type { AgentHarness } from "@keelson/runtime";
 import type { Session } from "@keelson/session";
 
@@ -5,6 +6,8 @@ import type { Session } from "@keelson/session";
 export interface View {
   readonly session: Session;
   readonly harness?: AgentHarness;
+  /** What its lanes lacked when it was last driven. Without a harness, nothing else can tell. */
+  readonly missing?: readonly MissingIdentityInfo[];
 }
 
 /** Waits on a session without keeping it open. */

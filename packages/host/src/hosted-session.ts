@@ -72,7 +72,8 @@ export class HostedSession implements FollowedSession {
         if (this.#gone) throw this.#pool.closed;
         const session = await this.#pool.settings.repo.open(this.id, { readOnly: true });
         this.#seq ??= session.lastSeq;
-        return job({ session }).finally(() => session.close());
+        const missing = Object.values(this.#lastRest?.waits ?? {}).flatMap((wait) => wait.missing ?? []);
+        return job({ session, missing }).finally(() => session.close());
       });
     });
   }

@@ -1,4 +1,4 @@
-import { hasEnded } from "@keelson/core";
+import { hasEnded, type MissingIdentityInfo } from "@keelson/core";
 import { type AgentHarness, type Clock, MissingIdentities, systemClock } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
 import { earliest, retryAt } from "./backoff.ts";
@@ -9,6 +9,7 @@ interface Wait {
   readonly at?: number | undefined;
   readonly failures?: number;
   readonly approval?: boolean;
+  readonly missing?: MissingIdentityInfo | undefined;
 }
 
 /** Where a session came to rest. It is plain JSON, so it can travel in a queued job. */
@@ -188,7 +189,8 @@ export class SessionDriver {
     // What stopped the harness is for the caller of `drive` to report.
     if (await this.#hasStopped()) return;
     const failures = (this.#waits.get(key)?.failures ?? 0) + 1;
-    this.#waits.set(key, { at: earliest([retryAt(failures, this.#clock), orAt]), failures });
+    const missing = error instanceof MissingIdentities ? error.missing : undefined;
+    this.#waits.set(key, { at: earliest([retryAt(failures, this.#clock), orAt]), failures, missing });
     this.#options.onError(error);
   }
 

@@ -1,13 +1,18 @@
 import { setImmediate } from "node:timers/promises";
-import { emptyLane, type LaneSnapshot, laneSnapshot, readSnapshots, type WatchEvent } from "@keelson/core";
-import type { Clock, Watch } from "@keelson/runtime";
+import {
+  emptyLane,
+  type LaneSnapshot,
+  laneSnapshot,
+  modelName,
+  type Registry,
+  readSnapshots,
+  type WatchEvent,
+} from "@keelson/core";
+import { Backlog, type Clock, type Watch } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
 import { LaneNotFound } from "./errors.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
-
-/** A watcher this far behind gets a fresh snapshot in place of its backlog. */
-const MAX_BACKLOG = 4096;
 
 type Listener = Parameters<Watch["start"]>[0];
 
@@ -36,7 +41,7 @@ class Watcher implements Follower {
   readonly #lane: string;
   readonly #settings: WatchSettings;
   #live: Watch | undefined;
-  #backlog: { readonly event: WatchEvent; readonly context: Context }[] = [];
+  readonly #backlog = new Backlog<LaneSnapshot>();
   /** The backlog was dropped, and a snapshot is taken when the listener is ready for it. */
   #behind = false;
   #listener: Listener | undefined;
@@ -88,11 +93,16 @@ class Watcher implements Follower {
     void setImmediate().then(() => this.#finish?.(reason));
   }
 
-  async #attach({ session, harness }: View): Promise<LaneSnapshot> {
+  async #attach({ session, harness, missing = [] }: View): Promise<LaneSnapshot> {
     this.#live?.unsubscribe();
     this.#live = undefined;
     if (!harness) {
-      const reading = readings.get(session) ?? readSnapshots(session, { now: this.#settings.clock.now() });
+      const registry: Registry = {
+        hasModel: (identity) => !missing.some(({ model }) => model === modelName(identity)),
+        hasTool: (name) => !missing.some(({ tools }) => tools.includes(name)),
+      };
+      const reading =
+        readings.get(session) ?? readSnapshots(session, { now: this.#settings.clock.now(), registry });
       readings.set(session, reading);
       const snapshot = (await reading).find(({ lane }) => lane === this.#lane);
       if (snapshot || this.#lane === MAIN_LANE) return snapshot ?? BLANK_MAIN;
@@ -115,12 +125,12 @@ class Watcher implements Follower {
 
   #detach(): void {
     this.released();
-    this.#backlog = [];
+    this.#backlog.clear();
   }
 
   #push(event: WatchEvent, context: Context): void {
-    if (event.type === "resync") this.#backlog = [];
-    if (this.#backlog.push({ event: Object.freeze(event), context }) > MAX_BACKLOG) {
+    if (event.type === "resync") this.#backlog.clear();
+    if (!this.#backlog.push(Object.freeze(event), context)) {
       this.#behind = true;
       this.#detach();
     }

@@ -2,6 +2,7 @@ export type { LaneOptions } from "./attach.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export type { AgentHarnessOptions, AgentOptions, RunRef, SystemPrompt } from "./config/options.ts";
 export * from "./errors.ts";
+export { Backlog } from "./events/backlog.ts";
 export type { EventOf, Events } from "./events/bus.ts";
 export type { Watch } from "./events/watcher.ts";
 export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harness.ts";

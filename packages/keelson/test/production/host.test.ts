@@ -241,6 +241,10 @@ test("a run whose tool is missing is reported, and goes on when the agent has it
   unwrap(await host.approve("s", invocationId));
   await site.timerIn(1000);
   expect(site.errors).toMatchObject([{ error: { name: "MissingIdentities" } }]);
+  await site.allClosed();
+  const watch = await host.watch("s");
+  expect(watch.snapshot.operation).toMatchObject({ status: "blocked", missing: { tools: ["pay"] } });
+  watch.unsubscribe();
   tools = [pay];
   await site.clock.advance(1000);
   expect(await answerText(receipt)).toBe("re: paid");

@@ -1,5 +1,6 @@
 import type { HarnessEvent, LaneSnapshot, WatchEvent } from "@keelson/core";
 import { type Context, InvalidInput } from "@keelson/session";
+import { Backlog, type Queued } from "./backlog.ts";
 import type { EventBus, EventSink } from "./bus.ts";
 import { detached } from "./callback-scope.ts";
 import { checkCallback } from "./check-listener.ts";
@@ -12,19 +13,13 @@ export interface Watch<Snapshot = LaneSnapshot> {
   unsubscribe(): void;
 }
 
-/** A watcher this far behind gets a fresh snapshot in place of its backlog. */
-const MAX_BACKLOG = 4096;
-const MAX_BACKLOG_CHARS = 16 * 1024 * 1024;
-
 type Listener<Snapshot> = Parameters<Watch<Snapshot>["start"]>[0];
 
 /** Buffers a bounded number of events for one listener. */
 export class Watcher<Snapshot> implements EventSink {
   readonly #bus: EventBus;
   readonly #capture: (context: Context) => Snapshot;
-  #backlog: { readonly event: HarnessEvent; readonly context: Context; readonly chars: number }[] = [];
-  #chars = 0;
-  #next = 0;
+  readonly #backlog = new Backlog<Snapshot>();
   /** Set while the backlog stands dropped: the context of what dropped it. */
   #resync: Context | undefined;
   #listener: Listener<Snapshot> | undefined;
@@ -53,33 +48,22 @@ export class Watcher<Snapshot> implements EventSink {
         unsubscribed = true;
         detach();
         this.#listener = undefined;
-        this.#clear();
+        this.#backlog.clear();
       },
     };
   }
 
   push(event: HarnessEvent, context: Context): void {
     if (this.#resync) return;
-    const waiting = this.#backlog.length - this.#next;
-    // A listener that keeps up does not pay for the weighing.
-    const chars = waiting > 0 ? ownChars(event) : 0;
-    this.#chars += chars;
-    if (waiting >= MAX_BACKLOG || this.#chars > MAX_BACKLOG_CHARS) this.resync(context);
-    else this.#backlog.push({ event, context, chars });
+    if (!this.#backlog.push(event, context)) this.#resync = context;
     this.#wake();
   }
 
   /** Drops the backlog. The snapshot that replaces it is taken when the listener is ready for it. */
   resync(context: Context): void {
-    this.#clear();
+    this.#backlog.clear();
     this.#resync = context;
     this.#wake();
-  }
-
-  #clear(): void {
-    this.#backlog = [];
-    this.#next = 0;
-    this.#chars = 0;
   }
 
   #wake(): void {
@@ -104,29 +88,11 @@ export class Watcher<Snapshot> implements EventSink {
     this.#pumping = false;
   }
 
-  #take(): { readonly event: WatchEvent<Snapshot>; readonly context: Context } | undefined {
+  #take(): Queued<Snapshot> | undefined {
     const context = this.#resync;
-    if (context) {
-      const event = Object.freeze({ type: "resync", snapshot: this.#capture(context) } as const);
-      this.#resync = undefined;
-      return { event, context };
-    }
-    const item = this.#backlog[this.#next++];
-    this.#chars -= item?.chars ?? 0;
-    // Delivered events are let go in runs, or at once if they are large.
-    if (this.#next >= this.#backlog.length || this.#next >= MAX_BACKLOG || (item?.chars ?? 0) > 4096) {
-      this.#backlog = this.#backlog.slice(this.#next);
-      this.#next = 0;
-    }
-    return item;
+    if (!context) return this.#backlog.shift();
+    const event = Object.freeze({ type: "resync", snapshot: this.#capture(context) } as const);
+    this.#resync = undefined;
+    return { event, context };
   }
-}
-
-/** Roughly what an event holds that the lane does not hold anyway. */
-function ownChars(event: HarnessEvent): number {
-  if (event.type === "tool_update") return JSON.stringify(event.partialResult).length;
-  if (event.type !== "queue_update") return 0;
-  return (
-    64 * [event.pendingWrites, ...Object.values(event.queues)].reduce((rows, queue) => rows + queue.length, 0)
-  );
 }
