@@ -5,7 +5,8 @@ import {
   validateUIMessages,
 } from "ai";
 import { subagent } from "keelson";
-import { describe, expect, test, vi } from "vitest";
+import { afterAll, describe, expect, test, vi } from "vitest";
+import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
 import { calls, gate, idle, paced, resyncOnly, served, tool, until } from "./support.ts";
 
 /** What `useChat` wraps, with plain state in place of React's. */
@@ -43,11 +44,15 @@ const settled = (chat, text) =>
 const look = tool("look", ({ at }) => `saw ${at}`);
 const refund = tool("refund", () => "refunded", { approval: true });
 
+const postgres = canTestPostgres("the chat route on a cluster") ? await startPostgres() : undefined;
+afterAll(() => postgres?.remove());
+
 describe.each([
-  ["a host that sends every event", undefined],
-  ["a host that sends only late snapshots", resyncOnly],
-])("on %s", (_, wrap) => {
-  const start = (script, agent) => served(script, { wrap, agent: { tools: [look, refund], ...agent } });
+  ["a host that sends every event", {}],
+  ["a host that sends only late snapshots", { wrap: resyncOnly }],
+  ...(postgres ? [["a cluster's node that runs nothing", { postgresUrl: postgres.url }]] : []),
+])("on %s", (_, options) => {
+  const start = (script, agent) => served(script, { ...options, agent: { tools: [look, refund], ...agent } });
 
   test("a conversation with reasoning and tools completes, and the history is the same", async () => {
     const twins = ["a", "b"].map((at) => ({ name: "look", id: "call_0", args: { at } }));

@@ -1,25 +1,33 @@
 import { accessSync, constants } from "node:fs";
 import { delimiter, join } from "node:path";
+import { createCluster } from "@keelson/cluster";
 import { serve } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
-import { createHost, memoryRepo, readSnapshots } from "keelson";
+import { createHost, memoryRepo, newId, readSnapshots } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { chromium } from "playwright-core";
 import { onTestFinished } from "vitest";
 
 export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts";
 
-/** A host with a scripted model behind a real server. `wrap` may change the host that the server sees. */
+/**
+ * A host with a scripted model behind a real server. `wrap` may change the host that the server sees. With
+ * `postgresUrl`, that host is a node of a cluster, and another node runs the sessions.
+ */
 export async function served(
   script = [],
-  { agent = {}, repo, wrap = (host) => host, onOpen, ...options } = {},
+  { agent = {}, repo, wrap = (host) => host, postgresUrl, ...options } = {},
 ) {
-  const store = repo ?? (await memoryRepo());
   const models = scriptedModels(script);
   const errors = [];
   const onError = (error) => errors.push(error);
   const retry = { baseDelayMs: 1 };
-  const host = await createHost({ repo: store, agent: () => ({ models, retry, ...agent }), onOpen, onError });
+  const running = { agent: () => ({ models, retry, ...agent }), onError };
+  const shared = { url: postgresUrl, schema: `test_${newId().toLowerCase()}`, onError };
+  const worker = postgresUrl && (await createCluster({ ...shared, ...running }));
+  const host = await (worker
+    ? createCluster(shared)
+    : createHost({ repo: repo ?? (await memoryRepo()), ...running }));
   const server = await serve({ host: wrap(host), onError, ...options });
   const close = async () => {
     await server.close();
@@ -27,13 +35,14 @@ export async function served(
   };
   onTestFinished(async () => {
     await close();
-    await store.close();
+    await worker?.close({ timeoutMs: 0 });
+    await host.repo.close();
   });
   const headers = { authorization: `Bearer ${server.token}` };
   const request = (path, init = {}) =>
     fetch(server.url + path, { ...init, headers: { ...headers, ...init.headers } });
   const client = createClient({ url: `${server.url}/api`, token: server.token });
-  return { host, repo: store, models, server, client, request, headers, errors, close };
+  return { host, repo: host.repo, models, server, client, request, headers, errors, close };
 }
 
 /** The same host with some methods replaced. */
