@@ -9,6 +9,13 @@ const RECONNECT_DELAY_MS = 200;
 /** A cut network gives no error, so without a limit a statement would wait for ever. */
 const STATEMENT_TIMEOUT_MS = 120_000;
 
+/** A pool has one time limit for connecting and for waiting in line. A busy pool is no failure, so they are parted. */
+class Client extends pg.Client {
+  constructor(config?: pg.ClientConfig) {
+    super({ ...config, connectionTimeoutMillis: CONNECT_TIMEOUT_MS });
+  }
+}
+
 const types = new pg.TypeOverrides();
 // Every bigint here is a seq, a count or a time, and so a safe integer.
 types.setTypeParser(pg.types.builtins.INT8, Number);
@@ -36,7 +43,8 @@ export class Database {
       connectionString: url,
       fallback_application_name: "keelson",
       max: settings.poolSize,
-      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+      Client,
+      connectionTimeoutMillis: STATEMENT_TIMEOUT_MS,
       query_timeout: STATEMENT_TIMEOUT_MS,
       keepAlive: true,
       keepAliveInitialDelayMillis: settings.leaseMs,
@@ -118,7 +126,7 @@ export class Database {
   }
 
   #explain(error: unknown): StoreFailed {
-    const full = this.pool.totalCount >= this.pool.options.max && this.pool.idleCount === 0;
+    const full = error instanceof Error && error.message === "timeout exceeded when trying to connect";
     const advice = "Its connections are all busy. Close read-only sessions promptly, or raise poolSize.";
     return new StoreFailed(this.settings.location, error, full ? advice : undefined);
   }
@@ -136,7 +144,9 @@ async function prepare(client: pg.ClientBase, schema: string): Promise<void> {
     SET search_path = "${schema}";
     SET default_transaction_isolation = 'read committed';
     -- Plans are kept, and one that was made while a table was small would go on scanning it.
+    SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
+    SET enable_sort = off;
     SET jit = off;
     -- A forgotten view would hold vacuum back for the whole database.
     SET idle_in_transaction_session_timeout = '10min';

@@ -5,7 +5,7 @@ import { PostgresStore } from "./postgres-store.ts";
 export type { Database } from "./database.ts";
 export { OwnershipLost, StoreFailed } from "./errors.ts";
 export { fromCodePoints, storedName, toCodePoints } from "./names.ts";
-export { describePostgresUrl, type PostgresOptions } from "./options.ts";
+export type { PostgresOptions } from "./options.ts";
 export type { PostgresStore } from "./postgres-store.ts";
 
 /** The sessions in one schema of a PostgreSQL database, which processes on any machine may use at once. */
@@ -15,5 +15,6 @@ export async function postgresRepo(url: string, options: PostgresOptions = {}): 
 
 /** The backend under `postgresRepo`, for code that wraps it or builds on its tables. */
 export function postgresStore(url: string, options: PostgresOptions = {}): Promise<PostgresStore> {
-  return PostgresStore.open(url, options);
+  // A URL that was read from a secret file ends in a line break.
+  return PostgresStore.open(String(url).trim(), options);
 }

@@ -47,9 +47,10 @@ export function checkOptions(url: string, options: PostgresOptions): Settings {
  * A store's URL as it may be shown: without its password or its other parameters.
  * @throws InvalidInput, which does not quote the URL.
  */
-export function describePostgresUrl(url: string, schema?: string): string {
+function describePostgresUrl(url: string, schema?: string): string {
   // An `@` after the host means that a `/`, `?` or `#` cut the password, whose pieces would pass for other parts.
-  if (typeof url !== "string" || !/^postgres(?:ql)?:\/\/[^/?#]*(?:[/?#][^@]*)?$/i.test(url)) throw badUrl();
+  if (typeof url !== "string" || !/^postgres(?:ql)?:\/\/[^/?#\s]*(?:[/?#][^@\s]*)?$/i.test(url))
+    throw badUrl();
   let client: pg.Client;
   try {
     client = new pg.Client({ connectionString: url });
@@ -73,6 +74,6 @@ function schemaOf(url: string): string {
 
 function badUrl(): InvalidInput {
   return new InvalidInput(
-    "That is not a PostgreSQL URL. Write postgres://user:password@host:port/database, and percent-encode any /, ?, # or @ within a part.",
+    "That is not a PostgreSQL URL. Write postgres://user:PASSWORD@host:port/database, and percent-encode any space, /, ?, # or @ within a part.",
   );
 }

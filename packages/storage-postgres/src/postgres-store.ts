@@ -19,7 +19,6 @@ import { SessionView } from "./view.ts";
 import { SessionWriter } from "./writer.ts";
 
 const CONCURRENT_IMPORTS = 2;
-const LONG_WAIT_MS = 60_000;
 
 const head = (codePoints: string) => `(${codePoints})[1:${INDEXED_LENGTH}]`;
 
@@ -63,8 +62,8 @@ export class PostgresStore implements Store {
     this.database = database;
     this.#owner = new Owner(database);
     this.owner = this.#owner;
-    this.#views = database.sibling({ connectionTimeoutMillis: LONG_WAIT_MS });
-    this.#imports = database.sibling({ connectionTimeoutMillis: LONG_WAIT_MS, max: CONCURRENT_IMPORTS });
+    this.#views = database.sibling();
+    this.#imports = database.sibling({ max: CONCURRENT_IMPORTS });
   }
 
   /** For add-ons: runs `definitions` in the store's schema, unless `table` exists. Processes may race to do so. */

@@ -1,5 +1,6 @@
+import { postgresRepo } from "@keelson/storage-postgres";
 import pg from "pg";
-import { afterAll, beforeAll, test as vitestTest } from "vitest";
+import { afterAll, beforeAll, onTestFinished, vi, test as vitestTest } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
 
 /** Gives a test file a server of its own, and a `test` that is skipped where none is installed. */
@@ -30,3 +31,14 @@ export function usePostgres(what: string, settings = {}) {
   }
   return { postgres, test: vitestTest.skipIf(!available) };
 }
+
+/** A repo that is closed when the test ends. */
+export async function openRepo(url: string, options = {}) {
+  const repo = await postgresRepo(url, options);
+  onTestFinished(() => repo.close().catch(() => {}));
+  return repo;
+}
+
+/** Repeats a call until it succeeds. Leases run on the database's clock, which no test can fake. */
+export const eventually = <T>(call: () => T | Promise<T>) =>
+  vi.waitFor(call, { timeout: 45_000, interval: 50 });

@@ -1,0 +1,97 @@
+import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
+import type { DecisionOptions, HostAbortOptions, HostSendOptions, MessageInput } from "keelson";
+
+/** A call on its way to the node that holds its session. */
+export type Command =
+  | (HostSendOptions & { readonly kind: "send"; readonly message: MessageInput })
+  | (DecisionOptions & { readonly kind: "approve" | "deny"; readonly invocationId: string })
+  | (HostAbortOptions & {
+      readonly kind: "abort";
+      /** The operation that was open when the command was first taken, if its caller named none. */
+      readonly openId?: string;
+    });
+
+/** A command that the holder of its session is about to apply. */
+export interface Taken {
+  readonly number: number;
+  readonly command: Command;
+  /** When an earlier attempt began, whose reply was never stored. It may have been applied. */
+  readonly triedAt: number | undefined;
+}
+
+/** A former owner neither takes nor answers. $1 is the session and $2 the owner. */
+const HOLDS =
+  "EXISTS (SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = $1 AND owner = $2)";
+
+/** Not flushed: the log keeps its order, so this mark is durable whenever the commit that follows it is. */
+const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3)
+  FROM (SELECT number, taken_at FROM commands WHERE session = $1 AND reply IS NULL ORDER BY number LIMIT 1 FOR UPDATE) oldest,
+    set_config('synchronous_commit', 'off', true)
+  WHERE commands.number = oldest.number AND ${HOLDS}
+  RETURNING commands.number, body, oldest.taken_at`;
+
+const REPLY =
+  "UPDATE commands SET reply = $3, replied_at = now(), body = NULL WHERE session = $1 AND reply IS NULL";
+
+/**
+ * The commands of every session, in order. pg-boss can neither keep a key's jobs in order nor hand a job to one
+ * worker, so commands wait here and its jobs only wake their sessions. A command stays until it has a reply.
+ */
+export class Mailbox {
+  readonly #database: Database;
+
+  constructor(database: Database) {
+    this.#database = database;
+  }
+
+  /** Stores a command durably, and gives its number. */
+  async add(sessionId: string, command: Command): Promise<number> {
+    const [{ number }] = (await this.#database.queryPatiently(
+      "INSERT INTO commands (session, code_points, kind, body) VALUES ($1, $2, $3, $4) RETURNING number",
+      [storedName(sessionId), toCodePoints(sessionId), command.kind, JSON.stringify(command)],
+    )) as [{ number: number }];
+    return number;
+  }
+
+  /** The session's oldest command without a reply. */
+  async take(session: string, owner: string, now: number): Promise<Taken | undefined> {
+    type Row = { number: number; body: string; taken_at: number | null };
+    const [row] = await this.#database.query<Row>(TAKE, [session, owner, Math.floor(now)]);
+    return row && { number: row.number, command: JSON.parse(row.body), triedAt: row.taken_at ?? undefined };
+  }
+
+  /** Replaces a command with one that means the same however often it is applied. Says whether it did. */
+  async amend(session: string, owner: string, number: number, command: Command): Promise<boolean> {
+    const text = `UPDATE commands SET body = $4 WHERE number = $3 AND reply IS NULL AND ${HOLDS} RETURNING number`;
+    return (await this.#database.query(text, [session, owner, number, JSON.stringify(command)])).length > 0;
+  }
+
+  /** Ends a command whose effect is durable. Says whether it did. */
+  async reply(session: string, owner: string, number: number, reply: string): Promise<boolean> {
+    const text = `${REPLY} AND number = $4 AND ${HOLDS} RETURNING number`;
+    return (await this.#database.query(text, [session, owner, reply, number])).length > 0;
+  }
+
+  /** Ends the commands up to `last` that nobody has begun, for a session that cannot be opened. Gives their numbers. */
+  async refuse(session: string, last: number, reply: string): Promise<number[]> {
+    const text = `${REPLY} AND number <= $2 AND taken_at IS NULL RETURNING number`;
+    return (await this.#database.query<{ number: number }>(text, [session, last, reply])).map(
+      (row) => row.number,
+    );
+  }
+
+  /** Those of the sessions that have a command without a reply. */
+  async waiting(sessions: readonly string[]): Promise<string[]> {
+    const text = "SELECT DISTINCT session FROM commands WHERE session = ANY ($1) AND reply IS NULL";
+    return (await this.#database.query<{ session: string }>(text, [sessions])).map((row) => row.session);
+  }
+
+  /** Those of the commands that are over. A reply is null if it was kept for as long as replies are. */
+  replies(numbers: readonly number[]): Promise<{ number: number; reply: string | null }[]> {
+    return this.#database.query(
+      `SELECT number, reply FROM unnest($1::bigint[]) asked (number) LEFT JOIN commands USING (number)
+        WHERE reply IS NOT NULL OR kind IS NULL`,
+      [numbers],
+    );
+  }
+}

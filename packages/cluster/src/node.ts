@@ -1,0 +1,28 @@
+import type { PostgresStore } from "@keelson/storage-postgres";
+import type { Context, Repo } from "keelson";
+import type { Followed } from "./followed.ts";
+import type { Mailbox } from "./mailbox.ts";
+import type { Settings } from "./options.ts";
+import type { Signals } from "./signals.ts";
+import type { Wakes } from "./wakes.ts";
+
+/** What the parts of one node share. */
+export interface Node {
+  readonly settings: Settings;
+  readonly store: PostgresStore;
+  readonly repo: Repo;
+  readonly mailbox: Mailbox;
+  readonly wakes: Wakes;
+  readonly signals: Signals;
+  readonly followed: Followed;
+  /** The calls made on this node that wait for their reply, by command. */
+  readonly calls: Map<number, Call>;
+}
+
+/** A caller that waits for the reply to its command. */
+export interface Call {
+  /** The caller's trace, which the command keeps if it is applied on the same node. */
+  readonly context: Context;
+  resolve(reply: string): void;
+  reject(error: unknown): void;
+}

@@ -1,0 +1,49 @@
+import type { PostgresOptions } from "@keelson/storage-postgres";
+import { type HostOptions, InvalidInput } from "keelson";
+
+/** What `createCluster` takes. Every worker on a store should have the same `agent` and `onResult`. */
+export interface ClusterOptions<ToolContext = unknown>
+  extends PostgresOptions,
+    Pick<HostOptions<ToolContext>, "onOpen" | "onResult" | "onError"> {
+  /** The store: `postgres://user:password@host/database`. */
+  readonly url: string;
+  /** Asked each time that a session is opened here. A node without it runs nothing, and only calls and watches. */
+  readonly agent?: HostOptions<ToolContext>["agent"];
+  /** How many sessions this node holds at once (100). */
+  readonly concurrency?: number;
+  /** How long a session with nothing to do stays here, unless its place is needed (2,000). */
+  readonly idleMs?: number;
+}
+
+/** Options, checked and with their defaults. */
+export type Settings = ReturnType<typeof resolveSettings>;
+
+/** @throws InvalidInput */
+export function resolveSettings(options: ClusterOptions) {
+  const { agent, onOpen, onResult, onError = printError, concurrency = 100, idleMs = 2000 } = options;
+  if (agent !== undefined && typeof agent !== "function") {
+    throw new InvalidInput("`agent` is not a function. Pass one such as () => ({ model, tools }).");
+  }
+  if (!agent && (onResult || onOpen)) {
+    throw new InvalidInput(
+      "onResult and onOpen are called where a session runs. Pass them beside an `agent`.",
+    );
+  }
+  checkWhole("concurrency", concurrency, 1);
+  checkWhole("idleMs", idleMs, 0);
+  const report = (error: unknown, sessionId?: string): void => {
+    (async () => onError(error, sessionId))().catch((failure: unknown) => printError(failure, sessionId));
+  };
+  return { agent, onOpen, onResult, concurrency, idleMs, report };
+}
+
+/** @throws InvalidInput unless the option is a whole number of at least `least`. */
+export function checkWhole(name: string, value: number, least: number): void {
+  if (Number.isSafeInteger(value) && value >= least) return;
+  throw new InvalidInput(`${name} is ${String(value)}. Pass a whole number of at least ${least}.`);
+}
+
+function printError(error: unknown, sessionId: string | undefined): void {
+  const where = sessionId === undefined ? "its store" : `session ${JSON.stringify(sessionId)}`;
+  console.error("%s", `Keelson's cluster had an error in ${where}, and will try again.`, error);
+}

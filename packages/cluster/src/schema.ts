@@ -1,0 +1,32 @@
+import type { PostgresStore } from "@keelson/storage-postgres";
+
+/** The pg-boss queue whose jobs say that a session needs a worker. */
+export const WAKE_QUEUE = "wakes";
+
+/** `short` keeps one waiting job for each key. A job is active only until its session has a place on a worker. */
+const QUEUE_OPTIONS = { policy: "short", expireInSeconds: 10, retryLimit: 1_000_000, retryDelay: 1 };
+
+/** The queue is made here, under the store's lock, because two calls of `createQueue` at once can deadlock. */
+const SCHEMA = `
+CREATE TABLE commands (
+  number      bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+  session     text COLLATE "C" NOT NULL,
+  code_points integer[] NOT NULL,
+  kind        text NOT NULL,
+  body        text,
+  taken_at    bigint,
+  reply       text,
+  replied_at  timestamptz
+);
+CREATE INDEX commands_waiting ON commands (session, number) WHERE reply IS NULL;
+CREATE INDEX commands_by_age ON commands (replied_at) WHERE reply IS NOT NULL;
+
+CREATE TABLE last_sweep (at timestamptz NOT NULL);
+INSERT INTO last_sweep VALUES ('-infinity');
+
+SELECT create_queue('${WAKE_QUEUE}', '${JSON.stringify(QUEUE_OPTIONS)}');`;
+
+/** Adds the cluster's tables to a store that has pg-boss's, unless they are there. */
+export function addClusterTables(store: PostgresStore): Promise<void> {
+  return store.extend("commands", SCHEMA);
+}

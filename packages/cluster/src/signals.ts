@@ -1,0 +1,49 @@
+import { randomUUID } from "node:crypto";
+import { EventEmitter } from "node:events";
+import type { Database } from "@keelson/storage-postgres";
+import { type Repeating, repeat } from "./repeat.ts";
+
+const LISTEN_INTERVAL_MS = 2000;
+
+/** A session has a command, a command has its reply, the queue has a job, or a session's run has ended. */
+type Kind = "command" | "reply" | "job" | "end";
+
+/** Hints between nodes, over LISTEN and NOTIFY. One that is lost costs only time: all that they tell of is polled. */
+export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
+  readonly #sender = randomUUID();
+  readonly #database: Database;
+  readonly #line: Database;
+  readonly #listening: Repeating;
+  readonly #channel: string;
+
+  constructor(database: Database, report: (error: unknown) => void) {
+    super();
+    this.#database = database;
+    this.#channel = `keelson.${database.settings.schema}`;
+    this.#line = database.sibling({ max: 1, idleTimeoutMillis: 0 });
+    this.#line.pool.on("connect", (client) =>
+      client.on("notification", ({ payload }) => this.#hear(payload)),
+    );
+    // Listening again is harmless, and replaces a connection that has broken.
+    const listen = async () => void (await this.#line.query(`LISTEN "${this.#channel}"`));
+    this.#listening = repeat(LISTEN_INTERVAL_MS, listen, report);
+    this.#listening.trigger();
+  }
+
+  /** Tells every node, this one first. NOTIFY locks the whole server until its commit, so it never joins a write. */
+  send(kind: Kind, subject = ""): void {
+    this.emit(kind, subject);
+    const payload = `${this.#sender} ${kind} ${subject}`;
+    this.#database.query("SELECT pg_notify($1, $2)", [this.#channel, payload]).catch(() => {});
+  }
+
+  async close(): Promise<void> {
+    await this.#listening.stop();
+    await this.#line.close();
+  }
+
+  #hear(payload = ""): void {
+    const [, sender, kind, subject = ""] = /^(\S+) (command|reply|job|end) (.*)$/s.exec(payload) ?? [];
+    if (kind && sender !== this.#sender) this.emit(kind as Kind, subject);
+  }
+}

@@ -1,0 +1,157 @@
+import { randomUUID } from "node:crypto";
+import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
+import type { Rest } from "keelson";
+import PgBoss from "pg-boss";
+import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
+import type { Signals } from "./signals.ts";
+
+/** How often the store is swept, by whichever worker comes first. */
+export const SWEEP_INTERVAL_MS = 1000;
+
+/** Asks for a session to be looked at. It may come twice, late or never. */
+export interface Wake {
+  /** The session's stored name. */
+  readonly session: string;
+  readonly rest?: Rest | undefined;
+  /** How often in a row the session could not be opened or run. */
+  readonly failures?: number;
+}
+
+/** A session that has a command, or work that is due. */
+export interface Need {
+  readonly sessionId: string;
+  /** A live process holds it. */
+  readonly held: boolean;
+  /** It has a message, which makes it if it does not exist. */
+  readonly create: boolean;
+  /** The number of its newest command, or 0. */
+  readonly lastCommand: number;
+}
+
+const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
+    EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
+    coalesce(sends, false) AS create, coalesce(last, 0) AS last
+  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
+    FROM commands WHERE session = $1 AND reply IS NULL) waiting
+  LEFT JOIN sessions ON sessions.id = $1
+  WHERE last IS NOT NULL OR (pending AND parked_until <= now())`;
+
+const PARK =
+  "UPDATE sessions SET parked_until = coalesce(now() + $2 * interval '1 ms', 'infinity') WHERE id = $1";
+
+const BEGIN_SWEEP = `WITH turn AS (
+    UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
+    WHERE at < now() - interval '${SWEEP_INTERVAL_MS * 0.9} ms' RETURNING at),
+  forgotten AS (DELETE FROM commands WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
+  SELECT evict_dead_owners($1) FROM turn`;
+
+/** A parked session has a job on its way, which gets five seconds to arrive. */
+const FIND_UNATTENDED = `(SELECT id AS session FROM sessions
+    WHERE pending AND parked_until < now() - interval '5 s' AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
+    ORDER BY parked_until LIMIT 2000)
+  UNION (SELECT DISTINCT session FROM commands WHERE reply IS NULL AND NOT EXISTS (
+    SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = session) LIMIT 2000)`;
+
+/**
+ * Gets sessions to workers, through pg-boss. What a session needs is always read from the store, never from a job,
+ * and the sweep queues any session that is in need and unattended. So no job has to share a transaction with a commit.
+ */
+export class Wakes {
+  readonly #boss: PgBoss;
+  readonly #store: PostgresStore;
+  readonly #database: Database;
+  readonly #signals: Signals;
+
+  constructor(store: PostgresStore, signals: Signals, report: (error: unknown) => void) {
+    const { database } = store;
+    this.#store = store;
+    this.#database = database;
+    this.#signals = signals;
+    this.#boss = new PgBoss({
+      db: { executeSql: async (text, values) => ({ rows: await database.query(text, values) }) },
+      schema: database.settings.schema,
+      schedule: false,
+      // This is when the jobs of a worker that died are handed out again.
+      maintenanceIntervalSeconds: 5,
+    });
+    this.#boss.on("error", report);
+  }
+
+  async start(): Promise<void> {
+    await this.#boss.start();
+    await addClusterTables(this.#store);
+  }
+
+  stop(): Promise<void> {
+    return this.#boss.stop({ graceful: false });
+  }
+
+  /** What the session needs now, if anything. */
+  async inspect(session: string): Promise<Need | undefined> {
+    type Row = { code_points: number[]; held: boolean; create: boolean; last: number };
+    const [row] = await this.#database.query<Row>(INSPECT, [session]);
+    return (
+      row && {
+        sessionId: fromCodePoints(row.code_points),
+        held: row.held,
+        create: row.create,
+        lastCommand: row.last,
+      }
+    );
+  }
+
+  /** Queues sessions for any worker that has room. */
+  async queue(sessions: readonly string[]): Promise<void> {
+    if (sessions.length === 0) return;
+    // In one order, so that two nodes that queue the same sessions cannot deadlock.
+    await this.#boss.insert(sessions.toSorted().map((session) => job({ session }, session)));
+    this.#signals.send("job");
+  }
+
+  /** Records that a session which is still held needs no worker until `rest.wakeAt`, and queues a wake for then. */
+  async park(session: string, owner: string, lastSeq: number, rest: Rest, now: number): Promise<void> {
+    const delayMs = rest.wakeAt === undefined ? undefined : Math.max(0, rest.wakeAt - now);
+    await this.#database.query(`${PARK} AND owner = $3 AND last_seq = $4`, [
+      session,
+      delayMs,
+      owner,
+      lastSeq,
+    ]);
+    if (delayMs !== undefined) await this.#queueLater({ session, rest }, delayMs);
+  }
+
+  /** Keeps workers off a session that has failed, for a while. */
+  async backOff(wake: Wake, delayMs: number): Promise<void> {
+    await this.#database.query(`${PARK} AND owner IS NULL`, [wake.session, delayMs]);
+    await this.#queueLater(wake, delayMs);
+  }
+
+  /** Hands up to `count` wakes to `handle`. If it rejects or this process dies, pg-boss delivers them again. */
+  async receive(count: number, handle: (wake: Wake) => Promise<void>): Promise<number> {
+    const jobs = await this.#boss.fetch<{ wake: string }>(WAKE_QUEUE, { batchSize: count, priority: false });
+    await Promise.all(jobs.map(({ data }) => handle(JSON.parse(data.wake))));
+    if (jobs.length > 0)
+      await this.#boss.deleteJob(
+        WAKE_QUEUE,
+        jobs.map(({ id }) => id),
+      );
+    return jobs.length;
+  }
+
+  /** Frees the sessions of dead processes, and queues those that need a worker and have none. */
+  async sweep(): Promise<void> {
+    if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
+    const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, []);
+    await this.queue(found.map(({ session }) => session));
+  }
+
+  async #queueLater(wake: Wake, delayMs: number): Promise<void> {
+    const { name, data, singletonKey } = job(wake, randomUUID());
+    await this.#boss.send(name, data, { singletonKey, startAfter: Math.ceil(delayMs) / 1000 });
+  }
+}
+
+/** The wake is text inside the job, because pg-boss stores `jsonb`, which cannot hold every operation id. */
+function job(wake: Wake, singletonKey: string) {
+  return { name: WAKE_QUEUE, singletonKey, data: { wake: JSON.stringify(wake) } };
+}

@@ -1,0 +1,162 @@
+import { err, piModels, retryAt, SessionInUse, SessionNotFound, systemClock } from "keelson";
+import { isPassing } from "./followed.ts";
+import type { Node } from "./node.ts";
+import type { Settings } from "./options.ts";
+import { type Repeating, repeat } from "./repeat.ts";
+import { encodeReply } from "./replies.ts";
+import { Tenancy } from "./tenancy.ts";
+import { type Need, SWEEP_INTERVAL_MS, type Wake } from "./wakes.ts";
+
+const FETCH_INTERVAL_MS = 500;
+const MAIL_INTERVAL_MS = 1000;
+/** Small, so that a burst is shared between workers. */
+const FETCH_SIZE = 10;
+
+/** A place that a session has on this worker, from before it is claimed until after it is released. */
+interface Place {
+  tenancy?: Tenancy;
+  done?: Promise<void>;
+}
+
+/** The part of a node that runs sessions. Sessions go by their stored names here. */
+export class Worker {
+  readonly #node: Node;
+  readonly #agent: NonNullable<Settings["agent"]>;
+  readonly #places = new Map<string, Place>();
+  readonly #fetching: Repeating;
+  readonly #chores: Repeating[];
+  #closing = false;
+
+  constructor(node: Node, agent: NonNullable<Settings["agent"]>) {
+    const { settings, signals, store, wakes } = node;
+    const models = piModels();
+    this.#node = node;
+    this.#agent = async (sessionId) => {
+      const own = await agent(sessionId);
+      return { ...own, models: own?.models ?? models };
+    };
+    this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
+    this.#chores = [
+      repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
+      repeat(MAIL_INTERVAL_MS, () => this.#pollMail(), settings.report),
+    ];
+    signals.on("job", this.#fetching.trigger);
+    signals.on("command", (session) => this.deliver(session));
+    store.owner.onEvicted = () => {
+      for (const { tenancy } of this.#places.values()) tenancy?.checkOwner();
+    };
+    for (const chore of [this.#fetching, ...this.#chores]) chore.trigger();
+  }
+
+  /** If the session is here, sees to its commands: now, when it has opened, or when it has left. */
+  deliver(session: string): boolean {
+    void this.#places.get(session)?.tenancy?.readMail();
+    return this.#places.has(session);
+  }
+
+  /** Takes a session that needs a worker, if there is room. Says whether it did. */
+  admit(wake: Wake, need: Need): boolean {
+    if (this.deliver(wake.session)) return true;
+    if (this.#room() <= 0) return false;
+    if (this.#places.size >= this.#node.settings.concurrency) this.#idle()[0]?.leave();
+    const place: Place = {};
+    this.#places.set(wake.session, place);
+    place.done = this.#stay(place, wake, need);
+    return true;
+  }
+
+  /** Takes no more sessions, drains those that are here until the time is up, and lets them all go. */
+  async close(timeoutMs: number): Promise<void> {
+    this.#closing = true;
+    const places = [...this.#places.values()];
+    for (const { tenancy } of places) void tenancy?.drain(timeoutMs);
+    let cancel = () => {};
+    const deadline = new Promise<void>((resolve) => {
+      cancel = systemClock.setTimer(resolve, timeoutMs);
+    });
+    await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
+    cancel();
+    for (const { tenancy } of places) tenancy?.leave();
+    // A place whose `agent` hangs holds no session, and is not waited for.
+    await Promise.all([
+      ...places.map(({ tenancy, done }) => tenancy && done),
+      ...this.#chores.map((chore) => chore.stop()),
+    ]);
+  }
+
+  async #stay(place: Place, wake: Wake, need: Need): Promise<void> {
+    const { followed, settings } = this.#node;
+    let failed = false;
+    try {
+      const tenancy = await Tenancy.open(this.#node, this.#agent, wake, need);
+      place.tenancy = tenancy;
+      tenancy.checkOwner();
+      if (this.#closing) tenancy.leave();
+      try {
+        await tenancy.over;
+        await tenancy.park();
+      } finally {
+        await followed.release(tenancy.harness);
+      }
+    } catch (error) {
+      failed = !(error instanceof SessionInUse);
+      // If this fails too, the sweep finds the session.
+      if (failed) await this.#giveUp(error, wake, need, !!place.tenancy).catch(() => {});
+    }
+    this.#places.delete(wake.session);
+    this.#fetching.trigger();
+    // A command may have come after the last look, and its sender have seen the session held.
+    if (!failed)
+      await route(this.#node, this, wake.session).catch((error) => this.#closing || settings.report(error));
+  }
+
+  /** Callers hear why their session cannot be opened, and its stored work is tried again later. */
+  async #giveUp(error: unknown, wake: Wake, need: Need, opened: boolean): Promise<void> {
+    const { mailbox, settings, signals, wakes } = this.#node;
+    if (this.#closing && !opened) return;
+    const missing = error instanceof SessionNotFound;
+    if (!missing) settings.report(error, need.sessionId);
+    if (!opened && !isPassing(error)) {
+      const refused = await mailbox.refuse(wake.session, need.lastCommand, encodeReply(err(error)));
+      for (const number of refused) signals.send("reply", String(number));
+    }
+    const failures = (wake.failures ?? 0) + 1;
+    if (!missing)
+      await wakes.backOff({ ...wake, failures }, retryAt(failures, systemClock) - systemClock.now());
+  }
+
+  async #fetch(): Promise<void> {
+    const { wakes } = this.#node;
+    const handle = async (wake: Wake) => {
+      const need = await wakes.inspect(wake.session);
+      if (need && !need.held && !this.admit(wake, need)) await wakes.queue([wake.session]);
+    };
+    const count = Math.min(this.#room(), FETCH_SIZE);
+    if (count > 0 && (await wakes.receive(count, handle)) === count) this.#fetching.trigger();
+  }
+
+  async #pollMail(): Promise<void> {
+    if (this.#places.size === 0) return;
+    for (const session of await this.#node.mailbox.waiting([...this.#places.keys()])) this.deliver(session);
+  }
+
+  #room(): number {
+    return this.#closing ? 0 : this.#node.settings.concurrency - this.#places.size + this.#idle().length;
+  }
+
+  #idle(): Tenancy[] {
+    return [...this.#places.values()].flatMap(({ tenancy }) => (tenancy?.idle ? [tenancy] : []));
+  }
+}
+
+/** Gets a session that has a command or is due to its holder, else to this node's worker, else into the queue. */
+export async function route(
+  { signals, wakes }: Node,
+  worker: Worker | undefined,
+  session: string,
+): Promise<void> {
+  if (worker?.deliver(session)) return;
+  const need = await wakes.inspect(session);
+  if (need?.held) signals.send("command", session);
+  else if (need && !worker?.admit({ session }, need)) await wakes.queue([session]);
+}

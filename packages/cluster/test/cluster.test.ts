@@ -1,0 +1,312 @@
+import { createCluster } from "@keelson/cluster";
+import {
+  AgentHarness,
+  ApprovalConflict,
+  applyEvent,
+  messageText,
+  NothingToAbort,
+  SessionNotFound,
+  withAbortSignal,
+} from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { expect, onTestFinished } from "vitest";
+import { calls, gate, lines, tool } from "../../keelson/test/support.ts";
+import { startProxy } from "../../storage-postgres/test/proxy.ts";
+import { eventually, openRepo, usePostgres } from "../../storage-postgres/test/setup.ts";
+
+const { postgres, test } = usePostgres("the tests of the cluster");
+
+/** "use X" calls tool X. Anything else is answered with itself. */
+function respond({ messages }) {
+  const text = messageText(messages.at(-1));
+  return text.startsWith("use ") ? calls(text.slice(4)) : `re: ${text}`;
+}
+
+async function join(url, options = {}) {
+  const errors = [];
+  const node = await createCluster({ url, onError: (error) => errors.push(error), ...options });
+  onTestFinished(() => node.close({ timeoutMs: 0 }));
+  return Object.assign(node, { errors });
+}
+
+const agentWith =
+  (tools = [], more = {}) =>
+  () => ({ models: scriptedModels(respond), tools, ...more });
+
+/** A worker, and a node that only calls. */
+async function pair(tools = [], options = {}) {
+  const url = postgres.newUrl();
+  const [worker, front] = await Promise.all([join(url, { agent: agentWith(tools), ...options }), join(url)]);
+  return { url, worker, front };
+}
+
+/** A tool that runs until it is let go or signalled. */
+function slowTool(more = {}) {
+  const [started, finish] = [gate(), gate()];
+  const self = { started, finish, runs: 0 };
+  const execute = (_args, { signal }) => {
+    self.runs++;
+    started.resolve(signal);
+    signal.addEventListener("abort", () => finish.resolve("signalled"));
+    return finish;
+  };
+  return Object.assign(self, { tool: tool("slow", execute, more) });
+}
+
+const answer = async (sent) => (await sent).value.answer();
+
+async function transcript(node, id = "s") {
+  const watch = await node.watch(id);
+  watch.unsubscribe();
+  return lines(watch.snapshot.transcript.map(({ message }) => message));
+}
+
+async function approvalOf(node) {
+  return eventually(async () => {
+    const watch = await node.watch("s");
+    watch.unsubscribe();
+    return watch.snapshot.operation.approvals[0].invocationId;
+  });
+}
+
+/** Stores a call and stops waiting for it, so that a test can queue several before any worker exists. */
+async function leave(url, call) {
+  const count = async () => (await postgres.sql(url, "SELECT FROM commands")).length;
+  const before = await count();
+  const waiting = new AbortController();
+  const called = call(withAbortSignal(waiting.signal)).catch((error) => error.name);
+  await eventually(async () => expect(await count()).toBe(before + 1));
+  waiting.abort();
+  expect(await called).toBe("AbortError");
+}
+
+test("a message is taken once for each id, whichever nodes it is sent to", async () => {
+  const results = [];
+  const { worker, front } = await pair([], { onResult: (result, id) => results.push([id, result.runId]) });
+  const id = `\0\ud800${"long".repeat(3000)}`;
+  const sent = await Promise.all([front, worker, front].map((node) => node.send(id, "a\0b", { id: "m" })));
+  expect(sent.map(({ value }) => value.duplicate).sort()).toEqual([false, true, true]);
+  const [first, ...others] = await Promise.all(sent.map(answer));
+  expect(others).toEqual([first, first]);
+  expect(await transcript(front, id)).toEqual(["user: a\0b", "assistant: re: a\0b"]);
+  await eventually(() => expect(results).toEqual([[id, first.runId]]));
+  expect([...worker.errors, ...front.errors]).toEqual([]);
+});
+
+test("calls that do not wait for each other keep their order, with several workers", async () => {
+  const { url, front } = await pair();
+  await join(url, { agent: agentWith() });
+  const texts = Array.from({ length: 20 }, (_, index) => `m${index}`);
+  await Promise.all(texts.map((text) => answer(front.send("s", text))));
+  const asked = (await transcript(front)).filter((line) => line.startsWith("user"));
+  expect(asked).toEqual(texts.map((text) => `user: ${text}`));
+});
+
+test("a steer and an abort reach a run that is in progress on another worker", async () => {
+  const slow = slowTool();
+  const { url, worker } = await pair([slow.tool]);
+  const sent = await worker.send("s", "use slow");
+  const signal = await slow.started;
+  const other = await join(url, { agent: agentWith() });
+  await other.send("s", "hurry", { whenBusy: "steer" });
+  const aborted = await other.abort("s");
+  expect(lines(aborted.value.drained.steer.map((item) => item.message ?? item))).toEqual(["user: hurry"]);
+  expect(signal.reason.name).toBe("RunAborted");
+  expect(await answer(sent)).toMatchObject({ kind: "aborted", runId: aborted.value.operationId });
+  expect((await other.abort("s")).error).toBeInstanceOf(NothingToAbort);
+});
+
+test("a session that waits for approval holds no worker, and any node decides it", async () => {
+  const { url, front } = await pair([tool("pay", () => "paid", { approval: true })]);
+  const sent = await front.send("s", "use pay");
+  const invocationId = await approvalOf(front);
+  const parked = "SELECT FROM sessions WHERE owner IS NULL AND parked_until = 'infinity'";
+  await eventually(async () => expect(await postgres.sql(url, parked)).toHaveLength(1));
+  expect((await front.approve("s", invocationId, { by: "ops" })).value).toMatchObject({ by: "ops" });
+  expect(messageText((await answer(sent)).finalMessage)).toBe("re: paid");
+  const { error } = await front.deny("s", invocationId);
+  expect(error).toBeInstanceOf(ApprovalConflict);
+  expect(error).toMatchObject({ name: "ApprovalConflict", approval: { decision: "approved", by: "ops" } });
+});
+
+test("a delayed wake is a job of pg-boss, and comes even if that job is lost", async () => {
+  const { url, front } = await pair([
+    tool("pay", () => "paid", { approval: true, approvalTimeoutMs: 3_600_000 }),
+  ]);
+  await front.send("s", "use pay");
+  const delayed = "SELECT FROM job WHERE start_after > now() + interval '50 minutes'";
+  await eventually(async () => expect(await postgres.sql(url, delayed)).toHaveLength(1));
+
+  const quick = await pair([tool("pay", () => "paid", { approval: true, approvalTimeoutMs: 1000 })]);
+  await postgres.sql(
+    quick.url,
+    `CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+     CREATE TRIGGER lose BEFORE INSERT ON job FOR EACH ROW WHEN (NEW.data->>'wake' LIKE '%rest%') EXECUTE FUNCTION lose()`,
+  );
+  expect((await answer(quick.front.send("s", "use pay"))).kind).toBe("completed");
+});
+
+test("a retry that is far off is woken on time", async () => {
+  const models = scriptedModels([
+    { error: { message: "Busy", retryable: true, retryAfter: { delayMs: 1000 } } },
+    "Done.",
+  ]);
+  const node = await join(postgres.newUrl(), {
+    agent: () => ({ models, retry: { baseDelayMs: 1, maxDelayMs: 1 } }),
+  });
+  const result = await answer(node.send("s", "Hello"));
+  expect(result.kind).toBe("completed");
+  expect(result.endedAt - result.startedAt).toBeGreaterThanOrEqual(1000);
+});
+
+test("refusals are results, and make no session", async () => {
+  const { front } = await pair();
+  expect((await front.approve("absent", "call")).error).toBeInstanceOf(SessionNotFound);
+  expect((await front.abort("absent")).error).toBeInstanceOf(SessionNotFound);
+  expect((await front.send("", "Hello")).error.name).toBe("InvalidInput");
+  expect((await front.send("s", { big: 1n })).error.name).toBe("InvalidInput");
+  await expect(front.watch("absent")).rejects.toBeInstanceOf(SessionNotFound);
+  expect(await front.repo.list()).toEqual([]);
+  expect((await front.send("s", "Hello", { whenBusy: "never" })).error.name).toBe("InvalidInput");
+  expect((await front.abort("s", { lane: "absent" })).error.name).toBe("LaneNotFound");
+  await front.close();
+  expect((await front.send("s", "Hello")).error.name).toBe("Closed");
+});
+
+test("an agent that throws fails the call, and holds up neither its session nor others", async () => {
+  let broken = true;
+  const agent = (id) => {
+    if (broken && id === "s") throw new RangeError("No such tenant.");
+    return agentWith()();
+  };
+  const { front } = await pair([], { agent });
+  await expect(front.send("s", "first")).rejects.toMatchObject({
+    name: "RangeError",
+    message: "No such tenant.",
+  });
+  await answer(front.send("other", "Hello"));
+  broken = false;
+  await answer(front.send("s", "second"));
+  expect(await transcript(front)).toEqual(["user: second", "assistant: re: second"]);
+});
+
+test("a call outlives its caller and its node, and an abort that waited comes before any effect", async () => {
+  const url = postgres.newUrl();
+  const front = await join(url);
+  await leave(url, (context) => front.send("s", "first", {}, context));
+  await leave(url, (context) => front.abort("s", {}, context));
+  const waiting = front.send("other", "second").catch((error) => error);
+  await front.close();
+  expect((await waiting).name).toBe("ReplyLost");
+  await postgres.sql(url, "DELETE FROM job");
+
+  const results = {};
+  await join(url, { agent: agentWith(), onResult: ({ kind }, id) => Object.assign(results, { [id]: kind }) });
+  await eventually(() => expect(results).toEqual({ s: "aborted", other: "completed" }));
+});
+
+test("a command that is applied again, since its reply was not stored, has one effect and the same reply", async () => {
+  const slow = slowTool();
+  const { url, worker, front } = await pair([slow.tool]);
+  await postgres.sql(
+    url,
+    `CREATE SEQUENCE replies;
+     CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS
+       'BEGIN IF nextval(''replies'') % 2 = 1 THEN RAISE ''disk full''; END IF; RETURN NEW; END';
+     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`,
+  );
+  const sent = await front.send("s", "use slow", { id: "m" });
+  expect(sent.value.duplicate).toBe(false);
+  expect((await front.send("s", "use slow", { id: "m" })).value.duplicate).toBe(true);
+  await slow.started;
+  const aborted = await front.abort("s");
+  expect(await answer(sent)).toMatchObject({ kind: "aborted", runId: aborted.value.operationId });
+  expect(worker.errors.map(({ name }) => name)).toEqual(["StoreFailed", "StoreFailed", "StoreFailed"]);
+  expect(slow.runs).toBe(1);
+});
+
+test("a watch is live where the session runs, and follows from elsewhere to the same end", async () => {
+  const finish = gate();
+  async function* text() {
+    yield "Half";
+    yield await finish;
+  }
+  const { worker, front } = await pair([], { agent: () => ({ models: scriptedModels([{ text: text() }]) }) });
+  const sent = await front.send("s", "Hello");
+  const seen = [];
+  for (const node of [worker, front]) {
+    const watch = await node.watch("s");
+    const view = { snapshot: watch.snapshot, types: new Set(), ended: watch.ended };
+    watch.start((event) => {
+      view.snapshot = applyEvent(view.snapshot, event);
+      view.types.add(event.type);
+    });
+    await eventually(() => expect(messageText(view.snapshot.operation.streamingMessage)).toBe("Half"));
+    seen.push(view);
+  }
+  finish.resolve(" done");
+  const result = await answer(sent);
+  for (const view of seen) await eventually(() => expect(view.snapshot.lastResult).toEqual(result));
+  expect(seen[0].types).toContain("message_update");
+  expect([...seen[1].types]).toEqual(["resync"]);
+  await eventually(() => front.repo.delete("s"));
+  expect((await seen[1].ended).name).toBe("SessionNotFound");
+});
+
+test("a worker that closes lets its tool finish, and another goes on", async () => {
+  const slow = slowTool();
+  const { url, worker, front } = await pair([slow.tool]);
+  const sent = await front.send("s", "use slow");
+  await slow.started;
+  await join(url, { agent: agentWith([slow.tool]) });
+  const closing = worker.close();
+  slow.finish.resolve("finished");
+  await closing;
+  expect(messageText((await answer(sent)).finalMessage)).toBe("re: finished");
+  expect(slow.runs).toBe(1);
+});
+
+test("a worker that is cut off loses its session, and its tool is signalled and not run again", async () => {
+  const slow = slowTool();
+  const url = postgres.newUrl();
+  const proxy = await startProxy(url);
+  await join(proxy.url, { agent: agentWith([slow.tool]), leaseMs: 2000 });
+  const front = await join(url);
+  const sent = await front.send("s", "use slow");
+  const signal = await slow.started;
+  proxy.onRequest = () => "hold";
+  await join(url, { agent: agentWith([slow.tool]) });
+  expect(messageText((await answer(sent)).finalMessage)).toMatch(/unknown/);
+  proxy.onRequest = () => undefined;
+  for (const deliver of proxy.held) deliver();
+  await eventually(() => expect(signal.aborted).toBe(true));
+  expect(slow.runs).toBe(1);
+});
+
+test("a worker holds no more sessions than its concurrency, and idle ones make room", async () => {
+  let [running, most] = [0, 0];
+  const busy = tool("busy", async () => {
+    most = Math.max(most, ++running);
+    await eventually(() => expect(most).toBeGreaterThan(1));
+    running--;
+    return "done";
+  });
+  const { front } = await pair([busy], { concurrency: 2, idleMs: 3_600_000 });
+  await Promise.all(["a", "b", "c", "d", "e", "f"].map((id) => answer(front.send(id, "use busy"))));
+  expect(most).toBe(2);
+});
+
+test("work that a plain harness left is picked up, and a failed onResult is called again", async () => {
+  const url = postgres.newUrl();
+  const session = await (await openRepo(url)).create({ id: "s" });
+  const { harness } = await AgentHarness.create({ session, ...agentWith()(), outbox: true });
+  await harness.send("Hello", { drive: false });
+  await harness.close();
+  let attempts = 0;
+  const onResult = () => {
+    if (++attempts === 1) throw new Error("The webhook is down.");
+  };
+  const worker = await join(url, { agent: agentWith(), onResult });
+  await eventually(async () => expect(await worker.repo.list({ pending: true })).toEqual([]));
+  expect(attempts).toBe(2);
+});
