@@ -2,6 +2,7 @@ import { basename, delimiter, dirname, relative } from "node:path";
 import { join } from "shlex";
 import type { AgentFlags } from "./options.ts";
 import { DEFAULT_STORE } from "./store.ts";
+import { hidePassword } from "./text.ts";
 
 /** A session, and the store that it is in. */
 export interface SessionRef {
@@ -22,13 +23,6 @@ export function commandLine(words: readonly string[], flags: SessionRef & AgentF
     ...mcp.map((server) => ["--mcp", hidePassword(server)]),
   ].filter((option): option is string[] => option[1] !== undefined);
   return join([...program(), ...words, ...options.flat()]);
-}
-
-/** What is printed ends up in logs. */
-function hidePassword(text: string): string {
-  return text
-    .replace(/(\/\/[^\s/:]*:)[^\s/]+@/g, "$1PASSWORD@")
-    .replace(/([?&]password=)[^&\s]+/g, "$1PASSWORD");
 }
 
 function program(): string[] {

@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { errorMessage } from "keelson";
 import { note } from "./output.ts";
-import { oneLine } from "./text.ts";
+import { hidePassword, oneLine } from "./text.ts";
 
 /** How a command ended, apart from success. A signal gives 128 plus its number. */
 export const EXIT = { failed: 1, suspended: 3 } as const;
@@ -24,8 +24,8 @@ export function reportError(error: unknown): number {
   // A failed connection to several addresses has its causes inside, and no message.
   const cause = error instanceof AggregateError && !error.message ? error.errors[0] : error;
   const remedy = cause instanceof Error && REMEDIES.get(cause.name);
-  const message = oneLine(errorMessage(cause));
+  const message = oneLine(hidePassword(errorMessage(cause)));
   note(`keelson: ${remedy ? message.replace(/(?<=\. )[^.]+\.$/, remedy) : message}`);
-  if (process.env.KEELSON_DEBUG) note(inspect(error));
+  if (process.env.KEELSON_DEBUG) note(hidePassword(inspect(error)));
   return EXIT.failed;
 }

@@ -11,7 +11,7 @@ export interface AgentFlags {
 
 /** `--store STORE`. Pass its value to `openStore` or `withStore`. */
 export function storeOption(): Option {
-  return new Option("--store <store>", "a SQLite file, or jsonl:DIRECTORY")
+  return new Option("--store <store>", "a SQLite file, jsonl:DIRECTORY, or a postgres:// URL")
     .env("KEELSON_STORE")
     .default(DEFAULT_STORE)
     .argParser(notBlank);

@@ -9,8 +9,9 @@ import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
 import { addServe } from "./commands/serve.ts";
 import { addShow } from "./commands/show.ts";
+import { addWorker } from "./commands/worker.ts";
 import { addDataCommands } from "./data/commands.ts";
-import { safeText } from "./text.ts";
+import { hidePassword, safeText } from "./text.ts";
 
 /** The `keelson` command. Each action resolves when its work is over, and the process then exits. */
 export function createProgram(): Command {
@@ -19,7 +20,9 @@ export function createProgram(): Command {
     .description("Run LLM agents that survive a crash, and look into their sessions.")
     .version(version)
     .exitOverride()
-    .configureOutput({ outputError: (text, write) => write(safeText(text.replace(/^error:/, "keelson:"))) });
+    .configureOutput({
+      outputError: (text, write) => write(safeText(hidePassword(text).replace(/^error:/, "keelson:"))),
+    });
 
   // Commands, in the order that the help lists them.
   addRun(program);
@@ -32,5 +35,6 @@ export function createProgram(): Command {
   addCompact(program);
   addDataCommands(program);
   addServe(program);
+  addWorker(program);
   return program;
 }

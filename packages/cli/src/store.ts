@@ -1,19 +1,25 @@
 import { InvalidInput, jsonlRepo, type Repo, sqliteRepo } from "keelson";
+import { loadOptional } from "./optional.ts";
 
 /** The store of a command that names none. */
 export const DEFAULT_STORE = ".keelson/sessions.db";
 
 /** What a `--store` value names. */
 export type StoreLocation =
-  { readonly kind: "sqlite"; readonly path: string } | { readonly kind: "jsonl"; readonly directory: string };
+  | { readonly kind: "sqlite"; readonly path: string }
+  | { readonly kind: "jsonl"; readonly directory: string }
+  | { readonly kind: "postgres"; readonly url: string };
 
 /** Reads a `--store` value. */
 export function parseStore(store: string): StoreLocation {
   if (store.startsWith("jsonl:")) return { kind: "jsonl", directory: store.slice("jsonl:".length) };
+  if (/^\s*postgres(?:ql)?:/i.test(store)) return { kind: "postgres", url: store };
   // Taken for a path, a URL would become a directory, with its password in the name.
   const scheme = /^([a-z][a-z\d+.-]+):\/\//i.exec(store)?.[1];
   if (scheme)
-    throw new InvalidInput(`--store takes no ${scheme}:// URL. Give a SQLite file or jsonl:DIRECTORY.`);
+    throw new InvalidInput(
+      `--store takes no ${scheme}:// URL. Give a SQLite file, jsonl:DIRECTORY or a postgres:// URL.`,
+    );
   return { kind: "sqlite", path: store };
 }
 
@@ -28,6 +34,11 @@ export async function openStore(store: string, { create }: { readonly create: bo
       return sqliteRepo(location.path, { create });
     case "jsonl":
       return jsonlRepo(location.directory, { create });
+    case "postgres": {
+      const load = () => import("@keelson/storage-postgres");
+      const { postgresRepo } = await loadOptional("@keelson/storage-postgres", "A PostgreSQL store", load);
+      return postgresRepo(location.url, { create });
+    }
   }
 }
 

@@ -27,3 +27,10 @@ export function oneLine(text: string, maxLength = Number.POSITIVE_INFINITY): str
 export function safeJson(value: unknown): string {
   return JSON.stringify(value).replace(INVISIBLE, spell);
 }
+
+/** Masks the passwords of URLs, since what is printed ends up in logs. */
+export function hidePassword(text: string): string {
+  return text
+    .replace(/(\/\/[^\s/:]*:)[^\s/]+@/g, "$1PASSWORD@")
+    .replace(/([?&]password=)[^&\s]+/g, "$1PASSWORD");
+}

@@ -1,11 +1,12 @@
 import { type Command, Option } from "commander";
 import { createHost, errorMessage } from "keelson";
 import { loadAgent } from "../agent/load-agent.ts";
+import { openCluster } from "../cluster.ts";
 import { loadOptional } from "../optional.ts";
 import { type AgentFlags, addAgentOptions, notBlank, storeOption, wholeNumber } from "../options.ts";
 import { note, print } from "../output.ts";
 import { stopRequested } from "../signals.ts";
-import { withStore } from "../store.ts";
+import { parseStore, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 
 interface ServeFlags extends AgentFlags {
@@ -49,7 +50,10 @@ async function serveStore(flags: ServeFlags): Promise<void> {
       // A host resumes pending work at once, so a port that is taken must be found out before there is one.
       if (agent) await (await serve({ ...options, repo })).close();
       const stopped = stopRequested();
-      const host = agent && (await createHost({ repo, agent: () => agent.options, onError }));
+      const hosting = agent && { agent: () => agent.options, onError };
+      const shared = parseStore(flags.store).kind === "postgres";
+      const host =
+        hosting && (shared ? await openCluster(flags.store, hosting) : createHost({ repo, ...hosting }));
       try {
         const server = await serve(host ? { ...options, host } : { ...options, repo });
         // A token that was given is a secret that logs need not hold.

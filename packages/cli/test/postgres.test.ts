@@ -1,0 +1,98 @@
+import { createCluster } from "@keelson/cluster";
+import { createClient } from "@keelson/server/client";
+import { messageText } from "keelson";
+import { expect, onTestFinished } from "vitest";
+import { usePostgres } from "../../storage-postgres/test/setup.ts";
+import { AGENT, calls, expectRefusal, inTurn, workspace } from "./support.ts";
+
+const { postgres, test } = usePostgres("the command's tests on PostgreSQL");
+/** These start a dozen processes, or wait for a takeover. */
+const SLOW = { timeout: 180_000 };
+
+test("every command works on a PostgreSQL store, and none prints its password", SLOW, async () => {
+  const refund = calls("refund", { order: 7 });
+  const space = await workspace(
+    inTurn(refund, "Refunded.", refund, refund, "Left alone.", "Chatted.", "A summary."),
+  );
+  const store = ["--store", postgres.newUrl()];
+  const keelson = async (code, args, options) => {
+    const ended = await space.keelson([...args, ...store], { env: { KEELSON_DEBUG: "1" }, ...options });
+    expect(ended).toMatchObject({ code });
+    expect(ended.stdout + ended.stderr).not.toContain(postgres.server.password);
+    return ended.stdout + ended.stderr;
+  };
+  const ask = async () =>
+    /approve (\S+) --session/.exec(await keelson(3, ["run", "Refund", ...space.agent]))[1];
+
+  expect(await keelson(1, ["ls"])).toContain("There is no Keelson store at postgres://keelson@127.0.0.1");
+  await keelson(0, ["approve", await ask(), "--session", "s"]);
+  expect(await keelson(0, ["resume", ...space.agent])).toContain("Refunded.");
+  await ask();
+  await keelson(0, ["abort", "--session", "s"]);
+  await keelson(0, ["deny", await ask(), "--session", "s"]);
+  expect(await keelson(0, ["resume", ...space.agent])).toContain("Left alone.");
+  expect(await keelson(0, ["chat", ...space.agent], { input: "Hello\n" })).toContain("Chatted.");
+  expect(await keelson(0, ["show", "--session", "s"])).toContain("Refunded.");
+  await keelson(0, ["compact", ...space.agent]);
+  await keelson(0, ["export", "s.jsonl", "--session", "s"]);
+  await keelson(0, ["import", "s.jsonl", "--session", "copy"]);
+  await keelson(0, ["fork", "--session", "s", "--as", "branch"]);
+  await keelson(0, ["rm", "--session", "s"]);
+  expect(await keelson(0, ["check"])).toMatch(/2 sessions.*no problems/);
+  expect(await keelson(0, ["ls"])).toMatch(/branch[\s\S]*copy|copy[\s\S]*branch/);
+  expect(space.effects()).toEqual(["refund 7"]);
+});
+
+test("a worker refuses another kind of store, and names a wrong password without showing it", async () => {
+  const space = await workspace();
+  expectRefusal(await space.keelson(["worker", ...space.model]), /PostgreSQL store/);
+  const wrong = postgres.newUrl().replace(postgres.server.password, "hunter2");
+  const refused = await space.keelson(["worker", "--store", wrong, ...space.model]);
+  expectRefusal(refused, /password authentication failed/);
+  const help = await space.keelson(["worker", "--help"], { env: { KEELSON_STORE: wrong } });
+  const mistyped = await space.keelson(["ls", `--stor=${wrong}`]);
+  expect(refused.stderr + help.stdout + mistyped.stderr).not.toContain("hunter2");
+});
+
+test(
+  "a killed worker's run goes on in another, which repeats no tool and stops when asked",
+  SLOW,
+  async () => {
+    const space = await workspace(inTurn(calls("slow"), "It was cut off."));
+    const url = postgres.newUrl();
+    const startWorker = () => space.start(["worker", "--store", url, "--agent", AGENT, ...space.model]);
+    const first = startWorker();
+    const front = await createCluster({ url });
+    onTestFinished(() => front.close());
+    const sent = await front.send("s", "Go");
+    await expect.poll(space.effects, { timeout: 40_000 }).toEqual(["slow"]);
+    const second = startWorker();
+    await first.kill("SIGKILL");
+    expect(messageText((await sent.value.answer()).finalMessage)).toBe("It was cut off.");
+    expect(space.effects()).toEqual(["slow"]);
+    expect(await second.kill("SIGTERM")).toMatchObject({ code: 0, stdout: "" });
+  },
+);
+
+test("two servers on one store serve each other's running sessions", SLOW, async () => {
+  const space = await workspace(inTurn(calls("slow"), calls("refund", { order: 7 }), "Refunded."));
+  const env = { KEELSON_STORE: postgres.newUrl(), KEELSON_TOKEN: "a-token-that-is-long-enough" };
+  const startServer = async () => {
+    const started = space.start(["serve", "--port", "0", "--agent", AGENT, ...space.model], { env });
+    await expect.poll(() => started.output.stdout, { timeout: 60_000 }).toContain("\n");
+    return createClient({ url: `${new URL(started.output.stdout).origin}/api`, token: env.KEELSON_TOKEN });
+  };
+  const [here, there] = await Promise.all([startServer(), startServer()]);
+  await here.send("s", "Go");
+  await expect.poll(space.effects, { timeout: 40_000 }).toEqual(["slow"]);
+  await there.send("s", "Then refund", { whenBusy: "steer" });
+  space.write("release", "");
+  for await (const { snapshot } of there.watch("s")) {
+    const [approval] = snapshot.operation?.approvals ?? [];
+    if (approval) await there.approve("s", approval.invocationId);
+    if (snapshot.lastResult) break;
+  }
+  const said = (await here.entries("s")).entries.map(({ message }) => messageText(message));
+  expect(said).toEqual(expect.arrayContaining(["Then refund", "Refunded."]));
+  expect(space.effects()).toEqual(["slow", "refund 7"]);
+});
