@@ -17,13 +17,14 @@ const [{ server_version }] = await fleet.sql("SHOW server_version");
 console.log(`${availableParallelism()} cores, Node ${process.version}, PostgreSQL ${server_version}\n`);
 console.log("| Workload | Turns a second | Commits a turn | Round trips a turn |\n| --- | --- | --- | --- |");
 
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 let runs = 0;
 for (const workload of WORKLOADS) {
   const results = [];
   for (let repeat = 0; repeat < REPEATS; repeat++) results.push(await measure(workload));
   const [rate, commits, roundTrips] = results.sort(([a], [b]) => a - b)[Math.floor(REPEATS / 2)];
   const { name, sessions, messages, turns } = workload;
-  const what = `${name}: ${sessions} sessions × ${messages} messages × ${turns} turns`;
+  const what = `${name}: ${sessions} sessions × ${counted(messages, "message")} × ${counted(turns, "turn")}`;
   console.log(`| ${what} | ${rate.toFixed(0)} | ${commits.toFixed(1)} | ${roundTrips.toFixed(1)} |`);
 }
 process.exit();
