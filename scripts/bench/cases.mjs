@@ -1,0 +1,49 @@
+// What is measured, and on what.
+
+const keelson = (store, durability) => ({ runtime: "keelson", package: "keelson", store, durability });
+
+export const SUBJECTS = {
+  "Keelson, SQLite": keelson("sqlite", "power"),
+  "Keelson, JSONL": keelson("jsonl", "power"),
+  "Keelson, SQLite, process": keelson("sqlite", "process"),
+  "Keelson, JSONL, process": keelson("jsonl", "process"),
+  "pi harness, SQLite": { runtime: "pi-harness", store: "sqlite" },
+  "pi harness, JSONL": { runtime: "pi-harness", package: "@earendil-works/pi-agent-core", store: "jsonl" },
+  "pi-durable, SQLite": { runtime: "pi-durable", package: "@earendil-works/pi-durable", store: "sqlite" },
+  "pi-durable, JSONL": { runtime: "pi-durable", store: "jsonl" },
+  "LangGraph, SQLite": { runtime: "langgraph", package: "@langchain/langgraph", store: "sqlite" },
+  Floor: { runtime: "floor", package: "@mariozechner/pi-agent-core" },
+};
+
+const named = (matches) => Object.keys(SUBJECTS).filter((name) => matches(SUBJECTS[name], name));
+
+export const KEELSON = named(({ durability }) => durability === "power");
+export const UNSYNCED = named(({ durability }) => durability === "process");
+export const PEERS = named(({ store, durability }) => store && !durability);
+const ALL = [...KEELSON, ...PEERS, "Floor"];
+
+export const CASES = {
+  turns: { kind: "run", plan: { turns: 1000 }, subjects: [...KEELSON, ...UNSYNCED, ...PEERS, "Floor"] },
+  turnsLong: { kind: "run", plan: { turns: 10_000 }, subjects: [...KEELSON, ...UNSYNCED] },
+  stream: { kind: "run", plan: { deltas: 20_000 }, subjects: ALL },
+  streamLong: { kind: "run", plan: { deltas: 200_000 }, subjects: [...KEELSON, "Floor"] },
+  // The pi harness takes too long to build a SQLite store of this size.
+  reopen: {
+    kind: "reopen",
+    plan: { reopens: 100_000 },
+    subjects: [...KEELSON, ...PEERS.filter((name) => name !== "pi harness, SQLite")],
+  },
+  reopenHuge: { kind: "reopen", plan: { reopens: 480_000 }, subjects: ["Keelson, JSONL"], heapMb: 256 },
+  lanes: { kind: "run", plan: { lanes: 100, turns: 10 }, subjects: ALL },
+  lanesMany: { kind: "run", plan: { lanes: 1000, turns: 10 }, subjects: KEELSON },
+  batch: { kind: "run", plan: { turns: 1, width: 50 }, subjects: KEELSON },
+  batchWide: { kind: "run", plan: { turns: 1, width: 500 }, subjects: KEELSON },
+  import: {
+    kind: "import",
+    plan: {},
+    subjects: named((subject, name) => subject.package && (!subject.durability || name === KEELSON[0])),
+  },
+  adapterTurns: { kind: "run", plan: { turns: 200 }, subjects: [...KEELSON, "Floor"], overHttp: true },
+  adapterStream: { kind: "run", plan: { deltas: 20_000 }, subjects: [...KEELSON, "Floor"], overHttp: true },
+  commit: { kind: "commit", plan: { commits: 2000 }, subjects: [...KEELSON, ...UNSYNCED] },
+};

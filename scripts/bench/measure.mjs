@@ -1,0 +1,30 @@
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+
+/** Bytes that this process has passed to write calls. */
+function bytesWritten() {
+  return Number(/^wchar: (\d+)/m.exec(readFileSync("/proc/self/io", "utf8"))[1]);
+}
+
+/** Measures `work`. CPU time is the whole process's, user and system, on every thread. */
+export async function measure(work) {
+  const written = bytesWritten();
+  const cpu = process.cpuUsage();
+  const start = performance.now();
+  await work();
+  const wallMs = performance.now() - start;
+  const { user, system } = process.cpuUsage(cpu);
+  return {
+    wallMs,
+    cpuMs: (user + system) / 1000,
+    writtenBytes: bytesWritten() - written,
+    // Not `maxRSS`, which starts from the size of the process that spawned this one.
+    peakRssBytes: Number(/^VmHWM:\s+(\d+)/m.exec(readFileSync("/proc/self/status", "utf8"))[1]) * 1024,
+  };
+}
+
+/** The bytes of all the files under a directory. */
+export function sizeOf(directory) {
+  const files = readdirSync(directory, { recursive: true }).map((path) => statSync(join(directory, path)));
+  return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
+}

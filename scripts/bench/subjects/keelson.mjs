@@ -1,0 +1,71 @@
+import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
+import { AgentHarness, jsonlRepo, laneHead, newEntryId, sqliteRepo, unwrap, write } from "keelson";
+import { filler, KILOBYTE, MODEL, nextCalls, plain, response, streamAnswer, TOOL } from "../script.mjs";
+
+function scriptPort(plan) {
+  return {
+    find: () => MODEL,
+    async stream({ messages }, onFrame) {
+      const calls = nextCalls(plan, messages.at(-1).toolCallId);
+      await setImmediate();
+      for (const [contentIndex, { id, name, arguments: args }] of calls.entries()) {
+        onFrame({ type: "toolcall_start", contentIndex, id, name });
+        onFrame({ type: "toolcall_delta", contentIndex, delta: JSON.stringify(args) });
+      }
+      if (calls.length > 0) return { message: response(calls, "toolUse") };
+      const text = await streamAnswer(plan, (delta) =>
+        onFrame({ type: "text_delta", contentIndex: 0, delta }),
+      );
+      return { message: response([{ type: "text", text }], "stop") };
+    },
+  };
+}
+
+function openRepo({ directory, store, durability }) {
+  return store === "jsonl"
+    ? jsonlRepo(directory, { durability })
+    : sqliteRepo(join(directory, "store.db"), { durability });
+}
+
+export async function open(options) {
+  const { plan, served } = options;
+  const repo = await openRepo(options);
+  const { harness } = await AgentHarness.create({
+    session: await repo.open("bench", { create: true }),
+    ...(served ? { model: served } : { model: MODEL, models: scriptPort(plan) }),
+    tools: [{ ...TOOL, execute: () => KILOBYTE }],
+    compaction: { enabled: false },
+    limits: { maxTurns: Number.POSITIVE_INFINITY },
+  });
+  return {
+    async lane(name) {
+      const lane = await harness.lane(name);
+      return {
+        run: async () => unwrap(await lane.prompt("Go")),
+        subscribe: async (heard) => (await lane.watch()).start(({ frame }) => frame && heard(frame.delta)),
+        snapshot: async () => (await lane.watch()).snapshot.transcript.length,
+        messages: async () =>
+          (await lane.findEntries({ order: "oldestFirst" })).map(({ message }) => plain(message)),
+      };
+    },
+    close: () => repo.close(),
+  };
+}
+
+export async function build(options, before, after) {
+  const repo = await openRepo({ ...options, durability: "process" });
+  const session = await repo.create({ id: "bench" });
+  let tipId = null;
+  // One commit a message, as a long conversation leaves it.
+  for (let at = 0; at <= before + after; at++) {
+    const body =
+      at === before
+        ? { type: "compaction", summary: "Summary", retainedTail: [], tokensBefore: 0 }
+        : { type: "message", message: filler() };
+    const entry = { id: newEntryId(Date.now()), parentId: tipId, timestamp: Date.now(), ...body };
+    tipId = entry.id;
+    await session.commit([write.entry(entry), write.set(laneHead("main"), { tipId })]);
+  }
+  await repo.close();
+}
