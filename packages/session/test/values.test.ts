@@ -7,10 +7,11 @@ import {
   withoutAbortSignal,
   withTelemetryContext,
 } from "@keelson/session";
+import { ROOT_CONTEXT } from "@opentelemetry/api";
 import { expect, test } from "vitest";
 
 test.each([0, 1])("a derived Context is cancelled by signal %i of two, and keeps its trace", (which) => {
-  const trace = { traceparent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01" };
+  const trace = ROOT_CONTEXT;
   const controllers = [new AbortController(), new AbortController()];
   const parent = withTelemetryContext(trace, withAbortSignal(controllers[0].signal));
   const child = withAbortSignal(controllers[1].signal, parent);

@@ -1,0 +1,63 @@
+// Compiles every TypeScript example in the manual against the built packages, and checks the links between pages.
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+
+const out = ".turbo/examples";
+const docs = readdirSync("docs", { recursive: true }).map((path) => join("docs", path));
+const pages = ["README.md", ...docs.filter((path) => path.endsWith(".md"))];
+const problems = [];
+const origins = new Map();
+
+rmSync(out, { recursive: true, force: true });
+mkdirSync(out, { recursive: true });
+function addExample(source, path, firstLine) {
+  const name = `example${origins.size}.ts`;
+  origins.set(name, path);
+  // Blank lines keep the compiler's line numbers those of the page.
+  writeFileSync(join(out, name), "\n".repeat(firstLine - 1) + source);
+}
+
+const prose = (path) => readFileSync(path, "utf8").replace(/^```[\s\S]*?^```/gm, "");
+const anchorsOf = (path) =>
+  [...prose(path).matchAll(/^#+ (.+)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+
+for (const page of pages) {
+  const text = readFileSync(page, "utf8");
+  for (const { 1: source, index } of text.matchAll(/^```(?:ts|typescript)\n([\s\S]*?)^```/gm)) {
+    addExample(source, page, text.slice(0, index).split("\n").length + 1);
+  }
+  for (const [, link] of prose(page).matchAll(/\]\((?!https?:)([^)\s]+)\)/g)) {
+    const [file, anchor] = link.split("#");
+    const target = file ? resolve(dirname(page), file) : page;
+    if (!existsSync(target) || (anchor && !anchorsOf(target).includes(anchor)))
+      problems.push(`${page}: ${link} leads nowhere`);
+  }
+}
+for (const path of docs.filter((file) => file.endsWith(".ts")))
+  addExample(readFileSync(path, "utf8"), path, 1);
+
+const compilerOptions = {
+  strict: true,
+  noEmit: true,
+  target: "es2023",
+  module: "nodenext",
+  moduleDetection: "force",
+  types: ["node"],
+  skipLibCheck: true,
+};
+writeFileSync(join(out, "package.json"), JSON.stringify({ type: "module" }));
+writeFileSync(join(out, "tsconfig.json"), JSON.stringify({ compilerOptions }));
+const tsc = spawnSync(`npx tsc -p ${out} --pretty false`, { shell: true, encoding: "utf8" });
+if (tsc.status !== 0)
+  problems.push((tsc.stdout + tsc.stderr).replace(/\S*(example\d+\.ts)/g, (_, name) => origins.get(name)));
+
+console.log(
+  problems.join("\n") || `${origins.size} examples compile, and the links of ${pages.length} pages hold.`,
+);
+process.exitCode = problems.length > 0 ? 1 : 0;
