@@ -1,20 +1,19 @@
 import { CommandError } from "./errors.ts";
 
 /**
- * Loads an optional peer dependency, as in `loadOptional("@keelson/mcp", "--mcp", () => import("@keelson/mcp"))`.
+ * Loads an optional package.
+ * @param install What to install for it. The build for installs from git puts that package's dependencies here.
  * @param feature What the user asked for that needs it.
  */
 export async function loadOptional<Module>(
-  name: string,
+  install: string,
   feature: string,
   load: () => Promise<Module>,
 ): Promise<Module> {
   try {
-    import.meta.resolve(name);
+    return await load();
   } catch (cause) {
-    throw new CommandError(`${feature} needs the package ${name}. Install it: npm install ${name}`, {
-      cause,
-    });
+    if ((cause as NodeJS.ErrnoException).code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    throw new CommandError(`${feature} needs more than is installed. Run: npm install ${install}`, { cause });
   }
-  return load();
 }

@@ -77,7 +77,7 @@ test("installed without its optional packages, it runs, and says which one a fla
   });
   expectRefusal(
     { ...output, code: status },
-    /--mcp needs the package @keelson\/mcp\. Install it: npm install @keelson\/mcp/,
+    /--mcp needs more than is installed\. Run: npm install @keelson\/mcp/,
   );
 });
 
