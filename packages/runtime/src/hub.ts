@@ -5,6 +5,7 @@ import type { Config } from "./config/config.ts";
 import { EventBus } from "./events/bus.ts";
 import type { AgentHarness } from "./harness.ts";
 import { HookRegistry } from "./hooks.ts";
+import { Committer } from "./lane/committer.ts";
 import type { LaneKernel } from "./lane/kernel.ts";
 
 /** What the lanes of one harness share, and the one place where they all stop. */
@@ -13,6 +14,7 @@ export class Hub {
   readonly clock: Clock;
   readonly bus = new EventBus();
   readonly hooks = new HookRegistry();
+  readonly committer: Committer = new Committer(this);
   readonly lanes = new Map<string, LaneKernel>();
   /** The lanes whose open run works for a tool call. */
   readonly delegated = new Set<LaneKernel>();

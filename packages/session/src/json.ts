@@ -15,6 +15,8 @@ const MAX_DEPTH = 256;
  * @throws InvalidInput if it is not JSON, is over 64 MiB or nests over 256 deep.
  */
 export function toJson<T>(input: T, what: string): T {
+  // An escape takes at most six bytes.
+  if (typeof input === "string" && input.length * 6 < MAX_BYTES) return input;
   let text: string | undefined;
   try {
     text = JSON.stringify(input);

@@ -84,7 +84,8 @@ export class Drive {
   /** A transition that records what happened, abort or not. */
   async settle<T>(name: string, planner: (tx: Transaction) => T | Promise<T>): Promise<T> {
     if (this.hub.config.manual) await this.park({ kind: "transition", at: this.operation.state.at, name });
-    return this.lane.command(this.context, planner);
+    // A subagent's step also changes the runs above it.
+    return this.lane.command(this.context, planner, !this.operation.meta.parent);
   }
 
   /** In manual mode, waits until this step is released. */

@@ -1,5 +1,6 @@
 import { addresses, type Frame, pushFrame } from "@keelson/core";
 import { type AssistantMessage, write } from "@keelson/session";
+import type { Transaction } from "../lane/transaction.ts";
 import type { Drive } from "./drive.ts";
 
 /** Short enough that, with its commit, storage is at most 50 ms behind the stream. */
@@ -41,13 +42,14 @@ export class FrameLog {
 
   readonly #flush = (): void => {
     const { lane, context } = this.#drive;
-    const flushed = lane.command(context, (tx) => {
+    const store = (tx: Transaction) => {
       this.#cancelFlush = undefined;
       if (this.#buffer.length === 0) return;
       tx.write(write.append(addresses.frames(this.#responseId), this.#buffer));
       this.#buffer = [];
       this.#stored = true;
-    });
+    };
+    const flushed = lane.command(context, store, true);
     // A failed commit has faulted the harness, which is how the drive hears of it.
     flushed.catch(() => {});
   };

@@ -37,7 +37,7 @@ export class Backlog<Snapshot> {
     if (!item) return undefined;
     this.#items[this.#next++] = undefined;
     this.#chars -= item.chars;
-    if (this.length === 0 || this.#next >= MAX_EVENTS) {
+    if (this.#next >= 64 && this.#next >= this.length) {
       this.#items = this.#items.slice(this.#next);
       this.#next = 0;
     }

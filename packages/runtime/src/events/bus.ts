@@ -17,6 +17,9 @@ export interface Events {
   ): () => void;
 }
 
+/** An event, or a function that builds it if anyone is there to hear. */
+export type Emitted = HarnessEvent | (() => HarnessEvent);
+
 /** Takes events synchronously, and never holds the bus up. */
 export interface EventSink {
   push(event: HarnessEvent, context: Context): void;
@@ -46,6 +49,11 @@ export class EventBus {
   #tail: Promise<void> | undefined;
   #closed = false;
 
+  /** Whether an event would reach anyone. */
+  get isHeard(): boolean {
+    return !this.#closed && (this.#listeners.length > 0 || this.#sinks.size > 0);
+  }
+
   listen(type: string, call: Listener["call"]): () => void {
     const listener = { type: checkEventType(type), call: checkCallback(call) };
     this.#listeners = [...this.#listeners, listener];
@@ -63,15 +71,19 @@ export class EventBus {
   }
 
   /** Binds the recipients now. The promise, if there is one, says that the direct listeners are done. */
-  emitBatch(batch: readonly HarnessEvent[], context: Context): Promise<void> | undefined {
+  emitBatch(batch: readonly Emitted[], context: Context): Promise<void> | undefined {
     const listeners = this.#listeners;
-    if (this.#closed || (listeners.length === 0 && this.#sinks.size === 0)) return undefined;
-    const events = batch.map(frozen);
+    if (!this.isHeard) return undefined;
+    const events = batch.map((event) => (typeof event === "function" ? event() : frozen(event)));
     for (const event of events) {
-      const lanes = event.lane === undefined ? this.#sinks.keys() : [event.lane, undefined];
-      for (const lane of lanes) for (const sink of this.#sinks.get(lane) ?? []) sink.push(event, context);
+      if (event.lane === undefined) {
+        for (const lane of this.#sinks.keys()) this.#offer(lane, event, context);
+      } else {
+        this.#offer(event.lane, event, context);
+        this.#offer(undefined, event, context);
+      }
     }
-    if (!events.some((event) => listeners.some((listener) => hears(listener, event)))) return undefined;
+    if (!listeners.some((listener) => events.some((event) => hears(listener, event)))) return undefined;
     this.#tail = new Promise((done) => {
       this.#queued.push({ events, listeners, context, done });
       if (this.#delivering) return;
@@ -106,6 +118,11 @@ export class EventBus {
     this.#closed = true;
     this.#sinks.clear();
     for (const batch of [...(this.#delivering ?? []), ...this.#queued]) batch.done();
+  }
+
+  #offer(lane: string | undefined, event: HarnessEvent, context: Context): void {
+    const sinks = this.#sinks.get(lane);
+    if (sinks) for (const sink of sinks) sink.push(event, context);
   }
 
   async #deliver(): Promise<void> {

@@ -23,7 +23,7 @@ export class Watcher<Snapshot> implements EventSink {
   /** Set while the backlog stands dropped: the context of what dropped it. */
   #resync: Context | undefined;
   #listener: Listener<Snapshot> | undefined;
-  #pumping = false;
+  #wake: (() => void) | undefined;
 
   constructor(bus: EventBus, capture: (context: Context) => Snapshot) {
     this.#bus = bus;
@@ -42,13 +42,14 @@ export class Watcher<Snapshot> implements EventSink {
           throw new InvalidInput("This watch has a listener. Call watch again for another.");
         if (unsubscribed) return;
         this.#listener = checkCallback(listener);
-        this.#wake();
+        detached(() => void this.#pump());
       },
       unsubscribe: () => {
         unsubscribed = true;
         detach();
         this.#listener = undefined;
         this.#backlog.clear();
+        this.#wake?.();
       },
     };
   }
@@ -56,28 +57,27 @@ export class Watcher<Snapshot> implements EventSink {
   push(event: HarnessEvent, context: Context): void {
     if (this.#resync) return;
     if (!this.#backlog.push(event, context)) this.#resync = context;
-    this.#wake();
+    this.#wake?.();
   }
 
   /** Drops the backlog. The snapshot that replaces it is taken when the listener is ready for it. */
   resync(context: Context): void {
     this.#backlog.clear();
     this.#resync = context;
-    this.#wake();
-  }
-
-  #wake(): void {
-    if (this.#pumping || !this.#listener) return;
-    this.#pumping = true;
-    detached(() => void this.#pump());
+    this.#wake?.();
   }
 
   async #pump(): Promise<void> {
-    // The emitter finishes publishing before any listener runs.
+    // The caller of `start` goes on before its listener runs.
     await undefined;
     while (this.#listener) {
       const item = this.#take();
-      if (!item) break;
+      if (!item) {
+        await new Promise<void>((resolve) => {
+          this.#wake = resolve;
+        });
+        continue;
+      }
       try {
         const result = this.#listener(item.event, item.context);
         if (result !== undefined) await result;
@@ -85,7 +85,6 @@ export class Watcher<Snapshot> implements EventSink {
         void this.#bus.reportFailure(item.event.type, error, item.event, item.context);
       }
     }
-    this.#pumping = false;
   }
 
   #take(): Queued<Snapshot> | undefined {

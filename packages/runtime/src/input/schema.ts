@@ -35,7 +35,7 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
       json,
       async parse(value) {
         const problems = check(value);
-        return problems ? err(problems) : ok(structuredClone(value));
+        return problems ? err(problems) : ok(copyOf(value));
       },
     };
   } catch (cause) {
@@ -56,7 +56,7 @@ function compileStandard(
   return {
     json: toJson(json as JsonObject, what),
     async parse(value) {
-      const result = await standard.validate(structuredClone(value));
+      const result = await standard.validate(copyOf(value));
       if (!result.issues) return ok(result.value);
       const problems = result.issues.slice(0, MAX_PROBLEMS).map(({ path = [], message }) => {
         const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
@@ -70,7 +70,7 @@ function compileStandard(
 /** A function that says what is wrong with a JSON value, if anything is. It coerces nothing. */
 function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined {
   // The validator annotates its schema, so it gets a copy.
-  const validator = new Validator(JSON.parse(JSON.stringify(schema)), "2020-12");
+  const validator = new Validator(copyOf(schema), "2020-12");
   return (value) => {
     const { valid, errors } = validator.validate(value);
     if (valid) return undefined;
@@ -83,4 +83,8 @@ function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined
     );
     return [...new Set(problems)].slice(0, MAX_PROBLEMS).join(" ");
   };
+}
+
+function copyOf<T>(json: T): T {
+  return json === undefined ? json : JSON.parse(JSON.stringify(json));
 }

@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import {
   type Frame,
   type HarnessEvent,
-  HarnessFault,
   type LaneEventBody,
   type LaneState,
   type LaneView,
@@ -10,16 +9,16 @@ import {
   stateWrites,
   type ToolOutput,
 } from "@keelson/core";
-import { type Context, type Entry, frozen, SessionReadOnly, StoreCorrupt } from "@keelson/session";
+import { type Context, type Entry, frozen } from "@keelson/session";
 import type { Drive } from "../drive/drive.ts";
 import { currentWaiter } from "../events/callback-scope.ts";
 import type { Hub } from "../hub.ts";
-import { ancestorsOf } from "./family.ts";
+import type { Planner } from "./committer.ts";
 import { currentProgress } from "./observe.ts";
-import { type CommitPlan, Transaction } from "./transaction.ts";
+import { laneEvent, type Transaction } from "./transaction.ts";
 import { Waiters } from "./waiters.ts";
 
-/** Owns one lane's state, and changes it in one way only: plan, commit, publish. */
+/** Owns one lane's state, which only a command changes. */
 export class LaneKernel implements LaneView {
   readonly hub: Hub;
   state: LaneState;
@@ -52,52 +51,19 @@ export class LaneKernel implements LaneView {
     return this.state.name;
   }
 
-  /**
-   * Runs `planner` on the mutation line, commits what it drafted, and waits for the direct listeners.
-   * A planner may read, but never performs an effect. If it throws, nothing is written.
-   */
-  async command<T>(context: Context, planner: (tx: Transaction) => T | Promise<T>): Promise<T> {
+  /** Plans on the mutation line, commits, publishes, and waits for the direct listeners. */
+  async command<T>(context: Context, planner: Planner<T>, sharable = false): Promise<T> {
     const { hub } = this;
+    if (hub.stopped) throw hub.stopped;
     // A listener's own events queue behind the event that it is handling.
     const fromListener = currentWaiter() === hub.bus;
-    let delivery: Promise<void> | undefined;
-    if (hub.stopped) throw hub.stopped;
-    const result = await hub.session.mutate(async (commit) => {
-      if (hub.stopped) throw hub.stopped;
-      const plan: CommitPlan = { now: hub.clock.now(), writes: [], events: [], drafts: [], callbacks: [] };
-      let planned: T | Promise<T>;
-      try {
-        planned = planner(new Transaction(this, plan));
-        if (planned instanceof Promise) planned = await planned;
-      } catch (error) {
-        throw error instanceof HarnessFault || error instanceof StoreCorrupt
-          ? hub.fault(error, context)
-          : error;
-      }
-      if (hub.stopped) throw hub.stopped;
-
-      for (const draft of plan.drafts) draft.lane.#addStateWrites(draft);
-      if (plan.writes.length > 0) {
-        try {
-          await commit(plan.writes.map(frozen), context);
-        } catch (error) {
-          throw error instanceof SessionReadOnly ? error : hub.fault(error, context);
-        }
-      }
-
-      try {
-        delivery = this.#publishAll(plan, context);
-      } catch (error) {
-        throw hub.fault(error, context);
-      }
-      return planned;
-    });
+    const { result, delivery } = await hub.committer.run(this, context, planner, sharable);
     if (delivery && !fromListener) await delivery;
     return result;
   }
 
   /** A command for a public call, which resolves only once what it saw or did survives power loss. */
-  async durably<T>(context: Context, planner: (tx: Transaction) => T | Promise<T>): Promise<T> {
+  async durably<T>(context: Context, planner: Planner<T>): Promise<T> {
     const result = await this.command(context, planner);
     await this.hub.sync(context);
     return result;
@@ -105,17 +71,15 @@ export class LaneKernel implements LaneView {
 
   /** Emits an event that no commit goes with. */
   emit(event: LaneEventBody, context: Context): Promise<void> | undefined {
-    return this.hub.bus.emitBatch(
-      [{ ...event, lane: this.name, runId: this.state.operation?.meta.id }],
-      context,
-    );
+    const { bus } = this.hub;
+    return bus.isHeard ? bus.emitBatch([laneEvent(this.state, event)], context) : undefined;
   }
 
   /** Progress also follows the drive, the registries and the time. This gives the event for a change in it. */
   progressEvents(): HarnessEvent[] {
     if (this.hub.stopped) return [];
     const progress = currentProgress(this, this.state);
-    if (isDeepStrictEqual(progress, this.progress)) return [];
+    if (progress === this.progress || isDeepStrictEqual(progress, this.progress)) return [];
     this.progress = progress;
     return progress
       ? [{ type: "operation_update", ...progress, lane: this.name, runId: this.state.operation?.meta.id }]
@@ -127,25 +91,15 @@ export class LaneKernel implements LaneView {
     this.waiters.fail(error);
   }
 
-  /** Nothing here awaits, so a watcher sees the old state and then the events, or only the new state. */
-  #publishAll({ drafts, callbacks, events }: CommitPlan, context: Context): Promise<void> | undefined {
-    // A run shows what the runs that work for it are waiting for.
-    const above = this.hub.delegated.size > 0 ? drafts.flatMap(({ lane }) => ancestorsOf(lane)) : [];
-    for (const draft of drafts) draft.lane.#publish(draft, context);
-    for (const callback of callbacks) callback();
-    for (const { lane } of [...drafts, ...above]) events.push(...lane.progressEvents());
-    const delivery = this.hub.bus.emitBatch(events, context);
-    for (const { lane } of drafts) lane.waiters.notify(lane.state, delivery);
-    return delivery;
-  }
-
-  #addStateWrites(draft: Transaction): void {
+  /** Freezes a planned draft, and adds the writes that store its state. */
+  seal(draft: Transaction): void {
     if (draft.state === this.state) return;
     draft.state = frozen(draft.state);
     for (const change of stateWrites(this.#stored ? this.state : undefined, draft.state)) draft.write(change);
   }
 
-  #publish({ state, branch, placed, announced }: Transaction, context: Context): void {
+  /** Takes over a draft that was committed. */
+  adopt({ state, branch, placed, announced }: Transaction, context: Context): void {
     if (state === this.state) return;
     const existed = this.#stored;
     this.state = state;

@@ -5,6 +5,7 @@ import {
   laneSnapshot,
   type OperationHeader,
   type OperationProgress,
+  type OperationState,
   operationProgress,
   operationStatus,
   type ParentCall,
@@ -12,6 +13,7 @@ import {
 } from "@keelson/core";
 import { type Context, frozen } from "@keelson/session";
 import { type Watch, Watcher } from "../events/watcher.ts";
+import type { Hub } from "../hub.ts";
 import { classified, configurationOf, registryOf } from "./configuration.ts";
 import { childrenOf } from "./family.ts";
 import type { LaneKernel } from "./kernel.ts";
@@ -24,9 +26,27 @@ export interface LaneInfo {
   readonly operation: (OperationHeader & StatusInfo & { readonly parent?: ParentCall }) | null;
 }
 
+const RUNNING: OperationProgress = Object.freeze({ status: "running" });
+
+/** This is asked after every commit, and nearly always there is nothing to wait for. */
+function justRuns(state: OperationState, hub: Hub): boolean {
+  if (state.control.status !== "running" || "notBefore" in state || "handle" in state) return false;
+  return (
+    state.at !== "tools" ||
+    (hub.delegated.size === 0 && state.batch.calls.every(({ status }) => status !== "awaiting_approval"))
+  );
+}
+
 /** The progress of the operation in `state`, as this process sees it now. */
 export function currentProgress(lane: LaneKernel, state: LaneState): OperationProgress | null {
   const { hub, drive } = lane;
+  if (
+    drive &&
+    drive.operationId === state.operation?.meta.id &&
+    !drive.action &&
+    justRuns(state.operation.state, hub)
+  )
+    return RUNNING;
   const operation = classified(lane, state);
   if (!operation) return null;
   const now = hub.clock.now();

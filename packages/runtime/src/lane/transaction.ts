@@ -19,13 +19,15 @@ import {
   type Write,
   write,
 } from "@keelson/session";
+import type { Emitted } from "../events/bus.ts";
 import type { LaneKernel } from "./kernel.ts";
 
 /** What the drafts of one commit share. */
 export interface CommitPlan {
   readonly now: number;
+  /** The whole commit's, which other lanes' plans may share. */
   readonly writes: Write[];
-  readonly events: HarnessEvent[];
+  readonly events: Emitted[];
   readonly drafts: Transaction[];
   /** Run once the commit has succeeded, before its events are emitted. */
   readonly callbacks: (() => void)[];
@@ -75,11 +77,16 @@ export class Transaction {
 
   /** Adds a write, and returns the `seq` that it will take. */
   write(change: Write): number {
-    return this.lane.hub.session.lastSeq + this.plan.writes.push(change);
+    return (
+      this.lane.hub.session.lastSeq +
+      this.plan.writes.push("value" in change && !Object.isFrozen(change.value) ? frozen(change) : change)
+    );
   }
 
-  emit(event: LaneEventBody): void {
-    this.plan.events.push({ ...event, lane: this.state.name, runId: this.state.operation?.meta.id });
+  /** A function is for an event that is dear to build, and is called only if someone listens. */
+  emit(event: LaneEventBody | (() => LaneEventBody)): void {
+    const { state } = this;
+    this.plan.events.push(() => laneEvent(state, typeof event === "function" ? event() : event));
   }
 
   onCommit(callback: () => void): void {
@@ -104,8 +111,8 @@ export class Transaction {
   }
 
   setInbox(inbox: readonly InboxItem[]): void {
-    this.change({ inbox });
-    this.emit({ type: "queue_update", ...viewInbox(inbox) });
+    this.change({ inbox: Object.freeze(inbox) });
+    this.emit(() => ({ type: "queue_update", ...viewInbox(inbox) }));
   }
 
   /** Moves the tip to the end of `transcript`. */
@@ -130,4 +137,14 @@ export class Transaction {
     this.emit({ type: "entry_added", entry });
     return entry;
   }
+}
+
+/** An event as listeners get it: frozen, and naming its lane and operation. */
+export function laneEvent({ name, operation }: LaneState, body: LaneEventBody): HarnessEvent {
+  const runId = operation?.meta.id;
+  // There is one of these for each delta, so they skip the general copy.
+  if (body.type === "message_update" && runId !== undefined) {
+    return Object.freeze({ type: body.type, frame: Object.freeze({ ...body.frame }), lane: name, runId });
+  }
+  return frozen({ ...body, lane: name, runId });
 }
