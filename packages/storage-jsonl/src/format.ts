@@ -86,7 +86,10 @@ export function encodeLine(envelope: Envelope, writes: readonly (string | Buffer
   const parts: (string | Buffer)[] = [`${opening},"writes":[`];
   for (const write of writes) parts.push(parts.length === 1 ? "\t" : ",\t", write);
   parts.push("]");
-  return seal(parts);
+  // Encoding one string is much faster than encoding many, but a huge commit may not fit in one.
+  const joinable =
+    writes.every((write) => typeof write === "string" && write.length < 65_536) && writes.length < 2048;
+  return seal(joinable ? [parts.join("")] : parts);
 }
 
 /** The envelope of a line, or `undefined` if the line is not as it was written. */
