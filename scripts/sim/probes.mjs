@@ -65,6 +65,7 @@ export async function compareClassifier({ world, disk, promises }, owner) {
     const { operation } = await snapshotOf(owner.harness, name);
     if (!operation || operation.status === "running" || operation.status === "aborting") continue;
     const commits = disk.log.length;
+    const askedAt = world.now;
     let outcome;
     owner.call(
       `${name}.resume, when ${operation.status}`,
@@ -75,6 +76,8 @@ export async function compareClassifier({ world, disk, promises }, owner) {
       },
     );
     await quiesce();
+    // Commits take time even in a probe, and no status foretells an expiry that comes meanwhile.
+    if (operation.approvals.some(({ expiresAt }) => expiresAt > askedAt && expiresAt <= world.now)) continue;
     const wrote = disk.log.length > commits;
     const stood = (reason) => !wrote && outcome?.reason === reason;
     const holds = {
