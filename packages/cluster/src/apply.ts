@@ -1,6 +1,5 @@
 import {
   type AgentHarness,
-  abortLane,
   type Context,
   entryIdTimestamp,
   err,
@@ -10,6 +9,7 @@ import {
   ok,
   type Result,
 } from "keelson";
+import { abortLane } from "keelson/hosting";
 import type { Command, Taken } from "./mailbox.ts";
 
 /**

@@ -1,14 +1,6 @@
 import { storedName } from "@keelson/storage-postgres";
-import {
-  Closed,
-  type Context,
-  checkName,
-  err,
-  InvalidInput,
-  type Result,
-  toJson,
-  withoutAbortSignal,
-} from "keelson";
+import { Closed, type Context, err, InvalidInput, type Result, withoutAbortSignal } from "keelson";
+import { checkName, toJson } from "keelson/hosting";
 import type { Command } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";

@@ -1,7 +1,6 @@
 import { postgresStore } from "@keelson/storage-postgres";
 import {
   BACKGROUND_CONTEXT,
-  checkName,
   type Host,
   type HostSendResult,
   MAIN_LANE,
@@ -9,13 +8,13 @@ import {
   ok,
   Repo,
   systemClock,
-  watchLane,
 } from "keelson";
+import { checkName, checkWhole, watchLane } from "keelson/hosting";
 import { Caller } from "./caller.ts";
 import { Followed } from "./followed.ts";
 import { Mailbox } from "./mailbox.ts";
 import type { Node } from "./node.ts";
-import { type ClusterOptions, checkWhole, resolveSettings } from "./options.ts";
+import { type ClusterOptions, resolveSettings } from "./options.ts";
 import { Signals } from "./signals.ts";
 import { Wakes } from "./wakes.ts";
 import { Worker } from "./worker.ts";

@@ -2,18 +2,8 @@ import { setTimeout } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { type Database, OwnershipLost, StoreFailed, storedName } from "@keelson/storage-postgres";
 import { Mutex } from "async-mutex";
-import {
-  type AgentHarness,
-  awaitAnswer,
-  type Context,
-  type FollowedSession,
-  type Follower,
-  HarnessFault,
-  type OperationResult,
-  type Repo,
-  readAnswer,
-  type View,
-} from "keelson";
+import { type AgentHarness, type Context, HarnessFault, type OperationResult, type Repo } from "keelson";
+import { awaitAnswer, type FollowedSession, type Follower, readAnswer, type View } from "keelson/hosting";
 import { type Repeating, repeat } from "./repeat.ts";
 import type { Signals } from "./signals.ts";
 

@@ -1,5 +1,6 @@
 import type { PostgresOptions } from "@keelson/storage-postgres";
 import { type HostOptions, InvalidInput } from "keelson";
+import { checkWhole, errorReporter } from "keelson/hosting";
 
 /** What `createCluster` takes. Every worker on a store should have the same `agent` and `onResult`. */
 export interface ClusterOptions<ToolContext = unknown>
@@ -20,7 +21,7 @@ export type Settings = ReturnType<typeof resolveSettings>;
 
 /** @throws InvalidInput */
 export function resolveSettings(options: ClusterOptions) {
-  const { agent, onOpen, onResult, onError = printError, concurrency = 100, idleMs = 2000 } = options;
+  const { agent, onOpen, onResult, onError, concurrency = 100, idleMs = 2000 } = options;
   if (agent !== undefined && typeof agent !== "function") {
     throw new InvalidInput("`agent` is not a function. Pass one such as () => ({ model, tools }).");
   }
@@ -31,19 +32,5 @@ export function resolveSettings(options: ClusterOptions) {
   }
   checkWhole("concurrency", concurrency, 1);
   checkWhole("idleMs", idleMs, 0);
-  const report = (error: unknown, sessionId?: string): void => {
-    (async () => onError(error, sessionId))().catch((failure: unknown) => printError(failure, sessionId));
-  };
-  return { agent, onOpen, onResult, concurrency, idleMs, report };
-}
-
-/** @throws InvalidInput unless the option is a whole number of at least `least`. */
-export function checkWhole(name: string, value: number, least: number): void {
-  if (Number.isSafeInteger(value) && value >= least) return;
-  throw new InvalidInput(`${name} is ${String(value)}. Pass a whole number of at least ${least}.`);
-}
-
-function printError(error: unknown, sessionId: string | undefined): void {
-  const where = sessionId === undefined ? "its store" : `session ${JSON.stringify(sessionId)}`;
-  console.error("%s", `Keelson's cluster had an error in ${where}, and will try again.`, error);
+  return { agent, onOpen, onResult, concurrency, idleMs, report: errorReporter(onError) };
 }

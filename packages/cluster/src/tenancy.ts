@@ -1,14 +1,6 @@
 import { OwnershipLost } from "@keelson/storage-postgres";
-import {
-  AgentHarness,
-  BACKGROUND_CONTEXT,
-  type Clock,
-  Closed,
-  err,
-  type Rest,
-  SessionDriver,
-  systemClock,
-} from "keelson";
+import { AgentHarness, BACKGROUND_CONTEXT, type Clock, Closed, err, systemClock } from "keelson";
+import { type Rest, SessionDriver } from "keelson/hosting";
 import { apply, repeatable } from "./apply.ts";
 import { isPassing } from "./followed.ts";
 import type { Taken } from "./mailbox.ts";

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import type { Rest } from "keelson";
+import type { Rest } from "keelson/hosting";
 import PgBoss from "pg-boss";
 import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
 import type { Signals } from "./signals.ts";

@@ -1,4 +1,5 @@
-import { err, piModels, retryAt, SessionInUse, SessionNotFound, systemClock } from "keelson";
+import { err, piModels, SessionInUse, SessionNotFound, systemClock } from "keelson";
+import { retryAt } from "keelson/hosting";
 import { isPassing } from "./followed.ts";
 import type { Node } from "./node.ts";
 import type { Settings } from "./options.ts";

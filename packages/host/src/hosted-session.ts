@@ -4,7 +4,7 @@ import { retryAt } from "./backoff.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { Pool } from "./pool.ts";
 import { Residence } from "./residence.ts";
-import { type Rest, SessionDriver } from "./session-driver.ts";
+import { missingAt, type Rest, SessionDriver } from "./session-driver.ts";
 
 interface Opened {
   readonly residence: Residence;
@@ -72,8 +72,7 @@ export class HostedSession implements FollowedSession {
         if (this.#gone) throw this.#pool.closed;
         const session = await this.#pool.settings.repo.open(this.id, { readOnly: true });
         this.#seq ??= session.lastSeq;
-        const missing = Object.values(this.#lastRest?.waits ?? {}).flatMap((wait) => wait.missing ?? []);
-        return job({ session, missing }).finally(() => session.close());
+        return job({ session, missing: missingAt(this.#lastRest) }).finally(() => session.close());
       });
     });
   }

@@ -4,6 +4,6 @@ export { abortLane, createHost, type LocalHost } from "./create-host.ts";
 export * from "./errors.ts";
 export type * from "./follow.ts";
 export type * from "./host.ts";
-export type { HostedAgent, HostOptions } from "./options.ts";
-export { type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export { checkWhole, errorReporter, type HostedAgent, type HostOptions } from "./options.ts";
+export { missingAt, type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

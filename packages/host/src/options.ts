@@ -45,17 +45,20 @@ export function resolveSettings(options: HostOptions) {
   ] as const) {
     checkWhole(name, value, least);
   }
-  const onError = options.onError ?? printError;
-  const report = (error: unknown, sessionId?: string): void => {
-    (async () => onError(error, sessionId))().catch((failure: unknown) => printError(failure, sessionId));
-  };
-  return { ...options, concurrency, idleMs, scanMs, clock, report };
+  return { ...options, concurrency, idleMs, scanMs, clock, report: errorReporter(options.onError) };
 }
 
 /** @throws InvalidInput unless the option is a whole number of at least `least`. */
 export function checkWhole(name: string, value: number, least: number): void {
   if (Number.isSafeInteger(value) && value >= least) return;
   throw new InvalidInput(`${name} is ${String(value)}. Pass a whole number of at least ${least}.`);
+}
+
+/** Hands failures to `onError` and never throws. Without one, or if it fails itself, they go to standard error. */
+export function errorReporter(onError: HostOptions["onError"] = printError) {
+  return (error: unknown, sessionId?: string): void => {
+    (async () => onError(error, sessionId))().catch((failure: unknown) => printError(failure, sessionId));
+  };
 }
 
 function printError(error: unknown, sessionId: string | undefined): void {

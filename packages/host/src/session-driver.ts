@@ -22,6 +22,11 @@ export interface Rest {
   readonly waits: Readonly<Record<string, Wait>>;
 }
 
+/** The models and tools that a session lacked when it came to rest, for a `View`. */
+export function missingAt(rest: Rest | undefined): MissingIdentityInfo[] {
+  return Object.values(rest?.waits ?? {}).flatMap((wait) => wait.missing ?? []);
+}
+
 /** The options of a `SessionDriver`. */
 export interface SessionDriverOptions {
   /** Needs a harness with `outbox: true`. */
