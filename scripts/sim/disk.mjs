@@ -1,4 +1,4 @@
-import { BACKGROUND_CONTEXT, memoryStore, Session } from "keelson";
+import { BACKGROUND_CONTEXT, memoryStore, Session } from "@keelson/session";
 import { Records } from "./records.mjs";
 import { never } from "./world.mjs";
 

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { ProviderContext } from "@keelson/core";
+import { ProviderContext } from "@keelson/core/internal";
 import { completeUsage, messageText } from "keelson";
 import { brokenRule } from "keelson/testing";
 import { Injected, never } from "./world.mjs";

@@ -1,27 +1,104 @@
-export * from "./classify.ts";
-export * from "./context/compaction.ts";
-export * from "./context/entry-messages.ts";
-export * from "./context/provider-context.ts";
-export * from "./context/size.ts";
-export * from "./context/summary-prompt.ts";
-export * from "./context/well-formed.ts";
-export * from "./fault.ts";
-export * from "./frames.ts";
-export * from "./hydrate.ts";
-export * from "./limits.ts";
-export * from "./models.ts";
-export * from "./observe/apply-event.ts";
-export * from "./observe/events.ts";
-export * from "./observe/progress.ts";
-export * from "./observe/read-snapshots.ts";
-export * from "./observe/snapshot.ts";
-export * from "./response.ts";
-export * from "./restore.ts";
-export * from "./state/addresses.ts";
-export * from "./state/inbox.ts";
-export * from "./state/lane-state.ts";
-export * from "./state/operation.ts";
-export * from "./state/outcome.ts";
-export * from "./state/settings.ts";
-export * from "./state/state-writes.ts";
-export * from "./state/tool-batch.ts";
+// What core promises: the classifier, the readers, snapshots and events, the model port, and the stored state.
+export {
+  type ClassifiedOperation,
+  type IdentityRequirement,
+  nextResumeIdentityRequirement,
+  type OperationStatus,
+  operationStatus,
+  type Registry,
+  type StatusInfo,
+} from "./classify.ts";
+export type { EntryProjector, EntryProjectors } from "./context/entry-messages.ts";
+export { HarnessFault } from "./fault.ts";
+export type { Frame } from "./frames.ts";
+export {
+  type CapturedStreamOptions,
+  type Model,
+  type ModelCall,
+  type ModelFailure,
+  type ModelRequest,
+  type ModelResponse,
+  type Models,
+  modelName,
+  type StreamOptions,
+  type ToolDeclaration,
+} from "./models.ts";
+export { applyEvent } from "./observe/apply-event.ts";
+export type {
+  HarnessEvent,
+  LaneEvent,
+  LaneEventBody,
+  LaneEventFields,
+  StartedOperation,
+  WatchEvent,
+} from "./observe/events.ts";
+export type { OperationProgress } from "./observe/progress.ts";
+export { readSnapshots } from "./observe/read-snapshots.ts";
+export type {
+  FinishedTool,
+  LaneSnapshot,
+  OperationHeader,
+  OperationSnapshot,
+  RunningTool,
+  ToolCallRef,
+} from "./observe/snapshot.ts";
+export { readOperation, readResult } from "./restore.ts";
+export {
+  type Admission,
+  addresses,
+  type SendRecord,
+  type StoredResult,
+  type StoredState,
+} from "./state/addresses.ts";
+export type { Drained, InboxItem, InboxView, PendingWrite, QueuedItem } from "./state/inbox.ts";
+export type {
+  ContextPosition,
+  Control,
+  DeferredWait,
+  NavigationTarget,
+  Operation,
+  OperationKind,
+  OperationMeta,
+  OperationPhase,
+  OperationScope,
+  OperationState,
+  ParentCall,
+  RequestIntent,
+  RetryWait,
+  SummaryGoal,
+  SummaryTask,
+  Tally,
+  TurnMarks,
+} from "./state/operation.ts";
+export {
+  type ActionInfo,
+  type ActionRequired,
+  hasEnded,
+  type MissingIdentityInfo,
+  type OperationError,
+  type OperationResult,
+  type Outcome,
+  type OutcomeOf,
+  type PendingApproval,
+  type SettledOutcome,
+  type Suspended,
+  type Suspension,
+} from "./state/outcome.ts";
+export type {
+  Capture,
+  CompactionSettings,
+  LaneConfiguration,
+  Limits,
+  OperationSettings,
+  QueueMode,
+  RetryPolicy,
+  ToolExecution,
+} from "./state/settings.ts";
+export type {
+  FinalArguments,
+  ToolBatch,
+  ToolCallIdentity,
+  ToolCallProgress,
+  ToolCallState,
+  ToolOutput,
+} from "./state/tool-batch.ts";

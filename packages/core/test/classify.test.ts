@@ -1,4 +1,4 @@
-import { missingIdentities, nextResumeIdentityRequirement, operationStatus } from "@keelson/core";
+import { missingIdentities, nextResumeIdentityRequirement, operationStatus } from "@keelson/core/internal";
 import { deepFreeze } from "@keelson/session";
 import { expect, test } from "vitest";
 

@@ -7,7 +7,7 @@ import {
   type Registry,
   readSnapshots,
   type WatchEvent,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { Backlog, type Clock, type Watch } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
 import { LaneNotFound } from "./errors.ts";

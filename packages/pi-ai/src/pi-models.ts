@@ -1,4 +1,4 @@
-import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core";
+import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
 import { attempt, failed, redactCall } from "./attempt.ts";
 import { catalogued, loadPiAi, loadStream } from "./catalogue.ts";

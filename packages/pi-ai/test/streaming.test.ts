@@ -1,5 +1,5 @@
 import { setImmediate as tick } from "node:timers/promises";
-import { applyFrames } from "@keelson/core";
+import { applyFrames } from "@keelson/core/internal";
 import { localModel } from "@keelson/pi-ai";
 import { describe, expect, test } from "vitest";
 import { answer, ask, FORMATS, resultOf, serve, serveRaw, user, WRITE } from "./support.ts";

@@ -1,4 +1,4 @@
-import { emptyLane, HarnessFault, hydrateLanes, readTranscript } from "@keelson/core";
+import { emptyLane, HarnessFault, hydrateLanes, readTranscript } from "@keelson/core/internal";
 import { Closed, type Context, checkName, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
 import { resolveConfig } from "./config/config.ts";
 import type { AgentHarnessOptions } from "./config/options.ts";

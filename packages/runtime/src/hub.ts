@@ -1,4 +1,4 @@
-import { HarnessFault, type Model, modelIdentity, modelName } from "@keelson/core";
+import { HarnessFault, type Model, modelIdentity, modelName } from "@keelson/core/internal";
 import { Closed, type Context, type Entry, type ModelIdentity, type Session } from "@keelson/session";
 import { type Clock, systemClock } from "./clock.ts";
 import type { Config } from "./config/config.ts";

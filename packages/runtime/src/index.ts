@@ -9,6 +9,7 @@ export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harnes
 export type { HookHandler, HookInvocation, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
 export { type MessageInput, toPromptMessage } from "./input/messages.ts";
 export type { Infer, Schema } from "./input/schema.ts";
+export type { ToolOutcome } from "./input/tool-result.ts";
 export type { AbortRequest } from "./lane/abort.ts";
 export type { DecisionOptions } from "./lane/approvals.ts";
 export type { CancelQueuedAnswer } from "./lane/inbox.ts";

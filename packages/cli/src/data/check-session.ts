@@ -1,4 +1,5 @@
 import { addresses } from "@keelson/core";
+import { Session } from "@keelson/session";
 import {
   BACKGROUND_CONTEXT,
   entryLabel,
@@ -7,7 +8,6 @@ import {
   readOperation,
   readResult,
   readSnapshots,
-  Session,
 } from "keelson";
 import { entryShape, misfit } from "./shapes.ts";
 

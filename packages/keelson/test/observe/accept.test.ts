@@ -1,4 +1,4 @@
-import { addresses, restoreLane } from "@keelson/core";
+import { addresses, restoreLane } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, laneHead, unwrap } from "keelson";
 import { describe, expect, test } from "vitest";
 import { BACKENDS, gate, history, tool, world } from "../support.ts";

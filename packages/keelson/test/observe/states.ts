@@ -1,4 +1,4 @@
-import { addresses, emptyLane, stateWrites } from "@keelson/core";
+import { addresses, emptyLane, stateWrites } from "@keelson/core/internal";
 import { newEntryId, write, ZERO_USAGE } from "keelson";
 
 /** The time at which a fake clock starts. */

@@ -5,7 +5,7 @@ import {
   TOOL_NAME,
   type ToolDeclaration,
   wellFormed,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { frozen, InvalidInput } from "@keelson/session";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";

@@ -6,7 +6,7 @@ import {
   type OperationState,
   type RequestIntent,
   readFrames,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import type { Agent } from "../config/agents.ts";
 import { toResponse } from "../input/messages.ts";
 import { agentOf } from "../lane/configuration.ts";

@@ -8,7 +8,7 @@ import {
   overThreshold,
   planCompaction,
   reachedLimit,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { errorMessage, type Message } from "@keelson/session";
 import { isBlank, toMessage, toMessages } from "../input/messages.ts";
 import { captureOf, providerContextOf } from "../lane/configuration.ts";

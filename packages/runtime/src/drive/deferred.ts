@@ -1,4 +1,4 @@
-import { applyFrames, blankResponse, type OperationState } from "@keelson/core";
+import { applyFrames, blankResponse, type OperationState } from "@keelson/core/internal";
 import { registryOf } from "../lane/configuration.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { receiveResponse } from "./assistant.ts";

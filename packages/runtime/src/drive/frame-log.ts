@@ -1,4 +1,4 @@
-import { addresses, type Frame, pushFrame } from "@keelson/core";
+import { addresses, type Frame, pushFrame } from "@keelson/core/internal";
 import { type AssistantMessage, write } from "@keelson/session";
 import type { Transaction } from "../lane/transaction.ts";
 import type { Drive } from "./drive.ts";

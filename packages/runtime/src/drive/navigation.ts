@@ -1,4 +1,4 @@
-import { type NavigationTarget, readTranscript } from "@keelson/core";
+import { type NavigationTarget, readTranscript } from "@keelson/core/internal";
 import { type Context, entryLabel, write } from "@keelson/session";
 import { endOperation } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";

@@ -1,5 +1,5 @@
-import type { ClassifiedOperation } from "@keelson/core";
-import { missingIdentities, nextResumeIdentityRequirement, type Suspension } from "@keelson/core";
+import type { ClassifiedOperation } from "@keelson/core/internal";
+import { missingIdentities, nextResumeIdentityRequirement, type Suspension } from "@keelson/core/internal";
 import { frozen } from "@keelson/session";
 import { classified, registryOf } from "../lane/configuration.ts";
 import { recoverResponse, requestResponse } from "./assistant.ts";

@@ -1,4 +1,4 @@
-import { type Model, validMessages } from "@keelson/core";
+import { type Model, validMessages } from "@keelson/core/internal";
 import { InvalidInput, type Message } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
 import type { HookMap } from "../hooks.ts";

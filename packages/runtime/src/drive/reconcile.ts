@@ -1,4 +1,4 @@
-import { isOpenCall } from "@keelson/core";
+import { isOpenCall } from "@keelson/core/internal";
 import { endOperation } from "../lane/end.ts";
 import { recoverResponse } from "./assistant.ts";
 import { cancelDeferred, discardPoll } from "./deferred.ts";

@@ -4,7 +4,7 @@ import {
   modelIdentity,
   type RequestIntent,
   type StreamOptions,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { frozen, newEntryId } from "@keelson/session";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";

@@ -7,7 +7,7 @@ import {
   markResponse,
   type OperationState,
   type Verdict,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { type AssistantMessage, frozen, write } from "@keelson/session";
 import { charge } from "../lane/charge.ts";
 import { endOperation, failure } from "../lane/end.ts";

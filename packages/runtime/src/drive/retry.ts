@@ -4,7 +4,7 @@ import {
   type OperationState,
   type RetryWait,
   type Suspension,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import type { Transaction } from "../lane/transaction.ts";
 import type { Drive, Grants } from "./drive.ts";
 

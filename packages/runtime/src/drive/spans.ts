@@ -1,4 +1,4 @@
-import type { LaneState, ModelResponse, SettledOutcome, ToolCallIdentity } from "@keelson/core";
+import type { LaneState, ModelResponse, SettledOutcome, ToolCallIdentity } from "@keelson/core/internal";
 import { type AssistantMessage, type Context, withTelemetryContext } from "@keelson/session";
 import {
   type Attributes,

@@ -1,4 +1,4 @@
-import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core";
+import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
 import { type AssistantMessage, type Context, errorMessage } from "@keelson/session";
 import { toResponse } from "../input/messages.ts";
 import type { Drive } from "./drive.ts";

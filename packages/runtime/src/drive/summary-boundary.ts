@@ -1,4 +1,4 @@
-import type { SummarySource, SummaryTask } from "@keelson/core";
+import type { SummarySource, SummaryTask } from "@keelson/core/internal";
 import type { Context } from "@keelson/session";
 import { type Ending, endOperation, failure } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";

@@ -10,7 +10,7 @@ import {
   type SummaryTask,
   summaryPrompt,
   summarySource,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import type { Message } from "@keelson/session";
 import { errorMessage, frozen, messageText } from "@keelson/session";
 import type { SummaryDecision } from "../hooks.ts";

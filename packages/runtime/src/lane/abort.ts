@@ -1,4 +1,4 @@
-import { type Drained, viewInbox } from "@keelson/core";
+import { type Drained, viewInbox } from "@keelson/core/internal";
 import { type Context, frozen } from "@keelson/session";
 import { NothingToAbort, OperationMismatch } from "../errors.ts";
 import { childrenOf, wakeAncestors } from "./family.ts";

@@ -7,7 +7,7 @@ import {
   ProviderContext,
   planCompaction,
   readTranscript,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { type Context, type Entry, errorMessage, frozen, InvalidInput } from "@keelson/session";
 import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
 import { admissionOf, beginOperation, beginRun } from "./begin.ts";

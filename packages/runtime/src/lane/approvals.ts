@@ -1,4 +1,4 @@
-import { hasExpired, type ToolCallState } from "@keelson/core";
+import { hasExpired, type ToolCallState } from "@keelson/core/internal";
 import { type ApprovalDecision, type Context, checkName, frozen } from "@keelson/session";
 import { updateCall } from "../drive/tools/batch-state.ts";
 import { ApprovalConflict, ApprovalNotFound } from "../errors.ts";

@@ -8,7 +8,7 @@ import {
   type OperationProgress,
   type StartedOperation,
   type TurnMarks,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { newEntryId, newId, write, ZERO_USAGE } from "@keelson/session";
 import { captureOf } from "./configuration.ts";
 import { takeItems } from "./inbox.ts";

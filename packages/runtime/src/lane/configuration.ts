@@ -7,7 +7,7 @@ import {
   type Model,
   ProviderContext,
   type Registry,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { type Entry, frozen, type LanePins } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
 import type { Config } from "../config/config.ts";

@@ -8,7 +8,7 @@ import {
   type OperationProgress,
   stateWrites,
   type ToolOutput,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { type Context, type Entry, frozen } from "@keelson/session";
 import type { Drive } from "../drive/drive.ts";
 import { currentWaiter } from "../events/callback-scope.ts";

@@ -8,7 +8,7 @@ import {
   type Outcome,
   readResult,
   type SettledOutcome,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import {
   type ApprovalDecision,
   BACKGROUND_CONTEXT,

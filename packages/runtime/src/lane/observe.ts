@@ -10,7 +10,7 @@ import {
   operationStatus,
   type ParentCall,
   type StatusInfo,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { type Context, frozen } from "@keelson/session";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import type { Hub } from "../hub.ts";

@@ -9,7 +9,7 @@ import {
   type OperationScope,
   type OperationState,
   viewInbox,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import {
   type Entry,
   type EntryBody,

@@ -1,4 +1,5 @@
-import { type EntryBody, InvalidInput, type JsonObject, newEntryId, toJson } from "keelson";
+import { toJson } from "@keelson/session";
+import { type EntryBody, InvalidInput, type JsonObject, newEntryId } from "keelson";
 import { z } from "zod";
 import { conform } from "../shapes.ts";
 import { type Remark, toBodies } from "./bodies.ts";

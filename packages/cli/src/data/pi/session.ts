@@ -1,4 +1,5 @@
-import { entryMessages } from "@keelson/core";
+import { entryMessages } from "@keelson/core/internal";
+import { toJson } from "@keelson/session";
 import {
   type AddingWrite,
   type EntryBody,
@@ -10,7 +11,6 @@ import {
   newEntryId,
   type SessionRecord,
   sessionName,
-  toJson,
   type ValueAddress,
   value,
 } from "keelson";

@@ -7,7 +7,7 @@ import {
   type ToolCallIdentity,
   type ToolCallProgress,
   type ToolCallRef,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import {
   type AssistantMessage,
   entryIdTimestamp,

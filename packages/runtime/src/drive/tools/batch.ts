@@ -4,7 +4,7 @@ import {
   type OperationState,
   pendingApproval,
   type Suspension,
-} from "@keelson/core";
+} from "@keelson/core/internal";
 import { registryOf } from "../../lane/configuration.ts";
 import { callbackFailure } from "../checkpoint.ts";
 import type { Drive } from "../drive.ts";

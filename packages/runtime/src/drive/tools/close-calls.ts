@@ -1,4 +1,10 @@
-import { addresses, isOpenCall, MAX_REPLAYS, type OpenToolCall, type ToolCallState } from "@keelson/core";
+import {
+  addresses,
+  isOpenCall,
+  MAX_REPLAYS,
+  type OpenToolCall,
+  type ToolCallState,
+} from "@keelson/core/internal";
 import type { JsonValue } from "@keelson/session";
 import { NothingToAbort, OperationMismatch } from "../../errors.ts";
 import type { ToolOutcome } from "../../input/tool-result.ts";

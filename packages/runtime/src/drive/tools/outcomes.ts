@@ -1,4 +1,4 @@
-import type { OpenToolCall, ToolOutput } from "@keelson/core";
+import type { OpenToolCall, ToolOutput } from "@keelson/core/internal";
 import type { ApprovalDecision } from "@keelson/session";
 import { type ToolOutcome, textOutcome } from "../../input/tool-result.ts";
 

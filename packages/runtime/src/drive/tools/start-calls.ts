@@ -1,5 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import { type FinalArguments, type OpenToolCall, pendingApproval, type ToolCallState } from "@keelson/core";
+import {
+  type FinalArguments,
+  type OpenToolCall,
+  pendingApproval,
+  type ToolCallState,
+} from "@keelson/core/internal";
 import { errorMessage, InvalidInput, type JsonObject, type JsonValue, toJson } from "@keelson/session";
 import type { RegisteredTool } from "../../config/agents.ts";
 import type { ToolOutcome } from "../../input/tool-result.ts";
