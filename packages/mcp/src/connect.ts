@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { type Tool as McpTool, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
 import type { JsonObject, Tool, ToolInvocation, ToolResult } from "keelson";
 import { Connection, type McpTransport, McpUnavailable } from "./connection.ts";
-import { toToolResult } from "./results.ts";
+import { outcomeUnknown, toToolResult } from "./results.ts";
 
 /** A tool as its server lists it. Its annotations are the server's own claims. */
 export type McpToolInfo = McpTool;
@@ -86,16 +86,13 @@ async function callTool(
           }),
       },
     );
-    return toToolResult(result);
+    return toToolResult(result, (text) => connection.describe(text));
   } catch (error) {
     const text = connection.describe(error);
     if (error instanceof ProtocolError) return { content: text, isError: true };
     // A restarted server has forgotten the session, so the next call starts a new one.
     if (error instanceof SdkHttpError && (error.status === 404 || error.status === 400)) await client.close();
-    return {
-      content: `The outcome of this call is unknown: the MCP server did not answer (${text}).`,
-      isError: true,
-    };
+    return { content: outcomeUnknown(text), isError: true };
   }
 }
 

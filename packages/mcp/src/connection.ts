@@ -1,6 +1,7 @@
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Closed, errorMessage, InvalidInput } from "keelson";
+import { HttpTransport } from "./http-transport.ts";
 
 /** How to reach an MCP server: a program to start, or a streamable HTTP endpoint. */
 export type McpTransport =
@@ -19,8 +20,10 @@ export class McpUnavailable extends Error {
   override readonly name = "McpUnavailable";
 }
 
-/** How much of what a program printed is kept, to say why it failed. */
+/** How much of what a program printed is shown, to say why it failed. */
 const STDERR_CHARS = 500;
+/** More is kept, because a secret that the cut went through could no longer be found. */
+const KEPT_STDERR_CHARS = 65_536;
 
 /** The client of one server. If the server goes away, the next call connects again. */
 export class Connection {
@@ -50,19 +53,16 @@ export class Connection {
 
   /** An error's text, without the credentials that a server may have echoed. */
   describe(error: unknown): string {
-    const options = this.#options;
-    const url = "url" in options ? new URL(options.url) : undefined;
-    const values = Object.values(("url" in options ? options.headers : options.env) ?? {});
-    const secrets = [url?.href ?? "", url?.password ?? "", ...(url?.searchParams.values() ?? []), ...values]
-      .flatMap((secret) => [secret, ...secret.split(" ").slice(1)])
-      .filter((secret) => secret.length >= 8);
-    return secrets.reduce((text, secret) => text.replaceAll(secret, "[redacted]"), errorMessage(error));
+    return secretsOf(this.#options).reduce(
+      (text, secret) => text.replaceAll(secret, "[redacted]"),
+      errorMessage(error),
+    );
   }
 
   async close(): Promise<void> {
     this.#closed = true;
     const client = await this.#client?.catch(() => undefined);
-    if (client?.transport instanceof StreamableHTTPClientTransport) {
+    if (client?.transport instanceof HttpTransport) {
       // A courtesy to the server, which may be gone or slow.
       await Promise.race([
         client.transport.terminateSession().catch(() => {}),
@@ -81,7 +81,7 @@ export class Connection {
     } catch (error) {
       await client.close();
       onLost();
-      const why = this.describe(`${errorMessage(error)} ${this.#stderr}`)
+      const why = `${this.describe(error)} ${this.describe(this.#stderr).slice(-STDERR_CHARS)}`
         .replace(/\s+/g, " ")
         .trim();
       throw new McpUnavailable(
@@ -93,7 +93,7 @@ export class Connection {
   #transport() {
     const options = this.#options;
     if ("url" in options) {
-      return new StreamableHTTPClientTransport(new URL(options.url), {
+      return new HttpTransport(new URL(options.url), {
         requestInit: { headers: options.headers },
       });
     }
@@ -101,8 +101,22 @@ export class Connection {
     const transport = new StdioClientTransport({ command, args: [...args], env, cwd, stderr: "pipe" });
     this.#stderr = "";
     transport.stderr?.on("data", (chunk) => {
-      this.#stderr = `${this.#stderr}${chunk}`.slice(-STDERR_CHARS);
+      this.#stderr = `${this.#stderr}${chunk}`.slice(-KEPT_STDERR_CHARS);
     });
     return transport;
   }
+}
+
+/** What may be a credential, as it was given and as it is sent. Longest first, since one may hold another. */
+function secretsOf(options: McpTransport): string[] {
+  const values = Object.values(("url" in options ? options.headers : options.env) ?? {});
+  if ("url" in options) {
+    const { href, password, pathname, search, searchParams } = new URL(options.url);
+    values.push(href, password, ...pathname.split("/"), ...searchParams.values());
+    values.push(...search.split("&").map((pair) => pair.slice(pair.indexOf("=") + 1)));
+  }
+  return values
+    .flatMap((secret = "") => [secret, ...secret.split(" ").slice(1)])
+    .filter((secret) => secret.length >= 8)
+    .sort((a, b) => b.length - a.length);
 }

@@ -4,12 +4,30 @@ import type { ImageContent, TextContent, ToolResult } from "keelson";
 /** A provider refuses a request that holds any other kind of image, and would go on refusing. */
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-/** An MCP result as a tool result. Structured content becomes its details. */
-export function toToolResult({ content, structuredContent, isError }: CallToolResult): ToolResult {
+/** An MCP result as a tool result. Structured content becomes its details. The text of an error is redacted. */
+export function toToolResult(
+  { content, structuredContent, isError }: CallToolResult,
+  redact: (text: string) => string,
+): ToolResult {
   const blocks = content.map(toBlock);
   if (blocks.length === 0 && structuredContent !== undefined)
     blocks.push(text(JSON.stringify(structuredContent)));
-  return { content: blocks, details: structuredContent, isError };
+  if (!isError) return { content: blocks, details: structuredContent, isError };
+  const details =
+    structuredContent &&
+    JSON.parse(JSON.stringify(structuredContent), (_, item) =>
+      typeof item === "string" ? redact(item) : item,
+    );
+  return {
+    content: blocks.map((block) => (block.type === "text" ? text(redact(block.text)) : block)),
+    details,
+    isError,
+  };
+}
+
+/** What the model is told of a call that may have run. */
+export function outcomeUnknown(why: string): string {
+  return `The outcome of this call is unknown: the MCP server did not answer (${why}).`;
 }
 
 function toBlock(block: ContentBlock): TextContent | ImageContent {

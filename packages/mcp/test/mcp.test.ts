@@ -165,10 +165,35 @@ test("credentials that a server echoes stay out of errors", async () => {
   const server = await listen((request, response) => {
     response.writeHead(500).end(`Refused ${request.url} with ${request.headers.authorization.slice(7)}`);
   });
-  const url = `http://127.0.0.1:${server.address().port}/mcp?key=query-secret`;
+  const url = `http://127.0.0.1:${server.address().port}/path-secret/mcp?key=query%2Bsecret`;
   const error = await connectMcp({ url, headers: { authorization: "Bearer header-secret" } }).catch(
     (thrown) => thrown,
   );
   expect(error.message).toContain("Refused");
   expect(error.message).not.toContain("secret");
+});
+
+test("an HTTP server that dies in mid-call leaves that outcome unknown", async () => {
+  const port = await freePort();
+  const child = await startOverHttp(port);
+  const { tools } = await connect({ url: `http://127.0.0.1:${port}/mcp` });
+  const long = { name: "trigger-long-running-operation", args: { duration: 600, steps: 6000 } };
+  const { harness } = await world().open([{ toolCalls: [long] }, "Done"], { tools });
+  void nextEvent(harness, "tool_update").then(() => child.kill("SIGKILL"));
+  await harness.prompt("Go");
+  expect((await history(harness))[2]).toContain("outcome of this call is unknown");
+});
+
+test("a key stays out of a tool's error, and out of a program's output wherever that is cut", async () => {
+  const env = { GIVEN: "key-0123456789" };
+  const { tools } = await ownServer({ env });
+  const { harness } = await world().open([{ toolCalls: [{ name: "env", args: { fail: true } }] }, "Done"], {
+    tools,
+  });
+  await harness.prompt("Go");
+  expect((await history(harness))[2]).toContain("[redacted] undefined");
+
+  const args = ["-e", "console.error(process.env.GIVEN + '.'.repeat(492))"];
+  const error = await connectMcp({ command: process.execPath, args, env }).catch((thrown) => thrown);
+  expect(error.message).toMatch(/acted]\.{492}/);
 });

@@ -25,7 +25,7 @@ server.setRequestHandler("tools/call", async ({ params }, { mcpReq }) => {
     appendFileSync(process.argv[2], "cancelled\n");
   }
   const text = params.name === "env" ? `${process.env.GIVEN} ${process.env.NOT_GIVEN}` : params.name;
-  return { content: [{ type: "text", text }] };
+  return { content: [{ type: "text", text }], isError: params.arguments?.fail };
 });
 
 await server.connect(new StdioServerTransport());
