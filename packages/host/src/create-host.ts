@@ -108,9 +108,13 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
 }
 
 /** Checks what `send` was given before its session is made, so that a refusal leaves nothing behind. */
-function checkSend(message: MessageInput, { lane, id, whenBusy }: HostSendOptions, now: number) {
+export function checkSend(
+  message: MessageInput,
+  { lane = MAIN_LANE, id, whenBusy }: HostSendOptions,
+  now: number,
+) {
   try {
-    checkName(lane as string, "A lane's name");
+    checkName(lane, "A lane's name");
     if (id !== undefined) checkName(id, "A message's id");
     if (![undefined, "followUp", "steer"].includes(whenBusy)) {
       throw new InvalidInput('whenBusy is not known. Pass "followUp" or "steer".');

@@ -1,18 +1,18 @@
 import { PENDING_NAMESPACE, SessionInUse, SessionNotFound, value } from "@keelson/session";
 import { Mutex } from "async-mutex";
+import { Alarm } from "./alarm.ts";
 import { retryAt } from "./backoff.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { Pool } from "./pool.ts";
 import { Residence } from "./residence.ts";
 import { missingAt, type Rest, SessionDriver } from "./session-driver.ts";
+import { SharedSlot } from "./shared-slot.ts";
 
 interface Opened {
   readonly residence: Residence;
   readonly driver: SessionDriver;
   dropped?: boolean;
 }
-
-const NOTHING = () => {};
 
 /** One session of a host, open or not: it opens on demand, works in a slot, rests, and is woken. */
 export class HostedSession implements FollowedSession {
@@ -25,7 +25,7 @@ export class HostedSession implements FollowedSession {
   /** The calls that need this object, and those among them that need the session open. */
   readonly #holds = new Set<Promise<unknown>>();
   #users = 0;
-  #slot: { readonly taken: Promise<[number, () => void]>; sharers: number } | undefined;
+  readonly #slot: SharedSlot;
   #working: Promise<void> | undefined;
   #wanted = false;
   /** Where the driver left the session. Cleared when something may have happened since. */
@@ -36,13 +36,16 @@ export class HostedSession implements FollowedSession {
   #seq: number | undefined;
   #pending = false;
   #failures = 0;
-  #cancelWake: (() => void) | undefined;
-  #cancelEviction = NOTHING;
+  readonly #wakeAlarm: Alarm;
+  readonly #idleAlarm: Alarm;
   #gone = false;
 
   constructor(id: string, pool: Pool) {
     this.id = id;
     this.#pool = pool;
+    this.#slot = new SharedSlot(pool.slots);
+    this.#wakeAlarm = new Alarm(pool.settings.clock, () => this.wake());
+    this.#idleAlarm = new Alarm(pool.settings.clock, () => this.#evictIdle());
   }
 
   /** Runs `job` with the session open. */
@@ -99,14 +102,14 @@ export class HostedSession implements FollowedSession {
   }
 
   /** Resolves once the session is not waiting for a slot. */
-  async started(): Promise<void> {
-    await this.#slot?.taken.catch(NOTHING);
+  started(): Promise<void> {
+    return this.#slot.granted();
   }
 
   /** Catches up with what other processes did. It opens the session for writing only if there may be work. */
   async check(pending: boolean): Promise<void> {
     const busy = () => this.#opened || this.#users > 0 || this.#working || this.#pool.closed;
-    if (busy() || (this.#failures > 0 && this.#cancelWake)) return;
+    if (busy() || (this.#failures > 0 && this.#wakeAlarm.isSet)) return;
     await this.#hold(async () => {
       if (this.#rest || this.#followers.size > 0) {
         await this.read(async (view) => {
@@ -132,7 +135,7 @@ export class HostedSession implements FollowedSession {
       await Promise.allSettled(this.#holds);
     };
     // A harness that faults has been reported, and has nothing left to drain.
-    await Promise.race([drain().catch(NOTHING), deadline]);
+    await Promise.race([drain().catch(() => {}), deadline]);
     this.#gone = true;
     // An `agent` that hangs holds the line, and no lock.
     if (this.#opened || !this.#line.isLocked()) await this.#evict(() => true);
@@ -164,7 +167,7 @@ export class HostedSession implements FollowedSession {
   async #whileOpen<T>(create: boolean, job: (opened: Opened) => Promise<T>): Promise<T> {
     this.#users++;
     this.#pool.idle.delete(this);
-    this.#cancelEviction();
+    this.#idleAlarm.clear();
     try {
       return await job(await this.#line.runExclusive(() => this.#opened ?? this.#open(create)));
     } finally {
@@ -203,16 +206,17 @@ export class HostedSession implements FollowedSession {
   #becomeIdle(): void {
     const { idle, settings, closed } = this.#pool;
     if (!this.#opened || closed) return;
-    const evict = (session: HostedSession) => {
-      idle.delete(session);
-      void session.#evict(() => session.#users === 0);
-    };
     idle.add(this);
-    this.#cancelEviction = settings.clock.setTimer(() => evict(this), settings.idleMs);
+    this.#idleAlarm.set(settings.clock.now() + settings.idleMs);
     const [oldest] = idle;
-    if (oldest && idle.size > settings.concurrency) evict(oldest);
+    if (oldest && idle.size > settings.concurrency) oldest.#evictIdle();
     // People take their time, and may decide from another process, which needs the lock.
-    if (this.#rest?.awaitsApproval || settings.idleMs === 0) evict(this);
+    if (this.#rest?.awaitsApproval || settings.idleMs === 0) this.#evictIdle();
+  }
+
+  #evictIdle(): void {
+    this.#pool.idle.delete(this);
+    void this.#evict(() => this.#users === 0);
   }
 
   #evict(should: (opened: Opened) => boolean): Promise<void> {
@@ -221,7 +225,7 @@ export class HostedSession implements FollowedSession {
       if (!opened || !should(opened)) return;
       const { harness } = opened.residence;
       this.#pool.idle.delete(this);
-      this.#cancelEviction();
+      this.#idleAlarm.clear();
       const work = await harness.session.scanValues(value(PENDING_NAMESPACE)).catch(() => undefined);
       this.#pending = work?.length !== 0;
       await harness.close().catch((error: unknown) => this.#pool.settings.report(error, this.id));
@@ -266,15 +270,8 @@ export class HostedSession implements FollowedSession {
   }
 
   #setWake(at: number | undefined): void {
-    const { settings, closed } = this.#pool;
-    this.#cancelWake?.();
-    this.#cancelWake =
-      at === undefined || closed
-        ? undefined
-        : settings.clock.setTimer(() => {
-            this.#cancelWake = undefined;
-            this.wake();
-          }, at - settings.clock.now());
+    if (at === undefined || this.#pool.closed) this.#wakeAlarm.clear();
+    else this.#wakeAlarm.set(at);
   }
 
   async #show(view: View): Promise<void> {
@@ -282,22 +279,8 @@ export class HostedSession implements FollowedSession {
     await Promise.all([...this.#followers].map(look));
   }
 
-  /** All that the session does at one time shares one slot. */
   #inSlot<T>(job: () => Promise<T>): Promise<T> {
-    this.#slot ??= { taken: this.#pool.slots.acquire(), sharers: 0 };
-    const slot = this.#slot;
-    slot.sharers++;
-    return this.#hold(async () => {
-      const [, release] = await slot.taken;
-      try {
-        return await job();
-      } finally {
-        if (--slot.sharers === 0) {
-          this.#slot = undefined;
-          release();
-        }
-      }
-    });
+    return this.#hold(() => this.#slot.run(job));
   }
 
   #onLine<T>(job: () => Promise<T>): Promise<T> {
@@ -314,7 +297,7 @@ export class HostedSession implements FollowedSession {
   }
 
   #forgetIfUnneeded(): void {
-    const needed = this.#opened || this.#cancelWake || (this.#rest && this.#pending);
+    const needed = this.#opened || this.#wakeAlarm.isSet || (this.#rest && this.#pending);
     if (needed || this.#holds.size > 0 || this.#followers.size > 0) return;
     if (this.#pool.sessions.get(this.id) === this) this.#pool.sessions.delete(this.id);
   }

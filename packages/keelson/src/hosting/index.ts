@@ -2,6 +2,7 @@
 export {
   abortLane,
   awaitAnswer,
+  checkSend,
   checkWhole,
   errorReporter,
   type FollowedSession,
