@@ -9,7 +9,7 @@ import {
   Repo,
   systemClock,
 } from "keelson";
-import { checkName, checkWhole, watchLane } from "keelson/hosting";
+import { checkName, checkSend, checkWhole, watchLane } from "keelson/hosting";
 import { Caller } from "./caller.ts";
 import { Followed } from "./followed.ts";
 import { Mailbox } from "./mailbox.ts";
@@ -48,6 +48,9 @@ export async function createCluster<ToolContext = unknown>(
     repo,
 
     async send(sessionId, message, { lane, id: given, whenBusy } = {}, context = BACKGROUND_CONTEXT) {
+      context.abortSignal?.throwIfAborted();
+      const checked = checkSend(message, { lane, id: given, whenBusy }, systemClock.now());
+      if (!checked.ok) return checked;
       // Chosen here, so that a command which is applied twice is still one message.
       const id = given ?? newId();
       const sent = await caller.call<HostSendResult>(
@@ -70,7 +73,7 @@ export async function createCluster<ToolContext = unknown>(
     async watch(sessionId, { lane = MAIN_LANE } = {}, context = BACKGROUND_CONTEXT) {
       context.abortSignal?.throwIfAborted();
       if (caller.closed) throw caller.closed;
-      const session = followed.session(checkName(sessionId, "A session id"));
+      const session = followed.watched(checkName(sessionId, "A session id"));
       return watchLane(session, checkName(lane, "A lane's name"), {
         clock: systemClock,
         report: settings.report,

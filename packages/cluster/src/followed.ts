@@ -21,6 +21,8 @@ interface State {
   harness?: AgentHarness | undefined;
   /** The last `seq` that the followers have been shown. */
   seq?: number | undefined;
+  /** What its last worker lacked, as JSON. */
+  missing?: string | undefined;
 }
 
 /** The sessions that are watched or waited for: live while they run here, and else from views of the store. */
@@ -44,7 +46,17 @@ export class Followed {
     this.#polling = repeat(POLL_INTERVAL_MS, () => this.#poll(), report);
   }
 
-  session(id: string): FollowedSession {
+  /** A session for a watch, whose views also say what a blocked run lacks. */
+  watched(id: string): FollowedSession {
+    const read: FollowedSession["read"] = (job) =>
+      this.#onLine(id, async (state) => {
+        if (!state.harness && !this.#closed) await this.#look([state]);
+        return this.#view(state, job);
+      });
+    return { ...this.#session(id), read };
+  }
+
+  #session(id: string): FollowedSession {
     return {
       id,
       read: (job) => this.#onLine(id, (state) => this.#view(state, job)),
@@ -62,7 +74,7 @@ export class Followed {
 
   /** Waits for the result of the run that took a message, through takeovers and outages. */
   async answer(id: string, sendId: string, context: Context): Promise<OperationResult> {
-    for (const session = this.session(id); ; ) {
+    for (const session = this.#session(id); ; ) {
       try {
         const result = await awaitAnswer(session, sendId, context);
         // A view can show a commit that is not flushed yet. Locking a row flushes, and then the result is for good.
@@ -110,18 +122,29 @@ export class Followed {
   /** One statement for all sessions, and a view of each that has changed. */
   async #poll(): Promise<void> {
     const checksAnswers = ++this.#polls % POLLS_PER_ANSWER_CHECK === 0;
-    const remote = [...this.#states].filter(
-      ([, { harness, followers }]) =>
+    const remote = [...this.#states.values()].filter(
+      ({ harness, followers }) =>
         !harness && [...followers].some((follower) => checksAnswers || !follower.runEnded),
     );
     if (remote.length === 0) return;
-    const rows = await this.#database.query<{ id: string; last_seq: number }>(
-      "SELECT id, last_seq FROM sessions WHERE id = ANY ($1)",
-      [remote.map(([name]) => name)],
+    await this.#look(remote);
+    const changed = remote.filter(({ seq }) => seq === undefined);
+    await Promise.all(changed.map(({ id }) => this.#onLine(id, (state) => this.#refresh(state))));
+  }
+
+  /** Reads the sessions' rows, and forgets the `seq` of each whose followers are out of date. */
+  async #look(states: readonly State[]): Promise<void> {
+    const rows = await this.#database.query<{ id: string; last_seq: number; missing: string | null }>(
+      "SELECT id, last_seq, missing FROM sessions WHERE id = ANY ($1)",
+      [states.map(({ id }) => storedName(id))],
     );
-    const seqs = new Map(rows.map((row) => [row.id, row.last_seq]));
-    const changed = remote.filter(([name, { seq }]) => seq === undefined || seq !== seqs.get(name));
-    await Promise.all(changed.map(([, { id }]) => this.#onLine(id, (state) => this.#refresh(state))));
+    const byName = new Map(rows.map((row) => [row.id, row]));
+    for (const state of states) {
+      const row = byName.get(storedName(state.id));
+      const missing = row?.missing ?? undefined;
+      if (state.seq !== row?.last_seq || state.missing !== missing) state.seq = undefined;
+      state.missing = missing;
+    }
   }
 
   async #refresh(state: State): Promise<void> {
@@ -137,7 +160,7 @@ export class Followed {
     if (harness) return job({ session: harness.session, harness });
     const session = await this.#repo.open(state.id, { readOnly: true });
     if (state.followers.size === 0) state.seq = session.lastSeq;
-    return job({ session }).finally(() => session.close());
+    return job({ session, missing: JSON.parse(state.missing ?? "[]") }).finally(() => session.close());
   }
 
   #onLine<T>(id: string, job: (state: State) => Promise<T>): Promise<T> {

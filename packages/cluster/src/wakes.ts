@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import type { Rest } from "keelson/hosting";
+import { missingAt, type Rest } from "keelson/hosting";
 import PgBoss from "pg-boss";
 import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
 import type { Signals } from "./signals.ts";
@@ -36,8 +36,8 @@ const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS c
   LEFT JOIN sessions ON sessions.id = $1
   WHERE last IS NOT NULL OR (pending AND parked_until <= now())`;
 
-const PARK =
-  "UPDATE sessions SET parked_until = coalesce(now() + $2 * interval '1 ms', 'infinity') WHERE id = $1";
+const PARK = `UPDATE sessions SET parked_until = coalesce(now() + $2 * interval '1 ms', 'infinity'), missing = $3
+  WHERE id = $1`;
 
 const BEGIN_SWEEP = `WITH turn AS (
     UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
@@ -111,9 +111,12 @@ export class Wakes {
   /** Records that a session which is still held needs no worker until `rest.wakeAt`, and queues a wake for then. */
   async park(session: string, owner: string, lastSeq: number, rest: Rest, now: number): Promise<void> {
     const delayMs = rest.wakeAt === undefined ? undefined : Math.max(0, rest.wakeAt - now);
-    await this.#database.query(`${PARK} AND owner = $3 AND last_seq = $4`, [
+    // A blocked run commits nothing, so this is all that tells other nodes why it stands still.
+    const missing = missingAt(rest);
+    await this.#database.query(`${PARK} AND owner = $4 AND last_seq = $5`, [
       session,
       delayMs,
+      missing.length > 0 ? JSON.stringify(missing) : null,
       owner,
       lastSeq,
     ]);
@@ -122,7 +125,7 @@ export class Wakes {
 
   /** Keeps workers off a session that has failed, for a while. */
   async backOff(wake: Wake, delayMs: number): Promise<void> {
-    await this.#database.query(`${PARK} AND owner IS NULL`, [wake.session, delayMs]);
+    await this.#database.query(`${PARK} AND owner IS NULL`, [wake.session, delayMs, null]);
     await this.#queueLater(wake, delayMs);
   }
 

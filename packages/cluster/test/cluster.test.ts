@@ -166,8 +166,16 @@ test("refusals are results, and make no session", async () => {
   expect((await front.send("", "Hello")).error.name).toBe("InvalidInput");
   expect((await front.send("s", { big: 1n })).error.name).toBe("InvalidInput");
   await expect(front.watch("absent")).rejects.toBeInstanceOf(SessionNotFound);
+  for (const bad of [
+    [" "],
+    [{ role: "user" }],
+    ["Hi", { whenBusy: "never" }],
+    ["Hi", { lane: "" }],
+    ["Hi", { id: "" }],
+  ])
+    expect((await front.send("s", ...bad)).error.name).toBe("InvalidInput");
   expect(await front.repo.list()).toEqual([]);
-  expect((await front.send("s", "Hello", { whenBusy: "never" })).error.name).toBe("InvalidInput");
+  await front.send("s", "Hello");
   expect((await front.abort("s", { lane: "absent" })).error.name).toBe("LaneNotFound");
   await front.close();
   expect((await front.send("s", "Hello")).error.name).toBe("Closed");
@@ -309,4 +317,32 @@ test("work that a plain harness left is picked up, and a failed onResult is call
   const worker = await join(url, { agent: agentWith(), onResult });
   await eventually(async () => expect(await worker.repo.list({ pending: true })).toEqual([]));
   expect(attempts).toBe(2);
+});
+
+test("any node shows why a run is blocked, until a worker has what it lacks", async () => {
+  const refund = tool("refund", () => "refunded", { approval: true });
+  const tools = [refund];
+  const { front } = await pair([], { agent: () => agentWith([...tools])() });
+  const sent = front.send("s", "use refund");
+  const invocationId = await approvalOf(front);
+  await eventually(async () => (await front.repo.open("s")).close());
+  const early = await front.watch("s");
+  let { snapshot } = early;
+  early.start((event) => {
+    snapshot = applyEvent(snapshot, event);
+  });
+
+  tools.pop();
+  await front.approve("s", invocationId);
+  const blocked = { status: "blocked", missing: { tools: ["refund"] } };
+  await eventually(() => expect(snapshot.operation).toMatchObject(blocked));
+  early.unsubscribe();
+  await eventually(async () => {
+    const late = await front.watch("s");
+    late.unsubscribe();
+    expect(late.snapshot.operation).toMatchObject(blocked);
+  });
+
+  tools.push(refund);
+  expect(messageText((await answer(sent)).finalMessage)).toBe("re: refunded");
 });

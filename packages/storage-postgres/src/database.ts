@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
+import { StoreFailed } from "@keelson/session";
 import pg from "pg";
-import { StoreFailed } from "./errors.ts";
 import type { Settings } from "./options.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const RECONNECT_DELAY_MS = 200;
 /** A cut network gives no error, so without a limit a statement would wait for ever. */
 const STATEMENT_TIMEOUT_MS = 120_000;
+const ADVICE = "Check the URL and the server, then try again.";
 
 /** A pool has one time limit for connecting and for waiting in line. A busy pool is no failure, so they are parted. */
 class Client extends pg.Client {
@@ -121,14 +122,14 @@ export class Database {
       );
       return result.rows;
     } catch (error) {
-      throw new StoreFailed(this.settings.location, error);
+      throw new StoreFailed(this.settings.location, error, ADVICE);
     }
   }
 
   #explain(error: unknown): StoreFailed {
     const full = error instanceof Error && error.message === "timeout exceeded when trying to connect";
     const advice = "Its connections are all busy. Close read-only sessions promptly, or raise poolSize.";
-    return new StoreFailed(this.settings.location, error, full ? advice : undefined);
+    return new StoreFailed(this.settings.location, error, full ? advice : ADVICE);
   }
 }
 

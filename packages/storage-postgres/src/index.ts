@@ -2,8 +2,9 @@ import { Repo } from "@keelson/session";
 import type { PostgresOptions } from "./options.ts";
 import { PostgresStore } from "./postgres-store.ts";
 
+export { StoreFailed } from "@keelson/session";
 export type { Database } from "./database.ts";
-export { OwnershipLost, StoreFailed } from "./errors.ts";
+export { OwnershipLost } from "./errors.ts";
 export { fromCodePoints, storedName, toCodePoints } from "./names.ts";
 export type { PostgresOptions } from "./options.ts";
 export type { PostgresStore } from "./postgres-store.ts";

@@ -27,7 +27,8 @@ CREATE TABLE sessions (
   pending      boolean NOT NULL DEFAULT false,
   owner        uuid,
   claim        bigint,
-  parked_until timestamptz NOT NULL DEFAULT '-infinity'
+  parked_until timestamptz NOT NULL DEFAULT '-infinity',
+  missing      text
 ) WITH (fillfactor = 70);
 CREATE INDEX sessions_in_order ON sessions (pending, (code_points[1:${INDEXED_LENGTH}]));
 CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL;
@@ -110,7 +111,8 @@ BEGIN
   -- This and a renewal change the same row, so an owner that has just renewed is never replaced.
   DELETE FROM owners WHERE id = holder AND id <> claimant AND is_dead(owners);
   IF EXISTS (SELECT FROM owners WHERE id = holder) THEN outcome := 'held'; RETURN; END IF;
-  UPDATE sessions SET owner = claimant, claim = new_claim, parked_until = '-infinity' WHERE id = session_id
+  UPDATE sessions SET owner = claimant, claim = new_claim, parked_until = '-infinity', missing = NULL
+    WHERE id = session_id
     RETURNING 'claimed', number, last_seq INTO outcome, number, last_seq;
 END $$;
 
