@@ -1,4 +1,5 @@
-import type { Context, Host, HostWatch, Repo, Session } from "keelson";
+import { type Context, type Host, type HostWatch, type Repo, type Session, systemClock } from "keelson";
+import { watchLane } from "keelson/hosting";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
 import { followStore } from "./watch/follow-store.ts";
@@ -7,8 +8,10 @@ import { followStore } from "./watch/follow-store.ts";
 export class Backend {
   readonly repo: Repo;
   readonly host: Host | undefined;
+  readonly #report: (error: unknown) => void;
 
-  constructor(served: Served) {
+  constructor(served: Served, report: (error: unknown) => void) {
+    this.#report = report;
     this.host = served.host;
     this.repo = served.host ? served.host.repo : served.repo;
   }
@@ -31,6 +34,7 @@ export class Backend {
 
   /** Watches a lane, wherever it is being written. */
   watch(sessionId: string, lane: string, context: Context): Promise<HostWatch> {
-    return this.host ? this.host.watch(sessionId, { lane }, context) : followStore(this, sessionId, lane);
+    if (this.host) return this.host.watch(sessionId, { lane }, context);
+    return watchLane(followStore(this, sessionId), lane, { clock: systemClock, report: this.#report });
   }
 }

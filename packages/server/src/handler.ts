@@ -26,7 +26,7 @@ export function createHandler(options: HandlerOptions): Handler {
   if (!options.host === !options.repo) throw new InvalidInput("Pass either a host or a repo to serve.");
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
-  const backend = new Backend(options);
+  const backend = new Backend(options, onError);
   const services = { backend, feeds: new Feeds(backend), admit: admitter(authorize), report: onError };
 
   const app = new Hono({ strict: false }).basePath(basePath);

@@ -10,6 +10,13 @@ export function contextOf({ signal, headers }: Request): Context {
   return withAbortSignal(signal, extractTrace(Object.fromEntries(headers)));
 }
 
+/** An image that every provider takes. One that was refused would stay in the history, and fail each later request. */
+export const IMAGE = z.object({
+  type: z.literal("image"),
+  data: z.base64().min(1),
+  mimeType: z.enum(["image/png", "image/jpeg", "image/gif", "image/webp"]),
+});
+
 /** A query parameter that counts items. */
 export const count = (max: number) => z.coerce.number().int().min(1).max(max);
 

@@ -7,7 +7,7 @@ import { fromSegment, type Sent, type ServerInfo } from "./protocol.ts";
 import { listRuns, readTimeline } from "./read/runs.ts";
 import { describeSession, listSessions, readEntries } from "./read/sessions.ts";
 import { readTree } from "./read/tree.ts";
-import { count, readBody, readQuery } from "./request.ts";
+import { count, IMAGE, readBody, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
 import { watchStream } from "./watch/watch-stream.ts";
@@ -23,12 +23,12 @@ export interface Services {
 
 const text = z.string().optional();
 const lane = z.string().default(MAIN_LANE);
-const block = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("text"), text: z.string() }),
-  z.object({ type: z.literal("image"), data: z.base64(), mimeType: z.string() }),
-]);
+const block = z.discriminatedUnion("type", [z.object({ type: z.literal("text"), text: z.string() }), IMAGE]);
 const SEND = z.strictObject({
-  message: z.union([z.string(), z.array(block)], "expected text, or an array of text and image blocks"),
+  message: z.union(
+    [z.string(), z.array(block)],
+    "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images",
+  ),
   id: text,
   lane,
   whenBusy: z.enum(["followUp", "steer"]).optional(),

@@ -335,3 +335,30 @@ describe("the context of a request", () => {
     expect(errors).toEqual([]);
   });
 });
+
+test("an image that a provider would refuse is kept out of the history, and a large one is taken", async () => {
+  const { request, repo } = await served(["Seen", "Seen"]);
+  const post = async (path, body) => {
+    const response = await request(path, { method: "POST", body: JSON.stringify(body) });
+    await response.text();
+    return response.status;
+  };
+  const statuses = async (mimeType, data) => [
+    await post("/api/sessions/a/send", { message: [{ type: "image", mimeType, data }] }),
+    await post("/api/chat", {
+      id: "b",
+      messages: [
+        { id: "m", role: "user", parts: [{ type: "file", url: `data:${mimeType};base64,${data}` }] },
+      ],
+    }),
+  ];
+  for (const image of [
+    ["image/heic", "AAAA"],
+    ["image/svg+xml", "AAAA"],
+    ["image/png", "no base64"],
+    ["image/png", ""],
+  ])
+    expect(await statuses(...image)).toEqual([400, 400]);
+  expect(await repo.list()).toEqual([]);
+  expect(await statuses("image/jpeg", "AAAA".repeat(1_900_000))).toEqual([202, 200]);
+});

@@ -1,5 +1,6 @@
 import { type Entry, InvalidInput, type JsonObject, type ToolCall, type UserMessage } from "keelson";
 import { z } from "zod";
+import { IMAGE } from "../request.ts";
 import { answerId, callId, toolEnding } from "./chunks.ts";
 
 const PART = z.object({
@@ -31,13 +32,14 @@ export function toUserMessage({ parts }: PostedMessage): Omit<UserMessage, "time
   for (const { type, text, url } of parts) {
     if (type === "text" && text) content.push({ type, text });
     if (type !== "file") continue;
-    const [prefix, mimeType] = /^data:(image\/[\w.+-]+);base64,/.exec(url ?? "") ?? [];
-    if (!url || !prefix || !mimeType) {
+    const [prefix = "", mimeType] = /^data:([^;,]+);base64,/.exec(url ?? "") ?? [];
+    const image = IMAGE.safeParse({ type: "image", mimeType, data: url?.slice(prefix.length) });
+    if (!image.success) {
       throw new InvalidInput(
-        "The chat route takes only images as files, as base64 data URLs. Send others as text.",
+        "The chat route takes only images as files: PNG, JPEG, GIF or WebP, as base64 data URLs. Convert it, or send text.",
       );
     }
-    content.push({ type: "image", mimeType, data: url.slice(prefix.length) });
+    content.push(image.data);
   }
   return { role: "user", content };
 }
