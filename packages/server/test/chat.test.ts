@@ -225,3 +225,17 @@ test("inline images reach the model; other files, edits and regeneration are ref
   expect(chat.error.message).toMatch(/data URLs/);
   expect(world.models.requests).toHaveLength(1);
 });
+
+test.skipIf(!postgres)(
+  "a cluster's node that runs nothing ends a blocked answer with its cause",
+  async () => {
+    const tools = [refund];
+    const world = await served([calls("refund")], { postgresUrl: postgres.url, agent: { tools } });
+    const chat = openChat(world);
+    await chat.sendMessage({ text: "Go" });
+    await eventually(async () => (await world.repo.open("chat/1")).close());
+    tools.pop();
+    await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
+    await eventually(() => expect(chat.error?.message).toContain("lacks refund"));
+  },
+);

@@ -1,6 +1,5 @@
 // What runs in a browser: nothing here reaches a Node module, a provider SDK or a native addon.
 export * from "@keelson/core";
-export { emptyLane, laneSnapshot } from "@keelson/core/internal";
 export {
   BACKGROUND_CONTEXT,
   errorMessage,
