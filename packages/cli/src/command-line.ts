@@ -10,19 +10,35 @@ export interface SessionRef {
   readonly session: string;
 }
 
+// A key can be anywhere in a command line or a URL, so only a URL with no room for one is printed.
+const PLAIN_URL = /^https?:\/\/[\w.:[\]-]+(?:\/(?:api|mcp|v\d+))*\/?$/;
+
 /** A command on a session, to paste into the shell that this one ran in. */
-export function commandLine(words: readonly string[], flags: SessionRef & AgentFlags): string {
-  const { store, session, agent, model, baseUrl, mcp = [] } = flags;
+export function commandLine(words: readonly string[], flags: SessionRef, more: string[][] = []): string {
+  const { store, session } = flags;
   const implied = store === (process.env.KEELSON_STORE ?? DEFAULT_STORE);
-  const options = [
-    ["--session", session],
-    ["--store", implied ? undefined : hidePassword(store)],
-    ["--agent", agent],
-    ["--model", model],
-    ["--base-url", baseUrl && hidePassword(baseUrl)],
-    ...mcp.map((server) => ["--mcp", hidePassword(server)]),
-  ].filter((option): option is string[] => option[1] !== undefined);
-  return join([...program(), ...words, ...options.flat()]);
+  const where = ["--session", session, ...(implied ? [] : ["--store", hidePassword(store)])];
+  return join([...program(), ...words, ...where, ...more.flat()]);
+}
+
+/**
+ * The sentence that says how to go on with a session. A flag that may hold a key is named, and not printed.
+ * @param unknown More flags to name, whose values this command does not have.
+ */
+export function goOnAdvice(
+  verb: "resume" | "chat",
+  flags: SessionRef & AgentFlags,
+  unknown: readonly string[] = [],
+): string {
+  const { agent, model, baseUrl, mcp = [] } = flags;
+  const shown = [agent ? ["--agent", agent] : [], model ? ["--model", model] : []];
+  const named = [...unknown];
+  for (const [flag, values] of Object.entries({ "--base-url": baseUrl ? [baseUrl] : [], "--mcp": mcp })) {
+    if (values.every((value) => PLAIN_URL.test(value))) shown.push(...values.map((value) => [flag, value]));
+    else named.push(flag);
+  }
+  const add = named.length > 0 ? `, add the run's ${named.join(" and ")} to` : "";
+  return `To go on${add}: ${commandLine([verb], flags, shown)}`;
 }
 
 function program(): string[] {

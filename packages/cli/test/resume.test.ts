@@ -1,5 +1,9 @@
+import { fileURLToPath } from "node:url";
+import { join as shellJoin } from "shlex";
 import { expect, test } from "vitest";
 import { AGENT, calls, expectRefusal, inTurn, NEVER, workspace } from "./support.ts";
+
+const MCP_SERVER = fileURLToPath(new URL("fixtures/mcp-server.mjs", import.meta.url));
 
 test.each([
   ["SIGINT", 130],
@@ -96,11 +100,15 @@ test("a long Retry-After suspends the run, with the time to come back", async ()
   expect(stderr).toMatch(/asked to wait until \d{4}-.*\nThe run is saved/);
 });
 
-test("a password in a URL is not printed in the command to paste", async () => {
+test.each([
+  ["a password", "--base-url", (url) => url.replace("//", "//me:made-up@")],
+  ["a query", "--base-url", (url) => `${url}/v1?key=made-up`],
+  ["a path", "--base-url", (url) => `${url}/made-up/v1`],
+  ["an argument", "--mcp", () => shellJoin([process.execPath, MCP_SERVER, "--key", "made-up"])],
+])("a key in %s of %s is not printed in the command to paste", async (_where, flag, valueFor) => {
   const { keelson, agent, server } = await workspace();
-  const url = server.url.replace("//", "//me:made-up@");
-  const { stderr } = await keelson(["run", "go", "--step", ...agent, "--base-url", url]);
-  expect(stderr).toContain("--base-url http://me:PASSWORD@127.0.0.1");
+  const { stderr } = await keelson(["run", "go", "--step", ...agent, flag, valueFor(server.url)]);
+  expect(stderr).toContain(`To go on, add the run's ${flag} to: `);
   expect(stderr).not.toContain("made-up");
 });
 

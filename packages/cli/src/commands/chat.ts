@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { MAIN_LANE, modelName } from "keelson";
 import { Conversation, type ConversationView, type Mode } from "../chat/conversation.ts";
 import { Terminal } from "../chat/terminal.ts";
-import { commandLine } from "../command-line.ts";
+import { goOnAdvice } from "../command-line.ts";
 import { CommandError, EXIT } from "../errors.ts";
 import { note, type Style } from "../output.ts";
 import { addLaunchOptions, forceOption, type Launched, type LaunchFlags, launch } from "../run/launch.ts";
@@ -40,8 +40,7 @@ async function chat(launched: Launched): Promise<void> {
     : Promise.race([fromLines(launched), ended]));
   const { operation, tipId } = await harness.inspectExecution();
   process.exitCode = exitCode || (operation ? EXIT.suspended : 0);
-  if (tipId !== null)
-    note(`${operation ? "The run" : "The chat"} is saved. To go on: ${commandLine(["chat"], flags)}`);
+  if (tipId !== null) note(`${operation ? "The run" : "The chat"} is saved. ${goOnAdvice("chat", flags)}`);
 }
 
 function converse({ harness, lanes, openLanes }: Launched, view: ConversationView): Conversation {

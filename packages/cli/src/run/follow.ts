@@ -1,5 +1,5 @@
 import { hasEnded, type Outcome, unwrap } from "keelson";
-import { commandLine } from "../command-line.ts";
+import { commandLine, goOnAdvice } from "../command-line.ts";
 import { EXIT } from "../errors.ts";
 import { note, printJson } from "../output.ts";
 import { stopRequested } from "../signals.ts";
@@ -32,7 +32,7 @@ export async function follow(
   if (!flags.json) screen.line(`Session ${oneLine(flags.session)}`, "dim");
 
   // On exit, so that it is also said when a tool takes the process down.
-  const advise = () => screen.line(`The run is saved. To go on: ${commandLine(["resume"], flags)}`);
+  const advise = () => screen.line(`The run is saved. ${goOnAdvice("resume", flags)}`);
   process.once("exit", advise);
   // A tool that waits on nothing would let Node end the process without a word.
   const keepAlive = setInterval(() => {}, 2 ** 30);

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { type Session, value } from "keelson";
-import { commandLine, type SessionRef } from "../command-line.ts";
+import { goOnAdvice, type SessionRef } from "../command-line.ts";
 import type { AgentFlags } from "../options.ts";
 
 /**
@@ -45,6 +45,5 @@ export function omittedFlags(record: LaunchRecord | undefined, flags: AgentFlags
 /** How to resume a session, for a command that was not given its agent. */
 export function resumeAdvice({ store, session }: SessionRef, record: LaunchRecord | undefined): string {
   const flags = { store, session, agent: record?.agent ?? undefined, model: record?.model ?? undefined };
-  const unknown = record ? omittedFlags(record, flags).join(" and ") : "--agent";
-  return `To go on${unknown && `, add the run's ${unknown} to`}: ${commandLine(["resume"], flags)}`;
+  return goOnAdvice("resume", flags, record ? omittedFlags(record, flags) : ["--agent"]);
 }
