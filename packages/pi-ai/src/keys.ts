@@ -8,7 +8,7 @@ export type ApiKeys =
   | ((provider: string) => string | undefined | Promise<string | undefined>);
 
 /** Stands in for the key of a server that needs none. Given nothing, pi-ai would look in the environment. */
-export const NO_KEY = "keelson-no-key";
+const NO_KEY = "keelson-no-key";
 
 // Their SDKs also find credentials in files and roles, so only a request can tell that there are none.
 const AMBIENT_CREDENTIALS = new Set(["amazon-bedrock", "google-vertex"]);

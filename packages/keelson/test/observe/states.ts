@@ -3,7 +3,7 @@ import { newEntryId, write, ZERO_USAGE } from "keelson";
 
 /** The time at which a fake clock starts. */
 export const NOW = Date.UTC(2030, 0, 1);
-export const MODEL = { provider: "scripted", modelId: "model" };
+const MODEL = { provider: "scripted", modelId: "model" };
 export const HANDLE = { ...MODEL, api: "scripted", id: "job" };
 export const REQUEST = {
   responseId: newEntryId(NOW),

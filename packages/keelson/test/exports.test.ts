@@ -1,0 +1,26 @@
+// Each name here is a promise. Adding one is a feature, and taking one away breaks users.
+import { expect, test } from "vitest";
+
+const EXPORTS = {
+  keelson: `
+    AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT Closed CommitRefused EntryNotFound
+    FormatTooNew HarnessFault InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
+    MAIN_LANE MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
+    OperationMismatch Repo RunAborted SendCancelled SessionExists SessionInUse SessionNotFound
+    SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
+    WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
+    entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
+    jsonlStore laneHead lanePins list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
+    messageText missingKey modelName newEntryId newId nextResumeIdentityRequirement ok operationStatus
+    piModels readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
+    systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
+  "keelson/testing": `
+    CrashTestFailed brokenRule crashAtEveryCommit fakeClock scriptedModels`,
+  "@keelson/core": `
+    HarnessFault addresses applyEvent hasEnded modelName nextResumeIdentityRequirement operationStatus
+    readOperation readResult readSnapshots`,
+};
+
+test.each(Object.keys(EXPORTS))("%s exports what it promises, and no more", async (specifier) => {
+  expect(Object.keys(await import(specifier)).sort()).toEqual(EXPORTS[specifier].trim().split(/\s+/));
+});
