@@ -20,7 +20,7 @@ export interface Node {
 }
 
 /** A caller that waits for the reply to its command. */
-export interface Call {
+interface Call {
   /** The caller's trace, which the command keeps if it is applied on the same node. */
   readonly context: Context;
   resolve(reply: string): void;

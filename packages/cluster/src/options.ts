@@ -17,10 +17,14 @@ export interface ClusterOptions<ToolContext = unknown>
 }
 
 /** Options, checked and with their defaults. */
-export type Settings = ReturnType<typeof resolveSettings>;
+export interface Settings extends Pick<ClusterOptions, "agent" | "onOpen" | "onResult"> {
+  readonly concurrency: number;
+  readonly idleMs: number;
+  readonly report: ReturnType<typeof errorReporter>;
+}
 
 /** @throws InvalidInput */
-export function resolveSettings(options: ClusterOptions) {
+export function resolveSettings(options: ClusterOptions): Settings {
   const { agent, onOpen, onResult, onError, concurrency = 100, idleMs = 2000 } = options;
   if (agent !== undefined && typeof agent !== "function") {
     throw new InvalidInput("`agent` is not a function. Pass one such as () => ({ model, tools }).");

@@ -15,7 +15,7 @@ const contextOf = ({ signal }: AbortController): Context => ({
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** An error as a sentence. */
-export function explain(error: unknown): string {
+function explain(error: unknown): string {
   return error instanceof TypeError ? "The server cannot be reached." : errorMessage(error);
 }
 

@@ -34,6 +34,20 @@ export class StoreNotFound extends Error {
   }
 }
 
+/** The disk or the database refused a read, a write or a sync, or was not reached. A write may have been stored. */
+export class StoreFailed extends Error {
+  override readonly name = "StoreFailed";
+  constructor(
+    location: string,
+    cause: unknown,
+    advice = "Check its disk and permissions, then open it again.",
+  ) {
+    // A host with several addresses fails with one error for each, and no message of its own.
+    const reason = errorMessage(cause instanceof AggregateError ? cause.errors[0] : cause);
+    super(`Cannot use ${location} (${reason}). ${advice}`, { cause });
+  }
+}
+
 /** Another writer holds the session. */
 export class SessionInUse extends Error {
   override readonly name = "SessionInUse";

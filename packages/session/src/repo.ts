@@ -22,6 +22,14 @@ export interface RepoOptions {
   readonly durability?: "power" | "process";
 }
 
+/** For backends: whether these options ask for syncs. */
+export function wantsSyncs({ durability = "power" }: RepoOptions): boolean {
+  if (durability !== "power" && durability !== "process") {
+    throw new InvalidInput(`durability is ${JSON.stringify(durability)}. Pass "power" or "process".`);
+  }
+  return durability === "power";
+}
+
 /** The sessions of one store. */
 export class Repo {
   readonly #store: Store;

@@ -1,7 +1,7 @@
 import { closeSync, ftruncateSync, mkdirSync, openSync, writeSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { dirname } from "node:path";
-import { SessionInUse } from "@keelson/session";
+import { SessionInUse, StoreFailed } from "@keelson/session";
 
 /** Only the owner may read or write. */
 export const PRIVATE_FILE = 0o600;
@@ -73,4 +73,16 @@ export async function lockSession(path: string, id: string): Promise<() => void>
     throw error;
   }
   return () => closeSync(fd);
+}
+
+/** A handler that throws what the system refused as a `StoreFailed`, and any other error as it is. */
+export function explain(path: string): (error: unknown) => never {
+  return (error) => {
+    // A failure to read an import's source is not the store's.
+    const ours =
+      error instanceof Error &&
+      "syscall" in error &&
+      (!("path" in error) || String(error.path).startsWith(path));
+    throw ours ? new StoreFailed(path, error) : error;
+  };
 }

@@ -10,16 +10,16 @@ import {
   type RepoOptions,
   SessionExists,
   SessionNotFound,
-  type SessionQuery,
   SessionReadOnly,
   type SessionRecord,
   type Storage,
   type Store,
   StoreCorrupt,
   StoreNotFound,
+  wantsSyncs,
 } from "@keelson/session";
 import { Draft } from "./draft.ts";
-import { lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
+import { explain, lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
 import { encodeWrite } from "./format.ts";
 import { listSessions } from "./listing.ts";
 import { load } from "./load.ts";
@@ -40,12 +40,20 @@ export async function jsonlRepo(directory: string, options?: JsonlOptions): Prom
 
 /** The backend of `jsonlRepo`, for code that wraps or tests a `Store`. */
 export async function jsonlStore(directory: string, options: JsonlOptions = {}): Promise<Store> {
-  const { durability = "power", create = true } = options;
-  if (durability !== "power" && durability !== "process") {
-    throw new InvalidInput(`durability is ${JSON.stringify(durability)}. Pass "power" or "process".`);
-  }
-  const durable = durability === "power";
+  const durable = wantsSyncs(options);
   const root = resolve(checkName(directory, "The store's directory"));
+  await prepareDirectory(root, options.create ?? true, durable).catch(explain(root));
+  const store = new JsonlStore(root, durable);
+  return {
+    open: (id, mode) => store.open(id, mode).catch(explain(root)),
+    restore: (id, records) => store.restore(id, records).catch(explain(root)),
+    list: (query) => listSessions(root, query).catch(explain(root)),
+    delete: (id) => store.delete(id).catch(explain(root)),
+    close: async () => {},
+  };
+}
+
+async function prepareDirectory(root: string, create: boolean, durable: boolean): Promise<void> {
   const found = await unlessMissing(stat(root));
   if (found && !found.isDirectory()) {
     throw new InvalidInput(`${root} is a file, and a JSONL store is a directory. Pass a directory's path.`);
@@ -58,10 +66,9 @@ export async function jsonlStore(directory: string, options: JsonlOptions = {}):
       await syncDirectory(dirname(made));
     }
   }
-  return new JsonlStore(root, durable);
 }
 
-class JsonlStore implements Store {
+class JsonlStore {
   readonly #directory: string;
   readonly #durable: boolean;
 
@@ -101,10 +108,6 @@ class JsonlStore implements Store {
     }
   }
 
-  list(query: SessionQuery) {
-    return listSessions(this.#directory, query);
-  }
-
   async delete(id: string): Promise<void> {
     const paths = sessionPaths(this.#directory, id);
     const { unlock } = await lock(id, paths, "write");
@@ -116,8 +119,6 @@ class JsonlStore implements Store {
       unlock();
     }
   }
-
-  async close(): Promise<void> {}
 }
 
 /** Takes the writer lock of a session that exists, or does not, as `mode` needs. */

@@ -1,6 +1,6 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
 import { checkCommit, type Storage, type Write } from "@keelson/session";
-import { appendWhole, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
+import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
 import { encodeLine, encodeWrite, type Header, writeSpans } from "./format.ts";
 import type { Loaded } from "./load.ts";
 import type { SessionPaths } from "./names.ts";
@@ -63,7 +63,7 @@ export class Writer extends Reader implements Storage {
       this.#append(writes);
     } catch (error) {
       this.#failed = true;
-      throw error;
+      explain(this.#options.paths.directory)(error);
     }
   }
 
@@ -75,7 +75,7 @@ export class Writer extends Reader implements Storage {
       await handle.datasync();
     } catch (error) {
       this.#failed = true;
-      throw error;
+      explain(this.#options.paths.directory)(error);
     }
     // A rewrite numbers the lines anew, and has synced them itself.
     if (handle === this.handle) this.#syncedLineCount = lineCount;

@@ -44,7 +44,7 @@ const scenarios = {
       }
     } catch (error) {
       const next = await session.setValue(note, 1).catch(({ code }) => code);
-      say(JSON.stringify({ count, code: error.code, next }));
+      say(JSON.stringify({ count, code: `${error.name} ${error.cause.code}`, next }));
     }
   },
 

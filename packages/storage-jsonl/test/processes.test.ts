@@ -44,7 +44,7 @@ test("a short write is reported, and nothing acknowledged is lost", async () => 
   const child = startChild("fill", directory, "ulimit -f 40");
   await child.closed;
   const { count, ...errors } = JSON.parse(child.said[0]);
-  expect(errors).toEqual({ code: "EFBIG", next: "EFBIG" });
+  expect(errors).toEqual({ code: "StoreFailed EFBIG", next: "StoreFailed EFBIG" });
   expect(count).toBeGreaterThan(3);
 
   const session = await repo.open("s");

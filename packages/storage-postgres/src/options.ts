@@ -1,4 +1,4 @@
-import { InvalidInput, type RepoOptions } from "@keelson/session";
+import { InvalidInput, type RepoOptions, wantsSyncs } from "@keelson/session";
 import pg from "pg";
 
 /** How to open a PostgreSQL store. */
@@ -23,7 +23,7 @@ const DEFAULT_SCHEMA = "keelson";
 
 /** @throws InvalidInput */
 export function checkOptions(url: string, options: PostgresOptions): Settings {
-  const { create = true, durability = "power", poolSize = 8, leaseMs = 15_000 } = options;
+  const { create = true, poolSize = 8, leaseMs = 15_000 } = options;
   const location = describePostgresUrl(url, options.schema);
   const schema = options.schema ?? schemaOf(url);
   if (!/^(?!pg_)[a-z_][a-z0-9_]{0,39}$/.test(schema)) {
@@ -31,9 +31,7 @@ export function checkOptions(url: string, options: PostgresOptions): Settings {
       `The schema is ${JSON.stringify(schema)}. Use up to 40 of a-z, 0-9 and _, not starting with a digit or pg_.`,
     );
   }
-  if (durability !== "power" && durability !== "process") {
-    throw new InvalidInput(`durability is ${JSON.stringify(durability)}. Pass "power" or "process".`);
-  }
+  const durability = wantsSyncs(options) ? "power" : "process";
   if (!Number.isSafeInteger(poolSize) || poolSize < 1) {
     throw new InvalidInput(`poolSize is ${poolSize}. Pass a whole number from 1 up.`);
   }

@@ -1,6 +1,5 @@
-import { PENDING_NAMESPACE, StoreCorrupt } from "@keelson/session";
+import { PENDING_NAMESPACE, StoreCorrupt, StoreFailed } from "@keelson/session";
 import type { Connection } from "./connection.ts";
-import { StoreFailed } from "./errors.ts";
 import { decodeName } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { CONTENT_TABLES } from "./schema.ts";

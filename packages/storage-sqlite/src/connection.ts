@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
-import { Closed, StoreCorrupt } from "@keelson/session";
+import { Closed, StoreCorrupt, StoreFailed } from "@keelson/session";
 import Database from "better-sqlite3";
-import { StoreBusy, StoreFailed } from "./errors.ts";
+import { StoreBusy } from "./errors.ts";
 
 const BUSY_LIMIT_MS = 60_000;
 const MAX_RETRY_DELAY_MS = 16;

@@ -5,13 +5,3 @@ export class StoreBusy extends Error {
     super(`${path} is locked by another program. End its transaction, then try again.`, options);
   }
 }
-
-/** The disk or the operating system refused a read, a write or a sync. */
-export class StoreFailed extends Error {
-  override readonly name = "StoreFailed";
-  constructor(path: string, cause: Error) {
-    super(`Cannot use ${path} (${cause.message}). Check its disk and permissions, then open it again.`, {
-      cause,
-    });
-  }
-}

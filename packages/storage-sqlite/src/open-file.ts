@@ -12,6 +12,7 @@ const SETTINGS = `
   PRAGMA journal_mode = WAL;
   PRAGMA synchronous = NORMAL;
   PRAGMA checkpoint_fullfsync = ON;
+  PRAGMA wal_autocheckpoint = 4000;
   PRAGMA journal_size_limit = ${16 * 1024 * 1024};
 `;
 
@@ -59,7 +60,8 @@ function initialize(file: string): void {
     if (!stats) fs.writeFileSync(file, "", { flag: "wx", mode: 0o600 });
     else if (stats.uid === process.getuid?.()) fs.chmodSync(file, 0o600);
     connection = new Connection(file, "write");
-    connection.exec(`BEGIN EXCLUSIVE; ${SCHEMA} COMMIT; ${SETTINGS}`);
+    // A commit rewrites a dozen pages for a few small rows, so smaller pages halve what a turn writes.
+    connection.exec(`PRAGMA page_size = 2048; BEGIN EXCLUSIVE; ${SCHEMA} COMMIT; ${SETTINGS}`);
   } finally {
     connection?.close();
     release();

@@ -1,6 +1,5 @@
 import { setImmediate } from "node:timers/promises";
 import {
-  InvalidInput,
   type OpenMode,
   SessionExists,
   SessionInUse,
@@ -9,6 +8,7 @@ import {
   type SessionRecord,
   type Storage,
   type Store,
+  wantsSyncs,
 } from "@keelson/session";
 import { applyWrites } from "./apply-writes.ts";
 import { Connection, whenFree } from "./connection.ts";
@@ -34,12 +34,10 @@ export class SqliteStore implements Store {
   readonly #connection: Connection;
   readonly #syncer: Syncer | undefined;
 
-  static async open(path: string, { durability = "power", create = true }: SqliteOptions): Promise<Store> {
-    if (durability !== "power" && durability !== "process") {
-      throw new InvalidInput(`durability is ${JSON.stringify(durability)}. Pass "power" or "process".`);
-    }
-    const connection = await openFile(path, create);
-    return new SqliteStore(connection, durability === "power" ? new Syncer(connection.path) : undefined);
+  static async open(path: string, options: SqliteOptions): Promise<Store> {
+    const durable = wantsSyncs(options);
+    const connection = await openFile(path, options.create ?? true);
+    return new SqliteStore(connection, durable ? new Syncer(connection.path) : undefined);
   }
 
   private constructor(connection: Connection, syncer: Syncer | undefined) {

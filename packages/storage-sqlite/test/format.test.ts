@@ -128,8 +128,9 @@ test("a damaged page fails the check, and the read that meets it", async () => {
   const page = withSql(path, (sql) =>
     sql.prepare("SELECT rootpage FROM sqlite_schema WHERE name = 'entries'").pluck().get(),
   );
+  const size = withSql(path, (sql) => sql.pragma("page_size", { simple: true }));
   const descriptor = openSync(path, "r+");
-  writeSync(descriptor, Buffer.alloc(4096), 0, 4096, (page - 1) * 4096);
+  writeSync(descriptor, Buffer.alloc(size), 0, size, (page - 1) * size);
   closeSync(descriptor);
   expect(await checkSqliteFile(path)).not.toEqual([]);
   const session = await (await openRepo(path)).open("s");

@@ -82,8 +82,11 @@ describe.each(BACKENDS)("after a crash on %s", (backend) => {
       w[when].commit = undefined;
 
       const { harness } = await w.open(["Done"], { tools });
+      harness.events.on("retry_scheduled", () => void w.clock.advance(1000));
       expect(unwrap(await harness.resume()).kind).toBe("completed");
-      expect((await history(harness)).slice(2)).toEqual([result, "assistant: Done"]);
+      // The result's commit also holds the next request's intent, which recovery stores as a failed attempt.
+      const orphan = when === "after" ? ["assistant: "] : [];
+      expect((await history(harness)).slice(2)).toEqual([result, ...orphan, "assistant: Done"]);
       expect(pay).toHaveBeenCalledOnce();
     },
   );

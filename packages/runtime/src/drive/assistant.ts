@@ -7,10 +7,10 @@ import {
   type RequestIntent,
   readFrames,
 } from "@keelson/core/internal";
-import type { Agent } from "../config/agents.ts";
 import { toResponse } from "../input/messages.ts";
 import { agentOf } from "../lane/configuration.ts";
 import { endOperation } from "../lane/end.ts";
+import type { Transaction } from "../lane/transaction.ts";
 import { callbackFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
@@ -26,54 +26,67 @@ export async function requestResponse(
   drive: Drive,
   { attempt, capture }: OperationState<"assistant.ready">,
 ): Promise<void> {
+  // Dispatch has just found it registered.
+  const model = drive.hub.findModel(capture.model) as Model;
+  const send = await prepareRequest(drive, model);
+  const intent = send && (await drive.intend("request", (tx) => intendRequest(tx, model, attempt)));
+  if (intent) await send(intent);
+}
+
+/** Makes the request whose intent `runOn` committed. */
+export async function requestIntended(
+  drive: Drive,
+  { intent, model }: NonNullable<Drive["intended"]>,
+): Promise<void> {
+  drive.intended = undefined;
+  await (await prepareRequest(drive, model))?.(intent);
+}
+
+/** A crash after this commit leaves an orphan, which recovery stores as a failed attempt. */
+export function intendRequest(tx: Transaction, model: Model, attempt: number): RequestIntent {
+  const request = requestIntent(model, tx.now);
+  tx.enter({ at: "assistant.effect_pending", attempt, request });
+  tx.emit({ type: "turn_start" });
+  return request;
+}
+
+/** Gathers a turn's request, and returns the function that sends it. If a callback throws, the run fails instead. */
+async function prepareRequest(drive: Drive, model: Model) {
   const { lane, hub } = drive;
   const { models } = hub.config;
-  // Dispatch has just found both registered.
-  const model = hub.findModel(capture.model) as Model;
-  const agent = agentOf(lane) as Agent;
-  const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
-
+  const { activeToolNames, thinkingLevel } = drive.operation.state.capture;
+  const agent = agentOf(lane);
+  const tools = activeToolNames.flatMap((name) => agent?.tools.get(name)?.declaration ?? []);
   let prompt: Prompt;
   try {
+    if (!agent) throw new Error("The lane's profile is no longer registered.");
     prompt = await preparePrompt(drive, agent, model);
   } catch (error) {
     if (error instanceof Interrupted) throw error;
-    return drive.advance("fail", (tx) => endOperation(tx, callbackFailure("Preparing the request", error)));
+    await drive.advance("fail", (tx) => endOperation(tx, callbackFailure("Preparing the request", error)));
+    return undefined;
   }
   const options = await requestOptions(drive, model, "turn");
 
-  // A crash after this commit leaves an orphan, which recovery stores as a failed attempt.
-  const intent = await drive.intend("request", (tx) => {
-    const request = requestIntent(model, tx.now);
-    tx.enter({ at: "assistant.effect_pending", attempt, request });
-    tx.emit({ type: "turn_start" });
-    return request;
-  });
-  if (!intent) return;
-
-  await receiveResponse(
-    drive,
-    "turn",
-    intent,
-    { model, toolNames: tools.map(({ name }) => name) },
-    (signal, onFrame, context) => {
-      const request: ModelRequest = {
-        purpose: "turn",
-        sessionId: hub.session.id,
-        model,
-        systemPrompt: prompt.systemPrompt,
-        get messages() {
-          return prompt.messages();
-        },
-        tools,
-        thinkingLevel: capture.thinkingLevel,
-        options,
-        signal,
-        onPayload: payloadHook(drive, model, "turn"),
-      };
-      return models.stream(request, onFrame, context);
-    },
-  );
+  const call: PortCall = (signal, onFrame, context) => {
+    const request: ModelRequest = {
+      purpose: "turn",
+      sessionId: hub.session.id,
+      model,
+      systemPrompt: prompt.systemPrompt,
+      get messages() {
+        return prompt.messages();
+      },
+      tools,
+      thinkingLevel,
+      options,
+      signal,
+      onPayload: payloadHook(drive, model, "turn"),
+    };
+    return models.stream(request, onFrame, context);
+  };
+  return (intent: RequestIntent) =>
+    receiveResponse(drive, "turn", intent, { model, toolNames: tools.map(({ name }) => name) }, call);
 }
 
 /** Streams a request or a poll whose intent is committed, and commits its outcome. */

@@ -1,4 +1,4 @@
-import type { ActionInfo, Operation, Outcome, SettledOutcome } from "@keelson/core";
+import type { ActionInfo, Model, Operation, Outcome, RequestIntent, SettledOutcome } from "@keelson/core";
 import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import type { RunRef } from "../config/options.ts";
 import { RunAborted } from "../errors.ts";
@@ -35,6 +35,8 @@ export class Drive {
   outcome: SettledOutcome | undefined;
   /** No effect may start. It closes when an abort is asked for, before that is committed. */
   gateClosed = false;
+  /** A request whose intent went into the commit before it, and which is to be made next. */
+  intended: { readonly intent: RequestIntent; readonly model: Model } | undefined;
   readonly resting = new RestingCalls();
   readonly #onRelease: (drive: Drive) => void;
   readonly #observers = new Waiters<Outcome>();

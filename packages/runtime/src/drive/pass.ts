@@ -1,8 +1,8 @@
-import type { ClassifiedOperation } from "@keelson/core/internal";
+import type { ClassifiedOperation } from "@keelson/core";
 import { missingIdentities, nextResumeIdentityRequirement, type Suspension } from "@keelson/core/internal";
 import { frozen } from "@keelson/session";
 import { classified, registryOf } from "../lane/configuration.ts";
-import { recoverResponse, requestResponse } from "./assistant.ts";
+import { recoverResponse, requestIntended, requestResponse } from "./assistant.ts";
 import { passCheckpoint, startRun } from "./checkpoint.ts";
 import { pollDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
@@ -27,7 +27,8 @@ export async function runPass(drive: Drive): Promise<void> {
     while (!drive.outcome) {
       if (hub.stopped) return;
       try {
-        if (drive.cancelled) await reconcile(drive);
+        if (drive.intended) await requestIntended(drive, drive.intended);
+        else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.
         else if (drive.gateClosed) await lane.command(context, () => {});
         else if (suspension(drive)) await suspend(drive);

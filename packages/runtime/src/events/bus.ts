@@ -54,6 +54,10 @@ export class EventBus {
     return !this.#closed && (this.#listeners.length > 0 || this.#sinks.size > 0);
   }
 
+  hasListener(types: readonly string[]): boolean {
+    return this.#listeners.some(({ type }) => type === "*" || types.includes(type));
+  }
+
   listen(type: string, call: Listener["call"]): () => void {
     const listener = { type: checkEventType(type), call: checkCallback(call) };
     this.#listeners = [...this.#listeners, listener];

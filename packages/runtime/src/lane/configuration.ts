@@ -87,9 +87,14 @@ export function classified(
 
 /**
  * The lane's transcript as `model` is to see it. Only entries that are new since the last call are projected.
+ * @param placed Entries of the commit that is being planned. If that commit fails, the harness stops anyway.
  * @throws Whatever an entry projector throws.
  */
-export function providerContextOf(lane: LaneKernel, model: Model): ProviderContext {
+export function providerContextOf(
+  lane: LaneKernel,
+  model: Model,
+  placed: readonly Entry[] = [],
+): ProviderContext {
   const derived = derive(lane);
   const { transcript } = lane;
   let { projection } = derived;
@@ -102,7 +107,7 @@ export function providerContextOf(lane: LaneKernel, model: Model): ProviderConte
     };
     derived.projection = projection;
   }
-  for (const entry of transcript.slice(projection.count)) {
+  for (const entry of transcript.slice(projection.count).concat(placed)) {
     projection.context.addEntry(entry);
     projection.count++;
   }

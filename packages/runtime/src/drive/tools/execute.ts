@@ -7,6 +7,7 @@ import type { Transaction } from "../../lane/transaction.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
+import { runOn } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { callRef, placeResults, stageOutcome, updateCall } from "./batch-state.ts";
 import { stopChildren } from "./close-calls.ts";
@@ -49,6 +50,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
       recovered: start.call.replays > 0 || undefined,
     });
     placeResults(tx);
+    runOn(tx, drive);
   });
 }
 

@@ -1,0 +1,76 @@
+import { unwrap } from "keelson";
+import { describe, expect, test } from "vitest";
+import { BACKENDS, calls, gate, history, lines, tool, world } from "../support.ts";
+
+const turns = (count) => (request) => (request.messages.length > count * 2 ? "Done" : calls("work"));
+const work = tool("work", () => "ok");
+
+describe.each(BACKENDS)("on %s", (backend) => {
+  async function commitsATurn(options = {}, prepare = () => {}) {
+    const counts = [];
+    for (const count of [1, 2]) {
+      const w = world(backend);
+      const { harness } = await w.open(turns(count), { tools: [work], ...options });
+      prepare(harness);
+      expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+      counts.push(w.commits.length);
+    }
+    return counts[1] - counts[0];
+  }
+
+  test("a turn takes three commits, or five if the application could act between them", async () => {
+    expect(await commitsATurn()).toBe(3);
+    expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(3);
+    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(5);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(5);
+    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(5);
+  });
+
+  test("a steer from a listener to a tool's end reaches the very next request", async () => {
+    const { harness, models } = await world(backend).open([calls("work"), "Done"], { tools: [work] });
+    harness.events.on("tool_end", () => harness.steer("Also this"));
+    await harness.prompt("Go");
+    expect(lines(models.requests[1].messages).at(-1)).toBe("user: Also this");
+  });
+
+  test("an abort during the shared commit keeps its request from being made", async () => {
+    const w = world(backend);
+    const aborted = gate();
+    const arm = () => {
+      w.before.commit = () => {
+        w.before.commit = undefined;
+        aborted.resolve(harness.abort());
+      };
+    };
+    const { harness, models } = await w.open([calls("arm")], { tools: [tool("arm", arm)] });
+    await harness.prompt("Go");
+    expect(unwrap(await aborted).kind).toBe("aborted");
+    expect(models.requests).toHaveLength(1);
+  });
+
+  test("lanes that move together share commits, and each entry has the seq that its event gave", async () => {
+    const w = world(backend);
+    const [all, started] = [gate(), []];
+    const meet = tool("work", (_, { lane }) => {
+      if (started.push(lane) === 8) all.resolve("ok");
+      return all;
+    });
+    const { harness, session } = await w.open(turns(1), { tools: [meet] });
+    const heard = [];
+    (await harness.watchSession()).start(({ type, entry }) => type === "entry_added" && heard.push(entry));
+    const lanes = await Promise.all([..."abcdefgh"].map((name) => harness.lane(name)));
+    await Promise.all(lanes.map((lane) => lane.prompt(lane.name)));
+
+    const results = (writes) => writes.filter(({ entry }) => entry?.message.role === "toolResult").length;
+    expect(Math.max(...w.commits.map(results))).toBeGreaterThan(1);
+    expect(heard).toEqual(await session.scanEntries());
+    for (const lane of lanes) {
+      expect(await history(lane)).toEqual([
+        `user: ${lane.name}`,
+        "assistant: ",
+        "toolResult: ok",
+        "assistant: Done",
+      ]);
+    }
+  });
+});
