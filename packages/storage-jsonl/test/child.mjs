@@ -43,7 +43,7 @@ const scenarios = {
         count++;
       }
     } catch (error) {
-      const next = await session.setValue(note, 1).catch(({ code }) => code);
+      const next = await session.setValue(note, 1).catch(({ name, cause }) => `${name} ${cause.code}`);
       say(JSON.stringify({ count, code: `${error.name} ${error.cause.code}`, next }));
     }
   },
