@@ -1,6 +1,6 @@
 // Shows that the simulator's checks can fail: npm run sim:mutants. Each bug goes into a copy of the build, alone.
 import { spawnSync } from "node:child_process";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { copyBuild } from "./copy-build.mjs";
 
@@ -10,105 +10,105 @@ const MOST_RUNS = 5000;
 const MUTANTS = [
   [
     "no intent is stored for a tool",
-    "core/dist/state/state-writes.js",
+    "core/src/state/state-writes.ts",
     "if (sameBatch && old.batch.calls[index] === call)",
     'if (sameBatch && (old.batch.calls[index] === call || call.status === "effect_pending"))',
     "an effect follows its intent",
   ],
   [
     "no sync before a tool starts",
-    "runtime/dist/drive/tools/start-calls.js",
+    "runtime/src/drive/tools/start-calls.ts",
     "await drive.hub.sync(drive.context);",
     ";",
     "a tool's intent is synced first",
   ],
   [
     "no sync before input is acknowledged",
-    "runtime/dist/lane/kernel.js",
+    "runtime/src/lane/kernel.ts",
     "await this.hub.sync(context);",
     "",
     "acknowledged means synced",
   ],
   [
     "a tool that is no longer safe is replayed",
-    "runtime/dist/drive/tools/start-calls.js",
+    "runtime/src/drive/tools/start-calls.ts",
     '|| tool.replay !== "safe"',
     "",
     "a never tool runs at most once",
   ],
   [
     "an abort drops a queued steer",
-    "runtime/dist/lane/abort.js",
-    "frozen({ steer, followUp })",
-    "frozen({ steer: [], followUp })",
+    "runtime/src/lane/abort.ts",
+    "({ steer, followUp })",
+    "({ steer: [], followUp })",
     "input is in exactly one place",
   ],
   [
     "a redelivered message is taken again",
-    "runtime/dist/lane/send.js",
+    "runtime/src/lane/send.ts",
     "if (!record) {",
     "if (!record || record.runId) {",
     "input is in exactly one place",
   ],
   [
     "a call id that the model repeats is sent twice",
-    "core/dist/context/provider-context.js",
+    "core/src/context/provider-context.ts",
     "this.#callIds.add(id);",
     "",
     "every request is valid",
   ],
   [
     "a summary is not billed",
-    "runtime/dist/drive/summary.js",
+    "runtime/src/drive/summary.ts",
     'charge(tx, { source: "summary",',
     'void (tx, { source: "summary",',
     "the ledger matches the requests",
   ],
   [
     "memos outlive their call",
-    "runtime/dist/drive/tools/batch-state.js",
+    "runtime/src/drive/tools/batch-state.ts",
     "staging.memoNames ?? []",
     "[]",
     "an ended operation leaves nothing behind",
   ],
   [
     "the inbox is read back in the wrong order",
-    "core/dist/restore.js",
+    "core/src/restore.ts",
     "a.seq - b.seq",
     "b.seq - a.seq",
     "memory equals a fresh attachment",
   ],
   [
     "a fold keeps a finished tool",
-    "core/dist/observe/apply-event.js",
+    "core/src/observe/apply-event.ts",
     "without(finishedTools, event.entry.id)",
     "finishedTools",
     "folded events equal the snapshot",
   ],
   [
     "the classifier never says blocked",
-    "core/dist/classify.js",
+    "core/src/classify.ts",
     'return { status: "blocked", missing };',
     'return { status: "resumable" };',
     "the classifier foretells resume",
   ],
   [
     "a waiting caller's abort listener stays on",
-    "runtime/dist/lane/waiters.js",
+    "runtime/src/lane/waiters.ts",
     'abortSignal?.removeEventListener("abort", leave);',
     "",
     "no timer or listener leaks",
   ],
   [
     "a tool's late write rejects unobserved",
-    "runtime/dist/drive/tools/invocation.js",
-    "promise.catch(() => { });",
+    "runtime/src/drive/tools/invocation.ts",
+    "promise.catch(() => {\n  });",
     "",
     "no unhandled rejection",
   ],
   [
     "the end of a tool does not wake its drive",
-    "runtime/dist/drive/tools/batch.js",
+    "runtime/src/drive/tools/batch.ts",
     "drive.wake();",
     "",
     "everything settles",
@@ -118,14 +118,13 @@ const MUTANTS = [
 const { directory, root } = copyBuild();
 try {
   for (const [bug, path, code, replacement, invariant] of MUTANTS) {
-    const file = join(root, "node_modules/@keelson", path);
-    const original = readFileSync(file, "utf8");
-    if (original.split(code).length !== 2) {
+    const { file, original, section } = findBuilt(path);
+    if (section.split(code).length !== 2) {
       console.log(`STALE   ${bug}: ${path} does not hold \`${code}\` exactly once. Update this mutant.`);
       process.exitCode = 1;
       continue;
     }
-    writeFileSync(file, original.split(code).join(replacement));
+    writeFileSync(file, original.split(section).join(section.split(code).join(replacement)));
     const args = [join(root, "sim/main.mjs"), "--runs", String(MOST_RUNS)];
     const { stdout, stderr, status } = spawnSync(process.execPath, args, { encoding: "utf8" });
     writeFileSync(file, original);
@@ -141,4 +140,19 @@ try {
   }
 } finally {
   rmSync(directory, { recursive: true });
+}
+
+/** The part of a package's bundle that a source file became. The bundler heads each part with that file's path. */
+function findBuilt(path) {
+  const [name, ...rest] = path.split("/");
+  const dist = join(root, "node_modules/@keelson", name, "dist");
+  for (const file of readdirSync(dist, { recursive: true }).filter((entry) => entry.endsWith(".js"))) {
+    const original = readFileSync(join(dist, file), "utf8");
+    // Its imports may come earlier, under the same heading.
+    const section = original
+      .split(/^(?=\/\/ src\/)/m)
+      .findLast((part) => part.startsWith(`// ${rest.join("/")}\n`));
+    if (section) return { file: join(dist, file), original, section };
+  }
+  return { section: "" };
 }
