@@ -1,46 +1,14 @@
-import type { PiModel, StreamSimple } from "./pi-types.ts";
-
-type PiAi = typeof import("@mariozechner/pi-ai");
-
-let loaded: PiAi | undefined;
-
-/** Loads pi-ai's main module, which takes a good part of a second. */
-export async function loadPiAi(): Promise<PiAi> {
-  loaded ??= await import("@mariozechner/pi-ai");
-  return loaded;
-}
+import { loadedPiAi, loadPiAi } from "./load.ts";
+import type { PiModel } from "./pi-types.ts";
 
 /** A model of the catalogue, if that is loaded. */
 export function catalogued(provider: string, id: string): PiModel | undefined {
   // pi-ai types its lookup for literal names, and answers `undefined` for any other.
-  return loaded?.getModel(provider as never, id as never);
+  return loadedPiAi()?.getModel(provider as never, id as never);
 }
 
 /** The model with this provider and id in pi-ai's catalogue, which it loads. */
 export async function findPiModel(provider: string, id: string): Promise<PiModel | undefined> {
   await loadPiAi();
   return catalogued(provider, id);
-}
-
-// The common formats have modules of their own, which load faster and queue each event once, not twice.
-async function importStream(api: string): Promise<unknown> {
-  switch (api) {
-    case "anthropic-messages":
-      return (await import("@mariozechner/pi-ai/anthropic")).streamSimpleAnthropic;
-    case "openai-completions":
-      return (await import("@mariozechner/pi-ai/openai-completions")).streamSimpleOpenAICompletions;
-    case "openai-responses":
-      return (await import("@mariozechner/pi-ai/openai-responses")).streamSimpleOpenAIResponses;
-    default:
-      return (await loadPiAi()).streamSimple;
-  }
-}
-
-const streams = new Map<string, StreamSimple>();
-
-/** pi-ai's streaming function for a wire format. */
-export async function loadStream(api: string): Promise<StreamSimple> {
-  const stream = streams.get(api) ?? ((await importStream(api)) as StreamSimple);
-  streams.set(api, stream);
-  return stream;
 }

@@ -1,7 +1,7 @@
 import type { ModelFailure } from "@keelson/core";
 import type { AssistantMessage } from "@keelson/session";
-import { loadPiAi } from "./catalogue.ts";
 import type { Exchange } from "./exchange.ts";
+import { loadPiAi } from "./load.ts";
 
 /** A failure and its text, which is not yet redacted. */
 export interface Diagnosis {

@@ -1,8 +1,9 @@
 import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
 import { attempt, failed, redactCall } from "./attempt.ts";
-import { catalogued, loadPiAi, loadStream } from "./catalogue.ts";
+import { catalogued } from "./catalogue.ts";
 import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
+import { loadPiAi, loadStream } from "./load.ts";
 import type { PiModel, PiModelCollection } from "./pi-types.ts";
 import { callOptions, streamOptions } from "./request-options.ts";
 
