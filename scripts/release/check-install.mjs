@@ -65,7 +65,7 @@ function use(directory, scope, optionalPackages) {
     ["store", "jsonl:store"],
   ]) {
     assert.equal(attempt(directory, "node", "main.js", store).signal, "SIGKILL");
-    assert.match(run(directory, keelson, "ls", "--store", flag), /letters\s+unfinished/);
+    assert.match(run(directory, keelson, "ls", "--store", flag), /^letters .* unfinished$/m);
     assert.equal(run(directory, "node", "main.js", store), "resumable completed");
     assert.equal(readFileSync(join(directory, `${store}.sent`), "utf8"), "SALES\n");
   }
