@@ -13,6 +13,10 @@ export function checkCommit(run, writes, { moved, changes }, owner) {
   for (const { name, key, before, after } of changes) {
     if (name === "op.state" && after) world.count("states", after.at);
     if (name === "op.call" && after) world.count("call states", after.status);
+    if (name === "op.call" && !before && after?.status === "effect_pending")
+      world.count("shared commits", "a response and its calls' intents");
+    if (name === "op.state" && before?.at === "tools" && after?.at === "assistant.effect_pending")
+      world.count("shared commits", "a result and the next request's intent");
     if (name === "op.meta" && after?.parent) {
       run.parents.set(key, records.all("lane").get(after.parent.lane).operationId);
     }
@@ -21,6 +25,8 @@ export function checkCommit(run, writes, { moved, changes }, owner) {
     }
     if (name === "result") checkResult(run, after, before);
   }
+  if (changes.filter(({ name }) => name === "op.state").length > 1)
+    world.count("shared commits", "several runs");
   for (const { entry } of writes) if (entry?.message?.role === "toolResult") checkToolResult(run, entry);
   checkLedger(run, writes, changes, owner);
   const stray = strayRecord(records);

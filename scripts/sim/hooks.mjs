@@ -18,8 +18,6 @@ const ANSWERS = {
 export function addHandlers(run, owner) {
   const { world, promises } = run;
   const { hooks, events } = owner.harness;
-  // This is how the provider learns whose request it has.
-  hooks.on("before_request", ({ lane, runId }) => ({ streamOptions: { metadata: { lane, runId } } }));
   for (const [name, answer] of Object.entries(ANSWERS)) {
     if (world.intensity(`hook ${name}`) < 3) continue;
     hooks.on(name, async (event) => {

@@ -17,8 +17,8 @@ const MUTANTS = [
   ],
   [
     "no sync before a tool starts",
-    "runtime/src/drive/tools/start-calls.ts",
-    "await drive.hub.sync(drive.context);",
+    "runtime/src/drive/tools/batch.ts",
+    "await hub.sync(drive.context);",
     ";",
     "a tool's intent is synced first",
   ],

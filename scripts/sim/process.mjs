@@ -1,7 +1,7 @@
 import { getEventListeners, setMaxListeners } from "node:events";
 import { AgentHarness, withAbortSignal } from "keelson";
 import { addHandlers } from "./hooks.mjs";
-import { MODELS, PROJECTORS, provider } from "./provider.mjs";
+import { MODELS, provider } from "./provider.mjs";
 import { makeTools } from "./tools.mjs";
 import { Injected, never } from "./world.mjs";
 
@@ -44,10 +44,11 @@ export class Process {
     const clock = {
       now: () => world.now,
       random: () => world.next(),
+      nextTurn: async () => this.lag("turns"),
       setTimer: (...args) => this.#setTimer(...args),
     };
     const registries = { models: this.someModels(), tools: this.someTools() };
-    this.options = { ...run.settings, ...registries, model: MODELS[0], entryProjectors: PROJECTORS, clock };
+    this.options = { ...run.settings, ...registries, model: MODELS[0], clock };
     try {
       const { harness, open } = await AgentHarness.create({ ...this.options, session });
       this.harness = harness;

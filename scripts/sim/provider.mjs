@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { ProviderContext } from "@keelson/core/internal";
 import { completeUsage, messageText } from "keelson";
 import { brokenRule } from "keelson/testing";
+import { runOf } from "./tracer.mjs";
 import { Injected, never } from "./world.mjs";
 
 /** Windows this small make runs compact and overflow by themselves. */
@@ -19,22 +20,22 @@ export const PROJECTORS = {
 export function provider(run, owner, models) {
   return {
     find: ({ modelId }) => models.find(({ id }) => id === modelId),
-    stream: (request, onFrame) => respond(run, owner, request, request.purpose, onFrame),
-    poll: (request, onFrame) => respond(run, owner, request, "poll", onFrame),
+    stream: (request, onFrame, context) =>
+      respond(run, owner, request, request.purpose, onFrame, runOf(context)),
+    poll: (request, onFrame, context) => respond(run, owner, request, "poll", onFrame, runOf(context)),
     cancel: async () => {
       if (run.world.fault("provider stalls on a cancel", 0.2)) await never();
     },
   };
 }
 
-async function respond(run, owner, request, purpose, onFrame) {
+async function respond(run, owner, request, purpose, onFrame, { lane, runId }) {
   if (owner.dead) return never();
   const { world } = run;
   const { model, signal } = request;
-  const { runId } = request.options.metadata;
   world.count("requests", purpose);
   world.story?.tell(`request for ${runId}: ${purpose}`);
-  checkRequest(run, owner, request, purpose);
+  checkRequest(run, owner, request, purpose, { lane, runId });
   const bill = { purpose, signal, billed: 0 };
   owner.requests.set(runId, bill);
 
@@ -61,8 +62,7 @@ async function respond(run, owner, request, purpose, onFrame) {
   return { message: message({ content, usage, stopReason: failure ? "error" : "stop", ...ending }), failure };
 }
 
-function checkRequest({ world, disk, promises }, owner, request, purpose) {
-  const { lane, runId } = request.options.metadata;
+function checkRequest({ world, disk, promises, settings }, owner, request, purpose, { lane, runId }) {
   const at = disk.records.all("op.state").get(runId)?.at;
   const due = `${{ turn: "assistant", poll: "deferred" }[purpose] ?? "summary"}.effect_pending`;
   world.check(
@@ -77,7 +77,7 @@ function checkRequest({ world, disk, promises }, owner, request, purpose) {
   const rule = brokenRule(request);
   world.check("every request is valid", !rule, rule);
   if (purpose !== "turn" || !world.chance(0.2)) return;
-  const fresh = new ProviderContext(request.model, PROJECTORS);
+  const fresh = new ProviderContext(request.model, settings.entryProjectors);
   for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry);
   const same = isDeepStrictEqual(fresh.capture()(), request.messages);
   world.check("a request is the same after a restart", same, runId);

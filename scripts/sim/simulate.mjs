@@ -6,6 +6,7 @@ import { Disk } from "./disk.mjs";
 import { compareAttachment, compareClassifier, compareWatchers, probe } from "./probes.mjs";
 import { Process } from "./process.mjs";
 import { Promises } from "./promises.mjs";
+import { PROJECTORS } from "./provider.mjs";
 import { Injected, World } from "./world.mjs";
 
 const MAX_EVENTS = 20_000;
@@ -55,12 +56,17 @@ class Run {
     this.promises = new Promises(world, this.disk);
     this.laneNames = ["main", "second", "third"].slice(0, world.pick([1, 1, 2, 3]));
     this.manual = world.chance(0.1);
-    this.settings = {
-      drive: this.manual ? "manual" : "automatic",
-      outbox: world.chance(0.2),
+    const callbacks = {
       systemPrompt: () =>
         world.fault("systemPrompt throws", 0.005) ? Promise.reject(new Injected()) : "Help.",
       toolContext: () => (world.fault("toolContext throws", 0.015) ? Promise.reject(new Injected()) : {}),
+      entryProjectors: PROJECTORS,
+    };
+    this.settings = {
+      drive: this.manual ? "manual" : "automatic",
+      outbox: world.chance(0.2),
+      // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
+      ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
       steeringMode: world.pick(["all", "one-at-a-time"]),
       followUpMode: world.pick(["all", "one-at-a-time"]),
       toolExecution: world.chance(0.2) ? "sequential" : "parallel",

@@ -1,3 +1,5 @@
+import { setImmediate } from "node:timers/promises";
+
 /** The runtime's only source of time, timers and jitter. */
 export interface Clock {
   /** Unix milliseconds. */
@@ -6,6 +8,8 @@ export interface Clock {
   setTimer(callback: () => void, delayMs: number): () => void;
   /** A number from 0 up to 1. */
   random(): number;
+  /** Resolves once the I/O and timers that are due have been heard. With it, lanes gather their commits. */
+  nextTurn?(): Promise<void>;
 }
 
 /** `setTimeout` fires at once when it is given more than this. */
@@ -15,6 +19,7 @@ const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 export const systemClock: Clock = {
   now: () => Date.now(),
   random: () => Math.random(),
+  nextTurn: () => setImmediate(),
   setTimer(callback, delayMs) {
     let timer: NodeJS.Timeout;
     const arm = (leftMs: number) => {

@@ -21,6 +21,8 @@ export class Hub {
   /** The model objects that `setModel` was given. Only their identities are stored. */
   readonly pinnedModels = new Map<string, Model>();
   config: Config;
+  /** How many lanes have a drive. */
+  driveCount = 0;
   /** The public face, which tools are handed. */
   harness!: AgentHarness;
   /** Set once no new effect may start. */

@@ -7,7 +7,8 @@ const ESCAPED = /[\x01\ud7ff]([0-9a-f]{4})/g;
 
 /** An id, key, namespace or custom type as it is stored. */
 export function encodeName(name: string): string {
-  return name.replace(UNSTORABLE, escapeUnit);
+  // Every write has names, and a search costs a fraction of a replacement that finds nothing.
+  return name.search(UNSTORABLE) < 0 ? name : name.replace(UNSTORABLE, escapeUnit);
 }
 
 /** The inverse of `encodeName`. */

@@ -1,5 +1,7 @@
+import { setImmediate } from "node:timers/promises";
 import { unwrap } from "keelson";
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { BACKENDS, calls, gate, history, lines, tool, world } from "../support.ts";
 
 const turns = (count) => (request) => (request.messages.length > count * 2 ? "Done" : calls("work"));
@@ -18,11 +20,15 @@ describe.each(BACKENDS)("on %s", (backend) => {
     return counts[1] - counts[0];
   }
 
-  test("a turn takes three commits, or five if the application could act between them", async () => {
-    expect(await commitsATurn()).toBe(3);
-    expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(3);
-    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(5);
-    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(5);
+  test("a turn takes two commits, and up to five if the application could act between them", async () => {
+    expect(await commitsATurn()).toBe(2);
+    expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(2);
+    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(4);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(4);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_tool", () => {}))).toBe(3);
+    expect(await commitsATurn({ toolContext: () => 1 })).toBe(3);
+    expect(await commitsATurn({ tools: [{ ...work, approval: () => false }] })).toBe(3);
+    expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(5);
   });
 
@@ -46,6 +52,39 @@ describe.each(BACKENDS)("on %s", (backend) => {
     await harness.prompt("Go");
     expect(unwrap(await aborted).kind).toBe("aborted");
     expect(models.requests).toHaveLength(1);
+  });
+
+  test("an abort during a response's commit keeps its tool from running, and says so", async () => {
+    const w = world(backend);
+    const [aborted, ran] = [gate(), []];
+    const arm = () => {
+      w.before.commit = () => {
+        w.before.commit = undefined;
+        aborted.resolve(harness.abort());
+      };
+      return calls("work");
+    };
+    const { harness } = await w.open([arm], { tools: [tool("work", () => ran.push(1))] });
+    await harness.prompt("Go");
+    expect(unwrap(await aborted).kind).toBe("aborted");
+    expect(ran).toEqual([]);
+    expect((await history(harness)).at(-1)).toMatch(/^toolResult: The tool did not run/);
+  });
+
+  test("on the system's clock, responses that arrive in one turn of the event loop share a commit", async () => {
+    const w = world(backend);
+    const [all, asked] = [gate(), []];
+    const answer = async () => {
+      if (asked.push(1) === 8) all.resolve();
+      await all;
+      await setImmediate();
+      return "Done";
+    };
+    const { harness } = await w.open(answer, { clock: undefined });
+    const lanes = await Promise.all([..."abcdefgh"].map((name) => harness.lane(name)));
+    await Promise.all(lanes.map((lane) => lane.prompt("Go")));
+    const responses = (writes) => writes.filter(({ entry }) => entry?.message.role === "assistant").length;
+    expect(w.commits.map(responses).filter(Boolean)).toEqual([8]);
   });
 
   test("lanes that move together share commits, and each entry has the seq that its event gave", async () => {

@@ -72,6 +72,8 @@ const CASES = [
 async function reopenAt(w, { at, start, first = BUSY, operation }, beforeCrash = () => {}) {
   const script = typeof first === "function" ? first : () => first;
   const { harness } = await w.open(script, { ...OPTIONS, drive: "manual" });
+  // With this hook, calls are stored as planned before they start.
+  harness.hooks.on("before_tool", () => {});
   await harness.appendMessage("One");
   await harness.appendMessage("Two");
   const { operationId } = unwrap(await start(harness));

@@ -28,6 +28,7 @@ test("2,000 simulated runs break no invariant, and reach every state, fault and 
       .slice(0, -1);
   expect(counts("states")).toHaveLength(13);
   expect(counts("call states")).toHaveLength(5);
+  expect(counts("shared commits")).toHaveLength(3);
 
   const source = readdirSync(DIRECTORY)
     .map((name) => readFileSync(join(DIRECTORY, name), "utf8"))

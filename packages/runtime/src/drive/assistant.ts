@@ -19,7 +19,9 @@ import { type Prompt, preparePrompt } from "./prompt.ts";
 import { payloadHook, requestIntent, requestOptions } from "./request.ts";
 import { type Asked, settleResponse } from "./response.ts";
 import { runHook } from "./run-hook.ts";
+import { runOnToTools } from "./run-on.ts";
 import { type PortCall, streamResponse } from "./stream.ts";
+import { runBatch } from "./tools/batch.ts";
 
 /** `assistant.ready`: prepare, commit the intent, stream, commit the outcome. */
 export async function requestResponse(
@@ -33,7 +35,7 @@ export async function requestResponse(
   if (intent) await send(intent);
 }
 
-/** Makes the request whose intent `runOn` committed. */
+/** Makes the request whose intent `runOnToRequest` committed. */
 export async function requestIntended(
   drive: Drive,
   { intent, model }: NonNullable<Drive["intended"]>,
@@ -104,10 +106,12 @@ export async function receiveResponse(
   const { message } = await runHook(drive, "after_response", { message: received }, (event, answer) =>
     answer.message ? { message: toResponse({ ...answer.message, usage: received.usage }, blank) } : event,
   );
-  await drive.settle("settle", (tx) => {
+  const started = await drive.settle("settle", (tx) => {
     const response = { message, failure: message.stopReason === received.stopReason ? failure : undefined };
     settleResponse(tx, drive, response, { asked, framesStored: log.close() });
+    return runOnToTools(tx, drive);
   });
+  if (started) await runBatch(drive, intent.responseId, started);
 }
 
 /** An orphaned request: its stored frames become a failed response, so the text is kept and no call in it runs. */

@@ -46,6 +46,7 @@ export function claimDrive(
 function install(lane: LaneKernel, grants: Grants, context: Context): Drive {
   const drive = new Drive(lane, grants, context, driveSuccessor);
   lane.drive = drive;
+  lane.hub.driveCount++;
   lane.undriven = undefined;
   detached(() => void runPass(drive));
   return drive;

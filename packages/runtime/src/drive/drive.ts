@@ -150,6 +150,7 @@ export class Drive {
   release(outcome: SettledOutcome | undefined): void {
     this.outcome = outcome;
     this.lane.drive = undefined;
+    this.hub.driveCount--;
     this.effects.cancelTimers();
     endDrive(this.span, outcome);
     this.#onRelease(this);

@@ -31,6 +31,7 @@ export async function requestOptions(
 ): Promise<StreamOptions> {
   const { headers, metadata } = drive.hub.config.streamOptions;
   const streamOptions = frozen({ ...drive.operation.state.capture.streamOptions, headers, metadata, ...own });
+  if (!drive.hub.hooks.has("before_request")) return streamOptions;
   const first = { model: frozen(modelIdentity(model)), purpose, streamOptions };
   const last = await runHook(drive, "before_request", first, (event, answer) => ({
     ...event,

@@ -19,6 +19,8 @@ export interface CompiledSchema {
   readonly json: JsonObject;
   /** The caller's own copy of the value as the schema parses it, or what is wrong with it. */
   parse(value: unknown): Promise<Result<unknown, string>>;
+  /** The same, for a schema that is only data and so runs no code of the application's. */
+  readonly parseNow?: (value: unknown) => Result<unknown, string>;
 }
 
 const MAX_PROBLEMS = 8;
@@ -31,13 +33,11 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
       return compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
     const json = toJson(schema as JsonObject, what);
     const check = jsonSchemaCheck(json);
-    return {
-      json,
-      async parse(value) {
-        const problems = check(value);
-        return problems ? err(problems) : ok(copyOf(value));
-      },
+    const parseNow = (value: unknown) => {
+      const problems = check(value);
+      return problems ? err(problems) : ok(copyOf(value));
     };
+    return { json, parseNow, parse: async (value) => parseNow(value) };
   } catch (cause) {
     throw new InvalidInput(
       `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Use JSON types only.`,

@@ -56,6 +56,8 @@ export class Committer {
 
   async #perform(group: Map<LaneKernel, Command>, commit: Commit, context: Context): Promise<void> {
     const hub = this.#hub;
+    // Responses and timers that are due together come in separate callbacks. One turn of the loop gathers them.
+    if (this.#open === group && group.size < hub.driveCount) await hub.clock.nextTurn?.();
     if (this.#open === group) this.#open = undefined;
     const planned: { readonly command: Command; readonly plan: CommitPlan; readonly result: unknown }[] = [];
     const writes: Write[] = [];

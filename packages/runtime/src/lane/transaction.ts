@@ -77,10 +77,8 @@ export class Transaction {
 
   /** Adds a write, and returns the `seq` that it will take. */
   write(change: Write): number {
-    return (
-      this.lane.hub.session.lastSeq +
-      this.plan.writes.push("value" in change && !Object.isFrozen(change.value) ? frozen(change) : change)
-    );
+    const sealed = "value" in change ? { ...change, value: frozen(change.value) } : change;
+    return this.lane.hub.session.lastSeq + this.plan.writes.push(sealed);
   }
 
   /** A function is for an event that is dear to build, and is called only if someone listens. */

@@ -13,6 +13,7 @@ import {
   entryIdTimestamp,
   frozen,
   type JsonObject,
+  type Message,
   newEntryId,
   write,
 } from "@keelson/session";
@@ -54,7 +55,12 @@ export function planBatch(
 /** The arguments that the model gave a call. */
 export function modelArguments(lane: LaneKernel, responseId: string, call: ToolCallIdentity): JsonObject {
   const entry = lane.transcript.findLast(({ id }) => id === responseId);
-  const block = entry?.type === "message" ? entry.message.content[call.contentIndex] : undefined;
+  return entry?.type === "message" ? argumentsIn(entry.message, call) : {};
+}
+
+/** The same, from a response that is at hand. */
+export function argumentsIn(response: Message, call: ToolCallIdentity): JsonObject {
+  const block = response.content[call.contentIndex];
   return typeof block === "object" && block.type === "toolCall" ? block.arguments : {};
 }
 

@@ -12,16 +12,35 @@ import { Interrupted } from "../effects.ts";
 import { closeCalls } from "./close-calls.ts";
 import { executeCall } from "./execute.ts";
 import { notRun } from "./outcomes.ts";
-import { startCalls } from "./start-calls.ts";
+import { type Start, startCalls } from "./start-calls.ts";
 
-/** `tools`: keeps calls running until the batch is placed, or none of its calls can move. */
-export async function runBatch(drive: Drive, responseId: string): Promise<void> {
+/**
+ * `tools`: keeps calls running until the batch is placed, or none of its calls can move.
+ * @param started The calls whose intent went into their response's commit.
+ */
+export async function runBatch(drive: Drive, responseId: string, started?: readonly Start[]): Promise<void> {
   const { lane, hub } = drive;
   const running = new Map<string, Promise<void>>();
   const idle = ({ invocationId }: { invocationId: string }) => !running.has(invocationId);
   let toolContext: { readonly value: unknown } | undefined;
 
+  const launch = async (starts: readonly Start[], value: unknown) => {
+    // A tool whose intent power loss could take back would be run again.
+    if (starts.length > 0) await hub.sync(drive.context);
+    for (const start of starts) {
+      const { invocationId } = start.call;
+      const done = executeCall(drive, start, value)
+        .catch((error: unknown) => void (hub.stopped ?? hub.fault(error, drive.context)))
+        .finally(() => {
+          running.delete(invocationId);
+          drive.wake();
+        });
+      running.set(invocationId, done);
+    }
+  };
+
   try {
+    if (started) await launch(started, hub.config.options.toolContext);
     while (!drive.outcome && !drive.gateClosed && !hub.draining) {
       const { meta, state } = drive.operation;
       if (state.at !== "tools" || state.batch.responseId !== responseId) return;
@@ -42,16 +61,7 @@ export async function runBatch(drive: Drive, responseId: string): Promise<void> 
       } else if (wave.length > 0) {
         toolContext ??= await resolveToolContext(drive, state);
         if (!toolContext) return;
-        for (const start of await startCalls(drive, responseId, wave)) {
-          const { invocationId } = start.call;
-          const done = executeCall(drive, start, toolContext.value)
-            .catch((error: unknown) => void (hub.stopped ?? hub.fault(error, drive.context)))
-            .finally(() => {
-              running.delete(invocationId);
-              drive.wake();
-            });
-          running.set(invocationId, done);
-        }
+        await launch(await startCalls(drive, responseId, wave), toolContext.value);
       } else if (running.size > 0) {
         const expiries = steps.wait.flatMap(({ expiresAt }) => expiresAt ?? []);
         const rests = runnable.flatMap(

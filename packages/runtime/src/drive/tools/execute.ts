@@ -7,7 +7,7 @@ import type { Transaction } from "../../lane/transaction.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
-import { runOn } from "../run-on.ts";
+import { runOnToRequest } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { callRef, placeResults, stageOutcome, updateCall } from "./batch-state.ts";
 import { stopChildren } from "./close-calls.ts";
@@ -50,7 +50,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
       recovered: start.call.replays > 0 || undefined,
     });
     placeResults(tx);
-    runOn(tx, drive);
+    runOnToRequest(tx, drive);
   });
 }
 

@@ -5,7 +5,14 @@ import {
   pendingApproval,
   type ToolCallState,
 } from "@keelson/core/internal";
-import { errorMessage, InvalidInput, type JsonObject, type JsonValue, toJson } from "@keelson/session";
+import {
+  errorMessage,
+  InvalidInput,
+  type JsonObject,
+  type JsonValue,
+  type Message,
+  toJson,
+} from "@keelson/session";
 import type { RegisteredTool } from "../../config/agents.ts";
 import type { ToolOutcome } from "../../input/tool-result.ts";
 import { agentOf } from "../../lane/configuration.ts";
@@ -16,6 +23,7 @@ import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
 import {
+  argumentsIn,
   callRef,
   modelArguments,
   placeResults,
@@ -42,7 +50,7 @@ type Decision = { readonly call: OpenToolCall } & (
   | ({ readonly next: "run"; readonly final: FinalArguments } & Omit<Start, "call">)
 );
 
-/** Checks some calls in source order, commits what becomes of each, and syncs. Returns those that are to run. */
+/** Checks some calls in source order, and commits what becomes of each. Returns those that are to run. */
 export async function startCalls(
   drive: Drive,
   responseId: string,
@@ -66,8 +74,31 @@ export async function startCalls(
     placeResults(tx);
     return started;
   });
-  if (starts?.length) await drive.hub.sync(drive.context);
   return starts ?? [];
+}
+
+/** Starts the calls within the commit that plans them, if each passes its checks with no call to the application. */
+export function startPlainCalls(
+  tx: Transaction,
+  calls: readonly OpenToolCall[],
+  response: Message,
+): Start[] | undefined {
+  const decisions: Decision[] = [];
+  for (const call of calls) {
+    const registered = agentOf(tx.lane)?.tools.get(call.toolName);
+    if (!registered || registered.tool.approval) return undefined;
+    const args = argumentsIn(response, call);
+    try {
+      const parsed = registered.schema.parseNow?.(args);
+      if (!parsed?.ok) return undefined;
+      const { tool } = registered;
+      decisions.push({ call, next: "run", tool, final: { args }, parsed: parsed.value, memos: undefined });
+    } catch {
+      // `checkNewCall` meets the same error, and tells the model of it.
+      return undefined;
+    }
+  }
+  return decisions.flatMap((decision) => apply(tx, decision));
 }
 
 /** Validates, runs `before_tool`, validates again, and asks whether approval is needed. Any doubt closes the call. */
