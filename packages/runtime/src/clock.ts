@@ -8,7 +8,7 @@ export interface Clock {
   setTimer(callback: () => void, delayMs: number): () => void;
   /** A number from 0 up to 1. */
   random(): number;
-  /** Resolves once the I/O and timers that are due have been heard. With it, lanes gather their commits. */
+  /** Resolves once the I/O and timers that are due have been heard. Responses wait for it, to share a commit. */
   nextTurn?(): Promise<void>;
 }
 

@@ -2,6 +2,7 @@ import { HarnessFault, type Model, modelIdentity, modelName } from "@keelson/cor
 import { Closed, type Context, type Entry, type ModelIdentity, type Session } from "@keelson/session";
 import { type Clock, systemClock } from "./clock.ts";
 import type { Config } from "./config/config.ts";
+import { Arrivals } from "./drive/arrivals.ts";
 import { EventBus } from "./events/bus.ts";
 import type { AgentHarness } from "./harness.ts";
 import { HookRegistry } from "./hooks.ts";
@@ -15,14 +16,13 @@ export class Hub {
   readonly bus = new EventBus();
   readonly hooks = new HookRegistry();
   readonly committer: Committer = new Committer(this);
+  readonly arrivals: Arrivals;
   readonly lanes = new Map<string, LaneKernel>();
   /** The lanes whose open run works for a tool call. */
   readonly delegated = new Set<LaneKernel>();
   /** The model objects that `setModel` was given. Only their identities are stored. */
   readonly pinnedModels = new Map<string, Model>();
   config: Config;
-  /** How many lanes have a drive. */
-  driveCount = 0;
   /** The public face, which tools are handed. */
   harness!: AgentHarness;
   /** Set once no new effect may start. */
@@ -34,6 +34,7 @@ export class Hub {
     this.session = session;
     this.config = config;
     this.clock = config.options.clock ?? systemClock;
+    this.arrivals = new Arrivals(this.clock);
     session.closing.addEventListener("abort", () => this.stop(session.closing.reason));
   }
 

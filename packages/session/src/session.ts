@@ -190,6 +190,11 @@ export class Session {
     }
   }
 
+  /** Whether `job`, which `mutate` returned, is on the line with none behind it. For the runtime's shared commits. */
+  static isLastJob(session: Session, job: Promise<unknown>): boolean {
+    return session.#line === job;
+  }
+
   /** Every live record. Only a read-only session holds still for long enough, so users call `Repo.export`. */
   static dump(session: Session, context: Context): AsyncIterable<SessionRecord> {
     return session.#usable().dump(context);

@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers/promises";
-import { unwrap } from "keelson";
+import { unwrap, value } from "keelson";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { BACKENDS, calls, gate, history, lines, tool, world } from "../support.ts";
@@ -69,6 +69,32 @@ describe.each(BACKENDS)("on %s", (backend) => {
     expect(unwrap(await aborted).kind).toBe("aborted");
     expect(ran).toEqual([]);
     expect((await history(harness)).at(-1)).toMatch(/^toolResult: The tool did not run/);
+  });
+
+  test("a request is made with the tools that its intent saw, whatever changes before it is sent", async () => {
+    const { harness, models } = await world(backend).open([calls("work"), "Done"], { tools: [work] });
+    harness.events.on("turn_start", () => models.requests.length > 0 && harness.setTools([]));
+    await harness.prompt("Go");
+    expect(models.requests[1].tools.map(({ name }) => name)).toEqual(["work"]);
+  });
+
+  test("a step does not join a commit that is ahead of the application's own write", async () => {
+    const w = world(backend);
+    const [both, started] = [gate(), []];
+    const meet = tool("work", async (_, { lane, harness }) => {
+      if (started.push(lane) === 2) both.resolve();
+      await both;
+      // With the line held, the first lane's result waits there, and the second's comes after this write.
+      if (lane === "a") return void harness.session.mutate(() => setImmediate().then(setImmediate));
+      await setImmediate();
+      void harness.session.setValue(value("app", "paid"), true);
+    });
+    const { harness } = await w.open(turns(1), { tools: [meet] });
+    await Promise.all([..."ab"].map(async (name) => (await harness.lane(name)).prompt("Go")));
+    const order = w.commits
+      .flat()
+      .flatMap(({ key, entry }) => (key === "paid" ? key : (entry?.message.toolName ?? [])));
+    expect(order).toEqual(["work", "paid", "work"]);
   });
 
   test("on the system's clock, responses that arrive in one turn of the event loop share a commit", async () => {

@@ -7,8 +7,8 @@ import {
   type RequestIntent,
   readFrames,
 } from "@keelson/core/internal";
+import type { Config } from "../config/config.ts";
 import { toResponse } from "../input/messages.ts";
-import { agentOf } from "../lane/configuration.ts";
 import { endOperation } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { callbackFailure } from "./checkpoint.ts";
@@ -30,7 +30,7 @@ export async function requestResponse(
 ): Promise<void> {
   // Dispatch has just found it registered.
   const model = drive.hub.findModel(capture.model) as Model;
-  const send = await prepareRequest(drive, model);
+  const send = await prepareRequest(drive, model, drive.hub.config);
   const intent = send && (await drive.intend("request", (tx) => intendRequest(tx, model, attempt)));
   if (intent) await send(intent);
 }
@@ -38,10 +38,10 @@ export async function requestResponse(
 /** Makes the request whose intent `runOnToRequest` committed. */
 export async function requestIntended(
   drive: Drive,
-  { intent, model }: NonNullable<Drive["intended"]>,
+  { intent, model, config }: NonNullable<Drive["intended"]>,
 ): Promise<void> {
   drive.intended = undefined;
-  await (await prepareRequest(drive, model))?.(intent);
+  await (await prepareRequest(drive, model, config))?.(intent);
 }
 
 /** A crash after this commit leaves an orphan, which recovery stores as a failed attempt. */
@@ -53,11 +53,10 @@ export function intendRequest(tx: Transaction, model: Model, attempt: number): R
 }
 
 /** Gathers a turn's request, and returns the function that sends it. If a callback throws, the run fails instead. */
-async function prepareRequest(drive: Drive, model: Model) {
+async function prepareRequest(drive: Drive, model: Model, { models, agents }: Config) {
   const { lane, hub } = drive;
-  const { models } = hub.config;
   const { activeToolNames, thinkingLevel } = drive.operation.state.capture;
-  const agent = agentOf(lane);
+  const agent = agents.get(lane.state.pins.profile);
   const tools = activeToolNames.flatMap((name) => agent?.tools.get(name)?.declaration ?? []);
   let prompt: Prompt;
   try {
@@ -101,7 +100,9 @@ export async function receiveResponse(
 ) {
   const blank = blankResponse(intent);
   const log = new FrameLog(drive, intent.responseId, blank);
-  const { message: received, failure } = await streamResponse(drive, purpose, blank, call, log.add);
+  const { message: received, failure } = await drive.hub.arrivals.gather(
+    streamResponse(drive, purpose, blank, call, log.add),
+  );
   await log.delivery;
   const { message } = await runHook(drive, "after_response", { message: received }, (event, answer) =>
     answer.message ? { message: toResponse({ ...answer.message, usage: received.usage }, blank) } : event,

@@ -46,7 +46,6 @@ export function claimDrive(
 function install(lane: LaneKernel, grants: Grants, context: Context): Drive {
   const drive = new Drive(lane, grants, context, driveSuccessor);
   lane.drive = drive;
-  lane.hub.driveCount++;
   lane.undriven = undefined;
   detached(() => void runPass(drive));
   return drive;

@@ -1,5 +1,6 @@
 import type { ActionInfo, Model, Operation, Outcome, RequestIntent, SettledOutcome } from "@keelson/core";
 import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
+import type { Config } from "../config/config.ts";
 import type { RunRef } from "../config/options.ts";
 import { RunAborted } from "../errors.ts";
 import type { Hub } from "../hub.ts";
@@ -35,8 +36,8 @@ export class Drive {
   outcome: SettledOutcome | undefined;
   /** No effect may start. It closes when an abort is asked for, before that is committed. */
   gateClosed = false;
-  /** A request whose intent went into the commit before it, and which is to be made next. */
-  intended: { readonly intent: RequestIntent; readonly model: Model } | undefined;
+  /** A request whose intent went into the commit before it, with the registries as that commit saw them. */
+  intended: { readonly intent: RequestIntent; readonly model: Model; readonly config: Config } | undefined;
   readonly resting = new RestingCalls();
   readonly #onRelease: (drive: Drive) => void;
   readonly #observers = new Waiters<Outcome>();
@@ -150,7 +151,6 @@ export class Drive {
   release(outcome: SettledOutcome | undefined): void {
     this.outcome = outcome;
     this.lane.drive = undefined;
-    this.hub.driveCount--;
     this.effects.cancelTimers();
     endDrive(this.span, outcome);
     this.#onRelease(this);

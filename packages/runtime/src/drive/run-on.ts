@@ -46,8 +46,9 @@ export function runOnToRequest(tx: Transaction, drive: Drive): void {
   if (overThreshold(tokens, meta.settings.compaction, model.contextWindow)) return;
   tx.amend({ capture });
   const intent = intendRequest(tx, model, 1);
+  const { config } = hub;
   tx.onCommit(() => {
-    drive.intended = { intent, model };
+    drive.intended = { intent, model, config };
   });
 }
 

@@ -1,5 +1,12 @@
 import { HarnessFault } from "@keelson/core";
-import { type Commit, type Context, SessionReadOnly, StoreCorrupt, type Write } from "@keelson/session";
+import {
+  type Commit,
+  type Context,
+  Session,
+  SessionReadOnly,
+  StoreCorrupt,
+  type Write,
+} from "@keelson/session";
 import type { Hub } from "../hub.ts";
 import { ancestorsOf } from "./family.ts";
 import type { LaneKernel } from "./kernel.ts";
@@ -21,14 +28,16 @@ interface Command {
   reject(error: unknown): void;
 }
 
+type Group = Map<LaneKernel, Command>;
+
 /** Bounds how long one job holds the line. */
 const MAX_GROUP = 128;
 
 /** The one way in which lanes change: plan, commit, publish, as a job on the session's mutation line. */
 export class Committer {
   readonly #hub: Hub;
-  /** The last job on the line, while it has not started and other lanes may join it. */
-  #open: Map<LaneKernel, Command> | undefined;
+  /** Our latest job, while it has not started and other lanes may join it. */
+  #open: { readonly group: Group; readonly job: Promise<void> } | undefined;
 
   constructor(hub: Hub) {
     this.#hub = hub;
@@ -38,27 +47,28 @@ export class Committer {
   run<T>(lane: LaneKernel, context: Context, planner: Planner<T>, sharable: boolean): Promise<Published<T>> {
     return new Promise((resolve, reject) => {
       const command = { context, planner, resolve, reject } as Command;
-      const open = this.#open;
-      if (sharable && open && !open.has(lane) && open.size < MAX_GROUP) {
-        open.set(lane, command);
-        return;
-      }
-      const group = new Map<LaneKernel, Command>().set(lane, command);
-      this.#open = sharable ? group : undefined;
-      this.#hub.session
-        .mutate((commit) => this.#perform(group, commit, context))
-        .catch((error: unknown) => {
-          if (this.#open === group) this.#open = undefined;
-          for (const member of group.values()) member.reject(this.#hub.stopped ?? error);
-        });
+      if (sharable && this.#join(lane, command)) return;
+      const group: Group = new Map().set(lane, command);
+      const job = this.#hub.session.mutate((commit) => this.#perform(group, commit, context));
+      this.#open = sharable ? { group, job } : undefined;
+      job.catch((error: unknown) => {
+        for (const member of group.values()) member.reject(this.#hub.stopped ?? error);
+      });
     });
   }
 
-  async #perform(group: Map<LaneKernel, Command>, commit: Commit, context: Context): Promise<void> {
+  /** Only the last job on the line can be joined, or a step would overtake what the application wrote before it. */
+  #join(lane: LaneKernel, command: Command): boolean {
+    if (!this.#open || !Session.isLastJob(this.#hub.session, this.#open.job)) return false;
+    const { group } = this.#open;
+    if (group.has(lane) || group.size >= MAX_GROUP) return false;
+    group.set(lane, command);
+    return true;
+  }
+
+  async #perform(group: Group, commit: Commit, context: Context): Promise<void> {
     const hub = this.#hub;
-    // Responses and timers that are due together come in separate callbacks. One turn of the loop gathers them.
-    if (this.#open === group && group.size < hub.driveCount) await hub.clock.nextTurn?.();
-    if (this.#open === group) this.#open = undefined;
+    if (this.#open?.group === group) this.#open = undefined;
     const planned: { readonly command: Command; readonly plan: CommitPlan; readonly result: unknown }[] = [];
     const writes: Write[] = [];
 
