@@ -2,6 +2,7 @@ import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Closed, errorMessage, InvalidInput } from "keelson";
 import { HttpTransport } from "./http-transport.ts";
+import { secretsOf } from "./secrets.ts";
 
 /** How to reach an MCP server: a program to start, or a streamable HTTP endpoint. */
 export type McpTransport =
@@ -105,18 +106,4 @@ export class Connection {
     });
     return transport;
   }
-}
-
-/** What may be a credential, as it was given and as it is sent. Longest first, since one may hold another. */
-function secretsOf(options: McpTransport): string[] {
-  const values = Object.values(("url" in options ? options.headers : options.env) ?? {});
-  if ("url" in options) {
-    const { href, password, pathname, search, searchParams } = new URL(options.url);
-    values.push(href, password, ...pathname.split("/"), ...searchParams.values());
-    values.push(...search.split("&").map((pair) => pair.slice(pair.indexOf("=") + 1)));
-  }
-  return values
-    .flatMap((secret = "") => [secret, ...secret.split(" ").slice(1)])
-    .filter((secret) => secret.length >= 8)
-    .sort((a, b) => b.length - a.length);
 }

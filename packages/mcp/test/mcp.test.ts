@@ -197,3 +197,16 @@ test("a key stays out of a tool's error, and out of a program's output wherever 
   const error = await connectMcp({ command: process.execPath, args, env }).catch((thrown) => thrown);
   expect(error.message).toMatch(/acted]\.{492}/);
 });
+
+test("a key among a program's arguments is redacted from its errors, and a path is not", async () => {
+  const given = [
+    "--api-key",
+    "first-secret",
+    "--token=second-secret",
+    "postgres://me:third-secret@db/x",
+    "/some/folder",
+  ];
+  const args = ["-e", "console.error(process.argv.slice(1).join(' '))", "--", ...given];
+  const error = await connectMcp({ command: process.execPath, args }).catch((thrown) => thrown);
+  expect(error.message).toContain("--api-key [redacted] --token=[redacted] [redacted] /some/folder");
+});
