@@ -19,6 +19,13 @@ export function namedSession(
   return argument ?? flags.session;
 }
 
+/** The same, for a command that has no default. */
+export function requiredSession(argument: string | undefined, flags: { readonly session?: string }): string {
+  const session = namedSession(argument, flags);
+  if (!session) throw new CommandError("Name the session with --session; ls lists them.");
+  return session;
+}
+
 /** The one session with unfinished work. @throws CommandError if there is none, or more. */
 export async function onlyPending(repo: Repo, verb: string): Promise<string> {
   const [only, another] = await repo.list({ pending: true, limit: 2 });

@@ -32,7 +32,7 @@ test.each([
   ["export default {", /failed to load: .*node agent\.mjs/],
   ["throw new Error('no\\ndatabase')", /failed to load: no database/],
   ["export const tools = []", /exports no options/],
-  ["export default { systemprompt: 'Hi' }", /"systemprompt", which is not an option/],
+  ["export default { systemprompt: 'Hi' }", /"systemprompt" is not an option/],
   ["export default { model: undefined }", /model of agent\.mjs is not a model/],
   ["export default { model: 'openai/gpt-4o' }", /model of agent\.mjs is not a model/],
   ["export default { tools: {} }", /not an array/],

@@ -1,15 +1,14 @@
 import { postgresStore } from "@keelson/storage-postgres";
+import { BACKGROUND_CONTEXT, type Host, type HostSendResult, newId, ok, Repo, systemClock } from "keelson";
 import {
-  BACKGROUND_CONTEXT,
-  type Host,
-  type HostSendResult,
-  MAIN_LANE,
-  newId,
-  ok,
-  Repo,
-  systemClock,
-} from "keelson";
-import { checkName, checkSend, checkWhole, watchLane } from "keelson/hosting";
+  checkName,
+  checkSend,
+  chosenLane,
+  closeTimeout,
+  refuseAbort,
+  refuseDecision,
+  watchLane,
+} from "keelson/hosting";
 import { Caller } from "./caller.ts";
 import { Followed } from "./followed.ts";
 import { Mailbox } from "./mailbox.ts";
@@ -47,10 +46,11 @@ export async function createCluster<ToolContext = unknown>(
   return {
     repo,
 
-    async send(sessionId, message, { lane, id: given, whenBusy } = {}, context = BACKGROUND_CONTEXT) {
+    async send(sessionId, message, sending = {}, context = BACKGROUND_CONTEXT) {
       context.abortSignal?.throwIfAborted();
-      const checked = checkSend(message, { lane, id: given, whenBusy }, systemClock.now());
+      const checked = checkSend(message, sending, systemClock.now());
       if (!checked.ok) return checked;
+      const { lane, id: given, whenBusy } = sending;
       // Chosen here, so that a command which is applied twice is still one message.
       const id = given ?? newId();
       const sent = await caller.call<HostSendResult>(
@@ -61,27 +61,29 @@ export async function createCluster<ToolContext = unknown>(
       return sent.ok ? ok({ ...sent.value, answer: answerer(sessionId, id) }) : sent;
     },
 
-    approve: (sessionId, invocationId, { by } = {}, context = BACKGROUND_CONTEXT) =>
-      caller.call(sessionId, { kind: "approve", invocationId, by }, context),
+    approve: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
+      refuseDecision(decision) ??
+      caller.call(sessionId, { kind: "approve", invocationId, by: decision.by }, context),
 
-    deny: (sessionId, invocationId, { by, reason } = {}, context = BACKGROUND_CONTEXT) =>
-      caller.call(sessionId, { kind: "deny", invocationId, by, reason }, context),
+    deny: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
+      refuseDecision(decision) ??
+      caller.call(sessionId, { ...decision, kind: "deny", invocationId }, context),
 
-    abort: (sessionId, { lane, operationId } = {}, context = BACKGROUND_CONTEXT) =>
-      caller.call(sessionId, { kind: "abort", lane, operationId }, context),
+    abort: async (sessionId, choice = {}, context = BACKGROUND_CONTEXT) =>
+      refuseAbort(choice) ?? caller.call(sessionId, { ...choice, kind: "abort" }, context),
 
-    async watch(sessionId, { lane = MAIN_LANE } = {}, context = BACKGROUND_CONTEXT) {
+    async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
       context.abortSignal?.throwIfAborted();
       if (caller.closed) throw caller.closed;
       const session = followed.watched(checkName(sessionId, "A session id"));
-      return watchLane(session, checkName(lane, "A lane's name"), {
+      return watchLane(session, chosenLane(choice), {
         clock: systemClock,
         report: settings.report,
       });
     },
 
-    async close({ timeoutMs = 30_000 } = {}) {
-      checkWhole("timeoutMs", timeoutMs, 0);
+    async close(patience = {}) {
+      const timeoutMs = closeTimeout(patience);
       closing ??= close(timeoutMs);
       return closing;
     },
@@ -90,7 +92,8 @@ export async function createCluster<ToolContext = unknown>(
 
 async function connect(options: ClusterOptions): Promise<Node> {
   const settings = resolveSettings(options);
-  const store = await postgresStore(options.url, options);
+  const { url, schema, create, durability, poolSize, leaseMs } = options;
+  const store = await postgresStore(url, { schema, create, durability, poolSize, leaseMs });
   const repo = new Repo(store);
   const signals = new Signals(store.database, settings.report);
   const wakes = new Wakes(store, signals, settings.report);

@@ -1,6 +1,6 @@
 import type { PostgresOptions } from "@keelson/storage-postgres";
 import { type HostOptions, InvalidInput } from "keelson";
-import { checkWhole, errorReporter } from "keelson/hosting";
+import { checkOptions, checkWhole, errorReporter } from "keelson/hosting";
 
 /** What `createCluster` takes. Every worker on a store should have the same `agent` and `onResult`. */
 export interface ClusterOptions<ToolContext = unknown>
@@ -25,6 +25,20 @@ export interface Settings extends Pick<ClusterOptions, "agent" | "onOpen" | "onR
 
 /** @throws InvalidInput */
 export function resolveSettings(options: ClusterOptions): Settings {
+  checkOptions(options, "createCluster", [
+    "url",
+    "agent",
+    "onOpen",
+    "onResult",
+    "onError",
+    "concurrency",
+    "idleMs",
+    "schema",
+    "create",
+    "durability",
+    "poolSize",
+    "leaseMs",
+  ]);
   const { agent, onOpen, onResult, onError, concurrency = 100, idleMs = 2000 } = options;
   if (agent !== undefined && typeof agent !== "function") {
     throw new InvalidInput("`agent` is not a function. Pass one such as () => ({ model, tools }).");

@@ -1,15 +1,8 @@
-import {
-  type AgentHarness,
-  type MessageInput,
-  NothingToAbort,
-  OperationMismatch,
-  toPromptMessage,
-} from "@keelson/runtime";
+import { type AgentHarness, NothingToAbort, OperationMismatch } from "@keelson/runtime";
 import {
   BACKGROUND_CONTEXT,
   Closed,
   type Context,
-  checkName,
   err,
   InvalidInput,
   MAIN_LANE,
@@ -19,9 +12,10 @@ import {
   SessionNotFound,
 } from "@keelson/session";
 import { awaitAnswer } from "./answer.ts";
+import { checkSend, chosenLane, closeTimeout, refuseAbort } from "./check-calls.ts";
 import { LaneNotFound } from "./errors.ts";
-import type { Host, HostAbortOptions, HostAbortResult, HostRefusal, HostSendOptions } from "./host.ts";
-import { checkWhole, type HostOptions, resolveSettings } from "./options.ts";
+import type { Host, HostAbortOptions, HostAbortResult, HostRefusal } from "./host.ts";
+import { type HostOptions, resolveSettings } from "./options.ts";
 import { Pool } from "./pool.ts";
 import type { Residence } from "./residence.ts";
 import { startScanning } from "./scan.ts";
@@ -64,9 +58,10 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
   return {
     repo: options.repo,
 
-    async send(sessionId, message, { lane = MAIN_LANE, id, whenBusy } = {}, context = BACKGROUND_CONTEXT) {
-      const checked = checkSend(message, { lane, id, whenBusy }, pool.settings.clock.now());
+    async send(sessionId, message, sending = {}, context = BACKGROUND_CONTEXT) {
+      const checked = checkSend(message, sending, pool.settings.clock.now());
       if (!checked.ok) return checked;
+      const { lane = MAIN_LANE, id, whenBusy } = sending;
       // Only stored here: the run starts when its session has a slot.
       const sent = await visit(sessionId, true, context, async (residence) =>
         (await residence.lane(lane)).send(checked.value, { id, whenBusy, drive: false }, context),
@@ -81,13 +76,13 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     deny: (sessionId, invocationId, decision, context = BACKGROUND_CONTEXT) =>
       visit(sessionId, false, context, ({ harness }) => harness.deny(invocationId, decision, context)),
 
-    abort: (sessionId, choice = {}, context = BACKGROUND_CONTEXT) =>
+    abort: async (sessionId, choice = {}, context = BACKGROUND_CONTEXT) =>
+      refuseAbort(choice) ??
       visit(sessionId, false, context, ({ harness }) => abortLane(harness, choice, context)),
 
-    async watch(sessionId, { lane = MAIN_LANE } = {}, context = BACKGROUND_CONTEXT) {
+    async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
       context.abortSignal?.throwIfAborted();
-      checkName(lane, "A lane's name");
-      return watchLane(pool.session(sessionId), lane, pool.settings);
+      return watchLane(pool.session(sessionId), chosenLane(choice), pool.settings);
     },
 
     async use(sessionId, work, context = BACKGROUND_CONTEXT) {
@@ -98,32 +93,13 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
       });
     },
 
-    async close({ timeoutMs = 30_000 } = {}) {
-      checkWhole("timeoutMs", timeoutMs, 0);
+    async close(patience = {}) {
+      const timeoutMs = closeTimeout(patience);
       stopScanning();
       closing ??= pool.close(timeoutMs);
       return closing;
     },
   };
-}
-
-/** Checks what `send` was given before its session is made, so that a refusal leaves nothing behind. */
-export function checkSend(
-  message: MessageInput,
-  { lane = MAIN_LANE, id, whenBusy }: HostSendOptions,
-  now: number,
-) {
-  try {
-    checkName(lane, "A lane's name");
-    if (id !== undefined) checkName(id, "A message's id");
-    if (![undefined, "followUp", "steer"].includes(whenBusy)) {
-      throw new InvalidInput('whenBusy is not known. Pass "followUp" or "steer".');
-    }
-    return ok(toPromptMessage(message, now));
-  } catch (error) {
-    if (error instanceof InvalidInput) return err(error);
-    throw error;
-  }
 }
 
 /** Made apart from `send`, so that a receipt which is kept holds neither the message nor the harness. */

@@ -1,6 +1,7 @@
 export { awaitAnswer, readAnswer } from "./answer.ts";
 export { retryAt } from "./backoff.ts";
-export { abortLane, checkSend, createHost, type LocalHost } from "./create-host.ts";
+export * from "./check-calls.ts";
+export { abortLane, createHost, type LocalHost } from "./create-host.ts";
 export * from "./errors.ts";
 export type * from "./follow.ts";
 export type * from "./host.ts";

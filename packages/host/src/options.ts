@@ -1,5 +1,5 @@
 import { type AgentHarness, type AgentOptions, type Clock, systemClock } from "@keelson/runtime";
-import { InvalidInput, type Repo } from "@keelson/session";
+import { checkOptions, InvalidInput, type Repo } from "@keelson/session";
 import type { ResultHandler } from "./host.ts";
 
 /** The harness options of a hosted session. The host sets the others. */
@@ -31,6 +31,17 @@ export type Settings = ReturnType<typeof resolveSettings>;
 
 /** @throws InvalidInput */
 export function resolveSettings(options: HostOptions) {
+  checkOptions(options, "createHost", [
+    "repo",
+    "agent",
+    "onOpen",
+    "onResult",
+    "onError",
+    "concurrency",
+    "idleMs",
+    "scanMs",
+    "clock",
+  ]);
   const { concurrency = 100, idleMs = 10_000, scanMs = 5000, clock = systemClock } = options;
   if (typeof options.repo?.open !== "function") {
     throw new InvalidInput("The host needs a `repo`. Await sqliteRepo or jsonlRepo for one.");

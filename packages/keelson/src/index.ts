@@ -124,6 +124,7 @@ export {
   type AgentProfile,
   ApprovalConflict,
   ApprovalNotFound,
+  type AsJson,
   type CancelQueuedAnswer,
   type Clock,
   type CompactOptions,

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { type Tool as McpTool, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
 import type { JsonObject, Tool, ToolInvocation, ToolResult } from "keelson";
+import { checkOptions } from "keelson/hosting";
 import { Connection, type McpTransport, McpUnavailable } from "./connection.ts";
 import { outcomeUnknown, toToolResult } from "./results.ts";
 
@@ -37,6 +38,16 @@ const NO_TIMEOUT_MS = 2 ** 31 - 1;
  * @throws McpUnavailable
  */
 export async function connectMcp(options: McpOptions): Promise<McpServer> {
+  checkOptions(options, "connectMcp", [
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "headers",
+    "prefix",
+    "configure",
+  ]);
   const connection = new Connection(options);
   try {
     const client = await connection.client();

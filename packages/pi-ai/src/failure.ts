@@ -94,7 +94,8 @@ async function diagnoseStatus(
     ((status === 400 || status === 422) && (await saysOverflow(message, evidence)));
   const retryAfter = headers && parseRetryAfter(headers);
   return {
-    text,
+    text:
+      status === 404 ? `${text} (Check the model's id and base URL. An OpenAI-style one ends in /v1.)` : text,
     failure: { status, retryable, ...(tooLarge && { overflow: true }), ...(retryAfter && { retryAfter }) },
   };
 }

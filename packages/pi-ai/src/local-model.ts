@@ -1,4 +1,4 @@
-import { InvalidInput } from "@keelson/session";
+import { checkOptions, InvalidInput } from "@keelson/session";
 import type { PiModel } from "./pi-types.ts";
 
 /** Where a server is and which of its models to use. Any other field of a pi-ai model overrides its default. */
@@ -10,6 +10,21 @@ export type LocalModelOptions = Pick<PiModel, "baseUrl" | "id"> & Partial<PiMode
  * @throws InvalidInput if `baseUrl` is not an HTTP URL, or `id` is empty.
  */
 export function localModel(options: LocalModelOptions): PiModel {
+  checkOptions(options, "localModel", [
+    "baseUrl",
+    "id",
+    "provider",
+    "api",
+    "name",
+    "reasoning",
+    "thinkingLevelMap",
+    "input",
+    "cost",
+    "contextWindow",
+    "maxTokens",
+    "headers",
+    "compat",
+  ]);
   const { baseUrl, id, api = "openai-completions", contextWindow = 32_768 } = options;
   if (!/^https?:\/\//i.test(baseUrl) || !URL.canParse(baseUrl)) {
     throw new InvalidInput("The base URL is not an HTTP URL. Write it like http://localhost:11434/v1.");

@@ -1,5 +1,5 @@
 import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core/internal";
-import { errorMessage } from "@keelson/session";
+import { checkOptions, errorMessage } from "@keelson/session";
 import { attempt, failed, redactCall } from "./attempt.ts";
 import { catalogued } from "./catalogue.ts";
 import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
@@ -15,6 +15,8 @@ export interface PiModelsOptions {
   readonly models?: readonly PiModel[] | PiModelCollection;
 }
 
+const ASK_AGAIN = "This run has ended: then call continue(), or prompt with a new operationId.";
+
 // Given no URL, the SDKs for these formats would send the conversation to their maker.
 const NEEDS_URL = /^(?:anthropic-messages|openai-(?:completions|responses)|google-generative-ai|mistral-)/;
 
@@ -22,7 +24,8 @@ const NEEDS_URL = /^(?:anthropic-messages|openai-(?:completions|responses)|googl
  * The model port over pi-ai. It loads no SDK until a request or the catalogue needs one.
  * @throws InvalidInput if `apiKey` is a bare string whose provider is not certain.
  */
-export function piModels({ apiKey, models = [] }: PiModelsOptions = {}): Models {
+export function piModels(options: PiModelsOptions = {}): Models {
+  const { apiKey, models = [] } = checkOptions(options, "piModels", ["apiKey", "models"]);
   const collection = "streamSimple" in models ? models : undefined;
   const listed = "streamSimple" in models ? [] : [...models];
   const keys = keysByProvider(apiKey, listed);
@@ -55,11 +58,11 @@ export function piModels({ apiKey, models = [] }: PiModelsOptions = {}): Models 
         const response = await attempt(request, given, start, onFrame);
         const unconfigured = response.message.errorMessage?.startsWith("Provider is not configured");
         const missing = unconfigured && missingKey(model);
-        return missing ? refuse(request, missing) : response;
+        return missing ? refuse(request, `${missing} ${ASK_AGAIN}`) : response;
       }
       const key = given ?? defaultKey(model);
       const missing = !key && missingKey(model);
-      if (missing) return refuse(request, missing);
+      if (missing) return refuse(request, `${missing} ${ASK_AGAIN}`);
       const stream = await loadStream(model.api);
       return attempt(request, key, () => stream(model, context, streamOptions(request, key)), onFrame);
     },

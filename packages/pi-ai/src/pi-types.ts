@@ -1,12 +1,14 @@
 // Structural types that fit both @mariozechner/pi-ai and its successor, so that users need the types of neither.
 import type { Model } from "@keelson/core";
-import type { AssistantMessage, DeferredHandle } from "@keelson/session";
+import type { AssistantMessage, DeferredHandle, ThinkingLevel } from "@keelson/session";
 
 /** A pi-ai model: one from its catalogue, or your own description of a server. */
 export interface PiModel extends Model {
   readonly name: string;
   readonly baseUrl: string;
   readonly reasoning: boolean;
+  /** What the server calls each thinking level. With null, it does not have that one. */
+  readonly thinkingLevelMap?: Partial<Record<ThinkingLevel, string | null>>;
   readonly input: ("text" | "image")[];
   /** US dollars per million tokens. */
   readonly cost: { input: number; output: number; cacheRead: number; cacheWrite: number };

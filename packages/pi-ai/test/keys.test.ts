@@ -22,7 +22,7 @@ describe.each([
     const { message, failure } = await ask(model, { port: piModels({ apiKey: { openai: "of-openai" } }) });
     expect(failure).toEqual({ retryable: false });
     expect(message.errorMessage).toBe(
-      `No API key for ${model.provider}. Set ${variable}, or pass apiKey to piModels().`,
+      `No API key for ${model.provider}. Set ${variable}, or pass apiKey to piModels(). This run has ended: then call continue(), or prompt with a new operationId.`,
     );
     expect(server.requests).toEqual([]);
   });

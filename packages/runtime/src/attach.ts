@@ -1,5 +1,13 @@
 import { emptyLane, HarnessFault, hydrateLanes, readTranscript } from "@keelson/core/internal";
-import { Closed, type Context, checkName, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
+import {
+  Closed,
+  type Context,
+  checkName,
+  checkOptions,
+  InvalidInput,
+  MAIN_LANE,
+  type Session,
+} from "@keelson/session";
 import { resolveConfig } from "./config/config.ts";
 import type { AgentHarnessOptions } from "./config/options.ts";
 import { Hub } from "./hub.ts";
@@ -50,9 +58,10 @@ export async function attach({ session, ...options }: AgentHarnessOptions, conte
 export async function acquireLane(
   hub: Hub,
   name: string,
-  { at = null, profile }: LaneOptions,
+  options: LaneOptions,
   context: Context,
 ): Promise<LaneKernel> {
+  const { at = null, profile } = checkOptions(options, "lane", ["at", "profile"]);
   const existing = hub.lanes.get(checkName(name, "A lane's name"));
   if (existing) {
     await hub.sync(context);

@@ -18,6 +18,7 @@ import {
   BACKGROUND_CONTEXT,
   Closed,
   type Context,
+  checkOptions,
   EntryNotFound,
   entryLabel,
   frozen,
@@ -284,6 +285,7 @@ export class AgentHarness extends AgentLane {
     options: { readonly timeoutMs?: number } = {},
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<{ readonly settled: boolean }> {
+    checkOptions(options, "drain", ["timeoutMs"]);
     return { settled: await drain(this.#hub, options.timeoutMs ?? 30_000, context) };
   }
 

@@ -1,5 +1,5 @@
 import { hasEnded } from "@keelson/core";
-import { messageText, unwrap, withoutAbortSignal } from "@keelson/session";
+import { checkOptions, messageText, unwrap, withoutAbortSignal } from "@keelson/session";
 import type { Schema } from "./input/schema.ts";
 import { type AgentProfile, defineTool, type Tool } from "./tool.ts";
 
@@ -13,7 +13,9 @@ export interface SubagentOptions extends AgentProfile {
 }
 
 /** A tool that hands a task to another agent, on a lane of its own in the same session. */
-export function subagent({ name, description, output, ...profile }: SubagentOptions): Tool<{ task: string }> {
+export function subagent(options: SubagentOptions): Tool<{ task: string }> {
+  checkOptions(options, "subagent", ["name", "description", "systemPrompt", "model", "tools", "output"]);
+  const { name, description, output, ...profile } = options;
   return defineTool({
     name,
     description,

@@ -17,6 +17,19 @@ export interface ToolResult {
   readonly terminate?: boolean;
 }
 
+/** What a value is once it has been stored as JSON: a `Date`, for one, comes back as a string. */
+export type AsJson<T> = T extends { toJSON(): infer Json }
+  ? Json
+  : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+    ? Record<never, never>
+    : T extends (...args: never) => unknown
+      ? undefined
+      : T extends JsonValue
+        ? T
+        : T extends object
+          ? { [Key in keyof T]: AsJson<T[Key]> }
+          : T;
+
 /** One call of a tool, as its `execute` sees it. */
 export interface ToolInvocation<ToolContext = unknown> {
   /** Unique, and the same through every replay: use it as an idempotency key. */
@@ -40,7 +53,7 @@ export interface ToolInvocation<ToolContext = unknown> {
   /** Durably stores JSON for later replays of this call. */
   setMemo(name: string, value: unknown): Promise<void>;
   /** Runs `work` unless its result is memoised under this name, and returns that result as JSON. */
-  step<T>(name: string, work: () => T | Promise<T>): Promise<T>;
+  step<T>(name: string, work: () => T | Promise<T>): Promise<AsJson<T>>;
   /** Durably adds to the ledger, and to what the run has spent. */
   recordUsage(usage: PartialUsage): Promise<void>;
   /**

@@ -2,6 +2,7 @@ import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import { InvalidInput } from "keelson";
+import { checkOptions } from "keelson/hosting";
 import { Backend } from "./backend.ts";
 import { chatRoutes } from "./chat/routes.ts";
 import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from "./errors.ts";
@@ -19,6 +20,15 @@ const CALLER_GONE = 499;
 
 /** The HTTP API of a host or a store, to mount in an application. */
 export function createHandler(options: HandlerOptions): Handler {
+  checkOptions(options, "createHandler", [
+    "host",
+    "repo",
+    "authorize",
+    "basePath",
+    "allowedOrigins",
+    "maxBodyBytes",
+    "onError",
+  ]);
   const { authorize, basePath = "/api", maxBodyBytes = MAX_BODY_BYTES, onError = console.error } = options;
   if (typeof authorize !== "function") {
     throw new InvalidInput("createHandler needs an authorize function, to say who may do what. Pass one.");

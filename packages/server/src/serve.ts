@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { type AddressInfo, isIP } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { errorMessage, InvalidInput } from "keelson";
+import { checkOptions } from "keelson/hosting";
 import { CannotListen, Forbidden, refusalResponse, toRefusal, Unauthorized } from "./errors.ts";
 import { createHandler } from "./handler.ts";
 import { loadInspector } from "./inspector-files.ts";
@@ -33,6 +34,17 @@ export interface RunningServer {
 
 /** Serves the API under `/api`, to whoever has the token, and the inspector at `/`. */
 export async function serve(options: ServeOptions): Promise<RunningServer> {
+  checkOptions(options, "serve", [
+    "host",
+    "repo",
+    "port",
+    "hostname",
+    "token",
+    "allowedHosts",
+    "allowedOrigins",
+    "maxBodyBytes",
+    "onError",
+  ]);
   const { port = 0, token = randomBytes(24).toString("base64url"), onError = console.error } = options;
   // To Node, an empty name means every address.
   const hostname = options.hostname || "127.0.0.1";
@@ -42,8 +54,9 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
   const checkHost = hostCheck(hostname, options.allowedHosts ?? []);
   const checkToken = tokenCheck(token);
   // Whoever has the token can do everything, so they are trusted to say who they are too.
+  const { port: _port, hostname: _hostname, token: _token, allowedHosts: _allowedHosts, ...served } = options;
   const api = createHandler({
-    ...options,
+    ...served,
     basePath: "/api",
     authorize: (_, { claimedBy }) => ({ by: claimedBy }),
   });

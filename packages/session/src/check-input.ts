@@ -1,3 +1,4 @@
+import { checkOptions } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
 import { deepFreeze, toJson } from "./json.ts";
 import type { PageQuery } from "./storage.ts";
@@ -21,6 +22,7 @@ export function checkLimit<T extends { readonly limit?: number }>(query: T): T {
 
 /** @throws InvalidInput unless the page's `limit` and `cursor` are absent or counts. */
 export function checkPage(page: PageQuery): PageQuery {
+  checkOptions(page, "a page", ["limit", "cursor"]);
   if (page.cursor !== undefined && !Number.isSafeInteger(page.cursor)) {
     throw new InvalidInput("cursor is not a seq. Pass the seq of the last item that you read.");
   }

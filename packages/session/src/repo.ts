@@ -1,4 +1,5 @@
 import { checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
+import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
 import { Closed, InvalidInput } from "./errors.ts";
 import { type ForkOptions, forkRecords } from "./fork.ts";
@@ -43,6 +44,7 @@ export class Repo {
 
   /** Opens a session, as its only writer unless `readOnly`. */
   async open(id: string, options: OpenOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
+    checkOptions(options, "open", ["create", "readOnly"]);
     if (options.readOnly && options.create) {
       throw new InvalidInput("A read-only open cannot create a session. Pass only one of the two options.");
     }
@@ -50,12 +52,16 @@ export class Repo {
   }
 
   /** Makes a new session and opens it. */
-  create(options: { readonly id?: string } = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
-    return this.#open(options.id ?? newId(), "createNew", context);
+  async create(
+    options: { readonly id?: string } = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Session> {
+    return this.#open(checkOptions(options, "create", ["id"]).id ?? newId(), "createNew", context);
   }
 
   /** Lists sessions in order of id, without opening them. */
-  list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
+  async list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
+    checkOptions(query, "list", ["pending", "prefix", "limit", "cursor"]);
     return this.#call(context, () =>
       this.#store.list(checkLimit(checkTexts(query, "prefix", "cursor")), context),
     );
@@ -63,7 +69,7 @@ export class Repo {
 
   /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
   async fork(id: string, options: ForkOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
-    const forkId = options.id ?? newId();
+    const forkId = checkOptions(options, "fork", ["lane", "at", "id"]).id ?? newId();
     const source = await this.#open(id, "read", context);
     try {
       await this.import(forkId, forkRecords(source, options, context), context);

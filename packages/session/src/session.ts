@@ -1,5 +1,6 @@
 import type { ListAddress, ValueAddress } from "./addresses.ts";
 import { checkAddress, checkLimit, checkPage, checkText, checkTexts, normalizeWrite } from "./check-input.ts";
+import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
 import type { Entry } from "./entries.ts";
 import { Closed, CommitRefused, SessionReadOnly } from "./errors.ts";
@@ -112,6 +113,16 @@ export class Session {
 
   /** Entries on the path from `query.from` towards the root. */
   async scanBranch(query: BranchQuery, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
+    checkOptions(query, "a branch scan", [
+      "from",
+      "stopAtType",
+      "stopAtId",
+      "type",
+      "customType",
+      "order",
+      "limit",
+      "cursor",
+    ]);
     checkText(query.from, "from");
     checkTexts(query, "cursor", "stopAtId", "customType");
     return (await this.#usable().scanBranch(checkLimit(query), context)).map(deepFreeze);

@@ -3,6 +3,7 @@ import { dirname, resolve } from "node:path";
 import {
   checkCommit,
   checkName,
+  checkOptions,
   InvalidInput,
   type OpenMode,
   PENDING_NAMESPACE,
@@ -40,6 +41,7 @@ export async function jsonlRepo(directory: string, options?: JsonlOptions): Prom
 
 /** The backend of `jsonlRepo`, for code that wraps or tests a `Store`. */
 export async function jsonlStore(directory: string, options: JsonlOptions = {}): Promise<Store> {
+  checkOptions(options, "a JSONL store", ["create", "durability"]);
   const durable = wantsSyncs(options);
   const root = resolve(checkName(directory, "The store's directory"));
   await prepareDirectory(root, options.create ?? true, durable).catch(explain(root));

@@ -1,4 +1,4 @@
-import { InvalidInput, type RepoOptions, wantsSyncs } from "@keelson/session";
+import { checkOptions, InvalidInput, type RepoOptions, wantsSyncs } from "@keelson/session";
 import pg from "pg";
 
 /** How to open a PostgreSQL store. */
@@ -22,7 +22,8 @@ export interface Settings extends Required<PostgresOptions> {
 const DEFAULT_SCHEMA = "keelson";
 
 /** @throws InvalidInput */
-export function checkOptions(url: string, options: PostgresOptions): Settings {
+export function resolveSettings(url: string, options: PostgresOptions): Settings {
+  checkOptions(options, "a PostgreSQL store", ["schema", "create", "durability", "poolSize", "leaseMs"]);
   const { create = true, poolSize = 8, leaseMs = 15_000 } = options;
   const location = describePostgresUrl(url, options.schema);
   const schema = options.schema ?? schemaOf(url);

@@ -11,7 +11,7 @@ import { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
 import { codePointRanges, fromCodePoints, storedName, toCodePoints } from "./names.ts";
 import { createOnce, openSchema } from "./open-schema.ts";
-import { checkOptions, type PostgresOptions } from "./options.ts";
+import { type PostgresOptions, resolveSettings } from "./options.ts";
 import { Owner } from "./owner.ts";
 import { restore } from "./restore.ts";
 import { INDEXED_LENGTH } from "./schema.ts";
@@ -48,7 +48,7 @@ export class PostgresStore implements Store {
   readonly #imports: Database;
 
   static async open(url: string, options: PostgresOptions): Promise<PostgresStore> {
-    const database = new Database(url, checkOptions(url, options));
+    const database = new Database(url, resolveSettings(url, options));
     try {
       await openSchema(database);
     } catch (error) {

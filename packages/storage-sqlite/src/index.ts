@@ -1,4 +1,4 @@
-import { Repo, type RepoOptions, type Store } from "@keelson/session";
+import { checkOptions, Repo, type RepoOptions, type Store } from "@keelson/session";
 
 /** How to open a SQLite store. */
 export interface SqliteOptions extends RepoOptions {
@@ -13,6 +13,7 @@ export async function sqliteRepo(path: string, options: SqliteOptions = {}): Pro
 
 /** The backend under `sqliteRepo`, for code that wraps or tests it. */
 export async function sqliteStore(path: string, options: SqliteOptions = {}): Promise<Store> {
+  checkOptions(options, "a SQLite store", ["create", "durability"]);
   // Imported on first use, because it loads two native addons.
   const { SqliteStore } = await import("./sqlite-store.ts");
   return SqliteStore.open(path, options);

@@ -4,30 +4,6 @@ import { pathToFileURL } from "node:url";
 import { type AgentOptions, errorMessage } from "keelson";
 import { CommandError } from "../errors.ts";
 
-/** Every option, so that a misspelt one is refused instead of ignored. */
-const OPTIONS: Record<keyof AgentOptions, true> = {
-  model: true,
-  models: true,
-  tools: true,
-  activeToolNames: true,
-  systemPrompt: true,
-  toolContext: true,
-  resources: true,
-  thinkingLevel: true,
-  streamOptions: true,
-  retry: true,
-  compaction: true,
-  limits: true,
-  steeringMode: true,
-  followUpMode: true,
-  toolExecution: true,
-  drive: true,
-  entryProjectors: true,
-  toProviderMessages: true,
-  outbox: true,
-  clock: true,
-};
-
 /** The harness options that a module exports by default. */
 export async function loadAgentFile(file: string): Promise<AgentOptions> {
   const path = resolve(file);
@@ -47,12 +23,6 @@ export async function loadAgentFile(file: string): Promise<AgentOptions> {
   if (typeof options !== "object" || options === null || Array.isArray(options)) {
     throw new CommandError(
       `The agent file ${file} exports no options. End it with: export default { systemPrompt, tools }`,
-    );
-  }
-  const unknown = Object.keys(options).find((key) => !Object.hasOwn(OPTIONS, key));
-  if (unknown !== undefined) {
-    throw new CommandError(
-      `The agent file ${file} sets "${unknown}", which is not an option. Use: ${Object.keys(OPTIONS).join(", ")}.`,
     );
   }
   if ("tools" in options && options.tools !== undefined && !Array.isArray(options.tools)) {

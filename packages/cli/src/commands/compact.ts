@@ -1,10 +1,9 @@
 import type { Command } from "commander";
 import { MAIN_LANE, unwrap } from "keelson";
-import { CommandError } from "../errors.ts";
 import { jsonOption } from "../options.ts";
 import { follow } from "../run/follow.ts";
 import { addLaunchOptions, forceOption, type LaunchFlags, launch } from "../run/launch.ts";
-import { namedSession } from "../sessions.ts";
+import { requiredSession } from "../sessions.ts";
 
 /** Adds `keelson compact`. */
 export function addCompact(program: Command): void {
@@ -17,8 +16,7 @@ export function addCompact(program: Command): void {
     .addOption(jsonOption("print each event as a line of JSON"))
     .addOption(forceOption())
     .action((argument: string | undefined, flags: LaunchFlags & { instructions?: string }) => {
-      const session = namedSession(argument, flags);
-      if (session === undefined) throw new CommandError("Name the session with --session; ls lists them.");
+      const session = requiredSession(argument, flags);
       const request = { kind: "compaction", customInstructions: flags.instructions } as const;
       return launch("compact", { ...flags, session }, (launched) =>
         follow(launched, [MAIN_LANE], () => launched.harness.accept(request).then(unwrap)),

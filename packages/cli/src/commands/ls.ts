@@ -50,7 +50,7 @@ export function addLs(program: Command): void {
       );
       if (rows.some(({ error }) => error)) process.exitCode = EXIT.failed;
       if (flags.json) printJson(rows);
-      else if (rows.length === 0) note("No sessions.");
+      else if (rows.length === 0) note("No sessions in this store. --store names another.");
       else printTable(rows);
     });
 }

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { CommandError, EXIT } from "../errors.ts";
 import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
+import { namedSession, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { counted, withProgress } from "./progress.ts";
@@ -11,17 +12,15 @@ interface Flags {
   readonly session?: string;
   readonly json?: boolean;
 }
-type SessionFlags = Flags & { readonly session: string };
 
 /** Adds `export`, `import`, `fork`, `rm` and `check`. Those that need the schema library load it when they run. */
 export function addDataCommands(program: Command): void {
   const command = (name: string, description: string) =>
     program.command(name).description(description).addOption(storeOption());
-  const session = (description: string) => sessionOption(description).makeOptionMandatory();
 
   command("export", "write a whole session to a file")
     .argument("[file]", "a new file (default: standard output)", notBlank)
-    .addOption(session("the session to export"))
+    .addOption(sessionOption("the session to export").makeOptionMandatory())
     .action(runExport);
   command("import", "make a session from an export or a pi session file")
     .argument("<file>", "the file, or - for an export on standard input", notBlank)
@@ -29,23 +28,29 @@ export function addDataCommands(program: Command): void {
     .addOption(jsonOption())
     .action(runImport);
   command("fork", "copy a session's history into a new session")
-    .addOption(session("the session to copy"))
+    .argument("[session]", "the same as --session")
+    .addOption(sessionOption("the session to copy"))
     .option("--as <id>", "the new session's id (default: a random one)", notBlank)
     .option("--lane <name>", "copy only this lane's branch", notBlank)
     .option("--at <entry>", "copy only the branch that ends at this entry", notBlank)
     .addOption(jsonOption())
     .action(runFork);
   command("rm", "delete a session")
-    .addOption(session("the session to delete"))
+    .argument("[session]", "the same as --session")
+    .addOption(sessionOption("the session to delete"))
     .option("--force", "delete it even if it has unfinished work")
     .action(runRemove);
   command("check", "verify a store, and say what is wrong and where")
+    .argument("[session]", "the same as --session")
     .addOption(sessionOption("check only this session"))
     .addOption(jsonOption())
     .action(runCheck);
 }
 
-async function runExport(file: string | undefined, { store, session }: SessionFlags): Promise<void> {
+async function runExport(
+  file: string | undefined,
+  { store, session }: Flags & { session: string },
+): Promise<void> {
   const { exportSession } = await import("./export.ts");
   await withStore(store, { create: false }, (repo) =>
     exportSession(repo, session, file === "-" ? undefined : file),
@@ -62,8 +67,12 @@ async function runImport(file: string, { store, session, json }: Flags): Promise
   print(`Imported session ${JSON.stringify(id)}: ${size}.`);
 }
 
-async function runFork(flags: SessionFlags & { as?: string; lane?: string; at?: string }): Promise<void> {
-  const { store, session, as, lane, at, json } = flags;
+async function runFork(
+  argument: string | undefined,
+  flags: Flags & { as?: string; lane?: string; at?: string },
+): Promise<void> {
+  const session = requiredSession(argument, flags);
+  const { store, as, lane, at, json } = flags;
   const { id } = await withStore(store, { create: false }, (repo) =>
     withProgress("Forking", () => repo.fork(session, { id: as, lane, at })),
   );
@@ -71,7 +80,9 @@ async function runFork(flags: SessionFlags & { as?: string; lane?: string; at?: 
   else print(id);
 }
 
-async function runRemove({ store, session, force }: SessionFlags & { force?: boolean }): Promise<void> {
+async function runRemove(argument: string | undefined, flags: Flags & { force?: boolean }): Promise<void> {
+  const session = requiredSession(argument, flags);
+  const { store, force } = flags;
   const name = JSON.stringify(session);
   await withStore(store, { create: false }, async (repo) => {
     const [first] = await repo.list({ prefix: session, limit: 1 });
@@ -83,9 +94,10 @@ async function runRemove({ store, session, force }: SessionFlags & { force?: boo
   note(`Deleted session ${name}.`);
 }
 
-async function runCheck({ store, session, json }: Flags): Promise<void> {
+async function runCheck(argument: string | undefined, flags: Flags): Promise<void> {
+  const { store, json } = flags;
   const { checkStore } = await import("./check.ts");
-  const findings = await checkStore(store, session);
+  const findings = await checkStore(store, namedSession(argument, flags));
   const { sessions, records, problems } = findings;
   if (problems.length > 0) process.exitCode = EXIT.failed;
   if (json) return printJson(findings);

@@ -138,7 +138,7 @@ describe.each(STORES)("in %s", (store) => {
 
   test("rm deletes one session, but not one in use, nor unfinished work unless forced", async () => {
     const w = workspace();
-    const rm = (id, ...more) => ["rm", "--store", store, "--session", id, ...more];
+    const rm = (id, ...more) => ["rm", id, "--store", store, ...more];
     await w.chat(store, "a");
     await w.agent(store, "ab", {}, async (harness) => {
       await harness.accept({ kind: "prompt", prompt: "Go" });

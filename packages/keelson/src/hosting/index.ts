@@ -1,15 +1,19 @@
-// The pieces for building another `Host`, as `@keelson/cluster` does. An application needs none of them.
+// The pieces for building an add-on, such as another `Host`. An application needs none of them.
 export {
   abortLane,
   awaitAnswer,
   checkSend,
   checkWhole,
+  chosenLane,
+  closeTimeout,
   errorReporter,
   type FollowedSession,
   type Follower,
   missingAt,
   type Rest,
   readAnswer,
+  refuseAbort,
+  refuseDecision,
   retryAt,
   SessionDriver,
   type SessionDriverOptions,
@@ -18,4 +22,4 @@ export {
   watchLane,
 } from "@keelson/host";
 export { Backlog, toPromptMessage } from "@keelson/runtime";
-export { checkName, toJson } from "@keelson/session";
+export { checkName, checkOptions, toJson } from "@keelson/session";

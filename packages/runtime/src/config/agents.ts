@@ -6,7 +6,7 @@ import {
   type ToolDeclaration,
   wellFormed,
 } from "@keelson/core/internal";
-import { frozen, InvalidInput } from "@keelson/session";
+import { checkOptions, frozen, InvalidInput } from "@keelson/session";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";
 import type { AgentOptions, SystemPrompt } from "./options.ts";
@@ -76,8 +76,10 @@ export function toolNames(names: readonly string[]): readonly string[] {
 }
 
 function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
+  if (!Array.isArray(tools))
+    throw new InvalidInput("The tools are not an array. Write: tools: [first, second]");
   const registered = new Map<string, RegisteredTool>();
-  for (const tool of tools) {
+  for (const tool of tools as readonly Tool[]) {
     const name = tool?.name;
     if (typeof name !== "string" || !TOOL_NAME.test(name)) {
       throw new InvalidInput(
@@ -85,6 +87,20 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
       );
     }
     if (registered.has(name)) throw new InvalidInput(`Two tools are named ${name}. Rename one of them.`);
+    // An instance of a class may have fields of its own.
+    if (tool.constructor === Object)
+      checkOptions(tool, `tool ${name}`, [
+        "name",
+        "description",
+        "parameters",
+        "replay",
+        "approval",
+        "approvalTimeoutMs",
+        "timeoutMs",
+        "executionMode",
+        "profile",
+        "execute",
+      ]);
     if (typeof tool.execute !== "function") throw new InvalidInput(`Tool ${name} needs an execute function.`);
     oneOf(`${name}.replay`, tool.replay, ["never", "safe"]);
     oneOf(`${name}.executionMode`, tool.executionMode, ["parallel", "sequential"]);

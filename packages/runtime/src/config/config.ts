@@ -1,5 +1,5 @@
 import type { EntryProjectors, Models } from "@keelson/core";
-import { frozen, InvalidInput, toJson } from "@keelson/session";
+import { checkOptions, frozen, InvalidInput, toJson } from "@keelson/session";
 import { toMessages } from "../input/messages.ts";
 import type { Resources } from "../resources/resources.ts";
 import { type Agent, resolveAgents } from "./agents.ts";
@@ -20,6 +20,28 @@ export interface Config extends Policies {
 
 /** Checks options and fills in their defaults. */
 export function resolveConfig(options: AgentOptions): Config {
+  checkOptions(options, "an agent", [
+    "model",
+    "models",
+    "tools",
+    "activeToolNames",
+    "systemPrompt",
+    "toolContext",
+    "resources",
+    "thinkingLevel",
+    "streamOptions",
+    "retry",
+    "compaction",
+    "limits",
+    "steeringMode",
+    "followUpMode",
+    "toolExecution",
+    "drive",
+    "entryProjectors",
+    "toProviderMessages",
+    "outbox",
+    "clock",
+  ]);
   const { models } = options;
   if (!models) throw new InvalidInput("The harness has no model port. Pass `models`, such as piModels().");
   const model = options.model ?? models.defaultModel;
@@ -28,6 +50,7 @@ export function resolveConfig(options: AgentOptions): Config {
       "The harness has no model. Pass `model`; if it came from getModel, check the provider and id.",
     );
   }
+  const resources = checkOptions(options.resources ?? {}, "resources", ["skills", "promptTemplates"]);
   const agents = resolveAgents(options, model);
   return {
     ...resolvePolicies(options),
@@ -35,7 +58,7 @@ export function resolveConfig(options: AgentOptions): Config {
     models,
     agents,
     agent: agents.get(undefined) as Agent,
-    resources: frozen(toJson(options.resources ?? {}, "The resources")),
+    resources: frozen(toJson(resources, "The resources")),
     projectors: checkedProjectors(options.entryProjectors ?? {}),
     manual: oneOf("drive", options.drive, ["automatic", "manual"]) === "manual",
   };

@@ -7,7 +7,7 @@ import type {
   StreamOptions,
   ToolExecution,
 } from "@keelson/core";
-import { frozen, InvalidInput, type ThinkingLevel, toJson } from "@keelson/session";
+import { checkOptions, frozen, InvalidInput, type ThinkingLevel, toJson } from "@keelson/session";
 import type { AgentOptions } from "./options.ts";
 
 /** The harness's policies, complete and checked. */
@@ -40,8 +40,18 @@ const QUEUE_MODES = ["all", "one-at-a-time"] as const;
 
 /** @throws InvalidInput naming a setting that is unknown or out of range. */
 export function resolvePolicies(options: AgentOptions): Policies {
+  const streamOptions = checkOptions(options.streamOptions ?? {}, "streamOptions", [
+    "temperature",
+    "maxTokens",
+    "cacheRetention",
+    "transport",
+    "timeoutMs",
+    "deferred",
+    "headers",
+    "metadata",
+  ]);
   return frozen({
-    streamOptions: toJson(options.streamOptions ?? {}, "streamOptions"),
+    streamOptions: toJson(streamOptions, "streamOptions"),
     retry: override("retry", DEFAULT_RETRY, options.retry),
     compaction: override("compaction", DEFAULT_COMPACTION, options.compaction),
     limits: overrideLimits(DEFAULT_LIMITS, options.limits),

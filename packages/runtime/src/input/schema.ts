@@ -24,6 +24,8 @@ export interface CompiledSchema {
 }
 
 const MAX_PROBLEMS = 8;
+/** The keywords that can say what a value is in place of `type`. */
+const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
 /** @throws InvalidInput if `schema` is none of the three kinds. */
 export function compileSchema(schema: Schema, what: string): CompiledSchema {
@@ -31,6 +33,7 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
   try {
     if ("~standard" in schema)
       return compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
+    checkPlain(schema);
     const json = toJson(schema as JsonObject, what);
     const check = jsonSchemaCheck(json);
     const parseNow = (value: unknown) => {
@@ -40,10 +43,25 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
     return { json, parseNow, parse: async (value) => parseNow(value) };
   } catch (cause) {
     throw new InvalidInput(
-      `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Use JSON types only.`,
+      `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Pass one whole schema, of JSON types only.`,
       { cause },
     );
   }
+}
+
+/** A bare map of fields, or Zod inside JSON Schema, is a valid schema that checks nothing. */
+function checkPlain(schema: object): void {
+  JSON.stringify(schema, (key, value: unknown) => {
+    if (Object(value) !== value || !("~standard" in (value as object))) return value;
+    throw new Error(`"${key}" is a Zod schema or the like, which belongs inside z.object()`);
+  });
+  const { type } = schema as JsonObject;
+  const keys = Object.keys(schema).filter((key) => key !== "$schema");
+  if (
+    keys.length > 0 &&
+    !(typeof type === "string" || Array.isArray(type) || keys.some((key) => SHAPES.includes(key)))
+  )
+    throw new Error('it has no "type"; fields belong in { type: "object", properties }');
 }
 
 function compileStandard(

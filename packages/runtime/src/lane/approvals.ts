@@ -1,5 +1,5 @@
 import { hasExpired, type ToolCallState } from "@keelson/core/internal";
-import { type ApprovalDecision, type Context, checkName, frozen } from "@keelson/session";
+import { type ApprovalDecision, type Context, checkName, checkOptions, frozen } from "@keelson/session";
 import { updateCall } from "../drive/tools/batch-state.ts";
 import { ApprovalConflict, ApprovalNotFound } from "../errors.ts";
 import { findCall, wakeAncestors } from "./family.ts";
@@ -23,6 +23,7 @@ export function decide(
 ): Promise<ApprovalDecision> {
   const { hub } = lane;
   checkName(invocationId, "invocationId");
+  checkOptions(options, "a decision", ["by", "reason"]);
   const by = optionalText(options.by, "by");
   const reason = optionalText(options.reason, "reason");
   return lane.durably(context, async (own) => {

@@ -16,6 +16,7 @@ import {
   type Closed,
   type Context,
   checkName,
+  checkOptions,
   completeUsage,
   type Entry,
   EntryNotFound,
@@ -393,7 +394,7 @@ export class AgentLane {
     const row = {
       source: "application",
       usage: completeUsage(usage),
-      ...toJson({ details: options.details }, "The details"),
+      ...toJson(checkOptions(options, "recordUsage", ["details"]), "The details"),
     } as const;
     await this.#admit(context).durably(context, (tx) => charge(tx, row));
   }

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import type { Limits, OperationKind, ParentCall } from "@keelson/core";
 import {
   checkName,
+  checkOptions,
   type ImageContent,
   InvalidInput,
   type JsonObject,
@@ -86,6 +87,7 @@ export type CheckedRequest = { readonly operationId?: string; readonly fingerpri
 
 /** @throws InvalidInput */
 export function checkRequest(request: OperationRequest, config: Config, now: number): CheckedRequest {
+  checkFields(request);
   const { operationId } = request;
   if (operationId !== undefined) checkName(operationId, "operationId");
   if (request.kind === "compaction") {
@@ -127,6 +129,29 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
   };
 }
 
+function checkFields(request: OperationRequest): object {
+  const run = ["kind", "operationId", "at", "limits", "output", "parent"] as const;
+  const summary = ["kind", "operationId", "customInstructions"] as const;
+  switch (request.kind) {
+    case "prompt":
+      return checkOptions(request, "a prompt", ["prompt", "images", ...run]);
+    case "skill":
+      return checkOptions(request, "a skill", ["name", "instructions", ...run]);
+    case "template":
+      return checkOptions(request, "a template", ["name", "args", ...run]);
+    case "continue":
+      return checkOptions(request, "continue", run);
+    case "compaction":
+      return checkOptions(request, "a compaction", summary);
+    case "navigation":
+      return checkOptions(request, "a navigation", ["targetId", "summarize", "label", ...summary]);
+    default:
+      throw new InvalidInput(
+        "A request's kind must be prompt, skill, template, continue, compaction or navigation.",
+      );
+  }
+}
+
 function promptOf(
   request: Exclude<OperationRequest, { kind: "compaction" | "navigation" }>,
   config: Config,
@@ -135,7 +160,10 @@ function promptOf(
   switch (request.kind) {
     case "prompt": {
       const { prompt, images = [] } = request;
-      if (!Array.isArray(images)) throw new InvalidInput("images must be an array. Pass a context after it.");
+      if (!Array.isArray(images))
+        throw new InvalidInput(
+          "What follows the text must be an array of images, then a context. For options, write prompt({ prompt, operationId }).",
+        );
       if (images.length === 0) return toMessages([prompt].flat(), now);
       if (typeof prompt !== "string")
         throw new InvalidInput("images go with text. Put them in the message instead.");
@@ -156,10 +184,6 @@ function promptOf(
     }
     case "continue":
       return [];
-    default:
-      throw new InvalidInput(
-        "A request's kind must be prompt, skill, template, continue, compaction or navigation.",
-      );
   }
 }
 

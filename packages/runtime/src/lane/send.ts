@@ -1,5 +1,5 @@
 import { addresses, type OperationResult, readResult, type SendRecord } from "@keelson/core";
-import { BACKGROUND_CONTEXT, type Context, checkName, newId, write } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, checkName, checkOptions, newId, write } from "@keelson/session";
 import { oneOf } from "../config/policies.ts";
 import { claimDrive } from "../drive/claim.ts";
 import { SendCancelled } from "../errors.ts";
@@ -41,6 +41,7 @@ export async function send(
   context: Context,
 ): Promise<SendReceipt> {
   const { hub } = lane;
+  checkOptions(options, "send", ["id", "whenBusy", "drive"]);
   const id = checkName(options.id ?? newId(), "A message's id");
   const kind = oneOf("whenBusy", options.whenBusy, ["followUp", "steer"]);
   const message = toPromptMessage(input, hub.clock.now());

@@ -1,5 +1,5 @@
 import type { OperationPhase, ToolCallProgress } from "@keelson/core";
-import { errorMessage } from "@keelson/session";
+import { checkOptions, errorMessage } from "@keelson/session";
 import { atLeast } from "../config/policies.ts";
 import { type Crash, type CrashScenario, Trial } from "./trial.ts";
 
@@ -55,8 +55,12 @@ export class CrashTestFailed extends Error {
  */
 export async function crashAtEveryCommit(
   scenario: CrashScenario,
-  { maxCrashes = 2, timeoutMs = 20_000 }: CrashOptions = {},
+  options: CrashOptions = {},
 ): Promise<CrashReport> {
+  const { maxCrashes = 2, timeoutMs = 20_000 } = checkOptions(options, "crashAtEveryCommit", [
+    "maxCrashes",
+    "timeoutMs",
+  ]);
   atLeast("maxCrashes", maxCrashes, 1);
   atLeast("timeoutMs", timeoutMs, 1);
   const states = new Set<OperationPhase["at"]>();

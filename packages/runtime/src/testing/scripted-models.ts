@@ -10,9 +10,9 @@ import type {
 } from "@keelson/core";
 import {
   type AssistantMessage,
+  checkOptions,
   completeUsage,
   type DeferredHandle,
-  type JsonObject,
   messageText,
   type PartialUsage,
   type ToolCall,
@@ -24,7 +24,7 @@ import { cursorsOf, ScriptCursor } from "./script-cursor.ts";
 export interface ScriptedCall {
   readonly name: string;
   /** Text is sent as it is, so it can be JSON that is cut short. */
-  readonly args?: JsonObject | string;
+  readonly args?: object | string;
   readonly id?: string;
 }
 
@@ -87,6 +87,7 @@ const DEFAULT_MODEL: Model = {
 
 /** A port for tests. As a strict provider does, it refuses a request that is malformed or over the window. */
 export function scriptedModels(script: Script, options: ScriptedOptions = {}): ScriptedModels {
+  checkOptions(options, "scriptedModels", ["check", "model", "models", "polls"]);
   const { check = true, models, polls = [] } = options;
   const defaultModel = models?.[0] ?? { ...DEFAULT_MODEL, ...options.model };
   const requests: ModelRequest[] = [];

@@ -14,6 +14,14 @@ const tools = [
   defineTool({
     ...about,
     parameters: zod,
+    async execute(_, call) {
+      const stored = await call.step("s", async () => ({ at: new Date(), ids: [1], cents: 1 }));
+      exactly<{ at: string; ids: number[]; cents: number }>()(stored);
+    },
+  }),
+  defineTool({
+    ...about,
+    parameters: zod,
     approval: (args) => args.count > 1,
     execute(args) {
       exactly<string>()(args.order);

@@ -2,6 +2,7 @@ import { addresses, type Suspension, type ToolOutput } from "@keelson/core";
 import type { Context } from "@keelson/session";
 import {
   checkName,
+  checkOptions,
   completeUsage,
   frozen,
   InvalidInput,
@@ -14,7 +15,7 @@ import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
 import { charge, noteProgress } from "../../lane/charge.ts";
 import type { Transaction } from "../../lane/transaction.ts";
-import type { ToolInvocation } from "../../tool.ts";
+import type { AsJson, ToolInvocation } from "../../tool.ts";
 import type { Drive } from "../drive.ts";
 import { callRef } from "./batch-state.ts";
 import type { Start } from "./start-calls.ts";
@@ -65,10 +66,12 @@ export class Invocation {
       signal,
       context: withAbortSignal(signal, context),
       toolContext,
-      update: (partial, options) => this.#update(partial, options?.checkpoint === true),
+      update: (partial, options = {}) =>
+        this.#update(partial, checkOptions(options, "update", ["checkpoint"]).checkpoint === true),
       getMemo: <T>(name: string) => observed(this.#getMemo(name)) as Promise<T | undefined>,
       setMemo: (name, value) => observed(this.#setMemo(name, value)),
-      step: <T>(name: string, work: () => T | Promise<T>) => observed(this.#step(name, work)) as Promise<T>,
+      step: <T>(name: string, work: () => T | Promise<T>) =>
+        observed(this.#step(name, work)) as Promise<AsJson<T>>,
       recordUsage: (usage) =>
         observed(
           this.#store((tx) =>

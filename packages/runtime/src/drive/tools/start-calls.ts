@@ -6,6 +6,7 @@ import {
   type ToolCallState,
 } from "@keelson/core/internal";
 import {
+  checkOptions,
   errorMessage,
   InvalidInput,
   type JsonObject,
@@ -126,6 +127,9 @@ async function checkNewCall(
       "before_tool",
       { ...callRef(call), args: given },
       (event, answer) => {
+        // A misspelt block must not let the call through.
+        if (answer.constructor === Object && !("args" in answer || "block" in answer))
+          checkOptions(answer, "before_tool's answer", ["args", "block"]);
         if (answer.block || answer.block === "") blocked = errorMessage(answer.block);
         return blocked === undefined
           ? { ...event, args: answer.args ? toArguments(answer.args) : event.args }
