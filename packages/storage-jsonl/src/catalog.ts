@@ -48,8 +48,7 @@ export class Catalog {
       case "entry": {
         const { id, type } = write.entry;
         // The parent's own copy of its id is shared, which saves a string for each entry.
-        const parentId =
-          write.entry.parentId === null ? null : this.entriesById.get(write.entry.parentId)?.id;
+        const parentId = write.entry.parentId === null ? null : this.#find(write.entry.parentId)?.id;
         if (parentId === undefined) throw new TypeError("An entry has no parent");
         const customType = write.entry.type === "custom" ? write.entry.customType : undefined;
         const slot = { seq, offset, length, id, parentId, type, customType };
@@ -92,6 +91,12 @@ export class Catalog {
     yield* this.usage;
     for (const values of this.values.values()) yield* values.values();
     for (const lists of this.lists.values()) for (const items of lists.values()) yield* items;
+  }
+
+  /** A parent is nearly always the entry before, and that is found without a lookup in a large map. */
+  #find(id: string): EntrySlot | undefined {
+    const last = this.entries.at(-1);
+    return last?.id === id ? last : this.entriesById.get(id);
   }
 
   #drop(slot: Slot | undefined): void {

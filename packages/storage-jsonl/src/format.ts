@@ -1,14 +1,14 @@
 import { type BranchNode, FormatTooNew, StoreCorrupt, type Write } from "@keelson/session";
 import { isSealed, SEAL_BYTES, seal } from "./checksum.ts";
 import type { Line } from "./lines.ts";
+import { Scanner } from "./scanner.ts";
 
 const FORMAT = 1;
 /** JSON text has no raw tab inside a string, so a tab marks where a write starts without any parsing. */
 const TAB = 0x09;
-const ENVELOPE = /^\{"n":(\d+),"seq":(\d+)(,"kept":true)?(?:,"synced":(\d+))?(,"pending":true)?,"writes":\[/;
-const MAX_ENVELOPE_BYTES = 128;
-/** Most of a file is messages with plain ids. Any other write is parsed whole. */
+/** Most of a file is messages and values with plain names. Any other write is parsed whole. */
 const MESSAGE_HEAD = /^\{"type":"entry","entry":\{"id":"([\w-]+)","parentId":"([\w-]+)","type":"message"/;
+const VALUE_HEAD = /^\{"type":"(set|append)","namespace":"([\w.]+)","key":"([\w/-]*)","value":/;
 const HEAD_BYTES = 160;
 const ENTRY_ID_OFFSET = '{"type":"entry","entry":{"id":"'.length;
 
@@ -40,9 +40,11 @@ export interface Span {
   readonly length: number;
 }
 
-/** A write, of which an entry may lack its body. */
+/** A write that may lack its value, or its entry's body. */
 export type WriteHead =
-  Exclude<Write, { readonly type: "entry" }> | { readonly type: "entry"; readonly entry: BranchNode };
+  | Exclude<Write, { readonly type: "entry" | "set" | "append" }>
+  | { readonly type: "set" | "append"; readonly namespace: string; readonly key: string }
+  | { readonly type: "entry"; readonly entry: BranchNode };
 
 /** The reason to give for a line that is not as it was written. */
 export const BAD_CHECKSUM = "the line fails its checksum, so it was damaged, edited or reformatted";
@@ -94,15 +96,15 @@ export function encodeLine(envelope: Envelope, writes: readonly (string | Buffer
 
 /** The envelope of a line, or `undefined` if the line is not as it was written. */
 export function decodeEnvelope(line: Buffer): Envelope | undefined {
-  const fields = isSealed(line) && ENVELOPE.exec(line.toString("latin1", 0, MAX_ENVELOPE_BYTES));
-  if (!fields) return undefined;
-  return {
-    n: Number(fields[1]),
-    seq: Number(fields[2]),
-    kept: fields[3] !== undefined,
-    synced: fields[4] === undefined ? undefined : Number(fields[4]),
-    pending: fields[5] !== undefined,
-  };
+  if (!isSealed(line)) return undefined;
+  const scanner = new Scanner(line);
+  const n = scanner.count('{"n":');
+  const seq = scanner.count(',"seq":');
+  const kept = scanner.skip(',"kept":true');
+  const synced = scanner.count(',"synced":');
+  const pending = scanner.skip(',"pending":true');
+  if (n === undefined || seq === undefined || !scanner.skip(',"writes":[')) return undefined;
+  return { n, seq, kept, synced, pending };
 }
 
 /** Finds the writes of a line that has no newline. */
@@ -132,7 +134,10 @@ export function encodeWrite(write: Write): string {
 
 /** As much of the write at a span as the index needs. The checksum vouches for the rest. */
 export function decodeWriteHead(line: Buffer, { offset, length }: Span): WriteHead {
-  const head = MESSAGE_HEAD.exec(line.toString("latin1", offset, offset + Math.min(length, HEAD_BYTES)));
+  const text = line.toString("latin1", offset, offset + Math.min(length, HEAD_BYTES));
+  const address = VALUE_HEAD.exec(text);
+  if (address) return { type: address[1], namespace: address[2], key: address[3] } as WriteHead;
+  const head = MESSAGE_HEAD.exec(text);
   if (!head) return JSON.parse(line.toString("utf8", offset, offset + length));
   // The id is read again, because the index would keep the whole head alive through a substring of it.
   const start = offset + ENTRY_ID_OFFSET;
