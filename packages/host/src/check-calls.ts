@@ -31,7 +31,8 @@ export function refuseDecision(options: DecisionOptions) {
 
 /** The lane that a `watch` names. @throws InvalidInput */
 export function chosenLane(choice: LaneChoice): string {
-  return checkName(checkOptions(choice, "watch", ["lane"]).lane ?? MAIN_LANE, "A lane's name");
+  const { lane = MAIN_LANE } = checkOptions(choice, "watch", ["lane"]);
+  return checkName(lane, "A lane's name");
 }
 
 /** How long a `close` waits for running effects. @throws InvalidInput */

@@ -49,13 +49,9 @@ export function resolveSettings(options: HostOptions) {
   if (typeof options.agent !== "function") {
     throw new InvalidInput("The host needs an `agent` function. Pass one such as () => ({ model, tools }).");
   }
-  for (const [name, value, least] of [
-    ["concurrency", concurrency, 1],
-    ["idleMs", idleMs, 0],
-    ["scanMs", scanMs, 1],
-  ] as const) {
-    checkWhole(name, value, least);
-  }
+  checkWhole("concurrency", concurrency, 1);
+  checkWhole("idleMs", idleMs, 0);
+  checkWhole("scanMs", scanMs, 1);
   return { ...options, concurrency, idleMs, scanMs, clock, report: errorReporter(options.onError) };
 }
 

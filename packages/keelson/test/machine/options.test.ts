@@ -63,6 +63,7 @@ test("a host refuses them before it makes a session", async () => {
   expect(await host.send("s", "Go", { operationId: "1" })).toMatchObject({ error: unknown("operationId") });
   expect(await host.abort("s", { runId: "1" })).toMatchObject({ error: unknown("runId") });
   await expect(host.watch("s", { name: "side" })).rejects.toMatchObject(unknown("name"));
+  await expect(host.watch("s", { lane: null })).rejects.toMatchObject({ name: "InvalidInput" });
   expect(await repo.list()).toEqual([]);
 });
 
