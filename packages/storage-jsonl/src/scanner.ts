@@ -26,6 +26,8 @@ export class Scanner {
       count = (count ?? 0) * 10 + digit;
       this.#at++;
     }
+    // A label without its count stays unread, so that what is expected after it fails too.
+    if (count === undefined) this.#at -= label.length;
     return count;
   }
 
