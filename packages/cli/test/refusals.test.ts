@@ -7,7 +7,7 @@ import { BIN, expectRefusal, NEVER, workspace } from "./support.ts";
 test.each([
   [["run", "go"], /No model is set/],
   [
-    ["run", "go", "--model", "anthropic/claude-sonnet-4-5"],
+    ["run", "go", "--model", "anthropic/claude-sonnet-4-6"],
     /No API key for anthropic\. Set ANTHROPIC_API_KEY\.\n/,
   ],
   [["run", "go", "--model", "anthropic/claude-nine"], /anthropic\/claude-nine is unknown/],

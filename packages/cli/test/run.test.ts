@@ -9,7 +9,7 @@ import { AGENT, calls, inTurn, workspace } from "./support.ts";
 
 test.each([
   ["local/test", "/v1", "/v1/chat/completions"],
-  ["anthropic/claude-sonnet-4-5", "", "/v1/messages"],
+  ["anthropic/claude-sonnet-4-6", "", "/v1/messages"],
 ])("%s completes a run with tools against aimock", async (model, base, endpoint) => {
   const mock = new LLMock({ port: 0, host: "127.0.0.1" });
   mock.on({ hasToolResult: true }, { content: "It is noted." });

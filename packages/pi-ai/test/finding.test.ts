@@ -3,7 +3,7 @@ import { findPiModel, localModel, piModels } from "@keelson/pi-ai";
 import { expect, test } from "vitest";
 import { ask, serve } from "./support.ts";
 
-const sonnet = { provider: "anthropic", modelId: "claude-sonnet-4-5" };
+const sonnet = { provider: "anthropic", modelId: "claude-sonnet-4-6" };
 
 test("importing the package and finding a listed model load no SDK; load() brings the catalogue", () => {
   const hook = `export function resolve(name, context, next) {

@@ -6,7 +6,7 @@ import { ask, confineFetch, FORMATS, serve } from "./support.ts";
 const keySent = ({ headers }) => headers["x-api-key"] ?? headers.authorization?.replace("Bearer ", "");
 
 describe.each([
-  [getModel("anthropic", "claude-sonnet-4-5"), "ANTHROPIC_API_KEY"],
+  [getModel("anthropic", "claude-sonnet-4-6"), "ANTHROPIC_API_KEY"],
   [getModels("groq")[0], "GROQ_API_KEY"],
 ])("a hosted model %#", (model, variable) => {
   async function standIn() {

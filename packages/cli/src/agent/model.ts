@@ -39,7 +39,7 @@ export async function chooseModel(
   const identity = flags.model ? parseModel(flags.model) : (ownIdentity ?? lastUsed);
   if (!identity) {
     throw new CommandError(
-      "No model is set. Pass --model provider/id, such as anthropic/claude-sonnet-4-5, or set `model` in the agent file.",
+      "No model is set. Pass --model provider/id, such as anthropic/claude-sonnet-4-6, or set `model` in the agent file.",
     );
   }
   const name = modelName(identity);
@@ -66,7 +66,7 @@ function parseModel(text: string): ModelIdentity {
   const [, provider, modelId] = /^([^/\s]+)\/(\S+)$/.exec(text.trim()) ?? [];
   if (provider && modelId) return { provider, modelId };
   throw new CommandError(
-    `--model takes provider/id, not "${text}". Write it like anthropic/claude-sonnet-4-5, or local/qwen3 with --base-url.`,
+    `--model takes provider/id, not "${text}". Write it like anthropic/claude-sonnet-4-6, or local/qwen3 with --base-url.`,
   );
 }
 

@@ -25,7 +25,7 @@ test("the refund example runs with the default port, and running it again change
     const session = await repo.open("ticket-42", { create: true });
     const { harness } = await AgentHarness.create({
       session,
-      model: { ...getModel("anthropic", "claude-sonnet-4-5"), baseUrl: server.url },
+      model: { ...getModel("anthropic", "claude-sonnet-4-6"), baseUrl: server.url },
       tools: [refund],
     });
     const result = await harness.prompt({ prompt: "Refund order 7", operationId: "message-1" });

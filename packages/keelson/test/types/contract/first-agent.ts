@@ -15,7 +15,7 @@ const repo = await sqliteRepo("agent.db"); // or jsonlRepo(directory), memoryRep
 const session = await repo.open("ticket-42", { create: true });
 const { harness } = await AgentHarness.create({
   session,
-  model: getModel("anthropic", "claude-sonnet-4-5"),
+  model: getModel("anthropic", "claude-sonnet-4-6"),
   tools: [refund],
 });
 // Safe to run any number of times: it starts this run, resumes it, or returns its stored result.
