@@ -35,7 +35,7 @@ export function addHandlers(run, owner) {
   events.on("handler_error", ({ handler, error }) => {
     world.check(
       "no call fails unexpectedly",
-      /^The (hook|listener) threw/.test(error),
+      /^The (hook|listener) threw|^It had not returned/.test(error),
       `${handler}: ${error}`,
     );
   });

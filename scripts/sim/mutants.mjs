@@ -31,7 +31,7 @@ const MUTANTS = [
   ],
   [
     "a tool that is no longer safe is replayed",
-    "runtime/src/drive/tools/start-calls.ts",
+    "runtime/src/drive/tools/check-call.ts",
     '|| tool.replay !== "safe"',
     "",
     "a never tool runs at most once",

@@ -38,9 +38,10 @@ export async function apply(
       return ok({ id, entryId, duplicate: duplicate && !storedByEarlierAttempt });
     }
     case "approve":
-      return harness.approve(command.invocationId, { by: command.by }, context);
-    case "deny":
-      return harness.deny(command.invocationId, { by: command.by, reason: command.reason }, context);
+    case "deny": {
+      const { kind, invocationId, ...decision } = command;
+      return harness[kind](invocationId, decision, context);
+    }
     case "abort": {
       const { lane = MAIN_LANE, openId, operationId = openId } = command;
       const asked = await abortLane(harness, { lane, operationId }, context);

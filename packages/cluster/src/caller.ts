@@ -1,6 +1,6 @@
 import { storedName } from "@keelson/storage-postgres";
 import { Closed, type Context, err, InvalidInput, type Result, withoutAbortSignal } from "keelson";
-import { checkName, toJson } from "keelson/hosting";
+import { checkName, enterContext, toJson } from "keelson/hosting";
 import type { Command } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
@@ -42,10 +42,10 @@ export class Caller {
     given: Command,
     context: Context,
   ): Promise<T> {
-    context.abortSignal?.throwIfAborted();
-    if (this.closed) return err(this.closed) as T;
     let command: Command;
     try {
+      enterContext(context);
+      if (this.closed) return err(this.closed) as T;
       checkName(sessionId, "A session id");
       command = toJson(given, "The call");
     } catch (error) {

@@ -5,6 +5,7 @@ import {
   checkSend,
   chosenLane,
   closeTimeout,
+  enterContext,
   refuseAbort,
   refuseDecision,
   watchLane,
@@ -63,7 +64,7 @@ export async function createCluster<ToolContext = unknown>(
 
     approve: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
       refuseDecision(decision) ??
-      caller.call(sessionId, { kind: "approve", invocationId, by: decision.by }, context),
+      caller.call(sessionId, { ...decision, kind: "approve", invocationId }, context),
 
     deny: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
       refuseDecision(decision) ??
@@ -73,7 +74,7 @@ export async function createCluster<ToolContext = unknown>(
       refuseAbort(choice) ?? caller.call(sessionId, { ...choice, kind: "abort" }, context),
 
     async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
-      context.abortSignal?.throwIfAborted();
+      enterContext(context);
       if (caller.closed) throw caller.closed;
       const session = followed.watched(checkName(sessionId, "A session id"));
       return watchLane(session, chosenLane(choice), {

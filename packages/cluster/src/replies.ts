@@ -9,6 +9,7 @@ import {
   NothingToAbort,
   OperationMismatch,
   type Result,
+  SendConflict,
   SessionNotFound,
 } from "keelson";
 
@@ -21,6 +22,7 @@ const REFUSALS = [
   MissingIdentities,
   NothingToAbort,
   OperationMismatch,
+  SendConflict,
   SessionNotFound,
 ];
 

@@ -15,6 +15,7 @@ export {
   type CapturedStreamOptions,
   type Model,
   type ModelCall,
+  type ModelCost,
   type ModelFailure,
   type ModelRequest,
   type ModelResponse,

@@ -1,4 +1,15 @@
+import { type Model, modelIdentity, modelName } from "./models.ts";
 import type { Operation } from "./state/operation.ts";
+import type { Limits } from "./state/settings.ts";
+
+/** Why a cap on cost cannot bind this model, if it cannot: each of its requests would count as free. */
+export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string | undefined {
+  if (maxCostUsd === undefined || maxCostUsd >= Number.MAX_SAFE_INTEGER) return undefined;
+  const { input = Number.NaN, output = Number.NaN, known = true } = model.cost ?? {};
+  if (input >= 0 && output >= 0 && (known || input + output > 0)) return undefined;
+  const name = modelName(modelIdentity(model));
+  return `limits.maxCostUsd cannot work with ${name}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or use limits.maxTokens.`;
+}
 
 /**
  * Which limit keeps a run from making another request, in words, if one does.

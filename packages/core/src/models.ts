@@ -18,6 +18,16 @@ export interface Model {
   readonly contextWindow: number;
   /** The most tokens that one response can hold. */
   readonly maxTokens: number;
+  /** Without it, the model cannot be used under `limits.maxCostUsd`. */
+  readonly cost?: ModelCost;
+}
+
+/** A model's prices, in US dollars per million tokens. */
+export interface ModelCost {
+  readonly input: number;
+  readonly output: number;
+  /** Whether zeros mean that the model is free. If false, they only stand in for prices that nobody stated. */
+  readonly known?: boolean;
 }
 
 /** The request options that are harmless to store. An operation captures them, so a retry repeats them. */

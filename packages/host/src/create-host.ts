@@ -3,6 +3,7 @@ import {
   BACKGROUND_CONTEXT,
   Closed,
   type Context,
+  enterContext,
   err,
   InvalidInput,
   MAIN_LANE,
@@ -43,8 +44,8 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     context: Context,
     call: (residence: Residence) => Promise<Result<T, E>>,
   ): Promise<Result<T, E | HostRefusal | SessionNotFound>> {
-    context.abortSignal?.throwIfAborted();
     try {
+      enterContext(context);
       return await pool.session(sessionId).visit(create, call);
     } catch (error) {
       const refused = [InvalidInput, SessionInUse, SessionNotFound, Closed].some(
@@ -81,14 +82,14 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
       visit(sessionId, false, context, ({ harness }) => abortLane(harness, choice, context)),
 
     async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
-      context.abortSignal?.throwIfAborted();
+      enterContext(context);
       return watchLane(pool.session(sessionId), chosenLane(choice), pool.settings);
     },
 
     async use(sessionId, work, context = BACKGROUND_CONTEXT) {
-      context.abortSignal?.throwIfAborted();
+      enterContext(context);
       return pool.session(sessionId).use(async ({ harness }) => {
-        context.abortSignal?.throwIfAborted();
+        enterContext(context);
         return work(harness);
       });
     },

@@ -8,6 +8,7 @@ import type {
   MissingIdentities,
   NothingToAbort,
   OperationMismatch,
+  SendConflict,
   SendOptions,
   SendReceipt,
   Watch,
@@ -43,7 +44,7 @@ export interface HostAbortOptions extends LaneChoice {
 export type HostRefusal = InvalidInput | SessionInUse | Closed;
 
 /** What `host.send` gives. */
-export type HostSendResult = Result<SendReceipt, HostRefusal | MissingIdentities>;
+export type HostSendResult = Result<SendReceipt, HostRefusal | MissingIdentities | SendConflict>;
 
 /** What `host.approve` and `host.deny` give: the decision that stands. */
 export type HostDecisionResult = Result<

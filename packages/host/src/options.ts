@@ -14,7 +14,7 @@ export interface HostOptions<ToolContext = unknown> {
   readonly onOpen?: (harness: AgentHarness, sessionId: string) => unknown;
   /** Called at least once for each run that ends. The session stays pending until it returns. */
   readonly onResult?: ResultHandler;
-  /** Hears of failures that have no caller. The host tries each again. By default they go to standard error. */
+  /** Hears of failures that have no caller. By default they go to standard error. */
   readonly onError?: (error: unknown, sessionId: string | undefined) => unknown;
   /** How many sessions work at once (100). As many again may be open without working. */
   readonly concurrency?: number;
@@ -70,5 +70,5 @@ export function errorReporter(onError: HostOptions["onError"] = printError) {
 
 function printError(error: unknown, sessionId: string | undefined): void {
   const where = sessionId === undefined ? "its store" : `session ${JSON.stringify(sessionId)}`;
-  console.error("%s", `Keelson's host had an error in ${where}, and will try again.`, error);
+  console.error("%s", `Keelson's host had an error in ${where}.`, error);
 }

@@ -1,5 +1,12 @@
 import { hasEnded, type MissingIdentityInfo } from "@keelson/core";
-import { type AgentHarness, type Clock, MissingIdentities, systemClock } from "@keelson/runtime";
+import {
+  type AgentHarness,
+  type Clock,
+  HookFailed,
+  isHookName,
+  MissingIdentities,
+  systemClock,
+} from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
 import { earliest, retryAt } from "./backoff.ts";
 import type { ResultHandler } from "./host.ts";
@@ -31,7 +38,7 @@ export function missingAt(rest: Rest | undefined): MissingIdentityInfo[] {
 export interface SessionDriverOptions {
   /** Needs a harness with `outbox: true`. */
   readonly onResult?: ResultHandler | undefined;
-  /** Hears of what will be tried again: a failed `onResult` or `before_drive`, or a missing model or tool. */
+  /** Hears of a failed hook or `onResult`, and of a missing model or tool. */
   readonly onError: (error: unknown) => void;
   /** Hears that a message, a decision or an abort has made work, for which `drive` must be running. */
   readonly onWork?: () => void;
@@ -81,6 +88,10 @@ export class SessionDriver {
         notice(event, context);
       });
     }
+    harness.events.on("handler_error", ({ handler, error }) => {
+      // A throw in `before_drive` rejects the drive, and is reported from there.
+      if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
+    });
     harness.events.on("run_end", (event, context) => {
       this.#seen.delete(RESULT);
       notice(event, context);

@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 const EXPORTS = {
   keelson: `
     AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT Closed CommitRefused EntryNotFound
-    FormatTooNew HarnessFault InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
+    FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
     MAIN_LANE MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
-    OperationMismatch Repo RunAborted SendCancelled SessionExists SessionInUse SessionNotFound
+    OperationMismatch Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo

@@ -112,7 +112,7 @@ function parseRetryAfter(headers: Headers): ModelFailure["retryAfter"] {
 }
 
 async function saysOverflow(message: AssistantMessage, errorMessage: string): Promise<boolean> {
-  return (await loadPiAi()).isContextOverflow({ ...message, stopReason: "error", errorMessage });
+  return (await loadPiAi()).isContextOverflow({ ...message, content: [], stopReason: "error", errorMessage });
 }
 
 function spentQuota(text: string): boolean {

@@ -1,7 +1,7 @@
 import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core/internal";
-import { checkOptions, errorMessage } from "@keelson/session";
+import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
 import { attempt, failed, redactCall } from "./attempt.ts";
-import { catalogued } from "./catalogue.ts";
+import { catalogued, withPriceChecked } from "./catalogue.ts";
 import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
 import { loadPiAi, loadStream } from "./load.ts";
 import type { PiModel, PiModelCollection } from "./pi-types.ts";
@@ -29,13 +29,16 @@ export function piModels(options: PiModelsOptions = {}): Models {
   const collection = "streamSimple" in models ? models : undefined;
   const listed = "streamSimple" in models ? [] : [...models];
   const keys = keysByProvider(apiKey, listed);
+  const lookUp = ({ provider, modelId }: ModelIdentity) =>
+    collection
+      ? collection.getModel(provider, modelId)
+      : (listed.find((model) => model.provider === provider && model.id === modelId) ??
+        catalogued(provider, modelId));
 
   return {
-    find({ provider, modelId }, supplied) {
-      if (supplied && isPiModel(supplied)) return supplied;
-      if (collection) return collection.getModel(provider, modelId);
-      const match = listed.find((model) => model.provider === provider && model.id === modelId);
-      return match ?? catalogued(provider, modelId);
+    find(identity, supplied) {
+      const model = supplied && isPiModel(supplied) ? supplied : lookUp(identity);
+      return model && withPriceChecked(model);
     },
 
     async load() {

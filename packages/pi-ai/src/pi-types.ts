@@ -1,5 +1,5 @@
 // Structural types that fit both @mariozechner/pi-ai and its successor, so that users need the types of neither.
-import type { Model } from "@keelson/core";
+import type { Model, ModelCost } from "@keelson/core";
 import type { AssistantMessage, DeferredHandle, ThinkingLevel } from "@keelson/session";
 
 /** A pi-ai model: one from its catalogue, or your own description of a server. */
@@ -11,7 +11,7 @@ export interface PiModel extends Model {
   readonly thinkingLevelMap?: Partial<Record<ThinkingLevel, string | null>>;
   readonly input: ("text" | "image")[];
   /** US dollars per million tokens. */
-  readonly cost: { input: number; output: number; cacheRead: number; cacheWrite: number };
+  readonly cost: ModelCost & { readonly cacheRead: number; readonly cacheWrite: number };
   readonly headers?: Record<string, string>;
   /** pi-ai's switches for servers that depart from their wire format. */
   readonly compat?: object;

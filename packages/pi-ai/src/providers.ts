@@ -36,6 +36,11 @@ const PROVIDERS = new Map<string, readonly [domain: string, ...variables: string
   ["zai", ["z.ai", "ZAI_API_KEY"]],
 ]);
 
+/** Whether pi-ai's catalogue has this provider. It loads nothing. */
+export function isCatalogueProvider(provider: string): boolean {
+  return PROVIDERS.has(provider);
+}
+
 /** The variables that may hold this model's key, or `undefined` if it is not on a known provider's own servers. */
 export function keyVariables({ provider, baseUrl }: PiModel): string[] | undefined {
   const known = PROVIDERS.get(provider);

@@ -4,6 +4,7 @@ import {
   type Context,
   checkName,
   checkOptions,
+  enterContext,
   InvalidInput,
   MAIN_LANE,
   type Session,
@@ -26,7 +27,7 @@ const attached = new WeakSet<Session>();
 
 /** Reads every lane into memory. It starts nothing, and writes only the `main` lane of a new session. */
 export async function attach({ session, ...options }: AgentHarnessOptions, context: Context): Promise<Hub> {
-  context.abortSignal?.throwIfAborted();
+  enterContext(context);
   if (typeof session?.mutate !== "function")
     throw new InvalidInput("The harness needs a `session`. Await repo.open for one.");
   if (attached.has(session))

@@ -1,5 +1,5 @@
 import type { MissingIdentityInfo } from "@keelson/core";
-import type { ApprovalDecision } from "@keelson/session";
+import { type ApprovalDecision, errorMessage } from "@keelson/session";
 
 const quote = JSON.stringify;
 
@@ -39,6 +39,14 @@ export class OperationConflict extends Error {
     super(
       `Operation ${quote(operationId)} was accepted with another request. Repeat that request, or use a new id.`,
     );
+  }
+}
+
+/** The id of a `send` was used before, for another message. */
+export class SendConflict extends Error {
+  override readonly name = "SendConflict";
+  constructor(id: string) {
+    super(`Message id ${quote(id)} was used for another message. Send this one under a new id.`);
   }
 }
 
@@ -121,6 +129,16 @@ export class WouldDeadlock extends Error {
     super(
       `${method} waits for a run, and that run waits for this ${caller}. Call it from a watch listener, or use a call that only commits: send, steer, requestAbort.`,
     );
+  }
+}
+
+/** A hook's handler threw, gave an answer that is not valid, or was abandoned. What it guards was stopped. */
+export class HookFailed extends Error {
+  override readonly name = "HookFailed";
+  readonly hook: string;
+  constructor(hook: string, cause: unknown) {
+    super(`The ${hook} hook failed: ${errorMessage(cause)}`, { cause });
+    this.hook = hook;
   }
 }
 

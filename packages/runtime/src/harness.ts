@@ -32,6 +32,7 @@ import {
 import { acquireLane, attach, type LaneOptions } from "./attach.ts";
 import type { Config } from "./config/config.ts";
 import type { AgentHarnessOptions } from "./config/options.ts";
+import { merge } from "./config/policies.ts";
 import { drain } from "./drain.ts";
 import type { Events } from "./events/bus.ts";
 import { type Watch, Watcher } from "./events/watcher.ts";
@@ -221,7 +222,7 @@ export class AgentHarness extends AgentLane {
 
   /** Changes these parts of the retry policy, from the next turn on. */
   setRetry(retry: Partial<RetryPolicy>, context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    return reconfigure(this.#hub, "retry", { ...this.#hub.config.retry, ...retry }, context);
+    return reconfigure(this.#hub, "retry", merge(this.#hub.config.retry, retry), context);
   }
 
   /** The compaction settings. */
@@ -234,7 +235,7 @@ export class AgentHarness extends AgentLane {
     compaction: Partial<CompactionSettings>,
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<void> {
-    return reconfigure(this.#hub, "compaction", { ...this.#hub.config.compaction, ...compaction }, context);
+    return reconfigure(this.#hub, "compaction", merge(this.#hub.config.compaction, compaction), context);
   }
 
   /** The limits of each run. */
@@ -244,7 +245,7 @@ export class AgentHarness extends AgentLane {
 
   /** Changes these limits, from the next operation on. */
   setLimits(limits: Partial<Limits>, context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    return reconfigure(this.#hub, "limits", { ...this.#hub.config.limits, ...limits }, context);
+    return reconfigure(this.#hub, "limits", merge(this.#hub.config.limits, limits), context);
   }
 
   /** How many steering messages are placed at a time. */

@@ -33,7 +33,7 @@ interface RequestEvent {
   readonly purpose: "turn" | "compaction" | "branch_summary" | "poll";
 }
 
-/** What each hook is told, and what it may return. */
+/** What each hook is told, and what it may return. A throw, or any other answer, stops what the hook guards. */
 export interface HookMap {
   /** Once each time that a drive starts. A throw stops that drive, and the operation stays as it was. */
   before_drive: { event: { readonly operation: OperationKind }; result: never };
@@ -62,17 +62,17 @@ export interface HookMap {
     event: RequestEvent & { readonly payload: unknown };
     result: { readonly payload?: unknown };
   };
-  /** Replaces a response before it is stored. Its usage stays what was billed. */
+  /** Replaces a response before it is shown or stored, so responses do not stream. Its usage stays what was billed. */
   after_response: {
     event: { readonly message: AssistantMessage };
     result: { readonly message?: AssistantMessage };
   };
-  /** Replaces a call's arguments, or blocks it with a reason for the model. A throw blocks it too. */
+  /** Replaces a call's arguments, or blocks it with a reason for the model. After an approval it runs again, and can only block. */
   before_tool: {
     event: ToolCallRef & { readonly args: JsonObject };
     result: { readonly args?: JsonObject; readonly block?: string };
   };
-  /** The fields that it returns are laid over the result of a tool that ran. */
+  /** The fields that it returns are laid over the result of a tool that ran, or the checkpoint that stands in for one. */
   after_tool: {
     event: ToolCallRef & { readonly args: JsonObject; readonly result: ToolOutcome };
     result: Partial<ToolResult>;
@@ -103,6 +103,28 @@ export interface HookInvocation extends RunRef {
 /** The name of a hook. */
 export type HookName = keyof HookMap;
 
+/** The fields that each hook may return. */
+export const ANSWER_FIELDS: { readonly [Name in HookName]: readonly (keyof HookMap[Name]["result"])[] } = {
+  before_drive: [],
+  before_run: ["messages"],
+  transform_context: ["messages", "systemPrompt"],
+  before_request: ["streamOptions"],
+  before_payload: ["payload"],
+  after_response: ["message"],
+  before_tool: ["args", "block"],
+  after_tool: ["content", "details", "isError", "usage", "terminate"],
+  before_compaction: ["decline", "summary"],
+  before_navigation: ["decline", "summary"],
+  before_run_end: ["messages"],
+};
+
+const HOOK_NAMES = Object.keys(ANSWER_FIELDS);
+
+/** Whether there is a hook of this name. */
+export function isHookName(name: string): name is HookName {
+  return Object.hasOwn(ANSWER_FIELDS, name);
+}
+
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler that has nothing to say needs no return statement
 type Answer<Name extends HookName> = HookMap[Name]["result"] | undefined | void;
 
@@ -124,26 +146,14 @@ type Handlers<Names extends HookName = HookName> = {
 
 /** The handlers of each hook. A list is replaced, never changed, so a run of a hook sees one set. */
 export class HookRegistry {
-  readonly handlers: Handlers = {
-    before_drive: [],
-    before_run: [],
-    transform_context: [],
-    before_request: [],
-    before_payload: [],
-    after_response: [],
-    before_tool: [],
-    after_tool: [],
-    before_compaction: [],
-    before_navigation: [],
-    before_run_end: [],
-  };
+  readonly handlers = Object.fromEntries(HOOK_NAMES.map((name) => [name, []])) as Record<
+    HookName,
+    never[]
+  > as Handlers;
 
   add<Name extends HookName>(name: Name, call: HookHandler<Name>): () => void {
-    if (!Object.hasOwn(this.handlers, name)) {
-      throw new InvalidInput(
-        `There is no hook ${name}. Use one of ${Object.keys(this.handlers).join(", ")}.`,
-      );
-    }
+    if (!isHookName(name))
+      throw new InvalidInput(`There is no hook ${name}. Use one of ${HOOK_NAMES.join(", ")}.`);
     const handlers: Handlers<Name> = this.handlers;
     const handler = { call: checkCallback(call) };
     handlers[name] = [...handlers[name], handler];

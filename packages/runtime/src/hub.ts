@@ -1,5 +1,12 @@
 import { HarnessFault, type Model, modelIdentity, modelName } from "@keelson/core/internal";
-import { Closed, type Context, type Entry, type ModelIdentity, type Session } from "@keelson/session";
+import {
+  Closed,
+  type Context,
+  type Entry,
+  enterContext,
+  type ModelIdentity,
+  type Session,
+} from "@keelson/session";
 import { type Clock, systemClock } from "./clock.ts";
 import type { Config } from "./config/config.ts";
 import { Arrivals } from "./drive/arrivals.ts";
@@ -41,11 +48,12 @@ export class Hub {
   /** The entrance of every public call. */
   admit(context: Context): void {
     if (this.stopped) throw this.stopped;
-    context.abortSignal?.throwIfAborted();
+    enterContext(context);
   }
 
-  findModel(identity: ModelIdentity): Model | undefined {
-    let supplied = this.pinnedModels.get(modelName(identity));
+  /** @param given The application's own object for that identity, if the harness does not have it yet. */
+  findModel(identity: ModelIdentity, given?: Model): Model | undefined {
+    let supplied = given ?? this.pinnedModels.get(modelName(identity));
     for (const { model } of this.config.agents.values()) {
       if (model.provider === identity.provider && model.id === identity.modelId) supplied ??= model;
     }

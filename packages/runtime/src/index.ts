@@ -6,7 +6,15 @@ export { Backlog } from "./events/backlog.ts";
 export type { EventOf, Events } from "./events/bus.ts";
 export type { Watch } from "./events/watcher.ts";
 export { AgentHarness, type OpenOperation, type SessionSnapshot } from "./harness.ts";
-export type { HookHandler, HookInvocation, HookMap, HookName, Hooks, SummaryDecision } from "./hooks.ts";
+export {
+  type HookHandler,
+  type HookInvocation,
+  type HookMap,
+  type HookName,
+  type Hooks,
+  isHookName,
+  type SummaryDecision,
+} from "./hooks.ts";
 export { type MessageInput, toPromptMessage } from "./input/messages.ts";
 export type { Infer, Schema } from "./input/schema.ts";
 export type { ToolOutcome } from "./input/tool-result.ts";

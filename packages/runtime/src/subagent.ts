@@ -1,7 +1,8 @@
-import { hasEnded } from "@keelson/core";
-import { checkOptions, messageText, unwrap, withoutAbortSignal } from "@keelson/session";
+import { hasEnded, type OperationError, type OperationResult } from "@keelson/core";
+import { type Context, checkOptions, messageText, unwrap, withoutAbortSignal } from "@keelson/session";
 import type { Schema } from "./input/schema.ts";
-import { type AgentProfile, defineTool, type Tool } from "./tool.ts";
+import type { AgentLane } from "./lane/lane.ts";
+import { type AgentProfile, defineTool, type Tool, type ToolResult } from "./tool.ts";
 
 /** What makes a subagent. */
 export interface SubagentOptions extends AgentProfile {
@@ -42,16 +43,43 @@ export function subagent(options: SubagentOptions): Tool<{ task: string }> {
         const { operation: _operation, runId: _runId, kind: _kind, ...suspension } = outcome;
         return call.suspend(suspension);
       }
-      const details = { lane: lane.name };
-      if (outcome.kind !== "completed") {
-        return {
-          content: `The subagent did not finish: ${outcome.error?.message ?? "it was aborted."}`,
-          details,
-          isError: true,
-        };
-      }
-      const text = outcome.finalMessage ? messageText(outcome.finalMessage) : "";
-      return { content: output ? JSON.stringify(outcome.output) : text, details };
+      return { ...(await report(outcome, lane, context)), details: { lane: lane.name } };
     },
   });
+}
+
+/** What the parent's model is told. It never takes part of an answer for the whole. */
+async function report(result: OperationResult, lane: AgentLane, context: Context): Promise<ToolResult> {
+  const { kind, error, finalMessage, output } = result;
+  if (kind !== "completed")
+    return { content: `The subagent did not finish: ${reasonFor(error)}`, isError: true };
+  if (output !== undefined) return { content: JSON.stringify(output) };
+  if (!finalMessage) return { content: "" };
+  const text = messageText(finalMessage);
+  const calls = finalMessage.content.filter(({ type }) => type === "toolCall").length;
+  if (calls > 0) {
+    // Its tools ended the run with `terminate`, so their results are its answer.
+    const lead = text ? [{ type: "text", text: `${text}\n` } as const] : [];
+    return { content: [...lead, ...(await lastResults(lane, calls, context))] };
+  }
+  if (finalMessage.stopReason !== "length") return { content: text };
+  const warning =
+    "The subagent reached its output limit, so its answer is cut short. Ask it for less at a time.";
+  return { content: `${warning} This is what it wrote:\n${text}`, isError: true };
+}
+
+/** A provider's or the application's own error text can name accounts and quote secrets, so it stays in the child. */
+function reasonFor(error: OperationError | undefined): string {
+  if (!error) return "it was aborted.";
+  const isOurs = error.code === "limit_reached" || error.code === "invalid_output";
+  return isOurs ? error.message : `it failed with ${error.code}.`;
+}
+
+async function lastResults(lane: AgentLane, count: number, context: Context) {
+  const entries = await lane.findEntries({ type: "message", limit: count }, context);
+  return entries
+    .reverse()
+    .flatMap((entry) =>
+      entry.type === "message" && entry.message.role === "toolResult" ? entry.message.content : [],
+    );
 }

@@ -17,18 +17,22 @@ export interface ToolResult {
   readonly terminate?: boolean;
 }
 
-/** What a value is once it has been stored as JSON: a `Date`, for one, comes back as a string. */
+/** What a value is once it has been stored as JSON: a `Date` comes back as a string, and a `Map` as its entries. */
 export type AsJson<T> = T extends { toJSON(): infer Json }
   ? Json
   : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
-    ? Record<never, never>
-    : T extends (...args: never) => unknown
-      ? undefined
-      : T extends JsonValue
-        ? T
-        : T extends object
-          ? { [Key in keyof T]: AsJson<T[Key]> }
-          : T;
+    ? T extends Iterable<infer Item>
+      ? AsJson<Item>[]
+      : never
+    : T extends bigint
+      ? string
+      : T extends (...args: never) => unknown
+        ? undefined
+        : T extends JsonValue
+          ? T
+          : T extends object
+            ? { [Key in keyof T]: AsJson<T[Key]> }
+            : T;
 
 /** One call of a tool, as its `execute` sees it. */
 export interface ToolInvocation<ToolContext = unknown> {

@@ -1,10 +1,10 @@
-import { checkOptions } from "./check-options.ts";
+import { checkOptions, oneOf } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
 import { deepFreeze, toJson } from "./json.ts";
-import type { PageQuery } from "./storage.ts";
+import type { BranchQuery, PageQuery } from "./storage.ts";
 import type { Write } from "./writes.ts";
 
-const ENTRY_TYPES: readonly unknown[] = ["message", "compaction", "branch_summary", "custom"];
+const ENTRY_TYPES = ["message", "compaction", "branch_summary", "custom"] as const;
 
 /** @throws InvalidInput unless `id` is a string with something in it. */
 export function checkName(id: string, what: string): string {
@@ -27,6 +27,31 @@ export function checkPage(page: PageQuery): PageQuery {
     throw new InvalidInput("cursor is not a seq. Pass the seq of the last item that you read.");
   }
   return checkLimit(page);
+}
+
+/** @throws InvalidInput for a field or a choice that does not exist, which would select other entries. */
+export function checkBranchQuery(query: BranchQuery): BranchQuery {
+  checkOptions(query, "a branch scan", [
+    "from",
+    "stopAtType",
+    "stopAtId",
+    "type",
+    "customType",
+    "order",
+    "limit",
+    "cursor",
+  ]);
+  checkText(query.from, "from");
+  oneOf("order", query.order, ["newestFirst", "oldestFirst"]);
+  oneOf("type", query.type, ENTRY_TYPES);
+  oneOf("stopAtType", query.stopAtType, ENTRY_TYPES);
+  return checkLimit(checkTexts(query, "cursor", "stopAtId", "customType"));
+}
+
+/** @throws InvalidInput unless each of the fields is absent or a boolean. */
+export function checkFlags<T>(options: T, ...fields: (keyof T & string)[]): T {
+  for (const field of fields) oneOf(field, options[field], [true, false]);
+  return options;
 }
 
 /** @throws InvalidInput unless each of the fields is absent or a string. */

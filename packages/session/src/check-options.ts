@@ -22,3 +22,11 @@ export function checkOptions<T extends object, const Name extends Names<T>>(
   }
   return options;
 }
+
+/** `value`, which must be one of `choices`, or the first of them if it is undefined. */
+export function oneOf<const T>(name: string, value: unknown, choices: readonly [T, ...T[]]): T {
+  const choice = value === undefined ? choices[0] : choices.find((candidate) => candidate === value);
+  if (choice === undefined)
+    throw new InvalidInput(`${name} is ${String(value)}. Use one of ${choices.join(", ")}.`);
+  return choice;
+}

@@ -1,3 +1,5 @@
+import { InvalidInput } from "./errors.ts";
+
 /** The trace that an invocation belongs to: a `Context` of `@opentelemetry/api`. */
 export interface TelemetryContext {
   getValue(key: symbol): unknown;
@@ -19,6 +21,25 @@ export const BACKGROUND_CONTEXT: Context = Object.freeze({
   abortSignal: undefined,
   telemetryContext: undefined,
 });
+
+/**
+ * A context is always the last argument, so it is where an argument too many ends up: images, options or an id.
+ * @throws InvalidInput if `context` is something else, which would otherwise be ignored.
+ */
+export function checkContext(context: Context): Context {
+  const isObject = typeof context === "object" && context !== null;
+  if (isObject && ("abortSignal" in context || "telemetryContext" in context)) return context;
+  if (isObject && Object.getPrototypeOf(context) === Object.prototype && Object.keys(context).length === 0)
+    return context;
+  throw new InvalidInput(
+    "The call has an argument that it does not take: its last one can only be a Context, such as withAbortSignal(signal) gives. Images go in a message's content, and options in the call's options.",
+  );
+}
+
+/** The entrance of a public call. @throws InvalidInput, or the reason why the context was cancelled. */
+export function enterContext(context: Context): void {
+  checkContext(context).abortSignal?.throwIfAborted();
+}
 
 /** Derives a context that is cancelled by `signal` as well as by its parent's signal. */
 export function withAbortSignal(signal: AbortSignal, parent: Context = BACKGROUND_CONTEXT): Context {

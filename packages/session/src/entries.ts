@@ -13,7 +13,7 @@ export interface ApprovalDecision {
 export interface MessageBody {
   readonly type: "message";
   readonly message: Message;
-  /** On a tool result: the arguments that ran, if a hook rewrote the model's. */
+  /** On a tool result: the arguments that ran or were decided on, if a hook or an approval's schema changed the model's. */
   readonly args?: JsonObject;
   /** On a tool result: the decision, if the call needed approval. */
   readonly approval?: ApprovalDecision;

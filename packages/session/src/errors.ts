@@ -1,3 +1,5 @@
+import { spellOutLossy } from "./json-replacers.ts";
+
 /** An argument or a piece of data that Keelson cannot take. Nothing was written. */
 export class InvalidInput extends Error {
   override readonly name = "InvalidInput";
@@ -92,7 +94,7 @@ export class EntryNotFound extends Error {
 export function errorMessage(error: unknown): string {
   if (error instanceof Error) return String(error.message);
   try {
-    return typeof error === "string" ? error : (JSON.stringify(error) ?? String(error));
+    return typeof error === "string" ? error : (JSON.stringify(error, spellOutLossy) ?? String(error));
   } catch {
     return "A value that cannot be shown was thrown";
   }

@@ -8,8 +8,8 @@ import type { SessionRecord } from "./writes.ts";
 export interface ForkOptions {
   /** Copies this lane's branch, which becomes the fork's `main`. */
   readonly lane?: string;
-  /** Copies the branch up to this entry, in place of the lane's tip. */
-  readonly at?: string;
+  /** Copies the branch up to this entry, in place of the lane's tip. With null, no entry is copied. */
+  readonly at?: string | null;
   /** The fork's id. */
   readonly id?: string;
 }
@@ -54,7 +54,7 @@ async function findBranch(source: Session, { lane = MAIN_LANE, at }: ForkOptions
   if (!head && lane !== MAIN_LANE) {
     throw new InvalidInput(`The session has no lane ${JSON.stringify(lane)}. Name one of its lanes.`);
   }
-  const tipId = at ?? head?.tipId ?? null;
+  const tipId = at === undefined ? (head?.tipId ?? null) : at;
   const entryIds = new Set<string>();
   for (let from = tipId; from !== null; ) {
     const page = await source.scanBranch({ from, limit: PAGE_SIZE }, context);

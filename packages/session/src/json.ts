@@ -1,4 +1,5 @@
 import { errorMessage, InvalidInput } from "./errors.ts";
+import { refuseLossy, spellOutLossy } from "./json-replacers.ts";
 
 /** Anything that JSON can hold. */
 export type JsonValue = null | boolean | number | string | readonly JsonValue[] | JsonObject;
@@ -12,14 +13,26 @@ const MAX_DEPTH = 256;
 /**
  * Where outside data enters: returns a frozen copy of `input` as it would read back from disk.
  * @param what Names the data in the error, such as "The message".
- * @throws InvalidInput if it is not JSON, is over 64 MiB or nests over 256 deep.
+ * @throws InvalidInput if JSON would lose some of it, or it is over 64 MiB or nests over 256 deep.
  */
 export function toJson<T>(input: T, what: string): T {
+  return copyAsJson(input, what, refuseLossy);
+}
+
+/**
+ * As `toJson`, for the result of work that is done, which a refusal would lose. A Map becomes its entries, a Set its
+ * items, an Error its name and message, and a BigInt or NaN its text.
+ */
+export function spellOutJson(input: unknown, what: string): JsonValue {
+  return copyAsJson(input as JsonValue, what, spellOutLossy);
+}
+
+function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T {
   // An escape takes at most six bytes.
   if (typeof input === "string" && input.length * 6 < MAX_BYTES) return input;
   let text: string | undefined;
   try {
-    text = JSON.stringify(input);
+    text = JSON.stringify(input, replacer);
   } catch (cause) {
     const reason = errorMessage(cause).split("\n")[0];
     throw new InvalidInput(`${what} cannot be stored as JSON (${reason}). Pass plain JSON data.`, { cause });

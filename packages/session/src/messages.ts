@@ -2,55 +2,55 @@ import type { JsonObject, JsonValue } from "./json.ts";
 
 /** A block of text. */
 export interface TextContent {
-  type: "text";
-  text: string;
-  textSignature?: string;
+  readonly type: "text";
+  readonly text: string;
+  readonly textSignature?: string;
 }
 
 /** An image, as base64. */
 export interface ImageContent {
-  type: "image";
-  data: string;
-  mimeType: string;
+  readonly type: "image";
+  readonly data: string;
+  readonly mimeType: string;
 }
 
 /** A model's reasoning. Its signature is valid only for the model that made it. */
 export interface ThinkingContent {
-  type: "thinking";
-  thinking: string;
-  thinkingSignature?: string;
-  redacted?: boolean;
+  readonly type: "thinking";
+  readonly thinking: string;
+  readonly thinkingSignature?: string;
+  readonly redacted?: boolean;
 }
 
 /** A model's request to run a tool. */
 export interface ToolCall {
-  type: "toolCall";
+  readonly type: "toolCall";
   /** The provider's id, which need not be unique. */
-  id: string;
-  name: string;
-  arguments: JsonObject;
+  readonly id: string;
+  readonly name: string;
+  readonly arguments: JsonObject;
   /** The raw argument text, present while it is not a whole JSON object. Such a call never runs. */
-  partialArguments?: string;
-  thoughtSignature?: string;
+  readonly partialArguments?: string;
+  readonly thoughtSignature?: string;
 }
 
 /** Tokens used, and their cost in US dollars. */
 export interface Usage {
-  input: number;
-  output: number;
-  cacheRead: number;
-  cacheWrite: number;
-  totalTokens: number;
-  cost: { input: number; output: number; cacheRead: number; cacheWrite: number; total: number };
+  readonly input: number;
+  readonly output: number;
+  readonly cacheRead: number;
+  readonly cacheWrite: number;
+  readonly totalTokens: number;
+  readonly cost: Readonly<Record<"input" | "output" | "cacheRead" | "cacheWrite" | "total", number>>;
 }
 
 /** Names a response that the provider is still working on. */
 export interface DeferredHandle {
-  provider: string;
-  modelId: string;
-  api: string;
-  id: string;
-  pollAfterMs?: number;
+  readonly provider: string;
+  readonly modelId: string;
+  readonly api: string;
+  readonly id: string;
+  readonly pollAfterMs?: number;
 }
 
 /** Why a response ended. `pending` marks one that is still streaming, and is never stored. */
@@ -58,36 +58,36 @@ export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted" | "
 
 /** What a person or an application says to the model. */
 export interface UserMessage {
-  role: "user";
-  content: string | (TextContent | ImageContent)[];
-  timestamp: number;
+  readonly role: "user";
+  readonly content: string | readonly (TextContent | ImageContent)[];
+  readonly timestamp: number;
 }
 
 /** A model's response. */
 export interface AssistantMessage {
-  role: "assistant";
-  content: (TextContent | ThinkingContent | ToolCall)[];
-  api: string;
-  provider: string;
-  model: string;
-  responseId?: string;
-  usage: Usage;
-  stopReason: StopReason;
-  errorMessage?: string;
+  readonly role: "assistant";
+  readonly content: readonly (TextContent | ThinkingContent | ToolCall)[];
+  readonly api: string;
+  readonly provider: string;
+  readonly model: string;
+  readonly responseId?: string;
+  readonly usage: Usage;
+  readonly stopReason: StopReason;
+  readonly errorMessage?: string;
   /** Present when `stopReason` is `deferred`. */
-  deferred?: DeferredHandle;
-  timestamp: number;
+  readonly deferred?: DeferredHandle;
+  readonly timestamp: number;
 }
 
 /** The answer to one tool call. The model sees `content`; `details` is for the application. */
 export interface ToolResultMessage {
-  role: "toolResult";
-  toolCallId: string;
-  toolName: string;
-  content: (TextContent | ImageContent)[];
-  details?: JsonValue;
-  isError: boolean;
-  timestamp: number;
+  readonly role: "toolResult";
+  readonly toolCallId: string;
+  readonly toolName: string;
+  readonly content: readonly (TextContent | ImageContent)[];
+  readonly details?: JsonValue;
+  readonly isError: boolean;
+  readonly timestamp: number;
 }
 
 /** Any message of a conversation. */

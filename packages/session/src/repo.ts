@@ -1,10 +1,11 @@
-import { checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
+import { checkFlags, checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
-import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
+import { BACKGROUND_CONTEXT, type Context, enterContext } from "./context.ts";
 import { Closed, InvalidInput } from "./errors.ts";
 import { type ForkOptions, forkRecords } from "./fork.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze } from "./json.ts";
+import { refuseLossy } from "./json-replacers.ts";
 import { Session } from "./session.ts";
 import type { OpenMode, SessionInfo, SessionQuery, Store } from "./storage.ts";
 import type { SessionRecord } from "./writes.ts";
@@ -44,7 +45,7 @@ export class Repo {
 
   /** Opens a session, as its only writer unless `readOnly`. */
   async open(id: string, options: OpenOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
-    checkOptions(options, "open", ["create", "readOnly"]);
+    checkFlags(checkOptions(options, "open", ["create", "readOnly"]), "create", "readOnly");
     if (options.readOnly && options.create) {
       throw new InvalidInput("A read-only open cannot create a session. Pass only one of the two options.");
     }
@@ -56,12 +57,13 @@ export class Repo {
     options: { readonly id?: string } = {},
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Session> {
-    return this.#open(checkOptions(options, "create", ["id"]).id ?? newId(), "createNew", context);
+    const { id = newId() } = checkOptions(options, "create", ["id"]);
+    return this.#open(id, "createNew", context);
   }
 
   /** Lists sessions in order of id, without opening them. */
   async list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
-    checkOptions(query, "list", ["pending", "prefix", "limit", "cursor"]);
+    checkFlags(checkOptions(query, "list", ["pending", "prefix", "limit", "cursor"]), "pending");
     return this.#call(context, () =>
       this.#store.list(checkLimit(checkTexts(query, "prefix", "cursor")), context),
     );
@@ -69,7 +71,7 @@ export class Repo {
 
   /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
   async fork(id: string, options: ForkOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
-    const forkId = checkOptions(options, "fork", ["lane", "at", "id"]).id ?? newId();
+    const { id: forkId = newId() } = checkTexts(checkOptions(options, "fork", ["lane", "at", "id"]), "lane");
     const source = await this.#open(id, "read", context);
     try {
       await this.import(forkId, forkRecords(source, options, context), context);
@@ -135,7 +137,7 @@ export class Repo {
   /** Tracks a call to the store, so that `close` does not pull the store from under it. */
   async #call<T>(context: Context, run: () => Promise<T>): Promise<T> {
     if (this.#closing) throw new Closed("The repo is closed. Open it again to go on.");
-    context.abortSignal?.throwIfAborted();
+    enterContext(context);
     const call = run();
     this.#calls.add(call);
     try {
@@ -171,7 +173,7 @@ async function* checkRecords(
 /** Unlike `toJson` this sets no limits, since what the runtime once stored must be able to move. */
 function copyRecord(record: SessionRecord): SessionRecord {
   try {
-    return deepFreeze(JSON.parse(JSON.stringify(record)));
+    return deepFreeze(JSON.parse(JSON.stringify(record, refuseLossy)));
   } catch (cause) {
     throw new InvalidInput("A record is not JSON. Import what export gave, unchanged.", { cause });
   }

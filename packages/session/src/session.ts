@@ -1,7 +1,6 @@
 import type { ListAddress, ValueAddress } from "./addresses.ts";
-import { checkAddress, checkLimit, checkPage, checkText, checkTexts, normalizeWrite } from "./check-input.ts";
-import { checkOptions } from "./check-options.ts";
-import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
+import { checkAddress, checkBranchQuery, checkPage, checkText, normalizeWrite } from "./check-input.ts";
+import { BACKGROUND_CONTEXT, type Context, checkContext, enterContext } from "./context.ts";
 import type { Entry } from "./entries.ts";
 import { Closed, CommitRefused, SessionReadOnly } from "./errors.ts";
 import { deepFreeze } from "./json.ts";
@@ -51,7 +50,7 @@ export class Session {
 
   /** Stores all the writes or none, and syncs them. */
   async commit(writes: readonly Write[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    context.abortSignal?.throwIfAborted();
+    enterContext(context);
     const normalized = writes.map(normalizeWrite);
     await this.mutate((commit) => commit(normalized, context));
     await this.sync(context);
@@ -108,42 +107,30 @@ export class Session {
 
   /** The entry with this id, on any branch. */
   async getEntry(id: string, context: Context = BACKGROUND_CONTEXT): Promise<Entry | undefined> {
-    return deepFreeze(await this.#usable().getEntry(checkText(id, "An entry's id"), context));
+    return deepFreeze(await this.#usable().getEntry(checkText(id, "An entry's id"), checkContext(context)));
   }
 
   /** Entries on the path from `query.from` towards the root. */
   async scanBranch(query: BranchQuery, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
-    checkOptions(query, "a branch scan", [
-      "from",
-      "stopAtType",
-      "stopAtId",
-      "type",
-      "customType",
-      "order",
-      "limit",
-      "cursor",
-    ]);
-    checkText(query.from, "from");
-    checkTexts(query, "cursor", "stopAtId", "customType");
-    return (await this.#usable().scanBranch(checkLimit(query), context)).map(deepFreeze);
+    return (await this.#usable().scanBranch(checkBranchQuery(query), checkContext(context))).map(deepFreeze);
   }
 
   /** The entries of every branch, oldest first. */
   async scanEntries(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
-    return (await this.#usable().scanEntries(checkPage(page), context)).map(deepFreeze);
+    return (await this.#usable().scanEntries(checkPage(page), checkContext(context))).map(deepFreeze);
   }
 
   /** The value at an address, if there is one. */
   async getValue<T>(address: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<T | undefined> {
     checkAddress(address);
-    const stored = await this.#usable().getValue(address.namespace, address.key, context);
+    const stored = await this.#usable().getValue(address.namespace, address.key, checkContext(context));
     return deepFreeze(stored?.value) as T | undefined;
   }
 
   /** The values of the address's namespace whose keys start with its key, in key order. */
   async scanValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<Scanned<T>[]> {
     checkAddress(prefix);
-    const found = await this.#usable().scanValues(prefix.namespace, prefix.key, context);
+    const found = await this.#usable().scanValues(prefix.namespace, prefix.key, checkContext(context));
     return found.map(deepFreeze) as Scanned<T>[];
   }
 
@@ -154,13 +141,18 @@ export class Session {
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Stored<T>[]> {
     checkAddress(address);
-    const items = await this.#usable().readList(address.namespace, address.key, checkPage(page), context);
+    const items = await this.#usable().readList(
+      address.namespace,
+      address.key,
+      checkPage(page),
+      checkContext(context),
+    );
     return items.map(deepFreeze) as Stored<T>[];
   }
 
   /** The usage ledger, oldest row first. */
   async readUsage(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<UsageRow[]> {
-    return (await this.#usable().readUsage(checkPage(page), context)).map(deepFreeze);
+    return (await this.#usable().readUsage(checkPage(page), checkContext(context))).map(deepFreeze);
   }
 
   /** Sets a value, in a commit of its own. */

@@ -1,3 +1,4 @@
+import { InvalidInput } from "./errors.ts";
 import { deepFreeze, type JsonValue } from "./json.ts";
 import type { Usage } from "./messages.ts";
 
@@ -30,6 +31,31 @@ export function completeUsage(usage: PartialUsage | undefined): Usage {
     totalTokens: figure(usage?.totalTokens) || sum(tokens),
     cost: { ...cost, total: figure(usage?.cost?.total) || sum(cost) },
   };
+}
+
+/**
+ * As `completeUsage`, for spend that the application reports. A figure that counted as zero would slip past a cap.
+ * @throws InvalidInput if a figure is not a number from 0 up, or none has a known name.
+ */
+export function checkUsage(usage: PartialUsage): Usage {
+  checkFigures(usage, "usage", ZERO_USAGE);
+  return completeUsage(usage);
+}
+
+function checkFigures(given: unknown, what: string, shape: object): void {
+  const fields = Object.entries(given ?? {});
+  const known = fields.filter(([name]) => Object.hasOwn(shape, name));
+  // Providers add figures of their own, which break the known ones down.
+  if (typeof given !== "object" || given === null || (fields.length > 0 && known.length === 0))
+    throw new InvalidInput(
+      `${what} has no known figure. Pass an object of ${Object.keys(shape).join(", ")}.`,
+    );
+  for (const [name, value] of known) {
+    if (value === undefined) continue;
+    if (name === "cost") checkFigures(value, `${what}.cost`, ZERO_USAGE.cost);
+    else if (!(Number.isFinite(value) && value >= 0))
+      throw new InvalidInput(`${what}.${name} is ${String(value)}. Pass a number from 0 up.`);
+  }
 }
 
 /** No tokens and no cost. */

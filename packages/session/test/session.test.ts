@@ -103,12 +103,12 @@ test("after a commit of unknown outcome, the backend gets no call but close", as
 describe("data", () => {
   test("is copied on the way in as JSON would, and frozen on the way out", async () => {
     const session = await open();
-    const data = { at: new Date(0), absent: undefined, numbers: [Number.NaN, -0, undefined] };
+    const data = { at: new Date(0), absent: undefined, numbers: [-0, undefined] };
     const setting = session.setValue(COUNT, data);
     data.numbers.push(1);
     await setting;
     const stored = await session.getValue(COUNT);
-    expect(stored).toStrictEqual({ at: "1970-01-01T00:00:00.000Z", numbers: [null, 0, null] });
+    expect(stored).toStrictEqual({ at: "1970-01-01T00:00:00.000Z", numbers: [0, null] });
     expect(() => stored.numbers.push(2)).toThrow(TypeError);
   });
 

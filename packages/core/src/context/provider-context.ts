@@ -101,7 +101,7 @@ export class ProviderContext {
 
   #addResponse(stored: AssistantMessage): void {
     const own = stored.provider === this.#model.provider && stored.model === this.#model.id;
-    const content: AssistantMessage["content"] = [];
+    const content: AssistantMessage["content"][number][] = [];
     for (const original of stored.content) {
       const block = wellFormed(own ? original : unsigned(original));
       if (block.type === "toolCall" && original.type === "toolCall") {

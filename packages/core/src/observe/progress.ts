@@ -2,7 +2,7 @@ import { type DeferredHandle, frozen } from "@keelson/session";
 import type { OperationStatus, StatusInfo } from "../classify.ts";
 import type { OperationState } from "../state/operation.ts";
 import type { ActionInfo, MissingIdentityInfo, PendingApproval } from "../state/outcome.ts";
-import { nextBatchSteps, type ToolCallState } from "../state/tool-batch.ts";
+import { effectiveArguments, nextBatchSteps, type ToolCallState } from "../state/tool-batch.ts";
 
 /** What an operation is doing or waiting for. An `operation_update` event replaces all of it. */
 export interface OperationProgress {
@@ -48,8 +48,8 @@ export function operationProgress(
 
 /** A call as `approvals` lists it. */
 export function pendingApproval(call: ToolCallState<"awaiting_approval">): PendingApproval {
-  const { invocationId, toolName, args, expiresAt } = call;
-  return frozen({ invocationId, toolName, args, expiresAt });
+  const { invocationId, toolName, expiresAt } = call;
+  return frozen({ invocationId, toolName, args: effectiveArguments(call), expiresAt });
 }
 
 function approvalsOf({ batch, control }: OperationState<"tools">, around: Surroundings): PendingApproval[] {

@@ -36,6 +36,8 @@ export interface SendRecord {
   /** The operation that placed it or drained it. */
   readonly runId?: string;
   readonly cancelled?: boolean;
+  /** Of a cancelled message, which is stored nowhere else to compare a repeat with. */
+  readonly fingerprint?: string;
 }
 
 /** Where the runtime keeps its state. An omitted last argument gives the prefix for a scan. */

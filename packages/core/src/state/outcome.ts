@@ -11,6 +11,7 @@ export interface OperationError {
     | "summary_failed"
     | "limit_reached"
     | "invalid_output"
+    | "hook_failed"
     | "configuration_error";
   readonly message: string;
 }

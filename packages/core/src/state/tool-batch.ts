@@ -29,9 +29,19 @@ export interface ToolCallIdentity {
 
 /** The arguments that will run, once validation and `before_tool` are done with them. */
 export interface FinalArguments {
+  /** What the tool's schema is given, each time that the call runs. */
   readonly args: JsonObject;
-  /** A hook changed the model's arguments. */
+  /** They are not the model's own: a hook changed them, or the schema did before they were approved. */
   readonly rewritten?: boolean;
+  /** What the schema made of `args`, if that is something else. It is what a question shows. */
+  readonly parsed?: JsonObject;
+  /** The schema was seen to give the same each time, so a replay can be held to that. */
+  readonly repeatable?: boolean;
+}
+
+/** A call's arguments as its tool gets them. */
+export function effectiveArguments({ args, parsed }: FinalArguments): JsonObject {
+  return parsed ?? args;
 }
 
 /** How far a call has come. */
@@ -55,6 +65,8 @@ export type ToolCallProgress =
       readonly replays: number;
       /** It stopped by itself to wait, so running it again is not a replay. */
       readonly suspended?: boolean;
+      /** `after_tool` had a handler when it started, so nothing that it stored may reach the model without one. */
+      readonly guarded?: boolean;
     })
   | {
       readonly status: "outcome_ready";

@@ -22,4 +22,4 @@ export {
   watchLane,
 } from "@keelson/host";
 export { Backlog, toPromptMessage } from "@keelson/runtime";
-export { checkName, checkOptions, toJson } from "@keelson/session";
+export { checkName, checkOptions, enterContext, toJson } from "@keelson/session";

@@ -18,7 +18,14 @@ import {
   world,
 } from "./support.ts";
 
-const SMALL = { provider: "scripted", id: "small", api: "scripted", contextWindow: 8000, maxTokens: 2000 };
+const SMALL = {
+  provider: "scripted",
+  id: "small",
+  api: "scripted",
+  contextWindow: 8000,
+  maxTokens: 2000,
+  cost: { input: 1, output: 1 },
+};
 const TOO_LONG = { error: { message: "Too long", overflow: true } };
 const filler = (tokens) => "word".repeat(tokens);
 const purposes = ({ requests }) => requests.map(({ purpose }) => purpose);

@@ -16,7 +16,9 @@ describe.each(BACKENDS)("input on %s", (backend) => {
     expect(await harness.prompt(undefined)).toMatchObject(refused(/undefined/));
     expect(await harness.followUp({ role: "system", content: "x" })).toMatchObject(refused(/role/));
     expect(await harness.prompt("Go", [{ type: "image" }])).toMatchObject(refused(/not valid/));
-    expect(await harness.prompt({ prompt: "Go", limits: { maxTurn: 1 } })).toMatchObject(refused(/maxTurn /));
+    expect(await harness.prompt({ prompt: "Go", limits: { maxTurn: 1 } })).toMatchObject(
+      refused(/"maxTurn" is not/),
+    );
     expect(await harness.appendCustomEntry("note", nested(257))).toMatchObject(refused(/256 levels/));
     expect(await harness.appendCustomEntry("note", 1n)).toMatchObject(refused(/JSON/));
     expect(w.commits).toHaveLength(commits);

@@ -128,7 +128,7 @@ describe.each(BACKENDS)("retries on %s", (backend) => {
     ["throws", () => JSON.parse("{"), "provider_error"],
     ["returns nothing", async () => undefined, "provider_error"],
     ["returns a malformed message", withMessage({ content: [{ type: "video" }] }), "provider_error"],
-    ["returns what JSON cannot hold", withMessage({ responseId: 1n }), "provider_error"],
+    ["returns what JSON cannot hold", withMessage({ responseId: Promise.resolve("id") }), "provider_error"],
     ["aborts unasked", withMessage({ stopReason: "aborted" }), "retries_exhausted"],
     ["leaves its message pending", withMessage({ stopReason: "pending" }), "retries_exhausted"],
   ])("a port that %s fails only its run", async (_, stream, code) => {

@@ -120,7 +120,7 @@ describe.each(BACKENDS)("tools on %s", (backend) => {
       [thrown(new Error("Broke")), "Broke", true],
       [thrown("Broke"), "Broke", true],
       [thrown(cycle), expect.any(String), true],
-      [() => 1n, lost, true],
+      [() => ({ reply: new Response() }), lost, true],
       [() => cycle, lost, true],
       [() => nested(257), lost, true],
     ];

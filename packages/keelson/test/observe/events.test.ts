@@ -156,7 +156,7 @@ describe.each(BACKENDS)("events on %s", (backend) => {
   test.each([
     ["run_start", "before_drive"],
     ["operation_update", "before_drive"],
-    ["message_update", "after_response"],
+    ["message_update", "before_tool"],
     ["usage", "before_tool"],
     ["tool_update", "after_tool"],
     ["turn_end", "transform_context"],

@@ -2,13 +2,12 @@ import { messageText, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { describe, expect, test } from "vitest";
 import { BACKENDS, calls, gate, history, lines, nextEvent, tool, world } from "../support.ts";
-import { HOOKS, holdCommit, record, recordHooks, settle, snapshotOf, withPayload } from "./helpers.ts";
+import { HOOKS, holdCommit, recordHooks, settle, snapshotOf, withPayload } from "./helpers.ts";
 
 const fail = () => {
   throw new Error("Broken");
 };
 const echo = tool("echo", (args) => args);
-const errors = (events) => events.filter(({ type }) => type === "handler_error");
 
 describe.each(BACKENDS)("hooks on %s", (backend) => {
   test("all eleven run, in this order, and each is told its lane and run", async () => {
@@ -33,33 +32,6 @@ describe.each(BACKENDS)("hooks on %s", (backend) => {
       Object.entries(expected).flatMap(([id, names]) => names.map((name) => `side ${id} ${name}`)),
     );
   });
-
-  test.each(HOOKS.filter((name) => name !== "before_drive" && name !== "before_tool"))(
-    "a throw in %s is reported and skipped, and later handlers run",
-    async (name) => {
-      const models = withPayload(scriptedModels((_, index) => (index === 0 ? calls("echo") : "Text")));
-      const { harness } = await world(backend).open(models, { tools: [echo] });
-      const events = record(harness);
-      let later = 0;
-      harness.hooks.on(name, fail);
-      harness.hooks.on(name, () => void later++);
-      const outcomes = [
-        await harness.prompt("Go"),
-        await harness.compact(),
-        await harness.navigateTree(null, { summarize: true }),
-      ];
-      expect(outcomes.map(({ value }) => value.kind)).toEqual(["completed", "completed", "completed"]);
-      expect(later).toBeGreaterThan(0);
-      const error = {
-        type: "handler_error",
-        lane: "main",
-        runId: expect.any(String),
-        handler: name,
-        error: "Broken",
-      };
-      expect(errors(events)).toStrictEqual(Array(later).fill(error));
-    },
-  );
 
   test("before_drive runs once for each drive, and not for a caller that joins", async () => {
     const slow = gate();
@@ -192,21 +164,6 @@ describe.each(BACKENDS)("hooks on %s", (backend) => {
     const { harness } = await world(backend).open([{ text: "Raw", usage: { output: 7 } }]);
     harness.hooks.on("after_response", ({ message }) => ({ message: { ...message, usage: undefined } }));
     expect(unwrap(await harness.prompt("Go")).usage.output).toBe(7);
-  });
-
-  test("an answer that is not valid counts as a throw", async () => {
-    const { harness } = await world(backend).open(["Raw"]);
-    const events = record(harness);
-    harness.hooks.on("before_run", () => ({ messages: ["Fine", { role: "system" }] }));
-    harness.hooks.on("transform_context", () => ({ systemPrompt: 7 }));
-    harness.hooks.on("after_response", () => ({ message: { content: "Bare" } }));
-    await harness.prompt("Go");
-    expect(errors(events).map(({ handler }) => handler)).toEqual([
-      "before_run",
-      "transform_context",
-      "after_response",
-    ]);
-    expect(await history(harness)).toEqual(["user: Go", "assistant: Raw"]);
   });
 
   test("before_tool and after_tool are chained, and rewritten arguments are kept on the result", async () => {

@@ -161,10 +161,12 @@ describe("substitution", () => {
     ["<$1>", ["$&"], "<$&>"],
     ["$1 $2", ["$2", "$1"], "$2 $1"],
     ["$@|$ARGUMENTS", ["a", "$ARGUMENTS"], "a $ARGUMENTS|a $ARGUMENTS"],
-    [`${slice(2)}|${slice(2, 1)}|${slice(9)}`, ["a", "b", "c"], "b c|b|"],
-    ["$10 $3.", [..."abcdefghij"], "j c."],
-    ["<$2>", ["a"], "<>"],
-    ["$0 $HOME $ARGUMENTS_X $", ["a"], "$0 $HOME $ARGUMENTS_X $"],
+    [`${slice(2)}|${slice(2, 1)}|${slice(9)}`, ["a", "b", "c"], "b c|b|\n\na"],
+    ["$10 $3.", [..."abcdefghij"], "j c.\n\na b d e f g h i"],
+    ["Refund $1 if under $20", ["a"], "Refund a if under $20"],
+    ["Charge $1 a \\$1 fee", ["a"], "Charge a a $1 fee"],
+    ["Review the code.", ["main.ts", "briefly"], "Review the code.\n\nmain.ts briefly"],
+    ["$0 $HOME $ARGUMENTS_X $", [], "$0 $HOME $ARGUMENTS_X $"],
   ])("%j with %j gives %j", async (content, args, expected) => {
     expect(await (await filler())(content, args)).toBe(expected);
   });
@@ -174,7 +176,7 @@ describe("substitution", () => {
     const count = fc.integer({ min: 1, max: 12 });
     const part = fc.oneof(
       fc.string({ unit: "binary" }).map((text) => [text.replaceAll("$", ""), () => text.replaceAll("$", "")]),
-      count.map((n) => [`$${n}`, (args) => args[n - 1] ?? ""]),
+      count.map((n) => [`$${n}`, (args) => args[n - 1] ?? `$${n}`]),
       fc.constantFrom("$@", "$ARGUMENTS").map((place) => [place, (args) => args.join(" ")]),
       count.map((n) => [slice(n), (args) => args.filter((_, at) => at + 1 >= n).join(" ")]),
       fc
@@ -186,8 +188,10 @@ describe("substitution", () => {
     );
     const argument = fc.oneof(fc.string(), fc.constantFrom("$1", "$@", "$&", "$'", "$`", "$$", slice(1)));
     const property = fc.asyncProperty(fc.array(part), fc.array(argument), async (parts, args) => {
-      const content = `<${parts.map(([source]) => source).join("|")}>`;
-      expect(await fill(content, args)).toBe(`<${parts.map(([, value]) => value(args)).join("|")}>`);
+      const content = `<${parts.map(([source]) => source).join("|")}>$@`;
+      expect(await fill(content, args)).toBe(
+        `<${parts.map(([, value]) => value(args)).join("|")}>${args.join(" ")}`,
+      );
     });
     await fc.assert(property, { seed: 1, numRuns: 300 });
   });

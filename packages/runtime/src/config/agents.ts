@@ -6,11 +6,11 @@ import {
   type ToolDeclaration,
   wellFormed,
 } from "@keelson/core/internal";
-import { checkOptions, frozen, InvalidInput } from "@keelson/session";
+import { checkOptions, frozen, InvalidInput, oneOf } from "@keelson/session";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";
 import type { AgentOptions, SystemPrompt } from "./options.ts";
-import { atLeast, oneOf, thinkingLevel } from "./policies.ts";
+import { atLeast, thinkingLevel } from "./policies.ts";
 
 /** A checked tool. */
 export interface RegisteredTool {
@@ -53,6 +53,17 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
   };
   add(undefined, options);
   return agents;
+}
+
+/** The agents that the one with this profile can hand a task to, at any depth. */
+export function subagentsOf(
+  agents: ReadonlyMap<string | undefined, Agent>,
+  profile: string | undefined,
+): Agent[] {
+  const reached = new Set([profile]);
+  for (const key of reached)
+    for (const { tool } of agents.get(key)?.tools.values() ?? []) if (tool.profile) reached.add(tool.name);
+  return [...reached].slice(1).flatMap((key) => agents.get(key) ?? []);
 }
 
 /** @throws InvalidInput unless `model` has what the runtime reads. */
@@ -102,6 +113,7 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
         "execute",
       ]);
     if (typeof tool.execute !== "function") throw new InvalidInput(`Tool ${name} needs an execute function.`);
+    if (typeof tool.approval !== "function") oneOf(`${name}.approval`, tool.approval, [false, true]);
     oneOf(`${name}.replay`, tool.replay, ["never", "safe"]);
     oneOf(`${name}.executionMode`, tool.executionMode, ["parallel", "sequential"]);
     atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);

@@ -1,10 +1,10 @@
-import type { EntryProjectors, Models } from "@keelson/core";
-import { checkOptions, frozen, InvalidInput, toJson } from "@keelson/session";
+import { type EntryProjectors, type Models, modelIdentity } from "@keelson/core/internal";
+import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
 import { toMessages } from "../input/messages.ts";
 import type { Resources } from "../resources/resources.ts";
 import { type Agent, resolveAgents } from "./agents.ts";
 import type { AgentOptions } from "./options.ts";
-import { oneOf, type Policies, resolvePolicies } from "./policies.ts";
+import { type Policies, requirePrice, resolvePolicies } from "./policies.ts";
 
 /** What this process knows beyond the session. It is never stored, and a setter replaces it whole. */
 export interface Config extends Policies {
@@ -42,7 +42,7 @@ export function resolveConfig(options: AgentOptions): Config {
     "outbox",
     "clock",
   ]);
-  const { models } = options;
+  const { models } = checkFlags(options, "outbox");
   if (!models) throw new InvalidInput("The harness has no model port. Pass `models`, such as piModels().");
   const model = options.model ?? models.defaultModel;
   if (!model) {
@@ -52,8 +52,11 @@ export function resolveConfig(options: AgentOptions): Config {
   }
   const resources = checkOptions(options.resources ?? {}, "resources", ["skills", "promptTemplates"]);
   const agents = resolveAgents(options, model);
+  const policies = resolvePolicies(options);
+  for (const agent of agents.values())
+    requirePrice(policies.limits, models.find(modelIdentity(agent.model), agent.model) ?? agent.model);
   return {
-    ...resolvePolicies(options),
+    ...policies,
     options: { ...options, model },
     models,
     agents,

@@ -1,13 +1,15 @@
-import type {
-  CapturedStreamOptions,
-  CompactionSettings,
-  Limits,
-  QueueMode,
-  RetryPolicy,
-  StreamOptions,
-  ToolExecution,
-} from "@keelson/core";
-import { checkOptions, frozen, InvalidInput, type ThinkingLevel, toJson } from "@keelson/session";
+import {
+  type CapturedStreamOptions,
+  type CompactionSettings,
+  type Limits,
+  type Model,
+  type QueueMode,
+  type RetryPolicy,
+  type StreamOptions,
+  type ToolExecution,
+  unenforceableCap,
+} from "@keelson/core/internal";
+import { checkOptions, frozen, InvalidInput, oneOf, type ThinkingLevel, toJson } from "@keelson/session";
 import type { AgentOptions } from "./options.ts";
 
 /** The harness's policies, complete and checked. */
@@ -40,18 +42,8 @@ const QUEUE_MODES = ["all", "one-at-a-time"] as const;
 
 /** @throws InvalidInput naming a setting that is unknown or out of range. */
 export function resolvePolicies(options: AgentOptions): Policies {
-  const streamOptions = checkOptions(options.streamOptions ?? {}, "streamOptions", [
-    "temperature",
-    "maxTokens",
-    "cacheRetention",
-    "transport",
-    "timeoutMs",
-    "deferred",
-    "headers",
-    "metadata",
-  ]);
   return frozen({
-    streamOptions: toJson(streamOptions, "streamOptions"),
+    streamOptions: toJson(checkStreamOptions(options.streamOptions ?? {}), "streamOptions"),
     retry: override("retry", DEFAULT_RETRY, options.retry),
     compaction: override("compaction", DEFAULT_COMPACTION, options.compaction),
     limits: overrideLimits(DEFAULT_LIMITS, options.limits),
@@ -61,25 +53,46 @@ export function resolvePolicies(options: AgentOptions): Policies {
   });
 }
 
+/** @throws InvalidInput for an option that does not exist. */
+export function checkStreamOptions(options: StreamOptions): StreamOptions {
+  return checkOptions(options, "streamOptions", [
+    "temperature",
+    "maxTokens",
+    "cacheRetention",
+    "transport",
+    "timeoutMs",
+    "deferred",
+    "headers",
+    "metadata",
+  ]);
+}
+
 /** Limits with some of them replaced. */
 export function overrideLimits(base: Limits, changes: Partial<Limits> | undefined): Limits {
   return override("limits", { ...DEFAULT_LIMITS, ...base }, changes);
 }
 
+/** @throws InvalidInput if the limits cap cost, and the model has no price. */
+export function requirePrice(limits: Limits, model: Model): void {
+  const problem = unenforceableCap(limits, model);
+  if (problem) throw new InvalidInput(problem);
+}
+
 /** A misspelt limit that was ignored would be no limit at all, so unknown names are refused. */
-function override<T extends object>(group: string, base: T, changes: Partial<T> | undefined): T {
+function override<T extends object>(group: string, base: T, changes: Partial<T> = {}): T {
   const merged = { ...base } as Record<string, unknown>;
-  for (const [name, value] of Object.entries(changes ?? {})) {
-    if (!Object.hasOwn(base, name)) {
-      throw new InvalidInput(
-        `${group}.${name} is not a setting. Use one of ${Object.keys(base).join(", ")}.`,
-      );
-    }
+  checkOptions(changes as Record<string, unknown>, group, Object.keys(base));
+  for (const [name, value] of Object.entries(changes)) {
     if (value === undefined) continue;
     if (typeof merged[name] === "boolean") merged[name] = oneOf(`${group}.${name}`, value, [true, false]);
     else merged[name] = atLeast(`${group}.${name}`, value, AT_LEAST_ONE.includes(name) ? 1 : 0);
   }
   return merged as T;
+}
+
+/** A spread of both. A spread would turn `false` or a number into no options, so that goes on alone, to be refused. */
+export function merge<A, const B>(a: A, b: B): A & B {
+  return (typeof a !== "object" ? a : typeof b !== "object" ? b : { ...a, ...b }) as A & B;
 }
 
 /** A number that JSON can hold: `Infinity` becomes one that is never reached. */
@@ -88,14 +101,6 @@ export function atLeast(name: string, value: unknown, least: number): number {
     throw new InvalidInput(`${name} is ${String(value)}. Pass a number from ${least} up.`);
   }
   return Math.min(value, Number.MAX_SAFE_INTEGER);
-}
-
-/** `value`, which must be one of `choices`, or the first of them if it is undefined. */
-export function oneOf<const T>(name: string, value: unknown, choices: readonly [T, ...T[]]): T {
-  const choice = value === undefined ? choices[0] : choices.find((candidate) => candidate === value);
-  if (choice === undefined)
-    throw new InvalidInput(`${name} is ${String(value)}. Use one of ${choices.join(", ")}.`);
-  return choice;
 }
 
 /** A checked thinking level, `off` by default. */

@@ -3,21 +3,26 @@ import {
   blankResponse,
   type Model,
   type ModelRequest,
+  type ModelResponse,
   type OperationState,
   type RequestIntent,
   readFrames,
 } from "@keelson/core/internal";
+import type { AssistantMessage } from "@keelson/session";
 import type { Config } from "../config/config.ts";
+import { HookFailed } from "../errors.ts";
 import { toResponse } from "../input/messages.ts";
 import { endOperation } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { callbackFailure } from "./checkpoint.ts";
+import { cancelDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { FrameLog } from "./frame-log.ts";
+import { hookFailure } from "./hook-failure.ts";
 import { type Prompt, preparePrompt } from "./prompt.ts";
-import { payloadHook, requestIntent, requestOptions } from "./request.ts";
-import { type Asked, settleResponse } from "./response.ts";
+import { type Purpose, requestIntent, requestOptions } from "./request.ts";
+import { type Asked, settleResponse, withholdResponse } from "./response.ts";
 import { runHook } from "./run-hook.ts";
 import { runOnToTools } from "./run-on.ts";
 import { type PortCall, streamResponse } from "./stream.ts";
@@ -63,13 +68,13 @@ async function prepareRequest(drive: Drive, model: Model, { models, agents }: Co
     if (!agent) throw new Error("The lane's profile is no longer registered.");
     prompt = await preparePrompt(drive, agent, model);
   } catch (error) {
-    if (error instanceof Interrupted) throw error;
+    if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     await drive.advance("fail", (tx) => endOperation(tx, callbackFailure("Preparing the request", error)));
     return undefined;
   }
   const options = await requestOptions(drive, model, "turn");
 
-  const call: PortCall = (signal, onFrame, context) => {
+  const call: PortCall = (signal, onFrame, context, onPayload) => {
     const request: ModelRequest = {
       purpose: "turn",
       sessionId: hub.session.id,
@@ -82,7 +87,7 @@ async function prepareRequest(drive: Drive, model: Model, { models, agents }: Co
       thinkingLevel,
       options,
       signal,
-      onPayload: payloadHook(drive, model, "turn"),
+      onPayload,
     };
     return models.stream(request, onFrame, context);
   };
@@ -93,34 +98,54 @@ async function prepareRequest(drive: Drive, model: Model, { models, agents }: Co
 /** Streams a request or a poll whose intent is committed, and commits its outcome. */
 export async function receiveResponse(
   drive: Drive,
-  purpose: string,
+  purpose: Purpose,
   intent: RequestIntent,
   asked: Asked,
   call: PortCall,
 ) {
   const blank = blankResponse(intent);
   const log = new FrameLog(drive, intent.responseId, blank);
-  const { message: received, failure } = await drive.hub.arrivals.gather(
-    streamResponse(drive, purpose, blank, call, log.add),
-  );
-  await log.delivery;
-  const { message } = await runHook(drive, "after_response", { message: received }, (event, answer) =>
-    answer.message ? { message: toResponse({ ...answer.message, usage: received.usage }, blank) } : event,
-  );
+  let received: ModelResponse = { message: blank };
+  let message: AssistantMessage;
+  try {
+    received = await drive.hub.arrivals.gather(streamResponse(drive, purpose, blank, call, log.add));
+    await log.delivery;
+    message = await checkResponse(drive, received.message);
+  } catch (error) {
+    if (!(error instanceof HookFailed)) throw error;
+    const { state } = drive.operation;
+    const handle =
+      received.message.deferred ?? (received.failure && "handle" in state ? state.handle : undefined);
+    if (handle) await cancelDeferred(drive, { handle, capture: state.capture });
+    return drive.settle("withhold", (tx) =>
+      withholdResponse(tx, received.message.usage, hookFailure(error), log.close()),
+    );
+  }
   const started = await drive.settle("settle", (tx) => {
-    const response = { message, failure: message.stopReason === received.stopReason ? failure : undefined };
+    const failure = message.stopReason === received.message.stopReason ? received.failure : undefined;
+    const response = { message, failure };
     settleResponse(tx, drive, response, { asked, framesStored: log.close() });
     return runOnToTools(tx, drive);
   });
   if (started) await runBatch(drive, intent.responseId, started);
 }
 
+/** The response as `after_response` leaves it. @throws HookFailed */
+async function checkResponse(drive: Drive, received: AssistantMessage): Promise<AssistantMessage> {
+  const last = await runHook(drive, "after_response", { message: received }, (event, { message }) =>
+    message === undefined ? event : { message: toResponse({ ...message, usage: received.usage }, received) },
+  );
+  return last.message;
+}
+
 /** An orphaned request: its stored frames become a failed response, so the text is kept and no call in it runs. */
 export async function recoverResponse(drive: Drive, intent: RequestIntent): Promise<void> {
-  const partial = applyFrames(
-    blankResponse(intent),
-    await readFrames(drive.hub.session, intent.responseId, drive.context),
-  );
+  // Frames that were stored before `after_response` had a handler have not passed it.
+  const { hooks, session } = drive.hub;
+  const frames = hooks.has("after_response")
+    ? []
+    : await readFrames(session, intent.responseId, drive.context);
+  const partial = applyFrames(blankResponse(intent), frames);
   const message = {
     ...partial,
     stopReason: "error",

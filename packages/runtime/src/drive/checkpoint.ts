@@ -8,10 +8,11 @@ import {
   overThreshold,
   planCompaction,
   reachedLimit,
+  unenforceableCap,
 } from "@keelson/core/internal";
 import { errorMessage, type Message } from "@keelson/session";
 import { isBlank, toMessage, toMessages } from "../input/messages.ts";
-import { captureOf, providerContextOf } from "../lane/configuration.ts";
+import { captureOf, configurationOf, providerContextOf } from "../lane/configuration.ts";
 import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
 import { ancestorsOf } from "../lane/family.ts";
 import { placeItems } from "../lane/inbox.ts";
@@ -77,13 +78,19 @@ function hasMoreToDo(lane: LaneKernel): boolean {
 /** How a run ends if a limit keeps it from making another request. */
 export function limitFailure(lane: LaneKernel, tx?: Transaction): Ending | undefined {
   const operationOf = (of: LaneKernel) => (tx?.on(of) ?? of).state.operation as Operation;
-  const limit = reachedLimit(
-    operationOf(lane),
-    ancestorsOf(lane).map((above) => operationOf(above.lane)),
-  );
-  return limit
-    ? failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`)
-    : undefined;
+  const run = operationOf(lane);
+  const ancestors = ancestorsOf(lane).map((above) => operationOf(above.lane));
+  const limit = reachedLimit(run, ancestors);
+  if (limit) return failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`);
+  // Acceptance refuses this, but a deploy or a subagent can still bring a capped run a model with no price.
+  for (const { meta } of [run, ...ancestors]) {
+    const { limits } = meta.settings;
+    const model =
+      limits.maxCostUsd === undefined ? undefined : lane.hub.findModel(configurationOf(lane).model);
+    const problem = model && unenforceableCap(limits, model);
+    if (problem) return failure("configuration_error", problem);
+  }
+  return undefined;
 }
 
 /** Whether an item, once placed, ends the context with something for the model to answer. */

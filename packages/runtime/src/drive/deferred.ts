@@ -40,7 +40,10 @@ export async function pollDeferred(drive: Drive, state: Deferred): Promise<void>
 }
 
 /** Tells the provider that the response is not wanted. It is best effort: an abort cannot wait on a provider. */
-export async function cancelDeferred(drive: Drive, { handle, capture }: Deferred): Promise<void> {
+export async function cancelDeferred(
+  drive: Drive,
+  { handle, capture }: Pick<Deferred, "handle" | "capture">,
+): Promise<void> {
   const { hub, effects } = drive;
   const { models, streamOptions } = hub.config;
   const model = hub.findModel(handle);

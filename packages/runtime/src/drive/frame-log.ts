@@ -13,6 +13,8 @@ export class FrameLog {
   readonly #drive: Drive;
   readonly #responseId: string;
   readonly #blank: AssistantMessage;
+  /** `after_response` may change or withhold the text, so none of it is shown or stored before that has run. */
+  readonly #hidden: boolean;
   #buffer: Frame[] = [];
   #cancelFlush: (() => void) | undefined;
   #stored = false;
@@ -21,9 +23,11 @@ export class FrameLog {
     this.#drive = drive;
     this.#responseId = responseId;
     this.#blank = blank;
+    this.#hidden = drive.hub.hooks.has("after_response");
   }
 
   readonly add = (frame: Frame): void => {
+    if (this.#hidden) return;
     const { lane, context, effects } = this.#drive;
     if (lane.frames.length === 0)
       this.delivery = lane.emit({ type: "message_start", message: this.#blank }, context);

@@ -36,6 +36,8 @@ export async function checkOutput(
 ): Promise<Result<JsonValue | undefined, string>> {
   const { outputSchema } = drive.operation.meta;
   if (!outputSchema) return ok(undefined);
+  // A number that was cut short still parses.
+  if (answer?.stopReason === "length") return err("The output limit cut it short.");
   const text = answer ? messageText(answer).trim() : "";
   // Models like to fence JSON, whatever they are told.
   const fenced = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text)?.[1];

@@ -1,12 +1,14 @@
 import type { ClassifiedOperation } from "@keelson/core";
 import { missingIdentities, nextResumeIdentityRequirement, type Suspension } from "@keelson/core/internal";
 import { frozen } from "@keelson/session";
+import { HookFailed } from "../errors.ts";
 import { classified, registryOf } from "../lane/configuration.ts";
 import { recoverResponse, requestIntended, requestResponse } from "./assistant.ts";
 import { passCheckpoint, startRun } from "./checkpoint.ts";
 import { pollDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
+import { stopForHook } from "./hook-failure.ts";
 import { commitNavigation } from "./navigation.ts";
 import { reconcile } from "./reconcile.ts";
 import { retrySuspension, waitForRetry } from "./retry.ts";
@@ -35,7 +37,8 @@ export async function runPass(drive: Drive): Promise<void> {
         else if (!hub.draining || isFinishing(drive)) await step(drive);
         else if (await giveUp(drive)) return drive.fail(hub.draining);
       } catch (error) {
-        if (!(error instanceof Interrupted)) throw error;
+        if (error instanceof HookFailed) await stopForHook(drive, error);
+        else if (!(error instanceof Interrupted)) throw error;
       }
     }
     await hub.sync(context);
@@ -83,7 +86,7 @@ async function prepare(drive: Drive): Promise<{ readonly error: unknown } | unde
     await runHook(drive, "before_drive", { operation: drive.operation.meta.kind }, (event) => event);
     return undefined;
   } catch (error) {
-    return error instanceof Interrupted ? undefined : { error };
+    return error instanceof HookFailed ? { error: error.cause } : undefined;
   }
 }
 

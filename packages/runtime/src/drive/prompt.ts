@@ -16,7 +16,7 @@ export interface Prompt {
 
 type Transformable = HookMap["transform_context"]["event"];
 
-/** @throws Whatever `systemPrompt`, an entry projector or `toProviderMessages` throws. */
+/** @throws HookFailed, or whatever `systemPrompt`, an entry projector or `toProviderMessages` throws. */
 export async function preparePrompt(
   drive: Drive,
   { systemPrompt: source }: Agent,
@@ -53,8 +53,8 @@ export async function transformContext(drive: Drive, first: Transformable): Prom
     );
   const last = await runHook(drive, "transform_context", first, (event, answer) => ({
     ...event,
-    messages: answer.messages ? checked(answer.messages) : event.messages,
-    systemPrompt: checkText(answer.systemPrompt ?? event.systemPrompt),
+    messages: answer.messages === undefined ? event.messages : checked(answer.messages),
+    systemPrompt: answer.systemPrompt === undefined ? event.systemPrompt : checkText(answer.systemPrompt),
   }));
   if (!toProviderMessages) return last;
   return {

@@ -7,7 +7,7 @@ import { dropSummary } from "./summary-boundary.ts";
 import { closeCalls } from "./tools/close-calls.ts";
 import { CANCELLED } from "./tools/outcomes.ts";
 
-/** Winds down an aborted operation that has no effect running. It never parks, and runs no hook. */
+/** Winds down an aborted operation that has no effect running. It never parks, and its only hook is `after_tool`, for a checkpoint. */
 export async function reconcile(drive: Drive): Promise<void> {
   drive.closeGate();
   const { state } = drive.operation;
@@ -15,6 +15,8 @@ export async function reconcile(drive: Drive): Promise<void> {
     case "assistant.effect_pending":
       return recoverResponse(drive, state.request);
     case "tools":
+      // If an earlier process stored the abort, the hook's grace has yet to start.
+      if (!drive.effects.signal.aborted) drive.abort();
       return closeCalls(drive, state.batch.calls.filter(isOpenCall), {
         unstarted: CANCELLED,
         ending: { kind: "aborted" },

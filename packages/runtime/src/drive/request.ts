@@ -1,16 +1,12 @@
-import {
-  type Model,
-  type ModelRequest,
-  modelIdentity,
-  type RequestIntent,
-  type StreamOptions,
-} from "@keelson/core/internal";
-import { frozen, newEntryId } from "@keelson/session";
+import { type Model, modelIdentity, type RequestIntent, type StreamOptions } from "@keelson/core/internal";
+import { frozen, InvalidInput, type ModelIdentity, newEntryId } from "@keelson/session";
+import { checkStreamOptions } from "../config/policies.ts";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { runHook } from "./run-hook.ts";
 
-type Purpose = HookMap["before_request"]["event"]["purpose"];
+/** What a request is for. */
+export type Purpose = HookMap["before_request"]["event"]["purpose"];
 
 /** Reserves the ids that a request's outcome will be stored under. */
 export function requestIntent(model: Model, now: number): RequestIntent {
@@ -33,22 +29,20 @@ export async function requestOptions(
   const streamOptions = frozen({ ...drive.operation.state.capture.streamOptions, headers, metadata, ...own });
   if (!drive.hub.hooks.has("before_request")) return streamOptions;
   const first = { model: frozen(modelIdentity(model)), purpose, streamOptions };
-  const last = await runHook(drive, "before_request", first, (event, answer) => ({
+  const last = await runHook(drive, "before_request", first, (event, { streamOptions = {} }) => ({
     ...event,
-    streamOptions: frozen({ ...event.streamOptions, ...answer.streamOptions }),
+    streamOptions: frozen({ ...event.streamOptions, ...checkStreamOptions(streamOptions) }),
   }));
   return last.streamOptions;
 }
 
-/** Lets the port run `before_payload`, if that hook has handlers. */
-export function payloadHook(drive: Drive, model: Model, purpose: Purpose): ModelRequest["onPayload"] {
-  if (!drive.hub.hooks.has("before_payload")) return undefined;
-  return async (payload) => {
-    const first = { model: frozen(modelIdentity(model)), purpose, payload };
-    const last = await runHook(drive, "before_payload", first, (event, answer) => ({
-      ...event,
-      payload: answer.payload ?? event.payload,
-    }));
-    return last.payload;
-  };
+/** The wire payload as `before_payload` leaves it. @throws HookFailed */
+export async function checkPayload(drive: Drive, model: ModelIdentity, purpose: Purpose, payload: unknown) {
+  const first = { model: frozen(model), purpose, payload };
+  const last = await runHook(drive, "before_payload", first, (event, { payload = event.payload }) => {
+    // A port sends its own payload in place of one that is empty.
+    if (!payload) throw new InvalidInput("Its payload is empty. Return the whole payload, or nothing.");
+    return { ...event, payload };
+  });
+  return last.payload;
 }

@@ -1,5 +1,6 @@
 import {
   addresses,
+  blankResponse,
   classifyResponse,
   type DeferredWait,
   type Model,
@@ -8,9 +9,9 @@ import {
   type OperationState,
   type Verdict,
 } from "@keelson/core/internal";
-import { type AssistantMessage, frozen, write } from "@keelson/session";
+import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
 import { charge } from "../lane/charge.ts";
-import { endOperation, failure } from "../lane/end.ts";
+import { type Ending, endOperation, failure } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { beginCompaction, callbackFailure, limitFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
@@ -80,6 +81,19 @@ export function settleResponse(
     remoteWork(state, classifyResponse(response, { cancelled: false, canPoll }));
   if (remote) tx.enter({ at: "deferred.suspended", ...remote });
   else follow(tx, state, verdict, message, asked);
+}
+
+/** Ends the run without its response, which a hook did not pass. What it cost is stored all the same. */
+export function withholdResponse(tx: Transaction, usage: Usage, ending: Ending, framesStored: boolean): void {
+  const state = tx.at<Pending["at"]>();
+  const { request } = state;
+  if (dropFrames(tx, request.responseId, framesStored))
+    tx.emit({ type: "message_end", message: { ...blankResponse(request), usage, stopReason: "error" } });
+  charge(tx, { id: request.usageId, source: "assistant", usage });
+  if ("attempt" in state && state.attempt > 1)
+    tx.emit({ type: "retry_end", attempt: state.attempt, success: false });
+  tx.emit({ type: "turn_end" });
+  endOperation(tx, tx.cancelled ? { kind: "aborted" } : ending);
 }
 
 function follow(

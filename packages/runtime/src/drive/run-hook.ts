@@ -1,9 +1,10 @@
-import type { HookHandler, HookMap, HookName } from "../hooks.ts";
+// Every hook is a guard: a handler that throws, answers wrongly or is abandoned stops what its hook guards, because
+// going on without it would send, store or run something that it might have changed or refused.
+import { InvalidInput } from "@keelson/session";
+import { HookFailed } from "../errors.ts";
+import { ANSWER_FIELDS, type HookHandler, type HookMap, type HookName } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
-
-/** A throw in these stops what they guard. In any other, the handler is skipped. */
-const FAIL_CLOSED: readonly HookName[] = ["before_drive", "before_tool"];
 
 /** These finish an effect that has happened, so an abort does not skip them. */
 const AFTER_EFFECT: readonly HookName[] = ["after_response", "after_tool"];
@@ -11,8 +12,9 @@ const AFTER_EFFECT: readonly HookName[] = ["after_response", "after_tool"];
 /**
  * Runs a hook's handlers in order, off the mutation line.
  * @param fold Takes in a handler's answer. It returns the event for the next handler, or undefined to ask no more.
- *   If it throws, the answer was not valid, which counts as a throw of the handler.
+ *   If it throws, the answer was not valid.
  * @returns The event as the last handler left it.
+ * @throws HookFailed, or Interrupted if an abort came before the effect that the hook guards.
  */
 export async function runHook<Name extends HookName>(
   drive: Drive,
@@ -30,20 +32,31 @@ export async function runHook<Name extends HookName>(
   for (const { call } of handlers) {
     if (drive.gateClosed && !AFTER_EFFECT.includes(name)) throw new Interrupted();
     try {
-      const answer = await effects.guard(() =>
-        call(Object.freeze({ ...event, ...drive.run, signal: effects.signal }), drive.context),
-      );
-      const next = answer ? fold(event, answer) : event;
+      const told = { ...event, ...drive.run, signal: effects.signal };
+      const answer = await effects.guard(() => call(Object.freeze(told), drive.context));
+      if (answer === undefined || answer === null) continue;
+      checkAnswer(answer, ANSWER_FIELDS[name], told);
+      const next = fold(event, answer);
       if (!next) break;
       event = next;
     } catch (error) {
-      if (error instanceof Interrupted) {
-        if (AFTER_EFFECT.includes(name)) break;
-        throw error;
-      }
-      await hub.bus.reportFailure(name, error, drive.run, drive.context);
-      if (FAIL_CLOSED.includes(name)) throw error;
+      if (error instanceof Interrupted && !AFTER_EFFECT.includes(name)) throw error;
+      const cause =
+        error instanceof Interrupted ? "It had not returned when the abort's grace ended." : error;
+      await hub.bus.reportFailure(name, cause, drive.run, drive.context);
+      throw new HookFailed(name, cause);
     }
   }
   return event;
+}
+
+/** An answer that was ignored could be a refusal or a redaction. It may repeat its event, as a spread does. */
+function checkAnswer(answer: unknown, fields: readonly PropertyKey[], told: object): void {
+  const expected = `Return nothing${fields.length > 0 ? `, or an object with ${fields.join(" or ")}` : ""}.`;
+  if (Object.prototype.toString.call(answer) !== "[object Object]")
+    throw new InvalidInput(`Its answer is not a plain object. ${expected}`);
+  for (const [field, value] of Object.entries(answer as object)) {
+    if (!fields.includes(field) && value !== undefined && value !== Reflect.get(told, field))
+      throw new InvalidInput(`Its answer has the field ${JSON.stringify(field)}. ${expected}`);
+  }
 }

@@ -1,7 +1,16 @@
-import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
+import {
+  applyFrames,
+  type Frame,
+  type ModelRequest,
+  type ModelResponse,
+  modelName,
+  pushFrame,
+} from "@keelson/core/internal";
 import { type AssistantMessage, type Context, errorMessage } from "@keelson/session";
+import { HookFailed } from "../errors.ts";
 import { toResponse } from "../input/messages.ts";
 import type { Drive } from "./drive.ts";
+import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";
 
 /** Makes one call to the port. */
@@ -9,46 +18,58 @@ export type PortCall = (
   signal: AbortSignal,
   onFrame: (frame: Frame) => void,
   context: Context,
+  onPayload: ModelRequest["onPayload"],
 ) => Promise<ModelResponse>;
 
 /**
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
  * result is a response that can be stored, with the text that had arrived.
+ * @throws HookFailed if `before_payload` failed, and so nothing was sent.
  */
 export async function streamResponse(
   drive: Drive,
-  purpose: string,
+  purpose: Purpose,
   blank: AssistantMessage,
   call: PortCall,
   show?: (frame: Frame) => void,
 ): Promise<ModelResponse> {
-  await drive.park({
-    kind: "request",
-    purpose,
-    model: modelName({ provider: blank.provider, modelId: blank.model }),
-  });
+  const model = { provider: blank.provider, modelId: blank.model };
+  await drive.park({ kind: "request", purpose, model: modelName(model) });
   // No request is made. The abort is ahead on the line, so this is stored as aborted.
   if (drive.gateClosed) return { message: { ...blank, stopReason: "aborted" } };
   const span = traceRequest(drive.hub.session.id, blank, purpose, drive.span.context);
+  const controller = new AbortController();
+  const onPayload = async (payload: unknown) => {
+    try {
+      return await checkPayload(drive, model, purpose, payload);
+    } catch (error) {
+      // The signal stops a port that would catch the error and go on.
+      controller.abort(error);
+      throw error;
+    }
+  };
+  const hook = drive.hub.hooks.has("before_payload") ? onPayload : undefined;
   const response = await callPort(
     drive,
     blank,
-    (signal, onFrame) => span.within(() => call(signal, onFrame, span.context)),
+    controller,
+    (onFrame) => span.within(() => call(controller.signal, onFrame, span.context, hook)),
     show,
   );
   endRequest(span, response);
+  if (controller.signal.reason instanceof HookFailed) throw controller.signal.reason;
   return response;
 }
 
 async function callPort(
   drive: Drive,
   blank: AssistantMessage,
-  call: (signal: AbortSignal, onFrame: (frame: Frame) => void) => Promise<ModelResponse>,
+  controller: AbortController,
+  call: (onFrame: (frame: Frame) => void) => Promise<ModelResponse>,
   show: ((frame: Frame) => void) | undefined,
 ): Promise<ModelResponse> {
   const { effects, hub } = drive;
   const { streamIdleMs } = drive.operation.meta.settings.limits;
-  const controller = new AbortController();
   const frames: Frame[] = [];
   let heardAt = hub.clock.now();
   let open = true;
@@ -82,7 +103,7 @@ async function callPort(
 
   try {
     const { message, failure } = await effects.guard(
-      () => Promise.race([stalled, call(controller.signal, onFrame)]),
+      () => Promise.race([stalled, call(onFrame)]),
       controller,
     );
     const lostText = message.content.length === 0 && frames.length > 0;

@@ -12,7 +12,8 @@ import {
   summarySource,
 } from "@keelson/core/internal";
 import type { Message } from "@keelson/session";
-import { errorMessage, frozen, messageText } from "@keelson/session";
+import { errorMessage, frozen, InvalidInput, messageText } from "@keelson/session";
+import { HookFailed } from "../errors.ts";
 import type { SummaryDecision } from "../hooks.ts";
 import { charge } from "../lane/charge.ts";
 import { captureOf } from "../lane/configuration.ts";
@@ -22,7 +23,7 @@ import { limitFailure } from "./checkpoint.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { transformContext } from "./prompt.ts";
-import { payloadHook, requestIntent, requestOptions } from "./request.ts";
+import { requestIntent, requestOptions } from "./request.ts";
 import { scheduleRetry } from "./retry.ts";
 import { runHook } from "./run-hook.ts";
 import { streamResponse } from "./stream.ts";
@@ -39,7 +40,9 @@ export async function decideSummary(drive: Drive, task: SummaryTask): Promise<vo
   let decision: SummaryDecision = {};
   const firstWins = <Event>(event: Event, answer: SummaryDecision) => {
     const summary = optionalText(answer.summary, "The summary");
-    if (!answer.decline && !summary?.trim()) return event;
+    if (!answer.decline && summary === undefined) return event;
+    if (!answer.decline && !summary?.trim())
+      throw new InvalidInput("Its summary is blank. Return one, or nothing.");
     decision = { decline: answer.decline, summary };
     return undefined;
   };
@@ -87,7 +90,7 @@ export async function requestSummary(
     // What an application keeps from the provider in a turn must not reach it in a summary.
     ({ messages } = await transformContext(drive, { purpose, messages: source.messages, systemPrompt: "" }));
   } catch (error) {
-    if (error instanceof Interrupted) throw error;
+    if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return drive.advance("fail", (tx) =>
       dropSummary(tx, task, "failed", `toProviderMessages failed: ${errorMessage(error)}`),
     );
@@ -111,7 +114,7 @@ export async function requestSummary(
   });
   if (!blank) return;
 
-  const response = await streamResponse(drive, purpose, blank, (signal, onFrame, context) => {
+  const response = await streamResponse(drive, purpose, blank, (signal, onFrame, context, onPayload) => {
     const request: ModelRequest = {
       purpose,
       sessionId: hub.session.id,
@@ -124,7 +127,7 @@ export async function requestSummary(
       thinkingLevel: "off",
       options,
       signal,
-      onPayload: payloadHook(drive, model, purpose),
+      onPayload,
     };
     return models.stream(request, onFrame, context);
   });

@@ -1,10 +1,12 @@
 import {
   type AssistantMessage,
+  checkOptions,
   completeUsage,
   frozen,
   type ImageContent,
   InvalidInput,
   type Message,
+  spellOutJson,
   type TextContent,
   toJson,
   type UserMessage,
@@ -77,7 +79,18 @@ export function isContent(data: unknown): data is (TextContent | ImageContent)[]
 export function toMessage(input: MessageInput, now: number): Message {
   const whole =
     typeof input === "string" ? { role: "user", content: [{ type: "text", text: input }] } : input;
-  const message = toJson(whole, "The message") as Message;
+  return checkMessage(toJson(whole, "The message"), now);
+}
+
+/** As `toMessage`, for a caller's own. Options or images among a user message's fields would have no effect. */
+export function toOwnMessage(input: MessageInput, now: number): Message {
+  const message = toMessage(input, now);
+  if (message.role === "user") checkOptions(message, "a user message", ["role", "content", "timestamp"]);
+  return message;
+}
+
+function checkMessage(json: unknown, now: number): Message {
+  const message = json as Message;
   const problem = messageProblem(message);
   if (problem)
     throw new InvalidInput(
@@ -100,15 +113,15 @@ export function toResponse(
   { provider, model, api, timestamp }: AssistantMessage,
 ): AssistantMessage {
   const stopReason = input.stopReason === "pending" ? "aborted" : input.stopReason;
-  return toMessage(
-    { ...input, role: "assistant", provider, model, api, stopReason, timestamp },
-    timestamp,
-  ) as AssistantMessage;
+  const usage = completeUsage(input.usage);
+  const whole = { ...input, role: "assistant", provider, model, api, usage, stopReason, timestamp };
+  // A model can write 1e999, which parses to a number that JSON cannot hold.
+  return checkMessage(spellOutJson(whole, "The response"), timestamp) as AssistantMessage;
 }
 
-/** As `toMessage`, for what is queued for the model: it must say something. */
+/** As `toOwnMessage`, for what is queued for the model: it must say something. */
 export function toPromptMessage(input: MessageInput, now: number): Message {
-  const message = toMessage(input, now);
+  const message = toOwnMessage(input, now);
   if (isBlank(message)) throw new InvalidInput("The message is empty. Give it some text or an image.");
   return message;
 }

@@ -17,6 +17,8 @@ export type Infer<S extends Schema> = S extends StandardSchemaV1
 export interface CompiledSchema {
   /** What the model is shown. */
   readonly json: JsonObject;
+  /** The same, made anew, so that a default which is a function has a new value in it. */
+  emit(): JsonObject;
   /** The caller's own copy of the value as the schema parses it, or what is wrong with it. */
   parse(value: unknown): Promise<Result<unknown, string>>;
   /** The same, for a schema that is only data and so runs no code of the application's. */
@@ -40,7 +42,7 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
       const problems = check(value);
       return problems ? err(problems) : ok(copyOf(value));
     };
-    return { json, parseNow, parse: async (value) => parseNow(value) };
+    return { json, emit: () => json, parseNow, parse: async (value) => parseNow(value) };
   } catch (cause) {
     throw new InvalidInput(
       `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Pass one whole schema, of JSON types only.`,
@@ -70,9 +72,13 @@ function compileStandard(
 ): CompiledSchema {
   if (!standard.jsonSchema)
     throw new Error(`this ${standard.vendor} schema cannot emit it, as Zod 4.2 and later can`);
-  const { $schema: _dialect, ...json } = standard.jsonSchema.input({ target: "draft-2020-12" });
+  const emit = () => {
+    const { $schema: _dialect, ...json } = standard.jsonSchema.input({ target: "draft-2020-12" });
+    return toJson(json as JsonObject, what);
+  };
   return {
-    json: toJson(json as JsonObject, what),
+    json: emit(),
+    emit,
     async parse(value) {
       const result = await standard.validate(copyOf(value));
       if (!result.issues) return ok(result.value);

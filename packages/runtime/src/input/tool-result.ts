@@ -1,5 +1,5 @@
 import type { ToolOutput } from "@keelson/core";
-import { completeUsage, frozen, toJson, type Usage } from "@keelson/session";
+import { checkUsage, frozen, spellOutJson, type Usage } from "@keelson/session";
 import type { ToolResult } from "../tool.ts";
 import { isContent } from "./messages.ts";
 
@@ -17,14 +17,15 @@ const RESULT_FIELDS = ["content", "details", "usage", "terminate", "isError"];
  * @throws InvalidInput if it cannot be stored.
  */
 export function toToolOutcome(returned: unknown): ToolOutcome {
-  const data = returned === undefined ? "" : toJson(returned, "The result");
-  if (!isToolResult(data)) return textOutcome(typeof data === "string" ? data : JSON.stringify(data), false);
+  const data: unknown = returned === undefined ? "" : spellOutJson(returned, "The result");
+  if (!isToolResult(data))
+    return textOutcome(typeof data === "string" ? data : JSON.stringify(data), returned instanceof Error);
   return frozen({
     content: typeof data.content === "string" ? [{ type: "text", text: data.content }] : data.content,
     details: data.details as ToolOutput["details"],
-    isError: data.isError === true,
-    usage: data.usage && completeUsage(data.usage),
-    terminate: data.terminate === true || undefined,
+    isError: Boolean(data.isError),
+    usage: data.usage ? checkUsage(data.usage) : undefined,
+    terminate: Boolean(data.terminate) || undefined,
   });
 }
 

@@ -2,6 +2,7 @@ import {
   type Admission,
   addresses,
   dueAtAcceptance,
+  type Limits,
   type Model,
   modelName,
   ProviderContext,
@@ -9,6 +10,8 @@ import {
   readTranscript,
 } from "@keelson/core/internal";
 import { type Context, type Entry, errorMessage, frozen, InvalidInput } from "@keelson/session";
+import { subagentsOf } from "../config/agents.ts";
+import { requirePrice } from "../config/policies.ts";
 import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
 import { admissionOf, beginOperation, beginRun } from "./begin.ts";
 import { configurationOf, providerContextOf, registryOf } from "./configuration.ts";
@@ -49,7 +52,12 @@ export function accept(
 
 async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {
   const { hub } = tx.lane;
-  const model = requireIdentities(tx.lane, configurationOf(tx.lane).activeToolNames);
+  const model = requireIdentities(tx.lane, configurationOf(tx.lane).activeToolNames, request.limits);
+  // The cap binds the run's subagents too.
+  for (const { configuration } of subagentsOf(hub.config.agents, tx.state.pins.profile)) {
+    const found = hub.findModel(configuration.model);
+    if (found) requirePrice(request.limits, found);
+  }
   if (request.parent) {
     const parent = hub.lanes.get(request.parent.lane);
     const running = parent && findCall(parent, request.parent.invocationId)?.status === "effect_pending";
@@ -146,12 +154,20 @@ async function commonAncestor(
   return null;
 }
 
-/** The lane's model. @throws MissingIdentities if it or one of these tools is not registered. */
-export function requireIdentities(lane: LaneKernel, toolNames: readonly string[]): Model {
+/**
+ * The lane's model.
+ * @throws MissingIdentities if it or one of these tools is not registered, and InvalidInput if `limits` cannot bind it.
+ */
+export function requireIdentities(
+  lane: LaneKernel,
+  toolNames: readonly string[],
+  limits: Limits = lane.hub.config.limits,
+): Model {
   const identity = configurationOf(lane).model;
   const registry = registryOf(lane);
   const model = registry.hasModel(identity) ? lane.hub.findModel(identity) : undefined;
   const tools = toolNames.filter((name) => !registry.hasTool(name));
+  if (model) requirePrice(limits, model);
   if (model && tools.length === 0) return model;
   throw new MissingIdentities(lane.name, frozen({ tools, model: model ? undefined : modelName(identity) }));
 }

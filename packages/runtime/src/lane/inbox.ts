@@ -9,6 +9,7 @@ import {
   newEntryId,
   write,
 } from "@keelson/session";
+import { messageFingerprint } from "../input/fingerprint.ts";
 import type { LaneKernel } from "./kernel.ts";
 import type { Transaction } from "./transaction.ts";
 
@@ -63,8 +64,11 @@ export function cancelQueued(
   return lane.durably(context, async (tx) => {
     const item = tx.state.inbox.find((candidate) => candidate.entryId === entryId);
     if (!item) return (await lane.hub.session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
-    if (item.sendId !== undefined) {
-      tx.write(write.set(addresses.send(item.sendId), { lane: lane.name, entryId, cancelled: true }));
+    if (item.sendId !== undefined && item.body.type === "message") {
+      const fingerprint = messageFingerprint(item.body.message);
+      tx.write(
+        write.set(addresses.send(item.sendId), { lane: lane.name, entryId, cancelled: true, fingerprint }),
+      );
     }
     tx.setInbox(tx.state.inbox.filter((other) => other !== item));
     return "cancelled";

@@ -15,9 +15,10 @@ import {
   type BranchQuery,
   type Closed,
   type Context,
+  checkFlags,
   checkName,
   checkOptions,
-  completeUsage,
+  checkUsage,
   type Entry,
   EntryNotFound,
   type ImageContent,
@@ -31,7 +32,7 @@ import {
   toJson,
 } from "@keelson/session";
 import { checkModel, toolNames } from "../config/agents.ts";
-import { thinkingLevel } from "../config/policies.ts";
+import { merge, requirePrice, thinkingLevel } from "../config/policies.ts";
 import { driveOperation, executeAction, RESUME, WIND_DOWN } from "../drive/claim.ts";
 import { typedOutcome } from "../drive/output.ts";
 import {
@@ -44,6 +45,7 @@ import {
   NothingToResume,
   OperationConflict,
   OperationMismatch,
+  SendConflict,
   UnknownSkill,
   UnknownTemplate,
 } from "../errors.ts";
@@ -108,6 +110,8 @@ export interface DriveOptions {
   readonly pollDeferred?: boolean;
 }
 
+type Row = Record<"lane" | "kind" | "startedAt" | "status" | "missing" | "parent", unknown>;
+
 /** One line of work in a session: a tip, settings, an inbox and at most one operation. */
 export class AgentLane {
   readonly #lane: LaneKernel;
@@ -150,12 +154,12 @@ export class AgentLane {
     }
     const request =
       typeof input === "object" && input !== null && "prompt" in input ? input : { prompt: input };
-    return this.#run("prompt", { ...request, kind: "prompt" }, second as Context | undefined);
+    return this.#run("prompt", { ...request, kind: "prompt" }, (second as Context | undefined) ?? context);
   }
 
   /** Runs the model on the history as it stands: to retry a failed run, or with `at` to regenerate an answer. */
   continue(options: RunOptions = {}, context?: Context): Promise<RunResult> {
-    return this.#run("continue", { ...options, kind: "continue" }, context);
+    return this.#run("continue", merge(options, { kind: "continue" }), context);
   }
 
   /** Runs one of the harness's skills. */
@@ -170,7 +174,7 @@ export class AgentLane {
 
   /** Replaces older history with a summary, in what the model sees. No entry is deleted. */
   compact(options: CompactOptions = {}, context?: Context): Promise<RunResult> {
-    return this.#run("compact", { ...options, kind: "compaction" }, context);
+    return this.#run("compact", merge(options, { kind: "compaction" }), context);
   }
 
   /** Moves the tip to an entry, or with null to the root. */
@@ -179,7 +183,7 @@ export class AgentLane {
     options: NavigateOptions = {},
     context?: Context,
   ): Promise<RunResult> {
-    return this.#run("navigateTree", { ...options, kind: "navigation", targetId }, context);
+    return this.#run("navigateTree", merge(options, { kind: "navigation", targetId }), context);
   }
 
   /** Starts a run with a message, or queues it if one is open, once for each `id`. It resolves on acceptance. */
@@ -187,8 +191,8 @@ export class AgentLane {
     message: MessageInput,
     options: SendOptions = {},
     context: Context = BACKGROUND_CONTEXT,
-  ): Promise<Result<SendReceipt, InvalidInput | MissingIdentities | Closed>> {
-    return refusing(this.#lane, context, [InvalidInput, MissingIdentities], () =>
+  ): Promise<Result<SendReceipt, InvalidInput | MissingIdentities | SendConflict | Closed>> {
+    return refusing(this.#lane, context, [InvalidInput, MissingIdentities, SendConflict], () =>
       send(this.#lane, message, options, context),
     );
   }
@@ -303,6 +307,10 @@ export class AgentLane {
   ): Promise<Result<Outcome, OperationMismatch | Closed>> {
     return refusing(this.#lane, context, [OperationMismatch], () => {
       refuseDeadlock(this.#lane, "drive");
+      // An admission or an open operation can be passed as it is, so its other fields are allowed.
+      const { lane: _lane, kind, startedAt, status, missing, parent, ...own } = options as DriveOptions & Row;
+      checkOptions(own, "drive", ["operationId", "waitForRetry", "pollDeferred"]);
+      checkFlags(own, "waitForRetry", "pollDeferred");
       const grants = {
         retryWait: options.waitForRetry ? "always" : "never",
         pollDeferred: options.pollDeferred === true,
@@ -393,7 +401,7 @@ export class AgentLane {
   ): Promise<void> {
     const row = {
       source: "application",
-      usage: completeUsage(usage),
+      usage: checkUsage(usage),
       ...toJson(checkOptions(options, "recordUsage", ["details"]), "The details"),
     } as const;
     await this.#admit(context).durably(context, (tx) => charge(tx, row));
@@ -410,8 +418,11 @@ export class AgentLane {
     const identity = modelIdentity(model && "modelId" in model ? model : checkModel(model));
     checkName(identity.provider, "A model's provider");
     checkName(identity.modelId, "A model's id");
-    if (!("modelId" in model)) hub.pinnedModels.set(modelName(identity), model);
-    if (!hub.findModel(identity)) await hub.config.models.load?.();
+    const given = "modelId" in model ? undefined : model;
+    if (!hub.findModel(identity, given)) await hub.config.models.load?.();
+    const found = hub.findModel(identity, given);
+    if (found) requirePrice((this.#lane.state.operation?.meta.settings ?? hub.config).limits, found);
+    if (given) hub.pinnedModels.set(modelName(identity), given);
     await pin(this.#lane, "model", identity, context);
   }
 
@@ -445,7 +456,7 @@ export class AgentLane {
     return refusing(lane, context, ADMISSION_ERRORS, async () => {
       refuseDeadlock(lane, method);
       const output =
-        "output" in request && request.output
+        typeof request === "object" && "output" in request && request.output
           ? compileSchema(request.output, "The output schema")
           : undefined;
       const { admission, repeated } = await accept(lane, request, context);

@@ -1,6 +1,6 @@
-import { createHash } from "node:crypto";
 import type { Limits, OperationKind, ParentCall } from "@keelson/core";
 import {
+  checkFlags,
   checkName,
   checkOptions,
   type ImageContent,
@@ -12,7 +12,8 @@ import {
 import type { Config } from "../config/config.ts";
 import { overrideLimits } from "../config/policies.ts";
 import { UnknownSkill, UnknownTemplate } from "../errors.ts";
-import { isBlank, type MessageInput, toMessage, toMessages } from "../input/messages.ts";
+import { fingerprint } from "../input/fingerprint.ts";
+import { isBlank, type MessageInput, toMessage, toOwnMessage } from "../input/messages.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { formatSkillInvocation, formatTemplate } from "../resources/resources.ts";
 
@@ -93,17 +94,17 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
   if (request.kind === "compaction") {
     const customInstructions = optionalText(request.customInstructions, "customInstructions");
     const checked = { kind: request.kind, customInstructions };
-    return { ...checked, operationId, fingerprint: fingerprint(operationId, checked) };
+    return { ...checked, operationId, fingerprint: requestFingerprint(operationId, checked) };
   }
   if (request.kind === "navigation") {
     const checked = {
       kind: request.kind,
       targetId: request.targetId === null ? null : checkName(request.targetId, "The target, unless null,"),
-      summarize: request.summarize === true,
+      summarize: checkFlags(request, "summarize").summarize === true,
       label: optionalText(request.label, "label"),
       customInstructions: optionalText(request.customInstructions, "customInstructions"),
     };
-    return { ...checked, operationId, fingerprint: fingerprint(operationId, checked) };
+    return { ...checked, operationId, fingerprint: requestFingerprint(operationId, checked) };
   }
 
   const { kind, at, output, parent } = request;
@@ -118,7 +119,7 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
   return {
     kind: "run",
     operationId,
-    fingerprint: fingerprint(operationId, { kind, asked, at, typed: output !== undefined }),
+    fingerprint: requestFingerprint(operationId, { kind, asked, at, typed: output !== undefined }),
     at,
     continues: kind === "continue",
     unknown: prompt instanceof Error ? prompt : undefined,
@@ -132,7 +133,7 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
 function checkFields(request: OperationRequest): object {
   const run = ["kind", "operationId", "at", "limits", "output", "parent"] as const;
   const summary = ["kind", "operationId", "customInstructions"] as const;
-  switch (request.kind) {
+  switch (request?.kind) {
     case "prompt":
       return checkOptions(request, "a prompt", ["prompt", "images", ...run]);
     case "skill":
@@ -147,7 +148,7 @@ function checkFields(request: OperationRequest): object {
       return checkOptions(request, "a navigation", ["targetId", "summarize", "label", ...summary]);
     default:
       throw new InvalidInput(
-        "A request's kind must be prompt, skill, template, continue, compaction or navigation.",
+        "A request or its options must be an object, whose kind is prompt, skill, template, continue, compaction or navigation.",
       );
   }
 }
@@ -164,7 +165,7 @@ function promptOf(
         throw new InvalidInput(
           "What follows the text must be an array of images, then a context. For options, write prompt({ prompt, operationId }).",
         );
-      if (images.length === 0) return toMessages([prompt].flat(), now);
+      if (images.length === 0) return [prompt].flat().map((input) => toOwnMessage(input, now));
       if (typeof prompt !== "string")
         throw new InvalidInput("images go with text. Put them in the message instead.");
       const text = prompt.trim() === "" ? [] : [{ type: "text", text: prompt } as const];
@@ -173,14 +174,20 @@ function promptOf(
     case "skill": {
       const skill = config.resources.skills?.find(({ name }) => name === request.name);
       if (!skill) return new UnknownSkill(request.name);
-      return [toMessage(formatSkillInvocation(skill, request.instructions), now)];
+      return [
+        toMessage(
+          formatSkillInvocation(skill, optionalText(request.instructions, "A skill's instructions")),
+          now,
+        ),
+      ];
     }
     case "template": {
       const template = config.resources.promptTemplates?.find(({ name }) => name === request.name);
       if (!template) return new UnknownTemplate(request.name);
-      if (!Array.isArray(request.args ?? []))
-        throw new InvalidInput("A template's arguments must be an array.");
-      return [toMessage(formatTemplate(template, request.args), now)];
+      const { args = [] } = request;
+      if (!Array.isArray(args) || args.some((arg) => typeof arg !== "string"))
+        throw new InvalidInput("A template's arguments must be an array of strings.");
+      return [toMessage(formatTemplate(template, args), now)];
     }
     case "continue":
       return [];
@@ -194,11 +201,6 @@ export function optionalText(text: string | undefined, what: string): string | u
 }
 
 /** Only an id that the caller chose can come again. */
-function fingerprint(operationId: string | undefined, request: object): string {
-  if (operationId === undefined) return "";
-  const sorted = (_key: string, value: unknown) =>
-    typeof value === "object" && value !== null && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value;
-  return createHash("sha256").update(JSON.stringify(request, sorted)).digest("base64url");
+function requestFingerprint(operationId: string | undefined, request: object): string {
+  return operationId === undefined ? "" : fingerprint(request);
 }

@@ -1,9 +1,19 @@
 import { addresses, type OperationResult, readResult, type SendRecord } from "@keelson/core";
-import { BACKGROUND_CONTEXT, type Context, checkName, checkOptions, newId, write } from "@keelson/session";
-import { oneOf } from "../config/policies.ts";
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  checkFlags,
+  checkName,
+  checkOptions,
+  type Message,
+  newId,
+  oneOf,
+  write,
+} from "@keelson/session";
 import { claimDrive } from "../drive/claim.ts";
-import { SendCancelled } from "../errors.ts";
+import { SendCancelled, SendConflict } from "../errors.ts";
 import type { Hub } from "../hub.ts";
+import { messageFingerprint } from "../input/fingerprint.ts";
 import { type MessageInput, toPromptMessage } from "../input/messages.ts";
 import { requireIdentities } from "./accept.ts";
 import { beginRun } from "./begin.ts";
@@ -14,7 +24,7 @@ import { refuseDeadlock } from "./refusals.ts";
 
 /** The options of `send`. */
 export interface SendOptions {
-  /** Session-wide. A message is taken once for each id, so a webhook's delivery id fits. */
+  /** Session-wide. A message is taken once for each id, so a webhook's delivery id fits. Another message under a used id is refused. */
   readonly id?: string;
   /** How it queues if a run is open. Defaults to `followUp`. */
   readonly whenBusy?: "followUp" | "steer";
@@ -41,14 +51,15 @@ export async function send(
   context: Context,
 ): Promise<SendReceipt> {
   const { hub } = lane;
-  checkOptions(options, "send", ["id", "whenBusy", "drive"]);
-  const id = checkName(options.id ?? newId(), "A message's id");
+  const { id = newId() } = checkFlags(checkOptions(options, "send", ["id", "whenBusy", "drive"]), "drive");
+  checkName(id, "A message's id");
   const kind = oneOf("whenBusy", options.whenBusy, ["followUp", "steer"]);
   const message = toPromptMessage(input, hub.clock.now());
 
   const { entryId, duplicate } = await lane.durably(context, async (tx) => {
     let record = await hub.session.getValue(addresses.send(id), context);
     const duplicate = record !== undefined;
+    if (record && !(await isRepeat(hub, record, message, context))) throw new SendConflict(id);
     if (!record) {
       if (tx.state.operation) {
         record = { lane: lane.name, entryId: enqueue(tx, kind, message, id) };
@@ -66,6 +77,24 @@ export async function send(
     return { entryId: record.entryId, duplicate };
   });
   return { id, entryId, duplicate, answer: (waiting = BACKGROUND_CONTEXT) => answerTo(hub, id, waiting) };
+}
+
+/** Whether `message` is the one that was sent under a used id. */
+async function isRepeat(hub: Hub, record: SendRecord, message: Message, context: Context) {
+  const first = await findSent(hub.lanes.get(record.lane) as LaneKernel, record, context);
+  const expected = first ? messageFingerprint(first) : record.fingerprint;
+  return expected === undefined || expected === messageFingerprint(message);
+}
+
+/** Unless it was cancelled, a sent message is in the queue, in the history, or among what an abort drained. */
+async function findSent({ state, hub }: LaneKernel, { entryId, runId }: SendRecord, context: Context) {
+  const named = (item: { readonly entryId: string }) => item.entryId === entryId;
+  const stored = state.inbox.find(named)?.body ?? (await hub.session.getEntry(entryId, context));
+  if (stored?.type === "message") return stored.message;
+  const result = runId === undefined ? undefined : await readResult(hub.session, runId, context);
+  const control = state.operation?.state.control;
+  const drained = result?.drained ?? (control?.status === "cancel_requested" ? control.drained : undefined);
+  return drained && [...drained.steer, ...drained.followUp].find(named)?.message;
 }
 
 async function answerTo(hub: Hub, id: string, context: Context): Promise<OperationResult> {

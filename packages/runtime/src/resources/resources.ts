@@ -42,14 +42,24 @@ export function formatSkillList(skills: readonly Skill[] = []): string {
   return `${lead}\n\n<available_skills>\n${rows.join("\n")}\n</available_skills>`;
 }
 
-/** Fills in a template. It takes one pass, so an argument that looks like a place stays as it was typed. */
-export function formatTemplate(template: PromptTemplate, args: readonly string[] = []): string {
-  const places = /\$(?:([1-9]\d*)|@|ARGUMENTS\b|\{@:(\d+)(?::(\d+))?\})/g;
-  return template.content.replace(places, (_place, position?: string, from?: string, length?: string) => {
-    if (position !== undefined) return args[Number(position) - 1] ?? "";
-    const start = Math.max(Number(from ?? 1) - 1, 0);
-    return args.slice(start, length === undefined ? undefined : start + Number(length)).join(" ");
-  });
+/**
+ * Fills in a template. It takes one pass, so an argument that looks like a place stays as it was typed. No text is
+ * lost: `$20` with no such argument is a price, and arguments that have no place follow the template.
+ */
+export function formatTemplate(template: PromptTemplate, args: readonly string[]): string {
+  const places = /\\?\$(?:([1-9]\d*)|@|ARGUMENTS\b|\{@:(\d+)(?::(\d+))?\})/g;
+  const unplaced = new Map(args.entries());
+  const text = template.content.replace(
+    places,
+    (place, position?: string, from?: string, length?: string) => {
+      if (place.startsWith("\\")) return place.slice(1);
+      const start = Math.max(Number(position ?? from ?? 1) - 1, 0);
+      const taken = args.slice(start, start + Number(position ? 1 : (length ?? args.length)));
+      for (const offset of taken.keys()) unplaced.delete(start + offset);
+      return position && taken.length === 0 ? place : taken.join(" ");
+    },
+  );
+  return unplaced.size > 0 ? `${text}\n\n${[...unplaced.values()].join(" ")}` : text;
 }
 
 function escapeXml(text: string): string {

@@ -48,6 +48,8 @@ export type ScriptedReply =
       readonly hang?: boolean;
     };
 
+type Block = AssistantMessage["content"][number];
+
 type Responder<Request> = (request: Request, index: number) => ScriptedReply | Promise<ScriptedReply>;
 
 /** The replies in order, or a function that gives each. Under `crashAtEveryCommit`, a lost reply is given again. */
@@ -83,6 +85,8 @@ const DEFAULT_MODEL: Model = {
   api: "scripted",
   contextWindow: 200_000,
   maxTokens: 16_384,
+  // A reply's `usage` says what it costs.
+  cost: { input: 0, output: 0 },
 };
 
 /** A port for tests. As a strict provider does, it refuses a request that is malformed or over the window. */
@@ -165,7 +169,7 @@ async function play(
   inputTokens: number,
   onFrame: (frame: Frame) => void,
 ): Promise<ModelResponse> {
-  const content: AssistantMessage["content"] = [];
+  const content: Block[] = [];
   const respond = (fields: Partial<AssistantMessage>): AssistantMessage => ({
     role: "assistant",
     content: content.map((block) => ({ ...block })),
@@ -217,7 +221,7 @@ async function play(
 /** Emits a reply's frames, builds its content alongside, and returns how many characters that took. */
 async function streamContent(
   { thinking, thinkingSignature, text, toolCalls = [] }: Exclude<ScriptedReply, string>,
-  content: AssistantMessage["content"],
+  content: Block[],
   idPrefix: string,
   signal: AbortSignal,
   onFrame: (frame: Frame) => void,

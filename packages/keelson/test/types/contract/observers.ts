@@ -46,6 +46,25 @@ harness.hooks.on("before_drive", () => ({ messages: [] }));
 // @ts-expect-error There is no such hook.
 harness.hooks.on("before_resume", () => {});
 
+harness.hooks.on("transform_context", ({ messages: [message] }) => {
+  if (message?.role !== "assistant" || message.content[0]?.type !== "text") return;
+  // @ts-expect-error What a hook is handed is frozen.
+  message.content[0].text = "Redacted";
+  // @ts-expect-error So are its lists.
+  message.content.pop();
+  // @ts-expect-error And its fields.
+  message.content = [];
+});
+harness.hooks.on("after_tool", ({ result }) => {
+  if (result.content[0]?.type !== "text") return;
+  // @ts-expect-error A result is frozen too.
+  result.content[0].text = "Redacted";
+});
+harness.hooks.on("after_response", ({ message }) => {
+  // @ts-expect-error And a response.
+  message.usage.cost.total = 0;
+});
+
 harness.events.on("message_update", (event, context) => {
   exactly<Frame>()(event.frame);
   exactly<string>()(event.lane);

@@ -1,6 +1,7 @@
 import {
   addresses,
   argumentsRefusal,
+  effectiveArguments,
   type FinalArguments,
   type OpenToolCall,
   type ToolBatch,
@@ -69,11 +70,24 @@ export function callRef({ invocationId, toolCallId, toolName }: ToolCallIdentity
   return { invocationId, toolCallId, toolName };
 }
 
-/** Moves one call on. */
-export function updateCall(tx: Transaction, call: ToolCallIdentity, progress: ToolCallProgress): void {
+/**
+ * Moves one call on.
+ * @param newId Replaces the id of a call that has not started.
+ */
+export function updateCall(
+  tx: Transaction,
+  call: ToolCallIdentity,
+  progress: ToolCallProgress,
+  newId = call.invocationId,
+): void {
   const { batch } = tx.at<"tools">();
   const index = batch.calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
-  const next = frozen({ ...callRef(call), contentIndex: call.contentIndex, ...progress });
+  const next = frozen({
+    ...callRef(call),
+    contentIndex: call.contentIndex,
+    ...progress,
+    invocationId: newId,
+  });
   tx.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(batch.calls.with(index, next)) } });
 }
 
@@ -110,7 +124,7 @@ export function stageOutcome(
     role: "toolResult" as const,
     toolCallId,
     toolName,
-    content: [...content],
+    content,
     details,
     isError,
     timestamp: tx.now,
@@ -118,7 +132,7 @@ export function stageOutcome(
   const result = {
     type: "message",
     message,
-    args: final?.rewritten ? final.args : undefined,
+    args: final?.rewritten ? effectiveArguments(final) : undefined,
     approval,
     startedAt: call.status === "effect_pending" ? call.startedAt : undefined,
     recovered: staging.recovered,

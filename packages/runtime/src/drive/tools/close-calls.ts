@@ -14,8 +14,9 @@ import { type Ending, endOperation } from "../../lane/end.ts";
 import { childrenOf, findCall } from "../../lane/family.ts";
 import { driveOperation, WIND_DOWN } from "../claim.ts";
 import type { Drive } from "../drive.ts";
+import { lostOutcome } from "./after-tool.ts";
 import { placeResults, type Staging, stageOutcome } from "./batch-state.ts";
-import { refusal, unknownOutcome } from "./outcomes.ts";
+import { refusal } from "./outcomes.ts";
 
 /**
  * Gives error results to calls that are not running and will not run, and places what is ready.
@@ -61,17 +62,12 @@ export interface Orphan {
 export async function readOrphan(drive: Drive, call: ToolCallState<"effect_pending">): Promise<Orphan> {
   const { invocationId } = call;
   await stopChildren(drive, invocationId);
-  const checkpoint = await drive.hub.session.getValue(addresses.toolCheckpoint(invocationId), drive.context);
   const memos = await readMemos(drive, invocationId);
   const why = call.suspended
     ? "it was stopped while it was waiting"
     : `the process stopped while it ran${call.replays >= MAX_REPLAYS ? `, and again in each of ${MAX_REPLAYS} replays` : ""}`;
-  const staging = {
-    memoNames: [...memos.keys()],
-    hasCheckpoint: checkpoint !== undefined,
-    recovered: true,
-  } as const;
-  return { outcome: unknownOutcome(why, checkpoint), staging };
+  const staging = { memoNames: [...memos.keys()], hasCheckpoint: true, recovered: true } as const;
+  return { outcome: await lostOutcome(drive, call, why), staging };
 }
 
 /** The memos that earlier runs of a call stored, by name. */

@@ -1,4 +1,4 @@
-import { addresses, type ToolCallState } from "@keelson/core";
+import type { ToolCallState } from "@keelson/core";
 import { errorMessage } from "@keelson/session";
 import { ToolTimeout } from "../../errors.ts";
 import { type ToolOutcome, textOutcome, toToolOutcome } from "../../input/tool-result.ts";
@@ -6,13 +6,13 @@ import { findCall } from "../../lane/family.ts";
 import type { Transaction } from "../../lane/transaction.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
-import { runHook } from "../run-hook.ts";
 import { runOnToRequest } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
-import { callRef, placeResults, stageOutcome, updateCall } from "./batch-state.ts";
+import { checkResult, lostOutcome } from "./after-tool.ts";
+import { placeResults, stageOutcome, updateCall } from "./batch-state.ts";
 import { stopChildren } from "./close-calls.ts";
 import { Invocation, ToolSuspended } from "./invocation.ts";
-import { CANCELLED, unknownOutcome } from "./outcomes.ts";
+import { CANCELLED } from "./outcomes.ts";
 import type { Start } from "./start-calls.ts";
 
 /** Runs a call whose intent is durable, and commits its outcome. */
@@ -56,7 +56,7 @@ export async function executeCall(drive: Drive, start: Start, toolContext: unkno
 
 async function perform(
   drive: Drive,
-  { call, tool, parsed }: Start,
+  { call, tool, value }: Start,
   invocation: Invocation,
 ): Promise<ToolOutcome | ToolSuspended> {
   const { effects } = drive;
@@ -72,13 +72,13 @@ async function perform(
         );
         controller.abort(new ToolTimeout(tool.name, timeoutMs));
       }, timeoutMs);
-      Promise.resolve(tool.execute(parsed, invocation.call)).then(resolve, reject);
+      Promise.resolve(tool.execute(value, invocation.call)).then(resolve, reject);
     });
 
   let result: ToolOutcome | undefined;
   try {
     const run = () =>
-      tool.timeoutMs === undefined ? tool.execute(parsed, invocation.call) : withTimeout(tool.timeoutMs);
+      tool.timeoutMs === undefined ? tool.execute(value, invocation.call) : withTimeout(tool.timeoutMs);
     result = storable(await effects.guard(run, controller));
   } catch (error) {
     if (error instanceof ToolSuspended) return error;
@@ -92,26 +92,10 @@ async function perform(
   await invocation.delivery;
   if (drive.hub.stopped) throw drive.hub.stopped;
 
-  if (!result) {
-    // Through the line, so that it reads a checkpoint that was still queued there.
-    const read = () => drive.hub.session.getValue(addresses.toolCheckpoint(call.invocationId), drive.context);
-    const why =
-      controller.signal.reason instanceof ToolTimeout
-        ? `it timed out after ${tool.timeoutMs} ms`
-        : "the run was aborted";
-    return unknownOutcome(`${why}, and it did not stop`, await drive.lane.command(drive.context, read));
-  }
-  const last = await runHook(
-    drive,
-    "after_tool",
-    { ...callRef(call), args: call.args, result },
-    (event, answer) => {
-      const { content = event.result.content, isError = event.result.isError } = answer;
-      const { details, usage, terminate } = { ...event.result, ...answer };
-      return { ...event, result: toToolOutcome({ content, details, isError, usage, terminate }) };
-    },
-  );
-  return last.result;
+  if (result) return checkResult(drive, call, result);
+  const timedOut = controller.signal.reason instanceof ToolTimeout;
+  const why = timedOut ? `it timed out after ${tool.timeoutMs} ms` : "the run was aborted";
+  return lostOutcome(drive, call, `${why}, and it did not stop`);
 }
 
 function storable(returned: unknown): ToolOutcome {

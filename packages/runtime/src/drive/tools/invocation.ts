@@ -1,12 +1,15 @@
 import { addresses, type Suspension, type ToolOutput } from "@keelson/core";
 import type { Context } from "@keelson/session";
 import {
+  checkFlags,
   checkName,
   checkOptions,
-  completeUsage,
+  checkUsage,
+  errorMessage,
   frozen,
   InvalidInput,
   type JsonValue,
+  spellOutJson,
   toJson,
   withAbortSignal,
   write,
@@ -67,7 +70,10 @@ export class Invocation {
       context: withAbortSignal(signal, context),
       toolContext,
       update: (partial, options = {}) =>
-        this.#update(partial, checkOptions(options, "update", ["checkpoint"]).checkpoint === true),
+        this.#update(
+          partial,
+          checkFlags(checkOptions(options, "update", ["checkpoint"]), "checkpoint").checkpoint === true,
+        ),
       getMemo: <T>(name: string) => observed(this.#getMemo(name)) as Promise<T | undefined>,
       setMemo: (name, value) => observed(this.#setMemo(name, value)),
       step: <T>(name: string, work: () => T | Promise<T>) =>
@@ -75,7 +81,7 @@ export class Invocation {
       recordUsage: (usage) =>
         observed(
           this.#store((tx) =>
-            charge(tx, { source: "tool", entryId: invocationId, usage: completeUsage(usage) }),
+            charge(tx, { source: "tool", entryId: invocationId, usage: checkUsage(usage) }),
           ),
         ),
       suspend: (suspension) => {
@@ -133,7 +139,7 @@ export class Invocation {
     checkName(name, "A step's name");
     if (!this.memoNames.has(name) && !this.#steps.has(name)) {
       this.#refuseIfEnded();
-      const done = (async () => this.#setMemo(name, await work()))();
+      const done = (async () => this.#setMemo(name, stepResult(name, await work())))();
       this.#steps.set(
         name,
         done.finally(() => this.#steps.delete(name)),
@@ -154,6 +160,14 @@ export class Invocation {
   #refuseIfEnded(): void {
     if (this.#drive.hub.stopped) throw this.#drive.hub.stopped;
     if (!this.open) throw new InvocationEnded(this.#start.tool.name);
+  }
+}
+
+function stepResult(name: string, result: unknown): JsonValue | undefined {
+  try {
+    return result === undefined ? undefined : spellOutJson(result, "Its result");
+  } catch (cause) {
+    throw new InvalidInput(`Step ${name} did run. ${errorMessage(cause)}`, { cause });
   }
 }
 

@@ -10,6 +10,12 @@ export function notRun(why: string): ToolOutcome {
 /** The result of a call that an abort kept from starting. */
 export const CANCELLED = notRun("The run was aborted before this call started.");
 
+/** The result of a call whose own result did not pass `after_tool`. The hook's error could quote that, so it is left out. */
+export const WITHHELD = textOutcome(
+  "The tool did run, but its result was withheld, because a check of it failed. Do not repeat the call to get it.",
+  true,
+);
+
 /** The result of a call that started, and may or may not have had its effect. */
 export function unknownOutcome(why: string, checkpoint: ToolOutput | undefined): ToolOutcome {
   const text = `The outcome of this call is unknown: ${why}. It may or may not have taken effect, so check before you repeat it.`;
