@@ -20,6 +20,7 @@ import {
   toSegment,
   type UserContent,
 } from "../protocol.ts";
+import { checkId, contextIn, only } from "./check-call.ts";
 import { type ClientOptions, createTransport } from "./transport.ts";
 import { type LaneUpdate, type WatchOptions, watchLane } from "./watch.ts";
 
@@ -62,25 +63,37 @@ export interface Client {
 
 /** A client of the API, for browsers and for Node. */
 export function createClient(options: ClientOptions): Client {
+  only(options, "url", "token", "fetch");
   const transport = createTransport(options);
-  const at = (sessionId: string, rest = "") => `/sessions/${toSegment(sessionId)}${rest}`;
-  const get = async <T>(path: string, query: object | undefined, context?: Context) =>
-    (await (await transport(path, { query }, context)).json()) as T;
-  const post = async <T>(path: string, body: object, context?: Context) =>
-    (await (await transport(path, { body }, context)).json()) as T;
+  const at = (sessionId: string, rest = "") => `/sessions/${toSegment(checkId(sessionId))}${rest}`;
+  const get = async <T>(path: string, query: object, last: [context?: Context]) =>
+    (await (await transport(path, { query }, contextIn(last))).json()) as T;
+  const post = async <T>(path: string, body: object, last: [context?: Context]) =>
+    (await (await transport(path, { body }, contextIn(last))).json()) as T;
   return {
-    info: (context) => get("", {}, context),
-    sessions: (query, context) => get("/sessions", query, context),
-    session: (id, context) => get(at(id), {}, context),
-    entries: (id, query, context) => get(at(id, "/entries"), query, context),
-    tree: (id, context) => get(at(id, "/tree"), {}, context),
-    runs: (id, query, context) => get(at(id, "/runs"), query, context),
-    timeline: (id, runId, context) => get(at(id, `/runs/${toSegment(runId)}`), {}, context),
-    watch: (id, watchOptions = {}, context) => watchLane(transport, at(id, "/watch"), watchOptions, context),
-    send: (id, message, more, context) => post(at(id, "/send"), { ...more, message }, context),
-    abort: (id, more, context) => post(at(id, "/abort"), { ...more }, context),
-    approve: (id, invocationId, more, context) =>
-      post(at(id, "/approve"), { ...more, invocationId }, context),
-    deny: (id, invocationId, more, context) => post(at(id, "/deny"), { ...more, invocationId }, context),
+    info: async (...last) => get("", {}, last),
+    sessions: async (query, ...last) =>
+      get("/sessions", only(query, "prefix", "pending", "cursor", "limit"), last),
+    session: async (id, ...last) => get(at(id), {}, last),
+    entries: async (id, query, ...last) =>
+      get(at(id, "/entries"), only(query, "lane", "from", "limit"), last),
+    tree: async (id, ...last) => get(at(id, "/tree"), {}, last),
+    runs: async (id, query, ...last) => get(at(id, "/runs"), only(query, "lane", "cursor", "limit"), last),
+    timeline: async (id, runId, ...last) => get(at(id, `/runs/${toSegment(checkId(runId))}`), {}, last),
+    async *watch(id, more, ...last) {
+      yield* watchLane(
+        transport,
+        at(id, "/watch"),
+        only(more, "lane", "tail", "onDisconnect"),
+        contextIn(last),
+      );
+    },
+    send: async (id, message, more, ...last) =>
+      post(at(id, "/send"), { ...only(more, "id", "lane", "whenBusy"), message }, last),
+    abort: async (id, more, ...last) => post(at(id, "/abort"), only(more, "lane", "operationId"), last),
+    approve: async (id, invocationId, more, ...last) =>
+      post(at(id, "/approve"), { ...only(more, "by"), invocationId }, last),
+    deny: async (id, invocationId, more, ...last) =>
+      post(at(id, "/deny"), { ...only(more, "by", "reason"), invocationId }, last),
   };
 }

@@ -14,6 +14,7 @@ export type {
   Timeline,
   UserContent,
 } from "../protocol.ts";
+export { ApiError } from "./api-error.ts";
 export { type Client, createClient } from "./client.ts";
-export { ApiError, type ClientOptions } from "./transport.ts";
+export type { ClientOptions } from "./transport.ts";
 export type { LaneUpdate, WatchOptions } from "./watch.ts";

@@ -1,5 +1,7 @@
 import type { Context } from "keelson";
 import { injectTrace } from "../trace.ts";
+import { ApiError } from "./api-error.ts";
+import { toSearch } from "./check-call.ts";
 
 /** The options of `createClient`. */
 export interface ClientOptions {
@@ -8,17 +10,6 @@ export interface ClientOptions {
   readonly token?: string;
   /** In place of the global one, to add headers or credentials. */
   readonly fetch?: (url: string, init: RequestInit) => Promise<Response>;
-}
-
-/** The server refused or failed. `name` is the name of its error, such as `SessionNotFound`. */
-export class ApiError extends Error {
-  readonly status: number;
-
-  constructor(status: number, name: string, message: string) {
-    super(message);
-    this.status = status;
-    this.name = name;
-  }
 }
 
 /** Makes a request, a POST if it has a body, and throws `ApiError` unless it succeeds. */
@@ -32,7 +23,7 @@ export type Transport = (
 export function createTransport({ url, token, fetch: send = fetch }: ClientOptions): Transport {
   const base = url.replace(/\/$/, "");
   return async (path, { query = {}, body }, context) => {
-    const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined));
+    const search = toSearch(query);
     const headers = new Headers(injectTrace(context));
     if (body) headers.set("content-type", "application/json");
     if (token) headers.set("authorization", `Bearer ${token}`);

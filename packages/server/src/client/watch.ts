@@ -2,7 +2,8 @@ import { createParser, type EventSourceMessage } from "eventsource-parser";
 import type { Context, LaneSnapshot, WatchEvent } from "keelson";
 import { applyEvent, BACKGROUND_CONTEXT } from "keelson/core";
 import { extractTrace, type TraceCarrier } from "../trace.ts";
-import { ApiError, type Transport } from "./transport.ts";
+import { ApiError } from "./api-error.ts";
+import type { Transport } from "./transport.ts";
 
 const FIRST_RETRY_MS = 100;
 const LAST_RETRY_MS = 3000;
