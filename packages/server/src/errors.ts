@@ -38,7 +38,6 @@ const NAMES_BY_STATUS = {
   404: ["NotFound", "SessionNotFound", "LaneNotFound", "EntryNotFound", "ApprovalNotFound"],
   409: ["ApprovalConflict", "NothingToAbort", "OperationMismatch", "SessionInUse", "MissingIdentities"],
   413: ["BodyTooLarge"],
-  503: ["Closed"],
 };
 const STATUS_BY_NAME = new Map(
   Object.entries(NAMES_BY_STATUS).flatMap(([status, names]) => names.map((name) => [name, Number(status)])),
@@ -55,6 +54,15 @@ export interface Refusal {
 export function toRefusal(error: unknown, report: (error: unknown) => void): Refusal {
   const status = error instanceof Error && STATUS_BY_NAME.get(error.name);
   if (status) return { status, name: error.name, message: error.message };
+  if (error instanceof Error && error.name === "Closed") {
+    // With a cause it is no plain shutdown, and it repeats the text of a fault.
+    if (error.cause) report(error);
+    return {
+      status: 503,
+      name: error.name,
+      message: "The server has let this session go. Try again in a moment.",
+    };
+  }
   report(error);
   return { status: 500, name: "ServerError", message: "The server failed. Its log has the cause." };
 }

@@ -3,12 +3,12 @@ import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import { InvalidInput } from "keelson";
 import { checkOptions } from "keelson/hosting";
+import { Gate } from "./admit.ts";
 import { Backend } from "./backend.ts";
 import { chatRoutes } from "./chat/routes.ts";
 import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from "./errors.ts";
-import type { Authorize, HandlerOptions } from "./options.ts";
-import { contextOf } from "./request.ts";
-import { type Services, sessionRoutes } from "./routes.ts";
+import type { HandlerOptions } from "./options.ts";
+import { sessionRoutes } from "./routes.ts";
 import { Feeds } from "./watch/feeds.ts";
 
 /** Answers requests. Any framework that speaks `Request` and `Response` can mount it. */
@@ -37,7 +37,12 @@ export function createHandler(options: HandlerOptions): Handler {
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
   const backend = new Backend(options, onError);
-  const services = { backend, feeds: new Feeds(backend), admit: admitter(authorize), report: onError };
+  const services = {
+    backend,
+    feeds: new Feeds(backend),
+    gate: new Gate(authorize, backend),
+    report: onError,
+  };
 
   const app = new Hono({ strict: false }).basePath(basePath);
   app.use(async (http, next) => {
@@ -72,20 +77,6 @@ export function createHandler(options: HandlerOptions): Handler {
       // Hono passes on whatever is not an `Error`, and a signal's reason may be anything.
       return refuse(error, request);
     }
-  };
-}
-
-function admitter(authorize: Authorize): Services["admit"] {
-  return async ({ req: { raw: request } }, access) => {
-    const verdict = await authorize(request, access);
-    const named = typeof verdict === "object" && verdict !== null && Object.hasOwn(verdict, "by");
-    if (verdict !== true && !named) {
-      throw new Forbidden(
-        `You may not ${access.action} here. Ask for access, or sign in as someone who has it.`,
-      );
-    }
-    request.signal.throwIfAborted();
-    return { context: contextOf(request), by: named ? verdict.by : undefined };
   };
 }
 

@@ -1,4 +1,7 @@
-import type { Host, Repo } from "keelson";
+import type { Host, PendingApproval, Repo } from "keelson";
+
+/** A tool call that asked for approval, as the store has it. */
+export type AskedCall = Pick<PendingApproval, "invocationId" | "toolName" | "args">;
 
 /** What a request wants to do. */
 export type Access =
@@ -9,6 +12,7 @@ export type Access =
       /** For `list`: only ids that start with this are shown. */
       readonly prefix?: string;
       readonly claimedBy?: never;
+      readonly call?: never;
     }
   | {
       readonly action: "read" | "send" | "abort" | "approve" | "deny";
@@ -16,12 +20,24 @@ export type Access =
       readonly prefix?: never;
       /** Who the request says is deciding. Nothing has checked it. */
       readonly claimedBy?: string;
+      /** For `approve` and `deny`: the call that is being decided. Absent if the store has no such call. */
+      readonly call?: AskedCall;
     };
 
-/** `true` allows a request, and so does `{ by }`, which names the caller in a decision's record. */
-export type Verdict = boolean | { readonly by: string | undefined };
+/** A yes that says more about the caller. */
+export interface Grant {
+  /** Names the caller in a decision's record. */
+  readonly by?: string | undefined;
+  /** The caller may approve or deny this call. */
+  readonly mayDecide?: boolean;
+  /** The caller is an operator, who may read the text of failures. */
+  readonly mayOperate?: boolean;
+}
 
-/** Decides on each request before any session is touched. A refusal is a 403; throw `Unauthorized` for a 401. */
+/** `true` lets the caller talk to an agent and no more. So does a grant, apart from the rights that it names. */
+export type Verdict = boolean | Grant;
+
+/** Decides on each request before it changes or shows anything. A refusal is a 403; throw `Unauthorized` for a 401. */
 export type Authorize = (request: Request, access: Access) => Verdict | Promise<Verdict>;
 
 /** What is served: a host, or just a store, which can then be read and watched but not changed. */
@@ -34,7 +50,7 @@ export interface HttpOptions {
   readonly allowedOrigins?: readonly string[];
   /** Defaults to 8 MiB. */
   readonly maxBodyBytes?: number;
-  /** Hears of the errors that callers see only as a 500. Defaults to `console.error`. */
+  /** Hears the cause of what callers see only as a 500, or in a chat as a code. Defaults to `console.error`. */
   readonly onError?: (error: unknown) => void;
 }
 

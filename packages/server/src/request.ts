@@ -11,7 +11,7 @@ export function contextOf({ signal, headers }: Request): Context {
 }
 
 /** An image that every provider takes. One that was refused would stay in the history, and fail each later request. */
-export const IMAGE = z.object({
+export const IMAGE = z.strictObject({
   type: z.literal("image"),
   data: z.base64().min(1),
   mimeType: z.enum(["image/png", "image/jpeg", "image/gif", "image/webp"]),
@@ -20,13 +20,19 @@ export const IMAGE = z.object({
 /** A query parameter that counts items. */
 export const count = (max: number) => z.coerce.number().int().min(1).max(max);
 
-/** The request's query, checked. */
+/** The request's query, checked. A route that takes none passes an empty shape, so that none is ignored. */
 export function readQuery<Shape extends z.ZodRawShape>(http: HonoContext, shape: Shape) {
-  return check(z.object(shape), http.req.query(), "query");
+  // A field that is given twice stays a list, which no shape takes.
+  const fields = Object.entries(http.req.queries()).map(([name, all]) => [
+    name,
+    all.length > 1 ? all : all[0],
+  ]);
+  return check(z.strictObject(shape), Object.fromEntries(fields), "query");
 }
 
-/** The request's JSON body, checked. No body is an empty object. */
+/** The JSON body of a request that takes no query, checked. No body is an empty object. */
 export async function readBody<Schema extends z.ZodType>(http: HonoContext, schema: Schema) {
+  readQuery(http, {});
   const bytes = await http.req.arrayBuffer();
   let body: unknown;
   try {

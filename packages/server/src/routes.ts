@@ -1,8 +1,8 @@
 import { Hono, type Context as HonoContext } from "hono";
 import { type Context, MAIN_LANE, type Session, unwrap } from "keelson";
 import { z } from "zod";
+import type { Gate } from "./admit.ts";
 import type { Backend } from "./backend.ts";
-import type { Access } from "./options.ts";
 import { fromSegment, type Sent, type ServerInfo } from "./protocol.ts";
 import { listRuns, readTimeline } from "./read/runs.ts";
 import { describeSession, listSessions, readEntries } from "./read/sessions.ts";
@@ -11,19 +11,23 @@ import { count, IMAGE, readBody, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
 import { watchStream } from "./watch/watch-stream.ts";
+import { withholdFromEntries, withholdFromRuns, withholdFromTimeline } from "./withhold.ts";
 
 /** What routes work with. */
 export interface Services {
   readonly backend: Backend;
   readonly feeds: Feeds;
-  /** Asks `authorize`, and throws if it refuses. It is a route's only way to a context. */
-  admit(http: HonoContext, access: Access): Promise<{ readonly context: Context; readonly by?: string }>;
+  readonly gate: Gate;
   report(error: unknown): void;
 }
 
 const text = z.string().optional();
 const lane = z.string().default(MAIN_LANE);
-const block = z.discriminatedUnion("type", [z.object({ type: z.literal("text"), text: z.string() }), IMAGE]);
+const limit = count(1000).default(100);
+const block = z.discriminatedUnion("type", [
+  z.strictObject({ type: z.literal("text"), text: z.string(), textSignature: text }),
+  IMAGE,
+]);
 const SEND = z.strictObject({
   message: z.union(
     [z.string(), z.array(block)],
@@ -38,70 +42,77 @@ const APPROVE = z.strictObject({ invocationId: z.string(), by: text });
 const DENY = APPROVE.extend({ reason: text });
 
 /** The routes for sessions. */
-export function sessionRoutes({ backend, feeds, admit }: Services): Hono {
+export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   const idOf = (http: HonoContext) => fromSegment(http.req.param("id") as string);
-  const admitReader = async (http: HonoContext) =>
-    (await admit(http, { action: "read", sessionId: idOf(http) })).context;
-  const reading =
-    (read: (http: HonoContext, session: Session, context: Context) => Promise<object>) =>
-    async (http: HonoContext) => {
-      const context = await admitReader(http);
-      return http.json(await backend.read(idOf(http), context, (session) => read(http, session, context)));
-    };
+  const admit = (http: HonoContext, action: "read" | "send" | "abort") =>
+    gate.admit(http.req.raw, { action, sessionId: idOf(http) });
+  /** Answers with what `read` finds. Only an operator gets it without `withhold`. */
+  async function show<View extends object>(
+    http: HonoContext,
+    read: (session: Session, context: Context) => Promise<View>,
+    withhold: (view: View) => View,
+  ) {
+    const { context, mayOperate } = await admit(http, "read");
+    const view = await backend.read(idOf(http), context, (session) => read(session, context));
+    return Response.json(mayOperate ? view : withhold(view));
+  }
   const app = new Hono();
 
   app.get("/", async (http) => {
-    await admit(http, { action: "info" });
+    readQuery(http, {});
+    await gate.admit(http.req.raw, { action: "info" });
     return http.json({ readOnly: !backend.host } satisfies ServerInfo);
   });
 
   app.get("/sessions", async (http) => {
-    const pending = z.stringbool().optional();
-    const query = readQuery(http, { prefix: text, cursor: text, pending, limit: count(1000).default(100) });
-    const { context } = await admit(http, { action: "list", prefix: query.prefix });
+    const query = readQuery(http, { prefix: text, cursor: text, pending: z.stringbool().optional(), limit });
+    const { context } = await gate.admit(http.req.raw, { action: "list", prefix: query.prefix });
     return http.json(await listSessions(backend, query, context));
   });
 
-  app.get("/sessions/:id", async (http) =>
-    http.json(await describeSession(backend, idOf(http), await admitReader(http))),
-  );
+  app.get("/sessions/:id", async (http) => {
+    readQuery(http, {});
+    const { context } = await admit(http, "read");
+    return http.json(await describeSession(backend, idOf(http), context));
+  });
 
-  app.get(
-    "/sessions/:id/entries",
-    reading((http, session, context) =>
-      readEntries(session, readQuery(http, { lane, from: text, limit: count(1000).default(100) }), context),
-    ),
-  );
+  app.get("/sessions/:id/entries", (http) => {
+    const query = readQuery(http, { lane, from: text, limit });
+    return show(http, (session, context) => readEntries(session, query, context), withholdFromEntries);
+  });
 
-  app.get(
-    "/sessions/:id/tree",
-    reading(async (_, session, context) => ({ branches: await readTree(session, context) })),
-  );
+  app.get("/sessions/:id/tree", async (http) => {
+    readQuery(http, {});
+    const { context } = await admit(http, "read");
+    return http.json({
+      branches: await backend.read(idOf(http), context, (session) => readTree(session, context)),
+    });
+  });
 
-  app.get(
-    "/sessions/:id/runs",
-    reading((http, session, context) =>
-      listRuns(session, readQuery(http, { lane, cursor: text, limit: count(1000).default(100) }), context),
-    ),
-  );
+  app.get("/sessions/:id/runs", (http) => {
+    const query = readQuery(http, { lane, cursor: text, limit });
+    return show(http, (session, context) => listRuns(session, query, context), withholdFromRuns);
+  });
 
-  app.get(
-    "/sessions/:id/runs/:runId",
-    reading((http, session, context) =>
-      readTimeline(session, fromSegment(http.req.param("runId") as string), context),
-    ),
-  );
+  app.get("/sessions/:id/runs/:runId", (http) => {
+    readQuery(http, {});
+    const runId = fromSegment(http.req.param("runId"));
+    return show(http, (session, context) => readTimeline(session, runId, context), withholdFromTimeline);
+  });
 
   app.get("/sessions/:id/watch", async (http) => {
-    const context = await admitReader(http);
     const query = readQuery(http, { lane, tail: count(Number.MAX_SAFE_INTEGER).optional() });
-    const subscription = await feeds.subscribe(idOf(http), query.lane, context);
+    const { context, mayOperate } = await admit(http, "read");
+    const subscription = await feeds.subscribe(
+      { sessionId: idOf(http), lane: query.lane, mayOperate },
+      context,
+    );
     const chunks = watchStream(subscription, query.tail ?? Number.POSITIVE_INFINITY);
     return sseResponse(http.req.raw, chunks, subscription.release);
   });
 
   app.post("/sessions/:id/send", async (http) => {
-    const { context } = await admit(http, { action: "send", sessionId: idOf(http) });
+    const { context } = await admit(http, "send");
     const host = backend.writer();
     const { message, ...options } = await readBody(http, SEND);
     const input = typeof message === "string" ? message : ({ role: "user", content: message } as const);
@@ -110,7 +121,7 @@ export function sessionRoutes({ backend, feeds, admit }: Services): Hono {
   });
 
   app.post("/sessions/:id/abort", async (http) => {
-    const { context } = await admit(http, { action: "abort", sessionId: idOf(http) });
+    const { context } = await admit(http, "abort");
     const host = backend.writer();
     return Response.json(unwrap(await host.abort(idOf(http), await readBody(http, ABORT), context)), {
       status: 202,
@@ -119,13 +130,23 @@ export function sessionRoutes({ backend, feeds, admit }: Services): Hono {
 
   app.post("/sessions/:id/approve", async (http) => {
     const { invocationId, by: claimedBy } = await readBody(http, APPROVE);
-    const { context, by } = await admit(http, { action: "approve", sessionId: idOf(http), claimedBy });
+    const { context, by } = await gate.admitDecision(http.req.raw, {
+      action: "approve",
+      sessionId: idOf(http),
+      invocationId,
+      claimedBy,
+    });
     return http.json(unwrap(await backend.writer().approve(idOf(http), invocationId, { by }, context)));
   });
 
   app.post("/sessions/:id/deny", async (http) => {
     const { invocationId, by: claimedBy, reason } = await readBody(http, DENY);
-    const { context, by } = await admit(http, { action: "deny", sessionId: idOf(http), claimedBy });
+    const { context, by } = await gate.admitDecision(http.req.raw, {
+      action: "deny",
+      sessionId: idOf(http),
+      invocationId,
+      claimedBy,
+    });
     return http.json(unwrap(await backend.writer().deny(idOf(http), invocationId, { by, reason }, context)));
   });
 

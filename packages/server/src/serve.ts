@@ -58,7 +58,7 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
   const api = createHandler({
     ...served,
     basePath: "/api",
-    authorize: (_, { claimedBy }) => ({ by: claimedBy }),
+    authorize: (_, { claimedBy }) => ({ by: claimedBy, mayDecide: true, mayOperate: true }),
   });
   const inspector = await loadInspector();
 

@@ -2,7 +2,7 @@ import { get } from "node:http";
 import { createHandler, serve, Unauthorized } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
 import { Hono } from "hono";
-import { messageText } from "keelson";
+import { Closed, messageText } from "keelson";
 import { describe, expect, test, vi } from "vitest";
 import { calls, gate, idle, paced, served, tool, until, withMethods } from "./support.ts";
 
@@ -85,6 +85,17 @@ describe("serve", () => {
     expect(errors).toMatchObject([{ message: "password=secret" }]);
   });
 
+  test("a 503 does not repeat the fault behind it", async () => {
+    const closed = new Closed("/srv/secret.db is full", { cause: new Error("ENOSPC") });
+    const wrap = (host) => withMethods(host, { send: async () => ({ ok: false, error: closed }) });
+    const { client, errors } = await served([], { wrap });
+    await expect(client.send("s", "Hi")).rejects.toMatchObject({
+      status: 503,
+      message: expect.not.stringContaining("secret"),
+    });
+    expect(errors).toEqual([closed]);
+  });
+
   test("an empty token and a port in use are refused at the start", async () => {
     const { repo, server } = await served();
     await expect(serve({ repo, token: "" })).rejects.toThrow(/token/);
@@ -114,7 +125,7 @@ describe("mounted in an application", () => {
       basePath: "/agents",
       authorize({ headers }, { action, sessionId }) {
         if (!headers.has("authorization")) throw new Unauthorized("Sign in.");
-        return sessionId === "mine" && action !== "abort" && { by: "user-7" };
+        return sessionId === "mine" && action !== "abort" && { by: "user-7", mayDecide: true };
       },
     });
     const app = new Hono().all("/agents/*", (http) => handler(http.req.raw));

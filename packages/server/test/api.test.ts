@@ -362,3 +362,45 @@ test("an image that a provider would refuse is kept out of the history, and a la
   expect(await repo.list()).toEqual([]);
   expect(await statuses("image/jpeg", "AAAA".repeat(1_900_000))).toEqual([202, 200]);
 });
+
+describe("nothing that a caller says is ignored", () => {
+  test.each([
+    ["?verbose=1", /verbose/],
+    ["/sessions?prefx=a", /prefx/],
+    ["/sessions?prefix=a&prefix=b", /prefix/],
+    ["/sessions/s?lane=side", /lane/],
+    ["/sessions/s/entries?cursor=a", /cursor/],
+    ["/sessions/s/tree?lane=side", /lane/],
+    ["/sessions/s/runs?cursor=gone", /names no run/],
+    ["/sessions/s/runs?lane=side", /side/],
+    ["/sessions/s/watch?lanes=side", /lanes/],
+    ["/chat/s/stream?lane=side", /lane/],
+    ["/chat/s/messages?limt=1", /limt/],
+    ["/sessions/s/send?id=m", /id/, { message: "Hi" }],
+    ["/sessions/s/send", /cache/, { message: [{ type: "text", text: "Hi", cache: true }] }],
+  ])("%s is refused", async (path, why, body) => {
+    const { client, request } = await served(() => "Hello");
+    await client.send("s", "Hi");
+    const response = await request(`/api${path}`, body && { method: "POST", body: JSON.stringify(body) });
+    expect(response.ok).toBe(false);
+    expect((await response.json()).error.message).toMatch(why);
+  });
+
+  test.each([
+    [/"lanes" is not an option/, (client) => client.watch("s", { lanes: "side" }).next()],
+    [/"message" is not an option/, (client) => client.send("s", "Hi", { message: "Other" })],
+    [/plain object/, (client) => client.send("s", "Hi", new Map([["id", "m"]]))],
+    [/argument too many/, (client) => client.send("s", "Hi", {}, { id: "m" })],
+    [/argument too many/, (client) => client.tree("s", undefined, { lane: "side" })],
+    [/id is undefined/, (client) => client.send(undefined, "Hi")],
+    [/cursor is not text/, (client) => client.sessions({ cursor: null })],
+    [/"headers" is not an option/, async () => createClient({ url: "/api", headers: {} })],
+  ])("the client refuses with %s", async (why, call) => {
+    const { client, repo } = await served(["Hello"]);
+    await expect(call(client)).rejects.toMatchObject({
+      name: "InvalidInput",
+      message: expect.stringMatching(why),
+    });
+    expect(await repo.list()).toEqual([]);
+  });
+});

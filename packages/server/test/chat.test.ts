@@ -1,32 +1,8 @@
-import {
-  AbstractChat,
-  DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
-  validateUIMessages,
-} from "ai";
+import { validateUIMessages } from "ai";
 import { subagent } from "keelson";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
-import { calls, gate, idle, paced, resyncOnly, served, tool, until } from "./support.ts";
-
-/** What `useChat` wraps, with plain state in place of React's. */
-function openChat({ server, headers }, messages = []) {
-  const state = {
-    status: "ready",
-    messages,
-    pushMessage: (message) => state.messages.push(structuredClone(message)),
-    popMessage: () => state.messages.pop(),
-    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-    snapshot: structuredClone,
-  };
-  return new AbstractChat({
-    id: "chat/1",
-    state,
-    transport: new DefaultChatTransport({ api: `${server.url}/api/chat`, headers }),
-    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
-    onToolCall: () => expect.unreachable("The browser must not be asked to run a tool."),
-  });
-}
+import { calls, gate, idle, openChat, paced, resyncOnly, served, tool, until } from "./support.ts";
 
 const shown = (messages) =>
   messages.map(({ parts }) =>
@@ -188,7 +164,7 @@ describe.each([
     ]);
     expect(shown(await historyOf(world))).toEqual([["Go"], ["Whole"]]);
     await chat.sendMessage({ text: "Again" });
-    expect(chat.error.message).toMatch(/No credit/);
+    expect(chat.error.message).toBe("The run failed (provider_error).");
   });
 
   test("a compaction in mid-run loses no part", async () => {
@@ -239,3 +215,65 @@ test.skipIf(!postgres)(
     await eventually(() => expect(chat.error?.message).toContain("lacks refund"));
   },
 );
+
+test("a message whose request failed goes with the next one, and a refused file does not stop the chat", async () => {
+  const world = await served(["Both", "Bye"]);
+  const chat = openChat(world, [{ id: "lost", role: "user", parts: [{ type: "text", text: "Order 7" }] }]);
+  const files = [{ type: "file", mediaType: "application/pdf", url: "data:application/pdf;base64,AAAA" }];
+  await chat.sendMessage({ files });
+  expect(chat.error.message).toMatch(/only images/);
+  await chat.sendMessage({ text: "Refund it" });
+  await chat.sendMessage({ text: "Thanks" });
+  expect(shown(await historyOf(world))).toEqual([
+    ["Order 7", "[A file part could not be sent.]", "Refund it"],
+    ["Both"],
+    ["Thanks"],
+    ["Bye"],
+  ]);
+});
+
+test("a message that the session has is not sent again with the next one", async () => {
+  const world = await served([{ error: { message: "Down" } }, { error: { message: "Down" } }, "Up"]);
+  const posted = (id) => ({ id, role: "user", parts: [{ type: "text", text: id }] });
+  await world.client.send("chat/1", "Sent", { id: "Sent" });
+  await until(world.client, "chat/1", idle);
+  await openChat(world, [posted("Sent")]).sendMessage({ text: "Again" });
+  await openChat(world, await historyOf(world)).sendMessage({ text: "Reloaded" });
+  expect(shown(await historyOf(world))).toEqual([["Sent"], ["Again"], ["Reloaded"], ["Up"]]);
+});
+
+test.each([
+  [
+    "a data part",
+    [],
+    [
+      {
+        parts: [
+          { type: "text", text: "Hi" },
+          { type: "data-order", data: 7 },
+        ],
+      },
+    ],
+    /data-order/,
+  ],
+  ["metadata", [], [{ text: "Hi", metadata: { order: 7 } }], /metadata/],
+  ["another field", [], [{ text: "Hi" }, { body: { model: "large" } }], /model/],
+  ["a system message", [{ id: "s", role: "system", parts: [] }], [{ text: "Hi" }], /system prompt/],
+])("a chat request with %s is refused, and stores nothing", async (_, messages, args, why) => {
+  const world = await served(["Hello"]);
+  const chat = openChat(world, messages);
+  await chat.sendMessage(...args);
+  expect(chat.error.message).toMatch(why);
+  expect(await world.repo.list()).toEqual([]);
+});
+
+test("an answer that the output limit cut is marked, live and in the history", async () => {
+  const world = await served([{ text: "The first of", stopReason: "length" }]);
+  const chat = openChat(world);
+  await chat.sendMessage({ text: "Go" });
+  for (const messages of [chat.messages, await historyOf(world)])
+    expect(messages[1].parts.at(-1).providerMetadata).toEqual({ keelson: { truncated: true } });
+  const body = JSON.stringify({ id: "chat/1", messages: chat.messages.slice(0, 1) });
+  const replay = await world.request("/api/chat", { method: "POST", body });
+  expect(await replay.text()).toContain('"finishReason":"length"');
+});

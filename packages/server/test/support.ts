@@ -3,10 +3,11 @@ import { delimiter, join } from "node:path";
 import { createCluster } from "@keelson/cluster";
 import { serve } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
+import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
 import { createHost, memoryRepo, newId, readSnapshots } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { chromium } from "playwright-core";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 
 export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts";
 
@@ -43,6 +44,25 @@ export async function served(
     fetch(server.url + path, { ...init, headers: { ...headers, ...init.headers } });
   const client = createClient({ url: `${server.url}/api`, token: server.token });
   return { host, repo: host.repo, models, server, client, request, headers, errors, close };
+}
+
+/** What `useChat` wraps, with plain state in place of React's. */
+export function openChat({ server, headers, chatId = "chat/1" }, messages = []) {
+  const state = {
+    status: "ready",
+    messages,
+    pushMessage: (message) => state.messages.push(structuredClone(message)),
+    popMessage: () => state.messages.pop(),
+    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
+    snapshot: structuredClone,
+  };
+  return new AbstractChat({
+    id: chatId,
+    state,
+    transport: new DefaultChatTransport({ api: `${server.url}/api/chat`, headers }),
+    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
+    onToolCall: () => expect.unreachable("The browser must not be asked to run a tool."),
+  });
 }
 
 /** The same host with some methods replaced. */

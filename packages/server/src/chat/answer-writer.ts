@@ -1,5 +1,13 @@
 import type { AssistantMessage, Entry, JsonObject, RunningTool, ToolCall } from "keelson";
-import { answerId, type Chunk, callId, type TextKind, type ToolOutcome, toolEnding } from "./chunks.ts";
+import {
+  answerId,
+  type Chunk,
+  callId,
+  type TextKind,
+  type ToolOutcome,
+  TRUNCATED,
+  toolEnding,
+} from "./chunks.ts";
 
 /** The protocol cannot take text back, so the text of an attempt that failed is marked instead. */
 const DISCARDED = { keelson: { discarded: true } };
@@ -108,7 +116,7 @@ export class AnswerWriter {
 
   /** Ends the message. */
   end(last: Chunk): void {
-    this.#endTexts(false);
+    this.#endTexts();
     if (this.#inStep) this.write({ type: "finish-step" });
     this.write(last);
   }
@@ -124,16 +132,16 @@ export class AnswerWriter {
     const rewritten = [...this.#texts].some(
       ([index, { sent }]) => !textOf(message.content[index]).startsWith(sent),
     );
-    if (failed || rewritten) this.#endTexts(true);
+    if (failed || rewritten) this.#endTexts(DISCARDED);
     if (failed) return;
     this.streaming(message);
     if (this.#texts.size === 0 && message.content.some(({ type }) => type === "toolCall")) this.step();
-    this.#endTexts(false);
+    this.#endTexts(message.stopReason === "length" ? TRUNCATED : undefined);
   }
 
-  #endTexts(discarded: boolean): void {
+  #endTexts(providerMetadata?: JsonObject): void {
     for (const { id, kind } of this.#texts.values()) {
-      this.write({ type: `${kind}-end`, id, providerMetadata: discarded ? DISCARDED : undefined });
+      this.write({ type: `${kind}-end`, id, providerMetadata });
     }
     this.#texts.clear();
   }

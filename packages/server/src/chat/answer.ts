@@ -8,6 +8,7 @@ import {
   type Session,
 } from "keelson";
 import { addresses } from "keelson/core";
+import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import type { Chunk } from "./chunks.ts";
 import { askForApprovals, readPause, settleDelegated } from "./pause.ts";
@@ -29,6 +30,8 @@ export type Start = {
  */
 export class Answer {
   readonly writer: AnswerWriter;
+  /** How the run ended, once the answer has shown that. */
+  result: OperationResult | undefined;
   readonly #start: Start;
   readonly #read: Read;
   readonly #context: Context;
@@ -63,6 +66,7 @@ export class Answer {
       const result = await this.#read((session) => readResult(session, runId, this.#context));
       if (!result) return false;
       await this.#catchUp(result.tipId, snapshot.transcript);
+      this.result = result;
       return this.#end(lastChunk(result));
     }
     if (!(await this.#catchUp(snapshot.tipId, snapshot.transcript))) return false;
@@ -127,9 +131,10 @@ async function entriesBetween(session: Session, afterId: string, tipId: string, 
   return first?.id === afterId ? rest : undefined;
 }
 
-function lastChunk({ kind, error }: OperationResult): Chunk {
-  if (error) return { type: "error", errorText: error.message };
-  return kind === "aborted" ? { type: "abort" } : { type: "finish", finishReason: "stop" };
+function lastChunk({ kind, error, finalMessage }: OperationResult): Chunk {
+  if (error) return { type: "error", errorText: failureNotice(error) };
+  if (kind === "aborted") return { type: "abort" };
+  return { type: "finish", finishReason: finalMessage?.stopReason === "length" ? "length" : "stop" };
 }
 
 function whyBlocked({ missing }: OperationSnapshot): string {

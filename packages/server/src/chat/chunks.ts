@@ -17,11 +17,14 @@ export type Chunk =
     }
   | { readonly type: "tool-approval-request"; readonly toolCallId: string; readonly approvalId: string }
   | { readonly type: `tool-${ToolEnding["state"]}`; readonly toolCallId: string }
-  | { readonly type: "finish"; readonly finishReason: "stop" | "tool-calls" }
+  | { readonly type: "finish"; readonly finishReason: "stop" | "length" | "tool-calls" }
   | { readonly type: "error"; readonly errorText: string };
 
 /** The kinds of part that hold text. */
 export type TextKind = "text" | "reasoning";
+
+/** Marks the text of a response that stopped at the model's output limit. */
+export const TRUNCATED = { keelson: { truncated: true } };
 
 /** How a tool's part ends. */
 export type ToolEnding =

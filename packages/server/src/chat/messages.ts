@@ -1,48 +1,5 @@
-import { type Entry, InvalidInput, type JsonObject, type ToolCall, type UserMessage } from "keelson";
-import { z } from "zod";
-import { IMAGE } from "../request.ts";
-import { answerId, callId, toolEnding } from "./chunks.ts";
-
-const PART = z.object({
-  type: z.string(),
-  text: z.string().optional(),
-  url: z.string().optional(),
-  toolCallId: z.string().optional(),
-  state: z.string().optional(),
-  approval: z
-    .object({ id: z.string(), approved: z.boolean().optional(), reason: z.string().optional() })
-    .optional(),
-});
-const MESSAGE = z.object({ id: z.string(), role: z.string(), parts: z.array(PART) });
-
-/** What the AI SDK's default transport posts. */
-export const CHAT_REQUEST = z.object({
-  id: z.string(),
-  messages: z.array(MESSAGE).min(1),
-  trigger: z.enum(["submit-message", "regenerate-message"]).default("submit-message"),
-  messageId: z.string().optional(),
-});
-
-/** A message as a client posts it. */
-export type PostedMessage = z.output<typeof MESSAGE>;
-
-/** A user's message, from its parts. A file is never fetched: only an image that comes inline is taken. */
-export function toUserMessage({ parts }: PostedMessage): Omit<UserMessage, "timestamp"> {
-  const content: Exclude<UserMessage["content"], string> = [];
-  for (const { type, text, url } of parts) {
-    if (type === "text" && text) content.push({ type, text });
-    if (type !== "file") continue;
-    const [prefix = "", mimeType] = /^data:([^;,]+);base64,/.exec(url ?? "") ?? [];
-    const image = IMAGE.safeParse({ type: "image", mimeType, data: url?.slice(prefix.length) });
-    if (!image.success) {
-      throw new InvalidInput(
-        "The chat route takes only images as files: PNG, JPEG, GIF or WebP, as base64 data URLs. Convert it, or send text.",
-      );
-    }
-    content.push(image.data);
-  }
-  return { role: "user", content };
-}
+import type { Entry, JsonObject, ToolCall, UserMessage } from "keelson";
+import { answerId, callId, TRUNCATED, toolEnding } from "./chunks.ts";
 
 interface UiMessage {
   readonly id: string;
@@ -81,11 +38,15 @@ export function toUiMessages(entries: readonly Entry[]): UiMessage[] {
       const parts = answer(entry.id);
       parts.push({ type: "step-start" });
       calls = [];
+      const ending = {
+        state: "done",
+        ...(message.stopReason === "length" && { providerMetadata: TRUNCATED }),
+      };
       for (const [index, block] of message.content.entries()) {
         if (block.type === "toolCall") calls.push({ id: callId(entry.id, index), block });
         else if (block.type === "thinking")
-          parts.push({ type: "reasoning", text: block.thinking, state: "done" });
-        else if (block.text) parts.push({ type: "text", text: block.text, state: "done" });
+          parts.push({ type: "reasoning", text: block.thinking, ...ending });
+        else if (block.text) parts.push({ type: "text", text: block.text, ...ending });
       }
     }
   }

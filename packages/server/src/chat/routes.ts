@@ -11,6 +11,7 @@ import {
   unwrap,
 } from "keelson";
 import { addresses } from "keelson/core";
+import type { Decision } from "../admit.ts";
 import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
@@ -19,13 +20,16 @@ import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.t
 import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { answerId, responseOf } from "./chunks.ts";
-import { CHAT_REQUEST, type PostedMessage, toUiMessages, toUserMessage } from "./messages.ts";
+import { failureReporter } from "./failures.ts";
+import { toUiMessages } from "./messages.ts";
+import { CHAT_REQUEST, findLastSent, type PostedMessage, toContent, unsentContent } from "./posted.ts";
 
 const NO_REWRITING =
   "This chat cannot edit a message or answer it a second time. Send a new message instead.";
 
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
-export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
+export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
+  const reportFailure = failureReporter(report);
   /** A chat that nobody has written to yet has no session. */
   const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
     backend.read(sessionId, context, use).catch((error: unknown) => {
@@ -40,27 +44,42 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
     start: Start,
     context: Context,
   ) {
-    const subscription = await feeds.subscribe(sessionId, MAIN_LANE, context);
+    const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
     const answer = new Answer(writer, start, (use) => backend.read(sessionId, context, use), context);
-    const chunks = answerStream(
-      answer,
-      subscription,
-      (error) => context.abortSignal?.aborted || report(error),
-    );
-    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
+    async function* chunks() {
+      for await (const bytes of answerStream(
+        answer,
+        subscription,
+        (error) => context.abortSignal?.aborted || report(error),
+      )) {
+        // A client stops reading at an error, so the report cannot wait for the end of the stream.
+        if (answer.result) reportFailure(sessionId, answer.result);
+        yield bytes;
+      }
+    }
+    return sseResponse(http.req.raw, chunks(), subscription.release, {
+      "x-vercel-ai-ui-message-stream": "v1",
+    });
   }
 
-  /** Stores the decisions that a message carries. One that comes too late changes nothing, and the stream shows what stands. */
+  /**
+   * Stores the decisions that a message carries, or none if `authorize` refuses any. One that comes too late changes
+   * nothing, and the stream shows what stands.
+   */
   async function decide(http: HonoContext, sessionId: string, { parts }: PostedMessage): Promise<void> {
+    const decisions = [];
     for (const { state, approval } of parts) {
       if (state !== "approval-responded" || approval?.approved === undefined) continue;
-      const action = approval.approved ? "approve" : "deny";
-      const { context, by } = await admit(http, { action, sessionId });
-      const result = await backend
-        .writer()
-        [action](sessionId, approval.id, { by, reason: approval.reason }, context);
-      if (!result.ok && !["ApprovalConflict", "ApprovalNotFound"].includes(result.error.name))
-        throw result.error;
+      const { id: invocationId, reason } = approval;
+      const action: Decision["action"] = approval.approved ? "approve" : "deny";
+      const admitted = await gate
+        .admitDecision(http.req.raw, { action, sessionId, invocationId })
+        .catch(unlessTooLate);
+      if (admitted) decisions.push({ ...admitted, action, invocationId, reason });
+    }
+    for (const { action, invocationId, by, reason, context } of decisions) {
+      const result = await backend.writer()[action](sessionId, invocationId, { by, reason }, context);
+      if (!result.ok) unlessTooLate(result.error);
     }
   }
 
@@ -68,7 +87,7 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
 
   app.post("/", async (http) => {
     const { id: sessionId, messages, trigger, messageId } = await readBody(http, CHAT_REQUEST);
-    const { context } = await admit(http, { action: "read", sessionId });
+    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const resubmitted = trigger === "submit-message" && messages.find(({ id }) => id === messageId);
     const message = resubmitted || (messages.at(-1) as PostedMessage);
 
@@ -80,16 +99,20 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
       return respond(http, sessionId, writer, start, context);
     }
 
-    await admit(http, { action: "send", sessionId });
-    if (message.role !== "user")
-      throw new InvalidInput("The last message is not a user's. Send one that is.");
-    const input = toUserMessage(message);
+    await gate.admit(http.req.raw, { action: "send", sessionId });
+    const content = toContent(message);
     // `regenerate` is also how a client retries a request that failed, which is fine until the message is answered.
     const repeats =
       trigger === "regenerate-message" &&
       (await readIfAny(sessionId, context, (session) => wasAnswered(session, message.id, context)));
     if (resubmitted || repeats) throw new InvalidInput(NO_REWRITING);
-    const previous = messages.at(-2);
+    const earlier = messages.slice(0, -1);
+    const previous = earlier.at(-1);
+    const lastSentId =
+      previous?.role === "user"
+        ? await readIfAny(sessionId, context, (session) => findLastSent(session, earlier, context))
+        : undefined;
+    const input = { role: "user" as const, content: [...unsentContent(earlier, lastSentId), ...content] };
     if (previous) await decide(http, sessionId, previous);
     const { id, entryId } = unwrap(
       await backend.writer().send(sessionId, input, { id: message.id }, context),
@@ -105,7 +128,8 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
 
   app.get("/:id/stream", async (http) => {
     const sessionId = http.req.param("id");
-    const { context } = await admit(http, { action: "read", sessionId });
+    readQuery(http, {});
+    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const start = await readIfAny(sessionId, context, (session) => openAnswer(session, context));
     if (!start) return http.body(null, 204);
     return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
@@ -113,7 +137,7 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
 
   app.get("/:id/messages", async (http) => {
     const sessionId = http.req.param("id");
-    const { context } = await admit(http, { action: "read", sessionId });
+    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const { limit } = readQuery(http, { limit: count(100_000).default(1000) });
     const entries = await readIfAny(sessionId, context, async (session) => {
       const tipId = (await session.getValue(laneHead(MAIN_LANE), context))?.tipId;
@@ -123,6 +147,10 @@ export function chatRoutes({ backend, feeds, admit, report }: Services): Hono {
   });
 
   return app;
+}
+
+function unlessTooLate(error: unknown): undefined {
+  if (!(error instanceof Error && ["ApprovalConflict", "ApprovalNotFound"].includes(error.name))) throw error;
 }
 
 async function* answerStream(answer: Answer, { feed, next }: Subscription, report: (error: unknown) => void) {
@@ -178,7 +206,7 @@ async function goOn(session: Session, { id, parts }: PostedMessage, context: Con
   return { writer, start: { afterId: response.id, runId: row.runId, delegated } };
 }
 
-/** A message from the history has its entry's id, and one that the client made has the id that it was sent with. */
+/** A message from the history counts as answered. One that the client sent is, once its run has ended. */
 async function wasAnswered(session: Session, id: string, context: Context): Promise<boolean> {
   const runId = (await session.getValue(addresses.send(id), context))?.runId;
   return Boolean(runId ? await readResult(session, runId, context) : await session.getEntry(id, context));

@@ -2,7 +2,10 @@ import {
   type ClassifiedOperation,
   type Context,
   type Entry,
+  InvalidInput,
+  LaneNotFound,
   laneHead,
+  MAIN_LANE,
   readOperation,
   readResult,
   type Session,
@@ -22,12 +25,18 @@ export async function listRuns(
   { lane, cursor, limit }: { readonly lane: string; readonly cursor?: string; readonly limit: number },
   context: Context,
 ): Promise<RunPage> {
+  if (lane !== MAIN_LANE && !(await session.getValue(laneHead(lane), context))) {
+    throw new LaneNotFound(session.id, lane);
+  }
   const open = await readOperation(session, lane, {}, context);
   const ended = (await session.scanValues(addresses.result(""), context))
     .filter(({ value }) => value.lane === lane)
     .sort((a, b) => b.seq - a.seq);
   const all = [...(open ? [openSummary(open, lane)] : []), ...ended.map(({ value }) => endedSummary(value))];
   const start = all.findIndex(({ runId }) => runId === cursor) + 1;
+  if (cursor !== undefined && start === 0) {
+    throw new InvalidInput("The cursor names no run of this lane. Pass the cursor of the page before.");
+  }
   const runs = all.slice(start, start + limit);
   return { runs, cursor: start + limit < all.length ? runs.at(-1)?.runId : undefined };
 }

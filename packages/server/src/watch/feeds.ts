@@ -1,5 +1,6 @@
 import { BACKGROUND_CONTEXT, type Context } from "keelson";
 import type { Backend } from "../backend.ts";
+import { withholdFromWatch } from "../withhold.ts";
 import { Feed } from "./feed.ts";
 
 /** One request's hold on a feed. */
@@ -8,6 +9,13 @@ export interface Subscription {
   /** Waits until the feed is past `position`, or a heartbeat is due. False means that nothing more will come. */
   next(position: number): Promise<boolean>;
   release(): void;
+}
+
+/** Names a feed. Operators see more than others, so a lane has one feed for each of the two. */
+interface Topic {
+  readonly sessionId: string;
+  readonly lane: string;
+  readonly mayOperate: boolean;
 }
 
 interface Shared {
@@ -25,10 +33,10 @@ export class Feeds {
   }
 
   /** Joins a lane's feed, until `release` or the context's signal. */
-  async subscribe(sessionId: string, lane: string, { abortSignal }: Context): Promise<Subscription> {
+  async subscribe(topic: Topic, { abortSignal }: Context): Promise<Subscription> {
     abortSignal?.throwIfAborted();
-    const key = JSON.stringify([sessionId, lane]);
-    const shared = this.#shared.get(key) ?? this.#open(key, sessionId, lane);
+    const key = JSON.stringify([topic.sessionId, topic.lane, topic.mayOperate]);
+    const shared = this.#shared.get(key) ?? this.#open(key, topic);
     shared.readerCount++;
     const feed = await shared.opening;
 
@@ -61,11 +69,11 @@ export class Feeds {
     return { feed, next, release };
   }
 
-  #open(key: string, sessionId: string, lane: string): Shared {
+  #open(key: string, { sessionId, lane, mayOperate }: Topic): Shared {
     // The watch belongs to no one request, so it takes neither the signal nor the trace of the first.
     const opening = this.#backend.watch(sessionId, lane, BACKGROUND_CONTEXT).then((watch) => {
       void watch.ended.then(() => this.#forget(key, shared));
-      return new Feed(watch, () => shared.readerCount);
+      return new Feed(mayOperate ? watch : withholdFromWatch(watch), () => shared.readerCount);
     });
     const shared: Shared = { opening, readerCount: 0 };
     opening.catch(() => this.#forget(key, shared));

@@ -1,0 +1,90 @@
+// What a caller who is no operator sees of a failure: that it happened, and its code. Its text comes from a provider,
+// a hook or a store, and can name an account, a key or a path.
+//
+// Each field is named here. A search by key would also change a tool's own arguments and details.
+import type { Entry, HostWatch, LaneSnapshot, Message, OperationResult, WatchEvent } from "keelson";
+import type { EntryPage, RunPage, Timeline } from "./protocol.ts";
+
+type Failure = NonNullable<OperationResult["error"]>;
+
+const WITHHELD = "The cause is shown only to operators.";
+
+/** How a failed operation is put to such a caller. */
+export const failureNotice = ({ code }: Failure) => `The run failed (${code}).`;
+
+/** A page of entries, without the text of any failure. */
+export function withholdFromEntries(page: EntryPage): EntryPage {
+  return { ...page, entries: page.entries.map(fromEntry) };
+}
+
+/** A page of runs, without the text of any failure. */
+export function withholdFromRuns(page: RunPage): RunPage {
+  return { ...page, runs: page.runs.map(fromRun) };
+}
+
+/** A timeline, without the text of any failure. A tool's error stays: it is a result, which the model saw too. */
+export function withholdFromTimeline(timeline: Timeline): Timeline {
+  const spans = timeline.spans.map((span) =>
+    span.error === undefined || span.kind === "tool" || span.kind === "approval"
+      ? span
+      : { ...span, error: WITHHELD },
+  );
+  return { ...fromRun(timeline), spans };
+}
+
+/** The same watch, without the text of any failure. */
+export function withholdFromWatch(watch: HostWatch): HostWatch {
+  return {
+    snapshot: fromSnapshot(watch.snapshot),
+    ended: watch.ended,
+    start: (listener) => watch.start((event, context) => listener(fromEvent(event), context)),
+    unsubscribe: () => watch.unsubscribe(),
+  };
+}
+
+function fromEvent(event: WatchEvent): WatchEvent {
+  switch (event.type) {
+    case "resync":
+      return { ...event, snapshot: fromSnapshot(event.snapshot) };
+    case "entry_added":
+      return { ...event, entry: fromEntry(event.entry) };
+    case "message_start":
+    case "message_end":
+      return { ...event, message: fromMessage(event.message) };
+    case "run_end":
+    case "navigation_end":
+    case "compaction_end":
+      return event.result ? { ...event, result: fromResult(event.result) } : event;
+    default:
+      return "error" in event ? { ...event, error: WITHHELD } : event;
+  }
+}
+
+function fromSnapshot(snapshot: LaneSnapshot): LaneSnapshot {
+  const { transcript, lastResult } = snapshot;
+  return {
+    ...snapshot,
+    transcript: transcript.map(fromEntry),
+    lastResult: lastResult && fromResult(lastResult),
+  };
+}
+
+function fromResult(result: OperationResult): OperationResult {
+  const { finalMessage } = result;
+  return { ...fromRun(result), finalMessage: finalMessage && fromMessage(finalMessage) };
+}
+
+function fromRun<Run extends { readonly error?: Failure }>(run: Run): Run {
+  return run.error ? { ...run, error: { code: run.error.code, message: failureNotice(run.error) } } : run;
+}
+
+function fromEntry(entry: Entry): Entry {
+  if (entry.type === "compaction") return { ...entry, retainedTail: entry.retainedTail.map(fromMessage) };
+  return entry.type === "message" && "errorMessage" in entry.message
+    ? { ...entry, message: fromMessage(entry.message) }
+    : entry;
+}
+
+function fromMessage<Kind extends Message>(message: Kind): Kind {
+  return "errorMessage" in message && message.errorMessage ? { ...message, errorMessage: WITHHELD } : message;
+}
