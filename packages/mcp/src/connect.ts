@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
 import { type Tool as McpTool, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
-import type { JsonObject, Tool, ToolInvocation, ToolResult } from "keelson";
+import { InvalidInput, type JsonObject, type Tool, type ToolInvocation, type ToolResult } from "keelson";
 import { checkOptions } from "keelson/hosting";
-import { Connection, type McpTransport, McpUnavailable } from "./connection.ts";
+import { Connection, McpUnavailable } from "./connection.ts";
 import { outcomeUnknown, toToolResult } from "./results.ts";
+import { checkTransport, type McpTransport } from "./transport-options.ts";
 
 /** A tool as its server lists it. Its annotations are the server's own claims. */
 export type McpToolInfo = McpTool;
@@ -48,7 +49,8 @@ export async function connectMcp(options: McpOptions): Promise<McpServer> {
     "prefix",
     "configure",
   ]);
-  const connection = new Connection(options);
+  const { prefix = "", configure, ...transport } = options;
+  const connection = new Connection(checkTransport(transport));
   try {
     const client = await connection.client();
     // The SDK follows the list's pages.
@@ -58,13 +60,13 @@ export async function connectMcp(options: McpOptions): Promise<McpServer> {
       );
     });
     const tools = listed.tools.flatMap((info): Tool<JsonObject> | [] => {
-      const policy = options.configure?.(info);
+      const policy = configure?.(info);
       if (policy === false) return [];
       return {
-        name: portableName(`${options.prefix ?? ""}${info.name}`),
+        name: portableName(`${prefix}${info.name}`),
         description: info.description ?? info.title ?? "",
         parameters: info.inputSchema,
-        ...policy,
+        ...(policy !== undefined && checkPolicy(policy)),
         execute: (args, call) => callTool(connection, info, args, call),
       };
     });
@@ -73,6 +75,20 @@ export async function connectMcp(options: McpOptions): Promise<McpServer> {
     await connection.close();
     throw error;
   }
+}
+
+/** A policy that was ignored could be an approval. */
+function checkPolicy(policy: McpToolPolicy): McpToolPolicy {
+  if (policy instanceof Promise) {
+    throw new InvalidInput("configure gave a promise. Make it return the tool's policy at once.");
+  }
+  return checkOptions(policy, "an MCP tool's policy", [
+    "replay",
+    "approval",
+    "approvalTimeoutMs",
+    "timeoutMs",
+    "executionMode",
+  ]);
 }
 
 async function callTool(

@@ -1,20 +1,9 @@
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { Closed, errorMessage, InvalidInput } from "keelson";
+import { Closed, errorMessage } from "keelson";
 import { HttpTransport } from "./http-transport.ts";
-import { secretsOf } from "./secrets.ts";
-
-/** How to reach an MCP server: a program to start, or a streamable HTTP endpoint. */
-export type McpTransport =
-  | {
-      /** Run directly, with no shell. */
-      readonly command: string;
-      readonly args?: readonly string[];
-      /** The program inherits only PATH, HOME and the like, so pass any key that it needs here. */
-      readonly env?: Readonly<Record<string, string>>;
-      readonly cwd?: string;
-    }
-  | { readonly url: string | URL; readonly headers?: Readonly<Record<string, string>> };
+import { redactor } from "./secrets.ts";
+import type { McpTransport } from "./transport-options.ts";
 
 /** An MCP server could not be started or reached. */
 export class McpUnavailable extends Error {
@@ -30,15 +19,14 @@ const KEPT_STDERR_CHARS = 65_536;
 export class Connection {
   readonly #options: McpTransport;
   readonly #label: string;
+  readonly #redact: (text: string) => string;
   #client: Promise<Client> | undefined;
   #stderr = "";
   #closed = false;
 
   constructor(options: McpTransport) {
-    if ("url" in options ? !URL.canParse(String(options.url)) : !options.command) {
-      throw new InvalidInput("An MCP server needs a `command`, or a `url` such as https://example.com/mcp.");
-    }
     this.#options = options;
+    this.#redact = redactor(options);
     // Arguments, paths and queries often hold keys, and errors are stored and shown to the model.
     this.#label = "url" in options ? new URL(options.url).origin : options.command;
   }
@@ -54,10 +42,7 @@ export class Connection {
 
   /** An error's text, without the credentials that a server may have echoed. */
   describe(error: unknown): string {
-    return secretsOf(this.#options).reduce(
-      (text, secret) => text.replaceAll(secret, "[redacted]"),
-      errorMessage(error),
-    );
+    return this.#redact(errorMessage(error));
   }
 
   async close(): Promise<void> {

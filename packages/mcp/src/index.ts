@@ -5,4 +5,5 @@ export {
   type McpToolInfo,
   type McpToolPolicy,
 } from "./connect.ts";
-export { type McpTransport, McpUnavailable } from "./connection.ts";
+export { McpUnavailable } from "./connection.ts";
+export type { McpTransport } from "./transport-options.ts";

@@ -1,10 +1,11 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { inspect } from "node:util";
 import { connectMcp } from "@keelson/mcp";
 import { unwrap } from "keelson";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -20,9 +21,9 @@ async function connect(options) {
   return server;
 }
 
-async function ownServer(options = {}) {
+async function ownServer(options = {}, ...more) {
   const log = join(tempDir(), "log");
-  const args = [fileURLToPath(new URL("server.mjs", import.meta.url)), log];
+  const args = [fileURLToPath(new URL("server.mjs", import.meta.url)), log, ...more];
   return {
     ...(await connect({ command: process.execPath, args, ...options })),
     log: () => readFileSync(log, "utf8"),
@@ -209,4 +210,72 @@ test("a key among a program's arguments is redacted from its errors, and a path 
   const args = ["-e", "console.error(process.argv.slice(1).join(' '))", "--", ...given];
   const error = await connectMcp({ command: process.execPath, args }).catch((thrown) => thrown);
   expect(error.message).toContain("--api-key [redacted] --token=[redacted] [redacted] /some/folder");
+});
+
+/** The error of a program that prints `printed` and fails. */
+function failureOf(printed, args, env) {
+  const script = join(tempDir(), "fail.mjs");
+  writeFileSync(script, `console.error("Bad key:", ${printed}); process.exit(1);`);
+  return connectMcp({ command: process.execPath, args: [script, ...args], env }).catch((thrown) => thrown);
+}
+
+test("a key as a bare argument of a program that fails is not in the error", async () => {
+  const error = await failureOf("process.argv.slice(2).join(' ')", [
+    "sk-live-4f9a8b7c",
+    "--verbose",
+    "./notes",
+  ]);
+  expect(error.message).toContain("Bad key: [redacted] --verbose ./notes");
+  expect(inspect(error)).not.toContain("4f9a8b7c");
+});
+
+test.each([
+  ["hunter", ["hunter"]],
+  ["x7", ["--token", "x7"]],
+  ["x7", [], { API_KEY: "x7" }],
+  ["opensesame", ["ACCOUNT=opensesame"]],
+  ["opensesame", ["-popensesame"]],
+  ["-Zk3_aQ9", ["-Zk3_aQ9"]],
+  ["/Zk3+aQ9/x1", ["/Zk3+aQ9/x1"]],
+  ["Zk3aQ9x1", ["Zk3aQ9x1=="]],
+  ["opensesame", ['{"apiKey":"opensesame"}']],
+  ["opensesame", ["--header", "Authorization: Bearer opensesame"]],
+  ["sk-4f9a8b7c", ["exec server sk-4f9a8b7c"]],
+  ["p@ss", ["postgres://me:p%40ss@db/x"]],
+  ["a%2Bb%2Fc", ["a+b/c"]],
+])("%s is not in the error of a program that got it in %j", async (key, args, env) => {
+  const error = await failureOf(JSON.stringify(key), args, env);
+  expect(error.message).toContain("Bad key: [redacted])");
+});
+
+test("an error keeps a missing file, a package and the words that a short value is a part of", async () => {
+  const printed = "sever.js @acme/server-files exit 1 information";
+  const error = await failureOf(JSON.stringify(printed), ["sever.js", "@acme/server-files", "info"], {
+    DEBUG: "1",
+  });
+  expect(error.message).toContain(printed);
+});
+
+test("a bare key stays out of the result of a call that the server rejects", async () => {
+  const { tools } = await ownServer({}, "sk-live-4f9a8b7c");
+  const script = [{ toolCalls: [{ name: "env", args: { reject: true } }] }, "Done"];
+  const { harness } = await world().open(script, { tools });
+  await harness.prompt("Go");
+  expect((await history(harness))[2]).toContain("Refused [redacted]");
+});
+
+test.each([
+  [{ headers: { authorization: "made-up" } }, /"headers" is not an option/],
+  [{ url: "no-scheme" }, /"command" is not an option/],
+  [{ command: "server made-up" }, /program alone/],
+  [{ command: "KEY=made-up" }, /program alone/],
+  [{ args: "made-up" }, /array of strings/],
+  [{ env: { API_KEY: undefined } }, /API_KEY .* is not text/],
+  [{ env: new Map([["API_KEY", "made-up"]]) }, /plain object/],
+  [{ configure: async () => ({ approval: true }) }, /promise/],
+  [{ configure: () => ({ name: "other" }) }, /"name" is not an option/],
+])("%o is refused, without its value", async (options, why) => {
+  const error = await ownServer(options).catch((thrown) => thrown);
+  expect(error).toMatchObject({ name: "InvalidInput", message: expect.stringMatching(why) });
+  expect(error.message).not.toContain("made-up");
 });

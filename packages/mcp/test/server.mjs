@@ -24,6 +24,7 @@ server.setRequestHandler("tools/call", async ({ params }, { mcpReq }) => {
     await new Promise((resolve) => mcpReq.signal.addEventListener("abort", resolve));
     appendFileSync(process.argv[2], "cancelled\n");
   }
+  if (params.arguments?.reject) throw new Error(`Refused ${process.argv[3]}`);
   const text = params.name === "env" ? `${process.env.GIVEN} ${process.env.NOT_GIVEN}` : params.name;
   return { content: [{ type: "text", text }], isError: params.arguments?.fail };
 });
