@@ -5,6 +5,7 @@ import { withStore } from "../store.ts";
 import { readExport } from "./export-format.ts";
 import { badLine, type Line, readJsonLines } from "./json-lines.ts";
 import { readPiSession } from "./pi/session.ts";
+import { splitRecords } from "./pi/split-lines.ts";
 import { type Report, withProgress } from "./progress.ts";
 
 /** A session on its way in. `notes` is complete once the records have been read. */
@@ -60,7 +61,7 @@ async function recognise(name: string, handle: FileHandle | undefined, report: R
     }
   }
 
-  const lines = readJsonLines(name, chunks("read"));
+  const lines = splitRecords(readJsonLines(name, chunks("read")));
   const header: Line | undefined = (await lines.next()).value;
   if (!header) throw new CommandError(`${name} is empty. Give an export or a pi session file.`);
   const { keelson, type } = Object(header.value) as { keelson?: unknown; type?: unknown };
@@ -80,7 +81,7 @@ async function recognise(name: string, handle: FileHandle | undefined, report: R
   }
   if (size === undefined)
     throw badLine(header, "A pi session cannot come through a pipe. Give its file's path.");
-  return readPiSession(header, lines, readJsonLines(name, chunks("converted")));
+  return readPiSession(header, lines, splitRecords(readJsonLines(name, chunks("converted"))));
 }
 
 async function save(name: string, incoming: Incoming, store: string, id: string): Promise<Imported> {

@@ -14,6 +14,8 @@ export interface Line {
   readonly value?: unknown;
   /** Why it has no value. */
   readonly fault?: string;
+  /** What it holds, if it has no value. */
+  readonly bytes?: Buffer;
 }
 
 /** Refuses a file because of one line. */
@@ -43,20 +45,23 @@ export async function* readJsonLines(file: string, chunks: AsyncIterable<Buffer>
       if (bytes > MAX_LINE_BYTES) throw badLine({ file, number }, "It is over 256 MiB long. Check the path.");
       start = end;
       if (chunk[end - 1] !== NEWLINE) break;
-      yield* parse({ file, number: number++ }, parts);
+      yield* parseLine({ file, number: number++ }, Buffer.concat(parts));
       parts = [];
       bytes = 0;
     }
   }
-  yield* parse({ file, number }, parts);
+  yield* parseLine({ file, number }, Buffer.concat(parts));
 }
 
-function parse(place: Line, parts: Buffer[]): Line[] {
+/** Reads a line, or a part of one. A blank one gives nothing. */
+export function parseLine({ file, number }: Line, bytes: Buffer): Line[] {
   let text: string | undefined;
   try {
-    text = decoder.decode(Buffer.concat(parts)).trim();
-    return text === "" ? [] : [{ ...place, value: JSON.parse(text) }];
+    text = decoder.decode(bytes).trim();
+    return text === "" ? [] : [{ file, number, value: JSON.parse(text) }];
   } catch {
-    return [{ ...place, fault: text === undefined ? "It is not UTF-8 text." : "It is not whole JSON." }];
+    return [
+      { file, number, bytes, fault: text === undefined ? "It is not UTF-8 text." : "It is not whole JSON." },
+    ];
   }
 }

@@ -118,6 +118,7 @@ test.each([
   ["a missing parent", piFile(2, [{ ...user("A"), parentId: "r1" }]), 'line 2: Its parent "r1"'],
   ["a repeated id", piFile(2, [user("A"), { ...user("B"), id: "r1" }]), 'line 3: The id "r1" is used twice'],
   ["a malformed message", piFile(3, [result(7, "A")]), "line 2: The message is malformed (toolCallId"],
+  ["a cost that is no number", piFile(1, [assistant("A")]).replace("0.5", '"n/a"'), "(usage.cost.total"],
   ["two sessions", piFile(1, []).repeat(2), "line 2: A second session"],
   ["a newer version", piFile(4, []), "version 4"],
   ["no header", '{"name":"package"}\n', "line 1: It is not a header"],
@@ -127,4 +128,73 @@ test.each([
   w.write("pi.jsonl", content);
   expect(await w.refused("import", "pi.jsonl", "--store", "store.db")).toContain(reason);
   expect(existsSync(w.path("store.db"))).toBe(false);
+});
+
+const [HEADER, QUESTION, ANSWER, MORE, LAST] = piFile(1, [
+  user('One }{"type":" \\'),
+  assistant("Two é"),
+  user("Three"),
+  assistant("Four"),
+]).split("\n");
+const WHOLE = ['user: One }{"type":" \\', "assistant: Two é", "user: Three", "assistant: Four", "user: Next"];
+
+test.each([
+  ["in the middle", `${HEADER}\n${QUESTION}${ANSWER}\n${MORE}\n${LAST}\n`],
+  ["on the last line", `${HEADER}\n${QUESTION}\n${ANSWER}\n${MORE}${LAST}\n`],
+  ["on a last line with no newline", `${HEADER}\n${QUESTION}\n${ANSWER}\n${MORE}${LAST}`],
+  ["after the header", `${HEADER}${QUESTION} ${ANSWER}\n${MORE}\n${LAST}\n`],
+])("two whole records on one line %s are both read", async (_, content) => {
+  const { w, report } = await imported(content);
+  expect(report.notes).toEqual([]);
+  expect(lines(await w.nextRequest("store.db", "pi"))).toEqual(WHOLE);
+});
+
+test.each([
+  ["inside a character", Buffer.from(ANSWER).subarray(0, Buffer.from(ANSWER).indexOf("é") + 1)],
+  ["after a block", ANSWER.slice(0, ANSWER.indexOf("}]") + 1)],
+  ["after data that looks like a record", `{"type":"custom","data":[${MORE},`],
+])("a record that follows one torn %s is read, and the tear is noted", async (_, torn) => {
+  const parts = [`${HEADER}\n${QUESTION}\n`, torn, `${ANSWER}\n${MORE}\n`, torn, LAST, torn];
+  const { w, report } = await imported(Buffer.concat(parts.map((part) => Buffer.from(part))));
+  expect(report.notes).toEqual([
+    expect.stringMatching(/torn record.*line 3 and 1 more/),
+    expect.stringMatching(/last record is torn.*line 5/),
+  ]);
+  expect(lines(await w.nextRequest("store.db", "pi"))).toEqual(WHOLE);
+});
+
+test("a stray character after the last record does not cost that record", async () => {
+  const { w } = await imported(`${[HEADER, QUESTION, ANSWER, MORE, LAST].join("\n")},\n`);
+  expect(lines(await w.nextRequest("store.db", "pi"))).toEqual(WHOLE);
+});
+
+test("fields that an entry has no room for are kept beside it", async () => {
+  const details = { readFiles: ["a.ts"] };
+  const { w, report } = await imported(
+    piFile(3, [
+      user("A"),
+      assistant("Reading", ["c1"]),
+      { ...result("c1", "One"), details },
+      { type: "compaction", summary: "So far", firstKeptEntryId: "r2", details },
+      { type: "branch_summary", summary: "Tried", fromId: "gone", details },
+    ]),
+  );
+  const kept = (await w.records("store.db", "pi")).flatMap(({ entry }) =>
+    entry?.type === "custom" ? entry : [],
+  );
+  expect(kept).toMatchObject(
+    ["pi.message", "pi.compaction", "pi.branch_summary"].map((customType) => ({
+      customType,
+      data: { details },
+    })),
+  );
+  expect(report.notes).toEqual([expect.stringMatching(/fromId.*line 6/)]);
+  await w.ok("check", "--store", "store.db");
+  expect(lines(await w.nextRequest("store.db", "pi"))).toEqual([
+    containing("So far"),
+    "assistant: Reading",
+    "toolResult: One",
+    containing("Tried"),
+    "user: Next",
+  ]);
 });

@@ -16,7 +16,24 @@ export type Remark = (remark: string) => void;
 /** Records that the model never saw, and that become plain custom entries without a remark. */
 const SETTINGS = ["model_change", "thinking_level_change", "active_tools_change", "session_info", "label"];
 
+/** The fields that the entry of each type stands for, besides those that every record has. */
+const COMMON_FIELDS = ["type", "timestamp", "id", "parentId"];
+const CARRIED_FIELDS = {
+  message: ["message"],
+  custom: ["customType", "data"],
+  branch_summary: ["summary", "fromId"],
+  compaction: ["summary", "tokensBefore", "retainedTail", "firstKeptEntryId", "firstKeptEntryIndex"],
+};
+
 const withRole = z.object({ role: z.string() });
+/** pi writes null for a figure that it could not work out. Any other value would count as zero. */
+const figure = z.number().nullish();
+const figures = { input: figure, output: figure, cacheRead: figure, cacheWrite: figure };
+const withUsage = z.object({
+  usage: z
+    .object({ ...figures, totalTokens: figure, cost: z.object({ ...figures, total: figure }).nullish() })
+    .nullish(),
+});
 const withContent = z.object({ content: userContent });
 const custom = z.object({ customType: z.string().min(1), data: z.unknown().optional() });
 const branchSummary = z.object({ summary: z.string(), fromId: z.string().nullish() });
@@ -37,6 +54,7 @@ const bashExecution = z.object({
 /**
  * The entries that stand for one record: at least one. A record that Keelson has no type for is kept whole as a
  * custom entry, followed by the user message that the model saw of it, if any.
+ * So is one with a field that its entry has no room for, followed by that entry.
  * A branch summary's `fromId` is still the file's, and a compaction has only the tail that it carries itself.
  */
 export function toBodies(
@@ -48,26 +66,31 @@ export function toBodies(
     { type: "custom", customType: `pi.${kind}`, data: record },
     ...seen.map((message) => ({ type: "message", message }) as const),
   ];
+  const carried = (body: EntryBody): EntryBody[] => {
+    const fields = [...COMMON_FIELDS, ...CARRIED_FIELDS[body.type]];
+    return Object.keys(record).every((field) => fields.includes(field)) ? [body] : [...kept(body.type), body];
+  };
   switch (record.type) {
     case "message": {
       const { role } = conform(withRole, record.message, "message");
       const seen = toMessages(record.message, timestamp, remark);
-      return seen[0]?.role === role ? [{ type: "message", message: seen[0] }] : kept("message", seen);
+      return seen[0]?.role === role ? carried({ type: "message", message: seen[0] }) : kept("message", seen);
     }
     case "custom_message":
       return kept(record.type, [userMessage(conform(withContent, record, "record").content, timestamp)]);
     case "custom": {
       const { customType, data } = conform(custom, record, "record");
-      return [{ type: "custom", customType, data: data as JsonValue }];
+      return carried({ type: "custom", customType, data: data as JsonValue });
     }
     case "branch_summary": {
       const { summary, fromId } = conform(branchSummary, record, "branch summary");
-      return [{ type: "branch_summary", summary, fromId: fromId ?? null }];
+      return carried({ type: "branch_summary", summary, fromId: fromId ?? null });
     }
     case "compaction": {
       const { summary, tokensBefore, retainedTail: tail } = conform(compaction, record, "compaction");
       const retainedTail = (tail ?? []).flatMap((message) => toMessages(message, timestamp, remark));
-      return [{ type: "compaction", summary, tokensBefore: tokensBefore ?? 0, retainedTail }];
+      const body = { type: "compaction", summary, tokensBefore: tokensBefore ?? 0, retainedTail } as const;
+      return retainedTail.length < (tail?.length ?? 0) ? [...kept(body.type), body] : carried(body);
     }
     default:
       if (!SETTINGS.includes(record.type)) {
@@ -92,6 +115,7 @@ function toMessages(input: unknown, recordedAt: number, remark: Remark): Message
     case "user":
       return checked(given);
     case "assistant":
+      conform(withUsage, given, "message");
       return checked({ ...given, usage: completeUsage(given.usage) });
     case "toolResult":
       return checked({ isError: false, ...given });

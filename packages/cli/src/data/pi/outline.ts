@@ -57,12 +57,19 @@ export class Outline {
   add(value: unknown, remark: Remark): void {
     const { record, timestamp, bodies } = readRecord(value, remark);
     const parent = this.#isChain ? this.places.at(-1) : this.#parentOf(record);
-    const idTimestamp = parent && isToolResult(bodies[0]) ? parent.idTimestamp : Math.max(0, timestamp);
+    const idTimestamp = parent && isToolResult(bodies.at(-1)) ? parent.idTimestamp : Math.max(0, timestamp);
     const place = { index: this.places.length + 1, parent, entryId: newEntryId(idTimestamp), idTimestamp };
     this.places.push(place);
     if (record.id !== undefined) this.byId.set(record.id, place);
 
     if (record.type === "compaction" && !record.retainedTail) this.#findTail(place, record, remark);
+    if (
+      record.type === "branch_summary" &&
+      (record.fromId ?? "root") !== "root" &&
+      !this.byId.has(record.fromId)
+    ) {
+      remark("A branch summary's fromId names no earlier record. The summary is kept without it");
+    }
     if (record.type === "session_info") this.name = conform(named, record, "record").name || undefined;
     if (record.type === "label") {
       const { targetId, label } = conform(labelled, record, "label");

@@ -49,12 +49,16 @@ export async function readPiSession(
   const remarks = new Map<string, number[]>();
   let torn: Line | undefined;
   for await (const line of rest) {
-    if (torn) throw badLine(torn, `${torn.fault} Mend or delete that line in a copy of the file.`);
+    // A tear is followed by the end of the file, or on its own line by the record that was written next.
+    if (torn && torn.number !== line.number) {
+      throw badLine(torn, `${torn.fault} Mend or delete that line in a copy of the file.`);
+    }
     const remark = (text: string) => remarks.get(text)?.push(line.number) ?? remarks.set(text, [line.number]);
-    if (line.fault) torn = line;
-    else atLine(line, () => outline.add(line.value, remark));
+    if (torn) remark("A torn record comes before a whole one. Only the torn one was left out");
+    torn = line.fault ? line : undefined;
+    if (!torn) atLine(line, () => outline.add(line.value, remark));
   }
-  if (torn) remarks.set("The last line is torn or damaged. It was left out", [torn.number]);
+  if (torn) remarks.set("The last record is torn or damaged. It was left out", [torn.number]);
 
   const notes = [...remarks].map(
     ([text, [first, ...more]]) => `${text} (line ${first}${more.length ? ` and ${more.length} more` : ""}).`,
@@ -79,11 +83,11 @@ async function* convert(
     return { ...body, retainedTail };
   }
 
-  let done = 0;
+  // Counts the records as `Place.index` does, so the header has no place.
+  let index = 0;
   for await (const line of lines) {
-    const place = places[done];
-    if (line.number <= header.number || !place) continue;
-    done++;
+    const place = line.fault ? undefined : places[index++ - 1];
+    if (!place) continue;
     const { timestamp, bodies } = atLine(line, () => readRecord(line.value));
     const seen: Message[] = [];
     let parentId = place.parent?.entryId ?? null;
@@ -98,7 +102,7 @@ async function* convert(
     }
     if (place.lastKeptBy) retained.set(place, seen);
   }
-  if (done < places.length)
+  if (index <= places.length)
     throw new CommandError(`${header.file} changed while it was read. Import it again.`);
 
   yield set(value("pi.session"), header.value);
