@@ -19,7 +19,7 @@ export function storeOption(): Option {
 
 /** `--session ID`. */
 export function sessionOption(description = "the session's id"): Option {
-  return new Option("--session <id>", description).argParser(notBlank);
+  return new Option("--session <id>", description).argParser(onlyOne);
 }
 
 /** `--json`. */
@@ -30,7 +30,7 @@ export function jsonOption(description = "print JSON"): Option {
 /** Adds the options of `AgentFlags`. Pass their values to `loadAgent`. */
 export function addAgentOptions(command: Command): Command {
   return command
-    .option("--agent <file>", "a module whose default export is harness options", notBlank)
+    .option("--agent <file>", "a module whose default export is harness options", onlyOne)
     .option("--model <provider/id>", "the model, in place of the agent's", notBlank)
     .option("--base-url <url>", "an OpenAI-compatible server that has the model", notBlank)
     .option(
@@ -44,6 +44,12 @@ export function addAgentOptions(command: Command): Command {
 export function notBlank(value: string): string {
   if (value.trim() === "") throw new InvalidArgumentError("It is empty.");
   return value;
+}
+
+/** For an option that could be meant as a list, so that a second value does not silently replace the first. */
+export function onlyOne(value: string, earlier: string | undefined): string {
+  if (earlier !== undefined) throw new InvalidArgumentError("The option is given twice. Give it once.");
+  return notBlank(value);
 }
 
 /** A parser for an option that takes a whole number within bounds. */

@@ -13,6 +13,9 @@ import { addWorker } from "./commands/worker.ts";
 import { addDataCommands } from "./data/commands.ts";
 import { hidePassword, safeText } from "./text.ts";
 
+/** An option that is unknown here may belong to an `--mcp` command that lacks its quotes, and hold its key. */
+const hideValue = (text: string) => text.replace(/(unknown option '[^=]*=).*'/s, "$1…'");
+
 /** The `keelson` command. Each action resolves when its work is over, and the process then exits. */
 export function createProgram(): Command {
   const { version } = createRequire(import.meta.url)("../package.json") as { version: string };
@@ -21,7 +24,8 @@ export function createProgram(): Command {
     .version(version)
     .exitOverride()
     .configureOutput({
-      outputError: (text, write) => write(safeText(hidePassword(text).replace(/^error:/, "keelson:"))),
+      outputError: (text, write) =>
+        write(safeText(hideValue(hidePassword(text)).replace(/^error:/, "keelson:"))),
     });
 
   // Commands, in the order that the help lists them.

@@ -1,3 +1,5 @@
+import { writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
 import { InvalidInput, jsonlRepo, type Repo, sqliteRepo } from "keelson";
 import { loadOptional } from "./optional.ts";
 
@@ -30,8 +32,11 @@ export function parseStore(store: string): StoreLocation {
 export async function openStore(store: string, { create }: { readonly create: boolean }): Promise<Repo> {
   const location = parseStore(store);
   switch (location.kind) {
-    case "sqlite":
-      return sqliteRepo(location.path, { create });
+    case "sqlite": {
+      const repo = await sqliteRepo(location.path, { create });
+      if (resolve(location.path) === resolve(DEFAULT_STORE)) await hideFromGit(dirname(DEFAULT_STORE));
+      return repo;
+    }
     case "jsonl":
       return jsonlRepo(location.directory, { create });
     case "postgres": {
@@ -40,6 +45,12 @@ export async function openStore(store: string, { create }: { readonly create: bo
       return postgresRepo(location.url, { create });
     }
   }
+}
+
+/** The default store is made unasked inside a project, where `git add .` would publish its conversations. */
+async function hideFromGit(folder: string): Promise<void> {
+  // It fails if the file is there already, or the folder is read-only. Neither is a reason to stop the command.
+  await writeFile(join(folder, ".gitignore"), "*\n", { flag: "wx" }).catch(() => {});
 }
 
 /** Opens a store for the length of `use`. */

@@ -17,6 +17,10 @@ test.each([
   [["run", "go", "--session", ""], /It is empty/],
   [["run", "go", "--agent", "missing.mjs"], /no agent file at .*missing\.mjs/],
   [["run", "go", "--store", "mysql://localhost/db"], /takes no mysql:\/\/ URL/],
+  [["run", "go", "--agent", "a.mjs", "--agent", "b.mjs"], /given twice/],
+  [["rm", "--session", "a", "--session", "b"], /given twice/],
+  [["show", "--tree", "--lane", "side"], /cannot be used with/],
+  [["run", "go", "--mcp", "server", "--api-key=made-up"], /unknown option '--api-key=…'\n/],
   [["resume"], /no Keelson store/],
   [["show", "s"], /no Keelson store/],
   [["abort", "s"], /no Keelson store/],
@@ -35,6 +39,7 @@ test.each([
   ["export default { systemprompt: 'Hi' }", /"systemprompt" is not an option/],
   ["export default { model: undefined }", /model of agent\.mjs is not a model/],
   ["export default { model: 'openai/gpt-4o' }", /model of agent\.mjs is not a model/],
+  ["export default { drive: 'manual' }", /sets `drive` itself/],
   ["export default { tools: {} }", /not an array/],
   ["export default { tools: [{ name: 'a' }] }", /Tool a needs an execute function/],
 ])("the agent file `%s` is refused before a store is made", async (source, pattern) => {
@@ -49,6 +54,8 @@ test.each([
 
 test.each([
   ["./no-such-server", /Cannot connect to the MCP server \.\/no-such-server/],
+  ["API_KEY=made-up ./server", /^(?!.*made-up).*`args` and `env`/],
+  ["sh -c 'echo $0 >&2' made-up", /^(?!.*made-up).*\[redacted]/],
   ["node 'server", /ends inside a quote/],
 ])("--mcp %s is refused before a store is made", async (server, pattern) => {
   const { keelson, directory, model } = await workspace();
@@ -86,7 +93,10 @@ test.each(["sessions.db", "jsonl:sessions"])(
   async (store) => {
     const { start, keelson, agent, server } = await workspace(() => ({ text: ["Half an answer", NEVER] }));
     const env = { KEELSON_STORE: store };
-    await start(["run", "go", ...agent], { env }).sees("Half an answer");
+    start(["run", "go", ...agent], { env });
+    await expect
+      .poll(async () => (await keelson(["show"], { env })).stdout, { timeout: 40_000 })
+      .toContain("Half an answer");
 
     for (const args of [
       ["run", "again", ...agent],

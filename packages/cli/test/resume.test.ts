@@ -9,7 +9,7 @@ test.each([
   ["SIGINT", 130],
   ["SIGTERM", 143],
 ])("%s in mid-answer prints a command that finishes the run when pasted", async (signal, code) => {
-  const { start, paste, model } = await workspace(inTurn({ text: ["Half", NEVER] }, "Whole."));
+  const { start, paste, model, server } = await workspace(inTurn({ text: ["Half", NEVER] }, "Whole."));
   const run = start([
     "run",
     "go",
@@ -21,9 +21,9 @@ test.each([
     AGENT,
     ...model,
   ]);
-  await run.sees("Half");
+  await expect.poll(() => server.requests, { timeout: 40_000 }).toHaveLength(1);
   const stopped = await run.kill(signal);
-  expect(stopped).toMatchObject({ code, stdout: "Half\n" });
+  expect(stopped).toMatchObject({ code, stdout: "" });
   const resumed = await paste(stopped.stderr);
   expect(resumed, resumed.stderr).toMatchObject({ code: 0, stdout: "Whole.\n" });
 });

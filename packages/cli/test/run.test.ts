@@ -1,11 +1,11 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { LLMock } from "@copilotkit/aimock";
 import { join } from "shlex";
 import { expect, onTestFinished, test } from "vitest";
-import { AGENT, calls, inTurn, workspace } from "./support.ts";
+import { AGENT, calls, expectRefusal, inTurn, workspace } from "./support.ts";
 
 test.each([
   ["local/test", "/v1", "/v1/chat/completions"],
@@ -29,27 +29,33 @@ test.each([
     "--base-url",
     mock.url + base,
   ]);
-  expect(run).toMatchObject({ code: 0, stdout: expect.stringMatching(/It is noted\.\n$/) });
-  expect(run.stderr).toContain('→ note {"text":"milk"}\n✓ note: noted milk\n');
+  expect(run).toMatchObject({ code: 0, stdout: "It is noted.\n" });
+  expect(run.stderr).toContain(`→ note {"text":"milk"}\na tool's own log\n✓ note: noted milk\n`);
   expect(effects()).toEqual(["milk"]);
   expect(mock.getRequests().map(({ path }) => path.split("?")[0])).toEqual([endpoint, endpoint]);
 });
 
-test("text and a tool's progress are shown while they are under way", async () => {
-  let release = () => {};
-  const held = new Promise((resolve) => {
-    release = resolve;
-  });
-  const { start, agent, write } = await workspace(
-    inTurn({ text: ["One ", held, "two."], ...calls("slow") }, "End."),
-  );
-  const run = start(["run", "go", ...agent]);
-  await run.sees("One ");
-  release();
-  await run.sees("slow: half way");
-  write("release", "");
-  expect(await run.done).toMatchObject({ code: 0, stdout: "One two.\nEnd.\n" });
-});
+test.runIf(process.platform === "linux")(
+  "at a terminal, text and a tool's progress are shown while they are under way",
+  async () => {
+    let release = () => {};
+    const held = new Promise((resolve) => {
+      release = resolve;
+    });
+    const { atTerminal, agent, write } = await workspace(
+      inTurn({ text: ["One ", held, "two."], ...calls("slow") }, "End."),
+    );
+    const run = atTerminal(["run", "go", ...agent]);
+    await run.sees("One ");
+    release();
+    await run.sees("slow: half way");
+    write("release", "");
+    expect(await run.done).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/One two\.\r\n.*\nEnd\.\r\n/s),
+    });
+  },
+);
 
 test.each(["sessions.db", "jsonl:sessions"])(
   "a second run in %s has the history, and the last model",
@@ -168,4 +174,45 @@ test.each([
   const { keelson, agent, json } = await workspace();
   expect((await keelson(["run", "go", "--step", ...agent], { input: `${key}\n` })).code).toBe(code);
   expect((await json(["show"])).lastResult.kind).toBe(kind);
+});
+
+test("a pipe gets neither a response that broke off nor what a tool logs", async () => {
+  const { keelson, agent } = await workspace(
+    inTurn(calls("note", { text: "a" }), { text: "Pay 1", cut: "reset" }, "Pay 100."),
+  );
+  expect(await keelson(["run", "go", ...agent])).toMatchObject({ code: 0, stdout: "Pay 100.\n" });
+});
+
+test.each([
+  [["run", "go"], ""],
+  [["run", "go", "--json"], ""],
+  [["chat"], "go\n"],
+])("%j exits with 1 if the output limit cut the answer", async (args, input) => {
+  const { keelson, agent } = await workspace(() => ({ text: "The first of", finish: "length" }));
+  expect(await keelson([...args, ...agent], { input })).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("The first of"),
+    stderr: expect.stringContaining("output limit"),
+  });
+});
+
+test("standard input is added for a dash, and is never left out or misread", async () => {
+  const { inShell, model, server, write } = await workspace();
+  write("notes", "Buy milk\n");
+  write("latin", Buffer.from("café", "latin1"));
+  for (const line of ["cat notes | keelson", "keelson < notes"])
+    expectRefusal(await inShell(line, ["run", "Summarise", ...model]), /would leave out/);
+  expectRefusal(await inShell("keelson < latin", ["run", ...model]), /not UTF-8/);
+  await inShell("cat notes | keelson", ["run", "Summarise", "-", ...model]);
+  await inShell("true | keelson", ["run", "Hello", ...model]);
+  expect(server.requests.map(({ messages }) => messages[0].text)).toEqual(["Summarise\n\nBuy milk", "Hello"]);
+});
+
+test("git does not see the default store", async () => {
+  const { keelson, model, directory } = await workspace();
+  const git = (...args) =>
+    execFileSync("git", args, { cwd: directory, encoding: "utf8", env: { PATH: process.env.PATH } });
+  git("init", "--quiet", "--initial-branch=main");
+  expect((await keelson(["run", "go", ...model])).code).toBe(0);
+  expect(git("status", "--porcelain")).toBe("");
 });

@@ -77,6 +77,11 @@ export async function workspace(respond = () => "Hello.") {
     /** Pastes the command that follows `lead` in some output into a shell. */
     paste: (output, lead = /To go on: (.*)/) =>
       launch("sh", ["-c", lead.exec(output)[1]], { input: "" }).done,
+    /** Runs the command inside a line of shell, in place of `keelson`. */
+    inShell: (line, args) =>
+      launch("sh", ["-c", line.replace("keelson", () => shellJoin([process.execPath, BIN, ...args]))], {
+        input: "",
+      }).done,
     /** Starts the command on a pseudo-terminal, with util-linux's `script`. */
     atTerminal: (args) =>
       launch("script", ["-qefc", `exec ${shellJoin([process.execPath, BIN, ...args])}`, "/dev/null"], {

@@ -28,5 +28,7 @@ export async function loadAgentFile(file: string): Promise<AgentOptions> {
   if ("tools" in options && options.tools !== undefined && !Array.isArray(options.tools)) {
     throw new CommandError(`The tools of ${file} are not an array. Write: tools: [first, second]`);
   }
+  const reserved = ["session", "drive"].find((name) => name in options);
+  if (reserved) throw new CommandError(`The command sets \`${reserved}\` itself. Take it out of ${file}.`);
   return options;
 }

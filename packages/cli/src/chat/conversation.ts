@@ -9,7 +9,13 @@ import {
 } from "keelson";
 import { userName } from "../commands/decide.ts";
 import { oneLine } from "../text.ts";
-import { describeApproval, describeContent, describeResult, describeSuspension } from "../view/describe.ts";
+import {
+  describeApproval,
+  describeContent,
+  describeResult,
+  describeSuspension,
+  wasCut,
+} from "../view/describe.ts";
 import type { Screen } from "../view/screen.ts";
 
 /** What the next line that is typed will do: start a run, steer one, or decide this call. */
@@ -25,7 +31,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Turns lines of input into prompts, steering and decisions, and keeps the main lane's run going. */
 export class Conversation {
-  /** Whether any run has failed. */
+  /** Whether any run has failed, or had its answer cut. */
   failed = false;
   readonly #harness: AgentHarness;
   readonly #view: ConversationView;
@@ -70,9 +76,8 @@ export class Conversation {
   async abort(): Promise<string[]> {
     if (!this.#busy) return [];
     const result = await this.#harness.abort();
-    return result.ok
-      ? (result.value.drained?.steer ?? []).map(({ message }) => describeContent(message))
-      : [];
+    const { steer = [], followUp = [] } = (result.ok && result.value.drained) || {};
+    return [...steer, ...followUp].map(({ message }) => describeContent(message));
   }
 
   /** Goes on with the run, if there is one. Calls that overlap join the same drive. */
@@ -108,7 +113,7 @@ export class Conversation {
       const { kind } = event.result;
       this.#busy = false;
       this.#approvals = [];
-      this.failed ||= kind === "failed";
+      this.failed ||= kind === "failed" || wasCut(event.result);
       if (kind !== "completed")
         this.#view.line(describeResult(event.result), kind === "failed" ? "red" : "yellow");
     } else return;

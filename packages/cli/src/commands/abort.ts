@@ -3,7 +3,7 @@ import { AgentHarness, type AgentOptions, type OperationResult, type Session, un
 import { loadAgentFile } from "../agent/agent-file.ts";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
-import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
 import { namedSession, onlyPending } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -26,8 +26,8 @@ export function addAbort(program: Command): void {
     .argument("[session]", "the same as --session")
     .addOption(storeOption())
     .addOption(sessionOption("the session (default: the only unfinished one)"))
-    .option("--lane <name>", "only this lane's run (default: all)", notBlank)
-    .option("--agent <file>", "needed only to cancel a deferred request at its provider", notBlank)
+    .option("--lane <name>", "only this lane's run (default: all)", onlyOne)
+    .option("--agent <file>", "needed only to cancel a deferred request at its provider", onlyOne)
     .addOption(jsonOption())
     .action(async (argument: string | undefined, flags: AbortFlags) => {
       const { model = NO_AGENT.model, models = NO_AGENT.models } = flags.agent

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { MAIN_LANE, unwrap } from "keelson";
-import { jsonOption } from "../options.ts";
+import { jsonOption, onlyOne } from "../options.ts";
 import { follow } from "../run/follow.ts";
 import { addLaunchOptions, forceOption, type LaunchFlags, launch } from "../run/launch.ts";
 import { requiredSession } from "../sessions.ts";
@@ -12,7 +12,7 @@ export function addCompact(program: Command): void {
     .description("replace older history with a summary, in what the model sees")
     .argument("[session]", "the same as --session");
   addLaunchOptions(command, "the session")
-    .option("--instructions <text>", "what the summary should keep")
+    .option("--instructions <text>", "what the summary should keep", onlyOne)
     .addOption(jsonOption("print each event as a line of JSON"))
     .addOption(forceOption())
     .action((argument: string | undefined, flags: LaunchFlags & { instructions?: string }) => {

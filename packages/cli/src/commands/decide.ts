@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { AgentHarness, ApprovalNotFound, type Repo, unwrap } from "keelson";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
-import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { approvalsOf, readLanes, viewSession } from "../sessions.ts";
@@ -27,7 +27,7 @@ export function addDecisions(program: Command): void {
       .argument("<call>", "the call's id, from ls", notBlank)
       .addOption(storeOption())
       .addOption(sessionOption("the call's session (default: found by the call's id)"))
-      .option("--by <name>", "who decides (default: your user name)", notBlank)
+      .option("--by <name>", "who decides (default: your user name)", onlyOne)
       .addOption(jsonOption())
       .action((invocationId: string, flags: DecisionFlags) =>
         withStore(flags.store, { create: false }, (repo) => decide(repo, verb, invocationId.trim(), flags)),
@@ -36,6 +36,7 @@ export function addDecisions(program: Command): void {
   add("deny", "refuse a tool call that waits for approval").option(
     "--reason <text>",
     "what the model is told",
+    onlyOne,
   );
 }
 

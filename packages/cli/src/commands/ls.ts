@@ -8,7 +8,7 @@ import {
   StoreNotFound,
 } from "keelson";
 import { EXIT } from "../errors.ts";
-import { jsonOption, storeOption, wholeNumber } from "../options.ts";
+import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { approvalsOf, newestFirst, readLanes, viewSession } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
@@ -37,7 +37,7 @@ export function addLs(program: Command): void {
     .description("list sessions, newest first, and the calls that wait for approval")
     .addOption(storeOption())
     .option("--pending", "only those with unfinished work")
-    .option("--prefix <text>", "only ids that start with this")
+    .option("--prefix <text>", "only ids that start with this", onlyOne)
     .option("--limit <count>", "at most this many", wholeNumber(1))
     .addOption(jsonOption())
     .action(async (flags: ListFlags) => {

@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import {
   type LaneSnapshot,
   MAIN_LANE,
@@ -9,7 +9,7 @@ import {
   type UsageRow,
 } from "keelson";
 import { CommandError } from "../errors.ts";
-import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { namedSession, newestFirst, readLanes, viewSession } from "../sessions.ts";
@@ -39,9 +39,9 @@ export function addShow(program: Command): void {
     .argument("[session]", "the same as --session")
     .addOption(storeOption())
     .addOption(sessionOption("the session (default: the newest)"))
-    .option("--lane <name>", "the lane (default: main)", notBlank)
+    .option("--lane <name>", "the lane (default: main)", onlyOne)
     .option("--all", "with compacted history, thinking and whole tool results")
-    .option("--tree", "draw every branch, one entry a line")
+    .addOption(new Option("--tree", "draw every branch, one entry a line").conflicts(["lane", "all"]))
     .addOption(jsonOption())
     .action((argument: string | undefined, flags: ShowFlags) =>
       withStore(flags.store, { create: false }, async (repo) => {

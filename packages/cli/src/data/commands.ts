@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { CommandError, EXIT } from "../errors.ts";
-import { jsonOption, notBlank, sessionOption, storeOption } from "../options.ts";
+import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { namedSession, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -30,9 +30,9 @@ export function addDataCommands(program: Command): void {
   command("fork", "copy a session's history into a new session")
     .argument("[session]", "the same as --session")
     .addOption(sessionOption("the session to copy"))
-    .option("--as <id>", "the new session's id (default: a random one)", notBlank)
-    .option("--lane <name>", "copy only this lane's branch", notBlank)
-    .option("--at <entry>", "copy only the branch that ends at this entry", notBlank)
+    .option("--as <id>", "the new session's id (default: a random one)", onlyOne)
+    .option("--lane <name>", "copy only this lane's branch", onlyOne)
+    .option("--at <entry>", "copy only the branch that ends at this entry", onlyOne)
     .addOption(jsonOption())
     .action(runFork);
   command("rm", "delete a session")

@@ -4,7 +4,13 @@ import { EXIT } from "../errors.ts";
 import { note, printJson } from "../output.ts";
 import { stopRequested } from "../signals.ts";
 import { oneLine } from "../text.ts";
-import { describeApproval, describeResult, describeSuspension, describeUsage } from "../view/describe.ts";
+import {
+  describeApproval,
+  describeResult,
+  describeSuspension,
+  describeUsage,
+  wasCut,
+} from "../view/describe.ts";
 import { showProgress } from "../view/progress.ts";
 import { plainScreen, type Screen } from "../view/screen.ts";
 import type { Launched } from "./launch.ts";
@@ -82,6 +88,9 @@ function report(outcome: Outcome, { flags }: Launched, screen: Screen): void {
   } else if (outcome.kind !== "completed") {
     process.exitCode = EXIT.failed;
     note(`keelson: ${describeResult(outcome)}`, "red");
+  } else if (wasCut(outcome)) {
+    process.exitCode = EXIT.failed;
+    note("keelson: The answer is not whole. Raise the model's output limit, or ask it to go on.", "red");
   } else if (!flags.json) {
     const seconds = ((outcome.endedAt - outcome.startedAt) / 1000).toFixed(1);
     const { totalTokens, cost } = outcome.usage;

@@ -63,8 +63,8 @@ export async function launch(
   given: LaunchFlags,
   use: (launched: Launched) => Promise<void>,
 ): Promise<void> {
-  // What an agent logs would break the stream of JSON.
-  if (given.json) globalThis.console = new Console(process.stderr);
+  // What an agent logs would pass for a part of the answer, or break the stream of JSON.
+  globalThis.console = new Console(process.stderr);
   const creates = purpose === "run" || purpose === "chat";
   const unlessNew = (error: unknown) => {
     if (creates && (error instanceof StoreNotFound || error instanceof SessionNotFound)) return undefined;

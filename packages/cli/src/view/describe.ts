@@ -54,6 +54,11 @@ export function describeResult({ operation, kind, error }: OperationResult): str
   return `The ${operation} ${ending}${error ? ` (${error.code}): ${oneLine(error.message)}` : "."}`;
 }
 
+/** Whether a run completed with an answer that stopped at the model's output limit. */
+export function wasCut({ kind, finalMessage }: OperationResult): boolean {
+  return kind === "completed" && finalMessage?.stopReason === "length";
+}
+
 /** What an open operation waits for. */
 export function describeSuspension(suspension: Suspension): string {
   switch (suspension.reason) {

@@ -89,13 +89,14 @@ class Progress {
       this.#screen.line("Thinking…", "dim");
     }
     this.#block = frame.contentIndex;
-    if (frame.type !== "text_delta") return;
+    // A program that reads the output cannot tell a response that broke off from the retry after it.
+    if (frame.type !== "text_delta" || !process.stdout.isTTY) return;
     this.#spoke = true;
     this.#screen.text(frame.delta);
   }
 
   #endResponse(message: AssistantMessage): void {
-    // A response can arrive whole, as a deferred one does.
+    // A response is shown whole if it arrived so, as a deferred one does, or was held back from a pipe.
     const usable = message.stopReason !== "error" && message.stopReason !== "aborted";
     if (usable && !this.#spoke) this.#screen.text(messageText(message));
     this.#screen.endText();
