@@ -5,6 +5,7 @@ import {
   applyEvent,
   messageText,
   NothingToAbort,
+  SendConflict,
   SessionNotFound,
   withAbortSignal,
 } from "keelson";
@@ -86,6 +87,8 @@ test("a message is taken once for each id, whichever nodes it is sent to", async
   const id = `\0\ud800${"long".repeat(3000)}`;
   const sent = await Promise.all([front, worker, front].map((node) => node.send(id, "a\0b", { id: "m" })));
   expect(sent.map(({ value }) => value.duplicate).sort()).toEqual([false, true, true]);
+  expect((await front.send(id, "other", { id: "m" })).error).toBeInstanceOf(SendConflict);
+  expect((await front.send(id, "other", {}, ["an image"])).error.name).toBe("InvalidInput");
   const [first, ...others] = await Promise.all(sent.map(answer));
   expect(others).toEqual([first, first]);
   expect(await transcript(front, id)).toEqual(["user: a\0b", "assistant: re: a\0b"]);

@@ -36,7 +36,14 @@ const NAMES_BY_STATUS = {
   401: ["Unauthorized"],
   403: ["Forbidden", "ServerReadOnly"],
   404: ["NotFound", "SessionNotFound", "LaneNotFound", "EntryNotFound", "ApprovalNotFound"],
-  409: ["ApprovalConflict", "NothingToAbort", "OperationMismatch", "SessionInUse", "MissingIdentities"],
+  409: [
+    "ApprovalConflict",
+    "NothingToAbort",
+    "OperationMismatch",
+    "SendConflict",
+    "SessionInUse",
+    "MissingIdentities",
+  ],
   413: ["BodyTooLarge"],
 };
 const STATUS_BY_NAME = new Map(

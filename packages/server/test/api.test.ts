@@ -24,6 +24,10 @@ describe("commands", () => {
     const { client } = await served(["Hello"]);
     const first = await client.send("s", "Hi", { id: "m" });
     expect(await client.send("s", "Hi", { id: "m" })).toEqual({ ...first, duplicate: true });
+    await expect(client.send("s", "Bye", { id: "m" })).rejects.toMatchObject({
+      status: 409,
+      name: "SendConflict",
+    });
     expect(transcript(await until(client, "s", idle))).toEqual(["user: Hi", "assistant: Hello"]);
   });
 

@@ -1,6 +1,7 @@
 import { validateUIMessages } from "ai";
 import { subagent } from "keelson";
 import { afterAll, describe, expect, test, vi } from "vitest";
+import { z } from "zod";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
 import { calls, gate, idle, openChat, paced, resyncOnly, served, tool, until } from "./support.ts";
 
@@ -121,6 +122,62 @@ describe.each([
     await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
     await settled(chat, "Done");
     expect(shown(chat.messages)[1].sort()).toEqual(["Done", "tool-clerk Paid", "tool-refund refunded"]);
+  });
+
+  test.each(["its own", "a subagent's"])(
+    "%s call that a deploy changes is asked about anew",
+    async (whose) => {
+      const agent = { tools: [] };
+      const deploy = (parameters) => {
+        const changed = tool("refund", (args) => args, { parameters, approval: true });
+        const clerk = subagent({
+          name: "clerk",
+          description: "Refunds",
+          systemPrompt: "Refund.",
+          tools: [changed],
+        });
+        agent.tools = [changed, clerk];
+      };
+      deploy(z.object({ cents: z.number().default(500) }));
+      const delegating = [
+        { toolCalls: [{ name: "clerk", args: { task: "Refund" } }] },
+        calls("refund"),
+        "Paid",
+      ];
+      const world = await served([...(whose === "its own" ? [calls("refund")] : delegating), "Done"], {
+        agent,
+      });
+      const chat = openChat(world);
+      await chat.sendMessage({ text: "Go" });
+      expect(approvalsOf(chat)).toMatchObject([{ input: { cents: 500 } }]);
+
+      deploy(z.object({ amount: z.string().default("full") }));
+      await world.host.use("chat/1", (harness) => harness.setTools(agent.tools));
+      await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
+      await eventually(() =>
+        expect([chat.status, approvalsOf(chat).map(({ input }) => input)]).toEqual([
+          "ready",
+          [{ amount: "full" }],
+        ]),
+      );
+      await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
+      await settled(chat, "Done");
+      expect(shown(chat.messages)[1]).toContain('tool-refund {"amount":"full"}');
+      expect(chat.messages[1].parts.map(({ state }) => state)).not.toContain("approval-responded");
+    },
+  );
+
+  test("a chat gets a response whole, as after_response leaves it", async () => {
+    const world = await served([{ text: paced("Card ", "4242") }]);
+    await world.host.use("chat/1", ({ hooks }) =>
+      hooks.on("after_response", ({ message }) => ({
+        message: { ...message, content: [{ type: "text", text: "Card XXXX" }] },
+      })),
+    );
+    const chat = openChat(world);
+    await chat.sendMessage({ text: "Go" });
+    expect(shown(chat.messages)).toEqual([["Go"], ["Card XXXX"]]);
+    expect(JSON.stringify(chat.messages)).not.toContain("4242");
   });
 
   test("a message behind an approval says so instead of hanging", async () => {

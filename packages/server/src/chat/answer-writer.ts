@@ -101,6 +101,13 @@ export class AnswerWriter {
     this.write({ type: "tool-input-available", toolCallId, toolName, input, providerExecuted: true });
   }
 
+  /** Asks for approval. A call that has been shown is shown anew, since a second question has other arguments. */
+  ask(toolCallId: string, toolName: string, input: JsonObject, approvalId: string): void {
+    this.#announced.delete(toolCallId);
+    this.call(toolCallId, toolName, input);
+    this.write({ type: "tool-approval-request", toolCallId, approvalId });
+  }
+
   /** Ends a call that has been shown. */
   outcome(toolCallId: string, outcome: ToolOutcome): void {
     const { state, ...fields } = toolEnding(outcome);

@@ -33,7 +33,9 @@ export type ToolEnding =
   | { readonly state: "output-denied" };
 
 /** A tool's result, placed or not. */
-export type ToolOutcome = Pick<Entry<"message">, "approval"> & { readonly message: ToolResultMessage };
+export type ToolOutcome = Pick<Entry<"message">, "approval"> & {
+  readonly message: Pick<ToolResultMessage, "content" | "isError">;
+};
 
 /** A result as a chat shows it: what the model saw. `details` stay on the server. */
 export function toolEnding({ message, approval }: ToolOutcome): ToolEnding {

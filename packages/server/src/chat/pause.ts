@@ -8,6 +8,7 @@ import {
   type ToolBatch,
   type ToolCallState,
 } from "keelson";
+import { readAskedCall } from "../read/asked-call.ts";
 import { storedStatus } from "../read/sessions.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import { callId } from "./chunks.ts";
@@ -68,10 +69,8 @@ function isUndecided(call: ToolCallState): call is Undecided {
 
 /** Shows a paused batch: what has finished behind the calls that wait, and a request for each of those. */
 export function askForApprovals(writer: AnswerWriter, { batch, response, delegated }: Pause): void {
-  const ask = (toolCallId: string, { toolName, args, invocationId }: Undecided) => {
-    writer.call(toolCallId, toolName, args);
-    writer.write({ type: "tool-approval-request", toolCallId, approvalId: invocationId });
-  };
+  const ask = (toolCallId: string, { toolName, args, parsed = args, invocationId }: Undecided) =>
+    writer.ask(toolCallId, toolName, parsed, invocationId);
   for (const call of batch.calls) {
     const id = callId(batch.responseId, call.contentIndex);
     if (isUndecided(call)) ask(id, call);
@@ -98,6 +97,9 @@ export async function settleDelegated(
     const entry = await session.getEntry(id, context);
     if (entry?.type === "message" && entry.message.role === "toolResult") {
       writer.outcome(id, { ...entry, message: entry.message });
+    } else if (!(await readAskedCall(session, id, context))) {
+      const text = "The tool has changed since this was asked, so the decision is void.";
+      writer.outcome(id, { message: { content: [{ type: "text", text }], isError: true } });
     }
   }
 }

@@ -17,7 +17,7 @@ export async function readAskedCall(
     const position = calls.findIndex((call) => call.invocationId === invocationId);
     const call = calls[position];
     if (call?.status === "awaiting_approval" || (call?.status === "effect_pending" && call.approval)) {
-      return { invocationId, toolName: call.toolName, args: call.args };
+      return { invocationId, toolName: call.toolName, args: call.parsed ?? call.args };
     }
     if (call?.status === "outcome_ready" && call.result.approval) {
       const args =
