@@ -24,6 +24,7 @@ export class Session {
   #line: Promise<unknown> = Promise.resolve();
   #syncedSeq: number;
   #syncing: Promise<void> | undefined;
+  readonly #confirming = new Set<Promise<void>>();
   /** After a commit or sync of unknown outcome, memory and disk may disagree, so nothing more is written. */
   #failure: { readonly error: unknown } | undefined;
   #closing: Promise<void> | undefined;
@@ -82,6 +83,22 @@ export class Session {
 
   /** Makes everything committed so far survive power loss. Concurrent callers share one flush. */
   async sync(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    if (this.#syncedSeq < this.lastSeq) return this.#syncCommits(context);
+    // The caller acts on what was synced before, which is worth nothing if the store has gone since.
+    const confirming = this.#released ? undefined : this.#usable().confirm?.(context);
+    if (!confirming) return;
+    this.#confirming.add(confirming);
+    try {
+      await confirming;
+    } catch (error) {
+      this.#failure ??= { error };
+      throw error;
+    } finally {
+      this.#confirming.delete(confirming);
+    }
+  }
+
+  async #syncCommits(context: Context): Promise<void> {
     const target = this.lastSeq;
     while (this.#syncedSeq < target) {
       this.#syncing ??= this.#flush(this.#usable(), context);
@@ -185,10 +202,11 @@ export class Session {
   async #release(context: Context): Promise<void> {
     await this.#line.catch(() => {});
     try {
-      if (!this.#failure) await this.sync(context);
+      if (!this.#failure) await this.#syncCommits(context);
     } finally {
       await this.#syncing?.catch(() => {});
       this.#released = true;
+      await Promise.allSettled(this.#confirming);
       await this.#storage.close(context).finally(this.#onClosed);
     }
   }

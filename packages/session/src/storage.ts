@@ -53,8 +53,10 @@ export interface Storage {
    * @throws CommitRefused for a duplicate entry id, a duplicate usage id or a missing parent.
    */
   commit(writes: readonly Write[], context: Context): Promise<void>;
-  /** Makes every commit that has resolved survive power loss. */
+  /** Makes every commit that has resolved survive power loss. It fails if the store was removed or replaced. */
   sync(context: Context): Promise<void>;
+  /** Takes the place of `sync` when there is nothing new to flush. It fails if the store was removed or replaced. */
+  confirm?(context: Context): Promise<void>;
   getEntry(id: string, context: Context): Promise<Entry | undefined>;
   /** @throws EntryNotFound if `from` or `cursor` names no entry. */
   scanBranch(query: BranchQuery, context: Context): Promise<Entry[]>;
