@@ -1,7 +1,8 @@
-import { type FileHandle, open, rename, rm } from "node:fs/promises";
-import { PRIVATE_FILE, writeAll } from "./files.ts";
+import { type FileHandle, open, readdir, rename, rm } from "node:fs/promises";
+import { SessionInUse } from "@keelson/session";
+import { lockSession, PRIVATE_FILE, writeAll } from "./files.ts";
 import { encodeHeader, encodeLine, type Header } from "./format.ts";
-import type { SessionPaths } from "./names.ts";
+import { DRAFT_EXTENSION, idOf, isShortened, pathsOfName, type SessionPaths } from "./names.ts";
 
 const BATCH_BYTES = 256 * 1024;
 
@@ -21,12 +22,14 @@ export class Draft {
   /**
    * Writes a file with `fill` and renames it over the session's, so that it appears whole or not at all. The
    * caller holds the lock, and afterwards syncs the directory and closes the handle.
+   * @param checkPlace Throws if the rename would undo a removal, or replace a file that was put there meanwhile.
    */
   static async publish(
     paths: SessionPaths,
     header: Header,
     durable: boolean,
     fill?: (draft: Draft) => Promise<void>,
+    checkPlace?: () => void,
   ): Promise<Draft> {
     await rm(paths.draft, { force: true });
     const draft = new Draft(await open(paths.draft, "wx+", PRIVATE_FILE));
@@ -35,6 +38,7 @@ export class Draft {
       await fill?.(draft);
       draft.#flush();
       if (durable) await draft.handle.sync();
+      checkPlace?.();
       await rename(paths.draft, paths.file);
       return draft;
     } catch (error) {
@@ -68,5 +72,21 @@ export class Draft {
     writeAll(this.handle.fd, Buffer.concat(this.#batch), this.#writtenBytes);
     this.#batch = [];
     this.#writtenBytes = this.size;
+  }
+}
+
+/** Removes the drafts that killed writers left. That of a fork or an import may hold any session's text. */
+export async function removeAbandonedDrafts(directory: string): Promise<void> {
+  for (const file of await readdir(directory)) {
+    if (!file.endsWith(DRAFT_EXTENSION)) continue;
+    const name = file.slice(0, -DRAFT_EXTENSION.length);
+    if (!isShortened(name) && idOf(name) === undefined) continue;
+    const paths = pathsOfName(directory, name);
+    try {
+      const lock = await lockSession(paths.lock, name);
+      await rm(paths.draft, { force: true }).finally(lock.release);
+    } catch (error) {
+      if (!(error instanceof SessionInUse)) throw error;
+    }
   }
 }

@@ -2,6 +2,7 @@ import { closeSync, ftruncateSync, mkdirSync, openSync, writeSync } from "node:f
 import { open } from "node:fs/promises";
 import { dirname } from "node:path";
 import { SessionInUse, StoreFailed } from "@keelson/session";
+import { type Identity, identify } from "./store-directory.ts";
 
 /** Only the owner may read or write. */
 export const PRIVATE_FILE = 0o600;
@@ -57,14 +58,25 @@ export async function syncDirectory(directory: string): Promise<void> {
   }
 }
 
+/** A session's writer lock. */
+export interface Lock {
+  readonly identity: Identity;
+  release(): void;
+}
+
 /**
- * Takes a session's writer lock, and returns the function that frees it. The lock has a file of its own, which is
+ * Takes a session's writer lock. The lock has a file of its own, which is
  * never renamed or removed: either would let two writers each lock a different file.
  * @throws SessionInUse
  */
-export async function lockSession(path: string, id: string): Promise<() => void> {
+export async function lockSession(path: string, id: string): Promise<Lock> {
   const { tryLock } = await import("fs-native-extensions");
-  mkdirSync(dirname(path), { recursive: true, mode: PRIVATE_DIRECTORY });
+  try {
+    // Not recursive, which would make a store again that has just been removed.
+    mkdirSync(dirname(path), PRIVATE_DIRECTORY);
+  } catch (error) {
+    if (errorCode(error) !== "EEXIST") throw error;
+  }
   const fd = openSync(path, "a+", PRIVATE_FILE);
   try {
     if (!tryLock(fd)) throw new SessionInUse(id);
@@ -72,7 +84,7 @@ export async function lockSession(path: string, id: string): Promise<() => void>
     closeSync(fd);
     throw error;
   }
-  return () => closeSync(fd);
+  return { identity: identify(fd), release: () => closeSync(fd) };
 }
 
 /** A handler that throws what the system refused as a `StoreFailed`, and any other error as it is. */

@@ -19,13 +19,14 @@ import {
   StoreNotFound,
   wantsSyncs,
 } from "@keelson/session";
-import { Draft } from "./draft.ts";
+import { Draft, removeAbandonedDrafts } from "./draft.ts";
 import { explain, lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
 import { encodeWrite } from "./format.ts";
 import { listSessions } from "./listing.ts";
 import { load } from "./load.ts";
 import { type SessionPaths, sessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
+import { StoreDirectory } from "./store-directory.ts";
 import { Writer } from "./writer.ts";
 
 /** Options of a JSON Lines store. */
@@ -40,22 +41,30 @@ export async function jsonlRepo(directory: string, options?: JsonlOptions): Prom
 }
 
 /** The backend of `jsonlRepo`, for code that wraps or tests a `Store`. */
-export async function jsonlStore(directory: string, options: JsonlOptions = {}): Promise<Store> {
+export async function jsonlStore(path: string, options: JsonlOptions = {}): Promise<Store> {
   checkOptions(options, "a JSONL store", ["create", "durability"]);
   const durable = wantsSyncs(options);
-  const root = resolve(checkName(directory, "The store's directory"));
-  await prepareDirectory(root, options.create ?? true, durable).catch(explain(root));
-  const store = new JsonlStore(root, durable);
+  const root = resolve(checkName(path, "The store's directory"));
+  const directory = await openDirectory(root, options.create ?? true, durable).catch(explain(root));
+  const store = new JsonlStore(directory, durable);
+  /** Runs a call unless the store is gone. If it goes meanwhile, that is the call's outcome. */
+  const inPlace = <T>(id: string | undefined, call: () => Promise<T>) => {
+    const run = async () => {
+      directory.check(id);
+      return call().finally(() => directory.check(id));
+    };
+    return run().catch(explain(root));
+  };
   return {
     open: (id, mode) => store.open(id, mode).catch(explain(root)),
-    restore: (id, records) => store.restore(id, records).catch(explain(root)),
-    list: (query) => listSessions(root, query).catch(explain(root)),
-    delete: (id) => store.delete(id).catch(explain(root)),
-    close: async () => {},
+    restore: (id, records) => inPlace(id, () => store.restore(id, records)),
+    list: (query) => inPlace(undefined, () => listSessions(root, query)),
+    delete: (id) => inPlace(id, () => store.delete(id)),
+    close: async () => directory.close(),
   };
 }
 
-async function prepareDirectory(root: string, create: boolean, durable: boolean): Promise<void> {
+async function openDirectory(root: string, create: boolean, durable: boolean): Promise<StoreDirectory> {
   const found = await unlessMissing(stat(root));
   if (found && !found.isDirectory()) {
     throw new InvalidInput(`${root} is a file, and a JSONL store is a directory. Pass a directory's path.`);
@@ -68,63 +77,79 @@ async function prepareDirectory(root: string, create: boolean, durable: boolean)
       await syncDirectory(dirname(made));
     }
   }
+  return new StoreDirectory(root);
 }
 
 class JsonlStore {
-  readonly #directory: string;
+  readonly #directory: StoreDirectory;
   readonly #durable: boolean;
 
-  constructor(directory: string, durable: boolean) {
+  constructor(directory: StoreDirectory, durable: boolean) {
     this.#directory = directory;
     this.#durable = durable;
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
-    const paths = sessionPaths(this.#directory, id);
+    const directory = this.#directory;
+    directory.check(id);
+    const paths = sessionPaths(directory.path, id);
     if (mode === "read") return openView(id, paths.file);
-    const { unlock, exists } = await lock(id, paths, mode);
+    const { lock, exists } = await hold(id, paths, mode);
     let handle: FileHandle | undefined;
     try {
       handle = exists
         ? await open(paths.file, "r+")
         : (await Draft.publish(paths, { id, createdAt: Date.now() }, this.#durable)).handle;
       const loaded = await load(paths.file, handle);
-      return await Writer.start(handle, loaded, { id, paths, durable: this.#durable, unlock });
+      const writer = await Writer.start(handle, loaded, {
+        id,
+        paths,
+        durable: this.#durable,
+        lock,
+        directory,
+      });
+      // From here on the writer checks only its own files, which must be in this store's directory.
+      directory.check(id);
+      return writer;
     } catch (error) {
       await handle?.close().catch(() => {});
-      unlock();
+      lock.release();
       throw error;
     }
   }
 
   async restore(id: string, records: AsyncIterable<SessionRecord>): Promise<void> {
-    const paths = sessionPaths(this.#directory, id);
-    const { unlock } = await lock(id, paths, "createNew");
+    const paths = sessionPaths(this.#directory.path, id);
+    const { lock } = await hold(id, paths, "createNew");
     try {
       const header = { id, createdAt: Date.now(), snapshot: true } as const;
-      const draft = await Draft.publish(paths, header, this.#durable, (draft) => keepAll(records, draft));
+      const fill = (draft: Draft) => keepAll(records, draft);
+      const draft = await Draft.publish(paths, header, this.#durable, fill, () =>
+        this.#directory.checkFile(id, paths.lock, lock.identity),
+      );
       await draft.handle.close();
-      if (this.#durable) await syncDirectory(this.#directory);
+      if (this.#durable) await syncDirectory(this.#directory.path);
     } finally {
-      unlock();
+      lock.release();
     }
   }
 
   async delete(id: string): Promise<void> {
-    const paths = sessionPaths(this.#directory, id);
-    const { unlock } = await lock(id, paths, "write");
+    await removeAbandonedDrafts(this.#directory.path);
+    const paths = sessionPaths(this.#directory.path, id);
+    const { lock } = await hold(id, paths, "write");
     try {
       // The session's own file goes last, so that a delete that is cut short can be repeated.
       for (const path of [paths.draft, paths.tails, paths.file]) await rm(path, { force: true });
-      if (this.#durable) await syncDirectory(this.#directory);
+      if (this.#durable) await syncDirectory(this.#directory.path);
     } finally {
-      unlock();
+      lock.release();
     }
   }
 }
 
 /** Takes the writer lock of a session that exists, or does not, as `mode` needs. */
-async function lock(id: string, paths: SessionPaths, mode: Exclude<OpenMode, "read">) {
+async function hold(id: string, paths: SessionPaths, mode: Exclude<OpenMode, "read">) {
   const check = async () => {
     const exists = (await unlessMissing(stat(paths.file))) !== undefined;
     if (exists && mode === "createNew") throw new SessionExists(id);
@@ -133,11 +158,11 @@ async function lock(id: string, paths: SessionPaths, mode: Exclude<OpenMode, "re
   };
   // Only the check under the lock decides. This one keeps a mistyped id from leaving a lock file.
   await check();
-  const unlock = await lockSession(paths.lock, id);
+  const lock = await lockSession(paths.lock, id);
   try {
-    return { unlock, exists: await check() };
+    return { lock, exists: await check() };
   } catch (error) {
-    unlock();
+    lock.release();
     throw error;
   }
 }

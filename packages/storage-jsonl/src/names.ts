@@ -4,6 +4,9 @@ import { join } from "node:path";
 /** The ending of a session's file. */
 export const EXTENSION = ".jsonl";
 
+/** The ending of a file in the making. */
+export const DRAFT_EXTENSION = ".draft";
+
 /** With its ending, a name this long fits the 143 bytes of eCryptfs, the tightest file system in common use. */
 const MAX_NAME_LENGTH = 128;
 const HASH_LENGTH = 64;
@@ -22,11 +25,15 @@ export interface SessionPaths {
 
 /** Where a session's files are. */
 export function sessionPaths(directory: string, id: string): SessionPaths {
-  const name = nameOf(id);
+  return pathsOfName(directory, nameOf(id));
+}
+
+/** Where the files are of the session that has this name. */
+export function pathsOfName(directory: string, name: string): SessionPaths {
   return {
     directory,
     file: join(directory, name + EXTENSION),
-    draft: join(directory, `${name}.draft`),
+    draft: join(directory, name + DRAFT_EXTENSION),
     tails: join(directory, `${name}.tails`),
     // Lock files outlive their sessions, so their names must not give the id away.
     lock: join(directory, ".locks", hash(name)),

@@ -12,6 +12,8 @@ interface Source {
   readonly size: number;
   readonly catalog: Catalog;
   readonly lastSeq: number;
+  /** Throws if it has been removed or replaced. */
+  checkPlace(): void;
 }
 
 /** A file that has taken the old one's name. */
@@ -64,7 +66,7 @@ export async function rewrite(
   };
 
   try {
-    return { draft: await Draft.publish(paths, header, durable, fill), moveSlots };
+    return { draft: await Draft.publish(paths, header, durable, fill, source.checkPlace), moveSlots };
   } catch (error) {
     if (error instanceof Error && "syscall" in error) return undefined;
     throw error;

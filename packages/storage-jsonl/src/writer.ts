@@ -1,11 +1,12 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
 import { checkCommit, type Storage, type Write } from "@keelson/session";
-import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
+import { appendWhole, explain, type Lock, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
 import { encodeLine, encodeWrite, type Header, writeSpans } from "./format.ts";
 import type { Loaded } from "./load.ts";
 import type { SessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
 import { rewrite } from "./rewrite.ts";
+import { type Identity, identify, type StoreDirectory } from "./store-directory.ts";
 
 /** Waiting until half the file is dead keeps the cost of rewrites in proportion to the bytes committed. */
 const WHILE_OPEN = { deadShare: 1, minDeadBytes: 4 * 1024 * 1024 };
@@ -20,13 +21,17 @@ export interface WriterOptions {
   readonly paths: SessionPaths;
   /** Whether it syncs. */
   readonly durable: boolean;
-  readonly unlock: () => void;
+  readonly lock: Lock;
+  readonly directory: StoreDirectory;
 }
 
 /** A session that is open for writing. */
 export class Writer extends Reader implements Storage {
   readonly #options: WriterOptions;
   readonly #header: Header;
+  #identity: Identity;
+  /** While a rewrite runs, the session's name may lead to either file. */
+  #rewriting: Promise<unknown> | undefined;
   #size: number;
   #lineCount: number;
   #syncedLineCount: number;
@@ -38,6 +43,7 @@ export class Writer extends Reader implements Storage {
     super(options.paths.file, handle, loaded);
     this.#options = options;
     this.#header = { id: options.id, createdAt: loaded.header.createdAt, snapshot: true };
+    this.#identity = identify(handle.fd);
     this.#size = loaded.goodBytes;
     this.#lineCount = loaded.lineCount;
     this.#syncedLineCount = loaded.lineCount;
@@ -59,6 +65,7 @@ export class Writer extends Reader implements Storage {
   async commit(writes: readonly Write[]): Promise<void> {
     checkCommit(writes, this.catalog.entriesById, this.catalog.usageIds);
     try {
+      this.#checkPlace();
       if (this.#isWasteful(WHILE_OPEN)) await this.#rewrite();
       this.#append(writes);
     } catch (error) {
@@ -68,7 +75,21 @@ export class Writer extends Reader implements Storage {
   }
 
   async sync(): Promise<void> {
-    if (!this.#options.durable) return;
+    if (this.#options.durable) await this.#flush();
+    await this.confirm();
+  }
+
+  async confirm(): Promise<void> {
+    while (this.#rewriting) await this.#rewriting;
+    try {
+      this.#checkPlace();
+    } catch (error) {
+      this.#failed = true;
+      explain(this.#options.paths.directory)(error);
+    }
+  }
+
+  async #flush(): Promise<void> {
     const lineCount = this.#lineCount;
     const { handle } = this;
     try {
@@ -83,12 +104,21 @@ export class Writer extends Reader implements Storage {
 
   override async close(): Promise<void> {
     try {
+      // A file that is no longer this writer's is left alone. Whoever was owed a sync has been told.
+      await this.confirm().catch(() => {});
       if (this.#failed) return;
       if (this.#isWasteful(AT_CLOSE)) await this.#rewrite();
       if (this.#wrote) this.#markClosed();
     } finally {
-      await super.close().finally(this.#options.unlock);
+      await super.close().finally(this.#options.lock.release);
     }
+  }
+
+  #checkPlace(): void {
+    const { directory, id, paths, lock } = this.#options;
+    directory.checkFile(id, paths.file, this.#identity, this.#size);
+    // With a new lock file, a second writer could get in.
+    directory.checkFile(id, paths.lock, lock.identity);
   }
 
   #append(writes: readonly Write[]): void {
@@ -145,11 +175,22 @@ export class Writer extends Reader implements Storage {
     );
   }
 
+  #rewrite(): Promise<void> {
+    const done = this.#replaceFile().finally(() => {
+      this.#rewriting = undefined;
+    });
+    this.#rewriting = done.catch(() => {});
+    return done;
+  }
+
   /** Replaces the file with its live records. No commit runs meanwhile, so the two files say the same. */
-  async #rewrite(): Promise<void> {
+  async #replaceFile(): Promise<void> {
     const { paths, durable } = this.#options;
     const old = { handle: this.handle, size: this.#size, catalog: this.catalog, lastSeq: this.lastSeq };
-    const rewritten = await rewrite(paths, this.#header, durable, old);
+    const rewritten = await rewrite(paths, this.#header, durable, {
+      ...old,
+      checkPlace: () => this.#checkPlace(),
+    });
     if (!rewritten) {
       this.#noRewriteBelowBytes = this.#size * RETRY_GROWTH;
       return;
@@ -163,6 +204,7 @@ export class Writer extends Reader implements Storage {
       throw error;
     }
     this.handle = draft.handle;
+    this.#identity = identify(draft.handle.fd);
     moveSlots();
     this.#size = draft.size;
     this.#lineCount = draft.lineCount;

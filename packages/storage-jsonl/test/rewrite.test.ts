@@ -93,10 +93,11 @@ test("a rewrite that the system refuses costs only space", async () => {
   expect(await exported(repo)).toHaveLength(9);
 });
 
+// Each keeps the file's size, since a file of another size counts as replaced and is not rewritten at all.
 test.for([
   ["changed", (text) => text.replace("llo", "lp!")],
-  ["shifted", (text) => `\n${text}`],
-  ["cut off", (text) => text.slice(0, text.indexOf("\n") + 1)],
+  ["shifted", (text) => `\n${text.slice(0, -1)}`],
+  ["cut off", (text) => text.slice(0, text.indexOf("\n")).padEnd(Buffer.byteLength(text), "\n")],
 ])("a rewrite refuses a record that was %s while the session was open", async ([, spoil]) => {
   const { repo, file } = await newStore();
   const session = await repo.create({ id: "s" });
