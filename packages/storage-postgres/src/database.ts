@@ -9,6 +9,16 @@ const RECONNECT_DELAY_MS = 200;
 /** A cut network gives no error, so without a limit a statement would wait for ever. */
 const STATEMENT_TIMEOUT_MS = 120_000;
 const ADVICE = "Check the URL and the server, then try again.";
+/** The SQLSTATEs of a statement whose schema, table or function is not there. */
+const MISSING: readonly unknown[] = ["3F000", "42P01", "42883"];
+const IDENTIFY = "SELECT to_regclass('keelson_format')::oid AS oid";
+
+/** What all the pools of one store know of it. */
+interface Identity {
+  /** Of the table that marks the schema as a store. A store that is made again has another. */
+  oid?: number | null;
+  loss?: StoreFailed;
+}
 
 /** A pool has one time limit for connecting and for waiting in line. A busy pool is no failure, so they are parted. */
 class Client extends pg.Client {
@@ -36,6 +46,7 @@ export class Database {
   readonly pool: pg.Pool;
   readonly settings: Settings;
   readonly #url: string;
+  #identity: Identity = {};
 
   constructor(url: string, settings: Settings, config: pg.PoolConfig = {}) {
     this.#url = url;
@@ -60,7 +71,20 @@ export class Database {
 
   /** Another pool on the same store, for work that must neither wait for this one nor hold it up. */
   sibling(config: pg.PoolConfig = {}): Database {
-    return new Database(this.#url, this.settings, config);
+    const sibling = new Database(this.#url, this.settings, config);
+    sibling.#identity = this.#identity;
+    return sibling;
+  }
+
+  /**
+   * Checks that the schema holds the store that it held at the first call. Once it does not, every statement of
+   * every sibling fails too: tables of the same names would take writes that belong to the store that is gone.
+   * @throws StoreFailed
+   */
+  async confirm(query: Query = this.query): Promise<void> {
+    const [row] = await query<{ oid: number | null }>(IDENTIFY, []);
+    this.#identity.oid ??= row?.oid;
+    if (!row?.oid || row.oid !== this.#identity.oid) throw this.#lose();
   }
 
   /** Runs a statement as a transaction of its own. With `values` it is prepared, once for each connection. */
@@ -116,14 +140,29 @@ export class Database {
   }
 
   async #run<Row>(client: pg.PoolClient, text: string, values?: readonly unknown[]): Promise<Row[]> {
+    if (this.#identity.loss) throw this.#identity.loss;
     try {
       const result = await client.query(
         values ? { name: nameOf(text), text, values: [...values] } : { text },
       );
       return result.rows;
     } catch (error) {
-      throw new StoreFailed(this.settings.location, error, ADVICE);
+      // The failed connection may be in a transaction that takes no more statements, so another one asks.
+      if (this.#identity.oid && error instanceof pg.DatabaseError && MISSING.includes(error.code)) {
+        const probe = this.sibling({ max: 1 });
+        await Promise.allSettled([probe.confirm().finally(() => probe.close())]);
+      }
+      throw this.#identity.loss ?? new StoreFailed(this.settings.location, error, ADVICE);
     }
+  }
+
+  #lose(): StoreFailed {
+    this.#identity.loss ??= new StoreFailed(
+      this.settings.location,
+      new Error("its schema was dropped or replaced while the store was open"),
+      "Close the repo. Restore the schema if it is gone, then open it again.",
+    );
+    return this.#identity.loss;
   }
 
   #explain(error: unknown): StoreFailed {

@@ -43,6 +43,8 @@ export class Lease {
 
   async register(): Promise<void> {
     await this.#line.query(REGISTER, [this.id, this.#line.settings.leaseMs]);
+    // Claims and commits need this row, so they can only ever reach the store that it was written to.
+    await this.#line.confirm();
   }
 
   /** Joins the next renewal. One runs at a time, and serves all who asked while the last one ran. */
@@ -69,7 +71,10 @@ export class Lease {
       asked.map(({ sessionNumber }) => sessionNumber),
       asked.map(({ seq }) => seq),
     ]);
-    if (!row) this.#onEvicted();
+    if (!row) {
+      // The row is also missing from a store that was made again.
+      await this.#line.confirm().finally(this.#onEvicted);
+    }
     return { intact: new Set(row?.intact), validUntil };
   }
 }

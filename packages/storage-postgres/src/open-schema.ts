@@ -27,6 +27,7 @@ export async function openSchema(database: Database): Promise<void> {
   const [format] = await database.query<{ version: number }>("SELECT version FROM keelson_format");
   if (format && format.version > FORMAT_VERSION)
     throw new FormatTooNew(location, format.version, FORMAT_VERSION);
+  await database.confirm();
 }
 
 /** One transaction that runs `definitions` unless `table` exists. Any number of processes may send it at once. */

@@ -78,6 +78,7 @@ export class PostgresStore implements Store {
 
   async restore(id: string, records: AsyncIterable<SessionRecord>) {
     const taken = await this.database.query("SELECT FROM sessions WHERE id = $1", [storedName(id)]);
+    await this.database.confirm();
     if (taken.length > 0) throw new SessionExists(id);
     await restore(this.#imports, id, records);
   }
@@ -93,6 +94,7 @@ export class PostgresStore implements Store {
         found.push({ id: fromCodePoints(row.code_points), createdAt: row.created_at, pending: row.pending });
       }
     }
+    await this.database.confirm();
     return found.slice(0, limit);
   }
 

@@ -43,6 +43,8 @@ export async function restore(database: Database, id: string, records: AsyncIter
       lastSeq,
       PENDING_NAMESPACE,
     ]);
+    // The transaction has written to the tables, so the schema cannot be dropped between this and its end.
+    await database.confirm(query);
     if (named.length === 0) throw new SessionExists(id);
     await query("COMMIT");
   } finally {

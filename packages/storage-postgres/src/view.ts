@@ -18,6 +18,8 @@ export class SessionView extends SessionReader implements Storage {
         "SELECT number, last_seq FROM sessions WHERE id = $1",
         [storedName(id)],
       );
+      // The transaction has read a table, so the schema cannot be dropped from here on.
+      await database.confirm(connection.query);
       if (!row) throw new SessionNotFound(id);
       return new SessionView(id, connection, row.number, row.last_seq);
     } catch (error) {

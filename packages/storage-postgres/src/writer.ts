@@ -37,12 +37,19 @@ export class SessionWriter extends SessionReader implements Storage {
         ...batch.arguments,
       ])
       .catch(explainRefusal);
-    if (!row?.stored) throw new OwnershipLost(sessionId);
+    if (!row?.stored) {
+      await this.confirm();
+      throw new OwnershipLost(sessionId);
+    }
     this.lastSeq += writes.length;
   }
 
   sync() {
     return this.#owner.prove(this.#claim, this.lastSeq);
+  }
+
+  confirm() {
+    return this.#database.confirm(this.#database.queryPatiently);
   }
 
   close() {
