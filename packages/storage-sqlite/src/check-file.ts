@@ -40,15 +40,16 @@ const RULES: readonly { problem: string; query: string }[] = [
 export async function checkFile(path: string): Promise<string[]> {
   let connection: Connection | undefined;
   try {
-    const opened = await openFile(path, false);
-    connection = opened;
-    return await opened.read(() => findProblems(opened));
+    connection = await openFile(path, false);
+    // A view, since a plain read this long would keep the writers waiting.
+    const view = await connection.view();
+    return await view.read(() => findProblems(view)).finally(() => view.close());
   } catch (error) {
     // Once the file is open, a query that fails is a finding too, such as a table that was dropped.
     if (error instanceof StoreCorrupt || (connection && error instanceof StoreFailed)) return [error.message];
     throw error;
   } finally {
-    connection?.close();
+    await connection?.closeStore();
   }
 }
 

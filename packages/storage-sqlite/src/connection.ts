@@ -1,24 +1,32 @@
+import { once } from "node:events";
 import { setTimeout } from "node:timers/promises";
+import { Worker } from "node:worker_threads";
 import { Closed, StoreCorrupt, StoreFailed } from "@keelson/session";
 import Database from "better-sqlite3";
-import { StoreBusy } from "./errors.ts";
+import { Rebuilding, StoreBusy } from "./errors.ts";
+import type { StoreFiles } from "./store-files.ts";
 
 const BUSY_LIMIT_MS = 60_000;
 const MAX_RETRY_DELAY_MS = 16;
+const CHECKPOINT_FRAMES = 4000;
 
 /** One connection to a store's file. */
 export class Connection {
   readonly path: string;
+  readonly files: StoreFiles;
   readonly mode: "read" | "write";
   readonly #database: Database.Database;
   readonly #statements = new Map<string, Database.Statement>();
   readonly #streams = new Set<Iterator<unknown>>();
+  #releaseView: (() => void) | undefined;
 
-  constructor(path: string, mode: "read" | "write") {
-    this.path = path;
+  /** Call it inside the gate. */
+  constructor(files: StoreFiles, mode: "read" | "write") {
+    this.path = files.path;
+    this.files = files;
     this.mode = mode;
     // SQLite's own wait for a lock would stop the event loop, so `whenFree` waits in its place.
-    this.#database = new Database(path, { readonly: mode === "read", fileMustExist: true, timeout: 0 });
+    this.#database = new Database(files.path, { readonly: mode === "read", fileMustExist: true, timeout: 0 });
   }
 
   /** The statement for `source`, prepared once. */
@@ -51,12 +59,59 @@ export class Connection {
 
   /** Runs `work` on one snapshot of the file. */
   read<T>(work: () => T): Promise<T> {
-    return whenFree(this.path, this.#database.inTransaction ? work : () => this.transact("BEGIN", work));
+    if (this.#database.inTransaction) return whenFree(this.path, work);
+    return whenFree(this.path, () => this.files.pass("shared", () => this.#readOnce(work)));
   }
 
-  /** Runs `work` in a write transaction, once no other process is in one. */
+  /** Runs `work` in a write transaction, once no other process is in one. It may be run again if it was undone. */
   write<T>(work: () => T): Promise<T> {
-    return whenFree(this.path, () => this.transact("BEGIN IMMEDIATE", work));
+    return this.#change(() => {
+      const result = this.transact("BEGIN IMMEDIATE", work);
+      this.#checkpointIfDue();
+      return result;
+    });
+  }
+
+  /** @throws StoreFailed if the store was removed or replaced. */
+  confirm(): Promise<void> {
+    return whenFree(this.path, () => this.files.pass("shared", () => this.files.check()));
+  }
+
+  /** Another connection, which sees the store as it is now until it is closed. */
+  view(): Promise<Connection> {
+    const open = () => {
+      this.files.check();
+      const view = new Connection(this.files, "read");
+      try {
+        view.#releaseView = this.files.gate?.holdView();
+        // A transaction takes its snapshot with its first read.
+        view.exec("BEGIN; PRAGMA schema_version");
+        return view;
+      } catch (error) {
+        view.close();
+        throw error;
+      }
+    };
+    return whenFree(this.path, () => this.files.pass("shared", open));
+  }
+
+  /**
+   * Writes the database anew from its live rows, and empties the log. False if a view keeps the old pages.
+   * @param isNeeded Asked once the other processes are shut out, since one of them may have done the work.
+   */
+  async rebuild(isNeeded: () => boolean): Promise<boolean> {
+    const { path, files } = this;
+    const reopen = await whenFree(path, () => files.gate?.shut());
+    try {
+      if (!(await whenFree(path, isNeeded))) return true;
+      files.check();
+      // Under a view, each try would only add a copy of the database to the log.
+      if (!(await whenFree(path, () => this.#emptyLog()))) return false;
+      await vacuum(path);
+      return await whenFree(path, () => this.#emptyLog());
+    } finally {
+      reopen?.();
+    }
   }
 
   /** One try at a transaction. `work` cannot await, so no lock is ever held while other code runs. */
@@ -76,6 +131,80 @@ export class Connection {
   close(): void {
     for (const rows of this.#streams) rows.return?.();
     this.#database.close();
+    this.#releaseView?.();
+    this.#releaseView = undefined;
+  }
+
+  /** Closes the store's own connection, and its files. The last to do so folds the log in and removes it. */
+  async closeStore(): Promise<void> {
+    const { files } = this;
+    const close = () => {
+      // SQLite would leave the log behind, where it is lost to this database and harms the next of that name.
+      if (files.hasMoved) this.#emptyLog();
+      // The log must not be folded into a backup that was copied over the database.
+      else if (files.isUntouched()) files.gate?.leave();
+      this.close();
+    };
+    try {
+      await whenFree(this.path, () => files.pass("exclusive", close));
+    } catch {
+      // Nothing is lost: the store still counts as in use, so this close leaves the log to the next open.
+      this.close();
+    } finally {
+      files.close();
+    }
+  }
+
+  #readOnce<T>(work: () => T): T {
+    try {
+      return this.transact("BEGIN", work);
+    } catch (error) {
+      // A store that was replaced looks damaged.
+      this.files.check();
+      throw error;
+    }
+  }
+
+  #change<T>(work: () => T): Promise<T> {
+    const { files } = this;
+    return whenFree(this.path, () =>
+      files.pass("exclusive", () => {
+        files.check();
+        const result = work();
+        files.restamp();
+        return result;
+      }),
+    );
+  }
+
+  /** SQLite's automatic checkpoint would sort the whole log at each commit, only to find a view in its way. */
+  #checkpointIfDue(): void {
+    try {
+      const frames = this.sql<{ log: number }>("PRAGMA wal_checkpoint(NOOP)").get()?.log ?? 0;
+      if (frames >= CHECKPOINT_FRAMES && !this.files.gate?.hasViews)
+        this.exec("PRAGMA wal_checkpoint(PASSIVE)");
+    } catch {
+      // The commit is in the log, and the next one tries again.
+    }
+  }
+
+  #emptyLog(): boolean {
+    if (this.files.gate?.hasViews) return false;
+    const outcome = this.sql<{ busy: number }>("PRAGMA wal_checkpoint(TRUNCATE)").get();
+    this.files.restamp();
+    return outcome?.busy === 0;
+  }
+}
+
+async function vacuum(path: string): Promise<void> {
+  try {
+    // The flags of the main thread, such as --eval, may not suit a worker.
+    const options = { workerData: path, execArgv: [] };
+    await once(new Worker(new URL("./vacuum-worker.js", import.meta.url), options), "exit");
+  } catch (cause) {
+    const advice =
+      "The session is deleted, but its text is not erased yet. Check the disk, then open it again.";
+    throw new StoreFailed(path, cause, advice);
   }
 }
 
@@ -85,7 +214,8 @@ export async function whenFree<T>(path: string, attempt: () => T): Promise<T> {
     try {
       return attempt();
     } catch (cause) {
-      if (!(cause instanceof StoreBusy || hasCode(cause, "SQLITE_BUSY"))) throw explain(path, cause);
+      if (cause instanceof Rebuilding) waitedMs = MAX_RETRY_DELAY_MS;
+      else if (!(cause instanceof StoreBusy || hasCode(cause, "SQLITE_BUSY"))) throw explain(path, cause);
       if (waitedMs >= BUSY_LIMIT_MS) throw new StoreBusy(path, { cause });
     }
     const delayMs = 1 + Math.floor(Math.random() * Math.min(waitedMs, MAX_RETRY_DELAY_MS));

@@ -5,3 +5,6 @@ export class StoreBusy extends Error {
     super(`${path} is locked by another program. End its transaction, then try again.`, options);
   }
 }
+
+/** The store is being rebuilt after a delete. That takes as long as its size needs, so the wait has no limit. */
+export class Rebuilding extends Error {}

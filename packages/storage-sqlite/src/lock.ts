@@ -11,11 +11,11 @@ export type Release = () => void;
 /**
  * Takes lock `number` of the store at `path`, unless it is held, even by this process. It dies with the process.
  *
- * A lock is one byte of an empty file beside the database, so sessions leave no files behind. It cannot be on the
- * database itself: closing any descriptor of that file would drop the locks that SQLite holds on it.
+ * A lock is one byte of an empty file beside the database, so sessions leave no files behind. It is not on the
+ * database itself: closing any descriptor of that file drops the locks that SQLite holds on it.
  */
 export function takeLock(path: string, number: number): Release | undefined {
-  const { file, offset, length } = placeOf(`${path}-lock`, number);
+  const { file, offset, length } = placeOf(lockPath(path), number);
   const descriptor = openSync(file, "a+", 0o600);
   let taken = false;
   try {
@@ -26,9 +26,14 @@ export function takeLock(path: string, number: number): Release | undefined {
   return taken ? () => closeSync(descriptor) : undefined;
 }
 
+/** The file, or on macOS the directory, that holds a store's locks. */
+export function lockPath(path: string): string {
+  return process.platform === "darwin" ? `${path}-locks` : `${path}-lock`;
+}
+
 function placeOf(file: string, number: number) {
   if (process.platform !== "darwin") return { file, offset: number, length: 1 };
   // On macOS the addon locks only whole files.
-  mkdirSync(`${file}s`, { recursive: true, mode: 0o700 });
-  return { file: join(`${file}s`, String(number)), offset: 0, length: 0 };
+  mkdirSync(file, { recursive: true, mode: 0o700 });
+  return { file: join(file, String(number)), offset: 0, length: 0 };
 }

@@ -6,7 +6,7 @@ import { CONTENT_TABLES } from "./schema.ts";
 
 const BATCH_ROWS = 500;
 
-/** Removes a session that has no id, in short transactions so that other writers get their turn. */
+/** Removes the content of a session that has no id, in short transactions so that other writers get their turn. */
 export async function purge(connection: Connection, number: number): Promise<void> {
   const removeSome = () => {
     if (!connection.sql(QUERIES.isUnnamed).get(number)) return false;
@@ -16,15 +16,15 @@ export async function purge(connection: Connection, number: number): Promise<voi
         .sql(`DELETE FROM ${table} WHERE session = ? LIMIT ?`)
         .run(number, BATCH_ROWS).changes;
     }
-    if (removed < BATCH_ROWS) connection.sql(QUERIES.removeSession).run(number);
+    if (removed < BATCH_ROWS) connection.sql(QUERIES.removeUnfinished).run(number);
     return removed >= BATCH_ROWS;
   };
   while (await connection.write(removeSome)) await setImmediate();
 }
 
-/** Removes the sessions that have no id and no holder: deleted ones, and imports whose process died. */
+/** Removes the imports whose process died: they have no id and no holder. */
 export async function purgeAbandoned(connection: Connection): Promise<void> {
-  const numbers = await connection.read(() => connection.sql<number>(QUERIES.listUnnamed).pluck().all());
+  const numbers = await connection.read(() => connection.sql<number>(QUERIES.listUnfinished).pluck().all());
   for (const number of numbers) {
     const release = await whenFree(connection.path, () => takeLock(connection.path, number));
     if (release) await purge(connection, number).finally(release);

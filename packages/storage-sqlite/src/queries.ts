@@ -3,16 +3,21 @@ const PAGE = "seq > ? ORDER BY seq LIMIT ?";
 const ADDRESS = "session = ? AND namespace = ? AND key = ?";
 const SESSIONS = "SELECT id, created_at, pending FROM sessions";
 const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff' ORDER BY id LIMIT :limit";
+/** The `last_seq` of a session that is deleted, and whose text may still be in the files. */
+const DELETED = -1;
 
 /** The statements that run while a store is in use. Each finds its rows through an index, and none sorts. */
 export const QUERIES = {
   findSession: "SELECT number, last_seq FROM sessions WHERE id = ?",
   listSessions: `${SESSIONS} WHERE ${ID_RANGE}`,
   listByPending: `${SESSIONS} WHERE pending = :pending AND ${ID_RANGE}`,
-  listUnnamed: "SELECT number FROM sessions WHERE id IS NULL",
+  listUnfinished: `SELECT number FROM sessions WHERE id IS NULL AND last_seq != ${DELETED}`,
+  listDeleted: `SELECT number FROM sessions WHERE id IS NULL AND last_seq = ${DELETED}`,
   isUnnamed: "SELECT 1 FROM sessions WHERE number = ? AND id IS NULL",
   addSession: "INSERT INTO sessions (id, created_at) VALUES (?, ?)",
   nameSession: "UPDATE sessions SET id = ? WHERE number = ?",
+  markDeleted: `UPDATE sessions SET id = NULL, last_seq = ${DELETED} WHERE number = ?`,
+  removeUnfinished: `DELETE FROM sessions WHERE number = ? AND last_seq != ${DELETED}`,
   removeSession: "DELETE FROM sessions WHERE number = ?",
   advanceSession: "UPDATE sessions SET last_seq = ? WHERE number = ? AND last_seq = ?",
   flipPending: `UPDATE sessions SET pending = NOT pending WHERE number = :session

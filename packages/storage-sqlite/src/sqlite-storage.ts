@@ -11,8 +11,7 @@ import {
   type Write,
 } from "@keelson/session";
 import { applyWrites } from "./apply-writes.ts";
-import { Connection, damaged, explain } from "./connection.ts";
-import type { Release } from "./lock.ts";
+import { type Connection, damaged, explain } from "./connection.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
 import {
@@ -47,10 +46,10 @@ export class SqliteStorage implements Storage {
   readonly #id: string;
   readonly #number: number;
   readonly #connection: Connection;
-  readonly #release: Release;
+  readonly #release: () => unknown;
   readonly #syncer: Syncer | undefined;
 
-  constructor(id: string, row: SessionRow, connection: Connection, release: Release, syncer?: Syncer) {
+  constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, syncer?: Syncer) {
     this.lastSeq = row.last_seq;
     this.#id = id;
     this.#number = row.number;
@@ -63,7 +62,7 @@ export class SqliteStorage implements Storage {
     const before = this.lastSeq;
     const after = before + writes.length;
     await this.#connection.write(() => {
-      // If the lock file was deleted there can be two writers. The one that is behind stops here.
+      // Two writers can meet if a lock file is deleted just after it was checked. The one that is behind stops here.
       const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
       if (changes === 0) throw new SessionInUse(this.#id);
       applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
@@ -73,6 +72,10 @@ export class SqliteStorage implements Storage {
 
   async sync() {
     await this.#syncer?.sync();
+  }
+
+  async confirm() {
+    if (this.#connection.mode === "write") await this.#connection.confirm();
   }
 
   async getEntry(id: string) {
@@ -135,7 +138,7 @@ export class SqliteStorage implements Storage {
   async *dump(): AsyncIterable<SessionRecord> {
     // A stream would stop the other writers on a shared connection.
     const shared = this.#connection.mode === "write";
-    const connection = shared ? new Connection(this.#connection.path, "read") : this.#connection;
+    const connection = shared ? await this.#connection.view() : this.#connection;
     try {
       for (const row of connection.stream<EntryRow>(QUERIES.scanEntries, this.#number, ...bounds({}))) {
         yield { type: "entry", seq: row.seq, entry: toEntry(row, {}) };
@@ -157,7 +160,7 @@ export class SqliteStorage implements Storage {
   }
 
   async close() {
-    this.#release();
+    await this.#release();
   }
 
   #select<R, T>(query: string, parameters: unknown[], convert: (row: R) => T): Promise<T[]> {

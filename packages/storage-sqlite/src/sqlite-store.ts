@@ -11,9 +11,10 @@ import {
   wantsSyncs,
 } from "@keelson/session";
 import { applyWrites } from "./apply-writes.ts";
-import { Connection, whenFree } from "./connection.ts";
+import { type Connection, whenFree } from "./connection.ts";
+import { Eraser } from "./eraser.ts";
 import type { SqliteOptions } from "./index.ts";
-import { type Release, takeLock } from "./lock.ts";
+import { lockPath, type Release, takeLock } from "./lock.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { purge, purgeAbandoned } from "./purge.ts";
@@ -32,25 +33,28 @@ interface Held extends SessionRow {
 /** The sessions of one SQLite file. */
 export class SqliteStore implements Store {
   readonly #connection: Connection;
-  readonly #syncer: Syncer | undefined;
+  readonly #syncer: Syncer;
+  readonly #eraser: Eraser;
 
   static async open(path: string, options: SqliteOptions): Promise<Store> {
     const durable = wantsSyncs(options);
     const connection = await openFile(path, options.create ?? true);
-    return new SqliteStore(connection, durable ? new Syncer(connection.path) : undefined);
+    return new SqliteStore(connection, new Syncer(connection, durable));
   }
 
-  private constructor(connection: Connection, syncer: Syncer | undefined) {
+  private constructor(connection: Connection, syncer: Syncer) {
     this.#connection = connection;
     this.#syncer = syncer;
+    this.#eraser = new Eraser(connection);
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
     if (mode === "read") return this.#view(id);
+    await this.#eraser.catchUp();
     const held = await this.#hold(id, mode);
     try {
       // The last writer may have died before its sync, and this one is about to act on what it reads.
-      await this.#syncer?.sync();
+      await this.#syncer.sync();
     } catch (error) {
       held.release();
       throw error;
@@ -64,6 +68,7 @@ export class SqliteStore implements Store {
     const refuseIfTaken = () => {
       if (findSession(connection, id)) throw new SessionExists(id);
     };
+    await connection.confirm();
     await connection.read(refuseIfTaken);
     await purgeAbandoned(connection);
     const { number, release } = await this.#add(id, null);
@@ -87,11 +92,12 @@ export class SqliteStore implements Store {
     } finally {
       release();
     }
-    await this.#syncer?.sync();
+    await this.#syncer.sync();
   }
 
   list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
     return this.#connection.read(() => {
+      this.#connection.files.check();
       const query = this.#connection.sql<{ id: string; created_at: number; pending: number }>(
         pending === undefined ? QUERIES.listSessions : QUERIES.listByPending,
       );
@@ -103,43 +109,48 @@ export class SqliteStore implements Store {
     });
   }
 
-  /** Takes the session's id away, which deletes it at once, and then clears its rows. */
+  /** Takes the session's id away, which deletes it at once, and then erases its text. */
   async delete(id: string) {
     const connection = this.#connection;
     const { number, release } = await this.#hold(id, "write");
     try {
-      await connection.write(() => connection.sql(QUERIES.nameSession).run(null, number));
+      await connection.write(() => connection.sql(QUERIES.markDeleted).run(number));
     } finally {
       release();
     }
-    await this.#syncer?.sync();
+    await this.#syncer.sync();
+    // A fork or an import that was killed may hold a copy of the text.
     await purgeAbandoned(connection);
+    await this.#eraser.erase();
+    await this.#syncer.sync();
   }
 
   async close() {
-    await this.#syncer?.close();
-    this.#connection.close();
+    await this.#eraser.close();
+    await this.#syncer.close();
+    await this.#connection.closeStore();
   }
 
-  #view(id: string): Promise<Storage> {
-    const { path } = this.#connection;
-    return whenFree(path, () => {
-      const connection = new Connection(path, "read");
-      try {
-        connection.exec("BEGIN");
-        const row = findSession(connection, id);
-        if (!row) throw new SessionNotFound(id);
-        return new SqliteStorage(id, row, connection, () => connection.close());
-      } catch (error) {
-        connection.close();
-        throw error;
-      }
-    });
+  async #view(id: string): Promise<Storage> {
+    const view = await this.#connection.view();
+    const close = () => {
+      view.close();
+      return this.#eraser.catchUp();
+    };
+    try {
+      const row = await view.read(() => findSession(view, id));
+      if (!row) throw new SessionNotFound(id);
+      return new SqliteStorage(id, row, view, close);
+    } catch (error) {
+      await close();
+      throw error;
+    }
   }
 
   /** Takes a session's writer lock, having made the session if `mode` says so. */
   async #hold(id: string, mode: Exclude<OpenMode, "read">): Promise<Held> {
     const connection = this.#connection;
+    await connection.confirm();
     for (;;) {
       const seen = await connection.read(() => findSession(connection, id));
       if (seen && mode === "createNew") throw new SessionExists(id);
@@ -168,25 +179,27 @@ export class SqliteStore implements Store {
   async #add(id: string, storedId: string | null): Promise<Held> {
     const connection = this.#connection;
     let release: Release | undefined;
-    return whenFree(connection.path, () => {
-      try {
-        return connection.transact("BEGIN IMMEDIATE", () => {
-          if (findSession(connection, id)) throw new SessionExists(id);
-          const number = Number(connection.sql(QUERIES.addSession).run(storedId, Date.now()).lastInsertRowid);
-          release = this.#lock(id, number);
-          return { number, last_seq: 0, release };
-        });
-      } catch (error) {
+    try {
+      return await connection.write(() => {
         release?.();
         release = undefined;
-        throw error;
-      }
-    });
+        if (findSession(connection, id)) throw new SessionExists(id);
+        const number = Number(connection.sql(QUERIES.addSession).run(storedId, Date.now()).lastInsertRowid);
+        release = this.#lock(id, number);
+        return { number, last_seq: 0, release };
+      });
+    } catch (error) {
+      release?.();
+      throw error;
+    }
   }
 
   #lock(id: string, number: number): Release {
-    const release = takeLock(this.#connection.path, number);
+    const { path, files } = this.#connection;
+    const release = takeLock(path, number);
     if (!release) throw new SessionInUse(id);
+    // With a new lock file, a second writer could get in.
+    files.watch(lockPath(path));
     return release;
   }
 }

@@ -1,21 +1,24 @@
 import fs from "node:fs";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
-import { explain } from "./connection.ts";
+import { type Connection, explain } from "./connection.ts";
 
 /**
  * Makes a store's commits survive power loss, off the main thread. A commit is either in the write-ahead log or
  * was moved out of it by a checkpoint, which syncs, so syncing the log is enough. SQLite holds no lock on the log,
- * and keeps the same file for as long as the store's connection is open.
+ * and keeps the same file for as long as the store's connection is open. A sync of a file that has been deleted
+ * succeeds, so each is followed by a check that the store is still in place.
  */
 export class Syncer {
-  readonly #path: string;
+  readonly #connection: Connection;
+  readonly #durable: boolean;
   #log: number | undefined;
   #last: Promise<void> = Promise.resolve();
   #next: Promise<void> | undefined;
 
-  constructor(path: string) {
-    this.#path = path;
+  constructor(connection: Connection, durable: boolean) {
+    this.#connection = connection;
+    this.#durable = durable;
   }
 
   /**
@@ -23,6 +26,7 @@ export class Syncer {
    * have dropped the data and would report success, so the chain stays rejected and nothing is flushed again.
    */
   sync(): Promise<void> {
+    if (!this.#durable) return this.#connection.confirm();
     this.#next ??= this.#last.then(() => {
       this.#last = this.#flush();
       this.#next = undefined;
@@ -38,14 +42,18 @@ export class Syncer {
   }
 
   async #flush(): Promise<void> {
+    const { path } = this.#connection;
     try {
       if (this.#log === undefined) {
-        this.#log = fs.openSync(`${this.#path}-wal`, "r+");
-        await syncDirectories(this.#path);
+        this.#log = fs.openSync(`${path}-wal`, "r+");
+        await syncDirectories(path);
       }
       await promisify(fs.fdatasync)(this.#log);
     } catch (error) {
-      throw explain(this.#path, error);
+      throw explain(path, error);
+    } finally {
+      // If the store is gone, its error also says better why the flush failed.
+      await this.#connection.confirm();
     }
   }
 }

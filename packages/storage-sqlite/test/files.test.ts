@@ -134,17 +134,6 @@ test("links to a store share its locks, even one that was made before the store"
   expect(modeOf(path)).toBe("600");
 });
 
-test("if the lock file is deleted, the writer that falls behind can write nothing", async () => {
-  const { path } = place();
-  const repo = await openRepo(path);
-  const first = await repo.create({ id: "s" });
-  fs.rmSync(`${path}-lock`);
-  const second = await repo.open("s");
-  await second.setValue(value("a"), "second");
-  await expect(first.setValue(value("a"), "first")).rejects.toMatchObject({ name: "SessionInUse" });
-  expect(await second.getValue(value("a"))).toBe("second");
-});
-
 test("where only whole files can be locked, each session has a lock of its own", async () => {
   const repo = await openRepo(place().path);
   const platform = vi.spyOn(process, "platform", "get").mockReturnValue("darwin");

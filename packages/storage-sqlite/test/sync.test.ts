@@ -20,7 +20,7 @@ test("opening for writing, committing, importing and deleting each sync the log;
     [() => session.close(), 0],
     [() => repo.open("s"), 1],
     [() => repo.import("copy", repo.export("s")), 1],
-    [() => repo.delete("copy"), 1],
+    [() => repo.delete("copy"), 2],
   ]) {
     flush.mockClear();
     await call();

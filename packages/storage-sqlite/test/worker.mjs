@@ -1,6 +1,7 @@
 // A child process for the tests: `node worker.mjs JOB PATH ID`. It reports its progress in lines.
 import { once } from "node:events";
 import { writeSync } from "node:fs";
+import { Worker } from "node:worker_threads";
 import { list, value, write } from "@keelson/session";
 import { sqliteRepo } from "@keelson/storage-sqlite";
 
@@ -21,7 +22,34 @@ async function steps(session, count) {
   }
 }
 
+/** Has another thread open and close the database and its index without a pause, which drops SQLite's locks. */
+async function keepReadingFiles() {
+  const loop = `const { openSync, closeSync } = require("node:fs");
+    for (;;) for (const end of ["", "-shm"]) closeSync(openSync(require("node:worker_threads").workerData + end));`;
+  await once(new Worker(loop, { eval: true, workerData: path }), "online");
+}
+
 const jobs = {
+  async writeWhileReading(repo) {
+    await keepReadingFiles();
+    await steps(await repo.create({ id }), Number.POSITIVE_INFINITY);
+  },
+  /** Enough for the log to be copied into the database and reused, several times over. */
+  churn: async (repo) => steps(await repo.open(id), 1200),
+  list: (repo) => repo.list(),
+  async view(repo) {
+    const view = await repo.open(id, { readOnly: true });
+    say("viewing");
+    await waitForParent();
+    await view.close();
+    say("closed");
+    await waitForParent();
+  },
+  /** Dies when the session's rows are gone and its text is still in the files. */
+  async dieInDelete(repo) {
+    process.on("worker", () => process.kill(process.pid, "SIGKILL"));
+    await repo.delete(id);
+  },
   async hold(repo) {
     await steps(await repo.open(id, { create: true }), 1);
     await waitForParent();

@@ -1,0 +1,69 @@
+import type { Connection } from "./connection.ts";
+import { purge } from "./purge.ts";
+import { QUERIES } from "./queries.ts";
+
+const RETRY_MS = 1000;
+
+/**
+ * Removes the text of deleted sessions from the files.
+ *
+ * Only a rebuild does that. `secure_delete` is not enough: SQLite leaves old copies of the rows that it moves between
+ * pages, and a store may have been written without it. A deleted session keeps its row in `sessions` until the
+ * rebuild is in the database and the log is empty, so any process can finish what a kill or a view held up.
+ */
+export class Eraser {
+  readonly #connection: Connection;
+  #last: Promise<unknown> = Promise.resolve();
+  #next: Promise<void> | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  #failed = false;
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
+  }
+
+  /** Erases all that has been deleted, unless a view is open. Deletes that come together share a rebuild. */
+  erase(): Promise<void> {
+    if (!this.#next) {
+      this.#next = this.#last.then(() => {
+        this.#next = undefined;
+        return this.#erase();
+      });
+      this.#last = this.#next.then(
+        () => (this.#failed = false),
+        () => (this.#failed = true),
+      );
+    }
+    return this.#next;
+  }
+
+  /**
+   * Finishes earlier deletes, for a caller that has other work and should not fail for them. What fails, as on a full
+   * disk, is costly to repeat: it is left to the next delete, which reports it, or to the next repo.
+   */
+  async catchUp(): Promise<void> {
+    if (!this.#failed) await this.erase().catch(() => {});
+  }
+
+  async close(): Promise<void> {
+    await this.catchUp();
+    clearTimeout(this.#retry);
+  }
+
+  async #erase(): Promise<void> {
+    clearTimeout(this.#retry);
+    const connection = this.#connection;
+    const numbers = await connection.read(() => connection.sql<number>(QUERIES.listDeleted).pluck().all());
+    if (numbers.length === 0) return;
+    for (const number of numbers) await purge(connection, number);
+    const isNeeded = () => numbers.some((number) => connection.sql(QUERIES.isUnnamed).get(number));
+    if (await connection.rebuild(isNeeded)) {
+      await connection.write(() => {
+        for (const number of numbers) connection.sql(QUERIES.removeSession).run(number);
+      });
+    } else {
+      // A view's close comes here too, but its process may be killed first, or be another program.
+      this.#retry = setTimeout(() => void this.catchUp(), RETRY_MS).unref();
+    }
+  }
+}
