@@ -65,11 +65,14 @@ export class Connection {
 
   /** Runs `work` in a write transaction, once no other process is in one. It may be run again if it was undone. */
   write<T>(work: () => T): Promise<T> {
-    return this.#change(() => {
+    const { files } = this;
+    const change = () => {
+      files.checkContent();
       const result = this.transact("BEGIN IMMEDIATE", work);
       this.#checkpointIfDue();
       return result;
-    });
+    };
+    return whenFree(this.path, () => files.pass("exclusive", change));
   }
 
   /** @throws StoreFailed if the store was removed or replaced. */
@@ -165,24 +168,18 @@ export class Connection {
     }
   }
 
-  #change<T>(work: () => T): Promise<T> {
-    const { files } = this;
-    return whenFree(this.path, () =>
-      files.pass("exclusive", () => {
-        files.check();
-        const result = work();
-        files.restamp();
-        return result;
-      }),
-    );
-  }
-
   /** SQLite's automatic checkpoint would sort the whole log at each commit, only to find a view in its way. */
   #checkpointIfDue(): void {
+    const { files } = this;
     try {
-      const frames = this.sql<{ log: number }>("PRAGMA wal_checkpoint(NOOP)").get()?.log ?? 0;
-      if (frames >= CHECKPOINT_FRAMES && !this.files.gate?.hasViews)
+      const frames =
+        files.restamp() ?? this.sql<{ log: number }>("PRAGMA wal_checkpoint(NOOP)").get()?.log ?? 0;
+      if (frames < CHECKPOINT_FRAMES || files.gate?.hasViews) return;
+      try {
         this.exec("PRAGMA wal_checkpoint(PASSIVE)");
+      } finally {
+        files.restamp();
+      }
     } catch {
       // The commit is in the log, and the next one tries again.
     }

@@ -1,4 +1,4 @@
-import { type BigIntStats, fstatSync, readSync, writeSync } from "node:fs";
+import { fstatSync, readSync, writeSync } from "node:fs";
 import { endianness } from "node:os";
 import { crc32 } from "node:zlib";
 import { isInCheckpoint, type Lockable } from "./gate.ts";
@@ -24,7 +24,12 @@ const CONDEMNED = 0xffff_ffff_ffff_ffffn;
 export class Stamp {
   readonly #index: Lockable;
   readonly #header = Buffer.alloc(HEADER_BYTES);
-  #seen: { readonly salt: bigint; readonly frame: number; readonly modifiedNs: bigint } | undefined;
+  readonly #progress = [
+    this.#header.subarray(SALT, SALT + 8),
+    this.#header.subarray(FRAMES_COPIED, FRAMES_COPIED + 4),
+    this.#header.subarray(FRAMES_TO_COPY, FRAMES_TO_COPY + 4),
+  ];
+  #seen: { readonly salt: bigint; frame: number; readonly modifiedMs: number } | undefined;
 
   constructor(index: Lockable) {
     this.#index = index;
@@ -45,34 +50,48 @@ export class Stamp {
   vouchesFor(database: Lockable): boolean {
     const progress = this.#readProgress();
     const stamp = this.#header.readBigUInt64BE(STAMP);
-    const stats = fstatSync(database.descriptor, { bigint: true });
-    if (stamp === CONDEMNED || this.#wentBack(stats)) return false;
-    const due = (progress << 32n) | BigInt(crc32(`${stats.ino} ${stats.size} ${stats.mtimeNs}`));
+    const stats = fstatSync(database.descriptor);
+    if (stamp === CONDEMNED || this.#wentBack(stats.mtimeMs)) return false;
+    const due = (progress << 32n) | BigInt(crc32(Float64Array.of(stats.ino, stats.size, stats.mtimeMs)));
     if (stamp === due) return true;
     if (stamp >> 32n === progress) return isInCheckpoint(this.#index) || this.#readProgress() !== progress;
     this.#write(due);
     return true;
   }
 
+  /** After a write: renews the stamp if the log was copied or begun anew. Gives the number of its frames. */
+  renew(database: Lockable): number {
+    const isCurrent = this.#readProgress() === this.#header.readBigUInt64BE(STAMP) >> 32n;
+    if (isCurrent && this.#seen) this.#seen.frame = this.#lastFrame();
+    else this.vouchesFor(database);
+    return this.#lastFrame();
+  }
+
   /** A copy of all the files, with their times, brings a stamp that fits. It shows as a log that ran backwards. */
-  #wentBack({ mtimeNs }: BigIntStats): boolean {
+  #wentBack(modifiedMs: number): boolean {
     const seen = this.#seen;
     const salt = this.#header.readBigUInt64BE(SALT);
-    const frame = new DataView(this.#header.buffer).getUint32(LAST_FRAME, LITTLE_ENDIAN);
+    const frame = this.#lastFrame();
     // The salt counts up each time that the log is reused. The time alone would blame a clock that was set back.
-    if (seen && (salt === seen.salt ? frame < seen.frame : salt < seen.salt && mtimeNs < seen.modifiedNs)) {
+    if (
+      seen &&
+      (salt === seen.salt ? frame < seen.frame : salt < seen.salt && modifiedMs < seen.modifiedMs)
+    ) {
       return true;
     }
-    this.#seen = { salt, frame, modifiedNs: mtimeNs };
+    this.#seen = { salt, frame, modifiedMs };
     return false;
+  }
+
+  #lastFrame(): number {
+    return LITTLE_ENDIAN ? this.#header.readUInt32LE(LAST_FRAME) : this.#header.readUInt32BE(LAST_FRAME);
   }
 
   /** Reads the header, and gives a checksum of the fields that a checkpoint changes. */
   #readProgress(): bigint {
     const header = this.#header.fill(0);
     readSync(this.#index.descriptor, header, 0, HEADER_BYTES, 0);
-    const fields = [SALT, SALT + 4, FRAMES_COPIED, FRAMES_TO_COPY].map((at) => header.readUInt32BE(at));
-    return BigInt(crc32(fields.join()));
+    return BigInt(this.#progress.reduce((sum, field) => crc32(field, sum), 0));
   }
 
   #write(stamp: bigint): void {

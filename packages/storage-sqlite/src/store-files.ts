@@ -6,7 +6,7 @@ import { Stamp } from "./stamp.ts";
 
 /**
  * The files of an open store. SQLite goes on writing to a file that has lost its name, or that a backup was copied
- * over, and reports success. So their names are checked before each write and after each sync.
+ * over, and reports success. So they are checked after each sync, before anything is acknowledged.
  */
 export class StoreFiles {
   readonly path: string;
@@ -87,9 +87,17 @@ export class StoreFiles {
     return false;
   }
 
-  /** After a write, in the same turn at the gate: records what its checkpoint, if any, did to the database. */
-  restamp(): void {
-    if (this.gate) this.#stamp?.vouchesFor(this.gate.database);
+  /** The part of `check` that cannot wait for a sync: a write could hide a copy over the database, or spoil it. */
+  checkContent(): void {
+    if (this.#loss || !this.isUntouched()) this.check();
+  }
+
+  /**
+   * After a write, in the same turn at the gate: records what it, or a checkpoint, did to the log and the database.
+   * @returns The number of frames in the log, where there is a stamp to read it from.
+   */
+  restamp(): number | undefined {
+    return this.gate && this.#stamp?.renew(this.gate.database);
   }
 
   close(): void {
