@@ -67,7 +67,7 @@ export class Connection {
   write<T>(work: () => T): Promise<T> {
     const { files } = this;
     const change = () => {
-      files.checkContent();
+      files.checkBeforeWrite();
       const result = this.transact("BEGIN IMMEDIATE", work);
       this.#checkpointIfDue();
       return result;

@@ -62,12 +62,9 @@ export class SqliteStorage implements Storage {
     const before = this.lastSeq;
     const after = before + writes.length;
     await this.#connection.write(() => {
-      // Two writers can meet if the lock file is deleted. The one that is behind stops here.
+      // Two writers can meet if a lock file is deleted just after it was checked. The one that is behind stops here.
       const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
-      if (changes === 0) {
-        this.#connection.files.check();
-        throw new SessionInUse(this.#id);
-      }
+      if (changes === 0) throw new SessionInUse(this.#id);
       applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
     });
     this.lastSeq = after;

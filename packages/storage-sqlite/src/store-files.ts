@@ -2,6 +2,7 @@ import { existsSync, statSync } from "node:fs";
 import { basename } from "node:path";
 import { Closed, StoreFailed } from "@keelson/session";
 import { type Access, Gate, isInUse, Lockable } from "./gate.ts";
+import { lockPath } from "./lock.ts";
 import { Stamp } from "./stamp.ts";
 
 /**
@@ -87,9 +88,11 @@ export class StoreFiles {
     return false;
   }
 
-  /** The part of `check` that cannot wait for a sync: a write could hide a copy over the database, or spoil it. */
-  checkContent(): void {
-    if (this.#loss || !this.isUntouched()) this.check();
+  /** The part of `check` that cannot wait for a sync: a write could stop a second writer, or hide a copy. */
+  checkBeforeWrite(): void {
+    const lock = lockPath(this.path);
+    const lostLock = this.#identities.has(lock) && !this.#isInPlace(lock);
+    if (this.#loss || lostLock || !this.isUntouched()) this.check();
   }
 
   /**
