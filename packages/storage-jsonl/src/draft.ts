@@ -1,6 +1,6 @@
+import { rmSync } from "node:fs";
 import { type FileHandle, open, readdir, rename, rm } from "node:fs/promises";
-import { SessionInUse } from "@keelson/session";
-import { lockSession, PRIVATE_FILE, writeAll } from "./files.ts";
+import { PRIVATE_FILE, unlessInUse, writeAll } from "./files.ts";
 import { encodeHeader, encodeLine, type Header } from "./format.ts";
 import { DRAFT_EXTENSION, idOf, isShortened, pathsOfName, type SessionPaths } from "./names.ts";
 
@@ -82,11 +82,6 @@ export async function removeAbandonedDrafts(directory: string): Promise<void> {
     const name = file.slice(0, -DRAFT_EXTENSION.length);
     if (!isShortened(name) && idOf(name) === undefined) continue;
     const paths = pathsOfName(directory, name);
-    try {
-      const lock = await lockSession(paths.lock, name);
-      await rm(paths.draft, { force: true }).finally(lock.release);
-    } catch (error) {
-      if (!(error instanceof SessionInUse)) throw error;
-    }
+    await unlessInUse(paths.lock, () => rmSync(paths.draft, { force: true }));
   }
 }

@@ -70,7 +70,24 @@ export interface Lock {
  * @throws SessionInUse
  */
 export async function lockSession(path: string, id: string): Promise<Lock> {
-  const { tryLock } = await import("fs-native-extensions");
+  return takeLock(await import("fs-native-extensions"), path, id);
+}
+
+/** Runs `work` under a session's lock, unless it has a writer. It is one step, so no open in this process meets it. */
+export async function unlessInUse(path: string, work: () => void): Promise<void> {
+  const addon = await import("fs-native-extensions");
+  let lock: Lock | undefined;
+  try {
+    lock = takeLock(addon, path, "");
+    work();
+  } catch (error) {
+    if (!(error instanceof SessionInUse)) throw error;
+  } finally {
+    lock?.release();
+  }
+}
+
+function takeLock({ tryLock }: { tryLock(fd: number): boolean }, path: string, id: string): Lock {
   try {
     // Not recursive, which would make a store again that has just been removed.
     mkdirSync(dirname(path), PRIVATE_DIRECTORY);

@@ -91,3 +91,13 @@ test("a delete leaves no text in tails, nor in the draft of a fork that was kill
   await repo.delete("s");
   expect(fs.readdirSync(directory).sort()).toEqual([".locks", "idle.jsonl"]);
 });
+
+test("a delete that clears another session's draft is not taken for that session's writer", async () => {
+  const { repo, directory } = await newStore();
+  for (let round = 0; round < 10; round++) {
+    for (const id of ["a", "b"]) await (await repo.open(id, { create: true })).close();
+    fs.writeFileSync(join(directory, "b.draft"), "Left by a crash");
+    await Promise.all([repo.delete("a"), repo.delete("b")]);
+    expect(fs.readdirSync(directory)).toEqual([".locks"]);
+  }
+});

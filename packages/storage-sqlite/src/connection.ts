@@ -1,10 +1,9 @@
-import { once } from "node:events";
 import { setTimeout } from "node:timers/promises";
-import { Worker } from "node:worker_threads";
 import { Closed, StoreCorrupt, StoreFailed } from "@keelson/session";
 import Database from "better-sqlite3";
 import { Rebuilding, StoreBusy } from "./errors.ts";
 import type { StoreFiles } from "./store-files.ts";
+import { vacuum } from "./vacuum.ts";
 
 const BUSY_LIMIT_MS = 60_000;
 const MAX_RETRY_DELAY_MS = 16;
@@ -60,7 +59,7 @@ export class Connection {
   /** Runs `work` on one snapshot of the file. */
   read<T>(work: () => T): Promise<T> {
     if (this.#database.inTransaction) return whenFree(this.path, work);
-    return whenFree(this.path, () => this.files.pass("shared", () => this.#readOnce(work)));
+    return whenFree(this.path, () => this.#readOnce(work));
   }
 
   /** Runs `work` in a write transaction, once no other process is in one. It may be run again if it was undone. */
@@ -86,9 +85,7 @@ export class Connection {
       this.files.check();
       const view = new Connection(this.files, "read");
       try {
-        view.#releaseView = this.files.gate?.holdView();
-        // A transaction takes its snapshot with its first read.
-        view.exec("BEGIN; PRAGMA schema_version");
+        view.#beginSnapshot();
         return view;
       } catch (error) {
         view.close();
@@ -101,15 +98,19 @@ export class Connection {
   /**
    * Writes the database anew from its live rows, and empties the log. False if a view keeps the old pages.
    * @param isNeeded Asked once the other processes are shut out, since one of them may have done the work.
+   * @param patienceMs How long to wait for reads and views to end. No new one starts meanwhile.
    */
-  async rebuild(isNeeded: () => boolean): Promise<boolean> {
+  async rebuild(isNeeded: () => boolean, patienceMs: number): Promise<boolean> {
     const { path, files } = this;
     const reopen = await whenFree(path, () => files.gate?.shut());
     try {
       if (!(await whenFree(path, isNeeded))) return true;
+      for (let waitedMs = 0; files.gate?.hasViews && waitedMs < patienceMs; waitedMs += MAX_RETRY_DELAY_MS)
+        await setTimeout(MAX_RETRY_DELAY_MS);
       files.check();
       // Under a view, each try would only add a copy of the database to the log.
       if (!(await whenFree(path, () => this.#emptyLog()))) return false;
+      files.unstamp();
       await vacuum(path);
       return await whenFree(path, () => this.#emptyLog());
     } finally {
@@ -158,13 +159,35 @@ export class Connection {
     }
   }
 
+  /** Only the start of a read is inside the gate, so that a long one keeps no writer waiting. */
   #readOnce<T>(work: () => T): T {
+    const { files } = this;
     try {
-      return this.transact("BEGIN", work);
+      files.pass("shared", () => this.#beginSnapshot());
+      return work();
     } catch (error) {
       // A store that was replaced looks damaged.
-      this.files.check();
+      files.pass("shared", () => files.check());
       throw error;
+    } finally {
+      this.#endSnapshot();
+    }
+  }
+
+  /** Call it inside the gate. */
+  #beginSnapshot(): void {
+    this.#releaseView = this.files.gate?.holdView();
+    this.sql("BEGIN").run();
+    // A transaction takes its snapshot with its first read.
+    this.sql("SELECT 1 FROM sessions WHERE number = 0").get();
+  }
+
+  #endSnapshot(): void {
+    try {
+      if (this.#database.inTransaction) this.sql("ROLLBACK").run();
+    } finally {
+      this.#releaseView?.();
+      this.#releaseView = undefined;
     }
   }
 
@@ -175,33 +198,24 @@ export class Connection {
       const frames =
         files.restamp() ?? this.sql<{ log: number }>("PRAGMA wal_checkpoint(NOOP)").get()?.log ?? 0;
       if (frames < CHECKPOINT_FRAMES || files.gate?.hasViews) return;
-      try {
-        this.exec("PRAGMA wal_checkpoint(PASSIVE)");
-      } finally {
-        files.restamp();
-      }
+      this.#checkpoint("PASSIVE");
     } catch {
       // The commit is in the log, and the next one tries again.
     }
   }
 
   #emptyLog(): boolean {
-    if (this.files.gate?.hasViews) return false;
-    const outcome = this.sql<{ busy: number }>("PRAGMA wal_checkpoint(TRUNCATE)").get();
-    this.files.restamp();
-    return outcome?.busy === 0;
+    return !this.files.gate?.hasViews && this.#checkpoint("TRUNCATE");
   }
-}
 
-async function vacuum(path: string): Promise<void> {
-  try {
-    // The flags of the main thread, such as --eval, may not suit a worker.
-    const options = { workerData: path, execArgv: [] };
-    await once(new Worker(new URL("./vacuum-worker.js", import.meta.url), options), "exit");
-  } catch (cause) {
-    const advice =
-      "The session is deleted, but its text is not erased yet. Check the disk, then open it again.";
-    throw new StoreFailed(path, cause, advice);
+  /** False if a reader was in its way. */
+  #checkpoint(mode: "PASSIVE" | "TRUNCATE"): boolean {
+    this.files.unstamp();
+    try {
+      return this.sql<{ busy: number }>(`PRAGMA wal_checkpoint(${mode})`).get()?.busy === 0;
+    } finally {
+      this.files.restamp();
+    }
   }
 }
 

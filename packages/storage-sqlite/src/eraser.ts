@@ -3,6 +3,8 @@ import { purge } from "./purge.ts";
 import { QUERIES } from "./queries.ts";
 
 const RETRY_MS = 1000;
+/** A delete holds the store up this long for views to close, so that short ones which overlap cannot put it off. */
+const PATIENCE_MS = 250;
 
 /**
  * Removes the text of deleted sessions from the files.
@@ -17,13 +19,15 @@ export class Eraser {
   #next: Promise<void> | undefined;
   #retry: NodeJS.Timeout | undefined;
   #failed = false;
+  #patienceMs = 0;
 
   constructor(connection: Connection) {
     this.#connection = connection;
   }
 
   /** Erases all that has been deleted, unless a view is open. Deletes that come together share a rebuild. */
-  erase(): Promise<void> {
+  erase(patienceMs = PATIENCE_MS): Promise<void> {
+    this.#patienceMs = Math.max(this.#patienceMs, patienceMs);
     if (!this.#next) {
       this.#next = this.#last.then(() => {
         this.#next = undefined;
@@ -42,7 +46,7 @@ export class Eraser {
    * disk, is costly to repeat: it is left to the next delete, which reports it, or to the next repo.
    */
   async catchUp(): Promise<void> {
-    if (!this.#failed) await this.erase().catch(() => {});
+    if (!this.#failed) await this.erase(0).catch(() => {});
   }
 
   async close(): Promise<void> {
@@ -53,11 +57,13 @@ export class Eraser {
   async #erase(): Promise<void> {
     clearTimeout(this.#retry);
     const connection = this.#connection;
+    const patienceMs = this.#patienceMs;
+    this.#patienceMs = 0;
     const numbers = await connection.read(() => connection.sql<number>(QUERIES.listDeleted).pluck().all());
     if (numbers.length === 0) return;
     for (const number of numbers) await purge(connection, number);
     const isNeeded = () => numbers.some((number) => connection.sql(QUERIES.isUnnamed).get(number));
-    if (await connection.rebuild(isNeeded)) {
+    if (await connection.rebuild(isNeeded, patienceMs)) {
       await connection.write(() => {
         for (const number of numbers) connection.sql(QUERIES.removeSession).run(number);
       });

@@ -25,10 +25,10 @@ export type Access = "shared" | "exclusive";
  * They are safe with none of SQLite's held, because each of SQLite's has a stand-in:
  *
  * - Whatever changes the files passes the gate alone: a write, a checkpoint, an open, which may rebuild the log's
- *   index, and a close, which may remove the log. A read passes it beside other reads, so nothing changes under it.
+ *   index, and a close, which may remove the log. A read starts inside it, beside other reads.
  * - An open store holds the two locks by which SQLite tells that a file is in use. So no program takes itself for
  *   the last user and removes the log, or for the first and resets the index.
- * - A view outlasts its turn at the gate, so it holds read mark 0, which a checkpoint needs to copy any page into
+ * - A read or a view outlasts its turn at the gate, so it holds read mark 0, which a checkpoint needs to copy any page into
  *   the database. It takes the mark inside the gate, where no checkpoint is under way. The database then stays as it
  *   is. So does the part of the log that the view reads, since a log is reused only once all of it has been copied.
  *
@@ -82,6 +82,16 @@ export class Gate {
       this.database.release(REBUILD);
       this.database.release(GATE);
     };
+  }
+
+  /** Before `join`: runs `work` while no other program is folding the log in, as the last to close the store does. */
+  whileInUse<T>(work: () => T): T {
+    if (!this.database.take(IN_USE, "shared")) throw new StoreBusy(this.#path);
+    try {
+      return work();
+    } finally {
+      this.database.release(IN_USE);
+    }
   }
 
   /** Marks the store as in use, from inside the gate, once SQLite has opened the log and its index. */

@@ -95,9 +95,9 @@ export class SqliteStore implements Store {
     await this.#syncer.sync();
   }
 
-  list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
+  async list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
+    await this.#connection.confirm();
     return this.#connection.read(() => {
-      this.#connection.files.check();
       const query = this.#connection.sql<{ id: string; created_at: number; pending: number }>(
         pending === undefined ? QUERIES.listSessions : QUERIES.listByPending,
       );

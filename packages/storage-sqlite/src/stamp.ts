@@ -46,6 +46,11 @@ export class Stamp {
     this.#write(CONDEMNED);
   }
 
+  /** Has the next look take the database as it finds it. */
+  clear(): void {
+    if (!this.isCondemned) this.#write(0n);
+  }
+
   /** Whether only checkpoints have changed the database. If there was one, the stamp is renewed. */
   vouchesFor(database: Lockable): boolean {
     const progress = this.#readProgress();

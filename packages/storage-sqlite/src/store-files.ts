@@ -52,7 +52,7 @@ export class StoreFiles {
     try {
       const stamp = new Stamp(index);
       const foreign = isInUse(index)
-        ? !stamp.vouchesFor(gate.database)
+        ? !gate.whileInUse(() => stamp.vouchesFor(gate.database))
         : stamp.isCondemned && !isEmpty(path) && !isEmpty(`${path}-wal`);
       if (foreign) throw replaced(path);
     } finally {
@@ -103,6 +103,11 @@ export class StoreFiles {
     return this.gate && this.#stamp?.renew(this.gate.database);
   }
 
+  /** Before a checkpoint. One that is killed can change the database, and leave the index as an earlier one did. */
+  unstamp(): void {
+    this.#stamp?.clear();
+  }
+
   close(): void {
     if (!this.#closed) this.gate?.close();
     this.#closed = true;
@@ -138,7 +143,7 @@ function removed(path: string, file: string): StoreFailed {
   return new StoreFailed(
     path,
     new Error(`${basename(file)} was removed or replaced while the store was open`),
-    "Close the store in every process. Put it back or restore a backup if it is gone, then open it again.",
+    `Close the store in every process. If it was moved, put it back and delete ${basename(path)}-shm. If it is gone, restore a backup. Then open it again.`,
   );
 }
 
@@ -147,6 +152,6 @@ function replaced(path: string): StoreFailed {
   return new StoreFailed(
     path,
     new Error(`${name} was replaced while the store was open`),
-    `Close the store in every process. If you restored a backup, delete ${name}-wal and ${name}-shm, and restore it again. If the file is the same and only its time was changed, delete ${name}-shm alone.`,
+    `Close the store in every process. If it is still the same database, delete ${name}-shm alone: ${name}-wal holds its latest commits. Only if you restored a backup, delete ${name}-wal and ${name}-shm, and restore it again.`,
   );
 }

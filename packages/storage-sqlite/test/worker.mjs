@@ -50,6 +50,24 @@ const jobs = {
     process.on("worker", () => process.kill(process.pid, "SIGKILL"));
     await repo.delete(id);
   },
+  delete: (repo) => repo.delete(id),
+  /** Leaves a long log, which its view has kept from being copied. */
+  async dieWithLongLog(repo) {
+    const session = await repo.create({ id });
+    await repo.open(id, { readOnly: true });
+    for (let n = 0; n < 30; n++) await session.setValue(value("bulk", `${n}`), "x".repeat(1e6));
+    process.kill(process.pid, "SIGKILL");
+  },
+  /** Stops for good in the middle of a read, when it parses a row. */
+  async stopInRead(repo) {
+    const session = await repo.create({ id });
+    await steps(session, 1);
+    JSON.parse = () => {
+      say("reading");
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+    };
+    await session.scanBranch({ from: "0" });
+  },
   async hold(repo) {
     await steps(await repo.open(id, { create: true }), 1);
     await waitForParent();
