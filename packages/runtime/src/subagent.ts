@@ -60,7 +60,9 @@ async function report(result: OperationResult, lane: AgentLane, context: Context
   if (calls > 0) {
     // Its tools ended the run with `terminate`, so their results are its answer.
     const lead = text ? [{ type: "text", text: `${text}\n` } as const] : [];
-    return { content: [...lead, ...(await lastResults(lane, calls, context))] };
+    const results = await lastResults(lane, calls, context);
+    const isError = results.some((result) => result.isError);
+    return { content: [...lead, ...results.flatMap(({ content }) => content)], isError };
   }
   if (finalMessage.stopReason !== "length") return { content: text };
   const warning =
@@ -80,6 +82,6 @@ async function lastResults(lane: AgentLane, count: number, context: Context) {
   return entries
     .reverse()
     .flatMap((entry) =>
-      entry.type === "message" && entry.message.role === "toolResult" ? entry.message.content : [],
+      entry.type === "message" && entry.message.role === "toolResult" ? entry.message : [],
     );
 }

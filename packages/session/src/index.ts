@@ -9,6 +9,7 @@ export * from "./errors.ts";
 export type { ForkOptions } from "./fork.ts";
 export * from "./ids.ts";
 export * from "./json.ts";
+export { spellOutLossy } from "./json-replacers.ts";
 export { selectPage } from "./memory-storage.ts";
 export * from "./memory-store.ts";
 export * from "./messages.ts";

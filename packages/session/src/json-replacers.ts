@@ -14,7 +14,11 @@ export function spellOutLossy(this: Holder, key: string, value: unknown): unknow
   if (typeof value === "bigint" || (typeof value === "number" && !Number.isFinite(value)))
     return String(value);
   if (value instanceof Map || value instanceof Set) return [...value];
-  if (value instanceof Error) return { ...value, name: value.name, message: value.message };
+  if (value instanceof RegExp) return String(value);
+  if (value instanceof Error) {
+    const inner = value instanceof AggregateError && { errors: value.errors };
+    return { ...value, name: value.name, message: value.message, ...inner };
+  }
   return refuseLossy.call(this, key, value);
 }
 

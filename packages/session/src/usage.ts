@@ -35,7 +35,7 @@ export function completeUsage(usage: PartialUsage | undefined): Usage {
 
 /**
  * As `completeUsage`, for spend that the application reports. A figure that counted as zero would slip past a cap.
- * @throws InvalidInput if a figure is not a number from 0 up, or none has a known name.
+ * @throws InvalidInput if a figure is not a number from 0 up, or would not be counted under its name.
  */
 export function checkUsage(usage: PartialUsage): Usage {
   checkFigures(usage, "usage", ZERO_USAGE);
@@ -45,10 +45,12 @@ export function checkUsage(usage: PartialUsage): Usage {
 function checkFigures(given: unknown, what: string, shape: object): void {
   const fields = Object.entries(given ?? {});
   const known = fields.filter(([name]) => Object.hasOwn(shape, name));
-  // Providers add figures of their own, which break the known ones down.
-  if (typeof given !== "object" || given === null || (fields.length > 0 && known.length === 0))
+  // Providers add figures of their own, which break the known ones down. A cost under another name is no such figure.
+  const unknown = fields.filter((field) => !known.includes(field));
+  const lost = unknown.some(([name]) => known.length === 0 || /cost|usd|price/i.test(name));
+  if (typeof given !== "object" || given === null || lost)
     throw new InvalidInput(
-      `${what} has no known figure. Pass an object of ${Object.keys(shape).join(", ")}.`,
+      `${what} has a figure that would not be counted. Pass an object of ${Object.keys(shape).join(", ")}.`,
     );
   for (const [name, value] of known) {
     if (value === undefined) continue;

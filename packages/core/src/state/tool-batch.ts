@@ -33,13 +33,13 @@ export interface FinalArguments {
   readonly args: JsonObject;
   /** They are not the model's own: a hook changed them, or the schema did before they were approved. */
   readonly rewritten?: boolean;
-  /** What the schema made of `args`, if that is something else. It is what a question shows. */
+  /** What its question shows, if the schema makes something else of `args`. */
   readonly parsed?: JsonObject;
-  /** The schema was seen to give the same each time, so a replay can be held to that. */
-  readonly repeatable?: boolean;
+  /** Stands for what the schema made of `args`, to hold a later run to. It is null if that differs each time. */
+  readonly signature?: string | null;
 }
 
-/** A call's arguments as its tool gets them. */
+/** A call's arguments as they are shown for a decision, and recorded with its result. */
 export function effectiveArguments({ args, parsed }: FinalArguments): JsonObject {
   return parsed ?? args;
 }

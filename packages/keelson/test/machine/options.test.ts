@@ -71,7 +71,7 @@ test("a misspelt block stops the call too", async () => {
   const { harness } = await world().open([calls("pay"), "Done"], { tools: [pay()] });
   harness.hooks.on("before_tool", () => ({ blocked: "No" }));
   await harness.prompt("Go");
-  expect((await history(harness))[2]).toMatch(/did not run.*has the field "blocked"/);
+  expect((await history(harness))[2]).toMatch(/did not run.*blocked, because a check of it failed/);
 });
 
 test("an option that is undefined is left out, and a tool's class may have fields of its own", async () => {

@@ -186,7 +186,7 @@ describe.each(BACKENDS)("hooks on %s", (backend) => {
   test.each([
     ["a block", () => ({ block: "Not today" }), /blocked: Not today/],
     ["a block with no reason", () => ({ block: "" }), /blocked/],
-    ["a throw", fail, /blocked.*Broken/],
+    ["a throw", fail, /blocked, because a check of it failed\.$/],
   ])("%s in before_tool stops the call, and no later handler can lift it", async (_, handler, text) => {
     const ran = [];
     const { harness } = await world(backend).open([calls("t"), "Done"], {

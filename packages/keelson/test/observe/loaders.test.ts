@@ -164,7 +164,8 @@ describe("substitution", () => {
     [`${slice(2)}|${slice(2, 1)}|${slice(9)}`, ["a", "b", "c"], "b c|b|\n\na"],
     ["$10 $3.", [..."abcdefghij"], "j c.\n\na b d e f g h i"],
     ["Refund $1 if under $20", ["a"], "Refund a if under $20"],
-    ["Charge $1 a \\$1 fee", ["a"], "Charge a a $1 fee"],
+    [`Charge $1 a \${$}1 fee`, ["a"], "Charge a a $1 fee"],
+    ["C:\\Users\\$1", ["bob"], "C:\\Users\\bob"],
     ["Review the code.", ["main.ts", "briefly"], "Review the code.\n\nmain.ts briefly"],
     ["$0 $HOME $ARGUMENTS_X $", [], "$0 $HOME $ARGUMENTS_X $"],
   ])("%j with %j gives %j", async (content, args, expected) => {

@@ -10,6 +10,18 @@ const callWith = (args) => ({ toolCalls: [{ name: "refund", args }] });
 const asJson = (value) => JSON.parse(JSON.stringify(value));
 const lastResult = async (harness) => messageText((await results(harness)).at(-1));
 
+/** JSON shows a part of it, and not the part that matters. */
+class Account {
+  kind = "account";
+  #id;
+  constructor(id) {
+    this.#id = id;
+  }
+  toString() {
+    return this.#id;
+  }
+}
+
 /** A session whose `refund` tool each deploy can replace. `ran` has the arguments of each run. */
 function shop(backend) {
   const w = world(backend);
@@ -171,6 +183,18 @@ describe.each(BACKENDS)("on %s", (backend) => {
     },
   );
 
+  test("a call whose schema gives another key each time is not replayed", async () => {
+    const schema = cents.transform((args) => ({ ...args, key: randomUUID() }));
+    expect((await replay(schema, schema, { cents: 500 })).ran).toEqual([]);
+  });
+
+  test("a call with a value that JSON cannot show is replayed, unless a deploy changes the rest", async () => {
+    const to = z.string().transform((id) => new Account(id));
+    const [before, after] = [cents.extend({ to }), z.object({ to, amount: z.string().default("full") })];
+    expect((await replay(before, before, { cents: 500, to: "a" })).ran).toMatchObject([{ cents: 500 }]);
+    expect((await replay(before, after, { cents: 500, to: "a" })).ran).toEqual([]);
+  });
+
   test.each([
     ["blocks", () => ({ block: "The tenant is suspended" }), /did not run.*suspended/],
     ["throws", () => JSON.parse("{"), /did not run.*blocked/],
@@ -193,19 +217,18 @@ describe.each(BACKENDS)("on %s", (backend) => {
     const harness = await deploy(cents, [callWith({ cents: 5 }), "Done"]);
     const seen = [];
     harness.hooks.on("before_tool", ({ args }) => {
-      seen.push(args.cents);
-      return { args: { cents: args.cents * 10 } };
+      return { args: { cents: args.cents * 10 * seen.push(args.cents) } };
     });
     const [{ invocationId, args }] = unwrap(await harness.prompt("Refund")).approvals;
     await harness.approve(invocationId);
     await harness.resume();
-    expect([seen, args, ran]).toEqual([[5, 50], { cents: 50 }, [{ cents: 50 }]]);
+    expect([seen, args, ran]).toEqual([[5, 5], { cents: 50 }, [{ cents: 50 }]]);
   });
 });
 
 test.each([
   ["differs each time", z.object({ id: z.string().transform((id) => id + randomUUID()) })],
-  ["JSON cannot show", z.object({ id: z.string().transform((id) => new RegExp(id)) })],
+  ["JSON cannot show", z.object({ id: z.string().transform((id) => new Account(id)) })],
 ])("a schema whose output %s blocks a call that needs approval, and no other", async (_, schema) => {
   const { ran, deploy } = shop();
   const script = [callWith({ id: "big" }), callWith({ id: "small" }), "Done"];

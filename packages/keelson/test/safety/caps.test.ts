@@ -84,6 +84,7 @@ test("a capped run that a deploy gives a model with no price fails before its ne
 test.each([
   { cost: 0.5 },
   { inputTokens: 5 },
+  { input: 5, costUsd: 5 },
   { cost: { usd: 1 } },
   { cost: { total: "1" } },
   { input: Number.NaN },

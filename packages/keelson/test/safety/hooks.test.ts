@@ -54,7 +54,13 @@ describe.each(["openai", "anthropic"])("before a request in %s's format", (forma
     ["transform_context", "misspells its field", () => ({ message: ["Redacted"] })],
     ["transform_context", "gives null for the messages", () => ({ messages: null })],
     ["transform_context", "gives a number for the prompt", () => ({ systemPrompt: 7 })],
+    ["transform_context", "forgets to return the messages", () => ({ messages: undefined })],
     ["before_request", "throws", fail],
+    [
+      "before_request",
+      "gives headers that JSON empties",
+      () => ({ streamOptions: { headers: new Headers({ a: "b" }) } }),
+    ],
     ["before_request", "misspells an option", () => ({ streamOptions: { header: {} } })],
     ["before_payload", "throws", fail],
     ["before_payload", "returns the bare payload", ({ payload }) => ({ ...payload, messages: [] })],
@@ -92,6 +98,17 @@ test("a port that catches the failure of before_payload finds its signal fired",
   harness.hooks.on("before_payload", fail);
   expect(unwrap(await harness.prompt("Go"))).toMatchObject(HOOK_FAILED);
   expect(aborted).toEqual([true]);
+});
+
+test("a prompt that before_run stopped is shown to it again by the next run", async () => {
+  const { harness, models } = await world().open(() => "Done");
+  await harness.prompt("Hello");
+  harness.hooks.on("before_run", ({ prompt }) => {
+    if (prompt.some((message) => messageText(message).includes(SECRET))) fail();
+  });
+  for (const start of [() => harness.prompt(SECRET), () => harness.continue(), () => harness.prompt("Well?")])
+    expect(unwrap(await start())).toMatchObject(HOOK_FAILED);
+  expect(models.requests).toHaveLength(1);
 });
 
 test("an answer may be a spread of its event", async () => {
@@ -139,6 +156,7 @@ describe.each(BACKENDS)("on %s", (backend) => {
       },
     ],
     ["returns bare text", () => "Redacted"],
+    ["forgets to return the content", () => ({ content: undefined })],
     ["returns its event with another result", (event) => ({ ...event, result: { content: "Redacted" } })],
     ["gives content that is not valid", () => ({ content: { text: "Redacted" } })],
   ])("an after_tool that %s withholds the result, and keeps its spend", async (_, handler) => {

@@ -1,7 +1,9 @@
 // Nothing is silently emptied or dropped: a value, an argument of a call, or a message under a used id.
+
 import { AgentHarness, memoryRepo, messageText, subagent, unwrap, value, withAbortSignal } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { BACKENDS, calls, heldTool, history, IMAGE, results, tool, world } from "../machine/support.ts";
 import { hosting, send } from "../production/support.ts";
 
@@ -26,6 +28,10 @@ describe("a tool's value", () => {
   test.each([
     [new Map([["order", { paid: new Set([1, 2]) }]]), '[["order",{"paid":[1,2]}]]'],
     [{ error: declined }, '{"error":{"code":402,"name":"Error","message":"declined"}}'],
+    [
+      { all: new AggregateError([/a/], "All") },
+      '{"all":{"name":"AggregateError","message":"All","errors":["/a/"]}}',
+    ],
     [{ id: 2n ** 64n, mean: Number.NaN }, '{"id":"18446744073709551616","mean":"NaN"}'],
   ])("%o reaches the model, a memo and the details", async (returned, json) => {
     expect(await resultOf(() => returned)).toMatchObject({ content: [{ text: json }], isError: false });
@@ -123,6 +129,8 @@ describe("a subagent", () => {
   test("whose tool ends its run gives that tool's result", async () => {
     const tools = [tool("submit", () => ({ content: "Three sources", terminate: true }))];
     expect(await report(calls("submit"), { tools })).toEqual([false, "Three sources"]);
+    const failing = [tool("submit", () => ({ content: "Declined", isError: true, terminate: true }))];
+    expect(await report(calls("submit"), { tools: failing })).toEqual([true, "Declined"]);
   });
 
   test("keeps its provider's error text from its parent", async () => {
@@ -170,6 +178,14 @@ describe.each(BACKENDS)("on %s", (backend) => {
   });
 });
 
+test("a typed run that waits for an approval keeps its schema's refinements when it is resumed", async () => {
+  const tools = [tool("t", () => "Ran", { approval: true })];
+  const { harness } = await world().open([calls("t"), "5", "50"], { tools });
+  const output = z.number().refine((n) => n > 10);
+  await harness.approve(unwrap(await harness.prompt({ prompt: "Go", output })).approvals[0].invocationId);
+  expect(unwrap(await harness.resume()).output).toBe(50);
+});
+
 test("a host refuses another message under a used id, and an argument too many", async () => {
   const host = (await hosting()).start();
   await send(host, "s", "Refund order 7", { id: "m" });
@@ -191,6 +207,7 @@ test.each([
   ({ harness }) => harness.prompt("Look", [], { operationId: "once" }),
   ({ harness }) => harness.prompt({ prompt: "Look", limits: 5 }),
   ({ harness }) => harness.send({ ...MESSAGE, images: [IMAGE] }),
+  ({ harness }) => harness.appendMessage({ ...MESSAGE, images: [IMAGE] }),
   ({ harness }) => harness.send("Look", { id: null }),
   ({ harness }) => harness.send("Look", { drive: "no" }),
   ({ harness }) => harness.skill("s", "Look", { operationId: "once" }),

@@ -10,7 +10,7 @@ import {
   reachedLimit,
   unenforceableCap,
 } from "@keelson/core/internal";
-import { errorMessage, type Message } from "@keelson/session";
+import { type Entry, errorMessage, type Message } from "@keelson/session";
 import { isBlank, toMessage, toMessages } from "../input/messages.ts";
 import { captureOf, configurationOf, providerContextOf } from "../lane/configuration.ts";
 import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
@@ -25,10 +25,13 @@ import { runHook } from "./run-hook.ts";
 /** `starting`: a crash before the commit runs the hook again, and one after it cannot. */
 export async function startRun(drive: Drive): Promise<void> {
   const { lane, hub } = drive;
-  const ids = new Set(drive.operation.meta.promptEntryIds);
+  let from = lane.transcript.length - (drive.operation.meta.promptEntryIds?.length ?? 0);
+  // A prompt that a hook stopped is still in the history, and this run would send it.
+  if (lane.state.lastResult?.error?.code === "hook_failed")
+    from = Math.min(from, lane.transcript.findLastIndex(isAnswerOrResult) + 1);
   const prompt = lane.transcript
-    .slice(lane.transcript.length - ids.size)
-    .flatMap((entry) => (entry.type === "message" && ids.has(entry.id) ? entry.message : []));
+    .slice(from)
+    .flatMap((entry) => (entry.type === "message" ? entry.message : []));
   const added = await collectMessages(drive, "before_run", {
     prompt: Object.freeze(prompt),
     resources: hub.config.resources,
@@ -37,6 +40,10 @@ export async function startRun(drive: Drive): Promise<void> {
     for (const message of added) tx.place({ type: "message", message });
     tx.enter({ at: "checkpoint", next: "assistant" });
   });
+}
+
+function isAnswerOrResult(entry: Entry): boolean {
+  return entry.type === "message" && entry.message.role !== "user";
 }
 
 /** `checkpoint`: places due input, or else moves on to a compaction, a request or the end. */

@@ -37,7 +37,6 @@ export function claimDrive(
           ? grants.retryWait
           : held.retryWait,
       pollDeferred: grants.pollDeferred || held.pollDeferred,
-      output: grants.output ?? held.output,
     };
     claimed?.(drive);
   });

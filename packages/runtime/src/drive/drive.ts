@@ -4,7 +4,6 @@ import type { Config } from "../config/config.ts";
 import type { RunRef } from "../config/options.ts";
 import { RunAborted } from "../errors.ts";
 import type { Hub } from "../hub.ts";
-import type { CompiledSchema } from "../input/schema.ts";
 import type { LaneKernel } from "../lane/kernel.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { Waiters } from "../lane/waiters.ts";
@@ -17,8 +16,6 @@ export interface Grants {
   /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */
   readonly retryWait: "never" | "short" | "always";
   readonly pollDeferred: boolean;
-  /** The caller's own output schema, which can check more than the stored JSON Schema. */
-  readonly output?: CompiledSchema;
 }
 
 /** One pass over a lane's operation, up to its end or its next suspension. The lane owns it; callers only observe. */

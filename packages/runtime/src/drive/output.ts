@@ -43,7 +43,9 @@ export async function checkOutput(
   const fenced = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text)?.[1];
   try {
     const output: JsonValue = toJson(JSON.parse(fenced ?? text), "The answer");
-    const schema = drive.grants.output ?? compileSchema(outputSchema, "The output schema");
+    const own = drive.lane.output;
+    const schema =
+      own?.operationId === drive.operationId ? own.schema : compileSchema(outputSchema, "The output schema");
     const parsed = await drive.effects.guard(() => schema.parse(output));
     return parsed.ok ? ok(output) : parsed;
   } catch (error) {

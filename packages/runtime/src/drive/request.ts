@@ -1,5 +1,5 @@
 import { type Model, modelIdentity, type RequestIntent, type StreamOptions } from "@keelson/core/internal";
-import { frozen, InvalidInput, type ModelIdentity, newEntryId } from "@keelson/session";
+import { frozen, InvalidInput, type ModelIdentity, newEntryId, toJson } from "@keelson/session";
 import { checkStreamOptions } from "../config/policies.ts";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
@@ -31,7 +31,10 @@ export async function requestOptions(
   const first = { model: frozen(modelIdentity(model)), purpose, streamOptions };
   const last = await runHook(drive, "before_request", first, (event, { streamOptions = {} }) => ({
     ...event,
-    streamOptions: frozen({ ...event.streamOptions, ...checkStreamOptions(streamOptions) }),
+    streamOptions: frozen({
+      ...event.streamOptions,
+      ...toJson(checkStreamOptions(streamOptions), "Its streamOptions"),
+    }),
   }));
   return last.streamOptions;
 }

@@ -9,6 +9,14 @@ import { Interrupted } from "./effects.ts";
 /** These finish an effect that has happened, so an abort does not skip them. */
 const AFTER_EFFECT: readonly HookName[] = ["after_response", "after_tool"];
 
+/** A redactor that forgets its `return` leaves one of these undefined, which must not mean "keep it as it is". */
+const REPLACEMENTS: Partial<Record<HookName, string>> = {
+  transform_context: "messages",
+  before_payload: "payload",
+  after_response: "message",
+  after_tool: "content",
+};
+
 /**
  * Runs a hook's handlers in order, off the mutation line.
  * @param fold Takes in a handler's answer. It returns the event for the next handler, or undefined to ask no more.
@@ -35,7 +43,7 @@ export async function runHook<Name extends HookName>(
       const told = { ...event, ...drive.run, signal: effects.signal };
       const answer = await effects.guard(() => call(Object.freeze(told), drive.context));
       if (answer === undefined || answer === null) continue;
-      checkAnswer(answer, ANSWER_FIELDS[name], told);
+      checkAnswer(name, answer, told);
       const next = fold(event, answer);
       if (!next) break;
       event = next;
@@ -51,11 +59,14 @@ export async function runHook<Name extends HookName>(
 }
 
 /** An answer that was ignored could be a refusal or a redaction. It may repeat its event, as a spread does. */
-function checkAnswer(answer: unknown, fields: readonly PropertyKey[], told: object): void {
+function checkAnswer(name: HookName, answer: unknown, told: object): void {
+  const fields: readonly PropertyKey[] = ANSWER_FIELDS[name];
   const expected = `Return nothing${fields.length > 0 ? `, or an object with ${fields.join(" or ")}` : ""}.`;
   if (Object.prototype.toString.call(answer) !== "[object Object]")
     throw new InvalidInput(`Its answer is not a plain object. ${expected}`);
   for (const [field, value] of Object.entries(answer as object)) {
+    if (value === undefined && field === REPLACEMENTS[name])
+      throw new InvalidInput(`Its answer's ${field} is undefined. Give it a value, or leave the field out.`);
     if (!fields.includes(field) && value !== undefined && value !== Reflect.get(told, field))
       throw new InvalidInput(`Its answer has the field ${JSON.stringify(field)}. ${expected}`);
   }

@@ -2,7 +2,8 @@
 // differently. So its defaults are written into its arguments once. A Standard Schema does not say which values are
 // defaults: they are the fields that its output has and its input lacked.
 import { isDeepStrictEqual } from "node:util";
-import { type JsonObject, type JsonValue, spellOutJson } from "@keelson/session";
+import type { JsonObject, JsonValue } from "@keelson/session";
+import { AS_GIVEN, isJsonObject, showArguments, signatureOf } from "./parsed-arguments.ts";
 import type { CompiledSchema } from "./schema.ts";
 
 type Path = readonly (string | number)[];
@@ -11,8 +12,10 @@ type Path = readonly (string | number)[];
 export interface Filled {
   readonly args: JsonObject;
   readonly value: unknown;
-  /** `value` as JSON. It is undefined if JSON cannot show it, or if the schema gives another each time. */
-  readonly shown: JsonObject | undefined;
+  /** It is null if the schema gives another value each time. */
+  readonly signature: string | null;
+  /** `value` as JSON, if it is the same each time and JSON can show all of it. */
+  readonly shown?: JsonObject;
 }
 
 /** @param value What `schema` made of `args`. */
@@ -21,32 +24,27 @@ export async function fillDefaults(
   args: JsonObject,
   value: unknown,
 ): Promise<Filled> {
-  if (isDeepStrictEqual(value, args)) return { args, value, shown: args };
-  const shown = showArguments(value);
-  const givesAgain = async (input: JsonObject, expected: JsonObject | undefined) => {
+  if (isDeepStrictEqual(value, args)) return { args, value, signature: AS_GIVEN, shown: args };
+  /** The result, if parsing `input` again gives `expected` again. */
+  const settle = async (input: JsonObject, expected: unknown): Promise<Filled | undefined> => {
+    const signature = signatureOf(expected, input);
     const again = await schema.parse(input);
-    return expected !== undefined && again.ok && isDeepStrictEqual(showArguments(again.value), expected);
+    if (!again.ok || signatureOf(again.value, input) !== signature) return undefined;
+    const { json, whole } = showArguments(expected);
+    return { args: input, value: expected, signature, shown: whole ? json : undefined };
   };
-  const fromOutput = fill(args, shown, (_, found) => found);
-  if (await givesAgain(fromOutput, shown)) return { args: fromOutput, value, shown };
+  const output = showArguments(value).json;
+  const fromOutput = await settle(
+    fill(args, output, (_, found) => found),
+    value,
+  );
+  if (fromOutput) return fromOutput;
 
   // A transform changes a default on its way out, so the value to fill in is the one that the schema declares.
-  const fromSchema = fill(args, shown, (path) => declaredDefault(schema.emit(), path));
-  const parsed = await schema.parse(fromSchema);
-  const declared = parsed.ok ? showArguments(parsed.value) : undefined;
-  if (parsed.ok && (await givesAgain(fromSchema, declared)))
-    return { args: fromSchema, value: parsed.value, shown: declared };
-  return { args, value, shown: (await givesAgain(args, shown)) ? shown : undefined };
-}
-
-/** What a schema gave, as a JSON object, if JSON can show all of it. */
-export function showArguments(value: unknown): JsonObject | undefined {
-  try {
-    const json = spellOutJson(value, "The arguments");
-    return isObject(json) ? json : { value: json };
-  } catch {
-    return undefined;
-  }
+  const declared = fill(args, output, (path) => declaredDefault(schema.emit(), path));
+  const parsed = await schema.parse(declared);
+  const fromSchema = parsed.ok && (await settle(declared, parsed.value));
+  return fromSchema || (await settle(args, value)) || { args, value, signature: null };
 }
 
 /** `input` with a value from `choose` for each field that only `output` has, at any depth. */
@@ -58,7 +56,7 @@ function fill<T extends JsonValue>(
 ): T {
   if (Array.isArray(input) && Array.isArray(output) && input.length === output.length)
     return input.map((item, index) => fill(item, output[index], choose, [...path, index])) as JsonValue as T;
-  if (!isObject(input) || !isObject(output)) return input;
+  if (!isJsonObject(input) || !isJsonObject(output)) return input;
   const fields = Object.entries(output).flatMap(([key, found]) => {
     const at = [...path, key];
     const value = Object.hasOwn(input, key)
@@ -72,10 +70,10 @@ function fill<T extends JsonValue>(
 /** The `default` that a JSON Schema gives the value at `path`, unless the branches of a union disagree. */
 function declaredDefault(root: JsonObject, path: Path): JsonValue | undefined {
   const expand = (nodes: readonly unknown[]) => {
-    const found = new Set(nodes.filter(isObject));
+    const found = new Set(nodes.filter(isJsonObject));
     for (const { $ref, anyOf, oneOf, allOf } of found) {
       const target = $ref === "#" ? root : field(root.$defs, String($ref).replace("#/$defs/", ""));
-      for (const node of [target, anyOf, oneOf, allOf].flat()) if (isObject(node)) found.add(node);
+      for (const node of [target, anyOf, oneOf, allOf].flat()) if (isJsonObject(node)) found.add(node);
     }
     return [...found];
   };
@@ -93,8 +91,4 @@ function declaredDefault(root: JsonObject, path: Path): JsonValue | undefined {
 
 function field(holder: JsonValue | undefined, key: string | number): JsonValue | undefined {
   return (holder as JsonObject | null | undefined)?.[key];
-}
-
-function isObject(value: unknown): value is JsonObject {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }

@@ -13,6 +13,7 @@ import { type Context, type Entry, frozen } from "@keelson/session";
 import type { Drive } from "../drive/drive.ts";
 import { currentWaiter } from "../events/callback-scope.ts";
 import type { Hub } from "../hub.ts";
+import type { CompiledSchema } from "../input/schema.ts";
 import type { Planner } from "./committer.ts";
 import { currentProgress } from "./observe.ts";
 import { laneEvent, type Transaction } from "./transaction.ts";
@@ -32,6 +33,8 @@ export class LaneKernel implements LaneView {
   progress: OperationProgress | null = null;
   /** The operation that was accepted here and has not been driven yet. */
   undriven: string | undefined;
+  /** The output schema that an operation was last driven with here. It can check more than what is stored. */
+  output: { readonly operationId: string; readonly schema: CompiledSchema } | undefined;
   /** Callers that wait for the lane to reach some state. */
   readonly waiters = new Waiters<LaneState>();
   #stored: boolean;

@@ -50,7 +50,7 @@ import {
   UnknownTemplate,
 } from "../errors.ts";
 import type { Watch } from "../events/watcher.ts";
-import { type MessageInput, toMessage, toPromptMessage } from "../input/messages.ts";
+import { type MessageInput, toOwnMessage, toPromptMessage } from "../input/messages.ts";
 import { compileSchema, type Infer, type Schema } from "../input/schema.ts";
 import { type AbortRequest, requestAbort } from "./abort.ts";
 import { accept } from "./accept.ts";
@@ -248,7 +248,7 @@ export class AgentLane {
   /** Adds a message to the history without starting a run. During an operation it waits for a safe point. */
   appendMessage(input: MessageInput, context: Context = BACKGROUND_CONTEXT): Promise<QueueResult> {
     return refusing(this.#lane, context, [InvalidInput], () => {
-      const message = toMessage(input, this.#lane.hub.clock.now());
+      const message = toOwnMessage(input, this.#lane.hub.clock.now());
       return this.#lane.durably(context, (tx) => ({ entryId: append(tx, { type: "message", message }) }));
     });
   }
@@ -460,12 +460,10 @@ export class AgentLane {
           ? compileSchema(request.output, "The output schema")
           : undefined;
       const { admission, repeated } = await accept(lane, request, context);
-      const outcome = await driveOperation(
-        lane,
-        admission.operationId,
-        { ...RESUME, pollDeferred: repeated, output },
-        context,
-      );
+      const { operationId } = admission;
+      if (output && lane.state.operation?.meta.id === operationId)
+        lane.output = { operationId, schema: output };
+      const outcome = await driveOperation(lane, operationId, { ...RESUME, pollDeferred: repeated }, context);
       return output ? ((await typedOutcome(outcome, output)) as Outcome) : outcome;
     });
   }

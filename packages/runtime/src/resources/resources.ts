@@ -47,12 +47,12 @@ export function formatSkillList(skills: readonly Skill[] = []): string {
  * lost: `$20` with no such argument is a price, and arguments that have no place follow the template.
  */
 export function formatTemplate(template: PromptTemplate, args: readonly string[]): string {
-  const places = /\\?\$(?:([1-9]\d*)|@|ARGUMENTS\b|\{@:(\d+)(?::(\d+))?\})/g;
+  const places = /\$(?:([1-9]\d*)|\{\$\}|@|ARGUMENTS\b|\{@:(\d+)(?::(\d+))?\})/g;
   const unplaced = new Map(args.entries());
   const text = template.content.replace(
     places,
     (place, position?: string, from?: string, length?: string) => {
-      if (place.startsWith("\\")) return place.slice(1);
+      if (place.endsWith("$}")) return "$";
       const start = Math.max(Number(position ?? from ?? 1) - 1, 0);
       const taken = args.slice(start, start + Number(position ? 1 : (length ?? args.length)));
       for (const offset of taken.keys()) unplaced.delete(start + offset);

@@ -1,16 +1,13 @@
 // What is approved is what runs. A question stores the arguments as the tool's schema parsed them. After the wait,
 // today's schema parses them again, and the tool runs only if that gives the same. A replay is held to the same rule.
+
 import { isDeepStrictEqual } from "node:util";
-import {
-  effectiveArguments,
-  type FinalArguments,
-  type OpenToolCall,
-  type ToolCallState,
-} from "@keelson/core/internal";
+import type { FinalArguments, OpenToolCall, ToolCallState } from "@keelson/core/internal";
 import { err, errorMessage, InvalidInput, type JsonObject, type JsonValue, toJson } from "@keelson/session";
 import type { RegisteredTool } from "../../config/agents.ts";
 import { HookFailed } from "../../errors.ts";
-import { fillDefaults, showArguments } from "../../input/defaults.ts";
+import { type Filled, fillDefaults } from "../../input/defaults.ts";
+import { AS_GIVEN, signatureOf } from "../../input/parsed-arguments.ts";
 import type { CompiledSchema } from "../../input/schema.ts";
 import type { ToolOutcome } from "../../input/tool-result.ts";
 import { agentOf } from "../../lane/configuration.ts";
@@ -37,7 +34,7 @@ export type Decision =
     };
 
 const CANNOT_BE_SHOWN =
-  "Its arguments cannot be put up for approval, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, or make it in the tool.";
+  "Its arguments cannot be put up for approval, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, give it a toJSON method, or make it in the tool.";
 
 /** Decides what becomes of a call, unless its tool is no longer registered. Any doubt closes the call. */
 export async function checkCall(
@@ -48,14 +45,16 @@ export async function checkCall(
   const registered = agentOf(drive.lane)?.tools.get(call.toolName);
   if (!registered) return undefined;
   if (call.status === "effect_pending") return checkReplay(drive, call, registered);
+  const given = modelArguments(drive.lane, responseId, call);
   try {
     return await (call.status === "planned"
-      ? checkNewCall(drive, call, registered, modelArguments(drive.lane, responseId, call))
-      : checkApprovedCall(drive, call, registered));
+      ? checkNewCall(drive, call, registered, given)
+      : checkApprovedCall(drive, call, registered, given));
   } catch (error) {
     if (error instanceof Interrupted) throw error;
-    const cause = error instanceof HookFailed ? error.cause : error;
-    return close(`The call was blocked, because a check of it failed: ${errorMessage(cause)}`);
+    // A hook's error goes to `handler_error`. The model, and whoever reads the chat, is not told it.
+    const why = error instanceof HookFailed ? "." : `: ${errorMessage(error)}`;
+    return close(`The call was blocked, because a check of it failed${why}`);
   }
 }
 
@@ -68,7 +67,7 @@ async function checkNewCall(
 ): Promise<Decision> {
   let parsed = await parse(drive, schema, given);
   if (!parsed.ok) return close(`Its arguments are not valid. ${parsed.error}`);
-  const { args, blocked } = await beforeTool(drive, call, given, toArguments);
+  const { args, blocked } = await beforeTool(drive, call, given);
   if (blocked) return close(blocked);
   const rewritten = !isDeepStrictEqual(args, given) || undefined;
   if (rewritten) parsed = await parse(drive, schema, args);
@@ -78,11 +77,13 @@ async function checkNewCall(
   const { approval } = tool;
   if (!approval && tool.replay !== "safe")
     return { next: "run", tool, final: { args, rewritten }, value: parsed.value };
-  const { final, value } = await settleArguments(drive, schema, { args, rewritten }, parsed.value);
+  const filled = await fill(drive, schema, args, parsed.value);
+  const { value, signature } = filled;
   // Only a plain no lets the call go unasked: a function that forgets to answer has not said so.
   const answer =
     typeof approval === "function" ? await drive.effects.guard(() => approval(value)) : approval === true;
-  return answer === false ? { next: "run", tool, final, value } : ask(tool, final, given);
+  if (answer !== false) return ask(tool, filled, given);
+  return { next: "run", tool, final: { args: filled.args, rewritten, signature }, value };
 }
 
 /** Lets `before_tool` block the call, which may have waited for days, and asks again if the schema has changed it. */
@@ -90,15 +91,18 @@ async function checkApprovedCall(
   drive: Drive,
   call: ToolCallState<"awaiting_approval">,
   { tool, schema }: RegisteredTool,
+  given: JsonObject,
 ): Promise<Decision> {
   const parsed = await parse(drive, schema, call.args);
   if (!parsed.ok) return close(`Its approved arguments are no longer valid. ${parsed.error}`);
-  const { blocked } = await beforeTool(drive, call, call.args, () => call.args);
+  // The handlers are told what they were told the first time, so that none meets its own rewrite.
+  const { blocked } = await beforeTool(drive, call, given);
   if (blocked) return close(blocked);
-  if (isAsStored(parsed.value, call))
-    return { next: "run", tool, final: { ...storedArguments(call), repeatable: true }, value: parsed.value };
-  const { final } = await settleArguments(drive, schema, storedArguments(call), parsed.value);
-  return ask(tool, final, call.args);
+  const { value } = parsed;
+  const { signature = AS_GIVEN } = call;
+  if (signature === signatureOf(value, call.args))
+    return { next: "run", tool, final: { ...storedArguments(call), signature }, value };
+  return ask(tool, await fill(drive, schema, call.args, value), given);
 }
 
 /** A call that may have had its effect runs again only as the same call. Otherwise its outcome is unknown. */
@@ -111,42 +115,31 @@ async function checkReplay(
     if (error instanceof Interrupted) throw error;
     return err(error);
   });
-  if (!parsed.ok || tool.replay !== "safe" || (call.repeatable && !isAsStored(parsed.value, call)))
+  const differs = (value: unknown) =>
+    call.signature !== undefined && call.signature !== signatureOf(value, call.args);
+  if (!parsed.ok || tool.replay !== "safe" || differs(parsed.value))
     return { next: "close", ...(await readOrphan(drive, call)) };
   const memos = await readMemos(drive, call.invocationId);
   return { next: "run", tool, final: storedArguments(call), value: parsed.value, memos };
 }
 
-/** @param rewrite Takes the arguments that a handler returned, and gives those that go on. */
-async function beforeTool(
-  drive: Drive,
-  call: OpenToolCall,
-  given: JsonObject,
-  rewrite: (args: JsonObject) => JsonObject,
-) {
+async function beforeTool(drive: Drive, call: OpenToolCall, given: JsonObject) {
   let blocked: string | undefined;
   const { args } = await runHook(drive, "before_tool", { ...callRef(call), args: given }, (event, answer) => {
     if (!answer.block && answer.block !== "")
-      return answer.args === undefined ? event : { ...event, args: rewrite(answer.args) };
+      return answer.args === undefined ? event : { ...event, args: toArguments(answer.args) };
     blocked = `The call was blocked${answer.block ? `: ${errorMessage(answer.block)}` : "."}`;
     return undefined;
   });
   return { args, blocked };
 }
 
-/** Fills in the defaults of a call that can be parsed again later, and notes what it must then parse to. */
-async function settleArguments(drive: Drive, schema: CompiledSchema, given: FinalArguments, first: unknown) {
-  const { args, value, shown } = await drive.effects.guard(() => fillDefaults(schema, given.args, first));
+function ask(tool: Tool, { args, signature, shown }: Filled, given: JsonObject): Decision {
+  if (!shown) return close(CANNOT_BE_SHOWN);
   const parsed = isDeepStrictEqual(shown, args) ? undefined : shown;
-  const final: FinalArguments = { args, rewritten: given.rewritten, parsed, repeatable: shown && true };
-  return { final, value };
-}
-
-function ask(tool: Tool, final: FinalArguments, given: JsonObject): Decision {
-  if (!final.repeatable) return close(CANNOT_BE_SHOWN, final);
   // The result's entry then keeps what was decided on.
-  const rewritten = final.rewritten || !isDeepStrictEqual(effectiveArguments(final), given) || undefined;
-  return { next: "ask", tool, final: { ...final, rewritten } };
+  const rewritten = !isDeepStrictEqual(shown, given) || undefined;
+  return { next: "ask", tool, final: { args, parsed, rewritten, signature } };
 }
 
 function close(why: string, final?: FinalArguments): Decision {
@@ -157,12 +150,12 @@ function parse(drive: Drive, schema: CompiledSchema, args: JsonObject) {
   return drive.effects.guard(() => schema.parse(args));
 }
 
-function isAsStored(value: unknown, call: FinalArguments): boolean {
-  return isDeepStrictEqual(showArguments(value), effectiveArguments(call));
+function fill(drive: Drive, schema: CompiledSchema, args: JsonObject, value: unknown) {
+  return drive.effects.guard(() => fillDefaults(schema, args, value));
 }
 
-function storedArguments({ args, rewritten, parsed, repeatable }: FinalArguments): FinalArguments {
-  return { args, rewritten, parsed, repeatable };
+function storedArguments({ args, rewritten, parsed, signature }: FinalArguments): FinalArguments {
+  return { args, rewritten, parsed, signature };
 }
 
 function toArguments(args: JsonObject): JsonObject {

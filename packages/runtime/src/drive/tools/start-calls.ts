@@ -1,5 +1,6 @@
 import { type OpenToolCall, pendingApproval, type ToolCallState } from "@keelson/core/internal";
 import { type JsonValue, type Message, newEntryId } from "@keelson/session";
+import { AS_GIVEN } from "../../input/parsed-arguments.ts";
 import { agentOf } from "../../lane/configuration.ts";
 import { findCall } from "../../lane/family.ts";
 import type { Transaction } from "../../lane/transaction.ts";
@@ -59,7 +60,7 @@ export function startPlainCalls(
     try {
       const parsed = schema.parseNow?.(args);
       if (!parsed?.ok) return undefined;
-      const final = { args, repeatable: tool.replay === "safe" || undefined };
+      const final = { args, signature: tool.replay === "safe" ? AS_GIVEN : undefined };
       decisions.set(call.invocationId, { next: "run", tool, final, value: parsed.value });
     } catch {
       // `checkCall` meets the same error, and tells the model of it.
