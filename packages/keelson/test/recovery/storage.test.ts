@@ -48,7 +48,10 @@ describe.each(BACKENDS)("a harness on %s", (backend) => {
     const w = world(backend);
     const cycle = {};
     cycle.self = cycle;
-    const tools = [tool("big", () => 1n), tool("cycle", () => ({ content: "Fine", details: cycle }))];
+    const tools = [
+      tool("big", () => ({ total: Promise.resolve(1) })),
+      tool("cycle", () => ({ content: "Fine", details: cycle })),
+    ];
     const first = await w.open([calls("big", "cycle"), "Done"], { tools });
     expect(unwrap(await first.harness.prompt("Go")).kind).toBe("completed");
 
