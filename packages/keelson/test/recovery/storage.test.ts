@@ -44,15 +44,15 @@ describe.each(BACKENDS)("a harness on %s", (backend) => {
     }
   });
 
-  test("says that a tool ran when its result is a BigInt or a cycle, and does not fault", async () => {
+  test("says that a tool ran when its result holds a promise or a cycle, and does not fault", async () => {
     const w = world(backend);
     const cycle = {};
     cycle.self = cycle;
     const tools = [
-      tool("big", () => ({ total: Promise.resolve(1) })),
+      tool("promise", () => ({ total: Promise.resolve(1) })),
       tool("cycle", () => ({ content: "Fine", details: cycle })),
     ];
-    const first = await w.open([calls("big", "cycle"), "Done"], { tools });
+    const first = await w.open([calls("promise", "cycle"), "Done"], { tools });
     expect(unwrap(await first.harness.prompt("Go")).kind).toBe("completed");
 
     const { transcript } = (await (await w.open()).harness.watch()).snapshot;
