@@ -20,12 +20,12 @@ export type { Infer, Schema } from "./input/schema.ts";
 export type { ToolOutcome } from "./input/tool-result.ts";
 export type { AbortRequest } from "./lane/abort.ts";
 export type { DecisionOptions } from "./lane/approvals.ts";
+export type { DriveOptions } from "./lane/drive-options.ts";
 export type { CancelQueuedAnswer } from "./lane/inbox.ts";
 export type {
   AdmissionError,
   AgentLane,
   DecisionResult,
-  DriveOptions,
   QueueResult,
   ResumeResult,
   RunResult,

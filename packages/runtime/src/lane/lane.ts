@@ -2,8 +2,6 @@ import {
   type ActionInfo,
   type Admission,
   type Model,
-  modelIdentity,
-  modelName,
   type OperationResult,
   type Outcome,
   readResult,
@@ -15,7 +13,6 @@ import {
   type BranchQuery,
   type Closed,
   type Context,
-  checkFlags,
   checkName,
   checkOptions,
   checkUsage,
@@ -31,8 +28,8 @@ import {
   type ThinkingLevel,
   toJson,
 } from "@keelson/session";
-import { checkModel, toolNames } from "../config/agents.ts";
-import { merge, requirePrice, thinkingLevel } from "../config/policies.ts";
+import { toolNames } from "../config/agents.ts";
+import { merge, thinkingLevel } from "../config/policies.ts";
 import { driveOperation, executeAction, RESUME, WIND_DOWN } from "../drive/claim.ts";
 import { typedOutcome } from "../drive/output.ts";
 import {
@@ -57,10 +54,11 @@ import { accept } from "./accept.ts";
 import { type DecisionOptions, decide } from "./approvals.ts";
 import { charge } from "./charge.ts";
 import { configurationOf } from "./configuration.ts";
+import { checkDriveOptions, type DriveOptions } from "./drive-options.ts";
 import { append, type CancelQueuedAnswer, cancelQueued, enqueue } from "./inbox.ts";
 import type { LaneKernel } from "./kernel.ts";
 import { type LaneInfo, laneInfo, watchLane } from "./observe.ts";
-import { pin } from "./pins.ts";
+import { pin, pinModel } from "./pins.ts";
 import { refuseDeadlock, refusing } from "./refusals.ts";
 import type {
   CompactOptions,
@@ -100,17 +98,6 @@ export type DecisionResult = Result<
   ApprovalDecision,
   InstanceType<(typeof DECISION_ERRORS)[number]> | Closed
 >;
-
-/** What `drive` takes. */
-export interface DriveOptions {
-  readonly operationId: string;
-  /** Sleeps through a retry wait of any length, instead of suspending. */
-  readonly waitForRetry?: boolean;
-  /** Allows one poll of a deferred response. */
-  readonly pollDeferred?: boolean;
-}
-
-type Row = Record<"lane" | "kind" | "startedAt" | "status" | "missing" | "parent", unknown>;
 
 /** One line of work in a session: a tip, settings, an inbox and at most one operation. */
 export class AgentLane {
@@ -307,15 +294,8 @@ export class AgentLane {
   ): Promise<Result<Outcome, OperationMismatch | Closed>> {
     return refusing(this.#lane, context, [OperationMismatch], () => {
       refuseDeadlock(this.#lane, "drive");
-      // An admission or an open operation can be passed as it is, so its other fields are allowed.
-      const { lane: _lane, kind, startedAt, status, missing, parent, ...own } = options as DriveOptions & Row;
-      checkOptions(own, "drive", ["operationId", "waitForRetry", "pollDeferred"]);
-      checkFlags(own, "waitForRetry", "pollDeferred");
-      const grants = {
-        retryWait: options.waitForRetry ? "always" : "never",
-        pollDeferred: options.pollDeferred === true,
-      } as const;
-      return driveOperation(this.#lane, checkName(options.operationId, "operationId"), grants, context);
+      const { operationId, grants } = checkDriveOptions(options);
+      return driveOperation(this.#lane, operationId, grants, context);
     });
   }
 
@@ -414,16 +394,7 @@ export class AgentLane {
 
   /** Pins the lane's model. Only its identity is stored, so after a restart the port must be able to find it. */
   async setModel(model: Model | ModelIdentity, context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    const { hub } = this.#admit(context);
-    const identity = modelIdentity(model && "modelId" in model ? model : checkModel(model));
-    checkName(identity.provider, "A model's provider");
-    checkName(identity.modelId, "A model's id");
-    const given = "modelId" in model ? undefined : model;
-    if (!hub.findModel(identity, given)) await hub.config.models.load?.();
-    const found = hub.findModel(identity, given);
-    if (found) requirePrice((this.#lane.state.operation?.meta.settings ?? hub.config).limits, found);
-    if (given) hub.pinnedModels.set(modelName(identity), given);
-    await pin(this.#lane, "model", identity, context);
+    await pinModel(this.#admit(context), model, context);
   }
 
   /** The lane's thinking level. */
