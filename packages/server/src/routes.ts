@@ -1,7 +1,7 @@
 import { Hono, type Context as HonoContext } from "hono";
 import { type Context, MAIN_LANE, type Session, unwrap } from "keelson";
 import { z } from "zod";
-import type { Gate } from "./admit.ts";
+import type { Decision, Gate } from "./admit.ts";
 import type { Backend } from "./backend.ts";
 import { fromSegment, type Sent, type ServerInfo } from "./protocol.ts";
 import { listRuns, readTimeline } from "./read/runs.ts";
@@ -55,6 +55,20 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     const { context, mayOperate } = await admit(http, "read");
     const view = await backend.read(idOf(http), context, (session) => read(session, context));
     return Response.json(mayOperate ? view : withhold(view));
+  }
+  /** Stores a decision under the name that `authorize` gives, whatever name the request claims. */
+  async function decide(http: HonoContext, action: Decision["action"], body: z.output<typeof DENY>) {
+    const { invocationId, by: claimedBy, ...rest } = body;
+    const sessionId = idOf(http);
+    const { context, by } = await gate.admitDecision(http.req.raw, {
+      action,
+      sessionId,
+      invocationId,
+      claimedBy,
+    });
+    return http.json(
+      unwrap(await backend.writer()[action](sessionId, invocationId, { ...rest, by }, context)),
+    );
   }
   const app = new Hono();
 
@@ -128,27 +142,8 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     });
   });
 
-  app.post("/sessions/:id/approve", async (http) => {
-    const { invocationId, by: claimedBy } = await readBody(http, APPROVE);
-    const { context, by } = await gate.admitDecision(http.req.raw, {
-      action: "approve",
-      sessionId: idOf(http),
-      invocationId,
-      claimedBy,
-    });
-    return http.json(unwrap(await backend.writer().approve(idOf(http), invocationId, { by }, context)));
-  });
-
-  app.post("/sessions/:id/deny", async (http) => {
-    const { invocationId, by: claimedBy, reason } = await readBody(http, DENY);
-    const { context, by } = await gate.admitDecision(http.req.raw, {
-      action: "deny",
-      sessionId: idOf(http),
-      invocationId,
-      claimedBy,
-    });
-    return http.json(unwrap(await backend.writer().deny(idOf(http), invocationId, { by, reason }, context)));
-  });
+  app.post("/sessions/:id/approve", async (http) => decide(http, "approve", await readBody(http, APPROVE)));
+  app.post("/sessions/:id/deny", async (http) => decide(http, "deny", await readBody(http, DENY)));
 
   return app;
 }

@@ -1,9 +1,8 @@
 import { validateUIMessages } from "ai";
-import { subagent } from "keelson";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
-import { calls, gate, idle, openChat, paced, resyncOnly, served, tool, until } from "./support.ts";
+import { calls, clerkWith, gate, idle, openChat, paced, resyncOnly, served, tool, until } from "./support.ts";
 
 const shown = (messages) =>
   messages.map(({ parts }) =>
@@ -105,12 +104,7 @@ describe.each([
   });
 
   test("a subagent's approval is asked in its parent's chat", async () => {
-    const clerk = subagent({
-      name: "clerk",
-      description: "Refunds",
-      systemPrompt: "Refund.",
-      tools: [refund],
-    });
+    const clerk = clerkWith(refund);
     const script = [
       { toolCalls: [{ name: "clerk", args: { task: "Refund" } }] },
       calls("refund"),
@@ -130,12 +124,7 @@ describe.each([
       const agent = { tools: [] };
       const deploy = (parameters) => {
         const changed = tool("refund", (args) => args, { parameters, approval: true });
-        const clerk = subagent({
-          name: "clerk",
-          description: "Refunds",
-          systemPrompt: "Refund.",
-          tools: [changed],
-        });
+        const clerk = clerkWith(changed);
         agent.tools = [changed, clerk];
       };
       deploy(z.object({ cents: z.number().default(500) }));

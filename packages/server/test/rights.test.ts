@@ -2,10 +2,10 @@ import { once } from "node:events";
 import { serve } from "@hono/node-server";
 import { createHandler, Unauthorized } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
-import { localModel, piModels, subagent } from "keelson";
+import { localModel, piModels } from "keelson";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { startModelServer } from "../../../scripts/model-server.mjs";
-import { calls, gate, idle, openChat, resyncOnly, served, tool, until } from "./support.ts";
+import { calls, clerkWith, gate, idle, openChat, resyncOnly, served, tool, until } from "./support.ts";
 
 const chatId = "ann/ticket-42";
 
@@ -73,12 +73,7 @@ describe("the right to decide", () => {
 
   test("authorize judges each call by what the store has, a subagent's too, and a repeat alike", async () => {
     const { paid, refund } = refunds();
-    const clerk = subagent({
-      name: "clerk",
-      description: "Refunds",
-      systemPrompt: "Refund.",
-      tools: [refund],
-    });
+    const clerk = clerkWith(refund);
     const script = [
       { toolCalls: [{ name: "clerk", args: { task: "Go" } }] },
       refunding(500, 50),

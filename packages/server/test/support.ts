@@ -4,7 +4,7 @@ import { createCluster } from "@keelson/cluster";
 import { serve } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
 import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import { createHost, memoryRepo, newId, readSnapshots } from "keelson";
+import { createHost, memoryRepo, newId, readSnapshots, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { chromium } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
@@ -45,6 +45,10 @@ export async function served(
   const client = createClient({ url: `${server.url}/api`, token: server.token });
   return { host, repo: host.repo, models, server, client, request, headers, errors, close };
 }
+
+/** A subagent that has one tool. */
+export const clerkWith = (refund) =>
+  subagent({ name: "clerk", description: "Refunds", systemPrompt: "Refund.", tools: [refund] });
 
 /** What `useChat` wraps, with plain state in place of React's. */
 export function openChat({ server, headers, chatId = "chat/1" }, messages = []) {

@@ -5,6 +5,7 @@ import {
   InvalidInput,
   laneHead,
   MAIN_LANE,
+  type OperationResult,
   readResult,
   type Session,
   SessionNotFound,
@@ -46,20 +47,13 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
   ) {
     const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
     const answer = new Answer(writer, start, (use) => backend.read(sessionId, context, use), context);
-    async function* chunks() {
-      for await (const bytes of answerStream(
-        answer,
-        subscription,
-        (error) => context.abortSignal?.aborted || report(error),
-      )) {
-        // A client stops reading at an error, so the report cannot wait for the end of the stream.
-        if (answer.result) reportFailure(sessionId, answer.result);
-        yield bytes;
-      }
-    }
-    return sseResponse(http.req.raw, chunks(), subscription.release, {
-      "x-vercel-ai-ui-message-stream": "v1",
-    });
+    const chunks = answerStream(
+      answer,
+      subscription,
+      (error) => context.abortSignal?.aborted || report(error),
+      (result) => reportFailure(sessionId, result),
+    );
+    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
   }
 
   /**
@@ -153,7 +147,12 @@ function unlessTooLate(error: unknown): undefined {
   if (!(error instanceof Error && ["ApprovalConflict", "ApprovalNotFound"].includes(error.name))) throw error;
 }
 
-async function* answerStream(answer: Answer, { feed, next }: Subscription, report: (error: unknown) => void) {
+async function* answerStream(
+  answer: Answer,
+  { feed, next }: Subscription,
+  report: (error: unknown) => void,
+  onResult: (result: OperationResult) => void,
+) {
   const { writer } = answer;
   for (let over = false, position: number | undefined; !over; ) {
     try {
@@ -168,6 +167,8 @@ async function* answerStream(answer: Answer, { feed, next }: Subscription, repor
     }
     const messages = writer.take().map((chunk) => sseMessage(chunk));
     if (over) messages.push("data: [DONE]\n\n");
+    // A client stops reading at an error, so this cannot wait for the end of the stream.
+    if (answer.result) onResult(answer.result);
     yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
   }
 }
