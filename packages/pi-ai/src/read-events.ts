@@ -1,5 +1,11 @@
 import type { Frame } from "@keelson/core";
-import { type AssistantMessage, completeUsage, type JsonObject, type ToolCall } from "@keelson/session";
+import {
+  type AssistantMessage,
+  completeUsage,
+  isJsonObject,
+  type JsonObject,
+  type ToolCall,
+} from "@keelson/session";
 import type { PiEvent } from "./pi-types.ts";
 
 type Block = AssistantMessage["content"][number];
@@ -86,7 +92,7 @@ function settledCall(block: ToolCall, text: string | undefined, finished: boolea
 function parseObject(text: string): JsonObject | undefined {
   try {
     const value = JSON.parse(text);
-    return typeof value === "object" && value !== null && !Array.isArray(value) ? value : undefined;
+    return isJsonObject(value) ? value : undefined;
   } catch {
     return undefined;
   }

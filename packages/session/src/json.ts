@@ -10,6 +10,11 @@ export type JsonObject = { readonly [key: string]: JsonValue };
 const MAX_BYTES = 64 * 1024 * 1024;
 const MAX_DEPTH = 256;
 
+/** Whether JSON data is an object. */
+export function isJsonObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
 /**
  * Where outside data enters: returns a frozen copy of `input` as it would read back from disk.
  * @param what Names the data in the error, such as "The message".

@@ -2,8 +2,8 @@
 // differently. So its defaults are written into its arguments once. A Standard Schema does not say which values are
 // defaults: they are the fields that its output has and its input lacked.
 import { isDeepStrictEqual } from "node:util";
-import type { JsonObject, JsonValue } from "@keelson/session";
-import { AS_GIVEN, isJsonObject, showArguments, signatureOf } from "./parsed-arguments.ts";
+import { isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
+import { AS_GIVEN, showArguments, signatureOf } from "./parsed-arguments.ts";
 import type { CompiledSchema } from "./schema.ts";
 
 type Path = readonly (string | number)[];

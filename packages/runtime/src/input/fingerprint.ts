@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import type { Message } from "@keelson/session";
+import { isJsonObject, type Message } from "@keelson/session";
 
 /** A hash of JSON data, whatever the order of its fields. It is stored, so it is part of the format. */
 export function fingerprint(data: object): string {
   const sorted = (_key: string, value: unknown) =>
-    typeof value === "object" && value !== null && !Array.isArray(value)
+    isJsonObject(value)
       ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
       : value;
   return createHash("sha256").update(JSON.stringify(data, sorted)).digest("base64url");

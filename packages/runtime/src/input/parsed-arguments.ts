@@ -1,6 +1,6 @@
 // A schema can turn arguments into anything. These say what it made of them, to show that and to compare it later.
 import { isDeepStrictEqual } from "node:util";
-import { type JsonObject, type JsonValue, spellOutLossy } from "@keelson/session";
+import { isJsonObject, type JsonObject, type JsonValue, spellOutLossy } from "@keelson/session";
 import { fingerprint } from "./fingerprint.ts";
 
 /** The signature of arguments that their schema leaves as they are. */
@@ -26,11 +26,6 @@ export function showArguments(value: unknown): { readonly json: JsonObject; read
 export function signatureOf(value: unknown, args: JsonObject): string {
   const json = isDeepStrictEqual(value, args) ? args : showArguments(value).json;
   return isDeepStrictEqual(json, args) ? AS_GIVEN : fingerprint(json);
-}
-
-/** Whether JSON data is an object. */
-export function isJsonObject(value: unknown): value is JsonObject {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 /** An instance with no `toJSON` may keep what matters in private fields. */

@@ -3,7 +3,15 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { FinalArguments, OpenToolCall, ToolCallState } from "@keelson/core/internal";
-import { err, errorMessage, InvalidInput, type JsonObject, type JsonValue, toJson } from "@keelson/session";
+import {
+  err,
+  errorMessage,
+  InvalidInput,
+  isJsonObject,
+  type JsonObject,
+  type JsonValue,
+  toJson,
+} from "@keelson/session";
 import type { RegisteredTool } from "../../config/agents.ts";
 import { HookFailed } from "../../errors.ts";
 import { type Filled, fillDefaults } from "../../input/defaults.ts";
@@ -160,7 +168,6 @@ function storedArguments({ args, rewritten, parsed, signature }: FinalArguments)
 
 function toArguments(args: JsonObject): JsonObject {
   const copy = toJson(args, "The arguments");
-  if (typeof copy !== "object" || copy === null || Array.isArray(copy))
-    throw new InvalidInput("The arguments must be an object.");
+  if (!isJsonObject(copy)) throw new InvalidInput("The arguments must be an object.");
   return copy;
 }
