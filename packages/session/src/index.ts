@@ -18,5 +18,6 @@ export * from "./reserved.ts";
 export * from "./result.ts";
 export * from "./session.ts";
 export * from "./storage.ts";
+export * from "./store-index.ts";
 export * from "./usage.ts";
 export * from "./writes.ts";
