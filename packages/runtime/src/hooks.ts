@@ -1,4 +1,5 @@
 import type { OperationKind, StreamOptions, ToolCallRef } from "@keelson/core";
+import type { MessageInput } from "@keelson/session";
 import {
   type AssistantMessage,
   type Context,
@@ -9,7 +10,6 @@ import {
 } from "@keelson/session";
 import type { RunRef } from "./config/options.ts";
 import { checkCallback } from "./events/check-listener.ts";
-import type { MessageInput } from "./input/messages.ts";
 import type { ToolOutcome } from "./input/tool-result.ts";
 import type { Resources } from "./resources/resources.ts";
 import type { ToolResult } from "./tool.ts";

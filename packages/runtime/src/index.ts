@@ -1,3 +1,4 @@
+export { type MessageInput, toPromptMessage } from "@keelson/session";
 export type { LaneOptions } from "./attach.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export type { AgentHarnessOptions, AgentOptions, RunRef, SystemPrompt } from "./config/options.ts";
@@ -15,7 +16,6 @@ export {
   isHookName,
   type SummaryDecision,
 } from "./hooks.ts";
-export { type MessageInput, toPromptMessage } from "./input/messages.ts";
 export type { Infer, Schema } from "./input/schema.ts";
 export type { ToolOutcome } from "./input/tool-result.ts";
 export type { AbortRequest } from "./lane/abort.ts";

@@ -1,39 +1,18 @@
-import { InvalidInput } from "keelson";
+import { messageProblem } from "@keelson/session";
+import { InvalidInput, type Message, type UserMessage } from "keelson";
 import { z } from "zod";
 
-const text = z.object({ type: z.literal("text"), text: z.string() });
-const image = z.object({ type: z.literal("image"), data: z.string(), mimeType: z.string() });
-const thinking = z.object({ type: z.literal("thinking"), thinking: z.string() });
-const toolCall = z.object({
-  type: z.literal("toolCall"),
-  id: z.string(),
-  name: z.string(),
-  arguments: z.looseObject({}),
-});
-const blocks = z.array(z.discriminatedUnion("type", [text, image]));
-
 /** What a user message may hold. */
-export const userContent = z.union([z.string(), blocks], "Expected text, or a list of text and image blocks");
+export const userContent = z.custom<UserMessage["content"]>(
+  (content) => !messageProblem({ role: "user", content }),
+  "Expected text, or a list of text and image blocks",
+);
 
-/** The parts of a message that a request to a model is built from. */
-export const messageShape = z.discriminatedUnion("role", [
-  z.object({ role: z.literal("user"), content: userContent }),
-  z.object({
-    role: z.literal("assistant"),
-    content: z.array(z.discriminatedUnion("type", [text, thinking, toolCall])),
-    api: z.string(),
-    provider: z.string(),
-    model: z.string(),
-    stopReason: z.enum(["stop", "length", "toolUse", "error", "aborted", "deferred"]),
-  }),
-  z.object({
-    role: z.literal("toolResult"),
-    toolCallId: z.string(),
-    toolName: z.string(),
-    content: blocks,
-    isError: z.boolean(),
-  }),
-]);
+/** A settled message. */
+export const messageShape = z.custom<Message>().superRefine((data, check) => {
+  const [field, ...words] = messageProblem(data)?.split(" ") ?? [];
+  if (field) check.addIssue({ code: "custom", path: [field], message: words.join(" ") });
+});
 
 /** What each type of entry must hold. */
 export const entryShape = z.discriminatedUnion("type", [

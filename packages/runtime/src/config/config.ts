@@ -1,6 +1,5 @@
 import { type EntryProjectors, type Models, modelIdentity } from "@keelson/core/internal";
-import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
-import { toMessages } from "../input/messages.ts";
+import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson, toMessages } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
 import { type Agent, resolveAgents } from "./agents.ts";
 import type { AgentOptions } from "./options.ts";

@@ -9,9 +9,9 @@ import {
   readFrames,
 } from "@keelson/core/internal";
 import type { AssistantMessage } from "@keelson/session";
+import { toResponse } from "@keelson/session";
 import type { Config } from "../config/config.ts";
 import { HookFailed } from "../errors.ts";
-import { toResponse } from "../input/messages.ts";
 import { endOperation } from "../lane/end.ts";
 import type { Transaction } from "../lane/transaction.ts";
 import { callbackFailure } from "./checkpoint.ts";

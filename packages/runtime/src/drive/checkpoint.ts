@@ -10,8 +10,7 @@ import {
   reachedLimit,
   unenforceableCap,
 } from "@keelson/core/internal";
-import { type Entry, errorMessage, type Message } from "@keelson/session";
-import { isBlank, toMessage, toMessages } from "../input/messages.ts";
+import { type Entry, errorMessage, isBlank, type Message, toMessage, toMessages } from "@keelson/session";
 import { captureOf, configurationOf, providerContextOf } from "../lane/configuration.ts";
 import { type Ending, endOperation, failure, lastResponse } from "../lane/end.ts";
 import { ancestorsOf } from "../lane/family.ts";

@@ -1,8 +1,7 @@
 import { type Model, validMessages } from "@keelson/core/internal";
-import { InvalidInput, type Message } from "@keelson/session";
+import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
 import type { HookMap } from "../hooks.ts";
-import { type MessageInput, toMessage } from "../input/messages.ts";
 import { providerContextOf } from "../lane/configuration.ts";
 import type { Drive } from "./drive.ts";
 import { outputInstruction } from "./output.ts";

@@ -6,9 +6,8 @@ import {
   modelName,
   pushFrame,
 } from "@keelson/core/internal";
-import { type AssistantMessage, type Context, errorMessage } from "@keelson/session";
+import { type AssistantMessage, type Context, errorMessage, toResponse } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
-import { toResponse } from "../input/messages.ts";
 import type { Drive } from "./drive.ts";
 import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";

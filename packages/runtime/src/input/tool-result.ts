@@ -1,7 +1,6 @@
 import type { ToolOutput } from "@keelson/core";
-import { checkUsage, frozen, spellOutJson, type Usage } from "@keelson/session";
+import { checkUsage, frozen, isContent, spellOutJson, type Usage } from "@keelson/session";
 import type { ToolResult } from "../tool.ts";
-import { isContent } from "./messages.ts";
 
 /** A tool's result, in the form that is stored. */
 export interface ToolOutcome extends ToolOutput {

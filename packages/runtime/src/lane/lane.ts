@@ -21,12 +21,15 @@ import {
   type ImageContent,
   InvalidInput,
   type JsonValue,
+  type MessageInput,
   type ModelIdentity,
   type PartialUsage,
   type Result,
   type Session,
   type ThinkingLevel,
   toJson,
+  toOwnMessage,
+  toPromptMessage,
 } from "@keelson/session";
 import { toolNames } from "../config/agents.ts";
 import { merge, thinkingLevel } from "../config/policies.ts";
@@ -47,7 +50,6 @@ import {
   UnknownTemplate,
 } from "../errors.ts";
 import type { Watch } from "../events/watcher.ts";
-import { type MessageInput, toOwnMessage, toPromptMessage } from "../input/messages.ts";
 import { compileSchema, type Infer, type Schema } from "../input/schema.ts";
 import { type AbortRequest, requestAbort } from "./abort.ts";
 import { accept } from "./accept.ts";

@@ -5,15 +5,18 @@ import {
   checkOptions,
   type ImageContent,
   InvalidInput,
+  isBlank,
   type JsonObject,
   type Message,
+  type MessageInput,
   toJson,
+  toMessage,
+  toOwnMessage,
 } from "@keelson/session";
 import type { Config } from "../config/config.ts";
 import { overrideLimits } from "../config/policies.ts";
 import { UnknownSkill, UnknownTemplate } from "../errors.ts";
 import { fingerprint } from "../input/fingerprint.ts";
-import { isBlank, type MessageInput, toMessage, toOwnMessage } from "../input/messages.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { formatSkillInvocation, formatTemplate } from "../resources/resources.ts";
 

@@ -6,15 +6,16 @@ import {
   checkName,
   checkOptions,
   type Message,
+  type MessageInput,
   newId,
   oneOf,
+  toPromptMessage,
   write,
 } from "@keelson/session";
 import { claimDrive } from "../drive/claim.ts";
 import { SendCancelled, SendConflict } from "../errors.ts";
 import type { Hub } from "../hub.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
-import { type MessageInput, toPromptMessage } from "../input/messages.ts";
 import { requireIdentities } from "./accept.ts";
 import { beginRun } from "./begin.ts";
 import { configurationOf } from "./configuration.ts";

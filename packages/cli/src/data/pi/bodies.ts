@@ -108,9 +108,7 @@ function toMessages(input: unknown, recordedAt: number, remark: Remark): Message
     "message",
   );
   const timestamp = typeof given.timestamp === "number" ? given.timestamp : recordedAt;
-  const checked = (message: object) => [
-    conform(messageShape, { ...message, timestamp }, "message") as Message,
-  ];
+  const checked = (message: object) => [conform(messageShape, { ...message, timestamp }, "message")];
   switch (given.role) {
     case "user":
       return checked(given);

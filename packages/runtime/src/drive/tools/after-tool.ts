@@ -1,7 +1,6 @@
 import { addresses, type ToolCallState } from "@keelson/core";
-import { InvalidInput } from "@keelson/session";
+import { InvalidInput, isContent } from "@keelson/session";
 import { HookFailed } from "../../errors.ts";
-import { isContent } from "../../input/messages.ts";
 import { type ToolOutcome, toToolOutcome } from "../../input/tool-result.ts";
 import type { Drive } from "../drive.ts";
 import { runHook } from "../run-hook.ts";

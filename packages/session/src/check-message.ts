@@ -1,16 +1,8 @@
-import {
-  type AssistantMessage,
-  checkOptions,
-  completeUsage,
-  frozen,
-  type ImageContent,
-  InvalidInput,
-  type Message,
-  spellOutJson,
-  type TextContent,
-  toJson,
-  type UserMessage,
-} from "@keelson/session";
+import { checkOptions } from "./check-options.ts";
+import { InvalidInput } from "./errors.ts";
+import { frozen, spellOutJson, toJson } from "./json.ts";
+import type { AssistantMessage, ImageContent, Message, TextContent, UserMessage } from "./messages.ts";
+import { completeUsage } from "./usage.ts";
 
 /** A message, or a user's text. A user message may leave out its timestamp. */
 export type MessageInput = string | Message | Omit<UserMessage, "timestamp">;
@@ -58,7 +50,9 @@ function contentProblem(content: unknown, types: readonly string[]): string | un
   return undefined;
 }
 
-function messageProblem(message: Message): string | undefined {
+/** The first thing that keeps JSON data from being a settled message. It starts with the path of the field at fault. */
+export function messageProblem(data: unknown): string | undefined {
+  const message = data as Message;
   if (!Object.hasOwn(ROLES, message?.role)) return "role must be user, assistant or toolResult";
   if (message.role === "user" && typeof message.content === "string") return undefined;
   if (message.role === "assistant" && !SETTLED.includes(message.stopReason))
