@@ -1,6 +1,7 @@
-// Fails if a package imports or depends on one that is not below it, or if the pure core reaches outside.
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+// Fails if a package imports or depends on one that is not below it, if the pure core reaches outside, or
+// if a layer that is tested alone uses one above it in a test.
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { join, relative, sep } from "node:path";
 
 const BELOW_FACADE = ["host", "pi-ai", "runtime", "core", "storage-jsonl", "storage-sqlite", "session"];
 const ADD_ONS = ["server", "cluster", "mcp", "storage-postgres"];
@@ -19,6 +20,7 @@ const MAY_IMPORT = {
   "storage-postgres": ["session"],
   session: [],
 };
+const TESTED_ALONE = ["core", "runtime", "host"];
 const IMPORT = /^(?:import|export|\})[^"\n]*?\bfrom "([^"]+)"|^import "([^"]+)"|\bimport\("([^"]+)"\)/gm;
 const IMPURE = /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch|newId|newEntryId)\(/;
 
@@ -26,6 +28,17 @@ const root = process.argv[2] ?? "packages";
 const problems = [];
 const workspaceOf = (specifier) =>
   /^(?:@keelson\/([^/]+)|(keelson)(?:\/|$))/.exec(specifier)?.slice(1).find(Boolean);
+
+/** Each source file in a directory, with its text and what it imports. */
+function* sourcesIn(directory) {
+  for (const path of existsSync(directory) ? readdirSync(directory, { recursive: true }) : []) {
+    if (!/\.(?:tsx?|mjs)$/.test(path)) continue;
+    const file = join(directory, path);
+    const source = readFileSync(file, "utf8");
+    const specifiers = [...source.matchAll(IMPORT)].map((match) => match.slice(1).find(Boolean));
+    yield { path, file, source, specifiers };
+  }
+}
 
 for (const name of readdirSync(root)) {
   const allowed = MAY_IMPORT[name];
@@ -42,12 +55,8 @@ for (const name of readdirSync(root)) {
   for (const dependency in JSON.parse(readFileSync(manifest, "utf8")).dependencies)
     check(manifest, dependency);
 
-  for (const path of readdirSync(join(root, name, "src"), { recursive: true })) {
-    if (!/\.tsx?$/.test(path)) continue;
-    const file = join(root, name, "src", path);
-    const source = readFileSync(file, "utf8");
-    for (const match of source.matchAll(IMPORT)) {
-      const specifier = match.slice(1).find(Boolean);
+  for (const { path, file, source, specifiers } of sourcesIn(join(root, name, "src"))) {
+    for (const specifier of specifiers) {
       if (specifier.startsWith(".") && !join(file, "..", specifier).startsWith(join(root, name, "/"))) {
         problems.push(`${file}: ${specifier} leaves the package`);
       }
@@ -58,6 +67,19 @@ for (const name of readdirSync(root)) {
     }
     if (name === "core" && IMPURE.test(source))
       problems.push(`${file}: core takes time and ids as arguments`);
+  }
+
+  if (!TESTED_ALONE.includes(name)) continue;
+  for (const { file, specifiers } of sourcesIn(join(root, name, "test"))) {
+    for (const specifier of specifiers) {
+      const target = specifier.startsWith(".")
+        ? relative(root, join(file, "..", specifier)).split(sep)[0]
+        : workspaceOf(specifier);
+      if (target && target !== name && !allowed.includes(target))
+        problems.push(
+          `${file}: a test that uses ${specifier} crosses layers, so move it to packages/keelson/test`,
+        );
+    }
   }
 }
 

@@ -1,0 +1,3 @@
+import { rerunOn } from "./rerun.ts";
+
+rerunOn("sqlite");

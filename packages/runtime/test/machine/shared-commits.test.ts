@@ -1,0 +1,141 @@
+import { setImmediate } from "node:timers/promises";
+import { unwrap, value } from "@keelson/session";
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { BACKENDS, calls, gate, history, lines, tool, world } from "../support.ts";
+
+const turns = (count) => (request) => (request.messages.length > count * 2 ? "Done" : calls("work"));
+const work = tool("work", () => "ok");
+
+describe.each(BACKENDS)("on %s", (backend) => {
+  async function commitsATurn(options = {}, prepare = () => {}) {
+    const counts = [];
+    for (const count of [1, 2]) {
+      const w = world(backend);
+      const { harness } = await w.open(turns(count), { tools: [work], ...options });
+      prepare(harness);
+      expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+      counts.push(w.commits.length);
+    }
+    return counts[1] - counts[0];
+  }
+
+  test("a turn takes two commits, and up to five if the application could act between them", async () => {
+    expect(await commitsATurn()).toBe(2);
+    expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(2);
+    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(4);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(4);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_tool", () => {}))).toBe(3);
+    expect(await commitsATurn({ toolContext: () => 1 })).toBe(3);
+    expect(await commitsATurn({ tools: [{ ...work, approval: () => false }] })).toBe(3);
+    expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(3);
+    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(5);
+  });
+
+  test("a steer from a listener to a tool's end reaches the very next request", async () => {
+    const { harness, models } = await world(backend).open([calls("work"), "Done"], { tools: [work] });
+    harness.events.on("tool_end", () => harness.steer("Also this"));
+    await harness.prompt("Go");
+    expect(lines(models.requests[1].messages).at(-1)).toBe("user: Also this");
+  });
+
+  test("an abort during the shared commit keeps its request from being made", async () => {
+    const w = world(backend);
+    const aborted = gate();
+    const arm = () => {
+      w.before.commit = () => {
+        w.before.commit = undefined;
+        aborted.resolve(harness.abort());
+      };
+    };
+    const { harness, models } = await w.open([calls("arm")], { tools: [tool("arm", arm)] });
+    await harness.prompt("Go");
+    expect(unwrap(await aborted).kind).toBe("aborted");
+    expect(models.requests).toHaveLength(1);
+  });
+
+  test("an abort during a response's commit keeps its tool from running, and says so", async () => {
+    const w = world(backend);
+    const [aborted, ran] = [gate(), []];
+    const arm = () => {
+      w.before.commit = () => {
+        w.before.commit = undefined;
+        aborted.resolve(harness.abort());
+      };
+      return calls("work");
+    };
+    const { harness } = await w.open([arm], { tools: [tool("work", () => ran.push(1))] });
+    await harness.prompt("Go");
+    expect(unwrap(await aborted).kind).toBe("aborted");
+    expect(ran).toEqual([]);
+    expect((await history(harness)).at(-1)).toMatch(/^toolResult: The tool did not run/);
+  });
+
+  test("a request is made with the tools that its intent saw, whatever changes before it is sent", async () => {
+    const { harness, models } = await world(backend).open([calls("work"), "Done"], { tools: [work] });
+    harness.events.on("turn_start", () => models.requests.length > 0 && harness.setTools([]));
+    await harness.prompt("Go");
+    expect(models.requests[1].tools.map(({ name }) => name)).toEqual(["work"]);
+  });
+
+  test("a step does not join a commit that is ahead of the application's own write", async () => {
+    const w = world(backend);
+    const [both, started] = [gate(), []];
+    const meet = tool("work", async (_, { lane, harness }) => {
+      if (started.push(lane) === 2) both.resolve();
+      await both;
+      // With the line held, the first lane's result waits there, and the second's comes after this write.
+      if (lane === "a") return void harness.session.mutate(() => setImmediate().then(setImmediate));
+      await setImmediate();
+      void harness.session.setValue(value("app", "paid"), true);
+    });
+    const { harness } = await w.open(turns(1), { tools: [meet] });
+    await Promise.all([..."ab"].map(async (name) => (await harness.lane(name)).prompt("Go")));
+    const order = w.commits
+      .flat()
+      .flatMap(({ key, entry }) => (key === "paid" ? key : (entry?.message.toolName ?? [])));
+    expect(order).toEqual(["work", "paid", "work"]);
+  });
+
+  test("on the system's clock, responses that arrive in one turn of the event loop share a commit", async () => {
+    const w = world(backend);
+    const [all, asked] = [gate(), []];
+    const answer = async () => {
+      if (asked.push(1) === 8) all.resolve();
+      await all;
+      await setImmediate();
+      return "Done";
+    };
+    const { harness } = await w.open(answer, { clock: undefined });
+    const lanes = await Promise.all([..."abcdefgh"].map((name) => harness.lane(name)));
+    await Promise.all(lanes.map((lane) => lane.prompt("Go")));
+    const responses = (writes) => writes.filter(({ entry }) => entry?.message.role === "assistant").length;
+    expect(w.commits.map(responses).filter(Boolean)).toEqual([8]);
+  });
+
+  test("lanes that move together share commits, and each entry has the seq that its event gave", async () => {
+    const w = world(backend);
+    const [all, started] = [gate(), []];
+    const meet = tool("work", (_, { lane }) => {
+      if (started.push(lane) === 8) all.resolve("ok");
+      return all;
+    });
+    const { harness, session } = await w.open(turns(1), { tools: [meet] });
+    const heard = [];
+    (await harness.watchSession()).start(({ type, entry }) => type === "entry_added" && heard.push(entry));
+    const lanes = await Promise.all([..."abcdefgh"].map((name) => harness.lane(name)));
+    await Promise.all(lanes.map((lane) => lane.prompt(lane.name)));
+
+    const results = (writes) => writes.filter(({ entry }) => entry?.message.role === "toolResult").length;
+    expect(Math.max(...w.commits.map(results))).toBeGreaterThan(1);
+    expect(heard).toEqual(await session.scanEntries());
+    for (const lane of lanes) {
+      expect(await history(lane)).toEqual([
+        `user: ${lane.name}`,
+        "assistant: ",
+        "toolResult: ok",
+        "assistant: Done",
+      ]);
+    }
+  });
+});
