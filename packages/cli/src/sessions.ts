@@ -6,6 +6,7 @@ import {
   type Session,
   type SessionInfo,
 } from "keelson";
+import type { Status } from "keelson/read";
 import { CommandError } from "./errors.ts";
 
 /** The session that a command names, as its argument or with `--session`. */
@@ -41,23 +42,12 @@ export function newestFirst(sessions: readonly SessionInfo[]): SessionInfo[] {
   return sessions.toSorted((a, b) => b.createdAt - a.createdAt);
 }
 
-/** Reads a session as it is now, beside its writer. */
-export async function viewSession<T>(
-  repo: Repo,
-  id: string,
-  read: (session: Session) => Promise<T>,
-): Promise<T> {
-  const session = await repo.open(id, { readOnly: true });
-  try {
-    return await read(session);
-  } finally {
-    await session.close();
-  }
-}
-
-/** The snapshot of every lane. */
-export function readLanes(session: Session): Promise<LaneSnapshot[]> {
-  return readSnapshots(session, { now: Date.now() });
+/** The snapshot of every lane, with its status. */
+export async function readAllLanes(
+  session: Session,
+): Promise<(LaneSnapshot & { readonly status: Status })[]> {
+  const lanes = await readSnapshots(session, { now: Date.now() });
+  return lanes.map((lane) => ({ ...lane, status: lane.operation?.status ?? "idle" }));
 }
 
 /** The calls that wait for a decision, on any lane. A subagent's is also in its parent's snapshot. */

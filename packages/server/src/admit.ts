@@ -1,8 +1,8 @@
 import { ApprovalNotFound, type Context } from "keelson";
+import { readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
 import { Forbidden } from "./errors.ts";
 import type { Access, Authorize, Grant } from "./options.ts";
-import { readAskedCall } from "./read/asked-call.ts";
 import { contextOf } from "./request.ts";
 
 const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "mayDecide", "mayOperate"];

@@ -1,7 +1,18 @@
-import { type Context, type Host, type HostWatch, type Repo, type Session, systemClock } from "keelson";
+import {
+  type Context,
+  type Host,
+  type HostWatch,
+  type Repo,
+  type Session,
+  type SessionQuery,
+  sessionName,
+  systemClock,
+} from "keelson";
 import { watchLane } from "keelson/hosting";
+import { readLanes, readStanding, viewSession } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
+import type { SessionDetail, SessionPage, SessionSummary } from "./protocol.ts";
 import { followStore } from "./watch/follow-store.ts";
 
 /** What the routes need of a host, or of a bare store. */
@@ -23,18 +34,41 @@ export class Backend {
   }
 
   /** Reads a session as it is now, with no lock. */
-  async read<T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>): Promise<T> {
-    const session = await this.repo.open(sessionId, { readOnly: true }, context);
-    try {
-      return await use(session);
-    } finally {
-      await session.close();
-    }
+  read<T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>): Promise<T> {
+    return viewSession(this.repo, sessionId, use, context);
   }
 
   /** Watches a lane, wherever it is being written. */
   watch(sessionId: string, lane: string, context: Context): Promise<HostWatch> {
     if (this.host) return this.host.watch(sessionId, { lane }, context);
-    return watchLane(followStore(this, sessionId), lane, { clock: systemClock, report: this.#report });
+    return watchLane(followStore(this.repo, sessionId), lane, { clock: systemClock, report: this.#report });
+  }
+
+  /** A page of sessions. The cause of an `unreadable` is reported when that session is asked for by id. */
+  async list(query: SessionQuery & { readonly limit: number }, context: Context): Promise<SessionPage> {
+    const found = await this.repo.list({ ...query, limit: query.limit + 1 }, context);
+    const sessions: SessionSummary[] = [];
+    for (const info of found.slice(0, query.limit)) {
+      const { status } = await readStanding(info, async (id) => (await this.describe(id, context)).lanes);
+      context.abortSignal?.throwIfAborted();
+      sessions.push({ ...info, status });
+    }
+    return { sessions, cursor: found.length > query.limit ? sessions.at(-1)?.id : undefined };
+  }
+
+  /** A session's name and lanes. It reads no transcript of a lane that is idle or waiting. */
+  async describe(id: string, context: Context): Promise<SessionDetail> {
+    const { name, lanes } = await this.read(id, context, async (session) => ({
+      name: await session.getValue(sessionName, context),
+      lanes: await readLanes(session, Date.now(), context),
+    }));
+    for (const [index, lane] of lanes.entries()) {
+      if (lane.status !== "resumable" || !this.host) continue;
+      // Only the host knows whether it is driving that operation, or lacks what it needs.
+      const watch = await this.watch(id, lane.name, context);
+      watch.unsubscribe();
+      lanes[index] = { ...lane, status: watch.snapshot.operation?.status ?? "idle" };
+    }
+    return { id, name, lanes };
   }
 }

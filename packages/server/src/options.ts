@@ -1,7 +1,5 @@
-import type { Host, PendingApproval, Repo } from "keelson";
-
-/** A tool call that asked for approval, as the store has it. */
-export type AskedCall = Pick<PendingApproval, "invocationId" | "toolName" | "args">;
+import type { Host, Repo } from "keelson";
+import type { AskedCall } from "keelson/read";
 
 /** What a request wants to do. */
 export type Access =

@@ -1,12 +1,12 @@
+import { setImmediate } from "node:timers/promises";
 import { Hono, type Context as HonoContext } from "hono";
-import { type Context, MAIN_LANE, type Session, unwrap } from "keelson";
+import { type Context, LaneNotFound, laneHead, MAIN_LANE, type Session, unwrap } from "keelson";
+import { listRuns, readEntries, readTimeline, readTree, toBranches } from "keelson/read";
 import { z } from "zod";
 import type { Decision, Gate } from "./admit.ts";
 import type { Backend } from "./backend.ts";
+import { NotFound } from "./errors.ts";
 import { fromSegment, type Sent, type ServerInfo } from "./protocol.ts";
-import { listRuns, readTimeline } from "./read/runs.ts";
-import { describeSession, listSessions, readEntries } from "./read/sessions.ts";
-import { readTree } from "./read/tree.ts";
 import { count, IMAGE, readBody, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
@@ -49,8 +49,8 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   /** Answers with what `read` finds. Only an operator gets it without `withhold`. */
   async function show<View extends object>(
     http: HonoContext,
-    read: (session: Session, context: Context) => Promise<View>,
     withhold: (view: View) => View,
+    read: (session: Session, context: Context) => Promise<View>,
   ) {
     const { context, mayOperate } = await admit(http, "read");
     const view = await backend.read(idOf(http), context, (session) => read(session, context));
@@ -81,37 +81,49 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   app.get("/sessions", async (http) => {
     const query = readQuery(http, { prefix: text, cursor: text, pending: z.stringbool().optional(), limit });
     const { context } = await gate.admit(http.req.raw, { action: "list", prefix: query.prefix });
-    return http.json(await listSessions(backend, query, context));
+    return http.json(await backend.list(query, context));
   });
 
   app.get("/sessions/:id", async (http) => {
     readQuery(http, {});
     const { context } = await admit(http, "read");
-    return http.json(await describeSession(backend, idOf(http), context));
+    return http.json(await backend.describe(idOf(http), context));
   });
 
   app.get("/sessions/:id/entries", (http) => {
     const query = readQuery(http, { lane, from: text, limit });
-    return show(http, (session, context) => readEntries(session, query, context), withholdFromEntries);
+    return show(http, withholdFromEntries, async (session, context) => {
+      if (query.from === undefined) await checkLane(session, query.lane, context);
+      return readEntries(session, query, context);
+    });
   });
 
   app.get("/sessions/:id/tree", async (http) => {
     readQuery(http, {});
     const { context } = await admit(http, "read");
-    return http.json({
-      branches: await backend.read(idOf(http), context, (session) => readTree(session, context)),
-    });
+    const pause = () => setImmediate(undefined, { signal: context.abortSignal });
+    const nodes = await backend.read(idOf(http), context, (session) => readTree(session, { pause }, context));
+    return http.json({ branches: toBranches(nodes) });
   });
 
   app.get("/sessions/:id/runs", (http) => {
     const query = readQuery(http, { lane, cursor: text, limit });
-    return show(http, (session, context) => listRuns(session, query, context), withholdFromRuns);
+    return show(http, withholdFromRuns, async (session, context) => {
+      await checkLane(session, query.lane, context);
+      return listRuns(session, query, context);
+    });
   });
 
   app.get("/sessions/:id/runs/:runId", (http) => {
     readQuery(http, {});
     const runId = fromSegment(http.req.param("runId"));
-    return show(http, (session, context) => readTimeline(session, runId, context), withholdFromTimeline);
+    return show(http, withholdFromTimeline, async (session, context) => {
+      const timeline = await readTimeline(session, runId, context);
+      if (timeline) return timeline;
+      throw new NotFound(
+        `This session has no run ${JSON.stringify(runId)}. Take an id from its list of runs.`,
+      );
+    });
   });
 
   app.get("/sessions/:id/watch", async (http) => {
@@ -146,4 +158,10 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   app.post("/sessions/:id/deny", async (http) => decide(http, "deny", await readBody(http, DENY)));
 
   return app;
+}
+
+/** `main` exists from the start, though nothing of it is stored before its first message. */
+async function checkLane(session: Session, lane: string, context: Context): Promise<void> {
+  if (lane !== MAIN_LANE && !(await session.getValue(laneHead(lane), context)))
+    throw new LaneNotFound(session.id, lane);
 }

@@ -3,7 +3,7 @@
 //
 // Each field is named here. A search by key would also change a tool's own arguments and details.
 import type { Entry, HostWatch, LaneSnapshot, Message, OperationResult, WatchEvent } from "keelson";
-import type { EntryPage, RunPage, Timeline } from "./protocol.ts";
+import type { EntryPage, RunPage, Timeline } from "keelson/read";
 
 type Failure = NonNullable<OperationResult["error"]>;
 

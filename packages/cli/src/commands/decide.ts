@@ -1,12 +1,13 @@
 import { userInfo } from "node:os";
 import type { Command } from "commander";
 import { AgentHarness, ApprovalNotFound, type Repo, unwrap } from "keelson";
+import { viewSession } from "keelson/read";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
-import { approvalsOf, readLanes, viewSession } from "../sessions.ts";
+import { approvalsOf, readAllLanes } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { count, describeCall } from "../view/describe.ts";
 
@@ -52,7 +53,7 @@ export function userName(): string | undefined {
 
 async function decide(repo: Repo, verb: "approve" | "deny", invocationId: string, flags: DecisionFlags) {
   const session = await repo.open(flags.session ?? (await findSession(repo, invocationId)));
-  const lanes = await readLanes(session);
+  const lanes = await readAllLanes(session);
   const { harness } = await AgentHarness.create({ ...NO_AGENT, session });
   try {
     const options = { by: flags.by ?? userName(), reason: flags.reason };
@@ -81,7 +82,7 @@ async function findSession(repo: Repo, invocationId: string): Promise<string> {
   const found: string[] = [];
   for (const { id } of await repo.list({ pending: true })) {
     // Damage to one session must not hold up the decisions of the others.
-    const lanes = await viewSession(repo, id, readLanes).catch(() => []);
+    const lanes = await viewSession(repo, id, readAllLanes).catch(() => []);
     if (approvalsOf(lanes).some((approval) => approval.invocationId === invocationId)) found.push(id);
   }
   const [only, another] = found;

@@ -1,20 +1,13 @@
 import type { Command } from "commander";
-import {
-  errorMessage,
-  type LaneSnapshot,
-  type PendingApproval,
-  type Repo,
-  type SessionInfo,
-  StoreNotFound,
-} from "keelson";
+import { errorMessage, type PendingApproval, type Repo, type SessionInfo, StoreNotFound } from "keelson";
+import { readStanding, viewSession } from "keelson/read";
 import { EXIT } from "../errors.ts";
 import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
-import { approvalsOf, newestFirst, readLanes, viewSession } from "../sessions.ts";
+import { approvalsOf, newestFirst, readAllLanes } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { describeApproval, describeTime } from "../view/describe.ts";
-import { sessionStatus } from "../view/status.ts";
+import { describeApproval, describeStatus, describeTime } from "../view/describe.ts";
 
 interface ListFlags {
   readonly store: string;
@@ -58,18 +51,13 @@ export function addLs(program: Command): void {
 async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Promise<Row[]> {
   const rows: Row[] = [];
   for (const info of newestFirst(await repo.list({ pending, prefix })).slice(0, limit)) {
-    try {
-      // An idle session is not opened, so a large store lists quickly.
-      const lanes: LaneSnapshot[] = info.pending ? await viewSession(repo, info.id, readLanes) : [];
-      const status = sessionStatus(lanes);
-      rows.push({
-        ...info,
-        status: info.pending && status === "idle" ? "undelivered" : status,
-        approvals: approvalsOf(lanes),
-      });
-    } catch (error) {
-      rows.push({ ...info, status: "unreadable", approvals: [], error: errorMessage(error) });
-    }
+    const { status, lanes, error } = await readStanding(info, (id) => viewSession(repo, id, readAllLanes));
+    rows.push({
+      ...info,
+      status: info.pending && status === "idle" ? "undelivered" : describeStatus(status),
+      approvals: approvalsOf(lanes),
+      error: status === "unreadable" ? errorMessage(error) : undefined,
+    });
   }
   return rows;
 }

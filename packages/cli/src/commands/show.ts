@@ -1,24 +1,24 @@
 import { type Command, Option } from "commander";
 import {
+  BACKGROUND_CONTEXT,
   type LaneSnapshot,
   MAIN_LANE,
   modelName,
   type Repo,
   type Session,
   sessionName,
-  type UsageRow,
 } from "keelson";
+import { readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
-import { namedSession, newestFirst, readLanes, viewSession } from "../sessions.ts";
+import { namedSession, newestFirst, readAllLanes } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { describeUsage } from "../view/describe.ts";
-import { sessionStatus } from "../view/status.ts";
+import { describeStatus, describeUsage } from "../view/describe.ts";
 import { entryLines, stateLines } from "../view/transcript.ts";
-import { drawTree, readTree } from "../view/tree.ts";
+import { drawTree, summarize } from "../view/tree.ts";
 
 interface ShowFlags {
   readonly store: string;
@@ -28,8 +28,6 @@ interface ShowFlags {
   readonly tree?: boolean;
   readonly json?: boolean;
 }
-
-const PAGE_ROWS = 1000;
 
 /** Adds `keelson show`. */
 export function addShow(program: Command): void {
@@ -58,13 +56,13 @@ async function newest(repo: Repo): Promise<string> {
 }
 
 async function showTree(session: Session, { json }: ShowFlags): Promise<void> {
-  const entries = await readTree(session);
+  const entries = await readTree(session, { summarize }, BACKGROUND_CONTEXT);
   if (json) return printJson({ sessionId: session.id, entries });
   for (const line of drawTree(entries)) print(line);
 }
 
 async function showLane(session: Session, flags: ShowFlags): Promise<void> {
-  const lanes = await readLanes(session);
+  const lanes = await readAllLanes(session);
   const wanted = flags.lane ?? MAIN_LANE;
   const found = lanes.find(({ lane }) => lane === wanted);
   if (!found && flags.lane) {
@@ -74,16 +72,16 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   }
   const snapshot = found && flags.all ? await withWholeHistory(session, found) : found;
   const name = await session.getValue(sessionName);
-  const usage = await totalUsage(session);
-  const status = sessionStatus(lanes);
+  const usage = await readTotalUsage(session, BACKGROUND_CONTEXT);
+  const status = describeStatus(sessionStatus(lanes));
   const others = lanes.filter((lane) => lane !== found);
   if (flags.json) {
     return printJson({
       sessionId: session.id,
       name,
-      status,
       usage,
       ...snapshot,
+      status,
       lanes: lanes.map(({ lane }) => lane),
     });
   }
@@ -98,7 +96,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     oneLine(`Session ${session.id}${name ? ` (${name})` : ""}: ${facts.filter(Boolean).join(", ")}`),
     "bold",
   );
-  for (const lane of others) print(oneLine(`Also lane ${lane.lane}: ${sessionStatus([lane])}`), "dim");
+  for (const lane of others) print(oneLine(`Also lane ${lane.lane}: ${describeStatus(lane.status)}`), "dim");
   print("");
   if (snapshot?.transcript[0]?.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
   for (const entry of snapshot?.transcript ?? [])
@@ -113,17 +111,4 @@ async function withWholeHistory(session: Session, snapshot: LaneSnapshot): Promi
   return from === null
     ? snapshot
     : { ...snapshot, transcript: await session.scanBranch({ from, order: "oldestFirst" }) };
-}
-
-async function totalUsage(session: Session): Promise<{ totalTokens: number; costUsd: number }> {
-  const total = { totalTokens: 0, costUsd: 0 };
-  let page: UsageRow[] = [];
-  do {
-    page = await session.readUsage({ limit: PAGE_ROWS, cursor: page.at(-1)?.seq });
-    for (const { usage } of page) {
-      total.totalTokens += usage.totalTokens;
-      total.costUsd += usage.cost.total;
-    }
-  } while (page.length === PAGE_ROWS);
-  return total;
 }

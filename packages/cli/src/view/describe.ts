@@ -7,6 +7,7 @@ import type {
   Suspension,
   Usage,
 } from "keelson";
+import type { Status } from "keelson/read";
 import { oneLine, safeJson } from "../text.ts";
 
 /** How much of a text a line of progress shows. */
@@ -46,6 +47,11 @@ export function describeApproval({ toolName, args, expiresAt }: PendingApproval)
 /** Tokens, and their cost if they have one. */
 export function describeUsage(tokens: Usage["totalTokens"], costUsd: number): string {
   return count(tokens, "token") + (costUsd > 0 ? `, $${costUsd.toFixed(4)}` : "");
+}
+
+/** A reader cannot tell whether a process is driving a run, so one word stands for both. */
+export function describeStatus(status: Status | "unreadable"): string {
+  return status === "resumable" ? "unfinished" : status;
 }
 
 /** How an operation ended. */

@@ -3,13 +3,13 @@ import {
   type Context,
   laneHead,
   MAIN_LANE,
+  operationStatus,
   readOperation,
   type Session,
   type ToolBatch,
   type ToolCallState,
 } from "keelson";
-import { readAskedCall } from "../read/asked-call.ts";
-import { storedStatus } from "../read/sessions.ts";
+import { readAskedCall } from "keelson/read";
 import type { AnswerWriter } from "./answer-writer.ts";
 import { callId } from "./chunks.ts";
 
@@ -41,7 +41,11 @@ export async function readPause(
     const { calls } = operation.state.batch;
     const started = calls.filter(({ status }) => status === "effect_pending");
     const found = calls.filter(isUndecided);
-    if (started.length === 0) return storedStatus(operation) === "waiting" ? found : undefined;
+    if (started.length === 0)
+      return operationStatus(operation, { hasModel: () => true, hasTool: () => true }, Date.now()).status ===
+        "waiting"
+        ? found
+        : undefined;
     if (calls.some((call) => call.status === "awaiting_approval" && call.approval)) return undefined;
     for (const { invocationId } of started) {
       // A subagent's run has its call's id.

@@ -12,6 +12,7 @@ import {
   unwrap,
 } from "keelson";
 import { addresses } from "keelson/core";
+import { readEntries } from "keelson/read";
 import type { Decision } from "../admit.ts";
 import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
@@ -133,11 +134,10 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     const sessionId = http.req.param("id");
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const { limit } = readQuery(http, { limit: count(100_000).default(1000) });
-    const entries = await readIfAny(sessionId, context, async (session) => {
-      const tipId = (await session.getValue(laneHead(MAIN_LANE), context))?.tipId;
-      return tipId ? session.scanBranch({ from: tipId, limit }, context) : [];
-    });
-    return Response.json(toUiMessages(entries?.toReversed() ?? []));
+    const page = await readIfAny(sessionId, context, (session) =>
+      readEntries(session, { lane: MAIN_LANE, limit }, context),
+    );
+    return Response.json(toUiMessages(page?.entries.toReversed() ?? []));
   });
 
   return app;

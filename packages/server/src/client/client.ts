@@ -8,15 +8,12 @@ import type {
   LaneChoice,
   SessionQuery,
 } from "keelson";
+import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
-  type Branch,
-  type EntryPage,
-  type RunPage,
   type Sent,
   type ServerInfo,
   type SessionDetail,
   type SessionPage,
-  type Timeline,
   toSegment,
   type UserContent,
 } from "../protocol.ts";

@@ -4,14 +4,16 @@ export type {
   LaneSummary,
   RunPage,
   RunSummary,
+  Span,
+  Status,
+  Timeline,
+} from "keelson/read";
+export type {
   Sent,
   ServerInfo,
   SessionDetail,
   SessionPage,
   SessionSummary,
-  Span,
-  Status,
-  Timeline,
   UserContent,
 } from "../protocol.ts";
 export { ApiError } from "./api-error.ts";

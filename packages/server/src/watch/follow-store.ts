@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { BACKGROUND_CONTEXT } from "keelson";
+import type { Repo } from "keelson";
 import type { FollowedSession, Follower } from "keelson/hosting";
-import type { Backend } from "../backend.ts";
+import { viewSession } from "keelson/read";
 
 const POLL_MS = 200;
 /** A session that is slow to read is read less often, so that following it takes a fifth of the time at most. */
 const REST_FACTOR = 4;
 
 /** For one watch of a session that another process may be writing: reads it again whenever it has grown. */
-export function followStore(backend: Backend, id: string): FollowedSession {
+export function followStore(repo: Repo, id: string): FollowedSession {
   let seenSeq: number | undefined;
   const read: FollowedSession["read"] = (job) =>
-    backend.read(id, BACKGROUND_CONTEXT, (session) => {
+    viewSession(repo, id, (session) => {
       seenSeq ??= session.lastSeq;
       return job({ session });
     });

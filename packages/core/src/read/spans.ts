@@ -1,10 +1,27 @@
-import { type ClassifiedOperation, type Entry, entryIdTimestamp, messageText, type UsageRow } from "keelson";
-import type { RunSummary, Span } from "../protocol.ts";
+import { type Entry, entryIdTimestamp, messageText, type UsageRow } from "@keelson/session";
+import type { Operation } from "../state/operation.ts";
+
+/** Something that took time in a run. One with no `endedAt` is still going on. */
+export interface Span {
+  readonly kind: "request" | "tool" | "approval" | "retry" | "summary";
+  readonly name: string;
+  readonly startedAt: number;
+  readonly endedAt?: number;
+  readonly error?: string;
+  /** Its process died meanwhile, so its time includes the outage. */
+  readonly recovered?: boolean;
+  readonly tokens?: number;
+  readonly costUsd?: number;
+}
 
 const ERROR_CHARS = 300;
 
 /** The spans that a run's entries and usage rows bear witness to. */
-export function settledSpans(run: RunSummary, entries: readonly Entry[], rows: readonly UsageRow[]): Span[] {
+export function settledSpans(
+  run: { readonly runId: string; readonly startedAt: number },
+  entries: readonly Entry[],
+  rows: readonly UsageRow[],
+): Span[] {
   const spans: Span[] = [];
   let response: { readonly endedAt: number; readonly failed: boolean } | undefined;
   for (const entry of entries) {
@@ -66,7 +83,7 @@ function callSpans(result: CallResult, askedAt: number, rows: readonly UsageRow[
 }
 
 /** The spans of what an open operation has not placed yet. `tipAt` is when it last placed an entry. */
-export function openSpans({ state }: ClassifiedOperation, tipAt: number): Span[] {
+export function openSpans({ state }: Operation, tipAt: number): Span[] {
   if ("notBefore" in state) return [{ kind: "retry", name: "backoff", startedAt: tipAt }];
   if (state.at === "summary.effect_pending") return [{ kind: "summary", name: "summary", startedAt: tipAt }];
   if ("request" in state) {

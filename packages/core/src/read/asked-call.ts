@@ -1,12 +1,17 @@
-import { type Context, type Entry, laneHead, readOperation, type Session, type ToolCall } from "keelson";
-import type { AskedCall } from "../options.ts";
+import { type Context, type Entry, laneHead, type SessionReader, type ToolCall } from "@keelson/session";
+import { readOperation } from "../restore.ts";
+import type { PendingApproval } from "../state/outcome.ts";
+import { effectiveArguments } from "../state/tool-batch.ts";
+
+/** A tool call that asked for approval, as the store has it. */
+export type AskedCall = Pick<PendingApproval, "invocationId" | "toolName" | "args">;
 
 /**
  * The call that asked for approval under an id, on any lane. One that has been decided is found too, so that a
  * decision which is repeated is judged as it was the first time.
  */
 export async function readAskedCall(
-  session: Session,
+  session: SessionReader,
   invocationId: string,
   context: Context,
 ): Promise<AskedCall | undefined> {
@@ -17,7 +22,7 @@ export async function readAskedCall(
     const position = calls.findIndex((call) => call.invocationId === invocationId);
     const call = calls[position];
     if (call?.status === "awaiting_approval" || (call?.status === "effect_pending" && call.approval)) {
-      return { invocationId, toolName: call.toolName, args: call.parsed ?? call.args };
+      return { invocationId, toolName: call.toolName, args: effectiveArguments(call) };
     }
     if (call?.status === "outcome_ready" && call.result.approval) {
       const args =
@@ -29,7 +34,7 @@ export async function readAskedCall(
 }
 
 /** A result has its call's id, and the results follow their response in the order of its calls. */
-async function readPlacedCall(session: Session, invocationId: string, context: Context) {
+async function readPlacedCall(session: SessionReader, invocationId: string, context: Context) {
   const result = await session.getEntry(invocationId, context);
   if (result?.type !== "message" || !result.approval) return undefined;
   let position = -1;

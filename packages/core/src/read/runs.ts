@@ -1,21 +1,36 @@
 import {
-  type ClassifiedOperation,
   type Context,
   type Entry,
   InvalidInput,
-  LaneNotFound,
   laneHead,
-  MAIN_LANE,
-  readOperation,
-  readResult,
   type Session,
   type UsageRow,
-} from "keelson";
-import { addresses, type StoredResult } from "keelson/core";
-import { NotFound } from "../errors.ts";
-import type { RunPage, RunSummary, Timeline } from "../protocol.ts";
-import { openSpans, settledSpans } from "./spans.ts";
+} from "@keelson/session";
+import { readOperation, readResult } from "../restore.ts";
+import { addresses, type StoredResult } from "../state/addresses.ts";
+import type { Operation } from "../state/operation.ts";
+import type { OperationResult } from "../state/outcome.ts";
+import { openSpans, type Span, settledSpans } from "./spans.ts";
 import { previewOf } from "./tree.ts";
+
+/** An operation, ended or open. */
+export interface RunSummary
+  extends Pick<OperationResult, "runId" | "operation" | "lane" | "startedAt" | "usage" | "error"> {
+  readonly kind: OperationResult["kind"] | "open";
+  readonly endedAt?: number;
+}
+
+/** A page of a lane's operations, newest first. `cursor` asks for the next one. */
+export interface RunPage {
+  readonly runs: readonly RunSummary[];
+  readonly cursor?: string;
+}
+
+/** A run, step by step. */
+export interface Timeline extends RunSummary {
+  readonly prompt: string;
+  readonly spans: readonly Span[];
+}
 
 const PAGE_SIZE = 256;
 
@@ -25,9 +40,6 @@ export async function listRuns(
   { lane, cursor, limit }: { readonly lane: string; readonly cursor?: string; readonly limit: number },
   context: Context,
 ): Promise<RunPage> {
-  if (lane !== MAIN_LANE && !(await session.getValue(laneHead(lane), context))) {
-    throw new LaneNotFound(session.id, lane);
-  }
   const open = await readOperation(session, lane, {}, context);
   const ended = (await session.scanValues(addresses.result(""), context))
     .filter(({ value }) => value.lane === lane)
@@ -41,9 +53,15 @@ export async function listRuns(
   return { runs, cursor: start + limit < all.length ? runs.at(-1)?.runId : undefined };
 }
 
-/** What an operation did and when, worked out from its entries and the ledger. */
-export async function readTimeline(session: Session, runId: string, context: Context): Promise<Timeline> {
-  const { summary, fromTipId, tipId, open } = await findRun(session, runId, context);
+/** What an operation did and when, worked out from its entries and the ledger, if the session has it. */
+export async function readTimeline(
+  session: Session,
+  runId: string,
+  context: Context,
+): Promise<Timeline | undefined> {
+  const run = await findRun(session, runId, context);
+  if (!run) return undefined;
+  const { summary, fromTipId, tipId, open } = run;
   const entries = await entriesOfRun(session, tipId, fromTipId, summary.startedAt, context);
   const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
   const rows = await rowsWithin(session, before?.seq ?? 0, summary.endedAt, context);
@@ -67,7 +85,7 @@ async function findRun(session: Session, runId: string, context: Context) {
     if (open)
       return { summary: openSummary(open, lane), fromTipId: open.meta.fromTipId, tipId: head.tipId, open };
   }
-  throw new NotFound(`This session has no run ${JSON.stringify(runId)}. Take an id from its list of runs.`);
+  return undefined;
 }
 
 function endedSummary({
@@ -83,7 +101,7 @@ function endedSummary({
   return { runId, operation, lane, kind, startedAt, endedAt, usage, error };
 }
 
-function openSummary({ meta, state }: ClassifiedOperation, lane: string): RunSummary {
+function openSummary({ meta, state }: Operation, lane: string): RunSummary {
   const { id: runId, kind: operation, startedAt } = meta;
   return { runId, operation, lane, kind: "open", startedAt, usage: state.tally.usage };
 }
@@ -108,11 +126,29 @@ async function entriesOfRun(
 
 async function rowsWithin(session: Session, afterSeq: number, endedAt: number | undefined, context: Context) {
   const rows: UsageRow[] = [];
-  for (let cursor = afterSeq; ; ) {
-    const page = await session.readUsage({ cursor, limit: PAGE_SIZE }, context);
+  for await (const page of usagePages(session, afterSeq, context)) {
     rows.push(...page);
-    const last = page[PAGE_SIZE - 1];
-    if (!last || (endedAt !== undefined && last.timestamp > endedAt)) return rows;
-    cursor = last.seq;
+    if (endedAt !== undefined && page.some(({ timestamp }) => timestamp > endedAt)) break;
+  }
+  return rows;
+}
+
+/** What a session has used, on all its lanes and branches. */
+export async function readTotalUsage(session: Session, context: Context) {
+  const total = { totalTokens: 0, costUsd: 0 };
+  for await (const page of usagePages(session, 0, context)) {
+    for (const { usage } of page) {
+      total.totalTokens += usage.totalTokens;
+      total.costUsd += usage.cost.total;
+    }
+  }
+  return total;
+}
+
+async function* usagePages(session: Session, afterSeq: number, context: Context) {
+  for (let cursor: number | undefined = afterSeq; cursor !== undefined; ) {
+    const page: UsageRow[] = await session.readUsage({ cursor, limit: PAGE_SIZE }, context);
+    yield page;
+    cursor = page[PAGE_SIZE - 1]?.seq;
   }
 }

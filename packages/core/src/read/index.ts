@@ -1,0 +1,14 @@
+// What a stored session shows: its status, runs and tree. The command and the server only render these.
+export * from "./asked-call.ts";
+export * from "./runs.ts";
+export * from "./sessions.ts";
+export type { Span } from "./spans.ts";
+export {
+  type Branch,
+  type EntryPage,
+  readEntries,
+  readTree,
+  type TreeNode,
+  type TreeOptions,
+  toBranches,
+} from "./tree.ts";
