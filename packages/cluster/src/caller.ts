@@ -1,7 +1,5 @@
 import { storedName } from "@keelson/storage-postgres";
-import { Closed, type Context, err, InvalidInput, type Result, withoutAbortSignal } from "keelson";
-import { checkName, enterContext, toJson } from "keelson/hosting";
-import type { Command } from "./mailbox.ts";
+import { Closed, type Command, type Context, type Result, withoutAbortSignal } from "keelson";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
 import { decodeReply } from "./replies.ts";
@@ -39,19 +37,10 @@ export class Caller {
   /** Stores a command, and waits until the holder of its session has applied it. */
   async call<T extends Result<unknown, Error>>(
     sessionId: string,
-    given: Command,
+    command: Command,
     context: Context,
   ): Promise<T> {
-    let command: Command;
-    try {
-      enterContext(context);
-      if (this.closed) return err(this.closed) as T;
-      checkName(sessionId, "A session id");
-      command = toJson(given, "The call");
-    } catch (error) {
-      if (error instanceof InvalidInput) return err(error) as T;
-      throw error;
-    }
+    if (this.closed) throw this.closed;
     return decodeReply(await this.#post(sessionId, command, context));
   }
 

@@ -1,15 +1,6 @@
 import { postgresStore } from "@keelson/storage-postgres";
-import { BACKGROUND_CONTEXT, type Host, type HostSendResult, newId, ok, Repo, systemClock } from "keelson";
-import {
-  checkName,
-  checkSend,
-  chosenLane,
-  closeTimeout,
-  enterContext,
-  refuseAbort,
-  refuseDecision,
-  watchLane,
-} from "keelson/hosting";
+import { type Host, Repo, systemClock } from "keelson";
+import { hostOver, watchLane } from "keelson/hosting";
 import { Caller } from "./caller.ts";
 import { Followed } from "./followed.ts";
 import { Mailbox } from "./mailbox.ts";
@@ -30,65 +21,21 @@ export async function createCluster<ToolContext = unknown>(
   const { settings, repo, followed } = node;
   const worker = settings.agent && new Worker(node, settings.agent);
   const caller = new Caller(node, worker);
-  let closing: Promise<void> | undefined;
-
-  async function close(timeoutMs: number): Promise<void> {
-    const [reason] = await Promise.all([caller.stopTaking(), worker?.close(timeoutMs)]);
-    await Promise.all([caller.close(), followed.close(reason), node.wakes.stop(), node.signals.close()]);
-    await repo.close();
-  }
-
-  /** Made apart from `send`, so that a receipt which is kept does not hold the message. */
-  const answerer =
-    (sessionId: string, id: string) =>
-    (context = BACKGROUND_CONTEXT) =>
-      followed.answer(sessionId, id, context);
-
-  return {
+  return hostOver({
     repo,
-
-    async send(sessionId, message, sending = {}, context = BACKGROUND_CONTEXT) {
-      context.abortSignal?.throwIfAborted();
-      const checked = checkSend(message, sending, systemClock.now());
-      if (!checked.ok) return checked;
-      const { lane, id: given, whenBusy } = sending;
-      // Chosen here, so that a command which is applied twice is still one message.
-      const id = given ?? newId();
-      const sent = await caller.call<HostSendResult>(
-        sessionId,
-        { kind: "send", message, lane, id, whenBusy },
-        context,
-      );
-      return sent.ok ? ok({ ...sent.value, answer: answerer(sessionId, id) }) : sent;
-    },
-
-    approve: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
-      refuseDecision(decision) ??
-      caller.call(sessionId, { ...decision, kind: "approve", invocationId }, context),
-
-    deny: async (sessionId, invocationId, decision = {}, context = BACKGROUND_CONTEXT) =>
-      refuseDecision(decision) ??
-      caller.call(sessionId, { ...decision, kind: "deny", invocationId }, context),
-
-    abort: async (sessionId, choice = {}, context = BACKGROUND_CONTEXT) =>
-      refuseAbort(choice) ?? caller.call(sessionId, { ...choice, kind: "abort" }, context),
-
-    async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
-      enterContext(context);
+    clock: systemClock,
+    apply: (id, command, context) => caller.call(id, command, context),
+    awaitResult: (id, read, context) => followed.answer(id, read, context),
+    watch(id, lane) {
       if (caller.closed) throw caller.closed;
-      const session = followed.watched(checkName(sessionId, "A session id"));
-      return watchLane(session, chosenLane(choice), {
-        clock: systemClock,
-        report: settings.report,
-      });
+      return watchLane(followed.watched(id), lane, { clock: systemClock, report: settings.report });
     },
-
-    async close(patience = {}) {
-      const timeoutMs = closeTimeout(patience);
-      closing ??= close(timeoutMs);
-      return closing;
+    async close(timeoutMs) {
+      const [reason] = await Promise.all([caller.stopTaking(), worker?.close(timeoutMs)]);
+      await Promise.all([caller.close(), followed.close(reason), node.wakes.stop(), node.signals.close()]);
+      await repo.close();
     },
-  };
+  });
 }
 
 async function connect(options: ClusterOptions): Promise<Node> {

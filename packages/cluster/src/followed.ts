@@ -3,7 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import { type Database, OwnershipLost, StoreFailed, storedName } from "@keelson/storage-postgres";
 import { Mutex } from "async-mutex";
 import { type AgentHarness, type Context, HarnessFault, type OperationResult, type Repo } from "keelson";
-import { awaitAnswer, type FollowedSession, type Follower, readAnswer, type View } from "keelson/hosting";
+import {
+  awaitResult,
+  type FollowedSession,
+  type Follower,
+  type ResultReader,
+  type View,
+} from "keelson/hosting";
 import { type Repeating, repeat } from "./repeat.ts";
 import type { Signals } from "./signals.ts";
 
@@ -73,13 +79,13 @@ export class Followed {
   }
 
   /** Waits for the result of the run that took a message, through takeovers and outages. */
-  async answer(id: string, sendId: string, context: Context): Promise<OperationResult> {
+  async answer(id: string, read: ResultReader, context: Context): Promise<OperationResult> {
     for (const session = this.#session(id); ; ) {
       try {
-        const result = await awaitAnswer(session, sendId, context);
+        const result = await awaitResult(session, read, context);
         // A view can show a commit that is not flushed yet. Locking a row flushes, and then the result is for good.
         await this.#database.query("SELECT FROM sessions WHERE id = $1 FOR KEY SHARE", [storedName(id)]);
-        const flushed = await session.read((view) => readAnswer(view.session, sendId));
+        const flushed = await session.read((view) => read(view.session));
         if (isDeepStrictEqual(result, flushed)) return result;
       } catch (error) {
         if (!isPassing(error)) throw error;
@@ -92,7 +98,8 @@ export class Followed {
   opened(harness: AgentHarness): Promise<void> {
     return this.#onLine(harness.session.id, (state) => {
       state.harness = harness;
-      harness.events.on("run_end", () => this.#signals.send("end", storedName(state.id)));
+      for (const type of ["run_end", "compaction_end"] as const)
+        harness.events.on(type, () => this.#signals.send("end", storedName(state.id)));
       return show(state, { session: harness.session, harness });
     });
   }

@@ -1,20 +1,16 @@
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
-import type { DecisionOptions, HostAbortOptions, HostSendOptions, MessageInput } from "keelson";
+import type { Command } from "keelson";
 
-/** A call on its way to the node that holds its session. */
-export type Command =
-  | (HostSendOptions & { readonly kind: "send"; readonly message: MessageInput })
-  | (DecisionOptions & { readonly kind: "approve" | "deny"; readonly invocationId: string })
-  | (HostAbortOptions & {
-      readonly kind: "abort";
-      /** The operation that was open when the command was first taken, if its caller named none. */
-      readonly openId?: string;
-    });
+/** A command on its way to the node that holds its session. */
+export type StoredCommand = Command & {
+  /** The operation that was open when an abort that named none was first taken. */
+  readonly openId?: string;
+};
 
 /** A command that the holder of its session is about to apply. */
 export interface Taken {
   readonly number: number;
-  readonly command: Command;
+  readonly command: StoredCommand;
   /** When an earlier attempt began, whose reply was never stored. It may have been applied. */
   readonly triedAt: number | undefined;
 }
@@ -61,7 +57,7 @@ export class Mailbox {
   }
 
   /** Replaces a command with one that means the same however often it is applied. Says whether it did. */
-  async amend(session: string, owner: string, number: number, command: Command): Promise<boolean> {
+  async amend(session: string, owner: string, number: number, command: StoredCommand): Promise<boolean> {
     const text = `UPDATE commands SET body = $4 WHERE number = $3 AND reply IS NULL AND ${HOLDS} RETURNING number`;
     return (await this.#database.query(text, [session, owner, number, JSON.stringify(command)])).length > 0;
   }

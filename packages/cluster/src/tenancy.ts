@@ -1,12 +1,12 @@
 import { OwnershipLost } from "@keelson/storage-postgres";
-import { AgentHarness, BACKGROUND_CONTEXT, type Clock, Closed, err, systemClock } from "keelson";
+import { AgentHarness, BACKGROUND_CONTEXT, type Clock, Closed, systemClock } from "keelson";
 import { type Rest, SessionDriver } from "keelson/hosting";
 import { apply, repeatable } from "./apply.ts";
 import { isPassing } from "./followed.ts";
 import type { Taken } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import type { Settings } from "./options.ts";
-import { encodeReply } from "./replies.ts";
+import { encodeFailure, encodeReply } from "./replies.ts";
 import type { Need, Wake } from "./wakes.ts";
 
 /** One stay of a session on this worker. Commands are applied beside the drive, so an abort reaches a running tool. */
@@ -173,9 +173,15 @@ export class Tenancy {
     if (command !== taken.command && !(await mailbox.amend(this.#session, this.#owner, number, command)))
       return;
     const context = calls.get(number)?.context ?? BACKGROUND_CONTEXT;
-    const result = await apply(this.harness, { ...taken, command }, context).catch(err);
-    if (!result.ok && (isPassing(result.error) || result.error instanceof Closed)) throw result.error;
-    const reply = encodeReply(result);
+    let reply: string;
+    try {
+      const result = await apply(this.harness, { ...taken, command }, this.#clock.now(), context);
+      if (!result.ok && result.error instanceof Closed) throw result.error;
+      reply = encodeReply(result);
+    } catch (error) {
+      if (isPassing(error) || error instanceof Closed) throw error;
+      reply = encodeFailure(error);
+    }
     if (!(await mailbox.reply(this.#session, this.#owner, number, reply))) return;
     const call = calls.get(number);
     if (call) call.resolve(reply);

@@ -1,10 +1,10 @@
-import { err, piModels, SessionInUse, SessionNotFound, systemClock } from "keelson";
+import { piModels, SessionInUse, SessionNotFound, systemClock } from "keelson";
 import { retryAt } from "keelson/hosting";
 import { isPassing } from "./followed.ts";
 import type { Node } from "./node.ts";
 import type { Settings } from "./options.ts";
 import { type Repeating, repeat } from "./repeat.ts";
-import { encodeReply } from "./replies.ts";
+import { encodeFailure } from "./replies.ts";
 import { Tenancy } from "./tenancy.ts";
 import { type Need, SWEEP_INTERVAL_MS, type Wake } from "./wakes.ts";
 
@@ -118,7 +118,7 @@ export class Worker {
     const missing = error instanceof SessionNotFound;
     if (!missing) settings.report(error, need.sessionId);
     if (!opened && !isPassing(error)) {
-      const refused = await mailbox.refuse(wake.session, need.lastCommand, encodeReply(err(error)));
+      const refused = await mailbox.refuse(wake.session, need.lastCommand, encodeFailure(error));
       for (const number of refused) signals.send("reply", String(number));
     }
     const failures = (wake.failures ?? 0) + 1;

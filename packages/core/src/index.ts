@@ -8,6 +8,13 @@ export {
   type Registry,
   type StatusInfo,
 } from "./classify.ts";
+export {
+  COMMAND_KINDS,
+  type Command,
+  type CommandOf,
+  type CommandOptions,
+  checkCommand,
+} from "./commands.ts";
 export type { EntryProjector, EntryProjectors } from "./context/entry-messages.ts";
 export { HarnessFault } from "./fault.ts";
 export type { Frame } from "./frames.ts";

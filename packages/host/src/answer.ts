@@ -1,32 +1,28 @@
-import { addresses, type OperationResult, readResult } from "@keelson/core";
-import { SendCancelled } from "@keelson/runtime";
-import type { Context, SessionReader } from "@keelson/session";
+import type { OperationResult } from "@keelson/core";
+import type { Context } from "@keelson/session";
 import type { FollowedSession, View } from "./follow.ts";
+import { type ResultReader, readAnswer } from "./host.ts";
 
-/**
- * The result of the run that took a sent message, once that run has ended.
- * @throws SendCancelled if the message was taken back.
- */
-export async function readAnswer(
-  session: SessionReader,
-  sendId: string,
-): Promise<OperationResult | undefined> {
-  const record = await session.getValue(addresses.send(sendId));
-  if (record?.cancelled) throw new SendCancelled(sendId);
-  return record?.runId === undefined ? undefined : readResult(session, record.runId);
-}
-
-/** Waits for `readAnswer` to have one. The session may be closed and opened meanwhile. */
-export async function awaitAnswer(
+/** Waits for the result of the run that took a sent message. */
+export function awaitAnswer(
   hosted: FollowedSession,
   sendId: string,
+  context: Context,
+): Promise<OperationResult> {
+  return awaitResult(hosted, (session) => readAnswer(session, sendId), context);
+}
+
+/** Waits for `read` to have a result. The session may be closed and opened meanwhile. */
+export async function awaitResult(
+  hosted: FollowedSession,
+  read: ResultReader,
   { abortSignal }: Context,
 ): Promise<OperationResult> {
   let stop = () => {};
   try {
     return await new Promise((resolve, reject) => {
       const look = async ({ session }: View) => {
-        const result = await readAnswer(session, sendId);
+        const result = await read(session);
         // Storage may be busy for a while, and the session's other callers need not wait for that.
         if (result) resolve(session.sync().then(() => result));
       };

@@ -1,29 +1,47 @@
-import type { OperationResult } from "@keelson/core";
-import type {
-  AbortRequest,
-  ApprovalConflict,
-  ApprovalNotFound,
-  DecisionOptions,
-  MessageInput,
-  MissingIdentities,
-  NothingToAbort,
-  OperationMismatch,
-  SendConflict,
-  SendOptions,
-  SendReceipt,
-  Watch,
+// What every host offers, and the calls that are the same wherever its sessions run.
+import {
+  type Admission,
+  addresses,
+  type Command,
+  type CommandOptions,
+  checkCommand,
+  checkCommandOptions,
+  type OperationResult,
+  readResult,
+} from "@keelson/core/internal";
+import {
+  type Clock,
+  compileSchema,
+  type DecisionOptions,
+  type Infer,
+  type Schema,
+  SendCancelled,
+  type SendReceipt,
+  typedOutcome,
+  type Watch,
 } from "@keelson/runtime";
-import type {
-  ApprovalDecision,
+import {
+  BACKGROUND_CONTEXT,
   Closed,
-  Context,
+  type Context,
+  checkName,
+  checkOptions,
+  enterContext,
+  err,
   InvalidInput,
-  Repo,
-  Result,
+  type JsonValue,
+  MAIN_LANE,
+  type MessageInput,
+  newId,
+  ok,
+  type Repo,
+  type Result,
   SessionInUse,
   SessionNotFound,
+  type SessionReader,
 } from "@keelson/session";
-import type { LaneNotFound } from "./errors.ts";
+import type { CommandReplies } from "./dispatch.ts";
+import { checkWhole } from "./options.ts";
 
 /** Picks a lane of a session. */
 export interface LaneChoice {
@@ -32,31 +50,44 @@ export interface LaneChoice {
 }
 
 /** The options of `host.send`. */
-export interface HostSendOptions extends LaneChoice, Omit<SendOptions, "drive"> {}
+export interface HostSendOptions extends Omit<CommandOptions<"send">, "output"> {
+  /** A schema that the answer must match. The message then gets a run of its own. */
+  readonly output?: Schema;
+}
 
 /** The options of `host.abort`. */
-export interface HostAbortOptions extends LaneChoice {
-  /** Aborts only this operation, so that a late click cannot stop the next one. */
-  readonly operationId?: string;
-}
+export type HostAbortOptions = CommandOptions<"abort">;
 
 /** What any call that changes a session can be refused with. */
 export type HostRefusal = InvalidInput | SessionInUse | Closed;
 
+/** An operation that was durably accepted. */
+export interface OperationReceipt extends Admission {
+  /** Waits for the operation's end, through any suspension. */
+  result(context?: Context): Promise<OperationResult>;
+}
+
+type Reply<Kind extends Command["kind"], Ok> = Extract<CommandReplies[Kind], { ok: Ok }>;
+
 /** What `host.send` gives. */
-export type HostSendResult = Result<SendReceipt, HostRefusal | MissingIdentities | SendConflict>;
+export type HostSendResult<Output = JsonValue> = Result<
+  Omit<SendReceipt, "answer"> & { answer(context?: Context): Promise<OperationResult<Output>> },
+  HostRefusal | Reply<"send", false>["error"]
+>;
+
+/** What a host gives for a command: the harness's reply, as a receipt if there is an end to wait for. */
+export type CommandResult<Kind extends Command["kind"] = Command["kind"]> = Kind extends "send"
+  ? HostSendResult
+  : Result<
+      Reply<Kind, true>["value"] extends Admission ? OperationReceipt : Reply<Kind, true>["value"],
+      HostRefusal | SessionNotFound | Reply<Kind, false>["error"]
+    >;
 
 /** What `host.approve` and `host.deny` give: the decision that stands. */
-export type HostDecisionResult = Result<
-  ApprovalDecision,
-  HostRefusal | SessionNotFound | ApprovalNotFound | ApprovalConflict
->;
+export type HostDecisionResult = CommandResult<"approve">;
 
 /** What `host.abort` gives. */
-export type HostAbortResult = Result<
-  AbortRequest,
-  HostRefusal | SessionNotFound | LaneNotFound | NothingToAbort | OperationMismatch
->;
+export type HostAbortResult = CommandResult<"abort">;
 
 /** A watch that outlasts any one opening of its session. A `resync` stands for what it could not follow. */
 export interface HostWatch extends Watch {
@@ -67,9 +98,6 @@ export interface HostWatch extends Watch {
   readonly ended: Promise<Error | undefined>;
 }
 
-/** Hears of a run that ended. It is called again, also after a crash, until it returns without throwing. */
-export type ResultHandler = (result: OperationResult, sessionId: string) => unknown;
-
 /**
  * Runs the sessions of a store, in one process or across machines. Each change is durable when its call resolves,
  * and the work goes on without the caller: a context's signal ends only that caller's wait.
@@ -77,10 +105,22 @@ export type ResultHandler = (result: OperationResult, sessionId: string) => unkn
 export interface Host {
   /** For listing sessions, and for reading history through `readOnly` views. The host does not close it. */
   readonly repo: Repo;
+  /** Checks and applies any command. The calls below are short for it. */
+  execute<C extends Command>(
+    sessionId: string,
+    command: C,
+    context?: Context,
+  ): Promise<CommandResult<C["kind"]>>;
   /**
    * Starts a run with a message, or queues it if one is open, once for each `id`. It makes the session and the
    * lane if they do not exist. The receipt's `answer` waits through any suspension.
    */
+  send<const S extends Schema>(
+    sessionId: string,
+    message: MessageInput,
+    options: HostSendOptions & { readonly output: S },
+    context?: Context,
+  ): Promise<HostSendResult<Infer<S>>>;
   send(
     sessionId: string,
     message: MessageInput,
@@ -103,6 +143,18 @@ export interface Host {
   ): Promise<HostDecisionResult>;
   /** Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. */
   abort(sessionId: string, options?: HostAbortOptions, context?: Context): Promise<HostAbortResult>;
+  /** Runs the model on an idle lane's history: to retry a failed run, or with `at` to regenerate an answer. */
+  continue(
+    sessionId: string,
+    options?: CommandOptions<"continue">,
+    context?: Context,
+  ): Promise<CommandResult<"continue">>;
+  /** Replaces an idle lane's older history with a summary, in what the model sees. */
+  compact(
+    sessionId: string,
+    options?: CommandOptions<"compact">,
+    context?: Context,
+  ): Promise<CommandResult<"compact">>;
   /**
    * A snapshot of a lane, and every event after it. Looking creates nothing and takes no lock.
    * @throws SessionNotFound, LaneNotFound, InvalidInput or Closed.
@@ -113,4 +165,127 @@ export interface Host {
    * Unfinished work stays pending for the next host.
    */
   close(options?: { readonly timeoutMs?: number }): Promise<void>;
+}
+
+/** Reads the result that someone waits for, if there is one yet. */
+export type ResultReader = (session: SessionReader) => Promise<OperationResult | undefined>;
+
+/** What differs between one kind of host and another. Its arguments have been checked. */
+export interface HostBackend {
+  readonly repo: Repo;
+  readonly clock: Clock;
+  /** Has the command dispatched where its session runs, and gives the reply. It may throw a refusal. */
+  apply(sessionId: string, command: Command, context: Context): Promise<CommandReplies[Command["kind"]]>;
+  /** Waits until `read` has a result, and that is durable. */
+  awaitResult(sessionId: string, read: ResultReader, context: Context): Promise<OperationResult>;
+  watch(sessionId: string, lane: string): Promise<HostWatch>;
+  /** Called once. */
+  close(timeoutMs: number): Promise<void>;
+}
+
+/** The `Host` over a backend. */
+export function hostOver(backend: HostBackend): Host {
+  let closing: Promise<void> | undefined;
+
+  /** The command is checked before its session is made, so that a refusal leaves nothing behind. */
+  async function execute(
+    sessionId: string,
+    input: () => unknown,
+    context: Context = BACKGROUND_CONTEXT,
+    output?: Schema,
+  ) {
+    try {
+      enterContext(context);
+      const command = withId(checkCommand(input(), backend.clock.now()));
+      if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
+      const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
+      return reply.ok ? ok(receipt(backend, sessionId, reply.value, output)) : reply;
+    } catch (error) {
+      if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;
+      return err(error);
+    }
+  }
+
+  const call = <T>(sessionId: string, head: Command, options: object = {}, context?: Context) => {
+    const output = (options as HostSendOptions | null)?.output;
+    const command = () => ({
+      ...checkCommandOptions(head.kind, options),
+      ...(output !== undefined && { output: compileSchema(output, OUTPUT).json }),
+      ...head,
+    });
+    return execute(sessionId, command, context, output) as Promise<T>;
+  };
+
+  return {
+    repo: backend.repo,
+    execute: (id, command, context) => execute(id, () => command, context) as Promise<never>,
+    send: (id: string, message: MessageInput, options?: HostSendOptions, context?: Context) =>
+      call<never>(id, { kind: "send", message }, options, context),
+    approve: (id, invocationId, options, context) =>
+      call(id, { kind: "approve", invocationId }, options, context),
+    deny: (id, invocationId, options, context) => call(id, { kind: "deny", invocationId }, options, context),
+    abort: (id, options, context) => call(id, { kind: "abort" }, options, context),
+    continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
+    compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
+
+    async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
+      enterContext(context);
+      const { lane = MAIN_LANE } = checkOptions(choice, "watch", ["lane"]);
+      return backend.watch(checkName(sessionId, "A session id"), checkName(lane, "A lane's name"));
+    },
+
+    async close(patience = {}) {
+      const { timeoutMs = 30_000 } = checkOptions(patience, "close", ["timeoutMs"]);
+      checkWhole("timeoutMs", timeoutMs, 0);
+      closing ??= backend.close(timeoutMs);
+      return closing;
+    },
+  };
+}
+
+const OUTPUT = "The output schema";
+
+/** Whether an error kept a command from its session, and so is a call's result and no failure. */
+export function isRefusal(error: unknown): error is HostRefusal | SessionNotFound {
+  return [InvalidInput, SessionInUse, SessionNotFound, Closed].some((type) => error instanceof type);
+}
+
+/** Names what a command starts, so that it starts one thing even if it is applied twice. */
+function withId(command: Command): Command {
+  if (command.kind === "send") return { id: newId(), ...command };
+  return command.kind === "continue" || command.kind === "compact"
+    ? { operationId: newId(), ...command }
+    : command;
+}
+
+/** Made apart from the call, so that a receipt which is kept holds neither the message nor the harness. */
+function receipt(
+  backend: HostBackend,
+  sessionId: string,
+  value: Reply<Command["kind"], true>["value"],
+  output?: Schema,
+) {
+  const waitFor =
+    (read: ResultReader) =>
+    async (context = BACKGROUND_CONTEXT) => {
+      const result = await backend.awaitResult(sessionId, read, context);
+      return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
+    };
+  if ("entryId" in value) return { ...value, answer: waitFor((session) => readAnswer(session, value.id)) };
+  if ("startedAt" in value)
+    return { ...value, result: waitFor((session) => readResult(session, value.operationId)) };
+  return value;
+}
+
+/**
+ * The result of the run that took a sent message, once that run has ended.
+ * @throws SendCancelled if the message was taken back.
+ */
+export async function readAnswer(
+  session: SessionReader,
+  sendId: string,
+): Promise<OperationResult | undefined> {
+  const record = await session.getValue(addresses.send(sendId));
+  if (record?.cancelled) throw new SendCancelled(sendId);
+  return record?.runId === undefined ? undefined : readResult(session, record.runId);
 }

@@ -192,9 +192,10 @@ export class HostedSession implements FollowedSession {
       onWork: () => this.wake(),
     });
     const opened = { residence, driver };
-    harness.events.on("run_end", () => {
-      for (const follower of this.#followers) follower.runEnded?.();
-    });
+    for (const type of ["run_end", "compaction_end"] as const)
+      harness.events.on(type, () => {
+        for (const follower of this.#followers) follower.runEnded?.();
+      });
     // The event has only the text. Any call to a faulted harness gives the error itself.
     harness.events.on("fault", () => harness.lanes().catch((error: unknown) => this.#drop(opened, error)));
     this.#opened = opened;

@@ -1,10 +1,15 @@
-export { awaitAnswer, readAnswer } from "./answer.ts";
+export { awaitAnswer, awaitResult } from "./answer.ts";
 export { retryAt } from "./backoff.ts";
-export * from "./check-calls.ts";
-export { abortLane, createHost, type LocalHost } from "./create-host.ts";
-export * from "./errors.ts";
+export { createHost, type LocalHost } from "./create-host.ts";
+export * from "./dispatch.ts";
 export type * from "./follow.ts";
-export type * from "./host.ts";
-export { checkWhole, errorReporter, type HostedAgent, type HostOptions } from "./options.ts";
+export * from "./host.ts";
+export {
+  checkWhole,
+  errorReporter,
+  type HostedAgent,
+  type HostOptions,
+  type ResultHandler,
+} from "./options.ts";
 export { missingAt, type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -1,6 +1,9 @@
+import type { OperationResult } from "@keelson/core";
 import { type AgentHarness, type AgentOptions, type Clock, systemClock } from "@keelson/runtime";
 import { checkOptions, InvalidInput, type Repo } from "@keelson/session";
-import type { ResultHandler } from "./host.ts";
+
+/** Hears of a run that ended. It is called again, also after a crash, until it returns without throwing. */
+export type ResultHandler = (result: OperationResult, sessionId: string) => unknown;
 
 /** The harness options of a hosted session. The host sets the others. */
 export type HostedAgent<ToolContext = unknown> = Omit<AgentOptions<ToolContext>, "drive" | "outbox">;

@@ -1,11 +1,9 @@
-import { AgentHarness, type AgentLane } from "@keelson/runtime";
-import { MAIN_LANE } from "@keelson/session";
+import { AgentHarness } from "@keelson/runtime";
 import type { Pool } from "./pool.ts";
 
 /** One opening of a session for writing. */
 export class Residence {
   readonly harness: AgentHarness;
-  readonly #lanes = new Map<string, Promise<AgentLane>>();
 
   /** Asks for the agent first, so that one which throws leaves no session and holds no lock. */
   static async open(pool: Pool, id: string, create: boolean, admit: () => void): Promise<Residence> {
@@ -22,18 +20,6 @@ export class Residence {
 
   private constructor(harness: AgentHarness) {
     this.harness = harness;
-    this.#lanes.set(MAIN_LANE, Promise.resolve(harness));
-  }
-
-  /** Gets or creates a lane. Callers share one promise, so their messages keep their order. */
-  lane(name: string): Promise<AgentLane> {
-    let lane = this.#lanes.get(name);
-    if (!lane) {
-      lane = this.harness.lane(name);
-      this.#lanes.set(name, lane);
-      lane.catch(() => this.#lanes.delete(name));
-    }
-    return lane;
   }
 }
 

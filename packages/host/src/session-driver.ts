@@ -9,7 +9,7 @@ import {
 } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
 import { earliest, retryAt } from "./backoff.ts";
-import type { ResultHandler } from "./host.ts";
+import type { ResultHandler } from "./options.ts";
 import { operationOf, wakeTime } from "./wake-time.ts";
 
 interface Wait {

@@ -7,6 +7,9 @@ export {
   type Capture,
   type CapturedStreamOptions,
   type ClassifiedOperation,
+  type Command,
+  type CommandOf,
+  type CommandOptions,
   type CompactionSettings,
   type ContextPosition,
   type Control,
@@ -90,6 +93,8 @@ export {
   type WatchEvent,
 } from "@keelson/core";
 export {
+  type CommandReplies,
+  type CommandResult,
   type Host,
   type HostAbortOptions,
   type HostAbortResult,
@@ -103,6 +108,7 @@ export {
   type LaneChoice,
   LaneNotFound,
   type LocalHost,
+  type OperationReceipt,
   type ResultHandler,
 } from "@keelson/host";
 export {

@@ -17,7 +17,7 @@ const EXPORTS = {
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock scriptedModels`,
   "@keelson/core": `
-    HarnessFault addresses applyEvent hasEnded modelName nextResumeIdentityRequirement operationStatus
+    COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded modelName nextResumeIdentityRequirement operationStatus
     readOperation readResult readSnapshots`,
 };
 

@@ -2,6 +2,7 @@ export { type MessageInput, toPromptMessage } from "@keelson/session";
 export type { LaneOptions } from "./attach.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export type { AgentHarnessOptions, AgentOptions, RunRef, SystemPrompt } from "./config/options.ts";
+export { typedOutcome } from "./drive/output.ts";
 export * from "./errors.ts";
 export { Backlog } from "./events/backlog.ts";
 export type { EventOf, Events } from "./events/bus.ts";
@@ -16,7 +17,7 @@ export {
   isHookName,
   type SummaryDecision,
 } from "./hooks.ts";
-export type { Infer, Schema } from "./input/schema.ts";
+export { compileSchema, type Infer, type Schema } from "./input/schema.ts";
 export type { ToolOutcome } from "./input/tool-result.ts";
 export type { AbortRequest } from "./lane/abort.ts";
 export type { DecisionOptions } from "./lane/approvals.ts";

@@ -1,5 +1,6 @@
 // All of core, for Keelson's own packages. It is no promise: any release may change it.
 export * from "../classify.ts";
+export * from "../commands.ts";
 export * from "../context/compaction.ts";
 export * from "../context/entry-messages.ts";
 export * from "../context/provider-context.ts";
