@@ -11,6 +11,7 @@ const MAY_IMPORT = {
   mcp: ["keelson"],
   cluster: ["keelson", "storage-postgres"],
   keelson: BELOW_FACADE,
+  simulator: ["runtime", "core", "session"],
   host: ["runtime", "core", "session"],
   "pi-ai": ["core", "session"],
   runtime: ["core", "session"],

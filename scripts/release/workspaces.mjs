@@ -9,10 +9,13 @@ export const OPTIONAL = ["server", "mcp", "cluster", "storage-postgres"];
 
 export const readManifest = (directory) => JSON.parse(readFileSync(join(directory, "package.json"), "utf8"));
 
-export const WORKSPACES = readdirSync(join(ROOT, "packages")).map((folder) => {
-  const directory = join(ROOT, "packages", folder);
-  return { folder, directory, manifest: readManifest(directory) };
-});
+/** The packages that ship. */
+export const WORKSPACES = readdirSync(join(ROOT, "packages"))
+  .map((folder) => {
+    const directory = join(ROOT, "packages", folder);
+    return { folder, directory, manifest: readManifest(directory) };
+  })
+  .filter(({ manifest }) => !manifest.private);
 
 /** What a workspace needs from the registry, as `[name, range]`, through the optional workspaces that it uses too. */
 export function outsideDependencies({ manifest }) {

@@ -3,10 +3,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 
 /**
- * Copies the built facade, the packages under it and the simulator to a temporary directory.
+ * Copies the built simulator and the packages under it to a temporary directory.
  * @returns That directory, which the caller removes, and the root of the copy within it.
  */
 export function copyBuild() {
@@ -14,7 +14,7 @@ export function copyBuild() {
   const root = join(directory, "copy");
   // Node looks upwards for a package, so it finds the copies first and other people's packages here.
   symlinkSync(join(ROOT, "node_modules"), join(directory, "node_modules"));
-  const names = new Set(["keelson"]);
+  const names = new Set(["@keelson/simulator"]);
   for (const name of names) {
     const from = join(ROOT, "packages", name.replace("@keelson/", ""));
     const to = join(root, "node_modules", name);
@@ -23,9 +23,10 @@ export function copyBuild() {
       cpSync(join(from, part), join(to, part), { recursive: true });
     if (existsSync(join(from, "node_modules")))
       symlinkSync(join(from, "node_modules"), join(to, "node_modules"));
-    const { dependencies } = JSON.parse(readFileSync(join(from, "package.json"), "utf8"));
+    const { dependencies }: { dependencies?: object } = JSON.parse(
+      readFileSync(join(from, "package.json"), "utf8"),
+    );
     for (const dependency in dependencies) if (dependency.startsWith("@keelson/")) names.add(dependency);
   }
-  cpSync(join(ROOT, "scripts/sim"), join(root, "sim"), { recursive: true });
   return { directory, root };
 }

@@ -5,12 +5,12 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
 
-const DIRECTORY = fileURLToPath(new URL("../../../../scripts/sim", import.meta.url));
+const DIRECTORY = fileURLToPath(new URL("../src", import.meta.url));
 const SLOW = { timeout: 600_000 };
 
 /** The simulator listens for unhandled rejections, so it gets a process of its own. */
 function simulator(...args) {
-  return promisify(execFile)(process.execPath, [join(DIRECTORY, "main.mjs"), ...args], {
+  return promisify(execFile)(process.execPath, [join(DIRECTORY, "../dist/main.js"), ...args], {
     maxBuffer: 2 ** 26,
   }).then(
     ({ stdout }) => stdout,

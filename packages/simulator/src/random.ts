@@ -1,8 +1,8 @@
 /** Seeded choices. Seeds that are next to each other give unrelated streams. */
 export class Random {
-  #state;
+  #state: number;
 
-  constructor(seed) {
+  constructor(seed: number) {
     this.#state = mix(mix(seed) + 1);
   }
 
@@ -12,21 +12,24 @@ export class Random {
     return mix(this.#state) / 2 ** 32;
   }
 
-  chance(probability) {
+  chance(probability: number) {
     return this.next() < probability;
   }
 
   /** A whole number from `low` to `high`, both included. */
-  between(low, high) {
+  between(low: number, high: number) {
     return low + Math.floor(this.next() * (high - low + 1));
   }
 
-  pick(items) {
+  /** One of the items. Only a list that may be empty can give nothing. */
+  pick<const Items extends readonly [unknown, ...unknown[]]>(items: Items): Items[number];
+  pick<Item>(items: readonly Item[]): Item | undefined;
+  pick(items: readonly unknown[]) {
     return items[Math.floor(this.next() * items.length)];
   }
 }
 
-function mix(value) {
+function mix(value: number) {
   const first = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
   const second = Math.imul(first ^ (first >>> 13), 0xc2b2ae35);
   return (second ^ (second >>> 16)) >>> 0;

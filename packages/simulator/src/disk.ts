@@ -1,30 +1,33 @@
-import { BACKGROUND_CONTEXT, memoryStore, Session } from "@keelson/session";
-import { Records } from "./records.mjs";
-import { never } from "./world.mjs";
+import { BACKGROUND_CONTEXT, memoryStore, Session, type Storage, type Write } from "@keelson/session";
+import type { Process } from "./process.ts";
+import { type Applied, Records } from "./records.ts";
+import { never, type World } from "./world.ts";
 
 const ID = "simulated";
-const READS = ["getEntry", "scanBranch", "scanEntries", "getValue", "scanValues", "readList", "readUsage"];
+
+type OnCommit = (writes: readonly Write[], applied: Applied, owner: Process) => void;
 
 /** A disk that is slow, fails, and with its power loses some of the commits that were not synced. */
 export class Disk {
   /** The writes of each commit. */
-  log = [];
+  log: (readonly Write[])[] = [];
   /** How many of them survive power loss. */
   synced = 0;
   records = new Records();
-  #world;
-  #onCommit;
-  #store;
-  #storage;
+  #world: World;
+  #onCommit: OnCommit;
+  #store = memoryStore();
+  /** Unset until the log has been played into the store. */
+  #storage?: Storage;
 
-  constructor(world, onCommit) {
+  constructor(world: World, onCommit: OnCommit) {
     this.#world = world;
     this.#onCommit = onCommit;
   }
 
   /** Whether this input, or the last write to this address, is stored and synced. */
-  isDurable(name) {
-    return this.records.commitOf.get(name) <= this.synced;
+  isDurable(name: string) {
+    return (this.records.commitOf.get(name) ?? Number.POSITIVE_INFINITY) <= this.synced;
   }
 
   losePower() {
@@ -33,7 +36,7 @@ export class Disk {
     if (kept === this.log.length) return;
     this.#world.count("faults", "power loss that drops commits");
     this.log.length = kept;
-    this.#store = undefined;
+    this.#storage = undefined;
   }
 
   /** An unchanging view, with no delay and no fault. */
@@ -42,36 +45,45 @@ export class Disk {
   }
 
   /** Opens the session for a process. As on every backend, that syncs. */
-  async open(owner) {
-    if (!this.#store) await this.#replay();
+  async open(owner: Process) {
+    const storage = this.#storage ?? (await this.#replay());
     this.synced = this.log.length;
-    const storage = this.#storage;
-    const slow = {
+    const slowly =
+      <Args extends unknown[], Value>(read: (...args: Args) => Promise<Value>) =>
+      (...args: Args) =>
+        owner.lag("read")?.then(() => read.apply(storage, args)) ?? read.apply(storage, args);
+    const slow: Storage = {
       get lastSeq() {
         return storage.lastSeq;
       },
-      commit: (writes) => this.#commit(owner, writes),
+      commit: (writes) => this.#commit(owner, storage, writes),
       sync: () => this.#sync(owner),
+      getEntry: slowly(storage.getEntry),
+      scanBranch: slowly(storage.scanBranch),
+      scanEntries: slowly(storage.scanEntries),
+      getValue: slowly(storage.getValue),
+      scanValues: slowly(storage.scanValues),
+      readList: slowly(storage.readList),
+      readUsage: slowly(storage.readUsage),
+      dump: (context) => storage.dump(context),
       close: async () => {},
     };
-    for (const read of READS) {
-      slow[read] = (...args) =>
-        owner.lag("read")?.then(() => storage[read](...args)) ?? storage[read](...args);
-    }
     return new Session(ID, slow, false, () => {});
   }
 
   async #replay() {
     this.#store = memoryStore();
-    this.#storage = await this.#store.open(ID, "create", BACKGROUND_CONTEXT);
+    const storage = await this.#store.open(ID, "create", BACKGROUND_CONTEXT);
+    this.#storage = storage;
     this.records = new Records();
     for (const [index, writes] of this.log.entries()) {
-      await this.#storage.commit(writes);
+      await storage.commit(writes, BACKGROUND_CONTEXT);
       this.records.apply(writes, index + 1);
     }
+    return storage;
   }
 
-  async #commit(owner, writes) {
+  async #commit(owner: Process, storage: Storage, writes: readonly Write[]): Promise<void> {
     const world = this.#world;
     await owner.lag("commit");
     if (owner.dead) return never();
@@ -79,14 +91,14 @@ export class Disk {
     world.now++;
     if (world.fault("crash before a commit", 0.008)) return owner.crash();
     if (world.fault("failed commit, not stored", 0.003)) throw owner.breakDisk();
-    const stored = this.#storage.commit(writes);
+    const stored = storage.commit(writes, BACKGROUND_CONTEXT);
     this.#onCommit(writes, this.records.apply(writes, this.log.push(writes)), owner);
     await stored;
     if (world.fault("crash after a commit", 0.008)) return owner.crash();
     if (world.fault("failed commit, stored", 0.003)) throw owner.breakDisk();
   }
 
-  async #sync(owner) {
+  async #sync(owner: Process): Promise<void> {
     const covered = this.log.length;
     await owner.lag("sync");
     if (owner.dead) return never();

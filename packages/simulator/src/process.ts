@@ -1,80 +1,73 @@
+import assert from "node:assert/strict";
 import { getEventListeners, setMaxListeners } from "node:events";
-import { AgentHarness, withAbortSignal } from "keelson";
-import { addHandlers } from "./hooks.mjs";
-import { MODELS, provider } from "./provider.mjs";
-import { makeTools } from "./tools.mjs";
-import { Injected, never } from "./world.mjs";
+import type { LaneSnapshot, ModelRequest } from "@keelson/core";
+import type { AgentHarness, AgentHarnessOptions, AgentLane, Clock } from "@keelson/runtime";
+import { type Context, withAbortSignal } from "@keelson/session";
+import { Injected, never, type World } from "./world.ts";
 
 /** Longer than the delays of storage and listeners can add up to. */
 const EXIT_AFTER_MS = 3000;
+
+/** What a call gives when it succeeds, whether or not it wraps that in a `Result`. */
+export type Success<Given> = Given extends { ok: true; value: infer Value }
+  ? Value
+  : Given extends { ok: false }
+    ? never
+    : Given;
+
+/** A request in flight, and what the provider has charged for it. */
+export interface Bill {
+  readonly purpose: ModelRequest["purpose"] | "poll";
+  readonly signal: AbortSignal;
+  billed: number;
+}
 
 /** One life of the application. Once it is dead, nothing that it waits for happens, and nothing it does counts. */
 export class Process {
   dead = false;
   stopping = false;
   diskBroke = false;
-  /** Set once it has attached. */
-  harness;
-  options;
+  options: Omit<AgentHarnessOptions, "session"> = {};
   /** The timers that the runtime has set and not cleared. */
   timers = 0;
   /** The storage calls and listeners that are under way. */
   lagging = 0;
   /** The public calls that have not settled. */
-  calls = new Set();
+  calls = new Set<{ readonly label: string }>();
   /** The request in flight for each run. */
-  requests = new Map();
-  watchers = new Set();
-  lanes = new Map();
-  #run;
-  #world;
-  #context = withAbortSignal(new AbortController().signal);
+  requests = new Map<string, Bill>();
+  watchers = new Set<{ readonly name: string; snapshot: LaneSnapshot; busy: boolean }>();
+  lanes = new Map<string, AgentLane>();
+  readonly clock: Clock = {
+    now: () => this.#world.now,
+    random: () => this.#world.next(),
+    nextTurn: async () => this.lag("turns"),
+    setTimer: (callback, delayMs) => this.#setTimer(callback, delayMs),
+  };
+  #world: World;
+  #harness?: AgentHarness;
+  #signal = new AbortController().signal;
+  #context = withAbortSignal(this.#signal);
 
-  constructor(run) {
-    this.#run = run;
-    this.#world = run.world;
-    setMaxListeners(0, this.#context.abortSignal);
+  constructor(world: World) {
+    this.#world = world;
+    setMaxListeners(0, this.#signal);
   }
 
-  async start() {
-    const run = this.#run;
-    const world = this.#world;
-    const session = await run.disk.open(this);
-    run.promises.verify();
-    const clock = {
-      now: () => world.now,
-      random: () => world.next(),
-      nextTurn: async () => this.lag("turns"),
-      setTimer: (...args) => this.#setTimer(...args),
-    };
-    const registries = { models: this.someModels(), tools: this.someTools() };
-    this.options = { ...run.settings, ...registries, model: MODELS[0], clock };
-    try {
-      const { harness, open } = await AgentHarness.create({ ...this.options, session });
-      this.harness = harness;
-      addHandlers(run, this);
-      if (world.intensity("tool gated") + world.intensity("subagents") > 2) await this.#watchSuspensions();
-      return open;
-    } catch (error) {
-      world.check("only storage faults the harness", this.diskBroke, error.stack);
-      return this.crash();
-    }
+  get attached() {
+    return this.#harness !== undefined;
   }
 
-  someModels() {
-    return provider(
-      this.#run,
-      this,
-      MODELS.filter(() => !this.#world.fault("model is missing", 0.1)),
-    );
+  get harness() {
+    return this.#harness ?? assert.fail("The process has not attached.");
   }
 
-  someTools() {
-    return makeTools(this.#run, this).filter(() => !this.#world.fault("tool is missing", 0.1));
+  set harness(harness: AgentHarness) {
+    this.#harness = harness;
   }
 
   /** Waits for a delay, or for the signal. */
-  sleep(delayMs, signal) {
+  sleep(delayMs: number, signal?: AbortSignal): Promise<void> | undefined {
     if (this.dead) return never();
     if (delayMs === 0 || signal?.aborted) return undefined;
     return new Promise((resolve) => {
@@ -89,15 +82,19 @@ export class Process {
   }
 
   /** A short delay, in the runs where this kind of thing is slow. */
-  lag(kind) {
+  lag(kind: string) {
     const world = this.#world;
     if (world.probing || !world.chance(0.3 * world.intensity(`slow ${kind}`))) return undefined;
     this.lagging++;
-    return this.sleep(world.between(1, 8)).then(() => void this.lagging--);
+    return this.sleep(world.between(1, 8))?.then(() => void this.lagging--);
   }
 
   /** Makes a public call. `heard` gets the value of a success, unless the process has died. */
-  call(label, make, heard) {
+  call<Given>(
+    label: string,
+    make: (context: Context) => Promise<Given>,
+    heard?: (value: Success<Given>) => void,
+  ) {
     const world = this.#world;
     const pending = { label };
     let context = this.#context;
@@ -111,14 +108,16 @@ export class Process {
     const settled = async () => {
       const result = await make(context);
       if (this.dead) return;
-      const value = result?.ok ? result.value : result;
-      world.story?.tell(`  ${label}: ${result?.error?.name ?? value?.reason ?? value?.kind ?? "ok"}`);
-      if (result?.ok === false) world.count("refusals", result.error.name);
-      else heard?.(value);
+      const { ok, value, error } = (result ?? {}) as { ok?: boolean; value?: unknown; error?: Error };
+      const given = ok ? value : result;
+      const { reason, kind } = (given ?? {}) as { reason?: string; kind?: string };
+      world.story?.tell(`  ${label}: ${error?.name ?? reason ?? kind ?? "ok"}`);
+      if (ok === false) world.count("refusals", String(error?.name));
+      else heard?.(given as Success<Given>);
     };
     void settled()
-      .catch((error) => {
-        const excused = {
+      .catch((error: Error) => {
+        const excused: Record<string, boolean> = {
           Injected: true,
           SendCancelled: true,
           Closed: this.stopping,
@@ -169,7 +168,7 @@ export class Process {
     world.check("every call settles", this.calls.size === 0, () =>
       [...this.calls].map(({ label }) => label).join(),
     );
-    const listeners = getEventListeners(this.#context.abortSignal, "abort").length;
+    const listeners = getEventListeners(this.#signal, "abort").length;
     world.check(
       "no timer or listener leaks",
       this.timers + listeners === 0,
@@ -177,21 +176,7 @@ export class Process {
     );
   }
 
-  /** A run that went to sleep on a question which had been answered would never be woken. */
-  async #watchSuspensions() {
-    const watch = await this.harness.watchSession();
-    watch.start(({ type, approvals = [] }) => {
-      for (const { invocationId } of type === "run_suspend" ? approvals : []) {
-        this.#world.check(
-          "no wake-up is lost",
-          !this.#run.promises.decisions.has(invocationId),
-          invocationId,
-        );
-      }
-    });
-  }
-
-  #setTimer(callback, delayMs) {
+  #setTimer(callback: () => void, delayMs: number) {
     let live = true;
     const clear = () => {
       if (live) this.timers--;

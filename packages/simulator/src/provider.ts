@@ -1,49 +1,79 @@
 import { isDeepStrictEqual } from "node:util";
-import { ProviderContext } from "@keelson/core/internal";
-import { completeUsage, messageText } from "keelson";
-import { brokenRule } from "keelson/testing";
-import { runOf } from "./tracer.mjs";
-import { Injected, never } from "./world.mjs";
+import {
+  type EntryProjectors,
+  type Frame,
+  type Model,
+  type ModelFailure,
+  type ModelRequest,
+  type ModelResponse,
+  type Models,
+  ProviderContext,
+} from "@keelson/core/internal";
+import { brokenRule } from "@keelson/runtime/testing";
+import {
+  type AssistantMessage,
+  type Context,
+  completeUsage,
+  type Entry,
+  messageText,
+  type ToolCall,
+} from "@keelson/session";
+import type { Bill, Process } from "./process.ts";
+import type { Run } from "./run.ts";
+import { runOf } from "./tracer.ts";
+import { Injected, never, type World } from "./world.ts";
+
+type Poll = Parameters<NonNullable<Models["poll"]>>[0] & { readonly purpose: "poll" };
+type Block = AssistantMessage["content"][number];
+type Plan = Partial<AssistantMessage> & { readonly failure?: ModelFailure };
 
 /** Windows this small make runs compact and overflow by themselves. */
-export const MODELS = [
+export const MODELS: readonly [Model, Model] = [
   { provider: "sim", id: "large", api: "sim", contextWindow: 1600, maxTokens: 400 },
   { provider: "sim", id: "small", api: "sim", contextWindow: 700, maxTokens: 200 },
 ];
 
 /** Shows one kind of custom entry to the model. */
-export const PROJECTORS = {
+export const PROJECTORS: EntryProjectors = {
   shown: ({ data, timestamp }) => [{ role: "user", content: `(${data})`, timestamp }],
 };
 
 /** A model port for one process, which knows only `models`. */
-export function provider(run, owner, models) {
+export function provider(run: Run, owner: Process, models: readonly Model[]): Models {
   return {
     find: ({ modelId }) => models.find(({ id }) => id === modelId),
-    stream: (request, onFrame, context) =>
-      respond(run, owner, request, request.purpose, onFrame, runOf(context)),
-    poll: (request, onFrame, context) => respond(run, owner, request, "poll", onFrame, runOf(context)),
+    stream: (request, onFrame, context) => respond(run, owner, request, onFrame, context),
+    poll: (request, onFrame, context) =>
+      respond(run, owner, { ...request, purpose: "poll" }, onFrame, context),
     cancel: async () => {
       if (run.world.fault("provider stalls on a cancel", 0.2)) await never();
     },
   };
 }
 
-async function respond(run, owner, request, purpose, onFrame, { lane, runId }) {
+async function respond(
+  run: Run,
+  owner: Process,
+  request: ModelRequest | Poll,
+  onFrame: (frame: Frame) => void,
+  context: Context,
+): Promise<ModelResponse> {
   if (owner.dead) return never();
   const { world } = run;
-  const { model, signal } = request;
+  const { model, signal, purpose } = request;
+  const { lane, runId } = runOf(context);
   world.count("requests", purpose);
   world.story?.tell(`request for ${runId}: ${purpose}`);
-  checkRequest(run, owner, request, purpose, { lane, runId });
-  const bill = { purpose, signal, billed: 0 };
+  checkRequest(run, owner, request, lane, runId);
+  const bill: Bill = { purpose, signal, billed: 0 };
   owner.requests.set(runId, bill);
 
-  const tokens = Math.ceil(
-    (request.messages ?? []).reduce((sum, one) => sum + messageText(one).length, 0) / 4,
-  );
-  const { content = [], failure, ...ending } = plan(world, request, purpose, tokens);
-  const message = (fields) => {
+  const messages = request.purpose === "poll" ? [] : request.messages;
+  const tokens = Math.ceil(messages.reduce((sum, one) => sum + messageText(one).length, 0) / 4);
+  const { content = [], failure, ...ending } = plan(world, request, tokens);
+  const message = (
+    fields: Partial<AssistantMessage> & Pick<AssistantMessage, "stopReason">,
+  ): AssistantMessage => {
     const identity = { api: model.api, provider: model.provider, model: model.id };
     return { role: "assistant", ...identity, timestamp: 0, usage: completeUsage({}), content: [], ...fields };
   };
@@ -62,9 +92,16 @@ async function respond(run, owner, request, purpose, onFrame, { lane, runId }) {
   return { message: message({ content, usage, stopReason: failure ? "error" : "stop", ...ending }), failure };
 }
 
-function checkRequest({ world, disk, promises, settings }, owner, request, purpose, { lane, runId }) {
+function checkRequest(
+  { world, disk, promises, settings }: Run,
+  owner: Process,
+  request: ModelRequest | Poll,
+  lane: string,
+  runId: string,
+) {
+  const { purpose } = request;
   const at = disk.records.all("op.state").get(runId)?.at;
-  const due = `${{ turn: "assistant", poll: "deferred" }[purpose] ?? "summary"}.effect_pending`;
+  const due = `${{ turn: "assistant", poll: "deferred", compaction: "summary", branch_summary: "summary" }[purpose]}.effect_pending`;
   world.check(
     "an effect follows its intent",
     at === due && !owner.requests.has(runId),
@@ -72,20 +109,20 @@ function checkRequest({ world, disk, promises, settings }, owner, request, purpo
   );
   world.check("an abort holds", !promises.aborted.has(runId), `a request for ${runId}`);
   if (purpose === "poll") return;
-  const { maxTurns } = disk.records.all("op.meta").get(runId).settings.limits;
-  world.check("limits hold", disk.records.all("op.tally").get(runId).turns < maxTurns, runId);
+  const { maxTurns } = disk.records.get("op.meta", runId).settings.limits;
+  world.check("limits hold", disk.records.get("op.tally", runId).turns < maxTurns, runId);
   const rule = brokenRule(request);
   world.check("every request is valid", !rule, rule);
   if (purpose !== "turn" || !world.chance(0.2)) return;
   const fresh = new ProviderContext(request.model, settings.entryProjectors);
-  for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry);
+  for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry as Entry);
   const same = isDeepStrictEqual(fresh.capture()(), request.messages);
   world.check("a request is the same after a restart", same, runId);
 }
 
-function plan(world, request, purpose, tokens) {
-  const { model } = request;
-  const text = (words) => ({ type: "text", text: words });
+function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan {
+  const { model, purpose } = request;
+  const text = (words: string): Block => ({ type: "text", text: words });
   if (tokens > model.contextWindow || (purpose !== "poll" && world.fault("provider overflows", 0.04)))
     return { failure: { retryable: false, overflow: true } };
   if (world.fault("provider fails", 0.08)) return { failure: { retryable: true } };
@@ -96,40 +133,42 @@ function plan(world, request, purpose, tokens) {
   if (purpose !== "turn" && purpose !== "poll")
     return { content: [text("Notes")], stopReason: world.fault("summary is cut", 0.1) ? "length" : "stop" };
   if (world.chance(purpose === "poll" ? 0.3 : 0.04 * world.intensity("deferred"))) {
-    const id = request.handle?.id ?? `job${world.serial()}`;
+    const id = purpose === "poll" ? request.handle.id : `job${world.serial()}`;
     return {
       stopReason: "deferred",
       deferred: { provider: model.provider, modelId: model.id, api: model.api, id },
     };
   }
 
-  const content = world.chance(0.1)
+  const turn = purpose === "poll" ? undefined : request;
+  const content: Block[] = world.chance(0.1)
     ? [{ type: "thinking", thinking: "Hm", thinkingSignature: model.id }]
     : [];
-  const names = request.tools?.map(({ name }) => name) ?? ["once"];
-  if (names.length > 0 && world.chance(request.messages?.at(-1).role === "user" ? 0.65 : 0.2)) {
+  const names = turn?.tools.map(({ name }) => name) ?? ["once"];
+  if (names.length > 0 && world.chance(turn?.messages.at(-1)?.role === "user" ? 0.65 : 0.2)) {
     for (let left = world.pick([1, 1, 2, 3]); left > 0; left--) content.push(toolCall(world, names));
   } else {
-    const typed = request.systemPrompt?.includes("JSON") && world.chance(0.5);
+    const typed = turn?.systemPrompt.includes("JSON") && world.chance(0.5);
     content.push(text(typed ? '{"done":true}' : world.pick(["Fine", "Half \ud83d", "Long ".repeat(120)])));
   }
   if (world.fault("provider cuts its stream", 0.04)) {
-    for (const block of content) if (block.type === "toolCall") block.arguments.forbidden = true;
-    return { content, stopReason: "pending" };
+    const forbid = (block: Block) =>
+      block.type === "toolCall" ? { ...block, arguments: { ...block.arguments, forbidden: true } } : block;
+    return { content: content.map(forbid), stopReason: "pending" };
   }
   return { content };
 }
 
-function toolCall(world, names) {
+function toolCall(world: World, names: readonly string[]): ToolCall {
   const serial = world.serial();
-  const name = world.fault("model calls an unknown tool", 0.02) ? "nonesuch" : world.pick(names);
-  const call = { type: "toolCall", id: world.chance(0.3) ? "call_0" : `call_${serial}`, name };
+  const name = world.fault("model calls an unknown tool", 0.02) ? "nonesuch" : String(world.pick(names));
+  const call = { type: "toolCall", id: world.chance(0.3) ? "call_0" : `call_${serial}`, name } as const;
   if (world.fault("model cuts its arguments", 0.03))
     return { ...call, arguments: { serial, task: "Go", forbidden: true }, partialArguments: '{"seri' };
   return { ...call, arguments: { serial, task: "Go" } };
 }
 
-function framesOf(block, contentIndex) {
+function framesOf(block: Block, contentIndex: number): Frame | Frame[] {
   if (block.type === "toolCall")
     return { type: "toolcall_start", contentIndex, id: block.id, name: block.name };
   if (block.type === "thinking") return { type: "thinking_delta", contentIndex, delta: block.thinking };

@@ -1,7 +1,15 @@
-import { Injected } from "./world.mjs";
+import type { HookMap, HookName } from "@keelson/runtime";
+import type { Process } from "./process.ts";
+import type { Run } from "./run.ts";
+import { Injected, type World } from "./world.ts";
+
+/** The simulated provider has no wire payload. */
+type Simulated = Exclude<HookName, "before_payload">;
 
 /** What each hook answers, now and then. */
-const ANSWERS = {
+const ANSWERS: {
+  [Name in Simulated]: (event: HookMap[Name]["event"], world: World) => HookMap[Name]["result"] | undefined;
+} = {
   before_drive: () => undefined,
   before_run: () => ({ messages: ["From a hook"] }),
   transform_context: ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}!` }),
@@ -15,18 +23,18 @@ const ANSWERS = {
 };
 
 /** Gives a harness hooks and listeners that are slow, hang and throw. */
-export function addHandlers(run, owner) {
+export function addHandlers(run: Run, owner: Process) {
   const { world, promises } = run;
   const { hooks, events } = owner.harness;
-  for (const [name, answer] of Object.entries(ANSWERS)) {
-    if (world.intensity(`hook ${name}`) < 3) continue;
+  const addHook = <Name extends Simulated>(name: Name) =>
     hooks.on(name, async (event) => {
       if (world.fault("hook hangs", 0.04)) await owner.sleep(1000);
       else if (!world.probing) await owner.sleep(world.between(0, 10));
       if (world.fault("hook throws", 0.05)) throw new Injected("The hook threw.");
-      return !world.calm && world.chance(0.2) ? answer(event, world) : undefined;
+      return !world.calm && world.chance(0.2) ? ANSWERS[name](event, world) : undefined;
     });
-  }
+  for (const name of Object.keys(ANSWERS) as Simulated[])
+    if (world.intensity(`hook ${name}`) >= 3) addHook(name);
 
   events.on("fault", ({ error }) => {
     world.check("only storage faults the harness", owner.diskBroke, error);

@@ -1,11 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
-import { AgentHarness } from "keelson";
-import { quiesce } from "./world.mjs";
+import type { LaneSnapshot, Outcome, Suspension } from "@keelson/core";
+import { AgentHarness } from "@keelson/runtime";
+import type { Process } from "./process.ts";
+import type { Run } from "./run.ts";
+import { quiesce } from "./world.ts";
 
 /** Stops the world to compare views of it. It waits for a moment when no storage call is under way. */
-export async function probe(run, owner, check) {
+export async function probe(run: Run, owner: Process, check: (run: Run, owner: Process) => Promise<void>) {
   await quiesce();
-  if (owner.dead || owner.stopping || owner.diskBroke || !owner.harness || owner.lagging > 0) return;
+  if (owner.dead || owner.stopping || owner.diskBroke || !owner.attached || owner.lagging > 0) return;
   run.world.probing = true;
   try {
     await check(run, owner);
@@ -15,14 +18,14 @@ export async function probe(run, owner, check) {
   }
 }
 
-async function snapshotOf(harness, name) {
+async function snapshotOf(harness: AgentHarness, name: string) {
   const watch = await (await harness.lane(name)).watch();
   watch.unsubscribe();
   return watch.snapshot;
 }
 
 /** Each watcher that has caught up holds what a new one would be given. */
-export async function compareWatchers({ world }, owner) {
+export async function compareWatchers({ world }: Run, owner: Process) {
   for (const watcher of owner.watchers) {
     const snapshot = await snapshotOf(owner.harness, watcher.name);
     await quiesce();
@@ -33,7 +36,7 @@ export async function compareWatchers({ world }, owner) {
 }
 
 /** A second harness, on a copy of the disk, shows what the live one does. */
-export async function compareAttachment({ world, disk }, owner) {
+export async function compareAttachment({ world, disk }: Run, owner: Process) {
   const { harness: fresh } = await AgentHarness.create({ ...owner.options, session: await disk.view() });
   const lanes = await owner.harness.lanes();
   world.check(
@@ -44,13 +47,17 @@ export async function compareAttachment({ world, disk }, owner) {
   for (const { name } of lanes) {
     const live = await snapshotOf(owner.harness, name);
     const driven = live.operation?.status === "running";
-    const views = [live, await snapshotOf(fresh, name)].map((snapshot) => storedPart(snapshot, driven));
-    world.check("memory equals a fresh attachment", isDeepStrictEqual(...views), () => difference(...views));
+    const [left, right] = [live, await snapshotOf(fresh, name)].map((snapshot) =>
+      storedPart(snapshot, driven),
+    );
+    world.check("memory equals a fresh attachment", isDeepStrictEqual(left, right), () =>
+      difference(left, right),
+    );
   }
 }
 
 /** Leaves out what only a live drive knows: that it runs, where it is parked, and output that is not yet stored. */
-function storedPart(snapshot, driven) {
+function storedPart(snapshot: LaneSnapshot, driven: boolean) {
   if (!snapshot.operation) return snapshot;
   const { status, missing, action: _action, streamingMessage: _streaming, ...rest } = snapshot.operation;
   const runningTools = rest.runningTools.map(({ partialResult: _partial, ...row }) => row);
@@ -58,7 +65,7 @@ function storedPart(snapshot, driven) {
 }
 
 /** Resumes each lane that nothing drives, and holds what happens to what its status foretold. */
-export async function compareClassifier({ world, disk, promises }, owner) {
+export async function compareClassifier({ world, disk, promises }: Run, owner: Process) {
   for (const { name } of await owner.harness.lanes()) {
     if (owner.dead) return;
     const lane = await owner.harness.lane(name);
@@ -66,7 +73,7 @@ export async function compareClassifier({ world, disk, promises }, owner) {
     if (!operation || operation.status === "running" || operation.status === "aborting") continue;
     const commits = disk.log.length;
     const askedAt = world.now;
-    let outcome;
+    let outcome = undefined as Outcome | undefined;
     owner.call(
       `${name}.resume, when ${operation.status}`,
       () => lane.resume(),
@@ -77,25 +84,33 @@ export async function compareClassifier({ world, disk, promises }, owner) {
     );
     await quiesce();
     // Commits take time even in a probe, and no status foretells an expiry that comes meanwhile.
-    if (operation.approvals.some(({ expiresAt }) => expiresAt > askedAt && expiresAt <= world.now)) continue;
+    if (operation.approvals.some(({ expiresAt = 0 }) => expiresAt > askedAt && expiresAt <= world.now))
+      continue;
     const wrote = disk.log.length > commits;
-    const stood = (reason) => !wrote && outcome?.reason === reason;
+    const suspension = outcome?.kind === "suspended" ? outcome : undefined;
+    const stood = (reason: Suspension["reason"]) => !wrote && suspension?.reason === reason;
     const holds = {
-      blocked: stood("missing_identities") && isDeepStrictEqual(outcome.missing, operation.missing),
+      blocked:
+        !wrote &&
+        suspension?.reason === "missing_identities" &&
+        isDeepStrictEqual(suspension.missing, operation.missing),
       // A subagent's call is run again, only to find that its child still waits.
-      waiting: operation.runningTools.length > 0 ? outcome?.reason === "approval" : stood("approval"),
-      resumable: wrote || operation.retry?.nextAttemptAt > world.now,
+      waiting: operation.runningTools.length > 0 ? suspension?.reason === "approval" : stood("approval"),
+      resumable: wrote || (operation.retry?.nextAttemptAt ?? 0) > world.now,
     }[operation.status];
     world.count("statuses", operation.status);
-    const detail = `${operation.status}, but resume gave ${outcome?.reason ?? outcome?.kind} (wrote: ${wrote})`;
+    const detail = `${operation.status}, but resume gave ${suspension?.reason ?? outcome?.kind} (wrote: ${wrote})`;
     world.check("the classifier foretells resume", holds || outcome?.kind === "action_required", detail);
   }
 }
 
-function difference(left, right, path = "") {
-  const objects = [left, right].every((side) => typeof side === "object" && side !== null);
-  const key =
-    objects && Object.keys({ ...left, ...right }).find((at) => !isDeepStrictEqual(left[at], right[at]));
-  if (key) return difference(left[key], right[key], `${path}.${key}`);
+const isObject = (value: unknown): value is Record<string, unknown> =>
+  typeof value === "object" && value !== null;
+
+function difference(left: unknown, right: unknown, path = ""): string {
+  if (isObject(left) && isObject(right)) {
+    const key = Object.keys({ ...left, ...right }).find((at) => !isDeepStrictEqual(left[at], right[at]));
+    if (key) return difference(left[key], right[key], `${path}.${key}`);
+  }
   return `${path}: ${JSON.stringify(left)?.slice(0, 300)} against ${JSON.stringify(right)?.slice(0, 300)}`;
 }

@@ -1,6 +1,8 @@
 // The deterministic simulator: npm run sim -- --seed N --runs M. See docs/guarantees.md.
+
 import { parseArgs } from "node:util";
-import { simulate } from "./simulate.mjs";
+import { simulate } from "./simulate.ts";
+import type { Coverage } from "./world.ts";
 
 const { values } = parseArgs({
   options: {
@@ -16,12 +18,12 @@ if (!Number.isInteger(first) || !Number.isInteger(runs) || first < 0 || runs < 1
   process.exit(2);
 }
 
-const coverage = {};
-const failures = new Map();
+const coverage: Coverage = {};
+const failures = new Map<string, number>();
 let played = 0;
 while (played < runs && (failures.size === 0 || values["keep-going"])) {
   const seed = first + played++;
-  const lines = values.story ? [] : undefined;
+  const lines: string[] | undefined = values.story ? [] : undefined;
   const violation = await simulate(seed, coverage, lines);
   if (lines) console.log(lines.join("\n"));
   if (!violation) continue;

@@ -1,10 +1,24 @@
-import { Random } from "./random.mjs";
+import { Random } from "./random.ts";
 
 const START = Date.UTC(2030, 0, 1);
 
 /** An error that the simulator threw on purpose. */
 export class Injected extends Error {
-  name = "Injected";
+  override name = "Injected";
+}
+
+/** How often each thing was reached, by group and name. */
+export type Coverage = Record<string, Record<string, number>>;
+
+export interface Violation {
+  readonly invariant: string;
+  readonly detail: string | undefined;
+}
+
+interface Scheduled {
+  readonly at: number;
+  readonly owner?: { readonly dead: boolean };
+  callback?: () => unknown;
 }
 
 /** One run's time, chance and verdict. Whatever takes time waits in its one queue, so the seed fixes the order. */
@@ -15,15 +29,15 @@ export class World extends Random {
   /** A probe is running: storage and hooks take no time, and nothing fails. */
   probing = false;
   /** The first invariant that was broken. */
-  violation;
+  violation?: Violation;
   /** What happened, if that was asked for. Write with `story?.tell(…)`, which costs nothing otherwise. */
-  story;
-  #queue = [];
-  #intensities = new Map();
-  #coverage;
+  story?: { tell(text: string): void };
+  #queue: Scheduled[] = [];
+  #intensities = new Map<string, number>();
+  #coverage: Coverage;
   #serial = 0;
 
-  constructor(seed, coverage, lines) {
+  constructor(seed: number, coverage: Coverage, lines?: string[]) {
     super(seed);
     this.#coverage = coverage;
     if (lines) this.story = { tell: (text) => lines.push(`${String(this.now - START).padStart(6)} ${text}`) };
@@ -34,19 +48,20 @@ export class World extends Random {
     return ++this.#serial;
   }
 
-  count(group, name) {
+  count(group: string, name: string) {
     this.#coverage[group] ??= {};
     this.#coverage[group][name] = (this.#coverage[group][name] ?? 0) + 1;
   }
 
   /** Each run has some things never, and others often: a rare mix is likelier than if every run had them all. */
-  intensity(name) {
-    if (!this.#intensities.has(name)) this.#intensities.set(name, this.pick([0, 0, 1, 1, 3]));
-    return this.#intensities.get(name);
+  intensity(name: string) {
+    const intensity = this.#intensities.get(name) ?? this.pick([0, 0, 1, 1, 3]);
+    this.#intensities.set(name, intensity);
+    return intensity;
   }
 
   /** Whether to inject this fault now. */
-  fault(name, probability) {
+  fault(name: string, probability: number) {
     if (this.calm || this.probing || !this.chance(probability * this.intensity(name))) return false;
     this.count("faults", name);
     this.story?.tell(`FAULT ${name}`);
@@ -54,7 +69,7 @@ export class World extends Random {
   }
 
   /** Notes a violation and does not throw, since the runtime would take a throw for a failure of its caller. */
-  check(invariant, holds, detail) {
+  check(invariant: string, holds: unknown, detail: string | undefined | (() => string)) {
     this.count("checks", invariant);
     if (holds || this.violation) return;
     this.violation = { invariant, detail: typeof detail === "function" ? detail() : detail };
@@ -62,8 +77,8 @@ export class World extends Random {
   }
 
   /** Calls back after a delay, unless `owner` has died by then. Returns a function that cancels it. */
-  after(delayMs, callback, owner) {
-    const event = { at: this.now + Math.max(0, delayMs), callback, owner };
+  after(delayMs: number, callback: () => unknown, owner?: Scheduled["owner"]) {
+    const event: Scheduled = { at: this.now + Math.max(0, delayMs), callback, owner };
     this.#queue.splice(this.#queue.findLastIndex(({ at }) => at <= event.at) + 1, 0, event);
     return () => {
       event.callback = undefined;
@@ -77,11 +92,14 @@ export class World extends Random {
       this.now = Math.max(this.now, event.at);
       return event.callback;
     }
+    return undefined;
   }
 }
 
+export const stackOf = (error: unknown) => (error instanceof Error && error.stack) || String(error);
+
 /** What a dead process waits on. */
-export const never = () => new Promise(() => {});
+export const never = () => new Promise<never>(() => {});
 
 /** Lets every promise that can settle do so, and nothing else happen. */
 export const quiesce = () => new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));

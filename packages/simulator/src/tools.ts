@@ -1,19 +1,25 @@
-import { subagent } from "keelson";
-import { Injected, never } from "./world.mjs";
+import { subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
+import type { JsonObject } from "@keelson/session";
+import type { Process } from "./process.ts";
+import type { Invocation, Run } from "./run.ts";
+import { Injected, never } from "./world.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
 
+type Declared = Omit<Tool, "execute">;
+
 /** The tools of one process. `fickle` is declared safe in some registries and not in others. */
-export function makeTools(run, owner) {
+export function makeTools(run: Run, owner: Process) {
   const { world } = run;
-  const make = (name, options = {}) => {
+  const make = (name: string, options: Partial<Declared> = {}): Tool => {
     const tool = { name, description: name, parameters: { type: "object" }, ...options };
-    return { ...tool, execute: (args, call) => execute(run, owner, tool, args, call) };
+    return { ...tool, execute: (args, call) => execute(run, owner, tool, args as JsonObject, call) };
   };
   const once = make("once");
   const again = make("again", { replay: "safe" });
   const gated = make("gated", { approval: true, approvalTimeoutMs: world.pick([undefined, 150]) });
-  const child = (name, tools) => subagent({ name, description: name, systemPrompt: name, tools });
+  const child = (name: string, tools: Tool[]) =>
+    subagent({ name, description: name, systemPrompt: name, tools });
   const tools = [
     once,
     again,
@@ -27,7 +33,7 @@ export function makeTools(run, owner) {
   return [...tools, child("child", [once, again, gated, ...nested])];
 }
 
-async function execute(run, owner, tool, args, call) {
+async function execute(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
   if (owner.dead) return never();
   const { world } = run;
   const invocation = checkStart(run, tool, args, call);
@@ -67,7 +73,12 @@ async function execute(run, owner, tool, args, call) {
   return { content: world.pick(["Done", "", "Much ".repeat(500)]), terminate: world.chance(0.05) };
 }
 
-function checkStart({ world, disk, promises, invocations, invocationIds }, tool, args, call) {
+function checkStart(
+  { world, disk, promises, invocations, invocationIds }: Run,
+  tool: Declared,
+  args: JsonObject,
+  call: ToolInvocation,
+) {
   const { invocationId } = call;
   const what = `${tool.name} ${invocationId}`;
   world.story?.tell(`tool ${what} starts`);
@@ -92,7 +103,7 @@ function checkStart({ world, disk, promises, invocations, invocationIds }, tool,
   const mayRun = !earlier || (earlier.replay === "safe" && tool.replay === "safe");
   world.check("a never tool runs at most once", mayRun && sameId, what);
   if (earlier) world.count("recoveries", "tool replayed");
-  const invocation = earlier ?? { replay: tool.replay, runs: 0, steps: new Set() };
+  const invocation: Invocation = earlier ?? { replay: tool.replay, runs: 0, steps: new Set() };
   invocation.runs++;
   invocations.set(invocationId, invocation);
   return invocation;

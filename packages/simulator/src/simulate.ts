@@ -1,13 +1,15 @@
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
-import { actionDeck, actor, decide, goOn, perform, register } from "./actions.mjs";
-import { checkCommit } from "./commit-checks.mjs";
-import { Disk } from "./disk.mjs";
-import { compareAttachment, compareClassifier, compareWatchers, probe } from "./probes.mjs";
-import { Process } from "./process.mjs";
-import { Promises } from "./promises.mjs";
-import { PROJECTORS } from "./provider.mjs";
-import { Injected, World } from "./world.mjs";
+import { type ActionName, actionDeck, actor, decide, goOn, perform, setModels, setTools } from "./actions.ts";
+import { attach, someModels, someTools } from "./application.ts";
+import { checkCommit } from "./commit-checks.ts";
+import { Disk } from "./disk.ts";
+import { compareAttachment, compareClassifier, compareWatchers, probe } from "./probes.ts";
+import { Process } from "./process.ts";
+import { Promises } from "./promises.ts";
+import { PROJECTORS } from "./provider.ts";
+import type { Run } from "./run.ts";
+import { type Coverage, Injected, stackOf, World } from "./world.ts";
 
 const MAX_EVENTS = 20_000;
 const MAX_SETTLING_ROUNDS = 60;
@@ -17,14 +19,14 @@ const MAX_SETTLING_ROUNDS = 60;
  * @param coverage Counts are added to it.
  * @param lines If given, the story of the run is added to it.
  */
-export async function simulate(seed, coverage = {}, lines = undefined) {
+export async function simulate(seed: number, coverage: Coverage = {}, lines?: string[]) {
   const world = new World(seed, coverage, lines);
-  const onRejection = (error) => world.check("no unhandled rejection", false, error?.stack ?? String(error));
+  const onRejection = (error: unknown) => world.check("no unhandled rejection", false, stackOf(error));
   process.on("unhandledRejection", onRejection);
   try {
-    await new Run(world).play();
+    await new Simulation(world).play();
   } catch (error) {
-    world.check("no call fails unexpectedly", false, error.stack);
+    world.check("no call fails unexpectedly", false, stackOf(error));
   } finally {
     await setImmediate();
     process.off("unhandledRejection", onRejection);
@@ -33,29 +35,33 @@ export async function simulate(seed, coverage = {}, lines = undefined) {
 }
 
 /** One session's life: a storm of actions and faults through many processes, then a calm. */
-class Run {
-  /** What the tools have done, by invocation id, and the invocation id of each of the model's calls. */
-  invocations = new Map();
-  invocationIds = new Map();
-  /** The run that each subagent's run works for. */
-  parents = new Map();
-  repeatable = [];
-  queued = [];
-  #owner;
-  #ambush;
+class Simulation implements Run {
+  readonly world: World;
+  readonly disk: Disk;
+  readonly promises: Promises;
+  readonly settings: Run["settings"];
+  readonly invocations: Run["invocations"] = new Map();
+  readonly invocationIds: Run["invocationIds"] = new Map();
+  readonly parents: Run["parents"] = new Map();
+  readonly repeatable: Run["repeatable"] = [];
+  readonly queued: Run["queued"] = [];
+  readonly #laneNames: readonly [string, ...string[]];
+  readonly #manual: boolean;
+  #owner: Process;
+  #ambush?: { commits: number; readonly action: ActionName };
   #events = 0;
 
-  constructor(world) {
+  constructor(world: World) {
     this.world = world;
     // Bound here, or the runtime would take the action for a call by the tool or hook that made the commit.
-    const spring = AsyncResource.bind((owner) => this.#spring(owner));
+    const spring = AsyncResource.bind((owner: Process) => this.#spring(owner));
     this.disk = new Disk(world, (writes, applied, owner) => {
       checkCommit(this, writes, applied, owner);
       if (this.#ambush) void spring(owner);
     });
     this.promises = new Promises(world, this.disk);
-    this.laneNames = ["main", "second", "third"].slice(0, world.pick([1, 1, 2, 3]));
-    this.manual = world.chance(0.1);
+    this.#laneNames = ["main", ...["second", "third"].slice(0, world.pick([0, 0, 1, 2]))];
+    this.#manual = world.chance(0.1);
     const callbacks = {
       systemPrompt: () =>
         world.fault("systemPrompt throws", 0.005) ? Promise.reject(new Injected()) : "Help.",
@@ -63,7 +69,7 @@ class Run {
       entryProjectors: PROJECTORS,
     };
     this.settings = {
-      drive: this.manual ? "manual" : "automatic",
+      drive: this.#manual ? "manual" : "automatic",
       outbox: world.chance(0.2),
       // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
       ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
@@ -75,18 +81,10 @@ class Run {
       compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 200]) },
     };
     world.story?.tell(JSON.stringify(this.settings));
-  }
-
-  /** The calls that have asked for approval, decided or not. */
-  gatedCalls() {
-    const calls = [...this.disk.records.all("op.call").values()];
-    return calls
-      .filter((call) => call.status === "awaiting_approval")
-      .map(({ invocationId }) => invocationId);
+    this.#owner = this.#start();
   }
 
   async play() {
-    this.#restart();
     await this.#storm();
     this.world.calm = true;
     this.world.story?.tell("CALM");
@@ -129,7 +127,7 @@ class Run {
       // Several calls in one tick race on the mutation line.
       for (let burst = world.pick([1, 1, 1, 2, 3]); burst > 0; burst--) this.#act(owner, world.pick(deck));
       if (world.chance(0.4)) this.#ambush = { commits: world.between(1, 6), action: world.pick(deck) };
-      if (this.manual) this.#release(owner, world.between(0, 6));
+      if (this.#manual) this.#release(owner, world.between(0, 6));
       if (world.fault("crash", 0.03)) world.after(world.between(0, 20), () => owner.crash(), owner);
       else if (world.fault("close", 0.015)) owner.stop();
       else if (world.fault("drain", 0.015)) owner.stop({ drain: true });
@@ -142,27 +140,27 @@ class Run {
   }
 
   /** Acts a few promise ticks after a commit, which reaches the races that no timer can. */
-  async #spring(owner) {
-    if (--this.#ambush.commits > 0) return;
+  async #spring(owner: Process) {
+    if (!this.#ambush || --this.#ambush.commits > 0) return;
     const { action } = this.#ambush;
     this.#ambush = undefined;
     for (let ticks = this.world.between(0, 30); ticks > 0; ticks--) await undefined;
     if (!this.world.calm && !this.world.probing && owner === this.#owner) this.#act(owner, action);
   }
 
-  #act(owner, action) {
+  #act(owner: Process, action: ActionName) {
     const { world } = this;
-    if (!owner.harness || owner.dead) return;
+    if (!owner.attached || owner.dead) return;
     const children = [...this.disk.records.all("lane")].filter(
       ([name, head]) => name.includes("/") && head.operationId,
     );
     // Users can reach a subagent's lane too.
-    const meddles = children.length > 0 && world.chance(0.3);
-    perform(action, actor(this, owner, meddles ? world.pick(children)[0] : world.pick(this.laneNames)));
+    const child = children.length > 0 && world.chance(0.3) ? world.pick(children) : undefined;
+    perform(action, actor(this, owner, child?.[0] ?? world.pick(this.#laneNames)));
   }
 
-  #release(owner, steps) {
-    const name = this.world.pick(this.laneNames);
+  #release(owner: Process, steps: number) {
+    const name = this.world.pick(this.#laneNames);
     for (let step = 0; step < steps; step++) {
       const release = () => owner.stopping || goOn(actor(this, owner, name), "executeAction");
       this.world.after(step * 3, release, owner);
@@ -172,26 +170,28 @@ class Run {
   /** As a host would: registers everything, decides what waits, and resumes each open lane, until none is open. */
   async #settle() {
     const { world } = this;
-    let registered;
+    let registered: Process | undefined;
     for (let round = 0; !world.violation; round++) {
       await this.#pass(() => false);
       if (world.violation) return;
       const owner = this.#owner;
       world.check("everything settles", this.#isUp(), "the process neither runs nor exits");
       if (world.violation) return;
-      const open = (await owner.harness.lanes()).filter(({ operation }) => operation);
+      const open = (await owner.harness.lanes()).flatMap(({ name, operation }) =>
+        operation ? { name, operation } : [],
+      );
       if (open.length === 0) return;
-      const stuck = !this.manual && open.some(({ operation }) => operation.status === "running");
+      const stuck = !this.#manual && open.some(({ operation }) => operation.status === "running");
       const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
       world.check("everything settles", !stuck && round < MAX_SETTLING_ROUNDS, statuses);
       if (registered !== owner) {
-        register(owner, "tools", owner.someTools());
-        register(owner, "models", owner.someModels());
+        setTools(owner, someTools(this, owner));
+        setModels(owner, someModels(this, owner));
         registered = owner;
       }
-      for (const id of this.gatedCalls()) decide(actor(this, owner, "main"), id);
+      for (const id of this.disk.records.gatedCalls()) decide(actor(this, owner, "main"), id);
       for (const { name, operation } of open) {
-        if (!operation.parent) goOn(actor(this, owner, name), this.manual ? "runToCompletion" : "resume");
+        if (!operation.parent) goOn(actor(this, owner, name), this.#manual ? "runToCompletion" : "resume");
       }
       // A wait that is too long to sleep through has to pass too.
       world.after(1000, () => {});
@@ -200,11 +200,11 @@ class Run {
 
   #isUp() {
     const owner = this.#owner;
-    return owner.harness && !owner.dead && !owner.stopping && !owner.diskBroke;
+    return owner.attached && !owner.dead && !owner.stopping && !owner.diskBroke;
   }
 
   /** Lets time pass until `done`, or until nothing more can happen. */
-  async #pass(done) {
+  async #pass(done: () => boolean) {
     const { world } = this;
     for (let idleTicks = 0; idleTicks < 3 && !world.violation; ) {
       await setImmediate();
@@ -218,17 +218,21 @@ class Run {
   }
 
   #restart() {
+    if (this.world.chance(0.5)) this.disk.losePower();
+    this.#owner = this.#start();
+  }
+
+  #start() {
     const { world, disk } = this;
-    if (this.#owner && world.chance(0.5)) disk.losePower();
     world.now += world.pick([1, 1, 200]);
     world.story?.tell("START");
-    const owner = new Process(this);
-    this.#owner = owner;
-    void owner.start().then((open) => {
+    const owner = new Process(world);
+    void attach(this, owner).then((open) => {
       for (const state of disk.records.all("op.state").values()) world.count("recoveries", state.at);
-      if (world.chance(0.5)) perform("watch", actor(this, owner, world.pick(this.laneNames)));
+      if (world.chance(0.5)) perform("watch", actor(this, owner, world.pick(this.#laneNames)));
       if (world.chance(0.4)) return;
       for (const { lane, parent } of open) if (!parent) goOn(actor(this, owner, lane), "resume");
     });
+    return owner;
   }
 }

@@ -2,12 +2,12 @@
 import { spawnSync } from "node:child_process";
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { copyBuild } from "./copy-build.mjs";
+import { copyBuild } from "./copy-build.ts";
 
 const MOST_RUNS = 5000;
 
-/** Each is: the bug, its file, the code, what replaces it, and the invariant that must catch it. */
-const MUTANTS = [
+/** The code is as the bundler prints it. Each bug must be caught by its own invariant, and first by that one. */
+const MUTANTS: [bug: string, file: string, code: string, replacement: string, invariant: string][] = [
   [
     "no intent is stored for a tool",
     "core/src/state/state-writes.ts",
@@ -125,7 +125,7 @@ try {
       continue;
     }
     writeFileSync(file, original.split(section).join(section.split(code).join(replacement)));
-    const args = [join(root, "sim/main.mjs"), "--runs", String(MOST_RUNS)];
+    const args = [join(root, "node_modules/@keelson/simulator/dist/main.js"), "--runs", String(MOST_RUNS)];
     const { stdout, stderr, status } = spawnSync(process.execPath, args, { encoding: "utf8" });
     writeFileSync(file, original);
     const [, seed, broken] = /^Seed (\d+) breaks "(.*?)"/.exec(stdout) ?? [];
@@ -143,10 +143,12 @@ try {
 }
 
 /** The part of a package's bundle that a source file became. The bundler heads each part with that file's path. */
-function findBuilt(path) {
-  const [name, ...rest] = path.split("/");
+function findBuilt(path: string) {
+  const [name = "", ...rest] = path.split("/");
   const dist = join(root, "node_modules/@keelson", name, "dist");
-  for (const file of readdirSync(dist, { recursive: true }).filter((entry) => entry.endsWith(".js"))) {
+  for (const file of readdirSync(dist, { recursive: true, encoding: "utf8" }).filter((entry) =>
+    entry.endsWith(".js"),
+  )) {
     const original = readFileSync(join(dist, file), "utf8");
     // Its imports may come earlier, under the same heading.
     const section = original
@@ -154,5 +156,5 @@ function findBuilt(path) {
       .findLast((part) => part.startsWith(`// ${rest.join("/")}\n`));
     if (section) return { file: join(dist, file), original, section };
   }
-  return { section: "" };
+  return { file: "", original: "", section: "" };
 }

@@ -1,10 +1,14 @@
-import { messageText } from "keelson";
+import type { StoredResult } from "@keelson/core/internal";
+import { messageText, type ToolResultMessage, type Write } from "@keelson/session";
+import type { Process } from "./process.ts";
+import type { Applied, Change, Records } from "./records.ts";
+import type { Run } from "./run.ts";
 
 /** Checks what must hold after every commit, since a crash can make any commit the last. */
-export function checkCommit(run, writes, { moved, changes }, owner) {
+export function checkCommit(run: Run, writes: readonly Write[], { moved, changes }: Applied, owner: Process) {
   const { world, promises } = run;
   const { records } = run.disk;
-  world.story?.tell(`commit ${run.disk.log.length}: ${writes.flatMap(describe).join(", ")}`);
+  world.story?.tell(`commit ${run.disk.log.length}: ${describe(writes, changes).join(", ")}`);
   for (const token of moved) {
     const places = records.places.get(token);
     const holds = places === 1 || (places === 0 && promises.cancelling.has(token));
@@ -18,38 +22,44 @@ export function checkCommit(run, writes, { moved, changes }, owner) {
     if (name === "op.state" && before?.at === "tools" && after?.at === "assistant.effect_pending")
       world.count("shared commits", "a result and the next request's intent");
     if (name === "op.meta" && after?.parent) {
-      run.parents.set(key, records.all("lane").get(after.parent.lane).operationId);
+      run.parents.set(key, records.get("lane", after.parent.lane).operationId ?? undefined);
     }
-    if (name === "op.state" && before?.notBefore && after?.at.endsWith(".ready")) {
+    if (name === "op.state" && before && "notBefore" in before && after?.at.endsWith(".ready")) {
       world.check("a retry waits its time", world.now >= before.notBefore, key);
     }
-    if (name === "result") checkResult(run, after, before);
+    if (name === "result") {
+      world.check("a result never changes", after && !before, key);
+      if (after) checkResult(run, after);
+    }
   }
   if (changes.filter(({ name }) => name === "op.state").length > 1)
     world.count("shared commits", "several runs");
-  for (const { entry } of writes) if (entry?.message?.role === "toolResult") checkToolResult(run, entry);
+  for (const write of writes) {
+    if (write.type === "entry" && write.entry.type === "message" && write.entry.message.role === "toolResult")
+      checkToolResult(run, write.entry.id, write.entry.message);
+  }
   checkLedger(run, writes, changes, owner);
   const stray = strayRecord(records);
   world.check("an ended operation leaves nothing behind", !stray, stray);
   for (const { sendId, entryId } of records.all("inbox").values()) {
     if (sendId === undefined) continue;
-    const { lane } = records.all("send").get(sendId);
+    const { lane } = records.get("send", sendId);
     world.check(
       "a sent message is answered",
-      records.all("lane").get(lane).operationId,
+      records.get("lane", lane).operationId,
       `${entryId} is stranded`,
     );
   }
 }
 
-function checkResult({ world, disk, parents, settings }, result, earlier) {
+function checkResult({ world, disk, parents, settings }: Run, result: StoredResult) {
   const { records } = disk;
   if (result.operation === "run" && !parents.has(result.runId)) {
     const kept = records.all("pending").has(`result/${result.runId}`);
     world.check("the outbox holds each result", kept === settings.outbox, result.runId);
   }
   // A run at its limit hands sent messages on to the run that its end starts.
-  const idle = !records.all("lane").get(result.lane).operationId;
+  const idle = !records.get("lane", result.lane).operationId;
   if (result.operation === "run" && result.kind === "completed" && idle) {
     const prefix = `${JSON.stringify(result.lane)}/`;
     const left = [...records.all("inbox")].find(
@@ -57,15 +67,15 @@ function checkResult({ world, disk, parents, settings }, result, earlier) {
     );
     world.check("a run completes only with no input due", !left, left?.[0]);
   }
-  world.check("a result never changes", !earlier, result.runId);
   if (result.error) world.count("failures", result.error.code);
-  const worksFor = (runId) => runId === result.runId || (parents.has(runId) && worksFor(parents.get(runId)));
+  const worksFor = (runId?: string): boolean =>
+    runId === result.runId || (runId !== undefined && worksFor(parents.get(runId)));
   const spent = disk.records.usage.reduce((sum, row) => sum + (worksFor(row.runId) ? row.usage.input : 0), 0);
   const detail = `${result.runId} reports ${result.usage.input} tokens, and its rows hold ${spent}`;
   world.check("the ledger matches the requests", result.usage.input === spent, detail);
 }
 
-function checkToolResult({ world, invocations }, { id, message }) {
+function checkToolResult({ world, invocations }: Run, id: string, message: ToolResultMessage) {
   const text = messageText(message);
   const ran = invocations.has(id);
   const truthful = text.startsWith("The tool did not run") ? !ran : ran || message.isError;
@@ -76,13 +86,16 @@ function checkToolResult({ world, invocations }, { id, message }) {
 }
 
 /** The commit that settles a request has its one row, and no other commit has a row that cost anything. */
-function checkLedger({ world }, writes, changes, owner) {
-  const rows = writes.flatMap(({ row }) =>
-    row?.source === "assistant" || row?.source === "summary" ? row : [],
+function checkLedger({ world }: Run, writes: readonly Write[], changes: readonly Change[], owner: Process) {
+  const rows = writes.flatMap((write) =>
+    write.type === "usage" && (write.row.source === "assistant" || write.row.source === "summary")
+      ? write.row
+      : [],
   );
   for (const { name, key, before, after } of changes) {
-    const request = name === "op.state" && owner.requests.get(key);
-    if (!request || after?.at === before.at) continue;
+    if (name !== "op.state") continue;
+    const request = owner.requests.get(key);
+    if (!request || after?.at === before?.at) continue;
     owner.requests.delete(key);
     const index = rows.findIndex(({ runId }) => runId === key);
     const [row] = index < 0 ? [] : rows.splice(index, 1);
@@ -101,42 +114,51 @@ function checkLedger({ world }, writes, changes, owner) {
 }
 
 /** The address of a record that belongs to no open operation, if there is one. */
-function strayRecord(records) {
+function strayRecord(records: Records) {
   const open = new Set();
   const owned = new Set();
   for (const [lane, { operationId }] of records.all("lane")) {
     if (records.all("pending").get(`lane/${lane}`) !== operationId) return `pending/lane/${lane}`;
+    if (!operationId) continue;
     const state = records.all("op.state").get(operationId);
     open.add(operationId);
-    owned.add(state?.responseId ?? state?.request?.responseId);
+    if (state?.at === "tools") owned.add(state.responseId);
+    else if (state && "request" in state) owned.add(state.request.responseId);
   }
   for (const call of records.all("op.call").values()) {
     if (call.status === "effect_pending") owned.add(call.invocationId);
   }
-  for (const name of ["op.meta", "op.state", "op.capture", "op.tally"]) {
+  for (const name of ["op.meta", "op.state", "op.capture", "op.tally"] as const) {
     for (const key of records.all(name).keys()) if (!open.has(key)) return `${name}/${key}`;
   }
-  for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint"]) {
+  for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint"] as const) {
     for (const key of records.all(name).keys()) if (!owned.has(key.split("/")[0])) return `${name}/${key}`;
   }
   for (const [key, { parent }] of records.all("op.meta")) {
     if (parent && !owned.has(parent.invocationId)) return `the child run ${key}`;
   }
+  return undefined;
 }
 
-function describe({ type, entry, row, namespace, key, value }) {
-  if (entry) {
-    const text = entry.message && messageText(entry.message).slice(0, 30).trimEnd();
-    return entry.message
-      ? `+${entry.message.role} ${entry.message.stopReason ?? ""}"${text}"`
-      : `+${entry.type}`;
-  }
-  if (row) return `+usage ${row.source}`;
-  if (namespace === "keelson.op.state" && value)
-    return `${key} → ${value.at}${value.control.status === "running" ? "" : " (aborting)"}`;
-  if (namespace === "keelson.op.call" && value)
-    return `${value.toolName} ${value.invocationId} → ${value.status}${value.suspended ? " (suspended)" : ""}`;
-  if (namespace === "keelson.result") return `${key} ended ${value.kind} ${value.error?.code ?? ""}`;
-  if (namespace === "keelson.admission") return `${key} accepted on ${value.lane}`;
-  return /inbox|memo|frames|checkpoint|pins/.test(namespace) ? `${type} ${namespace.slice(8)}` : [];
+/** A commit in a few words for each write. There is one change for each write that is no entry or usage row. */
+function describe(writes: readonly Write[], changes: readonly Change[]) {
+  const left = [...changes];
+  return writes.flatMap((write) => {
+    if (write.type === "usage") return `+usage ${write.row.source}`;
+    if (write.type !== "entry") return describeChange(write.type, left.shift() as Change);
+    if (write.entry.type !== "message") return `+${write.entry.type}`;
+    const { message } = write.entry;
+    const ending = message.role === "assistant" ? message.stopReason : "";
+    return `+${message.role} ${ending}"${messageText(message).slice(0, 30).trimEnd()}"`;
+  });
+}
+
+function describeChange(type: Write["type"], { name, key, after }: Change) {
+  if (name === "op.state" && after)
+    return `${key} → ${after.at}${after.control.status === "running" ? "" : " (aborting)"}`;
+  if (name === "op.call" && after)
+    return `${after.toolName} ${after.invocationId} → ${after.status}${"suspended" in after && after.suspended ? " (suspended)" : ""}`;
+  if (name === "result") return `${key} ended ${after?.kind} ${after?.error?.code ?? ""}`;
+  if (name === "admission") return `${key} accepted on ${after?.lane}`;
+  return /inbox|memo|frames|checkpoint|pins/.test(name) ? `${type} ${name}` : [];
 }

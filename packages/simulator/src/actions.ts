@@ -1,0 +1,282 @@
+import { applyEvent, type Models, type OperationResult } from "@keelson/core";
+import type { AgentLane, QueueResult, ResumeResult, RunResult, Tool } from "@keelson/runtime";
+import type { Context } from "@keelson/session";
+import { someModels, someTools } from "./application.ts";
+import type { Process, Success } from "./process.ts";
+import type { Promises } from "./promises.ts";
+import { MODELS } from "./provider.ts";
+import type { Run } from "./run.ts";
+import type { World } from "./world.ts";
+
+const OUTPUT = { type: "object", required: ["done"] };
+
+type Act = ReturnType<typeof actor>;
+type LaneCall<Given> = (lane: AgentLane, context: Context) => Promise<Given>;
+export type ActionName = keyof typeof ACTIONS;
+
+/**
+ * What users and hosts do, each with its weight. An action gets the run, `call` (which makes a public call on the
+ * chosen lane) and what the disk says of that lane.
+ */
+const ACTIONS = {
+  prompt: [10, prompt],
+  accept: [2, accept],
+  continue: [1, continueRun],
+  compact: [2, (act) => operation(act, "compact", (lane, id, context) => lane.compact(id, context))],
+  navigate: [2, navigate],
+  send: [6, send],
+  repeat: [3, ({ world, run, owner }) => world.pick(run.repeatable)?.(owner)],
+  steer: [4, (act) => queue(act, "steer")],
+  followUp: [2, (act) => queue(act, "followUp")],
+  nextRun: [1, (act) => queue(act, "nextRun")],
+  appendMessage: [1, (act) => queue(act, "appendMessage")],
+  appendCustomEntry: [1, appendCustomEntry],
+  cancelQueued: [2, cancelQueued],
+  abort: [
+    2,
+    ({ call, promises }) => call("abort", (lane, context) => lane.abort(context), abortHeard(promises)),
+  ],
+  requestAbort: [2, requestAbort],
+  decide: [6, (act) => decide(act, act.world.pick(act.records.gatedCalls()))],
+  resume: [4, (act) => goOn(act, "resume")],
+  drive: [2, drive],
+  waitForIdle: [1, ({ call }) => call("waitForIdle", (lane, context) => lane.waitForIdle(context))],
+  recordUsage: [1, ({ call }) => call("recordUsage", (lane) => lane.recordUsage({ input: 7 }))],
+  watch: [3, watch],
+  setModel: [1, ({ call, world }) => call("setModel", (lane) => lane.setModel(world.pick(MODELS)))],
+  setActiveTools: [1, setActiveTools],
+  setTools: [1, ({ run, owner }) => setTools(owner, someTools(run, owner))],
+  setModels: [1, ({ run, owner }) => setModels(owner, someModels(run, owner))],
+} satisfies Record<string, [weight: number, perform: (act: Act) => void]>;
+
+/** The actions of one run, each as often as its weight there. */
+export function actionDeck(world: World) {
+  return Object.entries(ACTIONS).flatMap(([name, [weight]]) =>
+    Array<ActionName>(weight * (name === "prompt" ? 1 : world.intensity(name))).fill(name as ActionName),
+  ) as [ActionName, ...ActionName[]];
+}
+
+/** What an action on this lane is given. */
+export function actor(run: Run, owner: Process, name: string) {
+  const { world, promises } = run;
+  const { records } = run.disk;
+  const callAs = <Given>(
+    by: Process,
+    label: string,
+    make: LaneCall<Given>,
+    heard?: (value: Success<Given>) => void,
+  ) => by.call(`${name}.${label}`, async (context) => make(await laneOf(by, name), context), heard);
+  const call = <Given>(label: string, make: LaneCall<Given>, heard?: (value: Success<Given>) => void) =>
+    callAs(owner, label, make, heard);
+  return { run, world, promises, records, owner, name, call, callAs, head: records.all("lane").get(name) };
+}
+
+export function perform(action: ActionName, act: Act) {
+  act.world.count("actions", action);
+  ACTIONS[action][1](act);
+}
+
+/** A lane that is at hand is called in the same tick, with no sync before it. */
+async function laneOf(owner: Process, name: string) {
+  const lane = owner.lanes.get(name) ?? (await owner.harness.lane(name));
+  owner.lanes.set(name, lane);
+  return lane;
+}
+
+function newInput(world: World) {
+  const token = `in${world.serial()}`;
+  return { token, text: world.chance(0.2) ? token + " wordy".repeat(200) : token };
+}
+
+function someEntry({ world, records }: Act) {
+  return world.pick([null, ...records.entries.keys()]);
+}
+
+function promptRequest(act: Act) {
+  const { world } = act;
+  return {
+    kind: "prompt" as const,
+    prompt: newInput(world).text,
+    at: world.chance(0.05) ? someEntry(act) : undefined,
+    output: world.chance(0.1) ? OUTPUT : undefined,
+    limits: world.chance(0.1) ? world.pick([{ maxTurns: 1 }, { maxTokens: 100 }]) : undefined,
+  };
+}
+
+/** Makes a call that is safe to repeat, and keeps it to be repeated by any later process. */
+function repeatable<Given>(
+  { run, owner, callAs }: Act,
+  label: string,
+  make: LaneCall<Given>,
+  heard: (value: Success<Given>, by: Process) => void,
+) {
+  const again = (by: Process) => callAs(by, label, make, (value) => heard(value, by));
+  run.repeatable.push(again);
+  again(owner);
+}
+
+const newOperation = (world: World) => ({ operationId: `op${world.serial()}` });
+const tokenOf = (text: string) => text.replace(/ .*/, "");
+
+function operation(
+  act: Act,
+  method: string,
+  start: (lane: AgentLane, id: { operationId: string }, context: Context) => Promise<RunResult>,
+  token?: string,
+) {
+  const id = newOperation(act.world);
+  const make: LaneCall<RunResult> = (lane, context) => start(lane, id, context);
+  repeatable(act, `${method}(${id.operationId})`, make, (outcome) => {
+    // A manual drive that is parked has been accepted too.
+    if (token) act.promises.input(token);
+    act.promises.outcome(outcome);
+  });
+}
+
+function prompt(act: Act) {
+  const request = promptRequest(act);
+  operation(
+    act,
+    "prompt",
+    (lane, id, context) => lane.prompt({ ...request, ...id }, context),
+    tokenOf(request.prompt),
+  );
+}
+
+function accept(act: Act) {
+  const request = { ...promptRequest(act), ...newOperation(act.world) };
+  const make = (lane: AgentLane, context: Context) => lane.accept(request, context);
+  repeatable(act, `accept(${request.operationId})`, make, () => act.promises.input(tokenOf(request.prompt)));
+}
+
+function continueRun(act: Act) {
+  const at = act.world.pick([undefined, someEntry(act)]);
+  operation(act, "continue", (lane, id, context) => lane.continue({ at, ...id }, context));
+}
+
+function navigate(act: Act) {
+  const options = { summarize: act.world.chance(0.6), label: "Here" };
+  const target = someEntry(act);
+  operation(act, "navigateTree", (lane, id, context) =>
+    lane.navigateTree(target, { ...options, ...id }, context),
+  );
+}
+
+function send(act: Act) {
+  const { world, promises } = act;
+  const { token, text } = newInput(world);
+  const options = { id: token, whenBusy: world.pick(["steer", "followUp"]), drive: world.chance(0.9) };
+  const make = (lane: AgentLane, context: Context) => lane.send(text, options, context);
+  repeatable(act, `send(${token})`, make, (receipt, by) => {
+    promises.input(token);
+    act.run.queued.push({ token, name: act.name, entryId: receipt.entryId });
+    by.call(`answer(${token})`, receipt.answer, (result) => promises.outcome(result));
+  });
+}
+
+function appendCustomEntry(act: Act) {
+  const customType = act.world.pick(["shown", "hidden"]);
+  addInput(act, "appendCustomEntry", (lane, text, context) =>
+    lane.appendCustomEntry(customType, text, context),
+  );
+}
+
+function queue(act: Act, method: "steer" | "followUp" | "nextRun" | "appendMessage") {
+  addInput(act, method, (lane, text, context) => lane[method](text, context));
+}
+
+function addInput(
+  { run, world, promises, name, call }: Act,
+  method: string,
+  add: (lane: AgentLane, text: string, context: Context) => Promise<QueueResult>,
+) {
+  const { token, text } = newInput(world);
+  const make = (lane: AgentLane, context: Context) => add(lane, text, context);
+  call(`${method}(${token})`, make, ({ entryId }) => {
+    promises.input(token);
+    run.queued.push({ token, name, entryId });
+  });
+}
+
+function cancelQueued({ run, world, promises, owner }: Act) {
+  const item = world.pick(run.queued.slice(-3));
+  if (!item) return;
+  const { token, name, entryId } = item;
+  promises.cancelling.add(token);
+  const make = (lane: AgentLane, context: Context) => lane.cancelQueued(entryId, context);
+  actor(run, owner, name).call(`cancelQueued(${token})`, make, (answer) => {
+    if (answer === "cancelled") promises.cancelled.add(token);
+  });
+}
+
+const abortHeard = (promises: Promises) => (result: OperationResult) => {
+  promises.aborted.add(result.runId);
+  promises.outcome(result);
+};
+
+function requestAbort({ call, promises, head }: Act) {
+  const id = head?.operationId ?? head?.lastOperationId ?? "none";
+  call(
+    `requestAbort(${id})`,
+    (lane, context) => lane.requestAbort(id, context),
+    () => promises.aborted.add(id),
+  );
+}
+
+export function decide({ world, call, promises }: Act, invocationId: string | undefined) {
+  if (!invocationId) return;
+  const method = world.chance(0.7) ? "approve" : "deny";
+  if (method === "approve") promises.approving.add(invocationId);
+  const make = (lane: AgentLane, context: Context) => lane[method](invocationId, {}, context);
+  call(`${method}(${invocationId})`, make, (decision) => promises.decision(invocationId, decision));
+}
+
+export function goOn({ call, promises }: Act, method: "resume" | "executeAction" | "runToCompletion") {
+  call(
+    method,
+    (lane, context): Promise<ResumeResult> => lane[method](context),
+    (outcome) => promises.outcome(outcome),
+  );
+}
+
+function drive({ world, call, promises, head }: Act) {
+  const operationId = head?.operationId ?? head?.lastOperationId ?? "none";
+  const options = { operationId, waitForRetry: world.chance(0.5), pollDeferred: world.chance(0.5) };
+  const make = (lane: AgentLane, context: Context) => lane.drive(options, context);
+  call(`drive(${Object.values(options)})`, make, (outcome) => promises.outcome(outcome));
+}
+
+function setActiveTools({ world, owner, call }: Act) {
+  const names = (owner.options.tools ?? []).map(({ name }) => name).filter(() => world.chance(0.7));
+  call(`setActiveTools(${names})`, (lane) => lane.setActiveTools(names));
+}
+
+export function setTools(owner: Process, tools: readonly Tool[]) {
+  owner.options = { ...owner.options, tools };
+  owner.call(`setTools(${tools.map(({ name }) => name)})`, () => owner.harness.setTools(tools));
+}
+
+export function setModels(owner: Process, models: Models) {
+  owner.options = { ...owner.options, models };
+  owner.call("setModels", () => owner.harness.setModels(models));
+}
+
+function watch({ world, owner, name, call }: Act) {
+  const slow = world.chance(0.3);
+  call(
+    "watch",
+    (lane) => lane.watch(),
+    ({ snapshot, start, unsubscribe }) => {
+      const watcher = { name, snapshot, busy: false };
+      owner.watchers.add(watcher);
+      start(async (event) => {
+        world.count("events", event.type);
+        watcher.snapshot = applyEvent(watcher.snapshot, event);
+        watcher.busy = true;
+        if (slow) await owner.sleep(world.between(0, 6));
+        watcher.busy = false;
+      });
+      if (world.chance(0.1)) world.after(100, () => owner.watchers.delete(watcher) && unsubscribe(), owner);
+    },
+  );
+}

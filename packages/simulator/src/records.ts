@@ -1,0 +1,148 @@
+import assert from "node:assert/strict";
+import type {
+  Drained,
+  InboxItem,
+  OperationMeta,
+  QueuedItem,
+  SendRecord,
+  StoredResult,
+  StoredState,
+  Tally,
+  ToolCallState,
+} from "@keelson/core/internal";
+import {
+  type EntryBody,
+  type LaneHead,
+  messageText,
+  type NewEntry,
+  type NewUsageRow,
+  type Write,
+} from "@keelson/session";
+
+/** What each of Keelson's namespaces holds, as far as the checks look. */
+interface Values {
+  lane: LaneHead;
+  inbox: InboxItem;
+  pending: string;
+  result: StoredResult;
+  send: SendRecord;
+  admission: { readonly lane: string };
+  "op.meta": OperationMeta;
+  "op.state": StoredState;
+  "op.call": ToolCallState;
+  "op.tally": Tally;
+  "op.capture": unknown;
+  "op.frames": unknown;
+  "op.memo": unknown;
+  "op.checkpoint": unknown;
+}
+
+/** One write to a value or a list. */
+export type Change = {
+  [Name in keyof Values]: { name: Name; key: string; before?: Values[Name]; after?: Values[Name] };
+}[keyof Values];
+
+/** The inputs that a commit moved, and its changes. */
+export interface Applied {
+  readonly moved: ReadonlySet<string>;
+  readonly changes: readonly Change[];
+}
+
+/** Each input starts with a word of its own, such as `in7`, by which it is followed wherever it goes. */
+function tokenOf(body: EntryBody | QueuedItem): string[] {
+  const said = "message" in body && body.message.role === "user" && messageText(body.message);
+  const text = "data" in body ? body.data : said;
+  return typeof text === "string" ? (text.match(/^in\d+/) ?? []) : [];
+}
+
+function tokensIn(change: Change, side: "before" | "after"): string[] {
+  const drainedTokens = (drained?: Drained) =>
+    drained ? [...drained.steer, ...drained.followUp].flatMap(tokenOf) : [];
+  if (change.name === "inbox") return change[side] ? tokenOf(change[side].body) : [];
+  if (change.name === "result") return drainedTokens(change[side]?.drained);
+  const control = change.name === "op.state" ? change[side]?.control : undefined;
+  return control?.status === "cancel_requested" ? drainedTokens(control.drained) : [];
+}
+
+/** What the disk holds, worked out from the commits alone and with none of the runtime's code. */
+export class Records {
+  entries = new Map<string, NewEntry>();
+  usage: NewUsageRow[] = [];
+  /** For each input, how many places hold it. */
+  places = new Map<string, number>();
+  /** The number of the commit that first stored each input or tool's intent, or that last wrote each address. */
+  commitOf = new Map<string, number>();
+  #namespaces = new Map<string, Map<string, unknown>>();
+
+  /** The values, or the lists, of one of Keelson's namespaces. */
+  all<Name extends keyof Values>(name: Name) {
+    if (!this.#namespaces.has(name)) this.#namespaces.set(name, new Map());
+    return this.#namespaces.get(name) as Map<string, Values[Name]>;
+  }
+
+  /** A value that has to be there. */
+  get<Name extends keyof Values>(name: Name, key: string): Values[Name] {
+    return this.all(name).get(key) ?? assert.fail(`${name}/${key} is not stored`);
+  }
+
+  /** The open tool call with this invocation id. */
+  call(invocationId: string) {
+    return [...this.all("op.call").values()].find((call) => call.invocationId === invocationId);
+  }
+
+  /** The calls that have asked for approval, decided or not. */
+  gatedCalls() {
+    return [...this.all("op.call").values()].flatMap((call) =>
+      call.status === "awaiting_approval" ? call.invocationId : [],
+    );
+  }
+
+  /** The entries from the newest compaction to a lane's tip. */
+  transcript(lane: string) {
+    const entries: NewEntry[] = [];
+    for (let id = this.get("lane", lane).tipId; id !== null; ) {
+      const entry = this.entries.get(id) ?? assert.fail(`The entry ${id} is not stored`);
+      entries.unshift(entry);
+      id = entry.type === "compaction" ? null : entry.parentId;
+    }
+    return entries;
+  }
+
+  /** Takes in commit number `commit`. */
+  apply(writes: readonly Write[], commit: number): Applied {
+    const moved = new Set<string>();
+    const changes: Change[] = [];
+    const move = (token: string, step: number) => {
+      moved.add(token);
+      this.places.set(token, (this.places.get(token) ?? 0) + step);
+      if (!this.commitOf.has(token)) this.commitOf.set(token, commit);
+    };
+    for (const write of writes) {
+      if (write.type === "usage") {
+        this.usage.push(write.row);
+      } else if (write.type === "entry") {
+        this.entries.set(write.entry.id, write.entry);
+        for (const token of tokenOf(write.entry)) move(token, 1);
+      } else {
+        const { key } = write;
+        const name = write.namespace.slice("keelson.".length) as keyof Values;
+        const values: Map<string, unknown> = this.all(name);
+        const after = "value" in write ? write.value : undefined;
+        const change = { name, key, before: values.get(key), after } as Change;
+        if (after === undefined) values.delete(key);
+        else values.set(key, after);
+        this.commitOf.set(`${name}/${key}`, commit);
+        if (
+          change.name === "op.call" &&
+          change.after?.status === "effect_pending" &&
+          change.before?.status !== "effect_pending"
+        )
+          this.commitOf.set(`intent/${change.after.invocationId}`, commit);
+        for (const token of tokensIn(change, "before")) move(token, -1);
+        for (const token of tokensIn(change, "after")) move(token, 1);
+        changes.push(change);
+      }
+    }
+    return { moved, changes };
+  }
+}

@@ -1,0 +1,32 @@
+import type { AgentHarnessOptions } from "@keelson/runtime";
+import type { Disk } from "./disk.ts";
+import type { Process } from "./process.ts";
+import type { Promises } from "./promises.ts";
+import type { World } from "./world.ts";
+
+/** What a tool has done for one call, in all processes. */
+export interface Invocation {
+  readonly replay: "never" | "safe" | undefined;
+  readonly steps: Set<string>;
+  runs: number;
+  /** It kills every process that runs it. */
+  poisonous?: boolean;
+}
+
+/** What outlives the processes of one simulated run. */
+export interface Run {
+  readonly world: World;
+  readonly disk: Disk;
+  readonly promises: Promises;
+  /** The options that every process gives its harness. */
+  readonly settings: Omit<AgentHarnessOptions, "session">;
+  readonly invocations: Map<string, Invocation>;
+  /** The invocation id of each of the model's calls, by the number in its arguments. */
+  readonly invocationIds: Map<unknown, string>;
+  /** The run that each subagent's run works for. */
+  readonly parents: Map<string, string | undefined>;
+  /** The calls that any later process may make again. */
+  readonly repeatable: ((by: Process) => void)[];
+  /** The acknowledged inputs that someone may try to take back. */
+  readonly queued: { readonly token: string; readonly name: string; readonly entryId: string }[];
+}
