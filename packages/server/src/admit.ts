@@ -1,9 +1,35 @@
-import { ApprovalNotFound, type Context } from "keelson";
+// Every route gets its context here, after `authorize` has said yes. A plain yes lets a caller talk to an agent and no
+// more. The table below lists what that covers, so a command or a field that is added later is closed until it is
+// listed, and an `authorize` that was written before it grants nothing new.
+import { ApprovalNotFound, type Command, type CommandOf, type Context } from "keelson";
 import { readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
 import { Forbidden } from "./errors.ts";
 import type { Access, Authorize, Grant } from "./options.ts";
 import { contextOf } from "./request.ts";
+
+type Right = Exclude<keyof Grant, "by">;
+
+interface Rule<Field> {
+  /** What the command needs, whatever its fields. */
+  readonly needs?: Right;
+  /** Otherwise, the fields that a plain yes may set. Any other needs `mayOperate`. */
+  readonly open?: readonly Field[];
+  /** An action that `authorize` must allow too. */
+  readonly alsoAsks?: "send";
+}
+
+const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> } = {
+  // Not `output`: the model reads a schema as the application's words, and the server runs its patterns.
+  send: { open: ["message", "lane", "id", "whenBusy"] },
+  abort: { open: ["lane", "operationId"] },
+  // Not `at`: it hides from the model what its tools have done, and they would do it again.
+  // It starts a run as a message does, so a ban or a rate limit on `send` must hold for it.
+  continue: { open: ["lane", "operationId"], alsoAsks: "send" },
+  approve: { needs: "mayDecide" },
+  deny: { needs: "mayDecide" },
+  compact: { needs: "mayOperate" },
+};
 
 const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "mayDecide", "mayOperate"];
 
@@ -14,15 +40,7 @@ export interface Admitted {
   readonly mayOperate: boolean;
 }
 
-/** A decision that a request asks for. */
-export interface Decision {
-  readonly action: "approve" | "deny";
-  readonly sessionId: string;
-  readonly invocationId: string;
-  readonly claimedBy?: string;
-}
-
-/** Asks `authorize`, and throws if it refuses. It is a route's only way to a context. */
+/** Asks `authorize`, and throws if it refuses. */
 export class Gate {
   readonly #authorize: Authorize;
   readonly #backend: Backend;
@@ -32,17 +50,39 @@ export class Gate {
     this.#backend = backend;
   }
 
-  async admit(request: Request, access: Access): Promise<Admitted> {
+  /** @param needs A right that the answer must name, and what it is needed for. */
+  async admit(request: Request, access: Access, needs?: Need): Promise<Admitted> {
     const grant = toGrant(await this.#authorize(request, access));
-    const decides = access.action === "approve" || access.action === "deny";
-    if (!grant || (decides && grant.mayDecide !== true)) {
-      const needs = decides ? ", which needs mayDecide from the server's authorize" : "";
+    if (!grant || (needs && grant[needs.right] !== true)) {
+      const field = needs?.field ? ` with ${needs.field}` : "";
+      const why = needs ? `${field}, which needs ${needs.right} from the server's authorize` : "";
       throw new Forbidden(
-        `You may not ${access.action} here${needs}. Ask for access, or sign in as someone who has it.`,
+        `You may not ${access.action} here${why}. Ask for access, or sign in as someone who has it.`,
       );
     }
     request.signal.throwIfAborted();
     return { context: contextOf(request), by: grant.by, mayOperate: grant.mayOperate === true };
+  }
+
+  /** Admits a checked command, and gives it as the host is to get it. */
+  async admitCommand<C extends Command>(
+    request: Request,
+    sessionId: string,
+    command: C,
+  ): Promise<{ readonly command: C; readonly context: Context }> {
+    if ("invocationId" in command) {
+      const { context, by } = await this.#admitDecision(request, sessionId, command);
+      // A decision is stored under the name that `authorize` gives, whatever name the request claims.
+      return { command: { ...command, by }, context };
+    }
+    const { context } = await this.admit(
+      request,
+      { action: command.kind, sessionId, command },
+      needOf(command),
+    );
+    const { alsoAsks } = RULES[command.kind];
+    if (alsoAsks) await this.admit(request, { action: alsoAsks, sessionId, command });
+    return { command, context };
   }
 
   /**
@@ -51,19 +91,34 @@ export class Gate {
    * @throws ApprovalNotFound if there is no such call. It might be asked a moment later, unseen by `authorize`, so
    * that decision must not reach the host.
    */
-  async admitDecision(request: Request, { invocationId, ...access }: Decision): Promise<Admitted> {
+  async #admitDecision(
+    request: Request,
+    sessionId: string,
+    command: Extract<Command, { invocationId: string }>,
+  ) {
+    const { kind: action, invocationId, by: claimedBy } = command;
     const context = contextOf(request);
     const [found] = await Promise.allSettled([
-      this.#backend.read(access.sessionId, context, (session) =>
-        readAskedCall(session, invocationId, context),
-      ),
+      this.#backend.read(sessionId, context, (session) => readAskedCall(session, invocationId, context)),
     ]);
     const call = found.status === "fulfilled" ? found.value : undefined;
-    const admitted = await this.admit(request, { ...access, call });
+    const admitted = await this.admit(request, { action, sessionId, claimedBy, call }, needOf(command));
     if (found.status === "rejected") throw found.reason;
     if (!call) throw new ApprovalNotFound(invocationId);
     return admitted;
   }
+}
+
+interface Need {
+  readonly right: Right;
+  readonly field?: string;
+}
+
+function needOf({ kind, ...fields }: Command): Need | undefined {
+  const { needs, open = [] }: Rule<string> = RULES[kind];
+  if (needs) return { right: needs };
+  const field = Object.keys(fields).find((name) => !open.includes(name));
+  return field === undefined ? undefined : { right: "mayOperate", field };
 }
 
 /** Any other object, such as a `Response` that was meant as a refusal, is no yes. */

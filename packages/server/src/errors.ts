@@ -38,7 +38,10 @@ const NAMES_BY_STATUS = {
   404: ["NotFound", "SessionNotFound", "LaneNotFound", "EntryNotFound", "ApprovalNotFound"],
   409: [
     "ApprovalConflict",
+    "LaneBusy",
     "NothingToAbort",
+    "NothingToCompact",
+    "OperationConflict",
     "OperationMismatch",
     "SendConflict",
     "SessionInUse",

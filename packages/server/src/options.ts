@@ -1,4 +1,4 @@
-import type { Host, Repo } from "keelson";
+import type { Command, Host, Repo } from "keelson";
 import type { AskedCall } from "keelson/read";
 
 /** What a request wants to do. */
@@ -11,15 +11,18 @@ export type Access =
       readonly prefix?: string;
       readonly claimedBy?: never;
       readonly call?: never;
+      readonly command?: never;
     }
   | {
-      readonly action: "read" | "send" | "abort" | "approve" | "deny";
+      readonly action: "read" | Command["kind"];
       readonly sessionId: string;
       readonly prefix?: never;
       /** Who the request says is deciding. Nothing has checked it. */
       readonly claimedBy?: string;
       /** For `approve` and `deny`: the call that is being decided. Absent if the store has no such call. */
       readonly call?: AskedCall;
+      /** For any other change: the command, checked. Absent if the request's is not valid, which is then refused. */
+      readonly command?: Command;
     };
 
 /** A yes that says more about the caller. */
@@ -28,7 +31,7 @@ export interface Grant {
   readonly by?: string | undefined;
   /** The caller may approve or deny this call. */
   readonly mayDecide?: boolean;
-  /** The caller is an operator, who may read the text of failures. */
+  /** The caller is an operator, who may read the text of failures, compact, regenerate and ask for typed output. */
   readonly mayOperate?: boolean;
 }
 

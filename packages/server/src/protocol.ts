@@ -1,4 +1,4 @@
-import type { ImageContent, SessionInfo, TextContent } from "keelson";
+import type { Command, CommandOf, CommandReplies, ImageContent, SessionInfo, TextContent } from "keelson";
 import type { LaneSummary, Status } from "keelson/read";
 
 /** What a server can do. */
@@ -28,11 +28,22 @@ export interface SessionDetail {
 /** What a caller may say to an agent. */
 export type UserContent = string | readonly (TextContent | ImageContent)[];
 
+/** A command as it travels. A caller speaks only as the user, so a message is just its content. */
+export type ClientCommand =
+  | Exclude<Command, { kind: "send" }>
+  | (Omit<CommandOf<"send">, "message"> & { readonly message: UserContent });
+
+/** What a command gives once it is durable. */
+export type Reply<Kind extends Command["kind"]> = Extract<CommandReplies[Kind], { ok: true }>["value"];
+
 /** A message that was durably taken. */
-export interface Sent {
-  readonly id: string;
-  readonly entryId: string;
-  readonly duplicate: boolean;
+export type Sent = Reply<"send">;
+
+/** What `checkCommand` takes, for a command that travels. */
+export function withUserMessage(command: { readonly kind?: unknown; readonly message?: unknown }): unknown {
+  return Array.isArray(command?.message)
+    ? { ...command, message: { role: "user", content: command.message } }
+    : command;
 }
 
 /** URLs swallow the segments `.` and `..`, however they are encoded, so those ids travel behind a tilde. */

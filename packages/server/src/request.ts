@@ -1,6 +1,8 @@
 import type { Context as HonoContext } from "hono";
-import { type Context, InvalidInput, withAbortSignal } from "keelson";
+import { type Command, type Context, type ImageContent, InvalidInput, withAbortSignal } from "keelson";
+import { checkCommand, checkOptions, isContent } from "keelson/hosting";
 import { z } from "zod";
+import { type UserContent, withUserMessage } from "./protocol.ts";
 import { extractTrace } from "./trace.ts";
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
@@ -10,12 +12,36 @@ export function contextOf({ signal, headers }: Request): Context {
   return withAbortSignal(signal, extractTrace(Object.fromEntries(headers)));
 }
 
-/** An image that every provider takes. One that was refused would stay in the history, and fail each later request. */
-export const IMAGE = z.strictObject({
-  type: z.literal("image"),
-  data: z.base64().min(1),
-  mimeType: z.enum(["image/png", "image/jpeg", "image/gif", "image/webp"]),
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const BASE64 = z.base64().min(1);
+
+/** Whether every provider takes an image. One that was refused would stay in the history, and fail each later request. */
+export function isPortable({ mimeType, data }: ImageContent): boolean {
+  return IMAGE_TYPES.includes(mimeType) && BASE64.safeParse(data).success;
+}
+
+/** What HTTP asks of a command, beyond what `checkCommand` does. */
+const COMMAND = z.looseObject({
+  kind: z.never("the path names the command").optional(),
+  message: z
+    .custom<UserContent>(
+      (message) =>
+        typeof message === "string" ||
+        (isContent(message) && message.every((block) => block.type === "text" || isPortable(block))),
+      "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images",
+    )
+    .optional(),
 });
+
+/** The command that a request posts. The request's body stays unread, for an `authorize` that looks at it. */
+export async function readCommand(http: HonoContext, kind: Command["kind"]): Promise<Command> {
+  const fields = await readBody(http, COMMAND, http.req.raw.clone());
+  for (const block of typeof fields.message === "object" ? fields.message : []) {
+    if (block.type === "text") checkOptions(block, "a text block", ["type", "text", "textSignature"]);
+    else checkOptions(block, "an image", ["type", "data", "mimeType"]);
+  }
+  return checkCommand(withUserMessage({ ...fields, kind }), Date.now());
+}
 
 /** A query parameter that counts items. */
 export const count = (max: number) => z.coerce.number().int().min(1).max(max);
@@ -31,9 +57,13 @@ export function readQuery<Shape extends z.ZodRawShape>(http: HonoContext, shape:
 }
 
 /** The JSON body of a request that takes no query, checked. No body is an empty object. */
-export async function readBody<Schema extends z.ZodType>(http: HonoContext, schema: Schema) {
+export async function readBody<Schema extends z.ZodType>(
+  http: HonoContext,
+  schema: Schema,
+  request = http.req.raw,
+) {
   readQuery(http, {});
-  const bytes = await http.req.arrayBuffer();
+  const bytes = await request.arrayBuffer();
   let body: unknown;
   try {
     body = JSON.parse(utf8.decode(bytes) || "{}");

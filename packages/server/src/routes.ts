@@ -1,13 +1,14 @@
 import { setImmediate } from "node:timers/promises";
 import { Hono, type Context as HonoContext } from "hono";
 import { type Context, LaneNotFound, laneHead, MAIN_LANE, type Session, unwrap } from "keelson";
+import { COMMAND_KINDS } from "keelson/hosting";
 import { listRuns, readEntries, readTimeline, readTree, toBranches } from "keelson/read";
 import { z } from "zod";
-import type { Decision, Gate } from "./admit.ts";
+import type { Gate } from "./admit.ts";
 import type { Backend } from "./backend.ts";
 import { NotFound } from "./errors.ts";
-import { fromSegment, type Sent, type ServerInfo } from "./protocol.ts";
-import { count, IMAGE, readBody, readQuery } from "./request.ts";
+import { fromSegment, type ServerInfo } from "./protocol.ts";
+import { count, readCommand, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
 import { watchStream } from "./watch/watch-stream.ts";
@@ -24,51 +25,21 @@ export interface Services {
 const text = z.string().optional();
 const lane = z.string().default(MAIN_LANE);
 const limit = count(1000).default(100);
-const block = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("text"), text: z.string(), textSignature: text }),
-  IMAGE,
-]);
-const SEND = z.strictObject({
-  message: z.union(
-    [z.string(), z.array(block)],
-    "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images",
-  ),
-  id: text,
-  lane,
-  whenBusy: z.enum(["followUp", "steer"]).optional(),
-});
-const ABORT = z.strictObject({ lane, operationId: text });
-const APPROVE = z.strictObject({ invocationId: z.string(), by: text });
-const DENY = APPROVE.extend({ reason: text });
 
 /** The routes for sessions. */
 export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   const idOf = (http: HonoContext) => fromSegment(http.req.param("id") as string);
-  const admit = (http: HonoContext, action: "read" | "send" | "abort") =>
-    gate.admit(http.req.raw, { action, sessionId: idOf(http) });
+  const admitRead = (http: HonoContext) =>
+    gate.admit(http.req.raw, { action: "read", sessionId: idOf(http) });
   /** Answers with what `read` finds. Only an operator gets it without `withhold`. */
   async function show<View extends object>(
     http: HonoContext,
     withhold: (view: View) => View,
     read: (session: Session, context: Context) => Promise<View>,
   ) {
-    const { context, mayOperate } = await admit(http, "read");
+    const { context, mayOperate } = await admitRead(http);
     const view = await backend.read(idOf(http), context, (session) => read(session, context));
     return Response.json(mayOperate ? view : withhold(view));
-  }
-  /** Stores a decision under the name that `authorize` gives, whatever name the request claims. */
-  async function decide(http: HonoContext, action: Decision["action"], body: z.output<typeof DENY>) {
-    const { invocationId, by: claimedBy, ...rest } = body;
-    const sessionId = idOf(http);
-    const { context, by } = await gate.admitDecision(http.req.raw, {
-      action,
-      sessionId,
-      invocationId,
-      claimedBy,
-    });
-    return http.json(
-      unwrap(await backend.writer()[action](sessionId, invocationId, { ...rest, by }, context)),
-    );
   }
   const app = new Hono();
 
@@ -86,7 +57,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/sessions/:id", async (http) => {
     readQuery(http, {});
-    const { context } = await admit(http, "read");
+    const { context } = await admitRead(http);
     return http.json(await backend.describe(idOf(http), context));
   });
 
@@ -100,7 +71,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/sessions/:id/tree", async (http) => {
     readQuery(http, {});
-    const { context } = await admit(http, "read");
+    const { context } = await admitRead(http);
     const pause = () => setImmediate(undefined, { signal: context.abortSignal });
     const nodes = await backend.read(idOf(http), context, (session) => readTree(session, { pause }, context));
     return http.json({ branches: toBranches(nodes) });
@@ -128,7 +99,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/sessions/:id/watch", async (http) => {
     const query = readQuery(http, { lane, tail: count(Number.MAX_SAFE_INTEGER).optional() });
-    const { context, mayOperate } = await admit(http, "read");
+    const { context, mayOperate } = await admitRead(http);
     const subscription = await feeds.subscribe(
       { sessionId: idOf(http), lane: query.lane, mayOperate },
       context,
@@ -137,25 +108,20 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     return sseResponse(http.req.raw, chunks, subscription.release);
   });
 
-  app.post("/sessions/:id/send", async (http) => {
-    const { context } = await admit(http, "send");
-    const host = backend.writer();
-    const { message, ...options } = await readBody(http, SEND);
-    const input = typeof message === "string" ? message : ({ role: "user", content: message } as const);
-    const { id, entryId, duplicate } = unwrap(await host.send(idOf(http), input, options, context));
-    return http.json({ id, entryId, duplicate } satisfies Sent, 202);
-  });
-
-  app.post("/sessions/:id/abort", async (http) => {
-    const { context } = await admit(http, "abort");
-    const host = backend.writer();
-    return Response.json(unwrap(await host.abort(idOf(http), await readBody(http, ABORT), context)), {
-      status: 202,
+  for (const kind of COMMAND_KINDS) {
+    app.post(`/sessions/:id/${kind}`, async (http) => {
+      const sessionId = idOf(http);
+      const posted = await readCommand(http, kind).catch(async (error: unknown) => {
+        // A caller who would be refused anyway is told only that.
+        await gate.admit(http.req.raw, { action: kind, sessionId });
+        throw error;
+      });
+      const { command, context } = await gate.admitCommand(http.req.raw, sessionId, posted);
+      const reply = unwrap<object>(await backend.writer().execute(sessionId, command, context));
+      // A decision is complete. Any other command has work that goes on.
+      return Response.json(reply, { status: "invocationId" in command ? 200 : 202 });
     });
-  });
-
-  app.post("/sessions/:id/approve", async (http) => decide(http, "approve", await readBody(http, APPROVE)));
-  app.post("/sessions/:id/deny", async (http) => decide(http, "deny", await readBody(http, DENY)));
+  }
 
   return app;
 }

@@ -15,6 +15,9 @@ const ROUTES = [
   ...["", "/entries", "/tree", "/runs", "/runs/r", "/watch"].map((path) => ["GET", `/sessions/s${path}`]),
   ["POST", "/sessions/s/send", '{"message":"Hi"}'],
   ["POST", "/sessions/s/abort", "{}"],
+  ["POST", "/sessions/s/continue", "{}"],
+  ["POST", "/sessions/s/compact", "{}"],
+  ["POST", "/sessions/s/send", "Not JSON"],
   ["POST", "/sessions/s/approve", '{"invocationId":"i"}'],
   ["POST", "/sessions/s/deny", '{"invocationId":"i"}'],
   ["POST", "/chat", CHAT],
@@ -76,7 +79,7 @@ describe("serve", () => {
   });
 
   test("an unexpected error goes to the log, not to the caller", async () => {
-    const wrap = (host) => withMethods(host, { send: () => Promise.reject(new Error("password=secret")) });
+    const wrap = (host) => withMethods(host, { execute: () => Promise.reject(new Error("password=secret")) });
     const { client, errors } = await served([], { wrap });
     await expect(client.send("s", "Hi")).rejects.toMatchObject({
       status: 500,
@@ -87,7 +90,7 @@ describe("serve", () => {
 
   test("a 503 does not repeat the fault behind it", async () => {
     const closed = new Closed("/srv/secret.db is full", { cause: new Error("ENOSPC") });
-    const wrap = (host) => withMethods(host, { send: async () => ({ ok: false, error: closed }) });
+    const wrap = (host) => withMethods(host, { execute: async () => ({ ok: false, error: closed }) });
     const { client, errors } = await served([], { wrap });
     await expect(client.send("s", "Hi")).rejects.toMatchObject({
       status: 503,

@@ -315,9 +315,9 @@ describe("the context of a request", () => {
     const [both, go] = [gate(), gate()];
     const wrap = (host) =>
       withMethods(host, {
-        async send(...args) {
-          const result = await host.send(...args);
-          if (signals.push([args[0], args[3].abortSignal]) === 2) both.resolve();
+        async execute(...args) {
+          const result = await host.execute(...args);
+          if (signals.push([args[0], args[2].abortSignal]) === 2) both.resolve();
           return go.then(() => result);
         },
       });

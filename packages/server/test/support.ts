@@ -71,7 +71,7 @@ export function openChat({ server, headers, chatId = "chat/1" }, messages = []) 
 
 /** The same host with some methods replaced. */
 export function withMethods(host, methods) {
-  const own = ["send", "approve", "deny", "abort", "watch"].map((name) => [name, host[name].bind(host)]);
+  const own = ["execute", "watch"].map((name) => [name, host[name].bind(host)]);
   return { repo: host.repo, ...Object.fromEntries(own), ...methods };
 }
 

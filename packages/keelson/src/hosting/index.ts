@@ -24,4 +24,4 @@ export {
   watchLane,
 } from "@keelson/host";
 export { Backlog, toPromptMessage } from "@keelson/runtime";
-export { checkName, checkOptions, enterContext, toJson } from "@keelson/session";
+export { checkName, checkOptions, enterContext, isContent, toJson } from "@keelson/session";

@@ -1,7 +1,7 @@
 import { type Context, type ImageContent, InvalidInput, type Session, type TextContent } from "keelson";
 import { addresses } from "keelson/core";
 import { z } from "zod";
-import { IMAGE } from "../request.ts";
+import { isPortable } from "../request.ts";
 
 const PART = z.object({
   type: z.string(),
@@ -77,9 +77,8 @@ export async function findLastSent(
 function toBlocks(parts: PostedMessage["parts"], unfit: (type: string) => Block): Block[] {
   return parts.flatMap(({ type, text, url = "" }): Block | [] => {
     if (type === "text" && text !== undefined) return text ? { type, text } : [];
-    const [prefix = "", mimeType] = /^data:([^;,]+);base64,/.exec(url) ?? [];
-    const image =
-      type === "file" && IMAGE.safeParse({ type: "image", mimeType, data: url.slice(prefix.length) }).data;
-    return image || unfit(type);
+    const [prefix = "", mimeType = ""] = /^data:([^;,]+);base64,/.exec(url) ?? [];
+    const image = { type: "image", data: url.slice(prefix.length), mimeType } as const;
+    return type === "file" && isPortable(image) ? image : unfit(type);
   });
 }

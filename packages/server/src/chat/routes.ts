@@ -1,6 +1,7 @@
 import { Hono, type Context as HonoContext } from "hono";
 import {
   Closed,
+  type CommandOf,
   type Context,
   InvalidInput,
   laneHead,
@@ -12,8 +13,8 @@ import {
   unwrap,
 } from "keelson";
 import { addresses } from "keelson/core";
+import { checkCommand } from "keelson/hosting";
 import { readEntries } from "keelson/read";
-import type { Decision } from "../admit.ts";
 import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
@@ -66,14 +67,14 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     for (const { state, approval } of parts) {
       if (state !== "approval-responded" || approval?.approved === undefined) continue;
       const { id: invocationId, reason } = approval;
-      const action: Decision["action"] = approval.approved ? "approve" : "deny";
+      const kind = approval.approved ? "approve" : "deny";
       const admitted = await gate
-        .admitDecision(http.req.raw, { action, sessionId, invocationId })
+        .admitCommand(http.req.raw, sessionId, { kind, invocationId, reason })
         .catch(unlessTooLate);
-      if (admitted) decisions.push({ ...admitted, action, invocationId, reason });
+      if (admitted) decisions.push(admitted);
     }
-    for (const { action, invocationId, by, reason, context } of decisions) {
-      const result = await backend.writer()[action](sessionId, invocationId, { by, reason }, context);
+    for (const { command, context } of decisions) {
+      const result = await backend.writer().execute(sessionId, command, context);
       if (!result.ok) unlessTooLate(result.error);
     }
   }
@@ -94,7 +95,6 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
       return respond(http, sessionId, writer, start, context);
     }
 
-    await gate.admit(http.req.raw, { action: "send", sessionId });
     const content = toContent(message);
     // `regenerate` is also how a client retries a request that failed, which is fine until the message is answered.
     const repeats =
@@ -108,10 +108,13 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
         ? await readIfAny(sessionId, context, (session) => findLastSent(session, earlier, context))
         : undefined;
     const input = { role: "user" as const, content: [...unsentContent(earlier, lastSentId), ...content] };
+    const send = checkCommand(
+      { kind: "send", message: input, id: message.id },
+      Date.now(),
+    ) as CommandOf<"send">;
+    const { command } = await gate.admitCommand(http.req.raw, sessionId, send);
     if (previous) await decide(http, sessionId, previous);
-    const { id, entryId } = unwrap(
-      await backend.writer().send(sessionId, input, { id: message.id }, context),
-    );
+    const { id, entryId } = unwrap(await backend.writer().execute(sessionId, command, context));
     return respond(
       http,
       sessionId,

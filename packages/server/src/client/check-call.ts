@@ -1,9 +1,33 @@
 // The server refuses what it does not know. These checks are for what would never get there: JSON and URLs drop some
 // values, and turn others into text.
 import type { Context } from "keelson";
+import { checkCommand, errorMessage } from "keelson/core";
+import { type ClientCommand, withUserMessage } from "../protocol.ts";
 import { ApiError } from "./api-error.ts";
 
 const refusal = (message: string) => new ApiError(400, "InvalidInput", message);
+
+const isPlain = (value: unknown) =>
+  typeof value === "object" && value !== null && !(Symbol.iterator in value);
+
+/** A command with its options, which cannot replace what it has already. @throws ApiError */
+export function withOptions<const C extends ClientCommand>(command: C, options: object = {}): C {
+  if (!isPlain(options)) throw refusal("Options must be a plain object. Pass one, or leave it out.");
+  const [taken] =
+    Object.entries(options).find(([name, value]) => name in command && value !== undefined) ?? [];
+  if (taken) throw refusal(`${JSON.stringify(taken)} is not an option here. Leave it out.`);
+  return { ...options, ...command };
+}
+
+/** The same command, if the server's validator takes it. @throws ApiError */
+export function checkClientCommand(command: ClientCommand): ClientCommand {
+  try {
+    checkCommand(withUserMessage(command), 0);
+    return command;
+  } catch (error) {
+    throw refusal(errorMessage(error));
+  }
+}
 
 /** Options that have only these names. @throws ApiError */
 export function only<Options extends object>(
@@ -12,9 +36,7 @@ export function only<Options extends object>(
 ): Partial<Options> {
   if (options === undefined) return {};
   const use = `Use: ${names.join(", ")}.`;
-  if (typeof options !== "object" || options === null || Symbol.iterator in options) {
-    throw refusal(`Options must be a plain object. ${use}`);
-  }
+  if (!isPlain(options)) throw refusal(`Options must be a plain object. ${use}`);
   for (const [name, value] of Object.entries(options)) {
     if (value !== undefined && !names.some((known) => known === name)) {
       throw refusal(`${JSON.stringify(name)} is not an option here. ${use}`);

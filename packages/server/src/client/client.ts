@@ -1,25 +1,21 @@
-import type {
-  AbortRequest,
-  ApprovalDecision,
-  Context,
-  DecisionOptions,
-  HostAbortOptions,
-  HostSendOptions,
-  LaneChoice,
-  SessionQuery,
-} from "keelson";
+import type { Command, CommandOptions, Context, LaneChoice, SessionQuery } from "keelson";
 import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
-  type Sent,
+  type ClientCommand,
+  type Reply,
   type ServerInfo,
   type SessionDetail,
   type SessionPage,
   toSegment,
   type UserContent,
 } from "../protocol.ts";
-import { checkId, contextIn, only } from "./check-call.ts";
+import { checkClientCommand, checkId, contextIn, only, withOptions } from "./check-call.ts";
 import { type ClientOptions, createTransport } from "./transport.ts";
 import { type LaneUpdate, type WatchOptions, watchLane } from "./watch.ts";
+
+type Method<Kind extends Command["kind"], Subject extends unknown[] = []> = (
+  ...args: [sessionId: string, ...Subject, options?: CommandOptions<Kind>, context?: Context]
+) => Promise<Reply<Kind>>;
 
 /** The API, typed. A call throws `ApiError` if it is refused. Its context's signal never aborts a run. */
 export interface Client {
@@ -41,21 +37,21 @@ export interface Client {
   timeline(sessionId: string, runId: string, context?: Context): Promise<Timeline>;
   /** The lane now, and after each event, across lost connections and restarts. `break` ends it. */
   watch(sessionId: string, options?: WatchOptions, context?: Context): AsyncGenerator<LaneUpdate, void>;
+  /** Gives any command, and resolves once it is durable. The methods below are short for this one. */
+  execute<C extends ClientCommand>(
+    sessionId: string,
+    command: C,
+    context?: Context,
+  ): Promise<Reply<C["kind"]>>;
   /** Starts a run or queues for it. With an `id`, it is safe to repeat. */
-  send(sessionId: string, message: UserContent, options?: HostSendOptions, context?: Context): Promise<Sent>;
-  abort(sessionId: string, options?: HostAbortOptions, context?: Context): Promise<AbortRequest>;
-  approve(
-    sessionId: string,
-    invocationId: string,
-    options?: Pick<DecisionOptions, "by">,
-    context?: Context,
-  ): Promise<ApprovalDecision>;
-  deny(
-    sessionId: string,
-    invocationId: string,
-    options?: DecisionOptions,
-    context?: Context,
-  ): Promise<ApprovalDecision>;
+  send: Method<"send", [message: UserContent]>;
+  abort: Method<"abort">;
+  approve: Method<"approve", [invocationId: string]>;
+  deny: Method<"deny", [invocationId: string]>;
+  /** Asks the model again, with no new message: after a failure, or from `at` to regenerate an answer. */
+  continue: Method<"continue">;
+  /** Replaces older history with a summary, in what the model sees. */
+  compact: Method<"compact">;
 }
 
 /** A client of the API, for browsers and for Node. */
@@ -65,8 +61,10 @@ export function createClient(options: ClientOptions): Client {
   const at = (sessionId: string, rest = "") => `/sessions/${toSegment(checkId(sessionId))}${rest}`;
   const get = async <T>(path: string, query: object, last: [context?: Context]) =>
     (await (await transport(path, { query }, contextIn(last))).json()) as T;
-  const post = async <T>(path: string, body: object, last: [context?: Context]) =>
-    (await (await transport(path, { body }, contextIn(last))).json()) as T;
+  const execute: Client["execute"] = async (id, command, ...last) => {
+    const { kind, ...body } = checkClientCommand(command);
+    return (await (await transport(at(id, `/${kind}`), { body }, contextIn(last))).json()) as never;
+  };
   return {
     info: async (...last) => get("", {}, last),
     sessions: async (query, ...last) =>
@@ -85,12 +83,15 @@ export function createClient(options: ClientOptions): Client {
         contextIn(last),
       );
     },
+    execute,
     send: async (id, message, more, ...last) =>
-      post(at(id, "/send"), { ...only(more, "id", "lane", "whenBusy"), message }, last),
-    abort: async (id, more, ...last) => post(at(id, "/abort"), only(more, "lane", "operationId"), last),
+      execute(id, withOptions({ kind: "send", message }, more), ...last),
+    abort: async (id, more, ...last) => execute(id, withOptions({ kind: "abort" }, more), ...last),
     approve: async (id, invocationId, more, ...last) =>
-      post(at(id, "/approve"), { ...only(more, "by"), invocationId }, last),
+      execute(id, withOptions({ kind: "approve", invocationId }, more), ...last),
     deny: async (id, invocationId, more, ...last) =>
-      post(at(id, "/deny"), { ...only(more, "by", "reason"), invocationId }, last),
+      execute(id, withOptions({ kind: "deny", invocationId }, more), ...last),
+    continue: async (id, more, ...last) => execute(id, withOptions({ kind: "continue" }, more), ...last),
+    compact: async (id, more, ...last) => execute(id, withOptions({ kind: "compact" }, more), ...last),
   };
 }

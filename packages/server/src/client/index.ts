@@ -9,6 +9,8 @@ export type {
   Timeline,
 } from "keelson/read";
 export type {
+  ClientCommand,
+  Reply,
   Sent,
   ServerInfo,
   SessionDetail,
