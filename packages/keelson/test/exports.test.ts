@@ -5,7 +5,7 @@ const EXPORTS = {
   keelson: `
     AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT Closed CommitRefused EntryNotFound
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
-    MAIN_LANE MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
+    MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
     OperationMismatch Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool

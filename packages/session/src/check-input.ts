@@ -1,7 +1,7 @@
 import { checkOptions, oneOf } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
 import { deepFreeze, toJson } from "./json.ts";
-import type { BranchQuery, PageQuery } from "./storage.ts";
+import type { BranchQuery, IndexQuery, PageQuery } from "./storage.ts";
 import type { Write } from "./writes.ts";
 
 const ENTRY_TYPES = ["message", "compaction", "branch_summary", "custom"] as const;
@@ -46,6 +46,17 @@ export function checkBranchQuery(query: BranchQuery): BranchQuery {
   oneOf("type", query.type, ENTRY_TYPES);
   oneOf("stopAtType", query.stopAtType, ENTRY_TYPES);
   return checkLimit(checkTexts(query, "cursor", "stopAtId", "customType"));
+}
+
+/** @throws InvalidInput for a field or a choice that does not exist, which would select other rows. */
+export function checkIndexQuery(query: IndexQuery): IndexQuery {
+  checkOptions(query, "an index scan", ["prefix", "from", "before", "order", "limit", "cursor"]);
+  oneOf("order", query.order, ["ascending", "descending"]);
+  const { cursor } = query;
+  if (cursor !== undefined && (typeof cursor?.key !== "string" || typeof cursor.sessionId !== "string")) {
+    throw new InvalidInput("cursor is not a row of the index. Pass the last row that you read.");
+  }
+  return checkLimit(checkTexts(query, "prefix", "from", "before"));
 }
 
 /** @throws InvalidInput unless each of the fields is absent or a boolean. */

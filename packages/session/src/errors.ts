@@ -28,6 +28,16 @@ export class FormatTooNew extends Error {
   }
 }
 
+/** The store has an older format, and what was asked needs the present one. Nothing was changed. */
+export class MigrationNeeded extends Error {
+  override readonly name = "MigrationNeeded";
+  constructor(location: string, obstacle = "which has no index") {
+    super(
+      `${location} has format 1, ${obstacle}. Stop every Keelson 0.1.0 that uses it, back it up, and run keelson migrate.`,
+    );
+  }
+}
+
 /** There is no store at a path, and the caller asked not to create one. */
 export class StoreNotFound extends Error {
   override readonly name = "StoreNotFound";

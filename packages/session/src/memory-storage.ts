@@ -1,9 +1,11 @@
-import { compareKeys } from "./addresses.ts";
 import { selectBranch } from "./branch.ts";
 import { checkCommit } from "./commit-rules.ts";
 import type { Entry } from "./entries.ts";
+import { indexPlace } from "./index-places.ts";
 import { PENDING_NAMESPACE } from "./reserved.ts";
+import { countWhile, SortedMap } from "./sorted-map.ts";
 import type { BranchQuery, PageQuery, Storage, Stored } from "./storage.ts";
+import { INDEX_NAMESPACE, isIndexWrite } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
 import type { SessionRecord, Write } from "./writes.ts";
 
@@ -16,8 +18,9 @@ export class MemoryStorage implements Storage {
   readonly #entriesById = new Map<string, Entry>();
   readonly #usage: UsageRow[] = [];
   readonly #usageIds = new Set<string>();
-  readonly #values = new Map<string, Map<string, Stored<unknown>>>();
+  readonly #values = new Map<string, SortedMap<Stored<unknown>>>();
   readonly #lists = new Map<string, Map<string, Stored<unknown>[]>>();
+  #index: { readonly rows: SortedMap<unknown>; readonly sessionId: string } | undefined;
 
   get pending(): boolean {
     return (this.#values.get(PENDING_NAMESPACE)?.size ?? 0) > 0;
@@ -29,6 +32,18 @@ export class MemoryStorage implements Storage {
     for (const record of this.#records()) copy.#apply(record, record.seq);
     copy.lastSeq = this.lastSeq;
     return copy;
+  }
+
+  /** Puts its rows in a store's index, and keeps them up to date there. */
+  joinIndex(rows: SortedMap<unknown>, sessionId: string): void {
+    this.#index = { rows, sessionId };
+    for (const [key, { value }] of this.#values.get(INDEX_NAMESPACE) ?? [])
+      rows.set(indexPlace(key, sessionId), value);
+  }
+
+  leaveIndex(): void {
+    for (const [key] of this.#values.get(INDEX_NAMESPACE) ?? [])
+      this.#index?.rows.delete(indexPlace(key, this.#index.sessionId));
   }
 
   restore(record: SessionRecord): void {
@@ -61,10 +76,8 @@ export class MemoryStorage implements Storage {
   }
 
   async scanValues(namespace: string, keyPrefix: string) {
-    return [...(this.#values.get(namespace) ?? [])]
-      .filter(([key]) => key.startsWith(keyPrefix))
-      .map(([key, stored]) => ({ key, ...stored }))
-      .sort((a, b) => compareKeys(a.key, b.key));
+    const found = this.#values.get(namespace)?.withPrefix(keyPrefix) ?? [];
+    return found.map(([key, stored]) => ({ key, ...stored }));
   }
 
   async readList(namespace: string, key: string, page: PageQuery) {
@@ -96,6 +109,11 @@ export class MemoryStorage implements Storage {
   }
 
   #apply(write: Write, seq: number): void {
+    if (this.#index && isIndexWrite(write)) {
+      const place = indexPlace(write.key, this.#index.sessionId);
+      if (write.type === "set") this.#index.rows.set(place, write.value);
+      else this.#index.rows.delete(place);
+    }
     switch (write.type) {
       case "entry": {
         const entry = { ...write.entry, seq };
@@ -108,7 +126,10 @@ export class MemoryStorage implements Storage {
         this.#usageIds.add(write.row.id);
         break;
       case "set":
-        ensure(this.#values, write.namespace, () => new Map()).set(write.key, { seq, value: write.value });
+        ensure(this.#values, write.namespace, () => new SortedMap()).set(write.key, {
+          seq,
+          value: write.value,
+        });
         break;
       case "append": {
         const lists = ensure(this.#lists, write.namespace, () => new Map<string, Stored<unknown>[]>());
@@ -133,11 +154,6 @@ function ensure<T>(map: Map<string, T>, key: string, make: () => T): T {
 /** For backends: answers a page query from items that are in `seq` order. */
 export function selectPage<T extends { readonly seq: number }>(items: readonly T[], page: PageQuery): T[] {
   const { cursor = 0, limit = items.length } = page;
-  let low = 0;
-  for (let high = items.length; low < high; ) {
-    const middle = (low + high) >>> 1;
-    if ((items[middle]?.seq ?? 0) <= cursor) low = middle + 1;
-    else high = middle;
-  }
-  return items.slice(low, low + limit);
+  const start = countWhile(items.length, (index) => (items[index]?.seq ?? 0) <= cursor);
+  return items.slice(start, start + limit);
 }

@@ -1,13 +1,22 @@
-import { checkFlags, checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
+import { checkFlags, checkIndexQuery, checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context, enterContext } from "./context.ts";
-import { Closed, InvalidInput } from "./errors.ts";
+import { Closed, InvalidInput, SessionNotFound } from "./errors.ts";
 import { type ForkOptions, forkRecords } from "./fork.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze } from "./json.ts";
 import { refuseLossy } from "./json-replacers.ts";
+import { migrateRecords, migrateSessions } from "./migration.ts";
 import { Session } from "./session.ts";
-import type { OpenMode, SessionInfo, SessionQuery, Store } from "./storage.ts";
+import type {
+  IndexQuery,
+  IndexRow,
+  OpenMode,
+  Revision,
+  SessionInfo,
+  SessionQuery,
+  Store,
+} from "./storage.ts";
 import type { SessionRecord } from "./writes.ts";
 
 /** How to open a session. */
@@ -69,6 +78,41 @@ export class Repo {
     );
   }
 
+  /**
+   * Reads the index across sessions, without opening them.
+   * @throws MigrationNeeded on a store of format 1.
+   */
+  async scanIndex(query: IndexQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<IndexRow[]> {
+    checkIndexQuery(query);
+    return (await this.#call(context, () => this.#indexed().scanIndex(query, context))).map(deepFreeze);
+  }
+
+  /** For each id, a mark that differs once the session has been committed to, or undefined if there is none. */
+  revisions(ids: readonly string[], context: Context = BACKGROUND_CONTEXT): Promise<Revision[]> {
+    return this.#call(context, async () => {
+      if (!Array.isArray(ids)) throw new InvalidInput("ids is not an array. Pass an array of session ids.");
+      for (const id of ids) checkName(id, "A session id");
+      if (this.#store.revisions) return this.#store.revisions(ids, context);
+      const revisions: Revision[] = [];
+      for (const id of ids) {
+        const view = await this.#store.open(id, "read", context).catch((error: unknown) => {
+          if (!(error instanceof SessionNotFound)) throw error;
+        });
+        revisions.push(view?.lastSeq);
+        await view?.close(context);
+      }
+      return revisions;
+    });
+  }
+
+  /** Brings a store of an older format to the present one, as the first open for writing would. It may be repeated. */
+  migrate(context: Context = BACKGROUND_CONTEXT): Promise<void> {
+    return this.#call(
+      context,
+      () => this.#store.migrate?.(context) ?? migrateSessions(this.#indexed(), context),
+    );
+  }
+
   /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
   async fork(id: string, options: ForkOptions = {}, context: Context = BACKGROUND_CONTEXT): Promise<Session> {
     const { id: forkId = newId() } = checkTexts(checkOptions(options, "fork", ["lane", "at", "id"]), "lane");
@@ -101,7 +145,11 @@ export class Repo {
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<void> {
     return this.#call(context, () =>
-      this.#store.restore(checkName(id, "A session id"), checkRecords(records, context), context),
+      this.#store.restore(
+        checkName(id, "A session id"),
+        migrateRecords(checkRecords(records, context)),
+        context,
+      ),
     );
   }
 
@@ -132,6 +180,11 @@ export class Repo {
       this.#sessions.add(session);
       return session;
     });
+  }
+
+  #indexed(): Store {
+    if (typeof this.#store.scanIndex === "function") return this.#store;
+    throw new InvalidInput("This storage backend has no scanIndex. Upgrade it to one that keeps the index.");
   }
 
   /** Tracks a call to the store, so that `close` does not pull the store from under it. */

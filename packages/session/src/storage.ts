@@ -103,6 +103,31 @@ export interface SessionInfo {
   readonly pending: boolean;
 }
 
+/** Selects rows of the index. They are ordered by key and then by session id, each as `compareKeys` does. */
+export interface IndexQuery {
+  /** Only the keys that start with this. */
+  readonly prefix?: string;
+  /** Only this key and those after it. */
+  readonly from?: string;
+  /** Only the keys before this one. */
+  readonly before?: string;
+  /** Defaults to `ascending`. */
+  readonly order?: "ascending" | "descending";
+  readonly limit?: number;
+  /** The previous page's last row. It need not exist any more. */
+  readonly cursor?: { readonly key: string; readonly sessionId: string };
+}
+
+/** A value that a session holds in `INDEX_NAMESPACE`. */
+export interface IndexRow {
+  readonly sessionId: string;
+  readonly key: string;
+  readonly value: unknown;
+}
+
+/** Differs once its session has been committed to, and means nothing else. Undefined if there is no such session. */
+export type Revision = string | number | undefined;
+
 /** A storage backend: a set of sessions. `new Repo(store)` makes it usable. */
 export interface Store {
   /** @throws SessionNotFound, SessionExists, SessionInUse, StoreCorrupt or FormatTooNew. */
@@ -114,6 +139,18 @@ export interface Store {
    */
   restore(id: string, records: AsyncIterable<SessionRecord>, context: Context): Promise<void>;
   list(query: SessionQuery, context: Context): Promise<SessionInfo[]>;
+  /**
+   * The values in `INDEX_NAMESPACE`, across sessions, as of every commit that has resolved in any process.
+   * @throws MigrationNeeded if the store has a format without the index.
+   */
+  scanIndex(query: IndexQuery, context: Context): Promise<IndexRow[]>;
+  /** The revision of each session, in the order of `ids`. Without this, a `Repo` opens a view of each. */
+  revisions?(ids: readonly string[], context: Context): Promise<Revision[]>;
+  /**
+   * Brings the store to this release's format, wholly or not at all. Whatever writes to the store does so first.
+   * Without this, `Repo.migrate` looks for pending sessions that lack their rows.
+   */
+  migrate?(context: Context): Promise<void>;
   /** @throws SessionNotFound or SessionInUse. */
   delete(id: string, context: Context): Promise<void>;
   /** Called once, after every session was closed. */

@@ -2,6 +2,7 @@
 // values in one namespace, so the commit that changes a session changes its rows too, and they move with an export.
 // A backend only has to scan that namespace in key order across its sessions.
 import { value } from "./addresses.ts";
+import type { AddingWrite, Write } from "./writes.ts";
 
 /** The values in this namespace are the rows of the store's index. */
 export const INDEX_NAMESPACE = "keelson.index";
@@ -23,3 +24,24 @@ export function timeKey(time: number): string {
  */
 export const dueRow = (at: number, pendingKey: string) =>
   indexRow<number>(`${DUE_PREFIX}${timeKey(at)}/${pendingKey}`);
+
+/** A write that sets a value. */
+export type SetWrite = Extract<AddingWrite, { readonly type: "set" }>;
+
+/** For backends: whether a write sets or deletes a row of the index. */
+export function isIndexWrite<T extends Write>(
+  write: T,
+): write is T & (SetWrite | { readonly type: "delete"; readonly key: string }) {
+  return (write.type === "set" || write.type === "delete") && write.namespace === INDEX_NAMESPACE;
+}
+
+/**
+ * The rows that a session of format 1 gains, given the keys of its pending values. Only the runtime can tell when
+ * each piece of work is due, so all of it is due at once: that is early and never late, and its first drive corrects it.
+ */
+export function migrationWrites(pendingKeys: Iterable<string>): SetWrite[] {
+  return Array.from(pendingKeys, (pendingKey) => {
+    const { namespace, key } = dueRow(0, pendingKey);
+    return { type: "set", namespace, key, value: 0 };
+  });
+}

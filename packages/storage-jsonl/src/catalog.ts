@@ -1,4 +1,4 @@
-import { type BranchNode, PENDING_NAMESPACE, type Write } from "@keelson/session";
+import { type BranchNode, PENDING_NAMESPACE, SortedMap, type Write } from "@keelson/session";
 import type { Span, WriteHead } from "./format.ts";
 
 /** About what a record's own line adds to it in a rewritten file. */
@@ -12,13 +12,13 @@ export interface Slot extends Span {
 /** Where an entry is, with what a branch scan needs. */
 export interface EntrySlot extends Slot, BranchNode {}
 
-/** The index of one session: where each live record is. The records themselves stay on disk. */
+/** Where each live record of one session is. The records themselves stay on disk. */
 export class Catalog {
   readonly entries: EntrySlot[] = [];
   readonly entriesById = new Map<string, EntrySlot>();
   readonly usage: Slot[] = [];
   readonly usageIds = new Set<string>();
-  readonly values = new Map<string, Map<string, Slot>>();
+  readonly values = new Map<string, SortedMap<Slot>>();
   readonly lists = new Map<string, Map<string, Slot[]>>();
   /** About the size that the file would have after a rewrite. */
   liveBytes = 0;
@@ -32,7 +32,7 @@ export class Catalog {
       if ((write.type !== "set" && write.type !== "delete") || write.namespace !== PENDING_NAMESPACE)
         continue;
       changed ??= new Map();
-      if (changed.get(write.key) ?? keys?.has(write.key)) count--;
+      if (changed.get(write.key) ?? keys?.get(write.key)) count--;
       if (write.type === "set") count++;
       changed.set(write.key, write.type === "set");
     }
@@ -63,7 +63,7 @@ export class Catalog {
           throw new TypeError("A row is repeated");
         break;
       case "set": {
-        const values = ensure(this.values, write.namespace, () => new Map<string, Slot>());
+        const values = ensure(this.values, write.namespace, () => new SortedMap<Slot>());
         this.#drop(values.get(write.key));
         values.set(write.key, { seq, offset, length });
         break;
@@ -89,7 +89,7 @@ export class Catalog {
   *slots(): Iterable<Slot> {
     yield* this.entries;
     yield* this.usage;
-    for (const values of this.values.values()) yield* values.values();
+    for (const values of this.values.values()) for (const [, slot] of values) yield slot;
     for (const lists of this.lists.values()) for (const items of lists.values()) yield* items;
   }
 
@@ -113,7 +113,11 @@ function ensure<T>(map: Map<string, T>, key: string, make: () => T): T {
   return found;
 }
 
-function take<T>(namespaces: Map<string, Map<string, T>>, namespace: string, key: string): T | undefined {
+function take<T>(
+  namespaces: Map<string, Map<string, T> | SortedMap<T>>,
+  namespace: string,
+  key: string,
+): T | undefined {
   const keys = namespaces.get(namespace);
   const found = keys?.get(key);
   keys?.delete(key);

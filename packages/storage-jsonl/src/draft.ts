@@ -1,7 +1,8 @@
-import { rmSync } from "node:fs";
-import { type FileHandle, open, readdir, rename, rm } from "node:fs/promises";
-import { PRIVATE_FILE, unlessInUse, writeAll } from "./files.ts";
+import { renameSync, rmSync } from "node:fs";
+import { type FileHandle, open, readdir, rm } from "node:fs/promises";
+import { PRIVATE_FILE, writeAll } from "./files.ts";
 import { encodeHeader, encodeLine, type Header } from "./format.ts";
+import { unlessInUse } from "./locks.ts";
 import { DRAFT_EXTENSION, idOf, isShortened, pathsOfName, type SessionPaths } from "./names.ts";
 
 const BATCH_BYTES = 256 * 1024;
@@ -22,14 +23,14 @@ export class Draft {
   /**
    * Writes a file with `fill` and renames it over the session's, so that it appears whole or not at all. The
    * caller holds the lock, and afterwards syncs the directory and closes the handle.
-   * @param checkPlace Throws if the rename would undo a removal, or replace a file that was put there meanwhile.
+   * @param place Calls `rename`, unless that would undo a removal, or replace a file that was put there meanwhile.
    */
   static async publish(
     paths: SessionPaths,
     header: Header,
     durable: boolean,
     fill?: (draft: Draft) => Promise<void>,
-    checkPlace?: () => void,
+    place = (rename: () => void): unknown => rename(),
   ): Promise<Draft> {
     await rm(paths.draft, { force: true });
     const draft = new Draft(await open(paths.draft, "wx+", PRIVATE_FILE));
@@ -38,8 +39,7 @@ export class Draft {
       await fill?.(draft);
       draft.#flush();
       if (durable) await draft.handle.sync();
-      checkPlace?.();
-      await rename(paths.draft, paths.file);
+      await place(() => renameSync(paths.draft, paths.file));
       return draft;
     } catch (error) {
       await Promise.allSettled([draft.handle.close(), rm(paths.draft, { force: true })]);

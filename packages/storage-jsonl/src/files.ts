@@ -1,8 +1,7 @@
-import { closeSync, ftruncateSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { ftruncateSync, lchownSync, mkdirSync, openSync, statSync, writeSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { dirname } from "node:path";
-import { SessionInUse, StoreFailed } from "@keelson/session";
-import { type Identity, identify } from "./store-directory.ts";
+import { StoreFailed } from "@keelson/session";
 
 /** Only the owner may read or write. */
 export const PRIVATE_FILE = 0o600;
@@ -58,50 +57,31 @@ export async function syncDirectory(directory: string): Promise<void> {
   }
 }
 
-/** A session's writer lock. */
-export interface Lock {
-  readonly identity: Identity;
-  release(): void;
+/** Opens a private file, or makes it. What root makes goes to the directory's owner, who would be locked out. */
+export function openOwn(path: string, flags: string): number {
+  const fd = openSync(path, flags, PRIVATE_FILE);
+  handOver(path);
+  return fd;
 }
 
-/**
- * Takes a session's writer lock. The lock has a file of its own, which is
- * never renamed or removed: either would let two writers each lock a different file.
- * @throws SessionInUse
- */
-export async function lockSession(path: string, id: string): Promise<Lock> {
-  return takeLock(await import("fs-native-extensions"), path, id);
-}
-
-/** Runs `work` under a session's lock, unless it has a writer. It is one step, so no open in this process meets it. */
-export async function unlessInUse(path: string, work: () => void): Promise<void> {
-  const addon = await import("fs-native-extensions");
-  let lock: Lock | undefined;
+/** Makes a private directory, unless it exists. Not its parent, which may be a store that has just been removed. */
+export function makeOwnDirectory(path: string): void {
   try {
-    lock = takeLock(addon, path, "");
-    work();
-  } catch (error) {
-    if (!(error instanceof SessionInUse)) throw error;
-  } finally {
-    lock?.release();
-  }
-}
-
-function takeLock({ tryLock }: { tryLock(fd: number): boolean }, path: string, id: string): Lock {
-  try {
-    // Not recursive, which would make a store again that has just been removed.
-    mkdirSync(dirname(path), PRIVATE_DIRECTORY);
+    mkdirSync(path, PRIVATE_DIRECTORY);
+    handOver(path);
   } catch (error) {
     if (errorCode(error) !== "EEXIST") throw error;
   }
-  const fd = openSync(path, "a+", PRIVATE_FILE);
+}
+
+function handOver(path: string): void {
+  if (process.geteuid?.() !== 0) return;
   try {
-    if (!tryLock(fd)) throw new SessionInUse(id);
-  } catch (error) {
-    closeSync(fd);
-    throw error;
+    const { uid, gid } = statSync(dirname(path));
+    if (uid !== 0) lchownSync(path, uid, gid);
+  } catch {
+    // Some file systems have no owners.
   }
-  return { identity: identify(fd), release: () => closeSync(fd) };
 }
 
 /** A handler that throws what the system refused as a `StoreFailed`, and any other error as it is. */

@@ -3,7 +3,8 @@ import { isSealed, SEAL_BYTES, seal } from "./checksum.ts";
 import type { Line } from "./lines.ts";
 import { Scanner } from "./scanner.ts";
 
-const FORMAT = 1;
+/** The format that this code writes. It reads format 1 too. */
+export const FORMAT = 2;
 /** JSON text has no raw tab inside a string, so a tab marks where a write starts without any parsing. */
 const TAB = 0x09;
 /** Most of a file is messages and values with plain names. Any other write is parsed whole. */
@@ -18,6 +19,11 @@ export interface Header {
   readonly createdAt: number;
   /** The file starts with kept records, and is whole only if a commit line follows them. */
   readonly snapshot?: true;
+}
+
+/** A header as it was read. */
+export interface StoredHeader extends Header {
+  readonly format: number;
 }
 
 /** What a line says besides its writes. */
@@ -62,9 +68,9 @@ export function encodeHeader(header: Header): Buffer {
 }
 
 /** @throws StoreCorrupt or FormatTooNew. */
-export function decodeHeader(file: string, line: Line | undefined): Header {
+export function decodeHeader(file: string, line: Line | undefined): StoredHeader {
   if (!line) throw damage(file, 1, "the file is empty");
-  let header: (Header & { readonly keelson?: unknown; readonly format?: unknown }) | null = null;
+  let header: (StoredHeader & { readonly keelson?: unknown }) | null = null;
   try {
     header = JSON.parse(line.bytes.toString());
   } catch {

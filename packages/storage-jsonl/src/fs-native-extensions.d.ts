@@ -1,4 +1,4 @@
 declare module "fs-native-extensions" {
-  /** Takes an exclusive lock on the whole file, or returns false if someone else has one. */
-  export function tryLock(fd: number): boolean;
+  /** Locks the whole file, or returns false if another descriptor's lock is in the way. */
+  export function tryLock(fd: number, options?: { readonly shared: boolean }): boolean;
 }

@@ -1,10 +1,14 @@
-import { type FileHandle, mkdir, open, rm, stat } from "node:fs/promises";
+import { rmSync } from "node:fs";
+import { type FileHandle, mkdir, open, stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import {
   checkCommit,
   checkName,
   checkOptions,
+  type IndexQuery,
   InvalidInput,
+  isIndexWrite,
+  MigrationNeeded,
   type OpenMode,
   PENDING_NAMESPACE,
   Repo,
@@ -15,18 +19,21 @@ import {
   type SessionRecord,
   type Storage,
   type Store,
-  StoreCorrupt,
   StoreNotFound,
   wantsSyncs,
 } from "@keelson/session";
 import { Draft, removeAbandonedDrafts } from "./draft.ts";
-import { explain, lockSession, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
+import { explain, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
 import { encodeWrite } from "./format.ts";
-import { listSessions } from "./listing.ts";
-import { load } from "./load.ts";
+import { IndexLog, stampOf } from "./index-log.ts";
+import { listSessions, sessionNames } from "./listing.ts";
+import { load, loadBesideWriter } from "./load.ts";
+import { lockSession } from "./locks.ts";
+import { isMigrated, migrate } from "./migrate.ts";
 import { type SessionPaths, sessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
 import { StoreDirectory } from "./store-directory.ts";
+import { StoreIndex } from "./store-index.ts";
 import { Writer } from "./writer.ts";
 
 /** Options of a JSON Lines store. */
@@ -59,8 +66,11 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
     open: (id, mode) => store.open(id, mode).catch(explain(root)),
     restore: (id, records) => inPlace(id, () => store.restore(id, records)),
     list: (query) => inPlace(undefined, () => listSessions(root, query)),
+    scanIndex: (query) => inPlace(undefined, () => store.scanIndex(query)),
+    revisions: (ids) => inPlace(undefined, async () => ids.map((id) => stampOf(sessionPaths(root, id).file))),
+    migrate: () => inPlace(undefined, () => store.migrate()),
     delete: (id) => inPlace(id, () => store.delete(id)),
-    close: async () => directory.close(),
+    close: async () => store.close(),
   };
 }
 
@@ -83,10 +93,16 @@ async function openDirectory(root: string, create: boolean, durable: boolean): P
 class JsonlStore {
   readonly #directory: StoreDirectory;
   readonly #durable: boolean;
+  readonly #log: IndexLog;
+  readonly #index: StoreIndex;
+  #migrated = false;
+  #migrating: Promise<void> | undefined;
 
   constructor(directory: StoreDirectory, durable: boolean) {
     this.#directory = directory;
     this.#durable = durable;
+    this.#log = new IndexLog(directory.path);
+    this.#index = new StoreIndex(directory.path, this.#log);
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
@@ -94,76 +110,117 @@ class JsonlStore {
     directory.check(id);
     const paths = sessionPaths(directory.path, id);
     if (mode === "read") return openView(id, paths.file);
-    const { lock, exists } = await hold(id, paths, mode);
+    const { lock, exists } = await this.#hold(id, paths, mode);
     let handle: FileHandle | undefined;
+    let writer: Writer | undefined;
     try {
       handle = exists
         ? await open(paths.file, "r+")
         : (await Draft.publish(paths, { id, createdAt: Date.now() }, this.#durable)).handle;
       const loaded = await load(paths.file, handle);
-      const writer = await Writer.start(handle, loaded, {
+      writer = await Writer.start(handle, loaded, {
         id,
         paths,
         durable: this.#durable,
         lock,
         directory,
+        log: this.#log,
+        index: this.#index,
       });
       // From here on the writer checks only its own files, which must be in this store's directory.
       directory.check(id);
       return writer;
     } catch (error) {
-      await handle?.close().catch(() => {});
-      lock.release();
+      await (writer ?? handle)?.close().catch(() => {});
+      if (!writer) lock.release();
       throw error;
     }
   }
 
   async restore(id: string, records: AsyncIterable<SessionRecord>): Promise<void> {
     const paths = sessionPaths(this.#directory.path, id);
-    const { lock } = await hold(id, paths, "createNew");
+    const { lock } = await this.#hold(id, paths, "createNew");
     try {
       const header = { id, createdAt: Date.now(), snapshot: true } as const;
-      const fill = (draft: Draft) => keepAll(records, draft);
-      const draft = await Draft.publish(paths, header, this.#durable, fill, () =>
-        this.#directory.checkFile(id, paths.lock, lock.identity),
-      );
+      const rows = new Map<string, unknown>();
+      const fill = (draft: Draft) => keepAll(records, draft, rows);
+      const draft = await Draft.publish(paths, header, this.#durable, fill, (rename) => {
+        this.#directory.checkFile(id, paths.lock, lock.identity);
+        return this.#log.announce(paths, rename);
+      });
       await draft.handle.close();
+      const stamp = stampOf(paths.file);
+      if (stamp) await this.#log.summarize([{ name: paths.name, stamp, id, rows: [...rows] }]);
       if (this.#durable) await syncDirectory(this.#directory.path);
     } finally {
       lock.release();
     }
+  }
+
+  async scanIndex(query: IndexQuery) {
+    const root = this.#directory.path;
+    if (this.#isMigrated()) return this.#index.scan(query);
+    if ((await sessionNames(root)).length === 0) return [];
+    // The first writer of a new store may have come meanwhile.
+    if (this.#isMigrated()) return this.#index.scan(query);
+    throw new MigrationNeeded(root);
+  }
+
+  async migrate(): Promise<void> {
+    if (this.#isMigrated()) return;
+    const directory = this.#directory;
+    this.#migrating ??= migrate(directory.path, this.#durable, () => directory.check()).finally(() => {
+      this.#migrating = undefined;
+    });
+    await this.#migrating;
   }
 
   async delete(id: string): Promise<void> {
-    await removeAbandonedDrafts(this.#directory.path);
     const paths = sessionPaths(this.#directory.path, id);
-    const { lock } = await hold(id, paths, "write");
+    // A draft's lock means something only once no writer of format 1 is left.
+    if (stampOf(paths.file)) await this.migrate();
+    if (this.#isMigrated()) await removeAbandonedDrafts(this.#directory.path);
+    const { lock } = await this.#hold(id, paths, "write");
     try {
-      // The session's own file goes last, so that a delete that is cut short can be repeated.
-      for (const path of [paths.draft, paths.tails, paths.file]) await rm(path, { force: true });
-      if (this.#durable) await syncDirectory(this.#directory.path);
+      await this.#log.forget(paths, () => {
+        // The session's own file goes last, so that a delete that is cut short can be repeated.
+        for (const path of [paths.draft, paths.tails, paths.file]) rmSync(path, { force: true });
+      });
+      if (this.#durable)
+        await Promise.all([dirname(this.#log.path), this.#directory.path].map(syncDirectory));
     } finally {
       lock.release();
     }
   }
-}
 
-/** Takes the writer lock of a session that exists, or does not, as `mode` needs. */
-async function hold(id: string, paths: SessionPaths, mode: Exclude<OpenMode, "read">) {
-  const check = async () => {
-    const exists = (await unlessMissing(stat(paths.file))) !== undefined;
-    if (exists && mode === "createNew") throw new SessionExists(id);
-    if (!exists && mode === "write") throw new SessionNotFound(id);
-    return exists;
-  };
-  // Only the check under the lock decides. This one keeps a mistyped id from leaving a lock file.
-  await check();
-  const lock = await lockSession(paths.lock, id);
-  try {
-    return { lock, exists: await check() };
-  } catch (error) {
-    lock.release();
-    throw error;
+  close(): void {
+    this.#index.close();
+    this.#directory.close();
+  }
+
+  #isMigrated(): boolean {
+    this.#migrated ||= isMigrated(this.#directory.path);
+    return this.#migrated;
+  }
+
+  /** Takes the writer lock of a session that exists, or does not, as `mode` needs. */
+  async #hold(id: string, paths: SessionPaths, mode: Exclude<OpenMode, "read">) {
+    const check = async () => {
+      const exists = (await unlessMissing(stat(paths.file))) !== undefined;
+      if (exists && mode === "createNew") throw new SessionExists(id);
+      if (!exists && mode === "write") throw new SessionNotFound(id);
+      return exists;
+    };
+    // Only the check under the lock decides. This one keeps a mistyped id from leaving a lock file.
+    await check();
+    await this.migrate();
+    const lock = await lockSession(paths.lock, id);
+    try {
+      return { lock, exists: await check() };
+    } catch (error) {
+      lock.release();
+      throw error;
+    }
   }
 }
 
@@ -171,11 +228,7 @@ async function openView(id: string, file: string): Promise<Storage> {
   const handle = await unlessMissing(open(file, "r"));
   if (!handle) throw new SessionNotFound(id);
   try {
-    const loaded = await load(file, handle).catch((error) => {
-      // A writer that replaces a crash tail during the pass makes it look damaged. Real damage shows twice.
-      if (error instanceof StoreCorrupt) return load(file, handle);
-      throw error;
-    });
+    const loaded = await loadBesideWriter(file, handle);
     const commit = () => Promise.reject(new SessionReadOnly(id));
     return Object.assign(new Reader(file, handle, loaded), { commit, sync: async () => {} });
   } catch (error) {
@@ -184,7 +237,12 @@ async function openView(id: string, file: string): Promise<Storage> {
   }
 }
 
-async function keepAll(records: AsyncIterable<SessionRecord>, draft: Draft): Promise<void> {
+/** Writes the records to a draft, and adds those of the index to `rows`. */
+async function keepAll(
+  records: AsyncIterable<SessionRecord>,
+  draft: Draft,
+  rows: Map<string, unknown>,
+): Promise<void> {
   const entryIds = new Set<string>();
   const usageIds = new Set<string>();
   let lastSeq = 0;
@@ -194,6 +252,7 @@ async function keepAll(records: AsyncIterable<SessionRecord>, draft: Draft): Pro
     if (write.type === "entry") entryIds.add(write.entry.id);
     if (write.type === "usage") usageIds.add(write.row.id);
     if (write.type === "set" && write.namespace === PENDING_NAMESPACE) pending = true;
+    if (write.type === "set" && isIndexWrite(write)) rows.set(write.key, write.value);
     lastSeq = Math.max(lastSeq, seq);
     draft.keep(seq, encodeWrite(write));
   }

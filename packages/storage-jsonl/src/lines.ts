@@ -16,17 +16,22 @@ export interface Line {
   readonly ended: boolean;
 }
 
-/** Streams the lines of a file's first `size` bytes. Each batch is valid only until the next is asked for. */
-export async function* readLines(fd: number, size: number, chunkBytes = CHUNK_BYTES): AsyncIterable<Line[]> {
-  let buffer = Buffer.allocUnsafe(Math.min(size + 1, chunkBytes));
-  let offset = 0;
+/** Streams the lines of a file from the byte `start` up to `size`. Each batch is valid only until the next is asked for. */
+export async function* readLines(
+  fd: number,
+  size: number,
+  chunkBytes = CHUNK_BYTES,
+  start = 0,
+): AsyncIterable<Line[]> {
+  let buffer = Buffer.allocUnsafe(Math.min(size - start + 1, chunkBytes));
+  let offset = start;
   let filled = 0;
   let number = 1;
   for (let atEnd = false; !atEnd; ) {
     if (filled === buffer.length) buffer = Buffer.concat([buffer], Math.min(filled * 2, size - offset + 1));
     const wanted = Math.min(buffer.length, size - offset) - filled;
     // A short blocking read is cheaper than a thread hop. The rest of the process gets its turn between reads.
-    if (offset + filled > 0) await setImmediate();
+    if (offset + filled > start) await setImmediate();
     const bytesRead = readSync(fd, buffer, filled, wanted, offset + filled);
     filled += bytesRead;
     atEnd = bytesRead === 0 || offset + filled === size;

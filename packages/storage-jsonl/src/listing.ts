@@ -17,18 +17,15 @@ import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
 const PEEK_BYTES = 1024;
 /** Files are read with blocking calls, and the rest of the process gets a turn after this many. */
 const FILES_PER_BURST = 32;
-/** Failures that are about one file. Any other, such as too many open files, fails the listing. */
 const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP", "EISDIR"];
 
 /** Lists sessions from their file names and the two ends of each file. */
 export async function listSessions(directory: string, query: SessionQuery): Promise<SessionInfo[]> {
   const { pending, prefix = "", limit = Number.POSITIVE_INFINITY, cursor } = query;
   const candidates: { id: string; file: string }[] = [];
-  for (const item of await readdir(directory, { withFileTypes: true })) {
-    if (!item.name.endsWith(EXTENSION) || !(item.isFile() || item.isSymbolicLink())) continue;
-    const name = item.name.slice(0, -EXTENSION.length);
-    const file = join(directory, item.name);
-    const id = isShortened(name) ? await longId(file, name) : idOf(name);
+  for (const name of await sessionNames(directory)) {
+    const file = join(directory, name + EXTENSION);
+    const id = await idOfFile(file, name);
     if (id?.startsWith(prefix) && (cursor === undefined || compareKeys(id, cursor) > 0)) {
       candidates.push({ id, file });
     }
@@ -45,12 +42,29 @@ export async function listSessions(directory: string, query: SessionQuery): Prom
   return found;
 }
 
-async function longId(file: string, name: string): Promise<string | undefined> {
+/** The names, without their ending, of the files that may be sessions. */
+export async function sessionNames(directory: string): Promise<string[]> {
+  return (await readdir(directory, { withFileTypes: true }))
+    .filter((item) => item.name.endsWith(EXTENSION) && (item.isFile() || item.isSymbolicLink()))
+    .map((item) => item.name.slice(0, -EXTENSION.length));
+}
+
+/** Whether a failure is about one file. Any other, such as too many open files, is the whole store's. */
+export function isUnreadable(error: unknown): boolean {
+  return (
+    error instanceof StoreCorrupt || error instanceof FormatTooNew || UNREADABLE.includes(errorCode(error))
+  );
+}
+
+/** The id of the session in a file, if it can be told. */
+export async function idOfFile(file: string, name: string): Promise<string | undefined> {
+  if (!isShortened(name)) return idOf(name);
   const id = await peek(file, undefined, (header) => header.id);
   return id !== undefined && nameOf(id) === name ? id : undefined;
 }
 
-function describe(id: string, file: string): Promise<SessionInfo | undefined> {
+/** What a listing says of a session, unless its file is gone. */
+export function describe(id: string, file: string): Promise<SessionInfo | undefined> {
   // Nobody can say that an unreadable session is finished. As pending, it gets opened and its fault is reported.
   return peek(file, { id, createdAt: 0, pending: true }, ({ createdAt }, fd, size) => ({
     id,
@@ -74,8 +88,7 @@ async function peek<T>(
     return read(decodeHeader(file, first), fd, size);
   } catch (error) {
     if (errorCode(error) === "ENOENT") return undefined;
-    const damaged = error instanceof StoreCorrupt || error instanceof FormatTooNew;
-    if (damaged || UNREADABLE.includes(errorCode(error))) return ifUnreadable;
+    if (isUnreadable(error)) return ifUnreadable;
     throw error;
   } finally {
     if (fd !== undefined) closeSync(fd);

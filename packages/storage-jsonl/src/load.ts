@@ -1,4 +1,5 @@
 import type { FileHandle } from "node:fs/promises";
+import { StoreCorrupt } from "@keelson/session";
 import { Catalog } from "./catalog.ts";
 import {
   BAD_CHECKSUM,
@@ -7,14 +8,14 @@ import {
   decodeHeader,
   decodeWriteHead,
   type Envelope,
-  type Header,
+  type StoredHeader,
   writeSpans,
 } from "./format.ts";
 import { type Line, readLines } from "./lines.ts";
 
 /** What a pass over a session's file found. */
 export interface Loaded {
-  readonly header: Header;
+  readonly header: StoredHeader;
   readonly catalog: Catalog;
   readonly lastSeq: number;
   /** The `n` of the last good line. */
@@ -36,10 +37,19 @@ export async function load(file: string, handle: FileHandle): Promise<Loaded> {
   return loader.finish(size);
 }
 
+/** As `load`, for one who does not hold the session's lock. */
+export function loadBesideWriter(file: string, handle: FileHandle): Promise<Loaded> {
+  return load(file, handle).catch((error) => {
+    // A writer that replaces a crash tail during the pass makes it look damaged. Real damage shows twice.
+    if (error instanceof StoreCorrupt) return load(file, handle);
+    throw error;
+  });
+}
+
 class Loader {
   readonly #file: string;
   readonly #catalog = new Catalog();
-  #header: Header | undefined;
+  #header: StoredHeader | undefined;
   #inSnapshot = false;
   #lastSeq = 0;
   #lineCount = 0;

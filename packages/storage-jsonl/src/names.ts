@@ -12,9 +12,14 @@ const MAX_NAME_LENGTH = 128;
 const HASH_LENGTH = 64;
 const WINDOWS_DEVICE = /^(con|prn|aux|nul|com\d|lpt\d)$/;
 
+/** The directory, within a store's, that holds the writers' locks and their log of the index. */
+export const OWN_DIRECTORY = ".writers";
+
 /** The files that belong to one session. */
 export interface SessionPaths {
   readonly directory: string;
+  /** The session's id as it is in the names of its files. */
+  readonly name: string;
   readonly file: string;
   /** Where a new file is written before it takes the place of `file`. */
   readonly draft: string;
@@ -32,11 +37,12 @@ export function sessionPaths(directory: string, id: string): SessionPaths {
 export function pathsOfName(directory: string, name: string): SessionPaths {
   return {
     directory,
+    name,
     file: join(directory, name + EXTENSION),
     draft: join(directory, name + DRAFT_EXTENSION),
     tails: join(directory, `${name}.tails`),
     // Lock files outlive their sessions, so their names must not give the id away.
-    lock: join(directory, ".locks", hash(name)),
+    lock: join(directory, OWN_DIRECTORY, hash(name)),
   };
 }
 

@@ -4,10 +4,13 @@ import { setImmediate } from "node:timers/promises";
 import {
   type AddingWrite,
   type BranchQuery,
-  compareKeys,
   type Entry,
+  INDEX_NAMESPACE,
+  migrationWrites,
   type PageQuery,
+  PENDING_NAMESPACE,
   type SessionRecord,
+  type SetWrite,
   StoreCorrupt,
   type Stored,
   selectBranch,
@@ -15,6 +18,7 @@ import {
   type UsageRow,
 } from "@keelson/session";
 import type { Catalog, Slot } from "./catalog.ts";
+import type { Rows } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
 
 const DUMP_BURST_BYTES = 1024 * 1024;
@@ -57,11 +61,8 @@ export class Reader {
   }
 
   async scanValues(namespace: string, keyPrefix: string) {
-    const found: [string, Slot][] = [];
-    for (const pair of this.catalog.values.get(namespace) ?? []) {
-      if (pair[0].startsWith(keyPrefix)) found.push(pair);
-    }
-    return found.sort(([a], [b]) => compareKeys(a, b)).map(([key, slot]) => ({ key, ...this.#stored(slot) }));
+    const found = this.catalog.values.get(namespace)?.withPrefix(keyPrefix) ?? [];
+    return found.map(([key, slot]) => ({ key, ...this.#stored(slot) }));
   }
 
   async readList(namespace: string, key: string, page: PageQuery) {
@@ -87,6 +88,17 @@ export class Reader {
       burstBytes = 0;
       await setImmediate();
     }
+  }
+
+  /** The session's rows of the store's index. */
+  indexRows(): Rows {
+    const slots = [...(this.catalog.values.get(INDEX_NAMESPACE) ?? [])];
+    return slots.map(([key, slot]) => [key, this.#stored(slot).value]);
+  }
+
+  /** What the session gains as it is migrated, if its file has format 1. */
+  migrationWrites(): SetWrite[] {
+    return migrationWrites(Array.from(this.catalog.values.get(PENDING_NAMESPACE) ?? [], ([key]) => key));
   }
 
   close(): Promise<void> {

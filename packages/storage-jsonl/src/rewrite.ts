@@ -1,8 +1,9 @@
 import type { FileHandle } from "node:fs/promises";
+import type { SetWrite } from "@keelson/session";
 import type { Catalog } from "./catalog.ts";
 import { isSealed } from "./checksum.ts";
 import { Draft } from "./draft.ts";
-import { BAD_CHECKSUM, damage, type Header, isWriteAt } from "./format.ts";
+import { BAD_CHECKSUM, damage, encodeWrite, type Header, isWriteAt } from "./format.ts";
 import { readLines } from "./lines.ts";
 import type { SessionPaths } from "./names.ts";
 
@@ -24,8 +25,9 @@ interface Rewritten {
 }
 
 /**
- * Copies the live records, byte for byte and in their order, to a file that replaces the old one. Resolves to
- * `undefined` if the system refuses, as on a full disk: the old file is then untouched, and as good.
+ * Copies the live records, byte for byte and in their order, to a file that replaces the old one. If that fails, as on
+ * a full disk, the old file is untouched.
+ * @param added Values that the new file holds besides, each with the next `seq`.
  * @throws StoreCorrupt if the old file was damaged since it was opened.
  */
 export async function rewrite(
@@ -33,9 +35,11 @@ export async function rewrite(
   header: Header,
   durable: boolean,
   source: Source,
-): Promise<Rewritten | undefined> {
+  added: readonly SetWrite[],
+): Promise<Rewritten> {
   const slots = [...source.catalog.slots()].sort((a, b) => a.offset - b.offset);
   const offsets: number[] = [];
+  const additions: Parameters<Catalog["apply"]>[] = [];
 
   const fill = async (draft: Draft) => {
     await copyAccess(source.handle, draft.handle);
@@ -59,18 +63,23 @@ export async function rewrite(
       }
     }
     if (slot) throw damage(paths.file, lineNumber + 1, "the rest of the file is missing");
-    draft.mark(source.lastSeq, source.catalog.pendingAfter([]));
+    let seq = source.lastSeq;
+    for (const write of added) {
+      const json = Buffer.from(encodeWrite(write));
+      additions.push([write, ++seq, draft.keep(seq, json), json.length]);
+    }
+    draft.mark(seq, source.catalog.pendingAfter([]));
   };
   const moveSlots = () => {
     for (const [index, slot] of slots.entries()) slot.offset = offsets[index] as number;
+    for (const addition of additions) source.catalog.apply(...addition);
   };
 
-  try {
-    return { draft: await Draft.publish(paths, header, durable, fill, source.checkPlace), moveSlots };
-  } catch (error) {
-    if (error instanceof Error && "syscall" in error) return undefined;
-    throw error;
-  }
+  const place = (rename: () => void) => {
+    source.checkPlace();
+    rename();
+  };
+  return { draft: await Draft.publish(paths, header, durable, fill, place), moveSlots };
 }
 
 /** A rewrite by root must not take the file from its owner. */

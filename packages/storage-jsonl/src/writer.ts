@@ -1,12 +1,15 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
-import { checkCommit, type Storage, type Write } from "@keelson/session";
-import { appendWhole, explain, type Lock, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
-import { encodeLine, encodeWrite, type Header, writeSpans } from "./format.ts";
+import { checkCommit, isIndexWrite, type SetWrite, type Storage, type Write } from "@keelson/session";
+import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
+import { encodeLine, encodeWrite, FORMAT, type Header, writeSpans } from "./format.ts";
+import { type IndexLog, stampOf } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
+import type { Lock } from "./locks.ts";
 import type { SessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
 import { rewrite } from "./rewrite.ts";
 import { type Identity, identify, type StoreDirectory } from "./store-directory.ts";
+import type { StoreIndex } from "./store-index.ts";
 
 /** Waiting until half the file is dead keeps the cost of rewrites in proportion to the bytes committed. */
 const WHILE_OPEN = { deadShare: 1, minDeadBytes: 4 * 1024 * 1024 };
@@ -23,6 +26,8 @@ export interface WriterOptions {
   readonly durable: boolean;
   readonly lock: Lock;
   readonly directory: StoreDirectory;
+  readonly log: IndexLog;
+  readonly index: StoreIndex;
 }
 
 /** A session that is open for writing. */
@@ -49,16 +54,19 @@ export class Writer extends Reader implements Storage {
     this.#syncedLineCount = loaded.lineCount;
   }
 
-  /** Clears up after a crash, then syncs what the last writer may have left in the page cache. */
+  /** Clears up after a crash and migrates a file of format 1, then syncs what the last writer may have left in the page cache. */
   static async start(handle: FileHandle, loaded: Loaded, options: WriterOptions): Promise<Writer> {
     const writer = new Writer(handle, loaded, options);
     await rm(options.paths.draft, { force: true });
     if ((await handle.stat()).size > loaded.goodBytes) await writer.#setTailAside();
     if (loaded.needsNewline) writeAll(handle.fd, Buffer.from("\n"), writer.#size++);
-    if (options.durable) {
+    // The index has counted these rows already, so it needs no notice.
+    if (loaded.header.format < FORMAT) await writer.#rewrite(writer.migrationWrites());
+    else if (options.durable) {
       await handle.datasync();
       await syncDirectory(options.paths.directory);
     }
+    options.index.writers.set(options.paths.name, { id: options.id, session: writer });
     return writer;
   }
 
@@ -67,7 +75,12 @@ export class Writer extends Reader implements Storage {
     try {
       this.#checkPlace();
       if (this.#isWasteful(WHILE_OPEN)) await this.#rewrite();
-      this.#append(writes);
+      if (!writes.some(isIndexWrite)) return this.#append(writes);
+      await this.#options.log.announce(this.#options.paths, () => {
+        // The log's lock may have been long in coming.
+        this.#checkPlace();
+        this.#append(writes);
+      });
     } catch (error) {
       this.#failed = true;
       explain(this.#options.paths.directory)(error);
@@ -103,13 +116,18 @@ export class Writer extends Reader implements Storage {
   }
 
   override async close(): Promise<void> {
+    const { id, paths, log, index } = this.#options;
     try {
       // A file that is no longer this writer's is left alone. Whoever was owed a sync has been told.
       await this.confirm().catch(() => {});
       if (this.#failed) return;
       if (this.#isWasteful(AT_CLOSE)) await this.#rewrite();
-      if (this.#wrote) this.#markClosed();
+      if (!this.#wrote) return;
+      this.#markClosed();
+      const stamp = stampOf(paths.file);
+      if (stamp) await log.summarize([{ name: paths.name, stamp, id, rows: this.indexRows() }]);
     } finally {
+      index.writers.delete(paths.name);
       await super.close().finally(this.#options.lock.release);
     }
   }
@@ -175,8 +193,9 @@ export class Writer extends Reader implements Storage {
     );
   }
 
-  #rewrite(): Promise<void> {
-    const done = this.#replaceFile().finally(() => {
+  /** @param migration Given for a file of format 1, which cannot go on as it is. */
+  #rewrite(migration?: readonly SetWrite[]): Promise<void> {
+    const done = this.#replaceFile(migration).finally(() => {
       this.#rewriting = undefined;
     });
     this.#rewriting = done.catch(() => {});
@@ -184,13 +203,16 @@ export class Writer extends Reader implements Storage {
   }
 
   /** Replaces the file with its live records. No commit runs meanwhile, so the two files say the same. */
-  async #replaceFile(): Promise<void> {
+  async #replaceFile(migration: readonly SetWrite[] | undefined): Promise<void> {
     const { paths, durable } = this.#options;
     const old = { handle: this.handle, size: this.#size, catalog: this.catalog, lastSeq: this.lastSeq };
-    const rewritten = await rewrite(paths, this.#header, durable, {
-      ...old,
-      checkPlace: () => this.#checkPlace(),
-    });
+    const source = { ...old, checkPlace: () => this.#checkPlace() };
+    const rewritten = await rewrite(paths, this.#header, durable, source, migration ?? []).catch(
+      (error: unknown) => {
+        // If the system refuses, as on a full disk, the old file is as good.
+        if (migration || !(error instanceof Error && "syscall" in error)) throw error;
+      },
+    );
     if (!rewritten) {
       this.#noRewriteBelowBytes = this.#size * RETRY_GROWTH;
       return;
@@ -206,6 +228,7 @@ export class Writer extends Reader implements Storage {
     this.handle = draft.handle;
     this.#identity = identify(draft.handle.fd);
     moveSlots();
+    this.lastSeq += migration?.length ?? 0;
     this.#size = draft.size;
     this.#lineCount = draft.lineCount;
     this.#syncedLineCount = draft.lineCount;

@@ -145,7 +145,7 @@ describe("other damage is refused, naming file and line", () => {
 
   test("a newer format is refused as such, untouched", async () => {
     const { repo, file } = await newStore();
-    const content = '{"keelson":"session","format":2}\nwho knows';
+    const content = '{"keelson":"session","format":3}\nwho knows';
     writeFileSync(file, content);
     await expect(repo.open("s", { create: true })).rejects.toMatchObject({ name: "FormatTooNew" });
     expect(readFileSync(file, "utf8")).toBe(content);

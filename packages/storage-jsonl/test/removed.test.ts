@@ -57,7 +57,7 @@ describe.each(["power", "process"])("with durability %s", (durability) => {
       ["its file is deleted", ({ file }) => remove(file)],
       ["a backup is moved over it", ({ file, backup }) => fs.renameSync(backup, file)],
       ["a backup is copied over it", ({ file, backup }) => fs.copyFileSync(backup, file)],
-      ["its lock is deleted", ({ directory }) => remove(join(directory, ".locks"))],
+      ["its lock is deleted", ({ directory }) => remove(join(directory, ".writers"))],
     ])("after %s", async (_, harm) => {
       const store = await storeInUse(durability);
       const { file, repo, session } = store;
@@ -89,7 +89,7 @@ test("a delete leaves no text in tails, nor in the draft of a fork that was kill
   fs.copyFileSync(file, join(directory, "fork.draft"));
   expect(fs.readdirSync(directory)).toContain("s.tails");
   await repo.delete("s");
-  expect(fs.readdirSync(directory).sort()).toEqual([".locks", "idle.jsonl"]);
+  expect(fs.readdirSync(directory).sort()).toEqual([".locks", ".writers", "idle.jsonl"]);
 });
 
 test("a delete that clears another session's draft is not taken for that session's writer", async () => {
@@ -98,6 +98,6 @@ test("a delete that clears another session's draft is not taken for that session
     for (const id of ["a", "b"]) await (await repo.open(id, { create: true })).close();
     fs.writeFileSync(join(directory, "b.draft"), "Left by a crash");
     await Promise.all([repo.delete("a"), repo.delete("b")]);
-    expect(fs.readdirSync(directory)).toEqual([".locks"]);
+    expect(fs.readdirSync(directory)).toEqual([".locks", ".writers"]);
   }
 });

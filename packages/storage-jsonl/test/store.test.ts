@@ -16,7 +16,7 @@ test("each commit is one line of JSON that ends in its CRC-32", async () => {
   const lines = linesOf(file);
   const crc = (index) => crc32(lines[index].slice(0, -19)).toString(16).padStart(8, "0");
   expect(lines.map((line) => JSON.parse(line))).toEqual([
-    { keelson: "session", format: 1, id: "s", createdAt: expect.any(Number), crc: crc(0) },
+    { keelson: "session", format: 2, id: "s", createdAt: expect.any(Number), crc: crc(0) },
     { n: 1, seq: 1, synced: 0, pending: true, writes: [entry(1), write.set(pendingFlag, true)], crc: crc(1) },
     { n: 2, seq: 3, synced: 1, writes: [write.delete(pendingFlag)], crc: crc(2) },
     { n: 3, seq: 4, synced: 2, writes: [], crc: crc(3) },
@@ -55,7 +55,7 @@ test("every id is a session of its own, with a portable name inside the store", 
   }
   expect((await repo.list()).map(({ id }) => id)).toEqual(ids.toSorted(compareKeys));
   for (const id of ids) expect(await exported(repo, id)).toMatchObject([{ value: id }]);
-  const names = readdirSync(directory).filter((name) => name !== ".locks");
+  const names = readdirSync(directory).filter((name) => name !== ".locks" && name !== ".writers");
   expect(names).toHaveLength(ids.length);
   for (const name of names) expect(name).toMatch(/^(?!con\.|-)[a-z0-9_+%~-]{1,128}\.jsonl$/);
 });
@@ -68,7 +68,7 @@ test("a listing reads only the ends of a file, and passes over what it cannot re
   const lines = linesOf(file);
   writeFileSync(join(directory, "middle.jsonl"), lines.with(2, "rubbish\n").join(""));
   writeFileSync(join(directory, "header.jsonl"), lines.with(0, "rubbish\n").join(""));
-  writeFileSync(join(directory, "newer.jsonl"), '{"keelson":"session","format":2}\n');
+  writeFileSync(join(directory, "newer.jsonl"), '{"keelson":"session","format":3}\n');
   writeFileSync(join(directory, "Not ours.jsonl"), "{}\n");
   copyFileSync(file, join(directory, "copy.jsonl"));
 
@@ -91,7 +91,7 @@ test("all that a store makes is private, and delete takes the crash tails too", 
   for (const path of paths) expect(statSync(join(root, path)).mode & 0o077, path).toBe(0);
 
   await repo.delete("s");
-  expect(readdirSync(directory).sort()).toEqual([".locks", "fork.jsonl"]);
+  expect(readdirSync(directory).sort()).toEqual([".locks", ".writers", "fork.jsonl"]);
   await repo.close();
 });
 
@@ -101,7 +101,7 @@ test("a failed import, and a look for what is not there, leave no files", async 
   await expect(repo.open("s", { readOnly: true })).rejects.toMatchObject({ name: "SessionNotFound" });
   expect(readdirSync(directory)).toEqual([]);
   await expect(repo.import("s", [{ ...entry(2), seq: 1 }])).rejects.toMatchObject({ name: "CommitRefused" });
-  expect(readdirSync(directory)).toEqual([".locks"]);
+  expect(readdirSync(directory)).toEqual([".locks", ".writers"]);
 });
 
 test("a wrong path or option is refused, and nothing is made", async () => {

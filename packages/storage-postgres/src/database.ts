@@ -3,6 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { StoreFailed } from "@keelson/session";
 import pg from "pg";
 import type { Settings } from "./options.ts";
+import { FORMAT_VERSION } from "./schema.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const RECONNECT_DELAY_MS = 200;
@@ -182,6 +183,8 @@ async function prepare(client: pg.ClientBase, schema: string): Promise<void> {
   client.on("error", () => {});
   await client.query(`
     SET search_path = "${schema}";
+    -- A migrated store refuses the writes of a connection that does not say this.
+    SET keelson.format = ${FORMAT_VERSION};
     SET default_transaction_isolation = 'read committed';
     -- Plans are kept, and one that was made while a table was small would go on scanning it.
     SET plan_cache_mode = force_generic_plan;

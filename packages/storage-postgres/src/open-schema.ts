@@ -1,15 +1,15 @@
 import { FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
-import type { Database } from "./database.ts";
+import type { Database, Query } from "./database.ts";
 import { FORMAT_VERSION, SCHEMA } from "./schema.ts";
 
 const INSPECT = `SELECT current_setting('server_encoding') AS encoding, count(*) AS tables,
   count(*) FILTER (WHERE tablename = 'keelson_format') AS marks FROM pg_tables WHERE schemaname = $1`;
 
 /**
- * Checks that the schema is a store of this format, having made it if need be.
+ * Checks that the schema is a store of a format that this code reads, having made it if need be. Gives its format.
  * @throws StoreNotFound, FormatTooNew, or InvalidInput if the database or the schema cannot hold a store.
  */
-export async function openSchema(database: Database): Promise<void> {
+export async function openSchema(database: Database): Promise<number> {
   const { schema, create, location } = database.settings;
   const [found] = await database.query<{ encoding: string; tables: number; marks: number }>(INSPECT, [
     schema,
@@ -24,10 +24,16 @@ export async function openSchema(database: Database): Promise<void> {
     }
     await database.query(createOnce(schema, "keelson_format", SCHEMA));
   }
-  const [format] = await database.query<{ version: number }>("SELECT version FROM keelson_format");
-  if (format && format.version > FORMAT_VERSION)
-    throw new FormatTooNew(location, format.version, FORMAT_VERSION);
+  const format = await formatOf(database.query);
+  if (format > FORMAT_VERSION) throw new FormatTooNew(location, format, FORMAT_VERSION);
   await database.confirm();
+  return format;
+}
+
+/** The store's format. Another process may migrate it at any time. */
+export async function formatOf(query: Query): Promise<number> {
+  const [row] = await query<{ version: number }>("SELECT version FROM keelson_format");
+  return row?.version ?? FORMAT_VERSION;
 }
 
 /** One transaction that runs `definitions` unless `table` exists. Any number of processes may send it at once. */

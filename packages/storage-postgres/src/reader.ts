@@ -164,7 +164,8 @@ function toStored(row: Row): Stored<unknown> {
   return { seq: row.seq, value: JSON.parse(row.json) };
 }
 
-function addressOf(row: AddressedRow): { namespace: string; key: string } {
+/** The exact names of a value or a list. */
+export function addressOf(row: Omit<AddressedRow, keyof Row>): { namespace: string; key: string } {
   const [namespace, key] = row.address === null ? [row.namespace, row.key] : JSON.parse(row.address);
   return { namespace, key };
 }

@@ -15,7 +15,7 @@ export async function restore(database: Database, id: string, records: AsyncIter
   // Taken only once there are records: their source may need a view first, and a fork holds one as it waits here.
   let connection: Connection | undefined;
   let number: number | undefined;
-  let batch = new WriteBatch();
+  let batch = new WriteBatch(id);
   let lastSeq = 0;
   const store = async () => {
     if (!connection) {
@@ -26,7 +26,7 @@ export async function restore(database: Database, id: string, records: AsyncIter
     await connection
       .query("SELECT apply_writes($1, $2, $3)", [number, ...batch.arguments])
       .catch(explainRefusal);
-    batch = new WriteBatch();
+    batch = new WriteBatch(id);
     return connection;
   };
   try {

@@ -1,11 +1,14 @@
 /** The format that this code reads and writes. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 /** The SQLSTATE with which `apply_writes` refuses a commit. */
 export const REFUSED = "KL001";
 
 /** How many code points of a session id are indexed. An index row has a size limit, and an id has none. */
 export const INDEXED_LENGTH = 64;
+
+/** How much of a row's place in the index is in the column `place`, for the same reason. The remainder is in `rest`. */
+export const PLACE_LENGTH = 2000;
 
 const TABLES = `
 CREATE TABLE keelson_format (version integer NOT NULL);
@@ -116,40 +119,6 @@ BEGIN
     RETURNING 'claimed', number, last_seq INTO outcome, number, last_seq;
 END $$;
 
-CREATE FUNCTION apply_writes(target bigint, writes json, jsons text[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE w record;
-BEGIN
-  FOR w IN SELECT * FROM ROWS FROM (
-    json_to_recordset(writes) AS (
-      kind text, seq bigint, id text, parent_id text, type text, custom_type text,
-      namespace text, key text, address text),
-    unnest(jsons)
-  ) AS write (kind, seq, id, parent_id, type, custom_type, namespace, key, address, json) LOOP
-    CASE w.kind
-    WHEN 'set' THEN
-      INSERT INTO session_values VALUES (target, w.seq, w.namespace, w.key, w.address, w.json)
-        ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json;
-    WHEN 'delete' THEN
-      DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
-    WHEN 'append' THEN
-      INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
-    WHEN 'deleteList' THEN
-      DELETE FROM list_items WHERE session = target AND namespace = w.namespace AND key = w.key;
-    WHEN 'usage' THEN
-      INSERT INTO usage VALUES (target, w.seq, w.id, w.json) ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'usage row % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    WHEN 'entry' THEN
-      IF w.parent_id IS NOT NULL AND NOT EXISTS (SELECT FROM entries WHERE session = target AND id = w.parent_id) THEN
-        RAISE 'the parent % of entry % does not exist', to_json(w.parent_id), to_json(w.id)
-          USING ERRCODE = '${REFUSED}';
-      END IF;
-      INSERT INTO entries VALUES (target, w.seq, w.id, w.parent_id, w.type, w.custom_type, w.json)
-        ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'entry % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    END CASE;
-  END LOOP;
-END $$;
-
 -- False, with nothing written, unless the caller still holds the session and knows its last commit.
 CREATE FUNCTION commit_writes(
   target bigint, holder uuid, held_claim bigint, seq_before bigint, pending_namespace text, writes json, jsons text[]
@@ -169,5 +138,57 @@ BEGIN
   RETURN true;
 END $$;`;
 
+/** A copy of the values in the index's namespace, and the function that writes both. Format 1 had no such copy. */
+export const INDEX = `
+CREATE TABLE index_rows (
+  session bigint NOT NULL,
+  key     text COLLATE "C" NOT NULL,
+  place   text COLLATE "C" NOT NULL,
+  rest    text COLLATE "C" NOT NULL,
+  json    text NOT NULL,
+  PRIMARY KEY (session, key)
+);
+CREATE INDEX index_rows_in_order ON index_rows (place);
+
+CREATE OR REPLACE FUNCTION apply_writes(target bigint, writes json, jsons text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE w record;
+BEGIN
+  FOR w IN SELECT * FROM ROWS FROM (
+    json_to_recordset(writes) AS (
+      kind text, seq bigint, id text, parent_id text, type text, custom_type text,
+      namespace text, key text, address text, place text),
+    unnest(jsons)
+  ) AS write (kind, seq, id, parent_id, type, custom_type, namespace, key, address, place, json) LOOP
+    CASE w.kind
+    WHEN 'set' THEN
+      INSERT INTO session_values VALUES (target, w.seq, w.namespace, w.key, w.address, w.json)
+        ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json;
+      IF w.place IS NOT NULL THEN
+        INSERT INTO index_rows
+          VALUES (target, w.key, left(w.place, ${PLACE_LENGTH}), substr(w.place, ${PLACE_LENGTH + 1}), w.json)
+          ON CONFLICT (session, key) DO UPDATE SET json = excluded.json;
+      END IF;
+    WHEN 'delete' THEN
+      DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
+      IF w.place IS NOT NULL THEN DELETE FROM index_rows WHERE session = target AND key = w.key; END IF;
+    WHEN 'append' THEN
+      INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
+    WHEN 'deleteList' THEN
+      DELETE FROM list_items WHERE session = target AND namespace = w.namespace AND key = w.key;
+    WHEN 'usage' THEN
+      INSERT INTO usage VALUES (target, w.seq, w.id, w.json) ON CONFLICT DO NOTHING;
+      IF NOT FOUND THEN RAISE 'usage row % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
+    WHEN 'entry' THEN
+      IF w.parent_id IS NOT NULL AND NOT EXISTS (SELECT FROM entries WHERE session = target AND id = w.parent_id) THEN
+        RAISE 'the parent % of entry % does not exist', to_json(w.parent_id), to_json(w.id)
+          USING ERRCODE = '${REFUSED}';
+      END IF;
+      INSERT INTO entries VALUES (target, w.seq, w.id, w.parent_id, w.type, w.custom_type, w.json)
+        ON CONFLICT DO NOTHING;
+      IF NOT FOUND THEN RAISE 'entry % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
+    END CASE;
+  END LOOP;
+END $$;`;
+
 /** Makes a store in the schema that the connection sees. */
-export const SCHEMA = TABLES + FUNCTIONS;
+export const SCHEMA = TABLES + FUNCTIONS + INDEX;

@@ -22,7 +22,7 @@ export class SessionWriter extends SessionReader implements Storage {
 
   async commit(writes: readonly Write[]) {
     const { sessionId, sessionNumber, ownerId, number } = this.#claim;
-    const batch = new WriteBatch();
+    const batch = new WriteBatch(sessionId);
     for (const write of writes) batch.add(write, this.lastSeq + batch.size + 1);
     const touchesPending = writes.some(
       (write) => "namespace" in write && write.namespace === PENDING_NAMESPACE,

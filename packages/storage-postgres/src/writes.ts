@@ -1,4 +1,4 @@
-import { CommitRefused, type Write } from "@keelson/session";
+import { CommitRefused, indexPlace, isIndexWrite, type Write } from "@keelson/session";
 import { serverError } from "./database.ts";
 import { storedName } from "./names.ts";
 import { REFUSED } from "./schema.ts";
@@ -7,7 +7,12 @@ import { REFUSED } from "./schema.ts";
 export class WriteBatch {
   readonly #columns: object[] = [];
   readonly #jsons: (string | null)[] = [];
+  readonly #sessionId: string;
   characters = 0;
+
+  constructor(sessionId: string) {
+    this.#sessionId = sessionId;
+  }
 
   get size(): number {
     return this.#jsons.length;
@@ -20,7 +25,8 @@ export class WriteBatch {
 
   add(write: Write, seq: number): void {
     const json = jsonOf(write);
-    this.#columns.push({ kind: write.type, seq, ...columnsOf(write) });
+    const place = isIndexWrite(write) ? indexPlace(write.key, this.#sessionId) : undefined;
+    this.#columns.push({ kind: write.type, seq, place, ...columnsOf(write) });
     this.#jsons.push(json);
     this.characters += json?.length ?? 0;
   }

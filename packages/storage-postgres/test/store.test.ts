@@ -13,7 +13,7 @@ test("several repos can make one store at once", async () => {
   const repos = await Promise.all(range(6).map(() => openRepo(url)));
   await Promise.all(repos.map((repo, index) => repo.create({ id: `s${index}` })));
   expect(await repos[0].list()).toHaveLength(6);
-  expect(await postgres.sql(url, "SELECT version FROM keelson_format")).toEqual([{ version: 1 }]);
+  expect(await postgres.sql(url, "SELECT version FROM keelson_format")).toEqual([{ version: 2 }]);
 });
 
 test("a missing store is not made when create is false, and a newer one is refused", async () => {
@@ -21,7 +21,7 @@ test("a missing store is not made when create is false, and a newer one is refus
   await expect(postgresRepo(url, { create: false })).rejects.toMatchObject({ name: "StoreNotFound" });
   expect(await postgres.sql(url, "SELECT current_schema()")).toEqual([{ current_schema: null }]);
   await openRepo(`${url}\r\n`);
-  await postgres.sql(url, "UPDATE keelson_format SET version = 2");
+  await postgres.sql(url, "UPDATE keelson_format SET version = 3");
   await expect(postgresRepo(url)).rejects.toMatchObject({ name: "FormatTooNew" });
 });
 

@@ -1,6 +1,15 @@
-import { checkCommit, type Entry, PENDING_NAMESPACE, type UsageRow, type Write } from "@keelson/session";
+import {
+  checkCommit,
+  type Entry,
+  INDEX_NAMESPACE,
+  indexPlace,
+  isIndexWrite,
+  PENDING_NAMESPACE,
+  type UsageRow,
+  type Write,
+} from "@keelson/session";
 import type { Connection } from "./connection.ts";
-import { encodeName } from "./names.ts";
+import { decodeName, encodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
 
 /**
@@ -23,6 +32,24 @@ export function applyWrites<T extends Write>(
   if (writes.some((write) => "namespace" in write && write.namespace === PENDING_NAMESPACE)) {
     connection.sql(QUERIES.flipPending).run({ session, namespace: PENDING_NAMESPACE });
   }
+}
+
+/** Makes the index follow the writes of a commit, within the caller's transaction. */
+export function indexWrites(connection: Connection, id: string, writes: readonly Write[]): void {
+  for (const write of writes) {
+    if (!isIndexWrite(write)) continue;
+    const place = indexPlace(write.key, id);
+    if (write.type === "set") connection.sql(QUERIES.setIndexRow).run(place, JSON.stringify(write.value));
+    else connection.sql(QUERIES.deleteIndexRow).run(place);
+  }
+}
+
+/** The rows that a session's values call for. They enter the index when it gets its id, and leave when it loses it. */
+export function indexRowsOf(connection: Connection, session: number, id: string) {
+  return connection
+    .sql<{ key: string; json: string }>(QUERIES.scanValues)
+    .all(session, INDEX_NAMESPACE, "", "")
+    .map(({ key, json }) => ({ place: indexPlace(decodeName(key), id), json }));
 }
 
 function applyWrite(connection: Connection, session: number, write: Write, seq: number): void {

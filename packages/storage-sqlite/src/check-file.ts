@@ -1,5 +1,6 @@
-import { PENDING_NAMESPACE, StoreCorrupt, StoreFailed } from "@keelson/session";
+import { INDEX_NAMESPACE, indexPlace, PENDING_NAMESPACE, StoreCorrupt, StoreFailed } from "@keelson/session";
 import type { Connection } from "./connection.ts";
+import { formatOf } from "./migrate.ts";
 import { decodeName } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { CONTENT_TABLES } from "./schema.ts";
@@ -7,7 +8,7 @@ import { CONTENT_TABLES } from "./schema.ts";
 const MAX_PER_RULE = 100;
 
 /** Each rule selects the session and the `seq` of the rows that break it. */
-const RULES: readonly { problem: string; query: string }[] = [
+const rules = (lastSeq: string): { problem: string; query: string }[] => [
   ...CONTENT_TABLES.flatMap((table) => [
     {
       problem: `a row of ${table} is not JSON`,
@@ -16,7 +17,7 @@ const RULES: readonly { problem: string; query: string }[] = [
     {
       problem: `a row of ${table} is later than the session's last_seq`,
       query: `SELECT session, seq FROM ${table} AS content JOIN sessions ON number = session
-        WHERE sessions.id IS NOT NULL AND seq > last_seq`,
+        WHERE sessions.id IS NOT NULL AND seq > ${lastSeq}`,
     },
     {
       problem: `rows of ${table} belong to no session`,
@@ -31,7 +32,7 @@ const RULES: readonly { problem: string; query: string }[] = [
   },
   {
     problem: "the session's pending flag disagrees with its values",
-    query: `SELECT number AS session, last_seq AS seq FROM sessions WHERE pending != EXISTS (
+    query: `SELECT number AS session, ${lastSeq} AS seq FROM sessions WHERE pending != EXISTS (
       SELECT 1 FROM session_values WHERE session = number AND namespace = '${PENDING_NAMESPACE}')`,
   },
 ];
@@ -58,7 +59,12 @@ function findProblems(connection: Connection): string[] {
   if (report[0] !== "ok") {
     return report.flatMap((text) => text.split("\n")).map((line) => `${connection.path}: ${line}`);
   }
-  return RULES.flatMap(({ problem, query }) =>
+  if (formatOf(connection) === 1) return checkRules(connection, "last_seq");
+  return [...checkRules(connection, "latest_seq"), ...checkIndex(connection)];
+}
+
+function checkRules(connection: Connection, lastSeq: string): string[] {
+  return rules(lastSeq).flatMap(({ problem, query }) =>
     connection
       .sql<{ session: number; seq: number; id: string | null }>(
         // A session without an id is on its way in or out, and need not be whole.
@@ -71,4 +77,25 @@ function findProblems(connection: Connection): string[] {
         return `${connection.path}: session ${name}, seq ${seq}: ${problem}`;
       }),
   );
+}
+
+/** `index_rows` must be a copy of the values in the index's namespace. */
+function checkIndex(connection: Connection): string[] {
+  const values = connection.stream<{ id: string; seq: number; key: string; json: string }>(
+    "SELECT id, seq, key, json FROM sessions JOIN session_values ON session = number AND namespace = ? WHERE id IS NOT NULL",
+    INDEX_NAMESPACE,
+  );
+  const problems: string[] = [];
+  let strays = Number(connection.sql("SELECT count(*) FROM index_rows").pluck().get());
+  for (const { id, seq, key, json } of values) {
+    const place = indexPlace(decodeName(key), decodeName(id));
+    const copy = connection.sql("SELECT json FROM index_rows WHERE place = ?").pluck().get(place);
+    if (copy !== undefined) strays--;
+    if (copy === json || problems.length >= MAX_PER_RULE) continue;
+    problems.push(
+      `session ${JSON.stringify(decodeName(id))}, seq ${seq}: index_rows has no copy of this value`,
+    );
+  }
+  if (strays > 0) problems.push(`index_rows has rows that no session holds (${strays})`);
+  return problems.map((problem) => `${connection.path}: ${problem}`);
 }

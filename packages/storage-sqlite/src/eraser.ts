@@ -1,4 +1,5 @@
 import type { Connection } from "./connection.ts";
+import { formatOf } from "./migrate.ts";
 import { purge } from "./purge.ts";
 import { QUERIES } from "./queries.ts";
 
@@ -59,7 +60,10 @@ export class Eraser {
     const connection = this.#connection;
     const patienceMs = this.#patienceMs;
     this.#patienceMs = 0;
-    const numbers = await connection.read(() => connection.sql<number>(QUERIES.listDeleted).pluck().all());
+    const numbers = await connection.read(() =>
+      // Format 1 has no marks of deleted sessions.
+      formatOf(connection) === 1 ? [] : connection.sql<number>(QUERIES.listDeleted).pluck().all(),
+    );
     if (numbers.length === 0) return;
     for (const number of numbers) await purge(connection, number);
     const isNeeded = () => numbers.some((number) => connection.sql(QUERIES.isUnnamed).get(number));

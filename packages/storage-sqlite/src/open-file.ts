@@ -4,6 +4,7 @@ import { checkName, FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/s
 import { Connection, damaged, hasCode, whenFree } from "./connection.ts";
 import { StoreBusy } from "./errors.ts";
 import { CREATION_LOCK, takeLock } from "./lock.ts";
+import { formatOf } from "./migrate.ts";
 import { APPLICATION_ID, FORMAT_VERSION, SCHEMA } from "./schema.ts";
 import { StoreFiles } from "./store-files.ts";
 
@@ -113,9 +114,9 @@ function checkFormat(connection: Connection): void {
     if (size === 0) throw new StoreBusy(path);
     throw notAStore(path, "is not a Keelson store");
   }
-  const version = Number(connection.sql("PRAGMA user_version").pluck().get());
+  const version = formatOf(connection);
   if (version > FORMAT_VERSION) throw new FormatTooNew(path, version, FORMAT_VERSION);
-  if (version < FORMAT_VERSION) throw damaged(path, `its format version is ${version}`);
+  if (version < 1) throw damaged(path, `its format version is ${version}`);
 }
 
 function notAStore(file: string, reason: string): InvalidInput {

@@ -3,23 +3,25 @@ const PAGE = "seq > ? ORDER BY seq LIMIT ?";
 const ADDRESS = "session = ? AND namespace = ? AND key = ?";
 const SESSIONS = "SELECT id, created_at, pending FROM sessions";
 const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff' ORDER BY id LIMIT :limit";
-/** The `last_seq` of a session that is deleted, and whose text may still be in the files. */
+const INDEX_RANGE = "SELECT place, json FROM index_rows WHERE place >= ? AND place < ? ORDER BY place";
+/** The `latest_seq` of a session that is deleted, and whose text may still be in the files. */
 const DELETED = -1;
 
 /** The statements that run while a store is in use. Each finds its rows through an index, and none sorts. */
 export const QUERIES = {
-  findSession: "SELECT number, last_seq FROM sessions WHERE id = ?",
+  // Format 1 is read too, and has another name for a column.
+  findSession: "SELECT * FROM sessions WHERE id = ?",
   listSessions: `${SESSIONS} WHERE ${ID_RANGE}`,
   listByPending: `${SESSIONS} WHERE pending = :pending AND ${ID_RANGE}`,
-  listUnfinished: `SELECT number FROM sessions WHERE id IS NULL AND last_seq != ${DELETED}`,
-  listDeleted: `SELECT number FROM sessions WHERE id IS NULL AND last_seq = ${DELETED}`,
+  listUnfinished: `SELECT number FROM sessions WHERE id IS NULL AND latest_seq != ${DELETED}`,
+  listDeleted: `SELECT number FROM sessions WHERE id IS NULL AND latest_seq = ${DELETED}`,
   isUnnamed: "SELECT 1 FROM sessions WHERE number = ? AND id IS NULL",
   addSession: "INSERT INTO sessions (id, created_at) VALUES (?, ?)",
   nameSession: "UPDATE sessions SET id = ? WHERE number = ?",
-  markDeleted: `UPDATE sessions SET id = NULL, last_seq = ${DELETED} WHERE number = ?`,
-  removeUnfinished: `DELETE FROM sessions WHERE number = ? AND last_seq != ${DELETED}`,
+  markDeleted: `UPDATE sessions SET id = NULL, latest_seq = ${DELETED} WHERE number = ?`,
+  removeUnfinished: `DELETE FROM sessions WHERE number = ? AND latest_seq != ${DELETED}`,
   removeSession: "DELETE FROM sessions WHERE number = ?",
-  advanceSession: "UPDATE sessions SET last_seq = ? WHERE number = ? AND last_seq = ?",
+  advanceSession: "UPDATE sessions SET latest_seq = ? WHERE number = ? AND latest_seq = ?",
   flipPending: `UPDATE sessions SET pending = NOT pending WHERE number = :session
     AND pending != EXISTS (SELECT 1 FROM session_values WHERE session = :session AND namespace = :namespace)`,
 
@@ -41,6 +43,11 @@ export const QUERIES = {
   setValue: `INSERT INTO session_values VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json`,
   deleteValue: `DELETE FROM session_values WHERE ${ADDRESS}`,
+
+  indexAscending: `${INDEX_RANGE} LIMIT ?`,
+  indexDescending: `${INDEX_RANGE} DESC LIMIT ?`,
+  setIndexRow: "INSERT INTO index_rows VALUES (?, ?) ON CONFLICT (place) DO UPDATE SET json = excluded.json",
+  deleteIndexRow: "DELETE FROM index_rows WHERE place = ?",
 
   readList: `SELECT seq, json FROM list_items WHERE ${ADDRESS} AND ${PAGE}`,
   allItems: "SELECT seq, namespace, key, json FROM list_items WHERE session = ? ORDER BY namespace, key, seq",

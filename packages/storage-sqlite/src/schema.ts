@@ -2,10 +2,17 @@
 export const APPLICATION_ID = 0x4b65656c;
 
 /** The format that this code reads and writes. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 /** The tables whose rows belong to a session. */
 export const CONTENT_TABLES = ["entries", "usage", "session_values", "list_items"] as const;
+
+/** A copy of the values in the index's namespace, in the order in which they are scanned. */
+export const INDEX_TABLE = `
+CREATE TABLE index_rows (
+  place TEXT PRIMARY KEY, -- the key of a value in keelson.index, char(1), and its session's id
+  json  TEXT NOT NULL
+) STRICT, WITHOUT ROWID;`;
 
 /**
  * SQLite keeps this text, so its comments show in the shell's `.schema`. JSON is each table's last column and
@@ -16,7 +23,7 @@ CREATE TABLE sessions (
   number     INTEGER PRIMARY KEY AUTOINCREMENT, -- "session" in the other tables
   id         TEXT UNIQUE,      -- NULL while the session is being imported or deleted
   created_at INTEGER NOT NULL, -- Unix milliseconds
-  last_seq   INTEGER NOT NULL DEFAULT 0,
+  latest_seq INTEGER NOT NULL DEFAULT 0,
   pending    INTEGER NOT NULL DEFAULT 0 -- 1 while it has a value in keelson.pending
 ) STRICT;
 CREATE INDEX sessions_by_pending ON sessions (pending, id, created_at);
@@ -59,6 +66,7 @@ CREATE TABLE list_items (
   json      TEXT NOT NULL
 ) STRICT;
 CREATE UNIQUE INDEX list_items_by_key ON list_items (session, namespace, key, seq);
+${INDEX_TABLE}
 
 PRAGMA application_id = ${APPLICATION_ID};
 PRAGMA user_version = ${FORMAT_VERSION};

@@ -10,7 +10,7 @@ import {
   selectBranch,
   type Write,
 } from "@keelson/session";
-import { applyWrites } from "./apply-writes.ts";
+import { applyWrites, indexWrites } from "./apply-writes.ts";
 import { type Connection, damaged, explain } from "./connection.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
@@ -28,7 +28,7 @@ import type { Syncer } from "./syncer.ts";
 /** Where a session is in its file. */
 export interface SessionRow {
   readonly number: number;
-  readonly last_seq: number;
+  readonly lastSeq: number;
 }
 
 type Node = BranchNode & { readonly rowid: number; readonly seq: number };
@@ -50,7 +50,7 @@ export class SqliteStorage implements Storage {
   readonly #syncer: Syncer | undefined;
 
   constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, syncer?: Syncer) {
-    this.lastSeq = row.last_seq;
+    this.lastSeq = row.lastSeq;
     this.#id = id;
     this.#number = row.number;
     this.#connection = connection;
@@ -66,6 +66,7 @@ export class SqliteStorage implements Storage {
       const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
       if (changes === 0) throw new SessionInUse(this.#id);
       applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
+      indexWrites(this.#connection, this.#id, writes);
     });
     this.lastSeq = after;
   }

@@ -1,6 +1,11 @@
 import { setImmediate } from "node:timers/promises";
 import {
+  type IndexQuery,
+  MigrationNeeded,
   type OpenMode,
+  placeRanges,
+  type RepoOptions,
+  rowAt,
   SessionExists,
   SessionInUse,
   SessionNotFound,
@@ -10,15 +15,16 @@ import {
   type Store,
   wantsSyncs,
 } from "@keelson/session";
-import { applyWrites } from "./apply-writes.ts";
+import { applyWrites, indexRowsOf } from "./apply-writes.ts";
 import { type Connection, whenFree } from "./connection.ts";
 import { Eraser } from "./eraser.ts";
-import type { SqliteOptions } from "./index.ts";
 import { lockPath, type Release, takeLock } from "./lock.ts";
+import { formatOf, migrate } from "./migrate.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { purge, purgeAbandoned } from "./purge.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
+import { FORMAT_VERSION } from "./schema.ts";
 import { type SessionRow, SqliteStorage } from "./sqlite-storage.ts";
 import { Syncer } from "./syncer.ts";
 
@@ -35,8 +41,9 @@ export class SqliteStore implements Store {
   readonly #connection: Connection;
   readonly #syncer: Syncer;
   readonly #eraser: Eraser;
+  #migrated = false;
 
-  static async open(path: string, options: SqliteOptions): Promise<Store> {
+  static async open(path: string, options: RepoOptions & { readonly create?: boolean }): Promise<Store> {
     const durable = wantsSyncs(options);
     const connection = await openFile(path, options.create ?? true);
     return new SqliteStore(connection, new Syncer(connection, durable));
@@ -50,6 +57,7 @@ export class SqliteStore implements Store {
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
     if (mode === "read") return this.#view(id);
+    await this.migrate();
     await this.#eraser.catchUp();
     const held = await this.#hold(id, mode);
     try {
@@ -68,6 +76,7 @@ export class SqliteStore implements Store {
     const refuseIfTaken = () => {
       if (findSession(connection, id)) throw new SessionExists(id);
     };
+    await this.migrate();
     await connection.confirm();
     await connection.read(refuseIfTaken);
     await purgeAbandoned(connection);
@@ -84,6 +93,9 @@ export class SqliteStore implements Store {
         connection.sql(QUERIES.advanceSession).run(lastSeq, number, 0);
         const { changes } = connection.sql(QUERIES.nameSession).run(encodeName(id), number);
         if (changes === 0) throw new SessionInUse(id);
+        for (const { place, json } of indexRowsOf(connection, number, id)) {
+          connection.sql(QUERIES.setIndexRow).run(place, json);
+        }
       });
     } catch (error) {
       // The first failure is the one to report. Rows that stay are out of sight, and go with the next purge.
@@ -109,12 +121,47 @@ export class SqliteStore implements Store {
     });
   }
 
+  async scanIndex(query: IndexQuery) {
+    const connection = this.#connection;
+    await connection.confirm();
+    return connection.read(() => {
+      if (!this.#isMigrated()) throw new MigrationNeeded(connection.path);
+      const scan = connection.sql<{ place: string; json: string }>(
+        query.order === "descending" ? QUERIES.indexDescending : QUERIES.indexAscending,
+      );
+      return placeRanges(query)
+        .flatMap(({ first, end }) => scan.all(first, end, query.limit ?? NO_LIMIT))
+        .slice(0, query.limit)
+        .map(({ place, json }) => rowAt(place, JSON.parse(json)));
+    });
+  }
+
+  async revisions(ids: readonly string[]) {
+    const connection = this.#connection;
+    await connection.confirm();
+    const rows = await connection.read(() => ids.map((id) => findSession(connection, id)));
+    return rows.map((row) => row && `${row.number}/${row.lastSeq}`);
+  }
+
+  async migrate() {
+    const connection = this.#connection;
+    if (this.#migrated || (await connection.read(() => this.#isMigrated()))) return;
+    await connection.write(() => migrate(connection));
+    await this.#syncer.sync();
+  }
+
   /** Takes the session's id away, which deletes it at once, and then erases its text. */
   async delete(id: string) {
     const connection = this.#connection;
+    await this.migrate();
     const { number, release } = await this.#hold(id, "write");
     try {
-      await connection.write(() => connection.sql(QUERIES.markDeleted).run(number));
+      await connection.write(() => {
+        connection.sql(QUERIES.markDeleted).run(number);
+        for (const { place } of indexRowsOf(connection, number, id)) {
+          connection.sql(QUERIES.deleteIndexRow).run(place);
+        }
+      });
     } finally {
       release();
     }
@@ -129,6 +176,11 @@ export class SqliteStore implements Store {
     await this.#eraser.close();
     await this.#syncer.close();
     await this.#connection.closeStore();
+  }
+
+  #isMigrated(): boolean {
+    this.#migrated ||= formatOf(this.#connection) >= FORMAT_VERSION;
+    return this.#migrated;
   }
 
   async #view(id: string): Promise<Storage> {
@@ -186,7 +238,7 @@ export class SqliteStore implements Store {
         if (findSession(connection, id)) throw new SessionExists(id);
         const number = Number(connection.sql(QUERIES.addSession).run(storedId, Date.now()).lastInsertRowid);
         release = this.#lock(id, number);
-        return { number, last_seq: 0, release };
+        return { number, lastSeq: 0, release };
       });
     } catch (error) {
       release?.();
@@ -205,7 +257,11 @@ export class SqliteStore implements Store {
 }
 
 function findSession(connection: Connection, id: string): SessionRow | undefined {
-  return connection.sql<SessionRow>(QUERIES.findSession).get(encodeName(id));
+  const find = connection.sql<[number: number, id: string, createdAt: number, lastSeq: number]>(
+    QUERIES.findSession,
+  );
+  const row = find.raw().get(encodeName(id));
+  return row && { number: row[0], lastSeq: row[3] };
 }
 
 async function* inBatches(records: AsyncIterable<SessionRecord>): AsyncIterable<SessionRecord[]> {

@@ -80,7 +80,7 @@ test.each([
   [
     "a newer format",
     "FormatTooNew",
-    (path) => makeStore(path).then(() => withSql(path, (sql) => sql.pragma("user_version = 2"))),
+    (path) => makeStore(path).then(() => withSql(path, (sql) => sql.pragma("user_version = 3"))),
   ],
   [
     "a store that was cut short",
@@ -99,7 +99,7 @@ test("a newer format that is still in a crashed writer's log is refused, and the
   const [live, crashed] = [place(), place()];
   await makeStore(live.path);
   withSql(live.path, (sql) => {
-    sql.pragma("user_version = 2");
+    sql.pragma("user_version = 3");
     for (const suffix of ["", "-wal"]) fs.copyFileSync(live.path + suffix, crashed.path + suffix);
   });
   const before = filesIn(crashed.directory);

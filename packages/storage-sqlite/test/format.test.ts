@@ -1,5 +1,5 @@
 import { closeSync, openSync, writeSync } from "node:fs";
-import { list, PENDING_NAMESPACE, value, write, ZERO_USAGE } from "@keelson/session";
+import { indexRow, list, PENDING_NAMESPACE, value, write, ZERO_USAGE } from "@keelson/session";
 import { checkSqliteFile, sqliteRepo } from "@keelson/storage-sqlite";
 import Database from "better-sqlite3";
 import { expect, test, vi } from "vitest";
@@ -13,6 +13,7 @@ const WRITES = [
   write.usage({ id: "u", timestamp: 6, lane: "main", source: "tool", usage: ZERO_USAGE }),
   write.set(value(PENDING_NAMESPACE, "a\0\ud800\u{1f600}"), true),
   write.append(list("app", "log"), { line: 1 }),
+  write.set(indexRow("due/é"), 7),
 ];
 
 async function filledStore() {
@@ -23,11 +24,11 @@ async function filledStore() {
   return path;
 }
 
-test("format 1 stores these rows", async () => {
+test("format 2 stores these rows", async () => {
   withSql(await filledStore(), (sql) => {
     const rows = (table) => sql.prepare(`SELECT * FROM ${table}`).raw().all();
-    expect(rows("pragma_application_id, pragma_user_version")).toEqual([[0x4b65656c, 1]]);
-    expect(rows("sessions")).toEqual([[1, "s", expect.any(Number), 5, 1]]);
+    expect(rows("pragma_application_id, pragma_user_version")).toEqual([[0x4b65656c, 2]]);
+    expect(rows("sessions")).toEqual([[1, "s", expect.any(Number), 6, 1]]);
     const json = '{"timestamp":5,"customType":"note"}';
     expect(rows("entries")).toEqual([
       [1, 1, "a", null, "custom", "note", json],
@@ -36,7 +37,9 @@ test("format 1 stores these rows", async () => {
     expect(rows("usage")).toEqual([[1, 3, "u", expect.stringMatching(/^\{"timestamp":6,"lane":"main"/)]]);
     expect(rows("session_values")).toEqual([
       [1, 4, PENDING_NAMESPACE, "a\x010000\ud7ffd800\u{1f600}", "true"],
+      [1, 6, "keelson.index", "due/é", "7"],
     ]);
+    expect(rows("index_rows")).toEqual([["due/~0000e9\x01s", "7"]]);
     expect(rows("list_items")).toEqual([[1, 5, "app", "log", '{"line":1}']]);
   });
 });
@@ -57,6 +60,8 @@ test("every statement finds its rows through an index, and none sorts", async ()
     session.readUsage(),
     repo.list({ prefix: "s" }),
     repo.list({ pending: true }),
+    repo.scanIndex({ prefix: "due/" }),
+    repo.scanIndex({ order: "descending" }),
   ]);
   await repo.import("copy", repo.export("s"));
   await repo.delete("copy");
@@ -77,6 +82,7 @@ test("every statement finds its rows through an index, and none sorts", async ()
     expect.arrayContaining([
       "SEARCH sessions USING COVERING INDEX sessions_by_pending (pending=? AND id>? AND id<?)",
       "SEARCH sessions USING INDEX sqlite_autoindex_sessions_1 (id>? AND id<?)",
+      "SEARCH index_rows USING PRIMARY KEY (place>? AND place<?)",
       "SEARCH entries USING INDEX entries_by_id (session=? AND id=?)",
       "SEARCH entries USING INDEX entries_by_seq (session=? AND seq>?)",
       "SEARCH usage USING INDEX usage_by_seq (session=? AND seq>?)",
@@ -93,7 +99,7 @@ test("deleting a large session leaves no row", async () => {
   await session.commit(Array.from({ length: 1500 }, (_, index) => note(`${index}`, "a")));
   await session.close();
   await repo.delete("s");
-  for (const table of ["sessions", "entries", "usage", "session_values", "list_items"]) {
+  for (const table of ["sessions", "entries", "usage", "session_values", "list_items", "index_rows"]) {
     expect(withSql(path, (sql) => sql.prepare(`SELECT * FROM ${table}`).all())).toEqual([]);
   }
 });
@@ -102,9 +108,12 @@ test.each([
   ["DELETE FROM entries WHERE id = 'a'", `session "s", seq 2: an entry's parent is missing`],
   ["UPDATE entries SET parent_id = 'b' WHERE id = 'a'", `session "s", seq 1: an entry's parent`],
   ["UPDATE usage SET json = '{'", 'session "s", seq 3: a row of usage is not JSON'],
-  ["UPDATE sessions SET last_seq = 4", "seq 5: a row of list_items is later than"],
+  ["UPDATE sessions SET latest_seq = 5", "seq 6: a row of session_values is later than"],
   ["UPDATE sessions SET pending = 0", "pending flag disagrees"],
   ["UPDATE usage SET session = 9", "session number 9, seq 3: rows of usage belong to no session"],
+  ["DELETE FROM index_rows", 'session "s", seq 6: index_rows has no copy of this value'],
+  ["UPDATE index_rows SET json = '8'", 'session "s", seq 6: index_rows has no copy of this value'],
+  ["INSERT INTO index_rows VALUES ('x', '1')", "index_rows has rows that no session holds (1)"],
   ["DROP TABLE usage", "no such table: usage"],
 ])("the check finds the damage of: %s", async (damage, problem) => {
   const path = await filledStore();

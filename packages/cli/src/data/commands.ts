@@ -13,7 +13,7 @@ interface Flags {
   readonly json?: boolean;
 }
 
-/** Adds `export`, `import`, `fork`, `rm` and `check`. Those that need the schema library load it when they run. */
+/** Adds `export`, `import`, `fork`, `rm`, `check` and `migrate`. Those that need the schema library load it when they run. */
 export function addDataCommands(program: Command): void {
   const command = (name: string, description: string) =>
     program.command(name).description(description).addOption(storeOption());
@@ -45,6 +45,9 @@ export function addDataCommands(program: Command): void {
     .addOption(sessionOption("check only this session"))
     .addOption(jsonOption())
     .action(runCheck);
+  command("migrate", "bring a store to the format of this release")
+    .addOption(jsonOption())
+    .action(runMigrate);
 }
 
 async function runExport(
@@ -106,4 +109,12 @@ async function runCheck(argument: string | undefined, flags: Flags): Promise<voi
   }
   const verdict = problems.length === 0 ? "no problems" : counted(problems.length, "problem");
   print(`Checked ${counted(sessions, "session")} and ${counted(records, "record")}: ${verdict}.`);
+}
+
+async function runMigrate({ store, json }: Flags): Promise<void> {
+  const { migrateStore } = await import("./migrate.ts");
+  const { from, to } = await withStore(store, { create: false }, migrateStore);
+  if (json) printJson({ from, to });
+  else if (from === to) print(`The store has format ${to} already.`);
+  else print(`Migrated the store from format ${from} to format ${to}.`);
 }

@@ -6,15 +6,27 @@ import { safeJson } from "../text.ts";
 import { atLine, badLine, type Line } from "./json-lines.ts";
 import { conform, entryShape, misfit } from "./shapes.ts";
 
-const FORMAT = 1;
+/** The format of this release's stores and exports. */
+export const FORMAT = 2;
 const AGAIN = "Copy or export it again.";
 const headerShape = z.object({ format: z.int().min(1), id: z.string().min(1) });
 const endShape = z.strictObject({ keelson: z.literal("end"), sha256: z.string().optional() });
 const recordShape = z.object({ type: z.enum(["entry", "usage", "set", "append"]), seq: z.int().min(1) });
 
+/** A session on its way in. `notes` is complete once the records have been read. */
+export interface Incoming {
+  readonly id: string;
+  readonly records: AsyncIterable<SessionRecord> | Iterable<SessionRecord>;
+  readonly notes?: readonly string[];
+}
+
 /** The lines of an export: a header, the records, and an end line with the checksum of all before it. */
-export async function* exportLines(id: string, records: AsyncIterable<SessionRecord>): AsyncIterable<string> {
-  const header = { keelson: "export", format: FORMAT, id };
+export async function* exportLines(
+  id: string,
+  format: number,
+  records: AsyncIterable<SessionRecord>,
+): AsyncIterable<string> {
+  const header = { keelson: "export", format, id };
   const hash = createHash("sha256").update(JSON.stringify(header));
   // Held back until the session has opened, so that an export that cannot start prints nothing.
   let held = `${safeJson(header)}\n`;
@@ -27,7 +39,7 @@ export async function* exportLines(id: string, records: AsyncIterable<SessionRec
 }
 
 /** Reads an export. Its records throw instead of ending unless the file was whole, which undoes the import. */
-export function readExport(header: Line, rest: AsyncIterable<Line>) {
+export function readExport(header: Line, rest: AsyncIterable<Line>): Incoming {
   const { format, id } = atLine(header, () => conform(headerShape, header.value, "header"));
   if (format > FORMAT) throw new FormatTooNew(header.file, format, FORMAT);
   return { id, records: readRecords(header, rest) };

@@ -5,6 +5,7 @@ import { CommandError } from "../errors.ts";
 import { flush, note, outputClosed } from "../output.ts";
 import { stopRequested } from "../signals.ts";
 import { exportLines } from "./export-format.ts";
+import { formatOf } from "./migrate.ts";
 import { type Report, withProgress } from "./progress.ts";
 
 const CHUNK_CHARACTERS = 256 * 1024;
@@ -13,8 +14,10 @@ const CHUNK_CHARACTERS = 256 * 1024;
 export async function exportSession(repo: Repo, id: string, file: string | undefined): Promise<void> {
   const stop = new AbortController();
   const context = withAbortSignal(stop.signal, BACKGROUND_CONTEXT);
+  // A backup that is made before the migration stays readable by the release that wrote the store.
+  const format = await formatOf(repo);
   await withProgress("Exporting", async (report) => {
-    const chunks = inChunks(exportLines(id, repo.export(id, context)), report);
+    const chunks = inChunks(exportLines(id, format, repo.export(id, context)), report);
     if (file === undefined) return toOutput(chunks);
     // Dying at once would leave half a file that looks like a backup.
     void stopRequested().then(() =>

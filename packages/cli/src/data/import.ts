@@ -1,19 +1,12 @@
 import { type FileHandle, open } from "node:fs/promises";
-import { CommitRefused, errorMessage, InvalidInput, type SessionRecord } from "keelson";
+import { CommitRefused, errorMessage, InvalidInput } from "keelson";
 import { CommandError } from "../errors.ts";
 import { withStore } from "../store.ts";
-import { readExport } from "./export-format.ts";
+import { type Incoming, readExport } from "./export-format.ts";
 import { badLine, type Line, readJsonLines } from "./json-lines.ts";
 import { readPiSession } from "./pi/session.ts";
 import { splitRecords } from "./pi/split-lines.ts";
 import { type Report, withProgress } from "./progress.ts";
-
-/** A session on its way in. `notes` is complete once the records have been read. */
-export interface Incoming {
-  readonly id: string;
-  readonly records: AsyncIterable<SessionRecord> | Iterable<SessionRecord>;
-  readonly notes?: readonly string[];
-}
 
 /** What an import made. */
 export interface Imported {

@@ -86,7 +86,7 @@ test("an export that is cut or damaged is refused whole", async () => {
     [text.replace("sha256", "sha257"), "end line is malformed"],
     [rows.toSpliced(1, 1).join(""), "is damaged"],
     [text + text, "follows the export's end line"],
-    [text.replace('"format":1', '"format":2'), "Upgrade Keelson"],
+    [text.replace('"format":2', '"format":3'), "Upgrade Keelson"],
   ];
   for (const [index, [content, reason]] of damaged.entries()) {
     w.write("s.jsonl", content);

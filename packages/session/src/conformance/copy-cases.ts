@@ -3,6 +3,7 @@ import { memoryRepo } from "../memory-store.ts";
 import type { Repo } from "../repo.ts";
 import { entryLabel, laneHead, lanePins, sessionName } from "../reserved.ts";
 import type { Session } from "../session.ts";
+import { dueRow } from "../store-index.ts";
 import { type SessionRecord, write } from "../writes.ts";
 import { refuses, same } from "./expect.ts";
 import type { Cases } from "./fixture.ts";
@@ -37,6 +38,7 @@ async function busySession(repo: Repo): Promise<Session> {
     write.set(sessionName, "Busy"),
     write.set(value("keelson.operation", "run"), { at: "tools" }),
     write.set(pendingWork(), true),
+    write.set(dueRow(5, "main"), 5),
   ]);
   return session;
 }

@@ -10,7 +10,7 @@ export interface TestStore {
   remove?(): unknown;
 }
 
-/** Makes the store for one test. */
+/** Makes a store for one test. A few tests ask for two. */
 export type Backend = () => TestStore | Promise<TestStore>;
 
 /** Tests by name. */
@@ -18,11 +18,25 @@ export type Cases = Record<string, (fixture: Fixture) => Promise<void>>;
 
 /** One test's store, and the repos that it has opened there. */
 export class Fixture {
+  readonly #backend: Backend;
   readonly #store: TestStore;
+  readonly #others: Fixture[] = [];
   readonly #repos: Repo[] = [];
 
-  constructor(store: TestStore) {
+  static async on(backend: Backend): Promise<Fixture> {
+    return new Fixture(backend, await backend());
+  }
+
+  private constructor(backend: Backend, store: TestStore) {
+    this.#backend = backend;
     this.#store = store;
+  }
+
+  /** A second store, which is disposed of with this one. */
+  async another(): Promise<Fixture> {
+    const other = await Fixture.on(this.#backend);
+    this.#others.push(other);
+    return other;
   }
 
   /** A further connection, as another process would have. */
@@ -53,7 +67,10 @@ export class Fixture {
   }
 
   async dispose(): Promise<void> {
-    const closed = await Promise.allSettled(this.#repos.map((repo) => repo.close()));
+    const closed = await Promise.allSettled([
+      ...this.#repos.map((repo) => repo.close()),
+      ...this.#others.map((other) => other.dispose()),
+    ]);
     await this.#store.remove?.();
     for (const result of closed) if (result.status === "rejected") throw result.reason;
   }

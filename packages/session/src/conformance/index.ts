@@ -1,8 +1,10 @@
 import { branchCases } from "./branch-cases.ts";
 import { commitCases } from "./commit-cases.ts";
 import { copyCases } from "./copy-cases.ts";
+import { costCases } from "./cost-cases.ts";
 import { dataCases } from "./data-cases.ts";
 import { type Backend, Fixture } from "./fixture.ts";
+import { indexCases } from "./index-cases.ts";
 import { randomCases } from "./random-cases.ts";
 import { storeCases } from "./store-cases.ts";
 import { textCases } from "./text-cases.ts";
@@ -27,12 +29,14 @@ export function conformance({ test, backend, seeds = [1, 2, 3] }: ConformanceOpt
     store: storeCases,
     copies: copyCases,
     text: textCases,
+    index: indexCases,
+    cost: costCases,
     random: randomCases(seeds),
   };
   for (const [group, cases] of Object.entries(groups)) {
     for (const [name, run] of Object.entries(cases)) {
       test(`${group}: ${name}`, async () => {
-        const fixture = new Fixture(await backend());
+        const fixture = await Fixture.on(backend);
         try {
           await run(fixture);
         } catch (error) {

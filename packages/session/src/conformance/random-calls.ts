@@ -2,12 +2,13 @@ import { list, value } from "../addresses.ts";
 import type { EntryType } from "../entries.ts";
 import { PENDING_NAMESPACE } from "../reserved.ts";
 import type { Session } from "../session.ts";
+import { INDEX_NAMESPACE } from "../store-index.ts";
 import { type Write, write } from "../writes.ts";
 import { show } from "./expect.ts";
 import { addEntry, range, seededRandom, usage } from "./samples.ts";
 
 const TYPES: readonly EntryType[] = ["message", "message", "custom", "compaction", "branch_summary"];
-const NAMESPACES = ["n", "n.a", PENDING_NAMESPACE];
+const NAMESPACES = ["n", "n.a", PENDING_NAMESPACE, INDEX_NAMESPACE];
 const KEYS = ["", "a", "ab", "a%", "A", "\0", "\ud83d", "\u{1f600}", "\uffff"];
 
 /** A call that can be made on either backend, and its description for a failure. */

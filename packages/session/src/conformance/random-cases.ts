@@ -29,7 +29,10 @@ export function randomCases(seeds: readonly number[]): Cases {
 
 async function compare(fixture: Fixture, seed: number): Promise<void> {
   const memory = memoryStore();
-  const [tested, reference] = [await connect(fixture), await connect(new Fixture({ open: () => memory }))];
+  const [tested, reference] = [
+    await connect(fixture),
+    await connect(await Fixture.on(() => ({ open: () => memory }))),
+  ];
   const random = new RandomCalls(seed);
   for (const step of range(STEPS)) {
     const call = await nextCall(random, reference);
@@ -70,7 +73,9 @@ async function nextCall(random: RandomCalls, reference: Side): Promise<Call<Side
     name: `${role} of ${id}: ${call.name}`,
     async run(side) {
       const target = side[role].get(id);
-      return target && { found: await call.run(target), lastSeq: target.lastSeq };
+      if (!target) return undefined;
+      const found = await call.run(target);
+      return { found, lastSeq: target.lastSeq, index: commits && (await side.repo.scanIndex()) };
     },
   };
 }

@@ -16,7 +16,7 @@ import {
 } from "keelson";
 import { z } from "zod";
 import { CommandError } from "../../errors.ts";
-import type { Incoming } from "../import.ts";
+import type { Incoming } from "../export-format.ts";
 import { atLine, badLine, type Line } from "../json-lines.ts";
 import { conform } from "../shapes.ts";
 import { Outline, type Place, pathBack, readRecord } from "./outline.ts";

@@ -1,0 +1,187 @@
+// The log through which the processes of a store learn of each other's index rows.
+//
+// The rows themselves are in the session files, and the log only saves reading those. It has two kinds of line. A
+// summary gives a session's rows, and counts only while the file still has the size and time that it names. A notice
+// says that a session's rows change now. The writer holds the log's lock from before the notice until its commit is
+// written, and a reader takes that lock to see where the log ends. So every notice that a reader meets is of a commit
+// that has been made or never will be, and no commit is without one, wherever a kill falls. The log is never synced:
+// power loss ends every process, and a process starts by comparing each file with its summary.
+import {
+  closeSync,
+  fstatSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { StoreFailed } from "@keelson/session";
+import { isSealed, seal } from "./checksum.ts";
+import { errorCode, makeOwnDirectory, openOwn } from "./files.ts";
+import { type Line, splitLines } from "./lines.ts";
+import { loadLocks } from "./locks.ts";
+import { EXTENSION, OWN_DIRECTORY, type SessionPaths } from "./names.ts";
+
+const LOCK_LIMIT_MS = 60_000;
+/** The log is rewritten once it has grown by its size after the last rewrite, and by this much. */
+const MIN_GROWTH_BYTES = 1024 * 1024;
+const HEAD_BYTES = 64;
+const SUMMARY_HEAD = /^\{"name":"([^"]+)","stamp"/;
+const SUMMARY_HEAD_BYTES = 160;
+
+/** A session's rows of the index. */
+export type Rows = readonly (readonly [key: string, value: unknown])[];
+
+/** A session's rows, while its file has this stamp. */
+export interface Summary {
+  readonly name: string;
+  readonly stamp: string;
+  readonly id: string;
+  readonly rows: Rows;
+}
+
+/** A line of the log. */
+export type LogRecord = Summary | { readonly name: string; readonly stamp?: undefined };
+
+/** Differs once a file has been written to or replaced. Undefined if there is no file. */
+export function stampOf(file: string): string | undefined {
+  const stats = statSync(file, { throwIfNoEntry: false });
+  return stats && `${stats.size}/${stats.mtimeMs}`;
+}
+
+/** The record on a line, unless a crash has spoiled it or it is the log's header. */
+export function decodeRecord({ bytes }: Line): LogRecord | undefined {
+  const record = isSealed(bytes) ? JSON.parse(bytes.toString()) : undefined;
+  return typeof record?.name === "string" ? record : undefined;
+}
+
+/** The log of one store. */
+export class IndexLog {
+  readonly path: string;
+  readonly #root: string;
+  #rewriteAtBytes = MIN_GROWTH_BYTES;
+
+  constructor(root: string) {
+    this.#root = root;
+    this.path = join(root, OWN_DIRECTORY, "index");
+  }
+
+  /** Runs `change`, which changes a session's rows without yielding. */
+  announce({ name }: SessionPaths, change: () => void): Promise<void> {
+    return this.#locked("write", () => {
+      this.#append([{ name }]);
+      change();
+    });
+  }
+
+  /** Adds the summaries whose files are still as they were. It never fails, since a reader can do without them. */
+  async summarize(summaries: readonly Summary[]): Promise<void> {
+    const isCurrent = ({ name, stamp }: Summary) => stampOf(join(this.#root, name + EXTENSION)) === stamp;
+    // Under the lock, so that the rows of a session that was deleted meanwhile do not come back.
+    await this.#locked("write", () => this.#append(summaries.filter(isCurrent))).catch(() => {});
+  }
+
+  /** Takes all that the log says of a session out of it, then runs `remove`. A new log has readers look at every file. */
+  forget({ name }: SessionPaths, remove: () => void): Promise<void> {
+    return this.#locked("write", () => {
+      this.#rewrite(name);
+      remove();
+    });
+  }
+
+  /** Runs `look` while no change is under way. */
+  settled<T>(look: () => T): Promise<T> {
+    return this.#locked("read", look);
+  }
+
+  async #locked<T>(mode: "read" | "write", work: () => T): Promise<T> {
+    const { tryLock } = await loadLocks();
+    for (
+      const deadline = performance.now() + LOCK_LIMIT_MS;
+      performance.now() < deadline;
+      await setTimeout(1)
+    ) {
+      const fd = this.#openLock(mode);
+      try {
+        if (fd === undefined || tryLock(fd, { shared: mode === "read" })) return work();
+      } finally {
+        if (fd !== undefined) closeSync(fd);
+      }
+    }
+    const cause = new Error("another process has kept its index locked for a minute");
+    throw new StoreFailed(this.#root, cause, "End that process or let it go on, then try again.");
+  }
+
+  /** A reader makes nothing. If it finds no lock, nobody has written to the log. */
+  #openLock(mode: "read" | "write"): number | undefined {
+    const path = `${this.path}.lock`;
+    try {
+      return openSync(path, mode === "read" ? "r" : "r+");
+    } catch (error) {
+      if (errorCode(error) !== "ENOENT") throw error;
+      if (mode === "read") return undefined;
+      makeOwnDirectory(join(this.#root, OWN_DIRECTORY));
+      return openOwn(path, "a+");
+    }
+  }
+
+  #append(records: readonly LogRecord[]): void {
+    const fd = openOwn(this.path, "a+");
+    try {
+      // The first newline ends a line that a full disk or a crash left unfinished.
+      writeFileSync(fd, Buffer.concat([Buffer.from("\n"), ...records.map(encodeRecord)]));
+      if (!this.#isOvergrown(fd)) return;
+    } finally {
+      closeSync(fd);
+    }
+    try {
+      this.#rewrite();
+    } catch {
+      // The old log is as good, so a full disk does not fail a commit here.
+      this.#rewriteAtBytes *= 2;
+    }
+  }
+
+  #isOvergrown(fd: number): boolean {
+    const { size } = fstatSync(fd);
+    if (size < this.#rewriteAtBytes) return false;
+    // Another process may have rewritten it.
+    const head = Buffer.alloc(HEAD_BYTES);
+    readSync(fd, head, 0, HEAD_BYTES, 0);
+    const keptBytes = Number(/^\{"keptBytes":(\d+)/.exec(head.toString("latin1"))?.[1] ?? 0);
+    this.#rewriteAtBytes = 2 * keptBytes + MIN_GROWTH_BYTES;
+    return size >= this.#rewriteAtBytes;
+  }
+
+  /** Replaces the log with the last summary of each session that has a file. */
+  #rewrite(leftOut?: string): void {
+    const lines: Line[] = [];
+    if (stampOf(this.path)) splitLines(readFileSync(this.path), 0, 1, lines);
+    const files = new Set(readdirSync(this.#root));
+    const summaries = new Map<string, Buffer>();
+    for (const { bytes } of lines) {
+      const name = SUMMARY_HEAD.exec(bytes.toString("latin1", 0, SUMMARY_HEAD_BYTES))?.[1];
+      if (name && name !== leftOut && files.has(name + EXTENSION) && isSealed(bytes))
+        summaries.set(name, bytes);
+    }
+    const newline = Buffer.from("\n");
+    const kept = Buffer.concat([...summaries.values()].flatMap((bytes) => [bytes, newline]));
+    const draft = `${this.path}.draft`;
+    const fd = openOwn(draft, "w");
+    try {
+      writeFileSync(fd, Buffer.concat([encodeRecord({ keptBytes: kept.length }), kept]));
+    } finally {
+      closeSync(fd);
+    }
+    renameSync(draft, this.path);
+    this.#rewriteAtBytes = 2 * kept.length + MIN_GROWTH_BYTES;
+  }
+}
+
+function encodeRecord(record: object): Buffer {
+  return seal([JSON.stringify(record).slice(0, -1)]);
+}

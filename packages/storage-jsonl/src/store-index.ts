@@ -1,0 +1,178 @@
+import { closeSync, fstatSync, openSync, statSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { sep } from "node:path";
+import { setImmediate } from "node:timers/promises";
+import { dueRow, type IndexQuery, type IndexRow, indexPlace, SortedMap, selectRows } from "@keelson/session";
+import { errorCode } from "./files.ts";
+import { FORMAT } from "./format.ts";
+import { decodeRecord, type IndexLog, type Rows, type Summary, stampOf } from "./index-log.ts";
+import { readLines } from "./lines.ts";
+import { describe, idOfFile, isUnreadable, sessionNames } from "./listing.ts";
+import { loadBesideWriter } from "./load.ts";
+import { EXTENSION } from "./names.ts";
+import { Reader } from "./reader.ts";
+
+/** Files are looked at with blocking calls, and the rest of the process gets a turn after this many. */
+const FILES_PER_BURST = 1024;
+/** The log knows nothing of a file that was copied in by hand, so this share of the time goes to looking at them all. */
+const SURVEY_SHARE = 0.001;
+const MAX_SURVEY_INTERVAL_MS = 600_000;
+/** Nobody can say that an unreadable session has nothing to do. As due, it gets opened and its fault is reported. */
+const UNREADABLE: Rows = [[dueRow(0, "unreadable").key, 0]];
+
+/** What the index holds of one session. */
+interface Known {
+  /** Of the file that the rows were read from. Undefined if they must be read again. */
+  readonly stamp: string | undefined;
+  readonly places: readonly string[];
+}
+
+/** A store's index in memory. It is built at the first scan, and each later one reads only what the log has gained. */
+export class StoreIndex {
+  /** The sessions that this process is writing, by name. Their rows are at hand. */
+  readonly writers = new Map<string, { readonly id: string; readonly session: Reader }>();
+  readonly #root: string;
+  readonly #log: IndexLog;
+  readonly #rows = new SortedMap<unknown>();
+  readonly #known = new Map<string, Known>();
+  /** The log as it was last read. While it is open, no other file can get its inode. */
+  #read: { readonly fd: number; readonly ino: bigint; bytes: number } | undefined;
+  #surveyAt = 0;
+  #updating: Promise<unknown> = Promise.resolve();
+
+  constructor(root: string, log: IndexLog) {
+    this.#root = root;
+    this.#log = log;
+  }
+
+  async scan(query: IndexQuery): Promise<IndexRow[]> {
+    if (query.limit === 0) return [];
+    const rows = this.#updating.then(() => this.#update()).then(() => selectRows(this.#rows, query));
+    this.#updating = rows.catch(() => (this.#surveyAt = 0));
+    return rows;
+  }
+
+  close(): void {
+    if (this.#read) closeSync(this.#read.fd);
+    this.#read = undefined;
+  }
+
+  async #update(): Promise<void> {
+    const startedAt = performance.now();
+    const named = await this.#readLog();
+    const isSurvey = startedAt >= this.#surveyAt;
+    const names = isSurvey
+      ? new Set([...(await sessionNames(this.#root)), ...this.#known.keys()])
+      : named.keys();
+    const loaded: Summary[] = [];
+    let count = 0;
+    for (const name of names) {
+      if (++count % FILES_PER_BURST === 0) await setImmediate();
+      if (this.#recall(name, named)) continue;
+      const summary = await this.#load(name);
+      if (summary) loaded.push(summary);
+    }
+    if (loaded.length > 0) await this.#log.summarize(loaded);
+    if (!isSurvey) return;
+    const now = performance.now();
+    this.#surveyAt = now + Math.min((now - startedAt) / SURVEY_SHARE, MAX_SURVEY_INTERVAL_MS);
+  }
+
+  /** The sessions that the log's new lines name, each with its last summary there. */
+  async #readLog(): Promise<Map<string, Summary | undefined>> {
+    const named = new Map<string, Summary | undefined>();
+    const look = () => statSync(this.#log.path, { bigint: true, throwIfNoEntry: false });
+    const seen = look();
+    if (seen?.ino === this.#read?.ino && Number(seen?.size ?? 0) === (this.#read?.bytes ?? 0)) return named;
+    const size = await this.#log.settled(() => {
+      const found = look();
+      if (!this.#read || found?.ino !== this.#read.ino || found.size < this.#read.bytes) {
+        this.close();
+        this.#surveyAt = 0;
+        if (found) this.#read = { fd: openSync(this.#log.path, "r"), ino: found.ino, bytes: 0 };
+      }
+      return this.#read ? fstatSync(this.#read.fd).size : 0;
+    });
+    if (!this.#read) return named;
+    for await (const lines of readLines(this.#read.fd, size, undefined, this.#read.bytes)) {
+      for (const record of lines.map(decodeRecord)) {
+        if (record) named.set(record.name, record.stamp === undefined ? named.get(record.name) : record);
+      }
+    }
+    this.#read.bytes = size;
+    return named;
+  }
+
+  /** Brings a session's rows up to date, unless that takes reading its file. */
+  #recall(name: string, named: Map<string, Summary | undefined>): boolean {
+    const writer = this.writers.get(name);
+    if (writer) {
+      this.#replace(name, { id: writer.id, rows: writer.session.indexRows() });
+      return true;
+    }
+    const stamp = this.#stampOf(name);
+    if (stamp === undefined) this.#replace(name, undefined);
+    else if (stamp === named.get(name)?.stamp) this.#replace(name, named.get(name));
+    else return !named.has(name) && stamp === this.#known.get(name)?.stamp;
+    return true;
+  }
+
+  /** Reads a session's rows from its file. Gives them if they are worth keeping in the log. */
+  async #load(name: string): Promise<Summary | undefined> {
+    const file = this.#fileOf(name);
+    // Taken first, so that a commit during the read makes it differ.
+    const stamp = this.#stampOf(name);
+    const id = await idOfFile(file, name);
+    this.#replace(name, undefined);
+    if (id === undefined || stamp === undefined) return undefined;
+    try {
+      const summary = { name, stamp, id, rows: await readRows(file) };
+      this.#replace(name, summary);
+      return summary;
+    } catch (error) {
+      if (errorCode(error) !== "ENOENT" && !isUnreadable(error)) throw error;
+      if ((await describe(id, file))?.pending) this.#replace(name, { id, rows: UNREADABLE });
+      return undefined;
+    }
+  }
+
+  #replace(name: string, session: { id: string; rows: Rows; stamp?: string | undefined } | undefined): void {
+    for (const place of this.#known.get(name)?.places ?? []) this.#rows.delete(place);
+    if (!session) {
+      this.#known.delete(name);
+      return;
+    }
+    const places = session.rows.map(([key, value]) => {
+      const place = indexPlace(key, session.id);
+      this.#rows.set(place, value);
+      return place;
+    });
+    this.#known.set(name, { stamp: session.stamp, places });
+  }
+
+  #stampOf(name: string): string | undefined {
+    try {
+      return stampOf(this.#fileOf(name));
+    } catch (error) {
+      if (isUnreadable(error)) return "unreadable";
+      throw error;
+    }
+  }
+
+  /** Not `join`, which costs as much as the system call that follows. */
+  #fileOf(name: string): string {
+    return this.#root + sep + name + EXTENSION;
+  }
+}
+
+async function readRows(file: string): Promise<Rows> {
+  const handle = await open(file, "r");
+  try {
+    const loaded = await loadBesideWriter(file, handle);
+    const session = new Reader(file, handle, loaded);
+    const gained = loaded.header.format < FORMAT ? session.migrationWrites() : [];
+    return [...session.indexRows(), ...gained.map(({ key, value }) => [key, value] as const)];
+  } finally {
+    await handle.close();
+  }
+}
