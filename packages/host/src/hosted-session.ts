@@ -1,12 +1,12 @@
 import { PENDING_NAMESPACE, SessionInUse, SessionNotFound, value } from "@keelson/session";
 import { Mutex } from "async-mutex";
 import { Alarm } from "./alarm.ts";
-import { retryAt } from "./backoff.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { Pool } from "./pool.ts";
 import { Residence } from "./residence.ts";
 import { missingAt, type Rest, SessionDriver } from "./session-driver.ts";
 import { SharedSlot } from "./shared-slot.ts";
+import { retryAt } from "./timing.ts";
 
 interface Opened {
   readonly residence: Residence;

@@ -1,5 +1,4 @@
 export { awaitAnswer, awaitResult } from "./answer.ts";
-export { retryAt } from "./backoff.ts";
 export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
 export type * from "./follow.ts";
@@ -12,4 +11,6 @@ export {
   type ResultHandler,
 } from "./options.ts";
 export { missingAt, type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export * from "./store-follower.ts";
+export { retryAt } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

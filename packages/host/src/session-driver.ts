@@ -8,8 +8,8 @@ import {
   systemClock,
 } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
-import { earliest, retryAt } from "./backoff.ts";
 import type { ResultHandler } from "./options.ts";
+import { earliest, retryAt } from "./timing.ts";
 import { operationOf, wakeTime } from "./wake-time.ts";
 
 interface Wait {

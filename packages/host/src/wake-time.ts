@@ -1,7 +1,7 @@
 import type { OperationSnapshot, Suspension } from "@keelson/core";
 import type { AgentHarness, AgentLane, LaneInfo } from "@keelson/runtime";
 import type { DeferredHandle } from "@keelson/session";
-import { earliest } from "./backoff.ts";
+import { earliest } from "./timing.ts";
 
 /** The wait between polls of a deferred response whose provider names none. */
 const DEFAULT_POLL_MS = 30_000;

@@ -1,0 +1,43 @@
+import type { Clock } from "@keelson/runtime";
+
+const FIRST_DELAY_MS = 1000;
+/** The longest backoff. */
+export const MAX_DELAY_MS = 300_000;
+
+/** When to try again after this many failures in a row. Jitter parts the sessions that failed together. */
+export function retryAt(failures: number, clock: Clock): number {
+  const delayMs = Math.min(FIRST_DELAY_MS * 2 ** (failures - 1), MAX_DELAY_MS);
+  return clock.now() + Math.round(delayMs * (1 + clock.random() / 4));
+}
+
+/** The earliest of some times, if there is one. */
+export function earliest(times: Iterable<number | undefined>): number | undefined {
+  let first: number | undefined;
+  for (const time of times) if (time !== undefined && (first === undefined || time < first)) first = time;
+  return first;
+}
+
+/** A timer that is set for one time at most. */
+export class Alarm {
+  /** The time that it is set for. */
+  at: number | undefined;
+  readonly #clock: Clock;
+  readonly #ring: (at: number) => void;
+  #cancel: (() => void) | undefined;
+
+  constructor(clock: Clock, ring: (at: number) => void) {
+    this.#clock = clock;
+    this.#ring = ring;
+  }
+
+  /** Replaces the time that it was set for, or with undefined clears it. */
+  set(at: number | undefined): void {
+    this.#cancel?.();
+    this.at = at;
+    if (at === undefined) return;
+    this.#cancel = this.#clock.setTimer(() => {
+      this.at = undefined;
+      this.#ring(at);
+    }, at - this.#clock.now());
+  }
+}
