@@ -2,8 +2,8 @@ import { createRequire } from "node:module";
 import { Command } from "commander";
 import { addAbort } from "./commands/abort.ts";
 import { addChat } from "./commands/chat.ts";
-import { addCompact } from "./commands/compact.ts";
 import { addDecisions } from "./commands/decide.ts";
+import { addHistoryCommands } from "./commands/history.ts";
 import { addLs } from "./commands/ls.ts";
 import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
@@ -36,7 +36,7 @@ export function createProgram(): Command {
   addShow(program);
   addDecisions(program);
   addAbort(program);
-  addCompact(program);
+  addHistoryCommands(program);
   addDataCommands(program);
   addServe(program);
   addWorker(program);

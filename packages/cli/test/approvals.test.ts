@@ -40,7 +40,10 @@ const delegating = () =>
 test("a subagent's call is listed once and approved, and its text is not the answer", async () => {
   const { keelson, agent, json, effects } = await workspace(delegating());
   await keelson(["run", "go", ...agent]);
-  const [{ approvals }] = await json(["ls", "--pending"]);
+  const [{ status, approvals }] = await json(["ls", "--pending"]);
+  expect(status).toBe("waiting");
+  expect(await json(["show"])).toMatchObject({ status: "waiting", operation: { status: "waiting" } });
+  expect((await keelson(["show"])).stdout).toMatch(/^Session s: waiting.*\nAlso lane .*: waiting\n/);
   expect(approvals).toMatchObject([{ toolName: "refund" }]);
   expect(await json(["approve", approvals[0].invocationId])).toMatchObject({
     sessionId: "s",

@@ -1,9 +1,12 @@
 import { createCluster } from "@keelson/cluster";
 import { createClient } from "@keelson/server/client";
+import { postgresRepo } from "@keelson/storage-postgres";
 import { messageText } from "keelson";
+import { scriptedModels } from "keelson/testing";
 import { expect, onTestFinished } from "vitest";
+import { gate, tool } from "../../keelson/test/support.ts";
 import { usePostgres } from "../../storage-postgres/test/setup.ts";
-import { AGENT, calls, expectRefusal, inTurn, workspace } from "./support.ts";
+import { AGENT, calls, expectRefusal, inTurn, NEVER, workspace } from "./support.ts";
 
 const { postgres, test } = usePostgres("the command's tests on PostgreSQL");
 /** These start a dozen processes, or wait for a takeover. */
@@ -96,3 +99,85 @@ test("two servers on one store serve each other's running sessions", SLOW, async
   expect(said).toEqual(expect.arrayContaining(["Then refund", "Refunded."]));
   expect(space.effects()).toEqual(["slow", "refund 7"]);
 });
+
+test("each command reaches the worker that holds its session", SLOW, async () => {
+  const { keelson, json } = await workspace();
+  const url = postgres.newUrl();
+  const store = ["--store", url];
+  const paid = [];
+  const refund = tool("refund", ({ order }) => `${paid.push(order)}`, { approval: true });
+  const asks = (order) => ({ toolCalls: [{ name: "refund", args: { order } }] });
+  const script = [asks(1), asks(2), asks(3), asks(4), "Done.", "Again.", "The summary."];
+  const started = gate();
+  const stay = () => {
+    started.resolve();
+    return NEVER;
+  };
+  const models = scriptedModels([stay, ...script]);
+  const agent = () => ({ models, tools: [refund], compaction: { keepRecentTokens: 1 } });
+  const worker = await createCluster({ url, agent });
+  onTestFinished(() => worker.close({ timeoutMs: 0 }));
+  // A request that never ends keeps the session on the worker.
+  await worker.send("s", "Stay", { lane: "side" });
+  await started;
+  const main = () => json(["show", ...store]);
+  const asked = async (order) => {
+    await expect
+      .poll(main, { timeout: 40_000 })
+      .toMatchObject({ operation: { approvals: [{ args: { order } }] } });
+    await expect(worker.repo.open("s")).rejects.toMatchObject({ name: "SessionInUse" });
+    return (await main()).operation.approvals[0].invocationId;
+  };
+
+  await worker.send("s", "Refund");
+  const first = await asked(1);
+  expect(await keelson(["approve", first, ...store])).toEqual({
+    code: 0,
+    stdout: 'Approved refund {"order":1}\n',
+    stderr: "",
+  });
+  expect(await json(["deny", await asked(2), "--by", "ann", ...store])).toMatchObject({
+    decision: "denied",
+    by: "ann",
+  });
+  expectRefusal(await keelson(["deny", first, "--session", "s", ...store]), /was approved already/);
+  await asked(3);
+  expect((await json(["abort", "--lane", "main", ...store])).results).toMatchObject([
+    { lane: "main", kind: "aborted" },
+  ]);
+
+  const waits = await keelson(["continue", "s", ...store]);
+  expect(waits).toMatchObject({ code: 3, stderr: expect.stringContaining(`approve ${await asked(4)}`) });
+  await keelson(["deny", await asked(4), ...store]);
+  await expect.poll(main, { timeout: 40_000 }).toMatchObject({ operation: null });
+  const at = (await main()).transcript.at(-1).parentId;
+  expect(await keelson(["continue", "s", "--at", at, ...store])).toMatchObject({
+    code: 0,
+    stdout: "Again.\n",
+  });
+  expect(await keelson(["compact", "s", ...store])).toMatchObject({ code: 0 });
+  expect((await main()).transcript).toMatchObject([{ type: "compaction" }]);
+  expect(paid).toEqual([1]);
+});
+
+test(
+  "a command is refused if its session's holder is no worker, and no worker applies it later",
+  SLOW,
+  async () => {
+    const { keelson, json, agent } = await workspace(inTurn(calls("refund", { order: 7 })));
+    const url = postgres.newUrl();
+    await keelson(["run", "Refund", ...agent, "--store", url]);
+    const repo = await postgresRepo(url);
+    onTestFinished(() => repo.close());
+    const held = await repo.open("s");
+    expectRefusal(await keelson(["abort", "--store", url]), /in use/);
+
+    const worker = await createCluster({ url, agent: () => ({ models: scriptedModels([]) }) });
+    onTestFinished(() => worker.close({ timeoutMs: 0 }));
+    expectRefusal(await keelson(["abort", "--store", url]), /in use/);
+    await held.close();
+    // Commands are applied in order, so an abort that was left behind would come before this one.
+    expect((await worker.approve("s", "none")).error.name).toBe("ApprovalNotFound");
+    expect(await json(["ls", "--store", url])).toMatchObject([{ status: "waiting" }]);
+  },
+);

@@ -49,6 +49,18 @@ export class Mailbox {
     return number;
   }
 
+  /** Whether a cluster has ever run on the store. */
+  async exists(): Promise<boolean> {
+    return (await this.#database.query("SELECT WHERE to_regclass('commands') IS NOT NULL", [])).length > 0;
+  }
+
+  /** Takes back a command that nobody has begun. Says whether it did. */
+  async withdraw(number: number): Promise<boolean> {
+    const text =
+      "DELETE FROM commands WHERE number = $1 AND taken_at IS NULL AND reply IS NULL RETURNING number";
+    return (await this.#database.query(text, [number])).length > 0;
+  }
+
   /** The session's oldest command without a reply. */
   async take(session: string, owner: string, now: number): Promise<Taken | undefined> {
     type Row = { number: number; body: string; taken_at: number | null };

@@ -6,25 +6,26 @@ import {
   type Session,
   type SessionQuery,
   sessionName,
-  systemClock,
 } from "keelson";
-import { watchLane } from "keelson/hosting";
+import { StoreFollower } from "keelson/hosting";
 import { readLanes, readStanding, viewSession } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
 import type { SessionDetail, SessionPage, SessionSummary } from "./protocol.ts";
-import { followStore } from "./watch/follow-store.ts";
+
+/** How often a bare store is asked which of the watched sessions have changed. */
+const POLL_MS = 200;
 
 /** What the routes need of a host, or of a bare store. */
 export class Backend {
   readonly repo: Repo;
   readonly host: Host | undefined;
-  readonly #report: (error: unknown) => void;
+  readonly #follower: StoreFollower;
 
   constructor(served: Served, report: (error: unknown) => void) {
-    this.#report = report;
     this.host = served.host;
     this.repo = served.host ? served.host.repo : served.repo;
+    this.#follower = new StoreFollower({ repo: this.repo, pollMs: POLL_MS, report });
   }
 
   /** The host, for a change. */
@@ -40,8 +41,7 @@ export class Backend {
 
   /** Watches a lane, wherever it is being written. */
   watch(sessionId: string, lane: string, context: Context): Promise<HostWatch> {
-    if (this.host) return this.host.watch(sessionId, { lane }, context);
-    return watchLane(followStore(this.repo, sessionId), lane, { clock: systemClock, report: this.#report });
+    return this.host ? this.host.watch(sessionId, { lane }, context) : this.#follower.watch(sessionId, lane);
   }
 
   /** A page of sessions. The cause of an `unreadable` is reported when that session is asked for by id. */

@@ -1,10 +1,12 @@
 import type { Command } from "commander";
-import { AgentHarness, type AgentOptions, type OperationResult, type Session, unwrap } from "keelson";
+import { BACKGROUND_CONTEXT, type OperationResult, readOperation, type Session } from "keelson";
+import { readLanes } from "keelson/read";
 import { loadAgentFile } from "../agent/agent-file.ts";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
+import { type Recipient, withRecipient } from "../recipient.ts";
 import { namedSession, onlyPending } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
@@ -34,34 +36,44 @@ export function addAbort(program: Command): void {
         ? await loadAgentFile(flags.agent)
         : {};
       await withStore(flags.store, { create: false }, async (repo) => {
-        const session = await repo.open(namedSession(argument, flags) ?? (await onlyPending(repo, "abort")));
-        const results = await abortLanes(session, { model, models }, flags.lane);
-        if (flags.json) return printJson({ sessionId: session.id, results });
-        for (const { operation, lane, drained } of results) {
-          print(oneLine(`Aborted the ${operation} of session ${session.id}, lane ${lane}.`));
-          for (const { message } of [...(drained?.steer ?? []), ...(drained?.followUp ?? [])]) {
-            print(`  not sent: ${oneLine(describeContent(message))}`);
-          }
-        }
+        const ref = {
+          store: flags.store,
+          session: namedSession(argument, flags) ?? (await onlyPending(repo, "abort")),
+        };
+        await withRecipient(repo, ref, { model, models }, (recipient) =>
+          abort(recipient, ref.session, flags),
+        );
       });
     });
 }
 
-async function abortLanes(session: Session, agent: AgentOptions, only?: string): Promise<OperationResult[]> {
-  const { harness, open } = await AgentHarness.create({ ...agent, session });
-  try {
-    // A subagent's run ends with its parent's.
-    const chosen = open.filter(({ lane, parent }) => (only === undefined ? !parent : lane === only));
-    if (chosen.length === 0) {
-      const where = only === undefined ? "" : ` on lane "${only}"`;
-      throw new CommandError(
-        `Session "${session.id}" has no unfinished run${where}, so there is nothing to abort.`,
-      );
-    }
-    const results: OperationResult[] = [];
-    for (const { lane } of chosen) results.push(unwrap(await (await harness.lane(lane)).abort()));
-    return results;
-  } finally {
-    await harness.close();
+async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags): Promise<void> {
+  const results: OperationResult[] = [];
+  for (const { lane, operationId } of await recipient.read((session) => chooseRuns(session, flags.lane))) {
+    await recipient.give({ kind: "abort", lane, operationId });
+    // An aborted operation waits for nobody, so it has a result.
+    results.push((await recipient.finish(lane, operationId)) as OperationResult);
   }
+  if (flags.json) return printJson({ sessionId, results });
+  for (const { operation, lane, drained } of results) {
+    print(oneLine(`Aborted the ${operation} of session ${sessionId}, lane ${lane}.`));
+    for (const { message } of [...(drained?.steer ?? []), ...(drained?.followUp ?? [])]) {
+      print(`  not sent: ${oneLine(describeContent(message))}`);
+    }
+  }
+}
+
+async function chooseRuns(session: Session, only: string | undefined) {
+  const chosen: { lane: string; operationId: string }[] = [];
+  for (const { name: lane, status } of await readLanes(session, Date.now(), BACKGROUND_CONTEXT)) {
+    const meta = status === "idle" ? undefined : (await readOperation(session, lane))?.meta;
+    // A subagent's run ends with its parent's.
+    if (meta && (only === undefined ? !meta.parent : lane === only))
+      chosen.push({ lane, operationId: meta.id });
+  }
+  if (chosen.length > 0) return chosen;
+  const where = only === undefined ? "" : ` on lane "${only}"`;
+  throw new CommandError(
+    `Session "${session.id}" has no unfinished run${where}, so there is nothing to abort.`,
+  );
 }

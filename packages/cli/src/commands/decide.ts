@@ -1,11 +1,12 @@
 import { userInfo } from "node:os";
 import type { Command } from "commander";
-import { AgentHarness, ApprovalNotFound, type Repo, unwrap } from "keelson";
+import { ApprovalNotFound, type Repo } from "keelson";
 import { viewSession } from "keelson/read";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
+import { withRecipient } from "../recipient.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { approvalsOf, readAllLanes } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -51,18 +52,21 @@ export function userName(): string | undefined {
   }
 }
 
-async function decide(repo: Repo, verb: "approve" | "deny", invocationId: string, flags: DecisionFlags) {
-  const session = await repo.open(flags.session ?? (await findSession(repo, invocationId)));
-  const lanes = await readAllLanes(session);
-  const { harness } = await AgentHarness.create({ ...NO_AGENT, session });
-  try {
-    const options = { by: flags.by ?? userName(), reason: flags.reason };
-    const decision = unwrap(await harness[verb](invocationId, options));
-    if (flags.json) return printJson({ sessionId: session.id, invocationId, ...decision });
+async function decide(repo: Repo, kind: "approve" | "deny", invocationId: string, flags: DecisionFlags) {
+  const ref = { store: flags.store, session: flags.session ?? (await findSession(repo, invocationId)) };
+  await withRecipient(repo, ref, NO_AGENT, async (recipient) => {
+    const lanes = await recipient.read(readAllLanes);
+    const decision = await recipient.give({
+      kind,
+      invocationId,
+      by: flags.by ?? userName(),
+      reason: flags.reason,
+    });
+    if (flags.json) return printJson({ sessionId: ref.session, invocationId, ...decision });
 
     const waiting = approvalsOf(lanes);
     const call = waiting.find((approval) => approval.invocationId === invocationId);
-    const done = verb === "approve" ? "Approved" : "Denied";
+    const done = kind === "approve" ? "Approved" : "Denied";
     print(
       call
         ? `${done} ${describeCall(call.toolName, call.args)}`
@@ -70,12 +74,10 @@ async function decide(repo: Repo, verb: "approve" | "deny", invocationId: string
     );
     const others = waiting.length - (call ? 1 : 0);
     if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
-    if (lanes.some(({ operation }) => operation)) {
-      note(resumeAdvice({ store: flags.store, session: session.id }, await readLaunch(session)));
+    if (!recipient.isWorker && lanes.some(({ operation }) => operation)) {
+      note(resumeAdvice(ref, await recipient.read(readLaunch)));
     }
-  } finally {
-    await harness.close();
-  }
+  });
 }
 
 async function findSession(repo: Repo, invocationId: string): Promise<string> {

@@ -66,13 +66,14 @@ async function driveLanes(launched: Launched, laneNames: readonly string[], scre
     do {
       outcome = unwrap(await lane.resume());
       if (stepper) outcome = await stepper.step(lane, outcome);
-      report(outcome, launched, screen);
+      reportOutcome(outcome, flags, screen);
     } while (hasEnded(outcome) && (await lane.inspectExecution()).operation);
     if (outcome.kind === "action_required") return;
   }
 }
 
-function report(outcome: Outcome, { flags }: Launched, screen: Screen): void {
+/** Says how an operation ended or what it waits for, and sets the exit code. */
+export function reportOutcome(outcome: Outcome, flags: Launched["flags"], screen: Screen): void {
   const { store, session } = flags;
   screen.endText();
   if (flags.json) printJson({ type: "outcome", sessionId: session, outcome });

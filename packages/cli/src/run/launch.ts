@@ -40,7 +40,7 @@ export interface Launched {
   readonly openLanes: readonly string[];
 }
 
-type Purpose = "run" | "chat" | "resume" | "compact";
+type Purpose = "run" | "chat" | "resume" | "continue" | "compact";
 
 /** Adds the options that name a session and its agent. */
 export function addLaunchOptions(command: Command, sessionHelp: string): Command {
@@ -124,7 +124,7 @@ function checkSession(
   if (purpose === "resume" && !open) {
     throw new CommandError(`Session "${session}" has no unfinished run. Start one with run or chat.`);
   }
-  if ((purpose === "run" || purpose === "compact") && open) {
+  if (purpose !== "resume" && purpose !== "chat" && open) {
     const abort = commandLine(["abort"], { store, session });
     const resume = resumeAdvice(flags, record);
     throw new CommandError(`Session "${session}" has an unfinished run. To drop it: ${abort} ; ${resume}`);

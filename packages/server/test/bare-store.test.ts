@@ -1,0 +1,48 @@
+import { join } from "node:path";
+import { serve } from "@keelson/server";
+import { createClient } from "@keelson/server/client";
+import { AgentHarness, jsonlStore, Repo, sqliteStore } from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { tempDir } from "./support.ts";
+
+describe.each([
+  ["sqlite", (directory) => sqliteStore(join(directory, "store.db"))],
+  ["jsonl", jsonlStore],
+])("a server on a bare %s store", (_, openStore) => {
+  /** A repo to write to, and a server that has only its files. */
+  async function shown() {
+    const directory = tempDir();
+    const [writer, store] = [new Repo(await openStore(directory)), await openStore(directory)];
+    const repo = new Repo(store);
+    const server = await serve({ repo });
+    onTestFinished(async () => {
+      await server.close();
+      await Promise.all([writer.close(), repo.close()]);
+    });
+    return { writer, store, client: createClient({ url: `${server.url}/api`, token: server.token }) };
+  }
+
+  test("opens no session for 200 watchers of idle ones, and then only the one that changes", async () => {
+    const { writer, store, client } = await shown();
+    const ids = Array.from({ length: 200 }, (_, index) => `s${index}`);
+    for (const id of ids) await (await writer.create({ id })).close();
+    const watches = ids.map((id) => client.watch(id));
+    await Promise.all(watches.map((watch) => watch.next()));
+
+    const [opens, polls] = [vi.spyOn(store, "open"), vi.spyOn(store, "revisions")];
+    await vi.waitFor(() => expect(polls.mock.calls.length).toBeGreaterThan(3), 20_000);
+    expect(polls.mock.lastCall[0]).toHaveLength(200);
+    expect(opens).not.toHaveBeenCalled();
+
+    const { harness } = await AgentHarness.create({
+      session: await writer.open("s7"),
+      models: scriptedModels(["Hello"]),
+    });
+    await harness.prompt("Hi");
+    await harness.close();
+    for await (const { snapshot } of watches[7]) if (snapshot.lastResult) break;
+    expect(new Set(opens.mock.calls.map(([id]) => id))).toEqual(new Set(["s7"]));
+    await Promise.all(watches.map((watch) => watch.return()));
+  });
+});
