@@ -1,16 +1,10 @@
 import type { ModelIdentity } from "@keelson/session";
 import { modelName } from "./models.ts";
-import { dueAtCheckpoint, type InboxItem } from "./state/inbox.ts";
-import type { Operation } from "./state/operation.ts";
-import type { MissingIdentityInfo } from "./state/outcome.ts";
-import type { LaneConfiguration } from "./state/settings.ts";
-import { nextBatchSteps } from "./state/tool-batch.ts";
-
-/** An open operation, with the parts of its lane that decide its next step. */
-export interface ClassifiedOperation extends Operation {
-  readonly configuration: LaneConfiguration;
-  readonly inbox: readonly InboxItem[];
-}
+import { type ClassifiedOperation, childRuns } from "./state/family.ts";
+import { dueAtCheckpoint } from "./state/inbox.ts";
+import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
+import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
+import { approvalsAmong, ownWaits } from "./waits.ts";
 
 /** What a process must have registered to take an operation's next step. */
 export type IdentityRequirement =
@@ -33,11 +27,23 @@ export type StatusInfo =
   | { readonly status: Exclude<OperationStatus, "blocked">; readonly missing?: never }
   | { readonly status: "blocked"; readonly missing: MissingIdentityInfo };
 
-/** What a process has registered. */
+/** What a process has registered. `profile` names the subagent that asks, if one does. */
 export interface Registry {
-  hasModel(identity: ModelIdentity): boolean;
-  hasTool(name: string): boolean;
+  hasModel(identity: ModelIdentity, profile?: string): boolean;
+  hasTool(name: string, profile?: string): boolean;
 }
+
+/** Which waits a drive may go through. It suspends at any other. */
+export interface DrivePermissions {
+  /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */
+  readonly retryWait: "never" | "short" | "always";
+  readonly pollDeferred: boolean;
+  /** A drive runs a suspended call once. After that, the call runs only when its wait has moved. */
+  hasRun?(invocationId: string): boolean;
+}
+
+/** What `resume` may do. */
+export const RESUME: DrivePermissions = { retryWait: "short", pollDeferred: true };
 
 /** The model or tools that `resume` needs for its very next step at time `now`, or null if it needs none. */
 export function nextResumeIdentityRequirement(
@@ -54,7 +60,7 @@ export function nextResumeIdentityRequirement(
     case "navigation.ready_to_commit":
       return null;
     case "checkpoint":
-      if (state.next === "finish" || dueAtCheckpoint(inbox, meta.settings, state).length > 0) return null;
+      if (state.next === "finish" || dueAtCheckpoint(inbox, meta, state).length > 0) return null;
       return { kind: "model", ...configuration.model };
     case "assistant.retry_wait":
     case "summary.retry_wait":
@@ -74,22 +80,8 @@ export function nextResumeIdentityRequirement(
   }
 }
 
-/** The part of a requirement that the registry does not meet, if any. */
-export function missingIdentities(
-  requirement: IdentityRequirement,
-  registry: Registry,
-): MissingIdentityInfo | undefined {
-  if (requirement === null) return undefined;
-  if (requirement.kind === "model") {
-    const identity = { provider: requirement.provider, modelId: requirement.modelId };
-    return registry.hasModel(identity) ? undefined : { tools: [], model: modelName(identity) };
-  }
-  const tools = requirement.names.filter((name) => !registry.hasTool(name));
-  return tools.length > 0 ? { tools } : undefined;
-}
-
 /**
- * An operation's status in a process with this registry.
+ * An operation's status in a process with this registry: what `resume` would meet, there or in a subagent.
  * @param driven Whether that process is driving it.
  */
 export function operationStatus(
@@ -98,14 +90,95 @@ export function operationStatus(
   now: number,
   driven = false,
 ): StatusInfo {
-  const { state } = operation;
-  if (state.control.status === "cancel_requested") return { status: "aborting" };
+  if (operation.state.control.status === "cancel_requested") return { status: "aborting" };
   if (driven) return { status: "running" };
-  const missing = missingIdentities(nextResumeIdentityRequirement(operation, now), registry);
-  if (missing) return { status: "blocked", missing };
-  if (state.at === "tools") {
-    const { place, refuse, run } = nextBatchSteps(state.batch, state.capture.activeToolNames, now);
-    if (!place && refuse.length === 0 && run.length === 0) return { status: "waiting" };
+  const suspension = suspensionOf(operation, registry, now, RESUME);
+  if (suspension?.reason === "missing_identities") return { status: "blocked", missing: suspension.missing };
+  return { status: suspension?.reason === "approval" ? "waiting" : "resumable" };
+}
+
+/** Why a drive with no effect under way cannot take the operation's next step, if it cannot. */
+export function suspensionOf(
+  operation: ClassifiedOperation,
+  registry: Registry,
+  now: number,
+  permissions: DrivePermissions,
+): Suspension | undefined {
+  const { state } = operation;
+  if (state.control.status === "cancel_requested") return undefined;
+  if ("handle" in state && !permissions.pollDeferred) return { reason: "deferred", handle: state.handle };
+  const missing = missingIdentities(operation, registry, now);
+  if (missing) return { reason: "missing_identities", missing };
+  if ("notBefore" in state) {
+    const { attempt, notBefore, capture } = state;
+    const patienceMs = { never: 0, short: capture.retry.maxDelayMs, always: Number.POSITIVE_INFINITY };
+    const tooLong = notBefore - now > patienceMs[permissions.retryWait];
+    return tooLong ? { reason: "retry", attempt, nextAttemptAt: notBefore } : undefined;
   }
-  return { status: "resumable" };
+  if (state.at !== "tools") return undefined;
+
+  const { place, refuse, run } = nextBatchSteps(state.batch, state.capture.activeToolNames, now);
+  if (place || refuse.length > 0) return undefined;
+  const suspensions: Suspension[] = [];
+  for (const call of run) {
+    const suspension = callSuspension(operation, call, registry, now, permissions);
+    if (!suspension) return undefined;
+    suspensions.push(suspension);
+  }
+  return foremost([{ reason: "approval", approvals: approvalsAmong(ownWaits(operation)) }, ...suspensions]);
+}
+
+/** Why running a call again would get nowhere, if it would. */
+export function callSuspension(
+  operation: ClassifiedOperation,
+  call: OpenToolCall,
+  registry: Registry,
+  now: number,
+  { retryWait, hasRun }: DrivePermissions,
+): Suspension | undefined {
+  if (call.status !== "effect_pending") return undefined;
+  const again = hasRun?.(call.invocationId) === true;
+  if (call.wait?.kind === "tool") {
+    const { suspension, until = Number.POSITIVE_INFINITY } = call.wait;
+    return again && until > now ? suspension : undefined;
+  }
+  // The call would resume its runs, which polls once and sits through a short retry wait at most.
+  const below: DrivePermissions = {
+    retryWait: retryWait === "never" ? "never" : "short",
+    pollDeferred: !again,
+    hasRun: () => again,
+  };
+  const suspensions = childRuns(operation, call.invocationId).map((child) =>
+    suspensionOf(child, registry, now, below),
+  );
+  return suspensions.length > 0 && suspensions.every((why) => why !== undefined)
+    ? foremost(suspensions)
+    : undefined;
+}
+
+/** What needs a timer or a deploy comes first, since whoever decides an approval resumes the lane anyway. */
+function foremost(suspensions: readonly Suspension[]): Suspension {
+  const retries = suspensions.filter((why) => why.reason === "retry");
+  const other =
+    retries.sort((a, b) => a.nextAttemptAt - b.nextAttemptAt)[0] ??
+    suspensions.find(({ reason }) => reason !== "approval");
+  const approvals = suspensions.flatMap((why) => (why.reason === "approval" ? why.approvals : []));
+  return other ?? { reason: "approval", approvals };
+}
+
+function missingIdentities(
+  operation: ClassifiedOperation,
+  registry: Registry,
+  now: number,
+): MissingIdentityInfo | undefined {
+  const requirement = nextResumeIdentityRequirement(operation, now);
+  if (requirement === null) return undefined;
+  if (requirement.kind === "model") {
+    const identity = { provider: requirement.provider, modelId: requirement.modelId };
+    return registry.hasModel(identity, operation.profile)
+      ? undefined
+      : { tools: [], model: modelName(identity) };
+  }
+  const tools = requirement.names.filter((name) => !registry.hasTool(name, operation.profile));
+  return tools.length > 0 ? { tools } : undefined;
 }

@@ -1,6 +1,6 @@
 import {
-  BACKGROUND_CONTEXT,
   type Context,
+  compareKeys,
   type Entry,
   EntryNotFound,
   laneHead,
@@ -9,7 +9,7 @@ import {
 import { HarnessFault } from "./fault.ts";
 import { type Frame, pushFrame } from "./frames.ts";
 import type { LaneView } from "./observe/snapshot.ts";
-import { restoreLane } from "./restore.ts";
+import { readOpenLaneNames, restoreLane } from "./restore.ts";
 import { addresses } from "./state/addresses.ts";
 import type { LaneState } from "./state/lane-state.ts";
 import type { ToolOutput } from "./state/tool-batch.ts";
@@ -17,31 +17,53 @@ import type { ToolOutput } from "./state/tool-batch.ts";
 const PAGE_SIZE = 256;
 
 /**
- * Reads what every lane's first snapshot needs, and nothing else. It writes nothing.
+ * Reads the lanes that have an open operation and those that are `wanted`, in order of name. It writes nothing.
+ * @param wanted If it is left out, every lane is.
  * @throws HarnessFault naming the lane and address of a required reference that is missing or wrong.
  */
 export async function hydrateLanes(
   reader: SessionReader,
-  context: Context = BACKGROUND_CONTEXT,
+  wanted: readonly string[] | undefined,
+  context: Context,
 ): Promise<LaneView[]> {
+  const open = new Set(await readOpenLaneNames(reader, context));
+  const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
   const known = new Map<string, Entry>();
   const lanes: LaneView[] = [];
-  for (const { key: name, value: head } of await reader.scanValues(laneHead(""), context)) {
-    if (typeof head?.tipId !== "string" && head?.tipId !== null) {
-      throw HarnessFault.corrupt(name, laneHead(name), "names no tip");
-    }
-    const state = await restoreLane(reader, name, head, context);
-    const transcript = await readTranscript(reader, state.tipId, known, context).catch((error: unknown) => {
-      throw error instanceof EntryNotFound
-        ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
-        : error;
-    });
-    checkReferences(state, transcript);
-    const at = state.operation?.state;
-    const frames = at && "request" in at ? await readFrames(reader, at.request.responseId, context) : [];
-    lanes.push({ state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) });
+  for (const name of [...new Set([...open, ...others])].sort(compareKeys)) {
+    const lane = await hydrateLane(reader, name, open.has(name), () => known, context);
+    if (lane) lanes.push(lane);
   }
   return lanes;
+}
+
+/**
+ * Reads what a lane's first snapshot needs, and nothing else, if the session has that lane.
+ * @param isOpen Whether the session's pending work names it.
+ * @param known As for `readTranscript`.
+ * @throws HarnessFault
+ */
+export async function hydrateLane(
+  reader: SessionReader,
+  name: string,
+  isOpen: boolean,
+  known: () => Map<string, Entry>,
+  context: Context,
+): Promise<LaneView | undefined> {
+  const state = await restoreLane(reader, name, context);
+  if (isOpen && !state?.operation)
+    throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
+  if (!isOpen && state?.operation) throw HarnessFault.corrupt(name, addresses.pending(name));
+  if (!state) return undefined;
+  const transcript = await readTranscript(reader, state.tipId, known(), context).catch((error: unknown) => {
+    throw error instanceof EntryNotFound
+      ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
+      : error;
+  });
+  checkReferences(state, transcript);
+  const at = state.operation?.state;
+  const frames = at && "request" in at ? await readFrames(reader, at.request.responseId, context) : [];
+  return { state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) };
 }
 
 /**

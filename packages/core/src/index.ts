@@ -1,6 +1,5 @@
 // What core promises: the classifier, the readers, snapshots and events, the model port, and the stored state.
 export {
-  type ClassifiedOperation,
   type IdentityRequirement,
   nextResumeIdentityRequirement,
   type OperationStatus,
@@ -58,6 +57,7 @@ export {
   type StoredResult,
   type StoredState,
 } from "./state/addresses.ts";
+export type { ChildRun, ClassifiedOperation } from "./state/family.ts";
 export type { Drained, InboxItem, InboxView, PendingWrite, QueuedItem } from "./state/inbox.ts";
 export type {
   ContextPosition,
@@ -81,16 +81,22 @@ export type {
 export {
   type ActionInfo,
   type ActionRequired,
+  type CompactionOperationOutcome,
+  type CompactionOutcome,
+  type DriveOutcome,
   hasEnded,
-  type MissingIdentityInfo,
+  type NavigationOperationOutcome,
+  type NavigationOutcome,
   type OperationError,
   type OperationResult,
   type Outcome,
   type OutcomeOf,
-  type PendingApproval,
+  type ResumeOutcome,
+  type RunOperationOutcome,
+  type RunOutcome,
   type SettledOutcome,
+  type SettledResumeOutcome,
   type Suspended,
-  type Suspension,
 } from "./state/outcome.ts";
 export type {
   Capture,
@@ -108,5 +114,8 @@ export type {
   ToolCallIdentity,
   ToolCallProgress,
   ToolCallState,
+  ToolOutcome,
   ToolOutput,
 } from "./state/tool-batch.ts";
+export type { CallWait, MissingIdentityInfo, PendingApproval, Suspension, Wait } from "./state/wait.ts";
+export type { SummaryDecision } from "./transitions/summary.ts";

@@ -1,16 +1,18 @@
+// Reads stored state back: the inverse of `stateWrites`. It checks that each part is there and is what it should be,
+// so that damage is one `HarnessFault` here and not a wrong step later.
 import {
   BACKGROUND_CONTEXT,
   type Context,
   frozen,
-  type LaneHead,
+  isJsonObject,
   laneHead,
   lanePins,
   type SessionReader,
   type ValueAddress,
 } from "@keelson/session";
-import type { ClassifiedOperation } from "./classify.ts";
 import { HarnessFault } from "./fault.ts";
 import { addresses } from "./state/addresses.ts";
+import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
 import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
@@ -19,42 +21,76 @@ import type { LaneConfiguration } from "./state/settings.ts";
 
 const RUN: OperationKind[] = ["run"];
 const ANY: OperationKind[] = ["run", "compaction", "navigation"];
-const KINDS_AT: Record<OperationPhase["at"], OperationKind[]> = {
-  starting: RUN,
-  checkpoint: RUN,
-  "assistant.ready": RUN,
-  "assistant.effect_pending": RUN,
-  "assistant.retry_wait": RUN,
-  tools: RUN,
-  "deferred.suspended": RUN,
-  "deferred.effect_pending": RUN,
-  "summary.deciding": ANY,
-  "summary.ready": ANY,
-  "summary.effect_pending": ANY,
-  "summary.retry_wait": ANY,
-  "navigation.ready_to_commit": ["navigation"],
-};
+const REQUEST = ["request.responseId", "request.usageId", "request.model"];
 
-/** Reads a lane's state back: the inverse of `stateWrites`. */
+/** The operations that can be in each state, and the fields that it cannot do without. */
+const STATES: Record<OperationPhase["at"], readonly [OperationKind[], ...string[]]> = {
+  starting: [RUN],
+  checkpoint: [RUN, "next"],
+  "assistant.ready": [RUN, "attempt"],
+  "assistant.effect_pending": [RUN, "attempt", ...REQUEST],
+  "assistant.retry_wait": [RUN, "attempt", "notBefore"],
+  tools: [RUN, "responseId", "callCount"],
+  "deferred.suspended": [RUN, "sourceId", "handle", "poll"],
+  "deferred.effect_pending": [RUN, "sourceId", "handle", "poll", ...REQUEST],
+  "summary.deciding": [ANY, "task.goal"],
+  "summary.ready": [ANY, "task.goal", "attempt"],
+  "summary.effect_pending": [ANY, "task.goal", "attempt"],
+  "summary.retry_wait": [ANY, "task.goal", "attempt", "notBefore"],
+  "navigation.ready_to_commit": [["navigation"], "targetId"],
+};
+const META = ["kind", "startedAt", "settings.limits.maxTurns", "settings.compaction"];
+const CAPTURE = [
+  "model.provider",
+  "model.modelId",
+  "activeToolNames.length",
+  "streamOptions",
+  "retry.maxAttempts",
+];
+const TALLY = ["turns", "reminders", "usage.cost"];
+const CALL = ["invocationId", "toolName", "contentIndex", "status"];
+
+/** The names of the lanes that have an open operation. */
+export async function readOpenLaneNames(reader: SessionReader, context: Context): Promise<string[]> {
+  const prefix = addresses.pending("");
+  return (await reader.scanValues(prefix, context)).map(({ key }) => key.slice(prefix.key.length));
+}
+
+/** Reads a lane's state, if the session has that lane. */
 export async function restoreLane(
   reader: SessionReader,
   name: string,
-  head: LaneHead,
   context: Context,
-): Promise<LaneState> {
-  const { tipId, operationId, lastOperationId } = head;
-  const pins = (await reader.getValue(lanePins(name), context)) ?? {};
+): Promise<LaneState | undefined> {
+  const head = await reader.getValue(laneHead(name), context);
+  const pins = await reader.getValue(lanePins(name), context);
+  if (head === undefined) {
+    if (pins !== undefined) throw HarnessFault.corrupt(name, laneHead(name));
+    return undefined;
+  }
+  if (typeof head?.tipId !== "string" && head?.tipId !== null)
+    throw HarnessFault.corrupt(name, laneHead(name), "names no tip");
+  const { tipId, operationId, lastOperationId, queued, pinned } = head;
+  if (pins === undefined ? pinned : !isJsonObject(pins)) throw HarnessFault.corrupt(name, lanePins(name));
   const inbox = await restoreInbox(reader, name, context);
+  if (inbox.length < (queued ?? 0))
+    throw HarnessFault.corrupt(
+      name,
+      addresses.inboxItem(name),
+      `holds ${inbox.length} of its ${queued} items`,
+    );
   const operation =
     operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
   const lastResult =
     lastOperationId === undefined ? null : await readResult(reader, lastOperationId, context);
-  if (lastResult === undefined) throw HarnessFault.corrupt(name, addresses.result(lastOperationId ?? ""));
-  return frozen({ name, tipId, pins, inbox, operation, lastResult });
+  if (lastResult === undefined || (lastResult && lastResult.runId !== lastOperationId))
+    throw HarnessFault.corrupt(name, addresses.result(lastOperationId ?? ""));
+  const unindexed = (operation !== null && queued === undefined) || undefined;
+  return frozen({ name, tipId, pins: pins ?? {}, inbox, operation, lastResult, unindexed });
 }
 
 /**
- * Reads a lane's open operation, in the shape that the classifier takes.
+ * Reads a lane's open operation, with the runs that work for it, in the shape that the classifier takes.
  * @param defaults What the lane follows unless it has pinned its own. If left out, what the operation last used.
  */
 export async function readOperation(
@@ -63,12 +99,43 @@ export async function readOperation(
   defaults: Partial<LaneConfiguration> = {},
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<ClassifiedOperation | undefined> {
-  const head = await reader.getValue(laneHead(lane), context);
-  if (!head) return undefined;
-  const { operation, pins, inbox } = await restoreLane(reader, lane, head, context);
-  if (!operation) return undefined;
-  const { model, thinkingLevel, activeToolNames } = { ...operation.state.capture, ...defaults, ...pins };
-  return { ...operation, configuration: { model, thinkingLevel, activeToolNames }, inbox };
+  const own = configured(await restoreLane(reader, lane, context), defaults);
+  const state = own?.state.operation?.state;
+  const hasStarted =
+    state?.at === "tools" && state.batch.calls.some(({ status }) => status === "effect_pending");
+  return own && classified(own, hasStarted ? await readOpenLanes(reader, context) : []);
+}
+
+/** Every open operation of a session, by lane. It reads no history. */
+export async function readOperations(
+  reader: SessionReader,
+  context: Context = BACKGROUND_CONTEXT,
+): Promise<Map<string, ClassifiedOperation>> {
+  const lanes = await readOpenLanes(reader, context);
+  return new Map(lanes.map((lane) => [lane.state.name, classified(lane, lanes) as ClassifiedOperation]));
+}
+
+async function readOpenLanes(reader: SessionReader, context: Context): Promise<ConfiguredLane[]> {
+  const lanes: ConfiguredLane[] = [];
+  for (const name of await readOpenLaneNames(reader, context)) {
+    const lane = configured(await restoreLane(reader, name, context));
+    if (!lane) throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
+    lanes.push(lane);
+  }
+  return lanes;
+}
+
+function configured(
+  state: LaneState | undefined,
+  defaults?: Partial<LaneConfiguration>,
+): ConfiguredLane | undefined {
+  if (!state?.operation) return undefined;
+  const { model, thinkingLevel, activeToolNames } = {
+    ...state.operation.state.capture,
+    ...defaults,
+    ...state.pins,
+  };
+  return { state, configuration: { model, thinkingLevel, activeToolNames } };
 }
 
 /** Reads the result of an operation, if it has ended. */
@@ -110,18 +177,26 @@ async function restoreOperation(
   id: string,
   context: Context,
 ): Promise<Operation> {
-  const need = async <T>(address: ValueAddress<T>) => {
-    const found = await reader.getValue(address, context);
+  const checked = <T>(address: ValueAddress<T>, found: T | undefined, paths: readonly string[]): T => {
     if (!found) throw HarnessFault.corrupt(lane, address);
+    const lacking = paths.find((path) => path.split(".").reduce<unknown>(field, found) === undefined);
+    if (lacking) throw HarnessFault.corrupt(lane, address, `lacks its ${lacking}`);
     return found;
   };
+  const need = async <T>(address: ValueAddress<T>, paths: readonly string[] = []) =>
+    checked(address, await reader.getValue(address, context), paths);
   const meta = await need(addresses.meta(id));
   const stored = await need(addresses.state(id));
-  const apart = { capture: await need(addresses.capture(id)), tally: await need(addresses.tally(id)) };
+  const apart = {
+    capture: await need(addresses.capture(id), CAPTURE),
+    tally: await need(addresses.tally(id), TALLY),
+  };
   if (meta.id !== id) throw HarnessFault.corrupt(lane, addresses.meta(id), "belongs to another operation");
-  if (!KINDS_AT[stored.at]?.includes(meta.kind)) {
+  const [kinds, ...fields] = Object.hasOwn(STATES, stored.at) ? STATES[stored.at] : [];
+  if (!kinds?.includes(meta.kind))
     throw HarnessFault.corrupt(lane, addresses.state(id), `is not a state of a ${meta.kind}`);
-  }
+  checked(addresses.meta(id), meta, META);
+  checked(addresses.state(id), stored, ["control.status", "turn", ...fields]);
   if (stored.at !== "tools") return { meta, state: { ...stored, ...apart } };
 
   const { responseId, sequential, callCount, ...rest } = stored;
@@ -129,8 +204,7 @@ async function restoreOperation(
   const byKey = new Map(found.map(({ key, value }) => [key, value]));
   const calls = Array.from({ length: callCount }, (_, index) => {
     const address = addresses.call(responseId, index);
-    const call = byKey.get(address.key);
-    if (!call) throw HarnessFault.corrupt(lane, address);
+    const call = checked(address, byKey.get(address.key), CALL);
     const started = call.status === "awaiting_approval" || call.status === "effect_pending";
     if (started && !call.args) throw HarnessFault.corrupt(lane, address, "lacks its arguments");
     if (call.status === "outcome_ready" && call.result?.message?.role !== "toolResult") {
@@ -139,4 +213,8 @@ async function restoreOperation(
     return call;
   });
   return { meta, state: { ...rest, ...apart, batch: { responseId, sequential, calls } } };
+}
+
+function field(holder: unknown, name: string): unknown {
+  return (holder as Record<string, unknown> | null | undefined)?.[name];
 }

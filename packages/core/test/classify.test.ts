@@ -1,4 +1,4 @@
-import { missingIdentities, nextResumeIdentityRequirement, operationStatus } from "@keelson/core/internal";
+import { nextResumeIdentityRequirement, operationStatus } from "@keelson/core/internal";
 import { deepFreeze } from "@keelson/session";
 import { expect, test } from "vitest";
 
@@ -11,7 +11,11 @@ const tools = (...names) => ({ kind: "tools", names });
 
 /** Only what the classifier may look at. It is frozen, so a write to it would throw. */
 function operation(phase, queued = [], steeringMode = "all") {
-  const capture = { model: { provider: "p", modelId: "captured" }, activeToolNames: ["c", "b", "a"] };
+  const capture = {
+    model: { provider: "p", modelId: "captured" },
+    activeToolNames: ["c", "b", "a"],
+    retry: { maxDelayMs: 0 },
+  };
   return deepFreeze({
     meta: { settings: { steeringMode, followUpMode: "all" } },
     state: { control: { status: "running" }, capture, turn: {}, ...phase },
@@ -101,5 +105,6 @@ test.each([
 
 test("only the tools that are absent are named", () => {
   const registry = { ...NOTHING, hasTool: (name) => name === "b" };
-  expect(missingIdentities(tools("c", "b", "a"), registry)).toStrictEqual({ tools: ["c", "a"] });
+  const calls = operation(batch({ a: planned, b: planned, c: planned }));
+  expect(operationStatus(calls, registry, NOW).missing).toStrictEqual({ tools: ["c", "a"] });
 });

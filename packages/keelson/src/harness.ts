@@ -1,10 +1,10 @@
 import { piModels } from "@keelson/pi-ai";
-import { AgentHarness as Harness } from "@keelson/runtime";
+import { type AgentHarnessConstructor, AgentHarness as Harness } from "@keelson/runtime";
 
 /** Runs agents on one session. It is also that session's `main` lane. */
 export type AgentHarness = Harness;
 
 /** Where harnesses come from. */
-export const AgentHarness: Pick<typeof Harness, "create"> = {
+export const AgentHarness: AgentHarnessConstructor = {
   create: (options, context) => Harness.create({ ...options, models: options.models ?? piModels() }, context),
 };

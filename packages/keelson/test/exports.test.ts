@@ -10,7 +10,7 @@ const EXPORTS = {
     SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
-    jsonlStore laneHead lanePins list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
+    jsonlStore list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
     messageText missingKey modelName newEntryId newId nextResumeIdentityRequirement ok operationStatus
     piModels readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,

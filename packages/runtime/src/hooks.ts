@@ -1,4 +1,4 @@
-import type { OperationKind, StreamOptions, ToolCallRef } from "@keelson/core";
+import type { OperationKind, StreamOptions, SummaryDecision, ToolCallRef, ToolOutcome } from "@keelson/core";
 import type { MessageInput } from "@keelson/session";
 import {
   type AssistantMessage,
@@ -8,18 +8,10 @@ import {
   type Message,
   type ModelIdentity,
 } from "@keelson/session";
-import type { RunRef } from "./config/options.ts";
+import type { RunRef } from "./config/run-ref.ts";
 import { checkCallback } from "./events/check-listener.ts";
-import type { ToolOutcome } from "./input/tool-result.ts";
 import type { Resources } from "./resources/resources.ts";
 import type { ToolResult } from "./tool.ts";
-
-/** What a hook can say of a summary that is about to be made. The first handler to say either decides. */
-export interface SummaryDecision {
-  readonly decline?: boolean;
-  /** Used as it is, with no request to the model. */
-  readonly summary?: string;
-}
 
 interface SummaryEvent {
   readonly previousSummary: string;

@@ -1,7 +1,6 @@
 import type { Model, Suspension, ToolExecution } from "@keelson/core";
 import type { Context, ImageContent, JsonValue, PartialUsage, TextContent } from "@keelson/session";
-import type { SystemPrompt } from "./config/options.ts";
-import type { AgentHarness } from "./harness.ts";
+import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
 /** The full form of what a tool returns. */
@@ -34,7 +33,7 @@ export type AsJson<T> = T extends { toJSON(): infer Json }
             ? { [Key in keyof T]: AsJson<T[Key]> }
             : T;
 
-/** One call of a tool, as its `execute` sees it. */
+/** One call of a tool, as its `execute` sees it. It also has the `harness`, which is declared beside that class. */
 export interface ToolInvocation<ToolContext = unknown> {
   /** Unique, and the same through every replay: use it as an idempotency key. */
   readonly invocationId: string;
@@ -43,7 +42,6 @@ export interface ToolInvocation<ToolContext = unknown> {
   readonly operationId: string;
   /** The name of the lane that made the call. */
   readonly lane: string;
-  readonly harness: AgentHarness;
   /** Its reason is a `RunAborted`, a `ToolTimeout`, or on close or fault a `Closed`. */
   readonly signal: AbortSignal;
   /** The run's trace, with `signal`. */

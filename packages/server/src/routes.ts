@@ -1,6 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { Hono, type Context as HonoContext } from "hono";
-import { type Context, LaneNotFound, laneHead, MAIN_LANE, type Session, unwrap } from "keelson";
+import { type Context, LaneNotFound, MAIN_LANE, type Session, unwrap } from "keelson";
+import { laneHead } from "keelson/core";
 import { COMMAND_KINDS } from "keelson/hosting";
 import { listRuns, readEntries, readTimeline, readTree, toBranches } from "keelson/read";
 import { z } from "zod";

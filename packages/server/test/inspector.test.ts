@@ -1,4 +1,5 @@
-import { AgentHarness, laneHead, newEntryId, write } from "keelson";
+import { AgentHarness, newEntryId, write } from "keelson";
+import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
 import { calls, gate, openPage, served, tool } from "./support.ts";

@@ -13,6 +13,10 @@ export interface LaneHead {
   readonly operationId?: string;
   /** The operation that ended last. */
   readonly lastOperationId?: string;
+  /** How many items its inbox holds, so that a lost one is noticed. A head of format 1 or of a fork has no count. */
+  readonly queued?: number;
+  /** It has pinned something, so that lost pins are noticed. */
+  readonly pinned?: boolean;
 }
 
 /** How much a model is asked to reason. */

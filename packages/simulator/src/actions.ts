@@ -1,5 +1,13 @@
 import { applyEvent, type Models, type OperationResult } from "@keelson/core";
-import type { AgentLane, QueueResult, ResumeResult, RunResult, Tool } from "@keelson/runtime";
+import type {
+  AgentLane,
+  CompactionResult,
+  NavigationResult,
+  QueueResult,
+  ResumeResult,
+  RunResult,
+  Tool,
+} from "@keelson/runtime";
 import type { Context } from "@keelson/session";
 import { someModels, someTools } from "./application.ts";
 import type { Process, Success } from "./process.ts";
@@ -7,6 +15,8 @@ import type { Promises } from "./promises.ts";
 import { MODELS } from "./provider.ts";
 import type { Run } from "./run.ts";
 import type { World } from "./world.ts";
+
+type Started = RunResult | CompactionResult | NavigationResult;
 
 const OUTPUT = { type: "object", required: ["done"] };
 
@@ -121,11 +131,11 @@ const tokenOf = (text: string) => text.replace(/ .*/, "");
 function operation(
   act: Act,
   method: string,
-  start: (lane: AgentLane, id: { operationId: string }, context: Context) => Promise<RunResult>,
+  start: (lane: AgentLane, id: { operationId: string }, context: Context) => Promise<Started>,
   token?: string,
 ) {
   const id = newOperation(act.world);
-  const make: LaneCall<RunResult> = (lane, context) => start(lane, id, context);
+  const make: LaneCall<Started> = (lane, context) => start(lane, id, context);
   repeatable(act, `${method}(${id.operationId})`, make, (outcome) => {
     // A manual drive that is parked has been accepted too.
     if (token) act.promises.input(token);

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { AgentHarness, jsonlRepo, laneHead, newEntryId, sqliteRepo, unwrap, write } from "keelson";
+import { AgentHarness, jsonlRepo, newEntryId, sqliteRepo, unwrap, write } from "keelson";
+import { laneHead } from "keelson/core";
 import { filler, KILOBYTE, MODEL, nextCalls, plain, response, streamAnswer, TOOL } from "../script.mjs";
 
 function scriptPort(plan) {

@@ -1,12 +1,5 @@
-import {
-  type AgentOptions,
-  type LaneSnapshot,
-  lanePins,
-  MAIN_LANE,
-  modelName,
-  type Session,
-  type Tool,
-} from "keelson";
+import { type AgentOptions, type LaneSnapshot, MAIN_LANE, modelName, type Session, type Tool } from "keelson";
+import { lanePins } from "keelson/core";
 import type { LoadedAgent } from "../agent/load-agent.ts";
 import { CommandError } from "../errors.ts";
 import { note } from "../output.ts";

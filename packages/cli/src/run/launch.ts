@@ -3,7 +3,6 @@ import { type Command, Option } from "commander";
 import {
   AgentHarness,
   type LaneSnapshot,
-  lanePins,
   MAIN_LANE,
   modelName,
   newId,
@@ -12,6 +11,7 @@ import {
   SessionNotFound,
   StoreNotFound,
 } from "keelson";
+import { lanePins } from "keelson/core";
 import { type LoadedAgent, loadAgent } from "../agent/load-agent.ts";
 import { commandLine, type SessionRef } from "../command-line.ts";
 import { CommandError } from "../errors.ts";

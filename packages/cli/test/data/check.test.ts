@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { addresses } from "@keelson/core";
-import { entryLabel, laneHead, subagent, write } from "keelson";
+import { entryLabel, subagent, write } from "keelson";
+import { laneHead } from "keelson/core";
 import { expect, test } from "vitest";
 import { calls, tool } from "../../../keelson/test/support.ts";
 import { STORES, workspace } from "./support.ts";

@@ -144,6 +144,45 @@ export class ProviderContext {
   }
 }
 
+/** Keeps the projection of a growing transcript, so that a turn projects only its own entries. */
+export class ProjectionCache {
+  #held:
+    | { model: Model; projectors: EntryProjectors; context: ProviderContext; count: number; last?: Entry }
+    | undefined;
+
+  /**
+   * The context for `transcript` followed by `more`.
+   * @throws Whatever an entry projector throws.
+   */
+  project(
+    transcript: readonly Entry[],
+    more: readonly Entry[],
+    model: Model,
+    projectors: EntryProjectors,
+  ): ProviderContext {
+    const at = (index: number) => transcript[index] ?? more[index - transcript.length];
+    let held = this.#held;
+    // An entry has one path to it, so the same entry in the same place means the same entries before it.
+    if (
+      held?.projectors !== projectors ||
+      !projectsAlike(held.model, model) ||
+      at(held.count - 1) !== held.last
+    ) {
+      held = { model, projectors, context: new ProviderContext(model, projectors), count: 0 };
+      this.#held = held;
+    }
+    for (let entry = at(held.count); entry; entry = at(++held.count)) {
+      held.context.addEntry(entry);
+      held.last = entry;
+    }
+    return held.context;
+  }
+}
+
+function projectsAlike(a: Model, b: Model): boolean {
+  return a.provider === b.provider && a.id === b.id && a.contextWindow === b.contextWindow;
+}
+
 /** Messages from anywhere, made into a list that a strict provider accepts. */
 export function validMessages(messages: readonly Message[], model: Model): readonly Message[] {
   const context = new ProviderContext(model);

@@ -22,7 +22,7 @@ function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSna
     case "navigation_start":
       return (
         event.operation && {
-          operation: { ...event.operation, runningTools: [], finishedTools: [], approvals: [] },
+          operation: { ...event.operation, runningTools: [], finishedTools: [], approvals: [], waits: [] },
         }
       );
     case "run_end":
@@ -47,8 +47,8 @@ function applyToOperation(operation: OperationSnapshot, event: WatchEvent): Oper
   const { streamingMessage, runningTools, finishedTools, approvals } = operation;
   switch (event.type) {
     case "operation_update": {
-      const { status, missing, action, retry, deferred } = event;
-      return { ...operation, status, missing, action, retry, deferred, approvals: event.approvals ?? [] };
+      const { status, missing, action, retry, deferred, approvals = [], waits = [] } = event;
+      return { ...operation, status, missing, action, retry, deferred, approvals, waits };
     }
     case "operation_abort":
       return { ...operation, drained: event.drained };

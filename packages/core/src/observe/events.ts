@@ -1,9 +1,10 @@
 import type { ApprovalDecision, Entry, JsonObject, Message, UsageRow } from "@keelson/session";
 import type { Frame } from "../frames.ts";
 import type { Drained, InboxView } from "../state/inbox.ts";
-import type { OperationResult, PendingApproval, Suspension } from "../state/outcome.ts";
+import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
+import type { PendingApproval, Suspension } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
 import type { FinishedTool, LaneSnapshot, OperationHeader, ToolCallRef } from "./snapshot.ts";
 

@@ -1,8 +1,9 @@
 import { BACKGROUND_CONTEXT, type Context, type Entry, type SessionReader } from "@keelson/session";
 import { operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
+import { classified } from "../state/family.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
-import { type OperationProgress, operationProgress } from "./progress.ts";
+import { operationProgress } from "./progress.ts";
 import { type LaneSnapshot, type LaneView, laneSnapshot } from "./snapshot.ts";
 
 const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
@@ -11,28 +12,27 @@ const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
  * The snapshot of every lane of a stored session, with no harness. Settings that a lane has not pinned are shown
  * as it last used them, as far as that is stored.
  * @param options.registry Decides what counts as `blocked`. If it is left out, nothing does.
+ * @param options.lane Only this lane is given, and no other idle one is read.
  */
 export async function readSnapshots(
   reader: SessionReader,
-  { now, registry = EVERYTHING }: { readonly now: number; readonly registry?: Registry },
+  {
+    now,
+    registry = EVERYTHING,
+    lane,
+  }: { readonly now: number; readonly registry?: Registry; readonly lane?: string },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
-  const views = await hydrateLanes(reader, context);
-  const children = (invocationId: string) =>
-    views
-      .filter(({ state }) => state.operation?.meta.parent?.invocationId === invocationId)
-      .flatMap((child) => progressOf(child) ?? []);
-  const progressOf = (view: LaneView): OperationProgress | null => {
-    const { operation, inbox } = view.state;
-    if (!operation) return null;
-    const status = operationStatus(
-      { ...operation, configuration: configurationOf(view), inbox },
-      registry,
-      now,
-    );
-    return operationProgress(operation.state, status, { now, children });
-  };
-  return views.map((view) => laneSnapshot(view, configurationOf(view), progressOf(view)));
+  const views = await hydrateLanes(reader, lane === undefined ? undefined : [lane], context);
+  const lanes = views.map((view) => ({ ...view, configuration: configurationOf(view) }));
+  const delegated = lanes.filter(({ state }) => state.operation?.meta.parent);
+  return lanes
+    .filter(({ state }) => lane === undefined || state.name === lane)
+    .map((view) => {
+      const operation = classified(view, delegated);
+      const progress = operation && operationProgress(operation, operationStatus(operation, registry, now));
+      return laneSnapshot(view, view.configuration, progress ?? null);
+    });
 }
 
 function configurationOf({ state, transcript }: LaneView): LaneConfiguration {

@@ -10,9 +10,10 @@ import { blankResponse } from "../response.ts";
 import { type Drained, type InboxView, viewInbox } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationKind } from "../state/operation.ts";
-import type { OperationResult, PendingApproval } from "../state/outcome.ts";
+import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
+import type { PendingApproval, Wait } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
 
 /** Names a tool call in events and snapshots. */
@@ -49,6 +50,7 @@ export interface OperationSnapshot extends OperationHeader, OperationProgress {
   readonly runningTools: readonly RunningTool[];
   readonly finishedTools: readonly FinishedTool[];
   readonly approvals: readonly PendingApproval[];
+  readonly waits: readonly Wait[];
 }
 
 /** All that is needed to show a lane. */
@@ -119,5 +121,6 @@ function operationSnapshot(
     runningTools,
     finishedTools,
     approvals: progress.approvals ?? [],
+    waits: progress.waits ?? [],
   };
 }

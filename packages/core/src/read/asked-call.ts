@@ -1,7 +1,7 @@
 import { type Context, type Entry, laneHead, type SessionReader, type ToolCall } from "@keelson/session";
 import { readOperation } from "../restore.ts";
-import type { PendingApproval } from "../state/outcome.ts";
 import { effectiveArguments } from "../state/tool-batch.ts";
+import type { PendingApproval } from "../state/wait.ts";
 
 /** A tool call that asked for approval, as the store has it. */
 export type AskedCall = Pick<PendingApproval, "invocationId" | "toolName" | "args">;

@@ -1,10 +1,11 @@
-import { type JsonValue, list, PENDING_NAMESPACE, value } from "@keelson/session";
+import { dueRow, indexRow, type JsonValue, list, PENDING_NAMESPACE, value } from "@keelson/session";
 import type { Frame } from "../frames.ts";
 import type { InboxItem } from "./inbox.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
 import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
+import type { Wait } from "./wait.ts";
 
 /** A state without the parts that are stored apart because they change at another pace. */
 export type StoredState = Pick<OperationScope, "control" | "turn"> &
@@ -40,6 +41,13 @@ export interface SendRecord {
   readonly fingerprint?: string;
 }
 
+/** The index's row for a wait. It holds no text of the session's. */
+export interface WaitRow {
+  readonly lane: string;
+  readonly runId: string;
+  readonly until?: number;
+}
+
 /** Where the runtime keeps its state. An omitted last argument gives the prefix for a scan. */
 export const addresses = {
   // The lane's name is quoted, so that no lane's prefix is the start of another's.
@@ -68,4 +76,10 @@ export const addresses = {
 
   /** A result that the application has not acknowledged. It holds the operation's id. */
   outbox: (operationId = "") => value<string>(PENDING_NAMESPACE, `result/${operationId}`),
+
+  // Rows of the store's index.
+  laneDue: (at: number, lane: string) => dueRow(at, `lane/${lane}`),
+  resultDue: (operationId: string) => dueRow(0, `result/${operationId}`),
+  /** @param id The call that waits, or else the operation. */
+  wait: (kind: Wait["kind"], id: string) => indexRow<WaitRow>(`wait/${kind}/${id}`),
 };

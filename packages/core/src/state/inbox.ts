@@ -1,4 +1,4 @@
-import type { CustomBody, EntryType, JsonValue, Message, MessageBody } from "@keelson/session";
+import type { CustomBody, EntryType, JsonObject, JsonValue, Message, MessageBody } from "@keelson/session";
 import type { OperationSettings, QueueMode } from "./settings.ts";
 
 /** Input that waits on a lane, under the id that its entry will have. */
@@ -8,6 +8,8 @@ export type InboxItem = {
   readonly bytes: number;
   /** The id that `send` was given, if it came that way. */
   readonly sendId?: string;
+  /** A sent message with a schema for its answer waits for a run of its own. */
+  readonly outputSchema?: JsonObject;
 } & (
   | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
   | { readonly kind: "write"; readonly body: MessageBody | CustomBody }
@@ -54,8 +56,8 @@ export function viewInbox(inbox: readonly InboxItem[]): InboxView {
 type Modes = Pick<OperationSettings, "steeringMode" | "followUpMode">;
 
 /** The items that a new run places before its prompt, in inbox order. */
-export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes): InboxItem[] {
-  return select(inbox, {
+export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes, exclusive = false): InboxItem[] {
+  return select(openTo(inbox, exclusive), {
     steer: quota(modes.steeringMode),
     followUp: quota(modes.followUpMode),
     nextRun: inbox.length,
@@ -65,15 +67,25 @@ export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes): Inbo
 
 /** The items that a checkpoint places now, in inbox order. Follow-ups wait until nothing else is due. */
 export function dueAtCheckpoint(
-  inbox: readonly InboxItem[],
-  modes: Modes,
+  queued: readonly InboxItem[],
+  { settings: modes, exclusive = false }: { readonly settings: Modes; readonly exclusive?: boolean },
   checkpoint: { readonly next: "assistant" | "finish"; readonly turn: { readonly steered?: boolean } },
 ): InboxItem[] {
-  if (inbox.length === 0) return [];
+  if (queued.length === 0) return [];
+  const inbox = openTo(queued, exclusive);
   const hadItsOne = checkpoint.turn.steered && modes.steeringMode === "one-at-a-time";
   const due = select(inbox, { steer: hadItsOne ? 0 : quota(modes.steeringMode), write: inbox.length });
   if (due.length > 0 || checkpoint.next === "assistant") return due;
   return select(inbox, { followUp: quota(modes.followUpMode) });
+}
+
+/** Sent messages keep their order, so one that waits for a run of its own holds back those behind it. */
+function openTo(inbox: readonly InboxItem[], exclusive: boolean): InboxItem[] {
+  let barred = exclusive;
+  return inbox.filter(({ sendId, outputSchema }) => {
+    barred ||= outputSchema !== undefined;
+    return !barred || sendId === undefined;
+  });
 }
 
 function quota(mode: QueueMode): number {

@@ -11,6 +11,8 @@ export interface LaneState {
   readonly inbox: readonly InboxItem[];
   readonly operation: Operation | null;
   readonly lastResult: OperationResult | null;
+  /** Its operation was stored in format 1, so the index only says that it is due. The next commit mends that. */
+  readonly unindexed?: boolean;
 }
 
 /** A lane that has done nothing yet. */

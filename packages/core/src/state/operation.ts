@@ -24,6 +24,8 @@ export interface OperationMeta {
   /** The JSON Schema that a run's answer must match. */
   readonly outputSchema?: JsonObject;
   readonly parent?: ParentCall;
+  /** It was begun for one sent message, and takes no other. */
+  readonly exclusive?: boolean;
   /** Its result goes to the outbox, whichever process ends it. */
   readonly outbox?: boolean;
 }
@@ -78,6 +80,8 @@ export interface DeferredWait {
   readonly handle: DeferredHandle;
   /** The polls made so far. */
   readonly poll: number;
+  /** When the next poll is due. Without it, one is due at once. */
+  readonly pollAt?: number;
 }
 
 /** Where a navigation leads. */

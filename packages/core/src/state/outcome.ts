@@ -1,6 +1,7 @@
-import type { AssistantMessage, DeferredHandle, JsonObject, JsonValue, Usage } from "@keelson/session";
+import type { AssistantMessage, JsonObject, JsonValue, Usage } from "@keelson/session";
 import type { Drained } from "./inbox.ts";
 import type { OperationKind, OperationPhase } from "./operation.ts";
+import type { Suspension } from "./wait.ts";
 
 /** Why an operation failed. */
 export interface OperationError {
@@ -39,29 +40,6 @@ export interface OperationResult<Output = JsonValue> extends OutcomeOf {
   readonly drained?: Drained;
 }
 
-/** What a lane needs and this process has not registered. */
-export interface MissingIdentityInfo {
-  readonly tools: readonly string[];
-  /** As `provider/id`. */
-  readonly model?: string;
-}
-
-/** A tool call that waits for a decision. Exactly these arguments will run. */
-export interface PendingApproval {
-  readonly invocationId: string;
-  readonly toolName: string;
-  readonly args: JsonObject;
-  /** When it will be denied if nobody has decided. */
-  readonly expiresAt?: number;
-}
-
-/** Why an open operation cannot go on for now. */
-export type Suspension =
-  | { readonly reason: "deferred"; readonly handle: DeferredHandle }
-  | { readonly reason: "missing_identities"; readonly missing: MissingIdentityInfo }
-  | { readonly reason: "retry"; readonly attempt: number; readonly nextAttemptAt: number }
-  | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] };
-
 /** The operation is still open, and no process needs to stay alive for it. */
 export type Suspended = OutcomeOf & { readonly kind: "suspended" } & Suspension;
 
@@ -95,7 +73,36 @@ export type SettledOutcome<Output = JsonValue> = OperationResult<Output> | Suspe
 /** Where a drive stopped. */
 export type Outcome<Output = JsonValue> = SettledOutcome<Output> | ActionRequired;
 
+/** Where a run stopped. */
+export type RunOutcome<Output = JsonValue> = Outcome<Output>;
+
+/** Where a compaction stopped. It has no output. */
+export type CompactionOutcome = Outcome<never>;
+
+/** Where a navigation stopped. It has no output. */
+export type NavigationOutcome = Outcome<never>;
+
+/** A `RunOutcome` that says so in `operation`. */
+export type RunOperationOutcome<Output = JsonValue> = RunOutcome<Output> & OutcomeOf<"run">;
+
+/** A `CompactionOutcome` that says so in `operation`. */
+export type CompactionOperationOutcome = CompactionOutcome & OutcomeOf<"compaction">;
+
+/** A `NavigationOutcome` that says so in `operation`. */
+export type NavigationOperationOutcome = NavigationOutcome & OutcomeOf<"navigation">;
+
+/** Where an operation of any kind stopped. `operation` and `kind` both narrow it. */
+export type ResumeOutcome = RunOperationOutcome | CompactionOperationOutcome | NavigationOperationOutcome;
+
+/** A `ResumeOutcome` that is not parked. */
+export type SettledResumeOutcome = Exclude<ResumeOutcome, { kind: "action_required" }>;
+
+/** Where `drive` stopped. A parked step names its operation, ready for the next `drive`. */
+export type DriveOutcome = SettledOutcome | (ActionRequired & { readonly operationId: string });
+
 /** Whether the operation has ended. */
-export function hasEnded<Output>(outcome: Outcome<Output>): outcome is OperationResult<Output> {
+export function hasEnded<Stopped extends Outcome<unknown>>(
+  outcome: Stopped,
+): outcome is Exclude<Stopped, { kind: "suspended" | "action_required" }> {
   return outcome.kind !== "suspended" && outcome.kind !== "action_required";
 }

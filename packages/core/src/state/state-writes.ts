@@ -1,4 +1,5 @@
-import { laneHead, lanePins, type Write, write } from "@keelson/session";
+import { type LaneHead, laneHead, lanePins, type ValueAddress, type Write, write } from "@keelson/session";
+import { dueAt, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
@@ -13,24 +14,73 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
   const operationId = after.operation?.meta.id;
   const sameOperation = before?.operation?.meta.id === operationId;
 
-  if (before?.tipId !== after.tipId || !sameOperation || before.lastResult !== after.lastResult) {
-    const head = { tipId: after.tipId, operationId, lastOperationId: after.lastResult?.runId };
-    writes.push(write.set(laneHead(after.name), head));
-  }
+  const sameHead =
+    before?.tipId === after.tipId &&
+    sameOperation &&
+    before.lastResult === after.lastResult &&
+    before.inbox.length === after.inbox.length &&
+    before.pins === after.pins;
+  if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
   if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
-  if (before && before.inbox !== after.inbox) writeInbox(writes, before, after);
+  if (before?.inbox !== after.inbox) writeInbox(writes, before, after);
 
   if (before?.operation && !sameOperation) deleteOperation(writes, after.name, before.operation);
   if (after.operation && after.operation !== before?.operation) {
     writeOperation(writes, after.name, sameOperation ? before?.operation?.state : undefined, after.operation);
   }
+  writeIndex(writes, before, after);
   return writes;
 }
 
+function headOf({ tipId, operation, lastResult, inbox, pins }: LaneState): LaneHead {
+  return {
+    tipId,
+    operationId: operation?.meta.id,
+    lastOperationId: lastResult?.runId,
+    queued: inbox.length,
+    pinned: Object.keys(pins).length > 0 || undefined,
+  };
+}
+
+/** A turn that waits for nothing leaves its lane due at once, and so costs the index nothing. */
+function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  if (before?.operation === after.operation && !before.unindexed) return;
+  const rows = indexRows(after);
+  const stored = before && !before.unindexed ? indexRows(before) : [];
+  const stale = before?.unindexed ? [{ address: addresses.laneDue(0, after.name) }] : stored;
+  const keys = new Set(rows.map(({ address }) => address.key));
+  const versions = new Map(stored.map(({ address, until }) => [address.key, until]));
+  for (const { address } of stale) if (!keys.has(address.key)) writes.push(write.delete(address));
+  for (const { address, value, until } of rows) {
+    if (!versions.has(address.key) || versions.get(address.key) !== until)
+      writes.push(write.set(address, value));
+  }
+}
+
+interface IndexEntry {
+  readonly address: ValueAddress<unknown>;
+  readonly value: unknown;
+  /** All that can change under one key. */
+  readonly until?: number;
+}
+
+function indexRows({ name: lane, operation }: LaneState): IndexEntry[] {
+  if (!operation) return [];
+  const runId = operation.meta.id;
+  const rows = ownWaits(operation).map((wait): IndexEntry => {
+    const { kind, until } = wait;
+    const address = addresses.wait(kind, "invocationId" in wait ? wait.invocationId : runId);
+    return { address, value: { lane, runId, until }, until };
+  });
+  const at = dueAt(operation);
+  if (at !== undefined) rows.push({ address: addresses.laneDue(at, lane), value: at });
+  return rows;
+}
+
 /** Each item is a value of its own, and their `seq` is their order, so a long queue is never rewritten. */
-function writeInbox(writes: Write[], before: LaneState, after: LaneState): void {
+function writeInbox(writes: Write[], before: LaneState | undefined, after: LaneState): void {
   let kept = 0;
-  for (const item of before.inbox) {
+  for (const item of before?.inbox ?? []) {
     if (after.inbox[kept] === item) kept++;
     else writes.push(write.delete(addresses.inboxItem(after.name, item.entryId)));
   }

@@ -6,7 +6,9 @@ import type {
   MessageBody,
   TextContent,
   ToolResultMessage,
+  Usage,
 } from "@keelson/session";
+import type { CallWait } from "./wait.ts";
 
 /** A `safe` tool is rerun at most this often without making progress. */
 export const MAX_REPLAYS = 3;
@@ -15,6 +17,13 @@ export const MAX_REPLAYS = 3;
 export interface ToolOutput {
   readonly content: readonly (TextContent | ImageContent)[];
   readonly details?: JsonValue;
+}
+
+/** A tool's result, in the form that is stored. */
+export interface ToolOutcome extends ToolOutput {
+  readonly isError: boolean;
+  readonly usage?: Usage;
+  readonly terminate?: boolean;
 }
 
 /** What stays the same through a call's life. */
@@ -65,6 +74,8 @@ export type ToolCallProgress =
       readonly replays: number;
       /** It stopped by itself to wait, so running it again is not a replay. */
       readonly suspended?: boolean;
+      /** Without it, a suspended call can run again at once. */
+      readonly wait?: CallWait;
       /** `after_tool` had a handler when it started, so nothing that it stored may reach the model without one. */
       readonly guarded?: boolean;
     })
@@ -126,8 +137,15 @@ export function nextBatchSteps(
   return { place: !head || head.status === "outcome_ready", refuse, run, wait };
 }
 
-/** Whether the time to decide on a call has passed. */
-export function hasExpired(call: ToolCallState<"awaiting_approval">, now: number): boolean {
+/** The decision that stands on a call, an expiry that nobody has stored yet included. */
+export function decisionOn(call: ToolCallState, now: number): ApprovalDecision | undefined {
+  if (call.status === "outcome_ready") return call.result.approval;
+  if (call.status === "planned" || call.status === "completed") return undefined;
+  const expired = call.status === "awaiting_approval" && hasExpired(call, now);
+  return call.approval ?? (expired ? { decision: "expired", decidedAt: call.expiresAt ?? now } : undefined);
+}
+
+function hasExpired(call: ToolCallState<"awaiting_approval">, now: number): boolean {
   return call.expiresAt !== undefined && call.expiresAt <= now;
 }
 

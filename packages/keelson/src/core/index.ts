@@ -3,6 +3,10 @@ export * from "@keelson/core";
 export {
   BACKGROUND_CONTEXT,
   errorMessage,
+  type LaneHead,
+  type LanePins,
+  laneHead,
+  lanePins,
   MAIN_LANE,
   messageText,
   withTelemetryContext,

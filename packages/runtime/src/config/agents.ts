@@ -9,8 +9,9 @@ import {
 import { checkOptions, frozen, InvalidInput, oneOf } from "@keelson/session";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";
-import type { AgentOptions, SystemPrompt } from "./options.ts";
+import type { AgentOptions } from "./options.ts";
 import { atLeast, thinkingLevel } from "./policies.ts";
+import type { SystemPrompt } from "./run-ref.ts";
 
 /** A checked tool. */
 export interface RegisteredTool {

@@ -13,16 +13,7 @@ import type { Context, Message, Session, ThinkingLevel } from "@keelson/session"
 import type { Clock } from "../clock.ts";
 import type { Resources } from "../resources/resources.ts";
 import type { Tool } from "../tool.ts";
-
-/** Names the run that a hook or callback is called for. */
-export interface RunRef {
-  readonly lane: string;
-  readonly runId: string;
-}
-
-/** Text, or a function that is asked before each request. The same text every time keeps prompt caches warm. */
-export type SystemPrompt =
-  string | ((run: RunRef & { readonly resources: Resources }, context: Context) => string | Promise<string>);
+import type { RunRef, SystemPrompt } from "./run-ref.ts";
 
 /** All that makes an agent, apart from its session. */
 export interface AgentOptions<ToolContext = unknown> {

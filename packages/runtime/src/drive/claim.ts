@@ -1,59 +1,54 @@
+// How callers get a lane's operation driven, stepped or aborted. A lane has one drive at most, and all callers share it.
 import { setImmediate } from "node:timers/promises";
-import { hasEnded, type Outcome, readResult } from "@keelson/core";
-import { BACKGROUND_CONTEXT, type Context, SessionReadOnly } from "@keelson/session";
-import { NothingToResume, OperationMismatch } from "../errors.ts";
+import {
+  cancelOperation,
+  childrenOf,
+  type Drained,
+  type DrivePermissions,
+  hasEnded,
+  type Outcome,
+  RESUME,
+  readResult,
+} from "@keelson/core/internal";
+import { BACKGROUND_CONTEXT, type Context, frozen, SessionReadOnly } from "@keelson/session";
+import { commit, commitDurably, type Transaction, waitForLine } from "../commit/committer.ts";
+import type { LiveLane } from "../commit/live-lane.ts";
+import { NothingToAbort, NothingToResume, OperationMismatch } from "../errors.ts";
 import { detached } from "../events/callback-scope.ts";
-import type { LaneKernel } from "../lane/kernel.ts";
-import type { Transaction } from "../lane/transaction.ts";
-import { Drive, type Grants } from "./drive.ts";
+import { Drive, driveOf } from "./drive.ts";
 import { runPass } from "./pass.ts";
 
-/** What `resume` grants. */
-export const RESUME: Grants = { retryWait: "short", pollDeferred: true };
-
-/** What an abort needs: it only winds down. */
-export const WIND_DOWN: Grants = { retryWait: "never", pollDeferred: false };
+/** An abort that is durable, though the operation may not have wound down yet. */
+export interface AbortRequest {
+  readonly operationId: string;
+  readonly drained: Drained;
+}
 
 const PATIENCE = ["never", "short", "always"];
 
 /** Has the open operation driven from this commit on: joins its drive, or installs one. */
 export function claimDrive(
   tx: Transaction,
-  grants: Grants,
+  permissions: DrivePermissions,
   context: Context,
   claimed?: (drive: Drive) => void,
 ): void {
   const { lane } = tx;
-  if (lane.hub.session.readOnly) throw new SessionReadOnly(lane.hub.session.id);
+  if (lane.shared.session.readOnly) throw new SessionReadOnly(lane.shared.session.id);
   if (!lane.drive && lane.state.operation && lane.undriven !== tx.operation.meta.id)
     tx.emit({ type: "run_resume" });
   tx.onCommit(() => {
-    if (lane.hub.stopped) return;
-    const drive = lane.drive ?? install(lane, grants, context);
-    const held = drive.grants;
-    drive.grants = {
-      retryWait:
-        PATIENCE.indexOf(grants.retryWait) > PATIENCE.indexOf(held.retryWait)
-          ? grants.retryWait
-          : held.retryWait,
-      pollDeferred: grants.pollDeferred || held.pollDeferred,
+    if (lane.shared.stopped) return;
+    const drive = driveOf(lane) ?? install(lane, permissions, context);
+    const held = drive.permissions;
+    const morePatient = PATIENCE.indexOf(permissions.retryWait) > PATIENCE.indexOf(held.retryWait);
+    drive.permissions = {
+      ...held,
+      retryWait: morePatient ? permissions.retryWait : held.retryWait,
+      pollDeferred: permissions.pollDeferred || held.pollDeferred,
     };
     claimed?.(drive);
   });
-}
-
-function install(lane: LaneKernel, grants: Grants, context: Context): Drive {
-  const drive = new Drive(lane, grants, context, driveSuccessor);
-  lane.drive = drive;
-  lane.undriven = undefined;
-  detached(() => void runPass(drive));
-  return drive;
-}
-
-/** The commit that ends a run can accept the next, for a sent message. Nobody else would drive that one. */
-function driveSuccessor({ lane, hub, outcome, grants }: Drive): void {
-  if (!outcome || !hasEnded(outcome) || !lane.state.operation || hub.draining || hub.stopped) return;
-  install(lane, { retryWait: grants.retryWait, pollDeferred: false }, BACKGROUND_CONTEXT);
 }
 
 /**
@@ -61,42 +56,89 @@ function driveSuccessor({ lane, hub, outcome, grants }: Drive): void {
  * @param operationId If undefined, whichever operation is open.
  */
 export async function driveOperation(
-  lane: LaneKernel,
+  lane: LiveLane,
   operationId: string | undefined,
-  grants: Grants,
+  permissions: DrivePermissions,
   context: Context,
 ): Promise<Outcome> {
   let drive: Drive | undefined;
-  const stored = await lane.command(context, async (tx) => {
+  const stored = await commit(lane, context, async (tx) => {
     const openId = tx.state.operation?.meta.id;
     if (operationId === undefined && openId === undefined) throw new NothingToResume(lane.name);
     if (operationId !== undefined && operationId !== openId) {
-      const result = await readResult(lane.hub.session, operationId, context);
+      const result = await readResult(lane.shared.session, operationId, context);
       if (result?.lane !== lane.name) throw new OperationMismatch(lane.name, operationId);
       return result;
     }
-    claimDrive(tx, grants, context, (claimed) => {
+    claimDrive(tx, permissions, context, (claimed) => {
       drive = claimed;
     });
     return undefined;
   });
   const outcome = stored ?? (await drive?.observe(context));
-  if (!outcome) throw lane.hub.stopped;
-  await lane.hub.sync(context);
+  if (!outcome) throw lane.shared.stopped;
+  await lane.shared.sync(context);
   return outcome;
 }
 
 /** Releases one parked step, and waits for the next. With nothing parked, it drives as `resume` does. */
-export async function executeAction(lane: LaneKernel, context: Context): Promise<Outcome> {
-  const { drive } = lane;
+export async function executeAction(lane: LiveLane, context: Context): Promise<Outcome> {
+  const drive = driveOf(lane);
   if (!drive?.action) return driveOperation(lane, undefined, RESUME, context);
   drive.releaseAction();
   if (drive.action) {
     // A sibling call is parked too. The released step goes as far as it can before that one is shown.
     await setImmediate();
-    await lane.command(context, () => {});
+    await waitForLine(lane, context);
   }
   const outcome = await drive.observe(context);
-  await lane.hub.sync(context);
+  await lane.shared.sync(context);
   return outcome;
+}
+
+/**
+ * Closes the effect gate and commits `cancel_requested`, which signals the effects that are running.
+ * @param operationId If undefined, whichever operation is open once earlier commits are done.
+ */
+export function requestAbort(
+  lane: LiveLane,
+  operationId: string | undefined,
+  context: Context,
+): Promise<AbortRequest> {
+  const drive = driveOf(lane);
+  if (drive && drive.operationId === operationId) drive.gateClosed = true;
+  return commitDurably(lane, context, (tx) => {
+    const openId = tx.state.operation?.meta.id;
+    if (operationId !== undefined && operationId !== openId)
+      throw new OperationMismatch(lane.name, operationId);
+    if (openId === undefined) throw new NothingToAbort(lane.name);
+    return frozen({ operationId: openId, drained: cancelOperation(tx) });
+  });
+}
+
+function install(lane: LiveLane, permissions: DrivePermissions, context: Context): Drive {
+  const drive = new Drive(lane, permissions, context, { released: driveSuccessor, stopChildren });
+  lane.drive = drive;
+  lane.undriven = undefined;
+  detached(() => void runPass(drive));
+  return drive;
+}
+
+/** The commit that ends a run can accept the next, for a sent message. Nobody else would drive that one. */
+function driveSuccessor({ lane, shared, outcome, permissions }: Drive): void {
+  if (!outcome || !hasEnded(outcome) || !lane.state.operation || shared.draining || shared.stopped) return;
+  install(lane, { retryWait: permissions.retryWait, pollDeferred: false }, BACKGROUND_CONTEXT);
+}
+
+async function stopChildren({ shared, lane, span: { context } }: Drive, invocationId: string): Promise<void> {
+  const stopping = childrenOf(lane.name, shared.delegated, invocationId).map(async (child) => {
+    try {
+      const { operationId } = await requestAbort(child, child.state.operation?.meta.id, context);
+      await driveOperation(child, operationId, { retryWait: "never", pollDeferred: false }, context);
+    } catch (error) {
+      // It ended by itself first.
+      if (!(error instanceof OperationMismatch || error instanceof NothingToAbort)) throw error;
+    }
+  });
+  await Promise.all(stopping);
 }

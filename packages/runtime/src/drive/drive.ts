@@ -1,56 +1,113 @@
-import type { ActionInfo, Model, Operation, Outcome, RequestIntent, SettledOutcome } from "@keelson/core";
-import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
-import type { Config } from "../config/config.ts";
-import type { RunRef } from "../config/options.ts";
+// The effect gate. No request, hook or tool starts once an abort has been asked for. `requestAbort` closes the gate at
+// once, before its commit, and each effect looks at the gate twice: when its intent is planned, and in the same tick
+// in which it would start. An intent that was committed and then stopped is settled as one that did not run. An
+// effect that has started is signalled only once the abort is committed, so no crash can forget why it was cut short.
+import type {
+  ActionInfo,
+  Asked,
+  DrivePermissions,
+  Frame,
+  ModelRequest,
+  ModelResponse,
+  Operation,
+  Outcome,
+  RequestIntent,
+  SettledOutcome,
+  ToolCallState,
+} from "@keelson/core/internal";
+import { Closed, type Context, frozen, type JsonValue, withoutAbortSignal } from "@keelson/session";
+import { commit, type Planner } from "../commit/committer.ts";
+import type { LaneDriver, LiveLane, Shared } from "../commit/live-lane.ts";
+import { Waiters } from "../commit/waiters.ts";
+import type { RunRef } from "../config/run-ref.ts";
 import { RunAborted } from "../errors.ts";
-import type { Hub } from "../hub.ts";
-import type { LaneKernel } from "../lane/kernel.ts";
-import type { Transaction } from "../lane/transaction.ts";
-import { Waiters } from "../lane/waiters.ts";
+import type { Tool } from "../tool.ts";
 import { Effects } from "./effects.ts";
 import { endDrive, type Traced, traceDrive } from "./spans.ts";
-import { RestingCalls } from "./tools/resting-calls.ts";
+import type { Step } from "./step.ts";
 
-/** What callers allow a drive to do. A caller that joins adds its own. */
-export interface Grants {
-  /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */
-  readonly retryWait: "never" | "short" | "always";
-  readonly pollDeferred: boolean;
+/** Makes one call to the model port. */
+export type PortCall = (
+  signal: AbortSignal,
+  onFrame: (frame: Frame) => void,
+  context: Context,
+  onPayload: ModelRequest["onPayload"],
+) => Promise<ModelResponse>;
+
+/** A turn's request or poll whose intent is committed. */
+export interface IntendedRequest {
+  readonly purpose: "turn" | "poll";
+  readonly intent: RequestIntent;
+  readonly asked: Asked;
+  readonly call: PortCall;
+}
+
+/** A call whose intent is committed, with all that its tool needs. */
+export interface IntendedCall {
+  readonly call: ToolCallState<"effect_pending">;
+  readonly tool: Tool;
+  /** The arguments as the tool's schema parsed them. */
+  readonly value: unknown;
+  readonly toolContext: unknown;
+  /** What earlier runs of the call stored. It is undefined on its first run. */
+  readonly memos: Map<string, JsonValue | undefined> | undefined;
+}
+
+/** What a drive needs done to the drives of other operations. */
+export interface OtherDrives {
+  /** Called when it has freed its lane's drive slot. */
+  released(drive: Drive): void;
+  /** Aborts the runs that work for one of its calls, and waits for their ends. */
+  stopChildren(drive: Drive, invocationId: string): Promise<void>;
+}
+
+/** The drive that advances a lane's operation now. */
+export function driveOf(lane: LiveLane): Drive | undefined {
+  return lane.drive as Drive | undefined;
 }
 
 /** One pass over a lane's operation, up to its end or its next suspension. The lane owns it; callers only observe. */
-export class Drive {
-  readonly lane: LaneKernel;
-  readonly hub: Hub;
+export class Drive implements LaneDriver {
+  readonly lane: LiveLane;
+  readonly shared: Shared;
   readonly run: RunRef;
   /** The context of the call that started it, which listeners and hooks are handed. Its signal stops nothing here. */
   readonly context: Context;
   /** Its span, whose context has no caller's signal and goes to requests and tools. */
   readonly span: Traced;
   readonly effects: Effects;
-  grants: Grants;
+  /** What its callers allow. A caller that joins adds its own. */
+  permissions: DrivePermissions;
   /** Set in the commit that frees the lane's drive slot. */
   outcome: SettledOutcome | undefined;
-  /** No effect may start. It closes when an abort is asked for, before that is committed. */
+  /** No effect may start. */
   gateClosed = false;
-  /** A request whose intent went into the commit before it, with the registries as that commit saw them. */
-  intended: { readonly intent: RequestIntent; readonly model: Model; readonly config: Config } | undefined;
-  readonly resting = new RestingCalls();
-  readonly #onRelease: (drive: Drive) => void;
+  /** The effects that a commit has promised, and that the drive performs next. */
+  request: IntendedRequest | undefined;
+  readonly calls: IntendedCall[] = [];
+  /** The tools that are running, by invocation id. */
+  readonly running = new Map<string, Promise<void>>();
+  /** The calls that suspended themselves in this pass. */
+  readonly suspendedCalls = new Set<string>();
+  /** The calls whose child runs have committed something since the call last started. */
+  readonly movedCalls = new Set<string>();
+  /** What the `toolContext` function gave for a batch. */
+  toolContext: { readonly responseId: string; readonly value: unknown } | undefined;
+  readonly #others: OtherDrives;
   readonly #observers = new Waiters<Outcome>();
   #reported: SettledOutcome | undefined;
   #parked: { readonly action: ActionInfo; readonly release: () => void }[] = [];
   #wake: (() => void) | undefined;
 
-  constructor(lane: LaneKernel, grants: Grants, context: Context, onRelease: (drive: Drive) => void) {
+  constructor(lane: LiveLane, permissions: DrivePermissions, context: Context, others: OtherDrives) {
     this.lane = lane;
-    this.hub = lane.hub;
+    this.shared = lane.shared;
     this.run = { lane: lane.name, runId: this.operation.meta.id };
     this.context = context;
-    this.span = traceDrive(this.hub.session.id, lane.state, withoutAbortSignal(context));
+    this.span = traceDrive(this.shared.session.id, lane.state, withoutAbortSignal(context));
     this.effects = new Effects(lane, this.span.context);
-    this.grants = grants;
-    this.#onRelease = onRelease;
+    this.permissions = { ...permissions, hasRun: (invocationId) => this.suspendedCalls.has(invocationId) };
+    this.#others = others;
   }
 
   get operationId(): string {
@@ -66,34 +123,36 @@ export class Drive {
     return this.operation.state.control.status === "cancel_requested";
   }
 
-  /** The step that a manual drive is parked before. */
+  /** Whether an effect may start. */
+  get isOpen(): boolean {
+    return !this.gateClosed && !this.shared.draining;
+  }
+
   get action(): ActionInfo | undefined {
     return this.#parked[0]?.action;
   }
 
-  /** An ordinary transition. If an abort came first it is not planned, and the result is undefined. */
-  advance<T>(name: string, planner: (tx: Transaction) => T | Promise<T>): Promise<T | undefined> {
-    return this.settle(name, (tx) => (tx.cancelled ? undefined : planner(tx)));
+  /** Commits a step, unless an abort came first, or it promises an effect and none may start. */
+  take({ name, intends, plan }: Step): Promise<void> {
+    return this.settle(name, (tx) => (tx.cancelled || (intends && !this.isOpen) ? undefined : plan(tx)));
   }
 
-  /** A transition that promises an effect. It is not planned once no effect may start. */
-  intend<T>(name: string, planner: (tx: Transaction) => T): Promise<T | undefined> {
-    return this.advance(name, (tx) => (this.gateClosed || this.hub.draining ? undefined : planner(tx)));
-  }
-
-  /** A transition that records what happened, abort or not. */
-  async settle<T>(name: string, planner: (tx: Transaction) => T | Promise<T>): Promise<T> {
-    if (this.hub.config.manual) await this.park({ kind: "transition", at: this.operation.state.at, name });
+  /** Commits a transition that records what happened, abort or not. */
+  async settle<T>(name: string, planner: Planner<T>): Promise<T> {
+    if (this.shared.config.manual) await this.park({ kind: "transition", at: this.operation.state.at, name });
     // A subagent's step also changes the runs above it.
-    return this.lane.command(this.context, planner, !this.operation.meta.parent);
+    return commit(this.lane, this.context, planner, !this.operation.meta.parent);
   }
 
   /** In manual mode, waits until this step is released. */
   park(action: ActionInfo): Promise<void> | undefined {
-    if (!this.hub.config.manual || this.gateClosed) return undefined;
+    if (!this.shared.config.manual || this.gateClosed) return undefined;
     return new Promise((release) => {
       this.#parked.push({ action: frozen(action), release });
-      if (this.#parked.length === 1) this.#observers.notify(this.#actionRequired(action), this.#announce());
+      if (this.#parked.length > 1) return;
+      const delivery = this.#announce();
+      this.#observers.notify(this.#actionRequired(action), delivery);
+      this.lane.waiters.notify(this.lane.state, delivery);
     });
   }
 
@@ -105,11 +164,11 @@ export class Drive {
   }
 
   /** Waits for `wake`, or until the time `until`. */
-  async sleep(until: number): Promise<void> {
+  async sleep(until: number | undefined): Promise<void> {
     let cancel: (() => void) | undefined;
     await new Promise<void>((resolve) => {
       this.#wake = resolve;
-      if (Number.isFinite(until)) cancel = this.effects.setTimer(resolve, until - this.hub.clock.now());
+      if (until !== undefined) cancel = this.effects.setTimer(resolve, until - this.shared.clock.now());
     });
     cancel?.();
   }
@@ -118,17 +177,16 @@ export class Drive {
     this.#wake?.();
   }
 
-  /** Has a call that suspended itself run again, because what it waited for has moved. */
-  wakeCall(invocationId: string): void {
-    this.resting.wake(invocationId);
-    this.wake();
+  childMoved(invocationId: string): void {
+    this.movedCalls.add(invocationId);
+    if (!this.running.has(invocationId)) this.wake();
   }
 
-  closeGate(): void {
-    this.gateClosed = true;
+  /** No run outlives the call that it works for. */
+  stopChildren(invocationId: string): Promise<void> {
+    return this.#others.stopChildren(this, invocationId);
   }
 
-  /** Called once `cancel_requested` is committed. */
   abort(): void {
     const { abortGraceMs } = this.operation.meta.settings.limits;
     this.#unblock();
@@ -136,7 +194,7 @@ export class Drive {
     queueMicrotask(() => this.outcome ?? this.effects.stop(new RunAborted(), abortGraceMs));
   }
 
-  /** The harness closed or faulted. Nothing more is written, so the operation stays as a crash would leave it. */
+  /** Nothing more is written, so the operation stays as a crash would leave it. */
   close(error: Error): void {
     this.#observers.fail(error);
     endDrive(this.span, undefined);
@@ -150,7 +208,7 @@ export class Drive {
     this.lane.drive = undefined;
     this.effects.cancelTimers();
     endDrive(this.span, outcome);
-    this.#onRelease(this);
+    this.#others.released(this);
   }
 
   /** Tells the observers how the pass ended. */
@@ -165,9 +223,9 @@ export class Drive {
   }
 
   /** Waits for the pass to end or park. The context's signal ends only this wait. */
-  observe(context: Context, wants?: (outcome: Outcome) => boolean): Promise<Outcome> {
+  observe(context: Context): Promise<Outcome> {
     const now = this.#reported ?? (this.action && this.#actionRequired(this.action));
-    return now && (wants?.(now) ?? true) ? Promise.resolve(now) : this.#observers.wait(context, wants);
+    return now ? Promise.resolve(now) : this.#observers.wait(context);
   }
 
   #unblock(): void {
@@ -177,7 +235,7 @@ export class Drive {
   }
 
   #announce(): Promise<void> | undefined {
-    return this.hub.bus.emitBatch(this.lane.progressEvents(), this.context);
+    return this.shared.bus.emitBatch(this.lane.progressEvents(), this.context);
   }
 
   #actionRequired(action: ActionInfo): Outcome {

@@ -1,6 +1,8 @@
-import { type Context, withAbortSignal } from "@keelson/session";
+import { type Context, type Result, withAbortSignal } from "@keelson/session";
+import type { LiveLane } from "../commit/live-lane.ts";
 import { callWithin, detached } from "../events/callback-scope.ts";
-import type { LaneKernel } from "../lane/kernel.ts";
+import type { CompiledSchema } from "../input/schema.ts";
+import { effect, type Preparation } from "./step.ts";
 
 /** Unwinds a step whose effect was stopped. The drive then looks at its state again. */
 export class Interrupted extends Error {
@@ -11,14 +13,14 @@ export class Interrupted extends Error {
 export class Effects {
   /** For the callbacks among the options: the drive's trace, with a signal that fires on abort and close. */
   readonly context: Context;
-  readonly #lane: LaneKernel;
+  readonly #lane: LiveLane;
   readonly #controller = new AbortController();
   readonly #children = new Set<AbortController>();
   readonly #guards = new Set<(error: Interrupted) => void>();
   readonly #timers = new Set<() => void>();
   #abandoned = false;
 
-  constructor(lane: LaneKernel, context: Context) {
+  constructor(lane: LiveLane, context: Context) {
     this.#lane = lane;
     this.context = withAbortSignal(this.#controller.signal, context);
   }
@@ -49,14 +51,24 @@ export class Effects {
     }
   }
 
+  /** As `guard`, within a preparation. */
+  call<T>(call: () => T | PromiseLike<T>): Preparation<T> {
+    return effect(() => this.guard(call));
+  }
+
+  /** What a schema makes of a value. One that is only data runs no code of the application's, so it is no effect. */
+  *parse(schema: CompiledSchema, value: unknown): Preparation<Result<unknown, string>> {
+    return schema.parseNow?.(value) ?? (yield* this.call(() => schema.parse(value)));
+  }
+
   /** A timer that cannot outlive the drive. Returns a function that cancels it. */
   setTimer(callback: () => void, delayMs: number): () => void {
-    if (this.#lane.hub.stopped) return () => {};
+    if (this.#lane.shared.stopped) return () => {};
     const forget = () => {
       this.#timers.delete(forget);
       cancel();
     };
-    const cancel = this.#lane.hub.clock.setTimer(() => {
+    const cancel = this.#lane.shared.clock.setTimer(() => {
       this.#timers.delete(forget);
       detached(callback);
     }, delayMs);

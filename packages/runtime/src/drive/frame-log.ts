@@ -1,6 +1,6 @@
 import { addresses, type Frame, pushFrame } from "@keelson/core/internal";
 import { type AssistantMessage, write } from "@keelson/session";
-import type { Transaction } from "../lane/transaction.ts";
+import { commit, type Transaction } from "../commit/committer.ts";
 import type { Drive } from "./drive.ts";
 
 /** Short enough that, with its commit, storage is at most 50 ms behind the stream. */
@@ -23,7 +23,7 @@ export class FrameLog {
     this.#drive = drive;
     this.#responseId = responseId;
     this.#blank = blank;
-    this.#hidden = drive.hub.hooks.has("after_response");
+    this.#hidden = drive.shared.hooks.has("after_response");
   }
 
   readonly add = (frame: Frame): void => {
@@ -53,7 +53,7 @@ export class FrameLog {
       this.#buffer = [];
       this.#stored = true;
     };
-    const flushed = lane.command(context, store, true);
+    const flushed = commit(lane, context, store, true);
     // A failed commit has faulted the harness, which is how the drive hears of it.
     flushed.catch(() => {});
   };

@@ -13,9 +13,7 @@ import {
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
-
-/** How often the model is told that its answer does not match, before the run fails. */
-export const MAX_REMINDERS = 2;
+import type { Preparation } from "./step.ts";
 
 /** What a run with an output schema adds to its system prompt. */
 export function outputInstruction(schema: JsonObject): string {
@@ -24,16 +22,11 @@ export function outputInstruction(schema: JsonObject): string {
   return `${lead}\n${JSON.stringify(schema)}`;
 }
 
-/** The message that asks the model to answer again. */
-export function outputReminder(problem: string): string {
-  return `Your answer does not match the required JSON Schema. ${problem}\nAnswer again, with the JSON alone.`;
-}
-
 /** The answer as JSON, or what is wrong with it. A run with no schema has no output, and nothing wrong. */
-export async function checkOutput(
+export function* checkOutput(
   drive: Drive,
   answer: AssistantMessage | undefined,
-): Promise<Result<JsonValue | undefined, string>> {
+): Preparation<Result<JsonValue | undefined, string>> {
   const { outputSchema } = drive.operation.meta;
   if (!outputSchema) return ok(undefined);
   // A number that was cut short still parses.
@@ -46,7 +39,7 @@ export async function checkOutput(
     const own = drive.lane.output;
     const schema =
       own?.operationId === drive.operationId ? own.schema : compileSchema(outputSchema, "The output schema");
-    const parsed = await drive.effects.guard(() => schema.parse(output));
+    const parsed = yield* drive.effects.parse(schema, output);
     return parsed.ok ? ok(output) : parsed;
   } catch (error) {
     if (error instanceof Interrupted) throw error;

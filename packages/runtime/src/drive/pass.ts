@@ -1,89 +1,109 @@
-import type { ClassifiedOperation } from "@keelson/core";
-import { missingIdentities, nextResumeIdentityRequirement, type Suspension } from "@keelson/core/internal";
+// The loop of a drive. It looks at the committed state, takes that state's step, and looks again.
+import {
+  type ClassifiedOperation,
+  commitNavigation,
+  recoverSummary,
+  startRetry,
+  suspendOperation,
+  suspensionOf,
+} from "@keelson/core/internal";
 import { frozen } from "@keelson/session";
+import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
 import { HookFailed } from "../errors.ts";
-import { classified, registryOf } from "../lane/configuration.ts";
-import { recoverResponse, requestIntended, requestResponse } from "./assistant.ts";
-import { passCheckpoint, startRun } from "./checkpoint.ts";
-import { pollDeferred } from "./deferred.ts";
+import { prepareCheckpoint, prepareStart } from "./checkpoint.ts";
+import { preparePoll } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
-import { stopForHook } from "./hook-failure.ts";
-import { commitNavigation } from "./navigation.ts";
-import { reconcile } from "./reconcile.ts";
-import { retrySuspension, waitForRetry } from "./retry.ts";
+import { prepareRequest } from "./prompt.ts";
+import { receiveResponse, settleOrphan } from "./receive.ts";
+import { reconcile, stopAfterHook } from "./reconcile.ts";
 import { runHook } from "./run-hook.ts";
-import { decideSummary, recoverSummary, requestSummary } from "./summary.ts";
-import { batchSuspension, runBatch } from "./tools/batch.ts";
+import { type Preparation, type Step, withEffects } from "./step.ts";
+import { prepareSummary, readBranch, requestSummary } from "./summary.ts";
+import { runBatch } from "./tools/batch.ts";
 
 /** Drives an operation until it ends or suspends, and tells the observers. It never rejects. */
 export async function runPass(drive: Drive): Promise<void> {
-  const { lane, hub, context } = drive;
+  const { lane, shared, context } = drive;
   try {
     // The job that installed the drive finishes first, and its listeners hear of it before any hook runs.
-    await lane.command(context, () => {});
-    await hub.bus.idle();
-    const refusal = await prepare(drive);
+    await waitForLine(lane, context);
+    await shared.bus.idle();
+    const refusal = await askLeave(drive);
     if (refusal && (await giveUp(drive))) return drive.fail(refusal.error);
 
     while (!drive.outcome) {
-      if (hub.stopped) return;
+      if (shared.stopped) return;
       try {
-        if (drive.intended) await requestIntended(drive, drive.intended);
+        if (drive.request) await receiveResponse(drive, drive.request);
+        else if (drive.calls.length > 0) await runBatch(drive);
         else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.
-        else if (drive.gateClosed) await lane.command(context, () => {});
-        else if (suspension(drive)) await suspend(drive);
-        else if (!hub.draining || isFinishing(drive)) await step(drive);
-        else if (await giveUp(drive)) return drive.fail(hub.draining);
+        else if (drive.gateClosed) await waitForLine(lane, context);
+        else if (mustSuspend(drive)) await suspend(drive);
+        else if (!shared.draining || isFinishing(drive)) await step(drive);
+        else if (await giveUp(drive)) return drive.fail(shared.draining);
       } catch (error) {
-        if (error instanceof HookFailed) await stopForHook(drive, error);
+        if (error instanceof HookFailed) await stopAfterHook(drive, error);
         else if (!(error instanceof Interrupted)) throw error;
       }
     }
-    await hub.sync(context);
+    await shared.sync(context);
     drive.report(drive.outcome);
   } catch (error) {
-    drive.fail(hub.stopped ?? hub.fault(error, context));
+    drive.fail(shared.stopped ?? shared.fault(error, context));
   }
 }
 
-function step(drive: Drive): Promise<unknown> {
-  const { state } = drive.operation;
+async function step(drive: Drive): Promise<void> {
+  const draft = drive.lane.draft();
+  const { state } = draft.operation;
+  const take = async (preparation: Preparation<Step>) => drive.take(await withEffects(preparation));
   switch (state.at) {
     case "starting":
-      return startRun(drive);
+      return take(prepareStart(drive, draft));
     case "checkpoint":
-      return passCheckpoint(drive, state);
+      return take(prepareCheckpoint(drive, draft));
     case "assistant.ready":
-      return requestResponse(drive, state);
-    // A live effect is awaited by the step that began it, so one that dispatch meets is an orphan.
+      return take(prepareRequest(drive, draft));
+    // A live effect is awaited by the step that began it, so one that is met here is an orphan.
     case "assistant.effect_pending":
-      return recoverResponse(drive, state.request);
+      return settleOrphan(drive, state.request);
     case "assistant.retry_wait":
     case "summary.retry_wait":
-      return waitForRetry(drive, state);
+      return draft.now < state.notBefore
+        ? sleep(drive, state.notBefore)
+        : drive.take({ name: "retry", plan: startRetry });
     case "tools":
-      return runBatch(drive, state.batch.responseId);
+      return runBatch(drive);
     case "deferred.suspended":
     case "deferred.effect_pending":
-      return pollDeferred(drive, state);
+      return take(preparePoll(drive, state));
     case "summary.deciding":
-      return decideSummary(drive, state.task);
+      return take(prepareSummary(drive, state.task));
     case "summary.ready":
       return requestSummary(drive, state);
     case "summary.effect_pending":
-      return recoverSummary(drive);
-    case "navigation.ready_to_commit":
-      return drive.advance("navigate", (tx) => commitNavigation(tx, state, drive.context));
+      return drive.take({ name: "recover", plan: recoverSummary });
+    case "navigation.ready_to_commit": {
+      const branch = await readBranch(drive, state.targetId);
+      return drive.take({ name: "navigate", plan: (tx) => commitNavigation(tx, state, branch) });
+    }
   }
 }
 
+async function sleep(drive: Drive, until: number): Promise<void> {
+  if (drive.shared.config.manual) await drive.park({ kind: "timer", until });
+  if (drive.isOpen && drive.shared.clock.now() < until) await drive.sleep(until);
+}
+
 /** Runs `before_drive`, and returns what it threw. An abort or a drain needs no such leave. */
-async function prepare(drive: Drive): Promise<{ readonly error: unknown } | undefined> {
-  if (drive.cancelled || drive.hub.draining) return undefined;
+async function askLeave(drive: Drive): Promise<{ readonly error: unknown } | undefined> {
+  if (drive.cancelled || drive.shared.draining) return undefined;
   try {
-    await runHook(drive, "before_drive", { operation: drive.operation.meta.kind }, (event) => event);
+    await withEffects(
+      runHook(drive, "before_drive", { operation: drive.operation.meta.kind }, (event) => event),
+    );
     return undefined;
   } catch (error) {
     return error instanceof HookFailed ? { error: error.cause } : undefined;
@@ -92,7 +112,7 @@ async function prepare(drive: Drive): Promise<{ readonly error: unknown } | unde
 
 /** Frees the drive slot and leaves the operation as it is, unless an abort is counting on this drive. */
 function giveUp(drive: Drive): Promise<boolean> {
-  return drive.lane.durably(drive.context, (tx) => {
+  return commitDurably(drive.lane, drive.context, (tx) => {
     if (tx.cancelled || drive.gateClosed) return false;
     tx.onCommit(() => drive.release(undefined));
     return true;
@@ -104,26 +124,17 @@ function isFinishing({ operation: { state } }: Drive): boolean {
   return state.at === "checkpoint" && state.next === "finish";
 }
 
-/** Why the drive cannot take its next step, if it cannot. */
-function suspension(drive: Drive): Suspension | undefined {
-  const { lane, hub, grants } = drive;
-  const operation = classified(lane, lane.state) as ClassifiedOperation;
-  const { state } = operation;
-  const now = hub.clock.now();
-  if ("handle" in state && !grants.pollDeferred) return { reason: "deferred", handle: state.handle };
-  const missing = missingIdentities(nextResumeIdentityRequirement(operation, now), registryOf(lane));
-  if (missing) return { reason: "missing_identities", missing };
-  if ("notBefore" in state) return retrySuspension(state, grants, now);
-  return state.at === "tools" ? batchSuspension(drive, state, now) : undefined;
+function mustSuspend({ lane, shared, permissions }: Drive): boolean {
+  const operation = lane.classified() as ClassifiedOperation;
+  return suspensionOf(operation, shared, shared.clock.now(), permissions) !== undefined;
 }
 
 /** Decides again on the line and frees the slot in the same job, so a wake-up is either seen or finds no drive. */
 function suspend(drive: Drive): Promise<void> {
-  return drive.lane.command(drive.context, (tx) => {
-    const why = tx.cancelled || drive.gateClosed ? undefined : suspension(drive);
+  return commit(drive.lane, drive.context, (tx) => {
+    const why = drive.gateClosed ? undefined : suspendOperation(tx, drive.permissions);
     if (!why) return;
     const { kind, id } = tx.operation.meta;
-    tx.emit({ type: "run_suspend", ...why });
     tx.onCommit(() => drive.release(frozen({ operation: kind, runId: id, kind: "suspended", ...why })));
   });
 }

@@ -1,40 +1,104 @@
-import { type Model, validMessages } from "@keelson/core/internal";
+import {
+  callbackFailure,
+  type Draft,
+  endOperation,
+  intendRequest,
+  type Model,
+  type ModelRequest,
+  validMessages,
+} from "@keelson/core/internal";
 import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
+import { HookFailed } from "../errors.ts";
 import type { HookMap } from "../hooks.ts";
-import { providerContextOf } from "../lane/configuration.ts";
-import type { Drive } from "./drive.ts";
+import type { Drive, PortCall } from "./drive.ts";
+import { Interrupted } from "./effects.ts";
 import { outputInstruction } from "./output.ts";
+import { requestOptions } from "./request.ts";
 import { runHook } from "./run-hook.ts";
+import type { Preparation, Step } from "./step.ts";
 
 /** What a turn's request says to the model. */
-export interface Prompt {
+interface Prompt {
   readonly systemPrompt: string;
   readonly messages: () => readonly Message[];
 }
 
 type Transformable = HookMap["transform_context"]["event"];
 
+/** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
+export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
+  const { shared } = drive;
+  const { models } = shared.config;
+  const { capture } = draft.operation.state;
+  // The drive has just found both registered.
+  const model = shared.findModel(capture.model) as Model;
+  const agent = drive.lane.agent as Agent;
+  const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
+  let prompt: Prompt;
+  try {
+    prompt = yield* preparePrompt(drive, draft, agent, model);
+  } catch (error) {
+    if (error instanceof Interrupted || error instanceof HookFailed) throw error;
+    return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
+  }
+  const options = yield* requestOptions(drive, model, "turn", capture.streamOptions);
+
+  const call: PortCall = (signal, onFrame, context, onPayload) => {
+    const request: ModelRequest = {
+      purpose: "turn",
+      sessionId: shared.session.id,
+      model,
+      systemPrompt: prompt.systemPrompt,
+      get messages() {
+        return prompt.messages();
+      },
+      tools,
+      thinkingLevel: capture.thinkingLevel,
+      options,
+      signal,
+      onPayload,
+    };
+    return models.stream(request, onFrame, context);
+  };
+  const asked = { model, toolNames: tools.map(({ name }) => name) };
+  return {
+    name: "request",
+    intends: true,
+    plan(tx) {
+      const intent = intendRequest(tx, model);
+      tx.onCommit(() => {
+        drive.request = { purpose: "turn", intent, asked, call };
+      });
+    },
+  };
+}
+
 /** @throws HookFailed, or whatever `systemPrompt`, an entry projector or `toProviderMessages` throws. */
-export async function preparePrompt(
+function* preparePrompt(
   drive: Drive,
+  draft: Draft,
   { systemPrompt: source }: Agent,
   model: Model,
-): Promise<Prompt> {
-  const { hub, effects } = drive;
-  const { resources, options } = hub.config;
+): Preparation<Prompt> {
+  const { shared, effects } = drive;
+  const { resources, options } = shared.config;
   const own = checkText(
     typeof source === "string"
       ? source
-      : await effects.guard(() => source({ ...drive.run, resources }, effects.context)),
+      : yield* effects.call(() => source({ ...drive.run, resources }, effects.context)),
   );
   const { outputSchema } = drive.operation.meta;
   const systemPrompt = outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;
-  const projected = providerContextOf(drive.lane, model).capture();
-  if (!options.toProviderMessages && !hub.hooks.has("transform_context"))
+  const projected = draft.contextFor(model).capture();
+  if (!options.toProviderMessages && !shared.hooks.has("transform_context"))
     return { systemPrompt, messages: projected };
 
-  const transformed = await transformContext(drive, { purpose: "turn", messages: projected(), systemPrompt });
+  const transformed = yield* transformContext(drive, {
+    purpose: "turn",
+    messages: projected(),
+    systemPrompt,
+  });
   // A transform can part a call from its result as easily as a crash can.
   const messages =
     transformed.messages === projected() ? projected() : validMessages(transformed.messages, model);
@@ -42,15 +106,15 @@ export async function preparePrompt(
 }
 
 /** Runs `transform_context`, then `toProviderMessages`. */
-export async function transformContext(drive: Drive, first: Transformable): Promise<Transformable> {
+export function* transformContext(drive: Drive, first: Transformable): Preparation<Transformable> {
   const { effects } = drive;
-  const { toProviderMessages } = drive.hub.config.options;
+  const { toProviderMessages } = drive.shared.config.options;
   const sound = new Set<MessageInput>(first.messages);
   const checked = (messages: readonly MessageInput[]) =>
     Object.freeze(
       messages.map((message) => (sound.has(message) ? (message as Message) : toMessage(message, 0))),
     );
-  const last = await runHook(drive, "transform_context", first, (event, answer) => ({
+  const last = yield* runHook(drive, "transform_context", first, (event, answer) => ({
     ...event,
     messages: answer.messages === undefined ? event.messages : checked(answer.messages),
     systemPrompt: answer.systemPrompt === undefined ? event.systemPrompt : checkText(answer.systemPrompt),
@@ -58,7 +122,7 @@ export async function transformContext(drive: Drive, first: Transformable): Prom
   if (!toProviderMessages) return last;
   return {
     ...last,
-    messages: checked(await effects.guard(() => toProviderMessages(last.messages, effects.context))),
+    messages: checked(yield* effects.call(() => toProviderMessages(last.messages, effects.context))),
   };
 }
 

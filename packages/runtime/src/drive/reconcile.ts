@@ -1,43 +1,35 @@
-import { isOpenCall } from "@keelson/core/internal";
-import { endOperation } from "../lane/end.ts";
-import { recoverResponse } from "./assistant.ts";
-import { cancelDeferred, discardPoll } from "./deferred.ts";
+// Winds down an operation that was aborted or whose hook failed, once none of its effects is running.
+import { CANCELLED, closeCalls, isOpenCall, stopForHook, stopOperation } from "@keelson/core/internal";
+import type { HookFailed } from "../errors.ts";
+import { cancelDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
-import { dropSummary } from "./summary-boundary.ts";
-import { closeCalls } from "./tools/close-calls.ts";
-import { CANCELLED } from "./tools/outcomes.ts";
+import { settleOrphan } from "./receive.ts";
+import { hookFailure } from "./run-hook.ts";
+import { withEffects } from "./step.ts";
+import { readEnds } from "./tools/orphans.ts";
 
-/** Winds down an aborted operation that has no effect running. It never parks, and its only hook is `after_tool`, for a checkpoint. */
+const ABORTED = { kind: "aborted" } as const;
+
+/** After an abort. It never parks, and its only hook is `after_tool`, for a checkpoint. */
 export async function reconcile(drive: Drive): Promise<void> {
-  drive.closeGate();
+  drive.gateClosed = true;
   const { state } = drive.operation;
-  switch (state.at) {
-    case "assistant.effect_pending":
-      return recoverResponse(drive, state.request);
-    case "tools":
-      // If an earlier process stored the abort, the hook's grace has yet to start.
-      if (!drive.effects.signal.aborted) drive.abort();
-      return closeCalls(drive, state.batch.calls.filter(isOpenCall), {
-        unstarted: CANCELLED,
-        ending: { kind: "aborted" },
-      });
-    case "deferred.suspended":
-    case "deferred.effect_pending":
-      await cancelDeferred(drive, state);
-      return drive.settle("abort", (tx) => {
-        discardPoll(tx, state);
-        endOperation(tx, { kind: "aborted" });
-      });
-    case "summary.deciding":
-    case "summary.ready":
-    case "summary.effect_pending":
-    case "summary.retry_wait":
-      return drive.settle("abort", (tx) => dropSummary(tx, state.task, "aborted"));
-    case "starting":
-    case "checkpoint":
-    case "assistant.ready":
-    case "assistant.retry_wait":
-    case "navigation.ready_to_commit":
-      return drive.settle("abort", (tx) => endOperation(tx, { kind: "aborted" }));
+  if (state.at === "assistant.effect_pending") return settleOrphan(drive, state.request);
+  if (state.at === "tools") {
+    // If an earlier process stored the abort, the hook's grace has yet to start.
+    if (!drive.effects.signal.aborted) drive.abort();
+    const ends = await withEffects(readEnds(drive, state.batch.calls.filter(isOpenCall)));
+    return drive.settle("close_calls", (tx) =>
+      closeCalls(tx, ends, { unstarted: CANCELLED, ending: ABORTED }),
+    );
   }
+  if ("handle" in state) await cancelDeferred(drive, state);
+  return drive.settle("abort", (tx) => stopOperation(tx, ABORTED));
+}
+
+/** After a hook that failed before the effect that it guards. */
+export async function stopAfterHook(drive: Drive, error: HookFailed): Promise<void> {
+  const { state } = drive.operation;
+  if ("handle" in state) await cancelDeferred(drive, state);
+  await drive.take({ name: "fail", plan: (tx) => stopForHook(tx, hookFailure(error), error.message) });
 }

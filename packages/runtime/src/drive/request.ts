@@ -1,35 +1,31 @@
-import { type Model, modelIdentity, type RequestIntent, type StreamOptions } from "@keelson/core/internal";
-import { frozen, InvalidInput, type ModelIdentity, newEntryId, toJson } from "@keelson/session";
+import {
+  type CapturedStreamOptions,
+  type Model,
+  modelIdentity,
+  type StreamOptions,
+} from "@keelson/core/internal";
+import { frozen, InvalidInput, type ModelIdentity, toJson } from "@keelson/session";
 import { checkStreamOptions } from "../config/policies.ts";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { runHook } from "./run-hook.ts";
+import type { Preparation } from "./step.ts";
 
 /** What a request is for. */
 export type Purpose = HookMap["before_request"]["event"]["purpose"];
 
-/** Reserves the ids that a request's outcome will be stored under. */
-export function requestIntent(model: Model, now: number): RequestIntent {
-  return {
-    responseId: newEntryId(now),
-    usageId: newEntryId(now),
-    model: modelIdentity(model),
-    api: model.api,
-  };
-}
-
 /** A request's options: those that were captured, those that are only ever live, then `before_request`. */
-export async function requestOptions(
+export function* requestOptions(
   drive: Drive,
   model: Model,
   purpose: Purpose,
-  own?: StreamOptions,
-): Promise<StreamOptions> {
-  const { headers, metadata } = drive.hub.config.streamOptions;
-  const streamOptions = frozen({ ...drive.operation.state.capture.streamOptions, headers, metadata, ...own });
-  if (!drive.hub.hooks.has("before_request")) return streamOptions;
+  captured: CapturedStreamOptions,
+): Preparation<StreamOptions> {
+  const { headers, metadata } = drive.shared.config.streamOptions;
+  const streamOptions = frozen({ ...captured, headers, metadata });
+  if (!drive.shared.hooks.has("before_request")) return streamOptions;
   const first = { model: frozen(modelIdentity(model)), purpose, streamOptions };
-  const last = await runHook(drive, "before_request", first, (event, { streamOptions = {} }) => ({
+  const last = yield* runHook(drive, "before_request", first, (event, { streamOptions = {} }) => ({
     ...event,
     streamOptions: frozen({
       ...event.streamOptions,
@@ -40,9 +36,9 @@ export async function requestOptions(
 }
 
 /** The wire payload as `before_payload` leaves it. @throws HookFailed */
-export async function checkPayload(drive: Drive, model: ModelIdentity, purpose: Purpose, payload: unknown) {
+export function* checkPayload(drive: Drive, model: ModelIdentity, purpose: Purpose, payload: unknown) {
   const first = { model: frozen(model), purpose, payload };
-  const last = await runHook(drive, "before_payload", first, (event, { payload = event.payload }) => {
+  const last = yield* runHook(drive, "before_payload", first, (event, { payload = event.payload }) => {
     // A port sends its own payload in place of one that is empty.
     if (!payload) throw new InvalidInput("Its payload is empty. Return the whole payload, or nothing.");
     return { ...event, payload };

@@ -1,10 +1,12 @@
 // Every hook is a guard: a handler that throws, answers wrongly or is abandoned stops what its hook guards, because
 // going on without it would send, store or run something that it might have changed or refused.
+import { type Ending, failure } from "@keelson/core/internal";
 import { InvalidInput } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
 import { ANSWER_FIELDS, type HookHandler, type HookMap, type HookName } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
+import { effect, type Preparation } from "./step.ts";
 
 /** These finish an effect that has happened, so an abort does not skip them. */
 const AFTER_EFFECT: readonly HookName[] = ["after_response", "after_tool"];
@@ -24,7 +26,7 @@ const REPLACEMENTS: Partial<Record<HookName, string>> = {
  * @returns The event as the last handler left it.
  * @throws HookFailed, or Interrupted if an abort came before the effect that the hook guards.
  */
-export async function runHook<Name extends HookName>(
+export function* runHook<Name extends HookName>(
   drive: Drive,
   name: Name,
   first: HookMap[Name]["event"],
@@ -32,16 +34,16 @@ export async function runHook<Name extends HookName>(
     event: HookMap[Name]["event"],
     answer: HookMap[Name]["result"],
   ) => HookMap[Name]["event"] | undefined,
-): Promise<HookMap[Name]["event"]> {
-  const { hub, effects } = drive;
-  const handlers: readonly { readonly call: HookHandler<Name> }[] = hub.hooks.handlers[name];
+): Preparation<HookMap[Name]["event"]> {
+  const { shared, effects } = drive;
+  const handlers: readonly { readonly call: HookHandler<Name> }[] = shared.hooks.handlers[name];
   let event = first;
-  if (handlers.length > 0) await drive.park({ kind: "hook", name });
+  if (handlers.length > 0) yield* effect(async () => drive.park({ kind: "hook", name }));
   for (const { call } of handlers) {
     if (drive.gateClosed && !AFTER_EFFECT.includes(name)) throw new Interrupted();
     try {
       const told = { ...event, ...drive.run, signal: effects.signal };
-      const answer = await effects.guard(() => call(Object.freeze(told), drive.context));
+      const answer = yield* effects.call(() => call(Object.freeze(told), drive.context));
       if (answer === undefined || answer === null) continue;
       checkAnswer(name, answer, told);
       const next = fold(event, answer);
@@ -51,11 +53,20 @@ export async function runHook<Name extends HookName>(
       if (error instanceof Interrupted && !AFTER_EFFECT.includes(name)) throw error;
       const cause =
         error instanceof Interrupted ? "It had not returned when the abort's grace ended." : error;
-      await hub.bus.reportFailure(name, cause, drive.run, drive.context);
+      yield* effect(async () => shared.bus.reportFailure(name, cause, drive.run, drive.context));
       throw new HookFailed(name, cause);
     }
   }
   return event;
+}
+
+/** How an operation ends for a hook. The error of `after_response` can quote the response, so it is not stored. */
+export function hookFailure({ hook, message }: HookFailed): Ending {
+  const problem =
+    hook === "after_response"
+      ? "The after_response hook failed, so the response was withheld. The handler_error event has the cause"
+      : message.replace(/\.$/, "");
+  return failure("hook_failed", `${problem}. Mend the hook, then call continue().`);
 }
 
 /** An answer that was ignored could be a refusal or a redaction. It may repeat its event, as a spread does. */

@@ -1,24 +1,10 @@
-import {
-  applyFrames,
-  type Frame,
-  type ModelRequest,
-  type ModelResponse,
-  modelName,
-  pushFrame,
-} from "@keelson/core/internal";
-import { type AssistantMessage, type Context, errorMessage, toResponse } from "@keelson/session";
+import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
+import { type AssistantMessage, errorMessage, toResponse } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
-import type { Drive } from "./drive.ts";
+import type { Drive, PortCall } from "./drive.ts";
 import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";
-
-/** Makes one call to the port. */
-export type PortCall = (
-  signal: AbortSignal,
-  onFrame: (frame: Frame) => void,
-  context: Context,
-  onPayload: ModelRequest["onPayload"],
-) => Promise<ModelResponse>;
+import { withEffects } from "./step.ts";
 
 /**
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
@@ -36,18 +22,18 @@ export async function streamResponse(
   await drive.park({ kind: "request", purpose, model: modelName(model) });
   // No request is made. The abort is ahead on the line, so this is stored as aborted.
   if (drive.gateClosed) return { message: { ...blank, stopReason: "aborted" } };
-  const span = traceRequest(drive.hub.session.id, blank, purpose, drive.span.context);
+  const span = traceRequest(drive.shared.session.id, blank, purpose, drive.span.context);
   const controller = new AbortController();
   const onPayload = async (payload: unknown) => {
     try {
-      return await checkPayload(drive, model, purpose, payload);
+      return await withEffects(checkPayload(drive, model, purpose, payload));
     } catch (error) {
       // The signal stops a port that would catch the error and go on.
       controller.abort(error);
       throw error;
     }
   };
-  const hook = drive.hub.hooks.has("before_payload") ? onPayload : undefined;
+  const hook = drive.shared.hooks.has("before_payload") ? onPayload : undefined;
   const response = await callPort(
     drive,
     blank,
@@ -67,14 +53,14 @@ async function callPort(
   call: (onFrame: (frame: Frame) => void) => Promise<ModelResponse>,
   show: ((frame: Frame) => void) | undefined,
 ): Promise<ModelResponse> {
-  const { effects, hub } = drive;
+  const { effects, shared } = drive;
   const { streamIdleMs } = drive.operation.meta.settings.limits;
   const frames: Frame[] = [];
-  let heardAt = hub.clock.now();
+  let heardAt = shared.clock.now();
   let open = true;
   const onFrame = (frame: Frame) => {
-    if (!open || hub.stopped) return;
-    heardAt = hub.clock.now();
+    if (!open || shared.stopped) return;
+    heardAt = shared.clock.now();
     pushFrame(frames, frame);
     show?.(frame);
   };
@@ -87,8 +73,8 @@ async function callPort(
   const stalled = new Promise<ModelResponse>((resolve) => {
     // One timer that looks back at the last frame costs less than a new timer for each.
     const check = () => {
-      if (drive.action) heardAt = hub.clock.now();
-      const leftMs = heardAt + streamIdleMs - hub.clock.now();
+      if (drive.action) heardAt = shared.clock.now();
+      const leftMs = heardAt + streamIdleMs - shared.clock.now();
       if (leftMs > 0) {
         stopWatchdog = effects.setTimer(check, leftMs);
         return;

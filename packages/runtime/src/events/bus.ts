@@ -17,9 +17,6 @@ export interface Events {
   ): () => void;
 }
 
-/** An event, or a function that builds it if anyone is there to hear. */
-export type Emitted = HarnessEvent | (() => HarnessEvent);
-
 /** Takes events synchronously, and never holds the bus up. */
 export interface EventSink {
   push(event: HarnessEvent, context: Context): void;
@@ -54,8 +51,9 @@ export class EventBus {
     return !this.#closed && (this.#listeners.length > 0 || this.#sinks.size > 0);
   }
 
-  hasListener(types: readonly string[]): boolean {
-    return this.#listeners.some(({ type }) => type === "*" || types.includes(type));
+  /** Whether a direct listener would hear one of these events. */
+  hasListener(events: readonly { readonly type: string }[]): boolean {
+    return hearsAny(this.#listeners, events);
   }
 
   listen(type: string, call: Listener["call"]): () => void {
@@ -75,10 +73,10 @@ export class EventBus {
   }
 
   /** Binds the recipients now. The promise, if there is one, says that the direct listeners are done. */
-  emitBatch(batch: readonly Emitted[], context: Context): Promise<void> | undefined {
+  emitBatch(batch: readonly HarnessEvent[], context: Context): Promise<void> | undefined {
     const listeners = this.#listeners;
     if (!this.isHeard) return undefined;
-    const events = batch.map((event) => (typeof event === "function" ? event() : frozen(event)));
+    const events = batch.map(frozen);
     for (const event of events) {
       if (event.lane === undefined) {
         for (const lane of this.#sinks.keys()) this.#offer(lane, event, context);
@@ -87,7 +85,7 @@ export class EventBus {
         this.#offer(undefined, event, context);
       }
     }
-    if (!listeners.some((listener) => events.some((event) => hears(listener, event)))) return undefined;
+    if (!hearsAny(listeners, events)) return undefined;
     this.#tail = new Promise((done) => {
       this.#queued.push({ events, listeners, context, done });
       if (this.#delivering) return;
@@ -154,6 +152,10 @@ export class EventBus {
   }
 }
 
-function hears(listener: Listener, event: HarnessEvent): boolean {
+function hearsAny(listeners: readonly Listener[], events: readonly { readonly type: string }[]): boolean {
+  return listeners.some((listener) => events.some((event) => hears(listener, event)));
+}
+
+function hears(listener: Listener, event: { readonly type: string }): boolean {
   return listener.type === event.type || listener.type === "*";
 }

@@ -18,13 +18,17 @@ export interface Filled {
   readonly shown?: JsonObject;
 }
 
-/** @param value What `schema` made of `args`. */
+/** The arguments as they are, if their schema gave them back unchanged as `value`. */
+export function asGiven(args: JsonObject, value: unknown): Filled | undefined {
+  return isDeepStrictEqual(value, args) ? { args, value, signature: AS_GIVEN, shown: args } : undefined;
+}
+
+/** @param value What `schema` made of `args`, which is something else. */
 export async function fillDefaults(
   schema: CompiledSchema,
   args: JsonObject,
   value: unknown,
 ): Promise<Filled> {
-  if (isDeepStrictEqual(value, args)) return { args, value, signature: AS_GIVEN, shown: args };
   /** The result, if parsing `input` again gives `expected` again. */
   const settle = async (input: JsonObject, expected: unknown): Promise<Filled | undefined> => {
     const signature = signatureOf(expected, input);

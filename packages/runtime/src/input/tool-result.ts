@@ -1,13 +1,6 @@
-import type { ToolOutput } from "@keelson/core";
-import { checkUsage, frozen, isContent, spellOutJson, type Usage } from "@keelson/session";
+import { type ToolOutcome, type ToolOutput, textOutcome } from "@keelson/core/internal";
+import { checkUsage, frozen, isContent, spellOutJson } from "@keelson/session";
 import type { ToolResult } from "../tool.ts";
-
-/** A tool's result, in the form that is stored. */
-export interface ToolOutcome extends ToolOutput {
-  readonly isError: boolean;
-  readonly usage?: Usage;
-  readonly terminate?: boolean;
-}
 
 const RESULT_FIELDS = ["content", "details", "usage", "terminate", "isError"];
 
@@ -26,11 +19,6 @@ export function toToolOutcome(returned: unknown): ToolOutcome {
     usage: data.usage ? checkUsage(data.usage) : undefined,
     terminate: Boolean(data.terminate) || undefined,
   });
-}
-
-/** An outcome that is one piece of text. */
-export function textOutcome(text: string, isError: boolean): ToolOutcome {
-  return frozen({ content: [{ type: "text", text }], isError });
 }
 
 /** Data with a `content` field of its own and other fields beside it, such as a file's, is not a result. */

@@ -14,9 +14,9 @@ import {
   value,
   type Write,
 } from "@keelson/session";
+import { AgentHarness } from "../api/harness.ts";
 import { systemClock } from "../clock.ts";
 import type { AgentOptions } from "../config/options.ts";
-import { AgentHarness } from "../harness.ts";
 import { type FakeClock, fakeClock } from "./fake-clock.ts";
 import { cursorsOf } from "./script-cursor.ts";
 

@@ -76,6 +76,8 @@ describe.each(BACKENDS)("the inbox on %s", (backend) => {
     for (let count = 1, crashed = true; crashed; count++) {
       const w = world(backend);
       const first = await w.open(echo, { ...options, ...modes, drive: "manual" });
+      // A listener keeps the steps after a response out of its commit, so that each can be crashed at.
+      first.harness.events.on("turn_end", () => {});
       await first.harness.prompt("Go");
       await stepUntil(first.harness, (action) => action?.kind === "request");
       await queueTwoOfEach(first.harness);

@@ -20,16 +20,16 @@ describe.each(BACKENDS)("on %s", (backend) => {
     return counts[1] - counts[0];
   }
 
-  test("a turn takes two commits, and up to five if the application could act between them", async () => {
+  test("a turn takes two commits, and one more for each place where the application acts", async () => {
     expect(await commitsATurn()).toBe(2);
     expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(2);
-    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(4);
-    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(4);
+    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(3);
+    expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.hooks.on("before_tool", () => {}))).toBe(3);
     expect(await commitsATurn({ toolContext: () => 1 })).toBe(3);
     expect(await commitsATurn({ tools: [{ ...work, approval: () => false }] })).toBe(3);
     expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(3);
-    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(5);
+    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(4);
   });
 
   test("a steer from a listener to a tool's end reaches the very next request", async () => {

@@ -135,6 +135,7 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
         "entry",
         "entry",
         "set keelson.admission",
+        "set keelson.index",
         "set keelson.lane",
         "set keelson.op.capture",
         "set keelson.op.meta",
@@ -156,12 +157,7 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
       control: { status: "running" },
       turn: {},
     });
-    const stored = await restoreLane(
-      session,
-      "main",
-      await session.getValue(laneHead("main")),
-      BACKGROUND_CONTEXT,
-    );
+    const stored = await restoreLane(session, "main", BACKGROUND_CONTEXT);
     expect(stored).toMatchObject({ tipId, inbox: [] });
     expect(stored.operation.meta).toMatchObject({
       id: "op",

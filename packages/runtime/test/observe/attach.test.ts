@@ -1,6 +1,6 @@
 import { addresses } from "@keelson/core";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { laneHead, messageText, unwrap, write } from "@keelson/session";
+import { laneHead, lanePins, messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { BACKENDS, gate, history, nextEvent, tool, world } from "../support.ts";
 import { distinctContext, follow, settle, snapshotOf } from "./helpers.ts";
@@ -102,6 +102,38 @@ const DAMAGE = [
     [storedLane({ at: "starting" }, { inbox: [bad] })],
     'keelson.inbox/"main"/x',
   ]),
+  ["a missing head", [STARTING, write.delete(laneHead("main"))], "keelson.lane/main"],
+  ["a head that has lost its operation", [STARTING, head({ operationId: undefined })], "keelson.lane/main"],
+  ["missing pins", [STARTING, write.delete(lanePins("main"))], "keelson.lane.pins/main"],
+  [
+    "a missing mark of pending work",
+    [STARTING, write.delete(addresses.pending("main"))],
+    "keelson.pending/lane/main",
+  ],
+  [
+    "a missing queued item",
+    [
+      storedLane({ at: "starting" }, { inbox: [item("steer", "x")] }),
+      write.delete(addresses.inboxItem("main", "x")),
+    ],
+    'keelson.inbox/"main"/',
+  ],
+  ...["meta", "state", "capture", "tally"].map((part) => [
+    `an empty ${part}`,
+    [STARTING, write.set(addresses[part]("op"), {})],
+    `keelson.op.${part}/op`,
+  ]),
+  ["a request with no intent", [STARTING, state({ ...STREAMING, request: {} })], "keelson.op.state/op"],
+  [
+    "a retry with no time",
+    [STARTING, state({ at: "assistant.retry_wait", attempt: 2 })],
+    "keelson.op.state/op",
+  ],
+  [
+    "an empty call",
+    [call(CALL.safe), write.set(addresses.call("response", 0), {})],
+    "keelson.op.call/response/0",
+  ],
   ["a missing deferred source", [STARTING, state(deferred())], "entry response"],
   [
     "a deferred source of another role",
@@ -221,6 +253,7 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
     );
     const { harness } = await w.open();
     expect(w.log.map(({ method, args }) => `${method} ${args[0].stopAtType ?? args[0]}`).sort()).toEqual([
+      "getValue keelson.lane",
       "getValue keelson.lane.pins",
       "getValue keelson.op.capture",
       "getValue keelson.op.meta",
@@ -228,7 +261,7 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
       "getValue keelson.op.tally",
       "scanBranch compaction",
       "scanValues keelson.inbox",
-      "scanValues keelson.lane",
+      "scanValues keelson.pending",
     ]);
     expect((await snapshotOf(harness)).transcript.map(({ id }) => id)).toEqual(["cut", "new"]);
   });
@@ -261,6 +294,7 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
         status: "aborting",
         drained: DRAINED,
         runningTools: [],
+        waits: [],
         finishedTools: [],
         approvals: [],
       },

@@ -34,7 +34,7 @@ describe.each(BACKENDS)("lanes on %s", (backend) => {
       await slow;
     });
     const created = harness.lane("x");
-    expect(await seen).toEqual(["x", { tipId: null }]);
+    expect(await seen).toEqual(["x", { tipId: null, queued: 0 }]);
     expect(await hasSettled(created)).toBe(false);
     slow.resolve();
     await created;

@@ -83,11 +83,11 @@ describe.each(BACKENDS)("manual mode on %s", (backend) => {
       expect(counts()).toEqual(before);
     }
     const turn = [
-      ...["transition checkpoint", "hook transform_context", "hook before_request", "transition request"],
+      ...["hook transform_context", "hook before_request", "transition request"],
       ...["request turn", "hook before_payload", "hook after_response", "transition settle"],
     ];
     expect(steps).toEqual([
-      ...["hook before_drive", "hook before_run", "transition start", ...turn],
+      ...["hook before_drive", "hook before_run", "transition start", "transition checkpoint", ...turn],
       ...[
         "hook before_tool",
         "transition start_calls",

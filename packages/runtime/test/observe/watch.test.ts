@@ -47,13 +47,12 @@ describe.each(BACKENDS)("watch on %s", (backend) => {
     const { harness } = await w.open();
     w.log = [];
     const snapshot = await snapshotOf(harness);
-    await Promise.all([
-      harness.watchSession(),
-      harness.lanes(),
-      harness.inspectExecution(),
-      harness.peekAction(),
-    ]);
+    await Promise.all([harness.inspectExecution(), harness.peekAction()]);
     expect(w.log).toEqual([]);
+    // Idle lanes are not in memory, so a list of all lanes reads their heads, once.
+    await Promise.all([harness.watchSession(), harness.lanes()]);
+    await Promise.all([harness.watchSession(), harness.lanes()]);
+    expect(w.log.map(({ method, args }) => `${method} ${args[0]}`)).toEqual(["scanValues keelson.lane"]);
     expect(() => snapshot.transcript.pop()).toThrow(TypeError);
     expect(() => snapshot.transcript[0].message.content.push("x")).toThrow(TypeError);
     expect(() => Object.assign(snapshot.lastResult, { kind: "failed" })).toThrow(TypeError);

@@ -50,7 +50,7 @@ const SCENARIOS = {
   async "a free call and a gated one, approved by a later process"({ run }) {
     const ran = new Set();
     const logged = (name, more) => tool(name, () => ran.add(name) && name, { replay: "safe", ...more });
-    const tools = [logged("look"), logged("wipe", { approval: true })];
+    const tools = [logged("look"), logged("wipe", { approval: () => true })];
     const agent = { models: scriptedModels([calls("look", "wipe"), "Done"]), tools };
     const { approvals } = await run(agent, prompt);
     expect([...ran]).toEqual(["look"]);

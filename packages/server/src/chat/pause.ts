@@ -1,14 +1,12 @@
 import {
   type ClassifiedOperation,
   type Context,
-  laneHead,
   MAIN_LANE,
   operationStatus,
   readOperation,
   type Session,
-  type ToolBatch,
-  type ToolCallState,
 } from "keelson";
+import { laneHead, type ToolBatch, type ToolCallState } from "keelson/core";
 import { readAskedCall } from "keelson/read";
 import type { AnswerWriter } from "./answer-writer.ts";
 import { callId } from "./chunks.ts";

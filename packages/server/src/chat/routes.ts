@@ -4,7 +4,6 @@ import {
   type CommandOf,
   type Context,
   InvalidInput,
-  laneHead,
   MAIN_LANE,
   type OperationResult,
   readResult,
@@ -12,7 +11,7 @@ import {
   SessionNotFound,
   unwrap,
 } from "keelson";
-import { addresses } from "keelson/core";
+import { addresses, laneHead } from "keelson/core";
 import { checkCommand } from "keelson/hosting";
 import { readEntries } from "keelson/read";
 import { toRefusal } from "../errors.ts";

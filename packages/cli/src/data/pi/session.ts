@@ -4,7 +4,6 @@ import {
   type AddingWrite,
   type EntryBody,
   entryLabel,
-  laneHead,
   MAIN_LANE,
   type Message,
   type NewEntry,
@@ -14,6 +13,7 @@ import {
   type ValueAddress,
   value,
 } from "keelson";
+import { laneHead } from "keelson/core";
 import { z } from "zod";
 import { CommandError } from "../../errors.ts";
 import type { Incoming } from "../export-format.ts";

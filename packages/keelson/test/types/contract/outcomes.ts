@@ -1,7 +1,7 @@
 import type * as Keelson from "keelson";
 import {
   type ActionInfo,
-  type AgentHarness,
+  AgentHarness,
   type Closed,
   type Context,
   type ImageContent,
@@ -11,14 +11,16 @@ import {
   type OpenOperation,
   type Outcome,
   type Result,
+  type ResumeOutcome,
   type ResumeResult,
-  type SettledOutcome,
+  type SettledResumeOutcome,
   unwrap,
 } from "keelson";
 import { exactly } from "./assert.ts";
 
 declare const harness: AgentHarness;
 declare const context: Context;
+declare const unknownOperation: Keelson.OperationSnapshot;
 declare const images: ImageContent[];
 
 // @ts-expect-error An open operation has a status, not a reason for being suspended.
@@ -42,10 +44,43 @@ for (const result of [
   await harness.compact(),
   await harness.navigateTree(null),
   await harness.resume(),
-  await harness.drive({ operationId: "id" }),
+  await harness.executeAction(),
 ]) {
-  if (result.ok) exactly<Outcome>()(result.value);
+  if (result.ok) explain(result.value satisfies ResumeOutcome);
 }
+
+// Each way to start says what it started.
+exactly<Keelson.RunResult>()(await harness.prompt("Go"));
+exactly<Keelson.CompactionResult>()(await harness.compact());
+exactly<Keelson.NavigationResult>()(await harness.navigateTree(null));
+exactly<"run">()((unwrap(await harness.skill("name")) satisfies Keelson.RunOperationOutcome).operation);
+exactly<"compaction">()(
+  (unwrap(await harness.compact()) satisfies Keelson.CompactionOperationOutcome).operation,
+);
+exactly<"navigation">()(
+  (unwrap(await harness.navigateTree(null)) satisfies Keelson.NavigationOperationOutcome).operation,
+);
+
+declare const resumed: ResumeOutcome;
+if (resumed.operation === "run") resumed satisfies Keelson.RunOutcome & Keelson.RunOperationOutcome;
+else if (resumed.operation === "compaction") resumed satisfies Keelson.CompactionOutcome;
+else resumed satisfies Keelson.NavigationOutcome & Keelson.NavigationOperationOutcome;
+if (resumed.kind === "action_required") resumed satisfies Keelson.ActionRequired;
+
+const driven = unwrap(await harness.drive({ operationId: "id" }));
+exactly<Keelson.DriveOutcome>()(driven);
+explain(driven);
+if (driven.kind === "action_required") exactly<string>()(driven.operationId);
+
+exactly<Keelson.AgentHarnessConstructor>()(AgentHarness);
+exactly<Keelson.CurrentOperationInfo>()({} as NonNullable<LaneInfo["operation"]>);
+exactly<Keelson.SessionSnapshot>()((await harness.watchSession()).snapshot);
+exactly<Keelson.LaneSnapshot>()((await harness.watch()).snapshot);
+exactly<Keelson.OperationStatus>()(unknownOperation.status);
+exactly<Keelson.IdentityRequirement>()({} as ReturnType<typeof Keelson.nextResumeIdentityRequirement>);
+exactly<"retry" | "deferred" | "approval" | "child" | "tool">()(
+  (unknownOperation.waits[0] as Keelson.Wait).kind,
+);
 
 export function explain(outcome: Outcome): unknown {
   exactly<string>()(outcome.runId);
@@ -66,9 +101,9 @@ export function explain(outcome: Outcome): unknown {
   }
 }
 
-exactly<Result<Outcome, NothingToResume | Closed>>()(await harness.resume(context));
+exactly<Result<ResumeOutcome, NothingToResume | Closed>>()(await harness.resume(context));
 exactly<ResumeResult>()(await harness.executeAction(context));
-exactly<Result<SettledOutcome, NothingToResume | Closed>>()(await harness.runToCompletion(context));
+exactly<Result<SettledResumeOutcome, NothingToResume | Closed>>()(await harness.runToCompletion(context));
 exactly<ActionInfo | undefined>()(await harness.peekAction(context));
 // @ts-expect-error It has released every action.
 unwrap(await harness.runToCompletion()).kind === "action_required";

@@ -2,62 +2,67 @@
 // today's schema parses them again, and the tool runs only if that gives the same. A replay is held to the same rule.
 
 import { isDeepStrictEqual } from "node:util";
-import type { FinalArguments, OpenToolCall, ToolCallState } from "@keelson/core/internal";
 import {
-  err,
+  type CallDecision,
+  callRef,
+  type Draft,
+  type FinalArguments,
+  modelArguments,
+  notRun,
+  type OpenToolCall,
+  type ToolCallState,
+} from "@keelson/core/internal";
+import {
   errorMessage,
   InvalidInput,
   isJsonObject,
   type JsonObject,
   type JsonValue,
+  type Result,
   toJson,
 } from "@keelson/session";
 import type { RegisteredTool } from "../../config/agents.ts";
 import { HookFailed } from "../../errors.ts";
-import { type Filled, fillDefaults } from "../../input/defaults.ts";
+import { asGiven, type Filled, fillDefaults } from "../../input/defaults.ts";
 import { AS_GIVEN, signatureOf } from "../../input/parsed-arguments.ts";
 import type { CompiledSchema } from "../../input/schema.ts";
-import type { ToolOutcome } from "../../input/tool-result.ts";
-import { agentOf } from "../../lane/configuration.ts";
 import type { Tool } from "../../tool.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
-import { callRef, modelArguments, type Staging } from "./batch-state.ts";
-import { readMemos, readOrphan } from "./close-calls.ts";
-import { notRun } from "./outcomes.ts";
+import { effect, type Preparation } from "../step.ts";
+import { readMemos, readOrphan } from "./orphans.ts";
 
-/** What is to become of a call. */
+/** What is to become of a call, with what its tool needs if it is to run. */
 export type Decision =
-  | { readonly next: "close"; readonly outcome: ToolOutcome; readonly staging?: Staging }
-  | { readonly next: "ask"; readonly tool: Tool; readonly final: FinalArguments }
-  | {
-      readonly next: "run";
+  | Exclude<CallDecision, { next: "run" }>
+  | (Extract<CallDecision, { next: "run" }> & {
       readonly tool: Tool;
-      readonly final: FinalArguments;
       /** The arguments as the tool's schema parsed them. */
       readonly value: unknown;
       /** What earlier runs of the call stored. It is undefined on its first run. */
-      readonly memos?: Map<string, JsonValue | undefined>;
-    };
+      readonly memos?: Memos;
+    });
+
+type Memos = Map<string, JsonValue | undefined>;
 
 const CANNOT_BE_SHOWN =
   "Its arguments cannot be put up for approval, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, give it a toJSON method, or make it in the tool.";
 
 /** Decides what becomes of a call, unless its tool is no longer registered. Any doubt closes the call. */
-export async function checkCall(
+export function* checkCall(
   drive: Drive,
-  responseId: string,
+  draft: Draft,
   call: OpenToolCall,
-): Promise<Decision | undefined> {
-  const registered = agentOf(drive.lane)?.tools.get(call.toolName);
+): Preparation<Decision | undefined> {
+  const registered = drive.lane.agent?.tools.get(call.toolName);
   if (!registered) return undefined;
-  if (call.status === "effect_pending") return checkReplay(drive, call, registered);
-  const given = modelArguments(drive.lane, responseId, call);
+  if (call.status === "effect_pending") return yield* checkReplay(drive, call, registered);
+  const given = modelArguments(draft, call);
   try {
-    return await (call.status === "planned"
+    return yield* call.status === "planned"
       ? checkNewCall(drive, call, registered, given)
-      : checkApprovedCall(drive, call, registered, given));
+      : checkApprovedCall(drive, call, registered, given);
   } catch (error) {
     if (error instanceof Interrupted) throw error;
     // A hook's error goes to `handler_error`. The model, and whoever reads the chat, is not told it.
@@ -67,78 +72,84 @@ export async function checkCall(
 }
 
 /** Validates, runs `before_tool`, validates again, and asks whether approval is needed. */
-async function checkNewCall(
+function* checkNewCall(
   drive: Drive,
   call: OpenToolCall,
   { tool, schema }: RegisteredTool,
   given: JsonObject,
-): Promise<Decision> {
-  let parsed = await parse(drive, schema, given);
+): Preparation<Decision> {
+  let parsed = yield* drive.effects.parse(schema, given);
   if (!parsed.ok) return close(`Its arguments are not valid. ${parsed.error}`);
-  const { args, blocked } = await beforeTool(drive, call, given);
+  const { args, blocked } = yield* beforeTool(drive, call, given);
   if (blocked) return close(blocked);
   const rewritten = !isDeepStrictEqual(args, given) || undefined;
-  if (rewritten) parsed = await parse(drive, schema, args);
+  if (rewritten) parsed = yield* drive.effects.parse(schema, args);
   if (!parsed.ok)
     return close(`A hook gave it arguments that are not valid. ${parsed.error}`, { args, rewritten });
 
   const { approval } = tool;
-  if (!approval && tool.replay !== "safe")
-    return { next: "run", tool, final: { args, rewritten }, value: parsed.value };
-  const filled = await fill(drive, schema, args, parsed.value);
+  if (!approval && tool.replay !== "safe") return run(drive, tool, { args, rewritten }, parsed.value);
+  const filled = yield* fill(drive, schema, args, parsed.value);
   const { value, signature } = filled;
   // Only a plain no lets the call go unasked: a function that forgets to answer has not said so.
   const answer =
-    typeof approval === "function" ? await drive.effects.guard(() => approval(value)) : approval === true;
+    typeof approval === "function" ? yield* drive.effects.call(() => approval(value)) : approval === true;
   if (answer !== false) return ask(tool, filled, given);
-  return { next: "run", tool, final: { args: filled.args, rewritten, signature }, value };
+  return run(drive, tool, { args: filled.args, rewritten, signature }, value);
 }
 
 /** Lets `before_tool` block the call, which may have waited for days, and asks again if the schema has changed it. */
-async function checkApprovedCall(
+function* checkApprovedCall(
   drive: Drive,
   call: ToolCallState<"awaiting_approval">,
   { tool, schema }: RegisteredTool,
   given: JsonObject,
-): Promise<Decision> {
-  const parsed = await parse(drive, schema, call.args);
+): Preparation<Decision> {
+  const parsed = yield* drive.effects.parse(schema, call.args);
   if (!parsed.ok) return close(`Its approved arguments are no longer valid. ${parsed.error}`);
   // The handlers are told what they were told the first time, so that none meets its own rewrite.
-  const { blocked } = await beforeTool(drive, call, given);
+  const { blocked } = yield* beforeTool(drive, call, given);
   if (blocked) return close(blocked);
   const { value } = parsed;
   const { signature = AS_GIVEN } = call;
   if (signature === signatureOf(value, call.args))
-    return { next: "run", tool, final: { ...storedArguments(call), signature }, value };
-  return ask(tool, await fill(drive, schema, call.args, value), given);
+    return run(drive, tool, { ...storedArguments(call), signature }, value);
+  return ask(tool, yield* fill(drive, schema, call.args, value), given);
 }
 
 /** A call that may have had its effect runs again only as the same call. Otherwise its outcome is unknown. */
-async function checkReplay(
+function* checkReplay(
   drive: Drive,
   call: ToolCallState<"effect_pending">,
   { tool, schema }: RegisteredTool,
-): Promise<Decision> {
-  const parsed = await parse(drive, schema, call.args).catch((error: unknown) => {
+): Preparation<Decision> {
+  let parsed: Result<unknown, string> | undefined;
+  try {
+    parsed = yield* drive.effects.parse(schema, call.args);
+  } catch (error) {
     if (error instanceof Interrupted) throw error;
-    return err(error);
-  });
+  }
   const differs = (value: unknown) =>
     call.signature !== undefined && call.signature !== signatureOf(value, call.args);
-  if (!parsed.ok || tool.replay !== "safe" || differs(parsed.value))
-    return { next: "close", ...(await readOrphan(drive, call)) };
-  const memos = await readMemos(drive, call.invocationId);
-  return { next: "run", tool, final: storedArguments(call), value: parsed.value, memos };
+  if (!parsed?.ok || tool.replay !== "safe" || differs(parsed.value))
+    return { next: "close", ...(yield* effect(() => readOrphan(drive, call))) };
+  const memos = yield* effect(() => readMemos(drive, call.invocationId));
+  return run(drive, tool, storedArguments(call), parsed.value, memos);
 }
 
-async function beforeTool(drive: Drive, call: OpenToolCall, given: JsonObject) {
+function* beforeTool(drive: Drive, call: OpenToolCall, given: JsonObject) {
   let blocked: string | undefined;
-  const { args } = await runHook(drive, "before_tool", { ...callRef(call), args: given }, (event, answer) => {
-    if (!answer.block && answer.block !== "")
-      return answer.args === undefined ? event : { ...event, args: toArguments(answer.args) };
-    blocked = `The call was blocked${answer.block ? `: ${errorMessage(answer.block)}` : "."}`;
-    return undefined;
-  });
+  const { args } = yield* runHook(
+    drive,
+    "before_tool",
+    { ...callRef(call), args: given },
+    (event, answer) => {
+      if (!answer.block && answer.block !== "")
+        return answer.args === undefined ? event : { ...event, args: toArguments(answer.args) };
+      blocked = `The call was blocked${answer.block ? `: ${errorMessage(answer.block)}` : "."}`;
+      return undefined;
+    },
+  );
   return { args, blocked };
 }
 
@@ -147,19 +158,20 @@ function ask(tool: Tool, { args, signature, shown }: Filled, given: JsonObject):
   const parsed = isDeepStrictEqual(shown, args) ? undefined : shown;
   // The result's entry then keeps what was decided on.
   const rewritten = !isDeepStrictEqual(shown, given) || undefined;
-  return { next: "ask", tool, final: { args, parsed, rewritten, signature } };
+  return { next: "ask", final: { args, parsed, rewritten, signature }, timeoutMs: tool.approvalTimeoutMs };
 }
 
 function close(why: string, final?: FinalArguments): Decision {
-  return { next: "close", outcome: notRun(why), staging: { final } };
+  return { next: "close", outcome: notRun(why), final };
 }
 
-function parse(drive: Drive, schema: CompiledSchema, args: JsonObject) {
-  return drive.effects.guard(() => schema.parse(args));
+function run(drive: Drive, tool: Tool, final: FinalArguments, value: unknown, memos?: Memos): Decision {
+  const guarded = drive.shared.hooks.has("after_tool");
+  return { next: "run", final, replay: tool.replay ?? "never", guarded, tool, value, memos };
 }
 
-function fill(drive: Drive, schema: CompiledSchema, args: JsonObject, value: unknown) {
-  return drive.effects.guard(() => fillDefaults(schema, args, value));
+function* fill(drive: Drive, schema: CompiledSchema, args: JsonObject, value: unknown): Preparation<Filled> {
+  return asGiven(args, value) ?? (yield* drive.effects.call(() => fillDefaults(schema, args, value)));
 }
 
 function storedArguments({ args, rewritten, parsed, signature }: FinalArguments): FinalArguments {

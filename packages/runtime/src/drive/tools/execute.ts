@@ -1,62 +1,60 @@
-import type { ToolCallState } from "@keelson/core";
+import { CANCELLED, finishCall, suspendCall, type ToolOutcome, textOutcome } from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
 import { ToolTimeout } from "../../errors.ts";
-import { type ToolOutcome, textOutcome, toToolOutcome } from "../../input/tool-result.ts";
-import { findCall } from "../../lane/family.ts";
-import type { Transaction } from "../../lane/transaction.ts";
-import type { Drive } from "../drive.ts";
+import { toToolOutcome } from "../../input/tool-result.ts";
+import type { Drive, IntendedCall } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
-import { runOnToRequest } from "../run-on.ts";
+import { runOn } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { checkResult, lostOutcome } from "./after-tool.ts";
-import { placeResults, stageOutcome, updateCall } from "./batch-state.ts";
-import { stopChildren } from "./close-calls.ts";
 import { Invocation, ToolSuspended } from "./invocation.ts";
-import { CANCELLED } from "./outcomes.ts";
-import type { Start } from "./start-calls.ts";
 
 /** Runs a call whose intent is durable, and commits its outcome. */
-export async function executeCall(drive: Drive, start: Start, toolContext: unknown): Promise<void> {
+export async function executeCall(drive: Drive, start: IntendedCall): Promise<void> {
   const { invocationId, toolName, args } = start.call;
-  const current = (tx: Transaction) => findCall(tx, invocationId) as ToolCallState<"effect_pending">;
-  if (drive.hub.config.manual) await drive.park({ kind: "tool", invocationId, toolName, args });
+  if (drive.shared.config.manual) await drive.park({ kind: "tool", invocationId, toolName, args });
   // A replay that the gate stops is an orphan again, and the abort settles it as one.
   if (drive.gateClosed && start.memos) return;
 
-  drive.resting.start(invocationId);
-  const startedAt = drive.hub.clock.now();
+  drive.movedCalls.delete(invocationId);
+  const startedAt = drive.shared.clock.now();
   const span = traceTool(start.call, drive.span.context);
-  const invocation = new Invocation(drive, start, toolContext, span.context);
+  const invocation = new Invocation(drive, start, span.context);
   let outcome: ToolOutcome | ToolSuspended = CANCELLED;
   try {
     if (!drive.gateClosed) outcome = await span.within(() => perform(drive, start, invocation));
   } finally {
-    span.end(!drive.hub.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
+    span.end(!drive.shared.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
   }
   if (outcome instanceof ToolSuspended) {
     const { suspension } = outcome;
     return drive.settle("suspend_call", (tx) => {
-      updateCall(tx, start.call, { ...current(tx), suspended: true });
-      tx.onCommit(() => suspension && drive.resting.add(invocationId, suspension, startedAt));
+      suspendCall(tx, invocationId, {
+        suspension,
+        startedAt,
+        childMoved: drive.movedCalls.has(invocationId),
+      });
+      tx.onCommit(() => drive.suspendedCalls.add(invocationId));
     });
   }
 
-  if (drive.hub.delegated.size > 0) await stopChildren(drive, invocationId);
+  if (drive.shared.delegated.size > 0) await drive.stopChildren(invocationId);
   await drive.settle("finish_call", (tx) => {
     const { memoNames, hasCheckpoint } = invocation;
-    stageOutcome(tx, current(tx), outcome, {
+    finishCall(tx, invocationId, {
+      outcome,
       memoNames,
       hasCheckpoint,
       recovered: start.call.replays > 0 || undefined,
     });
-    placeResults(tx);
-    runOnToRequest(tx, drive);
+    // Until the batch is placed, its other calls are for `runBatch` to start.
+    if (tx.operation.state.at !== "tools") runOn(tx, drive);
   });
 }
 
 async function perform(
   drive: Drive,
-  { call, tool, value }: Start,
+  { call, tool, value }: IntendedCall,
   invocation: Invocation,
 ): Promise<ToolOutcome | ToolSuspended> {
   const { effects } = drive;
@@ -83,14 +81,14 @@ async function perform(
   } catch (error) {
     if (error instanceof ToolSuspended) return error;
     // A run that the tool was driving was refused its next step. The next process goes on with both.
-    if (error && error === drive.hub.draining && tool.replay === "safe") return new ToolSuspended();
+    if (error && error === drive.shared.draining && tool.replay === "safe") return new ToolSuspended();
     if (!(error instanceof Interrupted)) result = textOutcome(thrownText(error, controller.signal), true);
   } finally {
     invocation.open = false;
     cancelTimer();
   }
   await invocation.delivery;
-  if (drive.hub.stopped) throw drive.hub.stopped;
+  if (drive.shared.stopped) throw drive.shared.stopped;
 
   if (result) return checkResult(drive, call, result);
   const timedOut = controller.signal.reason instanceof ToolTimeout;

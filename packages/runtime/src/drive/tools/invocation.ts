@@ -1,6 +1,13 @@
-import { addresses, type Suspension, type ToolOutput } from "@keelson/core";
-import type { Context } from "@keelson/session";
 import {
+  addresses,
+  callRef,
+  charge,
+  noteProgress,
+  type Suspension,
+  type ToolOutput,
+} from "@keelson/core/internal";
+import {
+  type Context,
   checkFlags,
   checkName,
   checkOptions,
@@ -14,14 +21,11 @@ import {
   withAbortSignal,
   write,
 } from "@keelson/session";
+import { commit, commitDurably, type Transaction } from "../../commit/committer.ts";
 import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
-import { charge, noteProgress } from "../../lane/charge.ts";
-import type { Transaction } from "../../lane/transaction.ts";
 import type { AsJson, ToolInvocation } from "../../tool.ts";
-import type { Drive } from "../drive.ts";
-import { callRef } from "./batch-state.ts";
-import type { Start } from "./start-calls.ts";
+import type { Drive, IntendedCall } from "../drive.ts";
 
 /** What `call.suspend` throws. */
 export class ToolSuspended extends Error {
@@ -46,13 +50,13 @@ export class Invocation {
   /** Cleared before the outcome is put on the line, so that nothing from the tool can land after it. */
   open = true;
   readonly #drive: Drive;
-  readonly #start: Start;
+  readonly #start: IntendedCall;
   readonly #memos: Map<string, JsonValue | undefined>;
   readonly #steps = new Map<string, Promise<unknown>>();
   #nextCheckpoint: ToolOutput | undefined;
   #lastMemo: Promise<void> | undefined;
 
-  constructor(drive: Drive, start: Start, toolContext: unknown, context: Context) {
+  constructor(drive: Drive, start: IntendedCall, context: Context) {
     this.#drive = drive;
     this.#start = start;
     this.#memos = start.memos ?? new Map();
@@ -65,10 +69,10 @@ export class Invocation {
       toolCallId,
       operationId: drive.operationId,
       lane: drive.lane.name,
-      harness: drive.hub.harness,
+      harness: drive.shared.harness,
       signal,
       context: withAbortSignal(signal, context),
-      toolContext,
+      toolContext: start.toolContext,
       update: (partial, options = {}) =>
         this.#update(
           partial,
@@ -93,8 +97,8 @@ export class Invocation {
   }
 
   #update(partial: unknown, checkpoint: boolean): void {
-    const { lane, hub, context } = this.#drive;
-    if (!this.open || hub.stopped) return;
+    const { lane, shared, context } = this.#drive;
+    if (!this.open || shared.stopped) return;
     const { call } = this.#start;
     const { content, details } = toToolOutcome(partial);
     const partialResult = frozen({ content, details });
@@ -107,7 +111,7 @@ export class Invocation {
     const queued = this.#nextCheckpoint !== undefined;
     this.#nextCheckpoint = partialResult;
     if (queued) return;
-    const stored = lane.command(context, (tx) => {
+    const stored = commit(lane, context, (tx) => {
       tx.write(write.set(addresses.toolCheckpoint(call.invocationId), this.#nextCheckpoint ?? partialResult));
       this.#nextCheckpoint = undefined;
     });
@@ -151,14 +155,14 @@ export class Invocation {
 
   async #store(planner: (tx: Transaction) => void, isProgress = true): Promise<void> {
     this.#refuseIfEnded();
-    await this.#drive.lane.durably(this.#drive.context, (tx) => {
+    await commitDurably(this.#drive.lane, this.#drive.context, (tx) => {
       planner(tx);
       if (isProgress) noteProgress(tx, this.call.invocationId);
     });
   }
 
   #refuseIfEnded(): void {
-    if (this.#drive.hub.stopped) throw this.#drive.hub.stopped;
+    if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
     if (!this.open) throw new InvocationEnded(this.#start.tool.name);
   }
 }

@@ -1,0 +1,79 @@
+// A run can work for a tool call of another lane, as a subagent's does. These functions follow those links.
+import type { InboxItem } from "./inbox.ts";
+import type { LaneState } from "./lane-state.ts";
+import type { Operation } from "./operation.ts";
+import type { LaneConfiguration } from "./settings.ts";
+import type { ToolCallState } from "./tool-batch.ts";
+
+/** An open operation, with all else that decides its next step. */
+export interface ClassifiedOperation extends Operation {
+  readonly configuration: LaneConfiguration;
+  readonly inbox: readonly InboxItem[];
+  /** The subagent whose options its lane follows. */
+  readonly profile?: string;
+  /** The open runs that work for its calls. */
+  readonly children?: readonly ChildRun[];
+}
+
+/** An open run that works for a call. */
+export interface ChildRun extends ClassifiedOperation {
+  readonly lane: string;
+}
+
+/** A lane's state, with the settings in force on it. */
+export interface ConfiguredLane {
+  readonly state: LaneState;
+  readonly configuration: LaneConfiguration;
+}
+
+/** The call with this id in a lane's open batch. */
+export function findCall({ operation }: LaneState, invocationId: string): ToolCallState | undefined {
+  const state = operation?.state;
+  return state?.at === "tools"
+    ? state.batch.calls.find((call) => call.invocationId === invocationId)
+    : undefined;
+}
+
+/** The calls that a lane's run works for, nearest first, each with its lane. */
+export function ancestorsOf<Lane extends { readonly state: LaneState }>(
+  lane: Lane,
+  laneNamed: (name: string) => Lane | undefined,
+): { readonly lane: Lane; readonly invocationId: string }[] {
+  const parent = lane.state.operation?.meta.parent;
+  const above = parent && laneNamed(parent.lane);
+  if (!parent || !above || findCall(above.state, parent.invocationId)?.status !== "effect_pending") return [];
+  return [{ lane: above, invocationId: parent.invocationId }, ...ancestorsOf(above, laneNamed)];
+}
+
+/** Those of the lanes whose runs work for a call of the lane `name`, or for this one call. */
+export function childrenOf<Lane extends { readonly state: LaneState }>(
+  name: string,
+  lanes: Iterable<Lane>,
+  invocationId?: string,
+): Lane[] {
+  return [...lanes].filter(({ state }) => {
+    const parent = state.operation?.meta.parent;
+    return parent?.lane === name && (invocationId === undefined || parent.invocationId === invocationId);
+  });
+}
+
+/** The open runs that work for one call. */
+export function childRuns({ children = [] }: ClassifiedOperation, invocationId: string): ChildRun[] {
+  return children.filter(({ meta }) => meta.parent?.invocationId === invocationId);
+}
+
+/**
+ * A lane's open operation, in the shape that the classifier takes.
+ * @param others Holds every lane whose run works for a call.
+ */
+export function classified(
+  { state: lane, configuration }: ConfiguredLane,
+  others: Iterable<ConfiguredLane>,
+): ClassifiedOperation | undefined {
+  if (!lane.operation) return undefined;
+  const { meta, state } = lane.operation;
+  const children = (state.at === "tools" ? childrenOf(lane.name, others) : []).map(
+    (child) => ({ ...classified(child, others), lane: child.state.name }) as ChildRun,
+  );
+  return { meta, state, configuration, inbox: lane.inbox, profile: lane.pins.profile, children };
+}

@@ -1,0 +1,53 @@
+import type { DeferredHandle, JsonObject } from "@keelson/session";
+
+/** What a lane needs and this process has not registered. */
+export interface MissingIdentityInfo {
+  readonly tools: readonly string[];
+  /** As `provider/id`. */
+  readonly model?: string;
+}
+
+/** A tool call that waits for a decision. Exactly these arguments will run. */
+export interface PendingApproval {
+  readonly invocationId: string;
+  readonly toolName: string;
+  readonly args: JsonObject;
+  /** When it will be denied if nobody has decided. */
+  readonly expiresAt?: number;
+}
+
+/** Why an open operation cannot go on for now. */
+export type Suspension =
+  | { readonly reason: "deferred"; readonly handle: DeferredHandle }
+  | { readonly reason: "missing_identities"; readonly missing: MissingIdentityInfo }
+  | { readonly reason: "retry"; readonly attempt: number; readonly nextAttemptAt: number }
+  | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] };
+
+/** Something that an open operation waits for. */
+export type Wait = {
+  /** When time alone ends the wait, if it does. */
+  readonly until?: number;
+  /** The lane of the subagent that waits. It is absent from an operation's own waits. */
+  readonly lane?: string;
+} & (
+  | { readonly kind: "retry"; readonly until: number; readonly attempt: number; readonly maxAttempts: number }
+  /** `until` is when a host polls next. */
+  | {
+      readonly kind: "deferred";
+      readonly until: number;
+      readonly handle: DeferredHandle;
+      readonly poll: number;
+    }
+  | {
+      readonly kind: "approval";
+      readonly invocationId: string;
+      readonly toolName: string;
+      readonly args: JsonObject;
+    }
+  | ({ readonly invocationId: string } & CallWait)
+);
+
+/** What a call that has started waits for: the run on `lane` that works for it, or what it told `call.suspend`. */
+export type CallWait =
+  | { readonly kind: "child"; readonly lane: string }
+  | { readonly kind: "tool"; readonly suspension: Suspension; readonly until?: number };

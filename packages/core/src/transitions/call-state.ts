@@ -1,0 +1,57 @@
+import { frozen, type JsonObject } from "@keelson/session";
+import type { ToolCallRef } from "../observe/snapshot.ts";
+import { findCall } from "../state/family.ts";
+import type { ToolCallIdentity, ToolCallProgress, ToolCallState } from "../state/tool-batch.ts";
+import type { Draft } from "./draft.ts";
+
+type Started = ToolCallState<"effect_pending">;
+
+/** How events and hooks name a call. */
+export function callRef({ invocationId, toolCallId, toolName }: ToolCallIdentity): ToolCallRef {
+  return { invocationId, toolCallId, toolName };
+}
+
+/** The arguments that the model gave a call. */
+export function modelArguments(draft: Draft, call: ToolCallIdentity): JsonObject {
+  const entry = draft.findEntry(draft.at<"tools">().batch.responseId);
+  const block = entry?.type === "message" ? entry.message.content[call.contentIndex] : undefined;
+  return typeof block === "object" && block.type === "toolCall" ? block.arguments : {};
+}
+
+/**
+ * Moves one call on.
+ * @param newId Replaces the id of a call that has not started.
+ */
+export function updateCall(
+  draft: Draft,
+  call: ToolCallIdentity,
+  progress: ToolCallProgress,
+  newId = call.invocationId,
+): void {
+  const { batch } = draft.at<"tools">();
+  const index = batch.calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
+  const next = frozen({
+    ...callRef(call),
+    contentIndex: call.contentIndex,
+    ...progress,
+    invocationId: newId,
+  });
+  draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(batch.calls.with(index, next)) } });
+}
+
+/** Changes some fields of a call, if it has started and has no outcome, and if `changesOf` gives any. */
+export function amendCall(
+  draft: Draft,
+  invocationId: string,
+  changesOf: (call: Started) => Partial<Started> | false,
+): void {
+  const call = findCall(draft.state, invocationId);
+  if (call?.status !== "effect_pending") return;
+  const changes = changesOf(call);
+  if (changes) updateCall(draft, call, { ...call, ...changes });
+}
+
+/** A call that gets somewhere earns its replays anew. */
+export function noteProgress(draft: Draft, invocationId: string): void {
+  amendCall(draft, invocationId, ({ replays }) => replays > 0 && { replays: 0 });
+}

@@ -1,0 +1,219 @@
+// The calls of one response: `planned → (awaiting_approval →) effect_pending → outcome_ready → completed`.
+// They can finish in any order, and their results join the history in source order.
+import {
+  type ApprovalDecision,
+  type AssistantMessage,
+  entryIdTimestamp,
+  frozen,
+  write,
+} from "@keelson/session";
+import { argumentsRefusal } from "../response.ts";
+import { addresses } from "../state/addresses.ts";
+import { findCall } from "../state/family.ts";
+import {
+  decisionOn,
+  effectiveArguments,
+  type FinalArguments,
+  isOpenCall,
+  type OpenToolCall,
+  type ToolCallState,
+  type ToolOutcome,
+} from "../state/tool-batch.ts";
+import { refusal } from "./call-outcomes.ts";
+import { callRef, modelArguments, updateCall } from "./call-state.ts";
+import type { Draft } from "./draft.ts";
+import { type Ending, endOperation } from "./end.ts";
+import { charge } from "./spend.ts";
+
+/** A call's outcome, with what goes with it. */
+export interface CallEnd {
+  readonly outcome: ToolOutcome;
+  /** The names of the memos that the call stored. */
+  readonly memoNames?: Iterable<string>;
+  readonly hasCheckpoint?: boolean;
+  readonly recovered?: true;
+  /** For a call that never got as far as storing them. */
+  readonly final?: FinalArguments;
+}
+
+/** What the checks of a call have decided. */
+export type CallDecision =
+  | ({ readonly next: "close" } & CallEnd)
+  | { readonly next: "ask"; readonly final: FinalArguments; readonly timeoutMs?: number }
+  | {
+      readonly next: "run";
+      readonly final: FinalArguments;
+      readonly replay: "never" | "safe";
+      /** `after_tool` has a handler. */
+      readonly guarded: boolean;
+    };
+
+/** Enters `tools` with a response's calls, and reserves the id of each one's result. */
+export function planBatch(
+  draft: Draft,
+  responseId: string,
+  message: AssistantMessage,
+  offered: readonly string[],
+): void {
+  const blocks = [...message.content.entries()].flatMap(([contentIndex, block]) =>
+    block.type === "toolCall" ? { contentIndex, block } : [],
+  );
+  const ids = blocks.map(() => draft.newId(entryIdTimestamp(responseId))).sort();
+  const sequential =
+    draft.operation.meta.settings.toolExecution === "sequential" ||
+    blocks.some(({ block }) => draft.lane.settings.sequentialTools.has(block.name));
+  const calls = blocks.map(
+    ({ contentIndex, block }, index): ToolCallState => ({
+      invocationId: ids[index] as string,
+      toolCallId: block.id,
+      toolName: block.name,
+      contentIndex,
+      status: "planned",
+      refusal: argumentsRefusal(message, block) ?? (offered.includes(block.name) ? undefined : "unknown"),
+    }),
+  );
+  draft.enter({ at: "tools", batch: { responseId, sequential, calls } });
+}
+
+/**
+ * Starts, closes or asks about each call. After this commit a crash leaves the outcome of those that start unknown,
+ * and a `never` tool is not run again.
+ * @param decisions By invocation id, in source order.
+ */
+export function startCalls(draft: Draft, decisions: ReadonlyMap<string, CallDecision>): void {
+  for (const [invocationId, decision] of decisions) {
+    const call = findCall(draft.state, invocationId) as OpenToolCall;
+    if (decision.next === "run") start(draft, call, decision);
+    else if (decision.next === "ask") ask(draft, call, decision);
+    else stageOutcome(draft, call, decision);
+  }
+  placeResults(draft);
+}
+
+/** Stores the first decision on a call that waits for one. Returns the decision that stands, if any does. */
+export function decideCall(
+  draft: Draft,
+  invocationId: string,
+  decision: Omit<ApprovalDecision, "decidedAt">,
+): ApprovalDecision | undefined {
+  const call = findCall(draft.state, invocationId);
+  const standing = call && decisionOn(call, draft.now);
+  if (standing || call?.status !== "awaiting_approval" || draft.cancelled) return standing;
+  const approval = frozen({ ...decision, decidedAt: draft.now });
+  updateCall(draft, call, { ...call, approval });
+  draft.emit({ type: "approval_decided", invocationId, toolName: call.toolName, ...approval });
+  return approval;
+}
+
+/** The outcome of a call that ran. */
+export function finishCall(draft: Draft, invocationId: string, end: CallEnd): void {
+  stageOutcome(draft, findCall(draft.state, invocationId) as OpenToolCall, end);
+  placeResults(draft);
+}
+
+/**
+ * Gives error results to calls that are not running and will not run, and places what is ready.
+ * @param calls By invocation id. One that had started comes with the end that its remains allow.
+ * @param all For when these are all the open calls, and the operation ends with them.
+ */
+export function closeCalls(
+  draft: Draft,
+  calls: ReadonlyMap<string, CallEnd | undefined>,
+  all?: { readonly unstarted: ToolOutcome; readonly ending: Ending },
+): void {
+  // While this waited for its turn, a sibling may have placed the batch.
+  if (draft.operation.state.at !== "tools") return;
+  const { activeToolNames } = draft.operation.state.capture;
+  for (const [invocationId, end] of calls) {
+    const call = findCall(draft.state, invocationId);
+    if (!call || !isOpenCall(call)) continue;
+    const approval = decisionOn(call, draft.now);
+    const approvedInTime = approval?.decision === "approved" && activeToolNames.includes(call.toolName);
+    const refused = approval !== undefined && approval.decision !== "approved";
+    if (end) stageOutcome(draft, call, end);
+    else if (all && !refused) stageOutcome(draft, call, { outcome: all.unstarted });
+    else if (!approvedInTime) stageOutcome(draft, call, { outcome: refusal(call, approval) });
+  }
+  placeResults(draft);
+  if (all) endOperation(draft, all.ending);
+}
+
+function start(
+  draft: Draft,
+  call: OpenToolCall,
+  { final, replay, guarded }: CallDecision & { next: "run" },
+): void {
+  const earlier = call.status === "effect_pending" ? call : undefined;
+  updateCall(draft, call, {
+    status: "effect_pending",
+    ...final,
+    approval: call.status === "planned" ? undefined : call.approval,
+    startedAt: earlier?.startedAt ?? draft.now,
+    replay,
+    replays: earlier ? earlier.replays + (earlier.suspended ? 0 : 1) : 0,
+    guarded: earlier?.guarded || guarded || undefined,
+  });
+  draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
+}
+
+function ask(draft: Draft, call: OpenToolCall, { final, timeoutMs }: CallDecision & { next: "ask" }): void {
+  const expiresAt = timeoutMs !== undefined && Number.isFinite(timeoutMs) ? draft.now + timeoutMs : undefined;
+  // A second question gets an id of its own, or a repeat of the first answer would decide it unseen. Only the end
+  // changes, so the batch's ids still sort in source order.
+  const invocationId =
+    call.status === "planned" ? call.invocationId : call.invocationId.slice(0, -8) + draft.newId().slice(-8);
+  updateCall(draft, call, { status: "awaiting_approval", ...final, expiresAt }, invocationId);
+  const { toolName } = call;
+  draft.emit({
+    type: "approval_requested",
+    invocationId,
+    toolName,
+    args: effectiveArguments(final),
+    expiresAt,
+  });
+}
+
+/** Gives a call its outcome, and deletes what it had stored along the way. */
+function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
+  const { invocationId, toolCallId, toolName } = call;
+  const final = call.status === "planned" ? end.final : call;
+  const approval = decisionOn(call, draft.now);
+  if (call.status === "awaiting_approval" && approval && !call.approval)
+    draft.emit({ type: "approval_decided", invocationId, toolName, ...approval });
+  if (call.status !== "effect_pending")
+    draft.emit({ type: "tool_start", ...callRef(call), args: final?.args ?? modelArguments(draft, call) });
+
+  const { content, details, isError, usage, terminate } = end.outcome;
+  const role = "toolResult" as const;
+  const message = frozen({ role, toolCallId, toolName, content, details, isError, timestamp: draft.now });
+  const result = {
+    type: "message",
+    message,
+    args: final?.rewritten ? effectiveArguments(final) : undefined,
+    approval,
+    startedAt: call.status === "effect_pending" ? call.startedAt : undefined,
+    recovered: end.recovered,
+  } as const;
+  updateCall(draft, call, { status: "outcome_ready", result, terminate });
+  draft.emit({ type: "tool_end", ...callRef(call), result: message });
+  if (usage) charge(draft, { source: "tool", entryId: invocationId, usage });
+
+  for (const name of end.memoNames ?? []) draft.write(write.delete(addresses.memo(invocationId, name)));
+  if (end.hasCheckpoint) draft.write(write.delete(addresses.toolCheckpoint(invocationId)));
+}
+
+/** Places the staged results that no earlier call holds back. With the last of them, the turn ends. */
+function placeResults(draft: Draft): void {
+  let terminate = true;
+  for (const call of draft.at<"tools">().batch.calls) {
+    if (call.status === "outcome_ready") {
+      draft.place(call.result, call.invocationId);
+      updateCall(draft, call, { status: "completed", terminate: call.terminate });
+    } else if (call.status !== "completed") {
+      return;
+    }
+    terminate &&= call.terminate === true;
+  }
+  draft.emit({ type: "turn_end" });
+  draft.enter({ at: "checkpoint", next: terminate ? "finish" : "assistant" });
+}

@@ -1,0 +1,75 @@
+import { type AssistantMessage, errorMessage, frozen, type JsonValue, write } from "@keelson/session";
+import { addresses } from "../state/addresses.ts";
+import type { OperationError, OperationResult } from "../state/outcome.ts";
+import { beginRunForSent } from "./begin.ts";
+import { amendCall } from "./call-state.ts";
+import type { Draft } from "./draft.ts";
+import { placeItems } from "./inbox.ts";
+
+/** How an operation ends. */
+export type Ending =
+  | { readonly kind: "completed"; readonly output?: JsonValue }
+  | { readonly kind: "declined" | "aborted" }
+  | { readonly kind: "failed"; readonly error: OperationError };
+
+/** An ending in failure. */
+export function failure(code: OperationError["code"], message: string): Ending {
+  return { kind: "failed", error: { code, message } };
+}
+
+/** How a run ends when a callback among the options throws. */
+export function callbackFailure(what: string, error: unknown): Ending {
+  return failure("configuration_error", `${what} failed: ${errorMessage(error)}`);
+}
+
+/** Ends the operation: places queued writes, stores the result and idles the lane. */
+export function endOperation(draft: Draft, ending: Ending): void {
+  const { meta, state } = draft.operation;
+  placeItems(
+    draft,
+    draft.state.inbox.filter(({ kind }) => kind === "write"),
+  );
+
+  const finalMessage = lastResponse(draft);
+  const record = {
+    operation: meta.kind,
+    runId: meta.id,
+    ...ending,
+    lane: draft.state.name,
+    fromTipId: meta.fromTipId,
+    tipId: draft.state.tipId,
+    startedAt: meta.startedAt,
+    endedAt: draft.now,
+    usage: state.tally.usage,
+    drained: state.control.status === "cancel_requested" ? state.control.drained : undefined,
+  };
+  const result: OperationResult = frozen({ ...record, finalMessage });
+  const finalEntryId = finalMessage && state.tally.lastResponseId;
+  draft.write(write.set(addresses.result(meta.id), { ...record, finalEntryId }));
+  if (meta.kind === "run" && !meta.parent && (meta.outbox || draft.lane.settings.outbox)) {
+    draft.write(write.set(addresses.outbox(meta.id), meta.id));
+    draft.write(write.set(addresses.resultDue(meta.id), 0));
+  }
+  const [parent] = draft.ancestors();
+  if (parent)
+    amendCall(parent.lane, parent.invocationId, ({ wait }) => wait !== undefined && { wait: undefined });
+
+  if (meta.kind === "compaction")
+    draft.emit({ type: "compaction_end", reason: "manual", outcome: result.kind, result });
+  else draft.emit({ type: meta.kind === "run" ? "run_end" : "navigation_end", result });
+  draft.change({ operation: null, lastResult: result });
+  beginRunForSent(draft);
+}
+
+/** Takes a result out of the outbox. */
+export function acknowledgeResult(draft: Draft, runId: string): void {
+  draft.write(write.delete(addresses.outbox(runId)));
+  draft.write(write.delete(addresses.resultDue(runId)));
+}
+
+/** The run's last response, if the transcript still holds it. */
+export function lastResponse(draft: Draft): AssistantMessage | undefined {
+  const { lastResponseId } = draft.operation.state.tally;
+  const entry = lastResponseId === undefined ? undefined : draft.findEntry(lastResponseId);
+  return entry?.type === "message" && entry.message.role === "assistant" ? entry.message : undefined;
+}

@@ -1,0 +1,90 @@
+// Input that comes while a lane is busy waits in its inbox, until a checkpoint or the next run places it.
+import {
+  byteLength,
+  type CustomBody,
+  frozen,
+  InvalidInput,
+  type Message,
+  type MessageBody,
+  write,
+} from "@keelson/session";
+import { addresses } from "../state/addresses.ts";
+import { type InboxItem, viewInbox } from "../state/inbox.ts";
+import type { Draft } from "./draft.ts";
+
+const MAX_ITEMS = 10_000;
+const MAX_BYTES = 128 * 1024 * 1024;
+
+/** Queues a message, and returns the id that its entry will have. */
+export function enqueue(
+  draft: Draft,
+  kind: "steer" | "followUp" | "nextRun",
+  message: Message,
+  sent: Pick<InboxItem, "sendId" | "outputSchema"> = {},
+): string {
+  const body = { type: "message", message } as const;
+  return add(draft, { entryId: draft.newId(), kind, body, bytes: sizeOf(body), ...sent });
+}
+
+/** Appends to an idle lane. During an operation it queues, since the tip may be between a call and its result. */
+export function append(draft: Draft, body: MessageBody | CustomBody): string {
+  if (!draft.state.operation) return draft.place(body).id;
+  return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: sizeOf(body) });
+}
+
+/** Moves items from the inbox to the tip. */
+export function placeItems(draft: Draft, items: readonly InboxItem[]): void {
+  for (const { body, entryId } of items) draft.place(body, entryId);
+  takeItems(draft, items);
+}
+
+/** Takes items out of the inbox. The open operation answers for those that came by `send`. */
+export function takeItems(draft: Draft, items: readonly InboxItem[]): void {
+  if (items.length === 0) return;
+  const { name: lane, inbox } = draft.state;
+  for (const { sendId, entryId } of items) {
+    if (sendId !== undefined)
+      draft.write(write.set(addresses.send(sendId), { lane, entryId, runId: draft.operation.meta.id }));
+  }
+  const taken = new Set(items);
+  setInbox(
+    draft,
+    inbox.filter((item) => !taken.has(item)),
+  );
+}
+
+/**
+ * Takes an item back.
+ * @param fingerprint Of a sent message, which is then stored nowhere else to compare a repeat with.
+ */
+export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string | undefined): void {
+  const { name: lane, inbox } = draft.state;
+  const { sendId, entryId } = item;
+  if (sendId !== undefined)
+    draft.write(write.set(addresses.send(sendId), { lane, entryId, cancelled: true, fingerprint }));
+  setInbox(
+    draft,
+    inbox.filter((other) => other !== item),
+  );
+}
+
+function add(draft: Draft, item: InboxItem): string {
+  const inbox = [...draft.state.inbox, frozen(item)];
+  if (inbox.length > MAX_ITEMS || inbox.reduce((sum, { bytes }) => sum + bytes, 0) > MAX_BYTES) {
+    const lane = JSON.stringify(draft.state.name);
+    throw new InvalidInput(
+      `The inbox of lane ${lane} is full (10,000 items or 128 MiB). Run the lane, or cancel some.`,
+    );
+  }
+  setInbox(draft, inbox);
+  return item.entryId;
+}
+
+function setInbox(draft: Draft, inbox: readonly InboxItem[]): void {
+  draft.change({ inbox: Object.freeze(inbox) });
+  draft.emitLazily("queue_update", () => ({ type: "queue_update", ...viewInbox(inbox) }));
+}
+
+function sizeOf(body: MessageBody | CustomBody): number {
+  return byteLength(JSON.stringify(body));
+}

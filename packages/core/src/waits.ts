@@ -1,0 +1,105 @@
+// What an operation waits for is read from its stored state, here and nowhere else. Its status, its snapshot and its
+// rows in the store's index all come from these functions.
+//
+// No wake-up can be lost, because none is ever sent. The commit that starts a wait also stores when time will end it.
+// The commit that ends one (a decision, an abort, the end of a child run) also marks the lane as due. So whoever
+// reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
+import type { DeferredHandle } from "@keelson/session";
+import { type ClassifiedOperation, childRuns } from "./state/family.ts";
+import type { Operation } from "./state/operation.ts";
+import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
+import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
+
+/** The wait between polls of a deferred response whose provider names none. */
+const DEFAULT_POLL_MS = 30_000;
+/** The shortest wait that a provider or a tool can ask for, so that neither can make a host spin. */
+const MIN_WAIT_MS = 1000;
+
+/** All that an operation waits for, in source order. A wait for a child run is followed by that run's own. */
+export function waitsOf(operation: ClassifiedOperation): Wait[] {
+  const { state, children = [] } = operation;
+  if (state.at !== "tools" || children.length === 0) return ownWaits(operation);
+  if (state.control.status === "cancel_requested") return [];
+  return state.batch.calls.flatMap((call) => {
+    const { invocationId } = call;
+    const inherited = childRuns(operation, invocationId).flatMap((child): Wait[] => [
+      { kind: "child", invocationId, lane: child.lane },
+      ...waitsOf(child).map((wait) => ({ lane: child.lane, ...wait })),
+    ]);
+    return [...callWaits(call).filter(({ kind }) => kind !== "child"), ...inherited];
+  });
+}
+
+/** The waits that are stored in an operation's own state. One that was aborted waits for nothing. */
+export function ownWaits({ state }: Operation): Wait[] {
+  if (state.control.status === "cancel_requested") return [];
+  if ("notBefore" in state) {
+    const { maxAttempts } = state.capture.retry;
+    return [{ kind: "retry", until: state.notBefore, attempt: state.attempt, maxAttempts }];
+  }
+  if ("handle" in state)
+    return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
+  return state.at === "tools" ? state.batch.calls.flatMap(callWaits) : [];
+}
+
+function callWaits(call: ToolCallState): Wait[] {
+  const { invocationId, toolName } = call;
+  if (call.status === "effect_pending" && call.wait) return [{ invocationId, ...call.wait }];
+  if (call.status !== "awaiting_approval" || call.approval) return [];
+  return [
+    { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt },
+  ];
+}
+
+/** The approvals among some waits, as `approvals` lists them. */
+export function approvalsAmong(waits: readonly Wait[]): PendingApproval[] {
+  return waits
+    .filter((wait) => wait.kind === "approval")
+    .map(({ invocationId, toolName, args, until }) => ({ invocationId, toolName, args, expiresAt: until }));
+}
+
+/**
+ * From when an operation can move, its `children` included if it has any: 0 for at once, or undefined if it is not
+ * time that it waits for.
+ */
+export function dueAt(operation: Operation & Pick<ClassifiedOperation, "children">): number | undefined {
+  const { state, children = [] } = operation;
+  const waits = ownWaits(operation);
+  if (waits.length === 0) return 0;
+  if (state.at === "tools") {
+    // Before all time, so that an expiry counts as a time to wake at.
+    const steps = nextBatchSteps(state.batch, state.capture.activeToolNames, Number.NEGATIVE_INFINITY);
+    const canRun = steps.run.some((call) => call.status !== "effect_pending" || !call.wait);
+    if (steps.place || steps.refuse.length > 0 || canRun) return 0;
+  }
+  return earliest([...waits.map(({ until }) => until), ...children.map(dueAt)]);
+}
+
+/** When to poll for a deferred response that was still pending at `now`. */
+export function nextPollAt({ pollAfterMs }: DeferredHandle, now: number): number {
+  return now + Math.max(Number.isFinite(pollAfterMs) ? Number(pollAfterMs) : DEFAULT_POLL_MS, MIN_WAIT_MS);
+}
+
+/** When to run a call again that started at `startedAt` and suspended itself at `now`, if time decides that. */
+export function suspendedUntil(suspension: Suspension, startedAt: number, now: number): number | undefined {
+  switch (suspension.reason) {
+    case "deferred":
+      return nextPollAt(suspension.handle, now);
+    case "retry":
+      return suspension.nextAttemptAt > startedAt ? suspension.nextAttemptAt : now + MIN_WAIT_MS;
+    case "approval":
+      return earliest(
+        suspension.approvals.map(({ expiresAt }) => expiresAt).filter((at) => at && at > startedAt),
+      );
+    case "missing_identities":
+      // Only a deploy can help, and nothing stored will tell of one.
+      return now + DEFAULT_POLL_MS;
+  }
+}
+
+/** The earliest of some times, if there is one. */
+export function earliest(times: Iterable<number | undefined>): number | undefined {
+  let first: number | undefined;
+  for (const time of times) if (time !== undefined && (first === undefined || time < first)) first = time;
+  return first;
+}

@@ -1,0 +1,172 @@
+import {
+  type Admission,
+  addresses,
+  admissionOf,
+  beginCompaction,
+  beginNavigation,
+  beginRun,
+  dueAtAcceptance,
+  findCall,
+  type Limits,
+  type Model,
+  modelName,
+  ProviderContext,
+  planCompaction,
+  readTranscript,
+} from "@keelson/core/internal";
+import { type Context, type Entry, errorMessage, frozen, InvalidInput } from "@keelson/session";
+import { commit, type Transaction } from "../commit/committer.ts";
+import type { LiveLane } from "../commit/live-lane.ts";
+import { subagentsOf } from "../config/agents.ts";
+import { requirePrice } from "../config/policies.ts";
+import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
+import { type CheckedRequest, checkRequest, type OperationRequest } from "./request.ts";
+
+type Checked<Kind> = Extract<CheckedRequest, { kind: Kind }>;
+
+/** Accepts a request in one commit, or finds that it was accepted before. It starts no work. */
+export function accept(
+  lane: LiveLane,
+  input: OperationRequest,
+  context: Context,
+): Promise<{ readonly admission: Admission; readonly repeated: boolean }> {
+  const { shared } = lane;
+  const request = checkRequest(input, shared.config, shared.clock.now());
+  return commit(lane, context, async (tx) => {
+    const { operationId } = request;
+    const earlier = operationId && (await shared.session.getValue(addresses.admission(operationId), context));
+    if (earlier) {
+      const { fingerprint, ...admission } = earlier;
+      if (fingerprint !== request.fingerprint || admission.lane !== lane.name)
+        throw new OperationConflict(operationId);
+      return { admission: frozen(admission), repeated: true };
+    }
+    if (request.kind === "run" && request.unknown) throw request.unknown;
+    if (tx.state.operation) throw new LaneBusy(lane.name, tx.state.operation.meta.id);
+    if (shared.draining) throw shared.draining;
+
+    if (request.kind === "run") await acceptRun(tx, request, context);
+    else if (request.kind === "compaction") acceptCompaction(tx, request);
+    else await acceptNavigation(tx, request, context);
+    return { admission: frozen(admissionOf(tx)), repeated: false };
+  });
+}
+
+async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {
+  const { shared } = tx.lane;
+  const model = requireIdentities(tx.lane, tx.lane.configuration.activeToolNames, request.limits);
+  // The cap binds the run's subagents too.
+  for (const { configuration } of subagentsOf(shared.config.agents, tx.state.pins.profile)) {
+    const found = shared.findModel(configuration.model);
+    if (found) requirePrice(request.limits, found);
+  }
+  if (request.parent) {
+    const parent = shared.lanes.get(request.parent.lane);
+    const running =
+      parent && findCall(parent.state, request.parent.invocationId)?.status === "effect_pending";
+    if (!running || parent.state.operation?.state.control.status !== "running") {
+      throw new InvalidInput(
+        "The parent call has ended or was aborted. Pass the `call` of a tool that is running.",
+      );
+    }
+  }
+  const { at = tx.state.tipId } = request;
+  const branch =
+    at === tx.state.tipId
+      ? undefined
+      : await readTranscript(shared.session, at, shared.knownEntries(), context);
+  const queued = dueAtAcceptance(tx.state.inbox, shared.config).some(({ body }) => body.type === "message");
+  if (
+    !queued &&
+    request.messages.length === 0 &&
+    !(request.continues && showsAnything(tx.lane, model, branch))
+  ) {
+    const problem = request.continues ? "There is no history to continue from" : "The prompt is empty";
+    throw new InvalidInput(`${problem}. Prompt with some text, an image or a message.`);
+  }
+  beginRun(tx, { ...request, branch });
+}
+
+function showsAnything(lane: LiveLane, model: Model, branch = lane.transcript): boolean {
+  const context = new ProviderContext(model, lane.shared.config.projectors);
+  try {
+    return branch.some((entry) => {
+      context.addEntry(entry);
+      return context.estimateTokens() > 0;
+    });
+  } catch {
+    // The run meets the same throw of a projector, and fails with it.
+    return true;
+  }
+}
+
+function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void {
+  const { lane } = tx;
+  const model = requireIdentities(lane, []);
+  const { projectors, compaction } = lane.shared.config;
+  let tokensBefore: number;
+  try {
+    tokensBefore = tx.contextFor(model).estimateTokens();
+  } catch (cause) {
+    throw new InvalidInput(`An entry projector failed (${errorMessage(cause)}). Mend it, then compact.`, {
+      cause,
+    });
+  }
+  const keepFrom = planCompaction(lane.transcript, projectors, "manual", compaction, model.contextWindow);
+  if (keepFrom === undefined) throw new NothingToCompact(lane.name);
+  const goal = { kind: "compaction", reason: "manual", keepFrom, tokensBefore } as const;
+  beginCompaction(tx, request, { goal, customInstructions: request.customInstructions });
+}
+
+async function acceptNavigation(
+  tx: Transaction,
+  request: Checked<"navigation">,
+  context: Context,
+): Promise<void> {
+  const { targetId, label, customInstructions } = request;
+  const ancestorId = await commonAncestor(tx.lane, targetId, context);
+  const summarize = request.summarize && ancestorId !== tx.state.tipId;
+  if (summarize) requireIdentities(tx.lane, []);
+  const task = { goal: { kind: "navigation", targetId, label, ancestorId }, customInstructions } as const;
+  beginNavigation(tx, request, request, summarize ? task : undefined);
+}
+
+/**
+ * The newest entry of the transcript that is also above the target, or null.
+ * @throws EntryNotFound if there is no such target.
+ */
+async function commonAncestor(
+  lane: LiveLane,
+  targetId: string | null,
+  context: Context,
+): Promise<string | null> {
+  const own = new Set(lane.transcript.map((entry) => entry.id));
+  const oldestSeq = lane.transcript[0]?.seq ?? Number.POSITIVE_INFINITY;
+  for (let from = targetId; from !== null; ) {
+    if (own.has(from)) return from;
+    const page: Entry[] = await lane.shared.session.scanBranch({ from, limit: 256 }, context);
+    const shared = page.find((entry) => own.has(entry.id));
+    if (shared) return shared.id;
+    const last = page.at(-1);
+    from = last && last.seq > oldestSeq ? last.parentId : null;
+  }
+  return null;
+}
+
+/**
+ * The lane's model.
+ * @throws MissingIdentities if it or one of these tools is not registered, and InvalidInput if `limits` cannot bind it.
+ */
+export function requireIdentities(
+  lane: LiveLane,
+  toolNames: readonly string[],
+  limits: Limits = lane.shared.config.limits,
+): Model {
+  const identity = lane.configuration.model;
+  const { agent } = lane;
+  const model = agent && lane.shared.findModel(identity);
+  const tools = toolNames.filter((name) => !agent?.tools.has(name));
+  if (model) requirePrice(limits, model);
+  if (model && tools.length === 0) return model;
+  throw new MissingIdentities(lane.name, frozen({ tools, model: model ? undefined : modelName(identity) }));
+}

@@ -1,0 +1,126 @@
+// How lanes come into memory. Those with an open operation and `main` do when the harness attaches, and any other on
+// its first use, so that a session costs no more to open for the subagents that it has finished with.
+import {
+  emptyLane,
+  HarnessFault,
+  hydrateLane,
+  hydrateLanes,
+  modelIdentity,
+  readTranscript,
+} from "@keelson/core/internal";
+import {
+  Closed,
+  type Context,
+  checkName,
+  checkOptions,
+  enterContext,
+  InvalidInput,
+  MAIN_LANE,
+  type Session,
+} from "@keelson/session";
+import { commitDurably } from "../commit/committer.ts";
+import { LiveLane, type Shared } from "../commit/live-lane.ts";
+import { SharedState } from "../commit/shared-state.ts";
+import { resolveConfig } from "../config/config.ts";
+import type { AgentHarnessOptions } from "../config/options.ts";
+
+/** How a lane starts, if it does not exist yet. */
+export interface LaneOptions {
+  /** The entry that is its first tip. By default it starts empty. */
+  readonly at?: string | null;
+  /** The name of a tool whose `profile` it follows in place of the harness's options. */
+  readonly profile?: string;
+}
+
+/** A session has one harness at most. Two would each take the other's live effects for orphans. */
+export const attached = new WeakMap<Session, Shared>();
+
+/** It starts nothing, and writes only the `main` lane of a new session. */
+export async function attach(
+  { session, ...options }: AgentHarnessOptions,
+  context: Context,
+): Promise<Shared> {
+  enterContext(context);
+  if (typeof session?.mutate !== "function")
+    throw new InvalidInput("The harness needs a `session`. Await repo.open for one.");
+  if (attached.has(session))
+    throw new InvalidInput(
+      "This session has a harness. Use that one, or close it and open the session again.",
+    );
+  const shared: Shared = new SharedState(session, resolveConfig(options));
+  attached.set(session, shared);
+  try {
+    const views = await session
+      .mutate(() => hydrateLanes(session, [MAIN_LANE], context))
+      .catch((error: unknown) => {
+        throw error instanceof Closed ? error : HarnessFault.from(error);
+      });
+    for (const view of views) shared.lanes.set(view.state.name, new LiveLane(shared, view));
+    if (!shared.lanes.has(MAIN_LANE)) {
+      const main = blankLane(shared, MAIN_LANE);
+      shared.lanes.set(MAIN_LANE, main);
+      if (!session.readOnly) await commitDurably(main, context, (tx) => tx.change({}));
+    }
+    await loadModels(shared);
+    // Nobody listens yet, so this only records each lane's first status.
+    for (const lane of shared.lanes.values()) lane.progressEvents();
+    return shared;
+  } catch (error) {
+    attached.delete(session);
+    throw error;
+  }
+}
+
+/** Gets a lane, loads it or creates it. The winner of a race is published before its job leaves the line. */
+export async function acquireLane(
+  shared: Shared,
+  name: string,
+  options: LaneOptions,
+  context: Context,
+): Promise<LiveLane> {
+  const { at = null, profile } = checkOptions(options, "lane", ["at", "profile"]);
+  const { lanes, session } = shared;
+  const existing = lanes.get(checkName(name, "A lane's name"));
+  if (existing) {
+    await shared.sync(context);
+    return existing;
+  }
+  const blank = blankLane(shared, name);
+  const lane = await commitDurably(blank, context, async (tx) => {
+    const view =
+      !lanes.has(name) && (await hydrateLane(session, name, false, () => shared.knownEntries(), context));
+    if (view) lanes.set(name, new LiveLane(shared, view));
+    const found = lanes.get(name);
+    if (found) return found;
+    if (profile !== undefined && !shared.config.agents.has(profile))
+      throw new InvalidInput(
+        `No tool named ${JSON.stringify(profile)} has a profile. Register one that does.`,
+      );
+    tx.change({ pins: { profile } });
+    if (at !== null)
+      tx.moveTip(await readTranscript(session, checkName(at, "at"), shared.knownEntries(), context));
+    tx.emit({ type: "lane_created", at });
+    tx.onCommit(() => lanes.set(name, blank));
+    return blank;
+  });
+  if (lane.state.pins.model) await loadModels(shared);
+  return lane;
+}
+
+/** Has the port load its catalogue, if it does not know a model that is in use. */
+export async function loadModels(shared: Shared): Promise<void> {
+  const used = [...shared.config.agents.values()].map(({ model }) => modelIdentity(model));
+  for (const { state } of shared.lanes.values()) {
+    if (state.pins.model) used.push(state.pins.model);
+    if (state.operation) used.push(state.operation.state.capture.model);
+  }
+  if (used.some((identity) => !shared.findModel(identity))) await shared.config.models.load?.();
+}
+
+function blankLane(shared: Shared, name: string): LiveLane {
+  return new LiveLane(
+    shared,
+    { state: emptyLane(name), transcript: [], frames: [], toolUpdates: new Map() },
+    true,
+  );
+}

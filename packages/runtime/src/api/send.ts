@@ -1,0 +1,163 @@
+import {
+  type ActionRequired,
+  addresses,
+  type LaneState,
+  type OperationResult,
+  readResult,
+  receiveMessage,
+  type SendRecord,
+  withdrawItem,
+} from "@keelson/core/internal";
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  checkFlags,
+  checkName,
+  checkOptions,
+  frozen,
+  type Message,
+  type MessageInput,
+  newId,
+  oneOf,
+  toPromptMessage,
+} from "@keelson/session";
+import { commitDurably } from "../commit/committer.ts";
+import type { LiveLane, Shared } from "../commit/live-lane.ts";
+import { claimDrive } from "../drive/claim.ts";
+import { SendCancelled, SendConflict } from "../errors.ts";
+import { messageFingerprint } from "../input/fingerprint.ts";
+import { compileSchema, type Schema } from "../input/schema.ts";
+import { requireIdentities } from "./accept.ts";
+import { refuseDeadlock } from "./refusals.ts";
+
+/** The options of `send`. */
+export interface SendOptions {
+  /** Session-wide. A message is taken once for each id, so a webhook's delivery id fits. Another message under a used id is refused. */
+  readonly id?: string;
+  /** How it queues if a run is open. Defaults to `followUp`. */
+  readonly whenBusy?: "followUp" | "steer";
+  /** A schema that the answer must match. The message then gets a run of its own, whose result has the JSON as `output`. */
+  readonly output?: Schema;
+  /** If false, the message is only stored, and the caller sees to it that the lane is driven. */
+  readonly drive?: boolean;
+}
+
+/** In place of an answer, while a manual drive is parked: its step, and the run so far. */
+export type ParkedAnswer = ActionRequired & Omit<OperationResult, "kind" | "endedAt">;
+
+/** What `cancelQueued` found. */
+export type CancelQueuedAnswer = "cancelled" | "already_consumed" | "not_found";
+
+/** A message that was durably taken. */
+export interface SendReceipt<Answer = OperationResult | ParkedAnswer> {
+  readonly id: string;
+  /** The id that its entry has, or will have. */
+  readonly entryId: string;
+  /** This id was sent before, so nothing was written. */
+  readonly duplicate: boolean;
+  /** Waits for the end of the run that took the message, through any suspension. It does not drive that run. */
+  answer(context?: Context): Promise<Answer>;
+}
+
+/** In one commit, starts a run with the message or queues it. */
+export async function send(
+  lane: LiveLane,
+  input: MessageInput,
+  options: SendOptions,
+  context: Context,
+): Promise<SendReceipt> {
+  const { shared } = lane;
+  const { id = newId() } = checkFlags(
+    checkOptions(options, "send", ["id", "whenBusy", "output", "drive"]),
+    "drive",
+  );
+  checkName(id, "A message's id");
+  const whenBusy = oneOf("whenBusy", options.whenBusy, ["followUp", "steer"]);
+  const message = toPromptMessage(input, shared.clock.now());
+  const outputSchema =
+    options.output === undefined ? undefined : compileSchema(options.output, "The output schema").json;
+
+  const { entryId, duplicate } = await commitDurably(lane, context, async (tx) => {
+    let record = await shared.session.getValue(addresses.send(id), context);
+    const duplicate = record !== undefined;
+    if (record && !(await isRepeat(shared, record, message, context))) throw new SendConflict(id);
+    if (!record) {
+      if (!tx.state.operation) requireIdentities(lane, lane.configuration.activeToolNames);
+      record = receiveMessage(tx, id, message, { whenBusy, outputSchema });
+    }
+    // A redelivery after a crash finds its run open and undriven, and gets it going again.
+    if (options.drive !== false && tx.state.operation && !shared.draining) {
+      claimDrive(tx, { retryWait: "short", pollDeferred: false }, context);
+    }
+    return { entryId: record.entryId, duplicate };
+  });
+  return { id, entryId, duplicate, answer: (waiting = BACKGROUND_CONTEXT) => answerTo(shared, id, waiting) };
+}
+
+/** Takes an item back, if it is still queued. */
+export function cancelQueued(lane: LiveLane, entryId: string, context: Context): Promise<CancelQueuedAnswer> {
+  return commitDurably(lane, context, async (tx) => {
+    const item = tx.state.inbox.find((candidate) => candidate.entryId === entryId);
+    if (!item)
+      return (await lane.shared.session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
+    const sent = item.sendId !== undefined && item.body.type === "message" ? item.body.message : undefined;
+    withdrawItem(tx, item, sent && messageFingerprint(sent));
+    return "cancelled";
+  });
+}
+
+/** Whether `message` is the one that was sent under a used id. */
+async function isRepeat(shared: Shared, record: SendRecord, message: Message, context: Context) {
+  const first = await findSent(shared, record, context);
+  const expected = first ? messageFingerprint(first) : record.fingerprint;
+  return expected === undefined || expected === messageFingerprint(message);
+}
+
+/** Unless it was cancelled, a sent message is in the queue, in the history, or among what an abort drained. */
+async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, context: Context) {
+  // A lane that is not in memory is idle, and so holds no sent message.
+  const state = shared.lanes.get(lane)?.state;
+  const named = (item: { readonly entryId: string }) => item.entryId === entryId;
+  const stored = state?.inbox.find(named)?.body ?? (await shared.session.getEntry(entryId, context));
+  if (stored?.type === "message") return stored.message;
+  const result = runId === undefined ? undefined : await readResult(shared.session, runId, context);
+  const control = state?.operation?.state.control;
+  const drained = result?.drained ?? (control?.status === "cancel_requested" ? control.drained : undefined);
+  return drained && [...drained.steer, ...drained.followUp].find(named)?.message;
+}
+
+async function answerTo(
+  shared: Shared,
+  id: string,
+  context: Context,
+): Promise<OperationResult | ParkedAnswer> {
+  shared.admit(context);
+  const read = async () => (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
+  // If it is not in memory it is idle, and the first round has the answer.
+  const lane = shared.lanes.get((await read()).lane) as LiveLane;
+  while (true) {
+    const seen = lane?.state;
+    const { runId, cancelled } = await read();
+    if (cancelled) throw new SendCancelled(id);
+    const result = runId === undefined ? undefined : await readResult(shared.session, runId, context);
+    const moved = ({ lastResult, inbox }: LaneState) =>
+      lastResult !== seen.lastResult || inbox !== seen.inbox;
+    const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
+    if (answer) {
+      await shared.sync(context);
+      return answer;
+    }
+    refuseDeadlock(lane, "answer");
+    if (!moved(lane.state)) await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
+  }
+}
+
+function parkedAnswer({
+  drive,
+  state: { name: lane, tipId, operation },
+}: LiveLane): ParkedAnswer | undefined {
+  if (!drive?.action || !operation) return undefined;
+  const { kind, id: runId, fromTipId, startedAt } = operation.meta;
+  const soFar = { lane, fromTipId, tipId, startedAt, usage: operation.state.tally.usage };
+  return frozen({ operation: kind, runId, kind: "action_required", action: drive.action, ...soFar });
+}

@@ -1,0 +1,91 @@
+import { hasEnded, type OperationError, type OperationResult, type Outcome } from "@keelson/core";
+import { type Context, checkOptions, messageText, unwrap, withoutAbortSignal } from "@keelson/session";
+import type { Schema } from "../input/schema.ts";
+import { type AgentProfile, defineTool, type Tool, type ToolResult } from "../tool.ts";
+import type { AgentLane } from "./lane.ts";
+
+/** What makes a subagent. */
+export interface SubagentOptions extends AgentProfile {
+  readonly name: string;
+  /** Tells the parent's model when to use it. */
+  readonly description: string;
+  /** A schema that its answer must match. The parent then gets that JSON. */
+  readonly output?: Schema;
+}
+
+/** A tool that hands a task to another agent, on a lane of its own in the same session. */
+export function subagent(options: SubagentOptions): Tool<{ task: string }> {
+  checkOptions(options, "subagent", ["name", "description", "systemPrompt", "model", "tools", "output"]);
+  const { name, description, output, ...profile } = options;
+  return defineTool({
+    name,
+    description,
+    parameters: {
+      type: "object",
+      properties: { task: { type: "string", description: "The whole task. The agent sees nothing else." } },
+      required: ["task"],
+    },
+    profile,
+    // The lane and the run are named after the invocation, so a replay finds the same child and goes on with it.
+    replay: "safe",
+    async execute({ task }, call) {
+      // An abort reaches the child through `parent`, durably. This call stays to hear how it ended.
+      const context = withoutAbortSignal(call.context);
+      const lane = await call.harness.lane(`${name}/${call.invocationId}`, { profile: name }, context);
+      const stop = () => void lane.requestAbort(call.invocationId, context).catch(() => {});
+      call.signal.addEventListener("abort", stop);
+      let outcome: Outcome<unknown> = unwrap(
+        await lane.prompt({ prompt: task, operationId: call.invocationId, output, parent: call }, context),
+      );
+      while (outcome.kind === "action_required") outcome = unwrap(await lane.executeAction(context));
+
+      if (!hasEnded(outcome)) {
+        const { operation: _operation, runId: _runId, kind: _kind, ...suspension } = outcome;
+        return call.suspend(suspension);
+      }
+      return { ...(await report(outcome, lane, context)), details: { lane: lane.name } };
+    },
+  });
+}
+
+/** What the parent's model is told. It never takes part of an answer for the whole. */
+async function report(
+  result: OperationResult<unknown>,
+  lane: AgentLane,
+  context: Context,
+): Promise<ToolResult> {
+  const { kind, error, finalMessage, output } = result;
+  if (kind !== "completed")
+    return { content: `The subagent did not finish: ${reasonFor(error)}`, isError: true };
+  if (output !== undefined) return { content: JSON.stringify(output) };
+  if (!finalMessage) return { content: "" };
+  const text = messageText(finalMessage);
+  const calls = finalMessage.content.filter(({ type }) => type === "toolCall").length;
+  if (calls > 0) {
+    // Its tools ended the run with `terminate`, so their results are its answer.
+    const lead = text ? [{ type: "text", text: `${text}\n` } as const] : [];
+    const results = await lastResults(lane, calls, context);
+    const isError = results.some((result) => result.isError);
+    return { content: [...lead, ...results.flatMap(({ content }) => content)], isError };
+  }
+  if (finalMessage.stopReason !== "length") return { content: text };
+  const warning =
+    "The subagent reached its output limit, so its answer is cut short. Ask it for less at a time.";
+  return { content: `${warning} This is what it wrote:\n${text}`, isError: true };
+}
+
+/** A provider's or the application's own error text can name accounts and quote secrets, so it stays in the child. */
+function reasonFor(error: OperationError | undefined): string {
+  if (!error) return "it was aborted.";
+  const isOurs = error.code === "limit_reached" || error.code === "invalid_output";
+  return isOurs ? error.message : `it failed with ${error.code}.`;
+}
+
+async function lastResults(lane: AgentLane, count: number, context: Context) {
+  const entries = await lane.findEntries({ type: "message", limit: count }, context);
+  return entries
+    .reverse()
+    .flatMap((entry) =>
+      entry.type === "message" && entry.message.role === "toolResult" ? entry.message : [],
+    );
+}

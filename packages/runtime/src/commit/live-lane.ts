@@ -1,0 +1,202 @@
+import { isDeepStrictEqual } from "node:util";
+import {
+  type ActionInfo,
+  ancestorsOf,
+  type ClassifiedOperation,
+  classified,
+  Draft,
+  type Frame,
+  findCall,
+  type HarnessEvent,
+  JUST_BEGUN,
+  type LaneConfiguration,
+  type LaneEventBody,
+  type LaneInput,
+  type LaneSettings,
+  type LaneState,
+  type LaneView,
+  laneEvent,
+  type OperationProgress,
+  type OperationResult,
+  operationProgress,
+  operationStatus,
+  ProjectionCache,
+  type ToolOutput,
+} from "@keelson/core/internal";
+import { type Context, type Entry, frozen } from "@keelson/session";
+import type { Agent } from "../config/agents.ts";
+import { type ResolvedLane, resolveLane } from "../config/lane-settings.ts";
+import type { CompiledSchema } from "../input/schema.ts";
+import type { SharedState } from "./shared-state.ts";
+import { Waiters } from "./waiters.ts";
+
+/** What the lanes of one harness share. */
+export type Shared = SharedState<LiveLane>;
+
+/** What a lane tells the drive that advances its operation. */
+export interface LaneDriver {
+  readonly operationId: string;
+  /** The step that a manual drive is parked before. */
+  readonly action: ActionInfo | undefined;
+  /** Something that it may be waiting for has changed. */
+  wake(): void;
+  /** A run that works for this call has committed something. */
+  childMoved(invocationId: string): void;
+  /** An abort has been committed. */
+  abort(): void;
+  /** The operation has ended. */
+  release(result: OperationResult): void;
+  /** The harness closed or faulted. */
+  close(error: Error): void;
+}
+
+/** One lane in memory. Its state is what was last committed, and only `adopt` replaces it. */
+export class LiveLane implements LaneView, LaneInput {
+  readonly shared: Shared;
+  state: LaneState;
+  isUnstored: boolean;
+  /** Grows in place. A compaction or a move of the tip starts a new array. */
+  transcript: Entry[];
+  frames: Frame[];
+  readonly toolUpdates: Map<string, ToolOutput>;
+  readonly projection = new ProjectionCache();
+  /** The one drive that may advance the operation. */
+  drive: LaneDriver | undefined;
+  /** The progress that events have told of so far. */
+  progress: OperationProgress | null = null;
+  /** The operation that was accepted here and has not been driven yet. */
+  undriven: string | undefined;
+  /** The output schema that an operation was last driven with here. It can check more than what is stored. */
+  output: { readonly operationId: string; readonly schema: CompiledSchema } | undefined;
+  /** Callers that wait for the lane to reach some state. */
+  readonly waiters = new Waiters<LaneState>();
+  #resolved: ResolvedLane | undefined;
+
+  /** @param isUnstored True for a lane that its first commit will create. */
+  constructor(shared: Shared, view: LaneView, isUnstored = false) {
+    this.shared = shared;
+    this.state = frozen(view.state);
+    this.transcript = [...view.transcript];
+    this.frames = [...view.frames];
+    this.toolUpdates = new Map(view.toolUpdates);
+    this.isUnstored = isUnstored;
+    if (this.state.operation?.meta.parent) shared.delegated.add(this);
+  }
+
+  get name(): string {
+    return this.state.name;
+  }
+
+  /** The agent that it follows. It is undefined while the tool that brings its profile is not registered. */
+  get agent(): Agent | undefined {
+    return this.shared.config.agents.get(this.state.pins.profile);
+  }
+
+  get configuration(): LaneConfiguration {
+    return this.#resolve().configuration;
+  }
+
+  get settings(): LaneSettings {
+    return this.#resolve();
+  }
+
+  /** The open operation, in the shape that the classifier takes. */
+  classified(): ClassifiedOperation | undefined {
+    return classified(this, this.shared.delegated);
+  }
+
+  /** The calls that its run works for, nearest first, each with its lane. */
+  ancestors(): { readonly lane: LiveLane; readonly invocationId: string }[] {
+    return ancestorsOf<LiveLane>(this, (name) => this.shared.lanes.get(name));
+  }
+
+  /** The lane as it stands, for reading as a transition does. It is never committed. */
+  draft(): Draft {
+    const { shared } = this;
+    return new Draft(this, { around: shared, now: shared.clock.now(), writes: [], events: [], drafts: [] });
+  }
+
+  /** Emits an event that no commit goes with. */
+  emit(event: LaneEventBody, context: Context): Promise<void> | undefined {
+    const { bus } = this.shared;
+    return bus.isHeard ? bus.emitBatch([laneEvent(this.state, event)], context) : undefined;
+  }
+
+  /** The progress of its operation, as this process sees it now. */
+  currentProgress(): OperationProgress | null {
+    const { shared, drive } = this;
+    const operation = this.classified();
+    if (!operation) return null;
+    const driven = drive?.operationId === operation.meta.id;
+    return operationProgress(
+      operation,
+      operationStatus(operation, shared, shared.clock.now(), driven),
+      drive?.action,
+    );
+  }
+
+  /** Progress also follows the drive, the registries and the time. This gives the event for a change in it. */
+  progressEvents(): HarnessEvent[] {
+    if (this.shared.stopped) return [];
+    const progress = this.currentProgress();
+    if (progress === this.progress || isDeepStrictEqual(progress, this.progress)) return [];
+    this.progress = progress;
+    return progress
+      ? [{ type: "operation_update", ...progress, lane: this.name, runId: this.state.operation?.meta.id }]
+      : [];
+  }
+
+  stop(error: Error): void {
+    this.drive?.close(error);
+    this.waiters.fail(error);
+  }
+
+  /** Takes over a draft that was committed. */
+  adopt({ state, branch, placed }: Draft, context: Context): void {
+    const { state: before, shared } = this;
+    if (state === before) return;
+    this.state = state;
+    if (state.operation?.meta.id !== before.operation?.meta.id) {
+      this.undriven = state.operation?.meta.id;
+      // The events that start and end an operation tell its progress too.
+      this.progress = state.operation && JUST_BEGUN;
+    }
+    if (state.operation?.meta.parent) shared.delegated.add(this);
+    else shared.delegated.delete(this);
+    if (branch) {
+      this.transcript = branch;
+      if (!this.isUnstored) shared.bus.resync(this.name, context);
+    }
+    this.isUnstored = false;
+    for (const entry of placed) {
+      if (entry.type === "compaction") this.transcript = [];
+      this.transcript.push(entry);
+    }
+    if (this.frames.length > 0 && responseInFlight(state) !== responseInFlight(before)) this.frames = [];
+    for (const invocationId of this.toolUpdates.keys())
+      if (findCall(state, invocationId)?.status !== "effect_pending") this.toolUpdates.delete(invocationId);
+  }
+
+  /** Tells the drive what a commit means for it, once every lane of that commit has its new state. */
+  tellDrive(before: LaneState): void {
+    const { drive, state } = this;
+    if (!drive || state === before) return;
+    const was = before.operation?.state;
+    const is = state.operation?.state;
+    if (state.lastResult && state.lastResult !== before.lastResult) drive.release(state.lastResult);
+    else if (is?.control !== was?.control) drive.abort();
+    else if (is?.at === "tools" || is?.capture !== was?.capture) drive.wake();
+  }
+
+  #resolve(): ResolvedLane {
+    const { config } = this.shared;
+    const { pins } = this.state;
+    if (this.#resolved?.config !== config || this.#resolved.pins !== pins)
+      this.#resolved = resolveLane(config, pins);
+    return this.#resolved;
+  }
+}
+
+function responseInFlight({ operation }: LaneState): string | undefined {
+  return operation && "request" in operation.state ? operation.state.request.responseId : undefined;
+}

@@ -1,0 +1,121 @@
+import {
+  HarnessFault,
+  type LaneInput,
+  type Model,
+  modelName,
+  type Surroundings,
+} from "@keelson/core/internal";
+import {
+  Closed,
+  type Context,
+  type Entry,
+  enterContext,
+  type ModelIdentity,
+  newEntryId,
+  newId,
+  type Session,
+} from "@keelson/session";
+import { type Clock, systemClock } from "../clock.ts";
+import type { Config } from "../config/config.ts";
+import { EventBus } from "../events/bus.ts";
+import { HookRegistry } from "../hooks.ts";
+import type { ToolInvocation } from "../tool.ts";
+import { ResponseGatherer } from "./response-gatherer.ts";
+
+/** What the lanes of one harness share, and the one place where they all stop. */
+export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> implements Surroundings {
+  readonly session: Session;
+  readonly clock: Clock;
+  readonly bus = new EventBus();
+  readonly hooks = new HookRegistry();
+  readonly responses: ResponseGatherer;
+  /** The lanes that are in memory. Every lane with an open operation is. */
+  readonly lanes = new Map<string, Lane>();
+  /** The lanes whose open run works for a tool call. */
+  readonly delegated = new Set<Lane>();
+  /** The model objects that `setModel` was given. Only their identities are stored. */
+  readonly pinnedModels = new Map<string, Model>();
+  config: Config;
+  /** The public face, which tools are handed. */
+  harness!: ToolInvocation["harness"];
+  /** Set once no new effect may start. */
+  draining: Closed | undefined;
+  /** Set once nothing more may be written. */
+  stopped: Closed | HarnessFault | undefined;
+  readonly newEntryId = newEntryId;
+  readonly newOperationId = newId;
+
+  constructor(session: Session, config: Config) {
+    this.session = session;
+    this.config = config;
+    this.clock = config.options.clock ?? systemClock;
+    this.responses = new ResponseGatherer(this.clock);
+    session.closing.addEventListener("abort", () => this.stop(session.closing.reason));
+  }
+
+  get lastSeq(): number {
+    return this.session.lastSeq;
+  }
+
+  random(): number {
+    return this.clock.random();
+  }
+
+  /** The entrance of every public call. */
+  admit(context: Context): void {
+    if (this.stopped) throw this.stopped;
+    enterContext(context);
+  }
+
+  /** @param given The application's own object for that identity, if the harness does not have it yet. */
+  findModel(identity: ModelIdentity, given?: Model): Model | undefined {
+    let supplied = given ?? this.pinnedModels.get(modelName(identity));
+    for (const { model } of this.config.agents.values()) {
+      if (model.provider === identity.provider && model.id === identity.modelId) supplied ??= model;
+    }
+    return this.config.models.find(identity, supplied);
+  }
+
+  /** Without its profile, a lane can use nothing. */
+  hasModel(identity: ModelIdentity, profile?: string): boolean {
+    return this.config.agents.has(profile) && this.findModel(identity) !== undefined;
+  }
+
+  hasTool(name: string, profile?: string): boolean {
+    return this.config.agents.get(profile)?.tools.has(name) === true;
+  }
+
+  /** The entries that lanes hold in memory, for another lane to share. */
+  knownEntries(): Map<string, Entry> {
+    const known = new Map<string, Entry>();
+    for (const lane of this.lanes.values()) for (const entry of lane.transcript) known.set(entry.id, entry);
+    return known;
+  }
+
+  /** Makes what was committed survive power loss. */
+  async sync(context: Context): Promise<void> {
+    try {
+      await this.session.sync(context);
+    } catch (error) {
+      throw this.fault(error, context);
+    }
+  }
+
+  /** Stops the harness for an error of storage, and returns what callers are to be told. */
+  fault(cause: unknown, context: Context): Error {
+    const error = cause instanceof Closed ? cause : HarnessFault.from(cause);
+    if (!this.stopped && error instanceof HarnessFault) {
+      void this.bus.emitBatch([{ type: "fault", error: error.message }], context);
+    }
+    this.stop(error);
+    return error;
+  }
+
+  /** Refuses all further work, signals the effects that are running, and frees every caller that waits. */
+  stop(error: Closed | HarnessFault): void {
+    if (this.stopped) return;
+    this.stopped = error;
+    this.bus.close();
+    for (const lane of this.lanes.values()) lane.stop(error);
+  }
+}

@@ -1,0 +1,33 @@
+import type { LaneConfiguration, LaneSettings } from "@keelson/core/internal";
+import { frozen, type LanePins } from "@keelson/session";
+import type { Config } from "./config.ts";
+import { capturedOptions } from "./policies.ts";
+
+/** What a lane's pins and its harness's config come to. It holds until either is replaced. */
+export interface ResolvedLane extends LaneSettings {
+  readonly config: Config;
+  readonly pins: LanePins;
+  readonly configuration: LaneConfiguration;
+}
+
+/** The settings in force on a lane: its pins, then its profile's or the harness's. */
+export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
+  const agent = config.agents.get(pins.profile);
+  const { model, thinkingLevel, activeToolNames } = { ...(agent ?? config.agent).configuration, ...pins };
+  const configuration = frozen({ model, thinkingLevel, activeToolNames });
+  const { steeringMode, followUpMode, toolExecution, limits, compaction, streamOptions, retry } = config;
+  const sequential = [...(agent?.tools.values() ?? [])].filter(
+    ({ tool }) => tool.executionMode === "sequential",
+  );
+  return {
+    config,
+    pins,
+    configuration,
+    operation: frozen({ steeringMode, followUpMode, toolExecution, limits, compaction }),
+    capture: frozen({ ...configuration, streamOptions: capturedOptions(streamOptions), retry }),
+    projectors: config.projectors,
+    outbox: config.options.outbox === true,
+    canPoll: config.models.poll !== undefined,
+    sequentialTools: new Set(sequential.map(({ tool }) => tool.name)),
+  };
+}

@@ -1,0 +1,12 @@
+import type { Context } from "@keelson/session";
+import type { Resources } from "../resources/resources.ts";
+
+/** Names the run that a hook or callback is called for. */
+export interface RunRef {
+  readonly lane: string;
+  readonly runId: string;
+}
+
+/** Text, or a function that is asked before each request. The same text every time keeps prompt caches warm. */
+export type SystemPrompt =
+  string | ((run: RunRef & { readonly resources: Resources }, context: Context) => string | Promise<string>);

@@ -1,0 +1,47 @@
+// An orphan is a call that started in an earlier pass and has no outcome. These read what it left behind.
+import {
+  addresses,
+  type CallEnd,
+  MAX_REPLAYS,
+  type OpenToolCall,
+  type ToolCallState,
+} from "@keelson/core/internal";
+import type { JsonValue } from "@keelson/session";
+import type { Drive } from "../drive.ts";
+import { effect, type Preparation } from "../step.ts";
+import { lostOutcome } from "./after-tool.ts";
+
+/** Some calls that will not run, as `closeCalls` takes them. */
+export function* readEnds(
+  drive: Drive,
+  calls: readonly OpenToolCall[],
+): Preparation<Map<string, CallEnd | undefined>> {
+  const ends = new Map<string, CallEnd | undefined>();
+  for (const call of calls)
+    ends.set(
+      call.invocationId,
+      call.status === "effect_pending" ? yield* effect(() => readOrphan(drive, call)) : undefined,
+    );
+  return ends;
+}
+
+/** Stops the runs that worked for an orphan, and gives the end that it gets in place of a replay. */
+export async function readOrphan(drive: Drive, call: ToolCallState<"effect_pending">): Promise<CallEnd> {
+  const { invocationId } = call;
+  await drive.stopChildren(invocationId);
+  const memoNames = [...(await readMemos(drive, invocationId)).keys()];
+  const why = call.suspended
+    ? "it was stopped while it was waiting"
+    : `the process stopped while it ran${call.replays >= MAX_REPLAYS ? `, and again in each of ${MAX_REPLAYS} replays` : ""}`;
+  return { outcome: await lostOutcome(drive, call, why), memoNames, hasCheckpoint: true, recovered: true };
+}
+
+/** The memos that earlier runs of a call stored, by name. */
+export async function readMemos(
+  drive: Drive,
+  invocationId: string,
+): Promise<Map<string, JsonValue | undefined>> {
+  const prefix = addresses.memo(invocationId);
+  const found = await drive.shared.session.scanValues(prefix, drive.context);
+  return new Map(found.map(({ key, value }) => [key.slice(prefix.key.length), value.value]));
+}

@@ -1,0 +1,92 @@
+import {
+  callbackFailure,
+  callSuspension,
+  closeCalls,
+  type Draft,
+  findCall,
+  isOpenCall,
+  nextBatchSteps,
+  notRun,
+  type OpenToolCall,
+  startCalls,
+  type ToolCallState,
+} from "@keelson/core/internal";
+import type { Drive } from "../drive.ts";
+import { Interrupted } from "../effects.ts";
+import type { Preparation, Step } from "../step.ts";
+import { checkCall, type Decision } from "./check-call.ts";
+import { readEnds } from "./orphans.ts";
+
+/** The next step of a batch, if any of its calls can move beside those that are running. */
+export function prepareCalls(drive: Drive, draft: Draft): Preparation<Step> | undefined {
+  const { shared, running, permissions } = drive;
+  const { batch, capture } = draft.at<"tools">();
+  const idle = ({ invocationId }: OpenToolCall) => !running.has(invocationId);
+  const { place, refuse, run } = nextBatchSteps(batch, capture.activeToolNames, draft.now);
+  const refused = refuse.filter(idle);
+  if (place || refused.length > 0) return prepareClose(drive, refused);
+
+  const runnable = run.filter(idle);
+  const operation = draft.classified();
+  const room = operation.meta.settings.limits.maxParallelTools - running.size;
+  if (room <= 0 || !runnable.every(({ toolName }) => shared.hasTool(toolName, operation.profile)))
+    return undefined;
+  const ready = runnable.filter((call) => !callSuspension(operation, call, shared, draft.now, permissions));
+  return ready.length > 0 ? prepareStart(drive, draft, ready.slice(0, room)) : undefined;
+}
+
+function* prepareClose(
+  drive: Drive,
+  calls: readonly OpenToolCall[],
+  all?: Parameters<typeof closeCalls>[2],
+): Preparation<Step> {
+  const ends = yield* readEnds(drive, calls);
+  return { name: "close_calls", plan: (tx) => closeCalls(tx, ends, all) };
+}
+
+/** Checks the calls in source order. */
+function* prepareStart(drive: Drive, draft: Draft, calls: readonly OpenToolCall[]): Preparation<Step> {
+  const { batch } = draft.at<"tools">();
+  let toolContext: unknown;
+  try {
+    toolContext = yield* toolContextFor(drive, batch.responseId);
+  } catch (error) {
+    if (error instanceof Interrupted || drive.gateClosed) throw new Interrupted();
+    const unstarted = notRun("The application could not prepare it.");
+    const ending = callbackFailure("toolContext", error);
+    return yield* prepareClose(drive, batch.calls.filter(isOpenCall), { unstarted, ending });
+  }
+
+  const decisions = new Map<string, Decision>();
+  for (const call of calls) {
+    const decision = yield* checkCall(drive, draft, call);
+    if (!decision) break;
+    decisions.set(call.invocationId, decision);
+  }
+  return {
+    name: "start_calls",
+    intends: true,
+    plan(tx) {
+      if (decisions.size > 0) startCalls(tx, decisions);
+      for (const [invocationId, decision] of decisions) {
+        if (decision.next !== "run") continue;
+        const { tool, value, memos } = decision;
+        const call = findCall(tx.state, invocationId) as ToolCallState<"effect_pending">;
+        tx.onCommit(() => drive.calls.push({ call, tool, value, memos, toolContext }));
+      }
+    },
+  };
+}
+
+/** The value for `call.toolContext`. A function is asked once for each batch. */
+function* toolContextFor(drive: Drive, responseId: string): Preparation<unknown> {
+  const { effects } = drive;
+  const { toolContext } = drive.shared.config.options;
+  if (typeof toolContext !== "function") return toolContext;
+  if (drive.toolContext?.responseId !== responseId)
+    drive.toolContext = {
+      responseId,
+      value: yield* effects.call(() => toolContext({ ...drive.run }, effects.context)),
+    };
+  return drive.toolContext.value;
+}
