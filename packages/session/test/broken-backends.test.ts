@@ -20,6 +20,17 @@ const commitsHalf = storage((s) => ({
   },
 }));
 
+const index = (change) =>
+  whole((store) => ({ scanIndex: (query) => store.scanIndex({ ...query, ...change }) }));
+/** Gives the right answer, but reads with `readAll` first. */
+const wasteful = (method, readAll) =>
+  storage((s) => ({
+    async [method](...args) {
+      await readAll(s, ...args);
+      return s[method](...args);
+    },
+  }));
+
 /** Each fault, the test that must catch it, and how to put it into a sound store. */
 const FAULTS = [
   ["keeps half of a refused commit", "a missing parent refuses", commitsHalf],
@@ -155,6 +166,91 @@ const FAULTS = [
         for await (const record of s.dump()) if (record.type !== "append") yield record;
       },
     })),
+  ],
+  ["ignores an upper bound of the index", "bounds, orders", index({ before: undefined })],
+  ["scans the index one way only", "bounds, orders", index({ order: undefined })],
+  [
+    "caps an index scan",
+    "thousands of rows",
+    whole((store) => ({ scanIndex: (q) => store.scanIndex({ ...q, limit: q.limit ?? 1000 }) })),
+  ],
+  [
+    "pages the index by key alone",
+    "bounds, orders",
+    whole((store) => ({
+      scanIndex: (q) => store.scanIndex({ ...q, cursor: q.cursor && { key: q.cursor.key, sessionId: "~" } }),
+    })),
+  ],
+  [
+    "sorts the index by UTF-16 unit",
+    "a row's key",
+    whole((store) => ({
+      scanIndex: async (q) =>
+        (await store.scanIndex(q)).sort((a, b) => Number(a.key > b.key) - Number(a.key < b.key)),
+    })),
+  ],
+  [
+    "sees only its own connection's rows",
+    "rows follow each commit",
+    (store) => {
+      const opened = new Set();
+      return override(store, {
+        open: (id, mode) => opened.add(id) && store.open(id, mode),
+        scanIndex: async (q) => (await store.scanIndex(q)).filter(({ sessionId }) => opened.has(sessionId)),
+      });
+    },
+  ],
+  [
+    "keeps the rows of a deleted session",
+    "rows go with their session",
+    whole((store) => {
+      const left = [];
+      return {
+        async delete(id) {
+          left.push(...(await store.scanIndex({})).filter(({ sessionId }) => sessionId === id));
+          await store.delete(id);
+        },
+        scanIndex: async (q) => [...left, ...(await store.scanIndex(q))],
+      };
+    }),
+  ],
+  [
+    "gives a revision that stays the same",
+    "a revision changes",
+    whole((store) => ({
+      revisions: async (ids) =>
+        (await store.revisions(ids)).map((found) => (found === undefined ? found : 1)),
+    })),
+  ],
+  [
+    "reads the whole history for a branch scan",
+    "a branch scan reads only",
+    wasteful("scanBranch", (s) => s.scanEntries({})),
+  ],
+  [
+    "walks to the root before it applies a stop",
+    "a branch scan reads only",
+    wasteful("scanBranch", (s, { from, stopAtType }) => stopAtType && s.scanBranch({ from })),
+  ],
+  [
+    "reads every entry for a page of them",
+    "a branch scan reads only",
+    wasteful("scanEntries", (s) => s.scanEntries({})),
+  ],
+  [
+    "reads the whole namespace for a value scan",
+    "a value scan reads only",
+    wasteful("scanValues", (s, namespace) => s.scanValues(namespace, "")),
+  ],
+  [
+    "reads the whole list for a page",
+    "only for its page",
+    wasteful("readList", (s, namespace, key) => s.readList(namespace, key, {})),
+  ],
+  [
+    "reads all of an index's range for a page",
+    "an index scan reads only",
+    whole((store) => ({ scanIndex: async ({ limit, ...q }) => (await store.scanIndex(q)).slice(0, limit) })),
   ],
   ...["a failed import leaves nothing", "unseen until it ends", "moves out and back"].map((caughtBy) => [
     "restores by plain commits",

@@ -1,5 +1,14 @@
 import { setImmediate } from "node:timers/promises";
-import { memoryRepo, memoryStore, Repo, value, withAbortSignal } from "@keelson/session";
+import {
+  indexRow,
+  memoryRepo,
+  memoryStore,
+  PENDING_NAMESPACE,
+  Repo,
+  value,
+  withAbortSignal,
+  write,
+} from "@keelson/session";
 import { expect, test } from "vitest";
 import { gate, override, withStorage } from "./wrap.ts";
 
@@ -69,4 +78,56 @@ test("a Context stops an import or an export between two records", async () => {
   expect((await stream.next()).value).toEqual(item(1));
   exporting.abort("stop");
   await expect(stream.next()).rejects.toBe("stop");
+});
+
+test("a backend without a migration of its own gets the due rows of what 0.1.0 left pending", async () => {
+  const store = memoryStore();
+  const opened = [];
+  const repo = new Repo(
+    override(store, { migrate: undefined, open: (id, mode) => opened.push(id) && store.open(id, mode) }),
+  );
+  const pending = write.set(value(PENDING_NAMESPACE, "lane/main"), "run");
+  const old = Array.from({ length: 1100 }, (_, index) => `old-${1000 + index}`);
+  const sessions = [
+    ...old.map((id) => [id, pending]),
+    ["waiting", pending, write.set(indexRow("wait/x"), 1)],
+    ["idle"],
+  ];
+  for (const [id, ...writes] of sessions) {
+    const session = await repo.create({ id });
+    await session.commit(writes);
+    await session.close();
+  }
+  opened.length = 0;
+  await repo.migrate();
+  await repo.migrate();
+  expect(opened).toEqual(old);
+  const key = "due/0000000000000000/lane/main";
+  expect(await repo.scanIndex({ prefix: "due/" })).toEqual(
+    old.map((sessionId) => ({ sessionId, key, value: 0 })),
+  );
+});
+
+test("a backend of 0.1.0 still keeps sessions, and is told what it lacks", async () => {
+  const repo = new Repo(
+    override(memoryStore(), { scanIndex: undefined, migrate: undefined, revisions: undefined }),
+  );
+  await (await repo.create({ id: "s" })).setValue(value("app"), 1);
+  expect(await repo.revisions(["missing", "s"])).toEqual([undefined, 1]);
+  for (const call of [() => repo.scanIndex(), () => repo.migrate()])
+    await expect(call()).rejects.toThrow("has no scanIndex");
+});
+
+test.each([
+  { after: "a" },
+  { order: "newestFirst" },
+  { limit: -1 },
+  { before: 5 },
+  { cursor: "a" },
+  { cursor: null },
+])("an index scan refuses %o", async (query) => {
+  await expect(new Repo(memoryStore()).scanIndex(query)).rejects.toMatchObject({
+    name: "InvalidInput",
+    message: expect.stringContaining(Object.keys(query)[0]),
+  });
 });

@@ -16,6 +16,7 @@ import { Reader } from "./reader.ts";
 const FILES_PER_BURST = 1024;
 /** The log knows nothing of a file that was copied in by hand, so this share of the time goes to looking at them all. */
 const SURVEY_SHARE = 0.001;
+const MIN_SURVEY_INTERVAL_MS = 1000;
 const MAX_SURVEY_INTERVAL_MS = 600_000;
 /** Nobody can say that an unreadable session has nothing to do. As due, it gets opened and its fault is reported. */
 const UNREADABLE: Rows = [[dueRow(0, "unreadable").key, 0]];
@@ -75,7 +76,8 @@ export class StoreIndex {
     if (loaded.length > 0) await this.#log.summarize(loaded);
     if (!isSurvey) return;
     const now = performance.now();
-    this.#surveyAt = now + Math.min((now - startedAt) / SURVEY_SHARE, MAX_SURVEY_INTERVAL_MS);
+    const intervalMs = Math.max((now - startedAt) / SURVEY_SHARE, MIN_SURVEY_INTERVAL_MS);
+    this.#surveyAt = now + Math.min(intervalMs, MAX_SURVEY_INTERVAL_MS);
   }
 
   /** The sessions that the log's new lines name, each with its last summary there. */

@@ -1,5 +1,6 @@
-import { writeSync } from "node:fs";
-import { value, write } from "@keelson/session";
+import fs, { writeSync } from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
+import { indexRow, value, write } from "@keelson/session";
 import { jsonlRepo } from "@keelson/storage-jsonl";
 
 const [scenario, directory] = process.argv.slice(2);
@@ -17,7 +18,24 @@ const entry = (index, data = "") =>
   });
 
 const repo = await jsonlRepo(directory);
+
+/** Replaces a row of the index, and dies at the write of that commit. */
+async function killAtCommit(isWritten) {
+  const session = await repo.open("s");
+  const realWrite = fs.writeSync;
+  fs.writeSync = (fd, bytes, ...rest) => {
+    if (!String(bytes).includes('"writes"')) return realWrite(fd, bytes, ...rest);
+    if (isWritten) realWrite(fd, bytes, ...rest);
+    process.kill(process.pid, "SIGKILL");
+  };
+  syncBuiltinESMExports();
+  await session.commit([write.delete(indexRow("old")), write.set(indexRow("new"), 1)]);
+}
+
 const scenarios = {
+  killBeforeCommit: () => killAtCommit(false),
+  killAfterCommit: () => killAtCommit(true),
+
   async hold() {
     const session = await repo.open("s", { create: true });
     await session.commit([entry(1)]);

@@ -1,3 +1,9 @@
+// One writer for each session, across machines. A process has one lease, a row of `owners`, and claims a session by
+// putting that row's id on it. Safety rests on no clock: each commit is one statement, which writes only if the session
+// still has this owner, this claim and the `last_seq` that the writer knows. So a process that was paused and replaced
+// stores nothing. The lease only decides when another may take over, and a takeover deletes the very row that a renewal
+// updates, so exactly one of the two wins. An effect cannot be fenced as a commit can, so a tool starts only after a
+// renewal that shows the lease to last beyond that moment.
 import { type OpenMode, SessionExists, SessionInUse, SessionNotFound } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";

@@ -1,3 +1,7 @@
+// One writer for each session. A lock is the system's, on an open file, so it ends with its process, however that
+// dies, and there is never a stale one to break. A session is locked by its number, which is never reused, and a new one
+// before its row can be seen. If the lock file is deleted, two writers could each lock a file of their own, so every
+// commit also names the `seq` that it follows, and the writer that is behind stores nothing.
 import { closeSync, mkdirSync, openSync } from "node:fs";
 import { join } from "node:path";
 import { tryLock } from "fs-native-extensions";

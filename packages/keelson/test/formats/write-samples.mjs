@@ -38,5 +38,5 @@ writeFileSync(
   "export.jsonl",
   execFileSync(process.execPath, [near("../../../cli/bin/keelson.js"), ...command]),
 );
-for (const locks of ["store.db-lock", "store.db-locks", "jsonl/.locks"])
+for (const locks of ["store.db-lock", "store.db-locks", "jsonl/.writers"])
   rmSync(locks, { recursive: true, force: true });

@@ -1,0 +1,197 @@
+// From format 1 to 2, on the samples of 0.1.0. Each backend's own tests show that a live 0.1.0 is shut out.
+import { execFile, execFileSync, spawnSync } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { memoryRepo } from "keelson";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { findPostgres } from "../../../../scripts/postgres.mjs";
+import { SESSION_ID } from "./agent.mjs";
+import { openStore } from "./open.mjs";
+import { expectResumes, SAMPLES, useSamples } from "./sample.ts";
+
+const BIN = join(import.meta.dirname, "../../../cli/bin/keelson.js");
+const FIRST_WRITER = join(import.meta.dirname, "first-writer.mjs");
+const NEEDS_MIGRATION = { name: "MigrationNeeded", message: expect.stringContaining("run keelson migrate") };
+/** The system calls by which each backend changes its store. PostgreSQL gets each statement in one write. */
+const CHANGING_CALLS = {
+  sqlite: ["pwrite64", "fsync", "fdatasync", "ftruncate", "unlink"],
+  jsonl: ["mkdir", "unlink", "rmdir", "write", "pwrite64", "fsync", "fdatasync", "rename"],
+  postgres: ["write", "writev"],
+};
+
+const copies = useSamples();
+const run = promisify(execFile);
+const bySeq = (records) => records.toSorted((a, b) => a.seq - b.seq);
+const isRow = ({ namespace }) => namespace === "keelson.index";
+const EXPORTED = readFileSync(join(SAMPLES, "0.1.0/export.jsonl"), "utf8").trim().split("\n").slice(1, -1);
+
+async function open(backend, location) {
+  const repo = await openStore(backend, location);
+  onTestFinished(() => repo.close());
+  return repo;
+}
+
+async function recordsOf(repo) {
+  const records = [];
+  for await (const record of repo.export(SESSION_ID)) records.push(record);
+  return bySeq(records);
+}
+
+/** The index that the sample must have once it is migrated: all its pending work, due at once. */
+function dueRows(records) {
+  const keys = records.filter(({ namespace }) => namespace === "keelson.pending").map(({ key }) => key);
+  expect(keys).toEqual(expect.arrayContaining(["lane/approval", expect.stringMatching(/^result\//)]));
+  return keys.sort().map((key) => ({ sessionId: SESSION_ID, key: `due/0000000000000000/${key}`, value: 0 }));
+}
+
+/** The sample holds what it held, and its due rows once each. */
+async function expectMigrated(repo, before) {
+  expect(await repo.scanIndex()).toEqual(dueRows(before));
+  await (await repo.open(SESSION_ID)).close();
+  expect(await repo.scanIndex()).toEqual(dueRows(before));
+  const after = await recordsOf(repo);
+  expect(after.filter((record) => !isRow(record))).toEqual(before);
+  expect(
+    after
+      .slice(before.length)
+      .map(({ key }) => key)
+      .sort(),
+  ).toEqual(dueRows(before).map(({ key }) => key));
+  expect(new Set(after.map(({ seq }) => seq)).size).toBe(after.length);
+}
+
+function contentOf(backend, location) {
+  if (backend === "sqlite") return readFileSync(location, "hex");
+  if (backend === "jsonl")
+    return [
+      readdirSync(location, { recursive: true }),
+      readFileSync(join(location, "+sample.jsonl"), "utf8"),
+    ];
+  const dump = execFileSync(join(findPostgres(), "pg_dump"), [location], { encoding: "utf8" });
+  return dump.replace(/^\\(?:un)?restrict .*/gm, "");
+}
+
+describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
+  const copy = () => copies[backend]("0.1.0");
+  const asRead = async () => recordsOf(await open(backend, copy()));
+  const keelson = async (location, ...args) => {
+    const store = backend === "jsonl" ? `jsonl:${location}` : location;
+    return (await run(process.execPath, [BIN, ...args, "--store", store])).stdout;
+  };
+
+  test("is read, listed, exported and checked without a change, and says how to get its index", async () => {
+    const location = copy();
+    const before = contentOf(backend, location);
+    const repo = await open(backend, location);
+    expect(await repo.list()).toMatchObject([{ id: SESSION_ID, pending: true }]);
+    expect(await recordsOf(repo)).toHaveLength(EXPORTED.length);
+    expect(await repo.revisions([SESSION_ID, "missing"])).toEqual([expect.anything(), undefined]);
+    await expect(repo.scanIndex()).rejects.toMatchObject(NEEDS_MIGRATION);
+    await repo.close();
+    expect(await keelson(location, "export", "--session", SESSION_ID)).toMatch(
+      /^\{"keelson":"export","format":1,/,
+    );
+    expect(await keelson(location, "check")).toContain("no problems");
+    expect(contentOf(backend, location)).toEqual(before);
+  });
+
+  test("is migrated by keelson migrate, once", async () => {
+    const location = copy();
+    expect(await keelson(location, "migrate")).toBe("Migrated the store from format 1 to format 2.\n");
+    expect(JSON.parse(await keelson(location, "migrate", "--json"))).toEqual({ from: 2, to: 2 });
+    expect(await keelson(location, "check")).toContain("no problems");
+    await expectMigrated(await open(backend, location), await asRead());
+    expect(await keelson(location, "export", "--session", SESSION_ID)).toMatch(
+      /^\{"keelson":"export","format":2,/,
+    );
+  });
+
+  test.each([
+    ["a new session", (repo) => repo.create({ id: "new" })],
+    ["an import", (repo) => repo.import("new", [])],
+    ["a fork, which holds a view meanwhile", (repo) => repo.fork(SESSION_ID)],
+  ])("is migrated by %s, also for a repo that was open before", async (_, write) => {
+    const location = copy();
+    const [early, writer] = [await open(backend, location), await open(backend, location)];
+    const before = await recordsOf(early);
+    await expect(early.scanIndex()).rejects.toMatchObject(NEEDS_MIGRATION);
+    await write(writer);
+    await expectMigrated(early, before);
+  });
+
+  test("is migrated by a delete, which leaves no rows", async () => {
+    const repo = await open(backend, copy());
+    await repo.delete(SESSION_ID);
+    expect([await repo.list(), await repo.scanIndex()]).toEqual([[], []]);
+  });
+
+  test("is migrated once by several processes at the same time", async () => {
+    const location = copy();
+    const repos = [await open(backend, location), await open(backend, location)];
+    const commands = [1, 2, 3].map(() => keelson(location, "migrate"));
+    await Promise.all([...commands, ...[...repos, ...repos].map((repo) => repo.migrate())]);
+    await expectMigrated(repos[0], await asRead());
+  });
+
+  test("opens and resumes after a kill at each system call of its migration", { timeout: 600_000 }, async ({
+    skip,
+  }) => {
+    const traceable = spawnSync("strace", ["-o", "/dev/null", "true"]).status === 0;
+    skip(!traceable && process.env.CI !== "true", "strace is missing, or may not trace here");
+    const before = await asRead();
+    const formatsLeft = new Set();
+    for (const call of CHANGING_CALLS[backend]) {
+      for (let count = 1; ; count++) {
+        const location = copy();
+        if (!(await isKilledAt(call, count, backend, location))) break;
+        const repo = await open(backend, location);
+        const rows = await repo
+          .scanIndex()
+          .catch((error) => expect(error).toMatchObject(NEEDS_MIGRATION) && undefined);
+        formatsLeft.add(rows ? 2 : 1);
+        if (rows) expect(rows, `${call} ${count}`).toEqual(dueRows(before));
+        else expect(await recordsOf(repo), `${call} ${count}`).toEqual(before);
+        await repo.migrate();
+        await expectMigrated(repo, before);
+        await expectResumes(repo);
+        await repo.close();
+      }
+    }
+    expect(formatsLeft).toEqual(new Set([1, 2]));
+  });
+});
+
+/** Runs the first writer, with SIGKILL in place of one system call. False if it makes fewer calls than that. */
+async function isKilledAt(call, count, backend, location) {
+  // Each thread has its own count, and what goes through io_uring is no system call.
+  const env = { ...process.env, UV_THREADPOOL_SIZE: "1", UV_USE_IO_URING: "0" };
+  // Some processors have only the forms that end in "at".
+  const calls = `/^${call}(at2?)?$`;
+  // Node writes to wake its own threads too. Only the mark of a JSONL store is made by a plain write.
+  const only = backend === "jsonl" && call === "write" ? ["-P", join(location, ".locks")] : [];
+  const strace = [
+    "-f",
+    "-o",
+    "/dev/null",
+    ...only,
+    "-e",
+    `trace=${calls}`,
+    "-e",
+    `inject=${calls}:signal=KILL:when=${count}`,
+  ];
+  try {
+    await run("strace", [...strace, process.execPath, FIRST_WRITER, backend, location], { env });
+    return false;
+  } catch (error) {
+    if (error.signal !== "SIGKILL") throw error;
+    return true;
+  }
+}
+
+test("an export of format 1 gains its due rows as it is imported", async () => {
+  const repo = memoryRepo();
+  const records = EXPORTED.map((line) => JSON.parse(line));
+  await repo.import(SESSION_ID, records);
+  await expectMigrated(repo, bySeq(records));
+});
