@@ -1,5 +1,5 @@
 import { addresses } from "@keelson/core";
-import { Session } from "@keelson/session";
+import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import {
   BACKGROUND_CONTEXT,
   entryLabel,
@@ -24,8 +24,15 @@ interface Open {
   readonly owners: Set<string>;
 }
 
-/** Reads every record of a read-only session, and yields what is wrong. `onRecord` hears of each record. */
-export async function* checkSession(session: Session, onRecord: () => void): AsyncIterable<string> {
+/**
+ * Reads every record of a read-only session, and yields what is wrong. `onRecord` hears of each record.
+ * @param gainsRow Whether the migration from format 1 gives the session a row that it does not hold yet.
+ */
+export async function* checkSession(
+  session: Session,
+  onRecord: () => void,
+  gainsRow: (key: string) => Promise<boolean>,
+): AsyncIterable<string> {
   const entryIds = new Set<string>();
   const reserved: { namespace: string; key: string }[] = [];
   for await (const record of Session.dump(session, BACKGROUND_CONTEXT)) {
@@ -44,12 +51,13 @@ export async function* checkSession(session: Session, onRecord: () => void): Asy
     }
   }
 
+  const misplaced = await checkPendingMarks(session);
+  // No harness attaches while these are wrong, so the lanes cannot be read for the other checks.
+  if (misplaced.length > 0) return yield* misplaced;
   const open = await readOpen(session);
   for (const [lane, id] of open.lanes) {
     if (id === null) continue;
     const operation = `operation ${quote(id)} of lane ${quote(lane)}`;
-    if ((await session.getValue(addresses.pending(lane))) !== id)
-      yield `${operation} is not marked as pending`;
     if (await session.getValue(addresses.result(id))) yield `${operation} is open, and has a result too`;
   }
   for (const { namespace, key } of reserved) {
@@ -58,6 +66,52 @@ export async function* checkSession(session: Session, onRecord: () => void): Asy
       throw error;
     });
     if (problem) yield `${namespace}/${key} ${problem}`;
+  }
+  yield* checkIndex(session, open, gainsRow);
+}
+
+/** A lane is marked as pending exactly while it has an open operation. */
+async function checkPendingMarks(session: Session): Promise<string[]> {
+  const marks = new Map((await session.scanValues(PENDING)).map(({ key, value }) => [key, value]));
+  const problems: string[] = [];
+  for (const { key: lane, value: head } of await session.scanValues(laneHead(""))) {
+    const id = head?.operationId;
+    if (id === undefined) continue;
+    const { key } = addresses.pending(lane);
+    if (marks.get(key) !== id)
+      problems.push(`operation ${quote(id)} of lane ${quote(lane)} is not marked as pending`);
+    marks.delete(key);
+  }
+  const leftOver = (key: string) => `${PENDING.namespace}/${key} is left over: that lane has no operation`;
+  return [...problems, ...[...marks.keys()].map(leftOver)];
+}
+
+/** Work without a row is never woken, and a due row without work has a host open the session for ever. */
+async function* checkIndex(
+  session: Session,
+  { lanes }: Open,
+  gainsRow: (key: string) => Promise<boolean>,
+): AsyncIterable<string> {
+  const work = new Set(
+    [...lanes].filter(([, id]) => id !== null).map(([lane]) => addresses.pending(lane).key),
+  );
+  for (const { key } of await session.scanValues(OUTBOX)) {
+    if (await session.getValue(addresses.result(key.slice(OUTBOX.key.length)))) work.add(key);
+  }
+  const unwoken = new Set(work);
+  for (const { key, value } of await session.scanValues(indexRow<number>(DUE_PREFIX))) {
+    const pendingKey = key.slice(dueRow(0, "").key.length);
+    unwoken.delete(pendingKey);
+    const where = `${INDEX_NAMESPACE}/${key}`;
+    if (!work.has(pendingKey)) yield `${where} is left over: there is no such work`;
+    else if (dueRow(value, pendingKey).key !== key) yield `${where} holds another time than it names`;
+  }
+  for (const { value } of await session.scanValues(indexRow<{ lane?: string } | null>("wait/"))) {
+    if (value?.lane !== undefined) unwoken.delete(addresses.pending(value.lane).key);
+  }
+  for (const key of unwoken) {
+    if (!(await gainsRow(dueRow(0, key).key)))
+      yield `${PENDING.namespace}/${key} has no row in the index, so no host will wake it`;
   }
 }
 
@@ -94,8 +148,6 @@ async function checkAddress(
     const owned = owners.has(key) || owners.has(key.replace(/\/.*/s, ""));
     return owned ? undefined : "is left over: no open operation owns it";
   }
-  const pendingLane = after(PENDING);
-  if (pendingLane !== undefined && !lanes.get(pendingLane)) return "is left over: that lane has no operation";
   const undelivered = after(OUTBOX);
   if (undelivered !== undefined && (await lacksResult(undelivered)))
     return "waits to deliver a missing result";

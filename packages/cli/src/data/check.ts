@@ -1,5 +1,12 @@
 import { readdir } from "node:fs/promises";
-import { checkSqliteFile, errorMessage, type Repo, SessionNotFound, StoreCorrupt } from "keelson";
+import {
+  checkSqliteFile,
+  errorMessage,
+  MigrationNeeded,
+  type Repo,
+  SessionNotFound,
+  StoreCorrupt,
+} from "keelson";
 import { parseStore, withStore } from "../store.ts";
 import { checkSession } from "./check-session.ts";
 import { counted, type Report, withProgress } from "./progress.ts";
@@ -55,7 +62,7 @@ async function checkOne(repo: Repo, id: string, findings: Findings, report: Repo
   try {
     const session = await repo.open(id, { readOnly: true });
     try {
-      for await (const problem of checkSession(session, onRecord))
+      for await (const problem of checkSession(session, onRecord, (key) => gainsRow(repo, id, key)))
         findings.problems.push({ session: id, problem });
     } finally {
       await session.close();
@@ -66,6 +73,21 @@ async function checkOne(repo: Repo, id: string, findings: Findings, report: Repo
     findings.problems.push({ session: id, problem: errorMessage(error) });
   }
   findings.sessions++;
+}
+
+/** A migrated JSONL store may still hold files of format 1, and its index has their rows. */
+async function gainsRow(repo: Repo, id: string, key: string): Promise<boolean> {
+  try {
+    const [row] = await repo.scanIndex({
+      order: "descending",
+      cursor: { key, sessionId: `${id}\0` },
+      limit: 1,
+    });
+    return row?.key === key && row.sessionId === id;
+  } catch (error) {
+    if (error instanceof MigrationNeeded) return true;
+    throw error;
+  }
 }
 
 /** A listing passes over a file whose id it cannot tell, which would otherwise go unchecked. */

@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 import { calls, tool } from "../../../keelson/test/support.ts";
 import { STORES, workspace } from "./support.ts";
 
-const { pending, result, state, memo, frames, outbox, inboxItem } = addresses;
+const { pending, result, state, memo, frames, outbox, inboxItem, laneDue } = addresses;
 const entry = { id: "bad", parentId: null, timestamp: 0, type: "message", message: { role: "user" } };
 
 /** Each session has ended the operation `ended`, has `open` open, and then gets one wrong write. */
@@ -24,6 +24,9 @@ const FAULTS = [
   [write.set(outbox("lost"), "lost"), "waits to deliver a missing result"],
   [write.set(inboxItem("side", "item"), {}), "is queued on no lane"],
   [write.set(entryLabel("gone"), "Label"), "keelson.label/gone labels a missing entry"],
+  [write.delete(laneDue(0, "main")), "keelson.pending/lane/main has no row in the index"],
+  [write.set(laneDue(5, "side"), 5), "keelson.index/due/0000000000000005/lane/side is left over"],
+  [write.set(laneDue(0, "main"), 5), "holds another time than it names"],
   [write.entry(entry), "is malformed: message.content"],
 ];
 

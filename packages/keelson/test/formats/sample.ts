@@ -119,6 +119,7 @@ export async function expectResumes(repo) {
 
   for (const { runId } of await harness.unacknowledgedResults()) await harness.acknowledgeResult(runId);
   expect(await repo.list({ pending: true })).toEqual([]);
+  for (const prefix of ["due/", "wait/"]) expect(await repo.scanIndex({ prefix })).toEqual([]);
 }
 
 async function expectStored(harness) {
