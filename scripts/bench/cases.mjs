@@ -30,10 +30,17 @@ export const CASES = {
   // The pi harness takes too long to build a SQLite store of this size.
   reopen: {
     kind: "reopen",
+    build: "build",
     plan: { reopens: 100_000 },
     subjects: [...KEELSON, ...PEERS.filter((name) => name !== "pi harness, SQLite")],
   },
-  reopenHuge: { kind: "reopen", plan: { reopens: 480_000 }, subjects: ["Keelson, JSONL"], heapMb: 256 },
+  reopenHuge: {
+    kind: "reopen",
+    build: "build",
+    plan: { reopens: 480_000 },
+    subjects: ["Keelson, JSONL"],
+    flags: ["--max-old-space-size=256"],
+  },
   lanes: { kind: "run", plan: { lanes: 100, turns: 10 }, subjects: ALL },
   lanesMany: { kind: "run", plan: { lanes: 1000, turns: 10 }, subjects: KEELSON },
   batch: { kind: "run", plan: { turns: 1, width: 50 }, subjects: KEELSON },
@@ -45,5 +52,17 @@ export const CASES = {
   },
   adapterTurns: { kind: "run", plan: { turns: 200 }, subjects: [...KEELSON, "Floor"], overHttp: true },
   adapterStream: { kind: "run", plan: { deltas: 20_000 }, subjects: [...KEELSON, "Floor"], overHttp: true },
+  hostStart: {
+    kind: "hostStart",
+    build: "hostBuild",
+    plan: { sessions: 100_000 },
+    subjects: ["Keelson, SQLite"],
+  },
+  hostPark: {
+    kind: "hostPark",
+    plan: { sessions: 1000 },
+    subjects: ["Keelson, SQLite"],
+    flags: ["--expose-gc"],
+  },
   commit: { kind: "commit", plan: { commits: 2000 }, subjects: [...KEELSON, ...UNSYNCED] },
 };

@@ -1,6 +1,6 @@
 // npm run bench [-- --runs N] [--only CASE,…] [--subjects TEXT] [--write]
 import { execFile } from "node:child_process";
-import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
@@ -21,7 +21,10 @@ const { values } = parseArgs({
 });
 const runs = Number(values.runs);
 const only = values.only.split(",");
-if (Number.parseInt(process.versions.node, 10) < 24 || process.platform !== "linux") {
+// The host's workloads have no peers. Once those are installed, though, every workload runs on the copy beside them.
+const needsPeers =
+  !only.every((name) => name.startsWith("host")) || existsSync(join(import.meta.dirname, "node_modules"));
+if ((needsPeers && Number.parseInt(process.versions.node, 10) < 24) || process.platform !== "linux") {
   stop("The benchmark needs Linux, and Node 24 or later for the peers. Put such a node first on PATH.");
 }
 if (!(Number.isInteger(runs) && runs > 0)) stop("--runs takes a whole number from 1 up.");
@@ -29,7 +32,7 @@ if (!only.every((name) => name in CASES)) stop(`--only takes some of ${Object.ke
 if (values.write && (values.subjects || only.length < Object.keys(CASES).length))
   stop("--write needs a whole run.");
 
-install();
+if (needsPeers) install();
 const root = mkdtempSync(join(tmpdir(), "keelson-bench-"));
 const results = {};
 try {
@@ -43,7 +46,7 @@ if (values.write) writeDocs(text, results);
 process.exitCode = missed > 0 ? 1 : 0;
 
 /** The median of each figure, by subject. The subjects take turns, so a slow spell of the machine hits them all. */
-async function measureCase(name, { kind, plan, subjects: all, overHttp, heapMb }) {
+async function measureCase(name, { kind, build, plan, subjects: all, overHttp, flags }) {
   const subjects = all.filter((subject) => subject.includes(values.subjects));
   const server =
     overHttp && (await startModelServer(({ messages }) => replyOverHttp(plan, messages), { record: false }));
@@ -61,12 +64,11 @@ async function measureCase(name, { kind, plan, subjects: all, overHttp, heapMb }
         directory,
         scratch: mkdtempSync(join(root, "scratch-")),
       };
-      if (kind !== "reopen" || round === 0) {
+      if (!build || round === 0) {
         rmSync(directory, { recursive: true, force: true });
         mkdirSync(directory, { recursive: true });
-        if (kind === "reopen") await trial({ ...job, kind: "build" });
+        if (build) await trial({ ...job, kind: build });
       }
-      const flags = heapMb ? [`--max-old-space-size=${heapMb}`] : [];
       samples[subject].push({ storedBytes: sizeOf(directory), ...(await trial(job, flags)) });
     }
   }
@@ -93,8 +95,9 @@ function medians(samples) {
   const median = (figure) =>
     samples.map((sample) => sample[figure]).sort((a, b) => a - b)[samples.length >> 1];
   const figures = Object.fromEntries(Object.keys(samples[0]).map((figure) => [figure, median(figure)]));
-  // A lost delta in any run is a miss.
-  return { ...figures, heard: Math.min(...samples.map(({ heard }) => heard)) };
+  // A lost delta or an opened session in any run is a miss.
+  const heard = Math.min(...samples.map((sample) => sample.heard));
+  return { ...figures, heard, opens: Math.max(...samples.map(({ opens }) => opens)) };
 }
 
 function stop(message) {

@@ -46,6 +46,12 @@ const TABLES = {
     ["CPU ms a turn, of 200", "adapterTurns", cpuATurn],
     ["CPU µs a delta", "adapterStream", cpuADelta],
   ],
+  "A host with sessions that wait": [
+    ["ms to start on 100,000", "hostStart", ms],
+    ["Sessions opened", "hostStart", ({ opens }) => opens],
+    ["% of a core, idle", "hostStart", ({ idleCpuPercent }) => idleCpuPercent],
+    ["MiB kept for 1,000 of 1 MiB", "hostPark", ({ liveGrowthBytes }) => liveGrowthBytes / 2 ** 20],
+  ],
   "One raw commit, with no runtime": [["µs", "commit", ({ wallMs }, plan) => (wallMs * 1000) / plan.commits]],
 };
 

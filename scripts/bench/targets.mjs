@@ -104,6 +104,21 @@ export function targets(results) {
       "≤",
       1.3,
     ]),
+    ["Host: ms to start on 100,000 waiting sessions", figure("hostStart", sqlite, "wallMs"), "≤", 1000],
+    ["Host: waiting sessions opened", figure("hostStart", sqlite, "opens"), "≤", 0],
+    ["Host: % of a core while they wait", figure("hostStart", sqlite, "idleCpuPercent"), "≤", 1],
+    [
+      "Host: MiB of heap and buffers kept for 1,000 waiting sessions of 1 MiB",
+      figure("hostPark", sqlite, "liveGrowthBytes") / 2 ** 20,
+      "≤",
+      20,
+    ],
+    [
+      "Host: MiB of resident memory for those",
+      figure("hostPark", sqlite, "residentGrowthBytes") / 2 ** 20,
+      "≤",
+      250,
+    ],
     ["Import: times faster than the fastest peer", lead("import", sqlite, "wallMs"), "≥", 1],
   ];
 }

@@ -65,6 +65,9 @@ const KINDS = {
   reopen,
   build: async () => (await load()).build(job, plan.reopens - RECENT, RECENT),
   import: () => measure(() => import(job.package)),
+  hostBuild: async () => (await import("./host.mjs")).buildWaiting(job),
+  hostStart: async () => (await import("./host.mjs")).startOnWaiting(job),
+  hostPark: async () => (await import("./host.mjs")).park(job),
   commit: async () => (await import("./raw-commit.mjs")).rawCommits(job, plan.commits),
 };
 

@@ -1,8 +1,8 @@
 import { postgresStore } from "@keelson/storage-postgres";
 import { type Host, Repo, systemClock } from "keelson";
-import { hostOver, watchLane } from "keelson/hosting";
+import { hostOver } from "keelson/hosting";
 import { Caller } from "./caller.ts";
-import { Followed } from "./followed.ts";
+import { ClusterFollower } from "./follow.ts";
 import { Mailbox } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { type ClusterOptions, resolveSettings } from "./options.ts";
@@ -18,21 +18,18 @@ export async function createCluster<ToolContext = unknown>(
   options: ClusterOptions<ToolContext>,
 ): Promise<Host> {
   const node = await connect(options);
-  const { settings, repo, followed } = node;
+  const { settings, repo, follower } = node;
   const worker = settings.agent && new Worker(node, settings.agent);
   const caller = new Caller(node, worker);
   return hostOver({
     repo,
     clock: systemClock,
     apply: (id, command, context) => caller.call(id, command, context),
-    awaitResult: (id, read, context) => followed.answer(id, read, context),
-    watch(id, lane) {
-      if (caller.closed) throw caller.closed;
-      return watchLane(followed.watched(id), lane, { clock: systemClock, report: settings.report });
-    },
+    awaitResult: (id, read, context) => follower.awaitResult(id, read, context),
+    watch: (id, lane) => (caller.closed ? Promise.reject(caller.closed) : follower.watch(id, lane)),
     async close(timeoutMs) {
       const [reason] = await Promise.all([caller.stopTaking(), worker?.close(timeoutMs)]);
-      await Promise.all([caller.close(), followed.close(reason), node.wakes.stop(), node.signals.close()]);
+      await Promise.all([caller.close(), follower.close(reason), node.wakes.stop(), node.signals.close()]);
       await repo.close();
     },
   });
@@ -46,19 +43,19 @@ async function connect(options: ClusterOptions): Promise<Node> {
   const signals = new Signals(store.database, settings.report);
   const wakes = new Wakes(store, signals, settings.report);
   try {
+    await repo.migrate();
     await wakes.start();
   } catch (error) {
     await Promise.allSettled([wakes.stop(), signals.close(), repo.close()]);
     throw error;
   }
-  const followed = new Followed(repo, store.database, signals, settings.report);
   return {
     settings,
     store,
     repo,
     signals,
     wakes,
-    followed,
+    follower: new ClusterFollower(repo, store.database, signals, settings.report),
     mailbox: new Mailbox(store.database),
     calls: new Map(),
   };

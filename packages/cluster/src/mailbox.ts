@@ -1,3 +1,9 @@
+// The commands of every session, in order. pg-boss can neither keep a key's jobs in order nor hand a job to one
+// worker, so commands wait here and its jobs only wake their sessions.
+//
+// Why no command is lost or has two effects: one stays until it has a reply, and the reply is stored only after the
+// effect is durable. Only the holder of the session takes or answers, oldest first. So a crash can at worst have the
+// oldest command applied again, which apply.ts makes harmless.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
 import type { Command } from "keelson";
 
@@ -29,10 +35,7 @@ const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3)
 const REPLY =
   "UPDATE commands SET reply = $3, replied_at = now(), body = NULL WHERE session = $1 AND reply IS NULL";
 
-/**
- * The commands of every session, in order. pg-boss can neither keep a key's jobs in order nor hand a job to one
- * worker, so commands wait here and its jobs only wake their sessions. A command stays until it has a reply.
- */
+/** The table of commands. */
 export class Mailbox {
   readonly #database: Database;
 

@@ -1,6 +1,6 @@
 import type { PostgresStore } from "@keelson/storage-postgres";
 import type { Context, Repo } from "keelson";
-import type { Followed } from "./followed.ts";
+import type { ClusterFollower } from "./follow.ts";
 import type { Mailbox } from "./mailbox.ts";
 import type { Settings } from "./options.ts";
 import type { Signals } from "./signals.ts";
@@ -14,7 +14,7 @@ export interface Node {
   readonly mailbox: Mailbox;
   readonly wakes: Wakes;
   readonly signals: Signals;
-  readonly followed: Followed;
+  readonly follower: ClusterFollower;
   /** The calls made on this node that wait for their reply, by command. */
   readonly calls: Map<number, Call>;
 }

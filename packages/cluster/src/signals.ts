@@ -5,7 +5,7 @@ import { type Repeating, repeat } from "./repeat.ts";
 
 const LISTEN_INTERVAL_MS = 2000;
 
-/** A session has a command, a command has its reply, the queue has a job, or a session's run has ended. */
+/** A session has a command, a command has its reply, the queue has a job, or an operation has ended. */
 type Kind = "command" | "reply" | "job" | "end";
 
 /** Hints between nodes, over LISTEN and NOTIFY. One that is lost costs only time: all that they tell of is polled. */
@@ -30,9 +30,14 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
     this.#listening.trigger();
   }
 
-  /** Tells every node, this one first. NOTIFY locks the whole server until its commit, so it never joins a write. */
+  /** Tells every node, this one first. */
   send(kind: Kind, subject = ""): void {
     this.emit(kind, subject);
+    this.tellOthers(kind, subject);
+  }
+
+  /** NOTIFY locks the whole server until its commit, so it never joins a write. */
+  tellOthers(kind: Kind, subject: string): void {
     const payload = `${this.#sender} ${kind} ${subject}`;
     this.#database.query("SELECT pg_notify($1, $2)", [this.#channel, payload]).catch(() => {});
   }

@@ -1,6 +1,12 @@
+// Gets sessions to workers, through pg-boss.
+//
+// Why a wake may be lost, late or doubled: what a session needs is never read from a job. Its commands are in the
+// mailbox, and its due rows are written by the commits that make them true. A worker looks at those before it opens
+// anything, and the sweep queues any session that is in need and unattended. So no job has to share a transaction
+// with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import { missingAt, type Rest } from "keelson/hosting";
+import { DUE_PREFIX, MAX_DELAY_MS, missingAt, type Pause, timeKey } from "keelson/hosting";
 import PgBoss from "pg-boss";
 import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
 import type { Signals } from "./signals.ts";
@@ -12,7 +18,8 @@ export const SWEEP_INTERVAL_MS = 1000;
 export interface Wake {
   /** The session's stored name. */
   readonly session: string;
-  readonly rest?: Rest | undefined;
+  /** Where the session paused. Its `wakeAt` has come, whatever the clock of the worker that gets this says. */
+  readonly pause?: Pause | undefined;
   /** How often in a row the session could not be opened or run. */
   readonly failures?: number;
 }
@@ -34,9 +41,10 @@ const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS c
   FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
     FROM commands WHERE session = $1 AND reply IS NULL) waiting
   LEFT JOIN sessions ON sessions.id = $1
-  WHERE last IS NOT NULL OR (pending AND parked_until <= now())`;
+  WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
+    SELECT FROM index_rows WHERE session = sessions.number AND key >= '${DUE_PREFIX}' AND key < $2))`;
 
-const PARK = `UPDATE sessions SET parked_until = coalesce(now() + $2 * interval '1 ms', 'infinity'), missing = $3
+const PARK = `UPDATE sessions SET parked_until = now() + $2 * interval '1 ms', missing = $3
   WHERE id = $1`;
 
 const BEGIN_SWEEP = `WITH turn AS (
@@ -45,17 +53,17 @@ const BEGIN_SWEEP = `WITH turn AS (
   forgotten AS (DELETE FROM commands WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
   SELECT evict_dead_owners($1) FROM turn`;
 
-/** A parked session has a job on its way, which gets five seconds to arrive. */
-const FIND_UNATTENDED = `(SELECT id AS session FROM sessions
-    WHERE pending AND parked_until < now() - interval '5 s' AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
-    ORDER BY parked_until LIMIT 2000)
+/** A session that is due has a job on its way, which gets this long to arrive. */
+const JOB_GRACE_MS = 5000;
+
+const FIND_UNATTENDED = `(SELECT id AS session FROM index_rows JOIN sessions ON number = index_rows.session
+    WHERE place >= '${DUE_PREFIX}' AND place < $1 AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
+      AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
+    ORDER BY place LIMIT 2000)
   UNION (SELECT DISTINCT session FROM commands WHERE reply IS NULL AND NOT EXISTS (
     SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = session) LIMIT 2000)`;
 
-/**
- * Gets sessions to workers, through pg-boss. What a session needs is always read from the store, never from a job,
- * and the sweep queues any session that is in need and unattended. So no job has to share a transaction with a commit.
- */
+/** The queue of sessions that need a worker. */
 export class Wakes {
   readonly #boss: PgBoss;
   readonly #store: PostgresStore;
@@ -87,9 +95,12 @@ export class Wakes {
   }
 
   /** What the session needs now, if anything. */
-  async inspect(session: string): Promise<Need | undefined> {
+  async inspect({ session, pause }: Wake): Promise<Need | undefined> {
     type Row = { code_points: number[]; held: boolean; create: boolean; last: number };
-    const [row] = await this.#database.query<Row>(INSPECT, [session]);
+    const [row] = await this.#database.query<Row>(INSPECT, [
+      session,
+      dueBy(Math.max(Date.now(), pause?.wakeAt ?? 0)),
+    ]);
     return (
       row && {
         sessionId: fromCodePoints(row.code_points),
@@ -108,19 +119,28 @@ export class Wakes {
     this.#signals.send("job");
   }
 
-  /** Records that a session which is still held needs no worker until `rest.wakeAt`, and queues a wake for then. */
-  async park(session: string, owner: string, lastSeq: number, rest: Rest, now: number): Promise<void> {
-    const delayMs = rest.wakeAt === undefined ? undefined : Math.max(0, rest.wakeAt - now);
+  /** Puts a wake back, for a worker that has room. */
+  async requeue(wake: Wake): Promise<void> {
+    await this.#boss.insert([job(wake, wake.session)]);
+    this.#signals.send("job");
+  }
+
+  /** Keeps workers off a session that is still held until it has something to do, and queues a wake for then. */
+  async park(session: string, owner: string, lastSeq: number, pause: Pause, now: number): Promise<void> {
+    // A row that is due and that no drive takes away must not have the session opened again and again.
+    const wakeAt = pause.wakeAt ?? (pause.stalled ? now + MAX_DELAY_MS : undefined);
+    if (wakeAt === undefined) return;
+    const delayMs = Math.max(0, wakeAt - now);
     // A blocked run commits nothing, so this is all that tells other nodes why it stands still.
-    const missing = missingAt(rest);
+    const missing = missingAt(pause);
     await this.#database.query(`${PARK} AND owner = $4 AND last_seq = $5`, [
       session,
       delayMs,
-      missing.length > 0 ? JSON.stringify(missing) : null,
+      missing ? JSON.stringify(missing) : null,
       owner,
       lastSeq,
     ]);
-    if (delayMs !== undefined) await this.#queueLater({ session, rest }, delayMs);
+    await this.#queueLater({ session, pause }, delayMs);
   }
 
   /** Keeps workers off a session that has failed, for a while. */
@@ -144,7 +164,9 @@ export class Wakes {
   /** Frees the sessions of dead processes, and queues those that need a worker and have none. */
   async sweep(): Promise<void> {
     if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
-    const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, []);
+    const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, [
+      dueBy(Date.now() - JOB_GRACE_MS),
+    ]);
     await this.queue(found.map(({ session }) => session));
   }
 
@@ -152,6 +174,11 @@ export class Wakes {
     const { name, data, singletonKey } = job(wake, randomUUID());
     await this.#boss.send(name, data, { singletonKey, startAfter: Math.ceil(delayMs) / 1000 });
   }
+}
+
+/** The key that all the rows which are due by this time sort before. */
+function dueBy(time: number): string {
+  return DUE_PREFIX + timeKey(time + 1);
 }
 
 /** The wake is text inside the job, because pg-boss stores `jsonb`, which cannot hold every operation id. */

@@ -1,11 +1,10 @@
 import { piModels, SessionInUse, SessionNotFound, systemClock } from "keelson";
-import { retryAt } from "keelson/hosting";
-import { isPassing } from "./followed.ts";
+import { type RunnerSettings, retryAt } from "keelson/hosting";
+import { isPassing } from "./follow.ts";
+import { HeldSession } from "./held-session.ts";
 import type { Node } from "./node.ts";
-import type { Settings } from "./options.ts";
 import { type Repeating, repeat } from "./repeat.ts";
 import { encodeFailure } from "./replies.ts";
-import { Tenancy } from "./tenancy.ts";
 import { type Need, SWEEP_INTERVAL_MS, type Wake } from "./wakes.ts";
 
 const FETCH_INTERVAL_MS = 500;
@@ -15,26 +14,30 @@ const FETCH_SIZE = 10;
 
 /** A place that a session has on this worker, from before it is claimed until after it is released. */
 interface Place {
-  tenancy?: Tenancy;
+  held?: HeldSession;
   done?: Promise<void>;
 }
 
 /** The part of a node that runs sessions. Sessions go by their stored names here. */
 export class Worker {
   readonly #node: Node;
-  readonly #agent: NonNullable<Settings["agent"]>;
+  readonly #running: RunnerSettings;
   readonly #places = new Map<string, Place>();
   readonly #fetching: Repeating;
   readonly #chores: Repeating[];
   #closing = false;
 
-  constructor(node: Node, agent: NonNullable<Settings["agent"]>) {
-    const { settings, signals, store, wakes } = node;
+  constructor(node: Node, agent: RunnerSettings["agent"]) {
+    const { settings, follower, signals, store, wakes } = node;
     const models = piModels();
     this.#node = node;
-    this.#agent = async (sessionId) => {
-      const own = await agent(sessionId);
-      return { ...own, models: own?.models ?? models };
+    this.#running = {
+      ...settings,
+      follower,
+      async agent(sessionId) {
+        const own = await agent(sessionId);
+        return { ...own, models: own?.models ?? models };
+      },
     };
     this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
@@ -44,14 +47,14 @@ export class Worker {
     signals.on("job", this.#fetching.trigger);
     signals.on("command", (session) => this.deliver(session));
     store.owner.onEvicted = () => {
-      for (const { tenancy } of this.#places.values()) tenancy?.checkOwner();
+      for (const { held } of this.#places.values()) held?.checkOwner();
     };
     for (const chore of [this.#fetching, ...this.#chores]) chore.trigger();
   }
 
   /** If the session is here, sees to its commands: now, when it has opened, or when it has left. */
   deliver(session: string): boolean {
-    void this.#places.get(session)?.tenancy?.readMail();
+    void this.#places.get(session)?.held?.readMail();
     return this.#places.has(session);
   }
 
@@ -70,39 +73,34 @@ export class Worker {
   async close(timeoutMs: number): Promise<void> {
     this.#closing = true;
     const places = [...this.#places.values()];
-    for (const { tenancy } of places) void tenancy?.drain(timeoutMs);
+    for (const { held } of places) void held?.drain(timeoutMs);
     let cancel = () => {};
     const deadline = new Promise<void>((resolve) => {
       cancel = systemClock.setTimer(resolve, timeoutMs);
     });
     await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
     cancel();
-    for (const { tenancy } of places) tenancy?.leave();
+    for (const { held } of places) held?.leave();
     // A place whose `agent` hangs holds no session, and is not waited for.
     await Promise.all([
-      ...places.map(({ tenancy, done }) => tenancy && done),
+      ...places.map(({ held, done }) => held && done),
       ...this.#chores.map((chore) => chore.stop()),
     ]);
   }
 
   async #stay(place: Place, wake: Wake, need: Need): Promise<void> {
-    const { followed, settings } = this.#node;
+    const { settings } = this.#node;
     let failed = false;
     try {
-      const tenancy = await Tenancy.open(this.#node, this.#agent, wake, need);
-      place.tenancy = tenancy;
-      tenancy.checkOwner();
-      if (this.#closing) tenancy.leave();
-      try {
-        await tenancy.over;
-        await tenancy.park();
-      } finally {
-        await followed.release(tenancy.harness);
-      }
+      const held = await HeldSession.open(this.#node, this.#running, wake, need);
+      place.held = held;
+      held.checkOwner();
+      if (this.#closing) held.leave();
+      await held.stay();
     } catch (error) {
       failed = !(error instanceof SessionInUse);
       // If this fails too, the sweep finds the session.
-      if (failed) await this.#giveUp(error, wake, need, !!place.tenancy).catch(() => {});
+      if (failed) await this.#giveUp(error, wake, need, !!place.held).catch(() => {});
     }
     this.#places.delete(wake.session);
     this.#fetching.trigger();
@@ -129,8 +127,8 @@ export class Worker {
   async #fetch(): Promise<void> {
     const { wakes } = this.#node;
     const handle = async (wake: Wake) => {
-      const need = await wakes.inspect(wake.session);
-      if (need && !need.held && !this.admit(wake, need)) await wakes.queue([wake.session]);
+      const need = await wakes.inspect(wake);
+      if (need && !need.held && !this.admit(wake, need)) await wakes.requeue(wake);
     };
     const count = Math.min(this.#room(), FETCH_SIZE);
     if (count > 0 && (await wakes.receive(count, handle)) === count) this.#fetching.trigger();
@@ -145,8 +143,8 @@ export class Worker {
     return this.#closing ? 0 : this.#node.settings.concurrency - this.#places.size + this.#idle().length;
   }
 
-  #idle(): Tenancy[] {
-    return [...this.#places.values()].flatMap(({ tenancy }) => (tenancy?.idle ? [tenancy] : []));
+  #idle(): HeldSession[] {
+    return [...this.#places.values()].flatMap(({ held }) => (held?.idle ? [held] : []));
   }
 }
 
@@ -157,7 +155,7 @@ export async function route(
   session: string,
 ): Promise<void> {
   if (worker?.deliver(session)) return;
-  const need = await wakes.inspect(session);
+  const need = await wakes.inspect({ session });
   if (need?.held) signals.send("command", session);
   else if (need && !worker?.admit({ session }, need)) await wakes.queue([session]);
 }

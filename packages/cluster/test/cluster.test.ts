@@ -3,14 +3,18 @@ import {
   AgentHarness,
   ApprovalConflict,
   applyEvent,
+  LaneBusy,
   messageText,
   NothingToAbort,
+  NothingToCompact,
   SendConflict,
   SessionNotFound,
+  unwrap,
   withAbortSignal,
 } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { expect, onTestFinished } from "vitest";
+import { z } from "zod";
 import { calls, gate, lines, tool } from "../../keelson/test/support.ts";
 import { startProxy } from "../../storage-postgres/test/proxy.ts";
 import { eventually, openRepo, usePostgres } from "../../storage-postgres/test/setup.ts";
@@ -81,6 +85,15 @@ async function leave(url, call) {
   expect(await called).toBe("AbortError");
 }
 
+const loseEveryOtherReply = (url) =>
+  postgres.sql(
+    url,
+    `CREATE SEQUENCE replies;
+     CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS
+       'BEGIN IF nextval(''replies'') % 2 = 1 THEN RAISE ''disk full''; END IF; RETURN NEW; END';
+     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`,
+  );
+
 test("a message is taken once for each id, whichever nodes it is sent to", async () => {
   const results = [];
   const { worker, front } = await pair([], { onResult: (result, id) => results.push([id, result.runId]) });
@@ -123,8 +136,9 @@ test("a session that waits for approval holds no worker, and any node decides it
   const { url, front } = await pair([tool("pay", () => "paid", { approval: true })]);
   const sent = await front.send("s", "use pay");
   const invocationId = await approvalOf(front);
-  const parked = "SELECT FROM sessions WHERE owner IS NULL AND parked_until = 'infinity'";
-  await eventually(async () => expect(await postgres.sql(url, parked)).toHaveLength(1));
+  const free = "SELECT FROM sessions WHERE owner IS NULL AND pending";
+  await eventually(async () => expect(await postgres.sql(url, free)).toHaveLength(1));
+  expect(await front.repo.scanIndex({ prefix: "due/" })).toEqual([]);
   expect((await front.approve("s", invocationId, { by: "ops" })).value).toMatchObject({ by: "ops" });
   expect(messageText((await answer(sent)).finalMessage)).toBe("re: paid");
   const { error } = await front.deny("s", invocationId);
@@ -144,7 +158,7 @@ test("a delayed wake is a job of pg-boss, and comes even if that job is lost", a
   await postgres.sql(
     quick.url,
     `CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-     CREATE TRIGGER lose BEFORE INSERT ON job FOR EACH ROW WHEN (NEW.data->>'wake' LIKE '%rest%') EXECUTE FUNCTION lose()`,
+     CREATE TRIGGER lose BEFORE INSERT ON job FOR EACH ROW WHEN (NEW.data->>'wake' LIKE '%pause%') EXECUTE FUNCTION lose()`,
   );
   expect((await answer(quick.front.send("s", "use pay"))).kind).toBe("completed");
 });
@@ -219,13 +233,7 @@ test("a call outlives its caller and its node, and an abort that waited comes be
 test("a command that is applied again, since its reply was not stored, has one effect and the same reply", async () => {
   const slow = slowTool();
   const { url, worker, front } = await pair([slow.tool]);
-  await postgres.sql(
-    url,
-    `CREATE SEQUENCE replies;
-     CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS
-       'BEGIN IF nextval(''replies'') % 2 = 1 THEN RAISE ''disk full''; END IF; RETURN NEW; END';
-     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`,
-  );
+  await loseEveryOtherReply(url);
   const sent = await front.send("s", "use slow", { id: "m" });
   expect(sent.value.duplicate).toBe(false);
   expect((await front.send("s", "use slow", { id: "m" })).value.duplicate).toBe(true);
@@ -348,4 +356,91 @@ test("any node shows why a run is blocked, until a worker has what it lacks", as
 
   tools.push(refund);
   expect(messageText((await answer(sent)).finalMessage)).toBe("re: refunded");
+});
+
+test("continue and compact cross nodes, and start one operation each though they are applied twice", async () => {
+  const models = scriptedModels([
+    { error: { message: "Bad key", retryable: false } },
+    "Hello.",
+    "A greeting.",
+  ]);
+  const results = [];
+  const { url, worker, front } = await pair([], {
+    agent: () => ({ models }),
+    onResult: ({ kind }) => results.push(kind),
+  });
+  expect((await answer(front.send("s", "Hi"))).kind).toBe("failed");
+  await loseEveryOtherReply(url);
+  const again = unwrap(await front.continue("s"));
+  expect(await again.result()).toMatchObject({ kind: "completed", runId: again.operationId });
+  expect(await transcript(front)).toContain("assistant: Hello.");
+  const compacted = unwrap(await front.compact("s"));
+  expect(await compacted.result()).toMatchObject({ operation: "compaction", kind: "completed" });
+  expect(worker.errors.map(({ name }) => name)).toEqual(["StoreFailed", "StoreFailed"]);
+  expect((await front.compact("s")).error).toBeInstanceOf(NothingToCompact);
+  expect([models.requests.length, results]).toEqual([3, ["failed", "completed"]]);
+});
+
+test("a refusal keeps its class and its fields from node to node", async () => {
+  const slow = slowTool();
+  const { front } = await pair([slow.tool]);
+  expect((await front.continue("s")).error).toBeInstanceOf(SessionNotFound);
+  await front.send("s", "use slow");
+  const { error } = await front.continue("s");
+  expect(error).toBeInstanceOf(LaneBusy);
+  expect(error.operationId).toBe(unwrap(await front.abort("s")).operationId);
+});
+
+test("a node that only calls gets typed output", async () => {
+  const models = scriptedModels(["Seven.", '{"n":"7"}']);
+  const { front } = await pair([], { agent: () => ({ models }) });
+  const output = z.object({ n: z.string().transform(Number) });
+  expect((await answer(front.send("s", "How many?", { output }))).output).toEqual({ n: 7 });
+});
+
+test("commands and wakes in the form that 0.1.0 stored are applied", async () => {
+  const url = postgres.newUrl();
+  const front = await join(url);
+  const pay = tool("pay", () => "paid", { approval: true });
+  const waiting = {};
+  for (const id of ["a", "b"]) {
+    const session = await front.repo.create({ id });
+    const { harness } = await AgentHarness.create({ session, ...agentWith([pay])() });
+    waiting[id] = unwrap(await harness.prompt("use pay"));
+    await harness.close();
+  }
+  const commands = {
+    a: { by: "ops", kind: "approve", invocationId: waiting.a.approvals[0].invocationId },
+    b: { kind: "abort", openId: waiting.b.runId },
+    c: { kind: "send", message: "Hello", id: "m" },
+  };
+  for (const [id, command] of Object.entries(commands)) {
+    const rest = { awaitsApproval: true, waits: { "run/x": { approval: true } } };
+    const wake = JSON.stringify({ wake: JSON.stringify({ session: id, rest }) });
+    await postgres.sql(
+      url,
+      `INSERT INTO commands (session, code_points, kind, body) VALUES ('${id}', ARRAY[ascii('${id}')], '${command.kind}', '${JSON.stringify(command)}');
+       INSERT INTO job (name, data, singleton_key) VALUES ('wakes', '${wake}', '${id}')`,
+    );
+  }
+  // Only the wakes can bring these sessions to a worker.
+  await postgres.sql(url, "UPDATE last_sweep SET at = 'infinity'");
+  const results = {};
+  const onResult = ({ kind }, id) => Object.assign(results, { [id]: kind });
+  const worker = await join(url, { agent: agentWith([pay]), onResult });
+  await eventually(() => expect(results).toEqual({ a: "completed", b: "aborted", c: "completed" }));
+  expect(worker.errors).toEqual([]);
+});
+
+test("a worker with no onResult does not open a session again and again for its outbox", async () => {
+  const url = postgres.newUrl();
+  const session = await (await openRepo(url)).create({ id: "s" });
+  const { harness } = await AgentHarness.create({ session, ...agentWith()(), outbox: true });
+  await harness.prompt("Hello");
+  await harness.close();
+  let opens = 0;
+  await join(url, { agent: agentWith(), idleMs: 0, onOpen: () => opens++ });
+  const parked = "SELECT FROM sessions WHERE owner IS NULL AND parked_until > now() + interval '4 minutes'";
+  await eventually(async () => expect(await postgres.sql(url, parked)).toHaveLength(1));
+  expect(opens).toBe(1);
 });

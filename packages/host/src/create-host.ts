@@ -1,43 +1,85 @@
 import type { AgentHarness } from "@keelson/runtime";
-import { BACKGROUND_CONTEXT, type Context, enterContext } from "@keelson/session";
-import { awaitResult } from "./answer.ts";
+import { BACKGROUND_CONTEXT, Closed, type Context, checkName, enterContext } from "@keelson/session";
+import { Semaphore } from "async-mutex";
 import { dispatch } from "./dispatch.ts";
+import { awaitResult } from "./follow.ts";
 import { type Host, hostOver } from "./host.ts";
+import { HostedSession, type Pool } from "./hosted-session.ts";
 import { type HostOptions, resolveSettings } from "./options.ts";
-import { Pool } from "./pool.ts";
-import { startScanning } from "./scan.ts";
-import { watchLane } from "./watch.ts";
+import { Scheduler } from "./scheduler.ts";
+import { missingAt } from "./session-driver.ts";
+import { StoreFollower } from "./store-follower.ts";
+
+/** A burst of calls to closed sessions opens them this many at a time, which bounds files and connections. */
+const OPENS_AT_ONCE = 16;
 
 /** A host whose sessions run in this process. */
 export interface LocalHost extends Host {
   /**
-   * Lends a session's harness to `work`, making the session if need be: for typed output, compaction and all else
-   * that a harness does. It counts towards `concurrency`. The host goes on with whatever `work` leaves open.
+   * Lends a session's harness to `work`, making the session if need be, for all that no command does. It counts
+   * towards `concurrency`. The host goes on with whatever `work` leaves open.
    */
   use<T>(sessionId: string, work: (harness: AgentHarness) => T | Promise<T>, context?: Context): Promise<T>;
 }
 
 /** Takes charge of a store's sessions, and starts on their pending work. It keeps the process alive until `close`. */
 export function createHost<ToolContext = unknown>(options: HostOptions<ToolContext>): LocalHost {
-  const pool = new Pool(resolveSettings(options));
-  const stopScanning = startScanning(pool);
+  const settings = resolveSettings(options);
+  const { repo, clock, report } = settings;
+  const closed = new Closed("The host is closed. Unfinished work is stored, and the next host resumes it.");
+  const sessions = new Map<string, HostedSession>();
+  const stamps = async (ids: readonly string[]) => {
+    const revisions = await repo.revisions(ids);
+    return ids.map((id, index) => ({
+      revision: revisions[index],
+      missing: missingAt(sessions.get(id)?.pause),
+    }));
+  };
+  const follower = new StoreFollower({ repo, clock, report, stamps });
+  const pool: Pool = {
+    ...settings,
+    follower,
+    sessions,
+    idle: new Set(),
+    slots: new Semaphore(settings.concurrency, closed),
+    opens: new Semaphore(OPENS_AT_ONCE),
+    expect: (at) => scheduler.expect(at),
+  };
+  const scheduler = new Scheduler(settings, { wake: (id) => session(id).due(), poll: () => follower.poll() });
+
+  /** Use the answer at once: a session that nothing holds is forgotten. */
+  function session(id: string): HostedSession {
+    if (pool.closed) throw closed;
+    const found = sessions.get(id) ?? new HostedSession(id, pool);
+    sessions.set(id, found);
+    return found;
+  }
+
   return {
     ...hostOver({
-      repo: options.repo,
-      clock: pool.settings.clock,
+      repo,
+      clock,
       apply: (id, command, context) =>
-        pool.session(id).visit(command.kind === "send", ({ harness }) => dispatch(harness, command, context)),
-      awaitResult: (id, read, context) => awaitResult(pool.session(id), read, context),
-      watch: (id, lane) => watchLane(pool.session(id), lane, pool.settings),
-      close(timeoutMs) {
-        stopScanning();
-        return pool.close(timeoutMs);
+        session(id).visit(command.kind === "send", ({ harness }) => dispatch(harness, command, context)),
+      awaitResult: (id, read, context) => awaitResult(follower.session(id), read, context),
+      watch: (id, lane) => (pool.closed ? Promise.reject(closed) : follower.watch(id, lane)),
+      async close(timeoutMs) {
+        scheduler.stop();
+        pool.closed = closed;
+        pool.slots.cancel();
+        let cancel = () => {};
+        const deadline = new Promise<void>((resolve) => {
+          cancel = clock.setTimer(resolve, timeoutMs);
+        });
+        await Promise.all([...sessions.values()].map((hosted) => hosted.close(timeoutMs, deadline)));
+        cancel();
+        await follower.close(closed);
       },
     }),
 
     async use(sessionId, work, context = BACKGROUND_CONTEXT) {
       enterContext(context);
-      return pool.session(sessionId).use(async ({ harness }) => {
+      return session(checkName(sessionId, "A session id")).use(async ({ harness }) => {
         enterContext(context);
         return work(harness);
       });

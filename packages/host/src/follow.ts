@@ -1,20 +1,21 @@
-import type { MissingIdentityInfo } from "@keelson/core";
+import type { MissingIdentityInfo, OperationResult } from "@keelson/core";
 import type { AgentHarness } from "@keelson/runtime";
-import type { Session } from "@keelson/session";
+import type { Context, Session } from "@keelson/session";
+import { type ResultReader, readAnswer } from "./host.ts";
 
 /** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
 export interface View {
   readonly session: Session;
   readonly harness?: AgentHarness;
   /** What its lanes lacked when it was last driven. Without a harness, nothing else can tell. */
-  readonly missing?: readonly MissingIdentityInfo[];
+  readonly missing?: readonly MissingIdentityInfo[] | undefined;
 }
 
 /** Waits on a session without keeping it open. */
 export interface Follower {
   /** The session was opened here, or changed elsewhere. The view lasts until the promise settles. */
   look(view: View): Promise<void>;
-  /** A run has ended here. */
+  /** An operation has ended. Only those who wait for a result have it. */
   runEnded?(): void;
   /** The session was closed here. */
   released?(): void;
@@ -28,4 +29,43 @@ export interface FollowedSession {
   read<T>(job: (view: View) => Promise<T>): Promise<T>;
   /** Adds a follower. Returns a function that removes it. */
   follow(follower: Follower): () => void;
+}
+
+/** Waits for the result of the run that took a sent message. */
+export function awaitAnswer(
+  followed: FollowedSession,
+  sendId: string,
+  context: Context,
+): Promise<OperationResult> {
+  return awaitResult(followed, (session) => readAnswer(session, sendId), context);
+}
+
+/** Waits for `read` to have a result. The session may be closed and opened meanwhile. */
+export async function awaitResult(
+  followed: FollowedSession,
+  read: ResultReader,
+  { abortSignal }: Context,
+): Promise<OperationResult> {
+  let stop = () => {};
+  try {
+    return await new Promise((resolve, reject) => {
+      const look = async ({ session }: View) => {
+        const result = await read(session);
+        // Storage may be busy for a while, and the session's other callers need not wait for that.
+        if (result) resolve(session.sync().then(() => result));
+      };
+      const runEnded = () => void followed.read(look).catch(reject);
+      const leave = () => reject(abortSignal?.reason);
+      const unfollow = followed.follow({ look, runEnded, end: reject });
+      abortSignal?.addEventListener("abort", leave);
+      stop = () => {
+        unfollow();
+        abortSignal?.removeEventListener("abort", leave);
+      };
+      if (abortSignal?.aborted) leave();
+      else runEnded();
+    });
+  } finally {
+    stop();
+  }
 }

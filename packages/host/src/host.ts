@@ -199,7 +199,7 @@ export function hostOver(backend: HostBackend): Host {
       const command = withId(checkCommand(input(), backend.clock.now()));
       if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
       const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
-      return reply.ok ? ok(receipt(backend, sessionId, reply.value, output)) : reply;
+      return reply.ok ? ok(receipt(backend, sessionId, command.kind, reply.value, output)) : reply;
     } catch (error) {
       if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;
       return err(error);
@@ -253,16 +253,19 @@ export function isRefusal(error: unknown): error is HostRefusal | SessionNotFoun
 /** Names what a command starts, so that it starts one thing even if it is applied twice. */
 function withId(command: Command): Command {
   if (command.kind === "send") return { id: newId(), ...command };
-  return command.kind === "continue" || command.kind === "compact"
-    ? { operationId: newId(), ...command }
-    : command;
+  return startsOperation(command.kind) ? ({ operationId: newId(), ...command } as Command) : command;
+}
+
+function startsOperation(kind: Command["kind"]): boolean {
+  return kind === "continue" || kind === "compact";
 }
 
 /** Made apart from the call, so that a receipt which is kept holds neither the message nor the harness. */
 function receipt(
   backend: HostBackend,
   sessionId: string,
-  value: Reply<Command["kind"], true>["value"],
+  kind: Command["kind"],
+  value: object,
   output?: Schema,
 ) {
   const waitFor =
@@ -271,10 +274,11 @@ function receipt(
       const result = await backend.awaitResult(sessionId, read, context);
       return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
     };
-  if ("entryId" in value) return { ...value, answer: waitFor((session) => readAnswer(session, value.id)) };
-  if ("startedAt" in value)
-    return { ...value, result: waitFor((session) => readResult(session, value.operationId)) };
-  return value;
+  const { id, operationId } = value as SendReceipt & Admission;
+  if (kind === "send") return { ...value, answer: waitFor((session) => readAnswer(session, id)) };
+  return startsOperation(kind)
+    ? { ...value, result: waitFor((session) => readResult(session, operationId)) }
+    : value;
 }
 
 /**

@@ -1,7 +1,6 @@
-export { awaitAnswer, awaitResult } from "./answer.ts";
 export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
-export type * from "./follow.ts";
+export * from "./follow.ts";
 export * from "./host.ts";
 export {
   checkWhole,
@@ -10,7 +9,8 @@ export {
   type HostOptions,
   type ResultHandler,
 } from "./options.ts";
-export { missingAt, type Rest, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export { missingAt, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export * from "./session-runner.ts";
 export * from "./store-follower.ts";
-export { retryAt } from "./timing.ts";
+export { MAX_DELAY_MS, retryAt } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -1,3 +1,8 @@
+// The driver keeps no account of what a run waits for. It asks the harness which runs are due, each time that anything
+// happens, so it does not matter who left a run waiting. All that it remembers is what has failed, and how often.
+//
+// It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
+// after a drive backs off as one that failed does. Only a decision or an abort cuts a backoff short.
 import { hasEnded, type MissingIdentityInfo } from "@keelson/core";
 import {
   type AgentHarness,
@@ -5,33 +10,44 @@ import {
   HookFailed,
   isHookName,
   MissingIdentities,
+  openRuns,
   systemClock,
 } from "@keelson/runtime";
-import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  DUE_PREFIX,
+  dueRow,
+  indexRow,
+  withoutAbortSignal,
+} from "@keelson/session";
 import type { ResultHandler } from "./options.ts";
-import { earliest, retryAt } from "./timing.ts";
-import { operationOf, wakeTime } from "./wake-time.ts";
+import { Alarm, earliest, retryAt } from "./timing.ts";
 
-interface Wait {
-  readonly at?: number | undefined;
-  readonly failures?: number;
-  readonly approval?: boolean;
+type OpenRun = ReturnType<typeof openRuns>[number];
+
+interface Backoff {
+  readonly at: number;
+  readonly failures: number;
   readonly missing?: MissingIdentityInfo | undefined;
 }
 
-/** Where a session came to rest. It is plain JSON, so it can travel in a queued job. */
-export interface Rest {
-  /** When to drive it again. Without it, only a message, a decision or an abort can move the session. */
+/** How a session stands when nothing in it can move. It is plain JSON, so it can travel in a queued job. */
+export interface Pause {
+  /** When to drive it again. Without it, only a command can move the session. */
   readonly wakeAt?: number | undefined;
-  /** A call waits for a decision. */
+  /** A run waits for a person, who takes their time. */
   readonly awaitsApproval: boolean;
-  /** The backoffs and poll times that the next driver goes on from. */
-  readonly waits: Readonly<Record<string, Wait>>;
+  /** The index calls the session due, or something in it backs off. Wake it by `wakeAt`, and not by the index. */
+  readonly stalled: boolean;
+  /** What the next driver goes on from. */
+  readonly backoffs: Readonly<Record<string, Backoff>>;
 }
 
-/** The models and tools that a session lacked when it came to rest, for a `View`. */
-export function missingAt(rest: Rest | undefined): MissingIdentityInfo[] {
-  return Object.values(rest?.waits ?? {}).flatMap((wait) => wait.missing ?? []);
+/** The models and tools that a session lacked when it paused, if any. */
+export function missingAt(pause: Pause | undefined): MissingIdentityInfo[] | undefined {
+  const missing = Object.values(pause?.backoffs ?? {}).flatMap((backoff) => backoff.missing ?? []);
+  return missing.length > 0 ? missing : undefined;
 }
 
 /** The options of a `SessionDriver`. */
@@ -40,15 +56,18 @@ export interface SessionDriverOptions {
   readonly onResult?: ResultHandler | undefined;
   /** Hears of a failed hook or `onResult`, and of a missing model or tool. */
   readonly onError: (error: unknown) => void;
-  /** Hears that a message, a decision or an abort has made work, for which `drive` must be running. */
+  /** Hears that there may be work, for which `drive` must be running. */
   readonly onWork?: () => void;
-  /** Where this session last rested. Without it, whatever was backing off is tried at once. */
-  readonly previous?: Rest | undefined;
+  /** Where this session last paused. Without it, backoffs start again. */
+  readonly previous?: Pause | undefined;
   readonly clock?: Clock;
 }
 
 const RUN = "run/";
 const RESULT = "result/";
+
+/** Whether a due row stands for a result in the outbox. */
+export const isResultRow = (key: string) => key.startsWith(dueRow(0, RESULT).key);
 
 /** Does all the pending work of one open session: its lanes' operations, and the results in its outbox. */
 export class SessionDriver {
@@ -56,14 +75,16 @@ export class SessionDriver {
   readonly #options: SessionDriverOptions;
   readonly #clock: Clock;
   /** By `run/` or `result/` and the operation's id. */
-  readonly #waits: Map<string, Wait>;
+  readonly #backoffs: Map<string, Backoff>;
   /** The keys of what is under way. The whole outbox is one task. */
   readonly #tasks = new Set<string>();
   /** The keys of the tasks that have run since the last event that could concern them. */
-  readonly #seen = new Set<string>();
+  readonly #tried = new Set<string>();
   /** The trace of the call that last made work on each lane. */
   readonly #contexts = new Map<string, Context>();
-  #driving: Promise<Rest> | undefined;
+  /** The keys of the session's due rows that were past when they were last read. */
+  #overdue: string[] | undefined;
+  #driving: Promise<Pause> | undefined;
   #changed = false;
   #interrupt = () => {};
 
@@ -72,29 +93,39 @@ export class SessionDriver {
     this.#harness = harness;
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
-    this.#waits = new Map(Object.entries(options.previous?.waits ?? {}));
-    const notice = ({ lane }: { readonly lane: string }, context: Context) => {
-      this.#contexts.set(lane, withoutAbortSignal(context));
+    this.#backoffs = new Map(Object.entries(options.previous?.backoffs ?? {}));
+    const on = (
+      type:
+        | "run_start"
+        | "compaction_start"
+        | "navigation_start"
+        | "approval_decided"
+        | "operation_abort"
+        | "run_end",
+      first?: () => void,
+    ) =>
+      harness.events.on(type, ({ lane }, context) => {
+        if (type !== "run_end") this.#contexts.set(lane, withoutAbortSignal(context));
+        first?.();
+        this.#change();
+        options.onWork?.();
+      });
+    on("run_start");
+    on("compaction_start");
+    on("navigation_start");
+    // The event may be a subagent's, and it is the lane at the root that has to be driven.
+    on("approval_decided", () => this.reconsider());
+    on("operation_abort", () => this.reconsider());
+    on("run_end", () => this.#tried.delete(RESULT));
+    // Somebody else drives a run. Joining in is how the driver learns where that leaves it.
+    harness.events.on("run_resume", ({ runId }) => {
+      if (this.#tasks.has(RUN + runId)) return;
       this.#change();
       options.onWork?.();
-    };
-    for (const type of ["run_start", "compaction_start", "navigation_start"] as const) {
-      harness.events.on(type, notice);
-    }
-    for (const type of ["approval_decided", "operation_abort"] as const) {
-      harness.events.on(type, (event, context) => {
-        // The event may be a subagent's, and it is the lane at the root that has to be driven.
-        this.#seen.clear();
-        notice(event, context);
-      });
-    }
+    });
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
-    });
-    harness.events.on("run_end", (event, context) => {
-      this.#seen.delete(RESULT);
-      notice(event, context);
     });
   }
 
@@ -103,122 +134,148 @@ export class SessionDriver {
    * wait while it has nothing else to do. A second call joins the first.
    * @throws HarnessFault or Closed. Then close the harness, and open the session again.
    */
-  drive(): Promise<Rest> {
+  drive(): Promise<Pause> {
     this.#change();
     this.#driving ??= this.#loop();
     return this.#driving;
   }
 
-  async #loop(): Promise<Rest> {
+  /** Gives one more try to each run that backs off, or whose tool waits for something that only the tool knows. */
+  reconsider(): void {
+    this.#tried.clear();
+    this.#change();
+  }
+
+  async #loop(): Promise<Pause> {
     try {
+      // The caller has stored this promise by the time that the loop can end.
+      await undefined;
       while (true) {
         this.#changed = false;
-        await this.#startWhatIsDue();
-        if (this.#changed) continue;
-        const waiting = [...this.#waits].filter(([key]) => !this.#tasks.has(taskOf(key)));
-        const wakeAt = earliest(waiting.map(([, { at }]) => at));
-        if (this.#tasks.size === 0) {
-          const awaitsApproval = waiting.some(([, { approval }]) => approval);
-          return { wakeAt, awaitsApproval, waits: Object.fromEntries(waiting) };
+        const now = this.#clock.now();
+        const runs = openRuns(this.#harness);
+        this.#startWhatIsDue(runs, now);
+        const wakeAt = this.#wakeAt(runs);
+        if (this.#tasks.size > 0) {
+          if (!this.#changed) await this.#sleep(wakeAt);
+          continue;
         }
-        await this.#sleep(wakeAt);
+        if (runs.length > 0 || this.#overdue?.length !== 0) {
+          const rows = await this.#harness.session.scanValues(indexRow<number>(DUE_PREFIX));
+          this.#overdue = rows.filter(({ value }) => value <= now).map(({ key }) => key);
+        }
+        if (this.#changed || runs.some((run) => this.#needsDrive(run, now))) continue;
+        return {
+          wakeAt,
+          awaitsApproval: runs.some(({ waits }) =>
+            waits.some(({ kind }) => kind === "approval" || kind === "tool"),
+          ),
+          stalled: this.#overdue.length > 0 || this.#backoffs.size > 0,
+          backoffs: Object.fromEntries(this.#backoffs),
+        };
       }
     } finally {
       this.#driving = undefined;
     }
   }
 
-  async #startWhatIsDue(): Promise<void> {
-    const lanes = await this.#harness.lanes();
-    const wanted = new Map<string, () => Promise<void>>();
-    for (const { name, operation } of lanes) {
-      // A subagent's run is resumed by the call that it works for.
-      if (!operation || operation.parent) continue;
-      wanted.set(RUN + operation.id, () => this.#driveLane(name, operation.id));
-    }
+  #startWhatIsDue(runs: readonly OpenRun[], now: number): void {
     const { onResult } = this.#options;
-    if (onResult) wanted.set(RESULT, () => this.#deliver(onResult));
-
-    for (const key of this.#seen) if (!wanted.has(key)) this.#seen.delete(key);
-    for (const key of this.#waits.keys()) {
-      if (!wanted.has(taskOf(key))) this.#waits.delete(key);
-      else if (!this.#tasks.has(taskOf(key)) && this.#isDue(key)) this.#seen.delete(taskOf(key));
+    const live = new Set([...runs.map(keyOf), ...(onResult ? [RESULT] : [])]);
+    for (const key of this.#tried) if (!live.has(key)) this.#tried.delete(key);
+    for (const [key, { at }] of this.#backoffs) {
+      if (!live.has(taskOf(key))) this.#backoffs.delete(key);
+      else if (at <= now && !this.#tasks.has(taskOf(key))) this.#tried.delete(taskOf(key));
     }
-    for (const [key, task] of wanted) {
-      if (this.#tasks.has(key) || this.#seen.has(key)) continue;
-      this.#tasks.add(key);
-      this.#seen.add(key);
-      void task()
-        .catch((error: unknown) => this.#backOff(key, error))
-        .finally(() => {
-          this.#tasks.delete(key);
-          this.#change();
-        });
-    }
+    for (const run of runs)
+      if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
+    if (onResult && !this.#tried.has(RESULT)) this.#start(RESULT, () => this.#deliver(onResult));
   }
 
-  async #driveLane(name: string, operationId: string): Promise<void> {
-    const key = RUN + operationId;
-    const lane = await this.#harness.lane(name);
-    const drivenAt = this.#clock.now();
-    const operation = await operationOf(lane);
-    const context = this.#contexts.get(name) ?? BACKGROUND_CONTEXT;
-    this.#contexts.delete(name);
-    // Driving a deferred response before its time would only push that time back.
-    const early = this.#waits.get(key)?.at !== undefined && !this.#isDue(key);
-    if (operation?.deferred && operation.status === "resumable" && early) return;
+  #needsDrive(run: OpenRun, now: number): boolean {
+    const untried = !this.#tried.has(keyOf(run));
+    if (this.#backoffs.has(keyOf(run))) return untried;
+    if (canMove(run, now)) return true;
+    // A migration leaves rows that are early, and a drive puts them right.
+    const early = this.#overdue?.some((key) => !isResultRow(key)) ?? false;
+    return untried && (early || run.waits.some(({ kind }) => kind === "tool"));
+  }
 
-    const pollDeferred = operation?.deferred !== undefined;
-    const driven =
-      operation?.status === "waiting" ? undefined : await lane.drive({ operationId, pollDeferred }, context);
-    // A harness that is draining refuses, and leaves the operation to the next process.
-    if (driven && (!driven.ok || hasEnded(driven.value))) return void this.#waits.delete(key);
-    const suspension = driven?.value.kind === "suspended" ? driven.value : undefined;
-    const at = await wakeTime(this.#harness, name, suspension, { drivenAt, now: this.#clock.now() });
-    if (suspension?.reason === "missing_identities") {
-      return this.#backOff(key, new MissingIdentities(name, suspension.missing), at);
+  #wakeAt(runs: readonly OpenRun[]): number | undefined {
+    const waiting = runs.filter((run) => !this.#tasks.has(keyOf(run)) && !this.#backoffs.has(keyOf(run)));
+    const backingOff = [...this.#backoffs].filter(([key]) => !this.#tasks.has(taskOf(key)));
+    return earliest([...waiting.map(({ dueAt }) => dueAt), ...backingOff.map(([, { at }]) => at)]);
+  }
+
+  #start(key: string, task: () => Promise<void>): void {
+    if (this.#tasks.has(key)) return;
+    this.#tasks.add(key);
+    this.#tried.add(key);
+    void task()
+      .catch((error: unknown) => this.#fail(key, error))
+      .finally(() => {
+        this.#tasks.delete(key);
+        this.#change();
+      });
+  }
+
+  async #driveRun(run: OpenRun, now: number): Promise<void> {
+    const { lane, operationId, waits } = run;
+    const key = keyOf(run);
+    const context = this.#contexts.get(lane) ?? BACKGROUND_CONTEXT;
+    this.#contexts.delete(lane);
+    const pollDeferred = waits.some((wait) => wait.kind === "deferred" && wait.until <= now);
+    const driven = await (await this.#harness.lane(lane)).drive({ operationId, pollDeferred }, context);
+    if (driven.ok && hasEnded(driven.value)) return;
+    const after = openRuns(this.#harness).find((open) => open.operationId === operationId);
+    if (driven.ok && driven.value.kind === "suspended" && driven.value.reason === "missing_identities") {
+      // Beside the call that is blocked, another may have a time of its own.
+      const orAt = earliest(after?.waits.map(({ until = 0 }) => (until > now ? until : undefined)) ?? []);
+      return this.#fail(key, new MissingIdentities(lane, driven.value.missing), orAt);
     }
-    this.#waits.set(key, { at, approval: !driven || suspension?.reason === "approval" });
+    if (after && canMove(after, now) && this.#tried.has(key)) this.#backOff(key);
+    else this.#backoffs.delete(key);
   }
 
   /** Each result backs off alone, so one that the application cannot take holds up no other. */
   async #deliver(onResult: ResultHandler): Promise<void> {
     const results = await this.#harness.unacknowledgedResults();
     const keys = new Set(results.map(({ runId }) => RESULT + runId));
-    for (const key of this.#waits.keys())
-      if (taskOf(key) === RESULT && !keys.has(key)) this.#waits.delete(key);
+    for (const key of this.#backoffs.keys())
+      if (taskOf(key) === RESULT && !keys.has(key)) this.#backoffs.delete(key);
     for (const result of results) {
       const key = RESULT + result.runId;
-      if (this.#waits.has(key) && !this.#isDue(key)) continue;
-      if (await this.#hasStopped()) return;
+      if ((this.#backoffs.get(key)?.at ?? 0) > this.#clock.now()) continue;
+      if (this.#hasStopped()) return;
       try {
         await onResult(result, this.#harness.session.id);
         await this.#harness.acknowledgeResult(result.runId);
-        this.#waits.delete(key);
+        this.#backoffs.delete(key);
       } catch (error) {
-        await this.#backOff(key, error);
+        this.#fail(key, error);
       }
     }
   }
 
-  async #backOff(key: string, error: unknown, orAt?: number): Promise<void> {
+  #fail(key: string, error: unknown, orAt?: number): void {
     // What stopped the harness is for the caller of `drive` to report.
-    if (await this.#hasStopped()) return;
-    const failures = (this.#waits.get(key)?.failures ?? 0) + 1;
-    const missing = error instanceof MissingIdentities ? error.missing : undefined;
-    this.#waits.set(key, { at: earliest([retryAt(failures, this.#clock), orAt]), failures, missing });
+    if (this.#hasStopped()) return;
+    this.#backOff(key, orAt, error instanceof MissingIdentities ? error.missing : undefined);
     this.#options.onError(error);
   }
 
-  #hasStopped(): Promise<boolean> {
-    return this.#harness.inspectExecution().then(
-      () => false,
-      () => true,
-    );
+  #backOff(key: string, orAt = Number.POSITIVE_INFINITY, missing?: MissingIdentityInfo): void {
+    const failures = (this.#backoffs.get(key)?.failures ?? 0) + 1;
+    this.#backoffs.set(key, { at: Math.min(retryAt(failures, this.#clock), orAt), failures, missing });
   }
 
-  #isDue(key: string): boolean {
-    return (this.#waits.get(key)?.at ?? Number.POSITIVE_INFINITY) <= this.#clock.now();
+  #hasStopped(): boolean {
+    try {
+      openRuns(this.#harness);
+      return false;
+    } catch {
+      return true;
+    }
   }
 
   #change(): void {
@@ -227,13 +284,21 @@ export class SessionDriver {
   }
 
   async #sleep(until: number | undefined): Promise<void> {
-    let cancel = () => {};
+    const alarm = new Alarm(this.#clock, () => this.#interrupt());
     await new Promise<void>((resolve) => {
       this.#interrupt = resolve;
-      if (until !== undefined) cancel = this.#clock.setTimer(resolve, until - this.#clock.now());
+      alarm.set(until);
     });
-    cancel();
+    alarm.set(undefined);
   }
+}
+
+function canMove({ status, dueAt }: OpenRun, now: number): boolean {
+  return status === "running" || (dueAt !== undefined && dueAt <= now);
+}
+
+function keyOf({ operationId }: OpenRun): string {
+  return RUN + operationId;
 }
 
 function taskOf(key: string): string {

@@ -10,7 +10,7 @@ import {
 } from "@keelson/core/internal";
 import { Backlog, type Clock, type Watch } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
-import { LaneNotFound } from "./dispatch.ts";
+import { findLane, LaneNotFound } from "./dispatch.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
 
@@ -23,8 +23,8 @@ export interface WatchSettings {
   report(error: unknown, sessionId: string): void;
 }
 
-/** The watchers that are shown one read-only view share one reading of it. */
-const readings = new WeakMap<Session, Promise<LaneSnapshot[]>>();
+/** The watchers of a lane that are shown one read-only view share one reading of it. */
+const readings = new WeakMap<Session, Map<string, Promise<LaneSnapshot[]>>>();
 
 /** Watches a lane through every opening of its session. */
 export function watchLane(
@@ -101,14 +101,15 @@ class Watcher implements Follower {
         hasModel: (identity) => !missing.some(({ model }) => model === modelName(identity)),
         hasTool: (name) => !missing.some(({ tools }) => tools.includes(name)),
       };
-      const reading =
-        readings.get(session) ?? readSnapshots(session, { now: this.#settings.clock.now(), registry });
-      readings.set(session, reading);
+      const now = this.#settings.clock.now();
+      const byLane = readings.get(session) ?? new Map<string, Promise<LaneSnapshot[]>>();
+      const reading = byLane.get(this.#lane) ?? readSnapshots(session, { now, registry, lane: this.#lane });
+      readings.set(session, byLane.set(this.#lane, reading));
       const snapshot = (await reading).find(({ lane }) => lane === this.#lane);
       if (snapshot || this.#lane === MAIN_LANE) return snapshot ?? BLANK_MAIN;
-    } else if ((await harness.lanes()).some(({ name }) => name === this.#lane)) {
-      this.#live = await (await harness.lane(this.#lane)).watch();
-      return this.#live.snapshot;
+    } else {
+      this.#live = await (await findLane(harness, this.#lane))?.watch();
+      if (this.#live) return this.#live.snapshot;
     }
     throw new LaneNotFound(session.id, this.#lane);
   }

@@ -12,13 +12,17 @@ export {
   type HostBackend,
   hostOver,
   isRefusal,
+  MAX_DELAY_MS,
   missingAt,
-  type Rest,
+  type Pause,
   type ResultReader,
+  type RunnerOwner,
+  type RunnerSettings,
   readAnswer,
   retryAt,
   SessionDriver,
   type SessionDriverOptions,
+  SessionRunner,
   type SessionStamp,
   StoreFollower,
   type StoreFollowerOptions,
@@ -27,4 +31,12 @@ export {
   watchLane,
 } from "@keelson/host";
 export { Backlog, toPromptMessage } from "@keelson/runtime";
-export { checkName, checkOptions, enterContext, isContent, toJson } from "@keelson/session";
+export {
+  checkName,
+  checkOptions,
+  DUE_PREFIX,
+  enterContext,
+  isContent,
+  timeKey,
+  toJson,
+} from "@keelson/session";

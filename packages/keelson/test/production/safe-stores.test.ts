@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { createHost, defineTool, jsonlRepo, sqliteRepo, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { obedient } from "../../../runtime/test/support.ts";
 import { tempDir } from "../support.ts";
-import { obedient } from "./support.ts";
 
 const OPENERS = {
   sqlite: (folder, options) => sqliteRepo(join(folder, "agent.db"), options),

@@ -5,9 +5,9 @@ import { AgentHarness, jsonlRepo, messageText, piModels, unwrap } from "keelson"
 import { scriptedModels } from "keelson/testing";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startModelServer } from "../../../../scripts/model-server.mjs";
+import { hosting, send } from "../../../host/test/support.ts";
 import { expectUsable, history, tempDir, tool, world } from "../../../runtime/test/machine/support.ts";
 import { record } from "../../../runtime/test/observe/helpers.ts";
-import { hosting, send } from "../production/support.ts";
 
 const SECRET = "4242-4242";
 const fail = () => {

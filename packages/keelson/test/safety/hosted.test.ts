@@ -1,8 +1,8 @@
 import { unwrap } from "keelson";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { approvalOf, hosting, send } from "../../../host/test/support.ts";
 import { IMAGE } from "../../../runtime/test/machine/support.ts";
-import { approvalOf, hosting, send } from "../production/support.ts";
 import { tool } from "../support.ts";
 
 const INVALID = { name: "InvalidInput" };

@@ -1,8 +1,9 @@
+import { applyEvent, readSnapshots } from "@keelson/core";
+import { subagent } from "@keelson/runtime";
 import fc from "fast-check";
-import { applyEvent, readSnapshots, subagent } from "keelson";
 import { expect, test } from "vitest";
-import { BACKENDS, lines, tool } from "../support.ts";
-import { hosting, until } from "./support.ts";
+import { BACKENDS, lines, tool, until } from "../../runtime/test/support.ts";
+import { hosting } from "./support.ts";
 
 const IDS = ["a", "b", "c", "d"];
 const step = fc.record({

@@ -1,30 +1,12 @@
-import { join } from "node:path";
-import { createHost, jsonlStore, memoryStore, messageText, Repo, sqliteStore, unwrap } from "keelson";
-import { fakeClock, scriptedModels } from "keelson/testing";
-import { onTestFinished, vi } from "vitest";
-import { tempDir } from "../support.ts";
+import { createHost } from "@keelson/host";
+import { fakeClock, scriptedModels } from "@keelson/runtime/testing";
+import { Repo, unwrap } from "@keelson/session";
+import { onTestFinished } from "vitest";
+import { obedient, STORES, until } from "../../runtime/test/support.ts";
 
-export const until = (check) => vi.waitFor(check, { timeout: 20_000, interval: 2 });
-
-/** The text of a request's last message. */
-export const lastText = (request) => messageText(request.messages.at(-1));
-
-/** A model that calls the tools named in a user's message ("call a b"), and else repeats what it was last told. */
-export function obedient(request) {
-  const text = lastText(request);
-  if (request.messages.at(-1).role !== "user" || !text.startsWith("call ")) return `re: ${text}`;
-  const names = text.split(" ").slice(1);
-  return { toolCalls: names.map((name) => ({ name, args: { task: `call ${name}_tool` } })) };
-}
-
-/** A real store that counts its writers, and hosts on it. */
+/** A real store that counts its writers and views, and hosts on it. */
 export async function hosting(backend = "memory") {
-  const directory = backend === "memory" ? "" : tempDir();
-  const store = await {
-    memory: memoryStore,
-    sqlite: () => sqliteStore(join(directory, "store.db")),
-    jsonl: () => jsonlStore(directory),
-  }[backend]();
+  const store = await STORES[backend]()();
   const hosts = [];
   const self = {
     clock: fakeClock(),
@@ -32,16 +14,26 @@ export async function hosting(backend = "memory") {
     opened: [],
     open: new Set(),
     mostOpen: 0,
+    /** The id of every session that was opened to be read. */
+    viewed: [],
+    store,
     results: [],
     errors: [],
     beforeCommit: undefined,
     repo: new Repo({
       list: (...args) => store.list(...args),
+      scanIndex: (...args) => store.scanIndex(...args),
+      revisions: (...args) => store.revisions(...args),
+      migrate: async (...args) => store.migrate?.(...args),
+      restore: (...args) => store.restore(...args),
       delete: (...args) => store.delete(...args),
       close: (...args) => store.close(...args),
       async open(id, mode, context) {
         const storage = await store.open(id, mode, context);
-        if (mode === "read") return storage;
+        if (mode === "read") {
+          self.viewed.push(id);
+          return storage;
+        }
         self.opened.push(id);
         self.mostOpen = Math.max(self.mostOpen, self.open.add(id).size);
         const [commit, close] = [storage.commit.bind(storage), storage.close.bind(storage)];
@@ -86,8 +78,6 @@ export async function hosting(backend = "memory") {
 }
 
 export const send = async (host, ...args) => unwrap(await host.send(...args));
-
-export const answerText = async (receipt) => messageText((await receipt.answer()).finalMessage);
 
 export async function snapshotOf(host, sessionId, options) {
   const watch = await host.watch(sessionId, options);

@@ -1,9 +1,20 @@
+import { createHost } from "@keelson/host";
+import { AgentHarness } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
+import { unwrap, withAbortSignal, withTelemetryContext } from "@keelson/session";
 import { createContextKey, ROOT_CONTEXT } from "@opentelemetry/api";
-import { AgentHarness, createHost, unwrap, withAbortSignal, withTelemetryContext } from "keelson";
-import { scriptedModels } from "keelson/testing";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, gate, lines, tool } from "../support.ts";
-import { answerText, approvalOf, hosting, lastText, obedient, send, snapshotOf, until } from "./support.ts";
+import {
+  answerText,
+  BACKENDS,
+  gate,
+  lastText,
+  lines,
+  obedient,
+  tool,
+  until,
+} from "../../runtime/test/support.ts";
+import { approvalOf, hosting, send, snapshotOf } from "./support.ts";
 
 describe.each(BACKENDS)("a host on %s", (backend) => {
   test("answers a message once, however often it is sent", async () => {

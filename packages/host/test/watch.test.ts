@@ -1,8 +1,11 @@
-import { AgentHarness, applyEvent, unwrap } from "keelson";
-import { scriptedModels } from "keelson/testing";
+import { applyEvent } from "@keelson/core";
+import { StoreFollower } from "@keelson/host";
+import { AgentHarness } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
+import { StoreFailed, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, gate, lines } from "../support.ts";
-import { hosting, send, snapshotOf, until } from "./support.ts";
+import { BACKENDS, gate, lines, until } from "../../runtime/test/support.ts";
+import { hosting, send, snapshotOf } from "./support.ts";
 
 async function follow(host, sessionId, before) {
   const watch = await host.watch(sessionId);
@@ -80,4 +83,56 @@ test("a stalled watcher holds nothing up, and catches up with one resync", async
   expect(view.types).toEqual(["resync", "resync"]);
   view.watch.unsubscribe();
   expect(await view.watch.ended).toBeUndefined();
+});
+
+describe.each(BACKENDS)("the follower of a bare store on %s", (backend) => {
+  async function watched(count) {
+    const site = await hosting(backend);
+    const report = (error) => site.errors.push(error);
+    const follower = new StoreFollower({ repo: site.repo, clock: site.clock, pollMs: 200, report });
+    const views = [];
+    for (let index = 0; index < count; index++) {
+      await (await site.repo.create({ id: `s${index}` })).close();
+      views.push(await follow({ watch: (id) => follower.watch(id, "main") }, `s${index}`));
+    }
+    const poll = async () => {
+      await site.timerIn(200);
+      await site.clock.advance(200);
+    };
+    const write = async (id) => {
+      const session = await site.repo.open(id);
+      const { harness } = await AgentHarness.create({ session, models: scriptedModels(["hello"]) });
+      unwrap(await harness.prompt("hi"));
+      await harness.close();
+    };
+    return { site, views, poll, write };
+  }
+
+  test("opens none of 200 idle sessions, reads the one that changes, and has no timer once nobody watches", async () => {
+    const { site, views, poll, write } = await watched(200);
+    site.viewed = [];
+    for (let polls = 0; polls < 5; polls++) await poll();
+    await site.timerIn(200);
+    expect([site.viewed, site.clock.timers.length]).toEqual([[], 1]);
+    await write("s7");
+    await poll();
+    await until(() => expect(shown(views[7])).toEqual(["user: hi", "assistant: hello"]));
+    expect(site.viewed).toEqual(["s7"]);
+    await site.timerIn(200);
+    for (const { watch } of views) watch.unsubscribe();
+    expect([site.clock.timers, site.errors]).toEqual([[], []]);
+  });
+
+  test("reports an outage once, and then shows what it missed", async () => {
+    const { site, views, poll, write } = await watched(2);
+    const { revisions } = site.store;
+    site.store.revisions = () => Promise.reject(new StoreFailed("the store", new Error("down")));
+    await write("s0");
+    for (let polls = 0; polls < 3; polls++) await poll();
+    await site.timerIn(200);
+    site.store.revisions = revisions;
+    await poll();
+    await until(() => expect(shown(views[0])).toEqual(["user: hi", "assistant: hello"]));
+    expect(site.errors).toMatchObject([{ name: "StoreFailed" }]);
+  });
 });

@@ -1,8 +1,9 @@
-import { subagent, unwrap } from "keelson";
-import { scriptedModels } from "keelson/testing";
+import { subagent } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
+import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, gate, tool } from "../support.ts";
-import { answerText, approvalOf, hosting, lastText, obedient, send, until } from "./support.ts";
+import { answerText, BACKENDS, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
+import { approvalOf, hosting, send } from "./support.ts";
 
 const HOUR_MS = 3_600_000;
 const busy = (delayMs) => ({ error: { message: "busy", retryable: true, retryAfter: { delayMs } } });
@@ -118,4 +119,74 @@ test("a before_drive that throws is reported, and tried again", async () => {
   await wakesAfter(site, 1000);
   await wakesAfter(site, 2000);
   expect([await answerText(receipt), site.errors.length]).toEqual(["re: hi", 2]);
+});
+
+test.each([10_000, 0])(
+  "a run that host.use resumes into a long retry is woken, with idleMs %i",
+  async (idleMs) => {
+    const site = await hosting();
+    const pay = tool("pay", () => "paid", { approval: true });
+    const script = [{ toolCalls: [{ name: "pay" }] }, busy(120_000), "done"];
+    const host = site.start({ script, options: { tools: [pay] }, idleMs, scanMs: 1e12 });
+    const receipt = await send(host, "s", "hi");
+    const { invocationId } = await approvalOf(host, "s");
+    const resumed = await host.use("s", async (harness) => {
+      await harness.approve(invocationId);
+      return harness.resume();
+    });
+    expect(unwrap(resumed).reason).toBe("retry");
+    await site.clock.advance(119_999);
+    expect(host.models.requests).toHaveLength(2);
+    await site.clock.advance(1);
+    expect(await answerText(receipt)).toBe("done");
+  },
+);
+
+test("a poll that host.use makes, and that meets a 429, is woken at its new time", async () => {
+  const site = await hosting();
+  const models = scriptedModels([{ deferred: "d" }, "done"], { polls: [busy(120_000), "done"] });
+  const host = site.start({ models, scanMs: 1e12 });
+  const receipt = await send(host, "s", "hi");
+  await site.timerIn(30_000);
+  expect(unwrap(await host.use("s", (harness) => harness.resume())).kind).toBe("suspended");
+  await site.clock.advance(120_000);
+  expect(await answerText(receipt)).toBe("done");
+});
+
+test("a tool that waits for something of its own is entered once for each command, and never by time", async () => {
+  const site = await hosting();
+  let entries = 0;
+  let ready = false;
+  const wait = tool(
+    "wait",
+    (_, call) => {
+      entries++;
+      return ready ? "ready" : call.suspend({ reason: "approval", approvals: [] });
+    },
+    { replay: "safe" },
+  );
+  const host = site.start({ options: { tools: [wait] } });
+  const receipt = await send(host, "s", "call wait");
+  await until(() => expect(entries).toBe(1));
+  await site.allClosed();
+  await site.clock.advance(HOUR_MS / 60);
+  expect([entries, site.opened]).toEqual([1, ["s"]]);
+  ready = true;
+  await send(host, "s", "and now?");
+  expect((await receipt.answer()).kind).toBe("completed");
+  expect(entries).toBe(2);
+});
+
+test("a run that is still due after each drive backs off", async () => {
+  const site = await hosting();
+  const start = site.clock.now();
+  const entries = [];
+  const execute = (_, call) => {
+    entries.push(site.clock.now() - start);
+    return call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: start - 1 });
+  };
+  const host = site.start({ options: { tools: [tool("stuck", execute, { replay: "safe" })] } });
+  await send(host, "s", "call stuck");
+  await site.clock.advance(20_000);
+  expect(entries).toEqual([0, 1000, 3000, 7000, 15_000]);
 });
