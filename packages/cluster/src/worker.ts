@@ -1,5 +1,5 @@
-import { piModels, SessionInUse, SessionNotFound, systemClock } from "keelson";
-import { type RunnerSettings, retryAt } from "keelson/hosting";
+import { SessionInUse, SessionNotFound, systemClock } from "keelson";
+import { type RunnerSettings, retryAt, withDefaultModels } from "keelson/hosting";
 import { isPassing } from "./follow.ts";
 import { HeldSession } from "./held-session.ts";
 import type { Node } from "./node.ts";
@@ -29,16 +29,8 @@ export class Worker {
 
   constructor(node: Node, agent: RunnerSettings["agent"]) {
     const { settings, follower, signals, store, wakes } = node;
-    const models = piModels();
     this.#node = node;
-    this.#running = {
-      ...settings,
-      follower,
-      async agent(sessionId) {
-        const own = await agent(sessionId);
-        return { ...own, models: own?.models ?? models };
-      },
-    };
+    this.#running = { ...settings, follower, agent: withDefaultModels(agent) };
     this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
       repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),

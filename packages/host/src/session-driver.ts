@@ -63,6 +63,16 @@ export interface SessionDriverOptions {
   readonly clock?: Clock;
 }
 
+/** The events after which there may be work. */
+const NEWS = [
+  "run_start",
+  "compaction_start",
+  "navigation_start",
+  "run_resume",
+  "run_end",
+  "approval_decided",
+  "operation_abort",
+] as const;
 const RUN = "run/";
 const RESULT = "result/";
 
@@ -94,35 +104,18 @@ export class SessionDriver {
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
     this.#backoffs = new Map(Object.entries(options.previous?.backoffs ?? {}));
-    const on = (
-      type:
-        | "run_start"
-        | "compaction_start"
-        | "navigation_start"
-        | "approval_decided"
-        | "operation_abort"
-        | "run_end",
-      first?: () => void,
-    ) =>
-      harness.events.on(type, ({ lane }, context) => {
-        if (type !== "run_end") this.#contexts.set(lane, withoutAbortSignal(context));
-        first?.();
+    for (const type of NEWS) {
+      harness.events.on(type, ({ lane, runId }, context) => {
+        // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
+        if (type === "run_resume" && this.#tasks.has(RUN + runId)) return;
+        if (type === "run_end") this.#tried.delete(RESULT);
+        else this.#contexts.set(lane, withoutAbortSignal(context));
+        // The event may be a subagent's, and it is the lane at the root that has to be driven.
+        if (type === "approval_decided" || type === "operation_abort") this.#tried.clear();
         this.#change();
         options.onWork?.();
       });
-    on("run_start");
-    on("compaction_start");
-    on("navigation_start");
-    // The event may be a subagent's, and it is the lane at the root that has to be driven.
-    on("approval_decided", () => this.reconsider());
-    on("operation_abort", () => this.reconsider());
-    on("run_end", () => this.#tried.delete(RESULT));
-    // Somebody else drives a run. Joining in is how the driver learns where that leaves it.
-    harness.events.on("run_resume", ({ runId }) => {
-      if (this.#tasks.has(RUN + runId)) return;
-      this.#change();
-      options.onWork?.();
-    });
+    }
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));

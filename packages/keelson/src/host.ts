@@ -4,10 +4,14 @@ import { piModels } from "@keelson/pi-ai";
 /** Takes charge of a store's sessions, and starts on their pending work. It keeps the process alive until `close`. */
 export function createHost<ToolContext = unknown>(options: HostOptions<ToolContext>): LocalHost {
   const { agent } = options;
+  return create({ ...options, agent: typeof agent === "function" ? withDefaultModels(agent) : agent });
+}
+
+/** Gives an agent the default model port, unless it has its own. */
+export function withDefaultModels<ToolContext>(agent: HostOptions<ToolContext>["agent"]): typeof agent {
   const models = piModels();
-  const withModels: typeof agent = async (sessionId) => {
+  return async (sessionId) => {
     const own = await agent(sessionId);
     return { ...own, models: own?.models ?? models };
   };
-  return create({ ...options, agent: typeof agent === "function" ? withModels : agent });
 }

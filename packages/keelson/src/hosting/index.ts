@@ -40,3 +40,4 @@ export {
   timeKey,
   toJson,
 } from "@keelson/session";
+export { withDefaultModels } from "../host.ts";
