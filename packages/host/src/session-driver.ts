@@ -3,13 +3,14 @@
 //
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
 // after a drive backs off as one that failed does. Only a decision or an abort cuts a backoff short.
-import { hasEnded, type MissingIdentityInfo } from "@keelson/core";
+import { earliest, hasEnded, type MissingIdentityInfo } from "@keelson/core/internal";
 import {
   type AgentHarness,
   type Clock,
   HookFailed,
   isHookName,
   MissingIdentities,
+  type OpenRun,
   openRuns,
   systemClock,
 } from "@keelson/runtime";
@@ -22,9 +23,7 @@ import {
   withoutAbortSignal,
 } from "@keelson/session";
 import type { ResultHandler } from "./options.ts";
-import { Alarm, earliest, retryAt } from "./timing.ts";
-
-type OpenRun = ReturnType<typeof openRuns>[number];
+import { Alarm, retryAt } from "./timing.ts";
 
 interface Backoff {
   readonly at: number;

@@ -10,13 +10,6 @@ export function retryAt(failures: number, clock: Clock): number {
   return clock.now() + Math.round(delayMs * (1 + clock.random() / 4));
 }
 
-/** The earliest of some times, if there is one. */
-export function earliest(times: Iterable<number | undefined>): number | undefined {
-  let first: number | undefined;
-  for (const time of times) if (time !== undefined && (first === undefined || time < first)) first = time;
-  return first;
-}
-
 /** A timer that is set for one time at most. */
 export class Alarm {
   /** The time that it is set for. */

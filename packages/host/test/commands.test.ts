@@ -42,7 +42,12 @@ describe.each(BACKENDS)("a host's commands on %s", (backend) => {
     await site.clock.advance(120_000);
     await until(() => expect(site.results.at(-1)).toMatchObject({ runId: operationId, kind: "completed" }));
     const { transcript } = await snapshotOf(second, "s", { lane: "side" });
-    expect(lines(transcript.map(({ message }) => message))).toEqual(["user: hi", "assistant: two"]);
+    // The attempt that was refused stays in the history, with no text.
+    expect(lines(transcript.map(({ message }) => message))).toEqual([
+      "user: hi",
+      "assistant: ",
+      "assistant: two",
+    ]);
   });
 
   test("compact resolves on acceptance, and its result is awaited through a wait but not delivered", async () => {

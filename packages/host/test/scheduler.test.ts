@@ -28,6 +28,14 @@ async function recordsOf(site, id) {
   return records;
 }
 
+/** Format 1 had no index, and no count of queued items in a lane's head. */
+function asFormat1(record) {
+  if (record.namespace === INDEX_NAMESPACE) return [];
+  return record.namespace === "keelson.lane"
+    ? { ...record, value: { ...record.value, queued: undefined } }
+    : record;
+}
+
 async function scans(site, count) {
   for (let scan = 0; scan < count; scan++) {
     await site.timerIn(5000);
@@ -72,10 +80,7 @@ describe.each(BACKENDS)("a host's scheduler on %s", (backend) => {
       await elsewhere(site, "source", options, (harness) => harness.prompt(`call ${name}`));
       const records = await recordsOf(site, "source");
       await site.repo.delete("source");
-      await site.repo.import(
-        name,
-        records.filter(({ namespace }) => namespace !== INDEX_NAMESPACE),
-      );
+      await site.repo.import(name, records.flatMap(asFormat1));
     }
     expect(await site.repo.scanIndex({ prefix: DUE_PREFIX })).toHaveLength(3);
     site.start({ options });

@@ -177,16 +177,20 @@ test("a tool that waits for something of its own is entered once for each comman
   expect(entries).toBe(2);
 });
 
-test("a run that is still due after each drive backs off", async () => {
+test("a run that is still due after each drive backs off, until a new opening can move it", async () => {
   const site = await hosting();
   const start = site.clock.now();
-  const entries = [];
-  const execute = (_, call) => {
-    entries.push(site.clock.now() - start);
-    return call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: start - 1 });
-  };
-  const host = site.start({ options: { tools: [tool("stuck", execute, { replay: "safe" })] } });
-  await send(host, "s", "call stuck");
-  await site.clock.advance(20_000);
-  expect(entries).toEqual([0, 1000, 3000, 7000, 15_000]);
+  const drives = [];
+  const onOpen = (harness) =>
+    harness.events.on("run_resume", () => void drives.push(site.clock.now() - start));
+  const host = site.start({ onOpen });
+  await host.use("s", async (harness) => {
+    await harness.send("hi", { drive: false });
+    // A harness that drains refuses every drive.
+    await harness.drain();
+  });
+  await site.clock.advance(30_999);
+  expect([drives, site.results]).toEqual([[0, 1000, 3000, 7000, 15_000], []]);
+  await site.clock.advance(1);
+  await until(() => expect(site.results).toMatchObject([{ kind: "completed" }]));
 });
