@@ -92,4 +92,43 @@ describe.each(BACKENDS)("send on %s", (backend) => {
       ["completed", "two"],
     ]);
   });
+
+  test("in manual mode `answer` gives the parked step, and the result once the steps are released", async () => {
+    const { harness } = await world(backend).open(["Done"], { drive: "manual" });
+    const receipt = unwrap(await harness.send("Hi"));
+    expect(await receipt.answer()).toMatchObject({
+      kind: "action_required",
+      lane: "main",
+      action: { name: "start" },
+    });
+    await harness.executeAction();
+    expect((await receipt.answer()).action).toEqual(await harness.peekAction());
+    await harness.runToCompletion();
+    expect(await answerText(receipt)).toBe("Done");
+  });
+
+  test("a message with `output` gets a run of its own, in its turn and through a restart", async () => {
+    const w = world(backend);
+    const script = (request) =>
+      request.systemPrompt.includes("JSON Schema") ? '{"n":7}' : obedient(request);
+    const output = { type: "object", properties: { n: { type: "number" } }, required: ["n"] };
+    const messages = [
+      ["first"],
+      ["typed", { output, whenBusy: "steer" }],
+      ["after", { whenBusy: "steer" }],
+      ["typed too", { output }],
+    ];
+    const sendAll = (harness, drive) =>
+      Promise.all(messages.map(async ([id, more]) => unwrap(await harness.send(id, { id, drive, ...more }))));
+    await sendAll((await w.open(script)).harness, false);
+    const receipts = await sendAll((await w.open(script)).harness, true);
+
+    const results = await Promise.all(receipts.map((receipt) => receipt.answer()));
+    expect(results.map(({ output }) => output)).toEqual([undefined, { n: 7 }, undefined, { n: 7 }]);
+    expect(new Set(results.map(({ runId }) => runId)).size).toBe(4);
+    expect((await history(w.harness)).filter((line) => line.startsWith("user"))).toEqual(
+      messages.map(([id]) => `user: ${id}`),
+    );
+    expect((await w.harness.send("bad", { output: { n: "number" } })).error.name).toBe("InvalidInput");
+  });
 });

@@ -1,8 +1,8 @@
 import { setImmediate } from "node:timers/promises";
-import { unwrap, value } from "@keelson/session";
+import { unwrap, value, withTelemetryContext } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { BACKENDS, calls, gate, history, lines, tool, world } from "../support.ts";
+import { BACKENDS, calls, gate, history, lines, tool, until, world } from "../support.ts";
 
 const turns = (count) => (request) => (request.messages.length > count * 2 ? "Done" : calls("work"));
 const work = tool("work", () => "ok");
@@ -137,5 +137,57 @@ describe.each(BACKENDS)("on %s", (backend) => {
         "assistant: Done",
       ]);
     }
+  });
+
+  test("lanes of different traces share no commit, so each write is traced under its own", async () => {
+    const w = world(backend);
+    const [all, started] = [gate(), []];
+    const meet = tool("work", (_, { lane }) => (started.push(lane) === 2 && all.resolve("ok")) || all);
+    const { harness } = await w.open(turns(1), { tools: [meet] });
+    const trace = (name) => ({
+      name,
+      getValue() {},
+      setValue: () => trace(name),
+      deleteValue: () => trace(name),
+    });
+    const lanes = await Promise.all([..."ab"].map((name) => harness.lane(name)));
+    await Promise.all(
+      lanes.map((lane) => lane.prompt("Go", undefined, withTelemetryContext(trace(lane.name)))),
+    );
+
+    const traced = w.log
+      .filter(({ method }) => method === "commit")
+      .flatMap(({ args: [writes, context] }) =>
+        writes.flatMap(({ row }) => (row ? `${row.lane} under ${context.telemetryContext.name}` : [])),
+      );
+    expect(traced.sort()).toEqual(["a under a", "a under a", "b under b", "b under b"]);
+  });
+
+  test("whatever the application adds between the steps, they store the same and emit the same", async () => {
+    async function story(options, prepare = () => {}) {
+      const tools = [
+        { ...work, ...options.tool },
+        tool("steer", (_, call) => call.harness.steer("Also").then(() => "ok")),
+      ];
+      const script = [calls("work", "nope"), calls("steer"), "Done"];
+      const { harness } = await world(backend).open(script, { ...options.agent, tools });
+      prepare(harness);
+      const heard = [];
+      (await harness.watch()).start(({ type }) => void heard.push(type));
+      await harness.prompt("Go");
+      await until(() => expect(heard).toContain("run_end"));
+      return { history: await history(harness), heard };
+    }
+    const bare = await story({});
+    expect(bare.history).toHaveLength(8);
+    expect(
+      await story({
+        tool: { parameters: z.object({}) },
+        agent: { systemPrompt: () => "", toolContext: () => 1 },
+      }),
+    ).toEqual(bare);
+    expect(await story({}, (harness) => harness.events.on("*", () => {}))).toEqual(bare);
+    for (const hook of ["before_tool", "before_request", "transform_context", "before_run_end"])
+      expect(await story({}, (harness) => harness.hooks.on(hook, () => {}))).toEqual(bare);
   });
 });

@@ -1,5 +1,5 @@
 import { addresses, restoreLane } from "@keelson/core/internal";
-import { BACKGROUND_CONTEXT, laneHead, unwrap } from "@keelson/session";
+import { BACKGROUND_CONTEXT, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { BACKENDS, gate, history, tool, world } from "../support.ts";
 import {
