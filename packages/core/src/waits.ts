@@ -26,7 +26,8 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
       { kind: "child", invocationId, lane: child.lane },
       ...waitsOf(child).map((wait) => ({ lane: child.lane, ...wait })),
     ]);
-    return [...callWaits(call).filter(({ kind }) => kind !== "child"), ...inherited];
+    const own = callWait(call);
+    return own && own.kind !== "child" ? [own, ...inherited] : inherited;
   });
 }
 
@@ -39,16 +40,14 @@ export function ownWaits({ state }: Operation): Wait[] {
   }
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
-  return state.at === "tools" ? state.batch.calls.flatMap(callWaits) : [];
+  return state.at === "tools" ? state.batch.calls.map(callWait).filter((wait) => wait !== undefined) : [];
 }
 
-function callWaits(call: ToolCallState): Wait[] {
+function callWait(call: ToolCallState): Wait | undefined {
   const { invocationId, toolName } = call;
-  if (call.status === "effect_pending" && call.wait) return [{ invocationId, ...call.wait }];
-  if (call.status !== "awaiting_approval" || call.approval) return [];
-  return [
-    { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt },
-  ];
+  if (call.status === "effect_pending") return call.wait && { invocationId, ...call.wait };
+  if (call.status !== "awaiting_approval" || call.approval) return undefined;
+  return { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt };
 }
 
 /** The approvals among some waits, as `approvals` lists them. */

@@ -44,7 +44,9 @@ function headOf({ tipId, operation, lastResult, inbox, pins }: LaneState): LaneH
 
 /** A turn that waits for nothing leaves its lane due at once, and so costs the index nothing. */
 function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneState): void {
-  if (before?.operation === after.operation && !before.unindexed) return;
+  const sameOperation = before?.operation?.meta.id === after.operation?.meta.id && !before?.unindexed;
+  if (sameOperation && (before?.operation === after.operation || !(hasWaits(before) || hasWaits(after))))
+    return;
   const rows = indexRows(after);
   const stored = before && !before.unindexed ? indexRows(before) : [];
   const stale = before?.unindexed ? [{ address: addresses.laneDue(0, after.name) }] : stored;
@@ -55,6 +57,10 @@ function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneS
     if (!versions.has(address.key) || versions.get(address.key) !== until)
       writes.push(write.set(address, value));
   }
+}
+
+function hasWaits(lane: LaneState | undefined): boolean {
+  return !!lane?.operation && ownWaits(lane.operation).length > 0;
 }
 
 interface IndexEntry {

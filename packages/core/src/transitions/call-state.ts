@@ -30,12 +30,8 @@ export function updateCall(
 ): void {
   const { batch } = draft.at<"tools">();
   const index = batch.calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
-  const next = frozen({
-    ...callRef(call),
-    contentIndex: call.contentIndex,
-    ...progress,
-    invocationId: newId,
-  });
+  const { toolCallId, toolName, contentIndex } = call;
+  const next = frozen({ toolCallId, toolName, contentIndex, ...progress, invocationId: newId });
   draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(batch.calls.with(index, next)) } });
 }
 

@@ -197,7 +197,8 @@ export class Draft {
   enter(phase: OperationPhase, changes?: Partial<OperationScope>): void {
     const { meta, state } = this.operation;
     const { control, capture, tally, turn } = state;
-    this.change({ operation: { meta, state: { ...phase, control, capture, tally, turn, ...changes } } });
+    // V8 is several times slower at adding fields after a spread than before one.
+    this.change({ operation: { meta, state: { control, capture, tally, turn, ...phase, ...changes } } });
   }
 
   /** Changes what every state carries, and stays in this one. */
