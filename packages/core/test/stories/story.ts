@@ -1,0 +1,198 @@
+import {
+  classified,
+  Draft,
+  emptyLane,
+  hydrateLanes,
+  operationStatus,
+  ProjectionCache,
+  stateWrites,
+  waitsOf,
+} from "@keelson/core/internal";
+import { BACKGROUND_CONTEXT, indexRow, memoryRepo } from "@keelson/session";
+import { expect } from "vitest";
+import { INPUTS, MODEL } from "./inputs.ts";
+import { showEntry, showEvents, showState, showWait, showWrite } from "./outputs.ts";
+
+const SETTINGS = {
+  steeringMode: "all",
+  followUpMode: "all",
+  toolExecution: "parallel",
+  maxTurns: 500,
+  maxTokens: undefined,
+  maxAttempts: 3,
+  compaction: true,
+  outbox: false,
+  canPoll: true,
+  /** The models and tools that this process lacks. */
+  missing: "",
+};
+
+/** The outputs that say where things stand, which is all that a `given` line shows. */
+const STANDING = ["state", "waits", "inbox", "index"];
+
+/**
+ * One session in memory, with no runtime. Each input starts from what is stored, as after a crash, and what it stores
+ * must read back as the state that it planned. The clock starts at 1000, and retries have no jitter.
+ */
+export class Story {
+  now = 1000;
+  settings = { ...SETTINGS };
+  /** What the outputs call each id: a call has its tool's name, and a second one is `pay2`. */
+  names = new Map();
+  #ids = 0;
+  #operations = 0;
+  #shown = new Map([
+    ["index", "empty"],
+    ["state main", "main idle"],
+  ]);
+
+  static async begin() {
+    const session = await memoryRepo().create();
+    await session.commit(stateWrites(undefined, emptyLane("main")));
+    return Object.assign(new Story(), { session });
+  }
+
+  /** Applies a line's inputs in one commit, and gives the lines that say what came of them. */
+  async play(line) {
+    const isSetting = line.startsWith("given ");
+    const around = await this.#surroundings();
+    const plan = { around, now: this.now, writes: [], events: [], drafts: [] };
+    const answers = [];
+    for (const input of line.replace(/^given /, "").split("; ")) {
+      const [, lane = "main", name, rest] = /^(?:(\w+): )?(\S+) ?(.*)/.exec(input);
+      if (!around.lanes.has(lane)) around.lanes.set(lane, this.#lane({ state: emptyLane(lane) }, true));
+      const draft =
+        plan.drafts.find(({ state }) => state.name === lane) ?? new Draft(around.lanes.get(lane), plan);
+      answers.push(INPUTS[name](draft, parse(rest), this));
+      for (const { state } of plan.drafts) this.#nameCalls(state);
+    }
+    for (const draft of plan.drafts) draft.seal();
+    await this.session.commit(plan.writes);
+
+    const stored = await this.#surroundings();
+    for (const { state, lane } of plan.drafts)
+      if (state !== lane.state) expect(stored.lanes.get(state.name).state, line).toEqual(state);
+    const rows = await this.session.scanValues(indexRow(""));
+    const outputs = [
+      ...answers.flatMap((answer) => (typeof answer === "string" ? [["answer", answer]] : [])),
+      ...plan.drafts.flatMap(({ placed }) => placed.map((entry) => ["entry", showEntry(entry)])),
+      ["events", showEvents(plan.events.map(({ build }) => build()))],
+      ["writes", plan.writes.flatMap(showWrite).join(", ")],
+      ...[...stored.lanes.values()].flatMap((lane) =>
+        this.#laneOutputs(lane, around.lanes.get(lane.state.name), stored),
+      ),
+      [
+        "index",
+        this.#ifChanged(
+          "index",
+          rows.map(({ key }) => key.replace(/\/0+(?=\d+\/)/, "/")).join(", ") || "empty",
+        ),
+      ],
+    ].filter(([label, text]) => text && (!isSetting || STANDING.includes(label)));
+    const named = (text) => text.replace(/[0-9a-f]{8}-[0-9a-f-]{27}/g, (id) => this.names.get(id) ?? "…");
+    return outputs.length > 0 || isSetting
+      ? outputs.map(([label, text]) => label.padEnd(8) + named(text))
+      : ["nothing changes"];
+  }
+
+  /** The id of a call, by the name that the outputs give it. */
+  idOf(name) {
+    return (
+      [...this.names].findLast(([, known]) => known === name)?.[0] ??
+      expect.unreachable(`No call is named ${name}`)
+    );
+  }
+
+  #nameCalls({ operation }) {
+    for (const { invocationId, toolName } of operation?.state.batch?.calls ?? []) {
+      if (this.names.has(invocationId)) continue;
+      const earlier = [...this.names.values()].filter((name) => name.replace(/\d+$/, "") === toolName).length;
+      this.names.set(invocationId, earlier > 0 ? `${toolName}${earlier + 1}` : toolName);
+    }
+  }
+
+  #laneOutputs(lane, before, around) {
+    const { name, inbox } = lane.state;
+    const operation = classified(lane, around.delegated);
+    const status = operation && operationStatus(operation, around, this.now);
+    const waits = operation ? waitsOf(operation).map(showWait).join(", ") : "";
+    const queued = inbox.map(({ kind, body }) => `${kind} ${showEntry(body)}`).join(", ");
+    const onlyGrew = before.transcript.every(({ id }, index) => lane.transcript[index]?.id === id);
+    return [
+      ["branch", !onlyGrew && lane.transcript.map(showEntry).join(", ")],
+      ["state", this.#ifChanged(`state ${name}`, `${name} ${showState(lane.state, status)}`)],
+      ["waits", this.#ifChanged(`waits ${name}`, `${name}: ${waits || "none"}`, `${name}: none`)],
+      ["inbox", this.#ifChanged(`inbox ${name}`, `${name}: ${queued || "empty"}`, `${name}: empty`)],
+    ];
+  }
+
+  #ifChanged(key, text, initial) {
+    const before = this.#shown.get(key) ?? initial;
+    this.#shown.set(key, text);
+    return text === before ? "" : text;
+  }
+
+  async #surroundings() {
+    const views = await hydrateLanes(this.session, undefined, BACKGROUND_CONTEXT);
+    const lanes = new Map(views.map((view) => [view.state.name, this.#lane(view)]));
+    const has = (name) => !this.settings.missing.split(",").includes(name);
+    return {
+      lanes,
+      delegated: [...lanes.values()].filter(({ state }) => state.operation?.meta.parent),
+      lastSeq: this.session.lastSeq,
+      hasTool: has,
+      hasModel: ({ modelId }) => has(modelId),
+      findModel: ({ modelId }) => (has(modelId) ? { ...MODEL, id: modelId } : undefined),
+      newOperationId: () => `op${++this.#operations}`,
+      newEntryId: (time) => {
+        const [clock, serial] = [time, ++this.#ids].map((number) => number.toString(16).padStart(12, "0"));
+        return `${clock.slice(0, 8)}-${clock.slice(8)}-7000-8000-${serial}`;
+      },
+      random: () => 0,
+    };
+  }
+
+  #lane({ state, transcript = [], frames = [] }, isUnstored = false) {
+    const { steeringMode, followUpMode, toolExecution, maxTurns, maxTokens, maxAttempts } = this.settings;
+    const configuration = {
+      model: { provider: MODEL.provider, modelId: MODEL.id },
+      thinkingLevel: "off",
+      activeToolNames: ["pay", "look", "helper", "deeper", "serial"],
+      ...state.pins,
+    };
+    const limits = { maxTurns, maxTokens, streamIdleMs: 1, abortGraceMs: 1, maxParallelTools: 16 };
+    const compaction = { enabled: this.settings.compaction, reserveTokens: 250, keepRecentTokens: 1 };
+    const settings = {
+      operation: { steeringMode, followUpMode, toolExecution, limits, compaction },
+      capture: {
+        ...configuration,
+        streamOptions: {},
+        retry: { maxAttempts, baseDelayMs: 100, maxDelayMs: 60_000 },
+      },
+      projectors: {},
+      outbox: this.settings.outbox,
+      canPoll: this.settings.canPoll,
+      sequentialTools: new Set(["serial"]),
+    };
+    return {
+      state,
+      transcript,
+      frames,
+      configuration,
+      settings,
+      projection: new ProjectionCache(),
+      isUnstored,
+    };
+  }
+}
+
+/** An input's `words`, also joined as `text`, and each of its `name=value` options. */
+function parse(rest) {
+  const [options, words] = [{}, []];
+  for (const word of rest.split(" ").filter(Boolean)) {
+    const [name, value] = word.split("=");
+    if (value === undefined) words.push(word);
+    else options[name] = /^(?:\d+|true|false)$/.test(value) ? JSON.parse(value) : value;
+  }
+  return { ...options, words, text: words.join(" ") };
+}
