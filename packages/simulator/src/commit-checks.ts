@@ -4,6 +4,8 @@ import type { Process } from "./process.ts";
 import type { Applied, Change, Records } from "./records.ts";
 import type { Run } from "./run.ts";
 
+const NEVER = Number.POSITIVE_INFINITY;
+
 /** Checks what must hold after every commit, since a crash can make any commit the last. */
 export function checkCommit(run: Run, writes: readonly Write[], { moved, changes }: Applied, owner: Process) {
   const { world, promises } = run;
@@ -38,6 +40,7 @@ export function checkCommit(run: Run, writes: readonly Write[], { moved, changes
     if (write.type === "entry" && write.entry.type === "message" && write.entry.message.role === "toolResult")
       checkToolResult(run, write.entry.id, write.entry.message);
   }
+  checkIndex(run);
   checkLedger(run, writes, changes, owner);
   const stray = strayRecord(records);
   world.check("an ended operation leaves nothing behind", !stray, stray);
@@ -111,6 +114,49 @@ function checkLedger({ world }: Run, writes: readonly Write[], changes: readonly
   }
   const unexplained = rows.find(({ usage }) => usage.totalTokens > 0);
   world.check("the ledger matches the requests", !unexplained, "a row has no request");
+}
+
+/** A host finds work by the index alone. A row that is late strands a run, and one that is left over wakes it for ever. */
+function checkIndex({ world, disk: { records } }: Run) {
+  const rows = [...records.all("index")];
+  const owned = new Set<string>();
+  for (const [lane, { operationId }] of records.all("lane")) {
+    if (!operationId) continue;
+    const due = rows.find(([key]) => key.startsWith("due/") && key.endsWith(`/lane/${lane}`));
+    const at = due ? Number(due[1]) : NEVER;
+    const latest = movesBy(records, operationId);
+    world.check(
+      "no wake-up is lost",
+      latest === "some time" ? at < NEVER : at <= latest,
+      () => `${lane} is due at ${at}, and can move at ${latest}`,
+    );
+    if (due) owned.add(due[0]);
+  }
+  const stray = rows.find(([key, value]) => {
+    if (key.startsWith("wait/")) return !records.all("op.state").has((value as { runId: string }).runId);
+    return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
+  });
+  world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);
+}
+
+/** The time by which an operation can take a step of its own. */
+function movesBy(records: Records, operationId: string): number | "some time" {
+  const state = records.get("op.state", operationId);
+  if (state.control.status !== "running") return 0;
+  if ("notBefore" in state) return state.notBefore;
+  if (state.at === "deferred.suspended") return "some time";
+  if (state.at !== "tools") return 0;
+  const delegated = [...records.all("op.meta").values()].map(({ parent }) => parent?.invocationId);
+  const times = Array.from({ length: state.callCount }, (_, index) =>
+    records.get("op.call", `${state.responseId}/${index}`),
+  )
+    .filter(({ status }) => status !== "outcome_ready" && status !== "completed")
+    .slice(0, state.sequential ? 1 : undefined)
+    .map((call) => {
+      if (call.status === "awaiting_approval" && !call.approval) return call.expiresAt ?? NEVER;
+      return delegated.includes(call.invocationId) ? NEVER : 0;
+    });
+  return times.length > 0 ? Math.min(...times) : 0;
 }
 
 /** The address of a record that belongs to no open operation, if there is one. */

@@ -1,9 +1,19 @@
 import { isDeepStrictEqual } from "node:util";
-import type { LaneSnapshot, Outcome, Suspension } from "@keelson/core";
+import {
+  type LaneSnapshot,
+  type Outcome,
+  operationStatus,
+  type Registry,
+  readOperation,
+  readSnapshots,
+  type Suspension,
+} from "@keelson/core";
 import { AgentHarness } from "@keelson/runtime";
 import type { Process } from "./process.ts";
 import type { Run } from "./run.ts";
 import { quiesce } from "./world.ts";
+
+const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
 
 /** Stops the world to compare views of it. It waits for a moment when no storage call is under way. */
 export async function probe(run: Run, owner: Process, check: (run: Run, owner: Process) => Promise<void>) {
@@ -56,6 +66,33 @@ export async function compareAttachment({ world, disk }: Run, owner: Process) {
   }
 }
 
+/** What reads the disk with no harness, as a server does, sees the status and the waits that the live harness shows. */
+export async function compareReaders({ world, disk }: Run, owner: Process) {
+  const view = await disk.view();
+  for (const { lane, operation: stored } of await readSnapshots(view, { now: world.now })) {
+    const live = (await snapshotOf(owner.harness, lane)).operation;
+    const [alone] = await readSnapshots(view, { now: world.now, lane });
+    const operation = await readOperation(view, lane);
+    const classified = operation && {
+      waits: stored?.waits,
+      ...operationStatus(operation, EVERYTHING, world.now),
+    };
+    const [shown, ...read] = [live, stored, alone?.operation, classified].map((seen) => ({
+      waits: seen?.waits,
+      // Only the harness knows what it drives and what it has registered.
+      status: live?.status === "running" || live?.status === "blocked" ? undefined : seen?.status,
+    }));
+    for (const one of read)
+      world.check(
+        "readers agree with the harness",
+        isDeepStrictEqual(shown, one),
+        () => `${lane}${difference(shown, one)}`,
+      );
+    for (const wait of stored?.waits ?? [])
+      world.count("waits", wait.lane && wait.kind !== "child" ? `${wait.kind} of a subagent` : wait.kind);
+  }
+}
+
 /** Leaves out what only a live drive knows: that it runs, where it is parked, and output that is not yet stored. */
 function storedPart(snapshot: LaneSnapshot, driven: boolean) {
   if (!snapshot.operation) return snapshot;
@@ -73,6 +110,10 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
     if (!operation || operation.status === "running" || operation.status === "aborting") continue;
     const commits = disk.log.length;
     const askedAt = world.now;
+    // A crash can come between a subagent's question and the commit that says that its parent waits for it.
+    const hadStoredItsWaits = (operation.waits ?? []).every(
+      (wait) => wait.kind !== "child" || disk.records.all("index").has(`wait/child/${wait.invocationId}`),
+    );
     let outcome = undefined as Outcome | undefined;
     owner.call(
       `${name}.resume, when ${operation.status}`,
@@ -94,8 +135,7 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
         !wrote &&
         suspension?.reason === "missing_identities" &&
         isDeepStrictEqual(suspension.missing, operation.missing),
-      // A subagent's call is run again, only to find that its child still waits.
-      waiting: operation.runningTools.length > 0 ? suspension?.reason === "approval" : stood("approval"),
+      waiting: hadStoredItsWaits ? stood("approval") : suspension?.reason === "approval",
       resumable: wrote || (operation.retry?.nextAttemptAt ?? 0) > world.now,
     }[operation.status];
     world.count("statuses", operation.status);

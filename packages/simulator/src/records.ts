@@ -24,6 +24,7 @@ interface Values {
   lane: LaneHead;
   inbox: InboxItem;
   pending: string;
+  index: unknown;
   result: StoredResult;
   send: SendRecord;
   admission: { readonly lane: string };

@@ -28,6 +28,9 @@ test("2,000 simulated runs break no invariant, and reach every state, fault and 
       .slice(0, -1);
   expect(counts("states")).toHaveLength(13);
   expect(counts("call states")).toHaveLength(5);
+  expect(counts("waits")).toEqual(
+    expect.arrayContaining(["child", "approval of a subagent", "retry of a subagent"]),
+  );
   expect(counts("shared commits")).toHaveLength(3);
 
   const source = readdirSync(DIRECTORY)
