@@ -1,4 +1,4 @@
-import type { StoredResult } from "@keelson/core/internal";
+import type { StoredResult, StoredState } from "@keelson/core/internal";
 import { messageText, type ToolResultMessage, type Write } from "@keelson/session";
 import type { Process } from "./process.ts";
 import type { Applied, Change, Records } from "./records.ts";
@@ -26,7 +26,7 @@ export function checkCommit(run: Run, writes: readonly Write[], { moved, changes
     if (name === "op.meta" && after?.parent) {
       run.parents.set(key, records.get("lane", after.parent.lane).operationId ?? undefined);
     }
-    if (name === "op.state" && before && "notBefore" in before && after?.at.endsWith(".ready")) {
+    if (name === "op.state" && before && "notBefore" in before && after && after.at !== before.at) {
       world.check("a retry waits its time", world.now >= before.notBefore, key);
     }
     if (name === "result") {
@@ -88,6 +88,11 @@ function checkToolResult({ world, invocations }: Run, id: string, message: ToolR
   if (!message.toolName.endsWith("child")) world.check("a tool's result is true", truthful, detail);
 }
 
+function responseIdOf(state: StoredState | undefined) {
+  if (state?.at === "tools") return state.responseId;
+  return state && "request" in state ? state.request.responseId : undefined;
+}
+
 /** The commit that settles a request has its one row, and no other commit has a row that cost anything. */
 function checkLedger({ world }: Run, writes: readonly Write[], changes: readonly Change[], owner: Process) {
   const rows = writes.flatMap((write) =>
@@ -98,7 +103,8 @@ function checkLedger({ world }: Run, writes: readonly Write[], changes: readonly
   for (const { name, key, before, after } of changes) {
     if (name !== "op.state") continue;
     const request = owner.requests.get(key);
-    if (!request || after?.at === before?.at) continue;
+    // One commit can settle a request and intend the next, so the state alone does not tell.
+    if (!request || (after?.at === before?.at && responseIdOf(after) === responseIdOf(before))) continue;
     owner.requests.delete(key);
     const index = rows.findIndex(({ runId }) => runId === key);
     const [row] = index < 0 ? [] : rows.splice(index, 1);
@@ -166,10 +172,8 @@ function strayRecord(records: Records) {
   for (const [lane, { operationId }] of records.all("lane")) {
     if (records.all("pending").get(`lane/${lane}`) !== operationId) return `pending/lane/${lane}`;
     if (!operationId) continue;
-    const state = records.all("op.state").get(operationId);
     open.add(operationId);
-    if (state?.at === "tools") owned.add(state.responseId);
-    else if (state && "request" in state) owned.add(state.request.responseId);
+    owned.add(responseIdOf(records.all("op.state").get(operationId)));
   }
   for (const call of records.all("op.call").values()) {
     if (call.status === "effect_pending") owned.add(call.invocationId);

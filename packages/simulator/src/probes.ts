@@ -136,7 +136,7 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
         suspension?.reason === "missing_identities" &&
         isDeepStrictEqual(suspension.missing, operation.missing),
       waiting: hadStoredItsWaits ? stood("approval") : suspension?.reason === "approval",
-      resumable: wrote || (operation.retry?.nextAttemptAt ?? 0) > world.now,
+      resumable: wrote || operation.waits?.some((wait) => wait.kind === "retry" && wait.until > world.now),
     }[operation.status];
     world.count("statuses", operation.status);
     const detail = `${operation.status}, but resume gave ${suspension?.reason ?? outcome?.kind} (wrote: ${wrote})`;

@@ -178,9 +178,11 @@ class Simulation implements Run {
       const owner = this.#owner;
       world.check("everything settles", this.#isUp(), "the process neither runs nor exits");
       if (world.violation) return;
-      const open = (await owner.harness.lanes()).flatMap(({ name, operation }) =>
-        operation ? { name, operation } : [],
-      );
+      // Listing the lanes may read the disk, and here nothing would let that time pass.
+      world.probing = true;
+      const lanes = await owner.harness.lanes();
+      world.probing = false;
+      const open = lanes.flatMap(({ name, operation }) => (operation ? { name, operation } : []));
       if (open.length === 0) return;
       const stuck = !this.#manual && open.some(({ operation }) => operation.status === "running");
       const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
