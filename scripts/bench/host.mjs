@@ -3,7 +3,8 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { AgentHarness, createHost, defineTool, jsonlStore, Repo, sqliteStore, unwrap } from "keelson";
+import Database from "better-sqlite3";
+import { AgentHarness, createHost, defineTool, Repo, readSnapshots, sqliteStore, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { measure } from "./measure.mjs";
 
@@ -31,10 +32,8 @@ const agentFor = (name) => ({
 });
 
 /** A repo that counts the sessions it opens, in any mode, and those that are open for writing. */
-async function openCounted({ directory, store: kind, durability }) {
-  const store = await (kind === "jsonl"
-    ? jsonlStore(directory, { durability })
-    : sqliteStore(join(directory, "store.db"), { durability }));
+async function openCounted({ directory }) {
+  const store = await sqliteStore(join(directory, "store.db"));
   const counts = { opens: 0, writers: 0, scans: 0 };
   const [open, scanIndex] = [store.open.bind(store), store.scanIndex.bind(store)];
   store.scanIndex = (...args) => scanIndex(...args).finally(() => counts.scans++);
@@ -58,20 +57,32 @@ async function until(what, isDone) {
   }
 }
 
-/** Two sessions are run, and the rest are copies. Half wait for good, and half until next week. */
+/** Two sessions are run, and the rest are copies of their rows. Half wait for good, and half until next week. */
 export async function buildWaiting(job) {
-  const { repo } = await openCounted({ ...job, durability: "process" });
+  const { repo } = await openCounted(job);
   for (const { name } of tools) {
-    const session = await repo.create({ id: `${name}0` });
+    const session = await repo.create({ id: name });
     const { harness } = await AgentHarness.create({ session, ...agentFor(name) });
     assert.equal(unwrap(await harness.prompt("Go")).reason, "approval");
-    await harness.close();
-    const records = [];
-    for await (const record of repo.export(session.id)) records.push(record);
-    for (let index = 1; index < job.plan.sessions / tools.length; index++)
-      await repo.import(`${name}${index}`, records);
   }
   await repo.close();
+  const db = new Database(join(job.directory, "store.db"));
+  const copy = (table) => {
+    const columns = db
+      .pragma(`table_info(${table})`)
+      .map(({ name }) => (name === "session" ? "copies.number" : `t.${name}`));
+    return `INSERT INTO ${table} SELECT ${columns} FROM copies CROSS JOIN ${table} t ON t.session = source;`;
+  };
+  db.exec(`BEGIN;
+    CREATE TEMP TABLE copies AS
+      WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n + 1 < ${job.plan.sessions / 2})
+      SELECT number + 2 * n AS number, number AS source, id AS source_id, n, created_at, latest_seq, pending
+      FROM counter CROSS JOIN sessions;
+    INSERT INTO sessions SELECT number, source_id || n, created_at, latest_seq, pending FROM copies;
+    ${["entries", "usage", "session_values", "list_items"].map(copy).join("\n")}
+    INSERT INTO index_rows SELECT place || n, json FROM copies CROSS JOIN index_rows ON place GLOB '*' || char(1) || source_id;
+    COMMIT;`);
+  db.close();
 }
 
 /** From opening the store until the host's first scan is over, and then what it uses while nothing happens. */
@@ -93,9 +104,10 @@ export async function startOnWaiting(job) {
   const { opens, scans } = counts;
   assert.ok(scans >= 2, "The host did not scan while it idled");
   assert.equal((await repo.list({ pending: true })).length, job.plan.sessions);
-  assert.equal(unwrap(await host.send("new", "Go")).duplicate, false);
+  assert.equal((await repo.scanIndex({ prefix: "due/" })).length, job.plan.sessions / 2);
+  const view = await repo.open("hold7", { readOnly: true });
+  assert.equal((await readSnapshots(view, { now: Date.now() }))[0].operation.status, "waiting");
   await host.close();
-  await repo.delete("new");
   await repo.close();
   assert.deepEqual(errors, []);
   return { wallMs, opens, idleCpuPercent: (100 * idle.cpuMs) / idle.wallMs };

@@ -152,7 +152,7 @@ export class StoreFollower {
     this.#polling = true;
     try {
       if (elsewhere.length > 0) await this.#stamp(elsewhere);
-      this.#failing = false;
+      if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
       for (const followed of elsewhere) this.#refresh(followed);
     } catch (error) {
       for (const followed of elsewhere) this.#failed(followed, followed.followers, error);
@@ -209,9 +209,11 @@ export class StoreFollower {
     if (harness && !this.#closed) return job({ session: harness.session, harness });
     return this.#views.runExclusive(async () => {
       if (this.#closed) throw this.#closed;
+      // The view of a first follower is what later changes are told from.
+      const isFirst = followed.followers.size === 0;
+      if (isFirst) followed.checked = true;
       const session = await this.#options.repo.open(followed.id, { readOnly: true });
-      if (followed.followers.size === 0)
-        Object.assign(followed, { shownSeq: session.lastSeq, checked: true });
+      if (isFirst) followed.shownSeq = session.lastSeq;
       return job({ session, missing: followed.stamp.missing }).finally(() => session.close());
     });
   }

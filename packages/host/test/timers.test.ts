@@ -142,6 +142,32 @@ test.each([10_000, 0])(
   },
 );
 
+test("a run that nothing but host.use's resume could move, and that then meets a 429, is woken", async () => {
+  const site = await hosting();
+  let ready = false;
+  const execute = (_, call) => (ready ? "ready" : call.suspend({ reason: "approval", approvals: [] }));
+  const script = [{ toolCalls: [{ name: "wait" }] }, busy(120_000), "done"];
+  const host = site.start({
+    script,
+    options: { tools: [tool("wait", execute, { replay: "safe" })] },
+    scanMs: 1e12,
+  });
+  const receipt = await send(host, "s", "hi");
+  await site.allClosed();
+  const resumed = await host.use("s", async (harness) => {
+    await site.clock.advance(1);
+    // The host is done with the run before it is resumed behind its back.
+    await until(async () => expect((await harness.inspectExecution()).operation.status).not.toBe("running"));
+    await site.clock.advance(1);
+    ready = true;
+    return harness.resume();
+  });
+  expect(unwrap(resumed).reason).toBe("retry");
+  await site.timerIn(120_000);
+  await site.clock.advance(120_000);
+  expect(await answerText(receipt)).toBe("done");
+});
+
 test("a poll that host.use makes, and that meets a 429, is woken at its new time", async () => {
   const site = await hosting();
   const models = scriptedModels([{ deferred: "d" }, "done"], { polls: [busy(120_000), "done"] });

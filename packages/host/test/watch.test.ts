@@ -123,16 +123,19 @@ describe.each(BACKENDS)("the follower of a bare store on %s", (backend) => {
     expect([site.clock.timers, site.errors]).toEqual([[], []]);
   });
 
-  test("reports an outage once, and then shows what it missed", async () => {
-    const { site, views, poll, write } = await watched(2);
-    const { revisions } = site.store;
-    site.store.revisions = () => Promise.reject(new StoreFailed("the store", new Error("down")));
-    await write("s0");
-    for (let polls = 0; polls < 3; polls++) await poll();
-    await site.timerIn(200);
-    site.store.revisions = revisions;
-    await poll();
-    await until(() => expect(shown(views[0])).toEqual(["user: hi", "assistant: hello"]));
-    expect(site.errors).toMatchObject([{ name: "StoreFailed" }]);
-  });
+  test.each(["revisions", "open"])(
+    "reports an outage of %s once, and then shows what it missed",
+    async (method) => {
+      const { site, views, poll, write } = await watched(2);
+      await write("s0");
+      const working = site.store[method];
+      site.store[method] = () => Promise.reject(new StoreFailed("the store", new Error("down")));
+      for (let polls = 0; polls < 3; polls++) await poll();
+      await site.timerIn(200);
+      site.store[method] = working;
+      await poll();
+      await until(() => expect(shown(views[0])).toEqual(["user: hi", "assistant: hello"]));
+      expect(site.errors).toMatchObject([{ name: "StoreFailed" }]);
+    },
+  );
 });
