@@ -68,7 +68,10 @@ function contentOf(backend, location) {
       readdirSync(location, { recursive: true }),
       readFileSync(join(location, "+sample.jsonl"), "utf8"),
     ];
-  const dump = execFileSync(join(findPostgres(), "pg_dump"), [location], { encoding: "utf8" });
+  const [url, schema] = location.split("?schema=");
+  const dump = execFileSync(join(findPostgres(), "pg_dump"), [`--schema=${schema}`, url], {
+    encoding: "utf8",
+  });
   return dump.replace(/^\\(?:un)?restrict .*/gm, "");
 }
 

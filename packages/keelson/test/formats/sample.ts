@@ -32,24 +32,22 @@ export function useSamples() {
   if (!canTestPostgres("the PostgreSQL sample")) return copies;
 
   let server: Awaited<ReturnType<typeof startPostgres>>;
-  let databases = 0;
+  let schemas = 0;
   beforeAll(async () => {
     server = await startPostgres({ fsync: "off" });
   });
   afterAll(() => server?.remove());
   const postgres = (version) => {
-    const name = `copy_${++databases}`;
+    const name = `copy_${++schemas}`;
     const steps = [
-      "-c",
-      `CREATE DATABASE ${name}`,
-      "-c",
-      `\\connect ${name}`,
       "-f",
       join(SAMPLES, version, "postgres.sql"),
+      "-c",
+      `ALTER SCHEMA keelson RENAME TO ${name}`,
     ];
     const flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", ...steps, server.url];
     execFileSync(join(findPostgres(), "psql"), flags, { stdio: "pipe" });
-    return server.url.replace(/postgres$/, name);
+    return `${server.url}?schema=${name}`;
   };
   return { ...copies, postgres };
 }
