@@ -31,7 +31,7 @@ export function updateCall(
   const { batch } = draft.at<"tools">();
   const index = batch.calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
   const { toolCallId, toolName, contentIndex } = call;
-  const next = frozen({ toolCallId, toolName, contentIndex, ...progress, invocationId: newId });
+  const next = frozen({ invocationId: newId, toolCallId, toolName, contentIndex, ...progress });
   draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(batch.calls.with(index, next)) } });
 }
 

@@ -101,8 +101,11 @@ export type CompactionResult = Result<CompactionOperationOutcome, AdmissionError
 /** What `navigateTree` gives. */
 export type NavigationResult = Result<NavigationOperationOutcome, AdmissionError>;
 
-/** What going on with an operation gives. */
-export type ResumeResult = Result<ResumeOutcome, NothingToResume | Closed>;
+/**
+ * What going on with an operation gives. The methods take `Stopped` from where their outcome is put, so a variable
+ * that holds a prompt's outcome can hold that run's later ones too.
+ */
+export type ResumeResult<Stopped = ResumeOutcome> = Result<Stopped, NothingToResume | Closed>;
 
 /** What queueing or appending gives: the id that the entry has, or will have. */
 export type QueueResult = Result<{ readonly entryId: string }, InvalidInput | Closed>;
@@ -199,10 +202,12 @@ export class AgentLane {
   }
 
   /** Goes on with the open operation, or joins the drive that has it. */
-  resume(context: Context = BACKGROUND_CONTEXT): Promise<ResumeResult> {
+  resume<Stopped extends Outcome = ResumeOutcome>(
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<ResumeResult<Stopped>> {
     return refusing(this.#lane, context, [NothingToResume], () => {
       refuseDeadlock(this.#lane, "resume");
-      return driveOperation(this.#lane, undefined, RESUME, context) as Promise<ResumeOutcome>;
+      return driveOperation(this.#lane, undefined, RESUME, context) as Promise<Stopped>;
     });
   }
 
@@ -336,21 +341,22 @@ export class AgentLane {
   }
 
   /** Releases one step of a manual drive, and gives the next or the outcome. */
-  executeAction(context: Context = BACKGROUND_CONTEXT): Promise<ResumeResult> {
+  executeAction<Stopped extends Outcome = ResumeOutcome>(
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<ResumeResult<Stopped>> {
     return refusing(this.#lane, context, [NothingToResume], () => {
       refuseDeadlock(this.#lane, "executeAction");
-      return executeAction(this.#lane, context) as Promise<ResumeOutcome>;
+      return executeAction(this.#lane, context) as Promise<Stopped>;
     });
   }
 
   /** Releases the steps of a manual drive until its operation ends or suspends. */
-  async runToCompletion(
+  async runToCompletion<Stopped extends Outcome = SettledResumeOutcome>(
     context: Context = BACKGROUND_CONTEXT,
-  ): Promise<Result<SettledResumeOutcome, NothingToResume | Closed>> {
+  ): Promise<ResumeResult<Stopped>> {
     while (true) {
       const result = await this.executeAction(context);
-      if (!result.ok) return result;
-      if (result.value.kind !== "action_required") return { ok: true, value: result.value };
+      if (!result.ok || result.value.kind !== "action_required") return result as ResumeResult<Stopped>;
     }
   }
 

@@ -61,6 +61,12 @@ exactly<"navigation">()(
   (unwrap(await harness.navigateTree(null)) satisfies Keelson.NavigationOperationOutcome).operation,
 );
 
+let run = unwrap(await harness.prompt("Go"));
+run = unwrap(await harness.resume());
+run = unwrap(await harness.executeAction());
+run = unwrap(await harness.runToCompletion());
+explain(run);
+
 declare const resumed: ResumeOutcome;
 if (resumed.operation === "run") resumed satisfies Keelson.RunOutcome & Keelson.RunOperationOutcome;
 else if (resumed.operation === "compaction") resumed satisfies Keelson.CompactionOutcome;
