@@ -1,12 +1,5 @@
-import {
-  type LaneSnapshot,
-  type PendingApproval,
-  type Repo,
-  readSnapshots,
-  type Session,
-  type SessionInfo,
-} from "keelson";
-import type { Status } from "keelson/read";
+import type { Repo, Session, SessionInfo } from "keelson";
+import { type LaneStanding, readLanes } from "keelson/read";
 import { CommandError } from "./errors.ts";
 
 /** The session that a command names, as its argument or with `--session`. */
@@ -42,18 +35,7 @@ export function newestFirst(sessions: readonly SessionInfo[]): SessionInfo[] {
   return sessions.toSorted((a, b) => b.createdAt - a.createdAt);
 }
 
-/** The snapshot of every lane, with its status. */
-export async function readAllLanes(
-  session: Session,
-): Promise<(LaneSnapshot & { readonly status: Status })[]> {
-  const lanes = await readSnapshots(session, { now: Date.now() });
-  return lanes.map((lane) => ({ ...lane, status: lane.operation?.status ?? "idle" }));
-}
-
-/** The calls that wait for a decision, on any lane. A subagent's is also in its parent's snapshot. */
-export function approvalsOf(lanes: readonly LaneSnapshot[]): PendingApproval[] {
-  const all = lanes.flatMap(({ operation }) =>
-    operation && operation.status !== "aborting" ? operation.approvals : [],
-  );
-  return [...new Map(all.map((approval) => [approval.invocationId, approval])).values()];
+/** Where each lane stands now. */
+export function lanesNow(session: Session): Promise<LaneStanding[]> {
+  return readLanes(session, Date.now());
 }

@@ -60,3 +60,12 @@ test("abort with no agent also ends a subagent's run", async () => {
   expect(await json(["ls"])).toMatchObject([{ id: "s", status: "idle", pending: false }]);
   expect(effects()).toEqual([]);
 });
+
+test("show says what a subagent waits for", async () => {
+  const limited = { status: 429, headers: { "retry-after": "3600" } };
+  const { keelson, agent } = await workspace(inTurn(calls("clerk", { task: "Refund 7" }), limited));
+  expect((await keelson(["run", "go", ...agent])).code).toBe(3);
+  expect((await keelson(["show"])).stdout).toMatch(
+    /^Session s: unfinished.*\nwaiting for a subagent, on lane (\S+)\nattempt 2 of \d+ is due at [^\n]+, on lane \1\n/s,
+  );
+});

@@ -1,4 +1,4 @@
-import type { LaneSnapshot, OperationSnapshot, PendingApproval } from "keelson";
+import type { LaneSnapshot, OperationSnapshot, Wait } from "keelson";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { client } from "./api.ts";
@@ -23,9 +23,15 @@ export function Notices({ session, snapshot, writable }: Props) {
         </Notice>
       )}
       {operation && <Holdup operation={operation} />}
-      {operation?.approvals.map((approval) => (
-        <Approval key={approval.invocationId} session={session} approval={approval} writable={writable} />
-      ))}
+      {operation?.waits.map((wait) =>
+        wait.kind === "approval" ? (
+          <Approval key={wait.invocationId} session={session} approval={wait} writable={writable} />
+        ) : (
+          !operation.missing && (
+            <Waiting key={"invocationId" in wait ? wait.invocationId : wait.lane} wait={wait} />
+          )
+        ),
+      )}
       {!operation && lastResult?.error && (
         <Notice tone="bad" title={`The last ${lastResult.operation} failed`}>
           {lastResult.error.message} <span class="tag">{lastResult.error.code}</span>
@@ -44,8 +50,7 @@ function Notice(props: { tone: "bad" | "warn" | "plain"; title: string; children
   );
 }
 
-function Holdup({ operation: { status, missing, retry, deferred } }: { operation: OperationSnapshot }) {
-  const now = useNow(retry !== undefined);
+function Holdup({ operation: { status, missing } }: { operation: OperationSnapshot }) {
   if (missing) {
     const names = [
       ...(missing.model ? [`the model ${missing.model}`] : []),
@@ -64,25 +69,44 @@ function Holdup({ operation: { status, missing, retry, deferred } }: { operation
         Running tools get a moment to finish.
       </Notice>
     );
-  if (retry) {
-    const waitMs = retry.nextAttemptAt - now;
-    return (
-      <Notice tone="warn" title="Waiting to try again">
-        The last request failed. Attempt {retry.attempt} of {retry.maxAttempts} is due{" "}
-        {waitMs > 0 ? `in ${duration(waitMs)}` : "now"}.
-      </Notice>
-    );
-  }
-  if (!deferred) return null;
-  return (
-    <Notice tone="plain" title="Waiting for the provider">
-      It will answer later, and is being polled for {deferred.handle.id}.
-    </Notice>
-  );
+  return null;
 }
 
-function Approval({ session, approval, writable }: Omit<Props, "snapshot"> & { approval: PendingApproval }) {
-  const { invocationId, toolName, args, expiresAt } = approval;
+function Waiting({ wait }: { wait: Exclude<Wait, { kind: "approval" }> }) {
+  const now = useNow(wait.kind === "retry");
+  const where = wait.lane === undefined ? "" : `, on lane ${wait.lane}`;
+  switch (wait.kind) {
+    case "retry":
+      return (
+        <Notice tone="warn" title={`Waiting to try again${where}`}>
+          The last request failed. Attempt {wait.attempt} of {wait.maxAttempts} is due{" "}
+          {wait.until > now ? `in ${duration(wait.until - now)}` : "now"}.
+        </Notice>
+      );
+    case "deferred":
+      return (
+        <Notice tone="plain" title={`Waiting for the provider${where}`}>
+          It will answer later, and is being polled for {wait.handle.id}.
+        </Notice>
+      );
+    case "tool":
+      return (
+        <Notice tone="plain" title={`A tool is waiting${where}`}>
+          It runs again {wait.until === undefined ? "when the run is resumed" : `at ${when(wait.until)}`}.
+        </Notice>
+      );
+    case "child":
+      // The transcript shows its call, and its own waits follow.
+      return null;
+  }
+}
+
+function Approval({
+  session,
+  approval,
+  writable,
+}: Omit<Props, "snapshot"> & { approval: Extract<Wait, { kind: "approval" }> }) {
+  const { invocationId, toolName, args, until: expiresAt } = approval;
   const [reason, setReason] = useState("");
   const { run, busy, error } = useAction();
   return (

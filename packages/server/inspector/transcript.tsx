@@ -68,8 +68,9 @@ function toRows(entries: readonly Entry[]) {
 }
 
 function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot }) {
-  const { streamingMessage, runningTools = [], finishedTools = [], approvals = [] } = operation ?? {};
-  const quiet = !streamingMessage && runningTools.length + approvals.length === 0 && !operation?.retry;
+  const { streamingMessage, runningTools = [], finishedTools = [], waits = [] } = operation ?? {};
+  const quiet =
+    !streamingMessage && runningTools.length === 0 && waits.every(({ kind }) => kind === "deferred");
   const queued = [
     ...queues.steer.map((item) => ({ ...item, note: "Queued to steer the next response" })),
     ...queues.followUp.map((item) => ({ ...item, note: "Queued for after this answer" })),

@@ -58,10 +58,12 @@ export class Backend {
 
   /** A session's name and lanes. It reads no transcript of a lane that is idle or waiting. */
   async describe(id: string, context: Context): Promise<SessionDetail> {
-    const { name, lanes } = await this.read(id, context, async (session) => ({
+    const { name, stored } = await this.read(id, context, async (session) => ({
       name: await session.getValue(sessionName, context),
-      lanes: await readLanes(session, Date.now(), context),
+      stored: await readLanes(session, Date.now(), context),
     }));
+    // An operation's stored state holds the text of failures and more, so only these fields are shown.
+    const lanes = stored.map(({ name, tipId, status }) => ({ name, tipId, status }));
     for (const [index, lane] of lanes.entries()) {
       if (lane.status !== "resumable" || !this.host) continue;
       // Only the host knows whether it is driving that operation, or lacks what it needs.

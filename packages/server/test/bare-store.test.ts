@@ -4,7 +4,7 @@ import { createClient } from "@keelson/server/client";
 import { AgentHarness, jsonlStore, Repo, sqliteStore } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { tempDir } from "./support.ts";
+import { calls, clerkWith, served, tempDir, tool, until } from "./support.ts";
 
 describe.each([
   ["sqlite", (directory) => sqliteStore(join(directory, "store.db"))],
@@ -22,6 +22,27 @@ describe.each([
     });
     return { writer, store, client: createClient({ url: `${server.url}/api`, token: server.token }) };
   }
+
+  test("says what a host says of a run whose subagent waits for approval", async () => {
+    const { writer, client } = await shown();
+    const tools = [clerkWith(tool("refund", () => "ok", { approval: true }))];
+    const script = [{ toolCalls: [{ name: "clerk", args: { task: "Go" } }] }, calls("refund")];
+    const hosted = await served(script, { repo: writer, agent: { tools } });
+    await hosted.client.send("s", "Go");
+    await until(hosted.client, "s", ({ operation }) => operation?.status === "waiting");
+
+    for (const reader of [hosted.client, client]) {
+      expect((await reader.sessions()).sessions).toMatchObject([{ id: "s", status: "waiting" }]);
+      expect((await reader.session("s")).lanes).toEqual([
+        { name: "main", tipId: expect.any(String), status: "waiting" },
+        { name: expect.stringContaining("clerk"), tipId: expect.any(String), status: "waiting" },
+      ]);
+      expect((await until(reader, "s", () => true)).operation).toMatchObject({
+        status: "waiting",
+        waits: [{ kind: "child" }, { kind: "approval", toolName: "refund" }],
+      });
+    }
+  });
 
   test("opens no session for 200 watchers of idle ones, and then only the one that changes", async () => {
     const { writer, store, client } = await shown();

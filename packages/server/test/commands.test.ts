@@ -3,7 +3,7 @@ import { createClient } from "@keelson/server/client";
 import { messageText } from "keelson";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { gate, served, until } from "./support.ts";
+import { gate, idle, served, until } from "./support.ts";
 
 const FAILURE = { error: { message: "No credit" } };
 const agent = { compaction: { keepRecentTokens: 1 } };
@@ -46,6 +46,12 @@ describe("every command travels", () => {
       summary: expect.stringContaining("The summary"),
     });
     expect(JSON.stringify(models.requests.at(-1).messages)).toContain("Keep the ids");
+  });
+
+  test("send takes a JSON Schema, and an answer that misses it is asked for again", async () => {
+    const { client } = await served(['{"cents":"many"}', '{"cents":5}']);
+    await client.send("s", "How much?", { output: OUTPUT });
+    expect((await until(client, "s", idle)).lastResult).toMatchObject({ kind: "completed", output: { cents: 5 } });
   });
 
   test("each refusal has its status and name, and only send makes a session", async () => {

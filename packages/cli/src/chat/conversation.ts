@@ -5,8 +5,8 @@ import {
   MAIN_LANE,
   NothingToResume,
   type PendingApproval,
-  type Suspended,
 } from "keelson";
+import { openRuns } from "keelson/hosting";
 import { userName } from "../commands/decide.ts";
 import { oneLine } from "../text.ts";
 import {
@@ -26,7 +26,6 @@ export interface ConversationView extends Screen {
   setMode(mode: Mode): void;
 }
 
-const POLL_INTERVAL_MS = 5000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Turns lines of input into prompts, steering and decisions, and keeps the main lane's run going. */
@@ -89,13 +88,16 @@ export class Conversation {
         if (result.error instanceof NothingToResume) return;
         throw result.error;
       }
-      if (result.value.kind === "suspended") return this.#wakeLater(result.value);
+      if (result.value.kind === "suspended") return this.#wakeLater();
     }
   }
 
-  #wakeLater(suspended: Suspended): void {
-    const delayMs = Math.min(wakeTime(suspended) - Date.now(), MAX_TIMER_MS);
+  #wakeLater(): void {
+    const run = openRuns(this.#harness).find(({ lane }) => lane === MAIN_LANE);
     clearTimeout(this.#timer);
+    // A blocked run is due, but this process will never have what it lacks.
+    if (run?.dueAt === undefined || run.status === "blocked") return;
+    const delayMs = Math.min(run.dueAt - Date.now(), MAX_TIMER_MS);
     // What stops a drive is a fault or a close, and the chat hears of both.
     this.#timer = setTimeout(() => this.drive().catch(() => {}), Math.max(delayMs, 0));
   }
@@ -126,19 +128,5 @@ export class Conversation {
       this.#view.line(`Needs approval: ${describeApproval(first)}`, "yellow");
     this.#asked = first;
     this.#view.setMode(first ?? (this.#busy ? "steer" : "prompt"));
-  }
-}
-
-function wakeTime(suspended: Suspended): number {
-  const never = Number.POSITIVE_INFINITY;
-  switch (suspended.reason) {
-    case "retry":
-      return suspended.nextAttemptAt;
-    case "deferred":
-      return Date.now() + (suspended.handle.pollAfterMs ?? POLL_INTERVAL_MS);
-    case "approval":
-      return Math.min(...suspended.approvals.map(({ expiresAt }) => expiresAt ?? never));
-    case "missing_identities":
-      return never;
   }
 }

@@ -1,13 +1,12 @@
 import type { Command } from "commander";
-import { BACKGROUND_CONTEXT, type OperationResult, readOperation, type Session } from "keelson";
-import { readLanes } from "keelson/read";
+import type { OperationResult, Session } from "keelson";
 import { loadAgentFile } from "../agent/agent-file.ts";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
 import { type Recipient, withRecipient } from "../recipient.ts";
-import { namedSession, onlyPending } from "../sessions.ts";
+import { lanesNow, namedSession, onlyPending } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeContent } from "../view/describe.ts";
@@ -64,13 +63,12 @@ async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags)
 }
 
 async function chooseRuns(session: Session, only: string | undefined) {
-  const chosen: { lane: string; operationId: string }[] = [];
-  for (const { name: lane, status } of await readLanes(session, Date.now(), BACKGROUND_CONTEXT)) {
-    const meta = status === "idle" ? undefined : (await readOperation(session, lane))?.meta;
-    // A subagent's run ends with its parent's.
-    if (meta && (only === undefined ? !meta.parent : lane === only))
-      chosen.push({ lane, operationId: meta.id });
-  }
+  // A subagent's run ends with its parent's.
+  const chosen = (await lanesNow(session)).flatMap(({ name: lane, operation }) =>
+    operation && (only === undefined ? !operation.meta.parent : lane === only)
+      ? { lane, operationId: operation.meta.id }
+      : [],
+  );
   if (chosen.length > 0) return chosen;
   const where = only === undefined ? "" : ` on lane "${only}"`;
   throw new CommandError(

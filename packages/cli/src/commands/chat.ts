@@ -1,13 +1,13 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import { MAIN_LANE, modelName } from "keelson";
+import { approvalsOf } from "keelson/read";
 import { Conversation, type ConversationView, type Mode } from "../chat/conversation.ts";
 import { Terminal } from "../chat/terminal.ts";
 import { goOnAdvice } from "../command-line.ts";
 import { CommandError, EXIT } from "../errors.ts";
 import { note, type Style } from "../output.ts";
 import { addLaunchOptions, forceOption, type Launched, type LaunchFlags, launch } from "../run/launch.ts";
-import { approvalsOf } from "../sessions.ts";
 import { stopRequested } from "../signals.ts";
 import { oneLine } from "../text.ts";
 import { describeCall } from "../view/describe.ts";
@@ -47,7 +47,12 @@ function converse({ harness, lanes, openLanes }: Launched, view: ConversationVie
   showProgress(harness, view, [MAIN_LANE]);
   const busy = openLanes.length > 0;
   if (busy) view.line("Going on with the unfinished run.", "dim");
-  return new Conversation(harness, view, busy, busy ? approvalsOf(lanes) : []);
+  return new Conversation(
+    harness,
+    view,
+    busy,
+    busy ? approvalsOf(lanes.flatMap(({ operation }) => operation ?? [])) : [],
+  );
 }
 
 async function atTerminal(launched: Launched, ended: Promise<number>): Promise<number> {

@@ -1,14 +1,14 @@
 import { userInfo } from "node:os";
 import type { Command } from "commander";
 import { ApprovalNotFound, type Repo } from "keelson";
-import { viewSession } from "keelson/read";
+import { approvalsOf, viewSession } from "keelson/read";
 import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { withRecipient } from "../recipient.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
-import { approvalsOf, readAllLanes } from "../sessions.ts";
+import { lanesNow } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { count, describeCall } from "../view/describe.ts";
 
@@ -55,7 +55,7 @@ export function userName(): string | undefined {
 async function decide(repo: Repo, kind: "approve" | "deny", invocationId: string, flags: DecisionFlags) {
   const ref = { store: flags.store, session: flags.session ?? (await findSession(repo, invocationId)) };
   await withRecipient(repo, ref, NO_AGENT, async (recipient) => {
-    const lanes = await recipient.read(readAllLanes);
+    const lanes = await recipient.read(lanesNow);
     const decision = await recipient.give({
       kind,
       invocationId,
@@ -84,7 +84,7 @@ async function findSession(repo: Repo, invocationId: string): Promise<string> {
   const found: string[] = [];
   for (const { id } of await repo.list({ pending: true })) {
     // Damage to one session must not hold up the decisions of the others.
-    const lanes = await viewSession(repo, id, readAllLanes).catch(() => []);
+    const lanes = await viewSession(repo, id, lanesNow).catch(() => []);
     if (approvalsOf(lanes).some((approval) => approval.invocationId === invocationId)) found.push(id);
   }
   const [only, another] = found;

@@ -1,12 +1,13 @@
 import type { Command as Program } from "commander";
 import { type CommandOf, MAIN_LANE, messageText, newId } from "keelson";
+import { approvalsOf } from "keelson/read";
 import type { SessionRef } from "../command-line.ts";
 import { jsonOption, onlyOne } from "../options.ts";
 import { note, printJson } from "../output.ts";
 import { give, mayBeWorker, type Recipient, workerBehind } from "../recipient.ts";
 import { follow, reportOutcome } from "../run/follow.ts";
 import { addLaunchOptions, forceOption, type LaunchFlags, launch, stepOption } from "../run/launch.ts";
-import { approvalsOf, readAllLanes, requiredSession } from "../sessions.ts";
+import { lanesNow, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { plainScreen } from "../view/screen.ts";
 
@@ -56,7 +57,7 @@ async function startAtWorker(worker: Recipient, command: Starting, flags: Launch
   if (flags.json) printJson({ type: "session", sessionId: flags.session });
   note("A worker holds this session, and does this with its own agent and model.", "yellow");
   const result = await worker.finish(lane, operationId);
-  const approvals = result ? [] : approvalsOf(await worker.read(readAllLanes));
+  const approvals = result ? [] : approvalsOf(await worker.read(lanesNow));
   const screen = plainScreen();
   if (result?.finalMessage && !flags.json) screen.text(messageText(result.finalMessage));
   reportOutcome(

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { errorMessage, type PendingApproval, type Repo, type SessionInfo, StoreNotFound } from "keelson";
-import { readStanding, viewSession } from "keelson/read";
+import { approvalsOf, readStanding, viewSession } from "keelson/read";
 import { EXIT } from "../errors.ts";
 import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
-import { approvalsOf, newestFirst, readAllLanes } from "../sessions.ts";
+import { lanesNow, newestFirst } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeApproval, describeStatus, describeTime } from "../view/describe.ts";
@@ -51,7 +51,7 @@ export function addLs(program: Command): void {
 async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Promise<Row[]> {
   const rows: Row[] = [];
   for (const info of newestFirst(await repo.list({ pending, prefix })).slice(0, limit)) {
-    const { status, lanes, error } = await readStanding(info, (id) => viewSession(repo, id, readAllLanes));
+    const { status, lanes, error } = await readStanding(info, (id) => viewSession(repo, id, lanesNow));
     rows.push({
       ...info,
       status: info.pending && status === "idle" ? "undelivered" : describeStatus(status),

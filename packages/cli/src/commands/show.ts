@@ -5,6 +5,7 @@ import {
   MAIN_LANE,
   modelName,
   type Repo,
+  readSnapshots,
   type Session,
   sessionName,
 } from "keelson";
@@ -13,7 +14,7 @@ import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
-import { namedSession, newestFirst, readAllLanes } from "../sessions.ts";
+import { lanesNow, namedSession, newestFirst } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeStatus, describeUsage } from "../view/describe.ts";
@@ -62,27 +63,28 @@ async function showTree(session: Session, { json }: ShowFlags): Promise<void> {
 }
 
 async function showLane(session: Session, flags: ShowFlags): Promise<void> {
-  const lanes = await readAllLanes(session);
+  const lanes = await lanesNow(session);
   const wanted = flags.lane ?? MAIN_LANE;
-  const found = lanes.find(({ lane }) => lane === wanted);
-  if (!found && flags.lane) {
-    throw new CommandError(
-      `This session has no lane "${wanted}". It has: ${lanes.map(({ lane }) => lane).join(", ")}.`,
-    );
+  const names = lanes.map(({ name }) => name);
+  if (flags.lane && !names.includes(wanted)) {
+    throw new CommandError(`This session has no lane "${wanted}". It has: ${names.join(", ")}.`);
   }
+  const [found] = names.includes(wanted)
+    ? await readSnapshots(session, { now: Date.now(), lane: wanted })
+    : [];
   const snapshot = found && flags.all ? await withWholeHistory(session, found) : found;
   const name = await session.getValue(sessionName);
   const usage = await readTotalUsage(session, BACKGROUND_CONTEXT);
   const status = describeStatus(sessionStatus(lanes));
-  const others = lanes.filter((lane) => lane !== found);
+  const others = lanes.filter((lane) => lane.name !== wanted);
   if (flags.json) {
     return printJson({
       sessionId: session.id,
       name,
+      status,
       usage,
       ...snapshot,
-      status,
-      lanes: lanes.map(({ lane }) => lane),
+      lanes: names,
     });
   }
 
@@ -96,7 +98,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     oneLine(`Session ${session.id}${name ? ` (${name})` : ""}: ${facts.filter(Boolean).join(", ")}`),
     "bold",
   );
-  for (const lane of others) print(oneLine(`Also lane ${lane.lane}: ${describeStatus(lane.status)}`), "dim");
+  for (const lane of others) print(oneLine(`Also lane ${lane.name}: ${describeStatus(lane.status)}`), "dim");
   print("");
   if (snapshot?.transcript[0]?.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
   for (const entry of snapshot?.transcript ?? [])

@@ -7,6 +7,7 @@ import {
   modelName,
   newId,
   type Repo,
+  readSnapshots,
   type Session,
   SessionNotFound,
   StoreNotFound,
@@ -17,7 +18,7 @@ import { commandLine, type SessionRef } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { type AgentFlags, addAgentOptions, sessionOption, storeOption } from "../options.ts";
 import { note } from "../output.ts";
-import { onlyPending, readAllLanes } from "../sessions.ts";
+import { onlyPending } from "../sessions.ts";
 import { openStore } from "../store.ts";
 import { changedAgent, checkContinuity } from "./continuity.ts";
 import { type LaunchRecord, omittedFlags, readLaunch, recordLaunch, resumeAdvice } from "./launch-record.ts";
@@ -77,7 +78,7 @@ export async function launch(
     const id = given.session ?? (creates ? newId() : await onlyPending(repo as Repo, purpose));
     const flags = { ...given, session: id };
     const existing = await repo?.open(id).catch(unlessNew);
-    const lanes = existing ? await readAllLanes(existing) : [];
+    const lanes = existing ? await readSnapshots(existing, { now: Date.now() }) : [];
     const record = existing && (await readLaunch(existing));
     checkSession(purpose, flags, lanes, record);
 

@@ -1,4 +1,4 @@
-import type { AssistantMessage, Entry, LaneSnapshot, ToolResultMessage } from "keelson";
+import type { AssistantMessage, Entry, LaneSnapshot, ToolResultMessage, Wait } from "keelson";
 import type { Style } from "../output.ts";
 import { oneLine } from "../text.ts";
 import {
@@ -43,25 +43,14 @@ export function entryLines(entry: Entry, whole = false): Line[] {
 export function stateLines({ operation, queues, lastResult }: LaneSnapshot): Line[] {
   const lines: Line[] = [];
   if (operation) {
-    const { streamingMessage, finishedTools, runningTools, approvals, retry, deferred } = operation;
+    const { streamingMessage, finishedTools, runningTools, waits } = operation;
     if (streamingMessage) lines.push(...responseLines(streamingMessage, false));
     for (const { result } of finishedTools) lines.push(...resultLines(result, false));
     for (const { toolName, args, partialResult } of runningTools) {
       lines.push([`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"]);
       if (partialResult) lines.push(...excerpt(describeContent(partialResult)));
     }
-    for (const approval of approvals) {
-      lines.push(
-        [`waiting for approval ${approval.invocationId}`, "yellow"],
-        ...indent(describeApproval(approval)),
-      );
-    }
-    if (retry)
-      lines.push([
-        `attempt ${retry.attempt} of ${retry.maxAttempts} is due at ${describeTime(retry.nextAttemptAt)}`,
-        "yellow",
-      ]);
-    if (deferred) lines.push(["waiting for a deferred answer", "yellow"]);
+    lines.push(...waits.flatMap(waitLines));
   } else if (lastResult && lastResult.kind !== "completed") {
     lines.push([describeResult(lastResult), "red"]);
   }
@@ -70,6 +59,30 @@ export function stateLines({ operation, queues, lastResult }: LaneSnapshot): Lin
       lines.push([`queued (${queue})`, "cyan"], ...indent(describeContent(message)));
   }
   return lines;
+}
+
+function waitLines(wait: Wait): Line[] {
+  const line = (text: string): Line => [
+    oneLine(wait.lane === undefined ? text : `${text}, on lane ${wait.lane}`),
+    "yellow",
+  ];
+  switch (wait.kind) {
+    case "approval":
+      return [
+        [`waiting for approval ${wait.invocationId}`, "yellow"],
+        ...indent(describeApproval({ ...wait, expiresAt: wait.until })),
+      ];
+    case "retry":
+      return [line(`attempt ${wait.attempt} of ${wait.maxAttempts} is due at ${describeTime(wait.until)}`)];
+    case "deferred":
+      return [line("waiting for a deferred answer")];
+    case "child":
+      return [line("waiting for a subagent")];
+    case "tool":
+      return [
+        line(`waiting for a tool${wait.until === undefined ? "" : ` until ${describeTime(wait.until)}`}`),
+      ];
+  }
 }
 
 function responseLines(message: AssistantMessage, whole: boolean): Line[] {

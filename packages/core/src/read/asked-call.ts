@@ -1,5 +1,5 @@
-import { type Context, type Entry, laneHead, type SessionReader, type ToolCall } from "@keelson/session";
-import { readOperation } from "../restore.ts";
+import type { Context, Entry, SessionReader, ToolCall } from "@keelson/session";
+import { readOperations } from "../restore.ts";
 import { effectiveArguments } from "../state/tool-batch.ts";
 import type { PendingApproval } from "../state/wait.ts";
 
@@ -15,9 +15,8 @@ export async function readAskedCall(
   invocationId: string,
   context: Context,
 ): Promise<AskedCall | undefined> {
-  for (const { key: lane, value: head } of await session.scanValues(laneHead(""), context)) {
-    const operation = head.operationId ? await readOperation(session, lane, {}, context) : undefined;
-    if (operation?.state.at !== "tools") continue;
+  for (const operation of (await readOperations(session, context)).values()) {
+    if (operation.state.at !== "tools") continue;
     const { calls, responseId } = operation.state.batch;
     const position = calls.findIndex((call) => call.invocationId === invocationId);
     const call = calls[position];

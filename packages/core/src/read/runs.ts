@@ -6,7 +6,7 @@ import {
   type Session,
   type UsageRow,
 } from "@keelson/session";
-import { readOperation, readResult } from "../restore.ts";
+import { readOperation, readOperations, readResult } from "../restore.ts";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Operation } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
@@ -80,10 +80,10 @@ export async function readTimeline(
 async function findRun(session: Session, runId: string, context: Context) {
   const result = await readResult(session, runId, context);
   if (result) return { summary: endedSummary(result), fromTipId: result.fromTipId, tipId: result.tipId };
-  for (const { key: lane, value: head } of await session.scanValues(laneHead(""), context)) {
-    const open = head.operationId === runId && (await readOperation(session, lane, {}, context));
-    if (open)
-      return { summary: openSummary(open, lane), fromTipId: open.meta.fromTipId, tipId: head.tipId, open };
+  for (const [lane, open] of await readOperations(session, context)) {
+    if (open.meta.id !== runId) continue;
+    const tipId = (await session.getValue(laneHead(lane), context))?.tipId ?? null;
+    return { summary: openSummary(open, lane), fromTipId: open.meta.fromTipId, tipId, open };
   }
   return undefined;
 }

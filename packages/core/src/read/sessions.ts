@@ -1,4 +1,5 @@
 import {
+  BACKGROUND_CONTEXT,
   type Context,
   laneHead,
   MAIN_LANE,
@@ -8,7 +9,10 @@ import {
   type SessionReader,
 } from "@keelson/session";
 import { type OperationStatus, operationStatus } from "../classify.ts";
-import { readOperation } from "../restore.ts";
+import { readOperations } from "../restore.ts";
+import type { ClassifiedOperation } from "../state/family.ts";
+import type { PendingApproval, Wait } from "../state/wait.ts";
+import { approvalsAmong, waitsOf } from "../waits.ts";
 
 /** An open operation's status, or `idle`. */
 export type Status = OperationStatus | "idle";
@@ -18,6 +22,12 @@ export interface LaneSummary {
   readonly name: string;
   readonly tipId: string | null;
   readonly status: Status;
+}
+
+/** A lane, with its open operation and what that waits for. */
+export interface LaneStanding extends LaneSummary {
+  readonly waits: readonly Wait[];
+  readonly operation: ClassifiedOperation | undefined;
 }
 
 /** Where a listed session stands. */
@@ -47,19 +57,27 @@ export async function viewSession<T>(
 export async function readLanes(
   reader: SessionReader,
   now: number,
-  context: Context,
-): Promise<LaneSummary[]> {
-  const lanes: LaneSummary[] = [];
+  context: Context = BACKGROUND_CONTEXT,
+): Promise<LaneStanding[]> {
+  const operations = await readOperations(reader, context);
+  const lanes: LaneStanding[] = [];
   for (const { key: name, value: head } of await reader.scanValues(laneHead(""), context)) {
-    const operation = head.operationId && (await readOperation(reader, name, {}, context));
+    const operation = operations.get(name);
     const status = operation ? operationStatus(operation, HAS_EVERYTHING, now).status : "idle";
-    lanes[name === MAIN_LANE ? "unshift" : "push"]({ name, tipId: head.tipId, status });
+    const waits = operation ? waitsOf(operation) : [];
+    lanes[name === MAIN_LANE ? "unshift" : "push"]({ name, tipId: head.tipId, status, waits, operation });
   }
   return lanes;
 }
 
+/** The calls of some lanes that wait for a decision. A subagent's is among its parent's waits too, and is given once. */
+export function approvalsOf(lanes: readonly { readonly waits?: readonly Wait[] }[]): PendingApproval[] {
+  const all = approvalsAmong(lanes.flatMap(({ waits = [] }) => waits));
+  return [...new Map(all.map((approval) => [approval.invocationId, approval])).values()];
+}
+
 /** A session's status is that of the lane that most needs a person. */
-export function sessionStatus(lanes: readonly { readonly status: Status }[]): Status {
+export function sessionStatus(lanes: readonly LaneSummary[]): Status {
   return MOST_URGENT_FIRST.find((status) => lanes.some((lane) => lane.status === status)) ?? "idle";
 }
 
@@ -67,7 +85,7 @@ export function sessionStatus(lanes: readonly { readonly status: Status }[]): St
  * Where a session of a list stands. One with no unfinished work is not read, so that a large store lists quickly.
  * It never throws, so that one damaged session does not hide the others.
  */
-export async function readStanding<Lane extends { readonly status: Status }>(
+export async function readStanding<Lane extends LaneSummary>(
   { id, pending }: SessionInfo,
   lanesOf: (sessionId: string) => Promise<readonly Lane[]>,
 ): Promise<Standing<Lane>> {

@@ -30,7 +30,7 @@ export {
   type WatchSettings,
   watchLane,
 } from "@keelson/host";
-export { Backlog, toPromptMessage } from "@keelson/runtime";
+export { Backlog, openRuns, toPromptMessage } from "@keelson/runtime";
 export {
   checkName,
   checkOptions,
