@@ -3,7 +3,7 @@ import { createClient } from "@keelson/server/client";
 import { postgresRepo } from "@keelson/storage-postgres";
 import { messageText } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { expect, onTestFinished } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { gate, tool } from "../../keelson/test/support.ts";
 import { usePostgres } from "../../storage-postgres/test/setup.ts";
 import { AGENT, calls, expectRefusal, inTurn, NEVER, workspace } from "./support.ts";
@@ -181,3 +181,17 @@ test(
     expect(await json(["ls", "--store", url])).toMatchObject([{ status: "waiting" }]);
   },
 );
+
+test("a worker goes on after a decision on a session that nobody held", SLOW, async () => {
+  const { keelson } = await workspace();
+  const url = postgres.newUrl();
+  const models = scriptedModels([{ toolCalls: [{ name: "refund" }] }, "Refunded."]);
+  const tools = [tool("refund", () => "ok", { approval: true })];
+  const worker = await createCluster({ url, agent: () => ({ models, tools }), idleMs: 0 });
+  onTestFinished(() => worker.close({ timeoutMs: 0 }));
+  const sent = await worker.send("s", "Refund");
+  await vi.waitFor(async () => (await worker.repo.open("s")).close(), 40_000);
+  const [{ approvals }] = JSON.parse((await keelson(["ls", "--json", "--store", url])).stdout);
+  expect(await keelson(["approve", approvals[0].invocationId, "--store", url])).toMatchObject({ code: 0 });
+  expect(messageText((await sent.value.answer()).finalMessage)).toBe("Refunded.");
+});

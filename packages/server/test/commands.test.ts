@@ -51,7 +51,10 @@ describe("every command travels", () => {
   test("send takes a JSON Schema, and an answer that misses it is asked for again", async () => {
     const { client } = await served(['{"cents":"many"}', '{"cents":5}']);
     await client.send("s", "How much?", { output: OUTPUT });
-    expect((await until(client, "s", idle)).lastResult).toMatchObject({ kind: "completed", output: { cents: 5 } });
+    expect((await until(client, "s", idle)).lastResult).toMatchObject({
+      kind: "completed",
+      output: { cents: 5 },
+    });
   });
 
   test("each refusal has its status and name, and only send makes a session", async () => {

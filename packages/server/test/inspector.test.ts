@@ -2,7 +2,7 @@ import { AgentHarness, newEntryId, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
-import { calls, gate, openPage, served, tool } from "./support.ts";
+import { calls, clerkWith, gate, openPage, served, tool } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
 const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
@@ -47,6 +47,21 @@ test("it asks for the token, starts a session, denies and stops, and shows all t
   }
   expect(await page.locator("main img, main b").count()).toBe(0);
   expect(problems).toEqual([]);
+});
+
+test("it says what a subagent waits for", async (context) => {
+  const { page } = await openPage(context);
+  const script = [
+    { toolCalls: [{ name: "clerk", args: { task: "Go" } }] },
+    { error: { message: "Slow down", retryable: true, retryAfter: { delayMs: 3_600_000 } } },
+  ];
+  const { server, client } = await served(script, {
+    agent: { tools: [clerkWith(tool("refund", () => "ok"))] },
+  });
+  await client.send("s", "Go");
+  await page.goto(linkTo(server, { session: "s" }));
+  const notice = page.locator(".notice", { hasText: "Waiting to try again" });
+  expect(await notice.textContent()).toMatch(/on lane .*clerk.*Attempt 2 of \d+ is due in/);
 });
 
 test("it says what a blocked lane lacks", async (context) => {
