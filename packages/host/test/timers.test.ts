@@ -18,6 +18,7 @@ async function wakesAfter(site, waitMs) {
   await site.clock.advance(waitMs - 1);
   expect(site.opened).toHaveLength(opens);
   await site.clock.advance(1);
+  await until(() => expect(site.opened).toHaveLength(opens + 1));
 }
 
 describe.each(BACKENDS)("a closed session on %s is woken", (backend) => {

@@ -120,7 +120,7 @@ describe.each(BACKENDS)("the follower of a bare store on %s", (backend) => {
     expect(site.viewed).toEqual(["s7"]);
     await site.timerIn(200);
     for (const { watch } of views) watch.unsubscribe();
-    expect([site.clock.timers, site.errors]).toEqual([[], []]);
+    await until(() => expect([site.clock.timers, site.errors]).toEqual([[], []]));
   });
 
   test.each(["revisions", "open"])(
