@@ -23,6 +23,8 @@ const MAY_IMPORT = {
 };
 const TESTED_ALONE = ["core", "runtime", "host"];
 const IMPORT = /^(?:import|export|\})[^"\n]*?\bfrom "([^"]+)"|^import "([^"]+)"|\bimport\("([^"]+)"\)/gm;
+// Biome refuses import cycles, but does not follow these.
+const TYPE_QUERY = /\btypeof import\("\.|\bimport\("\.[^"]+"\)\.[A-Z]/;
 const IMPURE = /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch|newId|newEntryId)\(/;
 
 const root = process.argv[2] ?? "packages";
@@ -66,6 +68,8 @@ for (const name of readdirSync(root)) {
       }
       check(file, specifier);
     }
+    if (TYPE_QUERY.test(source))
+      problems.push(`${file}: a type query can hide a cycle, so use \`import type\``);
     if (name === "core" && IMPURE.test(source))
       problems.push(`${file}: core takes time and ids as arguments`);
   }

@@ -40,6 +40,8 @@ test.each([
   ["Node in core", "core", 'import { join } from "node:path";', /may not use node:path/],
   ["Node in session", "session", 'import "node:fs";', /out of browsers/],
   ["a clock in core", "core", "export const now = Date.now();", /time and ids/],
+  ["a type query", "host", 'type A = import("./a.ts").A;', /use `import type`/],
+  ["a query of a module's type", "host", 'type A = typeof import("../a.ts");', /use `import type`/],
   ["a package that it does not know", "extra", "", /add this package/],
 ])("the layer check fails on %s", (_, name, source, message, dependencies) => {
   expect(checkLayers(name, source, dependencies)).toMatchObject({
@@ -61,6 +63,27 @@ test.each([
     status,
     stderr: status === 0 ? "" : expect.stringMatching(/crosses layers/),
   });
+});
+
+test.each([
+  ["nothing", "export type C = 1;", 0],
+  ["a value", 'import { a } from "./a.ts";\nexport type C = typeof a;', 1],
+  ["a type", 'import type { A } from "./a.ts";\nexport type C = A[];', 1],
+  ["an inline type", 'import { type A } from "./a.ts";\nexport type C = A[];', 1],
+  ["an export of a type", 'export type { A as C } from "./a.ts";', 1],
+  ["an export of everything", 'export * from "./a.ts";\nexport type C = 1;', 1],
+])("lint of a chain of type imports that is led back to its start by %s", (_, last, status) => {
+  const cwd = tempDir();
+  const { linter } = JSON.parse(readFileSync(join(ROOT, "biome.json"), "utf8"));
+  const files = {
+    "biome.json": JSON.stringify({ linter }),
+    "a.ts": 'import type { B } from "./b.ts";\nexport type A = B[];\nexport const a = 1;',
+    "b.ts": 'import type { C } from "./c.ts";\nexport type B = C[];',
+    "c.ts": last,
+  };
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(cwd, name), text);
+  const lint = spawnSync(join(ROOT, "node_modules/.bin/biome"), ["lint"], { cwd, encoding: "utf8" });
+  expect([lint.status, lint.stderr.includes("noImportCycles")]).toEqual([status, status === 1]);
 });
 
 test("keelson loads no SDK, addon or YAML parser until one is used", () => {
