@@ -1,6 +1,6 @@
 // Shows that the simulator's checks can fail: npm run sim:mutants. Each bug goes into a copy of the build, alone.
 import { spawnSync } from "node:child_process";
-import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { copyBuild } from "./copy-build.ts";
 
@@ -18,14 +18,14 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
   [
     "no sync before a tool starts",
     "runtime/src/drive/tools/batch.ts",
-    "await hub.sync(drive.context);",
+    "await shared.sync(context);",
     ";",
     "a tool's intent is synced first",
   ],
   [
     "no sync before input is acknowledged",
-    "runtime/src/lane/kernel.ts",
-    "await this.hub.sync(context);",
+    "runtime/src/commit/committer.ts",
+    "await lane.shared.sync(context);",
     "",
     "acknowledged means synced",
   ],
@@ -38,14 +38,14 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
   ],
   [
     "an abort drops a queued steer",
-    "runtime/src/lane/abort.ts",
+    "core/src/transitions/stop.ts",
     "({ steer, followUp })",
     "({ steer: [], followUp })",
     "input is in exactly one place",
   ],
   [
     "a redelivered message is taken again",
-    "runtime/src/lane/send.ts",
+    "runtime/src/api/send.ts",
     "if (!record) {",
     "if (!record || record.runId) {",
     "input is in exactly one place",
@@ -59,15 +59,15 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
   ],
   [
     "a summary is not billed",
-    "runtime/src/drive/summary.ts",
-    'charge(tx, { source: "summary",',
-    'void (tx, { source: "summary",',
+    "core/src/transitions/summary.ts",
+    'charge(draft, { source: "summary",',
+    'void (draft, { source: "summary",',
     "the ledger matches the requests",
   ],
   [
     "memos outlive their call",
-    "runtime/src/drive/tools/batch-state.ts",
-    "staging.memoNames ?? []",
+    "core/src/transitions/calls.ts",
+    "end.memoNames ?? []",
     "[]",
     "an ended operation leaves nothing behind",
   ],
@@ -88,13 +88,13 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
   [
     "the classifier never says blocked",
     "core/src/classify.ts",
-    'return { status: "blocked", missing };',
+    'return { status: "blocked", missing: suspension.missing };',
     'return { status: "resumable" };',
     "the classifier foretells resume",
   ],
   [
     "a waiting caller's abort listener stays on",
-    "runtime/src/lane/waiters.ts",
+    "runtime/src/commit/waiters.ts",
     'abortSignal?.removeEventListener("abort", leave);',
     "",
     "no timer or listener leaks",
@@ -112,6 +112,20 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
     "drive.wake();",
     "",
     "everything settles",
+  ],
+  [
+    "a question's expiry is not in the index",
+    "core/src/waits.ts",
+    "until: call.expiresAt",
+    "until: void 0",
+    "no wake-up is lost",
+  ],
+  [
+    "a reader does not look at a run's subagents",
+    "core/src/observe/read-snapshots.ts",
+    "classified(view, delegated)",
+    "classified(view, [])",
+    "readers agree with the harness",
   ],
 ];
 
@@ -146,15 +160,16 @@ try {
 function findBuilt(path: string) {
   const [name = "", ...rest] = path.split("/");
   const dist = join(root, "node_modules/@keelson", name, "dist");
-  for (const file of readdirSync(dist, { recursive: true, encoding: "utf8" }).filter((entry) =>
-    entry.endsWith(".js"),
-  )) {
-    const original = readFileSync(join(dist, file), "utf8");
+  // A build that was restored from the cache leaves older chunks in place, so only those that are imported count.
+  const files = new Set([join(dist, "index.js"), join(dist, "internal/index.js")].filter(existsSync));
+  for (const file of files) {
+    const original = readFileSync(file, "utf8");
+    for (const [, chunk = ""] of original.matchAll(/from "(\.[^"]+)"/g)) files.add(join(file, "..", chunk));
     // Its imports may come earlier, under the same heading.
     const section = original
       .split(/^(?=\/\/ src\/)/m)
       .findLast((part) => part.startsWith(`// ${rest.join("/")}\n`));
-    if (section) return { file: join(dist, file), original, section };
+    if (section) return { file, original, section };
   }
   return { file: "", original: "", section: "" };
 }
