@@ -25,7 +25,8 @@ const TESTED_ALONE = ["core", "runtime", "host"];
 const IMPORT = /^(?:import|export|\})[^"\n]*?\bfrom "([^"]+)"|^import "([^"]+)"|\bimport\("([^"]+)"\)/gm;
 // Biome refuses import cycles, but does not follow these.
 const TYPE_QUERY = /\btypeof import\("\.|\bimport\("\.[^"]+"\)\.[A-Z]/;
-const IMPURE = /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch|newId|newEntryId)\(/;
+const IMPURE =
+  /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch)\(|^import \{[^}]*\bnew(?:Entry)?Id\b/m;
 
 const root = process.argv[2] ?? "packages";
 const problems = [];

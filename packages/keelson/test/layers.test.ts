@@ -40,6 +40,7 @@ test.each([
   ["Node in core", "core", 'import { join } from "node:path";', /may not use node:path/],
   ["Node in session", "session", 'import "node:fs";', /out of browsers/],
   ["a clock in core", "core", "export const now = Date.now();", /time and ids/],
+  ["a source of ids in core", "core", 'import {\n  newEntryId,\n} from "@keelson/session";', /time and ids/],
   ["a type query", "host", 'type A = import("./a.ts").A;', /use `import type`/],
   ["a query of a module's type", "host", 'type A = typeof import("../a.ts");', /use `import type`/],
   ["a package that it does not know", "extra", "", /add this package/],
