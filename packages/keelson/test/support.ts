@@ -2,9 +2,7 @@ import { join } from "node:path";
 import { jsonlStore, sqliteStore } from "keelson";
 import { STORES, tempDir } from "../../runtime/test/support.ts";
 
-export * from "../../runtime/test/support.ts";
-
-export const BACKENDS = ["memory", "sqlite", "jsonl"];
+export { calls, gate, history, lines, nextEvent, tempDir, tool, world } from "../../runtime/test/support.ts";
 
 Object.assign(STORES, {
   sqlite() {
