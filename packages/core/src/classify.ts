@@ -1,6 +1,6 @@
 import type { ModelIdentity } from "@keelson/session";
 import { modelName } from "./models.ts";
-import { type ClassifiedOperation, childRuns } from "./state/family.ts";
+import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
 import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
 import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
@@ -38,7 +38,10 @@ export interface DrivePermissions {
   /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */
   readonly retryWait: "never" | "short" | "always";
   readonly pollDeferred: boolean;
-  /** A drive runs a suspended call once. After that, the call runs only when its wait has moved. */
+  /**
+   * A drive runs a suspended call once. After that, the call runs only when its wait has moved. Whoever only asks for
+   * a status leaves this out.
+   */
   hasRun?(invocationId: string): boolean;
 }
 
@@ -142,18 +145,18 @@ export function callSuspension(
     const { suspension, until = Number.POSITIVE_INFINITY } = call.wait;
     return again && until > now ? suspension : undefined;
   }
-  // The call would resume its runs, which polls once and sits through a short retry wait at most.
+  const children = operation.children?.[call.invocationId];
+  if (!children) return undefined;
+  // Running it would resume its runs, which polls once and sits through a short retry wait at most.
   const below: DrivePermissions = {
-    retryWait: retryWait === "never" ? "never" : "short",
+    retryWait: again || retryWait === "never" ? "never" : "short",
     pollDeferred: !again,
-    hasRun: () => again,
+    hasRun: hasRun && (() => again),
   };
-  const suspensions = childRuns(operation, call.invocationId).map((child) =>
-    suspensionOf(child, registry, now, below),
-  );
-  return suspensions.length > 0 && suspensions.every((why) => why !== undefined)
-    ? foremost(suspensions)
-    : undefined;
+  const suspensions = children.map((child) => suspensionOf(child, registry, now, below));
+  const why = suspensions.every((each) => each !== undefined) ? foremost(suspensions) : undefined;
+  // A call that was cut off before it stored its wait may have had a time of its own, so a drive asks it again.
+  return call.wait || !hasRun || why?.reason === "missing_identities" ? why : undefined;
 }
 
 /** What needs a timer or a deploy comes first, since whoever decides an approval resumes the lane anyway. */

@@ -5,7 +5,7 @@
 // The commit that ends one (a decision, an abort, the end of a child run) also marks the lane as due. So whoever
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
 import type { DeferredHandle } from "@keelson/session";
-import { type ClassifiedOperation, childRuns } from "./state/family.ts";
+import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
 import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
@@ -17,18 +17,20 @@ const MIN_WAIT_MS = 1000;
 
 /** All that an operation waits for, in source order. A wait for a child run is followed by that run's own. */
 export function waitsOf(operation: ClassifiedOperation): Wait[] {
-  const { state, children = [] } = operation;
-  if (state.at !== "tools" || children.length === 0) return ownWaits(operation);
-  if (state.control.status === "cancel_requested") return [];
-  return state.batch.calls.flatMap((call) => {
+  const { state, children } = operation;
+  if (state.at !== "tools" || !children || state.control.status === "cancel_requested")
+    return ownWaits(operation);
+  const waits: Wait[] = [];
+  for (const call of state.batch.calls) {
     const { invocationId } = call;
-    const inherited = childRuns(operation, invocationId).flatMap((child): Wait[] => [
-      { kind: "child", invocationId, lane: child.lane },
-      ...waitsOf(child).map((wait) => ({ lane: child.lane, ...wait })),
-    ]);
     const own = callWait(call);
-    return own && own.kind !== "child" ? [own, ...inherited] : inherited;
-  });
+    if (own && own.kind !== "child") waits.push(own);
+    for (const child of children[invocationId] ?? []) {
+      waits.push({ kind: "child", invocationId, lane: child.lane });
+      for (const wait of waitsOf(child)) waits.push({ lane: child.lane, ...wait });
+    }
+  }
+  return waits;
 }
 
 /** The waits that are stored in an operation's own state. One that was aborted waits for nothing. */
@@ -62,7 +64,7 @@ export function approvalsAmong(waits: readonly Wait[]): PendingApproval[] {
  * time that it waits for.
  */
 export function dueAt(operation: Operation & Pick<ClassifiedOperation, "children">): number | undefined {
-  const { state, children = [] } = operation;
+  const { state, children = {} } = operation;
   const waits = ownWaits(operation);
   if (waits.length === 0) return 0;
   if (state.at === "tools") {
@@ -71,7 +73,7 @@ export function dueAt(operation: Operation & Pick<ClassifiedOperation, "children
     const canRun = steps.run.some((call) => call.status !== "effect_pending" || !call.wait);
     if (steps.place || steps.refuse.length > 0 || canRun) return 0;
   }
-  return earliest([...waits.map(({ until }) => until), ...children.map(dueAt)]);
+  return earliest([...waits.map(({ until }) => until), ...Object.values(children).flat().map(dueAt)]);
 }
 
 /** When to poll for a deferred response that was still pending at `now`. */

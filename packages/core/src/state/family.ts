@@ -1,7 +1,7 @@
 // A run can work for a tool call of another lane, as a subagent's does. These functions follow those links.
 import type { InboxItem } from "./inbox.ts";
 import type { LaneState } from "./lane-state.ts";
-import type { Operation } from "./operation.ts";
+import type { Operation, ParentCall } from "./operation.ts";
 import type { LaneConfiguration } from "./settings.ts";
 import type { ToolCallState } from "./tool-batch.ts";
 
@@ -11,8 +11,8 @@ export interface ClassifiedOperation extends Operation {
   readonly inbox: readonly InboxItem[];
   /** The subagent whose options its lane follows. */
   readonly profile?: string;
-  /** The open runs that work for its calls. */
-  readonly children?: readonly ChildRun[];
+  /** The open runs that work for its calls, by invocation id. Absent if there are none. */
+  readonly children?: Readonly<Record<string, readonly ChildRun[]>>;
 }
 
 /** An open run that works for a call. */
@@ -57,11 +57,6 @@ export function childrenOf<Lane extends { readonly state: LaneState }>(
   });
 }
 
-/** The open runs that work for one call. */
-export function childRuns({ children = [] }: ClassifiedOperation, invocationId: string): ChildRun[] {
-  return children.filter(({ meta }) => meta.parent?.invocationId === invocationId);
-}
-
 /**
  * A lane's open operation, in the shape that the classifier takes.
  * @param others Holds every lane whose run works for a call.
@@ -72,8 +67,12 @@ export function classified(
 ): ClassifiedOperation | undefined {
   if (!lane.operation) return undefined;
   const { meta, state } = lane.operation;
-  const children = (state.at === "tools" ? childrenOf(lane.name, others) : []).map(
-    (child) => ({ ...classified(child, others), lane: child.state.name }) as ChildRun,
-  );
+  let children: Record<string, ChildRun[]> | undefined;
+  for (const child of state.at === "tools" ? childrenOf(lane.name, others) : []) {
+    const run = classified(child, others) as ClassifiedOperation;
+    const { invocationId } = run.meta.parent as ParentCall;
+    children ??= {};
+    children[invocationId] = [...(children[invocationId] ?? []), { lane: child.state.name, ...run }];
+  }
   return { meta, state, configuration, inbox: lane.inbox, profile: lane.pins.profile, children };
 }

@@ -108,8 +108,6 @@ export interface BatchSteps {
   readonly refuse: readonly OpenToolCall[];
   /** Calls that need their tool. */
   readonly run: readonly OpenToolCall[];
-  /** Calls that wait for a decision. */
-  readonly wait: readonly ToolCallState<"awaiting_approval">[];
 }
 
 /** Whether a call has no outcome yet. */
@@ -125,16 +123,14 @@ export function nextBatchSteps(
 ): BatchSteps {
   const refuse: OpenToolCall[] = [];
   const run: OpenToolCall[] = [];
-  const wait: ToolCallState<"awaiting_approval">[] = [];
   for (const call of batch.calls) {
     if (!isOpenCall(call)) continue;
-    if (call.status === "awaiting_approval" && !call.approval && !hasExpired(call, now)) wait.push(call);
-    else if (mayRun(call) && activeToolNames.includes(call.toolName)) run.push(call);
-    else refuse.push(call);
+    const isUndecided = call.status === "awaiting_approval" && !call.approval && !hasExpired(call, now);
+    if (!isUndecided) (mayRun(call) && activeToolNames.includes(call.toolName) ? run : refuse).push(call);
     if (batch.sequential) break;
   }
   const head = batch.calls.find((call) => call.status !== "completed");
-  return { place: !head || head.status === "outcome_ready", refuse, run, wait };
+  return { place: !head || head.status === "outcome_ready", refuse, run };
 }
 
 /** The decision that stands on a call, an expiry that nobody has stored yet included. */

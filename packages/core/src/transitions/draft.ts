@@ -1,7 +1,7 @@
 // A transition is a function that changes a draft. The draft starts from a lane's state, and ends up holding its next
-// state, with the entries, writes and events that go with it. A transition performs no effect and changes nothing but
-// its draft: the time, the ids and the settings are handed to it. So the runtime can apply several to one draft and
-// commit them together, or drop a draft whose transition threw.
+// state, with the entries, writes and events that go with it. A transition performs no effect: the time, the ids and
+// the settings are handed to it, and beyond its draft it only fills the lane's cache of projected messages. So the
+// runtime can apply several to one draft and commit them together, or drop a draft whose transition threw.
 import {
   type Entry,
   type EntryBody,

@@ -18,7 +18,7 @@ import {
   MAIN_LANE,
   type Session,
 } from "@keelson/session";
-import { commitDurably } from "../commit/committer.ts";
+import { commit, commitDurably } from "../commit/committer.ts";
 import { LiveLane, type Shared } from "../commit/live-lane.ts";
 import { SharedState } from "../commit/shared-state.ts";
 import { resolveConfig } from "../config/config.ts";
@@ -71,7 +71,7 @@ export async function attach(
   }
 }
 
-/** Gets a lane, loads it or creates it. The winner of a race is published before its job leaves the line. */
+/** Gets a lane, loads it or creates it. */
 export async function acquireLane(
   shared: Shared,
   name: string,
@@ -79,14 +79,26 @@ export async function acquireLane(
   context: Context,
 ): Promise<LiveLane> {
   const { at = null, profile } = checkOptions(options, "lane", ["at", "profile"]);
+  const lane =
+    shared.lanes.get(checkName(name, "A lane's name")) ??
+    (await loadOrCreate(shared, name, at, profile, context));
+  await shared.sync(context);
+  const { model } = lane.state.pins;
+  if (model && !shared.findModel(model)) await shared.config.models.load?.();
+  return lane;
+}
+
+/** The winner of a race is published before its job leaves the line. */
+function loadOrCreate(
+  shared: Shared,
+  name: string,
+  at: string | null,
+  profile: string | undefined,
+  context: Context,
+): Promise<LiveLane> {
   const { lanes, session } = shared;
-  const existing = lanes.get(checkName(name, "A lane's name"));
-  if (existing) {
-    await shared.sync(context);
-    return existing;
-  }
   const blank = blankLane(shared, name);
-  const lane = await commitDurably(blank, context, async (tx) => {
+  return commit(blank, context, async (tx) => {
     const view =
       !lanes.has(name) && (await hydrateLane(session, name, false, () => shared.knownEntries(), context));
     if (view) lanes.set(name, new LiveLane(shared, view));
@@ -103,8 +115,6 @@ export async function acquireLane(
     tx.onCommit(() => lanes.set(name, blank));
     return blank;
   });
-  if (lane.state.pins.model) await loadModels(shared);
-  return lane;
 }
 
 /** Has the port load its catalogue, if it does not know a model that is in use. */

@@ -154,8 +154,15 @@ function publish(tx: Transaction, context: Context): Promise<void> | undefined {
   for (const callback of tx.callbacks) callback();
 
   const events = bus.isHeard ? tx.plan.events.map(({ build }) => build()) : [];
-  for (const { lane } of changes) events.push(...lane.progressEvents());
-  for (const { above } of changes) for (const { lane } of above) events.push(...lane.progressEvents());
+  const stale = new Set<LiveLane>();
+  for (const { lane, before, above } of changes) {
+    const told = lane.progress;
+    if (!lane.showsTheSame(before)) events.push(...lane.progressEvents());
+    const isNews = lane.progress !== told || lane.state.operation?.meta !== before.operation?.meta;
+    // A status of `running` hides all but the waits, so with many subagents most commits need no second look.
+    for (const call of above) if (isNews || !call.lane.drive) stale.add(call.lane);
+  }
+  for (const lane of stale) events.push(...lane.progressEvents());
   const delivery = bus.emitBatch(events, context);
   for (const { lane } of changes) lane.waiters.notify(lane.state, delivery);
   return delivery;

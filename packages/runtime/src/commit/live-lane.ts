@@ -135,6 +135,19 @@ export class LiveLane implements LaneView, LaneInput {
     );
   }
 
+  /** Whether a batch that is being driven has changed in nothing but its spend, as it does at each turn of a subagent. */
+  showsTheSame(before: LaneState): boolean {
+    const [was, is] = [before.operation?.state, this.state.operation?.state];
+    const isRunning = this.drive !== undefined && this.progress?.status === "running";
+    return (
+      isRunning &&
+      was?.at === "tools" &&
+      is?.at === "tools" &&
+      was.batch === is.batch &&
+      was.control === is.control
+    );
+  }
+
   /** Progress also follows the drive, the registries and the time. This gives the event for a change in it. */
   progressEvents(): HarnessEvent[] {
     if (this.shared.stopped) return [];
@@ -185,7 +198,11 @@ export class LiveLane implements LaneView, LaneInput {
     const is = state.operation?.state;
     if (state.lastResult && state.lastResult !== before.lastResult) drive.release(state.lastResult);
     else if (is?.control !== was?.control) drive.abort();
-    else if (is?.at === "tools" || is?.capture !== was?.capture) drive.wake();
+    else if (
+      (is?.at === "tools" && is.batch !== (was?.at === "tools" && was.batch)) ||
+      is?.capture !== was?.capture
+    )
+      drive.wake();
   }
 
   #resolve(): ResolvedLane {

@@ -13,6 +13,7 @@ import type {
   Outcome,
   RequestIntent,
   SettledOutcome,
+  Suspension,
   ToolCallState,
 } from "@keelson/core/internal";
 import { Closed, type Context, frozen, type JsonValue, withoutAbortSignal } from "@keelson/session";
@@ -89,8 +90,8 @@ export class Drive implements LaneDriver {
   readonly running = new Map<string, Promise<void>>();
   /** The calls that suspended themselves in this pass. */
   readonly suspendedCalls = new Set<string>();
-  /** The calls whose child runs have committed something since the call last started. */
-  readonly movedCalls = new Set<string>();
+  /** For each call that is running: what the runs that work for it have suspended with, by lane. */
+  readonly heard = new Map<string, Map<string, Suspension>>();
   /** What the `toolContext` function gave for a batch. */
   toolContext: { readonly responseId: string; readonly value: unknown } | undefined;
   readonly #others: OtherDrives;
@@ -178,7 +179,6 @@ export class Drive implements LaneDriver {
   }
 
   childMoved(invocationId: string): void {
-    this.movedCalls.add(invocationId);
     if (!this.running.has(invocationId)) this.wake();
   }
 

@@ -12,7 +12,7 @@ import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
 import { HookFailed } from "../errors.ts";
 import { prepareCheckpoint, prepareStart } from "./checkpoint.ts";
 import { preparePoll } from "./deferred.ts";
-import type { Drive } from "./drive.ts";
+import { type Drive, driveOf } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { prepareRequest } from "./prompt.ts";
 import { receiveResponse, settleOrphan } from "./receive.ts";
@@ -66,7 +66,7 @@ async function step(drive: Drive): Promise<void> {
       return take(prepareCheckpoint(drive, draft));
     case "assistant.ready":
       return take(prepareRequest(drive, draft));
-    // A live effect is awaited by the step that began it, so one that is met here is an orphan.
+    // The loop has seen to any request that this drive intended, so this one is an orphan.
     case "assistant.effect_pending":
       return settleOrphan(drive, state.request);
     case "assistant.retry_wait":
@@ -135,6 +135,10 @@ function suspend(drive: Drive): Promise<void> {
     const why = drive.gateClosed ? undefined : suspendOperation(tx, drive.permissions);
     if (!why) return;
     const { kind, id } = tx.operation.meta;
-    tx.onCommit(() => drive.release(frozen({ operation: kind, runId: id, kind: "suspended", ...why })));
+    tx.onCommit(() => {
+      const [parent] = drive.lane.ancestors();
+      if (parent) driveOf(parent.lane)?.heard.get(parent.invocationId)?.set(drive.lane.name, why);
+      drive.release(frozen({ operation: kind, runId: id, kind: "suspended", ...why }));
+    });
   });
 }

@@ -29,12 +29,20 @@ const MAX_PROBLEMS = 8;
 /** The keywords that can say what a value is in place of `type`. */
 const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
+/** Stored state holds a schema's JSON alone. For as long as this process has that very object, it finds the code too. */
+const standardByJson = new WeakMap<object, CompiledSchema>();
+
 /** @throws InvalidInput if `schema` is none of the three kinds. */
 export function compileSchema(schema: Schema, what: string): CompiledSchema {
   if (Object(schema) !== schema) throw new InvalidInput(`${what} must be JSON Schema, TypeBox or Zod 4.`);
+  const known = standardByJson.get(schema);
+  if (known) return known;
   try {
-    if ("~standard" in schema)
-      return compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
+    if ("~standard" in schema) {
+      const compiled = compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
+      standardByJson.set(compiled.json, compiled);
+      return compiled;
+    }
     checkPlain(schema);
     const json = toJson(schema as JsonObject, what);
     const check = jsonSchemaCheck(json);

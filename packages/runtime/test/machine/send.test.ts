@@ -1,5 +1,6 @@
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { answerText, BACKENDS, calls, gate, history, nextEvent, obedient, tool, world } from "../support.ts";
 
 describe.each(BACKENDS)("send on %s", (backend) => {
@@ -130,5 +131,12 @@ describe.each(BACKENDS)("send on %s", (backend) => {
       messages.map(([id]) => `user: ${id}`),
     );
     expect((await w.harness.send("bad", { output: { n: "number" } })).error.name).toBe("InvalidInput");
+  });
+
+  test("a sent schema's refinements hold, also for a message that had to queue", async () => {
+    const { harness } = await world(backend).open(["First", "-1", "2"]);
+    await harness.send("first", { drive: false });
+    const receipt = unwrap(await harness.send("typed", { output: z.number().refine((n) => n > 0) }));
+    expect((await receipt.answer()).output).toBe(2);
   });
 });

@@ -233,6 +233,51 @@ describe.each(BACKENDS)("waits on %s", (backend) => {
       { replay: "safe" },
     );
     const { harness } = await world(backend).open([calls("lazy")], { tools: [lazy] });
-    expect([unwrap(await harness.prompt("Go")).kind, runs]).toEqual(["suspended", 2]);
+    expect([unwrap(await harness.prompt("Go")).kind, runs]).toEqual(["suspended", 1]);
   });
+
+  test("a tool that has run a child to its end and then suspends is not run again, nor is its child", async () => {
+    const w = world(backend);
+    const check = tool(
+      "check",
+      async (_, call) => {
+        await (await call.harness.lane("checker")).prompt({ prompt: "Shipped yet?", parent: call });
+        call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: w.clock.now() + 3_600_000 });
+      },
+      { replay: "safe" },
+    );
+    const { harness, models } = await w.open([calls("check"), "No"], { tools: [check] });
+    expect([unwrap(await harness.prompt("Go")).reason, models.requests.length]).toEqual(["retry", 2]);
+    expect(await indexed(w)).toEqual({ due: [3_600_000], waits: ["tool"] });
+  });
+
+  test("a tool's own deadline holds beside its child's longer retry", async () => {
+    const w = world(backend);
+    const deadline = w.clock.now() + 70_000;
+    const timed = tool(
+      "timed",
+      async (_, call) => {
+        if (w.clock.now() >= deadline) return "Gave up";
+        await (await call.harness.lane("child")).prompt({ prompt: "Go", operationId: "child", parent: call });
+        return call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: deadline });
+      },
+      { replay: "safe" },
+    );
+    const { harness } = await w.open([calls("timed"), LONG_RETRY, "Done"], { tools: [timed] });
+    expect(unwrap(await harness.prompt("Go")).nextAttemptAt).toBe(deadline);
+    expect(await indexed(w)).toEqual({ due: [70_000, 120_000], waits: ["retry", "tool"] });
+    await w.clock.advance(70_000);
+    expect(unwrap(await harness.resume()).kind).toBe("completed");
+  });
+
+  test.each([{ reason: "deferred" }, { reason: "approval" }, { reason: "retry" }, { reason: "nap" }, null])(
+    "the suspension %j is an error of the tool, and no fault",
+    async (suspension) => {
+      const bad = tool("bad", (_, call) => call.suspend(suspension), { replay: "safe" });
+      const { harness } = await world(backend).open(obedient, { tools: [bad] });
+      expect(messageText(unwrap(await harness.prompt("call bad")).finalMessage)).toMatch(
+        /suspension is not valid/,
+      );
+    },
+  );
 });

@@ -2,7 +2,7 @@ import { subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { laneHead, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { answerText, BACKENDS, history, obedient, world } from "../support.ts";
+import { answerText, BACKENDS, gate, history, obedient, world } from "../support.ts";
 
 describe.each(BACKENDS)("idle lanes on %s", (backend) => {
   test("finished subagents add nothing to what an attachment reads", async () => {
@@ -64,10 +64,16 @@ describe.each(BACKENDS)("idle lanes on %s", (backend) => {
     const scripted = scriptedModels(["Done"]);
     let loaded = false;
     const find = (identity) => (loaded ? scripted.defaultModel : scripted.find(identity));
+    const [asked, fetched] = [gate(), gate()];
     const load = async () => {
+      asked.resolve();
+      await fetched;
       loaded = true;
     };
     const { harness } = await w.open({ ...scripted, find, load });
+    void harness.lane("side");
+    await asked;
+    setImmediate(fetched.resolve);
     expect(unwrap(await (await harness.lane("side")).prompt("Go")).kind).toBe("completed");
   });
 

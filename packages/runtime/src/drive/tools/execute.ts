@@ -1,4 +1,11 @@
-import { CANCELLED, finishCall, suspendCall, type ToolOutcome, textOutcome } from "@keelson/core/internal";
+import {
+  CANCELLED,
+  finishCall,
+  type Suspension,
+  suspendCall,
+  type ToolOutcome,
+  textOutcome,
+} from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
 import { ToolTimeout } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
@@ -16,7 +23,8 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
   // A replay that the gate stops is an orphan again, and the abort settles it as one.
   if (drive.gateClosed && start.memos) return;
 
-  drive.movedCalls.delete(invocationId);
+  const heard = new Map<string, Suspension>();
+  drive.heard.set(invocationId, heard);
   const startedAt = drive.shared.clock.now();
   const span = traceTool(start.call, drive.span.context);
   const invocation = new Invocation(drive, start, span.context);
@@ -24,6 +32,7 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
   try {
     if (!drive.gateClosed) outcome = await span.within(() => perform(drive, start, invocation));
   } finally {
+    drive.heard.delete(invocationId);
     span.end(!drive.shared.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
   }
   if (outcome instanceof ToolSuspended) {
@@ -32,7 +41,7 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
       suspendCall(tx, invocationId, {
         suspension,
         startedAt,
-        childMoved: drive.movedCalls.has(invocationId),
+        heard,
       });
       tx.onCommit(() => drive.suspendedCalls.add(invocationId));
     });

@@ -15,6 +15,7 @@ import {
   errorMessage,
   frozen,
   InvalidInput,
+  isJsonObject,
   type JsonValue,
   spellOutJson,
   toJson,
@@ -91,7 +92,7 @@ export class Invocation {
       suspend: (suspension) => {
         if (start.tool.replay !== "safe")
           throw new InvalidInput('Only a tool with replay: "safe" can suspend.');
-        throw new ToolSuspended(toJson(suspension, "The suspension"));
+        throw new ToolSuspended(checkSuspension(toJson(suspension, "The suspension")));
       },
     };
   }
@@ -165,6 +166,20 @@ export class Invocation {
     if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
     if (!this.open) throw new InvocationEnded(this.#start.tool.name);
   }
+}
+
+function checkSuspension(suspension: Suspension): Suspension {
+  const fits =
+    (suspension?.reason === "retry" && typeof suspension.nextAttemptAt === "number") ||
+    (suspension?.reason === "deferred" && isJsonObject(suspension.handle)) ||
+    (suspension?.reason === "approval" &&
+      Array.isArray(suspension.approvals) &&
+      suspension.approvals.every(isJsonObject)) ||
+    (suspension?.reason === "missing_identities" && Array.isArray(suspension.missing?.tools));
+  if (fits) return suspension;
+  throw new InvalidInput(
+    'The suspension is not valid. Pass a reason with its data, such as { reason: "retry", attempt, nextAttemptAt }.',
+  );
 }
 
 function stepResult(name: string, result: unknown): JsonValue | undefined {
