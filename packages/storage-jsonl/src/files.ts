@@ -45,7 +45,7 @@ export function appendWhole(fd: number, line: Buffer, size: number): void {
   }
 }
 
-/** Makes a directory's list of names survive power loss. */
+/** Makes a directory's list of names, or a file that is not open, survive power loss. */
 export async function syncDirectory(directory: string): Promise<void> {
   // Windows has no such call.
   if (process.platform === "win32") return;

@@ -4,8 +4,9 @@
 // summary gives a session's rows, and counts only while the file still has the size and time that it names. A notice
 // says that a session's rows change now. The writer holds the log's lock from before the notice until its commit is
 // written, and a reader takes that lock to see where the log ends. So every notice that a reader meets is of a commit
-// that has been made or never will be, and no commit is without one, wherever a kill falls. The log is never synced:
-// power loss ends every process, and a process starts by comparing each file with its summary.
+// that has been made or never will be, and no commit is without one, wherever a kill falls. Commits never sync the log:
+// power loss ends every process, and a process starts by comparing each file with its summary. A disk may keep a file's
+// size and time but lose its last blocks, so a summary is written only of commits that are synced.
 import {
   closeSync,
   fstatSync,
@@ -14,14 +15,16 @@ import {
   readFileSync,
   readSync,
   renameSync,
+  rmSync,
   statSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
+import { crc32 } from "node:zlib";
 import { StoreFailed } from "@keelson/session";
 import { isSealed, seal } from "./checksum.ts";
-import { errorCode, makeOwnDirectory, openOwn } from "./files.ts";
+import { errorCode, makeOwnDirectory, openOwn, writeAll } from "./files.ts";
 import { type Line, splitLines } from "./lines.ts";
 import { loadLocks } from "./locks.ts";
 import { EXTENSION, OWN_DIRECTORY, type SessionPaths } from "./names.ts";
@@ -44,8 +47,13 @@ export interface Summary {
   readonly rows: Rows;
 }
 
-/** A line of the log. */
-export type LogRecord = Summary | { readonly name: string; readonly stamp?: undefined };
+/** A line of the log. The notice of a delete has only the `tagOf` a name, so that the id goes with the session. */
+export type LogRecord = Summary | { readonly name: string } | { readonly erased: number };
+
+/** Sessions that share a tag are looked at needlessly, and no worse. */
+export function tagOf(name: string): number {
+  return crc32(name);
+}
 
 /** Differs once a file has been written to or replaced. Undefined if there is no file. */
 export function stampOf(file: string): string | undefined {
@@ -53,10 +61,9 @@ export function stampOf(file: string): string | undefined {
   return stats && `${stats.size}/${stats.mtimeMs}`;
 }
 
-/** The record on a line, unless a crash has spoiled it or it is the log's header. */
+/** What is on a line, unless a crash has spoiled it. The log's header has none of a record's fields. */
 export function decodeRecord({ bytes }: Line): LogRecord | undefined {
-  const record = isSealed(bytes) ? JSON.parse(bytes.toString()) : undefined;
-  return typeof record?.name === "string" ? record : undefined;
+  return isSealed(bytes) ? JSON.parse(bytes.toString()) : undefined;
 }
 
 /** The log of one store. */
@@ -85,10 +92,17 @@ export class IndexLog {
     await this.#locked("write", () => this.#append(summaries.filter(isCurrent))).catch(() => {});
   }
 
-  /** Takes all that the log says of a session out of it, then runs `remove`. A new log has readers look at every file. */
+  /** Takes all that the log says of a session out of it, then runs `remove`. */
   forget({ name }: SessionPaths, remove: () => void): Promise<void> {
     return this.#locked("write", () => {
-      this.#rewrite(name);
+      try {
+        rmSync(`${this.path}.draft`, { force: true });
+        this.#append([{ erased: tagOf(name) }]);
+        this.#blankOut(name);
+      } catch {
+        // A delete must work on a full disk. An empty log needs no room, and has readers look at every file.
+        this.#replace(Buffer.alloc(0));
+      }
       remove();
     });
   }
@@ -157,28 +171,46 @@ export class IndexLog {
     return size >= this.#rewriteAtBytes;
   }
 
+  /** Writes spaces over a session's lines. A rewrite would cost every process a look at every file. */
+  #blankOut(name: string): void {
+    const fd = openSync(this.path, "r+");
+    try {
+      const log = readFileSync(fd);
+      const head = `\n{"name":"${name}"`;
+      for (let at = log.indexOf(head); at >= 0; at = log.indexOf(head, at + 1)) {
+        // The notice of this delete ends the log, so a newline follows.
+        writeAll(fd, Buffer.alloc(log.indexOf("\n", at + 1) - at - 1, " "), at + 1);
+      }
+    } finally {
+      closeSync(fd);
+    }
+  }
+
   /** Replaces the log with the last summary of each session that has a file. */
-  #rewrite(leftOut?: string): void {
+  #rewrite(): void {
     const lines: Line[] = [];
-    if (stampOf(this.path)) splitLines(readFileSync(this.path), 0, 1, lines);
+    splitLines(readFileSync(this.path), 0, 1, lines);
     const files = new Set(readdirSync(this.#root));
     const summaries = new Map<string, Buffer>();
     for (const { bytes } of lines) {
       const name = SUMMARY_HEAD.exec(bytes.toString("latin1", 0, SUMMARY_HEAD_BYTES))?.[1];
-      if (name && name !== leftOut && files.has(name + EXTENSION) && isSealed(bytes))
-        summaries.set(name, bytes);
+      if (name && files.has(name + EXTENSION) && isSealed(bytes)) summaries.set(name, bytes);
     }
     const newline = Buffer.from("\n");
     const kept = Buffer.concat([...summaries.values()].flatMap((bytes) => [bytes, newline]));
+    this.#replace(Buffer.concat([encodeRecord({ keptBytes: kept.length }), kept]));
+    this.#rewriteAtBytes = 2 * kept.length + MIN_GROWTH_BYTES;
+  }
+
+  #replace(content: Buffer): void {
     const draft = `${this.path}.draft`;
     const fd = openOwn(draft, "w");
     try {
-      writeFileSync(fd, Buffer.concat([encodeRecord({ keptBytes: kept.length }), kept]));
+      writeFileSync(fd, content);
     } finally {
       closeSync(fd);
     }
     renameSync(draft, this.path);
-    this.#rewriteAtBytes = 2 * kept.length + MIN_GROWTH_BYTES;
   }
 }
 

@@ -186,8 +186,8 @@ class JsonlStore {
         // The session's own file goes last, so that a delete that is cut short can be repeated.
         for (const path of [paths.draft, paths.tails, paths.file]) rmSync(path, { force: true });
       });
-      if (this.#durable)
-        await Promise.all([dirname(this.#log.path), this.#directory.path].map(syncDirectory));
+      const changed = [this.#log.path, dirname(this.#log.path), this.#directory.path];
+      if (this.#durable) await Promise.all(changed.map(syncDirectory));
     } finally {
       lock.release();
     }

@@ -24,6 +24,8 @@ export interface Loaded {
   readonly goodBytes: number;
   /** Whether the good part ends in the middle of a line, for want of a newline. */
   readonly needsNewline: boolean;
+  /** Whether every write is known to be synced, or comes from a writer that never syncs. */
+  readonly isSynced: boolean;
 }
 
 /**
@@ -53,6 +55,7 @@ class Loader {
   #inSnapshot = false;
   #lastSeq = 0;
   #lineCount = 0;
+  #isSynced = true;
   #lastGood: Line | undefined;
   /** The first line that a crash spoiled. */
   #tail: Line | undefined;
@@ -92,6 +95,7 @@ class Loader {
       lineCount: this.#lineCount,
       goodBytes: this.#tail?.offset ?? size,
       needsNewline: !this.#lastGood?.ended,
+      isSynced: this.#isSynced,
     };
   }
 
@@ -113,7 +117,7 @@ class Loader {
     }
   }
 
-  #apply(line: Line, { n, seq, kept }: Envelope): void {
+  #apply(line: Line, { n, seq, kept, synced }: Envelope): void {
     const due = this.#lineCount + 1;
     if (n !== due) {
       const fault = n > due ? "a line is missing before this one" : "the line is repeated or out of place";
@@ -135,5 +139,6 @@ class Loader {
     this.#inSnapshot = kept === true;
     this.#lastSeq = Math.max(this.#lastSeq, seq + spans.length - 1);
     this.#lineCount = n;
+    this.#isSynced = synced === undefined || (spans.length === 0 && synced >= n - 1);
   }
 }

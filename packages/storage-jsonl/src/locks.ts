@@ -1,5 +1,5 @@
 // One writer for each session. A lock is the system's, on an open file, so it ends with its process, however that
-// dies, and there is never a stale one to break. It has a file of its own, which is never renamed or removed: either
+// dies, and there is never a stale one to break. It has a file of its own, which is never replaced or removed: either
 // would let two writers each lock a different file. A writer checks before each commit that nobody else has done so.
 import { closeSync } from "node:fs";
 import { dirname } from "node:path";
@@ -31,15 +31,13 @@ export async function lockSession(path: string, id: string): Promise<Lock> {
   return lock;
 }
 
-/** Runs `work` under a lock, or gives false if it is held. It is one step, so no open in this process meets it. */
-export async function unlessInUse(path: string, work: () => void): Promise<boolean> {
+/** Runs `work` under a session's lock, unless it has a writer. It is one step, so no open in this process meets it. */
+export async function unlessInUse(path: string, work: () => void): Promise<void> {
   const lock = takeLock(await loadLocks(), path);
-  if (!lock) return false;
   try {
-    work();
-    return true;
+    if (lock) work();
   } finally {
-    lock.release();
+    lock?.release();
   }
 }
 

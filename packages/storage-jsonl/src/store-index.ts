@@ -5,7 +5,7 @@ import { setImmediate } from "node:timers/promises";
 import { dueRow, type IndexQuery, type IndexRow, indexPlace, SortedMap, selectRows } from "@keelson/session";
 import { errorCode } from "./files.ts";
 import { FORMAT } from "./format.ts";
-import { decodeRecord, type IndexLog, type Rows, type Summary, stampOf } from "./index-log.ts";
+import { decodeRecord, type IndexLog, type Rows, type Summary, stampOf, tagOf } from "./index-log.ts";
 import { readLines } from "./lines.ts";
 import { describe, idOfFile, isUnreadable, sessionNames } from "./listing.ts";
 import { loadBesideWriter } from "./load.ts";
@@ -24,7 +24,7 @@ const UNREADABLE: Rows = [[dueRow(0, "unreadable").key, 0]];
 /** What the index holds of one session. */
 interface Known {
   /** Of the file that the rows were read from. Undefined if they must be read again. */
-  readonly stamp: string | undefined;
+  stamp: string | undefined;
   readonly places: readonly string[];
 }
 
@@ -60,16 +60,18 @@ export class StoreIndex {
 
   async #update(): Promise<void> {
     const startedAt = performance.now();
-    const named = await this.#readLog();
+    const { names, erased } = await this.#readLog();
     const isSurvey = startedAt >= this.#surveyAt;
-    const names = isSurvey
-      ? new Set([...(await sessionNames(this.#root)), ...this.#known.keys()])
-      : named.keys();
+    if (isSurvey || erased.size > 0) {
+      for (const name of [...(await sessionNames(this.#root)), ...this.#known.keys()]) {
+        if (isSurvey || erased.has(tagOf(name))) names.add(name);
+      }
+    }
     const loaded: Summary[] = [];
     let count = 0;
     for (const name of names) {
       if (++count % FILES_PER_BURST === 0) await setImmediate();
-      if (this.#recall(name, named)) continue;
+      if (this.#recall(name)) continue;
       const summary = await this.#load(name);
       if (summary) loaded.push(summary);
     }
@@ -80,12 +82,12 @@ export class StoreIndex {
     this.#surveyAt = now + Math.min(intervalMs, MAX_SURVEY_INTERVAL_MS);
   }
 
-  /** The sessions that the log's new lines name, each with its last summary there. */
-  async #readLog(): Promise<Map<string, Summary | undefined>> {
-    const named = new Map<string, Summary | undefined>();
+  /** Takes in the log's new lines, and gives the sessions that they are about. Those must be compared with their files. */
+  async #readLog() {
+    const news = { names: new Set<string>(), erased: new Set<number>() };
     const look = () => statSync(this.#log.path, { bigint: true, throwIfNoEntry: false });
     const seen = look();
-    if (seen?.ino === this.#read?.ino && Number(seen?.size ?? 0) === (this.#read?.bytes ?? 0)) return named;
+    if (seen?.ino === this.#read?.ino && Number(seen?.size ?? 0) === (this.#read?.bytes ?? 0)) return news;
     const size = await this.#log.settled(() => {
       const found = look();
       if (!this.#read || found?.ino !== this.#read.ino || found.size < this.#read.bytes) {
@@ -95,18 +97,24 @@ export class StoreIndex {
       }
       return this.#read ? fstatSync(this.#read.fd).size : 0;
     });
-    if (!this.#read) return named;
+    if (!this.#read) return news;
     for await (const lines of readLines(this.#read.fd, size, undefined, this.#read.bytes)) {
-      for (const record of lines.map(decodeRecord)) {
-        if (record) named.set(record.name, record.stamp === undefined ? named.get(record.name) : record);
+      for (const line of lines) {
+        const record = decodeRecord(line);
+        if (record && "erased" in record) news.erased.add(record.erased);
+        if (!record || !("name" in record)) continue;
+        news.names.add(record.name);
+        const known = this.#known.get(record.name);
+        if ("stamp" in record) this.#replace(record.name, record);
+        else if (known) known.stamp = undefined;
       }
     }
     this.#read.bytes = size;
-    return named;
+    return news;
   }
 
   /** Brings a session's rows up to date, unless that takes reading its file. */
-  #recall(name: string, named: Map<string, Summary | undefined>): boolean {
+  #recall(name: string): boolean {
     const writer = this.writers.get(name);
     if (writer) {
       this.#replace(name, { id: writer.id, rows: writer.session.indexRows() });
@@ -114,9 +122,7 @@ export class StoreIndex {
     }
     const stamp = this.#stampOf(name);
     if (stamp === undefined) this.#replace(name, undefined);
-    else if (stamp === named.get(name)?.stamp) this.#replace(name, named.get(name));
-    else return !named.has(name) && stamp === this.#known.get(name)?.stamp;
-    return true;
+    return stamp === this.#known.get(name)?.stamp;
   }
 
   /** Reads a session's rows from its file. Gives them if they are worth keeping in the log. */
@@ -128,9 +134,10 @@ export class StoreIndex {
     this.#replace(name, undefined);
     if (id === undefined || stamp === undefined) return undefined;
     try {
-      const summary = { name, stamp, id, rows: await readRows(file) };
+      const { rows, isSynced } = await readRows(file);
+      const summary = { name, stamp, id, rows };
       this.#replace(name, summary);
-      return summary;
+      return isSynced ? summary : undefined;
     } catch (error) {
       if (errorCode(error) !== "ENOENT" && !isUnreadable(error)) throw error;
       if ((await describe(id, file))?.pending) this.#replace(name, { id, rows: UNREADABLE });
@@ -167,13 +174,14 @@ export class StoreIndex {
   }
 }
 
-async function readRows(file: string): Promise<Rows> {
+async function readRows(file: string): Promise<{ rows: Rows; isSynced: boolean }> {
   const handle = await open(file, "r");
   try {
     const loaded = await loadBesideWriter(file, handle);
     const session = new Reader(file, handle, loaded);
     const gained = loaded.header.format < FORMAT ? session.migrationWrites() : [];
-    return [...session.indexRows(), ...gained.map(({ key, value }) => [key, value] as const)];
+    const rows = [...session.indexRows(), ...gained.map(({ key, value }) => [key, value] as const)];
+    return { rows, isSynced: loaded.isSynced };
   } finally {
     await handle.close();
   }

@@ -116,15 +116,16 @@ export class Writer extends Reader implements Storage {
   }
 
   override async close(): Promise<void> {
-    const { id, paths, log, index } = this.#options;
+    const { id, paths, durable, log, index } = this.#options;
     try {
       // A file that is no longer this writer's is left alone. Whoever was owed a sync has been told.
       await this.confirm().catch(() => {});
       if (this.#failed) return;
       if (this.#isWasteful(AT_CLOSE)) await this.#rewrite();
       if (!this.#wrote) return;
+      const isSynced = !durable || this.#syncedLineCount === this.#lineCount;
       this.#markClosed();
-      const stamp = stampOf(paths.file);
+      const stamp = isSynced && stampOf(paths.file);
       if (stamp) await log.summarize([{ name: paths.name, stamp, id, rows: this.indexRows() }]);
     } finally {
       index.writers.delete(paths.name);

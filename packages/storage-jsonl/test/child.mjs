@@ -66,6 +66,8 @@ const scenarios = {
     }
   },
 
+  remove: () => repo.delete("s"),
+
   async stallImport() {
     await repo.import(
       "s",

@@ -5,7 +5,7 @@ import { indexRow, write } from "@keelson/session";
 import { jsonlRepo } from "@keelson/storage-jsonl";
 import { tryLock } from "fs-native-extensions";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { commitUnsynced, linesOf, newStore, pendingFlag, startChild } from "./support.ts";
+import { commitUnsynced, linesOf, newStore, pendingFlag, scratchDirectory, startChild } from "./support.ts";
 
 const logOf = (directory) => join(directory, ".writers", "index");
 const rowsOf = async (repo) => (await repo.scanIndex()).map(({ key, sessionId }) => `${key} ${sessionId}`);
@@ -103,6 +103,22 @@ test.each([
   expect(await rowsOf(reader)).toEqual(["a s", "b s", "c t"]);
 });
 
+test("a row comes back when power loss takes the commit that removed it, though a scan had seen that commit", async () => {
+  const { repo, directory, file } = await newStore();
+  await addRow(repo, "s", "a");
+  const syncedBytes = fs.statSync(file).size;
+  await commitUnsynced(await repo.open("s"), [write.delete(indexRow("a"))]);
+  fs.utimesSync(file, 1, 1);
+  expect(await rowsOf(await another(directory))).toEqual([]);
+
+  // The disk kept the log, and the file's size and time, but not its last block.
+  const afterwards = scratchDirectory();
+  fs.cpSync(directory, afterwards, { recursive: true });
+  fs.writeFileSync(join(afterwards, "s.jsonl"), fs.readFileSync(file).fill(0, syncedBytes));
+  fs.utimesSync(join(afterwards, "s.jsonl"), 1, 1);
+  expect(await rowsOf(await another(afterwards))).toEqual(["a s"]);
+});
+
 test("files that are copied in, restored or removed by hand show within ten minutes", async () => {
   vi.useFakeTimers({ toFake: ["performance"] });
   onTestFinished(() => vi.useRealTimers());
@@ -165,6 +181,16 @@ test("a delete leaves neither the rows nor the id of its session in any file", a
   await repo.delete("secret-id");
   expect(await rowsOf(repo)).toEqual(["a s"]);
   expect(traces()).toEqual([]);
+});
+
+test("a delete needs no room on the disk", async () => {
+  const { repo, directory } = await newStore();
+  await addRow(repo, "s", "secret-key");
+  await addRow(repo, "other", "a");
+  expect(await rowsOf(repo)).toEqual(["a other", "secret-key s"]);
+  expect((await startChild("remove", directory, "ulimit -f 0").closed)[0]).toBe(0);
+  expect(await rowsOf(repo)).toEqual(["a other"]);
+  expect(fs.readFileSync(logOf(directory), "utf8")).not.toContain("secret");
 });
 
 test.runIf(process.geteuid?.() === 0)(

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import * as fs from "node:fs";
 import { join } from "node:path";
 import { tryLock } from "fs-native-extensions";
@@ -42,6 +43,19 @@ test("a process of 0.1.0 that is still alive holds the migration off while it wr
     format: 2,
     createdAt: JSON.parse(linesOf(SAMPLE)[0]).createdAt,
   });
+});
+
+test("a process of 0.1.0 that was paused just before it took a lock is still a session's only writer", async () => {
+  const { repo, directory, file } = await newStore();
+  fs.copyFileSync(SAMPLE, file);
+  fs.mkdirSync(join(directory, ".locks"));
+  const paused = fs.openSync(join(directory, ".locks", createHash("sha256").update("s").digest("hex")), "a+");
+  const session = await repo.open("s");
+  expect(tryLock(paused)).toBe(false);
+  await session.close();
+  expect(tryLock(paused)).toBe(true);
+  await expect(repo.open("s")).rejects.toMatchObject({ name: "SessionInUse" });
+  fs.closeSync(paused);
 });
 
 test("a file of format 1 that is restored into a migrated store is due", async () => {

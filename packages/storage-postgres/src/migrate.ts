@@ -20,9 +20,9 @@ CREATE FUNCTION refuse_format_1() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 
 DO $$ DECLARE fenced name; BEGIN
-  -- A cluster keeps its mailbox in commands.
+  -- A cluster keeps its mailbox in commands. Its sweep takes that before owners, and the same order cannot deadlock.
   FOR fenced IN SELECT tablename FROM pg_tables
-    WHERE schemaname = current_schema AND tablename IN ('sessions', 'owners', 'commands')
+    WHERE schemaname = current_schema AND tablename IN ('sessions', 'owners', 'commands') ORDER BY tablename
   LOOP
     EXECUTE format('CREATE TRIGGER refuse_format_1 BEFORE INSERT OR UPDATE OR DELETE ON %I
       WHEN (current_setting(''keelson.format'', true) IS DISTINCT FROM ''2'')

@@ -107,6 +107,21 @@ test("a commit of 0.1.0 that is under way gets its due row, and one that comes b
   ]);
 });
 
+test("the migration does not deadlock with the sweep of a 0.1.0 worker", async () => {
+  const url = storeOfFormat1();
+  const old = await oldWriter(url);
+  await old.sql("CREATE TABLE commands (body text)");
+  // A sweep is one statement, which takes these two tables in this order.
+  await old.sql("BEGIN; DELETE FROM commands");
+  const repo = await openRepo(url);
+  const migrating = repo.migrate();
+  await eventually(async () =>
+    expect(await postgres.sql(url, "SELECT FROM pg_locks WHERE NOT granted")).toHaveLength(1),
+  );
+  await Promise.all([old.sql("SELECT evict_dead_owners(NULL); COMMIT"), migrating]);
+  expect(await old.sql("SELECT version FROM keelson_format")).toEqual([{ version: 2 }]);
+});
+
 test("every pending session gains its rows and is due at once, whatever its names", async () => {
   const url = storeOfFormat1();
   await postgres.sql(
