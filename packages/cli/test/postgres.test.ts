@@ -182,6 +182,33 @@ test(
   },
 );
 
+test.each(["SIGINT", "SIGKILL"])(
+  "a command that is on offer when its process gets %s lapses, and no worker applies it later",
+  SLOW,
+  async (signal) => {
+    const { keelson, json, agent, start } = await workspace(inTurn(calls("refund", { order: 7 })));
+    const url = postgres.newUrl();
+    await keelson(["run", "Refund", ...agent, "--store", url]);
+    const front = await createCluster({ url });
+    onTestFinished(() => front.close());
+    const held = await front.repo.open("s");
+    const aborting = start(["abort", "--store", url]);
+    const commands = (where) => () => postgres.sql(url, `SELECT FROM commands WHERE ${where}`);
+    await expect.poll(commands("kind = 'abort'"), { timeout: 40_000 }).toHaveLength(1);
+    await aborting.kill(signal);
+    // The offer's five seconds pass.
+    await postgres.sql(url, "UPDATE commands SET replied_at = replied_at - interval '5 seconds'");
+    await held.close();
+
+    const worker = await createCluster({ url, agent: () => ({ models: scriptedModels([]) }) });
+    onTestFinished(() => worker.close({ timeoutMs: 0 }));
+    expect((await worker.approve("s", "none")).error.name).toBe("ApprovalNotFound");
+    expect(await json(["ls", "--store", url])).toMatchObject([{ status: "waiting" }]);
+    await postgres.sql(url, "UPDATE commands SET replied_at = replied_at - interval '1 hour'");
+    await expect.poll(commands("true"), { timeout: 40_000 }).toHaveLength(0);
+  },
+);
+
 test("a worker goes on after a decision on a session that nobody held", SLOW, async () => {
   const { keelson } = await workspace();
   const url = postgres.newUrl();

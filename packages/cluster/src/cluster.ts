@@ -41,7 +41,7 @@ async function connect(options: ClusterOptions): Promise<Node> {
   const store = await postgresStore(url, { schema, create, durability, poolSize, leaseMs });
   const repo = new Repo(store);
   const signals = new Signals(store.database, settings.report);
-  const wakes = new Wakes(store, signals, settings.report);
+  const wakes = new Wakes(store, signals, settings);
   try {
     await repo.migrate();
     await wakes.start();

@@ -28,7 +28,8 @@ export class ClusterFollower extends StoreFollower {
       repo,
       report,
       stamps,
-      isPassing,
+      onEnded: (id) => signals.tellOthers("end", storedName(id)),
+      isTransient,
       pollMs: POLL_INTERVAL_MS,
       resultPollMs: RESULT_POLL_INTERVAL_MS,
     });
@@ -48,7 +49,7 @@ export class ClusterFollower extends StoreFollower {
     try {
       while (true) {
         const result = await this.#flushedResult(id, read, context).catch((error: unknown) =>
-          isPassing(error) ? setTimeout(POLL_INTERVAL_MS, undefined) : Promise.reject(error),
+          isTransient(error) ? setTimeout(POLL_INTERVAL_MS, undefined) : Promise.reject(error),
         );
         if (result) return result;
       }
@@ -84,6 +85,6 @@ async function readStamps(database: Database, ids: readonly string[]): Promise<S
 }
 
 /** An outage, or the loss of a session, after which the same call can succeed. */
-export function isPassing(error: unknown): boolean {
+export function isTransient(error: unknown): boolean {
   return error instanceof StoreFailed || error instanceof OwnershipLost || error instanceof HarnessFault;
 }

@@ -3,9 +3,9 @@
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
 import { BACKGROUND_CONTEXT, Closed, systemClock } from "keelson";
-import { type Pause, type RunnerSettings, SessionRunner } from "keelson/hosting";
+import { type OpenSettings, openSession, type Pause, type SessionDriver } from "keelson/hosting";
 import { apply, repeatable } from "./apply.ts";
-import { isPassing } from "./follow.ts";
+import { isTransient } from "./follow.ts";
 import type { Taken } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { encodeFailure, encodeReply } from "./replies.ts";
@@ -15,14 +15,14 @@ import type { Need, Wake } from "./wakes.ts";
 export class HeldSession {
   /** Settles when the session should be closed: it has paused, was asked to leave, or has failed. */
   readonly #over: Promise<void>;
-  readonly #runner: SessionRunner;
+  readonly #driver: SessionDriver;
   readonly #node: Node;
   readonly #session: string;
   readonly #owner: string;
   readonly #caughtUp: Promise<void>;
   #end = () => {};
   #fail = (_error: unknown) => {};
-  /** Where the runner left the session, unless it has been asked to drive since. */
+  /** Where the driver left the session, unless it has been asked to drive since. */
   #pause: Pause | undefined;
   #drives = 0;
   #reading: Promise<void> | undefined;
@@ -31,33 +31,32 @@ export class HeldSession {
   #draining = false;
   #ended = false;
 
-  static async open(node: Node, settings: RunnerSettings, wake: Wake, { sessionId, create }: Need) {
+  static async open(node: Node, settings: OpenSettings, wake: Wake, { sessionId, create }: Need) {
     let held: HeldSession | undefined;
     let owner = "";
+    const claim = async () => {
+      const session = await node.repo.open(sessionId, { create });
+      owner = node.store.owner.id ?? "";
+      if (owner) return session;
+      await session.close().catch(() => {});
+      throw new OwnershipLost(sessionId);
+    };
     // Until the session is held there is nobody to tell, and its first drive finds the work or the fault.
-    const runner = await SessionRunner.open(sessionId, settings, {
-      async claim() {
-        const session = await node.repo.open(sessionId, { create });
-        owner = node.store.owner.id ?? "";
-        if (owner) return session;
-        await session.close().catch(() => {});
-        throw new OwnershipLost(sessionId);
-      },
+    const driver = await openSession(sessionId, settings, claim, {
       previous: wake.pause,
       onWork() {
         if (held) void held.#drive();
       },
-      onEnd: () => node.signals.tellOthers("end", wake.session),
       onFault(error) {
         if (held) held.#fail(error);
       },
     });
-    held = new HeldSession(node, wake.session, runner, owner);
+    held = new HeldSession(node, wake.session, driver, owner);
     return held;
   }
 
-  private constructor(node: Node, session: string, runner: SessionRunner, owner: string) {
-    this.#runner = runner;
+  private constructor(node: Node, session: string, driver: SessionDriver, owner: string) {
+    this.#driver = driver;
     this.#node = node;
     this.#session = session;
     this.#owner = owner;
@@ -98,20 +97,20 @@ export class HeldSession {
   /** Ends the stay if its lease has ended, since another worker may be running the session by now. */
   checkOwner(): void {
     if (this.#node.store.owner.id !== this.#owner)
-      this.#fail(new OwnershipLost(this.#runner.harness.session.id));
+      this.#fail(new OwnershipLost(this.#driver.harness.session.id));
   }
 
   /** Starts no new effect, and leaves once the running ones and their results are done. */
   async drain(timeoutMs: number): Promise<void> {
     this.#draining = true;
-    await this.#runner.drain(timeoutMs).catch(this.#fail);
+    await this.#driver.drain(timeoutMs).catch(this.#fail);
     await this.#reading;
     this.leave();
   }
 
   /** Waits until the stay is over, has the session woken when it next has something to do, and closes it. */
   async stay(): Promise<void> {
-    const { harness, clock } = this.#runner;
+    const { harness, clock } = this.#driver;
     try {
       await this.#over;
       if (this.#pause)
@@ -123,7 +122,7 @@ export class HeldSession {
           clock.now(),
         );
     } finally {
-      await this.#runner.close(this.#pause);
+      await this.#node.follower.release(harness, this.#pause?.missing);
     }
   }
 
@@ -133,7 +132,7 @@ export class HeldSession {
     await this.#caughtUp;
     if (this.#ended) return;
     try {
-      const pause = await this.#runner.drive();
+      const pause = await this.#driver.drive();
       // A drive that was cut short has left work that is due at once, so its session must not be parked.
       if (drive !== this.#drives || this.#ended || this.#draining) return;
       this.#pause = pause;
@@ -157,36 +156,36 @@ export class HeldSession {
     try {
       while (!this.#ended) {
         this.#mayHaveMail = false;
-        const taken = await mailbox.take(this.#session, this.#owner, this.#runner.clock.now());
+        const taken = await mailbox.take(this.#session, this.#owner, this.#driver.clock.now());
         if (!taken) return;
         await this.#applyOne(taken);
       }
     } catch (error) {
       // The command is still there, for the worker's next poll or the session's next holder.
       this.#mayHaveMail = false;
-      if (!this.#ended) settings.report(error, this.#runner.harness.session.id);
+      if (!this.#ended) settings.report(error, this.#driver.harness.session.id);
     }
   }
 
   async #applyOne(taken: Taken): Promise<void> {
     const { mailbox, signals, calls } = this.#node;
     const { number } = taken;
-    const command = await repeatable(this.#runner.harness, taken.command);
+    const command = await repeatable(this.#driver.harness, taken.command);
     if (command !== taken.command && !(await mailbox.amend(this.#session, this.#owner, number, command)))
       return;
     const context = calls.get(number)?.context ?? BACKGROUND_CONTEXT;
     let reply: string;
     try {
       const result = await apply(
-        this.#runner.harness,
+        this.#driver.harness,
         { ...taken, command },
-        this.#runner.clock.now(),
+        this.#driver.clock.now(),
         context,
       );
       if (!result.ok && result.error instanceof Closed) throw result.error;
       reply = encodeReply(result);
     } catch (error) {
-      if (isPassing(error) || error instanceof Closed) throw error;
+      if (isTransient(error) || error instanceof Closed) throw error;
       reply = encodeFailure(error);
     }
     if (!(await mailbox.reply(this.#session, this.#owner, number, reply))) return;

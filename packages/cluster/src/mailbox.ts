@@ -21,13 +21,16 @@ export interface Taken {
   readonly triedAt: number | undefined;
 }
 
+/** The commands that are still to be applied. Before there is a reply, `replied_at` can only be when an offer lapses. */
+export const WAITING = "reply IS NULL AND (replied_at IS NULL OR replied_at > now())";
+
 /** A former owner neither takes nor answers. $1 is the session and $2 the owner. */
 const HOLDS =
   "EXISTS (SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = $1 AND owner = $2)";
 
 /** Not flushed: the log keeps its order, so this mark is durable whenever the commit that follows it is. */
-const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3)
-  FROM (SELECT number, taken_at FROM commands WHERE session = $1 AND reply IS NULL ORDER BY number LIMIT 1 FOR UPDATE) oldest,
+const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3), replied_at = NULL
+  FROM (SELECT number, taken_at FROM commands WHERE session = $1 AND ${WAITING} ORDER BY number LIMIT 1 FOR UPDATE) oldest,
     set_config('synchronous_commit', 'off', true)
   WHERE commands.number = oldest.number AND ${HOLDS}
   RETURNING commands.number, body, oldest.taken_at`;
@@ -43,11 +46,21 @@ export class Mailbox {
     this.#database = database;
   }
 
-  /** Stores a command durably, and gives its number. */
-  async add(sessionId: string, command: Command): Promise<number> {
+  /**
+   * Stores a command durably, and gives its number.
+   * @param lapsesInMs Makes it an offer, which nobody takes after this long.
+   */
+  async add(sessionId: string, command: Command, lapsesInMs?: number): Promise<number> {
     const [{ number }] = (await this.#database.queryPatiently(
-      "INSERT INTO commands (session, code_points, kind, body) VALUES ($1, $2, $3, $4) RETURNING number",
-      [storedName(sessionId), toCodePoints(sessionId), command.kind, JSON.stringify(command)],
+      `INSERT INTO commands (session, code_points, kind, body, replied_at)
+        VALUES ($1, $2, $3, $4, now() + $5 * interval '1 ms') RETURNING number`,
+      [
+        storedName(sessionId),
+        toCodePoints(sessionId),
+        command.kind,
+        JSON.stringify(command),
+        lapsesInMs ?? null,
+      ],
     )) as [{ number: number }];
     return number;
   }
@@ -64,7 +77,7 @@ export class Mailbox {
     return (await this.#database.query(text, [number])).length > 0;
   }
 
-  /** The session's oldest command without a reply. */
+  /** The session's oldest command that waits. */
   async take(session: string, owner: string, now: number): Promise<Taken | undefined> {
     type Row = { number: number; body: string; taken_at: number | null };
     const [row] = await this.#database.query<Row>(TAKE, [session, owner, Math.floor(now)]);
@@ -91,9 +104,9 @@ export class Mailbox {
     );
   }
 
-  /** Those of the sessions that have a command without a reply. */
+  /** Those of the sessions that have a command that waits. */
   async waiting(sessions: readonly string[]): Promise<string[]> {
-    const text = "SELECT DISTINCT session FROM commands WHERE session = ANY ($1) AND reply IS NULL";
+    const text = `SELECT DISTINCT session FROM commands WHERE session = ANY ($1) AND ${WAITING}`;
     return (await this.#database.query<{ session: string }>(text, [sessions])).map((row) => row.session);
   }
 

@@ -1,6 +1,7 @@
 // A program that is no node cannot tell whether a session's holder is a worker, so it offers its command for a while.
 // Taking a command and withdrawing it change the same row, so exactly one of them happens: a command that was
-// withdrawn is never applied, however late a worker comes.
+// withdrawn is never applied, however late a worker comes. An offer also lapses by the database's clock, so one whose
+// program was stopped cannot lie in wait for a later worker.
 import { setTimeout as sleep } from "node:timers/promises";
 import { postgresStore } from "@keelson/storage-postgres";
 import type { Command, CommandReplies } from "keelson";
@@ -29,7 +30,7 @@ export async function offerCommand<C extends Command>(
   try {
     const mailbox = new Mailbox(store.database);
     if (!(await mailbox.exists())) return undefined;
-    const number = await mailbox.add(sessionId, checked);
+    const number = await mailbox.add(sessionId, checked, TAKEN_WITHIN_MS);
     for (let waitedMs = 0; waitedMs < ANSWERED_WITHIN_MS; waitedMs += POLL_MS) {
       await sleep(POLL_MS);
       const [found] = await mailbox.replies([number]);

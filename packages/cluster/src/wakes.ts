@@ -6,8 +6,10 @@
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import { DUE_PREFIX, MAX_DELAY_MS, missingAt, type Pause, timeKey } from "keelson/hosting";
+import { DUE_PREFIX, MAX_DELAY_MS, OUTBOX_PREFIX, type Pause, timeKey } from "keelson/hosting";
 import PgBoss from "pg-boss";
+import { WAITING } from "./mailbox.ts";
+import type { Settings } from "./options.ts";
 import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
 import type { Signals } from "./signals.ts";
 
@@ -39,10 +41,11 @@ const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS c
     EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
     coalesce(sends, false) AS create, coalesce(last, 0) AS last
   FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
-    FROM commands WHERE session = $1 AND reply IS NULL) waiting
+    FROM commands WHERE session = $1 AND ${WAITING}) waiting
   LEFT JOIN sessions ON sessions.id = $1
   WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
-    SELECT FROM index_rows WHERE session = sessions.number AND key >= '${DUE_PREFIX}' AND key < $2))`;
+    SELECT FROM index_rows WHERE session = sessions.number AND key >= '${DUE_PREFIX}' AND key < $2
+      AND ($3 OR NOT starts_with(key, '${OUTBOX_PREFIX}'))))`;
 
 const PARK = `UPDATE sessions SET parked_until = now() + $2 * interval '1 ms', missing = $3
   WHERE id = $1`;
@@ -50,7 +53,8 @@ const PARK = `UPDATE sessions SET parked_until = now() + $2 * interval '1 ms', m
 const BEGIN_SWEEP = `WITH turn AS (
     UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
     WHERE at < now() - interval '${SWEEP_INTERVAL_MS * 0.9} ms' RETURNING at),
-  forgotten AS (DELETE FROM commands WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
+  forgotten AS (DELETE FROM commands WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour'),
+  lapsed AS (DELETE FROM commands WHERE reply IS NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
   SELECT evict_dead_owners($1) FROM turn`;
 
 /** A session that is due has a job on its way, which gets this long to arrive. */
@@ -58,9 +62,9 @@ const JOB_GRACE_MS = 5000;
 
 const FIND_UNATTENDED = `(SELECT id AS session FROM index_rows JOIN sessions ON number = index_rows.session
     WHERE place >= '${DUE_PREFIX}' AND place < $1 AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
-      AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
+      AND ($2 OR NOT starts_with(place, '${OUTBOX_PREFIX}')) AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
     ORDER BY place LIMIT 2000)
-  UNION (SELECT DISTINCT session FROM commands WHERE reply IS NULL AND NOT EXISTS (
+  UNION (SELECT DISTINCT session FROM commands WHERE ${WAITING} AND NOT EXISTS (
     SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = session) LIMIT 2000)`;
 
 /** The queue of sessions that need a worker. */
@@ -69,12 +73,15 @@ export class Wakes {
   readonly #store: PostgresStore;
   readonly #database: Database;
   readonly #signals: Signals;
+  /** A result that nobody is here to take is no work. */
+  readonly #takesResults: boolean;
 
-  constructor(store: PostgresStore, signals: Signals, report: (error: unknown) => void) {
+  constructor(store: PostgresStore, signals: Signals, { onResult, report }: Settings) {
     const { database } = store;
     this.#store = store;
     this.#database = database;
     this.#signals = signals;
+    this.#takesResults = onResult !== undefined;
     this.#boss = new PgBoss({
       db: { executeSql: async (text, values) => ({ rows: await database.query(text, values) }) },
       schema: database.settings.schema,
@@ -100,6 +107,7 @@ export class Wakes {
     const [row] = await this.#database.query<Row>(INSPECT, [
       session,
       dueBy(Math.max(Date.now(), pause?.wakeAt ?? 0)),
+      this.#takesResults,
     ]);
     return (
       row && {
@@ -132,7 +140,7 @@ export class Wakes {
     if (wakeAt === undefined) return;
     const delayMs = Math.max(0, wakeAt - now);
     // A blocked run commits nothing, so this is all that tells other nodes why it stands still.
-    const missing = missingAt(pause);
+    const { missing } = pause;
     await this.#database.query(`${PARK} AND owner = $4 AND last_seq = $5`, [
       session,
       delayMs,
@@ -166,6 +174,7 @@ export class Wakes {
     if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
     const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, [
       dueBy(Date.now() - JOB_GRACE_MS),
+      this.#takesResults,
     ]);
     await this.queue(found.map(({ session }) => session));
   }

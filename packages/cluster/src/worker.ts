@@ -1,6 +1,6 @@
 import { SessionInUse, SessionNotFound, systemClock } from "keelson";
-import { type RunnerSettings, retryAt, withDefaultModels } from "keelson/hosting";
-import { isPassing } from "./follow.ts";
+import { type OpenSettings, retryAt, withDefaultModels } from "keelson/hosting";
+import { isTransient } from "./follow.ts";
 import { HeldSession } from "./held-session.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
@@ -21,16 +21,16 @@ interface Place {
 /** The part of a node that runs sessions. Sessions go by their stored names here. */
 export class Worker {
   readonly #node: Node;
-  readonly #running: RunnerSettings;
+  readonly #openSettings: OpenSettings;
   readonly #places = new Map<string, Place>();
   readonly #fetching: Repeating;
   readonly #chores: Repeating[];
   #closing = false;
 
-  constructor(node: Node, agent: RunnerSettings["agent"]) {
+  constructor(node: Node, agent: OpenSettings["agent"]) {
     const { settings, follower, signals, store, wakes } = node;
     this.#node = node;
-    this.#running = { ...settings, follower, agent: withDefaultModels(agent) };
+    this.#openSettings = { ...settings, follower, agent: withDefaultModels(agent) };
     this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
       repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
@@ -84,7 +84,7 @@ export class Worker {
     const { settings } = this.#node;
     let failed = false;
     try {
-      const held = await HeldSession.open(this.#node, this.#running, wake, need);
+      const held = await HeldSession.open(this.#node, this.#openSettings, wake, need);
       place.held = held;
       held.checkOwner();
       if (this.#closing) held.leave();
@@ -107,7 +107,7 @@ export class Worker {
     if (this.#closing && !opened) return;
     const missing = error instanceof SessionNotFound;
     if (!missing) settings.report(error, need.sessionId);
-    if (!opened && !isPassing(error)) {
+    if (!opened && !isTransient(error)) {
       const refused = await mailbox.refuse(wake.session, need.lastCommand, encodeFailure(error));
       for (const number of refused) signals.send("reply", String(number));
     }

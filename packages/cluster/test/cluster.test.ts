@@ -432,15 +432,23 @@ test("commands and wakes in the form that 0.1.0 stored are applied", async () =>
   expect(worker.errors).toEqual([]);
 });
 
-test("a worker with no onResult does not open a session again and again for its outbox", async () => {
+test("a worker with no onResult does not open a session for its outbox, and a later one delivers it", async () => {
   const url = postgres.newUrl();
-  const session = await (await openRepo(url)).create({ id: "s" });
-  const { harness } = await AgentHarness.create({ session, ...agentWith()(), outbox: true });
-  await harness.prompt("Hello");
-  await harness.close();
-  let opens = 0;
-  await join(url, { agent: agentWith(), idleMs: 0, onOpen: () => opens++ });
-  const parked = "SELECT FROM sessions WHERE owner IS NULL AND parked_until > now() + interval '4 minutes'";
-  await eventually(async () => expect(await postgres.sql(url, parked)).toHaveLength(1));
-  expect(opens).toBe(1);
+  const repo = await openRepo(url);
+  const leave = async (id, work) => {
+    const session = await repo.create({ id });
+    const { harness } = await AgentHarness.create({ session, ...agentWith()(), outbox: true });
+    await work(harness);
+    await harness.close();
+  };
+  await leave("ended", (harness) => harness.prompt("Hello"));
+  await leave("unfinished", (harness) => harness.send("Hello", { drive: false }));
+  const opened = [];
+  const first = await join(url, { agent: agentWith(), idleMs: 0, onOpen: (_, id) => opened.push(id) });
+  await eventually(async () => expect(await transcript(first, "unfinished")).toHaveLength(2));
+  await first.close();
+  expect(opened).toEqual(["unfinished"]);
+  const delivered = [];
+  await join(url, { agent: agentWith(), onResult: (_, id) => delivered.push(id) });
+  await eventually(() => expect(delivered).toContain("ended"));
 });

@@ -7,7 +7,6 @@ import { type Host, hostOver } from "./host.ts";
 import { HostedSession, type Pool } from "./hosted-session.ts";
 import { type HostOptions, resolveSettings } from "./options.ts";
 import { Scheduler } from "./scheduler.ts";
-import { missingAt } from "./session-driver.ts";
 import { StoreFollower } from "./store-follower.ts";
 
 /** A burst of calls to closed sessions opens them this many at a time, which bounds files and connections. */
@@ -32,10 +31,10 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     const revisions = await repo.revisions(ids);
     return ids.map((id, index) => ({
       revision: revisions[index],
-      missing: missingAt(sessions.get(id)?.pause),
+      missing: sessions.get(id)?.pause?.missing,
     }));
   };
-  const follower = new StoreFollower({ repo, clock, report, stamps });
+  const follower = new StoreFollower({ repo, clock, report, stamps, pollMs: settings.scanMs });
   const pool: Pool = {
     ...settings,
     follower,
@@ -45,7 +44,7 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     opens: new Semaphore(OPENS_AT_ONCE),
     expect: (at) => scheduler.expect(at),
   };
-  const scheduler = new Scheduler(settings, { wake: (id) => session(id).due(), poll: () => follower.poll() });
+  const scheduler = new Scheduler(settings, (id) => session(id).due());
 
   /** Use the answer at once: a session that nothing holds is forgotten. */
   function session(id: string): HostedSession {

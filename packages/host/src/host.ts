@@ -1,7 +1,6 @@
 // What every host offers, and the calls that are the same wherever its sessions run.
 import {
   type Admission,
-  addresses,
   type Command,
   type CommandOptions,
   checkCommand,
@@ -15,7 +14,6 @@ import {
   type DecisionOptions,
   type Infer,
   type Schema,
-  SendCancelled,
   type SendReceipt,
   typedOutcome,
   type Watch,
@@ -38,9 +36,9 @@ import {
   type Result,
   SessionInUse,
   SessionNotFound,
-  type SessionReader,
 } from "@keelson/session";
 import type { CommandReplies } from "./dispatch.ts";
+import { type ResultReader, readAnswer } from "./follow.ts";
 import { checkWhole } from "./options.ts";
 
 /** Picks a lane of a session. */
@@ -167,9 +165,6 @@ export interface Host {
   close(options?: { readonly timeoutMs?: number }): Promise<void>;
 }
 
-/** Reads the result that someone waits for, if there is one yet. */
-export type ResultReader = (session: SessionReader) => Promise<OperationResult | undefined>;
-
 /** What differs between one kind of host and another. Its arguments have been checked. */
 export interface HostBackend {
   readonly repo: Repo;
@@ -271,6 +266,7 @@ function receipt(
   const waitFor =
     (read: ResultReader) =>
     async (context = BACKGROUND_CONTEXT) => {
+      enterContext(context);
       const result = await backend.awaitResult(sessionId, read, context);
       return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
     };
@@ -279,17 +275,4 @@ function receipt(
   return startsOperation(kind)
     ? { ...value, result: waitFor((session) => readResult(session, operationId)) }
     : value;
-}
-
-/**
- * The result of the run that took a sent message, once that run has ended.
- * @throws SendCancelled if the message was taken back.
- */
-export async function readAnswer(
-  session: SessionReader,
-  sendId: string,
-): Promise<OperationResult | undefined> {
-  const record = await session.getValue(addresses.send(sendId));
-  if (record?.cancelled) throw new SendCancelled(sendId);
-  return record?.runId === undefined ? undefined : readResult(session, record.runId);
 }

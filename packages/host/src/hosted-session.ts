@@ -1,12 +1,12 @@
 import { type Closed, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
+import { type OpenSettings, openSession } from "./open-session.ts";
 import type { Settings } from "./options.ts";
-import type { Pause } from "./session-driver.ts";
-import { type RunnerSettings, SessionRunner } from "./session-runner.ts";
+import type { Pause, SessionDriver } from "./session-driver.ts";
 import { Alarm, retryAt } from "./timing.ts";
 
 /** What the sessions of one host share. */
-export interface Pool extends Settings, Pick<RunnerSettings, "follower" | "opens"> {
+export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens"> {
   /** The sessions that are open, in use or backing off. One that is idle or waits costs nothing. */
   readonly sessions: Map<string, HostedSession>;
   /** The sessions that are open and unused, longest so first. */
@@ -27,9 +27,9 @@ export class HostedSession {
   readonly #pool: Pool;
   /** Opening and closing take turns. */
   readonly #line = new Mutex();
-  #runner: SessionRunner | undefined;
-  /** The last runner that stopped, so that one fault is reported once. */
-  #dropped: WeakRef<SessionRunner> | undefined;
+  #driver: SessionDriver | undefined;
+  /** The last driver that stopped, so that one fault is reported once. */
+  #dropped: WeakRef<SessionDriver> | undefined;
   /** The calls that need this object, and the number of those that need the session open. */
   readonly #holds = new Set<Promise<unknown>>();
   #users = 0;
@@ -54,12 +54,12 @@ export class HostedSession {
   }
 
   /** Runs `job` with the session open. */
-  visit<T>(create: boolean, job: (runner: SessionRunner) => Promise<T>): Promise<T> {
+  visit<T>(create: boolean, job: (driver: SessionDriver) => Promise<T>): Promise<T> {
     return this.#hold(async () => {
       this.#users++;
       this.#stopIdling();
       try {
-        return await job(await this.#line.runExclusive(() => this.#runner ?? this.#open(create)));
+        return await job(await this.#line.runExclusive(() => this.#driver ?? this.#open(create)));
       } finally {
         if (--this.#users === 0) this.#becomeIdle();
       }
@@ -67,11 +67,11 @@ export class HostedSession {
   }
 
   /** As `visit`, for a job that does work of its own and so needs a slot. Whatever it leaves is driven. */
-  use<T>(job: (runner: SessionRunner) => Promise<T>): Promise<T> {
+  use<T>(job: (driver: SessionDriver) => Promise<T>): Promise<T> {
     return this.#inSlot(() =>
-      this.visit(true, (runner) =>
-        job(runner).finally(() => {
-          runner.reconsider();
+      this.visit(true, (driver) =>
+        job(driver).finally(() => {
+          driver.reconsider();
           this.#wake();
           // The job may have taken back a message that someone waits on.
           this.#pool.follower.ended(this.#id);
@@ -90,9 +90,9 @@ export class HostedSession {
   async close(timeoutMs: number, deadline: Promise<void>): Promise<void> {
     this.#stopBackingOff();
     const drain = async () => {
-      const runner = await this.#line.runExclusive(() => this.#runner);
-      if (!runner) return;
-      await runner.drain(timeoutMs);
+      const driver = await this.#line.runExclusive(() => this.#driver);
+      if (!driver) return;
+      await driver.drain(timeoutMs);
       // The calls that were under way get their answers.
       await Promise.allSettled(this.#holds);
     };
@@ -100,7 +100,7 @@ export class HostedSession {
     await Promise.race([drain().catch(() => {}), deadline]);
     this.#gone = true;
     // An `agent` that hangs holds the line, and no lock.
-    if (this.#runner || !this.#line.isLocked()) await this.#evict(() => true);
+    if (this.#driver || !this.#line.isLocked()) await this.#evict(() => true);
   }
 
   /** Has the session driven until it pauses, once a slot is free. */
@@ -117,13 +117,13 @@ export class HostedSession {
 
   async #work(): Promise<void> {
     while (this.#wanted && !this.#pool.closed) {
-      let used: SessionRunner | undefined;
+      let used: SessionDriver | undefined;
       try {
-        await this.visit(false, async (runner) => {
-          used = runner;
+        await this.visit(false, async (driver) => {
+          used = driver;
           do {
             this.#wanted = false;
-            this.pause = await runner.drive();
+            this.pause = await driver.drive();
           } while (this.#wanted && !this.#pool.closed);
           this.#paused(this.pause);
         });
@@ -149,29 +149,29 @@ export class HostedSession {
     } else if (wakeAt !== undefined) this.#pool.expect(wakeAt);
   }
 
-  async #open(create: boolean): Promise<SessionRunner> {
+  async #open(create: boolean): Promise<SessionDriver> {
     const admit = () => {
       if (this.#pool.closed) throw this.#pool.closed;
     };
     admit();
-    const runner = await SessionRunner.open(this.#id, this.#pool, {
-      claim: () => {
-        admit();
-        return this.#pool.repo.open(this.#id, { create });
-      },
+    const claim = () => {
+      admit();
+      return this.#pool.repo.open(this.#id, { create });
+    };
+    const driver = await openSession(this.#id, this.#pool, claim, {
       previous: this.pause,
       onWork: () => this.#wake(),
       onFault: (error, faulted) => this.#drop(faulted, error),
     });
-    if (this.#gone) await runner.close(undefined).then(admit);
-    this.#runner = runner;
+    if (this.#gone) await this.#pool.follower.release(driver.harness).then(admit);
+    this.#driver = driver;
     this.#wake();
-    return runner;
+    return driver;
   }
 
   #becomeIdle(): void {
     const { idle, clock, idleMs, concurrency, closed } = this.#pool;
-    if (!this.#runner || closed) return;
+    if (!this.#driver || closed) return;
     idle.add(this);
     this.#idleAlarm.set(clock.now() + idleMs);
     const [oldest] = idle;
@@ -190,22 +190,24 @@ export class HostedSession {
     void this.#evict(() => this.#users === 0);
   }
 
-  #evict(should: (runner: SessionRunner) => boolean): Promise<void> {
+  #evict(should: (driver: SessionDriver) => boolean): Promise<void> {
     return this.#hold(() =>
       this.#line.runExclusive(async () => {
-        if (!this.#runner || !should(this.#runner)) return;
-        await this.#runner.close(this.pause).catch((error: unknown) => this.#pool.report(error, this.#id));
-        this.#runner = undefined;
+        if (!this.#driver || !should(this.#driver)) return;
+        await this.#pool.follower
+          .release(this.#driver.harness, this.pause?.missing)
+          .catch((error: unknown) => this.#pool.report(error, this.#id));
+        this.#driver = undefined;
         this.#stopIdling();
       }),
     );
   }
 
   /** Closes a harness that has stopped, and comes back to its session later. */
-  #drop(runner: SessionRunner, error: unknown): void {
-    if (this.#dropped?.deref() === runner) return;
-    this.#dropped = new WeakRef(runner);
-    void this.#evict((current) => current === runner);
+  #drop(driver: SessionDriver, error: unknown): void {
+    if (this.#dropped?.deref() === driver) return;
+    this.#dropped = new WeakRef(driver);
+    void this.#evict((current) => current === driver);
     if (!this.#gone) this.#backOff(error);
   }
 
@@ -247,7 +249,7 @@ export class HostedSession {
   #hold<T>(job: () => Promise<T>): Promise<T> {
     const held = job().finally(() => {
       this.#holds.delete(held);
-      const needed = this.#runner || this.#holds.size > 0 || this.#isBackingOff();
+      const needed = this.#driver || this.#holds.size > 0 || this.#isBackingOff();
       if (!needed && this.#pool.sessions.get(this.#id) === this) this.#pool.sessions.delete(this.#id);
     });
     this.#holds.add(held);

@@ -2,6 +2,7 @@ export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
 export * from "./follow.ts";
 export * from "./host.ts";
+export * from "./open-session.ts";
 export {
   checkWhole,
   errorReporter,
@@ -9,8 +10,7 @@ export {
   type HostOptions,
   type ResultHandler,
 } from "./options.ts";
-export { missingAt, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
-export * from "./session-runner.ts";
+export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
 export * from "./store-follower.ts";
 export { MAX_DELAY_MS, retryAt } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

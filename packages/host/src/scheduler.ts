@@ -1,30 +1,24 @@
-// The store's index says when each session is due, so a session that waits costs the host nothing: there is one timer,
-// for the earliest row.
+// The store's index says when each session is due, so a session that waits costs the host nothing: one timer is for
+// the earliest row, and another for the next scan.
 //
 // No wake is lost. A row is written by the commit that makes it true, and is never later than its work. A session
 // that pauses here brings the timer forward. All else, such as a row of another process's, a session that was in use
 // or a read that failed, is still in the index at the next scan, which reads every row that is due.
-import { DUE_PREFIX, dueRow, type IndexRow } from "@keelson/session";
+import { DUE_PREFIX, dueRow, type IndexQuery, type IndexRow } from "@keelson/session";
 import type { Settings } from "./options.ts";
-import { isResultRow } from "./session-driver.ts";
+import { OUTBOX_PREFIX } from "./session-driver.ts";
 import { Alarm, MAX_DELAY_MS } from "./timing.ts";
 
 const PAGE_SIZE = 256;
 /** However slow the store, scanning it takes at most about one part in this many of the host's time. */
 const REST_FACTOR = 20;
-
-/** What a scheduler works for. */
-export interface Scheduled {
-  /** Starts on a session that is due. Resolves once it has a slot. */
-  wake(id: string): Promise<void>;
-  /** Called at each scan. */
-  poll(): Promise<void>;
-}
+/** The rows of all outboxes lie together, before this key. */
+const AFTER_OUTBOXES = `${OUTBOX_PREFIX.slice(0, -1)}0`;
 
 /** Wakes the sessions of a store when they are due. It keeps the process alive until `stop`. */
 export class Scheduler {
   readonly #settings: Settings;
-  readonly #host: Scheduled;
+  readonly #wake: (id: string) => Promise<void>;
   readonly #nextScan: Alarm;
   readonly #nextRow: Alarm;
   /** The earliest time that has rung and whose rows are still to be read. */
@@ -33,9 +27,10 @@ export class Scheduler {
   #migrated = false;
   #stopped = false;
 
-  constructor(settings: Settings, host: Scheduled) {
+  /** @param wake Starts on a session that is due. Resolves once it has a slot. */
+  constructor(settings: Settings, wake: (id: string) => Promise<void>) {
     this.#settings = settings;
-    this.#host = host;
+    this.#wake = wake;
     this.#nextScan = new Alarm(settings.clock, () => void this.#scan());
     this.#nextRow = new Alarm(settings.clock, (at) => void this.#catchUp(at));
     void this.#scan();
@@ -57,9 +52,7 @@ export class Scheduler {
     const spentMs = await this.#reporting(async () => {
       if (!this.#migrated) await repo.migrate();
       this.#migrated = true;
-      const startedAt = clock.now();
-      await this.#host.poll();
-      return clock.now() - startedAt + (await this.#wakeFrom(0));
+      return this.#wakeFrom(0);
     });
     // A machine that slept during a scan would otherwise put the next one off for hours.
     const restMs = Math.max(scanMs, Math.min(spentMs * REST_FACTOR, MAX_DELAY_MS));
@@ -81,24 +74,26 @@ export class Scheduler {
   /** Wakes the sessions that were due from a time until now, and expects the next. Gives the time spent reading. */
   async #wakeFrom(time: number): Promise<number> {
     const { repo, clock, concurrency, onResult } = this.#settings;
-    const query = { prefix: DUE_PREFIX, from: dueRow(time, "").key, limit: PAGE_SIZE };
+    const isWork = ({ key }: IndexRow) => onResult || !key.startsWith(OUTBOX_PREFIX);
+    let start: IndexQuery = { from: dueRow(time, "").key };
     let spentMs = 0;
-    for (let cursor: Pick<IndexRow, "key" | "sessionId"> | undefined; !this.#stopped; ) {
+    while (!this.#stopped) {
       const startedAt = clock.now();
-      const page = await repo.scanIndex({ ...query, cursor });
+      const page = await repo.scanIndex({ ...start, prefix: DUE_PREFIX, limit: PAGE_SIZE });
       const now = clock.now();
       spentMs += now - startedAt;
       const later = page.find(({ value }) => Number(value) > now);
       if (later) this.expect(Number(later.value));
-      // A result that nobody is here to take is no work.
-      const due = page.filter(({ key, value }) => Number(value) <= now && (onResult || !isResultRow(key)));
+      const due = page.filter((row) => Number(row.value) <= now && isWork(row));
       const ids = [...new Set(due.map(({ sessionId }) => sessionId))];
       // One batch at a time waits for slots, so a new message never queues behind the whole backlog.
-      while (ids.length > 0 && !this.#stopped)
-        await Promise.all(ids.splice(0, concurrency).map(this.#host.wake));
+      while (ids.length > 0 && !this.#stopped) await Promise.all(ids.splice(0, concurrency).map(this.#wake));
       const last = page[PAGE_SIZE - 1];
       if (later || !last) break;
-      cursor = { key: last.key, sessionId: last.sessionId };
+      // Results that nobody is here to take stay for good, so they are stepped over and not read.
+      start = isWork(last)
+        ? { cursor: { key: last.key, sessionId: last.sessionId } }
+        : { from: AFTER_OUTBOXES };
     }
     return spentMs;
   }

@@ -2,7 +2,8 @@
 // happens, so it does not matter who left a run waiting. All that it remembers is what has failed, and how often.
 //
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
-// after a drive backs off as one that failed does. Only a decision or an abort cuts a backoff short.
+// after a drive backs off as one that failed does. A decision, an abort, `reconsider` or a new driver gives it one
+// early try.
 import { earliest, hasEnded, type MissingIdentityInfo } from "@keelson/core/internal";
 import {
   type AgentHarness,
@@ -39,14 +40,10 @@ export interface Pause {
   readonly awaitsApproval: boolean;
   /** The index calls the session due, or something in it backs off. Wake it by `wakeAt`, and not by the index. */
   readonly stalled: boolean;
+  /** The models and tools that its runs lack, if any. */
+  readonly missing?: readonly MissingIdentityInfo[] | undefined;
   /** What the next driver goes on from. */
   readonly backoffs: Readonly<Record<string, Backoff>>;
-}
-
-/** The models and tools that a session lacked when it paused, if any. */
-export function missingAt(pause: Pause | undefined): MissingIdentityInfo[] | undefined {
-  const missing = Object.values(pause?.backoffs ?? {}).flatMap((backoff) => backoff.missing ?? []);
-  return missing.length > 0 ? missing : undefined;
 }
 
 /** The options of a `SessionDriver`. */
@@ -57,6 +54,8 @@ export interface SessionDriverOptions {
   readonly onError: (error: unknown) => void;
   /** Hears that there may be work, for which `drive` must be running. */
   readonly onWork?: () => void;
+  /** Hears that the harness has stopped. Close it, and open the session again later. */
+  readonly onFault?: (error: unknown, driver: SessionDriver) => void;
   /** Where this session last paused. Without it, backoffs start again. */
   readonly previous?: Pause | undefined;
   readonly clock?: Clock;
@@ -75,14 +74,15 @@ const NEWS = [
 const RUN = "run/";
 const RESULT = "result/";
 
-/** Whether a due row stands for a result in the outbox. */
-export const isResultRow = (key: string) => key.startsWith(dueRow(0, RESULT).key);
+/** The keys of the due rows that stand for results in an outbox start with this. */
+export const OUTBOX_PREFIX = dueRow(0, RESULT).key;
 
 /** Does all the pending work of one open session: its lanes' operations, and the results in its outbox. */
 export class SessionDriver {
-  readonly #harness: AgentHarness;
+  readonly harness: AgentHarness;
+  /** The clock that its pauses go by. */
+  readonly clock: Clock;
   readonly #options: SessionDriverOptions;
-  readonly #clock: Clock;
   /** By `run/` or `result/` and the operation's id. */
   readonly #backoffs: Map<string, Backoff>;
   /** The keys of what is under way. The whole outbox is one task. */
@@ -99,9 +99,9 @@ export class SessionDriver {
 
   /** It listens to the harness from now on, and starts nothing until `drive`. */
   constructor(harness: AgentHarness, options: SessionDriverOptions) {
-    this.#harness = harness;
+    this.harness = harness;
     this.#options = options;
-    this.#clock = options.clock ?? systemClock;
+    this.clock = options.clock ?? systemClock;
     this.#backoffs = new Map(Object.entries(options.previous?.backoffs ?? {}));
     for (const type of NEWS) {
       harness.events.on(type, ({ lane, runId }, context) => {
@@ -119,6 +119,10 @@ export class SessionDriver {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
     });
+    // The event has only the text. Any call to a faulted harness gives the error itself.
+    harness.events.on("fault", () => {
+      harness.inspectExecution().catch((error: unknown) => options.onFault?.(error, this));
+    });
   }
 
   /**
@@ -130,6 +134,12 @@ export class SessionDriver {
     this.#change();
     this.#driving ??= this.#loop();
     return this.#driving;
+  }
+
+  /** Starts no new effect, waits for the running ones, and delivers the results of the runs that ended meanwhile. */
+  async drain(timeoutMs: number): Promise<void> {
+    await this.harness.drain({ timeoutMs });
+    await this.drive();
   }
 
   /** Gives one more try to each run that backs off, or whose tool waits for something that only the tool knows. */
@@ -144,31 +154,37 @@ export class SessionDriver {
       await undefined;
       while (true) {
         this.#changed = false;
-        const now = this.#clock.now();
-        const runs = openRuns(this.#harness);
+        const now = this.clock.now();
+        const runs = openRuns(this.harness);
         this.#startWhatIsDue(runs, now);
         const wakeAt = this.#wakeAt(runs);
         if (this.#tasks.size > 0) {
           if (!this.#changed) await this.#sleep(wakeAt);
           continue;
         }
-        if (runs.length > 0 || this.#overdue?.length !== 0) {
-          const rows = await this.#harness.session.scanValues(indexRow<number>(DUE_PREFIX));
-          this.#overdue = rows.filter(({ value }) => value <= now).map(({ key }) => key);
-        }
+        if (runs.length > 0 || this.#overdue?.length !== 0) this.#overdue = await this.#readOverdue(now);
         if (this.#changed || runs.some((run) => this.#needsDrive(run, now))) continue;
+        const missing = [...this.#backoffs.values()].flatMap((backoff) => backoff.missing ?? []);
         return {
           wakeAt,
           awaitsApproval: runs.some(({ waits }) =>
             waits.some(({ kind }) => kind === "approval" || kind === "tool"),
           ),
           stalled: this.#overdue.length > 0 || this.#backoffs.size > 0,
+          missing: missing.length > 0 ? missing : undefined,
           backoffs: Object.fromEntries(this.#backoffs),
         };
       }
     } finally {
       this.#driving = undefined;
     }
+  }
+
+  /** A result that nobody is here to take is no work. */
+  async #readOverdue(now: number): Promise<string[]> {
+    const rows = await this.harness.session.scanValues(indexRow<number>(DUE_PREFIX));
+    const keys = rows.filter(({ value }) => value <= now).map(({ key }) => key);
+    return keys.filter((key) => this.#options.onResult || !key.startsWith(OUTBOX_PREFIX));
   }
 
   #startWhatIsDue(runs: readonly OpenRun[], now: number): void {
@@ -189,7 +205,7 @@ export class SessionDriver {
     if (this.#backoffs.has(keyOf(run))) return untried;
     if (canMove(run, now)) return true;
     // A migration leaves rows that are early, and a drive puts them right.
-    const early = this.#overdue?.some((key) => !isResultRow(key)) ?? false;
+    const early = this.#overdue?.some((key) => !key.startsWith(OUTBOX_PREFIX)) ?? false;
     return untried && (early || run.waits.some(({ kind }) => kind === "tool"));
   }
 
@@ -217,9 +233,9 @@ export class SessionDriver {
     const context = this.#contexts.get(lane) ?? BACKGROUND_CONTEXT;
     this.#contexts.delete(lane);
     const pollDeferred = waits.some((wait) => wait.kind === "deferred" && wait.until <= now);
-    const driven = await (await this.#harness.lane(lane)).drive({ operationId, pollDeferred }, context);
+    const driven = await (await this.harness.lane(lane)).drive({ operationId, pollDeferred }, context);
     if (driven.ok && hasEnded(driven.value)) return;
-    const after = openRuns(this.#harness).find((open) => open.operationId === operationId);
+    const after = openRuns(this.harness).find((open) => open.operationId === operationId);
     if (driven.ok && driven.value.kind === "suspended" && driven.value.reason === "missing_identities") {
       // Beside the call that is blocked, another may have a time of its own.
       const orAt = earliest(after?.waits.map(({ until = 0 }) => (until > now ? until : undefined)) ?? []);
@@ -231,17 +247,17 @@ export class SessionDriver {
 
   /** Each result backs off alone, so one that the application cannot take holds up no other. */
   async #deliver(onResult: ResultHandler): Promise<void> {
-    const results = await this.#harness.unacknowledgedResults();
+    const results = await this.harness.unacknowledgedResults();
     const keys = new Set(results.map(({ runId }) => RESULT + runId));
     for (const key of this.#backoffs.keys())
       if (taskOf(key) === RESULT && !keys.has(key)) this.#backoffs.delete(key);
     for (const result of results) {
       const key = RESULT + result.runId;
-      if ((this.#backoffs.get(key)?.at ?? 0) > this.#clock.now()) continue;
+      if ((this.#backoffs.get(key)?.at ?? 0) > this.clock.now()) continue;
       if (this.#hasStopped()) return;
       try {
-        await onResult(result, this.#harness.session.id);
-        await this.#harness.acknowledgeResult(result.runId);
+        await onResult(result, this.harness.session.id);
+        await this.harness.acknowledgeResult(result.runId);
         this.#backoffs.delete(key);
       } catch (error) {
         this.#fail(key, error);
@@ -258,12 +274,12 @@ export class SessionDriver {
 
   #backOff(key: string, orAt = Number.POSITIVE_INFINITY, missing?: MissingIdentityInfo): void {
     const failures = (this.#backoffs.get(key)?.failures ?? 0) + 1;
-    this.#backoffs.set(key, { at: Math.min(retryAt(failures, this.#clock), orAt), failures, missing });
+    this.#backoffs.set(key, { at: Math.min(retryAt(failures, this.clock), orAt), failures, missing });
   }
 
   #hasStopped(): boolean {
     try {
-      openRuns(this.#harness);
+      openRuns(this.harness);
       return false;
     } catch {
       return true;
@@ -276,7 +292,7 @@ export class SessionDriver {
   }
 
   async #sleep(until: number | undefined): Promise<void> {
-    const alarm = new Alarm(this.#clock, () => this.#interrupt());
+    const alarm = new Alarm(this.clock, () => this.#interrupt());
     await new Promise<void>((resolve) => {
       this.#interrupt = resolve;
       alarm.set(until);

@@ -16,14 +16,14 @@ import { watchLane } from "./watch.ts";
 
 /** Bounds the files and connections that views take. */
 const VIEWS_AT_ONCE = 16;
-/** A session that is slow to read is read less often, so that following it takes a fifth of the time at most. */
+/** What is slow to read is read less often, so that following it takes about a fifth of the time at most. */
 const REST_FACTOR = 4;
 
 /** What can be told of a session without opening it. */
 export interface SessionStamp {
   /** Differs after each commit. A session that does not exist has none. */
   readonly revision: string | number | undefined;
-  /** What its last runner lacked. A blocked run commits nothing, so no view can tell. */
+  /** What it lacked when it was last driven. A blocked run commits nothing, so no view can tell. */
   readonly missing?: readonly MissingIdentityInfo[] | undefined;
 }
 
@@ -32,14 +32,16 @@ export interface StoreFollowerOptions {
   readonly repo: Repo;
   /** Hears of an outage, once, and of what a listener throws. */
   report(error: unknown, sessionId?: string): void;
-  /** How often to look for changes while anything is followed. Without it, the owner calls `poll`. */
-  readonly pollMs?: number;
+  /** How often to look for changes while anything is followed. */
+  readonly pollMs: number;
   /** A longer interval for sessions in which only a result is awaited, for an owner that calls `ended`. */
   readonly resultPollMs?: number;
+  /** Hears that an operation has ended in a session that runs here. */
+  onEnded?(id: string): void;
   /** In place of `repo.revisions`. */
   stamps?(ids: readonly string[]): Promise<readonly SessionStamp[]>;
   /** Whether a read that failed so can succeed later. By default an outage or a fault can. */
-  isPassing?(error: unknown): boolean;
+  isTransient?(error: unknown): boolean;
   readonly clock?: Clock;
 }
 
@@ -54,7 +56,8 @@ interface Followed {
   shownSeq?: number | undefined;
   /** Whether a view was opened, or is on its way, since `stamp` last changed. */
   checked?: boolean;
-  restsUntil?: number;
+  /** How many polls are still to pass it by. */
+  rests: number;
 }
 
 /** Follows the sessions of one store, for a host, a cluster's node or a server on a bare store. */
@@ -72,7 +75,7 @@ export class StoreFollower {
   constructor(options: StoreFollowerOptions) {
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
-    this.#alarm = new Alarm(this.#clock, () => void this.poll());
+    this.#alarm = new Alarm(this.#clock, () => void this.#poll());
   }
 
   /** A snapshot of a lane, and every event after it. @throws SessionNotFound or LaneNotFound. */
@@ -108,14 +111,22 @@ export class StoreFollower {
 
   /** The session runs here from now on. */
   attach(harness: AgentHarness): Promise<void> {
-    return this.#onLine(harness.session.id, (followed) => {
+    const { id } = harness.session;
+    for (const type of ["run_end", "compaction_end"] as const) {
+      harness.events.on(type, ({ result }) => {
+        if (!result) return;
+        this.ended(id);
+        this.#options.onEnded?.(id);
+      });
+    }
+    return this.#onLine(id, (followed) => {
       followed.harness = harness;
       return this.#show(followed, { session: harness.session, harness });
     });
   }
 
-  /** Closes a harness that was attached. */
-  release(harness: AgentHarness, missing: SessionStamp["missing"]): Promise<void> {
+  /** Closes a harness that was attached. What is still running is signalled, and recovered at the next opening. */
+  release(harness: AgentHarness, missing?: SessionStamp["missing"]): Promise<void> {
     return this.#onLine(harness.session.id, async (followed) => {
       // After a fault, what the followers heard may differ from what was stored.
       const sound = await harness.inspectExecution().then(Boolean, () => false);
@@ -139,28 +150,6 @@ export class StoreFollower {
     for (const follower of this.#sessions.get(id)?.followers ?? []) follower.runEnded?.();
   }
 
-  /** Finds the followed sessions that have changed elsewhere, and starts showing them. It never rejects. */
-  async poll(): Promise<void> {
-    const now = this.#clock.now();
-    const { resultPollMs = 0 } = this.#options;
-    const pollsResults = now >= this.#nextResultPollAt || now < this.#nextResultPollAt - resultPollMs;
-    if (pollsResults) this.#nextResultPollAt = now + resultPollMs;
-    const elsewhere = [...this.#sessions.values()].filter(
-      ({ harness, followers }) =>
-        !harness && [...followers].some(({ runEnded }) => pollsResults || !runEnded),
-    );
-    this.#polling = true;
-    try {
-      if (elsewhere.length > 0) await this.#stamp(elsewhere);
-      if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
-      for (const followed of elsewhere) this.#refresh(followed);
-    } catch (error) {
-      for (const followed of elsewhere) this.#failed(followed, followed.followers, error);
-    }
-    this.#polling = false;
-    this.#schedule();
-  }
-
   /** Lets the reads that are under way finish, and ends every watch and wait. */
   async close(reason: Error): Promise<void> {
     await Promise.all([...this.#sessions.values()].map(({ line }) => line.waitForUnlock()));
@@ -170,10 +159,34 @@ export class StoreFollower {
       for (const follower of followers) follower.end(reason);
   }
 
-  #schedule(): void {
-    const { pollMs } = this.#options;
-    if (pollMs === undefined || this.#closed || this.#polling || this.#sessions.size === 0) return;
-    if (this.#alarm.at === undefined) this.#alarm.set(this.#clock.now() + pollMs);
+  #schedule(restMs = 0): void {
+    if (this.#closed || this.#polling || this.#sessions.size === 0 || this.#alarm.at !== undefined) return;
+    this.#alarm.set(this.#clock.now() + Math.max(this.#options.pollMs, restMs));
+  }
+
+  /** Finds the followed sessions that have changed elsewhere, and starts showing them. It never rejects. */
+  async #poll(): Promise<void> {
+    const now = this.#clock.now();
+    const { resultPollMs = 0 } = this.#options;
+    const pollsResults = now >= this.#nextResultPollAt || now < this.#nextResultPollAt - resultPollMs;
+    if (pollsResults) this.#nextResultPollAt = now + resultPollMs;
+    const elsewhere = [...this.#sessions.values()].filter(
+      ({ harness, followers }) =>
+        !harness && [...followers].some(({ runEnded }) => pollsResults || !runEnded),
+    );
+    this.#polling = true;
+    let restMs = 0;
+    try {
+      const startedAt = performance.now();
+      if (elsewhere.length > 0) await this.#stamp(elsewhere);
+      restMs = restAfter(startedAt);
+      if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
+      for (const followed of elsewhere) this.#refresh(followed);
+    } catch (error) {
+      for (const followed of elsewhere) this.#failed(followed, followed.followers, error);
+    }
+    this.#polling = false;
+    this.#schedule(restMs);
   }
 
   async #stamp(sessions: readonly Followed[]): Promise<void> {
@@ -190,16 +203,14 @@ export class StoreFollower {
   }
 
   #refresh(followed: Followed): void {
-    if (followed.checked || performance.now() < (followed.restsUntil ?? 0)) return;
+    if (followed.rests-- > 0 || followed.checked) return;
     followed.checked = true;
     void this.#onLine(followed.id, async () => {
       if (followed.harness || followed.followers.size === 0) return;
       await this.#view(followed, async (view) => {
         const startedAt = performance.now();
         if (view.session.lastSeq !== followed.shownSeq) await this.#show(followed, view);
-        // An owner that polls sets its own pace.
-        if (this.#options.pollMs)
-          followed.restsUntil = startedAt + (performance.now() - startedAt) * (1 + REST_FACTOR);
+        followed.rests = Math.floor(restAfter(startedAt) / this.#options.pollMs);
       });
     }).catch((error: unknown) => this.#failed(followed, followed.followers, error));
   }
@@ -227,8 +238,8 @@ export class StoreFollower {
 
   /** An outage is ridden out: the followers are shown the session once it is over. */
   #failed(followed: Followed, followers: Iterable<Follower>, error: unknown): void {
-    const { isPassing = isOutage, report } = this.#options;
-    if (!isPassing(error)) {
+    const { isTransient = isOutage, report } = this.#options;
+    if (!isTransient(error)) {
       for (const follower of followers) follower.end(error as Error);
       return;
     }
@@ -248,6 +259,7 @@ export class StoreFollower {
       line: new Mutex(),
       followers: new Set(),
       stamp: { revision: undefined },
+      rests: 0,
     };
     this.#sessions.set(id, followed);
     return followed;
@@ -258,6 +270,10 @@ export class StoreFollower {
     if (!needed && this.#sessions.get(followed.id) === followed) this.#sessions.delete(followed.id);
     if (this.#sessions.size === 0) this.#alarm.set(undefined);
   }
+}
+
+function restAfter(startedAt: number): number {
+  return (performance.now() - startedAt) * REST_FACTOR;
 }
 
 function isOutage(error: unknown): boolean {

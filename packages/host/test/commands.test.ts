@@ -89,6 +89,12 @@ test("a message with an output schema gets a run of its own, and its answer is p
   );
 });
 
+test("a receipt refuses a bare signal in place of a context, which could never end its wait", async () => {
+  const host = (await hosting()).start({ script: () => gate() });
+  const sent = await send(host, "s", "hi");
+  await expect(sent.answer(AbortSignal.abort())).rejects.toMatchObject({ name: "InvalidInput" });
+});
+
 test("only send makes a session or a lane", async () => {
   const site = await hosting();
   const host = site.start();

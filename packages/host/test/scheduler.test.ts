@@ -1,9 +1,9 @@
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { DUE_PREFIX, INDEX_NAMESPACE, StoreFailed, unwrap } from "@keelson/session";
-import { describe, expect, test } from "vitest";
-import { BACKENDS, obedient, tool, until } from "../../runtime/test/support.ts";
-import { hosting } from "./support.ts";
+import { describe, expect, test, vi } from "vitest";
+import { BACKENDS, gate, obedient, tool, until } from "../../runtime/test/support.ts";
+import { hosting, send } from "./support.ts";
 
 const HOUR_MS = 3_600_000;
 const gated = (name, more) => tool(name, () => "paid", { approval: true, ...more });
@@ -110,7 +110,8 @@ describe.each(BACKENDS)("a host's scheduler on %s", (backend) => {
     await elsewhere(site, "s", {}, async (harness) =>
       harness.requestAbort((await harness.inspectExecution()).operation.id),
     );
-    await until(() => expect(site.clock.timers).toHaveLength(2));
+    // The backoff, the next scan and the follower's next poll.
+    await until(() => expect(site.clock.timers).toHaveLength(3));
     await site.clock.advance(5000);
     await until(() => expect(site.results).toMatchObject([{ kind: "aborted" }]));
   });
@@ -125,6 +126,42 @@ test("a host with no onResult does not open a session for its outbox", async () 
   await first.close();
   site.start();
   await until(() => expect(site.results).toMatchObject([{ sessionId: "s" }]));
+});
+
+test("a host with no onResult reads one page of the outboxes, and keeps no session in mind for one", async () => {
+  const site = await hosting();
+  await elsewhere(site, "s", { outbox: true }, (harness) => harness.prompt("hi"));
+  const records = await recordsOf(site, "s");
+  for (let index = 0; index < 1000; index++) await site.repo.import(`s${index}`, records);
+  const options = { tools: [gated("pay", { approvalTimeoutMs: 1000 })] };
+  await elsewhere(site, "timed", options, (harness) => harness.prompt("call pay"));
+  const scanIndex = vi.spyOn(site.store, "scanIndex");
+  const host = site.start({ options, onResult: undefined, idleMs: 0 });
+  await site.timerIn(1000);
+  await site.timerIn(5000);
+  expect(scanIndex.mock.settledResults.map(({ value }) => value.length)).toEqual([256, 1]);
+
+  await (await send(host, "s", "hi")).answer();
+  await site.allClosed();
+  const revisions = vi.spyOn(site.store, "revisions");
+  await scans(site, 1);
+  expect([site.opened, revisions.mock.calls]).toEqual([["s", "timed"], []]);
+});
+
+test("a watcher hears of another process's change while due sessions wait for a slot", async () => {
+  const site = await hosting();
+  await elsewhere(site, "watched", {}, (harness) => harness.prompt("hi"));
+  const host = site.start({ script: () => gate(), concurrency: 1 });
+  const heard = [];
+  (await host.watch("watched")).start(({ snapshot }) => heard.push(snapshot.transcript.length));
+  await send(host, "working", "hi");
+  await send(host, "queued", "hi");
+  await site.timerIn(5000);
+  await site.clock.advance(5000);
+  await elsewhere(site, "watched", {}, (harness) => harness.prompt("again"));
+  await site.clock.advance(5000);
+  await until(() => expect(heard).toEqual([4]));
+  expect(host.models.requests).toHaveLength(1);
 });
 
 test("a wake that finds the index unreadable is reported, and made up for by the next scan", async () => {
