@@ -1,7 +1,7 @@
-// node first-writer.mjs BACKEND LOCATION: opens the sample session for writing, which migrates its store.
-import { SESSION_ID } from "./agent.mjs";
+// node first-writer.mjs BACKEND LOCATION SESSION: opens a session for writing, which migrates its store.
 import { openStore } from "./open.mjs";
 
-const repo = await openStore(...process.argv.slice(2));
-await repo.open(SESSION_ID);
+const [backend, location, id] = process.argv.slice(2);
+const repo = await openStore(backend, location);
+await repo.open(id);
 await repo.close();

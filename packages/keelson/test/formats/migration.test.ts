@@ -184,7 +184,7 @@ async function isKilledAt(call, count, backend, location) {
     `inject=${calls}:signal=KILL:when=${count}`,
   ];
   try {
-    await run("strace", [...strace, process.execPath, FIRST_WRITER, backend, location], { env });
+    await run("strace", [...strace, process.execPath, FIRST_WRITER, backend, location, SESSION_ID], { env });
     return false;
   } catch (error) {
     if (error.signal !== "SIGKILL") throw error;

@@ -1,9 +1,5 @@
-import { postgresRepo } from "@keelson/storage-postgres";
-import { jsonlRepo, sqliteRepo } from "keelson";
-
-/** Opens a store that exists. */
-export function openStore(backend, location) {
-  return { sqlite: sqliteRepo, jsonl: jsonlRepo, postgres: postgresRepo }[backend](location, {
-    create: false,
-  });
+/** Opens a store that exists. It loads only that backend, since the kill test starts a process for every system call. */
+export async function openStore(backend, location) {
+  const exported = await import(`@keelson/storage-${backend}`);
+  return exported[`${backend}Repo`](location, { create: false });
 }
