@@ -1,9 +1,10 @@
 // The commands of every session, in order. pg-boss can neither keep a key's jobs in order nor hand a job to one
 // worker, so commands wait here and its jobs only wake their sessions.
 //
-// Why no command is lost or has two effects: one stays until it has a reply, and the reply is stored only after the
-// effect is durable. Only the holder of the session takes or answers, oldest first. So a crash can at worst have the
-// oldest command applied again, which apply.ts makes harmless.
+// Why no command is lost or has two effects: one that has been taken stays until it has a reply, and the reply is
+// stored only after the effect is durable. Only the holder of the session takes, oldest first. Anyone else can refuse
+// or withdraw only what nobody has taken. So a crash can at worst have the oldest command applied again, which
+// apply.ts makes harmless.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
 import type { Command } from "keelson";
 

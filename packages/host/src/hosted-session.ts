@@ -1,3 +1,8 @@
+// Storing a command needs an open session but no slot, so a full host still takes messages. Only driving needs a slot.
+//
+// No work is left behind. Each opening, and each event that may make work, asks for a drive, and one that is asked for
+// during another is run after it. A session that has paused is then the scheduler's to wake, unless it is stalled or
+// has failed. Its rows stay due then, so it ignores the scheduler and wakes itself when its backoff is over.
 import { type Closed, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
 import { type OpenSettings, openSession } from "./open-session.ts";

@@ -3,7 +3,7 @@
 //
 // No wake is lost. A row is written by the commit that makes it true, and is never later than its work. A session
 // that pauses here brings the timer forward. All else, such as a row of another process's, a session that was in use
-// or a read that failed, is still in the index at the next scan, which reads every row that is due.
+// or a read that failed, is still in the index at the next scan, which reads all the work that is due.
 import { DUE_PREFIX, dueRow, type IndexQuery, type IndexRow } from "@keelson/session";
 import type { Settings } from "./options.ts";
 import { OUTBOX_PREFIX } from "./session-driver.ts";

@@ -56,8 +56,8 @@ interface Followed {
   shownSeq?: number | undefined;
   /** Whether a view was opened, or is on its way, since `stamp` last changed. */
   checked?: boolean;
-  /** How many polls are still to pass it by. */
-  rests: number;
+  /** The number of the last poll that passes it by. */
+  restsUntil?: number;
 }
 
 /** Follows the sessions of one store, for a host, a cluster's node or a server on a bare store. */
@@ -68,6 +68,7 @@ export class StoreFollower {
   readonly #views = new Semaphore(VIEWS_AT_ONCE);
   readonly #alarm: Alarm;
   #nextResultPollAt = 0;
+  #polls = 0;
   #polling = false;
   #failing = false;
   #closed: Error | undefined;
@@ -174,6 +175,7 @@ export class StoreFollower {
       ({ harness, followers }) =>
         !harness && [...followers].some(({ runEnded }) => pollsResults || !runEnded),
     );
+    this.#polls++;
     this.#polling = true;
     let restMs = 0;
     try {
@@ -203,14 +205,14 @@ export class StoreFollower {
   }
 
   #refresh(followed: Followed): void {
-    if (followed.rests-- > 0 || followed.checked) return;
+    if (followed.checked || this.#polls <= (followed.restsUntil ?? 0)) return;
     followed.checked = true;
     void this.#onLine(followed.id, async () => {
       if (followed.harness || followed.followers.size === 0) return;
       await this.#view(followed, async (view) => {
         const startedAt = performance.now();
         if (view.session.lastSeq !== followed.shownSeq) await this.#show(followed, view);
-        followed.rests = Math.floor(restAfter(startedAt) / this.#options.pollMs);
+        followed.restsUntil = this.#polls + Math.floor(restAfter(startedAt) / this.#options.pollMs);
       });
     }).catch((error: unknown) => this.#failed(followed, followed.followers, error));
   }
@@ -259,7 +261,6 @@ export class StoreFollower {
       line: new Mutex(),
       followers: new Set(),
       stamp: { revision: undefined },
-      rests: 0,
     };
     this.#sessions.set(id, followed);
     return followed;

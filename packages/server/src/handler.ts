@@ -34,6 +34,11 @@ export function createHandler(options: HandlerOptions): Handler {
     throw new InvalidInput("createHandler needs an authorize function, to say who may do what. Pass one.");
   }
   if (!options.host === !options.repo) throw new InvalidInput("Pass either a host or a repo to serve.");
+  if (options.host && typeof options.host.execute !== "function") {
+    throw new InvalidInput(
+      "The host has no execute method. Await createCluster, or build a host of your own with hostOver.",
+    );
+  }
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
   const backend = new Backend(options, onError);

@@ -1,6 +1,6 @@
 import { createHandler } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
-import { messageText } from "keelson";
+import { memoryRepo, messageText } from "keelson";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { gate, idle, served, until } from "./support.ts";
@@ -167,4 +167,9 @@ describe("the right to each command", () => {
     expect(told).toEqual(["By route", { message: "By route" }, "By chat"]);
     expect(await repo.list()).toEqual([]);
   });
+});
+
+test("a host that has no execute is refused at once, and not at its first change", () => {
+  const host = { repo: memoryRepo(), send() {}, watch() {} };
+  expect(() => createHandler({ host, authorize: () => true })).toThrow(/no execute method.*hostOver/);
 });

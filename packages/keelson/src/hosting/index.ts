@@ -18,7 +18,6 @@ export {
   openSession,
   type Pause,
   type ResultReader,
-  readAnswer,
   retryAt,
   SessionDriver,
   type SessionDriverOptions,
@@ -29,12 +28,10 @@ export {
   type WatchSettings,
   watchLane,
 } from "@keelson/host";
-export { Backlog, openRuns, toPromptMessage } from "@keelson/runtime";
+export { openRuns } from "@keelson/runtime";
 export {
-  checkName,
   checkOptions,
   DUE_PREFIX,
-  enterContext,
   isContent,
   timeKey,
   toJson,
