@@ -1,11 +1,10 @@
 // Format 1 marked unfinished work only by pending values. These add the due rows where no backend's own migration does.
 import { value } from "./addresses.ts";
 import type { Context } from "./context.ts";
-import { SessionNotFound } from "./errors.ts";
 import { PENDING_NAMESPACE } from "./reserved.ts";
-import { Session } from "./session.ts";
+import type { Session } from "./session.ts";
 import type { IndexRow, SessionInfo, Store } from "./storage.ts";
-import { isIndexWrite, migrationWrites } from "./store-index.ts";
+import { indexRow, isIndexWrite, migrationWrites } from "./store-index.ts";
 import type { SessionRecord } from "./writes.ts";
 
 const PAGE_SIZE = 1000;
@@ -24,8 +23,15 @@ export async function* migrateRecords(records: AsyncIterable<SessionRecord>): As
   if (!indexed) for (const write of migrationWrites(pendingKeys)) yield { ...write, seq: ++lastSeq };
 }
 
-/** Migrates a store that has no `migrate`, a session at a time. It opens only pending sessions that have no rows. */
-export async function migrateSessions(store: Store, context: Context): Promise<void> {
+/** For a store that has no `migrate`: migrates a session that was just opened for writing, if it is of format 1. */
+export async function migrateSession(session: Session, context: Context): Promise<void> {
+  const pending = await session.scanValues(value(PENDING_NAMESPACE), context);
+  if (pending.length === 0 || (await session.scanValues(indexRow(""), context)).length > 0) return;
+  await session.commit(migrationWrites(pending.map(({ key }) => key)), context);
+}
+
+/** The pending sessions that have no rows, in a store that has no `migrate`. */
+export async function* unmigratedSessions(store: Store, context: Context): AsyncIterable<string> {
   const limit = PAGE_SIZE;
   const indexed = new Set<string>();
   for await (const row of pages<IndexRow>((cursor) => store.scanIndex({ limit, cursor }, context))) {
@@ -34,22 +40,7 @@ export async function migrateSessions(store: Store, context: Context): Promise<v
   const pending = pages<SessionInfo>((last) =>
     store.list({ pending: true, limit, cursor: last?.id }, context),
   );
-  for await (const { id } of pending) {
-    if (indexed.has(id)) continue;
-    await migrateSession(store, id, context).catch((error: unknown) => {
-      if (!(error instanceof SessionNotFound)) throw error;
-    });
-  }
-}
-
-async function migrateSession(store: Store, id: string, context: Context): Promise<void> {
-  const session = new Session(id, await store.open(id, "write", context), false, () => {});
-  try {
-    const pending = await session.scanValues(value(PENDING_NAMESPACE), context);
-    await session.commit(migrationWrites(pending.map(({ key }) => key)), context);
-  } finally {
-    await session.close(context);
-  }
+  for await (const { id } of pending) if (!indexed.has(id)) yield id;
 }
 
 async function* pages<T>(read: (last: T | undefined) => Promise<T[]>): AsyncIterable<T> {

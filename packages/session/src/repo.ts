@@ -6,7 +6,7 @@ import { type ForkOptions, forkRecords } from "./fork.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze } from "./json.ts";
 import { refuseLossy } from "./json-replacers.ts";
-import { migrateRecords, migrateSessions } from "./migration.ts";
+import { migrateRecords, migrateSession, unmigratedSessions } from "./migration.ts";
 import { Session } from "./session.ts";
 import type {
   IndexQuery,
@@ -107,10 +107,16 @@ export class Repo {
 
   /** Brings a store of an older format to the present one, as the first open for writing would. It may be repeated. */
   migrate(context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    return this.#call(
-      context,
-      () => this.#store.migrate?.(context) ?? migrateSessions(this.#indexed(), context),
-    );
+    return this.#call(context, async () => {
+      if (this.#store.migrate) return this.#store.migrate(context);
+      for await (const id of unmigratedSessions(this.#indexed(), context)) {
+        try {
+          await (await this.#open(id, "write", context)).close(context);
+        } catch (error) {
+          if (!(error instanceof SessionNotFound)) throw error;
+        }
+      }
+    });
   }
 
   /** Copies a session, or one branch of it, into a new one and opens that. The source may be in use. */
@@ -178,6 +184,13 @@ export class Repo {
         this.#sessions.delete(session),
       );
       this.#sessions.add(session);
+      try {
+        if (mode !== "read" && !this.#store.migrate) await migrateSession(session, context);
+      } catch (error) {
+        // The first error is the one that explains.
+        await session.close(context).catch(() => {});
+        throw error;
+      }
       return session;
     });
   }

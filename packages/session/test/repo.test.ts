@@ -98,10 +98,14 @@ test("a backend without a migration of its own gets the due rows of what 0.1.0 l
     await session.commit(writes);
     await session.close();
   }
+  // A writer that comes first adds rows of its own, after which the session would pass for migrated.
+  const early = await repo.open(old[0]);
+  await early.setValue(indexRow("wait/y"), 1);
+  await early.close();
   opened.length = 0;
   await repo.migrate();
   await repo.migrate();
-  expect(opened).toEqual(old);
+  expect(opened).toEqual(old.slice(1));
   const key = "due/0000000000000000/lane/main";
   expect(await repo.scanIndex({ prefix: "due/" })).toEqual(
     old.map((sessionId) => ({ sessionId, key, value: 0 })),
