@@ -33,6 +33,9 @@ export interface Registry {
   hasTool(name: string, profile?: string): boolean;
 }
 
+/** For a reader, who cannot tell what a process lacks. */
+export const HAS_EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
+
 /** Which waits a drive may go through. It suspends at any other. */
 export interface DrivePermissions {
   /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */

@@ -7,6 +7,7 @@ import {
   isJsonObject,
   type JsonObject,
   type MessageInput,
+  optionalText,
   toJson,
   toPromptMessage,
 } from "@keelson/session";
@@ -86,9 +87,9 @@ const FIELDS: Record<Field, (value: never, field: string, now: number) => unknow
   invocationId: checkName,
   operationId: checkName,
   at: (at) => (at === null ? at : checkName(at, "at")),
-  by: checkText,
-  reason: checkText,
-  customInstructions: checkText,
+  by: optionalText,
+  reason: optionalText,
+  customInstructions: optionalText,
   whenBusy(whenBusy) {
     if (whenBusy === "followUp" || whenBusy === "steer") return whenBusy;
     throw new InvalidInput('whenBusy is not known. Pass "followUp" or "steer".');
@@ -126,9 +127,4 @@ export function checkCommand(input: unknown, now: number): Command {
 export function checkCommandOptions(kind: Command["kind"], options: object): Record<string, unknown> {
   const shape: Shape<string> = SHAPES[kind];
   return checkOptions(options as Record<string, unknown>, shape.name, shape.options);
-}
-
-function checkText(text: unknown, field: string): string {
-  if (typeof text !== "string") throw new InvalidInput(`${field} must be a string.`);
-  return toJson(text, field);
 }

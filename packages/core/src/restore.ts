@@ -17,7 +17,7 @@ import type { InboxItem } from "./state/inbox.ts";
 import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
-import type { LaneConfiguration } from "./state/settings.ts";
+import { type LaneConfiguration, withPins } from "./state/settings.ts";
 
 const RUN: OperationKind[] = ["run"];
 const ANY: OperationKind[] = ["run", "compaction", "navigation"];
@@ -103,7 +103,7 @@ export async function readOperation(
   const state = own?.state.operation?.state;
   const hasStarted =
     state?.at === "tools" && state.batch.calls.some(({ status }) => status === "effect_pending");
-  return own && classified(own, hasStarted ? await readOpenLanes(reader, context) : []);
+  return own && classified(own, hasStarted ? await readOpenLanes(reader, context, lane) : []);
 }
 
 /** Every open operation of a session, by lane. It reads no history. */
@@ -115,9 +115,14 @@ export async function readOperations(
   return new Map(lanes.map((lane) => [lane.state.name, classified(lane, lanes) as ClassifiedOperation]));
 }
 
-async function readOpenLanes(reader: SessionReader, context: Context): Promise<ConfiguredLane[]> {
+async function readOpenLanes(
+  reader: SessionReader,
+  context: Context,
+  except?: string,
+): Promise<ConfiguredLane[]> {
   const lanes: ConfiguredLane[] = [];
   for (const name of await readOpenLaneNames(reader, context)) {
+    if (name === except) continue;
     const lane = configured(await restoreLane(reader, name, context));
     if (!lane) throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
     lanes.push(lane);
@@ -130,12 +135,7 @@ function configured(
   defaults?: Partial<LaneConfiguration>,
 ): ConfiguredLane | undefined {
   if (!state?.operation) return undefined;
-  const { model, thinkingLevel, activeToolNames } = {
-    ...state.operation.state.capture,
-    ...defaults,
-    ...state.pins,
-  };
-  return { state, configuration: { model, thinkingLevel, activeToolNames } };
+  return { state, configuration: withPins({ ...state.operation.state.capture, ...defaults }, state.pins) };
 }
 
 /** Reads the result of an operation, if it has ended. */

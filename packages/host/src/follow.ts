@@ -1,10 +1,5 @@
-import {
-  addresses,
-  type MissingIdentityInfo,
-  type OperationResult,
-  readResult,
-} from "@keelson/core/internal";
-import { type AgentHarness, SendCancelled } from "@keelson/runtime";
+import type { MissingIdentityInfo, OperationResult } from "@keelson/core";
+import { type AgentHarness, readAnswer } from "@keelson/runtime";
 import type { Context, Session, SessionReader } from "@keelson/session";
 
 /** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
@@ -37,19 +32,6 @@ export interface FollowedSession {
 
 /** Reads the result that someone waits for, if there is one yet. */
 export type ResultReader = (session: SessionReader) => Promise<OperationResult | undefined>;
-
-/**
- * The result of the run that took a sent message, once that run has ended.
- * @throws SendCancelled if the message was taken back.
- */
-export async function readAnswer(
-  session: SessionReader,
-  sendId: string,
-): Promise<OperationResult | undefined> {
-  const record = await session.getValue(addresses.send(sendId));
-  if (record?.cancelled) throw new SendCancelled(sendId);
-  return record?.runId === undefined ? undefined : readResult(session, record.runId);
-}
 
 /** Waits for the result of the run that took a sent message. */
 export function awaitAnswer(

@@ -13,6 +13,7 @@ import {
   compileSchema,
   type DecisionOptions,
   type Infer,
+  readAnswer,
   type Schema,
   type SendReceipt,
   typedOutcome,
@@ -38,7 +39,7 @@ import {
   SessionNotFound,
 } from "@keelson/session";
 import type { CommandReplies } from "./dispatch.ts";
-import { type ResultReader, readAnswer } from "./follow.ts";
+import type { ResultReader } from "./follow.ts";
 import { checkWhole } from "./options.ts";
 
 /** Picks a lane of a session. */

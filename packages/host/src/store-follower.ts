@@ -7,7 +7,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { HarnessFault, type MissingIdentityInfo } from "@keelson/core";
 import { type AgentHarness, type Clock, systemClock } from "@keelson/runtime";
-import { type Repo, StoreFailed } from "@keelson/session";
+import { type Repo, type Revision, StoreFailed } from "@keelson/session";
 import { Mutex, Semaphore } from "async-mutex";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
@@ -22,7 +22,7 @@ const REST_FACTOR = 4;
 /** What can be told of a session without opening it. */
 export interface SessionStamp {
   /** Differs after each commit. A session that does not exist has none. */
-  readonly revision: string | number | undefined;
+  readonly revision: Revision;
   /** What it lacked when it was last driven. A blocked run commits nothing, so no view can tell. */
   readonly missing?: readonly MissingIdentityInfo[] | undefined;
 }

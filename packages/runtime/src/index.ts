@@ -28,7 +28,13 @@ export type {
   PromptRequest,
   RunOptions,
 } from "./api/request.ts";
-export type { CancelQueuedAnswer, ParkedAnswer, SendOptions, SendReceipt } from "./api/send.ts";
+export {
+  type CancelQueuedAnswer,
+  type ParkedAnswer,
+  readAnswer,
+  type SendOptions,
+  type SendReceipt,
+} from "./api/send.ts";
 export { type SubagentOptions, subagent } from "./api/subagent.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export type { AgentHarnessOptions, AgentOptions } from "./config/options.ts";

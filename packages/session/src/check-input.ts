@@ -59,6 +59,12 @@ export function checkIndexQuery(query: IndexQuery): IndexQuery {
   return checkLimit(checkTexts(query, "prefix", "from", "before"));
 }
 
+/** Text that may be left out, ready to be stored. @throws InvalidInput */
+export function optionalText(text: string | undefined, what: string): string | undefined {
+  if (text !== undefined && typeof text !== "string") throw new InvalidInput(`${what} must be a string.`);
+  return text && toJson(text, what);
+}
+
 /** @throws InvalidInput unless each of the fields is absent or a boolean. */
 export function checkFlags<T>(options: T, ...fields: (keyof T & string)[]): T {
   for (const field of fields) oneOf(field, options[field], [true, false]);

@@ -1,6 +1,6 @@
 export * from "./addresses.ts";
 export * from "./branch.ts";
-export { checkFlags, checkName } from "./check-input.ts";
+export { checkFlags, checkName, optionalText } from "./check-input.ts";
 export * from "./check-message.ts";
 export * from "./check-options.ts";
 export * from "./commit-rules.ts";

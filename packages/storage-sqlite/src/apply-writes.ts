@@ -44,8 +44,19 @@ export function indexWrites(connection: Connection, id: string, writes: readonly
   }
 }
 
-/** The rows that a session's values call for. They enter the index when it gets its id, and leave when it loses it. */
-export function indexRowsOf(connection: Connection, session: number, id: string) {
+/** Puts a session's rows in the index, as it gets its id or is migrated. */
+export function joinIndex(connection: Connection, session: number, id: string): void {
+  for (const { place, json } of indexRowsOf(connection, session, id))
+    connection.sql(QUERIES.setIndexRow).run(place, json);
+}
+
+/** Takes a session's rows out of the index, as it loses its id. */
+export function leaveIndex(connection: Connection, session: number, id: string): void {
+  for (const { place } of indexRowsOf(connection, session, id))
+    connection.sql(QUERIES.deleteIndexRow).run(place);
+}
+
+function indexRowsOf(connection: Connection, session: number, id: string) {
   return connection
     .sql<{ key: string; json: string }>(QUERIES.scanValues)
     .all(session, INDEX_NAMESPACE, "", "")

@@ -4,7 +4,7 @@
 // session up, commits or ends an import. Format 2 calls that column `latest_seq`, so a process that is still alive
 // fails at its next statement, and the fence costs a commit nothing.
 import { migrationWrites, PENDING_NAMESPACE } from "@keelson/session";
-import { applyWrites, indexRowsOf } from "./apply-writes.ts";
+import { applyWrites, joinIndex } from "./apply-writes.ts";
 import type { Connection } from "./connection.ts";
 import { decodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
@@ -28,8 +28,6 @@ export function migrate(connection: Connection): void {
     const writes = migrationWrites(values.map(({ key }) => decodeName(key)));
     applyWrites(connection, number, writes, (_, index) => lastSeq + 1 + index);
     connection.sql(QUERIES.advanceSession).run(lastSeq + writes.length, number, lastSeq);
-    for (const { place, json } of indexRowsOf(connection, number, decodeName(id))) {
-      connection.sql(QUERIES.setIndexRow).run(place, json);
-    }
+    joinIndex(connection, number, decodeName(id));
   }
 }

@@ -15,7 +15,7 @@ import {
   type Store,
   wantsSyncs,
 } from "@keelson/session";
-import { applyWrites, indexRowsOf } from "./apply-writes.ts";
+import { applyWrites, joinIndex, leaveIndex } from "./apply-writes.ts";
 import { type Connection, whenFree } from "./connection.ts";
 import { Eraser } from "./eraser.ts";
 import { lockPath, type Release, takeLock } from "./lock.ts";
@@ -93,9 +93,7 @@ export class SqliteStore implements Store {
         connection.sql(QUERIES.advanceSession).run(lastSeq, number, 0);
         const { changes } = connection.sql(QUERIES.nameSession).run(encodeName(id), number);
         if (changes === 0) throw new SessionInUse(id);
-        for (const { place, json } of indexRowsOf(connection, number, id)) {
-          connection.sql(QUERIES.setIndexRow).run(place, json);
-        }
+        joinIndex(connection, number, id);
       });
     } catch (error) {
       // The first failure is the one to report. Rows that stay are out of sight, and go with the next purge.
@@ -158,9 +156,7 @@ export class SqliteStore implements Store {
     try {
       await connection.write(() => {
         connection.sql(QUERIES.markDeleted).run(number);
-        for (const { place } of indexRowsOf(connection, number, id)) {
-          connection.sql(QUERIES.deleteIndexRow).run(place);
-        }
+        leaveIndex(connection, number, id);
       });
     } finally {
       release();

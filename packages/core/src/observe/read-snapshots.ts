@@ -1,12 +1,10 @@
 import { BACKGROUND_CONTEXT, type Context, type Entry, type SessionReader } from "@keelson/session";
-import { operationStatus, type Registry } from "../classify.ts";
+import { HAS_EVERYTHING, operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
 import { classified } from "../state/family.ts";
-import type { LaneConfiguration } from "../state/settings.ts";
+import { type LaneConfiguration, withPins } from "../state/settings.ts";
 import { operationProgress } from "./progress.ts";
 import { type LaneSnapshot, type LaneView, laneSnapshot } from "./snapshot.ts";
-
-const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
 
 /**
  * The snapshot of every lane of a stored session, with no harness. Settings that a lane has not pinned are shown
@@ -18,7 +16,7 @@ export async function readSnapshots(
   reader: SessionReader,
   {
     now,
-    registry = EVERYTHING,
+    registry = HAS_EVERYTHING,
     lane,
   }: { readonly now: number; readonly registry?: Registry; readonly lane?: string },
   context: Context = BACKGROUND_CONTEXT,
@@ -36,11 +34,7 @@ export async function readSnapshots(
 }
 
 function configurationOf({ state, transcript }: LaneView): LaneConfiguration {
-  const { model, thinkingLevel, activeToolNames } = {
-    ...(state.operation?.state.capture ?? lastUsed(transcript)),
-    ...state.pins,
-  };
-  return { model, thinkingLevel, activeToolNames };
+  return withPins(state.operation?.state.capture ?? lastUsed(transcript), state.pins);
 }
 
 function lastUsed(transcript: readonly Entry[]): LaneConfiguration {

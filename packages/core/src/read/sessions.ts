@@ -8,7 +8,7 @@ import {
   type SessionInfo,
   type SessionReader,
 } from "@keelson/session";
-import { type OperationStatus, operationStatus } from "../classify.ts";
+import { HAS_EVERYTHING, type OperationStatus, operationStatus } from "../classify.ts";
 import { readOperations } from "../restore.ts";
 import type { ClassifiedOperation } from "../state/family.ts";
 import type { PendingApproval, Wait } from "../state/wait.ts";
@@ -36,7 +36,6 @@ export type Standing<Lane> =
   | { readonly status: "unreadable"; readonly lanes: readonly []; readonly error: unknown };
 
 const MOST_URGENT_FIRST: readonly Status[] = ["blocked", "waiting", "aborting", "running", "resumable"];
-const HAS_EVERYTHING = { hasModel: () => true, hasTool: () => true };
 
 /** Reads a session as it is now, beside its writer and with no lock. */
 export async function viewSession<T>(

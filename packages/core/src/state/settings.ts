@@ -1,4 +1,4 @@
-import type { ModelIdentity, ThinkingLevel } from "@keelson/session";
+import type { LanePins, ModelIdentity, ThinkingLevel } from "@keelson/session";
 import type { CapturedStreamOptions } from "../models.ts";
 
 /** How many queued messages are placed between two responses. */
@@ -50,6 +50,12 @@ export interface LaneConfiguration {
   readonly model: ModelIdentity;
   readonly thinkingLevel: ThinkingLevel;
   readonly activeToolNames: readonly string[];
+}
+
+/** The settings in force on a lane that follows `defaults` wherever it has pinned nothing. */
+export function withPins(defaults: LaneConfiguration, pins: LanePins): LaneConfiguration {
+  const { model, thinkingLevel, activeToolNames } = { ...defaults, ...pins };
+  return { model, thinkingLevel, activeToolNames };
 }
 
 /** What an operation captures on entering a `ready` state, and keeps through retries and the tool batch. */

@@ -1,9 +1,8 @@
 import { decideCall, findCall } from "@keelson/core/internal";
-import { type ApprovalDecision, type Context, checkName, checkOptions } from "@keelson/session";
+import { type ApprovalDecision, type Context, checkName, checkOptions, optionalText } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { ApprovalConflict, ApprovalNotFound } from "../errors.ts";
-import { optionalText } from "../input/text.ts";
 
 /** Who decides, and for a denial why. The model is told the reason. */
 export interface DecisionOptions {

@@ -24,6 +24,7 @@ import {
   entryLabel,
   frozen,
   MAIN_LANE,
+  optionalText,
   type PageQuery,
   sessionName,
   type UsageRow,
@@ -38,7 +39,6 @@ import { merge } from "../config/policies.ts";
 import type { Events } from "../events/bus.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import type { Hooks } from "../hooks.ts";
-import { optionalText } from "../input/text.ts";
 import type { Resources } from "../resources/resources.ts";
 import type { Tool } from "../tool.ts";
 import { acquireLane, attach, type LaneOptions } from "./attach.ts";

@@ -7,6 +7,7 @@ import {
   InvalidInput,
   isBlank,
   type MessageInput,
+  optionalText,
   toMessage,
   toOwnMessage,
 } from "@keelson/session";
@@ -15,7 +16,6 @@ import { overrideLimits } from "../config/policies.ts";
 import { UnknownSkill, UnknownTemplate } from "../errors.ts";
 import { fingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
-import { optionalText } from "../input/text.ts";
 import { formatSkillInvocation, formatTemplate } from "../resources/resources.ts";
 
 /** What every operation can be given. */

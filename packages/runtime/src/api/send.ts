@@ -19,6 +19,7 @@ import {
   type MessageInput,
   newId,
   oneOf,
+  type SessionReader,
   toPromptMessage,
 } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
@@ -126,20 +127,32 @@ async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, co
   return drained && [...drained.steer, ...drained.followUp].find(named)?.message;
 }
 
+/**
+ * The result of the run that took a sent message, once that run has ended.
+ * @throws SendCancelled if the message was taken back.
+ */
+export async function readAnswer(
+  session: SessionReader,
+  sendId: string,
+  context?: Context,
+): Promise<OperationResult | undefined> {
+  const record = await session.getValue(addresses.send(sendId), context);
+  if (record?.cancelled) throw new SendCancelled(sendId);
+  return record?.runId === undefined ? undefined : readResult(session, record.runId, context);
+}
+
 async function answerTo(
   shared: Shared,
   id: string,
   context: Context,
 ): Promise<OperationResult | ParkedAnswer> {
   shared.admit(context);
-  const read = async () => (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
+  const record = (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
   // If it is not in memory it is idle, and the first round has the answer.
-  const lane = shared.lanes.get((await read()).lane) as LiveLane;
+  const lane = shared.lanes.get(record.lane) as LiveLane;
   while (true) {
     const seen = lane?.state;
-    const { runId, cancelled } = await read();
-    if (cancelled) throw new SendCancelled(id);
-    const result = runId === undefined ? undefined : await readResult(shared.session, runId, context);
+    const result = await readAnswer(shared.session, id, context);
     const moved = ({ lastResult, inbox }: LaneState) =>
       lastResult !== seen.lastResult || inbox !== seen.inbox;
     const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));

@@ -1,4 +1,4 @@
-import type { LaneConfiguration, LaneSettings } from "@keelson/core/internal";
+import { type LaneConfiguration, type LaneSettings, withPins } from "@keelson/core/internal";
 import { frozen, type LanePins } from "@keelson/session";
 import type { Config } from "./config.ts";
 import { capturedOptions } from "./policies.ts";
@@ -13,8 +13,7 @@ export interface ResolvedLane extends LaneSettings {
 /** The settings in force on a lane: its pins, then its profile's or the harness's. */
 export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
   const agent = config.agents.get(pins.profile);
-  const { model, thinkingLevel, activeToolNames } = { ...(agent ?? config.agent).configuration, ...pins };
-  const configuration = frozen({ model, thinkingLevel, activeToolNames });
+  const configuration = frozen(withPins((agent ?? config.agent).configuration, pins));
   const { steeringMode, followUpMode, toolExecution, limits, compaction, streamOptions, retry } = config;
   const sequential = [...(agent?.tools.values() ?? [])].filter(
     ({ tool }) => tool.executionMode === "sequential",

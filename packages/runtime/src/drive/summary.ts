@@ -16,9 +16,8 @@ import {
   summaryPrompt,
   summarySource,
 } from "@keelson/core/internal";
-import { type Entry, errorMessage, frozen, InvalidInput, type Message } from "@keelson/session";
+import { type Entry, errorMessage, frozen, InvalidInput, type Message, optionalText } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
-import { optionalText } from "../input/text.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { transformContext } from "./prompt.ts";
