@@ -1,6 +1,7 @@
 import type { EntryType } from "./entries.ts";
 import { EntryNotFound } from "./errors.ts";
-import type { BranchQuery } from "./storage.ts";
+import { fitPage } from "./pages.ts";
+import type { BranchQuery, PageBounds } from "./storage.ts";
 
 /** The part of an entry that a branch scan looks at. */
 export interface BranchNode {
@@ -13,12 +14,13 @@ export interface BranchNode {
 /**
  * For backends: answers a branch query by walking parent links, and visits no more nodes than it must.
  * @param find Looks a node up. It gets `child` when it is asked for a parent, so that it can report a broken link.
+ * @param sizeOf The size of a node's entry, for `maxBytes`.
  */
 export function selectBranch<T extends BranchNode>(
-  query: BranchQuery,
+  query: BranchQuery & PageBounds,
   find: (id: string, child?: T) => T | undefined,
+  sizeOf?: (node: T) => number,
 ): T[] {
-  const { limit = Number.POSITIVE_INFINITY, order = "newestFirst" } = query;
   const need = (id: string, child?: T) => {
     const node = find(id, child);
     if (!node) throw new EntryNotFound(id);
@@ -34,15 +36,9 @@ export function selectBranch<T extends BranchNode>(
 
   const from = need(query.from);
   const cursor = query.cursor === undefined ? undefined : need(query.cursor);
-  const found: T[] = [];
-  if (order === "oldestFirst") {
-    for (let node: T | undefined = from; node && node.id !== cursor?.id; node = next(node)) {
-      if (matches(node)) found.push(node);
-    }
-    return found.reverse().slice(0, limit);
+  function* walk(start: T | undefined, endId?: string) {
+    for (let node = start; node && node.id !== endId; node = next(node)) if (matches(node)) yield node;
   }
-  for (let node = cursor ? next(cursor) : from; node && found.length < limit; node = next(node)) {
-    if (matches(node)) found.push(node);
-  }
-  return found;
+  if (query.order === "oldestFirst") return [...walk(from, cursor?.id)].reverse().slice(0, query.limit);
+  return fitPage(walk(cursor ? next(cursor) : from), query, sizeOf);
 }

@@ -17,7 +17,6 @@ export interface ForkOptions {
 const HEADS = laneHead("").namespace;
 const PINS = lanePins("").namespace;
 const LABELS = entryLabel("").namespace;
-const PAGE_SIZE = 500;
 
 /** The records of a fork: history, settings and application data, with idle lanes and no usage. */
 export async function* forkRecords(
@@ -56,10 +55,7 @@ async function findBranch(source: Session, { lane = MAIN_LANE, at }: ForkOptions
   }
   const tipId = at === undefined ? (head?.tipId ?? null) : at;
   const entryIds = new Set<string>();
-  for (let from = tipId; from !== null; ) {
-    const page = await source.scanBranch({ from, limit: PAGE_SIZE }, context);
-    for (const entry of page) entryIds.add(entry.id);
-    from = page.at(-1)?.parentId ?? null;
-  }
+  if (tipId !== null)
+    for await (const { id } of source.walkBranch({ from: tipId }, context)) entryIds.add(id);
   return { lane, tipId, entryIds };
 }

@@ -60,6 +60,16 @@ export function byteLength(text: string): number {
   return new TextEncoder().encode(text).length;
 }
 
+/** About how many bytes some JSON data takes. Text counts by its length, so the cost is one step for each value. */
+export function jsonSize(data: unknown): number {
+  if (typeof data === "string") return data.length + 3;
+  if (typeof data !== "object" || data === null) return 8;
+  let size = 2;
+  if (Array.isArray(data)) for (const item of data) size += jsonSize(item);
+  else for (const key in data) size += key.length + 3 + jsonSize((data as JsonObject)[key]);
+  return size;
+}
+
 /** Freezes, in place, data that nobody else holds, such as the result of `JSON.parse`. */
 export function deepFreeze<T>(data: T): T {
   freezeWithin(data, Number.POSITIVE_INFINITY);

@@ -2,9 +2,11 @@ import { selectBranch } from "./branch.ts";
 import { checkCommit } from "./commit-rules.ts";
 import type { Entry } from "./entries.ts";
 import { indexPlace } from "./index-places.ts";
+import { jsonSize } from "./json.ts";
+import { fitPage, selectPage } from "./pages.ts";
 import { PENDING_NAMESPACE } from "./reserved.ts";
-import { countWhile, SortedMap } from "./sorted-map.ts";
-import type { BranchQuery, PageQuery, Storage, Stored } from "./storage.ts";
+import { SortedMap } from "./sorted-map.ts";
+import type { BranchQuery, PageQuery, Storage, Stored, ValuePage } from "./storage.ts";
 import { INDEX_NAMESPACE, isIndexWrite } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
 import type { SessionRecord, Write } from "./writes.ts";
@@ -64,11 +66,11 @@ export class MemoryStorage implements Storage {
   }
 
   async scanBranch(query: BranchQuery) {
-    return selectBranch(query, (id) => this.#entriesById.get(id));
+    return selectBranch(query, (id) => this.#entriesById.get(id), jsonSize);
   }
 
   async scanEntries(page: PageQuery) {
-    return selectPage(this.#entries, page);
+    return selectPage(this.#entries, page, jsonSize);
   }
 
   async getValue(namespace: string, key: string) {
@@ -80,12 +82,17 @@ export class MemoryStorage implements Storage {
     return found.map(([key, stored]) => ({ key, ...stored }));
   }
 
+  async pageValues(namespace: string, keyPrefix: string, page: ValuePage) {
+    const found = this.#values.get(namespace)?.walk(keyPrefix, page.cursor) ?? [];
+    return fitPage(found, page, jsonSize).map(([key, stored]) => ({ key, ...stored }));
+  }
+
   async readList(namespace: string, key: string, page: PageQuery) {
-    return selectPage(this.#lists.get(namespace)?.get(key) ?? [], page);
+    return selectPage(this.#lists.get(namespace)?.get(key) ?? [], page, jsonSize);
   }
 
   async readUsage(page: PageQuery) {
-    return selectPage(this.#usage, page);
+    return selectPage(this.#usage, page, jsonSize);
   }
 
   async *dump() {
@@ -149,11 +156,4 @@ function ensure<T>(map: Map<string, T>, key: string, make: () => T): T {
   const found = map.get(key) ?? make();
   map.set(key, found);
   return found;
-}
-
-/** For backends: answers a page query from items that are in `seq` order. */
-export function selectPage<T extends { readonly seq: number }>(items: readonly T[], page: PageQuery): T[] {
-  const { cursor = 0, limit = items.length } = page;
-  const start = countWhile(items.length, (index) => (items[index]?.seq ?? 0) <= cursor);
-  return items.slice(start, start + limit);
 }

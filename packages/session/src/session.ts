@@ -1,10 +1,12 @@
 import type { ListAddress, ValueAddress } from "./addresses.ts";
 import { checkAddress, checkBranchQuery, checkPage, checkText, normalizeWrite } from "./check-input.ts";
+import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context, checkContext, enterContext } from "./context.ts";
 import type { Entry } from "./entries.ts";
-import { Closed, CommitRefused, SessionReadOnly } from "./errors.ts";
+import { Closed, CommitRefused, InvalidInput, SessionReadOnly } from "./errors.ts";
 import { deepFreeze } from "./json.ts";
-import type { BranchQuery, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
+import { WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
+import type { BranchQuery, PageBounds, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
 import type { UsageRow } from "./usage.ts";
 import { type SessionRecord, type Write, write } from "./writes.ts";
 
@@ -12,7 +14,17 @@ import { type SessionRecord, type Write, write } from "./writes.ts";
 export type Commit = (writes: readonly Write[], context: Context) => Promise<void>;
 
 /** The reads of a session. */
-export type SessionReader = Pick<Session, "getEntry" | "scanBranch" | "getValue" | "scanValues" | "readList">;
+export type SessionReader = Pick<
+  Session,
+  | "getEntry"
+  | "scanBranch"
+  | "getValue"
+  | "scanValues"
+  | "readList"
+  | "walkBranch"
+  | "walkValues"
+  | "walkList"
+>;
 
 /** An open session: a tree of entries, values, lists and a usage ledger. What it returns is frozen. */
 export class Session {
@@ -170,6 +182,70 @@ export class Session {
   /** The usage ledger, oldest row first. */
   async readUsage(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<UsageRow[]> {
     return (await this.#usable().readUsage(checkPage(page), checkContext(context))).map(deepFreeze);
+  }
+
+  /** What `scanBranch` gives, read a page at a time. Like every walk, it holds about a megabyte and one item. */
+  walkBranch(
+    query: Omit<BranchQuery, "cursor">,
+    context: Context = BACKGROUND_CONTEXT,
+  ): AsyncIterable<Entry> {
+    checkBranchQuery(query);
+    if ("cursor" in query && query.cursor !== undefined) {
+      throw new InvalidInput("A walk takes no cursor. Start it with from, and end it with stopAtId.");
+    }
+    return walkBranch(
+      (page) => this.#readPage(context, (storage) => storage.scanBranch(page, context)),
+      query,
+    );
+  }
+
+  /** What `scanEntries` gives, read a page at a time. */
+  walkEntries(context: Context = BACKGROUND_CONTEXT): AsyncIterable<Entry> {
+    return this.#walkBySeq(0, context, (storage, page) => storage.scanEntries(page, context));
+  }
+
+  /** What `scanValues` gives, read a page at a time and in no fixed order. */
+  walkValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): AsyncIterable<Scanned<T>> {
+    checkAddress(prefix);
+    const { namespace, key } = prefix;
+    return walkPages<Scanned<unknown>>((last) =>
+      this.#readPage(context, async (storage) => {
+        if (!storage.pageValues) return last ? [] : storage.scanValues(namespace, key, context);
+        return storage.pageValues(namespace, key, { ...WALK_PAGE, cursor: last?.key }, context);
+      }),
+    ) as AsyncIterable<Scanned<T>>;
+  }
+
+  /** What `readList` gives, read a page at a time. */
+  walkList<T>(address: ListAddress<T>, context: Context = BACKGROUND_CONTEXT): AsyncIterable<Stored<T>> {
+    checkAddress(address);
+    return this.#walkBySeq(0, context, (storage, page) =>
+      storage.readList(address.namespace, address.key, page, context),
+    ) as AsyncIterable<Stored<T>>;
+  }
+
+  /** What `readUsage` gives, read a page at a time. */
+  walkUsage(
+    after: Pick<PageQuery, "cursor"> = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): AsyncIterable<UsageRow> {
+    const { cursor = 0 } = checkPage(checkOptions(after, "a walk", ["cursor"]));
+    return this.#walkBySeq(cursor, context, (storage, page) => storage.readUsage(page, context));
+  }
+
+  #walkBySeq<T extends { readonly seq: number }>(
+    afterSeq: number,
+    context: Context,
+    read: (storage: Storage, page: PageQuery & PageBounds) => Promise<T[]>,
+  ): AsyncIterable<T> {
+    return walkPages((last) =>
+      this.#readPage(context, (storage) => read(storage, { ...WALK_PAGE, cursor: last?.seq ?? afterSeq })),
+    );
+  }
+
+  async #readPage<T>(context: Context, read: (storage: Storage) => Promise<T[]>): Promise<T[]> {
+    checkContext(context);
+    return (await read(this.#usable())).map(deepFreeze);
   }
 
   /** Sets a value, in a commit of its own. */

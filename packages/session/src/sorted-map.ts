@@ -48,6 +48,14 @@ export class SortedMap<T> {
     return found.sort(([a], [b]) => compareKeys(a, b));
   }
 
+  /** As `withPrefix`, but one by one, in this map's own order, and only after `cursor`. */
+  *walk(prefix: string, cursor?: string): Iterable<[string, T]> {
+    for (const key of this.keysFrom(cursor ?? prefix)) {
+      if (!key.startsWith(prefix)) return;
+      if (key !== cursor) yield [key, this.#values.get(key) as T];
+    }
+  }
+
   /** `key` itself, if it is there, and those after it. */
   *keysFrom(key: string): Iterable<string> {
     const { chunks, chunkAt, chunk, at } = this.#find(key);

@@ -29,6 +29,22 @@ export interface PageQuery {
   readonly cursor?: number;
 }
 
+/** How much a backend is asked for at once. */
+export interface PageBounds {
+  readonly limit?: number;
+  /**
+   * The page ends with the item that brings its JSON to about this size, so one item always fits. Only a caller that
+   * reads on after a short page gives it, and never with `oldestFirst`.
+   */
+  readonly maxBytes?: number;
+}
+
+/** Selects a page of values. */
+export interface ValuePage extends PageBounds {
+  /** The key of the previous page's last value. It need not exist any more. */
+  readonly cursor?: string;
+}
+
 /** A value or a list item, with the `seq` of the write that stored it. */
 export interface Stored<T> {
   readonly seq: number;
@@ -59,14 +75,26 @@ export interface Storage {
   confirm?(context: Context): Promise<void>;
   getEntry(id: string, context: Context): Promise<Entry | undefined>;
   /** @throws EntryNotFound if `from` or `cursor` names no entry. */
-  scanBranch(query: BranchQuery, context: Context): Promise<Entry[]>;
+  scanBranch(query: BranchQuery & PageBounds, context: Context): Promise<Entry[]>;
   /** The entries of every branch, in `seq` order. */
-  scanEntries(page: PageQuery, context: Context): Promise<Entry[]>;
+  scanEntries(page: PageQuery & PageBounds, context: Context): Promise<Entry[]>;
   getValue(namespace: string, key: string, context: Context): Promise<Stored<unknown> | undefined>;
   /** The namespace's values whose keys start with `keyPrefix`, in `compareKeys` order. */
   scanValues(namespace: string, keyPrefix: string, context: Context): Promise<Scanned<unknown>[]>;
-  readList(namespace: string, key: string, page: PageQuery, context: Context): Promise<Stored<unknown>[]>;
-  readUsage(page: PageQuery, context: Context): Promise<UsageRow[]>;
+  /** A page of the same values, in any one order. Without this, a walk holds them all at once. */
+  pageValues?(
+    namespace: string,
+    keyPrefix: string,
+    page: ValuePage,
+    context: Context,
+  ): Promise<Scanned<unknown>[]>;
+  readList(
+    namespace: string,
+    key: string,
+    page: PageQuery & PageBounds,
+    context: Context,
+  ): Promise<Stored<unknown>[]>;
+  readUsage(page: PageQuery & PageBounds, context: Context): Promise<UsageRow[]>;
   /**
    * Every live record, without holding them all in memory. Entries come in `seq` order, and so do usage rows
    * and each list's items. No commit runs meanwhile.

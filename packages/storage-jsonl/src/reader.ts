@@ -5,6 +5,7 @@ import {
   type AddingWrite,
   type BranchQuery,
   type Entry,
+  fitPage,
   INDEX_NAMESPACE,
   migrationWrites,
   type PageQuery,
@@ -16,12 +17,15 @@ import {
   selectBranch,
   selectPage,
   type UsageRow,
+  type ValuePage,
 } from "@keelson/session";
-import type { Catalog, Slot } from "./catalog.ts";
+import type { Catalog, EntrySlot, Slot } from "./catalog.ts";
 import type { Rows } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
 
 const DUMP_BURST_BYTES = 1024 * 1024;
+
+const sizeOf = (slot: Slot) => slot.length;
 
 type WriteOf<T> = Extract<AddingWrite, { readonly type: T }>;
 
@@ -48,11 +52,13 @@ export class Reader {
   }
 
   async scanBranch(query: BranchQuery) {
-    return selectBranch(query, (id) => this.catalog.entriesById.get(id)).map((slot) => this.#entry(slot));
+    return selectBranch<EntrySlot>(query, (id) => this.catalog.entriesById.get(id), sizeOf).map((slot) =>
+      this.#entry(slot),
+    );
   }
 
   async scanEntries(page: PageQuery) {
-    return selectPage(this.catalog.entries, page).map((slot) => this.#entry(slot));
+    return selectPage(this.catalog.entries, page, sizeOf).map((slot) => this.#entry(slot));
   }
 
   async getValue(namespace: string, key: string) {
@@ -65,14 +71,22 @@ export class Reader {
     return found.map(([key, slot]) => ({ key, ...this.#stored(slot) }));
   }
 
+  async pageValues(namespace: string, keyPrefix: string, page: ValuePage) {
+    const found = this.catalog.values.get(namespace)?.walk(keyPrefix, page.cursor) ?? [];
+    return fitPage(found, page, ([, slot]) => slot.length).map(([key, slot]) => ({
+      key,
+      ...this.#stored(slot),
+    }));
+  }
+
   async readList(namespace: string, key: string, page: PageQuery) {
-    return selectPage(this.catalog.lists.get(namespace)?.get(key) ?? [], page).map((slot) =>
+    return selectPage(this.catalog.lists.get(namespace)?.get(key) ?? [], page, sizeOf).map((slot) =>
       this.#stored(slot),
     );
   }
 
   async readUsage(page: PageQuery): Promise<UsageRow[]> {
-    return selectPage(this.catalog.usage, page).map((slot) => ({
+    return selectPage(this.catalog.usage, page, sizeOf).map((slot) => ({
       ...this.#read<WriteOf<"usage">>(slot).row,
       seq: slot.seq,
     }));

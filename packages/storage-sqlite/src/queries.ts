@@ -26,7 +26,8 @@ export const QUERIES = {
     AND pending != EXISTS (SELECT 1 FROM session_values WHERE session = :session AND namespace = :namespace)`,
 
   hasEntry: "SELECT 1 FROM entries WHERE session = ? AND id = ?",
-  findNode: "SELECT rowid, seq, parent_id, type, custom_type FROM entries WHERE session = ? AND id = ?",
+  findNode:
+    "SELECT rowid, seq, parent_id, type, custom_type, octet_length(json) FROM entries WHERE session = ? AND id = ?",
   entryAt: `${ENTRY} WHERE rowid = ?`,
   getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
   scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,
@@ -39,6 +40,8 @@ export const QUERIES = {
   getValue: `SELECT seq, json FROM session_values WHERE ${ADDRESS}`,
   scanValues: `SELECT seq, key, json FROM session_values
     WHERE session = ? AND namespace = ? AND key >= ? AND key < ? || x'ff' ORDER BY key`,
+  pageValues: `SELECT seq, key, json FROM session_values WHERE session = ? AND namespace = ?
+    AND key >= max(?, coalesce(? || x'00', '')) AND key < ? || x'ff' ORDER BY key`,
   allValues: "SELECT seq, namespace, key, json FROM session_values WHERE session = ? ORDER BY namespace, key",
   setValue: `INSERT INTO session_values VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json`,

@@ -3,11 +3,14 @@ import {
   type BranchQuery,
   type Entry,
   type EntryType,
+  fitPage,
+  type PageBounds,
   type PageQuery,
   SessionInUse,
   type SessionRecord,
   type Storage,
   selectBranch,
+  type ValuePage,
   type Write,
 } from "@keelson/session";
 import { applyWrites, indexWrites } from "./apply-writes.ts";
@@ -31,13 +34,15 @@ export interface SessionRow {
   readonly lastSeq: number;
 }
 
-type Node = BranchNode & { readonly rowid: number; readonly seq: number };
+type Node = BranchNode & { readonly rowid: number; readonly seq: number; readonly bytes: number };
+type KeyedRow = Row & { readonly key: string };
 type NodeRow = [
   rowid: number,
   seq: number,
   parentId: string | null,
   type: EntryType,
   customType: string | null,
+  bytes: number,
 ];
 
 /** One open session. A writer shares its store's connection; a reader has its own, held on one snapshot. */
@@ -94,19 +99,27 @@ export class SqliteStorage implements Storage {
         throw damaged(connection.path, `the entry at ${place} has no older parent`);
       }
       if (!row) return undefined;
-      const [rowid, seq, parent, type, custom] = row;
+      const [rowid, seq, parent, type, custom, bytes] = row;
       const customType = custom === null ? undefined : decodeName(custom);
-      return { rowid, seq, id, parentId: parent === null ? null : decodeName(parent), type, customType };
+      return {
+        rowid,
+        seq,
+        id,
+        parentId: parent === null ? null : decodeName(parent),
+        type,
+        customType,
+        bytes,
+      };
     };
     return connection.read(() =>
-      selectBranch<Node>(query, findNode).flatMap(({ rowid }) =>
+      selectBranch<Node>(query, findNode, ({ bytes }) => bytes).flatMap(({ rowid }) =>
         connection.sql<EntryRow>(QUERIES.entryAt).all(rowid).map(withSeq),
       ),
     );
   }
 
   scanEntries(page: PageQuery) {
-    return this.#select(QUERIES.scanEntries, bounds(page), withSeq);
+    return this.#page(QUERIES.scanEntries, [], page, withSeq);
   }
 
   async getValue(namespace: string, key: string) {
@@ -115,25 +128,35 @@ export class SqliteStorage implements Storage {
 
   scanValues(namespace: string, keyPrefix: string) {
     return this.#connection.read(() => {
-      const scan = this.#connection.sql<Row & { key: string }>(QUERIES.scanValues);
+      const scan = this.#connection.sql<KeyedRow>(QUERIES.scanValues);
       return prefixRanges(keyPrefix)
         .flatMap(({ first, last }) => scan.all(this.#number, encodeName(namespace), first, last))
-        .map((row) => ({ key: decodeName(row.key), ...toStored(row) }));
+        .map(toScanned);
+    });
+  }
+
+  pageValues(namespace: string, keyPrefix: string, page: ValuePage) {
+    const after = page.cursor === undefined ? null : encodeName(page.cursor);
+    return this.#connection.read(() => {
+      const scan = this.#connection.sql<KeyedRow>(QUERIES.pageValues);
+      for (const { first, last } of prefixRanges(keyPrefix)) {
+        const rows = fitPage(
+          scan.iterate(this.#number, encodeName(namespace), first, after, last),
+          page,
+          sizeOf,
+        );
+        if (rows.length > 0) return rows.map(toScanned);
+      }
+      return [];
     });
   }
 
   readList(namespace: string, key: string, page: PageQuery) {
-    return this.#select(
-      QUERIES.readList,
-      [encodeName(namespace), encodeName(key), ...bounds(page)],
-      toStored,
-    );
+    return this.#page(QUERIES.readList, [encodeName(namespace), encodeName(key)], page, toStored);
   }
 
   readUsage(page: PageQuery) {
-    return this.#select(QUERIES.readUsage, bounds(page), (row: IdentifiedRow) =>
-      toUsage(row, { seq: row.seq }),
-    );
+    return this.#page(QUERIES.readUsage, [], page, (row: IdentifiedRow) => toUsage(row, { seq: row.seq }));
   }
 
   async *dump(): AsyncIterable<SessionRecord> {
@@ -164,6 +187,21 @@ export class SqliteStorage implements Storage {
     await this.#release();
   }
 
+  #page<R extends Row, T>(
+    query: string,
+    address: string[],
+    page: PageQuery & PageBounds,
+    convert: (row: R) => T,
+  ) {
+    return this.#connection.read(() => {
+      const select = this.#connection.sql<R>(query);
+      const parameters = [this.#number, ...address, ...bounds(page)];
+      // Rows come faster all at once.
+      if (page.maxBytes === undefined) return select.all(...parameters).map(convert);
+      return fitPage(select.iterate(...parameters), page, sizeOf).map(convert);
+    });
+  }
+
   #select<R, T>(query: string, parameters: unknown[], convert: (row: R) => T): Promise<T[]> {
     return this.#connection.read(() =>
       this.#connection
@@ -176,6 +214,14 @@ export class SqliteStorage implements Storage {
 
 function withSeq(row: EntryRow): Entry {
   return toEntry(row, { seq: row.seq });
+}
+
+function toScanned(row: KeyedRow) {
+  return { key: decodeName(row.key), ...toStored(row) };
+}
+
+function sizeOf(row: Row): number {
+  return row.json.length;
 }
 
 function bounds({ cursor = 0, limit = NO_LIMIT }: PageQuery): number[] {

@@ -1,6 +1,7 @@
+import { BACKGROUND_CONTEXT } from "../context.ts";
 import { Repo } from "../repo.ts";
 import type { Session } from "../session.ts";
-import type { Store } from "../storage.ts";
+import type { Storage, Store } from "../storage.ts";
 
 /** A new, empty place for sessions, such as a temporary directory or a database schema. */
 export interface TestStore {
@@ -55,6 +56,13 @@ export class Fixture {
   /** A new session, on a connection of its own. */
   async session(id = "s"): Promise<Session> {
     return (await this.connect()).create({ id });
+  }
+
+  /** The backend's own view of a session, with no `Session` before it. The caller closes it. */
+  async storage(id: string): Promise<Storage> {
+    const store = await this.#store.open();
+    this.#repos.push(new Repo(store));
+    return store.open(id, "read", BACKGROUND_CONTEXT);
   }
 
   /** Runs `check` on the writer, on a reader elsewhere, and after reopening. Returns the reopened writer. */

@@ -8,6 +8,7 @@ import { indexCases } from "./index-cases.ts";
 import { randomCases } from "./random-cases.ts";
 import { storeCases } from "./store-cases.ts";
 import { textCases } from "./text-cases.ts";
+import { walkCases } from "./walk-cases.ts";
 
 export type { Backend, TestStore } from "./fixture.ts";
 
@@ -26,6 +27,7 @@ export function conformance({ test, backend, seeds = [1, 2, 3] }: ConformanceOpt
     commits: commitCases,
     data: dataCases,
     branches: branchCases,
+    walks: walkCases,
     store: storeCases,
     copies: copyCases,
     text: textCases,

@@ -1,0 +1,99 @@
+// A walk reads any amount in bounded memory. It asks a backend for pages that are bounded in items and in bytes. A page
+// ends with the item that reaches the bound, so it is never empty while there is more, however large an item is. Only
+// an empty page, or a branch's own links, end a walk. So a backend that ignores `maxBytes` still gives every item.
+import type { Entry } from "./entries.ts";
+import { countWhile } from "./sorted-map.ts";
+import type { BranchQuery, PageBounds, PageQuery } from "./storage.ts";
+
+/** The page that a walk asks for. Parsing one takes some milliseconds. */
+export const WALK_PAGE = { limit: 500, maxBytes: 1024 * 1024 } as const;
+
+/** Browsers have no `setImmediate`. It is looked up at load, so that a test's fake timers do not stall a walk. */
+const defer: (callback: () => void) => unknown = Reflect.get(globalThis, "setImmediate") ?? setTimeout;
+
+/** For backends: the first of `items` that make a page. It takes no more from `items` than it returns. */
+export function fitPage<T>(items: Iterable<T>, bounds: PageBounds, sizeOf?: (item: T) => number): T[] {
+  const { limit, maxBytes } = bounds;
+  const page: T[] = [];
+  if (limit === 0) return page;
+  let bytes = 0;
+  for (const item of items) {
+    if (page.push(item) === limit) break;
+    if (maxBytes === undefined || !sizeOf) continue;
+    bytes += sizeOf(item);
+    if (bytes >= maxBytes) break;
+  }
+  return page;
+}
+
+/** For backends: answers a page query from items that are in `seq` order. */
+export function selectPage<T extends { readonly seq: number }>(
+  items: readonly T[],
+  page: PageQuery & PageBounds,
+  sizeOf?: (item: T) => number,
+): T[] {
+  const { cursor = 0, limit = items.length } = page;
+  const start = countWhile(items.length, (index) => (items[index]?.seq ?? 0) <= cursor);
+  return fitPage(items.slice(start, start + limit), page, sizeOf);
+}
+
+/** The items of each page that `read` gives, up to an empty one. Other work gets a turn between pages. */
+export async function* walkPages<T>(read: (last: T | undefined) => Promise<readonly T[]>): AsyncIterable<T> {
+  for (let last: T | undefined; ; ) {
+    const page = await read(last);
+    if (page.length === 0) return;
+    if (last !== undefined) await nextTurn();
+    for (const item of page) yield item;
+    last = page.at(-1);
+  }
+}
+
+type ScanBranch = (query: BranchQuery & PageBounds) => Promise<Entry[]>;
+
+/** The entries that `query` selects. */
+export function walkBranch(scan: ScanBranch, query: Omit<BranchQuery, "cursor">): AsyncIterable<Entry> {
+  return query.order === "oldestFirst" ? walkFromRoot(scan, query) : walkFromTip(scan, query);
+}
+
+function walkFromTip(scan: ScanBranch, query: BranchQuery): AsyncIterable<Entry> {
+  let wanted = query.limit ?? Number.POSITIVE_INFINITY;
+  return walkPages(async (last) => {
+    const from = last ? parentWithin(query, last) : query.from;
+    if (from === null || (last && wanted === 0)) return [];
+    const page = await scan({ ...query, ...WALK_PAGE, from, limit: Math.min(wanted, WALK_PAGE.limit) });
+    wanted -= page.length;
+    return page;
+  });
+}
+
+/** Links lead only to the root. So a first pass finds where each page starts, and a second reads them in reverse. */
+async function* walkFromRoot(scan: ScanBranch, query: BranchQuery): AsyncIterable<Entry> {
+  const readPage = (from: string) => scan({ ...query, ...WALK_PAGE, from, order: "newestFirst" });
+  const starts: string[] = [];
+  let oldest: Entry[] = [];
+  for (let from: string | null = query.from; from !== null; ) {
+    if (starts.length > 0) await nextTurn();
+    const page = await readPage(from);
+    const last = page.at(-1);
+    if (!last) break;
+    starts.push(from);
+    oldest = page;
+    from = parentWithin(query, last);
+  }
+  let wanted = query.limit ?? Number.POSITIVE_INFINITY;
+  for (const [index, from] of starts.reverse().entries()) {
+    if (index > 0) await nextTurn();
+    for (const entry of (index === 0 ? oldest : await readPage(from)).toReversed()) {
+      if (wanted-- === 0) return;
+      yield entry;
+    }
+  }
+}
+
+function parentWithin({ stopAtId, stopAtType }: BranchQuery, entry: Entry): string | null {
+  return entry.id === stopAtId || entry.type === stopAtType ? null : entry.parentId;
+}
+
+function nextTurn(): Promise<void> {
+  return new Promise((resolve) => defer(resolve));
+}
