@@ -4,7 +4,7 @@ import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
 import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
 import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
-import { approvalsAmong, ownWaits } from "./waits.ts";
+import { approvalsAmong, isLongOutage, ownWaits, retryLeftMs } from "./waits.ts";
 
 /** What a process must have registered to take an operation's next step. */
 export type IdentityRequirement =
@@ -38,7 +38,7 @@ export const HAS_EVERYTHING: Registry = { hasModel: () => true, hasTool: () => t
 
 /** Which waits a drive may go through. It suspends at any other. */
 export interface DrivePermissions {
-  /** Whether to sleep through a retry wait: never, if it is within `retry.maxDelayMs`, or always. */
+  /** Whether to sleep through a retry wait. A short one is within `retry.maxDelayMs` and `retry.maxAttempts`. */
   readonly retryWait: "never" | "short" | "always";
   readonly pollDeferred: boolean;
   /**
@@ -70,7 +70,7 @@ export function nextResumeIdentityRequirement(
       return { kind: "model", ...configuration.model };
     case "assistant.retry_wait":
     case "summary.retry_wait":
-      return state.notBefore > now ? null : { kind: "model", ...state.capture.model };
+      return retryLeftMs(state, now) > 0 ? null : { kind: "model", ...state.capture.model };
     case "assistant.ready":
     case "summary.ready":
     case "deferred.suspended":
@@ -116,9 +116,11 @@ export function suspensionOf(
   const missing = missingIdentities(operation, registry, now);
   if (missing) return { reason: "missing_identities", missing };
   if ("notBefore" in state) {
-    const { attempt, notBefore, capture } = state;
-    const patienceMs = { never: 0, short: capture.retry.maxDelayMs, always: Number.POSITIVE_INFINITY };
-    const tooLong = notBefore - now > patienceMs[permissions.retryWait];
+    const { attempt, notBefore, giveUpAt, capture } = state;
+    const { maxAttempts, maxDelayMs } = capture.retry;
+    const short = isLongOutage({ attempt, maxAttempts, giveUpAt }) ? 0 : maxDelayMs;
+    const patienceMs = { never: 0, short, always: Number.POSITIVE_INFINITY };
+    const tooLong = retryLeftMs(state, now) > patienceMs[permissions.retryWait];
     return tooLong ? { reason: "retry", attempt, nextAttemptAt: notBefore } : undefined;
   }
   if (state.at !== "tools") return undefined;

@@ -20,6 +20,8 @@ export interface Model {
   readonly maxTokens: number;
   /** Without it, the model cannot be used under `limits.maxCostUsd`. */
   readonly cost?: ModelCost;
+  /** Where it is served. A session remembers the addresses that have answered it. */
+  readonly baseUrl?: string;
 }
 
 /** A model's prices, in US dollars per million tokens. */
@@ -79,8 +81,10 @@ export interface ModelRequest extends ModelCall {
 
 /** Why a request failed, as far as the runtime needs to know. */
 export interface ModelFailure {
-  /** The HTTP status, if there was one. */
+  /** The HTTP status, or the one that the provider's error stands for. */
   readonly status?: number;
+  /** The connection failed before any answer came. */
+  readonly unreachable?: boolean;
   /** The same request may succeed later. */
   readonly retryable: boolean;
   /** The request is too large for the model or the provider. */
@@ -106,6 +110,11 @@ export interface Models {
   find(identity: ModelIdentity, supplied?: Model): Model | undefined;
   /** Loads a catalogue that `find` needs. The runtime awaits it before it takes a model for missing. */
   load?(): Promise<void>;
+  /**
+   * Text that differs between the credentials that calls would use. It is asked for only during an outage, and is
+   * never stored. Ports that have it share what they learn of an outage with all the others of their process.
+   */
+  credential?(call: Omit<ModelCall, "signal">): string | Promise<string>;
   /** Streams one response. A rejection counts as a failure that is not retried. */
   stream(request: ModelRequest, onFrame: (frame: Frame) => void, context: Context): Promise<ModelResponse>;
   /** Asks once after a deferred response. One that is still pending has the stop reason `deferred`. */

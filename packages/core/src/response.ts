@@ -7,7 +7,6 @@ import {
 } from "@keelson/session";
 import type { ModelFailure, ModelResponse } from "./models.ts";
 import type { RequestIntent } from "./state/operation.ts";
-import type { RetryPolicy } from "./state/settings.ts";
 
 /** What a settled response means for its run. */
 export type Verdict =
@@ -78,20 +77,4 @@ export function blankResponse({ responseId, model, api }: Omit<RequestIntent, "u
     stopReason: "pending",
     timestamp: entryIdTimestamp(responseId),
   };
-}
-
-/**
- * When to try again after attempt number `attempt` failed: doubling, jittered, and never before `Retry-After`.
- * @param jitter From 0 up to 1.
- */
-export function nextAttemptAt(
-  policy: RetryPolicy,
-  attempt: number,
-  { retryAfter }: ModelFailure,
-  now: number,
-  jitter: number,
-): number {
-  const backoffMs = Math.min(policy.baseDelayMs * 2 ** Math.min(attempt - 1, 64), policy.maxDelayMs);
-  const asked = !retryAfter ? now : "at" in retryAfter ? retryAfter.at : now + retryAfter.delayMs;
-  return Math.ceil(Math.max(now + backoffMs * (1 - jitter / 4), Number.isFinite(asked) ? asked : now));
 }

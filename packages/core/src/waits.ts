@@ -6,9 +6,9 @@
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
 import type { DeferredHandle } from "@keelson/session";
 import type { ClassifiedOperation } from "./state/family.ts";
-import type { Operation } from "./state/operation.ts";
+import type { Operation, RetryWait } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
-import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
+import type { PendingApproval, RetryCount, Suspension, Wait } from "./state/wait.ts";
 
 /** The wait between polls of a deferred response whose provider names none. */
 const DEFAULT_POLL_MS = 30_000;
@@ -37,12 +37,25 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
 export function ownWaits({ state }: Operation): Wait[] {
   if (state.control.status === "cancel_requested") return [];
   if ("notBefore" in state) {
-    const { maxAttempts } = state.capture.retry;
-    return [{ kind: "retry", until: state.notBefore, attempt: state.attempt, maxAttempts }];
+    const { attempt, notBefore: until, giveUpAt, capture } = state;
+    return [{ kind: "retry", until, attempt, maxAttempts: capture.retry.maxAttempts, giveUpAt }];
   }
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
   return state.at === "tools" ? state.batch.calls.map(callWait).filter((wait) => wait !== undefined) : [];
+}
+
+/** Whether an outage has outlasted the attempts that a caller waits through. */
+export function isLongOutage({ attempt, maxAttempts, giveUpAt }: RetryCount): boolean {
+  return giveUpAt !== undefined && attempt > maxAttempts;
+}
+
+/**
+ * What is left of a retry wait. If it began after `now`, the clock has been set back, and nobody can tell how much has
+ * passed. It then counts as over, since an early attempt does less harm than one that is hours late.
+ */
+export function retryLeftMs({ notBefore, since = 0 }: RetryWait, now: number): number {
+  return now < since ? 0 : Math.max(0, notBefore - now);
 }
 
 function callWait(call: ToolCallState): Wait | undefined {

@@ -4,7 +4,7 @@ import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
-import type { PendingApproval, Suspension } from "../state/wait.ts";
+import type { PendingApproval, RetryCount, Suspension } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
 import type { FinishedTool, LaneSnapshot, OperationHeader, ToolCallRef } from "./snapshot.ts";
 
@@ -28,7 +28,7 @@ export interface LaneEventFields {
   tool_end: FinishedTool;
   approval_requested: PendingApproval;
   approval_decided: ApprovalDecision & { invocationId: string; toolName: string };
-  retry_scheduled: { attempt: number; maxAttempts: number; nextAttemptAt: number; error: string };
+  retry_scheduled: RetryCount & { nextAttemptAt: number; error: string };
   retry_start: { attempt: number };
   retry_end: { attempt: number; success: boolean };
   queue_update: InboxView;

@@ -2,7 +2,7 @@ import { type DeferredHandle, frozen } from "@keelson/session";
 import type { OperationStatus, StatusInfo } from "../classify.ts";
 import type { ClassifiedOperation } from "../state/family.ts";
 import type { ActionInfo } from "../state/outcome.ts";
-import type { MissingIdentityInfo, PendingApproval, Wait } from "../state/wait.ts";
+import type { MissingIdentityInfo, PendingApproval, RetryCount, Wait } from "../state/wait.ts";
 import { approvalsAmong, waitsOf } from "../waits.ts";
 
 /** What an operation is doing or waiting for. An `operation_update` event replaces all of it. */
@@ -14,7 +14,7 @@ export interface OperationProgress {
   /** All that it waits for, its subagents' waits included. Absent if there is nothing. */
   readonly waits?: readonly Wait[];
   /** Its own retry among `waits`. */
-  readonly retry?: { readonly attempt: number; readonly maxAttempts: number; readonly nextAttemptAt: number };
+  readonly retry?: RetryCount & { readonly nextAttemptAt: number };
   /** Its own deferred response among `waits`. */
   readonly deferred?: { readonly handle: DeferredHandle; readonly poll: number };
   /** The calls among `waits` that wait for a decision. Absent if there are none. */
@@ -44,7 +44,12 @@ export function operationProgress(
     waits,
     retry:
       own?.kind === "retry"
-        ? { attempt: own.attempt, maxAttempts: own.maxAttempts, nextAttemptAt: own.until }
+        ? {
+            attempt: own.attempt,
+            maxAttempts: own.maxAttempts,
+            giveUpAt: own.giveUpAt,
+            nextAttemptAt: own.until,
+          }
         : undefined,
     deferred: own?.kind === "deferred" ? { handle: own.handle, poll: own.poll } : undefined,
     approvals: approvals.length > 0 ? approvals : undefined,

@@ -74,6 +74,9 @@ export const addresses = {
   result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
   send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
 
+  /** An address that has answered this session, by its fingerprint. If it cannot be reached later, it is down. */
+  endpoint: (fingerprint: string) => value<true>("keelson.endpoint", fingerprint),
+
   /** A result that the application has not acknowledged. It holds the operation's id. */
   outbox: (operationId = "") => value<string>(PENDING_NAMESPACE, `result/${operationId}`),
 

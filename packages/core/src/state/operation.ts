@@ -44,11 +44,24 @@ export interface Tally {
   readonly lastResponseId?: string;
 }
 
-/** What has happened since the last good response, each of which happens at most once. */
+/** How the attempts at one request have failed, beyond what their number says. */
+export interface Setbacks {
+  /** The attempts that do not count towards `maxAttempts`. */
+  readonly excused: number;
+  /** When the provider was first, and last, found down or out of reach. */
+  readonly firstAt?: number;
+  readonly lastAt?: number;
+  /** How often the provider failed this request while it answered others. */
+  readonly alone?: number;
+}
+
+/** What has happened since the last good response. Each flag's event happens at most once. */
 export interface TurnMarks {
   readonly steered?: boolean;
   readonly compacted?: boolean;
   readonly overflowed?: boolean;
+  /** They belong to an earlier request if the attempt is a first one. */
+  readonly setbacks?: Setbacks;
 }
 
 /** What every state carries. */
@@ -71,6 +84,10 @@ export interface RequestIntent {
 export interface RetryWait {
   readonly attempt: number;
   readonly notBefore: number;
+  /** When the wait began. Format 1 did not store it. */
+  readonly since?: number;
+  /** In an outage: when the attempts end, however many there have been. */
+  readonly giveUpAt?: number;
 }
 
 /** A response that the provider is still working on. */

@@ -9,11 +9,15 @@ export type ToolExecution = "parallel" | "sequential";
 
 /** When a failed request is tried again. */
 export interface RetryPolicy {
-  /** Counts the first attempt. */
+  /** Counts the first attempt. With `giveUpAfterMs`, the failures of an outage do not count. */
   readonly maxAttempts: number;
   readonly baseDelayMs: number;
   /** Caps the backoff. A longer `Retry-After` suspends the run instead of sleeping. */
   readonly maxDelayMs: number;
+  /** How long an outage is waited out. It is a day, unless `maxAttempts` is given. */
+  readonly giveUpAfterMs?: number;
+  /** Caps the backoff in an outage. It is five minutes, unless `maxDelayMs` is given. */
+  readonly maxOutageDelayMs?: number;
 }
 
 /** When history is summarised. Each size is capped at a quarter of the model's window. */

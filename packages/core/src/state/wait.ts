@@ -23,6 +23,15 @@ export type Suspension =
   | { readonly reason: "retry"; readonly attempt: number; readonly nextAttemptAt: number }
   | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] };
 
+/** Which attempt comes next, and which is the last. */
+export interface RetryCount {
+  readonly attempt: number;
+  /** The policy's. `attempt` passes it if some did not count, as those of an outage do not. */
+  readonly maxAttempts: number;
+  /** In an outage: when the attempts end, however many there have been. */
+  readonly giveUpAt?: number;
+}
+
 /** Something that an open operation waits for. */
 export type Wait = {
   /** When time alone ends the wait, if it does. */
@@ -30,7 +39,7 @@ export type Wait = {
   /** The lane of the subagent that waits. It is absent from an operation's own waits. */
   readonly lane?: string;
 } & (
-  | { readonly kind: "retry"; readonly until: number; readonly attempt: number; readonly maxAttempts: number }
+  | ({ readonly kind: "retry"; readonly until: number } & RetryCount)
   /** `until` is when a host polls next. */
   | {
       readonly kind: "deferred";

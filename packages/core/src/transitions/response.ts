@@ -10,7 +10,7 @@ import { planBatch } from "./calls.ts";
 import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
-import { scheduleRetry } from "./retry.ts";
+import { type FailedAttempt, scheduleRetry } from "./retry.ts";
 import { charge, limitFailure } from "./spend.ts";
 
 /** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
@@ -94,6 +94,23 @@ export function withholdResponse(draft: Draft, usage: Usage, ending: Ending, fra
   endOperation(draft, draft.cancelled ? { kind: "aborted" } : ending);
 }
 
+/** The turn's attempt has failed, or was held back during an outage: the run waits for the next, or ends. */
+export function failRequest(draft: Draft, error: string, failed: FailedAttempt): void {
+  const limit = failed.retryable && limitFailure(draft);
+  if (limit) {
+    endOperation(draft, limit);
+    return;
+  }
+  const code = failed.retryable ? "retries_exhausted" : "provider_error";
+  // A poll that would find the same again has no attempts.
+  const next =
+    "attempt" in draft.operation.state
+      ? scheduleRetry(draft, error, failed)
+      : ({ code, message: error } as const);
+  if ("code" in next) endOperation(draft, failure(next.code, next.message));
+  else draft.enter({ at: "assistant.retry_wait", ...next });
+}
+
 function follow(
   draft: Draft,
   state: Pending,
@@ -122,19 +139,9 @@ function follow(
     case "deferred":
       defer(draft, { sourceId: responseId, handle: verdict.handle, poll: 0 });
       break;
-    case "error": {
-      const { retryable } = verdict.failure;
-      const limit = retryable ? limitFailure(draft) : undefined;
-      const wait =
-        !limit && "attempt" in state && scheduleRetry(draft, state.attempt, verdict.error, verdict.failure);
-      if (wait) draft.enter({ at: "assistant.retry_wait", ...wait });
-      else
-        endOperation(
-          draft,
-          limit ?? failure(retryable ? "retries_exhausted" : "provider_error", verdict.error),
-        );
+    case "error":
+      failRequest(draft, verdict.error, verdict.failure);
       break;
-    }
     case "tools":
       planBatch(draft, responseId, message, asked?.toolNames ?? []);
       break;

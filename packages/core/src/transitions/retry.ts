@@ -1,21 +1,71 @@
+// Whether and when a failed request is tried again. Most failures are billed or would only repeat, so they have a few
+// attempts. An outage costs nothing and passes, so it has a time limit instead, and its attempts do not count.
 import type { ModelFailure } from "../models.ts";
-import { nextAttemptAt } from "../response.ts";
-import type { RetryWait } from "../state/operation.ts";
+import type { OperationState, RetryWait, Setbacks } from "../state/operation.ts";
+import type { RetryPolicy } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
 
-/** The wait before the next attempt, if the failure is transient and attempts remain. The caller enters it. */
-export function scheduleRetry(
-  draft: Draft,
-  attempt: number,
-  error: string,
-  failure: ModelFailure,
-): RetryWait | undefined {
-  const { retry } = draft.operation.state.capture;
-  const { maxAttempts } = retry;
-  if (!failure.retryable || attempt >= maxAttempts) return undefined;
-  const notBefore = nextAttemptAt(retry, attempt, failure, draft.now, draft.plan.around.random());
-  draft.emit({ type: "retry_scheduled", attempt: attempt + 1, maxAttempts, nextAttemptAt: notBefore, error });
-  return { attempt: attempt + 1, notBefore };
+/** A failure, with what the runtime knows of its circumstances. */
+export interface FailedAttempt extends ModelFailure {
+  /** The provider is down or busy, and has produced nothing. */
+  readonly outage?: boolean;
+  /** Since this request last failed, the provider has answered others and failed none. */
+  readonly alone?: boolean;
+  /** It was no fault of the request's or the provider's, so it does not count. */
+  readonly excused?: boolean;
+}
+
+/** Why there is no further attempt. */
+export interface GivenUp {
+  readonly code: "retries_exhausted" | "provider_error";
+  readonly message: string;
+}
+
+/** An address that has never answered gets this long, so that one whose connections time out also fails soon. */
+const UNKNOWN_ADDRESS_MS = 10_000;
+
+type Attempting = OperationState<`${"assistant" | "summary"}.${"ready" | "effect_pending"}`>;
+
+/** How the earlier attempts at the request of this state have failed. */
+export function setbacksOf({ attempt, turn }: Attempting): Setbacks | undefined {
+  return attempt > 1 ? turn.setbacks : undefined;
+}
+
+/** Counts the failure of the operation's attempt. Gives the wait before the next, which the caller enters. */
+export function scheduleRetry(draft: Draft, error: string, failure: FailedAttempt): RetryWait | GivenUp {
+  if (!failure.retryable) return { code: "provider_error", message: error };
+  const { now } = draft;
+  const state = draft.at<Attempting["at"]>();
+  const { attempt, turn, capture } = state;
+  const { maxAttempts, baseDelayMs, giveUpAfterMs } = capture.retry;
+  const setbacks = withFailure(
+    setbacksOf(state),
+    giveUpAfterMs === undefined ? { excused: failure.excused } : failure,
+    now,
+  );
+  const { excused = 0, firstAt = now, alone = 0 } = setbacks ?? {};
+  const giveUpAt = failure.outage && giveUpAfterMs !== undefined ? firstAt + giveUpAfterMs : undefined;
+
+  if (alone >= maxAttempts) {
+    const next = "The cause is probably in the history. Compact it, or go back to an earlier entry.";
+    const message = `The provider answers others, but keeps failing this request (${error}). ${next}`;
+    return { code: "provider_error", message };
+  }
+  const isWrongAddress =
+    failure.unreachable && now - firstAt >= Math.max(UNKNOWN_ADDRESS_MS, 10 * baseDelayMs);
+  if (giveUpAt === undefined ? attempt - excused >= maxAttempts || isWrongAddress : now >= giveUpAt)
+    return { code: "retries_exhausted", message: error };
+
+  const backoff =
+    giveUpAt === undefined
+      ? backoffMs(capture.retry, attempt - excused)
+      : outageBackoffMs(capture.retry, attempt);
+  const jittered = backoff * (1 - draft.plan.around.random() / 4);
+  const notBefore = Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now)));
+  const next = { attempt: attempt + 1, giveUpAt };
+  draft.amend({ turn: { ...turn, setbacks } });
+  draft.emit({ type: "retry_scheduled", ...next, maxAttempts, nextAttemptAt: notBefore, error });
+  return { ...next, notBefore, since: now };
 }
 
 /** `retry_wait`, once its time has come: goes back to `ready` with what was captured. */
@@ -26,4 +76,40 @@ export function startRetry(draft: Draft): void {
     "task" in state ? { at: "summary.ready", task: state.task, attempt } : { at: "assistant.ready", attempt },
   );
   draft.emit({ type: "retry_start", attempt });
+}
+
+/** The time that the provider asked not to be tried before, or else `now`. */
+export function retryAfterAt({ retryAfter }: ModelFailure, now: number): number {
+  const asked = !retryAfter ? now : "at" in retryAfter ? retryAfter.at : now + retryAfter.delayMs;
+  return Number.isFinite(asked) ? asked : now;
+}
+
+function withFailure(
+  before: Setbacks | undefined,
+  failure: Partial<FailedAttempt>,
+  now: number,
+): Setbacks | undefined {
+  const { outage, unreachable, alone } = failure;
+  const excused = (before?.excused ?? 0) + (outage || failure.excused ? 1 : 0);
+  if (!outage && !unreachable) return excused > 0 ? { ...before, excused } : undefined;
+  return {
+    excused,
+    firstAt: before?.firstAt ?? now,
+    lastAt: now,
+    alone: alone ? (before?.alone ?? 0) + 1 : before?.alone,
+  };
+}
+
+function backoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, failures: number): number {
+  return Math.min(baseDelayMs * 2 ** Math.min(Math.max(failures - 1, 0), 64), maxDelayMs);
+}
+
+function outageBackoffMs(policy: RetryPolicy, failures: number): number {
+  const { maxAttempts, baseDelayMs, maxOutageDelayMs = policy.maxDelayMs } = policy;
+  // Nothing doubles to nothing, and would have a host ask without pause for a day.
+  const least = failures < maxAttempts ? 0 : 1;
+  return backoffMs(
+    { ...policy, baseDelayMs: Math.max(baseDelayMs, least), maxDelayMs: maxOutageDelayMs },
+    failures,
+  );
 }

@@ -6,7 +6,7 @@ import { classifyResponse } from "../response.ts";
 import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
-import { scheduleRetry } from "./retry.ts";
+import { type FailedAttempt, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
 import { charge, limitFailure } from "./spend.ts";
 
@@ -60,7 +60,7 @@ export function settleSummary(
   const limit = (problem || stopsAt !== undefined) && limitFailure(draft);
   if (draft.cancelled) dropSummary(draft, "aborted");
   else if (limit) stopSummary(draft, limit);
-  else if (problem) failAttempt(draft, problem.error, problem.failure);
+  else if (problem) failSummary(draft, problem.error, problem.failure);
   else if (stopsAt === undefined) applySummary(draft, summary, material);
   else
     draft.enter({ at: "summary.ready", task: { ...task, partial: { chars: stopsAt, summary } }, attempt: 1 });
@@ -68,7 +68,7 @@ export function settleSummary(
 
 /** An orphaned request for a summary counts as a failed attempt. */
 export function recoverSummary(draft: Draft): void {
-  failAttempt(draft, "The process stopped before the summary ended.", { retryable: true });
+  failSummary(draft, "The process stopped before the summary ended.", { retryable: true });
 }
 
 /** Gives a summary up. A run goes on without it if it can. */
@@ -135,14 +135,13 @@ function applySummary(draft: Draft, summary: string, { source, branch }: Summary
   }
 }
 
-function failAttempt(draft: Draft, error: string, failure: ModelFailure): void {
-  const { task, attempt } = draft.at<"summary.effect_pending">();
-  const wait = scheduleRetry(draft, attempt, error, failure);
-  const next = failure.overflow
-    ? { ...task, halvings: Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) }
-    : task;
-  if (wait) draft.enter({ at: "summary.retry_wait", task: next, ...wait });
-  else dropSummary(draft, "failed", error);
+/** The attempt at a summary has failed, or was held back during an outage. */
+export function failSummary(draft: Draft, error: string, failure: FailedAttempt): void {
+  const task = taskOf(draft);
+  const next = scheduleRetry(draft, error, failure);
+  const halvings = failure.overflow ? Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) : task.halvings;
+  if ("code" in next) dropSummary(draft, "failed", next.message);
+  else draft.enter({ at: "summary.retry_wait", task: { ...task, halvings }, ...next });
 }
 
 function summaryProblem(

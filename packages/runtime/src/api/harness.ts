@@ -236,7 +236,7 @@ export class AgentHarness extends AgentLane {
 
   /** Changes these parts of the retry policy, from the next turn on. */
   setRetry(retry: Partial<RetryPolicy>, context: Context = BACKGROUND_CONTEXT): Promise<void> {
-    return reconfigure(this.#shared, "retry", merge(this.#shared.config.retry, retry), context);
+    return reconfigure(this.#shared, "retry", merge(this.#shared.config.options.retry ?? {}, retry), context);
   }
 
   /** The compaction settings. */

@@ -6,6 +6,7 @@ import {
   readResult,
   receiveMessage,
   type SendRecord,
+  waitsOf,
   withdrawItem,
 } from "@keelson/core/internal";
 import {
@@ -22,7 +23,7 @@ import {
   type SessionReader,
   toPromptMessage,
 } from "@keelson/session";
-import { commitDurably } from "../commit/committer.ts";
+import { commit, commitDurably } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { claimDrive } from "../drive/claim.ts";
 import { SendCancelled, SendConflict } from "../errors.ts";
@@ -56,7 +57,7 @@ export interface SendReceipt<Answer = OperationResult | ParkedAnswer> {
   readonly entryId: string;
   /** This id was sent before, so nothing was written. */
   readonly duplicate: boolean;
-  /** Waits for the end of the run that took the message, through any suspension. It does not drive that run. */
+  /** Waits for the end of the run that took the message, through any suspension. Meanwhile the run sleeps through its retry waits, unless `drive` was false. */
   answer(context?: Context): Promise<Answer>;
 }
 
@@ -92,7 +93,13 @@ export async function send(
     }
     return { entryId: record.entryId, duplicate };
   });
-  return { id, entryId, duplicate, answer: (waiting = BACKGROUND_CONTEXT) => answerTo(shared, id, waiting) };
+  const drives = options.drive !== false;
+  return {
+    id,
+    entryId,
+    duplicate,
+    answer: (waiting = BACKGROUND_CONTEXT) => answerTo(shared, id, drives, waiting),
+  };
 }
 
 /** Takes an item back, if it is still queued. */
@@ -144,6 +151,7 @@ export async function readAnswer(
 async function answerTo(
   shared: Shared,
   id: string,
+  drives: boolean,
   context: Context,
 ): Promise<OperationResult | ParkedAnswer> {
   shared.admit(context);
@@ -161,8 +169,19 @@ async function answerTo(
       return answer;
     }
     refuseDeadlock(lane, "answer");
-    if (!moved(lane.state)) await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
+    if (drives) await sitOutRetries(lane, context);
+    if (!moved(lane.state) && !lane.drive?.action)
+      await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
   }
+}
+
+/** A caller of `answer` is never told of a suspension, so nobody would resume a run that an outage had suspended. */
+function sitOutRetries(lane: LiveLane, context: Context): Promise<void> {
+  return commit(lane, context, (tx) => {
+    if (!tx.state.operation || lane.shared.draining) return;
+    if (lane.drive || waitsOf(tx.classified()).some(({ kind }) => kind === "retry"))
+      claimDrive(tx, { retryWait: "always", pollDeferred: false }, context);
+  });
 }
 
 function parkedAnswer({

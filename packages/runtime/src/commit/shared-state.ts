@@ -35,6 +35,8 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
   readonly delegated = new Set<Lane>();
   /** The model objects that `setModel` was given. Only their identities are stored. */
   readonly pinnedModels = new Map<string, Model>();
+  /** The base URLs that this harness has stored as having answered its session. */
+  readonly answeredBy = new Set<string>();
   config: Config;
   /** The public face, which tools are handed. */
   harness!: ToolInvocation["harness"];

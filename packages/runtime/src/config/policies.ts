@@ -23,7 +23,13 @@ export interface Policies {
   readonly toolExecution: ToolExecution;
 }
 
-const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 5, baseDelayMs: 1000, maxDelayMs: 60_000 };
+const DEFAULT_RETRY: RetryPolicy = {
+  maxAttempts: 5,
+  baseDelayMs: 1000,
+  maxDelayMs: 60_000,
+  giveUpAfterMs: 24 * 3_600_000,
+  maxOutageDelayMs: 300_000,
+};
 const DEFAULT_COMPACTION: CompactionSettings = {
   enabled: true,
   reserveTokens: 16_384,
@@ -44,13 +50,22 @@ const QUEUE_MODES = ["all", "one-at-a-time"] as const;
 export function resolvePolicies(options: AgentOptions): Policies {
   return frozen({
     streamOptions: toJson(checkStreamOptions(options.streamOptions ?? {}), "streamOptions"),
-    retry: override("retry", DEFAULT_RETRY, options.retry),
+    retry: resolveRetry(options.retry),
     compaction: override("compaction", DEFAULT_COMPACTION, options.compaction),
     limits: overrideLimits(DEFAULT_LIMITS, options.limits),
     steeringMode: oneOf("steeringMode", options.steeringMode, QUEUE_MODES),
     followUpMode: oneOf("followUpMode", options.followUpMode, QUEUE_MODES),
     toolExecution: oneOf("toolExecution", options.toolExecution, ["parallel", "sequential"]),
   });
+}
+
+/** A bound that the application gives holds in an outage too, unless it gives one for outages as well. */
+function resolveRetry(given: Partial<RetryPolicy> = {}): RetryPolicy {
+  const policy = override("retry", DEFAULT_RETRY, given);
+  if (given.maxAttempts !== undefined && given.giveUpAfterMs === undefined)
+    return { ...policy, giveUpAfterMs: undefined, maxOutageDelayMs: undefined };
+  const isCapped = given.maxDelayMs !== undefined && given.maxOutageDelayMs === undefined;
+  return isCapped ? { ...policy, maxOutageDelayMs: policy.maxDelayMs } : policy;
 }
 
 /** @throws InvalidInput for an option that does not exist. */

@@ -2,7 +2,10 @@
 import {
   type ClassifiedOperation,
   commitNavigation,
+  dueAt,
+  type RetryWait,
   recoverSummary,
+  retryLeftMs,
   startRetry,
   suspendOperation,
   suspensionOf,
@@ -40,7 +43,7 @@ export async function runPass(drive: Drive): Promise<void> {
         else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.
         else if (drive.gateClosed) await waitForLine(lane, context);
-        else if (mustSuspend(drive)) await suspend(drive);
+        else if (mustSuspend(drive)) await (sleepThroughCalls(drive) ?? suspend(drive));
         else if (!shared.draining || isFinishing(drive)) await step(drive);
         else if (await giveUp(drive)) return drive.fail(shared.draining);
       } catch (error) {
@@ -71,8 +74,8 @@ async function step(drive: Drive): Promise<void> {
       return settleOrphan(drive, state.request);
     case "assistant.retry_wait":
     case "summary.retry_wait":
-      return draft.now < state.notBefore
-        ? sleep(drive, state.notBefore)
+      return retryLeftMs(state, draft.now) > 0
+        ? sleep(drive, state)
         : drive.take({ name: "retry", plan: startRetry });
     case "tools":
       return runBatch(drive);
@@ -92,9 +95,9 @@ async function step(drive: Drive): Promise<void> {
   }
 }
 
-async function sleep(drive: Drive, until: number): Promise<void> {
-  if (drive.shared.config.manual) await drive.park({ kind: "timer", until });
-  if (drive.isOpen && drive.shared.clock.now() < until) await drive.sleep(until);
+async function sleep(drive: Drive, wait: RetryWait): Promise<void> {
+  if (drive.shared.config.manual) await drive.park({ kind: "timer", until: wait.notBefore });
+  if (drive.isOpen && retryLeftMs(wait, drive.shared.clock.now()) > 0) await drive.sleep(wait.notBefore);
 }
 
 /** Runs `before_drive`, and returns what it threw. An abort or a drain needs no such leave. */
@@ -127,6 +130,16 @@ function isFinishing({ operation: { state } }: Drive): boolean {
 function mustSuspend({ lane, shared, permissions }: Drive): boolean {
   const operation = lane.classified() as ClassifiedOperation;
   return suspensionOf(operation, shared, shared.clock.now(), permissions) !== undefined;
+}
+
+/** A drive that sleeps through its own retry waits also sleeps through those of its calls, and then runs them again. */
+function sleepThroughCalls(drive: Drive): Promise<void> | undefined {
+  const { lane, shared, permissions } = drive;
+  if (permissions.retryWait !== "always" || !drive.isOpen) return undefined;
+  const operation = lane.classified() as ClassifiedOperation;
+  const [now, until = 0] = [shared.clock.now(), dueAt(operation)];
+  if (until <= now || suspensionOf(operation, shared, now, permissions)?.reason !== "retry") return undefined;
+  return drive.sleep(until).then(() => drive.suspendedCalls.clear());
 }
 
 /** Decides again on the line and frees the slot in the same job, so a wake-up is either seen or finds no drive. */

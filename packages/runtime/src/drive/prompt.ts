@@ -2,6 +2,7 @@ import {
   callbackFailure,
   type Draft,
   endOperation,
+  failRequest,
   intendRequest,
   type Model,
   type ModelRequest,
@@ -11,7 +12,8 @@ import { InvalidInput, type Message, type MessageInput, toMessage } from "@keels
 import type { Agent } from "../config/agents.ts";
 import { HookFailed } from "../errors.ts";
 import type { HookMap } from "../hooks.ts";
-import type { Drive, PortCall } from "./drive.ts";
+import { Attempt } from "./attempt.ts";
+import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { outputInstruction } from "./output.ts";
 import { requestOptions } from "./request.ts";
@@ -43,8 +45,11 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
   }
   const options = yield* requestOptions(drive, model, "turn", capture.streamOptions);
+  const attempt = new Attempt(drive, draft, model, options);
+  const held = yield* attempt.holdBack(failRequest);
+  if (held) return held;
 
-  const call: PortCall = (signal, onFrame, context, onPayload) => {
+  const call = attempt.watch((signal, onFrame, context, onPayload) => {
     const request: ModelRequest = {
       purpose: "turn",
       sessionId: shared.session.id,
@@ -60,7 +65,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
       onPayload,
     };
     return models.stream(request, onFrame, context);
-  };
+  });
   const asked = { model, toolNames: tools.map(({ name }) => name) };
   return {
     name: "request",

@@ -10,6 +10,7 @@ import {
 } from "@keelson/core/internal";
 import { type AssistantMessage, toResponse } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
+import { rememberAddress } from "./attempt.ts";
 import { cancelDeferred } from "./deferred.ts";
 import type { Drive, IntendedRequest } from "./drive.ts";
 import { FrameLog } from "./frame-log.ts";
@@ -46,6 +47,7 @@ export async function receiveResponse(
     // The permission is spent only now, so that a caller who joined during the poll shares it.
     if (purpose === "poll") drive.permissions = { ...drive.permissions, pollDeferred: false };
     const failure = message.stopReason === received.message.stopReason ? received.failure : undefined;
+    rememberAddress(tx, drive, asked.model);
     settleResponse(tx, { message, failure }, { asked, framesStored: log.close() });
     runOn(tx, drive);
   });

@@ -73,7 +73,7 @@ async function callPort(
   const stalled = new Promise<ModelResponse>((resolve) => {
     // One timer that looks back at the last frame costs less than a new timer for each.
     const check = () => {
-      if (drive.action) heardAt = shared.clock.now();
+      if (drive.action || heardAt > shared.clock.now()) heardAt = shared.clock.now();
       const leftMs = heardAt + streamIdleMs - shared.clock.now();
       if (leftMs > 0) {
         stopWatchdog = effects.setTimer(check, leftMs);

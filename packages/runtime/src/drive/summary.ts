@@ -2,6 +2,7 @@ import {
   blankResponse,
   decideSummary,
   dropSummary,
+  failSummary,
   intendSummary,
   type Model,
   type ModelRequest,
@@ -18,6 +19,7 @@ import {
 } from "@keelson/core/internal";
 import { type Entry, errorMessage, frozen, InvalidInput, type Message, optionalText } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
+import { Attempt, rememberAddress } from "./attempt.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { transformContext } from "./prompt.ts";
@@ -89,6 +91,9 @@ export async function requestSummary(
   const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
   const options = await withEffects(requestOptions(drive, model, purpose, own));
   const material = await materialOf(drive, task, source);
+  const attempt = new Attempt(drive, drive.lane.draft(), model, options);
+  const held = await withEffects(attempt.holdBack(failSummary));
+  if (held) return drive.take(held);
 
   let intent: RequestIntent | undefined;
   await drive.take({
@@ -101,7 +106,7 @@ export async function requestSummary(
   if (!intent) return;
 
   const blank = blankResponse(intent);
-  const response = await streamResponse(drive, purpose, blank, (signal, onFrame, context, onPayload) => {
+  const call = attempt.watch((signal, onFrame, context, onPayload) => {
     const request: ModelRequest = {
       purpose,
       sessionId: shared.session.id,
@@ -116,7 +121,11 @@ export async function requestSummary(
     };
     return models.stream(request, onFrame, context);
   });
-  await drive.settle("settle", (tx) => settleSummary(tx, response, stopsAt, material));
+  const response = await streamResponse(drive, purpose, blank, call);
+  await drive.settle("settle", (tx) => {
+    rememberAddress(tx, drive, model);
+    settleSummary(tx, response, stopsAt, material);
+  });
 }
 
 /** The transcript that a navigation moves to, unless its target is the tip. Entries never change, so it stays true. */

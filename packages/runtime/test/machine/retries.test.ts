@@ -24,7 +24,7 @@ const limited = (retryAfter) => ({
 describe.each(BACKENDS)("retries on %s", (backend) => {
   test("back off by doubling up to the cap, and end after maxAttempts", async () => {
     const w = world(backend);
-    const { harness, models } = await w.open(() => BUSY, { retry: { maxDelayMs: 5000 } });
+    const { harness, models } = await w.open(() => BUSY, { retry: { maxAttempts: 5, maxDelayMs: 5000 } });
     const run = harness.prompt(GO);
     for (const ms of [1000, 2000, 4000, 5000]) await elapse(w, ms);
 

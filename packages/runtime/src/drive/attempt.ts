@@ -1,0 +1,137 @@
+import {
+  addresses,
+  type Draft,
+  type FailedAttempt,
+  type Model,
+  type ModelResponse,
+  type Setbacks,
+  type StreamOptions,
+  setbacksOf,
+} from "@keelson/core/internal";
+import { write } from "@keelson/session";
+import { fingerprint } from "../input/fingerprint.ts";
+import type { Drive, PortCall } from "./drive.ts";
+import { ProviderHealth } from "./provider-health.ts";
+import type { Preparation, Step } from "./step.ts";
+
+/** The error of an attempt that was held back. It has none of the provider's text, which was another session's. */
+const HELD_BACK = "The provider is failing, and it is another run's turn to try it.";
+
+/** These say that the server is no model's, which waiting does not change. */
+const NOT_IMPLEMENTED = [501, 505];
+
+/** One attempt at a turn's or a summary's request, as a part of an outage: whether it is made, and what it shows. */
+export class Attempt {
+  readonly #drive: Drive;
+  readonly #model: Model;
+  readonly #options: StreamOptions;
+  readonly #health: ProviderHealth;
+  readonly #setbacks: Setbacks | undefined;
+  /** Undefined for a run that does not wait out outages. It makes its own few attempts, whatever others do. */
+  readonly #baseDelayMs: number | undefined;
+  #credential: string | undefined;
+
+  /** @param draft Stands in a `ready` state. */
+  constructor(drive: Drive, draft: Draft, model: Model, options: StreamOptions) {
+    const state = draft.at<"assistant.ready" | "summary.ready">();
+    const { baseDelayMs, giveUpAfterMs } = state.capture.retry;
+    this.#drive = drive;
+    this.#model = model;
+    this.#options = options;
+    this.#health = ProviderHealth.of(drive.shared.clock, drive.shared.config.models, model);
+    this.#setbacks = setbacksOf(state);
+    this.#baseDelayMs = giveUpAfterMs === undefined ? undefined : baseDelayMs;
+  }
+
+  /** The step that stands in for the request, if it is not this run's turn to make one. */
+  *holdBack(
+    fail: (draft: Draft, error: string, failure: FailedAttempt) => void,
+  ): Preparation<Step | undefined> {
+    if (this.#baseDelayMs === undefined || !this.#health.isInDoubt(this.#setbacks)) return undefined;
+    const { effects, operationId } = this.#drive;
+    const credential = yield* effects.call(() => this.#identify());
+    const failure = this.#health.takeTurn(credential, operationId, this.#setbacks, this.#baseDelayMs);
+    if (!failure) return undefined;
+    return {
+      name: "hold",
+      plan: (tx) => {
+        rememberAddress(tx, this.#drive, this.#model);
+        fail(tx, HELD_BACK, failure);
+      },
+    };
+  }
+
+  /** The same call, whose failure says what it means. */
+  watch(call: PortCall): PortCall {
+    return async (signal, onFrame, context, onPayload) => {
+      let hasOutput = false;
+      const answered = () => {
+        if (!hasOutput) this.#health.answered(this.#credential);
+        hasOutput = true;
+      };
+      const heard: typeof onFrame = (frame) => {
+        answered();
+        onFrame(frame);
+      };
+      const response = await call(signal, heard, context, onPayload);
+      const { message, failure } = response;
+      if (message.content.length > 0 || (!failure && message.stopReason !== "aborted")) answered();
+      if (failure?.status !== undefined) this.#health.reached();
+      if (!failure?.retryable || hasOutput || this.#baseDelayMs === undefined) return response;
+      return this.#explain(response, failure);
+    };
+  }
+
+  async #explain({ message }: ModelResponse, failure: FailedAttempt): Promise<ModelResponse> {
+    const { status = 0, unreachable } = failure;
+    const isDown = status === 429 || (status >= 500 && !NOT_IMPLEMENTED.includes(status));
+    if (!isDown && !(unreachable && (await this.#wasAnswered()))) return { message, failure };
+    const alone = this.#health.failed(
+      await this.#identify(),
+      this.#drive.operationId,
+      this.#setbacks,
+      failure,
+    );
+    const explained: FailedAttempt = { ...failure, outage: true, alone };
+    return { message, failure: explained };
+  }
+
+  async #wasAnswered(): Promise<boolean> {
+    const { baseUrl } = this.#model;
+    const { shared, span } = this.#drive;
+    if (
+      !this.#health.hasAnswered &&
+      baseUrl &&
+      (await shared.session.getValue(endpointOf(baseUrl), span.context))
+    )
+      this.#health.reached();
+    return this.#health.hasAnswered;
+  }
+
+  async #identify(): Promise<string> {
+    const { models } = this.#drive.shared.config;
+    try {
+      this.#credential ??= fingerprint([
+        await models.credential?.({ model: this.#model, options: this.#options }),
+      ]);
+    } catch {
+      // The request meets the same throw, and fails its run with it.
+      this.#credential = "";
+    }
+    return this.#credential;
+  }
+}
+
+/** Within a commit: has the session remember that its model's address has answered, once for each harness. */
+export function rememberAddress(draft: Draft, { shared }: Drive, model: Model): void {
+  const { baseUrl } = model;
+  if (!baseUrl || shared.answeredBy.has(baseUrl)) return;
+  if (!ProviderHealth.of(shared.clock, shared.config.models, model).hasAnswered) return;
+  shared.answeredBy.add(baseUrl);
+  draft.write(write.set(endpointOf(baseUrl), true));
+}
+
+/** A base URL can hold a secret. */
+function endpointOf(baseUrl: string) {
+  return addresses.endpoint(fingerprint([baseUrl]));
+}
