@@ -37,6 +37,30 @@ export function printJson(value: unknown): void {
   process.stdout.write(`${safeJson(value)}\n`);
 }
 
+/** As `printJson`, for an object with one more field: a list that need not fit in memory. */
+export async function printJsonWith(
+  fields: object,
+  name: string,
+  items: AsyncIterable<unknown>,
+): Promise<void> {
+  process.stdout.write(safeJson({ ...fields, [name]: [] }).slice(0, -"]}".length));
+  let separator = "";
+  for await (const item of atPaceOfOutput(items)) {
+    process.stdout.write(separator + safeJson(item));
+    separator = ",";
+  }
+  process.stdout.write("]}\n");
+}
+
+/** Gives items to print no faster than the output is read, and none once it is closed. */
+export async function* atPaceOfOutput<T>(items: AsyncIterable<T>): AsyncIterable<T> {
+  for await (const item of items) {
+    yield item;
+    if (process.stdout.writableNeedDrain) await flush();
+    if (outputClosed.aborted) return;
+  }
+}
+
 /** Prints a line for the person, not for a pipe, on standard error. Any text is safe to pass. */
 export function note(line: string, style?: Style): void {
   process.stderr.write(`${styled(process.stderr, line, style)}\n`);

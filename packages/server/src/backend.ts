@@ -1,3 +1,5 @@
+import { setImmediate } from "node:timers/promises";
+import { Semaphore } from "async-mutex";
 import {
   type Context,
   type Host,
@@ -15,12 +17,15 @@ import type { SessionDetail, SessionPage, SessionSummary } from "./protocol.ts";
 
 /** How often a bare store is asked which of the watched sessions have changed. */
 const POLL_MS = 200;
+/** Each holds about a page, so this bounds the memory of a crowd of readers. */
+const LONG_READS_AT_ONCE = 6;
 
 /** What the routes need of a host, or of a bare store. */
 export class Backend {
   readonly repo: Repo;
   readonly host: Host | undefined;
   readonly #follower: StoreFollower;
+  readonly #longReads = new Semaphore(LONG_READS_AT_ONCE);
 
   constructor(served: Served, report: (error: unknown) => void) {
     this.host = served.host;
@@ -39,6 +44,11 @@ export class Backend {
     return viewSession(this.repo, sessionId, use, context);
   }
 
+  /** As `read`, for one that may go through many entries. It waits for its turn. */
+  readLong<T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>): Promise<T> {
+    return this.#longReads.runExclusive(() => this.read(sessionId, context, use));
+  }
+
   /** Watches a lane, wherever it is being written. */
   watch(sessionId: string, lane: string, context: Context): Promise<HostWatch> {
     return this.host ? this.host.watch(sessionId, { lane }, context) : this.#follower.watch(sessionId, lane);
@@ -50,6 +60,8 @@ export class Backend {
     const sessions: SessionSummary[] = [];
     for (const info of found.slice(0, query.limit)) {
       const { status } = await readStanding(info, async (id) => (await this.describe(id, context)).lanes);
+      // A store may answer without ever leaving the event loop, and a page can name a thousand sessions to open.
+      if (info.pending) await setImmediate();
       context.abortSignal?.throwIfAborted();
       sessions.push({ ...info, status });
     }

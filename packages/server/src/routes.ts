@@ -1,6 +1,5 @@
-import { setImmediate } from "node:timers/promises";
 import { Hono, type Context as HonoContext } from "hono";
-import { type Context, LaneNotFound, MAIN_LANE, type Session, unwrap } from "keelson";
+import { type Context, EntryNotFound, LaneNotFound, MAIN_LANE, type Session, unwrap } from "keelson";
 import { laneHead } from "keelson/core";
 import { COMMAND_KINDS } from "keelson/hosting";
 import { listRuns, readEntries, readTimeline, readTree, toBranches } from "keelson/read";
@@ -13,7 +12,12 @@ import { count, readCommand, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
 import { watchStream } from "./watch/watch-stream.ts";
-import { withholdFromEntries, withholdFromRuns, withholdFromTimeline } from "./withhold.ts";
+import {
+  withholdFromEntries,
+  withholdFromEntry,
+  withholdFromRuns,
+  withholdFromTimeline,
+} from "./withhold.ts";
 
 /** What routes work with. */
 export interface Services {
@@ -39,7 +43,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     read: (session: Session, context: Context) => Promise<View>,
   ) {
     const { context, mayOperate } = await admitRead(http);
-    const view = await backend.read(idOf(http), context, (session) => read(session, context));
+    const view = await backend.readLong(idOf(http), context, (session) => read(session, context));
     return Response.json(mayOperate ? view : withhold(view));
   }
   const app = new Hono();
@@ -70,11 +74,20 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     });
   });
 
+  app.get("/sessions/:id/entries/:entryId", (http) => {
+    readQuery(http, {});
+    const entryId = fromSegment(http.req.param("entryId"));
+    return show(http, withholdFromEntry, async (session, context) => {
+      const entry = await session.getEntry(entryId, context);
+      if (entry) return entry;
+      throw new EntryNotFound(entryId);
+    });
+  });
+
   app.get("/sessions/:id/tree", async (http) => {
     readQuery(http, {});
     const { context } = await admitRead(http);
-    const pause = () => setImmediate(undefined, { signal: context.abortSignal });
-    const nodes = await backend.read(idOf(http), context, (session) => readTree(session, { pause }, context));
+    const nodes = await backend.readLong(idOf(http), context, (session) => readTree(session, {}, context));
     return http.json({ branches: toBranches(nodes) });
   });
 

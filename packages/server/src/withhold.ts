@@ -14,7 +14,7 @@ export const failureNotice = ({ code }: Failure) => `The run failed (${code}).`;
 
 /** A page of entries, without the text of any failure. */
 export function withholdFromEntries(page: EntryPage): EntryPage {
-  return { ...page, entries: page.entries.map(fromEntry) };
+  return { ...page, entries: page.entries.map(withholdFromEntry) };
 }
 
 /** A page of runs, without the text of any failure. */
@@ -47,7 +47,7 @@ function fromEvent(event: WatchEvent): WatchEvent {
     case "resync":
       return { ...event, snapshot: fromSnapshot(event.snapshot) };
     case "entry_added":
-      return { ...event, entry: fromEntry(event.entry) };
+      return { ...event, entry: withholdFromEntry(event.entry) };
     case "message_start":
     case "message_end":
       return { ...event, message: fromMessage(event.message) };
@@ -64,7 +64,7 @@ function fromSnapshot(snapshot: LaneSnapshot): LaneSnapshot {
   const { transcript, lastResult } = snapshot;
   return {
     ...snapshot,
-    transcript: transcript.map(fromEntry),
+    transcript: transcript.map(withholdFromEntry),
     lastResult: lastResult && fromResult(lastResult),
   };
 }
@@ -78,7 +78,8 @@ function fromRun<Run extends { readonly error?: Failure }>(run: Run): Run {
   return run.error ? { ...run, error: { code: run.error.code, message: failureNotice(run.error) } } : run;
 }
 
-function fromEntry(entry: Entry): Entry {
+/** An entry, without the text of any failure. */
+export function withholdFromEntry(entry: Entry): Entry {
   if (entry.type === "compaction") return { ...entry, retainedTail: entry.retainedTail.map(fromMessage) };
   return entry.type === "message" && "errorMessage" in entry.message
     ? { ...entry, message: fromMessage(entry.message) }

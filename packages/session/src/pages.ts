@@ -2,6 +2,7 @@
 // ends with the item that reaches the bound, so it is never empty while there is more, however large an item is. Only
 // an empty page, or a branch's own links, end a walk. So a backend that ignores `maxBytes` still gives every item.
 import type { Entry } from "./entries.ts";
+import { jsonSize } from "./json.ts";
 import { countWhile } from "./sorted-map.ts";
 import type { BranchQuery, PageBounds, PageQuery } from "./storage.ts";
 
@@ -45,6 +46,18 @@ export async function* walkPages<T>(read: (last: T | undefined) => Promise<reado
     if (last !== undefined) await nextTurn();
     for (const item of page) yield item;
     last = page.at(-1);
+  }
+}
+
+/** The same items, with a turn for other work after each page's worth. */
+export async function* inTurns<T>(items: AsyncIterable<T>): AsyncIterable<T> {
+  let [count, bytes] = [0, 0];
+  for await (const item of items) {
+    yield item;
+    bytes += jsonSize(item);
+    if (++count < WALK_PAGE.limit && bytes < WALK_PAGE.maxBytes) continue;
+    [count, bytes] = [0, 0];
+    await nextTurn();
   }
 }
 

@@ -5,7 +5,7 @@ import { BACKGROUND_CONTEXT, type Context, checkContext, enterContext } from "./
 import type { Entry } from "./entries.ts";
 import { Closed, CommitRefused, InvalidInput, SessionReadOnly } from "./errors.ts";
 import { deepFreeze } from "./json.ts";
-import { WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
+import { inTurns, WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
 import type { BranchQuery, PageBounds, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
 import type { UsageRow } from "./usage.ts";
 import { type SessionRecord, type Write, write } from "./writes.ts";
@@ -294,7 +294,7 @@ export class Session {
 
   /** Every live record. Only a read-only session holds still for long enough, so users call `Repo.export`. */
   static dump(session: Session, context: Context): AsyncIterable<SessionRecord> {
-    return session.#usable().dump(context);
+    return inTurns(session.#usable().dump(context));
   }
 
   #usable(): Storage {

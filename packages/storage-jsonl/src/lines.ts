@@ -29,12 +29,17 @@ export async function* readLines(
   let number = 1;
   for (let atEnd = false; !atEnd; ) {
     if (filled === buffer.length) buffer = Buffer.concat([buffer], Math.min(filled * 2, size - offset + 1));
-    const wanted = Math.min(buffer.length, size - offset) - filled;
+    // A buffer that grew for one long line would otherwise be filled with more short ones than a turn has time for.
+    const wanted = Math.min(
+      Math.min(buffer.length, size - offset) - filled,
+      Math.max(chunkBytes, CHUNK_BYTES),
+    );
     // A short blocking read is cheaper than a thread hop. The rest of the process gets its turn between reads.
     if (offset + filled > start) await setImmediate();
     const bytesRead = readSync(fd, buffer, filled, wanted, offset + filled);
     filled += bytesRead;
     atEnd = bytesRead === 0 || offset + filled === size;
+    if (!atEnd && !buffer.subarray(filled - bytesRead, filled).includes(NEWLINE)) continue;
     const whole = atEnd ? filled : buffer.lastIndexOf(NEWLINE, filled - 1) + 1;
     const lines: Line[] = [];
     number = splitLines(buffer.subarray(0, whole), offset, number, lines);

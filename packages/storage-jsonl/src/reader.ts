@@ -1,6 +1,5 @@
 import { readSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
-import { setImmediate } from "node:timers/promises";
 import {
   type AddingWrite,
   type BranchQuery,
@@ -22,8 +21,6 @@ import {
 import type { Catalog, EntrySlot, Slot } from "./catalog.ts";
 import type { Rows } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
-
-const DUMP_BURST_BYTES = 1024 * 1024;
 
 const sizeOf = (slot: Slot) => slot.length;
 
@@ -93,15 +90,7 @@ export class Reader {
   }
 
   async *dump(): AsyncIterable<SessionRecord> {
-    let burstBytes = 0;
-    for (const slot of this.catalog.slots()) {
-      yield { ...this.#read<AddingWrite>(slot), seq: slot.seq };
-      burstBytes += slot.length;
-      if (burstBytes < DUMP_BURST_BYTES) continue;
-      // Copying a large session must not starve the rest of the process.
-      burstBytes = 0;
-      await setImmediate();
-    }
+    for (const slot of this.catalog.slots()) yield { ...this.#read<AddingWrite>(slot), seq: slot.seq };
   }
 
   /** The session's rows of the store's index. */

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import {
   BACKGROUND_CONTEXT,
-  type LaneSnapshot,
+  type Entry,
   MAIN_LANE,
   modelName,
   type Repo,
@@ -12,7 +12,7 @@ import {
 import { readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
-import { print, printJson } from "../output.ts";
+import { atPaceOfOutput, print, printJson, printJsonWith } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { lanesNow, namedSession, newestFirst } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -69,23 +69,18 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   if (flags.lane && !names.includes(wanted)) {
     throw new CommandError(`This session has no lane "${wanted}". It has: ${names.join(", ")}.`);
   }
-  const [found] = names.includes(wanted)
+  const [snapshot] = names.includes(wanted)
     ? await readSnapshots(session, { now: Date.now(), lane: wanted })
     : [];
-  const snapshot = found && flags.all ? await withWholeHistory(session, found) : found;
+  const entries = walkHistory(session, snapshot?.tipId ?? null, flags);
   const name = await session.getValue(sessionName);
   const usage = await readTotalUsage(session, BACKGROUND_CONTEXT);
   const status = describeStatus(sessionStatus(lanes));
   const others = lanes.filter((lane) => lane.name !== wanted);
   if (flags.json) {
-    return printJson({
-      sessionId: session.id,
-      name,
-      status,
-      usage,
-      ...snapshot,
-      lanes: names,
-    });
+    const { transcript, ...state } = snapshot ?? {};
+    const fields = { sessionId: session.id, name, status, usage, ...state, lanes: names };
+    return transcript ? printJsonWith(fields, "transcript", entries) : printJson(fields);
   }
 
   const model = snapshot?.configuration.model;
@@ -100,17 +95,27 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   );
   for (const lane of others) print(oneLine(`Also lane ${lane.name}: ${describeStatus(lane.status)}`), "dim");
   print("");
-  if (snapshot?.transcript[0]?.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
-  for (const entry of snapshot?.transcript ?? [])
+  let isFirst = true;
+  for await (const entry of atPaceOfOutput(entries)) {
+    if (isFirst && entry.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
+    isFirst = false;
     for (const line of entryLines(entry, flags.all)) print(...line);
+  }
   for (const line of snapshot ? stateLines(snapshot) : []) print(...line);
   if (status !== "idle")
     print(`\n${resumeAdvice({ store: flags.store, session: session.id }, await readLaunch(session))}`);
 }
 
-async function withWholeHistory(session: Session, snapshot: LaneSnapshot): Promise<LaneSnapshot> {
-  const from = snapshot.tipId;
-  return from === null
-    ? snapshot
-    : { ...snapshot, transcript: await session.scanBranch({ from, order: "oldestFirst" }) };
+/** The entries come from the store, since a snapshot leaves out what is large. */
+async function* walkHistory(
+  session: Session,
+  tipId: string | null,
+  { all }: ShowFlags,
+): AsyncIterable<Entry> {
+  if (tipId === null) return;
+  yield* session.walkBranch({
+    from: tipId,
+    order: "oldestFirst",
+    stopAtType: all ? undefined : "compaction",
+  });
 }

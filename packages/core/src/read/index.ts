@@ -1,5 +1,6 @@
 // What a stored session shows: its status, runs and tree. The command and the server only render these.
 export * from "./asked-call.ts";
+export { PAGE_BYTES } from "./pages.ts";
 export * from "./runs.ts";
 export * from "./sessions.ts";
 export type { Span } from "./spans.ts";

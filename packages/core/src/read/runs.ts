@@ -1,17 +1,10 @@
-import {
-  type Context,
-  type Entry,
-  InvalidInput,
-  laneHead,
-  type Session,
-  type UsageRow,
-} from "@keelson/session";
+import { type Context, fitPage, InvalidInput, jsonSize, laneHead, type Session } from "@keelson/session";
 import { readOperation, readOperations, readResult } from "../restore.ts";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Operation } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
-import { openSpans, type Span, settledSpans } from "./spans.ts";
-import { previewOf } from "./tree.ts";
+import { PAGE_BYTES, whileWanted } from "./pages.ts";
+import { type Charge, openSpans, type Span, type Step, settledSpans, toStep } from "./spans.ts";
 
 /** An operation, ended or open. */
 export interface RunSummary
@@ -32,25 +25,50 @@ export interface Timeline extends RunSummary {
   readonly spans: readonly Span[];
 }
 
-const PAGE_SIZE = 256;
+/** Clocks can disagree, so one row that is stamped after a run's end does not prove that the rest are. */
+const MAX_LATE_ROWS = 256;
 
-/** A lane's operations, newest first. */
+/** A lane's operations, newest first. Long error messages make a page shorter than `limit`. */
 export async function listRuns(
   session: Session,
   { lane, cursor, limit }: { readonly lane: string; readonly cursor?: string; readonly limit: number },
   context: Context,
 ): Promise<RunPage> {
   const open = await readOperation(session, lane, {}, context);
-  const ended = (await session.scanValues(addresses.result(""), context))
-    .filter(({ value }) => value.lane === lane)
-    .sort((a, b) => b.seq - a.seq);
-  const all = [...(open ? [openSummary(open, lane)] : []), ...ended.map(({ value }) => endedSummary(value))];
-  const start = all.findIndex(({ runId }) => runId === cursor) + 1;
-  if (cursor !== undefined && start === 0) {
-    throw new InvalidInput("The cursor names no run of this lane. Pass the cursor of the page before.");
+  let beforeSeq = Number.POSITIVE_INFINITY;
+  if (cursor !== undefined && cursor !== open?.meta.id)
+    beforeSeq = await seqOfRun(session, lane, cursor, context);
+
+  // Results are stored by id, so all are read. Only those that could still be on the page are kept.
+  let kept = open && cursor === undefined ? [{ seq: beforeSeq, run: openSummary(open, lane) }] : [];
+  const newest = () =>
+    fitPage(
+      kept.sort((a, b) => b.seq - a.seq),
+      { limit, maxBytes: PAGE_BYTES },
+      jsonSize,
+    );
+  let count = kept.length;
+  let addedBytes = 0;
+  for await (const { seq, value } of whileWanted(
+    session.walkValues(addresses.result(""), context),
+    context,
+  )) {
+    if (value.lane !== lane || seq >= beforeSeq) continue;
+    const ended = { seq, run: endedSummary(value) };
+    count++;
+    kept.push(ended);
+    addedBytes += jsonSize(ended);
+    if (addedBytes >= PAGE_BYTES) [kept, addedBytes] = [newest(), 0];
   }
-  const runs = all.slice(start, start + limit);
-  return { runs, cursor: start + limit < all.length ? runs.at(-1)?.runId : undefined };
+  const runs = newest().map(({ run }) => run);
+  return { runs, cursor: runs.length < count ? runs.at(-1)?.runId : undefined };
+}
+
+async function seqOfRun(session: Session, lane: string, runId: string, context: Context): Promise<number> {
+  for await (const { seq, key, value } of session.walkValues(addresses.result(runId), context)) {
+    if (key === runId && value.lane === lane) return seq;
+  }
+  throw new InvalidInput("The cursor names no run of this lane. Pass the cursor of the page before.");
 }
 
 /** What an operation did and when, worked out from its entries and the ledger, if the session has it. */
@@ -62,17 +80,16 @@ export async function readTimeline(
   const run = await findRun(session, runId, context);
   if (!run) return undefined;
   const { summary, fromTipId, tipId, open } = run;
-  const entries = await entriesOfRun(session, tipId, fromTipId, summary.startedAt, context);
+  const steps = await stepsOfRun(session, tipId, fromTipId, summary.startedAt, context);
   const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
   const rows = await rowsWithin(session, before?.seq ?? 0, summary.endedAt, context);
   const spans = [
-    ...settledSpans(summary, entries, rows),
-    ...(open ? openSpans(open, entries.at(-1)?.timestamp ?? summary.startedAt) : []),
+    ...settledSpans(summary, steps, rows),
+    ...(open ? openSpans(open, steps.at(-1)?.timestamp ?? summary.startedAt) : []),
   ];
-  const prompt = entries.find((entry) => entry.type === "message" && entry.message.role === "user");
   return {
     ...summary,
-    prompt: prompt ? previewOf(prompt) : "",
+    prompt: steps.find((step) => step.kind === "prompt")?.preview ?? "",
     spans: spans.sort((a, b) => a.startedAt - b.startedAt),
   };
 }
@@ -107,28 +124,32 @@ function openSummary({ meta, state }: Operation, lane: string): RunSummary {
 }
 
 /** An operation that moved the tip never leads back to `fromTipId`, so its start time bounds the walk too. */
-async function entriesOfRun(
+async function stepsOfRun(
   session: Session,
   tipId: string | null,
   fromTipId: string | null,
   startedAt: number,
   context: Context,
-): Promise<Entry[]> {
-  const entries: Entry[] = [];
-  for (let from = tipId; from !== null; from = entries.at(-1)?.parentId ?? null) {
-    for (const entry of await session.scanBranch({ from, limit: PAGE_SIZE }, context)) {
-      if (entry.id === fromTipId || entry.timestamp < startedAt) return entries.reverse();
-      entries.push(entry);
-    }
+): Promise<Step[]> {
+  const steps: Step[] = [];
+  if (tipId === null) return steps;
+  const walk = session.walkBranch({ from: tipId, stopAtId: fromTipId ?? undefined }, context);
+  for await (const entry of whileWanted(walk, context)) {
+    if (entry.id === fromTipId || entry.timestamp < startedAt) break;
+    steps.push(toStep(entry));
   }
-  return entries.reverse();
+  return steps.reverse();
 }
 
 async function rowsWithin(session: Session, afterSeq: number, endedAt: number | undefined, context: Context) {
-  const rows: UsageRow[] = [];
-  for await (const page of usagePages(session, afterSeq, context)) {
-    rows.push(...page);
-    if (endedAt !== undefined && page.some(({ timestamp }) => timestamp > endedAt)) break;
+  const rows: Charge[] = [];
+  let lateRows = 0;
+  for await (const { details: _, ...row } of whileWanted(
+    session.walkUsage({ cursor: afterSeq }, context),
+    context,
+  )) {
+    rows.push(row);
+    if (endedAt !== undefined && row.timestamp > endedAt && ++lateRows > MAX_LATE_ROWS) break;
   }
   return rows;
 }
@@ -136,19 +157,9 @@ async function rowsWithin(session: Session, afterSeq: number, endedAt: number | 
 /** What a session has used, on all its lanes and branches. */
 export async function readTotalUsage(session: Session, context: Context) {
   const total = { totalTokens: 0, costUsd: 0 };
-  for await (const page of usagePages(session, 0, context)) {
-    for (const { usage } of page) {
-      total.totalTokens += usage.totalTokens;
-      total.costUsd += usage.cost.total;
-    }
+  for await (const { usage } of session.walkUsage({}, context)) {
+    total.totalTokens += usage.totalTokens;
+    total.costUsd += usage.cost.total;
   }
   return total;
-}
-
-async function* usagePages(session: Session, afterSeq: number, context: Context) {
-  for (let cursor: number | undefined = afterSeq; cursor !== undefined; ) {
-    const page: UsageRow[] = await session.readUsage({ cursor, limit: PAGE_SIZE }, context);
-    yield page;
-    cursor = page[PAGE_SIZE - 1]?.seq;
-  }
 }

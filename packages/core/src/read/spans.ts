@@ -1,5 +1,13 @@
-import { type Entry, entryIdTimestamp, messageText, type UsageRow } from "@keelson/session";
+import {
+  type ApprovalDecision,
+  type Entry,
+  entryIdTimestamp,
+  messageText,
+  type UsageRow,
+} from "@keelson/session";
 import type { Operation } from "../state/operation.ts";
+import { detached } from "./pages.ts";
+import { previewOf } from "./tree.ts";
 
 /** Something that took time in a run. One with no `endedAt` is still going on. */
 export interface Span {
@@ -16,44 +24,84 @@ export interface Span {
 
 const ERROR_CHARS = 300;
 
-/** The spans that a run's entries and usage rows bear witness to. */
+/** A usage row, without what an application may have added to it. */
+export type Charge = Omit<UsageRow, "details">;
+
+/** What a timeline needs of an entry. It is small, so all of a run's can be held. */
+export type Step = Pick<Entry, "id" | "seq" | "timestamp"> &
+  (
+    | { readonly kind: "prompt"; readonly preview: string }
+    | { readonly kind: "response"; readonly span: Span; readonly failed: boolean }
+    | { readonly kind: "result"; readonly call: SettledCall }
+    | { readonly kind: "other" }
+  );
+
+interface SettledCall {
+  readonly span: Span;
+  readonly approval: Pick<ApprovalDecision, "decision" | "decidedAt"> | undefined;
+}
+
+/** An entry as a step. */
+export function toStep(entry: Entry): Step {
+  const { id, seq, timestamp } = entry;
+  const place = { id, seq, timestamp };
+  if (entry.type !== "message") return { ...place, kind: "other" };
+  const { message, startedAt = timestamp, recovered } = entry;
+  if (message.role === "user") return { ...place, kind: "prompt", preview: detached(previewOf(entry)) };
+  if (message.role === "toolResult")
+    return { ...place, kind: "result", call: settledCall({ ...entry, message }) };
+  const { model: name, usage, stopReason, errorMessage } = message;
+  const error = stopReason === "aborted" ? "Aborted." : errorMessage && brief(errorMessage);
+  const span: Span = {
+    kind: "request",
+    name,
+    startedAt,
+    endedAt: timestamp,
+    recovered,
+    error,
+    ...spend([{ usage }]),
+  };
+  return { ...place, kind: "response", span, failed: stopReason === "error" };
+}
+
+/** The spans that a run's steps and usage rows bear witness to. */
 export function settledSpans(
   run: { readonly runId: string; readonly startedAt: number },
-  entries: readonly Entry[],
-  rows: readonly UsageRow[],
+  steps: readonly Step[],
+  rows: readonly Charge[],
 ): Span[] {
+  const rowsByCall = new Map<string | undefined, Charge[]>();
+  for (const row of rows) {
+    // A subagent's run has its call's id.
+    for (const id of new Set([row.entryId, row.runId]))
+      if (!rowsByCall.get(id)?.push(row)) rowsByCall.set(id, [row]);
+  }
   const spans: Span[] = [];
-  let response: { readonly endedAt: number; readonly failed: boolean } | undefined;
-  for (const entry of entries) {
-    if (entry.type !== "message") response = undefined;
-    else if (entry.message.role === "assistant") {
-      const { model, usage, stopReason, errorMessage } = entry.message;
-      const { startedAt = entry.timestamp, timestamp: endedAt, recovered } = entry;
+  let response: Extract<Step, { kind: "response" }> | undefined;
+  for (const step of steps) {
+    if (step.kind === "other") response = undefined;
+    else if (step.kind === "response") {
       if (response?.failed) {
-        spans.push({ kind: "retry", name: "backoff", startedAt: response.endedAt, endedAt: startedAt });
+        spans.push({
+          kind: "retry",
+          name: "backoff",
+          startedAt: response.timestamp,
+          endedAt: step.span.startedAt,
+        });
       }
-      response = { endedAt, failed: stopReason === "error" };
-      const error = stopReason === "aborted" ? "Aborted." : errorMessage?.slice(0, ERROR_CHARS);
-      spans.push({
-        kind: "request",
-        name: model,
-        startedAt,
-        endedAt,
-        recovered,
-        error,
-        ...spend([{ usage }]),
-      });
-    } else if (entry.message.role === "toolResult") {
-      // A subagent's run has its call's id.
-      const own = rows.filter((row) => row.entryId === entry.id || row.runId === entry.id);
-      spans.push(...callSpans({ ...entry, message: entry.message }, response?.endedAt ?? run.startedAt, own));
+      response = step;
+      spans.push(step.span);
+    } else if (step.kind === "result") {
+      spans.push(
+        ...callSpans(step.call, response?.timestamp ?? run.startedAt, rowsByCall.get(step.id) ?? []),
+      );
     }
   }
   let summarisedAt = run.startedAt;
   for (const row of rows) {
     if (row.source !== "summary" || row.runId !== run.runId) continue;
     // A summary's start is not stored, so it counts from the run's last write before it.
-    const startedAt = Math.max(summarisedAt, entries.findLast(({ seq }) => seq < row.seq)?.timestamp ?? 0);
+    const startedAt = Math.max(summarisedAt, steps.findLast(({ seq }) => seq < row.seq)?.timestamp ?? 0);
     summarisedAt = row.timestamp;
     spans.push({ kind: "summary", name: "summary", startedAt, endedAt: summarisedAt, ...spend([row]) });
   }
@@ -64,22 +112,24 @@ type CallResult = Pick<Entry<"message">, "approval" | "startedAt" | "recovered">
   readonly message: Extract<Entry<"message">["message"], { role: "toolResult" }>;
 };
 
-function callSpans(result: CallResult, askedAt: number, rows: readonly UsageRow[]): Span[] {
-  const { message, approval, startedAt, recovered } = result;
+function settledCall({ message, approval, startedAt, recovered }: CallResult): SettledCall {
   const { toolName: name, timestamp: endedAt } = message;
-  const error = message.isError ? messageText(message).slice(0, ERROR_CHARS) : undefined;
-  const call: Span = {
-    kind: "tool",
-    name,
-    startedAt: startedAt ?? endedAt,
-    endedAt,
-    recovered,
-    error,
-    ...spend(rows),
+  const error = message.isError ? brief(messageText(message)) : undefined;
+  return {
+    span: { kind: "tool", name, startedAt: startedAt ?? endedAt, endedAt, recovered, error },
+    approval: approval && { decision: approval.decision, decidedAt: approval.decidedAt },
   };
+}
+
+function callSpans({ span, approval }: SettledCall, askedAt: number, rows: readonly Charge[]): Span[] {
+  const call = { ...span, ...spend(rows) };
   if (!approval) return [call];
-  const wait: Span = { kind: "approval", name, startedAt: askedAt, endedAt: approval.decidedAt };
-  return approval.decision === "approved" ? [wait, call] : [{ ...wait, error }];
+  const wait: Span = { kind: "approval", name: span.name, startedAt: askedAt, endedAt: approval.decidedAt };
+  return approval.decision === "approved" ? [wait, call] : [{ ...wait, error: span.error }];
+}
+
+function brief(error: string): string {
+  return detached(error.slice(0, ERROR_CHARS));
 }
 
 /** The spans of what an open operation has not placed yet. `tipAt` is when it last placed an entry. */
@@ -97,7 +147,7 @@ export function openSpans({ state }: Operation, tipAt: number): Span[] {
   }
   if (state.at !== "tools") return [];
   return state.batch.calls.flatMap((call): Span[] => {
-    if (call.status === "outcome_ready") return callSpans(call.result, tipAt, []);
+    if (call.status === "outcome_ready") return callSpans(settledCall(call.result), tipAt, []);
     if (call.status === "planned" || call.status === "completed") return [];
     const name = call.toolName;
     const wait: Span = { kind: "approval", name, startedAt: tipAt, endedAt: call.approval?.decidedAt };

@@ -2,11 +2,13 @@ import {
   type Context,
   type Entry,
   entryLabel,
+  jsonSize,
   laneHead,
   messageText,
   type Session,
   type SessionReader,
 } from "@keelson/session";
+import { detached, PAGE_BYTES, whileWanted } from "./pages.ts";
 
 /** A page of a branch, newest entry first. `next` is the `from` of the page before it in time. */
 export interface EntryPage {
@@ -41,55 +43,48 @@ export interface Branch {
 export interface TreeOptions {
   /** Puts an entry in a few words. Defaults to the start of its text. */
   readonly summarize?: (entry: Entry) => string;
-  /** Awaited between pages, so that a process can do other work while it reads a long session. */
-  readonly pause?: () => Promise<unknown>;
 }
 
-const PAGE_SIZE = 500;
 const PREVIEW_CHARS = 160;
 
-/** A page of a branch, from an entry or else from a lane's tip. */
+/** A page of a branch, from an entry or else from a lane's tip. Large entries make it shorter than `limit`. */
 export async function readEntries(
   reader: SessionReader,
   { lane, from, limit }: { readonly lane: string; readonly from?: string; readonly limit: number },
   context: Context,
 ): Promise<EntryPage> {
   const start = from ?? (await reader.getValue(laneHead(lane), context))?.tipId;
-  const entries = typeof start === "string" ? await reader.scanBranch({ from: start, limit }, context) : [];
+  const entries: Entry[] = [];
+  let bytes = 0;
+  for await (const entry of typeof start === "string"
+    ? reader.walkBranch({ from: start, limit }, context)
+    : []) {
+    entries.push(entry);
+    bytes += jsonSize(entry);
+    if (bytes >= PAGE_BYTES) break;
+  }
   return { entries, next: entries.at(-1)?.parentId ?? undefined };
 }
 
 /** Every entry of a session, oldest first. Only a page of them is held whole at a time. */
 export async function readTree(
   session: Session,
-  { summarize = previewOf, pause }: TreeOptions,
+  { summarize = previewOf }: TreeOptions,
   context: Context,
 ): Promise<TreeNode[]> {
-  const labels = new Map(
-    (await session.scanValues(entryLabel(""), context)).map((row) => [row.key, row.value]),
-  );
+  const labels = new Map<string, string>();
+  for await (const { key, value } of session.walkValues(entryLabel(""), context)) labels.set(key, value);
   const lanesAt = new Map<string | null, string[]>();
   for (const { key, value } of await session.scanValues(laneHead(""), context)) {
     lanesAt.set(value.tipId, [...(lanesAt.get(value.tipId) ?? []), key]);
   }
   const nodes: TreeNode[] = [];
-  for (let cursor = 0; ; ) {
-    const page = await session.scanEntries({ cursor, limit: PAGE_SIZE }, context);
-    for (const entry of page) {
-      const { id, parentId, timestamp } = entry;
-      nodes.push({
-        id,
-        parentId,
-        timestamp,
-        summary: summarize(entry),
-        label: labels.get(id),
-        lanes: lanesAt.get(id) ?? [],
-      });
-      cursor = entry.seq;
-    }
-    if (page.length < PAGE_SIZE) return nodes;
-    await pause?.();
+  for await (const entry of whileWanted(session.walkEntries(context), context)) {
+    const { id, parentId, timestamp } = entry;
+    const summary = detached(summarize(entry));
+    nodes.push({ id, parentId, timestamp, summary, label: labels.get(id), lanes: lanesAt.get(id) ?? [] });
   }
+  return nodes;
 }
 
 /** A tree as its unbroken stretches, each after the one that it grows from. */
@@ -111,8 +106,7 @@ export function toBranches(nodes: readonly TreeNode[]): Branch[] {
 
 /** The start of what an entry says, on one line. */
 export function previewOf(entry: Entry): string {
-  // Cloned, because a slice would keep the whole text alive.
-  return structuredClone(textOf(entry).slice(0, PREVIEW_CHARS).replace(/\s+/g, " ").trim().toWellFormed());
+  return textOf(entry).slice(0, PREVIEW_CHARS).replace(/\s+/g, " ").trim().toWellFormed();
 }
 
 function textOf(entry: Entry): string {

@@ -33,6 +33,7 @@ export {
   checkOptions,
   DUE_PREFIX,
   isContent,
+  jsonSize,
   timeKey,
   toJson,
 } from "@keelson/session";

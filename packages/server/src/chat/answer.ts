@@ -8,13 +8,12 @@ import {
   type Session,
 } from "keelson";
 import { addresses } from "keelson/core";
+import type { Backend } from "../backend.ts";
 import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import type { Chunk } from "./chunks.ts";
+import { excerptOf } from "./excerpt.ts";
 import { askForApprovals, readPause, settleDelegated } from "./pause.ts";
-
-/** Reads the chat's session as it is now. */
-export type Read = <T>(use: (session: Session) => Promise<T>) => Promise<T>;
 
 /** Where an answer starts. */
 export type Start = {
@@ -33,15 +32,17 @@ export class Answer {
   /** How the run ended, once the answer has shown that. */
   result: OperationResult | undefined;
   readonly #start: Start;
-  readonly #read: Read;
+  readonly #backend: Backend;
+  readonly #sessionId: string;
   readonly #context: Context;
   #lastId: string;
   #runId: string | undefined;
 
-  constructor(writer: AnswerWriter, start: Start, read: Read, context: Context) {
+  constructor(writer: AnswerWriter, start: Start, backend: Backend, sessionId: string, context: Context) {
     this.writer = writer;
     this.#start = start;
-    this.#read = read;
+    this.#backend = backend;
+    this.#sessionId = sessionId;
     this.#context = context;
     this.#lastId = start.afterId;
     this.#runId = "runId" in start ? start.runId : undefined;
@@ -98,12 +99,18 @@ export class Answer {
     const to = transcript.findLastIndex(({ id }) => id === tipId);
     const entries =
       from >= 0 && to > from
-        ? transcript.slice(from + 1, to + 1)
-        : await this.#read((session) => entriesBetween(session, this.#lastId, tipId, this.#context));
+        ? await excerptOf(transcript.slice(from + 1, to + 1).reverse())
+        : await this.#backend.readLong(this.#sessionId, this.#context, (session) =>
+            entriesBetween(session, this.#lastId, tipId, this.#context),
+          );
     if (!entries) return false;
     for (const entry of entries) this.writer.entry(entry);
     this.#lastId = tipId;
     return true;
+  }
+
+  #read<T>(use: (session: Session) => Promise<T>): Promise<T> {
+    return this.#backend.read(this.#sessionId, this.#context, use);
   }
 
   #fail(errorText: string): Promise<true> {
@@ -124,11 +131,16 @@ export class Answer {
 async function entriesBetween(session: Session, afterId: string, tipId: string, context: Context) {
   const [after, tip] = [await session.getEntry(afterId, context), await session.getEntry(tipId, context)];
   if (!after || !tip || tip.seq < after.seq) return undefined;
-  const [first, ...rest] = await session.scanBranch(
-    { from: tipId, stopAtId: afterId, order: "oldestFirst" },
-    context,
-  );
-  return first?.id === afterId ? rest : undefined;
+  let descends = false;
+  async function* since(afterSeq: number) {
+    for await (const entry of session.walkBranch({ from: tipId, stopAtId: afterId }, context)) {
+      descends = entry.id === afterId;
+      if (entry.seq <= afterSeq) return;
+      yield entry;
+    }
+  }
+  const entries = await excerptOf(since(after.seq));
+  return descends ? entries : undefined;
 }
 
 function lastChunk({ kind, error, finalMessage }: OperationResult): Chunk {

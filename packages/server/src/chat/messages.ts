@@ -8,7 +8,7 @@ interface UiMessage {
 }
 
 /** A branch as the AI SDK's messages, without failed attempts or calls that have no result yet. */
-export function toUiMessages(entries: readonly Entry[]): UiMessage[] {
+export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] {
   const messages: UiMessage[] = [];
   let calls: { readonly id: string; readonly block: ToolCall }[] = [];
   const answer = (entryId: string) => {
@@ -19,7 +19,6 @@ export function toUiMessages(entries: readonly Entry[]): UiMessage[] {
   };
 
   for (const entry of entries) {
-    if (entry.type !== "message") continue;
     const { message, approval } = entry;
     if (message.role === "user") {
       messages.push({ id: entry.id, role: "user", parts: userParts(message) });

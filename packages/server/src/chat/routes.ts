@@ -13,7 +13,6 @@ import {
 } from "keelson";
 import { addresses, laneHead } from "keelson/core";
 import { checkCommand } from "keelson/hosting";
-import { readEntries } from "keelson/read";
 import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
@@ -22,6 +21,7 @@ import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.t
 import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { answerId, responseOf } from "./chunks.ts";
+import { excerptOf } from "./excerpt.ts";
 import { failureReporter } from "./failures.ts";
 import { toUiMessages } from "./messages.ts";
 import { CHAT_REQUEST, findLastSent, type PostedMessage, toContent, unsentContent } from "./posted.ts";
@@ -32,12 +32,8 @@ const NO_REWRITING =
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
   const reportFailure = failureReporter(report);
-  /** A chat that nobody has written to yet has no session. */
   const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
-    backend.read(sessionId, context, use).catch((error: unknown) => {
-      if (error instanceof SessionNotFound) return undefined;
-      throw error;
-    });
+    backend.read(sessionId, context, use).catch(unlessNew);
 
   async function respond(
     http: HonoContext,
@@ -47,7 +43,7 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     context: Context,
   ) {
     const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
-    const answer = new Answer(writer, start, (use) => backend.read(sessionId, context, use), context);
+    const answer = new Answer(writer, start, backend, sessionId, context);
     const chunks = answerStream(
       answer,
       subscription,
@@ -127,7 +123,9 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     const sessionId = http.req.param("id");
     readQuery(http, {});
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
-    const start = await readIfAny(sessionId, context, (session) => openAnswer(session, context));
+    const start = await backend
+      .readLong(sessionId, context, (session) => openAnswer(session, context))
+      .catch(unlessNew);
     if (!start) return http.body(null, 204);
     return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
   });
@@ -136,13 +134,21 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     const sessionId = http.req.param("id");
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const { limit } = readQuery(http, { limit: count(100_000).default(1000) });
-    const page = await readIfAny(sessionId, context, (session) =>
-      readEntries(session, { lane: MAIN_LANE, limit }, context),
-    );
-    return Response.json(toUiMessages(page?.entries.toReversed() ?? []));
+    const entries = await backend
+      .readLong(sessionId, context, async (session) => {
+        const from = (await session.getValue(laneHead(MAIN_LANE), context))?.tipId;
+        return from ? excerptOf(session.walkBranch({ from, limit }, context)) : [];
+      })
+      .catch(unlessNew);
+    return Response.json(toUiMessages(entries ?? []));
   });
 
   return app;
+}
+
+/** A chat that nobody has written to yet has no session. */
+function unlessNew(error: unknown): undefined {
+  if (!(error instanceof SessionNotFound)) throw error;
 }
 
 function unlessTooLate(error: unknown): undefined {
@@ -180,11 +186,8 @@ async function openAnswer(session: Session, context: Context): Promise<Start | u
   const { tipId, operationId: runId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
   if (!runId) return undefined;
   if ((await session.getValue(addresses.meta(runId), context))?.kind !== "run") return undefined;
-  for (let from = tipId; from; ) {
-    const page = await session.scanBranch({ from, limit: 64 }, context);
-    const prompt = page.find((entry) => entry.type === "message" && entry.message.role === "user");
-    if (prompt) return { afterId: prompt.id, runId };
-    from = page.at(-1)?.parentId;
+  for await (const entry of tipId ? session.walkBranch({ from: tipId }, context) : []) {
+    if (entry.type === "message" && entry.message.role === "user") return { afterId: entry.id, runId };
   }
   return undefined;
 }

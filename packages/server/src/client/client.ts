@@ -1,4 +1,4 @@
-import type { Command, CommandOptions, Context, LaneChoice, SessionQuery } from "keelson";
+import type { Command, CommandOptions, Context, Entry, LaneChoice, SessionQuery } from "keelson";
 import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
   type ClientCommand,
@@ -22,12 +22,14 @@ export interface Client {
   info(context?: Context): Promise<ServerInfo>;
   sessions(query?: SessionQuery, context?: Context): Promise<SessionPage>;
   session(sessionId: string, context?: Context): Promise<SessionDetail>;
-  /** Pages back through a branch, from an entry or else from a lane's tip. */
+  /** Pages back through a branch, from an entry or else from a lane's tip. Only a page without `next` is the last. */
   entries(
     sessionId: string,
     query?: LaneChoice & { readonly from?: string; readonly limit?: number },
     context?: Context,
   ): Promise<EntryPage>;
+  /** One entry, whole. */
+  entry(sessionId: string, entryId: string, context?: Context): Promise<Entry>;
   tree(sessionId: string, context?: Context): Promise<{ readonly branches: readonly Branch[] }>;
   runs(
     sessionId: string,
@@ -72,6 +74,7 @@ export function createClient(options: ClientOptions): Client {
     session: async (id, ...last) => get(at(id), {}, last),
     entries: async (id, query, ...last) =>
       get(at(id, "/entries"), only(query, "lane", "from", "limit"), last),
+    entry: async (id, entryId, ...last) => get(at(id, `/entries/${toSegment(checkId(entryId))}`), {}, last),
     tree: async (id, ...last) => get(at(id, "/tree"), {}, last),
     runs: async (id, query, ...last) => get(at(id, "/runs"), only(query, "lane", "cursor", "limit"), last),
     timeline: async (id, runId, ...last) => get(at(id, `/runs/${toSegment(checkId(runId))}`), {}, last),
