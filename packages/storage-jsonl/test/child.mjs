@@ -66,6 +66,20 @@ const scenarios = {
     }
   },
 
+  async large() {
+    const writer = await repo.create({ id: "s" });
+    for (let index = 1; index <= 80; index++) await writer.commit([entry(index, "x".repeat(5e6))]);
+    await writer.close();
+    const session = await repo.open("s");
+    await session.commit([entry(81)]);
+    const read = { count: 0, characters: 0 };
+    for await (const { data } of session.walkBranch({ from: "e81" })) {
+      read.count++;
+      read.characters += data.length;
+    }
+    say(JSON.stringify(read));
+  },
+
   remove: () => repo.delete("s"),
 
   async stallImport() {
