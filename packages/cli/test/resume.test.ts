@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { join as shellJoin } from "shlex";
 import { expect, test } from "vitest";
@@ -91,6 +92,17 @@ test("abort needs no agent, and the session takes the next prompt", async () => 
   });
   expectRefusal(await keelson(["abort", "s"]), /nothing to abort/);
   expect(await keelson(["run", "next", ...agent])).toMatchObject({ code: 0, stdout: "Next.\n" });
+});
+
+test("an outage suspends the run after five attempts, and ls and show say until when", async () => {
+  const longer = { status: 503, headers: { "retry-after": "50" } };
+  const { keelson, model, path } = await workspace((_, index) => (index < 4 ? { status: 503 } : longer));
+  writeFileSync(path("hasty.mjs"), "export default { retry: { baseDelayMs: 1 } };");
+  const { code, stderr } = await keelson(["run", "go", "--session", "s", "--agent", "hasty.mjs", ...model]);
+  expect(code).toBe(3);
+  const [, time] = /down or busy, so the run waits until (.{19})\. It gives up at \d{4}-/.exec(stderr);
+  expect((await keelson(["ls"])).stdout).toContain(`waits for its provider until ${time}`);
+  expect((await keelson(["show", "s"])).stdout).toContain(`attempt 6 is due at ${time}`);
 });
 
 test("a long Retry-After suspends the run, with the time to come back", async () => {

@@ -4,7 +4,7 @@ import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
 import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
 import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
-import { approvalsAmong, isLongOutage, ownWaits, retryLeftMs } from "./waits.ts";
+import { approvalsAmong, ownWaits, retryLeftMs } from "./waits.ts";
 
 /** What a process must have registered to take an operation's next step. */
 export type IdentityRequirement =
@@ -118,10 +118,10 @@ export function suspensionOf(
   if ("notBefore" in state) {
     const { attempt, notBefore, giveUpAt, capture } = state;
     const { maxAttempts, maxDelayMs } = capture.retry;
-    const short = isLongOutage({ attempt, maxAttempts, giveUpAt }) ? 0 : maxDelayMs;
-    const patienceMs = { never: 0, short, always: Number.POSITIVE_INFINITY };
-    const tooLong = retryLeftMs(state, now) > patienceMs[permissions.retryWait];
-    return tooLong ? { reason: "retry", attempt, nextAttemptAt: notBefore } : undefined;
+    const isLong = giveUpAt !== undefined && attempt > maxAttempts;
+    const patienceMs = { never: 0, short: isLong ? 0 : maxDelayMs, always: Number.POSITIVE_INFINITY };
+    if (retryLeftMs(state, now) <= patienceMs[permissions.retryWait]) return undefined;
+    return { reason: "retry", attempt, nextAttemptAt: notBefore, ...(isLong && { giveUpAt }) };
   }
   if (state.at !== "tools") return undefined;
 

@@ -8,7 +8,7 @@ import type { DeferredHandle } from "@keelson/session";
 import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation, RetryWait } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
-import type { PendingApproval, RetryCount, Suspension, Wait } from "./state/wait.ts";
+import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
 
 /** The wait between polls of a deferred response whose provider names none. */
 const DEFAULT_POLL_MS = 30_000;
@@ -43,11 +43,6 @@ export function ownWaits({ state }: Operation): Wait[] {
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
   return state.at === "tools" ? state.batch.calls.map(callWait).filter((wait) => wait !== undefined) : [];
-}
-
-/** Whether an outage has outlasted the attempts that a caller waits through. */
-export function isLongOutage({ attempt, maxAttempts, giveUpAt }: RetryCount): boolean {
-  return giveUpAt !== undefined && attempt > maxAttempts;
 }
 
 /**

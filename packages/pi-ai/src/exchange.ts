@@ -1,6 +1,7 @@
 // pi-ai hides the HTTP response: its status, its Retry-After and whether its body ever said it was finished.
 // It takes no `fetch` either, so the global one gets a wrapper, which passes every call but ours straight on.
 import { AsyncLocalStorage } from "node:async_hooks";
+import { CREDENTIAL_HEADER } from "./keys.ts";
 import { separateCalls } from "./separate-calls.ts";
 
 /** What was seen of one call's HTTP exchange. It stays empty for a provider that does not use `fetch`. */
@@ -24,7 +25,6 @@ export interface Exchange {
 // Quotes inside JSON strings are escaped, so a model cannot say this.
 const FINISH =
   /"(?:finish_reason|finishReason|stop_reason)"\s*:\s*"([^"]+)"|"type"\s*:\s*"response\.(completed|done|incomplete)"/;
-const CREDENTIAL_HEADER = /auth|key|token/;
 const MAX_ERROR_BODY_CHARS = 16_384;
 
 const current = new AsyncLocalStorage<Exchange | undefined>();

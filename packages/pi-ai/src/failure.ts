@@ -17,6 +17,14 @@ const SPENT_QUOTA =
 const PASSING_QUOTA = /RESOURCE_EXHAUSTED/;
 const TRANSIENT =
   /overloaded|throttl|rate.?limit|too many requests|unavailable|(?:internal|server)[_ ]?(?:server )?error|timed? ?out|network|connection|socket|stream (?:ended|closed|error)|ECONN|ENOTFOUND|EAI_AGAIN|EPIPE/i;
+// An outage has no status if it comes as an event of a stream, or through a client that does not use `fetch`.
+const STATUS_WORDS = [
+  [/throttl|rate.?limit|too many requests/i, 429],
+  [/overloaded|unavailable/i, 503],
+] as const;
+const NO_CONNECTION = /ECONN|ENOTFOUND|EAI_AGAIN/;
+// The provider had these requests, and may bill them.
+const SLOW_TO_ANSWER = ["timed out", "UND_ERR_HEADERS_TIMEOUT"];
 const PERMANENT =
   /invalid_(?:request|prompt)|authentication|permission|not_found|billing|content.?(?:filter|policy)/i;
 const TRANSIENT_FINISH = /^(?:error|network_error|insufficient_system_resource|MALFORMED_FUNCTION_CALL)$/;
@@ -39,7 +47,9 @@ export async function diagnose(
   const status = exchange.status ?? (Number(/^([45]\d\d)\b/.exec(reported)?.[1]) || undefined);
   if (status !== undefined && status >= 300) return diagnoseStatus(status, reported, message, exchange);
   if (exchange.networkError) {
-    return transient(`The connection to the provider failed (${rootCause(exchange.networkError)}).`);
+    const cause = rootCause(exchange.networkError);
+    const text = `The connection to the provider failed (${cause}).`;
+    return status === undefined && !SLOW_TO_ANSWER.includes(cause) ? unreachable(text) : transient(text);
   }
   if (message.stopReason === "aborted") return transient(reported);
   if (await saysOverflow(message, reported)) return overflow(reported);
@@ -51,7 +61,13 @@ export async function diagnose(
   }
   // After a 200 the request was good, so an error is the provider's unless it says otherwise.
   const likelyPasses = status === undefined ? TRANSIENT.test(reported) : !PERMANENT.test(reported);
-  return { text: reported, failure: { retryable: likelyPasses && !spentQuota(reported) } };
+  if (!likelyPasses || spentQuota(reported)) return { text: reported, failure: { retryable: false } };
+  if (message.content.length > 0) return transient(reported);
+  if (status === undefined && NO_CONNECTION.test(reported)) return unreachable(reported);
+  const standsFor = STATUS_WORDS.find(([words]) => words.test(reported))?.[1];
+  return standsFor
+    ? { text: reported, failure: { status: standsFor, retryable: true } }
+    : transient(reported);
 }
 
 function diagnoseAnswer(
@@ -94,10 +110,15 @@ async function diagnoseStatus(
     ((status === 400 || status === 422) && (await saysOverflow(message, evidence)));
   const retryAfter = headers && parseRetryAfter(headers);
   return {
-    text:
-      status === 404 ? `${text} (Check the model's id and base URL. An OpenAI-style one ends in /v1.)` : text,
+    text: text + adviceFor(status, message.provider),
     failure: { status, retryable, ...(tooLarge && { overflow: true }), ...(retryAfter && { retryAfter }) },
   };
+}
+
+function adviceFor(status: number, provider: string): string {
+  if (status === 401 || status === 403) return ` (Check the API key for ${provider}.)`;
+  const isNoModelServer = [404, 405, 501].includes(status);
+  return isNoModelServer ? " (Check the model's id and base URL. An OpenAI-style one ends in /v1.)" : "";
 }
 
 function parseRetryAfter(headers: Headers): ModelFailure["retryAfter"] {
@@ -128,6 +149,10 @@ function rootCause(error: unknown): string {
 
 function transient(text: string): Diagnosis {
   return { text, failure: { retryable: true } };
+}
+
+function unreachable(text: string): Diagnosis {
+  return { text, failure: { retryable: true, unreachable: true } };
 }
 
 function overflow(text: string): Diagnosis {

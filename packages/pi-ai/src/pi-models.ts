@@ -2,7 +2,7 @@ import { type Model, type ModelCall, type Models, modelIdentity, modelName } fro
 import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
 import { attempt, failed, redactCall } from "./attempt.ts";
 import { catalogued, withPriceChecked } from "./catalogue.ts";
-import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
+import { type ApiKeys, CREDENTIAL_HEADER, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
 import { loadPiAi, loadStream } from "./load.ts";
 import type { PiModel, PiModelCollection } from "./pi-types.ts";
 import { callOptions, streamOptions } from "./request-options.ts";
@@ -43,6 +43,12 @@ export function piModels(options: PiModelsOptions = {}): Models {
 
     async load() {
       if (!collection) await loadPiAi();
+    },
+
+    async credential({ model, options }) {
+      const headers = Object.entries({ ...(model as PiModel).headers, ...options.headers });
+      const key = (await givenKey(keys, model.provider)) ?? defaultKey(model as PiModel);
+      return JSON.stringify([key, headers.filter(([name]) => CREDENTIAL_HEADER.test(name))]);
     },
 
     async stream(request, onFrame) {

@@ -116,8 +116,31 @@ describe.each(FORMATS)("%s", (format) => {
     const server = await serve("unused");
     await server.close();
     const { message, failure } = await ask(server.model(format));
-    expect(failure).toEqual({ retryable: true });
+    expect(failure).toEqual({ retryable: true, unreachable: true });
     expect(message.errorMessage).toBe("The connection to the provider failed (ECONNREFUSED).");
+  });
+
+  test("a server that is slow to answer was reached, and may bill the request", async () => {
+    const server = await serve(({ closed }) => closed.then(() => "late"));
+    const { failure } = await ask(server.model(format), { options: { timeoutMs: 20 } });
+    expect(failure).toEqual({ retryable: true });
+  });
+
+  test.each([
+    [{ type: "overloaded_error", message: "Overloaded" }, 503],
+    [{ type: "rate_limit_error", message: "Rate limit reached" }, 429],
+    [{ type: "api_error", message: "Something broke" }, undefined],
+  ])("before any text, the event %j stands for the status %s", async (error, status) => {
+    expect((await answer(format, { error })).failure).toEqual({ status, retryable: true });
+  });
+
+  test.each([
+    [401, "Check the API key for scripted-"],
+    [403, "Check the API key for scripted-"],
+    [405, "base URL"],
+    [501, "base URL"],
+  ])("a bare %i says what to check", async (status, advice) => {
+    expect((await answer(format, refusal(status, "No."))).message.errorMessage).toContain(advice);
   });
 });
 

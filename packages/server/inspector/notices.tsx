@@ -79,8 +79,11 @@ function Waiting({ wait }: { wait: Exclude<Wait, { kind: "approval" }> }) {
     case "retry":
       return (
         <Notice tone="warn" title={`Waiting to try again${where}`}>
-          The last request failed. Attempt {wait.attempt} of {wait.maxAttempts} is due{" "}
+          The last request failed. Attempt {wait.attempt}
+          {wait.attempt <= wait.maxAttempts && ` of ${wait.maxAttempts}`} is due{" "}
           {wait.until > now ? `in ${duration(wait.until - now)}` : "now"}.
+          {wait.giveUpAt !== undefined &&
+            ` The provider is down or busy, and is tried until ${when(wait.giveUpAt)}.`}
         </Notice>
       );
     case "deferred":

@@ -52,6 +52,20 @@ describe.each([
     expect(world.errors).toEqual([]);
   });
 
+  test("in a long outage a chat is told when the next attempt is, and the run stays open", async () => {
+    const busy = { error: { message: "Account 7 is busy", status: 503, retryable: true } };
+    const longer = { error: { ...busy.error, retryAfter: { delayMs: 50_000 } } };
+    const world = await start([busy, busy, busy, busy, longer]);
+    const chat = openChat(world);
+    await chat.sendMessage({ text: "Go" });
+    const { operation } = await until(world.client, "chat/1", () => true);
+    const time = new Date(operation.retry.nextAttemptAt).toISOString();
+    const notice = `The model's provider is down or busy. The run is waiting, and tries again at ${time}.`;
+    expect(chat.error.message).toBe(notice);
+    await chat.sendMessage({ text: "Hello?" });
+    expect(chat.error.message).toBe(`The message is queued. ${notice}`);
+  });
+
   test("stopping leaves the run going; the same page and a reloaded one resume it whole", async () => {
     const go = gate();
     const world = await start([

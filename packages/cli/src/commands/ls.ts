@@ -20,6 +20,8 @@ interface ListFlags {
 interface Row extends SessionInfo {
   readonly status: string;
   readonly approvals: readonly PendingApproval[];
+  /** When a run that waits to retry a request does so. */
+  readonly nextAttemptAt?: number;
   readonly error?: string;
 }
 
@@ -56,6 +58,7 @@ async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Prom
       ...info,
       status: info.pending && status === "idle" ? "undelivered" : describeStatus(status),
       approvals: approvalsOf(lanes),
+      nextAttemptAt: lanes.flatMap(({ waits }) => waits).find(({ kind }) => kind === "retry")?.until,
       error: status === "unreadable" ? errorMessage(error) : undefined,
     });
   }
@@ -70,10 +73,11 @@ function printTable(rows: readonly Row[]): void {
   const line = (id: string, created: string, status: string) =>
     `${oneLine(id).padEnd(width)}  ${created.padEnd(19)}  ${status}`;
   print(line("SESSION", "CREATED", "STATUS"), "dim");
-  for (const { id, createdAt, status, approvals, error } of rows) {
+  for (const { id, createdAt, status, approvals, nextAttemptAt, error } of rows) {
     print(line(id, describeTime(createdAt), status));
     for (const approval of approvals)
       print(`  ${approval.invocationId}  ${describeApproval(approval)}`, "yellow");
+    if (nextAttemptAt) print(`  waits for its provider until ${describeTime(nextAttemptAt)}`, "yellow");
     if (error) print(`  ${oneLine(error)}`, "red");
   }
 }

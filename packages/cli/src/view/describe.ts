@@ -65,13 +65,20 @@ export function wasCut({ kind, finalMessage }: OperationResult): boolean {
   return kind === "completed" && finalMessage?.stopReason === "length";
 }
 
+/** An attempt's number, and the last one's while that bounds it. */
+export function describeAttempt({ attempt, maxAttempts }: { attempt: number; maxAttempts: number }): string {
+  return attempt > maxAttempts ? `${attempt}` : `${attempt} of ${maxAttempts}`;
+}
+
 /** What an open operation waits for. */
 export function describeSuspension(suspension: Suspension): string {
   switch (suspension.reason) {
     case "approval":
       return `The run waits for approval of ${count(suspension.approvals.length, "call")}.`;
     case "retry":
-      return `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`;
+      return suspension.giveUpAt === undefined
+        ? `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`
+        : `The provider is down or busy, so the run waits until ${describeTime(suspension.nextAttemptAt)}. It gives up at ${describeTime(suspension.giveUpAt)}.`;
     case "deferred":
       return "The provider is still working on the answer.";
     case "missing_identities": {

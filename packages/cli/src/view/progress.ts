@@ -6,7 +6,7 @@ import {
   messageText,
 } from "keelson";
 import { oneLine } from "../text.ts";
-import { BRIEF_CHARS, describeCall, describeContent } from "./describe.ts";
+import { BRIEF_CHARS, describeAttempt, describeCall, describeContent } from "./describe.ts";
 import type { Screen } from "./screen.ts";
 
 /** A tool's updates are shown at most this often. */
@@ -66,10 +66,7 @@ class Progress {
       }
       case "retry_scheduled": {
         const seconds = Math.max(0, Math.ceil((event.nextAttemptAt - Date.now()) / 1000));
-        line(
-          `Attempt ${event.attempt} of ${event.maxAttempts} in ${seconds} s, after: ${event.error}`,
-          "yellow",
-        );
+        line(`Attempt ${describeAttempt(event)} in ${seconds} s, after: ${event.error}`, "yellow");
         break;
       }
       case "compaction_start":

@@ -5,6 +5,7 @@ import {
   BRIEF_CHARS,
   count,
   describeApproval,
+  describeAttempt,
   describeCall,
   describeContent,
   describeResult,
@@ -73,7 +74,7 @@ function waitLines(wait: Wait): Line[] {
         ...indent(describeApproval({ ...wait, expiresAt: wait.until })),
       ];
     case "retry":
-      return [line(`attempt ${wait.attempt} of ${wait.maxAttempts} is due at ${describeTime(wait.until)}`)];
+      return [line(`attempt ${describeAttempt(wait)} is due at ${describeTime(wait.until)}`)];
     case "deferred":
       return [line("waiting for a deferred answer")];
     case "child":

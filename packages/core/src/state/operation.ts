@@ -86,7 +86,7 @@ export interface RetryWait {
   readonly notBefore: number;
   /** When the wait began. Format 1 did not store it. */
   readonly since?: number;
-  /** In an outage: when the attempts end, however many there have been. */
+  /** Set once an outage has passed `maxAttempts`, or this wait `maxDelayMs`: when the attempts end. */
   readonly giveUpAt?: number;
 }
 

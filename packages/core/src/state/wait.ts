@@ -20,7 +20,13 @@ export interface PendingApproval {
 export type Suspension =
   | { readonly reason: "deferred"; readonly handle: DeferredHandle }
   | { readonly reason: "missing_identities"; readonly missing: MissingIdentityInfo }
-  | { readonly reason: "retry"; readonly attempt: number; readonly nextAttemptAt: number }
+  /** It has `giveUpAt` if it is an outage's length that suspends the operation. */
+  | {
+      readonly reason: "retry";
+      readonly attempt: number;
+      readonly nextAttemptAt: number;
+      readonly giveUpAt?: number;
+    }
   | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] };
 
 /** Which attempt comes next, and which is the last. */
@@ -28,7 +34,7 @@ export interface RetryCount {
   readonly attempt: number;
   /** The policy's. `attempt` passes it if some did not count, as those of an outage do not. */
   readonly maxAttempts: number;
-  /** In an outage: when the attempts end, however many there have been. */
+  /** Set once an outage has passed `maxAttempts`, or this wait `maxDelayMs`: when the attempts end. */
   readonly giveUpAt?: number;
 }
 

@@ -1,6 +1,6 @@
 // Whether and when a failed request is tried again. Most failures are billed or would only repeat, so they have a few
 // attempts. An outage costs nothing and passes, so it has a time limit instead, and its attempts do not count.
-import type { ModelFailure } from "../models.ts";
+import { type ModelFailure, modelName } from "../models.ts";
 import type { OperationState, RetryWait, Setbacks } from "../state/operation.ts";
 import type { RetryPolicy } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
@@ -53,8 +53,11 @@ export function scheduleRetry(draft: Draft, error: string, failure: FailedAttemp
   }
   const isWrongAddress =
     failure.unreachable && now - firstAt >= Math.max(UNKNOWN_ADDRESS_MS, 10 * baseDelayMs);
-  if (giveUpAt === undefined ? attempt - excused >= maxAttempts || isWrongAddress : now >= giveUpAt)
-    return { code: "retries_exhausted", message: error };
+  if (giveUpAt === undefined ? attempt - excused >= maxAttempts || isWrongAddress : now >= giveUpAt) {
+    const advice =
+      failure.unreachable && !failure.outage ? ` Check the base URL of ${modelName(capture.model)}.` : "";
+    return { code: "retries_exhausted", message: error + advice };
+  }
 
   const backoff =
     giveUpAt === undefined
@@ -62,7 +65,8 @@ export function scheduleRetry(draft: Draft, error: string, failure: FailedAttemp
       : outageBackoffMs(capture.retry, attempt);
   const jittered = backoff * (1 - draft.plan.around.random() / 4);
   const notBefore = Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now)));
-  const next = { attempt: attempt + 1, giveUpAt };
+  const isLong = attempt >= maxAttempts || notBefore - now > capture.retry.maxDelayMs;
+  const next = { attempt: attempt + 1, giveUpAt: isLong ? giveUpAt : undefined };
   draft.amend({ turn: { ...turn, setbacks } });
   draft.emit({ type: "retry_scheduled", ...next, maxAttempts, nextAttemptAt: notBefore, error });
   return { ...next, notBefore, since: now };

@@ -48,9 +48,8 @@ export class Attempt {
     fail: (draft: Draft, error: string, failure: FailedAttempt) => void,
   ): Preparation<Step | undefined> {
     if (this.#baseDelayMs === undefined || !this.#health.isInDoubt(this.#setbacks)) return undefined;
-    const { effects, operationId } = this.#drive;
-    const credential = yield* effects.call(() => this.#identify());
-    const failure = this.#health.takeTurn(credential, operationId, this.#setbacks, this.#baseDelayMs);
+    const credential = yield* this.#drive.effects.call(() => this.#identify());
+    const failure = this.#health.takeTurn(credential, this.#run, this.#setbacks, this.#baseDelayMs);
     if (!failure) return undefined;
     return {
       name: "hold",
@@ -82,16 +81,16 @@ export class Attempt {
     };
   }
 
+  /** Two sessions can use one operation id. */
+  get #run(): string {
+    return JSON.stringify([this.#drive.shared.session.id, this.#drive.operationId]);
+  }
+
   async #explain({ message }: ModelResponse, failure: FailedAttempt): Promise<ModelResponse> {
     const { status = 0, unreachable } = failure;
     const isDown = status === 429 || (status >= 500 && !NOT_IMPLEMENTED.includes(status));
     if (!isDown && !(unreachable && (await this.#wasAnswered()))) return { message, failure };
-    const alone = this.#health.failed(
-      await this.#identify(),
-      this.#drive.operationId,
-      this.#setbacks,
-      failure,
-    );
+    const alone = this.#health.failed(await this.#identify(), this.#run, this.#setbacks, failure);
     const explained: FailedAttempt = { ...failure, outage: true, alone };
     return { message, failure: explained };
   }

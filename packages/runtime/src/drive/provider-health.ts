@@ -24,7 +24,7 @@ interface Outage {
   /** The provider's `Retry-After`. */
   askedUntil: number;
   /** Set while only this run has failed. The cause may then be its own, so it keeps nobody waiting. */
-  onlyRunId: string | undefined;
+  onlyRun: string | undefined;
 }
 
 interface Address {
@@ -78,7 +78,7 @@ export class ProviderHealth {
   /** Takes the turn to ask, or else gives the failure that stands in for the request. */
   takeTurn(
     credential: string,
-    runId: string,
+    run: string,
     setbacks: Setbacks | undefined,
     baseDelayMs: number,
   ): FailedAttempt | undefined {
@@ -87,7 +87,7 @@ export class ProviderHealth {
     if (found && now < found.nextTurnAt)
       return { retryable: true, outage: true, retryAfter: { at: found.askedUntil } };
     if (!found && !this.#bringsOutage(setbacks)) return undefined;
-    const outage = this.#touch(credential, runId);
+    const outage = this.#touch(credential, run);
     const ageMs = now - outage.since;
     outage.nextTurnAt = now + Math.min(Math.max(ageMs / 4, baseDelayMs), MAX_TURN_SPACING * baseDelayMs);
     return undefined;
@@ -106,17 +106,17 @@ export class ProviderHealth {
   }
 
   /** Notes the failure of a request in an outage. Says whether the provider has been failing it alone. */
-  failed(credential: string, runId: string, setbacks: Setbacks | undefined, failure: FailedAttempt): boolean {
+  failed(credential: string, run: string, setbacks: Setbacks | undefined, failure: FailedAttempt): boolean {
     const now = this.#clock.now();
     const lastAt = setbacks?.lastAt;
     const servesOthers = lastAt !== undefined && this.#answeredAt > lastAt && this.#freshFailureAt <= lastAt;
     if (servesOthers && (failure.status ?? 0) >= 500 && !this.#find(credential)) return true;
     if (lastAt === undefined) this.#freshFailureAt = now;
-    const outage = this.#touch(credential, runId);
-    if (outage.onlyRunId === runId) {
+    const outage = this.#touch(credential, run);
+    if (outage.onlyRun === run) {
       outage.nextTurnAt = now;
     } else {
-      outage.onlyRunId = undefined;
+      outage.onlyRun = undefined;
       outage.askedUntil = Math.max(outage.askedUntil, retryAfterAt(failure, now));
       outage.nextTurnAt = Math.max(outage.nextTurnAt, outage.askedUntil);
     }
@@ -133,14 +133,14 @@ export class ProviderHealth {
     return outage && this.#isCurrent(outage) ? outage : undefined;
   }
 
-  #touch(credential: string, onlyRunId: string): Outage {
+  #touch(credential: string, onlyRun: string): Outage {
     const now = this.#clock.now();
     const outage = this.#find(credential) ?? {
       since: now,
       seenAt: now,
       nextTurnAt: now,
       askedUntil: now,
-      onlyRunId,
+      onlyRun,
     };
     outage.seenAt = now;
     this.#outages.delete(credential);

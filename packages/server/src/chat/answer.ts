@@ -75,6 +75,8 @@ export class Answer {
     this.writer.running(operation.runningTools);
     if (operation.status === "blocked") return this.#fail(whyBlocked(operation));
     if (operation.status === "running" || operation.streamingMessage) return false;
+    const outage = outageNotice(operation);
+    if (outage) return this.#fail(outage);
 
     const pause = await this.#read((session) => readPause(session, runId, this.#context));
     if (!pause || !(await this.#catchUp(pause.tipId, snapshot.transcript))) return false;
@@ -85,6 +87,8 @@ export class Answer {
   async #waitInQueue(operation: OperationSnapshot | null): Promise<boolean> {
     if (operation?.status === "blocked") return this.#fail(`The message is queued. ${whyBlocked(operation)}`);
     if (!operation || operation.status === "running" || operation.streamingMessage) return false;
+    const outage = outageNotice(operation);
+    if (outage) return this.#fail(`The message is queued. ${outage}`);
     if (!(await this.#read((session) => readPause(session, operation.id, this.#context)))) return false;
     return this.#fail(
       "The message is queued behind a tool call that waits for approval. Approve or deny that.",
@@ -147,6 +151,15 @@ function lastChunk({ kind, error, finalMessage }: OperationResult): Chunk {
   if (error) return { type: "error", errorText: failureNotice(error) };
   if (kind === "aborted") return { type: "abort" };
   return { type: "finish", finishReason: finalMessage?.stopReason === "length" ? "length" : "stop" };
+}
+
+/** Nobody should watch a spinner for minutes. The run goes on, and a chat that reconnects follows it again. */
+function outageNotice({ waits = [] }: OperationSnapshot): string | undefined {
+  const wait = waits.find((each) => each.kind === "retry" && each.giveUpAt !== undefined);
+  if (wait?.until === undefined) return undefined;
+  // A provider can name any time, and a date cannot hold them all.
+  const time = new Date(wait.until).toJSON() ?? "a time far off";
+  return `The model's provider is down or busy. The run is waiting, and tries again at ${time}.`;
 }
 
 function whyBlocked({ missing }: OperationSnapshot): string {
