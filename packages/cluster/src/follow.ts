@@ -5,6 +5,7 @@ import { type Database, OwnershipLost, StoreFailed, storedName } from "@keelson/
 import { type Context, HarnessFault, type OperationResult, type Repo } from "keelson";
 import { awaitResult, type ResultReader, type SessionStamp, StoreFollower } from "keelson/hosting";
 import type { Signals } from "./signals.ts";
+import { parsePause } from "./wakes.ts";
 
 /** How often the sessions that run elsewhere are checked for changes. */
 const POLL_INTERVAL_MS = 200;
@@ -80,7 +81,7 @@ async function readStamps(database: Database, ids: readonly string[]): Promise<S
   );
   return rows.map((row) => ({
     revision: row.last_seq ?? undefined,
-    missing: row.missing ? JSON.parse(row.missing) : undefined,
+    missing: parsePause(row.missing)?.missing,
   }));
 }
 

@@ -31,7 +31,7 @@ export class HeldSession {
   #draining = false;
   #ended = false;
 
-  static async open(node: Node, settings: OpenSettings, wake: Wake, { sessionId, create }: Need) {
+  static async open(node: Node, settings: OpenSettings, wake: Wake, { sessionId, create, pause }: Need) {
     let held: HeldSession | undefined;
     let owner = "";
     const claim = async () => {
@@ -43,7 +43,7 @@ export class HeldSession {
     };
     // Until the session is held there is nobody to tell, and its first drive finds the work or the fault.
     const driver = await openSession(sessionId, settings, claim, {
-      previous: wake.pause,
+      previous: pause,
       onWork() {
         if (held) void held.#drive();
       },
@@ -145,10 +145,13 @@ export class HeldSession {
   #leaveWhenIdle(): void {
     this.#cancelLeaving();
     if (!this.#pause || !this.idle) return;
-    // A session that waits for a time or for a person holds no worker.
-    const stayMs =
-      this.#pause.wakeAt !== undefined || this.#pause.awaitsApproval ? 0 : this.#node.settings.idleMs;
-    this.#cancelLeaving = systemClock.setTimer(() => this.idle && this.leave(), stayMs);
+    const { wakeAt, awaitsApproval, outbox } = this.#pause;
+    // A session that waits for a time or for a person holds no worker. One whose results are refused may well be
+    // in use, and would be opened anew for each message.
+    const stayMs = awaitsApproval || (wakeAt !== undefined && !outbox) ? 0 : this.#node.settings.idleMs;
+    const dueInMs = Math.max(0, (wakeAt ?? Number.POSITIVE_INFINITY) - this.#driver.clock.now());
+    const goOn = () => (dueInMs < stayMs ? this.#drive() : this.leave());
+    this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));
   }
 
   async #applyAll(): Promise<void> {

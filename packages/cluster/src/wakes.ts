@@ -20,8 +20,8 @@ export const SWEEP_INTERVAL_MS = 1000;
 export interface Wake {
   /** The session's stored name. */
   readonly session: string;
-  /** Where the session paused. Its `wakeAt` has come, whatever the clock of the worker that gets this says. */
-  readonly pause?: Pause | undefined;
+  /** This time has come, whatever the clock of the worker that gets this says. */
+  readonly at?: number | undefined;
   /** How often in a row the session could not be opened or run. */
   readonly failures?: number;
 }
@@ -35,11 +35,13 @@ export interface Need {
   readonly create: boolean;
   /** The number of its newest command, or 0. */
   readonly lastCommand: number;
+  /** Where it was parked, unless it has been opened since. */
+  readonly pause: Pause | undefined;
 }
 
 const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
     EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
-    coalesce(sends, false) AS create, coalesce(last, 0) AS last
+    coalesce(sends, false) AS create, coalesce(last, 0) AS last, missing AS pause
   FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
     FROM commands WHERE session = $1 AND ${WAITING}) waiting
   LEFT JOIN sessions ON sessions.id = $1
@@ -47,8 +49,7 @@ const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS c
     SELECT FROM index_rows WHERE session = sessions.number AND key >= '${DUE_PREFIX}' AND key < $2
       AND ($3 OR NOT starts_with(key, '${OUTBOX_PREFIX}'))))`;
 
-const PARK = `UPDATE sessions SET parked_until = now() + $2 * interval '1 ms', missing = $3
-  WHERE id = $1`;
+const PARK = "UPDATE sessions SET parked_until = now() + $2 * interval '1 ms'";
 
 const BEGIN_SWEEP = `WITH turn AS (
     UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
@@ -102,11 +103,11 @@ export class Wakes {
   }
 
   /** What the session needs now, if anything. */
-  async inspect({ session, pause }: Wake): Promise<Need | undefined> {
-    type Row = { code_points: number[]; held: boolean; create: boolean; last: number };
+  async inspect({ session, at = 0 }: Wake): Promise<Need | undefined> {
+    type Row = { code_points: number[]; held: boolean; create: boolean; last: number; pause: string | null };
     const [row] = await this.#database.query<Row>(INSPECT, [
       session,
-      dueBy(Math.max(Date.now(), pause?.wakeAt ?? 0)),
+      dueBy(Math.max(Date.now(), at)),
       this.#takesResults,
     ]);
     return (
@@ -115,6 +116,7 @@ export class Wakes {
         held: row.held,
         create: row.create,
         lastCommand: row.last,
+        pause: parsePause(row.pause),
       }
     );
   }
@@ -139,21 +141,20 @@ export class Wakes {
     const wakeAt = pause.wakeAt ?? (pause.stalled ? now + MAX_DELAY_MS : undefined);
     if (wakeAt === undefined) return;
     const delayMs = Math.max(0, wakeAt - now);
-    // A blocked run commits nothing, so this is all that tells other nodes why it stands still.
-    const { missing } = pause;
-    await this.#database.query(`${PARK} AND owner = $4 AND last_seq = $5`, [
+    // What is blocked or refused commits nothing, so this is all that tells other nodes why it stands still.
+    await this.#database.query(`${PARK}, missing = $3 WHERE id = $1 AND owner = $4 AND last_seq = $5`, [
       session,
       delayMs,
-      missing ? JSON.stringify(missing) : null,
+      pause.stalled ? JSON.stringify(pause) : null,
       owner,
       lastSeq,
     ]);
-    await this.#queueLater({ session, pause }, delayMs);
+    await this.#queueLater({ session, at: pause.wakeAt }, delayMs);
   }
 
   /** Keeps workers off a session that has failed, for a while. */
   async backOff(wake: Wake, delayMs: number): Promise<void> {
-    await this.#database.query(`${PARK} AND owner IS NULL`, [wake.session, delayMs, null]);
+    await this.#database.query(`${PARK} WHERE id = $1 AND owner IS NULL`, [wake.session, delayMs]);
     await this.#queueLater(wake, delayMs);
   }
 
@@ -185,12 +186,17 @@ export class Wakes {
   }
 }
 
+/** Reads the column `missing`, which holds the whole pause of a session that was parked while it was stalled. */
+export function parsePause(stored: string | null): Pause | undefined {
+  return stored === null ? undefined : JSON.parse(stored);
+}
+
 /** The key that all the rows which are due by this time sort before. */
 function dueBy(time: number): string {
   return DUE_PREFIX + timeKey(time + 1);
 }
 
-/** The wake is text inside the job, because pg-boss stores `jsonb`, which cannot hold every operation id. */
+/** The wake is text inside the job, as in the jobs that earlier releases queued. */
 function job(wake: Wake, singletonKey: string) {
   return { name: WAKE_QUEUE, singletonKey, data: { wake: JSON.stringify(wake) } };
 }

@@ -452,3 +452,36 @@ test("a worker with no onResult does not open a session for its outbox, and a la
   await join(url, { agent: agentWith(), onResult: (_, id) => delivered.push(id) });
   await eventually(() => expect(delivered).toContain("ended"));
 });
+
+test.each([
+  ["stays on its worker after each", 60_000, 1],
+  ["is opened anew for each", 0, 20],
+])(
+  "a session whose results are refused, and that %s message, offers each once for each backoff",
+  async (_, idleMs, opens) => {
+    const [tries, taken] = [[], []];
+    let [down, opened] = [true, 0];
+    const onResult = ({ finalMessage }) => {
+      (down ? tries : taken).push(messageText(finalMessage));
+      if (down) throw new Error("The webhook is down.");
+    };
+    const url = postgres.newUrl();
+    const worker = await join(url, { agent: agentWith(), onResult, idleMs, onOpen: () => opened++ });
+    const startedAt = Date.now();
+    const texts = Array.from({ length: 20 }, (_, index) => `re: ${index}`);
+    for (const index of texts.keys()) {
+      await answer(worker.send("s", `${index}`));
+      if (idleMs === 0)
+        await eventually(async () =>
+          expect(await postgres.sql(url, "SELECT FROM sessions WHERE owner IS NULL")).toHaveLength(1),
+        );
+    }
+    await eventually(() => expect(new Set(tries).size).toBe(20));
+    // The oldest has had its first try, and one for each backoff of 1, 2, 4… seconds that has passed.
+    const backoffs = Math.floor(Math.log2(1 + (Date.now() - startedAt) / 1000));
+    expect(tries.filter((text) => text === texts[0]).length).toBeLessThanOrEqual(1 + backoffs);
+    expect(idleMs === 0 ? Math.min(opened, 20) : opened).toBe(opens);
+    down = false;
+    await eventually(() => expect(taken.toSorted()).toEqual(texts.toSorted()));
+  },
+);

@@ -1,5 +1,5 @@
 import type { MissingIdentityInfo, OperationResult } from "@keelson/core";
-import { type AgentHarness, readAnswer } from "@keelson/runtime";
+import { type AgentHarness, answerReader } from "@keelson/runtime";
 import type { Context, Session, SessionReader } from "@keelson/session";
 
 /** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
@@ -39,7 +39,7 @@ export function awaitAnswer(
   sendId: string,
   context: Context,
 ): Promise<OperationResult> {
-  return awaitResult(followed, (session) => readAnswer(session, sendId), context);
+  return awaitResult(followed, answerReader(sendId), context);
 }
 
 /** Waits for `read` to have a result. The session may be closed and opened meanwhile. */
@@ -56,7 +56,17 @@ export async function awaitResult(
         // Storage may be busy for a while, and the session's other callers need not wait for that.
         if (result) resolve(session.sync().then(() => result));
       };
-      const runEnded = () => void followed.read(look).catch(reject);
+      let queued = false;
+      const lookNow = (view: View) => {
+        queued = false;
+        return look(view);
+      };
+      const runEnded = () => {
+        // A look that has not started will see this end too.
+        if (queued) return;
+        queued = true;
+        followed.read(lookNow).catch(reject);
+      };
       const leave = () => reject(abortSignal?.reason);
       const unfollow = followed.follow({ look, runEnded, end: reject });
       abortSignal?.addEventListener("abort", leave);

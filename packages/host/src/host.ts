@@ -9,11 +9,11 @@ import {
   readResult,
 } from "@keelson/core/internal";
 import {
+  answerReader,
   type Clock,
   compileSchema,
   type DecisionOptions,
   type Infer,
-  readAnswer,
   type Schema,
   type SendReceipt,
   typedOutcome,
@@ -272,7 +272,7 @@ function receipt(
       return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
     };
   const { id, operationId } = value as SendReceipt & Admission;
-  if (kind === "send") return { ...value, answer: waitFor((session) => readAnswer(session, id)) };
+  if (kind === "send") return { ...value, answer: waitFor(answerReader(id)) };
   return startsOperation(kind)
     ? { ...value, result: waitFor((session) => readResult(session, operationId)) }
     : value;

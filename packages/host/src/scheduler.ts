@@ -94,6 +94,8 @@ export class Scheduler {
       start = isWork(last)
         ? { cursor: { key: last.key, sessionId: last.sessionId } }
         : { from: AFTER_OUTBOXES };
+      // The rows of sessions that are stalled wake nothing, so any number of pages could be read in one turn.
+      await clock.nextTurn?.();
     }
     return spentMs;
   }

@@ -24,6 +24,7 @@ import {
   withoutAbortSignal,
 } from "@keelson/session";
 import type { ResultHandler } from "./options.ts";
+import { Outbox, type OutboxBackoff } from "./outbox.ts";
 import { Alarm, retryAt } from "./timing.ts";
 
 interface Backoff {
@@ -44,6 +45,8 @@ export interface Pause {
   readonly missing?: readonly MissingIdentityInfo[] | undefined;
   /** What the next driver goes on from. */
   readonly backoffs: Readonly<Record<string, Backoff>>;
+  /** The backoffs of the results that `onResult` has refused, if it has. They are few, however many the results. */
+  readonly outbox?: readonly OutboxBackoff[] | undefined;
 }
 
 /** The options of a `SessionDriver`. */
@@ -76,6 +79,7 @@ const RESULT = "result/";
 
 /** The keys of the due rows that stand for results in an outbox start with this. */
 export const OUTBOX_PREFIX = dueRow(0, RESULT).key;
+const EARLY_PREFIX = dueRow(0, "lane/").key;
 
 /** Does all the pending work of one open session: its lanes' operations, and the results in its outbox. */
 export class SessionDriver {
@@ -83,9 +87,10 @@ export class SessionDriver {
   /** The clock that its pauses go by. */
   readonly clock: Clock;
   readonly #options: SessionDriverOptions;
-  /** By `run/` or `result/` and the operation's id. */
+  readonly #outbox: Outbox | undefined;
+  /** By the key of the task that failed. */
   readonly #backoffs: Map<string, Backoff>;
-  /** The keys of what is under way. The whole outbox is one task. */
+  /** The keys of what is under way. Each run is a task, and so is the outbox. */
   readonly #tasks = new Set<string>();
   /** The keys of the tasks that have run since the last event that could concern them. */
   readonly #tried = new Set<string>();
@@ -103,12 +108,25 @@ export class SessionDriver {
     this.#options = options;
     this.clock = options.clock ?? systemClock;
     this.#backoffs = new Map(Object.entries(options.previous?.backoffs ?? {}));
+    const { onResult, onError, previous } = options;
+    this.#outbox =
+      onResult &&
+      new Outbox(harness, {
+        onResult,
+        onError,
+        hasStopped: () => this.#hasStopped(),
+        clock: this.clock,
+        previous: previous?.outbox ?? [],
+      });
     for (const type of NEWS) {
-      harness.events.on(type, ({ lane, runId }, context) => {
+      harness.events.on(type, (event, context) => {
+        const { lane, runId } = event;
         // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
         if (type === "run_resume" && this.#tasks.has(RUN + runId)) return;
-        if (type === "run_end") this.#tried.delete(RESULT);
-        else this.#contexts.set(lane, withoutAbortSignal(context));
+        if (event.type === "run_end") {
+          this.#outbox?.add(event.result.runId);
+          this.#tried.delete(RESULT);
+        } else this.#contexts.set(lane, withoutAbortSignal(context));
         // The event may be a subagent's, and it is the lane at the root that has to be driven.
         if (type === "approval_decided" || type === "operation_abort") this.#tried.clear();
         this.#change();
@@ -162,7 +180,11 @@ export class SessionDriver {
           if (!this.#changed) await this.#sleep(wakeAt);
           continue;
         }
-        if (runs.length > 0 || this.#overdue?.length !== 0) this.#overdue = await this.#readOverdue(now);
+        const outbox = this.#outbox?.backoffs ?? [];
+        const backsOff = this.#backoffs.size > 0 || outbox.length > 0;
+        // What backs off is stalled whatever the rows say, so they are not read again until that is over.
+        if (!this.#overdue || (this.#overdue.length > 0 && !backsOff))
+          this.#overdue = await this.#readOverdue(backsOff ? EARLY_PREFIX : DUE_PREFIX, now);
         if (this.#changed || runs.some((run) => this.#needsDrive(run, now))) continue;
         const missing = [...this.#backoffs.values()].flatMap((backoff) => backoff.missing ?? []);
         return {
@@ -170,9 +192,10 @@ export class SessionDriver {
           awaitsApproval: runs.some(({ waits }) =>
             waits.some(({ kind }) => kind === "approval" || kind === "tool"),
           ),
-          stalled: this.#overdue.length > 0 || this.#backoffs.size > 0,
+          stalled: this.#overdue.length > 0 || backsOff,
           missing: missing.length > 0 ? missing : undefined,
           backoffs: Object.fromEntries(this.#backoffs),
+          outbox: outbox.length > 0 ? outbox : undefined,
         };
       }
     } finally {
@@ -181,23 +204,31 @@ export class SessionDriver {
   }
 
   /** A result that nobody is here to take is no work. */
-  async #readOverdue(now: number): Promise<string[]> {
-    const rows = await this.harness.session.scanValues(indexRow<number>(DUE_PREFIX));
-    const keys = rows.filter(({ value }) => value <= now).map(({ key }) => key);
-    return keys.filter((key) => this.#options.onResult || !key.startsWith(OUTBOX_PREFIX));
+  async #readOverdue(prefix: string, now: number): Promise<string[]> {
+    const keys: string[] = [];
+    for await (const { key, value } of this.harness.session.walkValues(indexRow<number>(prefix)))
+      if (value <= now && (this.#outbox || !key.startsWith(OUTBOX_PREFIX))) keys.push(key);
+    return keys;
   }
 
   #startWhatIsDue(runs: readonly OpenRun[], now: number): void {
-    const { onResult } = this.#options;
-    const live = new Set([...runs.map(keyOf), ...(onResult ? [RESULT] : [])]);
+    const outbox = this.#outbox;
+    const live = new Set([...runs.map(keyOf), ...(outbox ? [RESULT] : [])]);
     for (const key of this.#tried) if (!live.has(key)) this.#tried.delete(key);
-    for (const [key, { at }] of this.#backoffs) {
-      if (!live.has(taskOf(key))) this.#backoffs.delete(key);
-      else if (at <= now && !this.#tasks.has(taskOf(key))) this.#tried.delete(taskOf(key));
-    }
+    for (const key of this.#backoffs.keys()) if (!live.has(key)) this.#backoffs.delete(key);
+    for (const [key, at] of this.#retries()) if (at <= now) this.#tried.delete(key);
     for (const run of runs)
       if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
-    if (onResult && !this.#tried.has(RESULT)) this.#start(RESULT, () => this.#deliver(onResult));
+    if (outbox && !this.#tried.has(RESULT)) this.#start(RESULT, () => this.#deliver(outbox));
+  }
+
+  /** When each task that has failed, and is not under way, is tried again. */
+  #retries(): [key: string, at: number][] {
+    const retries = [...this.#backoffs].map(([key, { at }]): [string, number] => [key, at]);
+    // An outbox that could not be listed has a backoff of the driver's, which comes first.
+    const at = this.#backoffs.has(RESULT) ? undefined : this.#outbox?.retryAt;
+    if (at !== undefined) retries.push([RESULT, at]);
+    return retries.filter(([key]) => !this.#tasks.has(key));
   }
 
   #needsDrive(run: OpenRun, now: number): boolean {
@@ -211,8 +242,7 @@ export class SessionDriver {
 
   #wakeAt(runs: readonly OpenRun[]): number | undefined {
     const waiting = runs.filter((run) => !this.#tasks.has(keyOf(run)) && !this.#backoffs.has(keyOf(run)));
-    const backingOff = [...this.#backoffs].filter(([key]) => !this.#tasks.has(taskOf(key)));
-    return earliest([...waiting.map(({ dueAt }) => dueAt), ...backingOff.map(([, { at }]) => at)]);
+    return earliest([...waiting.map(({ dueAt }) => dueAt), ...this.#retries().map(([, at]) => at)]);
   }
 
   #start(key: string, task: () => Promise<void>): void {
@@ -245,24 +275,9 @@ export class SessionDriver {
     else this.#backoffs.delete(key);
   }
 
-  /** Each result backs off alone, so one that the application cannot take holds up no other. */
-  async #deliver(onResult: ResultHandler): Promise<void> {
-    const results = await this.harness.unacknowledgedResults();
-    const keys = new Set(results.map(({ runId }) => RESULT + runId));
-    for (const key of this.#backoffs.keys())
-      if (taskOf(key) === RESULT && !keys.has(key)) this.#backoffs.delete(key);
-    for (const result of results) {
-      const key = RESULT + result.runId;
-      if ((this.#backoffs.get(key)?.at ?? 0) > this.clock.now()) continue;
-      if (this.#hasStopped()) return;
-      try {
-        await onResult(result, this.harness.session.id);
-        await this.harness.acknowledgeResult(result.runId);
-        this.#backoffs.delete(key);
-      } catch (error) {
-        this.#fail(key, error);
-      }
-    }
+  async #deliver(outbox: Outbox): Promise<void> {
+    await outbox.deliver();
+    this.#backoffs.delete(RESULT);
   }
 
   #fail(key: string, error: unknown, orAt?: number): void {
@@ -307,8 +322,4 @@ function canMove({ status, dueAt }: OpenRun, now: number): boolean {
 
 function keyOf({ operationId }: OpenRun): string {
   return RUN + operationId;
-}
-
-function taskOf(key: string): string {
-  return key.startsWith(RESULT) ? RESULT : key;
 }

@@ -16,6 +16,8 @@ import { watchLane } from "./watch.ts";
 
 /** Bounds the files and connections that views take. */
 const VIEWS_AT_ONCE = 16;
+/** How many sessions one query asks about. Other work gets a turn before the next. */
+const STAMPS_AT_ONCE = 500;
 /** What is slow to read is read less often, so that following it takes about a fifth of the time at most. */
 const REST_FACTOR = 4;
 
@@ -58,6 +60,8 @@ interface Followed {
   checked?: boolean;
   /** The number of the last poll that passes it by. */
   restsUntil?: number;
+  /** The reads that wait for the line. They will share a view. */
+  reads?: { readonly jobs: ((view: View) => Promise<void>)[]; readonly done: Promise<void> } | undefined;
 }
 
 /** Follows the sessions of one store, for a host, a cluster's node or a server on a bare store. */
@@ -96,7 +100,7 @@ export class StoreFollower {
   session(id: string): FollowedSession {
     return {
       id,
-      read: (job) => this.#onLine(id, (followed) => this.#view(followed, job)),
+      read: (job) => this.#read(this.#find(id), job),
       follow: (follower) => {
         const followed = this.#find(id);
         followed.followers.add(follower);
@@ -180,7 +184,10 @@ export class StoreFollower {
     let restMs = 0;
     try {
       const startedAt = performance.now();
-      if (elsewhere.length > 0) await this.#stamp(elsewhere);
+      for (let start = 0; start < elsewhere.length && !this.#closed; start += STAMPS_AT_ONCE) {
+        if (start > 0) await this.#clock.nextTurn?.();
+        await this.#stamp(elsewhere.slice(start, start + STAMPS_AT_ONCE));
+      }
       restMs = restAfter(startedAt);
       if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
       for (const followed of elsewhere) this.#refresh(followed);
@@ -215,6 +222,25 @@ export class StoreFollower {
         followed.restsUntil = this.#polls + Math.floor(restAfter(startedAt) / this.#options.pollMs);
       });
     }).catch((error: unknown) => this.#failed(followed, followed.followers, error));
+  }
+
+  /** All who wait for a result look for it at the same moment, and a view for each would cost far more than the look. */
+  #read<T>(followed: Followed, job: (view: View) => Promise<T>): Promise<T> {
+    if (!followed.reads) {
+      const jobs: ((view: View) => Promise<void>)[] = [];
+      const done = this.#onLine(followed.id, () => {
+        followed.reads = undefined;
+        return this.#view(followed, async (view) => {
+          for (const next of jobs) await next(view);
+        });
+      });
+      followed.reads = { jobs, done };
+    }
+    const { jobs, done } = followed.reads;
+    return new Promise<T>((resolve, reject) => {
+      jobs.push((view) => job(view).then(resolve, reject));
+      done.catch(reject);
+    });
   }
 
   async #view<T>(followed: Followed, job: (view: View) => Promise<T>): Promise<T> {

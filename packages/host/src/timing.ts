@@ -3,6 +3,8 @@ import type { Clock } from "@keelson/runtime";
 const FIRST_DELAY_MS = 1000;
 /** The longest backoff. */
 export const MAX_DELAY_MS = 300_000;
+/** After this many failures in a row, the backoff grows no more. */
+export const FAILURES_TO_MAX_DELAY = 1 + Math.ceil(Math.log2(MAX_DELAY_MS / FIRST_DELAY_MS));
 
 /** When to try again after this many failures in a row. Jitter parts the sessions that failed together. */
 export function retryAt(failures: number, clock: Clock): number {

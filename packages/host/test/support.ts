@@ -20,6 +20,9 @@ export async function hosting(backend = "memory") {
     results: [],
     errors: [],
     beforeCommit: undefined,
+    /** The reads of open sessions, the rows that they gave, and how many of the reads were of one entry. */
+    reads: { calls: 0, rows: 0, entries: 0 },
+    beforeRead: undefined,
     repo: new Repo({
       list: (...args) => store.list(...args),
       scanIndex: (...args) => store.scanIndex(...args),
@@ -29,7 +32,7 @@ export async function hosting(backend = "memory") {
       delete: (...args) => store.delete(...args),
       close: (...args) => store.close(...args),
       async open(id, mode, context) {
-        const storage = await store.open(id, mode, context);
+        const storage = countReads(await store.open(id, mode, context), self);
         if (mode === "read") {
           self.viewed.push(id);
           return storage;
@@ -75,6 +78,22 @@ export async function hosting(backend = "memory") {
     await self.repo.close();
   });
   return self;
+}
+
+function countReads(storage, site) {
+  for (const method of ["getEntry", "getValue", "scanBranch", "scanValues", "pageValues", "readList"]) {
+    // The memory backend gives each writer of a session the same object.
+    const read = Object.getPrototypeOf(storage)[method];
+    storage[method] = async (...args) => {
+      site.beforeRead?.(...args);
+      const found = await read.apply(storage, args);
+      site.reads.calls++;
+      site.reads.rows += Array.isArray(found) ? found.length : 1;
+      if (method === "getEntry") site.reads.entries++;
+      return found;
+    };
+  }
+  return storage;
 }
 
 export const send = async (host, ...args) => unwrap(await host.send(...args));

@@ -20,6 +20,7 @@ export type {
   RunResult,
 } from "./api/lane.ts";
 export { type CurrentOperationInfo, type LaneInfo, type OpenRun, openRuns } from "./api/observe.ts";
+export { listOutbox, readFromOutbox } from "./api/outbox.ts";
 export type {
   CompactOptions,
   NavigateOptions,
@@ -29,9 +30,9 @@ export type {
   RunOptions,
 } from "./api/request.ts";
 export {
+  answerReader,
   type CancelQueuedAnswer,
   type ParkedAnswer,
-  readAnswer,
   type SendOptions,
   type SendReceipt,
 } from "./api/send.ts";

@@ -1,6 +1,5 @@
 import {
   acknowledgeResult,
-  addresses,
   type CompactionSettings,
   HarnessFault,
   type Limits,
@@ -11,7 +10,6 @@ import {
   type ParentCall,
   type QueueMode,
   type RetryPolicy,
-  readResult,
   type StreamOptions,
   type ToolExecution,
 } from "@keelson/core/internal";
@@ -23,6 +21,7 @@ import {
   EntryNotFound,
   entryLabel,
   frozen,
+  InvalidInput,
   MAIN_LANE,
   optionalText,
   type PageQuery,
@@ -45,6 +44,7 @@ import { acquireLane, attach, type LaneOptions } from "./attach.ts";
 import { drain } from "./drain.ts";
 import { AgentLane } from "./lane.ts";
 import { type LaneInfo, laneInfo, laneLister } from "./observe.ts";
+import { readOutboxPage } from "./outbox.ts";
 import { reconfigure } from "./reconfigure.ts";
 
 // A harness holds its tools and each tool is handed its harness. This half is declared here so that imports go one way.
@@ -171,16 +171,18 @@ export class AgentHarness extends AgentLane {
     return this.#admit(context).session.readUsage(page, context);
   }
 
-  /** The results in the outbox, oldest first. They are durable by the time that this gives them. */
-  async unacknowledgedResults(context: Context = BACKGROUND_CONTEXT): Promise<OperationResult[]> {
-    const shared = this.#admit(context);
-    const results = await commitDurably(this.#main, context, async () => {
-      const found = (await shared.session.scanValues(addresses.outbox(), context)).sort(
-        (a, b) => a.seq - b.seq,
-      );
-      return Promise.all(found.map(({ value }) => readResult(shared.session, value, context)));
-    });
-    return results.filter((result) => result !== undefined);
+  /**
+   * The oldest results in the outbox: up to 500, and about a megabyte and one result. They are durable by the time
+   * that this gives them. Call it until it gives none, with the number that you have left unacknowledged as `skip`.
+   */
+  async unacknowledgedResults(
+    page: { readonly skip?: number } = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<OperationResult[]> {
+    const { skip = 0 } = checkOptions(page, "unacknowledgedResults", ["skip"]);
+    if (!Number.isSafeInteger(skip) || skip < 0)
+      throw new InvalidInput(`skip is ${String(skip)}. Pass a whole number from 0 up, or leave it out.`);
+    return readOutboxPage(this.#admit(context).session, skip, context);
   }
 
   /** Takes a result out of the outbox. */

@@ -20,6 +20,7 @@ import {
   type MessageInput,
   newId,
   oneOf,
+  type Session,
   type SessionReader,
   toPromptMessage,
 } from "@keelson/session";
@@ -30,6 +31,7 @@ import { SendCancelled, SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { requireIdentities } from "./accept.ts";
+import { attached } from "./attach.ts";
 import { refuseDeadlock } from "./refusals.ts";
 
 /** The options of `send`. */
@@ -135,17 +137,30 @@ async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, co
 }
 
 /**
- * The result of the run that took a sent message, once that run has ended.
- * @throws SendCancelled if the message was taken back.
+ * Gives a function that reads the result of the run that took a sent message, once that run has ended. It throws
+ * `SendCancelled` if the message was taken back. Whoever waits looks after every run, so a look is answered from
+ * memory while the session's harness shows that the message is still queued, or that its run is open.
  */
-export async function readAnswer(
-  session: SessionReader,
-  sendId: string,
-  context?: Context,
-): Promise<OperationResult | undefined> {
-  const record = await session.getValue(addresses.send(sendId), context);
-  if (record?.cancelled) throw new SendCancelled(sendId);
-  return record?.runId === undefined ? undefined : readResult(session, record.runId, context);
+export function answerReader(sendId: string) {
+  let record: SendRecord | undefined;
+  return async (session: SessionReader, context?: Context): Promise<OperationResult | undefined> => {
+    if (record && isUnderWay(attached.get(session as Session), record)) return undefined;
+    record = await session.getValue(addresses.send(sendId), context);
+    if (record?.cancelled) throw new SendCancelled(sendId);
+    return record?.runId === undefined ? undefined : readResult(session, record.runId, context);
+  };
+}
+
+/** The entry ids in each inbox, which all who wait on its lane share. */
+const queuedIds = new WeakMap<LaneState["inbox"], Set<string>>();
+
+function isUnderWay(shared: Shared | undefined, { lane, entryId, runId }: SendRecord): boolean {
+  const state = shared?.stopped ? undefined : shared?.lanes.get(lane)?.state;
+  if (!state) return false;
+  if (runId !== undefined) return state.operation?.meta.id === runId;
+  const ids = queuedIds.get(state.inbox) ?? new Set(state.inbox.map((item) => item.entryId));
+  queuedIds.set(state.inbox, ids);
+  return ids.has(entryId);
 }
 
 async function answerTo(
@@ -158,9 +173,10 @@ async function answerTo(
   const record = (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
   // If it is not in memory it is idle, and the first round has the answer.
   const lane = shared.lanes.get(record.lane) as LiveLane;
+  const readAnswer = answerReader(id);
   while (true) {
     const seen = lane?.state;
-    const result = await readAnswer(shared.session, id, context);
+    const result = await readAnswer(shared.session, context);
     const moved = ({ lastResult, inbox }: LaneState) =>
       lastResult !== seen.lastResult || inbox !== seen.inbox;
     const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
