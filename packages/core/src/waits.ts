@@ -6,7 +6,7 @@
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
 import type { DeferredHandle } from "@keelson/session";
 import type { ClassifiedOperation } from "./state/family.ts";
-import type { Operation, RetryWait } from "./state/operation.ts";
+import type { Operation, OperationPhase, RetryWait } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
 import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
 
@@ -45,12 +45,18 @@ export function ownWaits({ state }: Operation): Wait[] {
   return state.at === "tools" ? state.batch.calls.map(callWait).filter((wait) => wait !== undefined) : [];
 }
 
+/** What is left of a retry wait. */
+export function retryLeftMs(wait: OperationPhase & RetryWait, now: number): number {
+  return hasNotBegun(wait, now) ? 0 : Math.max(0, wait.notBefore - now);
+}
+
 /**
- * What is left of a retry wait. If it began after `now`, the clock has been set back, and nobody can tell how much has
- * passed. It then counts as over, since an early attempt does less harm than one that is hours late.
+ * Whether a wait for a retry or a poll began after `now`. The clock has then been set back, and nobody can tell how much
+ * has passed. The wait counts as over, since asking early does less harm than asking hours late.
  */
-export function retryLeftMs({ notBefore, since = 0 }: RetryWait, now: number): number {
-  return now < since ? 0 : Math.max(0, notBefore - now);
+function hasNotBegun(state: OperationPhase, now: number): boolean {
+  if ("notBefore" in state) return now < (state.since ?? 0);
+  return "handle" in state && nextPollAt(state.handle, now) < (state.pollAt ?? 0);
 }
 
 function callWait(call: ToolCallState): Wait | undefined {
@@ -70,18 +76,27 @@ export function approvalsAmong(waits: readonly Wait[]): PendingApproval[] {
 /**
  * From when an operation can move, its `children` included if it has any: 0 for at once, or undefined if it is not
  * time that it waits for.
+ * @param now If given, a retry or a poll is due at once if the clock has been set back to before its wait.
  */
-export function dueAt(operation: Operation & Pick<ClassifiedOperation, "children">): number | undefined {
+export function dueAt(
+  operation: Operation & Pick<ClassifiedOperation, "children">,
+  now = Number.POSITIVE_INFINITY,
+): number | undefined {
   const { state, children = {} } = operation;
   const waits = ownWaits(operation);
-  if (waits.length === 0) return 0;
+  if (waits.length === 0 || hasNotBegun(state, now)) return 0;
   if (state.at === "tools") {
     // Before all time, so that an expiry counts as a time to wake at.
     const steps = nextBatchSteps(state.batch, state.capture.activeToolNames, Number.NEGATIVE_INFINITY);
     const canRun = steps.run.some((call) => call.status !== "effect_pending" || !call.wait);
     if (steps.place || steps.refuse.length > 0 || canRun) return 0;
   }
-  return earliest([...waits.map(({ until }) => until), ...Object.values(children).flat().map(dueAt)]);
+  return earliest([
+    ...waits.map(({ until }) => until),
+    ...Object.values(children)
+      .flat()
+      .map((child) => dueAt(child, now)),
+  ]);
 }
 
 /** When to poll for a deferred response that was still pending at `now`. */

@@ -10,6 +10,7 @@ export {
   type HostOptions,
   type ResultHandler,
 } from "./options.ts";
+export { ProviderUnavailable } from "./outage.ts";
 export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
 export * from "./store-follower.ts";
 export { MAX_DELAY_MS, retryAt } from "./timing.ts";

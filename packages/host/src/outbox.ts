@@ -10,7 +10,7 @@
 import { earliest } from "@keelson/core/internal";
 import { type AgentHarness, type Clock, listOutbox, readFromOutbox } from "@keelson/runtime";
 import type { ResultHandler } from "./options.ts";
-import { FAILURES_TO_MAX_DELAY, retryAt } from "./timing.ts";
+import { FAILURES_TO_MAX_DELAY, isOver, retryAt } from "./timing.ts";
 
 /** When the refused results up to a `seq`, and after those of the group before, are offered again. */
 export interface OutboxBackoff {
@@ -69,8 +69,8 @@ export class Outbox {
   async deliver(): Promise<void> {
     if (this.#unlistedThrough !== undefined) await this.#list(this.#unlistedThrough);
     const now = this.#options.clock.now();
-    const due = this.#groups.filter(({ at }) => at <= now);
-    this.#groups = this.#groups.filter(({ at }) => at > now);
+    const due = this.#groups.filter(({ at }) => isOver(at, now));
+    this.#groups = this.#groups.filter(({ at }) => !isOver(at, now));
     await this.#offerNew();
     for (const { runIds, failures } of due) {
       for (const runId of runIds) {

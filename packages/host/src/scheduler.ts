@@ -4,6 +4,9 @@
 // No wake is lost. A row is written by the commit that makes it true, and is never later than its work. A session
 // that pauses here brings the timer forward. All else, such as a row of another process's, a session that was in use
 // or a read that failed, is still in the index at the next scan, which reads all the work that is due.
+//
+// A timer that rings before its time shows that the clock has been set back. The rows of the next few minutes, as the
+// clock had them before, are then woken at once, and each session sees for itself whether its wait is over.
 import { DUE_PREFIX, dueRow, type IndexQuery, type IndexRow } from "@keelson/session";
 import type { Settings } from "./options.ts";
 import { OUTBOX_PREFIX } from "./session-driver.ts";
@@ -12,6 +15,8 @@ import { Alarm, MAX_DELAY_MS } from "./timing.ts";
 const PAGE_SIZE = 256;
 /** However slow the store, scanning it takes at most about one part in this many of the host's time. */
 const REST_FACTOR = 20;
+/** A timer can ring a little early by itself. */
+const CLOCK_STEP_MS = 1000;
 /** The rows of all outboxes lie together, before this key. */
 const AFTER_OUTBOXES = `${OUTBOX_PREFIX.slice(0, -1)}0`;
 
@@ -31,7 +36,7 @@ export class Scheduler {
   constructor(settings: Settings, wake: (id: string) => Promise<void>) {
     this.#settings = settings;
     this.#wake = wake;
-    this.#nextScan = new Alarm(settings.clock, () => void this.#scan());
+    this.#nextScan = new Alarm(settings.clock, (at) => void this.#scan(this.#horizon(at)));
     this.#nextRow = new Alarm(settings.clock, (at) => void this.#catchUp(at));
     void this.#scan();
   }
@@ -47,12 +52,12 @@ export class Scheduler {
     this.#nextRow.set(undefined);
   }
 
-  async #scan(): Promise<void> {
+  async #scan(horizon = 0): Promise<void> {
     const { repo, clock, scanMs } = this.#settings;
     const spentMs = await this.#reporting(async () => {
       if (!this.#migrated) await repo.migrate();
       this.#migrated = true;
-      return this.#wakeFrom(0);
+      return this.#wakeFrom(0, horizon);
     });
     // A machine that slept during a scan would otherwise put the next one off for hours.
     const restMs = Math.max(scanMs, Math.min(spentMs * REST_FACTOR, MAX_DELAY_MS));
@@ -66,13 +71,18 @@ export class Scheduler {
     while (this.#rungAt !== undefined) {
       const from = this.#rungAt;
       this.#rungAt = undefined;
-      await this.#reporting(() => this.#wakeFrom(from));
+      await this.#reporting(() => this.#wakeFrom(from, this.#horizon(from)));
     }
     this.#catchingUp = false;
   }
 
+  /** Up to when rows count as due, whatever the clock says, now that a timer for this time has rung. */
+  #horizon(rungFor: number): number {
+    return this.#settings.clock.now() < rungFor - CLOCK_STEP_MS ? rungFor + MAX_DELAY_MS : 0;
+  }
+
   /** Wakes the sessions that were due from a time until now, and expects the next. Gives the time spent reading. */
-  async #wakeFrom(time: number): Promise<number> {
+  async #wakeFrom(time: number, horizon: number): Promise<number> {
     const { repo, clock, concurrency, onResult } = this.#settings;
     const isWork = ({ key }: IndexRow) => onResult || !key.startsWith(OUTBOX_PREFIX);
     let start: IndexQuery = { from: dueRow(time, "").key };
@@ -80,8 +90,8 @@ export class Scheduler {
     while (!this.#stopped) {
       const startedAt = clock.now();
       const page = await repo.scanIndex({ ...start, prefix: DUE_PREFIX, limit: PAGE_SIZE });
-      const now = clock.now();
-      spentMs += now - startedAt;
+      spentMs += clock.now() - startedAt;
+      const now = Math.max(clock.now(), horizon);
       const later = page.find(({ value }) => Number(value) > now);
       if (later) this.expect(Number(later.value));
       const due = page.filter((row) => Number(row.value) <= now && isWork(row));

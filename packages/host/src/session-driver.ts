@@ -24,8 +24,9 @@ import {
   withoutAbortSignal,
 } from "@keelson/session";
 import type { ResultHandler } from "./options.ts";
+import { reportOutages } from "./outage.ts";
 import { Outbox, type OutboxBackoff } from "./outbox.ts";
-import { Alarm, retryAt } from "./timing.ts";
+import { Alarm, isOver, retryAt } from "./timing.ts";
 
 interface Backoff {
   readonly at: number;
@@ -137,6 +138,7 @@ export class SessionDriver {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
     });
+    reportOutages(harness, options.onError);
     // The event has only the text. Any call to a faulted harness gives the error itself.
     harness.events.on("fault", () => {
       harness.inspectExecution().catch((error: unknown) => options.onFault?.(error, this));
@@ -216,7 +218,7 @@ export class SessionDriver {
     const live = new Set([...runs.map(keyOf), ...(outbox ? [RESULT] : [])]);
     for (const key of this.#tried) if (!live.has(key)) this.#tried.delete(key);
     for (const key of this.#backoffs.keys()) if (!live.has(key)) this.#backoffs.delete(key);
-    for (const [key, at] of this.#retries()) if (at <= now) this.#tried.delete(key);
+    for (const [key, at] of this.#retries()) if (isOver(at, now)) this.#tried.delete(key);
     for (const run of runs)
       if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
     if (outbox && !this.#tried.has(RESULT)) this.#start(RESULT, () => this.#deliver(outbox));
@@ -262,7 +264,7 @@ export class SessionDriver {
     const key = keyOf(run);
     const context = this.#contexts.get(lane) ?? BACKGROUND_CONTEXT;
     this.#contexts.delete(lane);
-    const pollDeferred = waits.some((wait) => wait.kind === "deferred" && wait.until <= now);
+    const pollDeferred = waits.some(({ kind }) => kind === "deferred") && (run.dueAt ?? now) <= now;
     const driven = await (await this.harness.lane(lane)).drive({ operationId, pollDeferred }, context);
     if (driven.ok && hasEnded(driven.value)) return;
     const after = openRuns(this.harness).find((open) => open.operationId === operationId);

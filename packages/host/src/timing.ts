@@ -1,6 +1,7 @@
 import type { Clock } from "@keelson/runtime";
 
 const FIRST_DELAY_MS = 1000;
+const JITTER = 0.25;
 /** The longest backoff. */
 export const MAX_DELAY_MS = 300_000;
 /** After this many failures in a row, the backoff grows no more. */
@@ -9,7 +10,12 @@ export const FAILURES_TO_MAX_DELAY = 1 + Math.ceil(Math.log2(MAX_DELAY_MS / FIRS
 /** When to try again after this many failures in a row. Jitter parts the sessions that failed together. */
 export function retryAt(failures: number, clock: Clock): number {
   const delayMs = Math.min(FIRST_DELAY_MS * 2 ** (failures - 1), MAX_DELAY_MS);
-  return clock.now() + Math.round(delayMs * (1 + clock.random() / 4));
+  return clock.now() + Math.round(delayMs * (1 + clock.random() * JITTER));
+}
+
+/** Whether a backoff is over. One with more left than any can have is from before the clock was set back. */
+export function isOver(at: number, now: number): boolean {
+  return at <= now || at > now + MAX_DELAY_MS * (1 + JITTER);
 }
 
 /** A timer that is set for one time at most. */

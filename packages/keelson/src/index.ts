@@ -95,6 +95,7 @@ export {
   LaneNotFound,
   type LocalHost,
   type OperationReceipt,
+  ProviderUnavailable,
   type ResultHandler,
 } from "@keelson/host";
 export {

@@ -24,6 +24,9 @@ export interface GivenUp {
 /** An address that has never answered gets this long, so that one whose connections time out also fails soon. */
 const UNKNOWN_ADDRESS_MS = 10_000;
 
+/** A provider or a policy can name a later time, but no `Date` can show it. */
+const LAST_DATE = 8.64e15;
+
 type Attempting = OperationState<`${"assistant" | "summary"}.${"ready" | "effect_pending"}`>;
 
 /** How the earlier attempts at the request of this state have failed. */
@@ -44,7 +47,8 @@ export function scheduleRetry(draft: Draft, error: string, failure: FailedAttemp
     now,
   );
   const { excused = 0, firstAt = now, alone = 0 } = setbacks ?? {};
-  const giveUpAt = failure.outage && giveUpAfterMs !== undefined ? firstAt + giveUpAfterMs : undefined;
+  const giveUpAt =
+    failure.outage && giveUpAfterMs !== undefined ? Math.min(firstAt + giveUpAfterMs, LAST_DATE) : undefined;
 
   if (alone >= maxAttempts) {
     const next = "The cause is probably in the history. Compact it, or go back to an earlier entry.";
@@ -64,7 +68,7 @@ export function scheduleRetry(draft: Draft, error: string, failure: FailedAttemp
       ? backoffMs(capture.retry, attempt - excused)
       : outageBackoffMs(capture.retry, attempt);
   const jittered = backoff * (1 - draft.plan.around.random() / 4);
-  const notBefore = Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now)));
+  const notBefore = Math.min(Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now))), LAST_DATE);
   const isLong = attempt >= maxAttempts || notBefore - now > capture.retry.maxDelayMs;
   const next = { attempt: attempt + 1, giveUpAt: isLong ? giveUpAt : undefined };
   draft.amend({ turn: { ...turn, setbacks } });

@@ -87,7 +87,13 @@ export function openRuns(harness: { readonly session: Session }): OpenRun[] {
     const progress = lane.ancestors().length === 0 && lane.currentProgress();
     if (!operation || !progress) return [];
     const { status, waits = [] } = progress;
-    return { lane: lane.name, operationId: operation.meta.id, status, waits, dueAt: dueAt(operation) };
+    return {
+      lane: lane.name,
+      operationId: operation.meta.id,
+      status,
+      waits,
+      dueAt: dueAt(operation, shared.clock.now()),
+    };
   });
 }
 

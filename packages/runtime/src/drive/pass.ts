@@ -3,6 +3,7 @@ import {
   type ClassifiedOperation,
   commitNavigation,
   dueAt,
+  type OperationPhase,
   type RetryWait,
   recoverSummary,
   retryLeftMs,
@@ -95,7 +96,7 @@ async function step(drive: Drive): Promise<void> {
   }
 }
 
-async function sleep(drive: Drive, wait: RetryWait): Promise<void> {
+async function sleep(drive: Drive, wait: OperationPhase & RetryWait): Promise<void> {
   if (drive.shared.config.manual) await drive.park({ kind: "timer", until: wait.notBefore });
   if (drive.isOpen && retryLeftMs(wait, drive.shared.clock.now()) > 0) await drive.sleep(wait.notBefore);
 }
@@ -137,7 +138,8 @@ function sleepThroughCalls(drive: Drive): Promise<void> | undefined {
   const { lane, shared, permissions } = drive;
   if (permissions.retryWait !== "always" || !drive.isOpen) return undefined;
   const operation = lane.classified() as ClassifiedOperation;
-  const [now, until = 0] = [shared.clock.now(), dueAt(operation)];
+  const now = shared.clock.now();
+  const until = dueAt(operation, now) ?? now;
   if (until <= now || suspensionOf(operation, shared, now, permissions)?.reason !== "retry") return undefined;
   return drive.sleep(until).then(() => drive.suspendedCalls.clear());
 }

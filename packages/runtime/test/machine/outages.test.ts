@@ -282,3 +282,31 @@ describe("the runs of one process", () => {
     expect(outcome.kind).toBe("completed");
   });
 });
+
+describe("when the clock is set back an hour", () => {
+  async function stepping(script) {
+    const w = world();
+    let offsetMs = 0;
+    const { harness } = await w.open(script, { clock: { ...w.clock, now: () => w.clock.now() + offsetMs } });
+    const run = harness.prompt(GO);
+    async function stepBackDuring(waitMs) {
+      await eventually(() => expect(w.clock.timers).toContain(w.clock.now() + waitMs));
+      offsetMs -= HOUR;
+      await w.clock.advance(waitMs);
+    }
+    return { w, run, stepBackDuring };
+  }
+
+  test("a retry of one second takes one second", async () => {
+    const { run, stepBackDuring } = await stepping([BUSY, "Done"]);
+    await stepBackDuring(1000);
+    expect(unwrap(await run).kind).toBe("completed");
+  });
+
+  test("a silent stream is not given that hour", async () => {
+    const { w, run, stepBackDuring } = await stepping([{ hang: true }, "Done"]);
+    await stepBackDuring(300_000);
+    for (const ms of [300_000, 1000]) await elapse(w, ms);
+    expect(unwrap(await run).kind).toBe("completed");
+  });
+});

@@ -157,8 +157,7 @@ function lastChunk({ kind, error, finalMessage }: OperationResult): Chunk {
 function outageNotice({ waits = [] }: OperationSnapshot): string | undefined {
   const wait = waits.find((each) => each.kind === "retry" && each.giveUpAt !== undefined);
   if (wait?.until === undefined) return undefined;
-  // A provider can name any time, and a date cannot hold them all.
-  const time = new Date(wait.until).toJSON() ?? "a time far off";
+  const time = new Date(wait.until).toISOString();
   return `The model's provider is down or busy. The run is waiting, and tries again at ${time}.`;
 }
 

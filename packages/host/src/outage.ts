@@ -1,0 +1,33 @@
+import type { LaneEventFields } from "@keelson/core/internal";
+import type { AgentHarness } from "@keelson/runtime";
+
+/** A run is waiting out its provider's outage. Nothing has failed yet: the host goes on trying. */
+export class ProviderUnavailable extends Error {
+  override readonly name = "ProviderUnavailable";
+  readonly lane: string;
+  readonly nextAttemptAt: number;
+  /** When the run fails, if the outage is not over by then. */
+  readonly giveUpAt: number;
+
+  constructor(lane: string, { nextAttemptAt, error }: LaneEventFields["retry_scheduled"], giveUpAt: number) {
+    super(
+      `The run on lane ${JSON.stringify(lane)} is waiting for its provider (${error}). It tries again at ${isoTime(nextAttemptAt)}, and gives up at ${isoTime(giveUpAt)}.`,
+    );
+    this.lane = lane;
+    this.nextAttemptAt = nextAttemptAt;
+    this.giveUpAt = giveUpAt;
+  }
+}
+
+/** Reports each run whose outage has become a long one. Its later attempts would only flood the log. */
+export function reportOutages(harness: AgentHarness, report: (error: ProviderUnavailable) => void): void {
+  harness.events.on("retry_scheduled", (event) => {
+    const { lane, attempt, maxAttempts, giveUpAt } = event;
+    if (giveUpAt !== undefined && attempt <= maxAttempts + 1)
+      report(new ProviderUnavailable(lane, event, giveUpAt));
+  });
+}
+
+function isoTime(unixMs: number): string {
+  return new Date(unixMs).toISOString();
+}
