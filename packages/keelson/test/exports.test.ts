@@ -6,8 +6,7 @@ const EXPORTS = {
     AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT Closed CommitRefused EntryNotFound
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
     MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
-    ProviderUnavailable
-    OperationMismatch Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
+    OperationMismatch ProviderUnavailable Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
