@@ -6,15 +6,23 @@ import {
   laneHead,
   type SessionReader,
 } from "@keelson/session";
+import type { EntryProjectors } from "./context/entry-messages.ts";
 import { HarnessFault } from "./fault.ts";
 import { type Frame, pushFrame } from "./frames.ts";
+import { holdTranscript, holdUpdate } from "./left-out.ts";
 import type { LaneView } from "./observe/snapshot.ts";
 import { readOpenLaneNames, restoreLane } from "./restore.ts";
 import { addresses } from "./state/addresses.ts";
 import type { LaneState } from "./state/lane-state.ts";
 import type { ToolOutput } from "./state/tool-batch.ts";
 
-const PAGE_SIZE = 256;
+/** What a transcript is read into. */
+export interface EntryMemory {
+  /** Entries that are in memory already. They are shared, not read again, and new ones are added. */
+  readonly known: Map<string, Entry>;
+  /** The data of the custom entries that these read is held whole. */
+  readonly projectors: EntryProjectors;
+}
 
 /**
  * Reads the lanes that have an open operation and those that are `wanted`, in order of name. It writes nothing.
@@ -25,13 +33,14 @@ export async function hydrateLanes(
   reader: SessionReader,
   wanted: readonly string[] | undefined,
   context: Context,
+  projectors: EntryProjectors = {},
 ): Promise<LaneView[]> {
   const open = new Set(await readOpenLaneNames(reader, context));
   const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
   const known = new Map<string, Entry>();
   const lanes: LaneView[] = [];
   for (const name of [...new Set([...open, ...others])].sort(compareKeys)) {
-    const lane = await hydrateLane(reader, name, open.has(name), () => known, context);
+    const lane = await hydrateLane(reader, name, open.has(name), () => ({ known, projectors }), context);
     if (lane) lanes.push(lane);
   }
   return lanes;
@@ -40,14 +49,13 @@ export async function hydrateLanes(
 /**
  * Reads what a lane's first snapshot needs, and nothing else, if the session has that lane.
  * @param isOpen Whether the session's pending work names it.
- * @param known As for `readTranscript`.
  * @throws HarnessFault
  */
 export async function hydrateLane(
   reader: SessionReader,
   name: string,
   isOpen: boolean,
-  known: () => Map<string, Entry>,
+  memory: () => EntryMemory,
   context: Context,
 ): Promise<LaneView | undefined> {
   const state = await restoreLane(reader, name, context);
@@ -55,7 +63,7 @@ export async function hydrateLane(
     throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
   if (!isOpen && state?.operation) throw HarnessFault.corrupt(name, addresses.pending(name));
   if (!state) return undefined;
-  const transcript = await readTranscript(reader, state.tipId, known(), context).catch((error: unknown) => {
+  const transcript = await readTranscript(reader, state.tipId, memory(), context).catch((error: unknown) => {
     throw error instanceof EntryNotFound
       ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
       : error;
@@ -66,32 +74,40 @@ export async function hydrateLane(
   return { state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) };
 }
 
-/**
- * The entries from the newest compaction, or the root, to `tipId`.
- * @param known Entries that are in memory already. They are shared, not read again, and new ones are added.
- */
+/** The entries from the newest compaction, or the root, to `tipId`, as memory holds them. */
 export async function readTranscript(
   reader: SessionReader,
   tipId: string | null,
-  known: Map<string, Entry>,
+  { known, projectors }: EntryMemory,
   context: Context,
 ): Promise<Entry[]> {
-  const transcript: Entry[] = [];
-  for (let id = tipId; id !== null; ) {
-    if (!known.has(id)) {
-      // Short pages stop soon after the walk has joined a branch that is known.
-      const limit = known.size > 0 ? PAGE_SIZE : undefined;
-      for (const entry of await reader.scanBranch({ from: id, stopAtType: "compaction", limit }, context)) {
-        if (known.has(entry.id)) break;
-        known.set(entry.id, entry);
-      }
+  const transcript = await holdTranscript(walkToCompaction(reader, tipId, known, context), projectors);
+  for (const entry of transcript) known.set(entry.id, entry);
+  return transcript;
+}
+
+async function* walkToCompaction(
+  reader: SessionReader,
+  tipId: string | null,
+  known: ReadonlyMap<string, Entry>,
+  context: Context,
+): AsyncIterable<Entry> {
+  const above = (entry: Entry) => (entry.type === "compaction" ? null : entry.parentId);
+  let id = tipId;
+  if (id !== null && !known.has(id)) {
+    for await (const entry of reader.walkBranch({ from: id, stopAtType: "compaction" }, context)) {
+      yield entry;
+      id = above(entry);
+      if (id === null || known.has(id)) break;
     }
+  }
+  // Transcripts are known whole, so all that is above a known entry is known too.
+  while (id !== null) {
     const entry = known.get(id);
     if (!entry) throw new EntryNotFound(id);
-    transcript.push(entry);
-    id = entry.type === "compaction" ? null : entry.parentId;
+    yield entry;
+    id = above(entry);
   }
-  return transcript.reverse();
 }
 
 /** The stored frames of a response that never settled, merged. */
@@ -101,24 +117,19 @@ export async function readFrames(
   context: Context,
 ): Promise<Frame[]> {
   const frames: Frame[] = [];
-  let cursor = 0;
-  while (true) {
-    const page = await reader.readList(addresses.frames(responseId), { cursor, limit: PAGE_SIZE }, context);
-    for (const batch of page) {
-      for (const frame of batch.value) pushFrame(frames, frame);
-      cursor = batch.seq;
-    }
-    if (page.length < PAGE_SIZE) return frames;
-  }
+  for await (const batch of reader.walkList(addresses.frames(responseId), context))
+    for (const frame of batch.value) pushFrame(frames, frame);
+  return frames;
 }
 
 async function readCheckpoints(reader: SessionReader, lane: LaneState, context: Context) {
   const checkpoints = new Map<string, ToolOutput>();
   const state = lane.operation?.state;
-  for (const call of state?.at === "tools" ? state.batch.calls : []) {
+  const calls = state?.at === "tools" ? state.batch.calls : [];
+  for (const call of calls) {
     if (call.status !== "effect_pending") continue;
     const output = await reader.getValue(addresses.toolCheckpoint(call.invocationId), context);
-    if (output) checkpoints.set(call.invocationId, output);
+    if (output) checkpoints.set(call.invocationId, holdUpdate(output, calls.length));
   }
   return checkpoints;
 }

@@ -1,5 +1,6 @@
 // Reads stored state back: the inverse of `stateWrites`. It checks that each part is there and is what it should be,
 // so that damage is one `HarnessFault` here and not a wrong step later.
+
 import {
   BACKGROUND_CONTEXT,
   type Context,
@@ -11,6 +12,7 @@ import {
   type ValueAddress,
 } from "@keelson/session";
 import { HarnessFault } from "./fault.ts";
+import { holdCall } from "./left-out.ts";
 import { addresses } from "./state/addresses.ts";
 import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
@@ -18,6 +20,7 @@ import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
 import { type LaneConfiguration, withPins } from "./state/settings.ts";
+import type { ToolCallState } from "./state/tool-batch.ts";
 
 const RUN: OperationKind[] = ["run"];
 const ANY: OperationKind[] = ["run", "compaction", "navigation"];
@@ -200,8 +203,11 @@ async function restoreOperation(
   if (stored.at !== "tools") return { meta, state: { ...stored, ...apart } };
 
   const { responseId, sequential, callCount, ...rest } = stored;
-  const found = await reader.scanValues(addresses.call(responseId), context);
-  const byKey = new Map(found.map(({ key, value }) => [key, value]));
+  const byKey = new Map<string, ToolCallState>();
+  for await (const { key, value } of reader.walkValues(addresses.call(responseId), context)) {
+    const hasResult = value?.status === "outcome_ready" && value.result?.message;
+    byKey.set(key, hasResult ? holdCall(value, callCount) : value);
+  }
   const calls = Array.from({ length: callCount }, (_, index) => {
     const address = addresses.call(responseId, index);
     const call = checked(address, byKey.get(address.key), CALL);

@@ -1,6 +1,7 @@
+import { refuseIfCut } from "./check-message.ts";
 import { checkOptions, oneOf } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
-import { deepFreeze, toJson } from "./json.ts";
+import { deepFreeze, isJsonObject, toJson } from "./json.ts";
 import type { BranchQuery, IndexQuery, PageQuery } from "./storage.ts";
 import type { Write } from "./writes.ts";
 
@@ -116,8 +117,11 @@ export function checkWrite<T extends Write>(write: T): T {
 export function normalizeWrite(write: Write): Write {
   checkWrite(write);
   switch (write.type) {
-    case "entry":
-      return deepFreeze({ type: "entry", entry: toJson(write.entry, "The entry") });
+    case "entry": {
+      const entry = refuseIfCut(toJson(write.entry, "The entry"));
+      if (entry.type === "message" && isJsonObject(entry.message)) refuseIfCut(entry.message);
+      return deepFreeze({ type: "entry", entry });
+    }
     case "usage":
       return deepFreeze({ type: "usage", row: toJson(write.row, "The usage row") });
     case "set":

@@ -80,7 +80,15 @@ export function toMessage(input: MessageInput, now: number): Message {
 export function toOwnMessage(input: MessageInput, now: number): Message {
   const message = toMessage(input, now);
   if (message.role === "user") checkOptions(message, "a user message", ["role", "content", "timestamp"]);
-  return message;
+  return refuseIfCut(message);
+}
+
+/** @throws InvalidInput for a copy from memory that lacks its large data, which would be stored without it. */
+export function refuseIfCut<T extends object>(data: T): T {
+  if (!("leftOut" in data)) return data;
+  throw new InvalidInput(
+    "This is a copy whose large data was left out. Read the whole entry with getEntry(leftOut.entryId), and pass that.",
+  );
 }
 
 function checkMessage(json: unknown, now: number): Message {
@@ -98,7 +106,7 @@ function checkMessage(json: unknown, now: number): Message {
 /** As `toMessage`, for a list. */
 export function toMessages(inputs: readonly MessageInput[], now: number): Message[] {
   if (!Array.isArray(inputs)) throw new InvalidInput("Messages must come as an array.");
-  return inputs.map((input) => toMessage(input, now));
+  return inputs.map((input) => refuseIfCut(toMessage(input, now)));
 }
 
 /** As `toMessage`, for a response from a port or a hook. It takes its identity and time from its request. */

@@ -1,5 +1,5 @@
 import type { JsonObject, JsonValue } from "./json.ts";
-import type { Message } from "./messages.ts";
+import type { LeftOut, Message } from "./messages.ts";
 
 /** Who allowed or refused a tool call, and when. */
 export interface ApprovalDecision {
@@ -45,6 +45,8 @@ export interface CustomBody {
   readonly type: "custom";
   readonly customType: string;
   readonly data?: JsonValue;
+  /** In place of large `data` that no projector reads, in snapshots and events. */
+  readonly leftOut?: LeftOut;
 }
 
 /** What an entry holds, apart from its place in the tree. */

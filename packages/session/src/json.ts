@@ -70,6 +70,12 @@ export function jsonSize(data: unknown): number {
   return size;
 }
 
+/** A size as an error message gives it. */
+export function formatBytes(bytes: number): string {
+  const [unit, name] = bytes < 1024 * 1024 ? [1024, "KiB"] : [1024 * 1024, "MiB"];
+  return `${Math.ceil((bytes / unit) * 10) / 10} ${name}`;
+}
+
 /** Freezes, in place, data that nobody else holds, such as the result of `JSON.parse`. */
 export function deepFreeze<T>(data: T): T {
   freezeWithin(data, Number.POSITIVE_INFINITY);

@@ -79,6 +79,13 @@ export interface AssistantMessage {
   readonly timestamp: number;
 }
 
+/** Stands in for large data that memory does not hold. `session.getEntry(entryId)` has it. */
+export interface LeftOut {
+  readonly entryId: string;
+  /** About its size as JSON. */
+  readonly bytes: number;
+}
+
 /** The answer to one tool call. The model sees `content`; `details` is for the application. */
 export interface ToolResultMessage {
   readonly role: "toolResult";
@@ -86,6 +93,8 @@ export interface ToolResultMessage {
   readonly toolName: string;
   readonly content: readonly (TextContent | ImageContent)[];
   readonly details?: JsonValue;
+  /** In place of large `details`, in snapshots, events, requests and a compaction's retained tail. */
+  readonly leftOut?: LeftOut;
   readonly isError: boolean;
   readonly timestamp: number;
 }

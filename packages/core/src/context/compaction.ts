@@ -1,4 +1,4 @@
-import type { Entry, Message } from "@keelson/session";
+import { type Entry, jsonSize, type Message } from "@keelson/session";
 import type { ContextPosition, SummaryGoal } from "../state/operation.ts";
 import type { CompactionSettings } from "../state/settings.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse } from "./entry-messages.ts";
@@ -30,12 +30,15 @@ export function planCompaction(
   projectors: EntryProjectors,
   reason: "manual" | "threshold" | "overflow",
   settings: CompactionSettings,
-  contextWindow: number,
+  { contextWindow, maxBytes }: { readonly contextWindow: number; readonly maxBytes: number },
 ): ContextPosition | null | undefined {
   const items = itemsOf(transcript, projectors);
   const dropsImages = reason !== "threshold" && items.some(({ message }) => hasImage(message));
   const fresh = reason !== "overflow" && !dropsImages && transcript.at(-1)?.type === "compaction";
-  if (items.length === 0 || fresh) return undefined;
+  // Entries that the model does not see take memory too, and a compaction drops them even if it summarises nothing.
+  const sheds = jsonSize(transcript) - jsonSize(items.map(({ message }) => message)) > maxBytes / 4;
+  if (items.length === 0) return sheds ? null : undefined;
+  if (fresh) return undefined;
   const keepChars = Math.min(settings.keepRecentTokens, contextWindow / 4) * CHARS_PER_TOKEN;
   const positionAt = (index: number) => {
     const item = items[index];
@@ -44,9 +47,12 @@ export function planCompaction(
 
   let cut = items.length;
   let chars = 0;
+  let bytes = 0;
   for (const [index, { message }] of [...items.entries()].reverse()) {
-    chars += messageChars(dropsImages ? withoutImages(message) : message);
-    if (chars > keepChars) break;
+    const kept = dropsImages ? withoutImages(message) : message;
+    chars += messageChars(kept);
+    bytes += jsonSize(kept);
+    if (chars > keepChars || bytes > maxBytes / 4) break;
     if (message.role !== "toolResult") cut = index;
   }
 
@@ -56,7 +62,7 @@ export function planCompaction(
       cut,
       items.findLastIndex(({ message }) => message.role !== "toolResult"),
     );
-    return cut > 0 ? positionAt(cut) : undefined;
+    return cut > 0 || sheds ? positionAt(Math.max(cut, 0)) : undefined;
   }
   if (cut > 0 || (reason === "overflow" && dropsImages)) return positionAt(cut);
   // All of it would fit in the tail, yet it has to shrink: keep the last exchange, if there is an earlier one.

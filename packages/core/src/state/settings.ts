@@ -38,6 +38,8 @@ export interface Limits {
   /** How long a tool or hook may take to return once it was told to stop. */
   readonly abortGraceMs: number;
   readonly maxParallelTools: number;
+  /** What the lane's history since its last compaction may take in memory. Defaults to 64 MiB. */
+  readonly maxHistoryBytes?: number;
 }
 
 /** What an operation captures when it is accepted. */

@@ -1,4 +1,5 @@
 // The transitions that open an operation on an idle lane. None runs a hook or starts an effect.
+
 import { type Entry, type JsonObject, type Message, write, ZERO_USAGE } from "@keelson/session";
 import type { StartedOperation } from "../observe/events.ts";
 import { JUST_BEGUN } from "../observe/progress.ts";
@@ -15,6 +16,7 @@ import type {
 import type { Limits } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
 import { enqueue, takeItems } from "./inbox.ts";
+import { refuseIfHistoryFull } from "./room.ts";
 
 /** Names an operation that is about to begin, and the request that asked for it. */
 export interface Origin {
@@ -73,6 +75,7 @@ export function receiveMessage(
     record = { lane, entryId: enqueue(draft, whenBusy, message, { sendId, outputSchema }) };
   } else {
     beginRun(draft, { messages: [message], outputSchema, exclusive: outputSchema && true });
+    refuseIfHistoryFull(draft);
     record = { lane, entryId: draft.state.tipId as string, runId: draft.operation.meta.id };
   }
   draft.write(write.set(addresses.send(sendId), record));

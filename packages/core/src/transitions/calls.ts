@@ -1,5 +1,6 @@
 // The calls of one response: `planned → (awaiting_approval →) effect_pending → outcome_ready → completed`.
 // They can finish in any order, and their results join the history in source order.
+
 import {
   type ApprovalDecision,
   type AssistantMessage,
@@ -7,6 +8,7 @@ import {
   frozen,
   write,
 } from "@keelson/session";
+import { holdCall } from "../left-out.ts";
 import { argumentsRefusal } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import { findCall } from "../state/family.ts";
@@ -23,6 +25,7 @@ import { refusal } from "./call-outcomes.ts";
 import { callRef, modelArguments, updateCall, wakeCallsAbove } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
+import { fitOutcome } from "./room.ts";
 import { charge } from "./spend.ts";
 
 /** A call's outcome, with what goes with it. */
@@ -47,6 +50,12 @@ export type CallDecision =
       /** `after_tool` has a handler. */
       readonly guarded: boolean;
     };
+
+/** How a batch ends its operation: the result of each call that has not started, and then the ending. */
+export interface BatchEnd {
+  readonly unstarted: ToolOutcome;
+  readonly ending: Ending;
+}
 
 /** Enters `tools` with a response's calls, and reserves the id of each one's result. */
 export function planBatch(
@@ -115,12 +124,12 @@ export function finishCall(draft: Draft, invocationId: string, end: CallEnd): vo
 /**
  * Gives error results to calls that are not running and will not run, and places what is ready.
  * @param calls By invocation id. One that had started comes with the end that its remains allow.
- * @param all For when these are all the open calls, and the operation ends with them.
+ * @param all For when these are all the open calls, and the operation ends once they are placed.
  */
 export function closeCalls(
   draft: Draft,
   calls: ReadonlyMap<string, CallEnd | undefined>,
-  all?: { readonly unstarted: ToolOutcome; readonly ending: Ending },
+  all?: BatchEnd,
 ): void {
   // While this waited for its turn, a sibling may have placed the batch.
   if (draft.operation.state.at !== "tools") return;
@@ -136,7 +145,12 @@ export function closeCalls(
     else if (!approvedInTime) stageOutcome(draft, call, { outcome: refusal(call, approval) });
   }
   placeResults(draft);
-  if (all) endOperation(draft, all.ending);
+  if (all && draft.operation.state.at !== "tools") endOperation(draft, all.ending);
+}
+
+/** Gives the next result to be placed the details that memory left out, from its call as it is stored. */
+export function restoreResult(draft: Draft, stored: ToolCallState): void {
+  updateCall(draft, stored, stored);
 }
 
 function start(
@@ -184,7 +198,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
   if (call.status !== "effect_pending")
     draft.emit({ type: "tool_start", ...callRef(call), args: final?.args ?? modelArguments(draft, call) });
 
-  const { content, details, isError, usage, terminate } = end.outcome;
+  const { content, details, isError, usage, terminate } = fitOutcome(draft, end.outcome);
   const role = "toolResult" as const;
   const message = frozen({ role, toolCallId, toolName, content, details, isError, timestamp: draft.now });
   const result = {
@@ -195,19 +209,24 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     startedAt: call.status === "effect_pending" ? call.startedAt : undefined,
     recovered: end.recovered,
   } as const;
-  updateCall(draft, call, { status: "outcome_ready", result, terminate });
-  draft.emit({ type: "tool_end", ...callRef(call), result: message });
+  const staged = { ...call, status: "outcome_ready", result, terminate } as const;
+  updateCall(draft, call, { status: staged.status, result, terminate });
+  const shown = holdCall(staged, draft.at<"tools">().batch.calls.length).result.message;
+  draft.emit({ type: "tool_end", ...callRef(call), result: shown });
   if (usage) charge(draft, { source: "tool", entryId: invocationId, usage });
 
   for (const name of end.memoNames ?? []) draft.write(write.delete(addresses.memo(invocationId, name)));
   if (end.hasCheckpoint) draft.write(write.delete(addresses.toolCheckpoint(invocationId)));
 }
 
-/** Places the staged results that no earlier call holds back. With the last of them, the turn ends. */
+/**
+ * Places the staged results that no earlier call holds back. With the last of them, the turn ends.
+ * One whose details memory has left out waits for `restoreResult`, so no commit takes many large results at once.
+ */
 function placeResults(draft: Draft): void {
   let terminate = true;
   for (const call of draft.at<"tools">().batch.calls) {
-    if (call.status === "outcome_ready") {
+    if (call.status === "outcome_ready" && !call.result.message.leftOut) {
       draft.place(call.result, call.invocationId);
       updateCall(draft, call, { status: "completed", terminate: call.terminate });
     } else if (call.status !== "completed") {

@@ -1,4 +1,5 @@
 // Between two turns a run stands at its checkpoint, the one place where queued input joins the history.
+
 import { isBlank, type JsonValue, type Message, type Result, toMessage } from "@keelson/session";
 import { overThreshold, planCompaction } from "../context/compaction.ts";
 import { entryMessages } from "../context/entry-messages.ts";
@@ -7,6 +8,7 @@ import { dueAtCheckpoint, type InboxItem } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, endOperation, failure } from "./end.ts";
 import { placeItems } from "./inbox.ts";
+import { historyLimit, historyProblem } from "./room.ts";
 import { recapture } from "./settings.ts";
 import { limitFailure } from "./spend.ts";
 
@@ -80,9 +82,13 @@ export function compactIfDue(draft: Draft, reason: "threshold" | "overflow", mod
   if (!settings.enabled || (reason === "overflow" ? state.turn.overflowed : state.turn.compacted))
     return false;
   const tokensBefore = draft.contextFor(model).estimateTokens();
-  if (reason === "threshold" && !overThreshold(tokensBefore, settings, model.contextWindow)) return false;
+  const maxBytes = historyLimit(meta.settings.limits);
+  const isHeavy = draft.weight.bytes > maxBytes / 2;
+  if (reason === "threshold" && !isHeavy && !overThreshold(tokensBefore, settings, model.contextWindow))
+    return false;
   const { projectors } = draft.lane.settings;
-  const keepFrom = planCompaction(draft.transcript(), projectors, reason, settings, model.contextWindow);
+  const room = { contextWindow: model.contextWindow, maxBytes };
+  const keepFrom = planCompaction(draft.transcript(), projectors, reason, settings, room);
   if (keepFrom === undefined) return false;
   const turn = { ...state.turn, compacted: true, overflowed: reason === "overflow" || undefined };
   const goal = { kind: "compaction", reason, keepFrom, tokensBefore } as const;
@@ -97,7 +103,10 @@ function beginTurn(draft: Draft): void {
   if (!model) return;
   recapture(draft);
   try {
-    if (!compactIfDue(draft, "threshold", model)) draft.enter({ at: "assistant.ready", attempt: 1 });
+    if (compactIfDue(draft, "threshold", model)) return;
+    const problem = historyProblem(draft);
+    if (problem) endOperation(draft, failure("context_overflow", problem));
+    else draft.enter({ at: "assistant.ready", attempt: 1 });
   } catch (error) {
     endOperation(draft, callbackFailure("An entry projector", error));
   }

@@ -2,6 +2,7 @@
 // state, with the entries, writes and events that go with it. A transition performs no effect: the time, the ids and
 // the settings are handed to it, and beyond its draft it only fills the lane's cache of projected messages. So the
 // runtime can apply several to one draft and commit them together, or drop a draft whose transition threw.
+
 import {
   type Entry,
   type EntryBody,
@@ -15,6 +16,7 @@ import type { Registry } from "../classify.ts";
 import type { EntryProjectors } from "../context/entry-messages.ts";
 import type { ProjectionCache, ProviderContext } from "../context/provider-context.ts";
 import type { Frame } from "../frames.ts";
+import { holdCall, holdEntry, type Weight, weigh } from "../left-out.ts";
 import type { Model } from "../models.ts";
 import type { HarnessEvent, LaneEventBody } from "../observe/events.ts";
 import {
@@ -49,6 +51,7 @@ export interface LaneInput extends ConfiguredLane {
   readonly settings: LaneSettings;
   /** The entries from the newest compaction to the tip. */
   readonly transcript: readonly Entry[];
+  readonly weight: Weight;
   /** The frames of the response in flight that are on display. */
   readonly frames: readonly Frame[];
   readonly projection: ProjectionCache;
@@ -93,13 +96,16 @@ export class Draft {
   state: LaneState;
   /** Replaces the lane's transcript, if the tip moved to another branch. */
   branch: Entry[] | undefined;
-  /** The entries that were put on the tip. */
+  /** The entries that were put on the tip, as memory holds them. */
   readonly placed: Entry[] = [];
+  /** Of the transcript, with these. */
+  weight: Weight;
 
   constructor(lane: LaneInput, plan: CommitPlan) {
     this.lane = lane;
     this.plan = plan;
     this.state = lane.state;
+    this.weight = lane.weight;
     plan.drafts.push(this);
   }
 
@@ -210,6 +216,7 @@ export class Draft {
   /** Moves the tip to the end of `transcript`. */
   moveTip(transcript: Entry[]): void {
     this.branch = transcript;
+    this.weight = weigh(transcript, this.lane.settings.projectors);
     this.change({ tipId: transcript.at(-1)?.id ?? null });
   }
 
@@ -219,7 +226,9 @@ export class Draft {
    */
   place(body: EntryBody, id = this.newId(), streamed = false): Entry {
     const unnumbered: NewEntry = frozen({ id, parentId: this.state.tipId, timestamp: this.now, ...body });
-    const entry: Entry = Object.freeze({ ...unnumbered, seq: this.write(write.entry(unnumbered)) });
+    const whole: Entry = Object.freeze({ ...unnumbered, seq: this.write(write.entry(unnumbered)) });
+    const { entry, weight } = holdEntry(whole, this.weight, this.lane.settings.projectors);
+    this.weight = weight;
     this.placed.push(entry);
     this.change({ tipId: id });
     if (entry.type === "message") {
@@ -236,6 +245,20 @@ export class Draft {
     if (this.state === before) return;
     this.state = frozen(before.unindexed ? { ...this.state, unindexed: undefined } : this.state);
     for (const change of stateWrites(isUnstored ? undefined : before, this.state)) this.write(change);
+    this.#holdCalls();
+  }
+
+  /** Results that wait for an earlier call have their writes now. They are not written again, so memory can cut them. */
+  #holdCalls(): void {
+    const state = this.state.operation?.state;
+    if (state?.at !== "tools") return;
+    const was = this.lane.state.operation?.state;
+    const held = was?.at === "tools" ? was.batch.calls : [];
+    const { calls: stored } = state.batch;
+    const calls = stored.map((call, index) => (call === held[index] ? call : holdCall(call, stored.length)));
+    if (calls.every((call, index) => call === stored[index])) return;
+    this.enter({ at: "tools", batch: { ...state.batch, calls } });
+    this.state = frozen(this.state);
   }
 }
 

@@ -1,4 +1,5 @@
 // Input that comes while a lane is busy waits in its inbox, until a checkpoint or the next run places it.
+
 import {
   byteLength,
   type CustomBody,
@@ -11,6 +12,7 @@ import {
 import { addresses } from "../state/addresses.ts";
 import { type InboxItem, viewInbox } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
+import { refuseIfHistoryFull } from "./room.ts";
 
 const MAX_ITEMS = 10_000;
 const MAX_BYTES = 128 * 1024 * 1024;
@@ -28,8 +30,11 @@ export function enqueue(
 
 /** Appends to an idle lane. During an operation it queues, since the tip may be between a call and its result. */
 export function append(draft: Draft, body: MessageBody | CustomBody): string {
-  if (!draft.state.operation) return draft.place(body).id;
-  return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: sizeOf(body) });
+  if (draft.state.operation)
+    return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: sizeOf(body) });
+  const { id } = draft.place(body);
+  refuseIfHistoryFull(draft);
+  return id;
 }
 
 /** Moves items from the inbox to the tip. */

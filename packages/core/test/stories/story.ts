@@ -7,6 +7,7 @@ import {
   ProjectionCache,
   stateWrites,
   waitsOf,
+  weigh,
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, indexRow, memoryRepo } from "@keelson/session";
 import { expect } from "vitest";
@@ -177,6 +178,7 @@ export class Story {
     return {
       state,
       transcript,
+      weight: weigh(transcript, {}),
       frames,
       configuration,
       settings,

@@ -7,14 +7,16 @@ import {
   beginRun,
   dueAtAcceptance,
   findCall,
+  historyLimit,
   type Limits,
   type Model,
   modelName,
   ProviderContext,
   planCompaction,
   readTranscript,
+  refuseIfHistoryFull,
 } from "@keelson/core/internal";
-import { type Context, type Entry, errorMessage, frozen, InvalidInput } from "@keelson/session";
+import { type Context, errorMessage, frozen, InvalidInput } from "@keelson/session";
 import { commit, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { subagentsOf } from "../config/agents.ts";
@@ -74,7 +76,7 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
   const branch =
     at === tx.state.tipId
       ? undefined
-      : await readTranscript(shared.session, at, shared.knownEntries(), context);
+      : await readTranscript(shared.session, at, shared.entryMemory(), context);
   const queued = dueAtAcceptance(tx.state.inbox, shared.config).some(({ body }) => body.type === "message");
   if (
     !queued &&
@@ -85,6 +87,7 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
     throw new InvalidInput(`${problem}. Prompt with some text, an image or a message.`);
   }
   beginRun(tx, { ...request, branch });
+  refuseIfHistoryFull(tx);
 }
 
 function showsAnything(lane: LiveLane, model: Model, branch = lane.transcript): boolean {
@@ -103,7 +106,7 @@ function showsAnything(lane: LiveLane, model: Model, branch = lane.transcript): 
 function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void {
   const { lane } = tx;
   const model = requireIdentities(lane, []);
-  const { projectors, compaction } = lane.shared.config;
+  const { projectors, compaction, limits } = lane.shared.config;
   let tokensBefore: number;
   try {
     tokensBefore = tx.contextFor(model).estimateTokens();
@@ -112,7 +115,8 @@ function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void
       cause,
     });
   }
-  const keepFrom = planCompaction(lane.transcript, projectors, "manual", compaction, model.contextWindow);
+  const room = { contextWindow: model.contextWindow, maxBytes: historyLimit(limits) };
+  const keepFrom = planCompaction(lane.transcript, projectors, "manual", compaction, room);
   if (keepFrom === undefined) throw new NothingToCompact(lane.name);
   const goal = { kind: "compaction", reason: "manual", keepFrom, tokensBefore } as const;
   beginCompaction(tx, request, { goal, customInstructions: request.customInstructions });
@@ -142,13 +146,10 @@ async function commonAncestor(
 ): Promise<string | null> {
   const own = new Set(lane.transcript.map((entry) => entry.id));
   const oldestSeq = lane.transcript[0]?.seq ?? Number.POSITIVE_INFINITY;
-  for (let from = targetId; from !== null; ) {
-    if (own.has(from)) return from;
-    const page: Entry[] = await lane.shared.session.scanBranch({ from, limit: 256 }, context);
-    const shared = page.find((entry) => own.has(entry.id));
-    if (shared) return shared.id;
-    const last = page.at(-1);
-    from = last && last.seq > oldestSeq ? last.parentId : null;
+  if (targetId === null || own.has(targetId)) return targetId;
+  for await (const { id, seq } of lane.shared.session.walkBranch({ from: targetId }, context)) {
+    if (own.has(id)) return id;
+    if (seq <= oldestSeq) break;
   }
   return null;
 }

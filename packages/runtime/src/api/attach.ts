@@ -51,7 +51,7 @@ export async function attach(
   attached.set(session, shared);
   try {
     const views = await session
-      .mutate(() => hydrateLanes(session, [MAIN_LANE], context))
+      .mutate(() => hydrateLanes(session, [MAIN_LANE], context, shared.config.projectors))
       .catch((error: unknown) => {
         throw error instanceof Closed ? error : HarnessFault.from(error);
       });
@@ -80,12 +80,16 @@ export async function acquireLane(
 ): Promise<LiveLane> {
   const { at = null, profile } = checkOptions(options, "lane", ["at", "profile"]);
   const lane =
-    shared.lanes.get(checkName(name, "A lane's name")) ??
+    findLoaded(shared, checkName(name, "A lane's name")) ??
     (await loadOrCreate(shared, name, at, profile, context));
   await shared.sync(context);
   const { model } = lane.state.pins;
   if (model && !shared.findModel(model)) await shared.config.models.load?.();
   return lane;
+}
+
+function findLoaded({ lanes, idleLanes }: Shared, name: string): LiveLane | undefined {
+  return lanes.get(name) ?? idleLanes.find(name);
 }
 
 /** The winner of a race is published before its job leaves the line. */
@@ -96,23 +100,25 @@ function loadOrCreate(
   profile: string | undefined,
   context: Context,
 ): Promise<LiveLane> {
-  const { lanes, session } = shared;
+  const { session } = shared;
   const blank = blankLane(shared, name);
   return commit(blank, context, async (tx) => {
-    const view =
-      !lanes.has(name) && (await hydrateLane(session, name, false, () => shared.knownEntries(), context));
-    if (view) lanes.set(name, new LiveLane(shared, view));
-    const found = lanes.get(name);
-    if (found) return found;
+    const loaded = findLoaded(shared, name);
+    if (loaded) return loaded;
+    const view = await hydrateLane(session, name, false, () => shared.entryMemory(), context);
+    if (view) {
+      const lane = new LiveLane(shared, view);
+      shared.idleLanes.note(lane);
+      return lane;
+    }
     if (profile !== undefined && !shared.config.agents.has(profile))
       throw new InvalidInput(
         `No tool named ${JSON.stringify(profile)} has a profile. Register one that does.`,
       );
     tx.change({ pins: { profile } });
     if (at !== null)
-      tx.moveTip(await readTranscript(session, checkName(at, "at"), shared.knownEntries(), context));
+      tx.moveTip(await readTranscript(session, checkName(at, "at"), shared.entryMemory(), context));
     tx.emit({ type: "lane_created", at });
-    tx.onCommit(() => lanes.set(name, blank));
     return blank;
   });
 }
@@ -120,7 +126,7 @@ function loadOrCreate(
 /** Has the port load its catalogue, if it does not know a model that is in use. */
 export async function loadModels(shared: Shared): Promise<void> {
   const used = [...shared.config.agents.values()].map(({ model }) => modelIdentity(model));
-  for (const { state } of shared.lanes.values()) {
+  for (const { state } of shared.lanesInUse()) {
     if (state.pins.model) used.push(state.pins.model);
     if (state.operation) used.push(state.operation.state.capture.model);
   }

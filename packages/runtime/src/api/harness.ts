@@ -84,7 +84,7 @@ export class AgentHarness extends AgentLane {
   readonly events: Events;
   readonly #shared: Shared;
   readonly #main: LiveLane;
-  readonly #lanes = new Map<LiveLane, AgentLane>();
+  readonly #lanes = new WeakMap<LiveLane, AgentLane>();
 
   /** Attaches to a session, and says which operations are open in it. It starts none of them. */
   static async create<ToolContext = unknown>(

@@ -9,16 +9,7 @@ import {
   type StatusInfo,
   type Wait,
 } from "@keelson/core/internal";
-import {
-  type Context,
-  compareKeys,
-  frozen,
-  type LaneHead,
-  laneHead,
-  MAIN_LANE,
-  type Scanned,
-  type Session,
-} from "@keelson/session";
+import { type Context, compareKeys, frozen, laneHead, MAIN_LANE, type Session } from "@keelson/session";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import { attached } from "./attach.ts";
@@ -43,8 +34,8 @@ export interface OpenRun {
   readonly dueAt: number | undefined;
 }
 
-/** The stored lanes of each harness, as they were when it first asked. One that is not in memory cannot have changed. */
-const storedLanes = new WeakMap<Shared, Promise<Scanned<LaneHead>[]>>();
+/** The one reading of each harness's stored lanes. */
+const tipReadings = new WeakMap<Shared, Promise<ReadonlyMap<string, string | null>>>();
 
 /** Reads memory only. */
 export function laneInfo(lane: LiveLane): LaneInfo {
@@ -58,21 +49,29 @@ export function laneInfo(lane: LiveLane): LaneInfo {
 
 /** Gives a function that lists every lane from memory: `main`, then the others by name. */
 export async function laneLister(shared: Shared, context: Context): Promise<() => LaneInfo[]> {
-  const reading = storedLanes.get(shared) ?? shared.session.scanValues(laneHead(""), context);
-  storedLanes.set(shared, reading);
-  const heads = await reading.catch((error: unknown) => {
-    storedLanes.delete(shared);
+  const reading = tipReadings.get(shared) ?? readTips(shared, context);
+  tipReadings.set(shared, reading);
+  const tips = await reading.catch((error: unknown) => {
+    tipReadings.delete(shared);
     throw error;
   });
-  const stored = heads.map(({ key, value }) =>
-    frozen({ name: key, tipId: value?.tipId ?? null, operation: null }),
-  );
   const rank = ({ name }: LaneInfo) => (name === MAIN_LANE ? "" : name);
   return () =>
     [
-      ...stored.filter(({ name }) => !shared.lanes.has(name)),
+      ...[...tips].flatMap(([name, tipId]) =>
+        shared.lanes.has(name) ? [] : frozen({ name, tipId, operation: null }),
+      ),
       ...[...shared.lanes.values()].map(laneInfo),
     ].sort((a, b) => compareKeys(rank(a), rank(b)));
+}
+
+/** A lane changes only in memory, and leaves its tip here when it goes, so that is never older than the store's. */
+async function readTips({ idleLanes, session }: Shared, context: Context) {
+  const tips = new Map<string, string | null>();
+  idleLanes.tips = tips;
+  for await (const { key, value } of session.walkValues(laneHead(""), context))
+    if (!tips.has(key)) tips.set(key, value?.tipId ?? null);
+  return tips;
 }
 
 /**

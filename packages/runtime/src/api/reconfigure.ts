@@ -15,7 +15,7 @@ export async function reconfigure<Property extends keyof AgentOptions>(
   context: Context,
 ): Promise<void> {
   shared.admit(context);
-  const before = new Map([...shared.lanes.values()].map((lane) => [lane, lane.configuration]));
+  const before = new Map(shared.lanesInUse().map((lane) => [lane, lane.configuration]));
   shared.config = resolveConfig({ ...shared.config.options, [property]: value });
 
   const events: HarnessEvent[] = [{ type: "config_update", property }];

@@ -22,6 +22,8 @@ import {
   operationStatus,
   ProjectionCache,
   type ToolOutput,
+  type Weight,
+  weigh,
 } from "@keelson/core/internal";
 import { type Context, type Entry, frozen } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
@@ -57,6 +59,7 @@ export class LiveLane implements LaneView, LaneInput {
   isUnstored: boolean;
   /** Grows in place. A compaction or a move of the tip starts a new array. */
   transcript: Entry[];
+  weight: Weight;
   frames: Frame[];
   readonly toolUpdates: Map<string, ToolOutput>;
   readonly projection = new ProjectionCache();
@@ -77,6 +80,7 @@ export class LiveLane implements LaneView, LaneInput {
     this.shared = shared;
     this.state = frozen(view.state);
     this.transcript = [...view.transcript];
+    this.weight = weigh(view.transcript, shared.config.projectors);
     this.frames = [...view.frames];
     this.toolUpdates = new Map(view.toolUpdates);
     this.isUnstored = isUnstored;
@@ -165,7 +169,7 @@ export class LiveLane implements LaneView, LaneInput {
   }
 
   /** Takes over a draft that was committed. */
-  adopt({ state, branch, placed }: Draft, context: Context): void {
+  adopt({ state, branch, placed, weight }: Draft, context: Context): void {
     const { state: before, shared } = this;
     if (state === before) return;
     this.state = state;
@@ -185,6 +189,8 @@ export class LiveLane implements LaneView, LaneInput {
       if (entry.type === "compaction") this.transcript = [];
       this.transcript.push(entry);
     }
+    this.weight = weight;
+    if (!state.operation || !before.operation) shared.idleLanes.note(this);
     if (this.frames.length > 0 && responseInFlight(state) !== responseInFlight(before)) this.frames = [];
     for (const invocationId of this.toolUpdates.keys())
       if (findCall(state, invocationId)?.status !== "effect_pending") this.toolUpdates.delete(invocationId);

@@ -1,4 +1,5 @@
 import {
+  type EntryMemory,
   HarnessFault,
   type LaneInput,
   type Model,
@@ -20,6 +21,7 @@ import type { Config } from "../config/config.ts";
 import { EventBus } from "../events/bus.ts";
 import { HookRegistry } from "../hooks.ts";
 import type { ToolInvocation } from "../tool.ts";
+import { IdleLanes } from "./idle-lanes.ts";
 import { ResponseGatherer } from "./response-gatherer.ts";
 
 /** What the lanes of one harness share, and the one place where they all stop. */
@@ -29,8 +31,9 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
   readonly bus = new EventBus();
   readonly hooks = new HookRegistry();
   readonly responses: ResponseGatherer;
-  /** The lanes that are in memory. Every lane with an open operation is. */
+  /** The lanes that it keeps in memory: `main`, every lane with an open operation, and some idle ones. */
   readonly lanes = new Map<string, Lane>();
+  readonly idleLanes = new IdleLanes(this.lanes);
   /** The lanes whose open run works for a tool call. */
   readonly delegated = new Set<Lane>();
   /** The model objects that `setModel` was given. Only their identities are stored. */
@@ -87,11 +90,16 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
     return this.config.agents.get(profile)?.tools.has(name) === true;
   }
 
+  /** Its lanes, with the idle ones that only their callers keep in memory. */
+  lanesInUse(): Lane[] {
+    return [...this.lanes.values(), ...this.idleLanes.released()];
+  }
+
   /** The entries that lanes hold in memory, for another lane to share. */
-  knownEntries(): Map<string, Entry> {
+  entryMemory(): EntryMemory {
     const known = new Map<string, Entry>();
     for (const lane of this.lanes.values()) for (const entry of lane.transcript) known.set(entry.id, entry);
-    return known;
+    return { known, projectors: this.config.projectors };
   }
 
   /** Makes what was committed survive power loss. */

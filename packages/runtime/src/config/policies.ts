@@ -42,6 +42,7 @@ const DEFAULT_LIMITS: Limits = {
   streamIdleMs: 300_000,
   abortGraceMs: 5000,
   maxParallelTools: 16,
+  maxHistoryBytes: undefined,
 };
 const AT_LEAST_ONE = ["maxAttempts", "maxTurns", "maxParallelTools", "streamIdleMs"];
 const QUEUE_MODES = ["all", "one-at-a-time"] as const;

@@ -2,9 +2,11 @@
 // once, before its commit, and each effect looks at the gate twice: when its intent is planned, and in the same tick
 // in which it would start. An intent that was committed and then stopped is settled as one that did not run. An
 // effect that has started is signalled only once the abort is committed, so no crash can forget why it was cut short.
+
 import type {
   ActionInfo,
   Asked,
+  BatchEnd,
   DrivePermissions,
   Frame,
   ModelRequest,
@@ -16,7 +18,7 @@ import type {
   Suspension,
   ToolCallState,
 } from "@keelson/core/internal";
-import { Closed, type Context, frozen, type JsonValue, withoutAbortSignal } from "@keelson/session";
+import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import { commit, type Planner } from "../commit/committer.ts";
 import type { LaneDriver, LiveLane, Shared } from "../commit/live-lane.ts";
 import { Waiters } from "../commit/waiters.ts";
@@ -26,6 +28,7 @@ import type { Tool } from "../tool.ts";
 import { Effects } from "./effects.ts";
 import { endDrive, type Traced, traceDrive } from "./spans.ts";
 import type { Step } from "./step.ts";
+import type { Memos } from "./tools/memos.ts";
 
 /** Makes one call to the model port. */
 export type PortCall = (
@@ -51,7 +54,7 @@ export interface IntendedCall {
   readonly value: unknown;
   readonly toolContext: unknown;
   /** What earlier runs of the call stored. It is undefined on its first run. */
-  readonly memos: Map<string, JsonValue | undefined> | undefined;
+  readonly memos: Memos | undefined;
 }
 
 /** What a drive needs done to the drives of other operations. */
@@ -94,6 +97,8 @@ export class Drive implements LaneDriver {
   readonly heard = new Map<string, Map<string, Suspension>>();
   /** What the `toolContext` function gave for a batch. */
   toolContext: { readonly responseId: string; readonly value: unknown } | undefined;
+  /** Set once the batch cannot go on. The operation ends so when the batch's results are placed. */
+  batchEnd: BatchEnd | undefined;
   readonly #others: OtherDrives;
   readonly #observers = new Waiters<Outcome>();
   #reported: SettledOutcome | undefined;

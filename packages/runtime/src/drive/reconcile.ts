@@ -1,12 +1,13 @@
 // Winds down an operation that was aborted or whose hook failed, once none of its effects is running.
-import { CANCELLED, closeCalls, isOpenCall, stopForHook, stopOperation } from "@keelson/core/internal";
+
+import { CANCELLED, isOpenCall, stopForHook, stopOperation } from "@keelson/core/internal";
 import type { HookFailed } from "../errors.ts";
 import { cancelDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { settleOrphan } from "./receive.ts";
 import { hookFailure } from "./run-hook.ts";
 import { withEffects } from "./step.ts";
-import { readEnds } from "./tools/orphans.ts";
+import { prepareClose } from "./tools/prepare-calls.ts";
 
 const ABORTED = { kind: "aborted" } as const;
 
@@ -18,10 +19,10 @@ export async function reconcile(drive: Drive): Promise<void> {
   if (state.at === "tools") {
     // If an earlier process stored the abort, the hook's grace has yet to start.
     if (!drive.effects.signal.aborted) drive.abort();
-    const ends = await withEffects(readEnds(drive, state.batch.calls.filter(isOpenCall)));
-    return drive.settle("close_calls", (tx) =>
-      closeCalls(tx, ends, { unstarted: CANCELLED, ending: ABORTED }),
-    );
+    const open = state.batch.calls.filter(isOpenCall);
+    const batchEnd = { unstarted: CANCELLED, ending: ABORTED };
+    const { name, plan } = await withEffects(prepareClose(drive, state.batch, open, batchEnd));
+    return drive.settle(name, plan);
   }
   if ("handle" in state) await cancelDeferred(drive, state);
   return drive.settle("abort", (tx) => stopOperation(tx, ABORTED));

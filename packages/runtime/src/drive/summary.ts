@@ -134,7 +134,7 @@ export async function readBranch(
   targetId: string | null,
 ): Promise<Entry[] | undefined> {
   if (targetId === lane.state.tipId) return undefined;
-  return readTranscript(shared.session, targetId, shared.knownEntries(), context);
+  return readTranscript(shared.session, targetId, shared.entryMemory(), context);
 }
 
 async function materialOf(

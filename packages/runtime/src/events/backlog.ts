@@ -1,8 +1,9 @@
 import type { WatchEvent } from "@keelson/core";
-import type { Context } from "@keelson/session";
+import { type Context, jsonSize } from "@keelson/session";
 
 const MAX_EVENTS = 4096;
-const MAX_CHARS = 16 * 1024 * 1024;
+const MAX_BYTES = 16 * 1024 * 1024;
+const ROW_BYTES = 64;
 
 /** An event that waits for a watch's listener, with the context that it was emitted under. */
 export interface Queued<Snapshot> {
@@ -12,9 +13,11 @@ export interface Queued<Snapshot> {
 
 /** The events that a listener has yet to hear, bounded in number and in size. For code that implements `Watch`. */
 export class Backlog<Snapshot> {
-  #items: ((Queued<Snapshot> & { readonly chars: number }) | undefined)[] = [];
+  #items: ((Queued<Snapshot> & { readonly bytes: number }) | undefined)[] = [];
   #next = 0;
-  #chars = 0;
+  #bytes = 0;
+  /** One event alone never drops the backlog, or a large entry would cost a listener that keeps up its events. */
+  #largestBytes = 0;
 
   get length(): number {
     return this.#items.length - this.#next;
@@ -23,10 +26,11 @@ export class Backlog<Snapshot> {
   /** Adds an event. If the listener is too far behind, it drops them all and returns false. */
   push(event: WatchEvent<Snapshot>, context: Context): boolean {
     // A listener that keeps up does not pay for the weighing.
-    const chars = this.length > 0 ? ownChars(event) : 0;
-    this.#chars += chars;
-    this.#items.push({ event, context, chars });
-    const fits = this.length <= MAX_EVENTS && this.#chars <= MAX_CHARS;
+    const bytes = this.length > 0 ? ownBytes(event) : 0;
+    this.#bytes += bytes;
+    this.#largestBytes = this.length > 0 ? Math.max(this.#largestBytes, bytes) : 0;
+    this.#items.push({ event, context, bytes });
+    const fits = this.length <= MAX_EVENTS && this.#bytes - this.#largestBytes <= MAX_BYTES;
     if (!fits) this.clear();
     return fits;
   }
@@ -36,7 +40,7 @@ export class Backlog<Snapshot> {
     const item = this.#items[this.#next];
     if (!item) return undefined;
     this.#items[this.#next++] = undefined;
-    this.#chars -= item.chars;
+    this.#bytes -= item.bytes;
     if (this.#next >= 64 && this.#next >= this.length) {
       this.#items = this.#items.slice(this.#next);
       this.#next = 0;
@@ -47,15 +51,27 @@ export class Backlog<Snapshot> {
   clear(): void {
     this.#items = [];
     this.#next = 0;
-    this.#chars = 0;
+    this.#bytes = 0;
   }
 }
 
-/** Roughly what an event holds that the lane does not hold anyway. */
-function ownChars(event: WatchEvent<unknown>): number {
-  if (event.type === "tool_update") return JSON.stringify(event.partialResult).length;
-  if (event.type !== "queue_update") return 0;
-  return (
-    64 * [event.pendingWrites, ...Object.values(event.queues)].reduce((rows, queue) => rows + queue.length, 0)
-  );
+/** Roughly what an event keeps in memory. A message that is in several events counts once, with its entry. */
+function ownBytes(event: WatchEvent<unknown>): number {
+  switch (event.type) {
+    case "message_start":
+    case "message_end":
+    case "tool_end":
+    case "run_end":
+    case "resync":
+      return 0;
+    case "operation_update":
+      return ROW_BYTES * (event.waits?.length ?? 0);
+    case "queue_update": {
+      // Its rows are shared with the update before it, except for one that is new.
+      const queues = [event.pendingWrites, ...Object.values(event.queues)];
+      return queues.reduce((bytes, queue) => bytes + ROW_BYTES * queue.length + jsonSize(queue.at(-1)), 0);
+    }
+    default:
+      return jsonSize(event);
+  }
 }

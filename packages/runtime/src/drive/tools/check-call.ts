@@ -17,7 +17,6 @@ import {
   InvalidInput,
   isJsonObject,
   type JsonObject,
-  type JsonValue,
   type Result,
   toJson,
 } from "@keelson/session";
@@ -31,7 +30,8 @@ import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
 import { effect, type Preparation } from "../step.ts";
-import { readMemos, readOrphan } from "./orphans.ts";
+import { Memos } from "./memos.ts";
+import { readOrphan } from "./orphans.ts";
 
 /** What is to become of a call, with what its tool needs if it is to run. */
 export type Decision =
@@ -43,8 +43,6 @@ export type Decision =
       /** What earlier runs of the call stored. It is undefined on its first run. */
       readonly memos?: Memos;
     });
-
-type Memos = Map<string, JsonValue | undefined>;
 
 const CANNOT_BE_SHOWN =
   "Its arguments cannot be put up for approval, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, give it a toJSON method, or make it in the tool.";
@@ -133,7 +131,7 @@ function* checkReplay(
     call.signature !== undefined && call.signature !== signatureOf(value, call.args);
   if (!parsed?.ok || tool.replay !== "safe" || differs(parsed.value))
     return { next: "close", ...(yield* effect(() => readOrphan(drive, call))) };
-  const memos = yield* effect(() => readMemos(drive, call.invocationId));
+  const memos = yield* effect(() => Memos.read(drive.shared.session, call.invocationId, drive.context));
   return run(drive, tool, storedArguments(call), parsed.value, memos);
 }
 

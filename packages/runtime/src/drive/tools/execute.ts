@@ -49,10 +49,10 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
 
   if (drive.shared.delegated.size > 0) await drive.stopChildren(invocationId);
   await drive.settle("finish_call", (tx) => {
-    const { memoNames, hasCheckpoint } = invocation;
+    const { memos, hasCheckpoint } = invocation;
     finishCall(tx, invocationId, {
       outcome,
-      memoNames,
+      memoNames: memos.names,
       hasCheckpoint,
       recovered: start.call.replays > 0 || undefined,
     });
@@ -96,7 +96,7 @@ async function perform(
     invocation.open = false;
     cancelTimer();
   }
-  await invocation.delivery;
+  await invocation.updates.heard();
   if (drive.shared.stopped) throw drive.shared.stopped;
 
   if (result) return checkResult(drive, call, result);

@@ -1,11 +1,4 @@
-import {
-  addresses,
-  callRef,
-  charge,
-  noteProgress,
-  type Suspension,
-  type ToolOutput,
-} from "@keelson/core/internal";
+import { addresses, charge, noteProgress, type Suspension, type ToolOutput } from "@keelson/core/internal";
 import {
   type Context,
   checkFlags,
@@ -27,6 +20,8 @@ import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
 import type { AsJson, ToolInvocation } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
+import { Memos } from "./memos.ts";
+import { Updates } from "./updates.ts";
 
 /** What `call.suspend` throws. */
 export class ToolSuspended extends Error {
@@ -43,16 +38,13 @@ export class ToolSuspended extends Error {
 export class Invocation {
   readonly controller = new AbortController();
   readonly call: ToolInvocation;
-  /** Every memo that is stored or on its way there. */
-  readonly memoNames: Set<string>;
+  readonly memos: Memos;
+  readonly updates: Updates;
   hasCheckpoint: boolean;
-  /** Says when the direct listeners have heard the latest update. */
-  delivery: Promise<void> | undefined;
   /** Cleared before the outcome is put on the line, so that nothing from the tool can land after it. */
   open = true;
   readonly #drive: Drive;
   readonly #start: IntendedCall;
-  readonly #memos: Map<string, JsonValue | undefined>;
   readonly #steps = new Map<string, Promise<unknown>>();
   #nextCheckpoint: ToolOutput | undefined;
   #lastMemo: Promise<void> | undefined;
@@ -60,8 +52,8 @@ export class Invocation {
   constructor(drive: Drive, start: IntendedCall, context: Context) {
     this.#drive = drive;
     this.#start = start;
-    this.#memos = start.memos ?? new Map();
-    this.memoNames = new Set(this.#memos.keys());
+    this.memos = start.memos ?? new Memos(drive.shared.session, start.call.invocationId);
+    this.updates = new Updates(drive, start.call);
     this.hasCheckpoint = start.memos !== undefined;
     const { invocationId, toolCallId } = start.call;
     const { signal } = this.controller;
@@ -103,9 +95,7 @@ export class Invocation {
     const { call } = this.#start;
     const { content, details } = toToolOutcome(partial);
     const partialResult = frozen({ content, details });
-    lane.toolUpdates.set(call.invocationId, partialResult);
-    this.delivery =
-      lane.emit({ type: "tool_update", ...callRef(call), partialResult }, context) ?? this.delivery;
+    this.updates.show(partialResult);
     if (!checkpoint) return;
     this.hasCheckpoint = true;
     // Only the latest counts, so a burst of them shares one job and cannot crowd the line.
@@ -122,27 +112,27 @@ export class Invocation {
   /** A memo that is on its way to storage is read once it is there. */
   async #getMemo(name: string): Promise<unknown> {
     await this.#lastMemo;
-    return structuredClone(this.#memos.get(name));
+    return structuredClone(await this.memos.get(name, this.#drive.context));
   }
 
   async #setMemo(name: string, input: unknown): Promise<void> {
     checkName(name, "A memo's name");
     const value = input === undefined ? undefined : (toJson(input, `Memo ${name}`) as JsonValue);
     // Only a new memo is progress, or a tool that rewrites one and then crashes would be replayed for ever.
-    const isNew = !this.memoNames.has(name);
+    const isNew = !this.memos.names.has(name);
     this.#refuseIfEnded();
-    this.memoNames.add(name);
+    this.memos.names.add(name);
     const stored = this.#store(
       (tx) => tx.write(write.set(addresses.memo(this.call.invocationId, name), { value })),
       isNew,
     );
-    this.#lastMemo = stored.then(() => void this.#memos.set(name, value));
+    this.#lastMemo = stored.then(() => this.memos.noteStored(name, value));
     await this.#lastMemo;
   }
 
   async #step(name: string, work: () => unknown): Promise<unknown> {
     checkName(name, "A step's name");
-    if (!this.memoNames.has(name) && !this.#steps.has(name)) {
+    if (!this.memos.names.has(name) && !this.#steps.has(name)) {
       this.#refuseIfEnded();
       const done = (async () => this.#setMemo(name, stepResult(name, await work())))();
       this.#steps.set(

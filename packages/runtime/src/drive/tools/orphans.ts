@@ -1,15 +1,10 @@
 // An orphan is a call that started in an earlier pass and has no outcome. These read what it left behind.
-import {
-  addresses,
-  type CallEnd,
-  MAX_REPLAYS,
-  type OpenToolCall,
-  type ToolCallState,
-} from "@keelson/core/internal";
-import type { JsonValue } from "@keelson/session";
+
+import { type CallEnd, MAX_REPLAYS, type OpenToolCall, type ToolCallState } from "@keelson/core/internal";
 import type { Drive } from "../drive.ts";
 import { effect, type Preparation } from "../step.ts";
 import { lostOutcome } from "./after-tool.ts";
+import { Memos } from "./memos.ts";
 
 /** Some calls that will not run, as `closeCalls` takes them. */
 export function* readEnds(
@@ -29,19 +24,9 @@ export function* readEnds(
 export async function readOrphan(drive: Drive, call: ToolCallState<"effect_pending">): Promise<CallEnd> {
   const { invocationId } = call;
   await drive.stopChildren(invocationId);
-  const memoNames = [...(await readMemos(drive, invocationId)).keys()];
+  const { names: memoNames } = await Memos.read(drive.shared.session, invocationId, drive.context);
   const why = call.suspended
     ? "it was stopped while it was waiting"
     : `the process stopped while it ran${call.replays >= MAX_REPLAYS ? `, and again in each of ${MAX_REPLAYS} replays` : ""}`;
   return { outcome: await lostOutcome(drive, call, why), memoNames, hasCheckpoint: true, recovered: true };
-}
-
-/** The memos that earlier runs of a call stored, by name. */
-export async function readMemos(
-  drive: Drive,
-  invocationId: string,
-): Promise<Map<string, JsonValue | undefined>> {
-  const prefix = addresses.memo(invocationId);
-  const found = await drive.shared.session.scanValues(prefix, drive.context);
-  return new Map(found.map(({ key, value }) => [key.slice(prefix.key.length), value.value]));
 }

@@ -1,19 +1,23 @@
 import {
+  addresses,
   callbackFailure,
   callSuspension,
   closeCalls,
   type Draft,
   findCall,
+  HarnessFault,
   isOpenCall,
   nextBatchSteps,
   notRun,
   type OpenToolCall,
+  restoreResult,
   startCalls,
+  type ToolBatch,
   type ToolCallState,
 } from "@keelson/core/internal";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
-import type { Preparation, Step } from "../step.ts";
+import { effect, type Preparation, type Step } from "../step.ts";
 import { checkCall, type Decision } from "./check-call.ts";
 import { readEnds } from "./orphans.ts";
 
@@ -24,7 +28,7 @@ export function prepareCalls(drive: Drive, draft: Draft): Preparation<Step> | un
   const idle = ({ invocationId }: OpenToolCall) => !running.has(invocationId);
   const { place, refuse, run } = nextBatchSteps(batch, capture.activeToolNames, draft.now);
   const refused = refuse.filter(idle);
-  if (place || refused.length > 0) return prepareClose(drive, refused);
+  if (place || refused.length > 0) return prepareClose(drive, batch, refused);
 
   const runnable = run.filter(idle);
   const operation = draft.classified();
@@ -35,13 +39,36 @@ export function prepareCalls(drive: Drive, draft: Draft): Preparation<Step> | un
   return ready.length > 0 ? prepareStart(drive, draft, ready.slice(0, room)) : undefined;
 }
 
-function* prepareClose(
+/** Ends calls that will not run, and places what is ready. */
+export function* prepareClose(
   drive: Drive,
+  batch: ToolBatch,
   calls: readonly OpenToolCall[],
-  all?: Parameters<typeof closeCalls>[2],
+  batchEnd = drive.batchEnd,
 ): Preparation<Step> {
   const ends = yield* readEnds(drive, calls);
-  return { name: "close_calls", plan: (tx) => closeCalls(tx, ends, all) };
+  const restored = yield* readCutResult(drive, batch);
+  return {
+    name: "close_calls",
+    plan(tx) {
+      if (restored) restoreResult(tx, restored);
+      closeCalls(tx, ends, batchEnd);
+    },
+  };
+}
+
+/** The call whose result is to be placed next, as it is stored, if memory has left out its details. */
+function* readCutResult(
+  { shared, lane, context }: Drive,
+  { responseId, calls }: ToolBatch,
+): Preparation<ToolCallState | undefined> {
+  const index = calls.findIndex(({ status }) => status !== "completed");
+  const next = calls[index];
+  if (next?.status !== "outcome_ready" || !next.result.message.leftOut) return undefined;
+  const address = addresses.call(responseId, index);
+  const stored = yield* effect(() => shared.session.getValue(address, context));
+  if (!stored) throw HarnessFault.corrupt(lane.name, address);
+  return stored;
 }
 
 /** Checks the calls in source order. */
@@ -53,8 +80,8 @@ function* prepareStart(drive: Drive, draft: Draft, calls: readonly OpenToolCall[
   } catch (error) {
     if (error instanceof Interrupted || drive.gateClosed) throw new Interrupted();
     const unstarted = notRun("The application could not prepare it.");
-    const ending = callbackFailure("toolContext", error);
-    return yield* prepareClose(drive, batch.calls.filter(isOpenCall), { unstarted, ending });
+    drive.batchEnd = { unstarted, ending: callbackFailure("toolContext", error) };
+    return yield* prepareClose(drive, batch, batch.calls.filter(isOpenCall));
   }
 
   const decisions = new Map<string, Decision>();

@@ -1,0 +1,65 @@
+// What the model may be shown has to stay in memory, so `limits.maxHistoryBytes` bounds it. A run compacts at half the
+// limit, and the results of one batch may take the other half. So a lane whose compaction works never reaches it.
+import { formatBytes, InvalidInput, jsonSize, messageText } from "@keelson/session";
+import { clipText } from "../context/size.ts";
+import type { Limits } from "../state/settings.ts";
+import type { ToolOutcome } from "../state/tool-batch.ts";
+import { textOutcome } from "./call-outcomes.ts";
+import type { Draft } from "./draft.ts";
+
+const DEFAULT_HISTORY_BYTES = 64 * 1024 * 1024;
+
+/** How much of its text a result keeps when there is no room for it. */
+const EXCERPT_CHARS = 4000;
+
+/** The most that a lane's transcript may take in memory. */
+export function historyLimit({ maxHistoryBytes = DEFAULT_HISTORY_BYTES }: Limits): number {
+  return maxHistoryBytes;
+}
+
+/** What to tell a caller if the transcript is over its limit. */
+export function historyProblem(draft: Draft): string | undefined {
+  const maxBytes = historyLimit(settingsOf(draft).limits);
+  if (draft.weight.bytes <= maxBytes) return undefined;
+  const lane = JSON.stringify(draft.state.name);
+  return `Lane ${lane} needs ${formatBytes(draft.weight.bytes)} for its history since the last compaction, and may hold ${formatBytes(maxBytes)}. Compact it, send less at once, or raise limits.maxHistoryBytes.`;
+}
+
+/**
+ * For a caller's input, once it is placed. A run that will compact may begin over the limit, since that is how a lane
+ * gets back under it. Failed compactions would let prompts pile up for ever, so that ends at twice the limit.
+ * @throws InvalidInput
+ */
+export function refuseIfHistoryFull(draft: Draft): void {
+  const problem = draft.placed.length > 0 && historyProblem(draft);
+  if (!problem) return;
+  const { limits, compaction } = settingsOf(draft);
+  const { operation, lastResult } = draft.state;
+  const isStuck =
+    lastResult?.error?.code === "context_overflow" && draft.weight.bytes > 2 * historyLimit(limits);
+  if (!operation || !compaction.enabled || isStuck) throw new InvalidInput(problem);
+}
+
+/** An outcome whose content fits beside those that its batch has had. Details take no room, and are kept. */
+export function fitOutcome(draft: Draft, outcome: ToolOutcome): ToolOutcome {
+  const bytes = jsonSize(outcome.content);
+  const maxBytes = historyLimit(draft.operation.meta.settings.limits) / 2;
+  if (bytes <= EXCERPT_CHARS || bytes + batchBytes(draft) <= maxBytes) return outcome;
+  const why = `The tool did run, but its result of ${formatBytes(bytes)} was not kept, because the results of one turn may take ${formatBytes(maxBytes)} together. Ask for less at a time.`;
+  const excerpt = clipText(messageText(outcome), EXCERPT_CHARS);
+  return { ...outcome, ...textOutcome(excerpt ? `${why} An excerpt:\n${excerpt}` : why, true) };
+}
+
+function batchBytes(draft: Draft): number {
+  let bytes = 0;
+  for (const call of draft.at<"tools">().batch.calls) {
+    const placed = call.status === "completed" ? draft.findEntry(call.invocationId) : undefined;
+    const result = call.status === "outcome_ready" ? call.result : placed;
+    if (result?.type === "message") bytes += jsonSize(result.message.content);
+  }
+  return bytes;
+}
+
+function settingsOf({ state, lane }: Draft) {
+  return state.operation?.meta.settings ?? lane.settings.operation;
+}

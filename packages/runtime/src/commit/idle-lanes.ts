@@ -1,0 +1,69 @@
+// A harness keeps the lanes that were idle most recently, up to a size, and lets go of the others. Such a lane is read
+// from the store at its next use.
+//
+// Two objects for one lane would each overwrite the other's commits. So a lane that was let go is still known through a
+// weak reference: for as long as a caller, a watcher or a queued commit has it, its name gives that same object.
+import type { LaneInput } from "@keelson/core/internal";
+import { MAIN_LANE } from "@keelson/session";
+
+const MAX_IDLE_BYTES = 8 * 1024 * 1024;
+/** What a lane takes apart from its entries and its inbox. */
+const LANE_BYTES = 8 * 1024;
+
+/** Decides which idle lanes stay among a harness's lanes. */
+export class IdleLanes<Lane extends LaneInput> {
+  /** Once a caller has asked for the list of lanes: the tip of each, which holds for those that are not in memory. */
+  tips: Map<string, string | null> | undefined;
+  readonly #lanes: Map<string, Lane>;
+  /** With their sizes, oldest first. */
+  readonly #kept = new Map<Lane, number>();
+  #keptBytes = 0;
+  readonly #released = new Map<string, WeakRef<Lane>>();
+  readonly #collected = new FinalizationRegistry<string>((name) => {
+    if (!this.find(name)) this.#released.delete(name);
+  });
+
+  constructor(lanes: Map<string, Lane>) {
+    this.#lanes = lanes;
+  }
+
+  /** A lane that was let go, if someone still has it. */
+  find(name: string): Lane | undefined {
+    return this.#released.get(name)?.deref();
+  }
+
+  /** All such lanes. */
+  released(): Lane[] {
+    return [...this.#released.keys()].flatMap((name) => this.find(name) ?? []);
+  }
+
+  /** Takes in a lane that was read or has changed, and lets go of idle ones if there are too many. */
+  note(lane: Lane): void {
+    const { name, operation, inbox } = lane.state;
+    this.#lanes.set(name, lane);
+    if (this.#released.delete(name)) this.#collected.unregister(lane);
+    this.#forget(lane);
+    if (operation || name === MAIN_LANE) return;
+    const bytes = inbox.reduce((sum, item) => sum + item.bytes, LANE_BYTES + lane.weight.bytes);
+    this.#kept.set(lane, bytes);
+    this.#keptBytes += bytes;
+    for (const oldest of this.#kept.keys()) {
+      if (this.#keptBytes <= MAX_IDLE_BYTES) break;
+      this.#release(oldest);
+    }
+  }
+
+  #release(lane: Lane): void {
+    const { name, tipId } = lane.state;
+    this.#forget(lane);
+    this.#lanes.delete(name);
+    this.tips?.set(name, tipId);
+    this.#released.set(name, new WeakRef(lane));
+    this.#collected.register(lane, name, lane);
+  }
+
+  #forget(lane: Lane): void {
+    this.#keptBytes -= this.#kept.get(lane) ?? 0;
+    this.#kept.delete(lane);
+  }
+}
