@@ -37,7 +37,8 @@ export function refuseIfHistoryFull(draft: Draft): void {
   const { operation, lastResult } = draft.state;
   const isStuck =
     lastResult?.error?.code === "context_overflow" && draft.weight.bytes > 2 * historyLimit(limits);
-  if (!operation || !compaction.enabled || isStuck) throw new InvalidInput(problem);
+  const neverFits = jsonSize(draft.placed.at(-1)) > historyLimit(limits);
+  if (!operation || !compaction.enabled || isStuck || neverFits) throw new InvalidInput(problem);
 }
 
 /** An outcome whose content fits beside those that its batch has had. Details take no room, and are kept. */

@@ -69,7 +69,7 @@ export async function laneLister(shared: Shared, context: Context): Promise<() =
 async function readTips({ idleLanes, session }: Shared, context: Context) {
   const tips = new Map<string, string | null>();
   idleLanes.tips = tips;
-  for await (const { key, value } of session.walkValues(laneHead(""), context))
+  for (const { key, value } of await session.scanValues(laneHead(""), context))
     if (!tips.has(key)) tips.set(key, value?.tipId ?? null);
   return tips;
 }

@@ -1,10 +1,15 @@
 import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
-import { type AssistantMessage, errorMessage, toResponse } from "@keelson/session";
+import { type AssistantMessage, errorMessage, toResponse, jsonSize } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";
 import { withEffects } from "./step.ts";
+
+/** Far beyond any model's output, so only a stream that would never end reaches it. */
+const MAX_STREAM_BYTES = 16 * 1024 * 1024;
+/** Text that grows by a frame keeps a node for that frame. */
+const FRAME_BYTES = 32;
 
 /**
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
@@ -58,9 +63,16 @@ async function callPort(
   const frames: Frame[] = [];
   let heardAt = shared.clock.now();
   let open = true;
+  let streamedBytes = 0;
+  let giveUp = (_error: string, _retryable: boolean) => {};
   const onFrame = (frame: Frame) => {
     if (!open || shared.stopped) return;
     heardAt = shared.clock.now();
+    streamedBytes += FRAME_BYTES + ("delta" in frame ? frame.delta.length : jsonSize(frame));
+    if (streamedBytes > MAX_STREAM_BYTES) {
+      open = false;
+      return giveUp("The response streamed over 16 MiB, so it was stopped. Set streamOptions.maxTokens.", false);
+    }
     pushFrame(frames, frame);
     show?.(frame);
   };
@@ -70,7 +82,11 @@ async function callPort(
   });
 
   let stopWatchdog = () => {};
-  const stalled = new Promise<ModelResponse>((resolve) => {
+  const givenUp = new Promise<ModelResponse>((resolve) => {
+    giveUp = (error, retryable) => {
+      resolve(failed(error, retryable));
+      controller.abort(new Error(error));
+    };
     // One timer that looks back at the last frame costs less than a new timer for each.
     const check = () => {
       if (drive.action || heardAt > shared.clock.now()) heardAt = shared.clock.now();
@@ -79,16 +95,14 @@ async function callPort(
         stopWatchdog = effects.setTimer(check, leftMs);
         return;
       }
-      const error = `The stream was silent for ${streamIdleMs} ms.`;
-      resolve(failed(error, true));
-      controller.abort(new Error(error));
+      giveUp(`The stream was silent for ${streamIdleMs} ms.`, true);
     };
     check();
   });
 
   try {
     const { message, failure } = await effects.guard(
-      () => Promise.race([stalled, call(onFrame)]),
+      () => Promise.race([givenUp, call(onFrame)]),
       controller,
     );
     const lostText = message.content.length === 0 && frames.length > 0;
