@@ -10,7 +10,7 @@ import type { EntryProjectors } from "./context/entry-messages.ts";
 import { HarnessFault } from "./fault.ts";
 import { type Frame, pushFrame } from "./frames.ts";
 import { holdTranscript, holdUpdate } from "./left-out.ts";
-import type { LaneView } from "./observe/snapshot.ts";
+import { isCut, type LaneView } from "./observe/snapshot.ts";
 import { readOpenLaneNames, restoreLane } from "./restore.ts";
 import { addresses } from "./state/addresses.ts";
 import type { LaneState } from "./state/lane-state.ts";
@@ -22,6 +22,8 @@ export interface EntryMemory {
   readonly known: Map<string, Entry>;
   /** The data of the custom entries that these read is held whole. */
   readonly projectors: EntryProjectors;
+  /** For display: reading ends at this size, once it has the entries that the lane's state names. */
+  readonly transcriptBytes?: number;
 }
 
 /**
@@ -33,14 +35,20 @@ export async function hydrateLanes(
   reader: SessionReader,
   wanted: readonly string[] | undefined,
   context: Context,
-  projectors: EntryProjectors = {},
+  { projectors = {}, transcriptBytes }: Partial<Omit<EntryMemory, "known">> = {},
 ): Promise<LaneView[]> {
   const open = new Set(await readOpenLaneNames(reader, context));
   const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
   const known = new Map<string, Entry>();
   const lanes: LaneView[] = [];
   for (const name of [...new Set([...open, ...others])].sort(compareKeys)) {
-    const lane = await hydrateLane(reader, name, open.has(name), () => ({ known, projectors }), context);
+    const lane = await hydrateLane(
+      reader,
+      name,
+      open.has(name),
+      () => ({ known, projectors, transcriptBytes }),
+      context,
+    );
     if (lane) lanes.push(lane);
   }
   return lanes;
@@ -63,26 +71,38 @@ export async function hydrateLane(
     throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
   if (!isOpen && state?.operation) throw HarnessFault.corrupt(name, addresses.pending(name));
   if (!state) return undefined;
-  const transcript = await readTranscript(reader, state.tipId, memory(), context).catch((error: unknown) => {
-    throw error instanceof EntryNotFound
-      ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
-      : error;
-  });
+  const transcript = await readTranscript(reader, state.tipId, memory(), context, oldestNamed(state)).catch(
+    (error: unknown) => {
+      throw error instanceof EntryNotFound
+        ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
+        : error;
+    },
+  );
   checkReferences(state, transcript);
   const at = state.operation?.state;
   const frames = at && "request" in at ? await readFrames(reader, at.request.responseId, context) : [];
   return { state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) };
 }
 
-/** The entries from the newest compaction, or the root, to `tipId`, as memory holds them. */
+/**
+ * The entries from the newest compaction, or the root, to `tipId`, as memory holds them.
+ * @param neededId An entry that is read whatever `transcriptBytes` says.
+ */
 export async function readTranscript(
   reader: SessionReader,
   tipId: string | null,
-  { known, projectors }: EntryMemory,
+  { known, projectors, transcriptBytes = Number.POSITIVE_INFINITY }: EntryMemory,
   context: Context,
+  neededId?: string,
 ): Promise<Entry[]> {
-  const transcript = await holdTranscript(walkToCompaction(reader, tipId, known, context), projectors);
-  for (const entry of transcript) known.set(entry.id, entry);
+  let hasNeeded = neededId === undefined;
+  const isEnough = (entry: Entry, bytes: number) => {
+    hasNeeded ||= entry.id === neededId;
+    return hasNeeded && bytes > transcriptBytes;
+  };
+  const entries = walkToCompaction(reader, tipId, known, context);
+  const transcript = await holdTranscript(entries, projectors, isEnough);
+  if (!isCut(transcript)) for (const entry of transcript) known.set(entry.id, entry);
   return transcript;
 }
 
@@ -132,6 +152,13 @@ async function readCheckpoints(reader: SessionReader, lane: LaneState, context: 
     if (output) checkpoints.set(call.invocationId, holdUpdate(output, calls.length));
   }
   return checkpoints;
+}
+
+function oldestNamed({ operation }: LaneState): string | undefined {
+  const state = operation?.state;
+  if (state?.at === "starting") return operation?.meta.promptEntryIds?.[0];
+  if (state?.at === "tools") return state.batch.responseId;
+  return state && "handle" in state ? state.sourceId : undefined;
 }
 
 /** The entries that a state names are on its branch, so they are checked without another read. */

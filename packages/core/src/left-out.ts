@@ -56,23 +56,31 @@ export function holdEntry(
   return { entry, weight: { bytes: earlier.bytes + (entry === whole ? bytes : jsonSize(entry)), budgeted } };
 }
 
-/** The transcript that `holdEntry` would have built, from its entries newest first. It never holds more than that. */
+/**
+ * The transcript that `holdEntry` would have built, from its entries newest first. It never holds more than that.
+ * @param isEnough Ends the reading early. It is asked after each entry, with the size so far.
+ */
 export async function holdTranscript(
   newestFirst: AsyncIterable<Entry>,
   projectors: EntryProjectors,
+  isEnough: (entry: Entry, bytes: number) => boolean,
 ): Promise<Entry[]> {
   const entries: Entry[] = [];
   let budgeted = 0;
+  let bytes = 0;
   let newestUncut = 0;
   for await (const whole of newestFirst) {
     const entry = cutEntry(whole, LARGE_BYTES, projectors);
     entries.push(entry);
+    bytes += jsonSize(entry);
     budgeted += budgetedBytes(entry, projectors);
     for (; budgeted > BUDGET_BYTES; newestUncut++) {
       const late = entries[newestUncut] as Entry;
       budgeted -= budgetedBytes(late, projectors);
       entries[newestUncut] = cutEntry(late, SMALL_BYTES, projectors);
+      bytes -= jsonSize(late) - jsonSize(entries[newestUncut]);
     }
+    if (isEnough(entry, bytes)) break;
   }
   return entries.reverse();
 }

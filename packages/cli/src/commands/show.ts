@@ -78,7 +78,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   const status = describeStatus(sessionStatus(lanes));
   const others = lanes.filter((lane) => lane.name !== wanted);
   if (flags.json) {
-    const { transcript, ...state } = snapshot ?? {};
+    const { transcript, transcriptCut: _onlyOfSnapshot, ...state } = snapshot ?? {};
     const fields = { sessionId: session.id, name, status, usage, ...state, lanes: names };
     return transcript ? printJsonWith(fields, "transcript", entries) : printJson(fields);
   }

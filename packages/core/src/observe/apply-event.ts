@@ -31,8 +31,9 @@ function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSna
       return event.result && { operation: null, lastResult: event.result };
     case "entry_added": {
       const entry = frozen(event.entry);
-      const transcript = entry.type === "compaction" ? [entry] : [...snapshot.transcript, entry];
-      return { transcript: Object.freeze(transcript), tipId: entry.id };
+      if (entry.type === "compaction")
+        return { transcript: [entry], transcriptCut: undefined, tipId: entry.id };
+      return { transcript: Object.freeze([...snapshot.transcript, entry]), tipId: entry.id };
     }
     case "queue_update":
       return { queues: event.queues, pendingWrites: event.pendingWrites };

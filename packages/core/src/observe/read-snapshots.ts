@@ -4,13 +4,14 @@ import { hydrateLanes } from "../hydrate.ts";
 import { classified } from "../state/family.ts";
 import { type LaneConfiguration, withPins } from "../state/settings.ts";
 import { operationProgress } from "./progress.ts";
-import { type LaneSnapshot, type LaneView, laneSnapshot } from "./snapshot.ts";
+import { type LaneSnapshot, type LaneView, laneSnapshot, SHOWN_TRANSCRIPT_BYTES } from "./snapshot.ts";
 
 /**
  * The snapshot of every lane of a stored session, with no harness. Settings that a lane has not pinned are shown
  * as it last used them, as far as that is stored.
  * @param options.registry Decides what counts as `blocked`. If it is left out, nothing does.
  * @param options.lane Only this lane is given, and no other idle one is read.
+ * @param options.transcriptBytes A transcript is cut to its newest entries at about this size. Defaults to 32 MiB.
  */
 export async function readSnapshots(
   reader: SessionReader,
@@ -18,10 +19,18 @@ export async function readSnapshots(
     now,
     registry = HAS_EVERYTHING,
     lane,
-  }: { readonly now: number; readonly registry?: Registry; readonly lane?: string },
+    transcriptBytes = SHOWN_TRANSCRIPT_BYTES,
+  }: {
+    readonly now: number;
+    readonly registry?: Registry;
+    readonly lane?: string;
+    readonly transcriptBytes?: number;
+  },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
-  const views = await hydrateLanes(reader, lane === undefined ? undefined : [lane], context);
+  const views = await hydrateLanes(reader, lane === undefined ? undefined : [lane], context, {
+    transcriptBytes,
+  });
   const lanes = views.map((view) => ({ ...view, configuration: configurationOf(view) }));
   const delegated = lanes.filter(({ state }) => state.operation?.meta.parent);
   return lanes

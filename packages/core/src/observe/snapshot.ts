@@ -58,6 +58,8 @@ export interface LaneSnapshot extends InboxView {
   readonly lane: string;
   /** The committed entries from the newest compaction to the tip. */
   readonly transcript: readonly Entry[];
+  /** The transcript was too large to be shown, and has only its newest entries. */
+  readonly transcriptCut?: true;
   readonly tipId: string | null;
   readonly configuration: LaneConfiguration;
   readonly operation: OperationSnapshot | null;
@@ -75,6 +77,14 @@ export interface LaneView {
   readonly toolUpdates: ReadonlyMap<string, ToolOutput>;
 }
 
+/** How much of a transcript is read from a store, or sent over a network, only to be shown. */
+export const SHOWN_TRANSCRIPT_BYTES = 32 * 1024 * 1024;
+
+/** Whether a transcript starts neither at a compaction nor at the root. */
+export function isCut([first]: readonly Entry[]): boolean {
+  return first !== undefined && first.type !== "compaction" && first.parentId !== null;
+}
+
 /** The snapshot of a lane. `progress` is null exactly when the lane is idle. */
 export function laneSnapshot(
   view: LaneView,
@@ -85,6 +95,7 @@ export function laneSnapshot(
   return frozen({
     lane: name,
     transcript: Object.freeze([...view.transcript]),
+    transcriptCut: isCut(view.transcript) || undefined,
     tipId,
     configuration,
     operation: operation && progress && operationSnapshot(view, operation, progress),

@@ -128,7 +128,10 @@ export const INPUTS = {
   "pin-tools": (draft, { words }) => core.pinSetting(draft, "activeToolNames", words, false),
   compact(draft) {
     const { compaction } = draft.lane.settings.operation;
-    const keepFrom = core.planCompaction(draft.transcript(), {}, "manual", compaction, MODEL.contextWindow);
+    const keepFrom = core.planCompaction(draft.transcript(), {}, "manual", compaction, {
+      contextWindow: MODEL.contextWindow,
+      maxBytes: Number.POSITIVE_INFINITY,
+    });
     core.beginCompaction(
       draft,
       {},

@@ -1,5 +1,5 @@
 import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
-import { type AssistantMessage, errorMessage, toResponse, jsonSize } from "@keelson/session";
+import { type AssistantMessage, errorMessage, jsonSize, toResponse } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { checkPayload, type Purpose } from "./request.ts";
@@ -71,7 +71,10 @@ async function callPort(
     streamedBytes += FRAME_BYTES + ("delta" in frame ? frame.delta.length : jsonSize(frame));
     if (streamedBytes > MAX_STREAM_BYTES) {
       open = false;
-      return giveUp("The response streamed over 16 MiB, so it was stopped. Set streamOptions.maxTokens.", false);
+      return giveUp(
+        "The response streamed over 16 MiB, so it was stopped. Set streamOptions.maxTokens.",
+        false,
+      );
     }
     pushFrame(frames, frame);
     show?.(frame);
