@@ -1,6 +1,15 @@
-import type { ApprovalDecision, AssistantMessage, Entry, JsonValue, ToolCall, ToolOutput } from "keelson";
+import type {
+  ApprovalDecision,
+  AssistantMessage,
+  Entry,
+  JsonValue,
+  ToolCall,
+  ToolOutput,
+  ToolResultMessage,
+} from "keelson";
 import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
+import { Data } from "./data.tsx";
 import { cost, counted, dotted, duration, pretty, when } from "./format.ts";
 import { Content, Text } from "./parts.tsx";
 
@@ -18,19 +27,39 @@ export function Row(props: { who: string; class: string; note?: string; children
 }
 
 /** An entry. Entries never change, so each is drawn once. */
-export function EntryRow({ entry, call }: { entry: Entry; call: ToolCall | undefined }) {
-  return useMemo(() => drawEntry(entry, call), [entry.id, call === undefined]);
+export function EntryRow({
+  session,
+  entry,
+  call,
+}: {
+  session: string;
+  entry: Entry;
+  call: ToolCall | undefined;
+}) {
+  return useMemo(() => drawEntry(session, entry, call), [entry.id, call === undefined]);
 }
 
-function drawEntry(entry: Entry, call: ToolCall | undefined) {
+function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
   if (entry.type === "custom") {
-    return <Aside title={entry.customType} class="code" text={pretty(entry.data ?? null)} />;
+    return (
+      <Aside title={entry.customType}>
+        <Data data={entry.data} leftOut={entry.leftOut} session={session} />
+      </Aside>
+    );
   }
   if (entry.type === "compaction") {
-    return <Aside title={dotted("Compacted", counted(entry.tokensBefore, "token"))} text={entry.summary} />;
+    return (
+      <Aside title={dotted("Compacted", counted(entry.tokensBefore, "token"))}>
+        <Text text={entry.summary} />
+      </Aside>
+    );
   }
   if (entry.type === "branch_summary")
-    return <Aside title="Summary of a branch that was left" text={entry.summary} />;
+    return (
+      <Aside title="Summary of a branch that was left">
+        <Text text={entry.summary} />
+      </Aside>
+    );
 
   const { message, startedAt, recovered, approval } = entry;
   if (message.role === "user") {
@@ -48,6 +77,7 @@ function drawEntry(entry: Entry, call: ToolCall | undefined) {
         state={message.isError ? "failed" : "completed"}
         args={entry.args ?? call?.partialArguments ?? call?.arguments}
         output={message}
+        session={session}
         note={dotted(approval && decided(approval), recovered && "recovered", took)}
       />
     );
@@ -118,12 +148,14 @@ interface ToolCardProps {
   readonly name: string;
   readonly state: "running" | "completed" | "failed";
   readonly args?: JsonValue;
-  readonly output?: ToolOutput;
+  readonly output?: ToolOutput & Pick<ToolResultMessage, "leftOut">;
+  /** Given once the result is an entry of this session. */
+  readonly session?: string;
   readonly note?: string;
 }
 
 /** A tool call: one line, which opens to its arguments and output. */
-export function ToolCard({ name, state, args, output, note }: ToolCardProps) {
+export function ToolCard({ name, state, args, output, session, note }: ToolCardProps) {
   const [open, setOpen] = useState(state === "failed" || state === "running");
   return (
     <details class={`tool ${state}`} open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
@@ -145,9 +177,9 @@ export function ToolCard({ name, state, args, output, note }: ToolCardProps) {
               <Content class="code" content={output.content} />
             </Field>
           )}
-          {output?.details !== undefined && (
+          {(output?.details !== undefined || output?.leftOut) && (
             <Field title="Details">
-              <Text class="code" text={pretty(output.details)} />
+              <Data data={output.details} leftOut={output.leftOut} session={session} />
             </Field>
           )}
         </dl>
@@ -165,11 +197,11 @@ function Field({ title, children }: { title: string; children: ComponentChildren
   );
 }
 
-function Aside(props: { title: string; text: string; class?: string }) {
+function Aside(props: { title: string; children: ComponentChildren }) {
   return (
     <details class="aside">
       <summary>{props.title}</summary>
-      <Text text={props.text} class={props.class} />
+      {props.children}
     </details>
   );
 }

@@ -23,6 +23,11 @@ export function cost(usd: number | undefined): string {
   return usd < 0.0001 ? "<$0.0001" : `$${usd.toFixed(usd < 1 ? 4 : 2)}`;
 }
 
+/** A number of bytes. */
+export function size(bytes: number): string {
+  return bytes < 1e6 ? `${Math.ceil(bytes / 1000)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}
+
 /** A count and its noun, or nothing for none. */
 export function counted(count: number | undefined, one: string, many = `${one}s`): string {
   return count ? `${count.toLocaleString()} ${count === 1 ? one : many}` : "";

@@ -20,7 +20,7 @@ export function Transcript(props: { session: string; entries: readonly Entry[]; 
     known.current = join(known.current, props.entries).slice(-limit);
     return known.current;
   }, [props.entries, limit]);
-  const rows = useMemo(() => toRows(entries), [entries]);
+  const rows = useMemo(() => toRows(props.session, entries), [entries]);
   const loading = useAction();
 
   const from = entries[0]?.parentId;
@@ -52,7 +52,7 @@ export function Transcript(props: { session: string; entries: readonly Entry[]; 
 }
 
 /** Results are placed in the order of their calls, which is how each finds its arguments. */
-function toRows(entries: readonly Entry[]) {
+function toRows(session: string, entries: readonly Entry[]) {
   let calls: ToolCall[] = [];
   return entries.map((entry) => {
     const message = entry.type === "message" ? entry.message : undefined;
@@ -60,6 +60,7 @@ function toRows(entries: readonly Entry[]) {
     return (
       <EntryRow
         key={entry.id}
+        session={session}
         entry={entry}
         call={message?.role === "toolResult" ? calls.shift() : undefined}
       />

@@ -2,6 +2,7 @@ import { AgentHarness, newEntryId, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
+import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
 import { calls, clerkWith, gate, openPage, served, tool } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
@@ -96,4 +97,22 @@ test("of 10,000 entries it draws the last page, and earlier ones on request", as
   expect(await page.locator(".text").allTextContents()).toEqual(
     Array.from({ length: 240 }, (_, index) => `${9760 + index}`),
   );
+});
+
+test("it fetches large details on request, and pages on after a page that was cut by bytes", async (context) => {
+  const { page } = await openPage(context);
+  const { server, repo, client } = await served();
+  await storeLargeRun(repo, "s", { count: 5, bytes: 3e6, kinds: ["details"] });
+  await page.goto(linkTo(server, { session: "s" }));
+  await page.locator(".tool summary").nth(2).click();
+  await click(page, "Load 3.0 MB");
+  await page.getByText('"filler": "2AAA').waitFor();
+
+  const [{ tipId }] = (await client.tree("s")).branches;
+  await page.goto(linkTo(server, { session: "s", tip: tipId }));
+  await page.getByRole("button", { name: "Show earlier entries" }).waitFor();
+  expect(await page.locator(".tool").count()).toBe(3);
+  await click(page, "Show earlier entries");
+  await page.getByText("Fetch them all").waitFor();
+  expect(await page.locator(".tool").count()).toBe(5);
 });

@@ -29,7 +29,7 @@ async function storeMessages(repo, contents) {
 }
 
 // A third of the results are details, a third text and a third images. Holding on to any one third would pass the cap.
-test("a run with 300 results of 1 MB is read through every route under a 100 MB heap", async () => {
+test("a run with 300 results of 1 MB gives its history, replay, timeline, tree and entries under a 100 MB heap", async () => {
   const file = join(tempDir(), "store.db");
   const repo = await sqliteRepo(file, { durability: "process" });
   const { runId, resultIds } = await storeLargeRun(repo, "s", { count: 300, bytes: MB, open: true });
@@ -47,6 +47,8 @@ test("a run with 300 results of 1 MB is read through every route under a 100 MB 
     client.entries("s"),
   ]);
   expect(outputsOf(history)).toHaveLength(300);
+  const replay = await (await get("/chat/s/stream")).text();
+  expect(replay.match(/"tool-output-available"/g)).toHaveLength(300);
   expect(spans.filter(({ kind }) => kind === "tool")).toHaveLength(300);
   expect(branches).toMatchObject([{ entryCount: 602, lanes: ["main"] }]);
   expect(page.next).toBe(page.entries.at(-1).parentId);

@@ -118,7 +118,7 @@ async function* checkIndex(
 /** @throws HarnessFault for whatever would keep a harness from attaching. */
 async function readOpen(session: Session): Promise<Open> {
   const open: Open = { lanes: new Map(), owners: new Set() };
-  for (const { lane } of await readSnapshots(session, { now: Date.now() })) {
+  for (const { lane } of await readSnapshots(session, { now: Date.now(), transcriptBytes: 0 })) {
     const operation = await readOperation(session, lane);
     open.lanes.set(lane, operation?.meta.id ?? null);
     if (!operation) continue;
