@@ -9,7 +9,7 @@ import { indexRow } from "../store-index.ts";
 import { type Write, write } from "../writes.ts";
 import { same } from "./expect.ts";
 import type { Cases, Fixture } from "./fixture.ts";
-import { addEntry, range, usage } from "./samples.ts";
+import { addEntry, all, range, usage } from "./samples.ts";
 
 const FEW = 20;
 const MANY = 20_000;
@@ -84,6 +84,7 @@ export const costCases: Cases = {
     (index) => [write.set(value("app", groupKey(index)), index)],
     {
       "a value scan": (session, size) => session.scanValues(value("app", middleGroup(size))),
+      "a walk of values": (session, size) => all(session.walkValues(value("app", middleGroup(size)))),
     },
   ),
 

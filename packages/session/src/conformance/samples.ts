@@ -54,11 +54,16 @@ export function range(count: number): number[] {
   return Array.from({ length: count }, (_, index) => index);
 }
 
+/** All that a walk gives. */
+export async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const found: T[] = [];
+  for await (const item of items) found.push(item);
+  return found;
+}
+
 /** A session's export, sorted by `seq`, since backends may interleave the kinds as they like. */
 export async function exported(repo: Repo, id: string): Promise<SessionRecord[]> {
-  const records: SessionRecord[] = [];
-  for await (const record of repo.export(id)) records.push(record);
-  return records.sort((a, b) => a.seq - b.seq);
+  return (await all(repo.export(id))).sort((a, b) => a.seq - b.seq);
 }
 
 /** Names that a file system, a query language, a collation or a text encoding would confuse or alter. */

@@ -5,13 +5,7 @@ import type { BranchQuery } from "../storage.ts";
 import { write } from "../writes.ts";
 import { refuses, same, show } from "./expect.ts";
 import type { Cases } from "./fixture.ts";
-import { AWKWARD_NAMES, addEntry, ids, LOG, range, usage } from "./samples.ts";
-
-async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const found: T[] = [];
-  for await (const item of items) found.push(item);
-  return found;
-}
+import { AWKWARD_NAMES, addEntry, all, ids, LOG, range, usage } from "./samples.ts";
 
 const text = (bytes: number) => "x".repeat(bytes);
 
