@@ -6,7 +6,7 @@
 // or withdraw only what nobody has taken. So a crash can at worst have the oldest command applied again, which
 // apply.ts makes harmless.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
-import type { Command } from "keelson";
+import { type Command, InvalidInput } from "keelson";
 
 /** A command on its way to the node that holds its session. */
 export type StoredCommand = Command & {
@@ -36,6 +36,16 @@ const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3), repl
   WHERE commands.number = oldest.number AND ${HOLDS}
   RETURNING commands.number, body, oldest.taken_at`;
 
+/**
+ * A session's sends and its other commands are counted apart, so that a flood of messages cannot keep an abort out.
+ * Nodes that insert at the same moment can each pass the limit by one command.
+ */
+const ADD = `INSERT INTO commands (session, code_points, kind, body, replied_at)
+  SELECT $1, $2, $3, $4, now() + $5 * interval '1 ms' FROM commands
+  WHERE session = $1 AND ${WAITING} AND (kind = 'send') = ($3 = 'send')
+  HAVING count(*) < 10000 AND coalesce(sum(octet_length(body)), 0) + octet_length($4) <= ${128 * 1024 * 1024}
+  RETURNING number`;
+
 const REPLY =
   "UPDATE commands SET reply = $3, replied_at = now(), body = NULL WHERE session = $1 AND reply IS NULL";
 
@@ -50,20 +60,20 @@ export class Mailbox {
   /**
    * Stores a command durably, and gives its number.
    * @param lapsesInMs Makes it an offer, which nobody takes after this long.
+   * @throws InvalidInput if the session has too many that wait.
    */
   async add(sessionId: string, command: Command, lapsesInMs?: number): Promise<number> {
-    const [{ number }] = (await this.#database.queryPatiently(
-      `INSERT INTO commands (session, code_points, kind, body, replied_at)
-        VALUES ($1, $2, $3, $4, now() + $5 * interval '1 ms') RETURNING number`,
-      [
-        storedName(sessionId),
-        toCodePoints(sessionId),
-        command.kind,
-        JSON.stringify(command),
-        lapsesInMs ?? null,
-      ],
-    )) as [{ number: number }];
-    return number;
+    const [row] = await this.#database.queryPatiently<{ number: number }>(ADD, [
+      storedName(sessionId),
+      toCodePoints(sessionId),
+      command.kind,
+      JSON.stringify(command),
+      lapsesInMs ?? null,
+    ]);
+    if (row) return row.number;
+    throw new InvalidInput(
+      `The mailbox of session ${JSON.stringify(sessionId)} is full (10,000 calls or 128 MiB that no worker has applied). Check that a worker is running, and call again later.`,
+    );
   }
 
   /** Whether a cluster has ever run on the store. */

@@ -222,6 +222,7 @@ export {
   InvalidInput,
   type JsonObject,
   type JsonValue,
+  type LeftOut,
   type ListAddress,
   list,
   MAIN_LANE,

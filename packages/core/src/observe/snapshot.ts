@@ -3,6 +3,7 @@ import {
   type Entry,
   frozen,
   type JsonObject,
+  jsonSize,
   type ToolResultMessage,
 } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
@@ -83,6 +84,18 @@ export const SHOWN_TRANSCRIPT_BYTES = 32 * 1024 * 1024;
 /** Whether a transcript starts neither at a compaction nor at the root. */
 export function isCut([first]: readonly Entry[]): boolean {
   return first !== undefined && first.type !== "compaction" && first.parentId !== null;
+}
+
+/** A snapshot to send, with no more of its transcript than is shown. */
+export function cutSnapshot(snapshot: LaneSnapshot): LaneSnapshot {
+  let bytes = 0;
+  const start = snapshot.transcript.findLastIndex((entry) => {
+    bytes += jsonSize(entry);
+    return bytes > SHOWN_TRANSCRIPT_BYTES;
+  });
+  return start > 0
+    ? { ...snapshot, transcript: snapshot.transcript.slice(start), transcriptCut: true }
+    : snapshot;
 }
 
 /** The snapshot of a lane. `progress` is null exactly when the lane is idle. */

@@ -1,5 +1,12 @@
 import { hasEnded, type OperationError, type OperationResult, type Outcome } from "@keelson/core";
-import { type Context, checkOptions, messageText, unwrap, withoutAbortSignal } from "@keelson/session";
+import {
+  type Context,
+  checkOptions,
+  messageText,
+  type ToolResultMessage,
+  unwrap,
+  withoutAbortSignal,
+} from "@keelson/session";
 import type { Schema } from "../input/schema.ts";
 import { type AgentProfile, defineTool, type Tool, type ToolResult } from "../tool.ts";
 import type { AgentLane } from "./lane.ts";
@@ -64,7 +71,7 @@ async function report(
   if (calls > 0) {
     // Its tools ended the run with `terminate`, so their results are its answer.
     const lead = text ? [{ type: "text", text: `${text}\n` } as const] : [];
-    const results = await lastResults(lane, calls, context);
+    const results = await lastResults(lane, result.tipId as string, calls, context);
     const isError = results.some((result) => result.isError);
     return { content: [...lead, ...results.flatMap(({ content }) => content)], isError };
   }
@@ -81,11 +88,12 @@ function reasonFor(error: OperationError | undefined): string {
   return isOurs ? error.message : `it failed with ${error.code}.`;
 }
 
-async function lastResults(lane: AgentLane, count: number, context: Context) {
-  const entries = await lane.findEntries({ type: "message", limit: count }, context);
-  return entries
-    .reverse()
-    .flatMap((entry) =>
-      entry.type === "message" && entry.message.role === "toolResult" ? entry.message : [],
-    );
+/** Without their details, which could be large. */
+async function lastResults(lane: AgentLane, from: string, count: number, context: Context) {
+  const results: Pick<ToolResultMessage, "content" | "isError">[] = [];
+  for await (const entry of lane.session.walkBranch({ from, type: "message", limit: count }, context)) {
+    if (entry.type === "message" && entry.message.role === "toolResult")
+      results.push({ content: entry.message.content, isError: entry.message.isError });
+  }
+  return results.reverse();
 }

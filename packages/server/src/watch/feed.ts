@@ -1,5 +1,6 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { applyEvent, type Context, type HostWatch, type LaneSnapshot, type WatchEvent } from "keelson";
+import { cutSnapshot } from "keelson/hosting";
 import { injectTrace } from "../trace.ts";
 import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage } from "./sse.ts";
 
@@ -70,7 +71,7 @@ export class Feed {
 
   #snapshotBytes(tail: number): Uint8Array {
     if (this.#encodedSnapshot?.tail !== tail) {
-      const snapshot = { ...this.snapshot, transcript: this.snapshot.transcript.slice(-tail) };
+      const snapshot = cutSnapshot({ ...this.snapshot, transcript: this.snapshot.transcript.slice(-tail) });
       this.#encodedSnapshot = { tail, bytes: encodeEvents(sseMessage(snapshot, "snapshot")) };
     }
     return this.#encodedSnapshot.bytes;
