@@ -50,3 +50,9 @@ function program(): string[] {
   const shown = nearby.startsWith("..") ? path : `./${nearby}`;
   return path.endsWith(".js") ? ["node", shown] : [shown];
 }
+
+/** How to release a session that is set aside. */
+export function releaseAdvice({ store, session }: SessionRef): string {
+  const [goOn, drop] = ["continue", "abort"].map((verb) => commandLine([verb], { store, session }));
+  return `Once the cause is mended: ${goOn} ; to drop its run: ${drop}`;
+}

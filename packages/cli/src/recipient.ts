@@ -15,8 +15,8 @@ import {
   SessionInUse,
   unwrap,
 } from "keelson";
-import { checkCommand, dispatch, StoreFollower } from "keelson/hosting";
-import { viewSession } from "keelson/read";
+import { checkCommand, dispatch, StoreFollower, standIn } from "keelson/hosting";
+import { readSetAside, viewSession } from "keelson/read";
 import { loadCluster } from "./cluster.ts";
 import type { SessionRef } from "./command-line.ts";
 import { reportError } from "./errors.ts";
@@ -40,7 +40,7 @@ export async function give<C extends Command>(harness: AgentHarness, command: C)
   return unwrap<unknown>(await dispatch(harness, checkCommand(command, Date.now()))) as Reply<C>;
 }
 
-/** Takes the session with this agent for the length of `use`, unless a worker may have it. */
+/** Takes the session with this agent for the length of `use`, unless a worker may have it or it is set aside. */
 export async function withRecipient(
   repo: Repo,
   ref: SessionRef,
@@ -53,7 +53,9 @@ export async function withRecipient(
   } catch (error) {
     return use(await workerBehind(error, repo, ref));
   }
-  const { harness } = await AgentHarness.create({ ...agent, session });
+  const harness = (await readSetAside(session))
+    ? await standIn(session)
+    : (await AgentHarness.create({ ...agent, session })).harness;
   await use({
     isWorker: false,
     read: (read) => read(session),

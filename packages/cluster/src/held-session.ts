@@ -2,20 +2,18 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
-import { BACKGROUND_CONTEXT, Closed, systemClock } from "keelson";
-import { type OpenSettings, openSession, type Pause, type SessionDriver } from "keelson/hosting";
-import { apply, repeatable } from "./apply.ts";
-import { isTransient } from "./follow.ts";
-import type { Taken } from "./mailbox.ts";
+import { SessionNotFound, systemClock } from "keelson";
+import { type OpenSession, type OpenSettings, openSession, type Pause, withStandIn } from "keelson/hosting";
+import { readSetAside } from "keelson/read";
+import { applyNext } from "./apply.ts";
 import type { Node } from "./node.ts";
-import { encodeFailure, encodeReply } from "./replies.ts";
 import type { Need, Wake } from "./wakes.ts";
 
 /** A session while this worker holds it. Commands are applied beside the drive, so an abort reaches a running tool. */
 export class HeldSession {
   /** Settles when the session should be closed: it has paused, was asked to leave, or has failed. */
   readonly #over: Promise<void>;
-  readonly #driver: SessionDriver;
+  readonly #driver: OpenSession;
   readonly #node: Node;
   readonly #session: string;
   readonly #owner: string;
@@ -31,19 +29,22 @@ export class HeldSession {
   #draining = false;
   #ended = false;
 
-  static async open(node: Node, settings: OpenSettings, wake: Wake, { sessionId, create, pause }: Need) {
+  static async open(node: Node, settings: OpenSettings, wake: Wake, need: Need) {
+    const { sessionId, create, exists, lastCommand } = need;
     let held: HeldSession | undefined;
     let owner = "";
-    const claim = async () => {
-      const session = await node.repo.open(sessionId, { create });
-      owner = node.store.owner.id ?? "";
-      if (owner) return session;
-      await session.close().catch(() => {});
-      throw new OwnershipLost(sessionId);
-    };
     // Until the session is held there is nobody to tell, and its first drive finds the work or the fault.
-    const driver = await openSession(sessionId, settings, claim, {
-      previous: pause,
+    const driver = await openSession(sessionId, settings, {
+      async claim(creates) {
+        // A new session is not worth a round trip to learn that it is new.
+        if (!creates && !exists) throw new SessionNotFound(sessionId);
+        const claimed = await claim(node, sessionId, creates);
+        owner = claimed.owner;
+        return claimed.session;
+      },
+      create,
+      stranded: lastCommand > 0 && (wake.swept || need.predatesNode),
+      previous: need.pause,
       onWork() {
         if (held) void held.#drive();
       },
@@ -55,7 +56,7 @@ export class HeldSession {
     return held;
   }
 
-  private constructor(node: Node, session: string, driver: SessionDriver, owner: string) {
+  private constructor(node: Node, session: string, driver: OpenSession, owner: string) {
     this.#driver = driver;
     this.#node = node;
     this.#session = session;
@@ -122,7 +123,7 @@ export class HeldSession {
           clock.now(),
         );
     } finally {
-      await this.#node.follower.release(harness, this.#pause?.missing);
+      await this.#driver.close(this.#pause?.missing);
     }
   }
 
@@ -155,45 +156,39 @@ export class HeldSession {
   }
 
   async #applyAll(): Promise<void> {
-    const { mailbox, settings } = this.#node;
+    const { harness, clock } = this.#driver;
+    const holder = { node: this.#node, session: this.#session, owner: this.#owner, harness, clock };
     try {
       while (!this.#ended) {
         this.#mayHaveMail = false;
-        const taken = await mailbox.take(this.#session, this.#owner, this.#driver.clock.now());
-        if (!taken) return;
-        await this.#applyOne(taken);
+        if (!(await applyNext(holder))) return;
       }
     } catch (error) {
       // The command is still there, for the worker's next poll or the session's next holder.
       this.#mayHaveMail = false;
-      if (!this.#ended) settings.report(error, this.#driver.harness.session.id);
+      if (!this.#ended) this.#node.settings.report(error, harness.session.id);
     }
   }
+}
 
-  async #applyOne(taken: Taken): Promise<void> {
-    const { mailbox, signals, calls } = this.#node;
-    const { number } = taken;
-    const command = await repeatable(this.#driver.harness, taken.command);
-    if (command !== taken.command && !(await mailbox.amend(this.#session, this.#owner, number, command)))
-      return;
-    const context = calls.get(number)?.context ?? BACKGROUND_CONTEXT;
-    let reply: string;
-    try {
-      const result = await apply(
-        this.#driver.harness,
-        { ...taken, command },
-        this.#driver.clock.now(),
-        context,
-      );
-      if (!result.ok && result.error instanceof Closed) throw result.error;
-      reply = encodeReply(result);
-    } catch (error) {
-      if (isTransient(error) || error instanceof Closed) throw error;
-      reply = encodeFailure(error);
-    }
-    if (!(await mailbox.reply(this.#session, this.#owner, number, reply))) return;
-    const call = calls.get(number);
-    if (call) call.resolve(reply);
-    else signals.send("reply", String(number));
-  }
+/** Applies the commands of a session that is set aside, until there are no more or one releases it. */
+export async function serveSetAside(
+  node: Node,
+  settings: OpenSettings,
+  wake: Wake,
+  need: Need,
+): Promise<void> {
+  const { session, owner } = await claim(node, need.sessionId, false);
+  await withStandIn(session, settings, async (harness) => {
+    const holder = { node, session: wake.session, owner, harness, clock: systemClock };
+    while ((await readSetAside(session)) && (await applyNext(holder)));
+  });
+}
+
+async function claim(node: Node, sessionId: string, create: boolean) {
+  const session = await node.repo.open(sessionId, { create });
+  const owner = node.store.owner.id;
+  if (owner) return { session, owner };
+  await session.close().catch(() => {});
+  throw new OwnershipLost(sessionId);
 }

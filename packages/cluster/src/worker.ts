@@ -1,7 +1,7 @@
-import { SessionInUse, SessionNotFound, systemClock } from "keelson";
-import { type OpenSettings, retryAt, withDefaultModels } from "keelson/hosting";
+import { SessionInUse, SessionNotFound, SessionSetAside, systemClock } from "keelson";
+import { NotNow, type OpenSettings, retryAt, Suspects, withDefaultModels } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
-import { HeldSession } from "./held-session.ts";
+import { HeldSession, serveSetAside } from "./held-session.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
 import { encodeFailure } from "./replies.ts";
@@ -14,8 +14,15 @@ const FETCH_SIZE = 10;
 
 /** A place that a session has on this worker, from before it is claimed until after it is released. */
 interface Place {
-  held?: HeldSession;
+  held?: HeldSession | undefined;
   done?: Promise<void>;
+}
+
+/** A suspect that waits for its turn, and then for room. It has no place meanwhile. */
+interface InLine {
+  readonly wake: Wake;
+  readonly sessionId: string;
+  hasTurn?: boolean;
 }
 
 /** The part of a node that runs sessions. Sessions go by their stored names here. */
@@ -23,6 +30,7 @@ export class Worker {
   readonly #node: Node;
   readonly #openSettings: OpenSettings;
   readonly #places = new Map<string, Place>();
+  readonly #inLine = new Map<string, InLine>();
   readonly #fetching: Repeating;
   readonly #chores: Repeating[];
   #closing = false;
@@ -30,7 +38,8 @@ export class Worker {
   constructor(node: Node, agent: OpenSettings["agent"]) {
     const { settings, follower, signals, store, wakes } = node;
     this.#node = node;
-    this.#openSettings = { ...settings, follower, agent: withDefaultModels(agent) };
+    const suspects = new Suspects(node.repo, systemClock);
+    this.#openSettings = { ...settings, follower, suspects, agent: withDefaultModels(agent) };
     this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
       repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
@@ -47,7 +56,7 @@ export class Worker {
   /** If the session is here, sees to its commands: now, when it has opened, or when it has left. */
   deliver(session: string): boolean {
     void this.#places.get(session)?.held?.readMail();
-    return this.#places.has(session);
+    return this.#places.has(session) || this.#inLine.has(session);
   }
 
   /** Takes a session that needs a worker, if there is room. Says whether it did. */
@@ -64,6 +73,7 @@ export class Worker {
   /** Takes no more sessions, drains those that are here until the time is up, and lets them all go. */
   async close(timeoutMs: number): Promise<void> {
     this.#closing = true;
+    this.#openSettings.suspects.stop();
     const places = [...this.#places.values()];
     for (const { held } of places) void held?.drain(timeoutMs);
     let cancel = () => {};
@@ -73,8 +83,9 @@ export class Worker {
     await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
     cancel();
     for (const { held } of places) held?.leave();
-    // A place whose `agent` hangs holds no session, and is not waited for.
+    // A place whose `agent` hangs has its session taken from it, and is not waited for.
     await Promise.all([
+      this.#openSettings.suspects.close(),
       ...places.map(({ held, done }) => held && done),
       ...this.#chores.map((chore) => chore.stop()),
     ]);
@@ -84,11 +95,11 @@ export class Worker {
     const { settings } = this.#node;
     let failed = false;
     try {
-      const held = await HeldSession.open(this.#node, this.#openSettings, wake, need);
+      const held = await this.#open(wake, need);
       place.held = held;
-      held.checkOwner();
-      if (this.#closing) held.leave();
-      await held.stay();
+      held?.checkOwner();
+      if (this.#closing) held?.leave();
+      await held?.stay();
     } catch (error) {
       failed = !(error instanceof SessionInUse);
       // If this fails too, the sweep finds the session.
@@ -99,6 +110,36 @@ export class Worker {
     // A command may have come after the last look, and its sender have seen the session held.
     if (!failed)
       await route(this.#node, this, wake.session).catch((error) => this.#closing || settings.report(error));
+  }
+
+  /** A session that must not run now is not held. */
+  async #open(wake: Wake, need: Need): Promise<HeldSession | undefined> {
+    try {
+      return await HeldSession.open(this.#node, this.#openSettings, wake, need);
+    } catch (error) {
+      if (error instanceof SessionSetAside) await serveSetAside(this.#node, this.#openSettings, wake, need);
+      else if (!(error instanceof NotNow)) throw error;
+      else if (error.turn) {
+        const inLine: InLine = { wake, sessionId: need.sessionId };
+        this.#inLine.set(wake.session, inLine);
+        void error.turn.then(() => {
+          inLine.hasTurn = true;
+          this.#fetching.trigger();
+        });
+      }
+      return undefined;
+    }
+  }
+
+  /** Suspects whose turn has come get room before the queue does, since other suspects wait for them. */
+  async #admitSuspects(): Promise<void> {
+    for (const [session, { wake, sessionId, hasTurn }] of this.#inLine) {
+      if (!hasTurn || this.#places.has(session) || this.#room() <= 0) continue;
+      const need = await this.#node.wakes.inspect(wake);
+      this.#inLine.delete(session);
+      // Another worker may have given it a turn first. If there is no room after all, the sweep brings it back.
+      if (!need || need.held || !this.admit(wake, need)) this.#openSettings.suspects.leave(sessionId);
+    }
   }
 
   /** Callers hear why their session cannot be opened, and its stored work is tried again later. */
@@ -122,6 +163,7 @@ export class Worker {
       const need = await wakes.inspect(wake);
       if (need && !need.held && !this.admit(wake, need)) await wakes.requeue(wake);
     };
+    await this.#admitSuspects();
     const count = Math.min(this.#room(), FETCH_SIZE);
     if (count > 0 && (await wakes.receive(count, handle)) === count) this.#fetching.trigger();
   }

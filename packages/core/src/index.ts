@@ -50,6 +50,7 @@ export type {
   ToolCallRef,
 } from "./observe/snapshot.ts";
 export { readOperation, readResult } from "./restore.ts";
+export type { SetAside } from "./set-aside.ts";
 export {
   type Admission,
   addresses,

@@ -1,13 +1,13 @@
 import type { AgentHarness } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, Closed, type Context, checkName, enterContext } from "@keelson/session";
 import { Semaphore } from "async-mutex";
-import { dispatch } from "./dispatch.ts";
 import { awaitResult } from "./follow.ts";
 import { type Host, hostOver } from "./host.ts";
 import { HostedSession, type Pool } from "./hosted-session.ts";
 import { type HostOptions, resolveSettings } from "./options.ts";
 import { Scheduler } from "./scheduler.ts";
 import { StoreFollower } from "./store-follower.ts";
+import { Suspects } from "./suspects.ts";
 
 /** A burst of calls to closed sessions opens them this many at a time, which bounds files and connections. */
 const OPENS_AT_ONCE = 16;
@@ -38,6 +38,7 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
   const pool: Pool = {
     ...settings,
     follower,
+    suspects: new Suspects(repo, clock),
     sessions,
     idle: new Set(),
     slots: new Semaphore(settings.concurrency, closed),
@@ -58,20 +59,21 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     ...hostOver({
       repo,
       clock,
-      apply: (id, command, context) =>
-        session(id).visit(command.kind === "send", ({ harness }) => dispatch(harness, command, context)),
+      apply: (id, command, context) => session(id).apply(command, context),
       awaitResult: (id, read, context) => awaitResult(follower.session(id), read, context),
       watch: (id, lane) => (pool.closed ? Promise.reject(closed) : follower.watch(id, lane)),
       async close(timeoutMs) {
         scheduler.stop();
         pool.closed = closed;
         pool.slots.cancel();
+        pool.suspects.stop();
         let cancel = () => {};
         const deadline = new Promise<void>((resolve) => {
           cancel = clock.setTimer(resolve, timeoutMs);
         });
         await Promise.all([...sessions.values()].map((hosted) => hosted.close(timeoutMs, deadline)));
         cancel();
+        await pool.suspects.close();
         await follower.close(closed);
       },
     }),

@@ -1,6 +1,7 @@
-import type { MissingIdentityInfo, OperationResult } from "@keelson/core";
+import { type MissingIdentityInfo, type OperationResult, readSetAside } from "@keelson/core/internal";
 import { type AgentHarness, answerReader } from "@keelson/runtime";
 import type { Context, Session, SessionReader } from "@keelson/session";
+import { SessionSetAside } from "./set-aside.ts";
 
 /** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
 export interface View {
@@ -42,7 +43,10 @@ export function awaitAnswer(
   return awaitResult(followed, answerReader(sendId), context);
 }
 
-/** Waits for `read` to have a result. The session may be closed and opened meanwhile. */
+/**
+ * Waits for `read` to have a result. The session may be closed and opened meanwhile.
+ * @throws SessionSetAside, since no result comes until somebody releases the session.
+ */
 export async function awaitResult(
   followed: FollowedSession,
   read: ResultReader,
@@ -51,10 +55,12 @@ export async function awaitResult(
   let stop = () => {};
   try {
     return await new Promise((resolve, reject) => {
-      const look = async ({ session }: View) => {
+      const look = async ({ session, harness }: View) => {
         const result = await read(session);
         // Storage may be busy for a while, and the session's other callers need not wait for that.
         if (result) resolve(session.sync().then(() => result));
+        const aside = !result && !harness && (await readSetAside(session));
+        if (aside) reject(new SessionSetAside(session.id, aside));
       };
       let queued = false;
       const lookNow = (view: View) => {

@@ -41,6 +41,7 @@ import {
 import type { CommandReplies } from "./dispatch.ts";
 import type { ResultReader } from "./follow.ts";
 import { checkWhole } from "./options.ts";
+import { SessionSetAside } from "./set-aside.ts";
 
 /** Picks a lane of a session. */
 export interface LaneChoice {
@@ -58,7 +59,7 @@ export interface HostSendOptions extends Omit<CommandOptions<"send">, "output"> 
 export type HostAbortOptions = CommandOptions<"abort">;
 
 /** What any call that changes a session can be refused with. */
-export type HostRefusal = InvalidInput | SessionInUse | Closed;
+export type HostRefusal = InvalidInput | SessionInUse | SessionSetAside | Closed;
 
 /** An operation that was durably accepted. */
 export interface OperationReceipt extends Admission {
@@ -140,9 +141,9 @@ export interface Host {
     options?: DecisionOptions,
     context?: Context,
   ): Promise<HostDecisionResult>;
-  /** Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. */
+  /** Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. It also releases a session that is set aside. */
   abort(sessionId: string, options?: HostAbortOptions, context?: Context): Promise<HostAbortResult>;
-  /** Runs the model on an idle lane's history: to retry a failed run, or with `at` to regenerate an answer. */
+  /** Runs the model on an idle lane's history: to retry a failed run, or with `at` to regenerate an answer. A session that is set aside is released instead, and goes on where it stopped. */
   continue(
     sessionId: string,
     options?: CommandOptions<"continue">,
@@ -243,7 +244,9 @@ const OUTPUT = "The output schema";
 
 /** Whether an error kept a command from its session, and so is a call's result and no failure. */
 export function isRefusal(error: unknown): error is HostRefusal | SessionNotFound {
-  return [InvalidInput, SessionInUse, SessionNotFound, Closed].some((type) => error instanceof type);
+  return [InvalidInput, SessionInUse, SessionNotFound, SessionSetAside, Closed].some(
+    (type) => error instanceof type,
+  );
 }
 
 /** Names what a command starts, so that it starts one thing even if it is applied twice. */

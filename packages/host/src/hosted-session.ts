@@ -3,15 +3,20 @@
 // No work is left behind. Each opening, and each event that may make work, asks for a drive, and one that is asked for
 // during another is run after it. A session that has paused is then the scheduler's to wake, unless it is stalled or
 // has failed. Its rows stay due then, so it ignores the scheduler and wakes itself when its backoff is over.
-import { type Closed, SessionInUse, SessionNotFound } from "@keelson/session";
+// A suspect that waits for its turn is closed and has no slot, and its turn wakes it.
+import { type Command, readSetAside } from "@keelson/core/internal";
+import { Closed, type Context, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
-import { type OpenSettings, openSession } from "./open-session.ts";
+import { NotNow } from "./attendance.ts";
+import { type CommandReplies, dispatch } from "./dispatch.ts";
+import { type OpenSession, type OpenSettings, openSession, withStandIn } from "./open-session.ts";
 import type { Settings } from "./options.ts";
 import type { Pause, SessionDriver } from "./session-driver.ts";
+import { SessionSetAside } from "./set-aside.ts";
 import { Alarm, retryAt } from "./timing.ts";
 
 /** What the sessions of one host share. */
-export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens"> {
+export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens" | "suspects"> {
   /** The sessions that are open, in use or backing off. One that is idle or waits costs nothing. */
   readonly sessions: Map<string, HostedSession>;
   /** The sessions that are open and unused, longest so first. */
@@ -32,7 +37,7 @@ export class HostedSession {
   readonly #pool: Pool;
   /** Opening and closing take turns. */
   readonly #line = new Mutex();
-  #driver: SessionDriver | undefined;
+  #driver: OpenSession | undefined;
   /** The last driver that stopped, so that one fault is reported once. */
   #dropped: WeakRef<SessionDriver> | undefined;
   /** The calls that need this object, and the number of those that need the session open. */
@@ -49,6 +54,7 @@ export class HostedSession {
   readonly #idleAlarm: Alarm;
   /** Set while it is stalled: a change by another process is then what wakes it early. */
   #unfollow: (() => void) | undefined;
+  #awaitsTurn = false;
   #gone = false;
 
   constructor(id: string, pool: Pool) {
@@ -58,36 +64,38 @@ export class HostedSession {
     this.#idleAlarm = new Alarm(pool.clock, () => this.#evictIdle());
   }
 
-  /** Runs `job` with the session open. */
-  visit<T>(create: boolean, job: (driver: SessionDriver) => Promise<T>): Promise<T> {
-    return this.#hold(async () => {
-      this.#users++;
-      this.#stopIdling();
-      try {
-        return await job(await this.#line.runExclusive(() => this.#driver ?? this.#open(create)));
-      } finally {
-        if (--this.#users === 0) this.#becomeIdle();
-      }
-    });
+  /** Applies a command. One for a session that must not run now goes to a stand-in, if that can take it. */
+  apply(command: Command, context: Context): Promise<CommandReplies[Command["kind"]]> {
+    const { repo } = this.#pool;
+    const isUrgent = command.kind === "send" || command.kind === "abort";
+    const instead = async (error: unknown) => {
+      if (!(error instanceof SessionSetAside || (error instanceof NotNow && isUrgent))) throw error;
+      return withStandIn(await repo.open(this.#id), this.#pool, async (harness) => {
+        const reply = await dispatch(harness, command, context);
+        if (!this.#awaitsTurn && !(await readSetAside(harness.session))) this.#wake();
+        return reply;
+      });
+    };
+    return this.#inTurn(() =>
+      this.#visit(command.kind === "send", ({ harness }) => dispatch(harness, command, context), instead),
+    );
   }
 
-  /** As `visit`, for a job that does work of its own and so needs a slot. Whatever it leaves is driven. */
+  /** Runs a job that does work of its own and so needs a slot. Whatever it leaves is driven. */
   use<T>(job: (driver: SessionDriver) => Promise<T>): Promise<T> {
-    return this.#inSlot(() =>
-      this.visit(true, (driver) =>
-        job(driver).finally(() => {
-          driver.reconsider();
-          this.#wake();
-          // The job may have taken back a message that someone waits on.
-          this.#pool.follower.ended(this.#id);
-        }),
-      ),
-    );
+    const work = (driver: SessionDriver) =>
+      job(driver).finally(() => {
+        driver.reconsider();
+        this.#wake();
+        // The job may have taken back a message that someone waits on.
+        this.#pool.follower.ended(this.#id);
+      });
+    return this.#inTurn(() => this.#inSlot(() => this.#visit(true, work)));
   }
 
   /** The index says that it is due. Resolves once it is not waiting for a slot. */
   async due(): Promise<void> {
-    if (!this.#working && !this.#isBackingOff()) this.#wake();
+    if (!this.#working && !this.#awaitsTurn && !this.#isBackingOff()) this.#wake();
     await this.#slot?.catch(() => {});
   }
 
@@ -108,6 +116,44 @@ export class HostedSession {
     if (this.#driver || !this.#line.isLocked()) await this.#evict(() => true);
   }
 
+  /**
+   * Runs `job` with the session open.
+   * @param instead Runs in the opening's place on the line, if that fails.
+   */
+  #visit<T>(
+    create: boolean,
+    job: (driver: SessionDriver) => Promise<T>,
+    instead: (error: unknown) => Promise<T> = (error) => Promise.reject(error),
+  ): Promise<T> {
+    return this.#hold(async () => {
+      this.#users++;
+      this.#stopIdling();
+      try {
+        const found = await this.#line.runExclusive(
+          () => this.#driver ?? this.#open(create).catch(async (error) => ({ reply: await instead(error) })),
+        );
+        return "reply" in found ? found.reply : await job(found);
+      } finally {
+        if (--this.#users === 0) this.#becomeIdle();
+      }
+    });
+  }
+
+  /** Repeats a call until its session may be opened. */
+  #inTurn<T>(call: () => Promise<T>): Promise<T> {
+    return this.#hold(async () => {
+      while (true) {
+        try {
+          return await call();
+        } catch (error) {
+          if (!(error instanceof NotNow)) throw error;
+          await error.turn;
+          if (this.#pool.closed) throw this.#pool.closed;
+        }
+      }
+    });
+  }
+
   /** Has the session driven until it pauses, once a slot is free. */
   #wake(): void {
     this.#wanted = true;
@@ -123,8 +169,10 @@ export class HostedSession {
   async #work(): Promise<void> {
     while (this.#wanted && !this.#pool.closed) {
       let used: SessionDriver | undefined;
+      // A suspect's turn can come while the opening that put it in line is still being closed.
+      this.#wanted = false;
       try {
-        await this.visit(false, async (driver) => {
+        await this.#visit(false, async (driver) => {
           used = driver;
           do {
             this.#wanted = false;
@@ -133,11 +181,13 @@ export class HostedSession {
           this.#paused(this.pause);
         });
       } catch (error) {
-        this.#wanted = false;
+        if (!(error instanceof NotNow)) this.#wanted = false;
         // The next scan finds a session that another process holds, if it is still due.
-        const absent = error instanceof SessionInUse || error instanceof SessionNotFound;
+        const absent = [SessionInUse, SessionNotFound, SessionSetAside, NotNow].some(
+          (type) => error instanceof type,
+        );
         if (used) this.#drop(used, error);
-        else if (!absent && error !== this.#pool.closed) this.#backOff(error);
+        else if (!absent && !(this.#pool.closed && error instanceof Closed)) this.#backOff(error);
       }
     }
     this.#working = false;
@@ -154,24 +204,46 @@ export class HostedSession {
     } else if (wakeAt !== undefined) this.#pool.expect(wakeAt);
   }
 
-  async #open(create: boolean): Promise<SessionDriver> {
+  async #open(create: boolean): Promise<OpenSession> {
     const admit = () => {
       if (this.#pool.closed) throw this.#pool.closed;
     };
     admit();
-    const claim = () => {
+    const claim = (creates: boolean) => {
       admit();
-      return this.#pool.repo.open(this.#id, { create });
+      return this.#pool.repo.open(this.#id, { create: creates });
     };
-    const driver = await openSession(this.#id, this.#pool, claim, {
+    const driver = await openSession(this.#id, this.#pool, {
+      claim,
+      create,
       previous: this.pause,
       onWork: () => this.#wake(),
       onFault: (error, faulted) => this.#drop(faulted, error),
+    }).catch((error: unknown) => {
+      if (error instanceof NotNow && error.turn) this.#wakeAt(error.turn);
+      if (error instanceof SessionSetAside) this.#forgetWork();
+      throw error;
     });
-    if (this.#gone) await this.#pool.follower.release(driver.harness).then(admit);
+    if (this.#gone) await driver.close().then(admit);
     this.#driver = driver;
     this.#wake();
     return driver;
+  }
+
+  #wakeAt(turn: Promise<void>): void {
+    if (this.#awaitsTurn) return;
+    this.#awaitsTurn = true;
+    void this.#hold(async () => {
+      await turn;
+      this.#awaitsTurn = false;
+      this.#wake();
+    });
+  }
+
+  /** A session that is set aside costs nothing, and those who wait for it are told. */
+  #forgetWork(): void {
+    this.#stopBackingOff();
+    this.#pool.follower.ended(this.#id);
   }
 
   #becomeIdle(): void {
@@ -199,8 +271,8 @@ export class HostedSession {
     return this.#hold(() =>
       this.#line.runExclusive(async () => {
         if (!this.#driver || !should(this.#driver)) return;
-        await this.#pool.follower
-          .release(this.#driver.harness, this.pause?.missing)
+        await this.#driver
+          .close(this.pause?.missing)
           .catch((error: unknown) => this.#pool.report(error, this.#id));
         this.#driver = undefined;
         this.#stopIdling();

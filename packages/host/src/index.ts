@@ -1,3 +1,4 @@
+export { NotNow } from "./attendance.ts";
 export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
 export * from "./follow.ts";
@@ -12,6 +13,8 @@ export {
 } from "./options.ts";
 export { ProviderUnavailable } from "./outage.ts";
 export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export { releaseSession, SessionSetAside } from "./set-aside.ts";
 export * from "./store-follower.ts";
+export { Suspects } from "./suspects.ts";
 export { MAX_DELAY_MS, retryAt } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -64,6 +64,7 @@ export {
   readOperation,
   readResult,
   readSnapshots,
+  type SetAside,
   type SettledOutcome,
   type SettledResumeOutcome,
   type StartedOperation,
@@ -97,6 +98,7 @@ export {
   type OperationReceipt,
   ProviderUnavailable,
   type ResultHandler,
+  SessionSetAside,
 } from "@keelson/host";
 export {
   type ApiKeys,

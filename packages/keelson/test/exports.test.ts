@@ -7,7 +7,7 @@ const EXPORTS = {
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
     MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
     OperationMismatch ProviderUnavailable Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
-    SessionReadOnly StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
+    SessionReadOnly SessionSetAside StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
     jsonlStore list loadPromptTemplates loadSkills localModel memoryRepo memoryStore

@@ -36,9 +36,10 @@ export {
   type SendOptions,
   type SendReceipt,
 } from "./api/send.ts";
+export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";
 export { type SubagentOptions, subagent } from "./api/subagent.ts";
 export { type Clock, systemClock } from "./clock.ts";
-export type { AgentHarnessOptions, AgentOptions } from "./config/options.ts";
+export { type AgentHarnessOptions, type AgentOptions, HOSTING } from "./config/options.ts";
 export type { RunRef, SystemPrompt } from "./config/run-ref.ts";
 export type { AbortRequest } from "./drive/claim.ts";
 export { typedOutcome } from "./drive/output.ts";

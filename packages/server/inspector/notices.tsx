@@ -1,4 +1,4 @@
-import type { LaneSnapshot, OperationSnapshot, Wait } from "keelson";
+import type { LaneSnapshot, OperationSnapshot, SetAside, Wait } from "keelson";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { client } from "./api.ts";
@@ -14,7 +14,7 @@ interface Props {
 
 /** Why a lane is not moving, and what would move it. */
 export function Notices({ session, snapshot, writable }: Props) {
-  const { operation, lastResult, faulted } = snapshot;
+  const { operation, lastResult, faulted, setAside } = snapshot;
   return (
     <div class="notices">
       {faulted && (
@@ -22,6 +22,7 @@ export function Notices({ session, snapshot, writable }: Props) {
           Nothing more is written until the session is opened again. The server's log has the cause.
         </Notice>
       )}
+      {setAside && <Aside session={session} setAside={setAside} writable={writable} />}
       {operation && <Holdup operation={operation} />}
       {operation?.waits.map((wait) =>
         wait.kind === "approval" ? (
@@ -47,6 +48,42 @@ function Notice(props: { tone: "bad" | "warn" | "plain"; title: string; children
       <h2>{props.title}</h2>
       <div>{props.children}</div>
     </section>
+  );
+}
+
+function Aside({ session, setAside, writable }: Omit<Props, "snapshot"> & { setAside: SetAside }) {
+  const { run, busy, error } = useAction();
+  return (
+    <Notice tone="bad" title="Set aside">
+      <p>
+        {setAside.reason} No host has run it since {when(setAside.at)}. Its messages are kept.
+      </p>
+      {writable ? (
+        <div class="actions">
+          <button
+            type="button"
+            class="danger"
+            disabled={busy}
+            onClick={() => run(() => client.abort(session))}
+          >
+            Abort
+          </button>
+          <button
+            type="button"
+            class="primary"
+            disabled={busy}
+            onClick={() => run(() => client.continue(session))}
+          >
+            Continue
+          </button>
+        </div>
+      ) : (
+        <p class="muted">
+          This server only shows the store. Release it with keelson continue or keelson abort.
+        </p>
+      )}
+      <Problem text={error} />
+    </Notice>
   );
 }
 

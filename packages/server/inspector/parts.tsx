@@ -3,7 +3,11 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 const CLAMP_CHARS = 8000;
-const STATUS_WORDS: Readonly<Record<string, string>> = { resumable: "unfinished", open: "in progress" };
+const STATUS_WORDS: Readonly<Record<string, string>> = {
+  resumable: "unfinished",
+  open: "in progress",
+  set_aside: "set aside",
+};
 
 /** A status, in a word and a colour. */
 export function Badge({ status }: { status: string }) {

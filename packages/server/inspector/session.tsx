@@ -28,7 +28,7 @@ export function SessionView({ route, writable, onChange }: Props) {
   const [attempt, setAttempt] = useState(0);
   const { snapshot, offline, refusal } = useLane(session, lane, attempt);
   const operation = snapshot?.operation;
-  const status = snapshot && (operation?.status ?? "idle");
+  const status = snapshot && (snapshot.setAside ? "set_aside" : (operation?.status ?? "idle"));
   const detail = useLoaded(
     async (context) => snapshot && client.session(session, context),
     [status],
@@ -53,7 +53,7 @@ export function SessionView({ route, writable, onChange }: Props) {
           <h1>{detail?.name ?? session}</h1>
           {offline ? <Badge status="reconnecting" /> : status && <Badge status={status} />}
           <span class="muted name">{modelId && `${provider}/${modelId}`}</span>
-          {writable && operation && (
+          {writable && operation && !snapshot?.setAside && (
             <button
               type="button"
               class="danger"

@@ -29,7 +29,8 @@ export function Transcript(props: { session: string; entries: readonly Entry[]; 
     known.current = join(page.entries.toReversed(), known.current);
     setLimit(limit + PAGE_ENTRIES);
   };
-  if (entries.length === 0 && !props.live?.operation) return <Empty title="No messages yet" />;
+  if (entries.length === 0 && !props.live?.operation && !props.live?.setAside)
+    return <Empty title="No messages yet" />;
   return (
     <div class="scroller from-bottom">
       <div class="transcript">

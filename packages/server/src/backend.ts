@@ -59,11 +59,14 @@ export class Backend {
     const found = await this.repo.list({ ...query, limit: query.limit + 1 }, context);
     const sessions: SessionSummary[] = [];
     for (const info of found.slice(0, query.limit)) {
-      const { status } = await readStanding(info, async (id) => (await this.describe(id, context)).lanes);
+      const { status, lanes } = await readStanding(
+        info,
+        async (id) => (await this.describe(id, context)).lanes,
+      );
       // A store may answer without ever leaving the event loop, and a page can name a thousand sessions to open.
       if (info.pending) await setImmediate();
       context.abortSignal?.throwIfAborted();
-      sessions.push({ ...info, status });
+      sessions.push({ ...info, status, setAside: lanes[0]?.setAside });
     }
     return { sessions, cursor: found.length > query.limit ? sessions.at(-1)?.id : undefined };
   }
@@ -75,7 +78,7 @@ export class Backend {
       stored: await readLanes(session, Date.now(), context),
     }));
     // An operation's stored state holds the text of failures and more, so only these fields are shown.
-    const lanes = stored.map(({ name, tipId, status }) => ({ name, tipId, status }));
+    const lanes = stored.map(({ name, tipId, status, setAside }) => ({ name, tipId, status, setAside }));
     for (const [index, lane] of lanes.entries()) {
       if (lane.status !== "resumable" || !this.host) continue;
       // Only the host knows whether it is driving that operation, or lacks what it needs.
@@ -83,6 +86,6 @@ export class Backend {
       watch.unsubscribe();
       lanes[index] = { ...lane, status: watch.snapshot.operation?.status ?? "idle" };
     }
-    return { id, name, lanes };
+    return { id, name, lanes, setAside: stored[0]?.setAside };
   }
 }

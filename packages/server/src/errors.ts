@@ -45,6 +45,7 @@ const NAMES_BY_STATUS = {
     "OperationMismatch",
     "SendConflict",
     "SessionInUse",
+    "SessionSetAside",
     "MissingIdentities",
   ],
   413: ["BodyTooLarge"],

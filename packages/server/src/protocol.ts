@@ -1,4 +1,12 @@
-import type { Command, CommandOf, CommandReplies, ImageContent, SessionInfo, TextContent } from "keelson";
+import type {
+  Command,
+  CommandOf,
+  CommandReplies,
+  ImageContent,
+  SessionInfo,
+  SetAside,
+  TextContent,
+} from "keelson";
 import type { LaneSummary, Status } from "keelson/read";
 
 /** What a server can do. */
@@ -10,6 +18,8 @@ export interface ServerInfo {
 /** A row of the list of sessions. Its status is that of the lane that most needs a person. */
 export interface SessionSummary extends SessionInfo {
   readonly status: Status | "unreadable";
+  /** Why, if its status is `set_aside`. */
+  readonly setAside?: SetAside | undefined;
 }
 
 /** A page of sessions, in order of id. `cursor` asks for the next one. */
@@ -23,6 +33,8 @@ export interface SessionDetail {
   readonly id: string;
   readonly name?: string;
   readonly lanes: readonly LaneSummary[];
+  /** Why a host has set it aside, if it has. */
+  readonly setAside?: SetAside | undefined;
 }
 
 /** What a caller may say to an agent. */

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
-import type { OperationResult, Session } from "keelson";
+import { NothingToAbort, type OperationResult, readResult, type Session } from "keelson";
+import { NO_AGENT } from "keelson/hosting";
+import { readSetAside } from "keelson/read";
 import { loadAgentFile } from "../agent/agent-file.ts";
-import { NO_AGENT } from "../agent/no-agent.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
@@ -47,13 +48,10 @@ export function addAbort(program: Command): void {
 }
 
 async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags): Promise<void> {
-  const results: OperationResult[] = [];
-  for (const { lane, operationId } of await recipient.read((session) => chooseRuns(session, flags.lane))) {
-    await recipient.give({ kind: "abort", lane, operationId });
-    // An aborted operation waits for nobody, so it has a result.
-    results.push((await recipient.finish(lane, operationId)) as OperationResult);
-  }
-  if (flags.json) return printJson({ sessionId, results });
+  const released = (await recipient.read(readSetAside)) && true;
+  const results = await (released ? abortSetAside : abortRuns)(recipient, flags.lane);
+  if (flags.json) return printJson({ sessionId, results, released });
+  if (released) print(oneLine(`Released session ${sessionId}, which was set aside.`));
   for (const { operation, lane, drained } of results) {
     print(oneLine(`Aborted the ${operation} of session ${sessionId}, lane ${lane}.`));
     for (const { message } of [...(drained?.steer ?? []), ...(drained?.followUp ?? [])]) {
@@ -62,13 +60,39 @@ async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags)
   }
 }
 
-async function chooseRuns(session: Session, only: string | undefined) {
+async function abortRuns(recipient: Recipient, only: string | undefined): Promise<OperationResult[]> {
+  const results: OperationResult[] = [];
+  for (const { lane, operationId } of await recipient.read((session) => chooseRuns(session, only))) {
+    await recipient.give({ kind: "abort", lane, operationId });
+    // An aborted operation waits for nobody, so it has a result.
+    results.push((await recipient.finish(lane, operationId)) as OperationResult);
+  }
+  return results;
+}
+
+/** One command ends all the runs, so the session is not released while one of them is still open. */
+async function abortSetAside(recipient: Recipient, only: string | undefined): Promise<OperationResult[]> {
+  const runs = await recipient.read((session) => findRuns(session, only));
+  await recipient.give({ kind: "abort", lane: only }).catch((error: unknown) => {
+    if (!(error instanceof NothingToAbort)) throw error;
+  });
+  const results = await recipient.read((session) =>
+    Promise.all(runs.map(({ operationId }) => readResult(session, operationId))),
+  );
+  return results.filter((result) => result !== undefined);
+}
+
+async function findRuns(session: Session, only: string | undefined) {
   // A subagent's run ends with its parent's.
-  const chosen = (await lanesNow(session)).flatMap(({ name: lane, operation }) =>
+  return (await lanesNow(session)).flatMap(({ name: lane, operation }) =>
     operation && (only === undefined ? !operation.meta.parent : lane === only)
       ? { lane, operationId: operation.meta.id }
       : [],
   );
+}
+
+async function chooseRuns(session: Session, only: string | undefined) {
+  const chosen = await findRuns(session, only);
   if (chosen.length > 0) return chosen;
   const where = only === undefined ? "" : ` on lane "${only}"`;
   throw new CommandError(

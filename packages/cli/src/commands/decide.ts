@@ -1,8 +1,9 @@
 import { userInfo } from "node:os";
 import type { Command } from "commander";
 import { ApprovalNotFound, type Repo } from "keelson";
+import { NO_AGENT } from "keelson/hosting";
 import { approvalsOf, viewSession } from "keelson/read";
-import { NO_AGENT } from "../agent/no-agent.ts";
+import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
@@ -74,7 +75,8 @@ async function decide(repo: Repo, kind: "approve" | "deny", invocationId: string
     );
     const others = waiting.length - (call ? 1 : 0);
     if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
-    if (!recipient.isWorker && lanes.some(({ operation }) => operation)) {
+    if (lanes[0]?.setAside) note(`This session is set aside. ${releaseAdvice(ref)}`);
+    else if (!recipient.isWorker && lanes.some(({ operation }) => operation)) {
       note(resumeAdvice(ref, await recipient.read(readLaunch)));
     }
   });

@@ -1,14 +1,17 @@
 import type { Command as Program } from "commander";
-import { type CommandOf, MAIN_LANE, messageText, newId } from "keelson";
-import { approvalsOf } from "keelson/read";
+import { type CommandOf, MAIN_LANE, messageText, newId, type Repo } from "keelson";
+import { NO_AGENT } from "keelson/hosting";
+import { approvalsOf, readSetAside, viewSession } from "keelson/read";
 import type { SessionRef } from "../command-line.ts";
 import { jsonOption, onlyOne } from "../options.ts";
 import { note, printJson } from "../output.ts";
-import { give, mayBeWorker, type Recipient, workerBehind } from "../recipient.ts";
+import { give, mayBeWorker, type Recipient, withRecipient, workerBehind } from "../recipient.ts";
 import { follow, reportOutcome } from "../run/follow.ts";
 import { addLaunchOptions, forceOption, type LaunchFlags, launch, stepOption } from "../run/launch.ts";
+import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { lanesNow, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
+import { oneLine } from "../text.ts";
 import { plainScreen } from "../view/screen.ts";
 
 type Starting = CommandOf<"continue" | "compact">;
@@ -23,7 +26,7 @@ export function addHistoryCommands(program: Program): void {
       .addOption(jsonOption("print each event as a line of JSON"))
       .addOption(forceOption());
 
-  add("continue", "ask the model again, with no new prompt")
+  add("continue", "ask the model again, with no new prompt, or release a session that is set aside")
     .option("--at <entry>", "go on from this entry, to regenerate the answer after it", onlyOne)
     .addOption(stepOption())
     .action((argument: string | undefined, flags: LaunchFlags & { at?: string }) =>
@@ -38,6 +41,10 @@ export function addHistoryCommands(program: Program): void {
 
 async function start(command: Starting, argument: string | undefined, given: LaunchFlags): Promise<void> {
   const flags = { ...given, session: requiredSession(argument, given) };
+  if (command.kind === "continue") {
+    const read = (repo: Repo) => viewSession(repo, flags.session, readSetAside);
+    if (await withStore(flags.store, { create: false }, read)) return release(command, flags);
+  }
   try {
     await launch(command.kind, flags, (launched) =>
       follow(launched, [MAIN_LANE], () => give(launched.harness, command)),
@@ -49,6 +56,25 @@ async function start(command: Starting, argument: string | undefined, given: Lau
       startAtWorker(await workerBehind(error, repo, flags), command, flags),
     );
   }
+}
+
+/** Releases a session that is set aside. Its run goes on here only if the flags name an agent. */
+async function release(command: CommandOf<"continue">, flags: LaunchFlags & SessionRef): Promise<void> {
+  const { store, session: sessionId } = flags;
+  let resumes = false;
+  await withStore(store, { create: false }, (repo) =>
+    withRecipient(repo, flags, NO_AGENT, async (recipient) => {
+      const { operationId } = await recipient.give({ ...command, operationId: newId() });
+      const isOpen = (await recipient.read(lanesNow)).some(({ operation }) => operation);
+      resumes = isOpen && !recipient.isWorker && Boolean(flags.agent ?? flags.model);
+      if (flags.json) return printJson({ type: "released", sessionId, operationId });
+      note(oneLine(`Released session ${sessionId}, which was set aside.`));
+      if (resumes) return;
+      const byHand = isOpen ? ` ${resumeAdvice(flags, await recipient.read(readLaunch))}` : "";
+      note(`A host on this store takes it up by itself.${byHand}`);
+    }),
+  );
+  if (resumes) await launch("resume", flags, (launched) => follow(launched, launched.openLanes));
 }
 
 async function startAtWorker(worker: Recipient, command: Starting, flags: LaunchFlags & SessionRef) {

@@ -1,5 +1,12 @@
 import type { Command } from "commander";
-import { errorMessage, type PendingApproval, type Repo, type SessionInfo, StoreNotFound } from "keelson";
+import {
+  errorMessage,
+  type PendingApproval,
+  type Repo,
+  type SessionInfo,
+  type SetAside,
+  StoreNotFound,
+} from "keelson";
 import { approvalsOf, readStanding, viewSession } from "keelson/read";
 import { EXIT } from "../errors.ts";
 import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
@@ -7,7 +14,7 @@ import { note, print, printJson } from "../output.ts";
 import { lanesNow, newestFirst } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { describeApproval, describeStatus, describeTime } from "../view/describe.ts";
+import { describeApproval, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
 
 interface ListFlags {
   readonly store: string;
@@ -22,6 +29,7 @@ interface Row extends SessionInfo {
   readonly approvals: readonly PendingApproval[];
   /** When a run that waits to retry a request does so. */
   readonly nextAttemptAt?: number;
+  readonly setAside?: SetAside;
   readonly error?: string;
 }
 
@@ -59,6 +67,7 @@ async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Prom
       status: info.pending && status === "idle" ? "undelivered" : describeStatus(status),
       approvals: approvalsOf(lanes),
       nextAttemptAt: lanes.flatMap(({ waits }) => waits).find(({ kind }) => kind === "retry")?.until,
+      setAside: lanes[0]?.setAside,
       error: status === "unreadable" ? errorMessage(error) : undefined,
     });
   }
@@ -73,11 +82,12 @@ function printTable(rows: readonly Row[]): void {
   const line = (id: string, created: string, status: string) =>
     `${oneLine(id).padEnd(width)}  ${created.padEnd(19)}  ${status}`;
   print(line("SESSION", "CREATED", "STATUS"), "dim");
-  for (const { id, createdAt, status, approvals, nextAttemptAt, error } of rows) {
+  for (const { id, createdAt, status, approvals, nextAttemptAt, setAside, error } of rows) {
     print(line(id, describeTime(createdAt), status));
     for (const approval of approvals)
       print(`  ${approval.invocationId}  ${describeApproval(approval)}`, "yellow");
-    if (nextAttemptAt) print(`  waits for its provider until ${describeTime(nextAttemptAt)}`, "yellow");
+    if (setAside) print(`  ${describeSetAside(setAside)}`, "red");
+    else if (nextAttemptAt) print(`  waits for its provider until ${describeTime(nextAttemptAt)}`, "yellow");
     if (error) print(`  ${oneLine(error)}`, "red");
   }
 }

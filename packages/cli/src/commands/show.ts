@@ -10,6 +10,7 @@ import {
   sessionName,
 } from "keelson";
 import { readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
+import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { atPaceOfOutput, print, printJson, printJsonWith } from "../output.ts";
@@ -17,7 +18,7 @@ import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { lanesNow, namedSession, newestFirst } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { describeStatus, describeUsage } from "../view/describe.ts";
+import { describeSetAside, describeStatus, describeUsage } from "../view/describe.ts";
 import { entryLines, stateLines } from "../view/transcript.ts";
 import { drawTree, summarize } from "../view/tree.ts";
 
@@ -72,6 +73,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   const [snapshot] = names.includes(wanted)
     ? await readSnapshots(session, { now: Date.now(), lane: wanted })
     : [];
+  const setAside = lanes[0]?.setAside;
   const entries = walkHistory(session, snapshot?.tipId ?? null, flags);
   const name = await session.getValue(sessionName);
   const usage = await readTotalUsage(session, BACKGROUND_CONTEXT);
@@ -79,7 +81,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   const others = lanes.filter((lane) => lane.name !== wanted);
   if (flags.json) {
     const { transcript, transcriptCut: _onlyOfSnapshot, ...state } = snapshot ?? {};
-    const fields = { sessionId: session.id, name, status, usage, ...state, lanes: names };
+    const fields = { sessionId: session.id, name, status, setAside, usage, ...state, lanes: names };
     return transcript ? printJsonWith(fields, "transcript", entries) : printJson(fields);
   }
 
@@ -102,8 +104,11 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     for (const line of entryLines(entry, flags.all)) print(...line);
   }
   for (const line of snapshot ? stateLines(snapshot) : []) print(...line);
-  if (status !== "idle")
-    print(`\n${resumeAdvice({ store: flags.store, session: session.id }, await readLaunch(session))}`);
+  const ref = { store: flags.store, session: session.id };
+  if (setAside) {
+    print(`\n${describeSetAside(setAside)}`, "red");
+    print(releaseAdvice(ref));
+  } else if (status !== "idle") print(`\n${resumeAdvice(ref, await readLaunch(session))}`);
 }
 
 /** The entries come from the store, since a snapshot leaves out what is large. */

@@ -9,6 +9,7 @@ import {
   readResult,
   readSnapshots,
 } from "keelson";
+import { readSetAside } from "keelson/read";
 import { entryShape, misfit } from "./shapes.ts";
 
 const OWNED_BY_OPERATIONS = "keelson.op.";
@@ -98,7 +99,9 @@ async function* checkIndex(
   for (const { key } of await session.scanValues(OUTBOX)) {
     if (await session.getValue(addresses.result(key.slice(OUTBOX.key.length)))) work.add(key);
   }
-  const unwoken = new Set(work);
+  for (const { key } of await session.scanValues(addresses.sent(""))) work.add(key);
+  // A session that is set aside is not to be woken, and its release makes the rows again.
+  const unwoken = new Set((await readSetAside(session)) ? [] : work);
   for (const { key, value } of await session.scanValues(indexRow<number>(DUE_PREFIX))) {
     const pendingKey = key.slice(dueRow(0, "").key.length);
     unwoken.delete(pendingKey);

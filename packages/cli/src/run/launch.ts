@@ -13,8 +13,9 @@ import {
   StoreNotFound,
 } from "keelson";
 import { lanePins } from "keelson/core";
+import { readSetAside } from "keelson/read";
 import { type LoadedAgent, loadAgent } from "../agent/load-agent.ts";
-import { commandLine, type SessionRef } from "../command-line.ts";
+import { commandLine, releaseAdvice, type SessionRef } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { type AgentFlags, addAgentOptions, sessionOption, storeOption } from "../options.ts";
 import { note } from "../output.ts";
@@ -78,6 +79,9 @@ export async function launch(
     const id = given.session ?? (creates ? newId() : await onlyPending(repo as Repo, purpose));
     const flags = { ...given, session: id };
     const existing = await repo?.open(id).catch(unlessNew);
+    const setAside = existing && (await readSetAside(existing));
+    if (setAside)
+      throw new CommandError(`Session "${id}" is set aside. ${setAside.reason} ${releaseAdvice(flags)}`);
     const lanes = existing ? await readSnapshots(existing, { now: Date.now() }) : [];
     const record = existing && (await readLaunch(existing));
     checkSession(purpose, flags, lanes, record);

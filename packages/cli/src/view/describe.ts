@@ -4,6 +4,7 @@ import type {
   Message,
   OperationResult,
   PendingApproval,
+  SetAside,
   Suspension,
   Usage,
 } from "keelson";
@@ -51,7 +52,12 @@ export function describeUsage(tokens: Usage["totalTokens"], costUsd: number): st
 
 /** A reader cannot tell whether a process is driving a run, so one word stands for both. */
 export function describeStatus(status: Status | "unreadable"): string {
-  return status === "resumable" ? "unfinished" : status;
+  return status === "resumable" ? "unfinished" : status.replace("_", " ");
+}
+
+/** When and why a host has set a session aside. */
+export function describeSetAside({ at, reason }: SetAside): string {
+  return oneLine(`Set aside at ${describeTime(at)}. ${reason}`);
 }
 
 /** How an operation ended. */

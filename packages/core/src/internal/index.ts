@@ -20,6 +20,7 @@ export * from "../observe/read-snapshots.ts";
 export * from "../observe/snapshot.ts";
 export * from "../response.ts";
 export * from "../restore.ts";
+export * from "../set-aside.ts";
 export * from "../state/addresses.ts";
 export * from "../state/family.ts";
 export * from "../state/inbox.ts";

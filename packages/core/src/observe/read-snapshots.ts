@@ -1,6 +1,7 @@
 import { BACKGROUND_CONTEXT, type Context, type Entry, type SessionReader } from "@keelson/session";
 import { HAS_EVERYTHING, operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
+import { readSetAside, SET_ASIDE_TRANSCRIPT_BYTES } from "../set-aside.ts";
 import { classified } from "../state/family.ts";
 import { type LaneConfiguration, withPins } from "../state/settings.ts";
 import { operationProgress } from "./progress.ts";
@@ -28,8 +29,9 @@ export async function readSnapshots(
   },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
+  const setAside = await readSetAside(reader, context);
   const views = await hydrateLanes(reader, lane === undefined ? undefined : [lane], context, {
-    transcriptBytes,
+    transcriptBytes: setAside ? Math.min(transcriptBytes, SET_ASIDE_TRANSCRIPT_BYTES) : transcriptBytes,
   });
   const lanes = views.map((view) => ({ ...view, configuration: configurationOf(view) }));
   const delegated = lanes.filter(({ state }) => state.operation?.meta.parent);
@@ -38,7 +40,8 @@ export async function readSnapshots(
     .map((view) => {
       const operation = classified(view, delegated);
       const progress = operation && operationProgress(operation, operationStatus(operation, registry, now));
-      return laneSnapshot(view, view.configuration, progress ?? null);
+      const snapshot = laneSnapshot(view, view.configuration, progress ?? null);
+      return setAside ? Object.freeze({ ...snapshot, setAside }) : snapshot;
     });
 }
 

@@ -8,6 +8,7 @@ import {
 } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
 import { blankResponse } from "../response.ts";
+import type { SetAside } from "../set-aside.ts";
 import { type Drained, type InboxView, viewInbox } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationKind } from "../state/operation.ts";
@@ -66,6 +67,8 @@ export interface LaneSnapshot extends InboxView {
   readonly operation: OperationSnapshot | null;
   readonly lastResult: OperationResult | null;
   readonly faulted: boolean;
+  /** Why a host has set the session aside, if it has. The transcript is then cut at 1 MiB. */
+  readonly setAside?: SetAside;
 }
 
 /** A lane's state, with what is kept only to show it. */

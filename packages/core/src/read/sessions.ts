@@ -10,18 +10,21 @@ import {
 } from "@keelson/session";
 import { HAS_EVERYTHING, type OperationStatus, operationStatus } from "../classify.ts";
 import { readOperations } from "../restore.ts";
+import { readSetAside, type SetAside } from "../set-aside.ts";
 import type { ClassifiedOperation } from "../state/family.ts";
 import type { PendingApproval, Wait } from "../state/wait.ts";
 import { approvalsAmong, waitsOf } from "../waits.ts";
 
-/** An open operation's status, or `idle`. */
-export type Status = OperationStatus | "idle";
+/** An open operation's status, or `idle`. In a session that is set aside, `main` and every open lane say so. */
+export type Status = OperationStatus | "idle" | "set_aside";
 
 /** A lane at a glance. */
 export interface LaneSummary {
   readonly name: string;
   readonly tipId: string | null;
   readonly status: Status;
+  /** Why, if its status is `set_aside`. */
+  readonly setAside?: SetAside | undefined;
 }
 
 /** A lane, with its open operation and what that waits for. */
@@ -35,7 +38,14 @@ export type Standing<Lane> =
   | { readonly status: Status; readonly lanes: readonly Lane[]; readonly error?: never }
   | { readonly status: "unreadable"; readonly lanes: readonly []; readonly error: unknown };
 
-const MOST_URGENT_FIRST: readonly Status[] = ["blocked", "waiting", "aborting", "running", "resumable"];
+const MOST_URGENT_FIRST: readonly Status[] = [
+  "set_aside",
+  "blocked",
+  "waiting",
+  "aborting",
+  "running",
+  "resumable",
+];
 
 /** Reads a session as it is now, beside its writer and with no lock. */
 export async function viewSession<T>(
@@ -66,7 +76,14 @@ export async function readLanes(
     const waits = operation ? waitsOf(operation) : [];
     lanes[name === MAIN_LANE ? "unshift" : "push"]({ name, tipId: head.tipId, status, waits, operation });
   }
-  return lanes;
+  const setAside = await readSetAside(reader, context);
+  if (!setAside) return lanes;
+  // An `agent` that kills does so before the first lane is stored.
+  if (lanes[0]?.name !== MAIN_LANE)
+    lanes.unshift({ name: MAIN_LANE, tipId: null, status: "idle", waits: [], operation: undefined });
+  return lanes.map((lane) =>
+    lane.operation || lane.name === MAIN_LANE ? { ...lane, status: "set_aside", setAside } : lane,
+  );
 }
 
 /** The calls of some lanes that wait for a decision. A subagent's is among its parent's waits too, and is given once. */

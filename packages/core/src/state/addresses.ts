@@ -76,11 +76,16 @@ export const addresses = {
 
   /** An address that has answered this session, by its fingerprint. If it cannot be reached later, it is down. */
   endpoint: (fingerprint: string) => value<true>("keelson.endpoint", fingerprint),
+  /** The reply to a `continue` that released a session, and so began no operation under its id. */
+  release: (operationId: string) => value<Admission>("keelson.release", operationId),
 
   /** A result that the application has not acknowledged. It holds the operation's id. */
   outbox: (operationId = "") => value<string>(PENDING_NAMESPACE, `result/${operationId}`),
+  /** An idle lane that holds sent messages. It holds the id that their run will have. */
+  sent: (lane: string) => value<string>(PENDING_NAMESPACE, `sent/${lane}`),
 
   // Rows of the store's index.
+  sentDue: (lane: string) => dueRow(0, `sent/${lane}`),
   laneDue: (at: number, lane: string) => dueRow(at, `lane/${lane}`),
   resultDue: (operationId: string) => dueRow(0, `result/${operationId}`),
   /** @param id The call that waits, or else the operation. */

@@ -71,8 +71,9 @@ export function receiveMessage(
 ): SendRecord {
   const lane = draft.state.name;
   let record: SendRecord;
-  if (draft.state.operation) {
+  if (draft.state.operation || draft.lane.settings.hosting === "stand-in") {
     record = { lane, entryId: enqueue(draft, whenBusy, message, { sendId, outputSchema }) };
+    if (!draft.state.operation) beginRunForSent(draft);
   } else {
     beginRun(draft, { messages: [message], outputSchema, exclusive: outputSchema && true });
     refuseIfHistoryFull(draft);
@@ -82,12 +83,29 @@ export function receiveMessage(
   return record;
 }
 
-/** A sent message has no caller to prompt again for it, so it is never left on an idle lane. */
-export function beginRunForSent(draft: Draft): void {
-  const item = draft.state.inbox.find(({ sendId }) => sendId !== undefined);
+/** A sent message has no caller to prompt again for it, so it is never left on an idle lane without a mark. */
+export function beginRunForSent(draft: Draft, operationId?: string): void {
+  const item = firstSent(draft);
   if (!item) return;
   const { outputSchema } = item;
-  beginRun(draft, outputSchema ? { messages: [], outputSchema, exclusive: true, item } : { messages: [] });
+  if (draft.lane.settings.hosting === "stand-in" && operationId === undefined) {
+    draft.write(write.set(addresses.sent(draft.state.name), item.entryId));
+    draft.write(write.set(addresses.sentDue(draft.state.name), 0));
+  } else {
+    const own = outputSchema && { outputSchema, exclusive: true, item };
+    beginRun(draft, { messages: [], operationId, ...own });
+  }
+}
+
+/** Takes a stand-in's mark off a lane, and begins the run that it stood for, unless another has begun since. */
+export function startMarkedRun(draft: Draft): void {
+  draft.write(write.delete(addresses.sent(draft.state.name)));
+  draft.write(write.delete(addresses.sentDue(draft.state.name)));
+  if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
+}
+
+function firstSent(draft: Draft): InboxItem | undefined {
+  return draft.state.inbox.find(({ sendId }) => sendId !== undefined);
 }
 
 /** Opens a compaction that was asked for. */

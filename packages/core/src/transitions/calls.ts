@@ -159,13 +159,16 @@ function start(
   { final, replay, guarded }: CallDecision & { next: "run" },
 ): void {
   const earlier = call.status === "effect_pending" ? call : undefined;
+  const before = earlier?.replays ?? 0;
+  // Under a host the count says only that the call was replayed, and so never reaches the bound.
+  const counts = earlier && !earlier.suspended && !(draft.lane.settings.hosting && before > 0);
   updateCall(draft, call, {
     status: "effect_pending",
     ...final,
     approval: call.status === "planned" ? undefined : call.approval,
     startedAt: earlier?.startedAt ?? draft.now,
     replay,
-    replays: earlier ? earlier.replays + (earlier.suspended ? 0 : 1) : 0,
+    replays: before + (counts ? 1 : 0),
     guarded: earlier?.guarded || guarded || undefined,
   });
   draft.emit({ type: "tool_start", ...callRef(call), args: final.args });

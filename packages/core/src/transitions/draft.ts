@@ -40,6 +40,11 @@ export interface LaneSettings {
   readonly projectors: EntryProjectors;
   /** Results wait in the outbox until they are acknowledged. */
   readonly outbox: boolean;
+  /**
+   * Set under a host. That bounds the crashes of a session itself, so an orphan spends no attempt and no replay. A
+   * `stand-in` lacks the session's agent, so it begins no run.
+   */
+  readonly hosting?: "agent" | "stand-in" | undefined;
   /** The model port can poll a deferred response. */
   readonly canPoll: boolean;
   /** The tools that make a batch run one call at a time. */

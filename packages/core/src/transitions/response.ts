@@ -10,7 +10,7 @@ import { planBatch } from "./calls.ts";
 import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
-import { type FailedAttempt, scheduleRetry } from "./retry.ts";
+import { type FailedAttempt, orphaned, scheduleRetry } from "./retry.ts";
 import { charge, limitFailure } from "./spend.ts";
 
 /** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
@@ -78,7 +78,7 @@ export function recoverResponse(draft: Draft, frames: readonly Frame[]): void {
   const partial = applyFrames(blankResponse(draft.at<"assistant.effect_pending">().request), frames);
   const errorMessage = "The process stopped before this response ended.";
   const message = { ...partial, stopReason: "error", errorMessage } as const;
-  settleResponse(draft, { message, failure: { retryable: true } }, { framesStored: true });
+  settleResponse(draft, { message, failure: orphaned(draft) }, { framesStored: true });
 }
 
 /** Ends the run without its response, which a hook did not pass. What it cost is stored all the same. */

@@ -11,7 +11,7 @@ export interface FailedAttempt extends ModelFailure {
   readonly outage?: boolean;
   /** Since this request last failed, the provider has answered others and failed none. */
   readonly alone?: boolean;
-  /** It was no fault of the request's or the provider's, so it does not count. */
+  /** It was no fault of the request's or the provider's, so it does not count, and the next is made at once. */
   readonly excused?: boolean;
 }
 
@@ -32,6 +32,11 @@ type Attempting = OperationState<`${"assistant" | "summary"}.${"ready" | "effect
 /** How the earlier attempts at the request of this state have failed. */
 export function setbacksOf({ attempt, turn }: Attempting): Setbacks | undefined {
   return attempt > 1 ? turn.setbacks : undefined;
+}
+
+/** The failure of a request whose process stopped. Under a host the fault may well be a neighbour's. */
+export function orphaned(draft: Draft): FailedAttempt {
+  return draft.lane.settings.hosting ? { retryable: true, excused: true } : { retryable: true };
 }
 
 /** Counts the failure of the operation's attempt. Gives the wait before the next, which the caller enters. */
@@ -68,7 +73,10 @@ export function scheduleRetry(draft: Draft, error: string, failure: FailedAttemp
       ? backoffMs(capture.retry, attempt - excused)
       : outageBackoffMs(capture.retry, attempt);
   const jittered = backoff * (1 - draft.plan.around.random() / 4);
-  const notBefore = Math.min(Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now))), LAST_DATE);
+  // A host would take a wait for a clean pause, and so never find the session whose request kills it.
+  const notBefore = failure.excused
+    ? now
+    : Math.min(Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now))), LAST_DATE);
   const isLong = attempt >= maxAttempts || notBefore - now > capture.retry.maxDelayMs;
   const next = { attempt: attempt + 1, giveUpAt: isLong ? giveUpAt : undefined };
   draft.amend({ turn: { ...turn, setbacks } });

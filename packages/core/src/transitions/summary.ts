@@ -6,7 +6,7 @@ import { classifyResponse } from "../response.ts";
 import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
-import { type FailedAttempt, scheduleRetry } from "./retry.ts";
+import { type FailedAttempt, orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
 import { charge, limitFailure } from "./spend.ts";
 
@@ -66,9 +66,9 @@ export function settleSummary(
     draft.enter({ at: "summary.ready", task: { ...task, partial: { chars: stopsAt, summary } }, attempt: 1 });
 }
 
-/** An orphaned request for a summary counts as a failed attempt. */
+/** An orphaned request for a summary is a failed attempt. */
 export function recoverSummary(draft: Draft): void {
-  failSummary(draft, "The process stopped before the summary ended.", { retryable: true });
+  failSummary(draft, "The process stopped before the summary ended.", orphaned(draft));
 }
 
 /** Gives a summary up. A run goes on without it if it can. */

@@ -14,22 +14,27 @@ export {
   hostOver,
   isRefusal,
   MAX_DELAY_MS,
+  NotNow,
+  type OpenSession,
   type OpenSettings,
   OUTBOX_PREFIX,
   openSession,
   type Pause,
   type ResultReader,
+  releaseSession,
   retryAt,
   SessionDriver,
   type SessionDriverOptions,
   type SessionStamp,
   StoreFollower,
   type StoreFollowerOptions,
+  Suspects,
   type View,
   type WatchSettings,
   watchLane,
+  withStandIn,
 } from "@keelson/host";
-export { openRuns } from "@keelson/runtime";
+export { isStandIn, NO_AGENT, openRuns, standIn } from "@keelson/runtime";
 export {
   checkOptions,
   DUE_PREFIX,

@@ -51,7 +51,7 @@ export async function attach(
   attached.set(session, shared);
   try {
     const views = await session
-      .mutate(() => hydrateLanes(session, [MAIN_LANE], context, { projectors: shared.config.projectors }))
+      .mutate(() => hydrateLanes(session, [MAIN_LANE], context, shared.entryMemory()))
       .catch((error: unknown) => {
         throw error instanceof Closed ? error : HarnessFault.from(error);
       });

@@ -86,7 +86,8 @@ export async function send(
     const duplicate = record !== undefined;
     if (record && !(await isRepeat(shared, record, message, context))) throw new SendConflict(id);
     if (!record) {
-      if (!tx.state.operation) requireIdentities(lane, lane.configuration.activeToolNames);
+      if (!tx.state.operation && shared.config.hosting !== "stand-in")
+        requireIdentities(lane, lane.configuration.activeToolNames);
       record = receiveMessage(tx, id, message, { whenBusy, outputSchema });
     }
     // A redelivery after a crash finds its run open and undriven, and gets it going again.

@@ -4,6 +4,7 @@ import {
   type LaneInput,
   type Model,
   modelName,
+  SET_ASIDE_TRANSCRIPT_BYTES,
   type Surroundings,
 } from "@keelson/core/internal";
 import {
@@ -98,8 +99,11 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
   /** The entries that lanes hold in memory, for another lane to share. */
   entryMemory(): EntryMemory {
     const known = new Map<string, Entry>();
+    const { projectors, hosting } = this.config;
+    // A stand-in's transcripts may be cut, so they are not shared.
+    if (hosting === "stand-in") return { known, projectors, transcriptBytes: SET_ASIDE_TRANSCRIPT_BYTES };
     for (const lane of this.lanes.values()) for (const entry of lane.transcript) known.set(entry.id, entry);
-    return { known, projectors: this.config.projectors };
+    return { known, projectors };
   }
 
   /** Makes what was committed survive power loss. */

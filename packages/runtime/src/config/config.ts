@@ -1,8 +1,8 @@
-import { type EntryProjectors, type Models, modelIdentity } from "@keelson/core/internal";
+import { type EntryProjectors, type LaneSettings, type Models, modelIdentity } from "@keelson/core/internal";
 import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson, toMessages } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
 import { type Agent, resolveAgents } from "./agents.ts";
-import type { AgentOptions } from "./options.ts";
+import { type AgentOptions, HOSTING } from "./options.ts";
 import { type Policies, requirePrice, resolvePolicies } from "./policies.ts";
 
 /** What this process knows beyond the session. It is never stored, and a setter replaces it whole. */
@@ -15,6 +15,7 @@ export interface Config extends Policies {
   readonly resources: Resources;
   readonly projectors: EntryProjectors;
   readonly manual: boolean;
+  readonly hosting: LaneSettings["hosting"];
 }
 
 /** Checks options and fills in their defaults. */
@@ -63,6 +64,7 @@ export function resolveConfig(options: AgentOptions): Config {
     resources: frozen(toJson(resources, "The resources")),
     projectors: checkedProjectors(options.entryProjectors ?? {}),
     manual: oneOf("drive", options.drive, ["automatic", "manual"]) === "manual",
+    hosting: Reflect.get(options, HOSTING),
   };
 }
 

@@ -26,6 +26,7 @@ export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
     capture: frozen({ ...configuration, streamOptions: capturedOptions(streamOptions), retry }),
     projectors: config.projectors,
     outbox: config.options.outbox === true,
+    hosting: config.hosting,
     canPoll: config.models.poll !== undefined,
     sequentialTools: new Set(sequential.map(({ tool }) => tool.name)),
   };

@@ -15,6 +15,9 @@ import type { Resources } from "../resources/resources.ts";
 import type { Tool } from "../tool.ts";
 import type { RunRef, SystemPrompt } from "./run-ref.ts";
 
+/** The key of an option that only Keelson's hosts set. `LaneSettings` says what its values mean. */
+export const HOSTING = Symbol("hosting");
+
 /** All that makes an agent, apart from its session. */
 export interface AgentOptions<ToolContext = unknown> {
   /** The model of every lane that has not pinned one. It can be left out if the port has a default. */

@@ -52,6 +52,10 @@ export class Answer {
   async advance(snapshot: LaneSnapshot): Promise<boolean> {
     const { operation } = snapshot;
     if (snapshot.faulted) return this.#fail("The session's store failed. The run goes on once it is back.");
+    if (snapshot.setAside)
+      return this.#fail(
+        "This chat is set aside, because it kept stopping the server. Your messages are kept, and are answered once it is continued.",
+      );
     if (!this.#runId && "sendId" in this.#start) {
       const queued = [...snapshot.queues.followUp, ...snapshot.queues.steer];
       if (queued.some(({ entryId }) => entryId === this.#lastId)) return this.#waitInQueue(operation);

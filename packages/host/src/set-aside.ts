@@ -1,0 +1,119 @@
+// Sets a session aside, and releases it.
+//
+// A session that is set aside has no due rows, so neither a scheduler nor a sweep comes to it. Its release derives
+// them again from what is stored then, so it does not matter what another program has done with the session meanwhile.
+// If a row appears all the same, the host that comes for it finds the session set aside, and drops the row.
+import {
+  type Admission,
+  addresses,
+  dueAt,
+  readOpenLaneNames,
+  readOperations,
+  readSetAside,
+  restoreLane,
+  SET_ASIDE,
+  type SetAside,
+} from "@keelson/core/internal";
+import {
+  BACKGROUND_CONTEXT,
+  DUE_PREFIX,
+  indexRow,
+  type Session,
+  type ValueAddress,
+  type Write,
+  write,
+} from "@keelson/session";
+import { EXITS, type Exits, exitWrites, ON_RELEASE } from "./exits.ts";
+
+/** Pending work with no row at all would be taken for format 1's, and made due. */
+const ROW = indexRow<number>("aside");
+
+/** A host has stopped running the session, because it kept killing its process. */
+export class SessionSetAside extends Error {
+  override readonly name = "SessionSetAside";
+  readonly setAside: SetAside;
+  constructor(sessionId: string, setAside: SetAside) {
+    super(
+      `Session ${JSON.stringify(sessionId)} is set aside. ${setAside.reason} Its messages are kept. Mend the cause and continue it, or abort it.`,
+    );
+    this.setAside = setAside;
+  }
+}
+
+/** Durably sets a session aside. */
+export async function setAside(session: Session, exits: Exits, at: number): Promise<SetAside> {
+  const { count, alone, opened } = exits;
+  const doing = opened ? await describeWork(session) : "being opened (agent, loading its history, or onOpen)";
+  const reason = `Its process died ${count} times in a row, the last ${alone} with no other suspect at work. It was ${doing}.`;
+  const aside = { at, exits: count, reason };
+  const marks = [write.set(SET_ASIDE, aside), write.set(ROW, at), ...exitWrites(exits, undefined)];
+  await change(session, async () => [...marks, ...(await dueRowDeletions(session))]);
+  return aside;
+}
+
+/** Keeps hosts off a session that is set aside, after something has made it due. */
+export function dropDueRows(session: Session): Promise<void> {
+  return change(session, () => dueRowDeletions(session));
+}
+
+/** How a session comes to be released. */
+export interface Release {
+  readonly aborted?: boolean;
+  /** The id that a `continue` was given, and its reply, which a repeat gets too. */
+  readonly reply?: readonly [operationId: string, admission: Admission] | undefined;
+}
+
+/** Makes a session's work due again, if it is set aside. Says whether it was. */
+export async function releaseSession(session: Session, { aborted, reply }: Release = {}): Promise<boolean> {
+  if (!(await readSetAside(session))) return false;
+  await change(session, async () => [
+    write.delete(SET_ASIDE),
+    write.delete(ROW),
+    ...exitWrites(await session.getValue(EXITS), { ...ON_RELEASE, aborted }),
+    ...(reply ? [write.set(addresses.release(reply[0]), reply[1])] : []),
+    ...(await dueRows(session)),
+  ]);
+  return true;
+}
+
+/** The rest of each key under a prefix. */
+export async function namesUnder(session: Session, prefix: ValueAddress<unknown>): Promise<string[]> {
+  return (await session.scanValues(prefix)).map(({ key }) => key.slice(prefix.key.length));
+}
+
+async function change(session: Session, plan: () => Promise<Write[]>): Promise<void> {
+  await session.mutate(async (commit) => commit(await plan(), BACKGROUND_CONTEXT));
+  await session.sync();
+}
+
+async function dueRowDeletions(session: Session): Promise<Write[]> {
+  return (await session.scanValues(indexRow(DUE_PREFIX))).map(({ key }) => write.delete(indexRow(key)));
+}
+
+async function dueRows(session: Session): Promise<Write[]> {
+  const rows = [
+    ...(await namesUnder(session, addresses.outbox())).map(addresses.resultDue),
+    ...(await namesUnder(session, addresses.sent(""))).map(addresses.sentDue),
+  ].map((row) => write.set(row, 0));
+  for (const name of await readOpenLaneNames(session, BACKGROUND_CONTEXT)) {
+    const lane = await restoreLane(session, name, BACKGROUND_CONTEXT);
+    const at = lane?.operation && (lane.unindexed ? 0 : dueAt(lane.operation));
+    if (typeof at === "number") rows.push(write.set(addresses.laneDue(at, name), at));
+  }
+  return rows;
+}
+
+async function describeWork(session: Session): Promise<string> {
+  // Damage that hides what it was doing must not keep it from being set aside.
+  const operations = await readOperations(session).catch(() => []);
+  const work = [...operations].map(([lane, { state }]) => {
+    const calls = state.at === "tools" ? state.batch.calls : [];
+    const tools = new Set(
+      calls.flatMap(({ status, toolName }) => (status === "effect_pending" ? toolName : [])),
+    );
+    const step = tools.size > 0 ? `in the tool ${[...tools].join(", ")}` : `at the step ${state.at}`;
+    return `${step} of lane ${JSON.stringify(lane)}`;
+  });
+  if ((await session.scanValues(addresses.outbox())).length > 0) work.unshift("giving a result to onResult");
+  return work.slice(0, 5).join(", and ") || "taking a command";
+}
