@@ -485,3 +485,27 @@ test.each([
     await eventually(() => expect(taken.toSorted()).toEqual(texts.toSorted()));
   },
 );
+
+test("a full mailbox refuses a send, keeps what it has, and still takes an abort and another session's send", async () => {
+  const url = postgres.newUrl();
+  const front = await join(url);
+  await leave(url, (context) => front.send("s", "first", {}, context));
+  const copy = (body, count) =>
+    postgres.sql(
+      url,
+      `INSERT INTO commands (session, code_points, kind, body) SELECT session, code_points, kind, ${body}
+        FROM commands, generate_series(1, ${count}) WHERE number = 1`,
+    );
+  const full = {
+    error: { name: "InvalidInput", message: expect.stringMatching(/mailbox.*is full.*worker/) },
+  };
+
+  await copy("repeat('x', 32 * 1024 * 1024)", 4);
+  expect(await front.send("s", "too many bytes")).toMatchObject(full);
+  await postgres.sql(url, "DELETE FROM commands WHERE number > 1");
+  await copy("body", 9998);
+  await leave(url, (context) => front.send("s", "last", {}, context));
+  expect(await front.send("s", "too many calls")).toMatchObject(full);
+  await leave(url, (context) => front.abort("s", {}, context));
+  await leave(url, (context) => front.send("other", "hello", {}, context));
+});

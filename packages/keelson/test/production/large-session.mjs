@@ -23,7 +23,7 @@ const { values } = parseArgs({
     count: text,
     bytes: text,
     killAt: text,
- history: text,
+    history: text,
     hosted: { type: "boolean" },
   },
 });

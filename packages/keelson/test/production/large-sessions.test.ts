@@ -31,7 +31,9 @@ test("large details complete on JSONL", async () => {
 });
 
 withPostgres("large details complete on Postgres", async () => {
-  expect(await killAndFinish({ ...SIZE, scenario: "details", backend: "postgres", hosted: true })).toEqual(ALL);
+  expect(await killAndFinish({ ...SIZE, scenario: "details", backend: "postgres", hosted: true })).toEqual(
+    ALL,
+  );
 });
 
 test.each([
