@@ -209,6 +209,21 @@ describe("watching", () => {
     expect(transcript(await until(client, "s", idle))).toEqual(["user: Go", "assistant: ABC"]);
   });
 
+  test("a transcript that is too large for one snapshot comes as its newest entries, and says so", async () => {
+    const { client, host } = await served();
+    await host.use("s", async (harness) => {
+      for (const text of ["first", "x".repeat(33 * 2 ** 20), "last"]) await harness.appendMessage(text);
+      for await (const { snapshot } of client.watch("s")) {
+        expect(snapshot.transcriptCut).toBe(true);
+        expect(snapshot.transcript.map(({ message }) => message.content[0].text.slice(0, 4))).toEqual([
+          "xxxx",
+          "last",
+        ]);
+        break;
+      }
+    });
+  });
+
   test("one watch goes on across a restart of the server", async () => {
     const path = join(tempDir(), "store.db");
     const first = await served([{ text: "Half", hang: true }], { repo: await sqliteRepo(path) });

@@ -62,7 +62,7 @@ export class LiveLane implements LaneView, LaneInput {
   weight: Weight;
   frames: Frame[];
   readonly toolUpdates: Map<string, ToolOutput>;
-  readonly projection = new ProjectionCache();
+  projection = new ProjectionCache();
   /** The one drive that may advance the operation. */
   drive: LaneDriver | undefined;
   /** The progress that events have told of so far. */
@@ -190,6 +190,8 @@ export class LiveLane implements LaneView, LaneInput {
       this.transcript.push(entry);
     }
     this.weight = weight;
+    // An idle lane would otherwise keep the old history until its next run.
+    if (branch || placed.some(({ type }) => type === "compaction")) this.projection = new ProjectionCache();
     if (!state.operation || !before.operation) shared.idleLanes.note(this);
     if (this.frames.length > 0 && responseInFlight(state) !== responseInFlight(before)) this.frames = [];
     for (const invocationId of this.toolUpdates.keys())

@@ -235,14 +235,10 @@ describe("limits.maxHistoryBytes", () => {
 });
 
 test("a stream that never ends is stopped, and not tried again", async () => {
-  let signal;
-  function* endless() {
+  function* endless(signal) {
     while (!signal.aborted) yield text(64 * KIB);
   }
-  const script = (request) => {
-    ({ signal } = request);
-    return { text: endless() };
-  };
+  const script = ({ signal }) => ({ text: endless(signal) });
   const { harness, models } = await world().open(script);
   const { error, finalMessage } = unwrap(await harness.prompt("Go"));
   expect(error).toMatchObject({ code: "provider_error", message: expect.stringMatching(/16 MiB/) });
