@@ -125,7 +125,7 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
   const text = (words: string): Block => ({ type: "text", text: words });
   if (tokens > model.contextWindow || (purpose !== "poll" && world.fault("provider overflows", 0.04)))
     return { failure: { retryable: false, overflow: true } };
-  if (world.fault("provider fails", 0.08)) return { failure: { retryable: true } };
+  if (world.fault("provider fails", 0.08)) return { failure: { retryable: true, status: 503 } };
   if (world.fault("provider asks for a long wait", 0.02))
     return { failure: { retryable: true, retryAfter: { delayMs: 3000 } } };
   if (world.fault("provider refuses", 0.02)) return { failure: { retryable: false } };

@@ -76,7 +76,11 @@ class Simulation implements Run {
       steeringMode: world.pick(["all", "one-at-a-time"]),
       followUpMode: world.pick(["all", "one-at-a-time"]),
       toolExecution: world.chance(0.2) ? "sequential" : "parallel",
-      retry: { maxAttempts: world.pick([2, 4]), baseDelayMs: 40, maxDelayMs: 1000 },
+      retry: {
+        ...world.pick([{ maxAttempts: 2 }, { maxAttempts: 2, giveUpAfterMs: 5000 }]),
+        baseDelayMs: 40,
+        maxDelayMs: 1000,
+      },
       limits: { streamIdleMs: 500, abortGraceMs: 50, maxParallelTools: world.pick([1, 2, 16]) },
       compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 200]) },
     };

@@ -7,7 +7,7 @@ import type { Draft } from "./draft.ts";
 
 /** A failure, with what the runtime knows of its circumstances. */
 export interface FailedAttempt extends ModelFailure {
-  /** The provider is down or busy, and has produced nothing. */
+  /** The provider is down or busy, and has produced nothing. It is set only under a policy with `giveUpAfterMs`. */
   readonly outage?: boolean;
   /** Since this request last failed, the provider has answered others and failed none. */
   readonly alone?: boolean;
@@ -21,8 +21,8 @@ export interface GivenUp {
   readonly message: string;
 }
 
-/** An address that has never answered gets this long, so that one whose connections time out also fails soon. */
-const UNKNOWN_ADDRESS_MS = 10_000;
+/** After this many failures beside requests that were answered, it is the request that is at fault. */
+const MAX_FAILURES_ALONE = 5;
 
 /** A provider or a policy can name a later time, but no `Date` can show it. */
 const LAST_DATE = 8.64e15;
@@ -40,44 +40,35 @@ export function orphaned(draft: Draft): FailedAttempt {
 }
 
 /** Counts the failure of the operation's attempt. Gives the wait before the next, which the caller enters. */
-export function scheduleRetry(draft: Draft, error: string, failure: FailedAttempt): RetryWait | GivenUp {
-  if (!failure.retryable) return { code: "provider_error", message: error };
+export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt): RetryWait | GivenUp {
+  if (!failed.retryable) return { code: "provider_error", message: error };
   const { now } = draft;
   const state = draft.at<Attempting["at"]>();
   const { attempt, turn, capture } = state;
-  const { maxAttempts, baseDelayMs, giveUpAfterMs } = capture.retry;
-  const setbacks = withFailure(
-    setbacksOf(state),
-    giveUpAfterMs === undefined ? { excused: failure.excused } : failure,
-    now,
-  );
+  const { maxAttempts, maxDelayMs, giveUpAfterMs } = capture.retry;
+  const setbacks = withFailure(setbacksOf(state), failed, now);
   const { excused = 0, firstAt = now, alone = 0 } = setbacks ?? {};
-  const giveUpAt =
-    failure.outage && giveUpAfterMs !== undefined ? Math.min(firstAt + giveUpAfterMs, LAST_DATE) : undefined;
+  const giveUpAt = failed.outage ? Math.min(firstAt + (giveUpAfterMs ?? 0), LAST_DATE) : undefined;
 
-  if (alone >= maxAttempts) {
+  if (alone >= MAX_FAILURES_ALONE) {
     const next = "The cause is probably in the history. Compact it, or go back to an earlier entry.";
     const message = `The provider answers others, but keeps failing this request (${error}). ${next}`;
     return { code: "provider_error", message };
   }
-  const isWrongAddress =
-    failure.unreachable && now - firstAt >= Math.max(UNKNOWN_ADDRESS_MS, 10 * baseDelayMs);
-  if (giveUpAt === undefined ? attempt - excused >= maxAttempts || isWrongAddress : now >= giveUpAt) {
-    const advice =
-      failure.unreachable && !failure.outage ? ` Check the base URL of ${modelName(capture.model)}.` : "";
-    return { code: "retries_exhausted", message: error + advice };
-  }
+  if (giveUpAt === undefined ? attempt - excused >= maxAttempts : now >= giveUpAt)
+    return exhausted(state, error, failed);
+  if (failed.unreachable && !failed.outage && now - firstAt >= unknownAddressMs(capture.retry))
+    return exhausted(state, error, failed);
 
-  const backoff =
-    giveUpAt === undefined
-      ? backoffMs(capture.retry, attempt - excused)
-      : outageBackoffMs(capture.retry, attempt);
+  const backoff = failed.outage
+    ? outageBackoffMs(capture.retry, attempt)
+    : backoffMs(capture.retry, attempt - excused);
   const jittered = backoff * (1 - draft.plan.around.random() / 4);
   // A host would take a wait for a clean pause, and so never find the session whose request kills it.
-  const notBefore = failure.excused
+  const notBefore = failed.excused
     ? now
-    : Math.min(Math.ceil(Math.max(now + jittered, retryAfterAt(failure, now))), LAST_DATE);
-  const isLong = attempt >= maxAttempts || notBefore - now > capture.retry.maxDelayMs;
+    : Math.min(Math.ceil(Math.max(now + jittered, retryAfterAt(failed, now))), LAST_DATE);
+  const isLong = attempt >= maxAttempts || notBefore - now > maxDelayMs;
   const next = { attempt: attempt + 1, giveUpAt: isLong ? giveUpAt : undefined };
   draft.amend({ turn: { ...turn, setbacks } });
   draft.emit({ type: "retry_scheduled", ...next, maxAttempts, nextAttemptAt: notBefore, error });
@@ -102,7 +93,7 @@ export function retryAfterAt({ retryAfter }: ModelFailure, now: number): number 
 
 function withFailure(
   before: Setbacks | undefined,
-  failure: Partial<FailedAttempt>,
+  failure: FailedAttempt,
   now: number,
 ): Setbacks | undefined {
   const { outage, unreachable, alone } = failure;
@@ -114,6 +105,16 @@ function withFailure(
     lastAt: now,
     alone: alone ? (before?.alone ?? 0) + 1 : before?.alone,
   };
+}
+
+/** How long an address that has never answered is tried, so that one whose connections time out also fails soon. */
+function unknownAddressMs({ baseDelayMs, giveUpAfterMs }: RetryPolicy): number {
+  return giveUpAfterMs === undefined ? Number.POSITIVE_INFINITY : Math.max(10_000, 10 * baseDelayMs);
+}
+
+function exhausted({ capture }: Attempting, error: string, { unreachable, outage }: FailedAttempt): GivenUp {
+  const advice = unreachable && !outage ? ` Check the base URL of ${modelName(capture.model)}.` : "";
+  return { code: "retries_exhausted", message: error + advice };
 }
 
 function backoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, failures: number): number {
