@@ -3,12 +3,13 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
+import { createHandler } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
 import { messageText, sqliteRepo, write } from "keelson";
 import { addresses, laneHead } from "keelson/core";
 import { expect, onTestFinished, test } from "vitest";
 import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
-import { openChat, served, tempDir } from "./support.ts";
+import { openChat, served, tempDir, until } from "./support.ts";
 
 const MB = 1e6;
 const SERVER = fileURLToPath(new URL("capped-server.mjs", import.meta.url));
@@ -134,4 +135,20 @@ test("a history that is too large even when cut is refused, with a limit that fi
   expect(refusal.status).toBe(400);
   const [, limit] = /a limit of at most (\d+)/.exec((await refusal.json()).error.message);
   expect(await (await request(`/api/chat/s/messages?limit=${limit}`)).json()).toHaveLength(Number(limit));
+});
+
+test("a snapshot of several megabytes leaves in pieces, and arrives as one", async () => {
+  const { repo, host, client } = await served();
+  const contents = ["a", "b", "c"].map((letter) => letter.repeat(2 * MB));
+  await storeMessages(repo, contents);
+  const handler = createHandler({ host, authorize: () => true });
+  const reader = (await handler(new Request("http://localhost/api/sessions/s/watch"))).body.getReader();
+  expect((await reader.read()).value.length).toBeLessThan(3 * MB);
+  await reader.cancel();
+  const { transcript } = await until(client, "s", () => true);
+  expect(transcript.map(({ message }, index) => message.content === contents[index])).toEqual([
+    true,
+    true,
+    true,
+  ]);
 });

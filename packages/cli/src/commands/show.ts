@@ -9,7 +9,7 @@ import {
   type Session,
   sessionName,
 } from "keelson";
-import { readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
+import { PAGE_BYTES, readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
 import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
@@ -71,7 +71,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     throw new CommandError(`This session has no lane "${wanted}". It has: ${names.join(", ")}.`);
   }
   const [snapshot] = names.includes(wanted)
-    ? await readSnapshots(session, { now: Date.now(), lane: wanted })
+    ? await readSnapshots(session, { now: Date.now(), lane: wanted, transcriptBytes: PAGE_BYTES })
     : [];
   const setAside = lanes[0]?.setAside;
   const entries = walkHistory(session, snapshot?.tipId ?? null, flags);

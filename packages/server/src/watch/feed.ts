@@ -2,6 +2,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { applyEvent, type Context, type HostWatch, type LaneSnapshot, type WatchEvent } from "keelson";
 import { cutSnapshot } from "keelson/hosting";
 import { injectTrace } from "../trace.ts";
+import { encodeSnapshot } from "./snapshot-message.ts";
 import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage } from "./sse.ts";
 
 /** How much of the recent stream is kept. A reader that is further behind gets a snapshot instead. */
@@ -34,7 +35,7 @@ export class Feed {
   #scheduled = false;
   #log: Uint8Array[] = [];
   #logBytes = 0;
-  #encodedSnapshot: { readonly tail: number; readonly bytes: Uint8Array } | undefined;
+  #encodedSnapshot: { readonly tail: number; readonly pieces: Promise<Uint8Array[]> } | undefined;
   #waiting = new Set<() => void>();
 
   constructor(watch: HostWatch, readerCount: () => number) {
@@ -58,23 +59,23 @@ export class Feed {
   }
 
   /** What brings a reader from `position` to the present. A new reader has no position. */
-  bytesSince(position: number | undefined, tail: number): Uint8Array {
+  async bytesSince(position: number | undefined, tail: number): Promise<Uint8Array[]> {
     const missed = position === undefined ? Number.POSITIVE_INFINITY : this.position - position;
-    if (missed === 0) return HEARTBEAT;
+    if (missed === 0) return [HEARTBEAT];
     if (missed > this.#log.length) return this.#snapshotBytes(tail);
-    return missed === 1 ? (this.#log.at(-1) as Uint8Array) : Buffer.concat(this.#log.slice(-missed));
+    return missed === 1 ? this.#log.slice(-1) : [Buffer.concat(this.#log.slice(-missed))];
   }
 
   close(): void {
     this.#watch.unsubscribe();
   }
 
-  #snapshotBytes(tail: number): Uint8Array {
+  #snapshotBytes(tail: number): Promise<Uint8Array[]> {
     if (this.#encodedSnapshot?.tail !== tail) {
       const snapshot = cutSnapshot({ ...this.snapshot, transcript: this.snapshot.transcript.slice(-tail) });
-      this.#encodedSnapshot = { tail, bytes: encodeEvents(sseMessage(snapshot, "snapshot")) };
+      this.#encodedSnapshot = { tail, pieces: encodeSnapshot(snapshot) };
     }
-    return this.#encodedSnapshot.bytes;
+    return this.#encodedSnapshot.pieces;
   }
 
   #receive(event: WatchEvent, context: Context): void {

@@ -10,9 +10,9 @@ export async function* watchStream({ feed, next }: Subscription, tail: number): 
   const endsAt = performance.now() + LIFETIME_MS;
   let position: number | undefined;
   for (let writes = 0; writes < MAX_WRITES && performance.now() < endsAt; writes++) {
-    const bytes = feed.bytesSince(position, tail);
+    const pieces = feed.bytesSince(position, tail);
     position = feed.position;
-    yield bytes;
+    yield* await pieces;
     if (!(await next(position))) return;
   }
 }
