@@ -79,24 +79,25 @@ function walkFromTip(scan: ScanBranch, query: BranchQuery): AsyncIterable<Entry>
   });
 }
 
-/** Links lead only to the root. So a first pass finds where each page starts, and a second reads them in reverse. */
+/** Links lead only to the root. So a first pass finds the pages, and a second reads them in reverse. */
 async function* walkFromRoot(scan: ScanBranch, query: BranchQuery): AsyncIterable<Entry> {
-  const readPage = (from: string) => scan({ ...query, ...WALK_PAGE, from, order: "newestFirst" });
-  const starts: string[] = [];
+  const newestFirst = { ...query, order: "newestFirst" } as const;
+  const pages: { readonly from: string; readonly limit: number }[] = [];
   let oldest: Entry[] = [];
   for (let from: string | null = query.from; from !== null; ) {
-    if (starts.length > 0) await nextTurn();
-    const page = await readPage(from);
-    const last = page.at(-1);
+    if (pages.length > 0) await nextTurn();
+    const entries: Entry[] = await scan({ ...newestFirst, ...WALK_PAGE, from });
+    const last = entries.at(-1);
     if (!last) break;
-    starts.push(from);
-    oldest = page;
+    // The second pass asks by count, so it gets the same entries however a backend measures bytes.
+    pages.push({ from, limit: entries.length });
+    oldest = entries;
     from = parentWithin(query, last);
   }
   let wanted = query.limit ?? Number.POSITIVE_INFINITY;
-  for (const [index, from] of starts.reverse().entries()) {
+  for (const [index, page] of pages.reverse().entries()) {
     if (index > 0) await nextTurn();
-    for (const entry of (index === 0 ? oldest : await readPage(from)).toReversed()) {
+    for (const entry of (index === 0 ? oldest : await scan({ ...newestFirst, ...page })).toReversed()) {
       if (wanted-- === 0) return;
       yield entry;
     }
