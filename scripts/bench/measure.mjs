@@ -28,3 +28,22 @@ export function sizeOf(directory) {
   const files = readdirSync(directory, { recursive: true }).map((path) => statSync(join(directory, path)));
   return files.reduce((sum, file) => sum + (file.isFile() ? file.size : 0), 0);
 }
+
+/** Starts to watch the event loop. The function that it returns stops, and gives the longest that a timer was kept waiting. */
+export function watchStalls() {
+  // The time spent waiting for a core is left out, so that other programs do not count.
+  const now = () => performance.now() - readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
+  let last = now();
+  let longestMs = 0;
+  const look = () => {
+    const at = now();
+    longestMs = Math.max(longestMs, at - last);
+    last = at;
+  };
+  const timer = setInterval(look, 2);
+  return () => {
+    clearInterval(timer);
+    look();
+    return longestMs;
+  };
+}
