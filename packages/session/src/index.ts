@@ -22,5 +22,6 @@ export * from "./session.ts";
 export { SortedMap } from "./sorted-map.ts";
 export * from "./storage.ts";
 export * from "./store-index.ts";
+export { inTurn } from "./turns.ts";
 export * from "./usage.ts";
 export * from "./writes.ts";

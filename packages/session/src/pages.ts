@@ -5,12 +5,10 @@ import type { Entry } from "./entries.ts";
 import { jsonSize } from "./json.ts";
 import { countWhile } from "./sorted-map.ts";
 import type { BranchQuery, PageBounds, PageQuery } from "./storage.ts";
+import { nextTurn } from "./turns.ts";
 
 /** The page that a walk asks for. Parsing one takes some milliseconds. */
 export const WALK_PAGE = { limit: 500, maxBytes: 1024 * 1024 } as const;
-
-/** Browsers have no `setImmediate`. It is looked up at load, so that a test's fake timers do not stall a walk. */
-const defer: (callback: () => void) => unknown = Reflect.get(globalThis, "setImmediate") ?? setTimeout;
 
 /** For backends: the first of `items` that make a page. It takes no more from `items` than it returns. */
 export function fitPage<T>(items: Iterable<T>, bounds: PageBounds, sizeOf?: (item: T) => number): T[] {
@@ -106,8 +104,4 @@ async function* walkFromRoot(scan: ScanBranch, query: BranchQuery): AsyncIterabl
 
 function parentWithin({ stopAtId, stopAtType }: BranchQuery, entry: Entry): string | null {
   return entry.id === stopAtId || entry.type === stopAtType ? null : entry.parentId;
-}
-
-function nextTurn(): Promise<void> {
-  return new Promise((resolve) => defer(resolve));
 }

@@ -1,5 +1,5 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
-import { checkCommit, isIndexWrite, type SetWrite, type Storage, type Write } from "@keelson/session";
+import { checkCommit, inTurn, isIndexWrite, type SetWrite, type Storage, type Write } from "@keelson/session";
 import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
 import { encodeLine, encodeWrite, FORMAT, type Header, writeSpans } from "./format.ts";
 import { type IndexLog, stampOf } from "./index-log.ts";
@@ -70,7 +70,11 @@ export class Writer extends Reader implements Storage {
     return writer;
   }
 
-  async commit(writes: readonly Write[]): Promise<void> {
+  commit(writes: readonly Write[]): Promise<void> {
+    return inTurn(() => this.#commit(writes));
+  }
+
+  async #commit(writes: readonly Write[]): Promise<void> {
     checkCommit(writes, this.catalog.entriesById, this.catalog.usageIds);
     try {
       this.#checkPlace();
@@ -92,7 +96,11 @@ export class Writer extends Reader implements Storage {
     await this.confirm();
   }
 
-  async confirm(): Promise<void> {
+  confirm(): Promise<void> {
+    return inTurn(() => this.#confirm());
+  }
+
+  async #confirm(): Promise<void> {
     while (this.#rewriting) await this.#rewriting;
     try {
       this.#checkPlace();

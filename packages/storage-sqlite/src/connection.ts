@@ -1,7 +1,8 @@
 import { setTimeout } from "node:timers/promises";
-import { Closed, StoreCorrupt, StoreFailed } from "@keelson/session";
+import { Closed, inTurn, StoreCorrupt, StoreFailed } from "@keelson/session";
 import Database from "better-sqlite3";
 import { Rebuilding, StoreBusy } from "./errors.ts";
+import type { Access } from "./gate.ts";
 import type { StoreFiles } from "./store-files.ts";
 import { vacuum } from "./vacuum.ts";
 
@@ -71,12 +72,12 @@ export class Connection {
       this.#checkpointIfDue();
       return result;
     };
-    return whenFree(this.path, () => files.pass("exclusive", change));
+    return this.#pass("exclusive", change);
   }
 
   /** @throws StoreFailed if the store was removed or replaced. */
   confirm(): Promise<void> {
-    return whenFree(this.path, () => this.files.pass("shared", () => this.files.check()));
+    return this.#pass("shared", () => this.files.check());
   }
 
   /** Another connection, which sees the store as it is now until it is closed. */
@@ -92,7 +93,7 @@ export class Connection {
         throw error;
       }
     };
-    return whenFree(this.path, () => this.files.pass("shared", open));
+    return this.#pass("shared", open);
   }
 
   /**
@@ -157,6 +158,11 @@ export class Connection {
     } finally {
       files.close();
     }
+  }
+
+  /** Reads do not wait for their turn, because nothing keeps their session from closing meanwhile. */
+  #pass<T>(access: Access, work: () => T): Promise<T> {
+    return inTurn(() => whenFree(this.path, () => this.files.pass(access, work)));
   }
 
   /** Only the start of a read is inside the gate, so that a long one keeps no writer waiting. */

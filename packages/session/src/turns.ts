@@ -1,0 +1,39 @@
+// A backend on local files works with blocking calls, so its promises settle without the event loop turning. A chain
+// of them, or a hundred sessions that resume together, would keep timers and sockets waiting for as long as it lasts.
+// So the whole process shares one slice of time in each turn of the loop. Work that comes after the slice is spent
+// waits for the next, in the order in which it came. Nothing waits for ever: each slice sets off the next.
+
+const SLICE_MS = 10;
+
+/** Browsers have no `setImmediate`. It is looked up at load, so that a test's fake timers stall nothing. */
+const defer: (callback: () => void) => unknown = Reflect.get(globalThis, "setImmediate") ?? setTimeout;
+const now = performance.now.bind(performance);
+
+const waiting: (() => void)[] = [];
+let sliceEndsAt: number | undefined;
+
+/** Resolves once the I/O that is due has been heard. */
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => defer(resolve));
+}
+
+/** For backends: runs blocking work at once, or after a turn of the event loop if that has been kept waiting. */
+export function inTurn<T>(work: () => Promise<T>): Promise<T> {
+  return hasTime() ? work() : new Promise<void>((resolve) => waiting.push(resolve)).then(work);
+}
+
+function hasTime(): boolean {
+  if (sliceEndsAt !== undefined) return now() < sliceEndsAt;
+  sliceEndsAt = now() + SLICE_MS;
+  defer(nextSlice);
+  return true;
+}
+
+async function nextSlice(): Promise<void> {
+  sliceEndsAt = undefined;
+  while (waiting.length > 0 && hasTime()) {
+    waiting.shift()?.();
+    // Its work runs now, and so counts before the next is let in.
+    await undefined;
+  }
+}
