@@ -11,7 +11,6 @@ import {
   closeSync,
   fstatSync,
   openSync,
-  readdirSync,
   readFileSync,
   readSync,
   renameSync,
@@ -20,12 +19,14 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
-import { setTimeout } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import { StoreFailed } from "@keelson/session";
+import { inBursts } from "./bursts.ts";
 import { isSealed, seal } from "./checksum.ts";
 import { errorCode, makeOwnDirectory, openOwn, writeAll } from "./files.ts";
-import { type Line, splitLines } from "./lines.ts";
+import { type Line, readLines } from "./lines.ts";
+import { sessionNames } from "./listing.ts";
 import { loadLocks } from "./locks.ts";
 import { EXTENSION, OWN_DIRECTORY, type SessionPaths } from "./names.ts";
 
@@ -69,12 +70,15 @@ export function decodeRecord({ bytes }: Line): LogRecord | undefined {
 /** The log of one store. */
 export class IndexLog {
   readonly path: string;
+  readonly #draft: string;
   readonly #root: string;
   #rewriteAtBytes = MIN_GROWTH_BYTES;
+  #wantsRewrite = false;
 
   constructor(root: string) {
     this.#root = root;
     this.path = join(root, OWN_DIRECTORY, "index");
+    this.#draft = `${this.path}.draft`;
   }
 
   /** Runs `change`, which changes a session's rows without yielding. */
@@ -96,12 +100,13 @@ export class IndexLog {
   forget({ name }: SessionPaths, remove: () => void): Promise<void> {
     return this.#locked("write", () => {
       try {
-        rmSync(`${this.path}.draft`, { force: true });
+        rmSync(this.#draft, { force: true });
         this.#append([{ erased: tagOf(name) }]);
         this.#blankOut(name);
       } catch {
         // A delete must work on a full disk. An empty log needs no room, and has readers look at every file.
-        this.#replace(Buffer.alloc(0));
+        closeSync(openOwn(this.#draft, "w"));
+        renameSync(this.#draft, this.path);
       }
       remove();
     });
@@ -121,7 +126,14 @@ export class IndexLog {
     ) {
       const fd = this.#openLock(mode);
       try {
-        if (fd === undefined || tryLock(fd, { shared: mode === "read" })) return work();
+        if (fd !== undefined && !tryLock(fd, { shared: mode === "read" })) continue;
+        const result = work();
+        if (mode === "write" && this.#wantsRewrite) {
+          this.#wantsRewrite = false;
+          // The old log is as good, so a full disk does not fail a commit here.
+          await this.#rewrite().catch(() => (this.#rewriteAtBytes *= 2));
+        }
+        return result;
       } finally {
         if (fd !== undefined) closeSync(fd);
       }
@@ -148,15 +160,9 @@ export class IndexLog {
     try {
       // The first newline ends a line that a full disk or a crash left unfinished.
       writeFileSync(fd, Buffer.concat([Buffer.from("\n"), ...records.map(encodeRecord)]));
-      if (!this.#isOvergrown(fd)) return;
+      this.#wantsRewrite = this.#isOvergrown(fd);
     } finally {
       closeSync(fd);
-    }
-    try {
-      this.#rewrite();
-    } catch {
-      // The old log is as good, so a full disk does not fail a commit here.
-      this.#rewriteAtBytes *= 2;
     }
   }
 
@@ -186,31 +192,45 @@ export class IndexLog {
     }
   }
 
-  /** Replaces the log with the last summary of each session that has a file. */
-  #rewrite(): void {
-    const lines: Line[] = [];
-    splitLines(readFileSync(this.path), 0, 1, lines);
-    const files = new Set(readdirSync(this.#root));
-    const summaries = new Map<string, Buffer>();
-    for (const { bytes } of lines) {
-      const name = SUMMARY_HEAD.exec(bytes.toString("latin1", 0, SUMMARY_HEAD_BYTES))?.[1];
-      if (name && files.has(name + EXTENSION) && isSealed(bytes)) summaries.set(name, bytes);
+  /** Replaces the log with the last summary of each session that has a file. It keeps the lock, but not the event loop. */
+  async #rewrite(): Promise<void> {
+    const summaries = await this.#readSummaries();
+    const kept: string[] = [];
+    let keptBytes = 0;
+    for await (const names of inBursts(await sessionNames(this.#root))) {
+      const lines = names.map((name) => summaries.get(name) ?? "").join("");
+      kept.push(lines);
+      keptBytes += lines.length;
     }
-    const newline = Buffer.from("\n");
-    const kept = Buffer.concat([...summaries.values()].flatMap((bytes) => [bytes, newline]));
-    this.#replace(Buffer.concat([encodeRecord({ keptBytes: kept.length }), kept]));
-    this.#rewriteAtBytes = 2 * kept.length + MIN_GROWTH_BYTES;
-  }
-
-  #replace(content: Buffer): void {
-    const draft = `${this.path}.draft`;
-    const fd = openOwn(draft, "w");
+    const fd = openOwn(this.#draft, "w");
     try {
-      writeFileSync(fd, content);
+      writeFileSync(fd, encodeRecord({ keptBytes }));
+      for (const lines of kept) {
+        writeFileSync(fd, lines, "latin1");
+        await setImmediate();
+      }
     } finally {
       closeSync(fd);
     }
-    renameSync(draft, this.path);
+    renameSync(this.#draft, this.path);
+    this.#rewriteAtBytes = 2 * keptBytes + MIN_GROWTH_BYTES;
+  }
+
+  /** Each session's last summary, as a line with one character for each byte. */
+  async #readSummaries(): Promise<Map<string, string>> {
+    const summaries = new Map<string, string>();
+    const fd = openSync(this.path, "r");
+    try {
+      for await (const lines of readLines(fd, fstatSync(fd).size)) {
+        for (const { bytes } of lines) {
+          const name = SUMMARY_HEAD.exec(bytes.toString("latin1", 0, SUMMARY_HEAD_BYTES))?.[1];
+          if (name && isSealed(bytes)) summaries.set(name, `${bytes.toString("latin1")}\n`);
+        }
+      }
+    } finally {
+      closeSync(fd);
+    }
+    return summaries;
   }
 }
 

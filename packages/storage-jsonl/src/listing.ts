@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
-import { readdir } from "node:fs/promises";
+import { opendir } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import {
@@ -17,6 +17,7 @@ import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
 const PEEK_BYTES = 1024;
 /** Files are read with blocking calls, and the rest of the process gets a turn after this many. */
 const FILES_PER_BURST = 32;
+const NAMES_PER_BURST = 1024;
 const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP", "EISDIR"];
 
 /** Lists sessions from their file names and the two ends of each file. */
@@ -44,9 +45,13 @@ export async function listSessions(directory: string, query: SessionQuery): Prom
 
 /** The names, without their ending, of the files that may be sessions. */
 export async function sessionNames(directory: string): Promise<string[]> {
-  return (await readdir(directory, { withFileTypes: true }))
-    .filter((item) => item.name.endsWith(EXTENSION) && (item.isFile() || item.isSymbolicLink()))
-    .map((item) => item.name.slice(0, -EXTENSION.length));
+  const names: string[] = [];
+  // One `readdir` of a large store would hold the event loop for as long as it takes to make all the names.
+  for await (const item of await opendir(directory, { bufferSize: NAMES_PER_BURST })) {
+    if (item.name.endsWith(EXTENSION) && (item.isFile() || item.isSymbolicLink()))
+      names.push(item.name.slice(0, -EXTENSION.length));
+  }
+  return names;
 }
 
 /** Whether a failure is about one file. Any other, such as too many open files, is the whole store's. */

@@ -1,8 +1,8 @@
 import { closeSync, fstatSync, openSync, statSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { sep } from "node:path";
-import { setImmediate } from "node:timers/promises";
 import { dueRow, type IndexQuery, type IndexRow, indexPlace, SortedMap, selectRows } from "@keelson/session";
+import { inBursts } from "./bursts.ts";
 import { errorCode } from "./files.ts";
 import { FORMAT } from "./format.ts";
 import { decodeRecord, type IndexLog, type Rows, type Summary, stampOf, tagOf } from "./index-log.ts";
@@ -12,8 +12,6 @@ import { loadBesideWriter } from "./load.ts";
 import { EXTENSION } from "./names.ts";
 import { Reader } from "./reader.ts";
 
-/** Files are looked at with blocking calls, and the rest of the process gets a turn after this many. */
-const FILES_PER_BURST = 1024;
 /** The log knows nothing of a file that was copied in by hand, so this share of the time goes to looking at them all. */
 const SURVEY_SHARE = 0.001;
 const MIN_SURVEY_INTERVAL_MS = 1000;
@@ -44,6 +42,8 @@ export class StoreIndex {
   constructor(root: string, log: IndexLog) {
     this.#root = root;
     this.#log = log;
+    // A map that has been walked keeps its order as it grows. Otherwise the first scan would sort all the rows at once.
+    selectRows(this.#rows, {});
   }
 
   async scan(query: IndexQuery): Promise<IndexRow[]> {
@@ -63,19 +63,17 @@ export class StoreIndex {
     const { names, erased } = await this.#readLog();
     const isSurvey = startedAt >= this.#surveyAt;
     if (isSurvey || erased.size > 0) {
-      for (const name of [...(await sessionNames(this.#root)), ...this.#known.keys()]) {
-        if (isSurvey || erased.has(tagOf(name))) names.add(name);
+      for await (const burst of inBursts(await sessionNames(this.#root), this.#known.keys()))
+        for (const name of burst) if (isSurvey || erased.has(tagOf(name))) names.add(name);
+    }
+    for await (const burst of inBursts(names)) {
+      const loaded: Summary[] = [];
+      for (const name of burst) {
+        const summary = this.#recall(name) ? undefined : await this.#load(name);
+        if (summary) loaded.push(summary);
       }
+      if (loaded.length > 0) await this.#log.summarize(loaded);
     }
-    const loaded: Summary[] = [];
-    let count = 0;
-    for (const name of names) {
-      if (++count % FILES_PER_BURST === 0) await setImmediate();
-      if (this.#recall(name)) continue;
-      const summary = await this.#load(name);
-      if (summary) loaded.push(summary);
-    }
-    if (loaded.length > 0) await this.#log.summarize(loaded);
     if (!isSurvey) return;
     const now = performance.now();
     const intervalMs = Math.max((now - startedAt) / SURVEY_SHARE, MIN_SURVEY_INTERVAL_MS);
