@@ -6,7 +6,7 @@ import { setTimeout } from "node:timers/promises";
 import Database from "better-sqlite3";
 import { AgentHarness, createHost, defineTool, Repo, readSnapshots, sqliteStore, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { measure } from "./measure.mjs";
+import { measure, watchStalls } from "./measure.mjs";
 
 /** Two scans at the default interval, and no third. */
 const IDLE_MS = 10_500;
@@ -90,6 +90,7 @@ export async function startOnWaiting(job) {
   let opened;
   let host;
   const errors = [];
+  const longestStallMs = watchStalls();
   const { wallMs } = await measure(async () => {
     opened = await openCounted(job);
     host = createHost({
@@ -100,6 +101,7 @@ export async function startOnWaiting(job) {
     await until("the first scan is over", () => opened.counts.scans > 0);
   });
   const idle = await measure(() => setTimeout(IDLE_MS));
+  const stallMs = longestStallMs();
   const { repo, counts } = opened;
   const { opens, scans } = counts;
   assert.ok(scans >= 2, "The host did not scan while it idled");
@@ -110,7 +112,7 @@ export async function startOnWaiting(job) {
   await host.close();
   await repo.close();
   assert.deepEqual(errors, []);
-  return { wallMs, opens, idleCpuPercent: (100 * idle.cpuMs) / idle.wallMs };
+  return { wallMs, opens, stallMs, idleCpuPercent: (100 * idle.cpuMs) / idle.wallMs };
 }
 
 /** Sessions of 1 MB come to wait for approval. Each sender goes on waiting for its answer. */

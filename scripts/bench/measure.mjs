@@ -32,7 +32,8 @@ export function sizeOf(directory) {
 /** Starts to watch the event loop. The function that it returns stops, and gives the longest that a timer was kept waiting. */
 export function watchStalls() {
   // The time spent waiting for a core is left out, so that other programs do not count.
-  const now = () => performance.now() - readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
+  const now = () =>
+    performance.now() - readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
   let last = now();
   let longestMs = 0;
   const look = () => {

@@ -50,6 +50,7 @@ const TABLES = {
     ["ms to start on 100,000", "hostStart", ms],
     ["Sessions opened", "hostStart", ({ opens }) => opens],
     ["% of a core, idle", "hostStart", ({ idleCpuPercent }) => idleCpuPercent],
+    ["Longest stall, ms", "hostStart", ({ stallMs }) => stallMs],
     ["MiB kept for 1,000 of 1 MiB", "hostPark", ({ liveGrowthBytes }) => liveGrowthBytes / 2 ** 20],
   ],
   "One raw commit, with no runtime": [["µs", "commit", ({ wallMs }, plan) => (wallMs * 1000) / plan.commits]],

@@ -28,7 +28,13 @@ const pay = defineTool({
   approvalTimeoutMs: WEEK_MS,
   execute: () => "Paid.",
 });
-const look = defineTool({ ...pay, name: "look", approval: undefined, approvalTimeoutMs: undefined, replay: "safe" });
+const look = defineTool({
+  ...pay,
+  name: "look",
+  approval: undefined,
+  approvalTimeoutMs: undefined,
+  replay: "safe",
+});
 const agentWith = (script, tools = [pay, look]) => ({ tools, models: scriptedModels(script) });
 const calling = (name, turns) => (request) =>
   request.messages.length < 2 * turns ? { toolCalls: [{ name }] } : "Done.";
@@ -44,7 +50,8 @@ const LOADS = {
     const host = await start();
     await idle();
     await phase("100 messages", async () => {
-      for (const id of ids.slice(0, 100)) await unwrap(await host.send(`new-${Date.now()}-${id}`, "Go")).answer();
+      for (const id of ids.slice(0, 100))
+        await unwrap(await host.send(`new-${Date.now()}-${id}`, "Go")).answer();
     });
     return host;
   },
@@ -57,7 +64,10 @@ const LOADS = {
   },
   /** Each has a result that `onResult` refuses. */
   async refused() {
-    await fill((harness) => harness.prompt("Go"), () => "Done.");
+    await fill(
+      (harness) => harness.prompt("Go"),
+      () => "Done.",
+    );
     return stall({ onResult: () => assert.fail("The webhook is down.") });
   },
   /** Each needs a tool that the agent lacks. */
@@ -105,6 +115,7 @@ const LOADS = {
 async function stall(options) {
   const host = await start(options);
   await phase("first tries", () => until(() => counts.errors >= ids.length));
+  await phase("a message", async () => unwrap(await host.send("new", "Go")).answer());
   await idle();
   return host;
 }

@@ -107,6 +107,7 @@ export function targets(results) {
     ["Host: ms to start on 100,000 waiting sessions", figure("hostStart", sqlite, "wallMs"), "≤", 1000],
     ["Host: waiting sessions opened", figure("hostStart", sqlite, "opens"), "≤", 0],
     ["Host: % of a core while they wait", figure("hostStart", sqlite, "idleCpuPercent"), "≤", 1],
+    ["Host: longest stall of the event loop, ms", figure("hostStart", sqlite, "stallMs"), "≤", 50],
     [
       "Host: MiB of heap and buffers kept for 1,000 waiting sessions of 1 MiB",
       figure("hostPark", sqlite, "liveGrowthBytes") / 2 ** 20,

@@ -26,7 +26,16 @@ INSERT INTO last_sweep VALUES ('-infinity');
 
 SELECT create_queue('${WAKE_QUEUE}', '${JSON.stringify(QUEUE_OPTIONS)}');`;
 
+/** Without these, pg-boss's maintenance reads every delayed job. All works without them, for a role that may not add them. */
+const JOB_INDEXES = `DO $$ BEGIN
+  CREATE INDEX job_by_start ON job (started_on) WHERE state = 'active';
+  CREATE INDEX job_by_end ON job (completed_on) WHERE completed_on IS NOT NULL;
+  CREATE INDEX job_by_lapse ON job (keep_until) WHERE state < 'active';
+EXCEPTION WHEN insufficient_privilege THEN NULL;
+END $$`;
+
 /** Adds the cluster's tables to a store that has pg-boss's, unless they are there. */
-export function addClusterTables(store: PostgresStore): Promise<void> {
-  return store.extend("commands", SCHEMA);
+export async function addClusterTables(store: PostgresStore): Promise<void> {
+  await store.extend("commands", SCHEMA);
+  await store.extend("job_by_start", JOB_INDEXES);
 }

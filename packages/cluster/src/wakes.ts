@@ -6,7 +6,7 @@
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import { DUE_PREFIX, MAX_DELAY_MS, OUTBOX_PREFIX, type Pause, timeKey } from "keelson/hosting";
+import { DUE_PREFIX, MAX_DELAY_MS, OUTBOX_PREFIX, type Pause, ScanPace, timeKey } from "keelson/hosting";
 import PgBoss from "pg-boss";
 import { WAITING } from "./mailbox.ts";
 import type { Settings } from "./options.ts";
@@ -60,17 +60,23 @@ const PARK = "UPDATE sessions SET parked_until = now() + $2 * interval '1 ms'";
 const BEGIN_SWEEP = `WITH turn AS (
     UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
     WHERE at < now() - interval '${SWEEP_INTERVAL_MS * 0.9} ms' RETURNING at),
-  forgotten AS (DELETE FROM commands WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour'),
+  forgotten AS (DELETE FROM commands WHERE number = ANY (ARRAY(SELECT number FROM commands
+    WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour' ORDER BY replied_at LIMIT 10000))),
   lapsed AS (DELETE FROM commands WHERE reply IS NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
   SELECT evict_dead_owners($1) FROM turn`;
 
 /** A session that is due has a job on its way, which gets this long to arrive. */
 const JOB_GRACE_MS = 5000;
 
-const FIND_UNATTENDED = `(SELECT id AS session FROM index_rows JOIN sessions ON number = index_rows.session
-    WHERE place >= '${DUE_PREFIX}' AND place < $1 AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
-      AND ($2 OR NOT starts_with(place, '${OUTBOX_PREFIX}')) AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
-    ORDER BY place LIMIT 2000)
+/** The rows of all outboxes lie together, so a worker that takes no results steps over them. */
+const DUE_RANGES = `(VALUES ('${DUE_PREFIX}', '${OUTBOX_PREFIX}'),
+  ('${OUTBOX_PREFIX}' || CASE WHEN $2 THEN '' ELSE chr(127) END, $1)) ranges (first, past)`;
+
+const FIND_UNATTENDED = `(SELECT id AS session FROM ${DUE_RANGES}, LATERAL (
+    SELECT id FROM index_rows JOIN sessions ON number = index_rows.session
+    WHERE place >= first AND place < past AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
+      AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
+    ORDER BY place LIMIT 2000) due)
   UNION (SELECT DISTINCT session FROM commands WHERE ${WAITING} AND NOT EXISTS (
     SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = session) LIMIT 2000)`;
 
@@ -83,6 +89,8 @@ export class Wakes {
   /** A result that nobody is here to take is no work. */
   readonly #takesResults: boolean;
   #lastCommandAtStart = 0;
+  readonly #pace = new ScanPace();
+  #searchAt = 0;
 
   constructor(store: PostgresStore, signals: Signals, { onResult, report }: Settings) {
     const { database } = store;
@@ -196,10 +204,14 @@ export class Wakes {
   /** Frees the sessions of dead processes, and queues those that need a worker and have none. */
   async sweep(): Promise<void> {
     if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
+    const startedAt = performance.now();
+    if (startedAt < this.#searchAt) return;
     const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, [
       dueBy(Date.now() - JOB_GRACE_MS),
       this.#takesResults,
     ]);
+    // The rows of stalled sessions stay due, and each search reads past them.
+    this.#searchAt = startedAt + this.#pace.restAfter(performance.now() - startedAt);
     await this.queue(
       found.map(({ session }) => session),
       true,

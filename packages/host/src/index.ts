@@ -16,5 +16,5 @@ export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } f
 export { releaseSession, SessionSetAside } from "./set-aside.ts";
 export * from "./store-follower.ts";
 export { Suspects } from "./suspects.ts";
-export { MAX_DELAY_MS, retryAt } from "./timing.ts";
+export { MAX_DELAY_MS, retryAt, ScanPace } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -10,11 +10,9 @@
 import { DUE_PREFIX, dueRow, type IndexQuery, type IndexRow } from "@keelson/session";
 import type { Settings } from "./options.ts";
 import { OUTBOX_PREFIX } from "./session-driver.ts";
-import { Alarm, MAX_DELAY_MS } from "./timing.ts";
+import { Alarm, MAX_DELAY_MS, ScanPace } from "./timing.ts";
 
 const PAGE_SIZE = 256;
-/** However slow the store, scanning it takes at most about one part in this many of the host's time. */
-const REST_FACTOR = 20;
 /** A timer can ring a little early by itself. */
 const CLOCK_STEP_MS = 1000;
 /** The rows of all outboxes lie together, before this key. */
@@ -26,6 +24,7 @@ export class Scheduler {
   readonly #wake: (id: string) => Promise<void>;
   readonly #nextScan: Alarm;
   readonly #nextRow: Alarm;
+  readonly #pace = new ScanPace();
   /** The earliest time that has rung and whose rows are still to be read. */
   #rungAt: number | undefined;
   #catchingUp = false;
@@ -59,8 +58,7 @@ export class Scheduler {
       this.#migrated = true;
       return this.#wakeFrom(0, horizon);
     });
-    // A machine that slept during a scan would otherwise put the next one off for hours.
-    const restMs = Math.max(scanMs, Math.min(spentMs * REST_FACTOR, MAX_DELAY_MS));
+    const restMs = Math.max(scanMs, this.#pace.restAfter(spentMs));
     if (!this.#stopped) this.#nextScan.set(clock.now() + restMs);
   }
 

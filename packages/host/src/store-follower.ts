@@ -70,6 +70,8 @@ export class StoreFollower {
   readonly #clock: Clock;
   readonly #sessions = new Map<string, Followed>();
   readonly #views = new Semaphore(VIEWS_AT_ONCE);
+  /** Thousands of sessions may change at once. They wait here, where they keep no caller from a line or a view. */
+  readonly #refreshes = new Semaphore(VIEWS_AT_ONCE / 2);
   readonly #alarm: Alarm;
   #nextResultPollAt = 0;
   #polls = 0;
@@ -214,14 +216,18 @@ export class StoreFollower {
   #refresh(followed: Followed): void {
     if (followed.checked || this.#polls <= (followed.restsUntil ?? 0)) return;
     followed.checked = true;
-    void this.#onLine(followed.id, async () => {
-      if (followed.harness || followed.followers.size === 0) return;
-      await this.#view(followed, async (view) => {
-        const startedAt = performance.now();
-        if (view.session.lastSeq !== followed.shownSeq) await this.#show(followed, view);
-        followed.restsUntil = this.#polls + Math.floor(restAfter(startedAt) / this.#options.pollMs);
-      });
-    }).catch((error: unknown) => this.#failed(followed, followed.followers, error));
+    const isNeeded = () => !followed.harness && followed.followers.size > 0 && !this.#closed;
+    const show = async (view: View) => {
+      const startedAt = performance.now();
+      if (view.session.lastSeq !== followed.shownSeq) await this.#show(followed, view);
+      followed.restsUntil = this.#polls + Math.floor(restAfter(startedAt) / this.#options.pollMs);
+    };
+    const refresh = async () => {
+      if (isNeeded()) await this.#onLine(followed.id, async () => isNeeded() && this.#view(followed, show));
+    };
+    this.#refreshes
+      .runExclusive(refresh)
+      .catch((error: unknown) => this.#failed(followed, followed.followers, error));
   }
 
   /** All who wait for a result look for it at the same moment, and a view for each would cost far more than the look. */

@@ -2,6 +2,7 @@ import type { Clock } from "@keelson/runtime";
 
 const FIRST_DELAY_MS = 1000;
 const JITTER = 0.25;
+const REST_FACTOR = 20;
 /** The longest backoff. */
 export const MAX_DELAY_MS = 300_000;
 /** After this many failures in a row, the backoff grows no more. */
@@ -16,6 +17,18 @@ export function retryAt(failures: number, clock: Clock): number {
 /** Whether a backoff is over. One with more left than any can have is from before the clock was set back. */
 export function isOver(at: number, now: number): boolean {
   return at <= now || at > now + MAX_DELAY_MS * (1 + JITTER);
+}
+
+/** Spaces out the scans of a store, so that however slow they are, they take about a twentieth of the time. */
+export class ScanPace {
+  #lastMs = 0;
+
+  /** How long to rest after a scan. One slow scan alone, such as the first or one that met a lock, puts off no other. */
+  restAfter(spentMs: number): number {
+    const usualMs = Math.min(spentMs, this.#lastMs);
+    this.#lastMs = spentMs;
+    return Math.min(usualMs * REST_FACTOR, MAX_DELAY_MS);
+  }
 }
 
 /** A timer that is set for one time at most. */

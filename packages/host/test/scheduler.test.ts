@@ -178,3 +178,17 @@ test("a wake that finds the index unreadable is reported, and made up for by the
   await site.clock.advance(4000);
   await until(() => expect(site.results).toHaveLength(1));
 });
+
+test("one slow scan puts off no other, and scans that stay slow take a twentieth of the time", async () => {
+  const site = await hosting();
+  const slow = [];
+  site.store.scanIndex = () => slow[slow.push(gate()) - 1];
+  site.start();
+  for (const [index, restMs] of [5000, 40_000, 40_000].entries()) {
+    if (index > 0) await site.clock.advance(site.clock.timers[0] - site.clock.now());
+    await until(() => expect(slow).toHaveLength(index + 1));
+    await site.clock.advance(2000);
+    slow[index].resolve([]);
+    await site.timerIn(restMs);
+  }
+});

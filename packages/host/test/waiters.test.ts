@@ -83,3 +83,25 @@ test("a poll asks about 500 watched sessions at a time, and opens only those tha
     ["s1100"],
   ]);
 });
+
+test("a send and a close do not wait for all the watched sessions that have changed to be read", async () => {
+  const site = await hosting();
+  const host = site.start();
+  for (const index of range(100)) {
+    const session = await site.repo.create({ id: `s${index}` });
+    await host.watch(`s${index}`);
+    await (await AgentHarness.create({ session, models: scriptedModels([]) })).harness.close();
+  }
+  const slow = gate();
+  const open = site.store.open;
+  site.store.open = (id, mode, context) =>
+    mode === "read" ? slow.then(() => open(id, mode, context)) : open(id, mode, context);
+  site.viewed = [];
+  await site.clock.advance(5000);
+  expect(await answerText(await send(host, "s99", "hi"))).toBe("re: hi");
+  const closed = host.close();
+  await site.clock.advance(0);
+  slow.resolve();
+  await closed;
+  expect(site.viewed.length).toBeLessThan(30);
+});

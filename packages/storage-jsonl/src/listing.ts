@@ -1,5 +1,4 @@
-import { closeSync, fstatSync, openSync, readSync } from "node:fs";
-import { opendir } from "node:fs/promises";
+import { closeSync, type Dir, type Dirent, fstatSync, opendirSync, openSync, readSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import {
@@ -9,6 +8,7 @@ import {
   type SessionQuery,
   StoreCorrupt,
 } from "@keelson/session";
+import { inBursts } from "./bursts.ts";
 import { errorCode } from "./files.ts";
 import { decodeEnvelope, decodeHeader, type Envelope, type Header } from "./format.ts";
 import { type Line, readLines, splitLines } from "./lines.ts";
@@ -17,7 +17,6 @@ import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
 const PEEK_BYTES = 1024;
 /** Files are read with blocking calls, and the rest of the process gets a turn after this many. */
 const FILES_PER_BURST = 32;
-const NAMES_PER_BURST = 1024;
 const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP", "EISDIR"];
 
 /** Lists sessions from their file names and the two ends of each file. */
@@ -47,11 +46,22 @@ export async function listSessions(directory: string, query: SessionQuery): Prom
 export async function sessionNames(directory: string): Promise<string[]> {
   const names: string[] = [];
   // One `readdir` of a large store would hold the event loop for as long as it takes to make all the names.
-  for await (const item of await opendir(directory, { bufferSize: NAMES_PER_BURST })) {
-    if (item.name.endsWith(EXTENSION) && (item.isFile() || item.isSymbolicLink()))
-      names.push(item.name.slice(0, -EXTENSION.length));
+  const listing = opendirSync(directory, { bufferSize: 512 });
+  try {
+    for await (const items of inBursts(itemsOf(listing))) {
+      for (const item of items) {
+        if (item.name.endsWith(EXTENSION) && (item.isFile() || item.isSymbolicLink()))
+          names.push(item.name.slice(0, -EXTENSION.length));
+      }
+    }
+  } finally {
+    listing.closeSync();
   }
   return names;
+}
+
+function* itemsOf(listing: Dir): Iterable<Dirent> {
+  for (let item = listing.readSync(); item; item = listing.readSync()) yield item;
 }
 
 /** Whether a failure is about one file. Any other, such as too many open files, is the whole store's. */

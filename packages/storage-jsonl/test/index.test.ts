@@ -165,6 +165,22 @@ test("the log stays small, and a reader follows it through its rewrites", async 
   expect(opened()).toEqual([]);
 });
 
+test("the event loop turns while the log is rewritten, and a commit that comes meanwhile is not lost", async () => {
+  const { repo, directory } = await newStore({ durability: "process" });
+  const reader = await another(directory);
+  await addRow(repo, "first", "kept");
+  const [one, other] = [await repo.create({ id: "one" }), await reader.create({ id: "other" })];
+  expect(await rowsOf(reader)).toEqual(["kept first"]);
+  fs.appendFileSync(logOf(directory), "a spoiled line\n".repeat(200_000));
+  const rewriting = commitUnsynced(one, [write.set(indexRow("a"), 1)]);
+  while (one.lastSeq === 0) await new Promise((resolve) => setImmediate(resolve));
+  expect(fs.statSync(logOf(directory)).size).toBeGreaterThan(3_000_000);
+  await Promise.all([rewriting, commitUnsynced(other, [write.set(indexRow("b"), 1)])]);
+  expect(fs.statSync(logOf(directory)).size).toBeLessThan(1000);
+  for (const scanner of [repo, reader])
+    expect(await rowsOf(scanner)).toEqual(["a one", "b other", "kept first"]);
+});
+
 test("a delete leaves neither the rows nor the id of its session in any file", async () => {
   const { repo, directory } = await newStore();
   await addRow(repo, "secret-id", "secret-key");

@@ -36,14 +36,15 @@ export async function formatOf(query: Query): Promise<number> {
   return row?.version ?? FORMAT_VERSION;
 }
 
-/** One transaction that runs `definitions` unless `table` exists. Any number of processes may send it at once. */
+/** One transaction that runs `definitions` unless `table`, or an index of that name, exists. Any number may send it at once. */
 export function createOnce(schema: string, table: string, definitions: string): string {
   return `
     SELECT pg_advisory_xact_lock(hashtextextended('keelson.${schema}', 0));
     DO $create$ BEGIN
       -- IF NOT EXISTS would need the right to make schemas, even where an administrator has made this one.
       IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '${schema}') THEN CREATE SCHEMA "${schema}"; END IF;
-      IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = '${schema}' AND tablename = '${table}') THEN
+      IF NOT EXISTS (SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE nspname = '${schema}' AND relname = '${table}') THEN
         EXECUTE $definitions$${definitions}$definitions$;
       END IF;
     END $create$`;

@@ -23,6 +23,7 @@ export {
   type ResultReader,
   releaseSession,
   retryAt,
+  ScanPace,
   SessionDriver,
   type SessionDriverOptions,
   type SessionStamp,
