@@ -90,7 +90,7 @@ export async function startOnWaiting(job) {
   let opened;
   let host;
   const errors = [];
-  const longestStallMs = watchStalls();
+  const duringStart = watchStalls();
   const { wallMs } = await measure(async () => {
     opened = await openCounted(job);
     host = createHost({
@@ -100,8 +100,12 @@ export async function startOnWaiting(job) {
     });
     await until("the first scan is over", () => opened.counts.scans > 0);
   });
+  const startStallMs = duringStart();
   const idle = await measure(() => setTimeout(IDLE_MS));
-  const stallMs = longestStallMs();
+  // Watching takes CPU time of its own, so it gets another scan.
+  const duringScan = watchStalls();
+  await setTimeout(IDLE_MS / 2);
+  const stallMs = Math.max(startStallMs, duringScan());
   const { repo, counts } = opened;
   const { opens, scans } = counts;
   assert.ok(scans >= 2, "The host did not scan while it idled");

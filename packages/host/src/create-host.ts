@@ -44,6 +44,7 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
     slots: new Semaphore(settings.concurrency, closed),
     opens: new Semaphore(OPENS_AT_ONCE),
     expect: (at) => scheduler.expect(at),
+    retry: (wake) => void scheduler.retry(wake),
   };
   const scheduler = new Scheduler(settings, (id) => session(id).due());
 

@@ -25,6 +25,8 @@ export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens" 
   readonly slots: Semaphore;
   /** Has the scheduler look at the index at this time. */
   expect(at: number): void;
+  /** Calls `wake` when it is this session's turn among those whose backoff is over. It resolves once it has a slot. */
+  retry(wake: () => Promise<void>): void;
   /** Set once the host takes no more calls. */
   closed?: Closed;
 }
@@ -51,6 +53,8 @@ export class HostedSession {
   #failures = 0;
   /** Only a session that the index cannot wake has a timer of its own. */
   readonly #backoffAlarm: Alarm;
+  /** Its backoff is over, and it waits for its turn to ask for a slot. */
+  #awaitsRetry = false;
   readonly #idleAlarm: Alarm;
   /** Set while it is stalled: a change by another process is then what wakes it early. */
   #unfollow: (() => void) | undefined;
@@ -60,7 +64,7 @@ export class HostedSession {
   constructor(id: string, pool: Pool) {
     this.#id = id;
     this.#pool = pool;
-    this.#backoffAlarm = new Alarm(pool.clock, () => this.#wake());
+    this.#backoffAlarm = new Alarm(pool.clock, () => this.#retry());
     this.#idleAlarm = new Alarm(pool.clock, () => this.#evictIdle());
   }
 
@@ -102,6 +106,8 @@ export class HostedSession {
   /** Drains until the deadline at the latest, then closes for good. */
   async close(timeoutMs: number, deadline: Promise<void>): Promise<void> {
     this.#stopBackingOff();
+    // Any number of sessions may only be backing off.
+    if (!this.#driver && this.#holds.size === 0) return;
     const drain = async () => {
       const driver = await this.#line.runExclusive(() => this.#driver);
       if (!driver) return;
@@ -296,12 +302,22 @@ export class HostedSession {
     report(error, this.#id);
   }
 
+  #retry(): void {
+    this.#awaitsRetry = true;
+    this.#pool.retry(async () => {
+      if (!this.#awaitsRetry) return;
+      this.#wake();
+      await this.#slot?.catch(() => {});
+    });
+  }
+
   #isBackingOff(): boolean {
-    return this.#backoffAlarm.at !== undefined || this.#unfollow !== undefined;
+    return this.#backoffAlarm.at !== undefined || this.#awaitsRetry || this.#unfollow !== undefined;
   }
 
   #stopBackingOff(): void {
     this.#backoffAlarm.set(undefined);
+    this.#awaitsRetry = false;
     this.#unfollow?.();
     this.#unfollow = undefined;
   }

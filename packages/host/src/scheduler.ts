@@ -25,6 +25,7 @@ export class Scheduler {
   readonly #nextScan: Alarm;
   readonly #nextRow: Alarm;
   readonly #pace = new ScanPace();
+  readonly #retries: (() => Promise<void>)[] = [];
   /** The earliest time that has rung and whose rows are still to be read. */
   #rungAt: number | undefined;
   #catchingUp = false;
@@ -43,6 +44,12 @@ export class Scheduler {
   /** Says that the index has a row for this time. */
   expect(at: number): void {
     if (!this.#stopped && at < (this.#nextRow.at ?? Number.POSITIVE_INFINITY)) this.#nextRow.set(at);
+  }
+
+  /** Has a session whose backoff is over ask for a slot. They ask one at a time, so that no message queues behind them all. */
+  async retry(wake: () => Promise<void>): Promise<void> {
+    if (this.#retries.push(wake) > 1) return;
+    for (; this.#retries.length > 0 && !this.#stopped; this.#retries.shift()) await this.#retries[0]?.();
   }
 
   stop(): void {

@@ -157,6 +157,26 @@ test("600 sessions with a refused result each are opened once for each try, and 
   expect([site.opened.length, hook.tries.length]).toEqual([1200, 1200]);
 });
 
+test("a new message does not queue behind all the sessions whose backoff is over", async () => {
+  const site = await hosting();
+  await (await withOutbox(site, "s0", ["old"])).close();
+  for (const index of range(49)) await site.repo.import(`s${index + 1}`, site.repo.export("s0"));
+  const hook = endpoint();
+  const slow = gate();
+  const onResult = async (result) => {
+    if (hook.tries.length >= 50) await slow;
+    hook.onResult(result);
+  };
+  const host = site.start({ onResult, concurrency: 1 });
+  await until(() => expect(hook.tries).toHaveLength(50));
+  await site.clock.advance(1000);
+  await send(host, "s", "new");
+  slow.resolve();
+  await until(() => expect(hook.tries).toHaveLength(101));
+  // One had the slot, and one was waiting for it.
+  expect(hook.tries.indexOf("new")).toBe(52);
+});
+
 test("large results are read one at a time, each when it is offered", async () => {
   const site = await hosting();
   await (await withOutbox(site, "s", range(8).map(String), () => "x".repeat(MIB))).close();
