@@ -306,6 +306,7 @@ export class HostedSession {
     this.#awaitsRetry = true;
     this.#pool.retry(async () => {
       if (!this.#awaitsRetry) return;
+      this.#awaitsRetry = false;
       this.#wake();
       await this.#slot?.catch(() => {});
     });
