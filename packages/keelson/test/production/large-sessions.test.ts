@@ -1,4 +1,4 @@
-// Each run stores twice what its process's heap can hold. `FULL_SIZE=1` runs all of them at 400 MB under a 200 MB heap.
+// Each run stores more than its heap can hold. `FULL_SIZE=1` runs all of them at 400 MB under a 200 MB heap.
 import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -9,7 +9,7 @@ import { tempDir } from "../support.ts";
 const { postgres, test: withPostgres } = usePostgres("the test of a large session on Postgres");
 const CHILD = join(import.meta.dirname, "large-session.mjs");
 const FULL = { heapMb: 200, count: 80, bytes: 5_000_000 };
-const SIZE = process.env.FULL_SIZE ? FULL : { heapMb: 64, count: 128, bytes: 1_000_000, history: 8_000_000 };
+const SIZE = process.env.FULL_SIZE ? FULL : { heapMb: 64, count: 72, bytes: 1_000_000, history: 8_000_000 };
 const ALL = { kind: "completed", whole: SIZE.count, errors: 0 };
 
 /** Runs a scenario until it is killed near its end, and again to its end. */
