@@ -27,31 +27,32 @@ export async function startOnce(scenario, killAfterMs) {
   return { events, closed: code === 0 };
 }
 
-/** Starts the host until it closes by itself. Each start sends every message again, as a webhook's sender would. */
-export async function outlastKillers({ healthy, killers, ...scenario }) {
-  const neighbours = Array.from({ length: healthy }, (_, index) => `healthy-${index}`);
-  const sends = [
-    ...neighbours.slice(0, healthy / 2),
-    ...Object.keys(killers),
-    ...neighbours.slice(healthy / 2),
-  ];
+/**
+ * Starts each worker until it closes by itself. Each start sends every message again, as a webhook's sender would.
+ * `starts` is one more than the deaths.
+ */
+export async function outlastKillers({ healthy, killers, workers = 1, ...scenario }) {
+  const sends = Array.from({ length: healthy }, (_, index) => `healthy-${index}`);
+  sends.splice(healthy / 2, 0, ...Object.keys(killers));
   const events = [];
-  for (let starts = 1; starts <= 20; starts++) {
-    // A local host that dies while it opens a session for a message stores nothing, so that message comes first.
-    const isFirst = starts === 1 && scenario.backend !== "cluster";
-    const late = Object.entries(killers).map(([id, at]) => [
-      id,
-      ["agent", "onOpen"].includes(at) ? "before_drive" : at,
-    ]);
-    const life = await startOnce({
-      ...scenario,
-      killers: isFirst ? Object.fromEntries(late) : killers,
-      sends,
-    });
-    events.push(...life.events);
-    if (life.closed) return { starts, ...summarize(events) };
-  }
-  throw new Error("The host still dies at its twentieth start.");
+  let starts = 1;
+  const supervise = async () => {
+    while (starts <= 20) {
+      // A local host that dies before it has made a session stores nothing, so the message is let in first.
+      const isFirst = starts === 1 && scenario.backend !== "cluster";
+      const places = Object.entries(killers).map(([id, at]) => [
+        id,
+        isFirst && at === "agent" ? "before_drive" : at,
+      ]);
+      const life = await startOnce({ ...scenario, killers: Object.fromEntries(places), sends });
+      events.push(...life.events);
+      if (life.closed) return;
+      starts++;
+    }
+    throw new Error("The host still dies at its twentieth start.");
+  };
+  await Promise.all(Array.from({ length: workers }, supervise));
+  return { starts, ...summarize(events) };
 }
 
 /** Kills a host with one long run up to `maxLifeMs` after each start, and then lets the run end. */

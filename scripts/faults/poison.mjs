@@ -3,6 +3,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { AgentHarness, sqliteRepo, unwrap } from "keelson";
+import { scriptedModels } from "keelson/testing";
 import { startPostgres } from "../postgres.mjs";
 import { killAtRandom, outlastKillers } from "./poison-trials.mjs";
 
@@ -24,17 +26,29 @@ const TRIALS = [
   // A run must have more turns than there are starts, or one that kills at each turn's end gets through them all.
   ...PLACES.map((place) => [`sqlite, ${place}`, at(place, { turns: place === "turn_end" ? 12 : 2 })]),
   ...["exit", "throw", "heap"].map((how) => [`sqlite, by ${how}`, at("after_response", { how })]),
+  ["sqlite, a history larger than the heap", at("history", { how: "heap" })],
   ["jsonl, after_response", at("after_response")],
   ["sqlite, 150 busy", at("tool", { healthy: 150, turns: 5, stepMs: 200 })],
   ["sqlite, 60 in long tools", at("tool", { healthy: 60, longTools: true })],
   ["sqlite, two killers", { healthy: 100, killers: two, maxStarts: 11 }],
   ...["agent", "after_response", "onResult"].map((place) => [`cluster, ${place}`, at(place)]),
   ["cluster, 150 busy", at("tool", { healthy: 150, turns: 5, stepMs: 200 })],
+  ["cluster, three workers", at("after_response", { healthy: 60, workers: 3, turns: 5, stepMs: 200 })],
   ["cluster, two killers", { healthy: 20, killers: two, maxStarts: 11 }],
   ["sqlite, 50 random kills", { kills: 50, seed: 1, maxLifeMs: 500 }],
   ["sqlite, 50 quick random kills", { kills: 50, seed: 2, maxLifeMs: 150, stepMs: 100 }],
   ["cluster, 50 random kills", { kills: 50, seed: 3, maxLifeMs: 2000 }],
 ].filter(([name]) => name.includes(process.argv[2] ?? ""));
+
+/** Leaves a run open behind 200 MB of text. */
+async function storeLargeHistory(store, id) {
+  const repo = await sqliteRepo(store);
+  const options = { models: scriptedModels([]), limits: { maxHistoryBytes: Number.POSITIVE_INFINITY } };
+  const { harness } = await AgentHarness.create({ ...options, session: await repo.create({ id }) });
+  for (let index = 0; index < 200; index++) await harness.appendMessage(`${index}`.padEnd(1e6, "x"));
+  unwrap(await harness.send("before", { drive: false }));
+  await repo.close();
+}
 
 const directory = mkdtempSync(join(tmpdir(), "keelson-poison-"));
 const postgres = TRIALS.some(([name]) => name.startsWith("cluster"))
@@ -45,6 +59,8 @@ try {
     const [backend] = name.split(",");
     const store =
       backend === "cluster" ? `${postgres.url}?schema=trial_${index}` : join(directory, `${index}`);
+    const large = Object.keys(trial.killers ?? {}).find((id) => trial.killers[id] === "history");
+    if (large) await storeLargeHistory(store, large);
     const {
       starts = 0,
       completed,

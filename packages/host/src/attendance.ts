@@ -21,6 +21,8 @@ import type { Attendee, Suspects, Turn } from "./suspects.ts";
 
 /** Before the exit that would set it aside, a suspect is held back this long, to see if its process dies anyway. */
 const ALIBI_MS = 3000;
+/** A session that was only attached has fewer writes than this, and one that has had a run has more. */
+const BLANK_WRITES = 8;
 
 /** The session was closed again without a driver. Open it when `turn` comes, or without one, when it is next needed. */
 export class NotNow extends Error {
@@ -104,7 +106,8 @@ export class Attendance implements Attendee {
     if (exits && exits.count > 0) await this.#takeTurn(exits);
     else {
       suspects.leave(session.id);
-      if (exits || stranded || (await this.#hasWorkDue())) this.#held = { count: 0, alone: 0 };
+      if (exits || stranded || (await this.#hasWorkDue()) || (await this.#wasLeftBlank()))
+        this.#held = { count: 0, alone: 0 };
     }
     await this.note();
   }
@@ -193,6 +196,13 @@ export class Attendance implements Attendee {
       if (value <= clock.now() && (onResult || !key.startsWith(OUTBOX_PREFIX))) return true;
     }
     return false;
+  }
+
+  /** A session that was attached and never got its first message may have died in `onOpen`, and its sender tries again. */
+  async #wasLeftBlank(): Promise<boolean> {
+    const { session } = this;
+    const isYoung = session.lastSeq > 0 && session.lastSeq <= BLANK_WRITES;
+    return isYoung && (await session.scanEntries({ limit: 1 })).length === 0;
   }
 
   /** One lane's turns say nothing of another lane's tool, nor of `onResult`. */

@@ -19,6 +19,8 @@ const GROUP_MS = 500;
 const PROBATION_MS = 30_000;
 /** How long the others wait for a likelier suspect. On a cluster it may have gone to another worker. */
 const ARRIVAL_MS = 2000;
+/** How long one with three exits waits for the others to end, or for a worker that has none, before it joins them. */
+const SOLITUDE_MS = 5000;
 
 /** A session that this process has claimed. */
 export interface Attendee {
@@ -35,6 +37,8 @@ export interface Turn {
   stage: "waiting" | "given" | "working" | "outlasted";
   /** No other suspect is let in until its time is up. */
   exclusive?: boolean;
+  /** It is not let in beside another yet. */
+  wantsSolitude?: boolean;
   attendee?: Attendee;
   alarm?: Alarm;
 }
@@ -80,7 +84,13 @@ export class Suspects {
     const given = new Promise<void>((resolve) => {
       give = resolve;
     });
-    const turn: Turn = { exits, given, give, stage: "waiting" };
+    const turn: Turn = { exits, given, give, stage: "waiting", wantsSolitude: exits.count > 2 };
+    if (turn.wantsSolitude) {
+      this.#after(turn, SOLITUDE_MS, () => {
+        turn.wantsSolitude = false;
+        this.#admit();
+      });
+    }
     this.#turns.set(id, turn);
     this.#arrived(id, true);
     if (!this.#gathering && this.#turns.size === 1) void this.#gather();
@@ -173,6 +183,7 @@ export class Suspects {
     const inTime = turns.filter(({ stage }) => stage === "given" || stage === "working");
     let isEmpty = waiting.length === turns.length;
     for (const turn of waiting.sort((a, b) => rankOf(b.exits) - rankOf(a.exits))) {
+      if (turn.wantsSolitude && !isEmpty) return;
       // One that has outlasted its time before has it again only if it can then be alone.
       const exclusive = turn.exits.count > 1 && (isEmpty || !turn.exits.outlasted);
       if (inTime.length >= (exclusive ? 1 : GROUP_SIZE) || inTime.some((other) => other.exclusive)) return;
