@@ -79,7 +79,9 @@ export class Suspects {
   ask(id: string, exits: Exits): Turn {
     this.#refuseIfStopped();
     const known = this.#turns.get(id);
-    if (known) return known;
+    if (known?.exits.count === exits.count) return known;
+    // It has died on another worker while it waited here, and so has another place in line.
+    if (known) this.leave(id);
     let give = () => {};
     const given = new Promise<void>((resolve) => {
       give = resolve;

@@ -302,3 +302,27 @@ test("a message to an idle session stores no count, and agent is not asked for o
   expect(asked).toEqual(["s", "s"]);
   expect((await site.repo.open("s", { readOnly: true })).lastSeq).toBe(bare.session.lastSeq);
 });
+
+test("a burst of messages does not keep every session claimed while a slow agent is asked", async () => {
+  const site = await hosting();
+  const ids = Array.from({ length: 150 }, (_, index) => `s${index}`);
+  for (const id of ids) await (await site.repo.create({ id })).close();
+  const [answered, models] = [gate(), scriptedModels(obedient)];
+  let asked = 0;
+  const host = site.start({ agent: () => ++asked && answered.then(() => ({ models })) });
+  const sent = Promise.all(ids.map((id) => send(host, id, "hi")));
+  await until(() => expect(asked).toBe(150));
+  expect(site.open.size).toBeLessThanOrEqual(64);
+  answered.resolve();
+  expect(new Set(await Promise.all((await sent).map(answerText)))).toEqual(new Set(["re: hi"]));
+});
+
+test("one whose onOpen kills before its first message is stored is set aside, if its sender keeps trying", async () => {
+  const site = lives((die) => ({ onOpen: die }));
+  await site.start();
+  await site.runUntil(() => {
+    void site.host.send("s", "hi", { id: "m" });
+    return site.errors.length > 0;
+  });
+  expect([site.errors, site.starts]).toEqual([["s SessionSetAside"], 7]);
+});
