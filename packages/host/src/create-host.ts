@@ -11,6 +11,8 @@ import { Suspects } from "./suspects.ts";
 
 /** A burst of calls to closed sessions opens them this many at a time, which bounds files and connections. */
 const OPENS_AT_ONCE = 16;
+/** Any number of sessions may be backing off, so a host lets them go this many in each turn of the event loop. */
+const CLOSES_AT_ONCE = 500;
 
 /** A host whose sessions run in this process. */
 export interface LocalHost extends Host {
@@ -72,7 +74,13 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
         const deadline = new Promise<void>((resolve) => {
           cancel = clock.setTimer(resolve, timeoutMs);
         });
-        await Promise.all([...sessions.values()].map((hosted) => hosted.close(timeoutMs, deadline)));
+        const close = (hosted: HostedSession) => hosted.close(timeoutMs, deadline);
+        const backingOff = [...sessions.values()].filter(({ isInUse }) => !isInUse);
+        await Promise.all([...sessions.values()].filter(({ isInUse }) => isInUse).map(close));
+        while (backingOff.length > 0) {
+          await Promise.all(backingOff.splice(-CLOSES_AT_ONCE).map(close));
+          await clock.nextTurn?.();
+        }
         cancel();
         await pool.suspects.close();
         await follower.close(closed);

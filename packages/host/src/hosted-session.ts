@@ -103,11 +103,14 @@ export class HostedSession {
     await this.#slot?.catch(() => {});
   }
 
+  /** It is open, or a call or a drive of it is under way. Otherwise it only backs off. */
+  get isInUse(): boolean {
+    return this.#driver !== undefined || this.#holds.size > 0;
+  }
+
   /** Drains until the deadline at the latest, then closes for good. */
   async close(timeoutMs: number, deadline: Promise<void>): Promise<void> {
     this.#stopBackingOff();
-    // Any number of sessions may only be backing off.
-    if (!this.#driver && this.#holds.size === 0) return;
     const drain = async () => {
       const driver = await this.#line.runExclusive(() => this.#driver);
       if (!driver) return;
@@ -343,7 +346,7 @@ export class HostedSession {
   #hold<T>(job: () => Promise<T>): Promise<T> {
     const held = job().finally(() => {
       this.#holds.delete(held);
-      const needed = this.#driver || this.#holds.size > 0 || this.#isBackingOff();
+      const needed = this.isInUse || this.#isBackingOff();
       if (!needed && this.#pool.sessions.get(this.#id) === this) this.#pool.sessions.delete(this.#id);
     });
     this.#holds.add(held);
