@@ -121,7 +121,7 @@ export class HostedSession {
     // A harness that faults has been reported, and has nothing left to drain.
     await Promise.race([drain().catch(() => {}), deadline]);
     this.#gone = true;
-    // An `agent` that hangs holds the line, and no lock.
+    // An `agent` that hangs holds the line. The host takes its session from it afterwards.
     if (this.#driver || !this.#line.isLocked()) await this.#evict(() => true);
   }
 
