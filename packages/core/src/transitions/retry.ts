@@ -9,7 +9,9 @@ import type { Draft } from "./draft.ts";
 export interface FailedAttempt extends ModelFailure {
   /** The provider is down or busy, and has produced nothing. It is set only under a policy with `giveUpAfterMs`. */
   readonly outage?: boolean;
-  /** Since this request last failed, the provider has answered others and failed none. */
+  /** Since this request last failed, the provider has answered others. So it is not down, and the wait is a short one. */
+  readonly busy?: boolean;
+  /** It has also failed none of them. */
   readonly alone?: boolean;
   /** It was no fault of the request's or the provider's, so it does not count, and the next is made at once. */
   readonly excused?: boolean;
@@ -61,9 +63,10 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
     return exhausted(state, error, failed);
 
   const backoff = failed.outage
-    ? outageBackoffMs(capture.retry, attempt)
+    ? outageBackoffMs(capture.retry, attempt, failed)
     : backoffMs(capture.retry, attempt - excused);
-  const jittered = backoff * (1 - draft.plan.around.random() / 4);
+  // Runs that come back in waves would leave a busy provider idle in between.
+  const jittered = backoff * (1 - draft.plan.around.random() * (failed.busy ? 3 / 4 : 1 / 4));
   // A host would take a wait for a clean pause, and so never find the session whose request kills it.
   const notBefore = failed.excused
     ? now
@@ -121,12 +124,10 @@ function backoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, failures: number): 
   return Math.min(baseDelayMs * 2 ** Math.min(Math.max(failures - 1, 0), 64), maxDelayMs);
 }
 
-function outageBackoffMs(policy: RetryPolicy, failures: number): number {
-  const { maxAttempts, baseDelayMs, maxOutageDelayMs = policy.maxDelayMs } = policy;
+function outageBackoffMs(policy: RetryPolicy, failures: number, { busy }: FailedAttempt): number {
+  const { maxAttempts, baseDelayMs, maxDelayMs, maxOutageDelayMs = maxDelayMs } = policy;
+  const longestMs = busy ? Math.min(maxDelayMs, maxOutageDelayMs) : maxOutageDelayMs;
   // Nothing doubles to nothing, and would have a host ask without pause for a day.
   const least = failures < maxAttempts ? 0 : 1;
-  return backoffMs(
-    { ...policy, baseDelayMs: Math.max(baseDelayMs, least), maxDelayMs: maxOutageDelayMs },
-    failures,
-  );
+  return backoffMs({ ...policy, baseDelayMs: Math.max(baseDelayMs, least), maxDelayMs: longestMs }, failures);
 }

@@ -65,7 +65,7 @@ export class Attempt {
     return async (signal, onFrame, context, onPayload) => {
       let hasOutput = false;
       const answered = () => {
-        if (!hasOutput) this.#health.answered(this.#credential);
+        if (!hasOutput) this.#health.answered(this.#credential, this.#setbacks);
         hasOutput = true;
       };
       const heard: typeof onFrame = (frame) => {
@@ -90,9 +90,8 @@ export class Attempt {
     const { status = 0, unreachable } = failure;
     const isDown = status === 429 || (status >= 500 && !NOT_IMPLEMENTED.includes(status));
     if (!isDown && !(unreachable && (await this.#wasAnswered()))) return { message, failure };
-    const alone = this.#health.failed(await this.#identify(), this.#run, this.#setbacks, failure);
-    const explained: FailedAttempt = { ...failure, outage: true, alone };
-    return { message, failure: explained };
+    const credential = await this.#identify();
+    return { message, failure: this.#health.failed(credential, this.#run, this.#setbacks, failure) };
   }
 
   async #wasAnswered(): Promise<boolean> {

@@ -1,22 +1,37 @@
 // What one process knows of a model at an address, so that its runs do not each find out that it is down.
 //
-// The first failure opens an outage for its credential. From then on a run has to take a turn before it asks, and the
-// turns come further apart as the outage lasts. A run that gets none waits as if it had asked and failed. The first
-// answer to a turn closes the outage, and the others come back at their own times, which jitter has spread out.
+// A failure opens an outage for its credential, and the next answer to that credential closes it. Meanwhile a run has
+// to take a turn before it asks, and the turns come further apart as the outage lasts. A run that gets none waits as if
+// it had asked and failed. Afterwards the runs come back at their own times, which jitter has spread out.
+//
+// A provider that fails or limits only some requests is not down, and turns would waste what it can still do. So each
+// answer earns it a few failures, and the turns begin only when it has spent those.
 //
 // None of this is stored, and no run depends on it. Each has a stored wait of its own, and a turn is only a time, which
 // passes whatever becomes of the run that took the last one.
 
-import type { FailedAttempt } from "@keelson/core/internal";
-import { type Model, type Models, retryAfterAt, type Setbacks } from "@keelson/core/internal";
+import {
+  type FailedAttempt,
+  type Model,
+  type Models,
+  retryAfterAt,
+  type Setbacks,
+} from "@keelson/core/internal";
 import type { Clock } from "../clock.ts";
 
 /** Turns are a quarter of the outage's age apart, and from one to this many times `retry.baseDelayMs`. */
 const MAX_TURN_SPACING = 15;
 /** An outage that no run has come back to for this long is forgotten. */
 const FORGET_AFTER_MS = 600_000;
+/** The failures that one answer earns, and how many can be saved up. */
+const CREDIT_PER_ANSWER = 4;
+const MAX_CREDIT = 100;
+/** A request that was answered on a retry shows that the provider fails sound ones, until this many have needed none. */
+const ANSWERS_TO_BE_SOUND = 20;
 
 interface Outage {
+  /** The failures that are left before the turns begin. */
+  credit: number;
   readonly since: number;
   /** When a run last took a turn or failed. */
   seenAt: number;
@@ -45,6 +60,10 @@ export class ProviderHealth {
   #answeredAt = Number.NEGATIVE_INFINITY;
   /** When a request last failed that had not failed before. */
   #freshFailureAt = Number.NEGATIVE_INFINITY;
+  /** The answers since the last one that a request had to wait for. */
+  #promptAnswers = ANSWERS_TO_BE_SOUND;
+  /** What an outage opens with. */
+  #credit = 0;
 
   static of(clock: Clock, port: Models, model: Model): ProviderHealth {
     const ports = ensure(known, clock, () => new WeakMap());
@@ -85,9 +104,15 @@ export class ProviderHealth {
     const now = this.#clock.now();
     const found = this.#find(credential);
     if (found && now < found.nextTurnAt)
-      return { retryable: true, outage: true, retryAfter: { at: found.askedUntil } };
+      return {
+        retryable: true,
+        outage: true,
+        retryAfter: { at: found.askedUntil },
+        busy: this.#isBusy(found, setbacks),
+      };
     if (!found && !this.#bringsOutage(setbacks)) return undefined;
     const outage = this.#touch(credential, run);
+    if (outage.credit > 0) return undefined;
     const ageMs = now - outage.since;
     outage.nextTurnAt = now + Math.min(Math.max(ageMs / 4, baseDelayMs), MAX_TURN_SPACING * baseDelayMs);
     return undefined;
@@ -99,28 +124,47 @@ export class ProviderHealth {
   }
 
   /** @param credential Of the request, if it was made in doubt. An older one says nothing of an outage. */
-  answered(credential: string | undefined): void {
+  answered(credential: string | undefined, setbacks: Setbacks | undefined): void {
     this.reached();
+    this.#credit = Math.min(this.#credit + CREDIT_PER_ANSWER, MAX_CREDIT);
+    this.#promptAnswers = setbacks?.lastAt === undefined ? this.#promptAnswers + 1 : 0;
     this.#answeredAt = this.#clock.now();
     if (credential !== undefined) this.#outages.delete(credential);
   }
 
-  /** Notes the failure of a request in an outage. Says whether the provider has been failing it alone. */
-  failed(credential: string, run: string, setbacks: Setbacks | undefined, failure: FailedAttempt): boolean {
+  /** Notes the failure of a request in an outage. Gives it back with what that means for its run. */
+  failed(
+    credential: string,
+    run: string,
+    setbacks: Setbacks | undefined,
+    failure: FailedAttempt,
+  ): FailedAttempt {
     const now = this.#clock.now();
     const lastAt = setbacks?.lastAt;
-    const servesOthers = lastAt !== undefined && this.#answeredAt > lastAt && this.#freshFailureAt <= lastAt;
-    if (servesOthers && (failure.status ?? 0) >= 500 && !this.#find(credential)) return true;
+    const found = this.#find(credential);
+    const explained = { ...failure, outage: true, busy: this.#isBusy(found, setbacks) };
+    const failsNoOther = this.#freshFailureAt <= (lastAt ?? 0) && this.#promptAnswers >= ANSWERS_TO_BE_SOUND;
+    if (explained.busy && failsNoOther && (failure.status ?? 0) >= 500 && !found)
+      return { ...explained, alone: true };
     if (lastAt === undefined) this.#freshFailureAt = now;
     const outage = this.#touch(credential, run);
-    if (outage.onlyRun === run) {
+    this.#credit = Math.max(this.#credit - 1, 0);
+    if (outage.credit > 0) {
+      outage.credit--;
+    } else if (outage.onlyRun === run) {
       outage.nextTurnAt = now;
     } else {
       outage.onlyRun = undefined;
       outage.askedUntil = Math.max(outage.askedUntil, retryAfterAt(failure, now));
       outage.nextTurnAt = Math.max(outage.nextTurnAt, outage.askedUntil);
     }
-    return false;
+    return explained;
+  }
+
+  /** Whether a credential, whose outage this is if it has one, has been answered since a run last failed. */
+  #isBusy(outage: Outage | undefined, setbacks: Setbacks | undefined): boolean {
+    const lastAt = setbacks?.lastAt;
+    return lastAt !== undefined && this.#answeredAt > lastAt && (!outage || outage.since > lastAt);
   }
 
   /** After a restart, or on another node, a run's stored setbacks are the only word of an outage. */
@@ -136,6 +180,7 @@ export class ProviderHealth {
   #touch(credential: string, onlyRun: string): Outage {
     const now = this.#clock.now();
     const outage = this.#find(credential) ?? {
+      credit: this.#credit,
       since: now,
       seenAt: now,
       nextTurnAt: now,

@@ -244,6 +244,49 @@ describe("the runs of one process", () => {
     expect(asked).toEqual(["a", "b"]);
   });
 
+  test("are not held up by stray failures of a provider that has been answering, but are once it is down", async () => {
+    const { asked, run } = process((id) => (id.startsWith("good") ? "Done" : BUSY));
+    for (const id of ["good-1", "stray-1", "stray-2"]) await run(id);
+    const others = await Promise.all(["good-2", "good-3", "good-4"].map((id) => run(id)));
+    expect(others.map(({ kind }) => kind)).toEqual(["completed", "completed", "completed"]);
+
+    for (let index = 0; index < 20; index++) await run(`down-${index}`);
+    // Four answers have earned 16 failures, of which two are spent. The last request is a turn.
+    expect(asked.filter((id) => id.startsWith("down"))).toHaveLength(15);
+  });
+
+  test.each([
+    ["its key", "key", 60_000],
+    ["only another key", "other", 128_000],
+  ])("a limited run whose provider answers %s waits so long", async (_, key, longestMs) => {
+    let left = 8;
+    const { clock, run, start } = process((id) =>
+      id === "limited" && left-- > 0 ? failing({ status: 429 }) : "Done",
+    );
+    const { harness } = await start("limited");
+    const { waits } = await driveToEnd({ clock }, harness, (round) => run(`good-${round}`, { key }));
+    expect(waits.at(-1)).toBe(longestMs);
+  });
+
+  test("all complete under a provider that gives 503 to every request but one in a round", async () => {
+    let room = 0;
+    const { clock, run, start } = process(() => (room-- > 0 ? "Done" : BUSY));
+    room = 3;
+    for (const id of ["a", "b", "c"]) await run(id);
+    const waiting = await Promise.all(Array.from({ length: 9 }, (_, index) => start(`s${index}`)));
+    const kinds = [];
+    while (waiting.length > 0) {
+      room = 1;
+      for (const drive of waiting.splice(0)) {
+        const { kind } = await drive();
+        if (kind === "suspended") waiting.push(drive);
+        else kinds.push(kind);
+      }
+      await clock.advance(300_000);
+    }
+    expect(kinds).toEqual(Array(9).fill("completed"));
+  });
+
   test("know an address that has answered another of them", async () => {
     const { clock, run, start } = process((id, request) =>
       id === "a" ? lastText(request) : clock.now() < upAt ? UNREACHABLE : "Done",
