@@ -3,11 +3,13 @@
 // So the whole process shares one slice of time in each turn of the loop. Work that comes after the slice is spent
 // waits for the next, in the order in which it came. Nothing waits for ever: each slice sets off the next.
 
+type Defer = (callback: () => void) => unknown;
+
 const SLICE_MS = 10;
 
-/** Browsers have no `setImmediate`. It is looked up at load, so that a test's fake timers stall nothing. */
-const defer: (callback: () => void) => unknown = Reflect.get(globalThis, "setImmediate") ?? setTimeout;
-const now = performance.now.bind(performance);
+// These are looked up at load, so that a test's fake timers stall nothing. Browsers have no `setImmediate`.
+const { setImmediate, setTimeout, performance } = globalThis as typeof globalThis & { setImmediate?: Defer };
+const defer: Defer = setImmediate ?? setTimeout;
 
 const waiting: (() => void)[] = [];
 let sliceEndsAt: number | undefined;
@@ -23,8 +25,8 @@ export function inTurn<T>(work: () => Promise<T>): Promise<T> {
 }
 
 function hasTime(): boolean {
-  if (sliceEndsAt !== undefined) return now() < sliceEndsAt;
-  sliceEndsAt = now() + SLICE_MS;
+  if (sliceEndsAt !== undefined) return performance.now() < sliceEndsAt;
+  sliceEndsAt = performance.now() + SLICE_MS;
   defer(nextSlice);
   return true;
 }
