@@ -21,6 +21,7 @@ const TRANSIENT =
 const STATUS_WORDS = [
   [/throttl|rate.?limit|too many requests/i, 429],
   [/overloaded|unavailable/i, 503],
+  [/internal[_ ]?server|server had an error/i, 500],
 ] as const;
 const NO_CONNECTION = /ECONN|ENOTFOUND|EAI_AGAIN/;
 // The provider had these requests, and may bill them.

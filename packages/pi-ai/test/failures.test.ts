@@ -129,6 +129,8 @@ describe.each(FORMATS)("%s", (format) => {
   test.each([
     [{ type: "overloaded_error", message: "Overloaded" }, 503],
     [{ type: "rate_limit_error", message: "Rate limit reached" }, 429],
+    [{ type: "api_error", message: "Internal server error" }, 500],
+    [{ type: "server_error", message: "The server had an error while processing your request." }, 500],
     [{ type: "api_error", message: "Something broke" }, undefined],
   ])("before any text, the event %j stands for the status %s", async (error, status) => {
     expect((await answer(format, { error })).failure).toEqual({ status, retryable: true });

@@ -9,9 +9,9 @@ import type { Draft } from "./draft.ts";
 export interface FailedAttempt extends ModelFailure {
   /** The provider is down or busy, and has produced nothing. It is set only under a policy with `giveUpAfterMs`. */
   readonly outage?: boolean;
-  /** Since this request last failed, the provider has answered others. So it is not down, and the wait is a short one. */
+  /** The provider may well be up, as when it has answered others since this request last failed. The wait is short. */
   readonly busy?: boolean;
-  /** It has also failed none of them. */
+  /** Since this request last failed, the provider has answered others and failed none. */
   readonly alone?: boolean;
   /** It was no fault of the request's or the provider's, so it does not count, and the next is made at once. */
   readonly excused?: boolean;
@@ -47,10 +47,10 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
   const { now } = draft;
   const state = draft.at<Attempting["at"]>();
   const { attempt, turn, capture } = state;
-  const { maxAttempts, maxDelayMs, giveUpAfterMs } = capture.retry;
+  const { maxAttempts, maxDelayMs } = capture.retry;
   const setbacks = withFailure(setbacksOf(state), failed, now);
   const { excused = 0, firstAt = now, alone = 0 } = setbacks ?? {};
-  const giveUpAt = failed.outage ? Math.min(firstAt + (giveUpAfterMs ?? 0), LAST_DATE) : undefined;
+  const giveUpAt = failed.outage ? giveUpTime(capture.retry, firstAt) : undefined;
 
   if (alone >= MAX_FAILURES_ALONE) {
     const next = "The cause is probably in the history. Compact it, or go back to an earlier entry.";
@@ -86,6 +86,11 @@ export function startRetry(draft: Draft): void {
     "task" in state ? { at: "summary.ready", task: state.task, attempt } : { at: "assistant.ready", attempt },
   );
   draft.emit({ type: "retry_start", attempt });
+}
+
+/** From when a failure ends a run whose outage began at `firstAt`. */
+export function giveUpTime({ giveUpAfterMs = 0 }: RetryPolicy, firstAt: number): number {
+  return Math.min(firstAt + giveUpAfterMs, LAST_DATE);
 }
 
 /** The time that the provider asked not to be tried before, or else `now`. */

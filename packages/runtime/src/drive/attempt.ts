@@ -2,6 +2,7 @@ import {
   addresses,
   type Draft,
   type FailedAttempt,
+  giveUpTime,
   type Model,
   type ModelResponse,
   type Setbacks,
@@ -13,9 +14,6 @@ import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { ProviderHealth } from "./provider-health.ts";
 import type { Preparation, Step } from "./step.ts";
-
-/** The error of an attempt that was held back. It has none of the provider's text, which was another session's. */
-const HELD_BACK = "The provider is failing, and it is another run's turn to try it.";
 
 /** These say that the server is no model's, which waiting does not change. */
 const NOT_IMPLEMENTED = [501, 505];
@@ -29,6 +27,8 @@ export class Attempt {
   readonly #setbacks: Setbacks | undefined;
   /** Undefined for a run that does not wait out outages. It makes its own few attempts, whatever others do. */
   readonly #baseDelayMs: number | undefined;
+  /** A run ends on no failure but its own. The provider may have been back for days, while no process was running. */
+  readonly #isLast: boolean;
   #credential: string | undefined;
 
   /** @param draft Stands in a `ready` state. */
@@ -41,6 +41,7 @@ export class Attempt {
     this.#health = ProviderHealth.of(drive.shared.clock, drive.shared.config.models, model);
     this.#setbacks = setbacksOf(state);
     this.#baseDelayMs = giveUpAfterMs === undefined ? undefined : baseDelayMs;
+    this.#isLast = draft.now >= giveUpTime(state.capture.retry, this.#setbacks?.firstAt ?? draft.now);
   }
 
   /** The step that stands in for the request, if it is not this run's turn to make one. */
@@ -50,12 +51,12 @@ export class Attempt {
     if (this.#baseDelayMs === undefined || !this.#health.isInDoubt(this.#setbacks)) return undefined;
     const credential = yield* this.#drive.effects.call(() => this.#identify());
     const failure = this.#health.takeTurn(credential, this.#run, this.#setbacks, this.#baseDelayMs);
-    if (!failure) return undefined;
+    if (!failure || this.#isLast) return undefined;
     return {
       name: "hold",
       plan: (tx) => {
         rememberAddress(tx, this.#drive, this.#model);
-        fail(tx, HELD_BACK, failure);
+        fail(tx, heldBack(failure), failure);
       },
     };
   }
@@ -118,6 +119,11 @@ export class Attempt {
     }
     return this.#credential;
   }
+}
+
+/** The error of an attempt that was held back. It has none of the provider's text, which was another session's. */
+function heldBack({ status }: FailedAttempt): string {
+  return `The provider is failing${status ? ` with status ${status}` : ""}, and it is another run's turn to try it.`;
 }
 
 /** Within a commit: has the session remember that its model's address has answered, once for each harness. */

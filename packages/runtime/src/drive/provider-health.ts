@@ -33,6 +33,8 @@ interface Outage {
   /** The failures that are left before the turns begin. */
   credit: number;
   readonly since: number;
+  /** Of the last failure, or 0 for a connection's. An outage has none while it is known only from a run's setbacks. */
+  status?: number;
   /** When a run last took a turn or failed. */
   seenAt: number;
   nextTurnAt: number;
@@ -103,13 +105,11 @@ export class ProviderHealth {
   ): FailedAttempt | undefined {
     const now = this.#clock.now();
     const found = this.#find(credential);
-    if (found && now < found.nextTurnAt)
-      return {
-        retryable: true,
-        outage: true,
-        retryAfter: { at: found.askedUntil },
-        busy: this.#isBusy(found, setbacks),
-      };
+    if (found && now < found.nextTurnAt) {
+      const { status, askedUntil } = found;
+      const busy = status === undefined || this.#isBusy(found, setbacks);
+      return { retryable: true, outage: true, status, retryAfter: { at: askedUntil }, busy };
+    }
     if (!found && !this.#bringsOutage(setbacks)) return undefined;
     const outage = this.#touch(credential, run);
     if (outage.credit > 0) return undefined;
@@ -148,6 +148,7 @@ export class ProviderHealth {
       return { ...explained, alone: true };
     if (lastAt === undefined) this.#freshFailureAt = now;
     const outage = this.#touch(credential, run);
+    outage.status = failure.status ?? 0;
     this.#credit = Math.max(this.#credit - 1, 0);
     if (outage.credit > 0) {
       outage.credit--;

@@ -9,6 +9,13 @@ export interface FakeClock extends Clock {
   advance(ms: number): Promise<void>;
 }
 
+/** Each scripted response takes a turn of the event loop. Time that passed meanwhile would make it a silent stream. */
+const TURNS_TO_CATCH_UP = 32;
+
+async function catchUp(): Promise<void> {
+  for (let turn = 0; turn < TURNS_TO_CATCH_UP; turn++) await setImmediate();
+}
+
 /** A fake clock. Its jitter is always zero, so a backoff is exactly `baseDelayMs` doubled. */
 export function fakeClock(start: number = Date.UTC(2030, 0, 1)): FakeClock {
   let now = start;
@@ -28,12 +35,12 @@ export function fakeClock(start: number = Date.UTC(2030, 0, 1)): FakeClock {
     },
     async advance(ms) {
       const end = now + ms;
-      await setImmediate();
+      await catchUp();
       for (let timer = pending[0]; timer && timer.at <= end; timer = pending[0]) {
         pending = pending.slice(1);
         now = Math.max(now, timer.at);
         timer.callback();
-        await setImmediate();
+        await catchUp();
       }
       now = Math.max(now, end);
     },

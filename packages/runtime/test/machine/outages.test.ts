@@ -122,6 +122,14 @@ describe("patience", () => {
     expect([outcome.kind, outcome.endedAt - outcome.startedAt]).toEqual(["failed", 21_000]);
   });
 
+  test("a test can pass a whole outage in one step of its clock", async () => {
+    const w = world();
+    const { harness } = await w.open([...Array(12).fill(BUSY), "Done"]);
+    const answer = unwrap(await harness.send("Go")).answer();
+    await w.clock.advance(HOUR);
+    expect((await answer).kind).toBe("completed");
+  });
+
   test("an outage leaves a billed failure all of its attempts", async () => {
     const cut = { text: "Half", ...failing() };
     const { outcome, waits } = await play((_, index) => (index < 8 ? BUSY : cut));
@@ -213,6 +221,7 @@ describe("the runs of one process", () => {
     const told = nextEvent(c.harness, "retry_scheduled");
     for (const held of [c, d]) expect(await held()).toMatchObject({ reason: "retry", attempt: 2 });
     expect((await told).error).not.toContain("Account 7");
+    expect((await told).error).toContain("status 503");
     expect(await c.harness.findEntries()).toHaveLength(1);
 
     probe.resolve("Done");
@@ -286,6 +295,33 @@ describe("the runs of one process", () => {
     }
     expect(kinds).toEqual(Array(9).fill("completed"));
   });
+
+  test.each([
+    ["an hour", HOUR, { kind: "suspended" }],
+    ["two days", 48 * HOUR, { kind: "completed" }],
+  ])(
+    "are neither failed nor kept long by an outage that ended while no process ran for %s",
+    async (_, ms, second) => {
+      const probe = gate();
+      let respond = () => BUSY;
+      const { clock, asked, start } = process((id) => respond(id));
+      const [a, b] = [await start("a"), await start("b")];
+      for (let attempt = 0; attempt < 10; attempt++) {
+        await clock.advance(300_000);
+        for (const drive of [a, b]) await drive();
+      }
+      await clock.advance(ms);
+      respond = (id) => (id === "a" ? probe : "Done");
+      asked.length = 0;
+      const probing = a();
+      await eventually(() => expect(asked).toEqual(["a"]));
+      const outcome = await b();
+      expect(outcome).toMatchObject(second);
+      expect(outcome.nextAttemptAt ?? 0).toBeLessThanOrEqual(clock.now() + 60_000);
+      probe.resolve("Done");
+      expect((await probing).kind).toBe("completed");
+    },
+  );
 
   test("know an address that has answered another of them", async () => {
     const { clock, run, start } = process((id, request) =>
