@@ -60,6 +60,12 @@ export class Outbox {
     return earliest(this.#groups.map(({ at }) => at));
   }
 
+  /** Whether `deliver` has anything to do. */
+  hasWork(now: number): boolean {
+    const isUnlisted = this.#unlistedThrough !== undefined;
+    return isUnlisted || this.#new.size > 0 || this.#groups.some(({ at }) => isOver(at, now));
+  }
+
   /** Says that a run has ended, whose result may be in the outbox. */
   add(runId: string): void {
     this.#new.add(runId);

@@ -4,7 +4,7 @@
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
 // after a drive backs off as one that failed does. A decision, an abort, `reconsider` or a new driver gives it one
 // early try.
-import { earliest, hasEnded, type MissingIdentityInfo } from "@keelson/core/internal";
+import { earliest, type HarnessEvent, hasEnded, type MissingIdentityInfo } from "@keelson/core/internal";
 import {
   type AgentHarness,
   type Clock,
@@ -26,13 +26,8 @@ import {
 import type { ResultHandler } from "./options.ts";
 import { reportOutages } from "./outage.ts";
 import { Outbox, type OutboxBackoff } from "./outbox.ts";
-import { Alarm, isOver, retryAt } from "./timing.ts";
-
-interface Backoff {
-  readonly at: number;
-  readonly failures: number;
-  readonly missing?: MissingIdentityInfo | undefined;
-}
+import { type Backoff, Tasks } from "./tasks.ts";
+import { Alarm } from "./timing.ts";
 
 /** How a session stands when nothing in it can move. It is plain JSON, so it can travel in a queued job. */
 export interface Pause {
@@ -89,12 +84,8 @@ export class SessionDriver {
   readonly clock: Clock;
   readonly #options: SessionDriverOptions;
   readonly #outbox: Outbox | undefined;
-  /** By the key of the task that failed. */
-  readonly #backoffs: Map<string, Backoff>;
-  /** The keys of what is under way. Each run is a task, and so is the outbox. */
-  readonly #tasks = new Set<string>();
-  /** The keys of the tasks that have run since the last event that could concern them. */
-  readonly #tried = new Set<string>();
+  /** Each run is a task, and so is the outbox. */
+  readonly #tasks: Tasks;
   /** The trace of the call that last made work on each lane. */
   readonly #contexts = new Map<string, Context>();
   /** The keys of the session's due rows that were past when they were last read. */
@@ -108,8 +99,8 @@ export class SessionDriver {
     this.harness = harness;
     this.#options = options;
     this.clock = options.clock ?? systemClock;
-    this.#backoffs = new Map(Object.entries(options.previous?.backoffs ?? {}));
     const { onResult, onError, previous } = options;
+    this.#tasks = new Tasks(this.clock, previous?.backoffs);
     this.#outbox =
       onResult &&
       new Outbox(harness, {
@@ -119,21 +110,7 @@ export class SessionDriver {
         clock: this.clock,
         previous: previous?.outbox ?? [],
       });
-    for (const type of NEWS) {
-      harness.events.on(type, (event, context) => {
-        const { lane, runId } = event;
-        // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
-        if (type === "run_resume" && this.#tasks.has(RUN + runId)) return;
-        if (event.type === "run_end") {
-          this.#outbox?.add(event.result.runId);
-          this.#tried.delete(RESULT);
-        } else this.#contexts.set(lane, withoutAbortSignal(context));
-        // The event may be a subagent's, and it is the lane at the root that has to be driven.
-        if (type === "approval_decided" || type === "operation_abort") this.#tried.clear();
-        this.#change();
-        options.onWork?.();
-      });
-    }
+    for (const type of NEWS) harness.events.on(type, (event, context) => this.#hear(event, context));
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
@@ -164,8 +141,20 @@ export class SessionDriver {
 
   /** Gives one more try to each run that backs off, or whose tool waits for something that only the tool knows. */
   reconsider(): void {
-    this.#tried.clear();
+    this.#tasks.reconsider();
     this.#change();
+  }
+
+  #hear(event: Extract<HarnessEvent, { type: (typeof NEWS)[number] }>, context: Context): void {
+    const { type, lane, runId } = event;
+    // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
+    if (type === "run_resume" && this.#tasks.isRunning(RUN + runId)) return;
+    if (event.type === "run_end") this.#outbox?.add(event.result.runId);
+    else this.#contexts.set(lane, withoutAbortSignal(context));
+    // The event may be a subagent's, and it is the lane at the root that has to be driven.
+    if (type === "approval_decided" || type === "operation_abort") this.#tasks.reconsider();
+    this.#change();
+    this.#options.onWork?.();
   }
 
   async #loop(): Promise<Pause> {
@@ -176,33 +165,58 @@ export class SessionDriver {
         this.#changed = false;
         const now = this.clock.now();
         const runs = openRuns(this.harness);
-        this.#startWhatIsDue(runs, now);
-        const wakeAt = this.#wakeAt(runs);
-        if (this.#tasks.size > 0) {
+        const wakeAt = this.#startWhatIsDue(runs, now);
+        if (this.#tasks.isRunning()) {
           if (!this.#changed) await this.#sleep(wakeAt);
           continue;
         }
-        const outbox = this.#outbox?.backoffs ?? [];
-        const backsOff = this.#backoffs.size > 0 || outbox.length > 0;
-        // What backs off is stalled whatever the rows say, so they are not read again until that is over.
-        if (!this.#overdue || (this.#overdue.length > 0 && !backsOff))
-          this.#overdue = await this.#readOverdue(backsOff ? EARLY_PREFIX : DUE_PREFIX, now);
-        if (this.#changed || runs.some((run) => this.#needsDrive(run, now))) continue;
-        const missing = [...this.#backoffs.values()].flatMap((backoff) => backoff.missing ?? []);
-        return {
-          wakeAt,
-          awaitsApproval: runs.some(({ waits }) =>
-            waits.some(({ kind }) => kind === "approval" || kind === "tool"),
-          ),
-          stalled: this.#overdue.length > 0 || backsOff,
-          missing: missing.length > 0 ? missing : undefined,
-          backoffs: Object.fromEntries(this.#backoffs),
-          outbox: outbox.length > 0 ? outbox : undefined,
-        };
+        const pause = await this.#pause(runs, wakeAt, now);
+        if (!this.#changed && !runs.some((run) => this.#needsDrive(run, now))) return pause;
       }
     } finally {
       this.#driving = undefined;
     }
+  }
+
+  /** Gives the time at which the next task is due. */
+  #startWhatIsDue(runs: readonly OpenRun[], now: number): number | undefined {
+    const outbox = this.#outbox;
+    const workAt = new Map(runs.map((run) => [keyOf(run), run.dueAt]));
+    if (outbox) workAt.set(RESULT, outbox.retryAt);
+    this.#tasks.keepOnly(workAt);
+    for (const run of runs)
+      if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
+    if (outbox && this.#tasks.isDue(RESULT, outbox.hasWork(now), now))
+      this.#start(RESULT, () => outbox.deliver().then(() => this.#tasks.succeeded(RESULT)));
+    return this.#tasks.wakeAt(workAt);
+  }
+
+  #needsDrive(run: OpenRun, now: number): boolean {
+    // A migration leaves rows that are early, and a drive puts them right.
+    const early = this.#overdue?.some((key) => !key.startsWith(OUTBOX_PREFIX)) ?? false;
+    const mayMove = early || run.waits.some(({ kind }) => kind === "tool");
+    const hasWork = canMove(run, now) || (mayMove && !this.#tasks.wasTried(keyOf(run)));
+    return this.#tasks.isDue(keyOf(run), hasWork, now);
+  }
+
+  async #pause(runs: readonly OpenRun[], wakeAt: number | undefined, now: number): Promise<Pause> {
+    const { backoffs } = this.#tasks;
+    const outbox = this.#outbox?.backoffs ?? [];
+    const backsOff = Object.keys(backoffs).length > 0 || outbox.length > 0;
+    // What backs off is stalled whatever the rows say, so they are not read again until that is over.
+    if (!this.#overdue || (this.#overdue.length > 0 && !backsOff))
+      this.#overdue = await this.#readOverdue(backsOff ? EARLY_PREFIX : DUE_PREFIX, now);
+    const missing = Object.values(backoffs).flatMap((backoff) => backoff.missing ?? []);
+    return {
+      wakeAt,
+      awaitsApproval: runs.some(({ waits }) =>
+        waits.some(({ kind }) => kind === "approval" || kind === "tool"),
+      ),
+      stalled: this.#overdue.length > 0 || backsOff,
+      missing: missing.length > 0 ? missing : undefined,
+      backoffs,
+      outbox: outbox.length > 0 ? outbox : undefined,
+    };
   }
 
   /** A result that nobody is here to take is no work. */
@@ -213,50 +227,10 @@ export class SessionDriver {
     return keys;
   }
 
-  #startWhatIsDue(runs: readonly OpenRun[], now: number): void {
-    const outbox = this.#outbox;
-    const live = new Set([...runs.map(keyOf), ...(outbox ? [RESULT] : [])]);
-    for (const key of this.#tried) if (!live.has(key)) this.#tried.delete(key);
-    for (const key of this.#backoffs.keys()) if (!live.has(key)) this.#backoffs.delete(key);
-    for (const [key, at] of this.#retries()) if (isOver(at, now)) this.#tried.delete(key);
-    for (const run of runs)
-      if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
-    if (outbox && !this.#tried.has(RESULT)) this.#start(RESULT, () => this.#deliver(outbox));
-  }
-
-  /** When each task that has failed, and is not under way, is tried again. */
-  #retries(): [key: string, at: number][] {
-    const retries = [...this.#backoffs].map(([key, { at }]): [string, number] => [key, at]);
-    // An outbox that could not be listed has a backoff of the driver's, which comes first.
-    const at = this.#backoffs.has(RESULT) ? undefined : this.#outbox?.retryAt;
-    if (at !== undefined) retries.push([RESULT, at]);
-    return retries.filter(([key]) => !this.#tasks.has(key));
-  }
-
-  #needsDrive(run: OpenRun, now: number): boolean {
-    const untried = !this.#tried.has(keyOf(run));
-    if (this.#backoffs.has(keyOf(run))) return untried;
-    if (canMove(run, now)) return true;
-    // A migration leaves rows that are early, and a drive puts them right.
-    const early = this.#overdue?.some((key) => !key.startsWith(OUTBOX_PREFIX)) ?? false;
-    return untried && (early || run.waits.some(({ kind }) => kind === "tool"));
-  }
-
-  #wakeAt(runs: readonly OpenRun[]): number | undefined {
-    const waiting = runs.filter((run) => !this.#tasks.has(keyOf(run)) && !this.#backoffs.has(keyOf(run)));
-    return earliest([...waiting.map(({ dueAt }) => dueAt), ...this.#retries().map(([, at]) => at)]);
-  }
-
   #start(key: string, task: () => Promise<void>): void {
-    if (this.#tasks.has(key)) return;
-    this.#tasks.add(key);
-    this.#tried.add(key);
-    void task()
-      .catch((error: unknown) => this.#fail(key, error))
-      .finally(() => {
-        this.#tasks.delete(key);
-        this.#change();
-      });
+    void this.#tasks
+      .run(key, () => task().catch((error: unknown) => this.#fail(key, error)))
+      .finally(() => this.#change());
   }
 
   async #driveRun(run: OpenRun, now: number): Promise<void> {
@@ -273,25 +247,15 @@ export class SessionDriver {
       const orAt = earliest(after?.waits.map(({ until = 0 }) => (until > now ? until : undefined)) ?? []);
       return this.#fail(key, new MissingIdentities(lane, driven.value.missing), orAt);
     }
-    if (after && canMove(after, now) && this.#tried.has(key)) this.#backOff(key);
-    else this.#backoffs.delete(key);
-  }
-
-  async #deliver(outbox: Outbox): Promise<void> {
-    await outbox.deliver();
-    this.#backoffs.delete(RESULT);
+    if (after && canMove(after, now) && this.#tasks.wasTried(key)) this.#tasks.failed(key);
+    else this.#tasks.succeeded(key);
   }
 
   #fail(key: string, error: unknown, orAt?: number): void {
     // What stopped the harness is for the caller of `drive` to report.
     if (this.#hasStopped()) return;
-    this.#backOff(key, orAt, error instanceof MissingIdentities ? error.missing : undefined);
+    this.#tasks.failed(key, orAt, error instanceof MissingIdentities ? error.missing : undefined);
     this.#options.onError(error);
-  }
-
-  #backOff(key: string, orAt = Number.POSITIVE_INFINITY, missing?: MissingIdentityInfo): void {
-    const failures = (this.#backoffs.get(key)?.failures ?? 0) + 1;
-    this.#backoffs.set(key, { at: Math.min(retryAt(failures, this.clock), orAt), failures, missing });
   }
 
   #hasStopped(): boolean {
