@@ -3,6 +3,7 @@ import {
   compareKeys,
   type Entry,
   EntryNotFound,
+  jsonSize,
   laneHead,
   type SessionReader,
 } from "@keelson/session";
@@ -26,32 +27,36 @@ export interface EntryMemory {
   readonly transcriptBytes?: number;
 }
 
+/** How much of the lanes that were read before it a lane can share. */
+const SHARED_BYTES = 16 * 1024 * 1024;
+
 /**
- * Reads the lanes that have an open operation and those that are `wanted`, in order of name. It writes nothing.
+ * Reads the lanes that have an open operation and those that are `wanted`, in order of name. It writes nothing. They
+ * come one by one, so that a caller can let go of each.
  * @param wanted If it is left out, every lane is.
+ * @param memoryOf How each lane's transcript is read.
  * @throws HarnessFault naming the lane and address of a required reference that is missing or wrong.
  */
-export async function hydrateLanes(
+export async function* hydrateLanes(
   reader: SessionReader,
   wanted: readonly string[] | undefined,
   context: Context,
-  { projectors = {}, transcriptBytes }: Partial<Omit<EntryMemory, "known">> = {},
-): Promise<LaneView[]> {
+  memoryOf: (lane: string) => Partial<Omit<EntryMemory, "known">> = () => ({}),
+): AsyncIterable<LaneView> {
   const open = new Set(await readOpenLaneNames(reader, context));
   const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
-  const known = new Map<string, Entry>();
-  const lanes: LaneView[] = [];
+  let known = new Map<string, Entry>();
+  let knownBytes = 0;
   for (const name of [...new Set([...open, ...others])].sort(compareKeys)) {
-    const lane = await hydrateLane(
-      reader,
-      name,
-      open.has(name),
-      () => ({ known, projectors, transcriptBytes }),
-      context,
-    );
-    if (lane) lanes.push(lane);
+    const memory = () => ({ projectors: {}, ...memoryOf(name), known });
+    const lane = await hydrateLane(reader, name, open.has(name), memory, context);
+    if (!lane) continue;
+    yield lane;
+    if (isCut(lane.transcript)) continue;
+    knownBytes += jsonSize(lane.transcript);
+    if (knownBytes > SHARED_BYTES)
+      [known, knownBytes] = [new Map(lane.transcript.map((entry) => [entry.id, entry])), 0];
   }
-  return lanes;
 }
 
 /**
@@ -71,17 +76,28 @@ export async function hydrateLane(
     throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
   if (!isOpen && state?.operation) throw HarnessFault.corrupt(name, addresses.pending(name));
   if (!state) return undefined;
-  const transcript = await readTranscript(reader, state.tipId, memory(), context, oldestNamed(state)).catch(
-    (error: unknown) => {
-      throw error instanceof EntryNotFound
-        ? HarnessFault.corrupt(name, laneHead(name), "leads to a missing entry")
-        : error;
-    },
-  );
+  const transcript = await readLaneTranscript(reader, state, memory(), context);
   checkReferences(state, transcript);
   const at = state.operation?.state;
   const frames = at && "request" in at ? await readFrames(reader, at.request.responseId, context) : [];
   return { state, transcript, frames, toolUpdates: await readCheckpoints(reader, state, context) };
+}
+
+/**
+ * A lane's transcript, with every entry that its state names.
+ * @throws HarnessFault
+ */
+export function readLaneTranscript(
+  reader: SessionReader,
+  state: LaneState,
+  memory: EntryMemory,
+  context: Context,
+): Promise<Entry[]> {
+  return readTranscript(reader, state.tipId, memory, context, oldestNamed(state)).catch((error: unknown) => {
+    throw error instanceof EntryNotFound
+      ? HarnessFault.corrupt(state.name, laneHead(state.name), "leads to a missing entry")
+      : error;
+  });
 }
 
 /**

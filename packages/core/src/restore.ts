@@ -8,6 +8,7 @@ import {
   isJsonObject,
   laneHead,
   lanePins,
+  type Scanned,
   type SessionReader,
   type ValueAddress,
 } from "@keelson/session";
@@ -159,9 +160,10 @@ export async function readResult(
 }
 
 async function restoreInbox(reader: SessionReader, lane: string, context: Context): Promise<InboxItem[]> {
-  const found = await reader.scanValues(addresses.inboxItem(lane), context);
+  const found: Scanned<InboxItem>[] = [];
   const { namespace } = addresses.inboxItem(lane);
-  for (const { key, value: item } of found) {
+  for await (const stored of reader.walkValues(addresses.inboxItem(lane), context)) {
+    const { key, value: item } = stored;
     const body = item?.body;
     const fits =
       body?.type === "message"
@@ -170,6 +172,7 @@ async function restoreInbox(reader: SessionReader, lane: string, context: Contex
     if (!fits || key !== addresses.inboxItem(lane, item.entryId).key) {
       throw HarnessFault.corrupt(lane, { namespace, key }, "is not an item of its queue");
     }
+    found.push(stored);
   }
   return found.sort((a, b) => a.seq - b.seq).map(({ value }) => value);
 }

@@ -136,6 +136,7 @@ function tap(storage, taps) {
     "scanEntries",
     "getValue",
     "scanValues",
+    "pageValues",
     "readList",
     "readUsage",
   ];

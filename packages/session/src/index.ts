@@ -14,7 +14,7 @@ export * from "./json.ts";
 export { spellOutLossy } from "./json-replacers.ts";
 export * from "./memory-store.ts";
 export * from "./messages.ts";
-export { fitPage, selectPage, WALK_PAGE, walkPages } from "./pages.ts";
+export { fitPage, selectPage, takePage, WALK_PAGE, walkPages } from "./pages.ts";
 export * from "./repo.ts";
 export * from "./reserved.ts";
 export * from "./result.ts";

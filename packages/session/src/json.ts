@@ -9,6 +9,8 @@ export type JsonObject = { readonly [key: string]: JsonValue };
 
 const MAX_BYTES = 64 * 1024 * 1024;
 const MAX_DEPTH = 256;
+/** One such character makes its whole text take two bytes for each. V8 knows without a search when there is none. */
+const WIDE = /[\u0100-\uffff]/;
 
 /** Whether JSON data is an object. */
 export function isJsonObject(value: unknown): value is JsonObject {
@@ -45,7 +47,7 @@ function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T 
   if (text === undefined)
     throw new InvalidInput(`${what} is ${typeof input}. Pass plain JSON data, or null.`);
   // A UTF-16 unit takes at most three bytes, so short text needs no count.
-  if (text.length * 3 > MAX_BYTES && byteLength(text) > MAX_BYTES) {
+  if (text.length * 3 > MAX_BYTES && new TextEncoder().encode(text).length > MAX_BYTES) {
     throw new InvalidInput(`${what} is over 64 MiB. Store it elsewhere and pass a reference to it.`);
   }
   const copy: T = JSON.parse(text);
@@ -55,14 +57,9 @@ function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T 
   return copy;
 }
 
-/** The size of `text` in UTF-8. */
-export function byteLength(text: string): number {
-  return new TextEncoder().encode(text).length;
-}
-
-/** About how many bytes some JSON data takes. Text counts by its length, so the cost is one step for each value. */
+/** About how many bytes some JSON data takes in memory. It costs one step for each value, however long its text. */
 export function jsonSize(data: unknown): number {
-  if (typeof data === "string") return data.length + 3;
+  if (typeof data === "string") return data.length * (WIDE.test(data) ? 2 : 1) + 3;
   if (typeof data !== "object" || data === null) return 8;
   let size = 2;
   if (Array.isArray(data)) for (const item of data) size += jsonSize(item);

@@ -12,17 +12,31 @@ export const WALK_PAGE = { limit: 500, maxBytes: 1024 * 1024 } as const;
 
 /** For backends: the first of `items` that make a page. It takes no more from `items` than it returns. */
 export function fitPage<T>(items: Iterable<T>, bounds: PageBounds, sizeOf?: (item: T) => number): T[] {
-  const { limit, maxBytes } = bounds;
   const page: T[] = [];
-  if (limit === 0) return page;
-  let bytes = 0;
-  for (const item of items) {
-    if (page.push(item) === limit) break;
-    if (maxBytes === undefined || !sizeOf) continue;
-    bytes += sizeOf(item);
-    if (bytes >= maxBytes) break;
-  }
+  if (bounds.limit === 0) return page;
+  const fills = pageFiller(page, bounds, sizeOf);
+  for (const item of items) if (fills(item)) break;
   return page;
+}
+
+/** As `fitPage`, for items that are still to be read. */
+export async function takePage<T>(items: AsyncIterable<T>, bounds: PageBounds): Promise<T[]> {
+  const page: T[] = [];
+  if (bounds.limit === 0) return page;
+  const fills = pageFiller(page, bounds, jsonSize);
+  for await (const item of items) if (fills(item)) break;
+  return page;
+}
+
+/** Gives a function that adds an item to `page`, and says whether that is now full. */
+function pageFiller<T>(page: T[], { limit, maxBytes }: PageBounds, sizeOf?: (item: T) => number) {
+  let bytes = 0;
+  return (item: T): boolean => {
+    if (page.push(item) === limit) return true;
+    if (maxBytes === undefined || !sizeOf) return false;
+    bytes += sizeOf(item);
+    return bytes >= maxBytes;
+  };
 }
 
 /** For backends: answers a page query from items that are in `seq` order. */

@@ -1,14 +1,6 @@
-import { addresses } from "@keelson/core";
+import { addresses, hydrateLanes } from "@keelson/core/internal";
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
-import {
-  BACKGROUND_CONTEXT,
-  entryLabel,
-  errorMessage,
-  HarnessFault,
-  readOperation,
-  readResult,
-  readSnapshots,
-} from "keelson";
+import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
 import { readSetAside } from "keelson/read";
 import { entryShape, misfit } from "./shapes.ts";
 
@@ -121,9 +113,10 @@ async function* checkIndex(
 /** @throws HarnessFault for whatever would keep a harness from attaching. */
 async function readOpen(session: Session): Promise<Open> {
   const open: Open = { lanes: new Map(), owners: new Set() };
-  for (const { lane } of await readSnapshots(session, { now: Date.now(), transcriptBytes: 0 })) {
-    const operation = await readOperation(session, lane);
-    open.lanes.set(lane, operation?.meta.id ?? null);
+  const views = hydrateLanes(session, undefined, BACKGROUND_CONTEXT, () => ({ transcriptBytes: 0 }));
+  for await (const view of views) {
+    const { name, operation } = view.state;
+    open.lanes.set(name, operation?.meta.id ?? null);
     if (!operation) continue;
     const { meta, state } = operation;
     open.owners.add(meta.id);

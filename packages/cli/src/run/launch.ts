@@ -13,7 +13,7 @@ import {
   StoreNotFound,
 } from "keelson";
 import { lanePins } from "keelson/core";
-import { readSetAside } from "keelson/read";
+import { PAGE_BYTES, readSetAside } from "keelson/read";
 import { type LoadedAgent, loadAgent } from "../agent/load-agent.ts";
 import { commandLine, releaseAdvice, type SessionRef } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
@@ -82,7 +82,7 @@ export async function launch(
     const setAside = existing && (await readSetAside(existing));
     if (setAside)
       throw new CommandError(`Session "${id}" is set aside. ${setAside.reason} ${releaseAdvice(flags)}`);
-    const lanes = existing ? await readSnapshots(existing, { now: Date.now() }) : [];
+    const lanes = existing ? await readOverview(existing) : [];
     const record = existing && (await readLaunch(existing));
     checkSession(purpose, flags, lanes, record);
 
@@ -116,6 +116,15 @@ export async function launch(
     await harness?.close();
     await Promise.all([agent?.close(), repo?.close()]);
   }
+}
+
+/** Every lane's snapshot. Only that of `main` has more than the end of its transcript. */
+async function readOverview(session: Session): Promise<LaneSnapshot[]> {
+  const now = Date.now();
+  const lanes = await readSnapshots(session, { now, transcriptBytes: 0 });
+  const others = lanes.filter(({ lane }) => lane !== MAIN_LANE);
+  const main = await readSnapshots(session, { now, lane: MAIN_LANE, transcriptBytes: PAGE_BYTES });
+  return [...main, ...others];
 }
 
 function checkSession(

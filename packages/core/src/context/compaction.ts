@@ -34,11 +34,12 @@ export function planCompaction(
 ): ContextPosition | null | undefined {
   const items = itemsOf(transcript, projectors);
   const dropsImages = reason !== "threshold" && items.some(({ message }) => hasImage(message));
-  const fresh = reason !== "overflow" && !dropsImages && transcript.at(-1)?.type === "compaction";
+  const heldBytes = jsonSize(transcript);
+  const isFresh = transcript.at(-1)?.type === "compaction" && heldBytes <= maxBytes / 2;
   // Entries that the model does not see take memory too, and a compaction drops them even if it summarises nothing.
-  const sheds = jsonSize(transcript) - jsonSize(items.map(({ message }) => message)) > maxBytes / 4;
+  const sheds = heldBytes - jsonSize(items.map(({ message }) => message)) > maxBytes / 4;
   if (items.length === 0) return sheds ? null : undefined;
-  if (fresh) return undefined;
+  if (isFresh && reason !== "overflow" && !dropsImages) return undefined;
   const keepChars = Math.min(settings.keepRecentTokens, contextWindow / 4) * CHARS_PER_TOKEN;
   const positionAt = (index: number) => {
     const item = items[index];
@@ -57,11 +58,10 @@ export function planCompaction(
   }
 
   if (reason === "threshold") {
-    // The request has not failed yet, so the newest message stays as it is, however long.
-    cut = Math.min(
-      cut,
-      items.findLastIndex(({ message }) => message.role !== "toolResult"),
-    );
+    // The request has not failed yet, so the newest message stays as it is, unless it is a turn that memory cannot hold.
+    const newest = items.findLastIndex(({ message }) => message.role !== "toolResult");
+    if (items[newest]?.message.role === "user" || jsonSize(items.slice(newest)) <= maxBytes)
+      cut = Math.min(cut, newest);
     return cut > 0 || sheds ? positionAt(Math.max(cut, 0)) : undefined;
   }
   if (cut > 0 || (reason === "overflow" && dropsImages)) return positionAt(cut);

@@ -37,19 +37,20 @@ export function summaryPrompt(
   const notes = clipText(task.partial?.summary ?? source.previousSummary, windowChars / 2);
   const roomChars = Math.max(windowChars / 2 - notes.length, windowChars / 8) / 2 ** (task.halvings ?? 0);
 
-  const whole = source.messages.map((message) => `${describe(withoutImages(message))}\n\n`).join("");
   const start = task.partial?.chars ?? 0;
-  const limit = start + Math.ceil(roomChars);
+  const limit = Math.ceil(roomChars);
+  // One more character tells whether the record goes on.
+  const rest = sliceOfRecord(source.messages, start, limit + 1);
   // A paragraph's end is the better place to stop, unless that wastes half the room.
-  const paragraphEnd = whole.lastIndexOf("\n\n", limit - 2) + 2;
-  const end = limit < whole.length && paragraphEnd > start + roomChars / 2 ? paragraphEnd : limit;
+  const paragraphEnd = rest.lastIndexOf("\n\n", limit - 2) + 2;
+  const end = limit < rest.length && paragraphEnd > roomChars / 2 ? paragraphEnd : limit;
   const maxTokens = Math.floor(
     Math.min(Math.max(reserveTokens, 1024), model.contextWindow / 4, model.maxTokens),
   );
 
   const parts = [
     notes && `<earlier_notes>\n${notes}\n</earlier_notes>`,
-    `<record>\n${whole.slice(start, end).trimEnd()}\n</record>`,
+    `<record>\n${rest.slice(0, end).trimEnd()}\n</record>`,
     `${REQUEST} Use at most ${Math.ceil(maxTokens / 3 / Math.min(2 ** (task.halvings ?? 0), 4))} words.`,
     notes && "Your notes replace the earlier notes, so keep every fact from them that still holds.",
     task.customInstructions,
@@ -58,8 +59,22 @@ export function summaryPrompt(
     systemPrompt: SYSTEM_PROMPT,
     text: parts.filter(Boolean).join("\n\n").toWellFormed(),
     maxTokens,
-    stopsAt: end < whole.length ? end : undefined,
+    stopsAt: end < rest.length ? start + end : undefined,
   };
+}
+
+/** The whole record is never built, since it could take as much memory again as the history. */
+function sliceOfRecord(messages: readonly Message[], start: number, chars: number): string {
+  let slice = "";
+  let offset = 0;
+  for (const message of messages) {
+    if (slice.length === chars) break;
+    const text = `${describe(withoutImages(message))}\n\n`;
+    if (offset + text.length > start)
+      slice += text.slice(Math.max(start - offset, 0), start + chars - offset);
+    offset += text.length;
+  }
+  return slice;
 }
 
 function describe(message: Message): string {

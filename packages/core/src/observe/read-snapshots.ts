@@ -1,11 +1,11 @@
-import { BACKGROUND_CONTEXT, type Context, type Entry, type SessionReader } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, type SessionReader } from "@keelson/session";
 import { HAS_EVERYTHING, operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
 import { readSetAside, SET_ASIDE_TRANSCRIPT_BYTES } from "../set-aside.ts";
 import { classified } from "../state/family.ts";
 import { type LaneConfiguration, withPins } from "../state/settings.ts";
 import { operationProgress } from "./progress.ts";
-import { type LaneSnapshot, type LaneView, laneSnapshot, SHOWN_TRANSCRIPT_BYTES } from "./snapshot.ts";
+import { isCut, type LaneSnapshot, type LaneView, laneSnapshot, SHOWN_TRANSCRIPT_BYTES } from "./snapshot.ts";
 
 /**
  * The snapshot of every lane of a stored session, with no harness. Settings that a lane has not pinned are shown
@@ -30,13 +30,18 @@ export async function readSnapshots(
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
   const setAside = await readSetAside(reader, context);
-  const views = await hydrateLanes(reader, lane === undefined ? undefined : [lane], context, {
-    transcriptBytes: setAside ? Math.min(transcriptBytes, SET_ASIDE_TRANSCRIPT_BYTES) : transcriptBytes,
-  });
-  const lanes = views.map((view) => ({ ...view, configuration: configurationOf(view) }));
+  const shownBytes = setAside ? Math.min(transcriptBytes, SET_ASIDE_TRANSCRIPT_BYTES) : transcriptBytes;
+  // The other open lanes are read for their state, since their runs may work for this one.
+  const isShown = (name: string) => lane === undefined || name === lane;
+  const memoryOf = (name: string) => ({ transcriptBytes: isShown(name) ? shownBytes : 0 });
+  const lanes: (LaneView & { readonly configuration: LaneConfiguration })[] = [];
+  for await (const view of hydrateLanes(reader, lane === undefined ? undefined : [lane], context, memoryOf)) {
+    const transcript = isShown(view.state.name) ? view.transcript : [];
+    lanes.push({ ...view, transcript, configuration: configurationOf(view) });
+  }
   const delegated = lanes.filter(({ state }) => state.operation?.meta.parent);
   return lanes
-    .filter(({ state }) => lane === undefined || state.name === lane)
+    .filter(({ state }) => isShown(state.name))
     .map((view) => {
       const operation = classified(view, delegated);
       const progress = operation && operationProgress(operation, operationStatus(operation, registry, now));
@@ -45,13 +50,14 @@ export async function readSnapshots(
     });
 }
 
-function configurationOf({ state, transcript }: LaneView): LaneConfiguration {
-  return withPins(state.operation?.state.capture ?? lastUsed(transcript), state.pins);
+function configurationOf(view: LaneView): LaneConfiguration {
+  return withPins(view.state.operation?.state.capture ?? lastUsed(view), view.state.pins);
 }
 
-function lastUsed(transcript: readonly Entry[]): LaneConfiguration {
+function lastUsed({ state, transcript }: LaneView): LaneConfiguration {
   const messages = transcript.flatMap((entry) => (entry.type === "message" ? entry.message : []));
-  const last = messages.findLast((message) => message.role === "assistant");
+  const beforeCut = isCut(transcript) ? state.lastResult?.finalMessage : undefined;
+  const last = messages.findLast((message) => message.role === "assistant") ?? beforeCut;
   return {
     model: { provider: last?.provider ?? "", modelId: last?.model ?? "" },
     thinkingLevel: "off",

@@ -1,6 +1,7 @@
 import {
   type AssistantMessage,
   type Entry,
+  fitPage,
   frozen,
   type JsonObject,
   jsonSize,
@@ -91,13 +92,9 @@ export function isCut([first]: readonly Entry[]): boolean {
 
 /** A snapshot to send, with no more of its transcript than is shown. */
 export function cutSnapshot(snapshot: LaneSnapshot): LaneSnapshot {
-  let bytes = 0;
-  const start = snapshot.transcript.findLastIndex((entry) => {
-    bytes += jsonSize(entry);
-    return bytes > SHOWN_TRANSCRIPT_BYTES;
-  });
-  return start > 0
-    ? { ...snapshot, transcript: snapshot.transcript.slice(start), transcriptCut: true }
+  const newest = fitPage(snapshot.transcript.toReversed(), { maxBytes: SHOWN_TRANSCRIPT_BYTES }, jsonSize);
+  return newest.length < snapshot.transcript.length
+    ? { ...snapshot, transcript: newest.reverse(), transcriptCut: true }
     : snapshot;
 }
 

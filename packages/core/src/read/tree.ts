@@ -2,11 +2,11 @@ import {
   type Context,
   type Entry,
   entryLabel,
-  jsonSize,
   laneHead,
   messageText,
   type Session,
   type SessionReader,
+  takePage,
 } from "@keelson/session";
 import { detached, PAGE_BYTES, whileWanted } from "./pages.ts";
 
@@ -54,15 +54,10 @@ export async function readEntries(
   context: Context,
 ): Promise<EntryPage> {
   const start = from ?? (await reader.getValue(laneHead(lane), context))?.tipId;
-  const entries: Entry[] = [];
-  let bytes = 0;
-  for await (const entry of typeof start === "string"
-    ? reader.walkBranch({ from: start, limit }, context)
-    : []) {
-    entries.push(entry);
-    bytes += jsonSize(entry);
-    if (bytes >= PAGE_BYTES) break;
-  }
+  const entries =
+    typeof start === "string"
+      ? await takePage(reader.walkBranch({ from: start, limit }, context), { maxBytes: PAGE_BYTES })
+      : [];
   return { entries, next: entries.at(-1)?.parentId ?? undefined };
 }
 

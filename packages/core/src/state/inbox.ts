@@ -4,7 +4,7 @@ import type { OperationSettings, QueueMode } from "./settings.ts";
 /** Input that waits on a lane, under the id that its entry will have. */
 export type InboxItem = {
   readonly entryId: string;
-  /** The size of its body as JSON. */
+  /** About how much its body takes. */
   readonly bytes: number;
   /** The id that `send` was given, if it came that way. */
   readonly sendId?: string;

@@ -1,10 +1,10 @@
 // Input that comes while a lane is busy waits in its inbox, until a checkpoint or the next run places it.
 
 import {
-  byteLength,
   type CustomBody,
   frozen,
   InvalidInput,
+  jsonSize,
   type Message,
   type MessageBody,
   write,
@@ -25,13 +25,13 @@ export function enqueue(
   sent: Pick<InboxItem, "sendId" | "outputSchema"> = {},
 ): string {
   const body = { type: "message", message } as const;
-  return add(draft, { entryId: draft.newId(), kind, body, bytes: sizeOf(body), ...sent });
+  return add(draft, { entryId: draft.newId(), kind, body, bytes: jsonSize(body), ...sent });
 }
 
 /** Appends to an idle lane. During an operation it queues, since the tip may be between a call and its result. */
 export function append(draft: Draft, body: MessageBody | CustomBody): string {
   if (draft.state.operation)
-    return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: sizeOf(body) });
+    return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: jsonSize(body) });
   const { id } = draft.place(body);
   refuseIfHistoryFull(draft);
   return id;
@@ -88,8 +88,4 @@ function add(draft: Draft, item: InboxItem): string {
 function setInbox(draft: Draft, inbox: readonly InboxItem[]): void {
   draft.change({ inbox: Object.freeze(inbox) });
   draft.emitLazily("queue_update", () => ({ type: "queue_update", ...viewInbox(inbox) }));
-}
-
-function sizeOf(body: MessageBody | CustomBody): number {
-  return byteLength(JSON.stringify(body));
 }

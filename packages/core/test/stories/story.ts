@@ -134,8 +134,9 @@ export class Story {
   }
 
   async #surroundings() {
-    const views = await hydrateLanes(this.session, undefined, BACKGROUND_CONTEXT);
-    const lanes = new Map(views.map((view) => [view.state.name, this.#lane(view)]));
+    const lanes = new Map();
+    for await (const view of hydrateLanes(this.session, undefined, BACKGROUND_CONTEXT))
+      lanes.set(view.state.name, this.#lane(view));
     const has = (name) => !this.settings.missing.split(",").includes(name);
     return {
       lanes,

@@ -50,12 +50,11 @@ export async function attach(
   const shared: Shared = new SharedState(session, resolveConfig(options));
   attached.set(session, shared);
   try {
-    const views = await session
-      .mutate(() => hydrateLanes(session, [MAIN_LANE], context, shared.entryMemory()))
+    await session
+      .mutate(() => loadOpenLanes(shared, context))
       .catch((error: unknown) => {
         throw error instanceof Closed ? error : HarnessFault.from(error);
       });
-    for (const view of views) shared.lanes.set(view.state.name, new LiveLane(shared, view));
     if (!shared.lanes.has(MAIN_LANE)) {
       const main = blankLane(shared, MAIN_LANE);
       shared.lanes.set(MAIN_LANE, main);
@@ -69,6 +68,12 @@ export async function attach(
     attached.delete(session);
     throw error;
   }
+}
+
+async function loadOpenLanes(shared: Shared, context: Context): Promise<void> {
+  const memory = shared.entryMemory();
+  for await (const view of hydrateLanes(shared.session, [MAIN_LANE], context, () => memory))
+    shared.restingLanes.note(new LiveLane(shared, view));
 }
 
 /** Gets a lane, loads it or creates it. */
@@ -88,8 +93,8 @@ export async function acquireLane(
   return lane;
 }
 
-function findLoaded({ lanes, idleLanes }: Shared, name: string): LiveLane | undefined {
-  return lanes.get(name) ?? idleLanes.find(name);
+function findLoaded({ lanes, restingLanes }: Shared, name: string): LiveLane | undefined {
+  return lanes.get(name) ?? restingLanes.find(name);
 }
 
 /** The winner of a race is published before its job leaves the line. */
@@ -108,7 +113,7 @@ function loadOrCreate(
     const view = await hydrateLane(session, name, false, () => shared.entryMemory(), context);
     if (view) {
       const lane = new LiveLane(shared, view);
-      shared.idleLanes.note(lane);
+      shared.restingLanes.note(lane);
       return lane;
     }
     if (profile !== undefined && !shared.config.agents.has(profile))

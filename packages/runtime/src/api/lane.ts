@@ -360,7 +360,7 @@ export class AgentLane {
     }
   }
 
-  /** A snapshot of the lane, and every event after it. It reads no storage. */
+  /** A snapshot of the lane, and every event after it. */
   async watch(context: Context = BACKGROUND_CONTEXT): Promise<Watch> {
     return watchLane(this.#admit(context), context);
   }

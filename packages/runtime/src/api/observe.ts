@@ -10,6 +10,7 @@ import {
   type Wait,
 } from "@keelson/core/internal";
 import { type Context, compareKeys, frozen, laneHead, MAIN_LANE, type Session } from "@keelson/session";
+import { commit } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import { attached } from "./attach.ts";
@@ -66,9 +67,9 @@ export async function laneLister(shared: Shared, context: Context): Promise<() =
 }
 
 /** A lane changes only in memory, and leaves its tip here when it goes, so that is never older than the store's. */
-async function readTips({ idleLanes, session }: Shared, context: Context) {
+async function readTips({ restingLanes, session }: Shared, context: Context) {
   const tips = new Map<string, string | null>();
-  idleLanes.tips = tips;
+  restingLanes.tips = tips;
   for (const { key, value } of await session.scanValues(laneHead(""), context))
     if (!tips.has(key)) tips.set(key, value?.tipId ?? null);
   return tips;
@@ -96,9 +97,26 @@ export function openRuns(harness: { readonly session: Session }): OpenRun[] {
   });
 }
 
-/** Reads memory only. */
-export function watchLane(lane: LiveLane, context: Context): Watch {
-  return new Watcher(lane.shared.bus, (cause) => snapshotOf(lane, cause)).open(lane.name, context);
+/** Reads memory only, unless the lane has shelved its transcript. */
+export async function watchLane(lane: LiveLane, context: Context): Promise<Watch> {
+  while (lane.isShelved) await commit(lane, context, () => lane.unshelve(context));
+  return openWatch(lane, context);
+}
+
+/** Apart from `watchLane`, whose closure would keep the context for as long as the watch. */
+function openWatch(lane: LiveLane, context: Context): Watch {
+  const { bus, restingLanes } = lane.shared;
+  const watch = new Watcher(bus, (cause) => snapshotOf(lane, cause)).open(lane.name, context);
+  let isCounted = true;
+  lane.watchCount++;
+  return {
+    ...watch,
+    unsubscribe() {
+      watch.unsubscribe();
+      if (isCounted && --lane.watchCount === 0 && !lane.drive) restingLanes.note(lane);
+      isCounted = false;
+    },
+  };
 }
 
 function snapshotOf(lane: LiveLane, context: Context): LaneSnapshot {

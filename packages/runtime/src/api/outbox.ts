@@ -4,9 +4,9 @@ import { addresses, type OperationResult, readResult } from "@keelson/core/inter
 import {
   BACKGROUND_CONTEXT,
   type Context,
-  jsonSize,
   MAIN_LANE,
   type Session,
+  takePage,
   WALK_PAGE,
 } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
@@ -50,13 +50,11 @@ export async function readOutboxPage(
   skip: number,
   context: Context,
 ): Promise<OperationResult[]> {
-  const page: OperationResult[] = [];
-  let bytes = 0;
-  for (const { runId } of (await listOutbox(session, context)).slice(skip)) {
-    const found = await readFromOutbox(session, runId, context);
-    if (!found) continue;
-    bytes += jsonSize(found.result);
-    if (page.push(found.result) === WALK_PAGE.limit || bytes >= WALK_PAGE.maxBytes) break;
+  async function* results() {
+    for (const { runId } of (await listOutbox(session, context)).slice(skip)) {
+      const found = await readFromOutbox(session, runId, context);
+      if (found) yield found.result;
+    }
   }
-  return page;
+  return takePage(results(), WALK_PAGE);
 }

@@ -16,7 +16,9 @@ export async function reconfigure<Property extends keyof AgentOptions>(
 ): Promise<void> {
   shared.admit(context);
   const before = new Map(shared.lanesInUse().map((lane) => [lane, lane.configuration]));
-  shared.config = resolveConfig({ ...shared.config.options, [property]: value });
+  // The projectors stay, since they decided which custom entries memory holds whole.
+  const { options, projectors } = shared.config;
+  shared.config = { ...resolveConfig({ ...options, [property]: value }), projectors };
 
   const events: HarnessEvent[] = [{ type: "config_update", property }];
   for (const [lane, old] of before) {

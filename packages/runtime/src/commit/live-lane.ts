@@ -21,6 +21,7 @@ import {
   operationProgress,
   operationStatus,
   ProjectionCache,
+  readLaneTranscript,
   type ToolOutput,
   type Weight,
   weigh,
@@ -60,6 +61,10 @@ export class LiveLane implements LaneView, LaneInput {
   /** Grows in place. A compaction or a move of the tip starts a new array. */
   transcript: Entry[];
   weight: Weight;
+  /** Its transcript is in the store, and must be read before it is driven or watched. */
+  isShelved = false;
+  /** How many watches can take a snapshot of it at any moment. */
+  watchCount = 0;
   frames: Frame[];
   readonly toolUpdates: Map<string, ToolOutput>;
   projection = new ProjectionCache();
@@ -168,6 +173,28 @@ export class LiveLane implements LaneView, LaneInput {
     this.waiters.fail(error);
   }
 
+  /**
+   * Lets go of the transcript of an open operation, unless that is being driven or watched. This is safe because only
+   * a drive adds to such a transcript or makes a request of it. Other commits need no more than a batch's response.
+   */
+  shelve(): void {
+    if (this.drive || this.watchCount > 0) return;
+    const state = this.state.operation?.state;
+    this.transcript = this.transcript.filter(
+      ({ id }) => state?.at === "tools" && id === state.batch.responseId,
+    );
+    this.projection = new ProjectionCache();
+    this.isShelved = true;
+  }
+
+  /** Reads a shelved transcript back. Call it on the line, so that lanes with a common history share it. */
+  async unshelve(context: Context): Promise<void> {
+    if (!this.isShelved) return;
+    const { shared, state } = this;
+    this.transcript = await readLaneTranscript(shared.session, state, shared.entryMemory(), context);
+    this.isShelved = false;
+  }
+
   /** Takes over a draft that was committed. */
   adopt({ state, branch, placed, weight }: Draft, context: Context): void {
     const { state: before, shared } = this;
@@ -192,7 +219,8 @@ export class LiveLane implements LaneView, LaneInput {
     this.weight = weight;
     // An idle lane would otherwise keep the old history until its next run.
     if (branch || placed.some(({ type }) => type === "compaction")) this.projection = new ProjectionCache();
-    if (!state.operation || !before.operation) shared.idleLanes.note(this);
+    if (!state.operation) shared.restingLanes.note(this);
+    else if (!before.operation) shared.restingLanes.keep(this);
     if (this.frames.length > 0 && responseInFlight(state) !== responseInFlight(before)) this.frames = [];
     for (const invocationId of this.toolUpdates.keys())
       if (findCall(state, invocationId)?.status !== "effect_pending") this.toolUpdates.delete(invocationId);

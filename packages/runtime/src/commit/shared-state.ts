@@ -1,7 +1,6 @@
 import {
   type EntryMemory,
   HarnessFault,
-  type LaneInput,
   type Model,
   modelName,
   SET_ASIDE_TRANSCRIPT_BYTES,
@@ -22,11 +21,11 @@ import type { Config } from "../config/config.ts";
 import { EventBus } from "../events/bus.ts";
 import { HookRegistry } from "../hooks.ts";
 import type { ToolInvocation } from "../tool.ts";
-import { IdleLanes } from "./idle-lanes.ts";
 import { ResponseGatherer } from "./response-gatherer.ts";
+import { type RestingLane, RestingLanes } from "./resting-lanes.ts";
 
 /** What the lanes of one harness share, and the one place where they all stop. */
-export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> implements Surroundings {
+export class SharedState<Lane extends RestingLane & { stop(error: Error): void }> implements Surroundings {
   readonly session: Session;
   readonly clock: Clock;
   readonly bus = new EventBus();
@@ -34,7 +33,7 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
   readonly responses: ResponseGatherer;
   /** The lanes that it keeps in memory: `main`, every lane with an open operation, and some idle ones. */
   readonly lanes = new Map<string, Lane>();
-  readonly idleLanes = new IdleLanes(this.lanes);
+  readonly restingLanes = new RestingLanes(this.lanes);
   /** The lanes whose open run works for a tool call. */
   readonly delegated = new Set<Lane>();
   /** The model objects that `setModel` was given. Only their identities are stored. */
@@ -93,7 +92,7 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
 
   /** Its lanes, with the idle ones that only their callers keep in memory. */
   lanesInUse(): Lane[] {
-    return [...this.lanes.values(), ...this.idleLanes.released()];
+    return [...this.lanes.values(), ...this.restingLanes.released()];
   }
 
   /** The entries that lanes hold in memory, for another lane to share. */
@@ -102,7 +101,8 @@ export class SharedState<Lane extends LaneInput & { stop(error: Error): void }> 
     const { projectors, hosting } = this.config;
     // A stand-in's transcripts may be cut, so they are not shared.
     if (hosting === "stand-in") return { known, projectors, transcriptBytes: SET_ASIDE_TRANSCRIPT_BYTES };
-    for (const lane of this.lanes.values()) for (const entry of lane.transcript) known.set(entry.id, entry);
+    for (const lane of this.lanes.values())
+      if (!lane.isShelved) for (const entry of lane.transcript) known.set(entry.id, entry);
     return { known, projectors };
   }
 

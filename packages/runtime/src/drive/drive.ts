@@ -214,6 +214,7 @@ export class Drive implements LaneDriver {
     this.effects.cancelTimers();
     endDrive(this.span, outcome);
     this.#others.released(this);
+    if (this.lane.state.operation && !this.lane.drive) this.shared.restingLanes.note(this.lane);
   }
 
   /** Tells the observers how the pass ended. */

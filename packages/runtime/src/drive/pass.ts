@@ -31,7 +31,7 @@ export async function runPass(drive: Drive): Promise<void> {
   const { lane, shared, context } = drive;
   try {
     // The job that installed the drive finishes first, and its listeners hear of it before any hook runs.
-    await waitForLine(lane, context);
+    await commit(lane, context, () => (lane.isShelved ? lane.unshelve(context) : undefined));
     await shared.bus.idle();
     const refusal = await askLeave(drive);
     if (refusal && (await giveUp(drive))) return drive.fail(refusal.error);

@@ -68,7 +68,7 @@ async function callPort(
   const onFrame = (frame: Frame) => {
     if (!open || shared.stopped) return;
     heardAt = shared.clock.now();
-    streamedBytes += FRAME_BYTES + ("delta" in frame ? frame.delta.length : jsonSize(frame));
+    streamedBytes += FRAME_BYTES + jsonSize("delta" in frame ? frame.delta : frame);
     if (streamedBytes > MAX_STREAM_BYTES) {
       open = false;
       return giveUp(

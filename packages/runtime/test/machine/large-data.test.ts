@@ -99,6 +99,25 @@ describe("large details", () => {
     expect(messageText(reopened.models.requests[0].messages[0])).toBe(`${MIB}`);
   });
 
+  test("count two bytes for each character of a text that is not Latin-1", async () => {
+    const wide = tool("wide", () => ({ content: "ok", details: "漢".repeat(200 * KIB) }));
+    const latin = tool("latin", () => ({ content: "ok", details: "é".repeat(200 * KIB) }));
+    const { harness } = await world().open([calls("wide", "latin"), "Done"], { tools: [wide, latin] });
+    unwrap(await harness.prompt("Go"));
+    const marks = resultsIn((await snapshotOf(harness)).transcript).map(({ leftOut }) => leftOut?.bytes);
+    expect(marks).toEqual([400 * KIB + 3, undefined]);
+  });
+
+  test("never reach a projector cut, even one that was added to the options later", async () => {
+    const [entryProjectors, seen] = [{}, []];
+    const { harness } = await world().open(answers, { entryProjectors });
+    unwrap(await harness.appendCustomEntry("log", text(MIB)));
+    entryProjectors.log = ({ data }) => void seen.push(data);
+    await harness.setTools([]);
+    unwrap(await harness.prompt("Go"));
+    expect(seen).toEqual([]);
+  });
+
   describe("that wait for an earlier call", () => {
     /** Leaves a batch whose first call is under way, with two large results behind it. */
     async function staged() {
@@ -188,6 +207,23 @@ describe("limits.maxHistoryBytes", () => {
     expect(ends).toEqual(["completed", "completed", ...Array(3).fill("context_overflow"), "InvalidInput"]);
     stop();
     expect(unwrap(await harness.continue()).kind).toBe("completed");
+  });
+
+  test("a turn that is larger than the limit is summarised, and its run goes on", async () => {
+    const script = [{ toolCalls: [{ name: "save", args: { text: text(3 * MIB) } }] }, "Notes", "Done"];
+    const { harness } = await world().open(script, { limits, tools: [tool("save", () => "Saved")] });
+    expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+    expect(await heldBytes(harness)).toBeLessThan(10 * KIB);
+  });
+
+  test("a compaction that has kept too much can be compacted again", async () => {
+    const { harness } = await world().open(answers, { limits });
+    const { operationId } = unwrap(await harness.accept({ kind: "prompt", prompt: "Go" }));
+    unwrap(await harness.steer(text(3 * MIB)));
+    expect(unwrap(await harness.drive({ operationId })).error.message).toMatch(/Compact it/);
+    expect((await history(harness)).at(-1)).toBe("compaction");
+    expect(unwrap(await harness.compact()).kind).toBe("completed");
+    expect(unwrap(await harness.prompt("Again")).kind).toBe("completed");
   });
 
   test("a session that is far past it opens, and its next prompt compacts it", async () => {
@@ -307,4 +343,58 @@ test("a lane that the harness has let go is still the caller's lane, and is list
   expect((await reconfigured).configuration.activeToolNames).toEqual([]);
   const { operationId } = unwrap(await side.accept({ kind: "prompt", prompt: "Go" }));
   expect((await harness.lanes())[1].operation.id).toBe(operationId);
+});
+
+describe("a waiting lane that has shelved its transcript", () => {
+  const pay = tool("pay", () => "Paid", { approval: true });
+  const script = ({ messages }) =>
+    messages.length > 1 ? "Done" : { toolCalls: [{ name: "pay", args: { cents: 5 } }] };
+  const photo = { type: "image", data: text(5 * MIB), mimeType: "image/png" };
+
+  /** Two lanes of 5 MiB wait for approval, so the first has had to shelve. */
+  async function waiting(restarts) {
+    const w = world();
+    let opened = await w.open(script, { tools: [pay] });
+    const asked = [];
+    for (const name of ["a", "b"])
+      asked.push(unwrap(await (await opened.harness.lane(name)).prompt(name, [photo])).approvals[0]);
+    if (restarts) opened = await w.open(script, { tools: [pay] });
+    w.log.length = 0;
+    const hasRead = () => w.log.splice(0).some(({ method }) => method === "scanBranch");
+    return { ...opened, lane: await opened.harness.lane("a"), invocationId: asked[0].invocationId, hasRead };
+  }
+
+  test.each([false, true])("sends its whole history (after a restart: %s)", async (restarts) => {
+    const { lane, models, invocationId, hasRead } = await waiting(restarts);
+    unwrap(await lane.approve(invocationId));
+    expect(hasRead()).toBe(false);
+    expect(unwrap(await lane.resume()).kind).toBe("completed");
+    expect(hasRead()).toBe(true);
+    const { messages } = models.requests.at(-1);
+    expect(messages.map(({ role }) => role)).toEqual(["user", "assistant", "toolResult"]);
+    expect(messages[0].content[1].data).toHaveLength(5 * MIB);
+  });
+
+  test("is shown whole, is not shelved while it is watched, and can be aborted", async () => {
+    const { harness, lane, hasRead } = await waiting(false);
+    const watch = await lane.watch();
+    expect([hasRead(), watch.snapshot.transcript.length]).toEqual([true, 2]);
+    unwrap(await (await harness.lane("c")).prompt("c", [photo, photo]));
+    const again = await lane.watch();
+    expect([hasRead(), again.snapshot.transcript.length]).toEqual([false, 2]);
+
+    for (const each of [watch, again]) each.unsubscribe();
+    unwrap(await (await harness.lane("d")).prompt("d", [photo]));
+    expect(unwrap(await lane.abort())).toMatchObject({
+      kind: "aborted",
+      finalMessage: { role: "assistant" },
+    });
+    expect(hasRead()).toBe(true);
+  });
+
+  test("gives a lane that starts at its tip the whole history", async () => {
+    const { harness, lane } = await waiting(false);
+    const side = await harness.lane("side", { at: (await lane.inspectExecution()).tipId });
+    expect((await snapshotOf(side)).transcript).toHaveLength(2);
+  });
 });

@@ -259,8 +259,8 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
       "getValue keelson.op.meta",
       "getValue keelson.op.state",
       "getValue keelson.op.tally",
+      "pageValues keelson.inbox",
       "scanBranch compaction",
-      "scanValues keelson.inbox",
       "scanValues keelson.pending",
     ]);
     expect((await snapshotOf(harness)).transcript.map(({ id }) => id)).toEqual(["cut", "new"]);
