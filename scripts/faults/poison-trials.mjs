@@ -38,13 +38,7 @@ export async function outlastKillers({ healthy, killers, workers = 1, ...scenari
   let starts = 1;
   const supervise = async () => {
     while (starts <= 20) {
-      // A local host that dies before it has made a session stores nothing, so the message is let in first.
-      const isFirst = starts === 1 && scenario.backend !== "cluster";
-      const places = Object.entries(killers).map(([id, at]) => [
-        id,
-        isFirst && at === "agent" ? "before_drive" : at,
-      ]);
-      const life = await startOnce({ ...scenario, killers: Object.fromEntries(places), sends });
+      const life = await startOnce({ ...scenario, killers, sends });
       events.push(...life.events);
       if (life.closed) return;
       starts++;

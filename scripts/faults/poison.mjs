@@ -35,8 +35,8 @@ const TRIALS = [
   ["cluster, 150 busy", at("tool", { healthy: 150, turns: 5, stepMs: 200 })],
   ["cluster, three workers", at("after_response", { healthy: 60, workers: 3, turns: 5, stepMs: 200 })],
   ["cluster, two killers", { healthy: 20, killers: two, maxStarts: 11 }],
-  ["sqlite, 50 random kills", { kills: 50, seed: 1, maxLifeMs: 500 }],
-  ["sqlite, 50 quick random kills", { kills: 50, seed: 2, maxLifeMs: 150, stepMs: 100 }],
+  ["sqlite, 50 random kills", { kills: 50, seed: 1, maxLifeMs: 1000 }],
+  ["sqlite, 50 quick random kills", { kills: 50, seed: 2, maxLifeMs: 450, stepMs: 100 }],
   ["cluster, 50 random kills", { kills: 50, seed: 3, maxLifeMs: 2000 }],
 ].filter(([name]) => name.includes(process.argv[2] ?? ""));
 

@@ -11,8 +11,8 @@ test("a session whose hook kills its host is set aside beside 20 that complete, 
   expect([starts <= 7, completed]).toEqual([true, 20]);
   expect(errors).toMatchObject([{ id: "bad", error: "SessionSetAside" }]);
 
-  const why = /died 5 times in a row.*assistant.effect_pending of lane "main"/;
-  const setAside = { exits: 5, reason: expect.stringMatching(why) };
+  const why = /died 6 times in a row.*assistant.effect_pending of lane "main"/;
+  const setAside = { exits: 6, reason: expect.stringMatching(why) };
   const [listed, shown, ...printed] = await Promise.all([
     json(["ls", "--pending", ...where]),
     json(["show", "bad", ...where]),

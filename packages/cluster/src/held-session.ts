@@ -2,7 +2,7 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
-import { SessionNotFound, systemClock } from "keelson";
+import { systemClock } from "keelson";
 import { type OpenSession, type OpenSettings, openSession, type Pause, withStandIn } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyNext } from "./apply.ts";
@@ -29,21 +29,19 @@ export class HeldSession {
   #draining = false;
   #ended = false;
 
-  static async open(node: Node, settings: OpenSettings, wake: Wake, need: Need) {
-    const { sessionId, create, exists, lastCommand } = need;
+  static async open(node: Node, settings: OpenSettings, wake: Wake, need: Need, signal: AbortSignal) {
+    const { sessionId, create } = need;
     let held: HeldSession | undefined;
     let owner = "";
     // Until the session is held there is nobody to tell, and its first drive finds the work or the fault.
     const driver = await openSession(sessionId, settings, {
       async claim(creates) {
-        // A new session is not worth a round trip to learn that it is new.
-        if (!creates && !exists) throw new SessionNotFound(sessionId);
         const claimed = await claim(node, sessionId, creates);
         owner = claimed.owner;
         return claimed.session;
       },
       create,
-      stranded: lastCommand > 0 && (wake.swept || need.predatesNode),
+      signal,
       previous: need.pause,
       onWork() {
         if (held) void held.#drive();
@@ -146,6 +144,7 @@ export class HeldSession {
   #leaveWhenIdle(): void {
     this.#cancelLeaving();
     if (!this.#pause || !this.idle) return;
+    this.#driver.paused();
     const { wakeAt, awaitsApproval, outbox } = this.#pause;
     // A session that waits for a time or for a person holds no worker. One whose results are refused may well be
     // in use, and would be opened anew for each message.

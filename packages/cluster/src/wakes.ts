@@ -24,14 +24,11 @@ export interface Wake {
   readonly at?: number | undefined;
   /** How often in a row the session could not be opened or run. */
   readonly failures?: number;
-  /** The sweep has found it unattended, which may be because its worker died. */
-  readonly swept?: boolean | undefined;
 }
 
 /** A session that has a command, or work that is due. */
 export interface Need {
   readonly sessionId: string;
-  readonly exists: boolean;
   /** A live process holds it. */
   readonly held: boolean;
   /** It has a message, which makes it if it does not exist. */
@@ -40,15 +37,12 @@ export interface Need {
   readonly lastCommand: number;
   /** Where it was parked, unless it has been opened since. */
   readonly pause: Pause | undefined;
-  /** It has a command from before this node started. */
-  readonly predatesNode: boolean;
 }
 
 const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
     EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
-    sessions.id IS NOT NULL AS exists, coalesce(first <= $4, false) AS old,
     coalesce(sends, false) AS create, coalesce(last, 0) AS last, missing AS pause
-  FROM (SELECT min(number) AS first, max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
+  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
     FROM commands WHERE session = $1 AND ${WAITING}) waiting
   LEFT JOIN sessions ON sessions.id = $1
   WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
@@ -88,7 +82,6 @@ export class Wakes {
   readonly #signals: Signals;
   /** A result that nobody is here to take is no work. */
   readonly #takesResults: boolean;
-  #lastCommandAtStart = 0;
   readonly #pace = new ScanPace();
   #searchAt = 0;
 
@@ -111,11 +104,6 @@ export class Wakes {
   async start(): Promise<void> {
     await this.#boss.start();
     await addClusterTables(this.#store);
-    const [row] = await this.#database.query<{ last: number | null }>(
-      "SELECT max(number) AS last FROM commands",
-      [],
-    );
-    this.#lastCommandAtStart = row?.last ?? 0;
   }
 
   stop(): Promise<void> {
@@ -124,26 +112,15 @@ export class Wakes {
 
   /** What the session needs now, if anything. */
   async inspect({ session, at = 0 }: Wake): Promise<Need | undefined> {
-    type Row = {
-      code_points: number[];
-      exists: boolean;
-      old: boolean;
-      held: boolean;
-      create: boolean;
-      last: number;
-      pause: string | null;
-    };
+    type Row = { code_points: number[]; held: boolean; create: boolean; last: number; pause: string | null };
     const [row] = await this.#database.query<Row>(INSPECT, [
       session,
       dueBy(Math.max(Date.now(), at)),
       this.#takesResults,
-      this.#lastCommandAtStart,
     ]);
     return (
       row && {
         sessionId: fromCodePoints(row.code_points),
-        exists: row.exists,
-        predatesNode: row.old,
         held: row.held,
         create: row.create,
         lastCommand: row.last,
@@ -153,10 +130,10 @@ export class Wakes {
   }
 
   /** Queues sessions for any worker that has room. */
-  async queue(sessions: readonly string[], swept?: true): Promise<void> {
+  async queue(sessions: readonly string[]): Promise<void> {
     if (sessions.length === 0) return;
     // In one order, so that two nodes that queue the same sessions cannot deadlock.
-    await this.#boss.insert(sessions.toSorted().map((session) => job({ session, swept }, session)));
+    await this.#boss.insert(sessions.toSorted().map((session) => job({ session }, session)));
     this.#signals.send("job");
   }
 
@@ -212,10 +189,7 @@ export class Wakes {
     ]);
     // The rows of stalled sessions stay due, and each search reads past them.
     this.#searchAt = startedAt + this.#pace.restAfter(performance.now() - startedAt);
-    await this.queue(
-      found.map(({ session }) => session),
-      true,
-    );
+    await this.queue(found.map(({ session }) => session));
   }
 
   async #queueLater(wake: Wake, delayMs: number): Promise<void> {

@@ -14,6 +14,8 @@ const FETCH_SIZE = 10;
 
 /** A place that a session has on this worker, from before it is claimed until after it is released. */
 interface Place {
+  /** Gives up on an `agent` or `onOpen` that hangs. */
+  readonly opening: AbortController;
   held?: HeldSession | undefined;
   done?: Promise<void>;
 }
@@ -38,8 +40,14 @@ export class Worker {
   constructor(node: Node, agent: OpenSettings["agent"]) {
     const { settings, follower, signals, store, wakes } = node;
     this.#node = node;
-    const suspects = new Suspects(node.repo, systemClock);
-    this.#openSettings = { ...settings, follower, suspects, agent: withDefaultModels(agent) };
+    const suspects = new Suspects(systemClock);
+    this.#openSettings = {
+      ...settings,
+      repo: node.repo,
+      follower,
+      suspects,
+      agent: withDefaultModels(agent),
+    };
     this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
       repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
@@ -64,7 +72,7 @@ export class Worker {
     if (this.deliver(wake.session)) return true;
     if (this.#room() <= 0) return false;
     if (this.#places.size >= this.#node.settings.concurrency) this.#idle()[0]?.leave();
-    const place: Place = {};
+    const place: Place = { opening: new AbortController() };
     this.#places.set(wake.session, place);
     place.done = this.#stay(place, wake, need);
     return true;
@@ -82,20 +90,15 @@ export class Worker {
     });
     await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
     cancel();
-    for (const { held } of places) held?.leave();
-    // A place whose `agent` hangs has its session taken from it, and is not waited for.
-    await Promise.all([
-      this.#openSettings.suspects.close(),
-      ...places.map(({ held, done }) => held && done),
-      ...this.#chores.map((chore) => chore.stop()),
-    ]);
+    for (const { held, opening } of places) held ? held.leave() : opening.abort();
+    await Promise.all([...places.map(({ done }) => done), ...this.#chores.map((chore) => chore.stop())]);
   }
 
   async #stay(place: Place, wake: Wake, need: Need): Promise<void> {
     const { settings } = this.#node;
     let failed = false;
     try {
-      const held = await this.#open(wake, need);
+      const held = await this.#open(wake, need, place.opening.signal);
       place.held = held;
       held?.checkOwner();
       if (this.#closing) held?.leave();
@@ -113,9 +116,9 @@ export class Worker {
   }
 
   /** A session that must not run now is not held. */
-  async #open(wake: Wake, need: Need): Promise<HeldSession | undefined> {
+  async #open(wake: Wake, need: Need, signal: AbortSignal): Promise<HeldSession | undefined> {
     try {
-      return await HeldSession.open(this.#node, this.#openSettings, wake, need);
+      return await HeldSession.open(this.#node, this.#openSettings, wake, need, signal);
     } catch (error) {
       if (error instanceof SessionSetAside) await serveSetAside(this.#node, this.#openSettings, wake, need);
       else if (!(error instanceof NotNow)) throw error;

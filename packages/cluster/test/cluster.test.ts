@@ -209,6 +209,7 @@ test("an agent that throws fails the call, and holds up neither its session nor 
     name: "RangeError",
     message: "No such tenant.",
   });
+  expect(await front.repo.list()).toEqual([]);
   await answer(front.send("other", "Hello"));
   broken = false;
   await answer(front.send("s", "second"));

@@ -1,13 +1,13 @@
 import type { AgentHarness } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, Closed, type Context, checkName, enterContext } from "@keelson/session";
 import { Semaphore } from "async-mutex";
+import { Suspects } from "./exits/suspects.ts";
 import { awaitResult } from "./follow.ts";
 import { type Host, hostOver } from "./host.ts";
 import { HostedSession, type Pool } from "./hosted-session.ts";
 import { type HostOptions, resolveSettings } from "./options.ts";
 import { Scheduler } from "./scheduler.ts";
 import { StoreFollower } from "./store-follower.ts";
-import { Suspects } from "./suspects.ts";
 
 /** A burst of calls to closed sessions opens them this many at a time, which bounds files and connections. */
 const OPENS_AT_ONCE = 16;
@@ -40,7 +40,7 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
   const pool: Pool = {
     ...settings,
     follower,
-    suspects: new Suspects(repo, clock),
+    suspects: new Suspects(clock),
     sessions,
     idle: new Set(),
     slots: new Semaphore(settings.concurrency, closed),
@@ -82,7 +82,6 @@ export function createHost<ToolContext = unknown>(options: HostOptions<ToolConte
           await clock.nextTurn?.();
         }
         cancel();
-        await pool.suspects.close();
         await follower.close(closed);
       },
     }),

@@ -36,7 +36,7 @@ import {
   type Result,
   unwrap,
 } from "@keelson/session";
-import { dropDueRows, namesUnder, releaseSession, SessionSetAside } from "./set-aside.ts";
+import { dropDueRows, namesUnder, releaseSession, SessionSetAside } from "./exits/set-aside.ts";
 
 /** The session has no lane with this name. */
 export class LaneNotFound extends Error {

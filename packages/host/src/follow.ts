@@ -1,7 +1,7 @@
 import { type MissingIdentityInfo, type OperationResult, readSetAside } from "@keelson/core/internal";
 import { type AgentHarness, answerReader } from "@keelson/runtime";
 import type { Context, Session, SessionReader } from "@keelson/session";
-import { SessionSetAside } from "./set-aside.ts";
+import { SessionSetAside } from "./exits/set-aside.ts";
 
 /** A session as it can be read now: through its harness if it is open here, else through a read-only view. */
 export interface View {

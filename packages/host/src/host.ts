@@ -39,9 +39,9 @@ import {
   SessionNotFound,
 } from "@keelson/session";
 import type { CommandReplies } from "./dispatch.ts";
+import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
 import { checkWhole } from "./options.ts";
-import { SessionSetAside } from "./set-aside.ts";
 
 /** Picks a lane of a session. */
 export interface LaneChoice {

@@ -7,12 +7,12 @@
 import { type Command, readSetAside } from "@keelson/core/internal";
 import { Closed, type Context, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
-import { NotNow } from "./attendance.ts";
 import { type CommandReplies, dispatch } from "./dispatch.ts";
+import { SessionSetAside } from "./exits/set-aside.ts";
+import { NotNow } from "./exits/suspects.ts";
 import { type OpenSession, type OpenSettings, openSession, withStandIn } from "./open-session.ts";
 import type { Settings } from "./options.ts";
 import type { Pause, SessionDriver } from "./session-driver.ts";
-import { SessionSetAside } from "./set-aside.ts";
 import { Alarm, retryAt } from "./timing.ts";
 
 /** What the sessions of one host share. */
@@ -59,6 +59,8 @@ export class HostedSession {
   /** Set while it is stalled: a change by another process is then what wakes it early. */
   #unfollow: (() => void) | undefined;
   #awaitsTurn = false;
+  /** Set while it is being opened. */
+  #opening: AbortController | undefined;
   #gone = false;
 
   constructor(id: string, pool: Pool) {
@@ -121,8 +123,8 @@ export class HostedSession {
     // A harness that faults has been reported, and has nothing left to drain.
     await Promise.race([drain().catch(() => {}), deadline]);
     this.#gone = true;
-    // An `agent` that hangs holds the line. The host takes its session from it afterwards.
-    if (this.#driver || !this.#line.isLocked()) await this.#evict(() => true);
+    this.#opening?.abort(this.#pool.closed);
+    await this.#evict(() => true);
   }
 
   /**
@@ -222,17 +224,23 @@ export class HostedSession {
       admit();
       return this.#pool.repo.open(this.#id, { create: creates });
     };
+    this.#opening = new AbortController();
     const driver = await openSession(this.#id, this.#pool, {
       claim,
       create,
+      signal: this.#opening.signal,
       previous: this.pause,
       onWork: () => this.#wake(),
       onFault: (error, faulted) => this.#drop(faulted, error),
-    }).catch((error: unknown) => {
-      if (error instanceof NotNow && error.turn) this.#wakeAt(error.turn);
-      if (error instanceof SessionSetAside) this.#forgetWork();
-      throw error;
-    });
+    })
+      .catch((error: unknown) => {
+        if (error instanceof NotNow && error.turn) this.#wakeAt(error.turn);
+        if (error instanceof SessionSetAside) this.#forgetWork();
+        throw error;
+      })
+      .finally(() => {
+        this.#opening = undefined;
+      });
     if (this.#gone) await driver.close().then(admit);
     this.#driver = driver;
     this.#wake();
@@ -258,6 +266,7 @@ export class HostedSession {
   #becomeIdle(): void {
     const { idle, clock, idleMs, concurrency, closed } = this.#pool;
     if (!this.#driver || closed) return;
+    if (!this.#wanted) this.#driver.paused();
     idle.add(this);
     this.#idleAlarm.set(clock.now() + idleMs);
     const [oldest] = idle;

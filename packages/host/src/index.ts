@@ -1,6 +1,7 @@
-export { NotNow } from "./attendance.ts";
 export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
+export { SessionSetAside } from "./exits/set-aside.ts";
+export { NotNow, Suspects } from "./exits/suspects.ts";
 export * from "./follow.ts";
 export * from "./host.ts";
 export * from "./open-session.ts";
@@ -13,8 +14,6 @@ export {
 } from "./options.ts";
 export { ProviderUnavailable } from "./outage.ts";
 export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
-export { releaseSession, SessionSetAside } from "./set-aside.ts";
 export * from "./store-follower.ts";
-export { Suspects } from "./suspects.ts";
 export { MAX_DELAY_MS, retryAt, ScanPace } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -1,22 +1,19 @@
 import { addresses } from "@keelson/core";
 import { AgentHarness, HOSTING, standIn, startSent, systemClock } from "@keelson/runtime";
-import { type Session, SessionNotFound } from "@keelson/session";
+import { Repo, type Session, SessionNotFound } from "@keelson/session";
 import type { Semaphore } from "async-mutex";
-import { Attendance, NotNow } from "./attendance.ts";
+import { ExitCounter } from "./exits/counter.ts";
+import { namesUnder } from "./exits/set-aside.ts";
+import { NotNow, type Suspects } from "./exits/suspects.ts";
 import type { HostOptions } from "./options.ts";
 import { type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
-import { namesUnder } from "./set-aside.ts";
 import type { StoreFollower } from "./store-follower.ts";
-import type { Suspects } from "./suspects.ts";
-
-/** With this many sessions claimed for a slow `agent`, the next that only has a caller lets go while it waits. */
-const CLAIMS_AT_ONCE = 64;
 
 /** What the sessions of one host, or of one worker in a cluster, are opened with. */
-export interface OpenSettings extends Pick<HostOptions, "agent" | "onOpen" | "onResult" | "clock"> {
+export interface OpenSettings extends Pick<HostOptions, "repo" | "agent" | "onOpen" | "onResult" | "clock"> {
   readonly follower: StoreFollower;
   readonly suspects: Suspects;
-  /** Bounds how many sessions are being opened at once. */
+  /** Bounds how many sessions are being claimed or loaded at once. */
   readonly opens?: Semaphore;
   report(error: unknown, sessionId: string): void;
 }
@@ -25,40 +22,18 @@ export interface OpenSettings extends Pick<HostOptions, "agent" | "onOpen" | "on
 export interface Opening extends Pick<SessionDriverOptions, "previous" | "onWork" | "onFault"> {
   /** Opens the session for writing. */
   claim(create: boolean): Promise<Session>;
-  /** Makes the session if it does not exist, once `agent` has answered. So one that throws leaves no session. */
+  /** Makes the session if it does not exist. If `agent` then throws, it is taken away again. */
   readonly create: boolean;
-  /** It has commands that a process may have died of. It is then made and counted before `agent` is asked. */
-  readonly stranded?: boolean | undefined;
+  /** Gives up on an `agent` or `onOpen` that hangs. */
+  readonly signal: AbortSignal;
 }
 
 /** The driver of a session that `openSession` has opened. */
-export class OpenSession extends SessionDriver {
-  readonly #attendance: Attendance;
-  readonly #follower: StoreFollower;
-
-  constructor(
-    harness: AgentHarness,
-    options: SessionDriverOptions,
-    attendance: Attendance,
-    follower: StoreFollower,
-  ) {
-    super(harness, options);
-    this.#attendance = attendance;
-    this.#follower = follower;
-  }
-
-  override async drive(): Promise<Pause> {
-    const pause = await super.drive();
-    await this.#attendance.end();
-    return pause;
-  }
-
+export interface OpenSession extends SessionDriver {
+  /** Says that it has paused and that no call is under way, which clears its count of unclean exits. */
+  paused(): void;
   /** Closes the session. What is still running is signalled, and recovered at the next opening. */
-  async close(missing?: Pause["missing"]): Promise<void> {
-    // A session that cannot commit has faulted, and that has been reported.
-    await this.#attendance.end().catch(() => {});
-    await this.#follower.release(this.harness, missing);
-  }
+  close(missing?: Pause["missing"]): Promise<void>;
 }
 
 /**
@@ -69,70 +44,59 @@ export class OpenSession extends SessionDriver {
 export async function openSession(
   id: string,
   settings: OpenSettings,
-  opening: Opening,
+  { claim, create, signal, ...driving }: Opening,
 ): Promise<OpenSession> {
-  const { agent, onOpen, onResult, clock, opens, follower, suspects, report } = settings;
-  const { claim, create, stranded = false, ...driving } = opening;
-  // What is claimed is attached before more is claimed.
+  const { repo, agent, onOpen, clock, opens, follower, suspects, report } = settings;
+  // What is claimed is loaded before more is claimed.
   const limited = <T>(priority: number, job: () => Promise<T>) =>
     opens?.runExclusive(job, 1, priority) ?? job();
   const onError = (error: unknown) => report(error, id);
-  let attendance: Attendance | undefined;
+  const outbox = !!settings.onResult;
+  let isBlank = false;
+  const claimOrMake = () =>
+    claim(false).catch(async (error: unknown) => {
+      if (!create || !(error instanceof SessionNotFound)) throw error;
+      const made = await claim(true);
+      isBlank = made.lastSeq === 0;
+      return made;
+    });
 
-  const attend = async (creates: boolean) => {
-    const session = await claim(creates);
-    const begun = new Attendance(session, { ...settings, clock: clock ?? systemClock });
-    suspects.opening.add(begun);
-    try {
-      await begun.begin(stranded);
-    } catch (error) {
-      suspects.opening.delete(begun);
-      // The first error is the one that explains.
-      await session.close().catch(() => {});
-      throw error;
-    }
-    return begun;
-  };
-
+  const session = await limited(0, claimOrMake).catch((error: unknown) => {
+    suspects.leave(id);
+    throw error;
+  });
+  const counter = new ExitCounter(session, { ...settings, clock: clock ?? systemClock });
   try {
-    attendance = await suspects
-      .expect(limited(0, () => attend(create && stranded)))
-      .catch((error: unknown) => {
-        if (create && error instanceof SessionNotFound) return undefined;
-        throw error;
-      });
-    if (attendance && (await attendance.hasOnlyResults())) {
-      const harness = await standIn(attendance.session, { clock, outbox: !!onResult });
-      await new SessionDriver(harness, { clock, onResult: attendance.onResult, onError }).drive();
+    const { aborted } = await counter.begin();
+    const { onResult } = counter;
+    if (aborted && !(await hasRuns(session))) {
+      // An abort must be the end of it, even if `agent` or the history is what kills.
+      await new SessionDriver(await standIn(session, { clock, outbox }), {
+        clock,
+        onResult,
+        onError,
+      }).drive();
       throw new NotNow();
     }
-    if (opens && attendance && !attendance.isCounted && suspects.opening.size > CLAIMS_AT_ONCE) {
-      await attendance.close();
-      attendance = undefined;
-    }
-    const options = {
-      clock,
-      ...(await agent(id)),
-      drive: "automatic",
-      outbox: !!onResult,
-      [HOSTING]: "agent",
-    } as const;
-    const [attended, { harness }] = await limited(1, async () => {
-      attendance ??= await attend(create);
-      return [attendance, await AgentHarness.create({ ...options, session: attendance.session })] as const;
-    });
-    // A stand-in's mark has a due row, so a session that holds one is counted.
-    const marked = attended.isCounted ? await namesUnder(harness.session, addresses.sent("")) : [];
-    await onOpen?.(harness, id);
-    await attended.follow(harness);
+    const given = { clock, ...(await unlessAborted(signal, () => agent(id))) };
+    isBlank = false;
+    const options = { ...given, session, outbox, drive: "automatic", [HOSTING]: "agent" } as const;
+    const { harness } = await limited(1, () => AgentHarness.create(options));
+    const marked = await namesUnder(session, addresses.sent(""));
+    await unlessAborted(signal, () => onOpen?.(harness, id));
+    await counter.follow(harness);
     for (const lane of marked) await startSent(harness, lane);
-    const driverOptions = { ...driving, clock: clock ?? options.clock, onResult: attended.onResult, onError };
-    const driver = new OpenSession(harness, driverOptions, attended, follower);
+    const driver = new SessionDriver(harness, { ...driving, clock: clock ?? given.clock, onResult, onError });
     await follower.attach(harness);
-    suspects.opening.delete(attended);
-    return driver;
+    return Object.assign(driver, {
+      paused: () => void counter.paused(),
+      close: (missing?: Pause["missing"]) => counter.end().then(() => follower.release(harness, missing)),
+    });
   } catch (error) {
-    await attendance?.close().catch(() => {});
+    await counter.end();
+    // The first error is the one that explains.
+    await session.close().catch(() => {});
+    if (isBlank) await Repo.discard(repo, id, session.lastSeq).catch(() => {});
     if (!(error instanceof NotNow && error.turn)) suspects.leave(id);
     throw error;
   }
@@ -150,4 +114,18 @@ export async function withStandIn<T>(
     await session.close();
     follower.ended(session.id);
   }
+}
+
+/** Whether any lane has an open operation, or messages whose run is still to begin. */
+async function hasRuns(session: Session): Promise<boolean> {
+  const marks = [addresses.pending(""), addresses.sent("")].map((mark) => session.scanValues(mark));
+  return (await Promise.all(marks)).flat().length > 0;
+}
+
+function unlessAborted<T>(signal: AbortSignal, work: () => T | Promise<T>): Promise<T> {
+  signal.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    signal.addEventListener("abort", () => reject(signal.reason));
+    Promise.resolve(work()).then(resolve, reject);
+  });
 }

@@ -1,13 +1,14 @@
-// A death is played in this process: the host's store stops answering, and its locks are freed. The facade's
-// production/poison.test.ts and the cluster's kill real processes.
+// A death is played in this process: the host's store stops answering, and its locks are freed. The CLI's and
+// the cluster's tests of this kill real processes.
 import { createHost } from "@keelson/host";
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { fakeClock, scriptedModels } from "@keelson/runtime/testing";
-import { DUE_PREFIX, memoryStore, messageText, Repo, unwrap } from "@keelson/session";
+import { DUE_PREFIX, memoryStore, messageText, Repo, unwrap, value } from "@keelson/session";
 import { expect, test } from "vitest";
 import { answerText, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
 
+const EXITS = value("keelson.exits");
 const never = () => new Promise(() => {});
 const safe = (name, execute) => tool(name, execute, { replay: "safe" });
 
@@ -78,9 +79,7 @@ function lives(configure) {
     unwrap(await (await harness.lane(lane)).send(text, { id: `${lane}/${text}`, drive: false }));
     await harness.close();
   };
-  /** The first death is never counted, and stored work stands for it. */
   site.setAside = async (id, starts = 7) => {
-    site.starts = 1;
     await site.start();
     await site.runUntil(() => site.errors.length > 0);
     expect([site.errors, site.starts]).toEqual([[`${id} SessionSetAside`], starts]);
@@ -101,7 +100,7 @@ test("a session that is set aside costs nothing, keeps its messages, tells its c
   const site = lives(killingTool);
   await site.store("s", "call kill");
   expect(await site.setAside("s")).toMatchObject({
-    exits: 5,
+    exits: 6,
     reason: expect.stringContaining('It was in the tool kill of lane "main".'),
   });
 
@@ -112,7 +111,7 @@ test("a session that is set aside costs nothing, keeps its messages, tells its c
   const other = await send(host, "s", "on the side", { lane: "side" });
   expect((await send(host, "s", "second", { id: "m" })).duplicate).toBe(true);
   expect((await host.send("s", "changed", { id: "m" })).error.name).toBe("SendConflict");
-  await expect(queued.answer()).rejects.toMatchObject({ name: "SessionSetAside", setAside: { exits: 5 } });
+  await expect(queued.answer()).rejects.toMatchObject({ name: "SessionSetAside", setAside: { exits: 6 } });
   await expect(host.use("s", () => {})).rejects.toThrow(/is set aside.*continue it, or abort it/);
   expect((await host.compact("s")).error.name).toBe("SessionSetAside");
   expect((await host.continue("s", { at: null })).error.name).toBe("SessionSetAside");
@@ -122,6 +121,7 @@ test("a session that is set aside costs nothing, keeps its messages, tells its c
   expect(await site.repo.scanIndex({ prefix: DUE_PREFIX })).toEqual([]);
 
   const released = unwrap(await host.continue("s", { operationId: "go" }));
+  await site.runUntil(() => site.results.length > 0);
   expect((await released.result()).kind).toBe("completed");
   expect([await answerText(queued), await answerText(other)]).toEqual(["re: second", "re: on the side"]);
   expect(unwrap(await host.continue("s", { operationId: "go" })).operationId).toBe(released.operationId);
@@ -254,12 +254,12 @@ test("suspects that wait for their turn take no slot, and still take messages", 
     await site.clock.advance(100);
     await site.restart(() => ({ tools: [safe("long", never)], concurrency: deaths > 0 ? 2 : 3 }));
   }
-  await site.clock.advance(100);
+  await site.clock.advance(500);
   site.agents = [];
   expect(await answerText(await send(site.host, "healthy", "hi"))).toBe("re: hi");
   await send(site.host, "c", "more");
   expect(site.agents).toEqual(["healthy"]);
-  await site.clock.advance(2000);
+  await site.clock.advance(500);
   expect(site.agents).toEqual(["healthy", "b"]);
 });
 
@@ -281,48 +281,132 @@ test("deploys whose drain times out count for nothing, and cost no attempt and n
   expect(site.errors).toEqual([]);
 });
 
-test("a message to an idle session stores no count, and agent is not asked for one that is held elsewhere", async () => {
+test("an opening costs two writes and a message none, and agent is not asked for a session that is held elsewhere", async () => {
   const site = await hosting();
   const asked = [];
   const models = scriptedModels(obedient);
   const held = await AgentHarness.create({ session: await site.repo.create({ id: "held" }), models });
   unwrap(await held.harness.send("hi", { drive: false }));
-  const host = site.start({ agent: (id) => asked.push(id) && { models }, idleMs: 0, onResult: undefined });
+  const host = site.start({ agent: (id) => asked.push(id) && { models }, onResult: undefined });
   const { harness: bare } = await AgentHarness.create({
     session: await site.repo.create({ id: "bare" }),
     models,
   });
   for (const id of ["first", "second"]) {
     await (await send(host, "s", "hi", { id })).answer();
-    await until(() => expect(site.open.has("s")).toBe(false));
     unwrap(await bare.send("hi", { id, drive: false }));
     unwrap(await bare.resume());
   }
-  await site.clock.advance(10_000);
-  expect(asked).toEqual(["s", "s"]);
-  expect((await site.repo.open("s", { readOnly: true })).lastSeq).toBe(bare.session.lastSeq);
+  await site.clock.advance(20_000);
+  expect([asked, site.open.has("s")]).toEqual([["s"], false]);
+  expect((await site.repo.open("s", { readOnly: true })).lastSeq).toBe(bare.session.lastSeq + 2);
 });
 
-test("a burst of messages does not keep every session claimed while a slow agent is asked", async () => {
-  const site = await hosting();
-  const ids = Array.from({ length: 150 }, (_, index) => `s${index}`);
-  for (const id of ids) await (await site.repo.create({ id })).close();
-  const [answered, models] = [gate(), scriptedModels(obedient)];
-  let asked = 0;
-  const host = site.start({ agent: () => ++asked && answered.then(() => ({ models })) });
-  const sent = Promise.all(ids.map((id) => send(host, id, "hi")));
-  await until(() => expect(asked).toBe(150));
-  expect(site.open.size).toBeLessThanOrEqual(64);
-  answered.resolve();
-  expect(new Set(await Promise.all((await sent).map(answerText)))).toEqual(new Set(["re: hi"]));
-});
+const hooked = (name, handler) => ({ onOpen: (harness) => harness.hooks.on(name, handler) });
 
-test("one whose onOpen kills before its first message is stored is set aside, if its sender keeps trying", async () => {
-  const site = lives((die) => ({ onOpen: die }));
+test.each([
+  ["a new session's agent", false, (die) => ({ agent: die })],
+  ["a new session's onOpen", false, (die) => ({ onOpen: die })],
+  ["an idle session's agent", true, (die) => ({ agent: die })],
+  ["an idle session's onOpen", true, (die) => ({ onOpen: die })],
+  ["a hook of a session that is open", true, (die) => hooked("before_request", die)],
+])(
+  "a sender who keeps trying while %s kills gets it set aside, and the message kept",
+  async (_, exists, kill) => {
+    const site = lives(() => ({}));
+    await site.start();
+    if (exists) await (await send(site.host, "s", "before")).answer();
+    await site.host.close();
+    Object.assign(site, { configure: kill, starts: 0 });
+    await site.start();
+    await site.runUntil(() => {
+      void site.host.send("s", "hi", { id: "m" });
+      return site.errors.length > 0;
+    });
+    expect([site.errors, site.starts]).toEqual([["s SessionSetAside"], 7]);
+    await site.restart(() => ({}));
+    site.results = [];
+    unwrap(await site.host.continue("s"));
+    await site.runUntil(() => site.results.length > 0);
+    expect(site.results).toEqual(["s completed"]);
+  },
+);
+
+test("a call that kills some time after it has opened an idle session gets it set aside", async () => {
+  const site = lives(() => ({}));
   await site.start();
+  let called = 0;
   await site.runUntil(() => {
-    void site.host.send("s", "hi", { id: "m" });
+    if (called < site.starts)
+      site.host.use("s", () => after(site.clock, 300).then(site.life.die)).catch(() => {});
+    called = site.starts;
     return site.errors.length > 0;
   });
   expect([site.errors, site.starts]).toEqual([["s SessionSetAside"], 7]);
+});
+
+test("a tool that kills and is not replayed is set aside, though the model calls it anew each time", async () => {
+  const site = lives((die) => ({ script: looping, tools: [tool("kill", die)] }));
+  await site.store("s", "call kill");
+  expect((await site.setAside("s")).reason).toMatch(/in the tool kill/);
+});
+
+test.each([
+  ["alone", 0],
+  ["beside others that wait", 20],
+])("a hook that kills when a run is retried in an outage is set aside, %s", async (_, others) => {
+  const site = lives((die) => ({
+    script: () => ({ error: { status: 503, message: "Service Unavailable" } }),
+    onOpen: (harness, id) =>
+      harness.hooks.on("before_request", ({ attempt }) => void (id === "s" && attempt > 1 && die())),
+    onError: (error, id) => error.name === "ProviderUnavailable" || site.errors.push(`${id} ${error.name}`),
+  }));
+  for (let index = 0; index < others; index++) await site.store(`other${index}`, "hi");
+  await site.store("s", "hi");
+  await site.setAside("s");
+});
+
+test("one kill delays no session", async () => {
+  const site = lives(() => ({ script: never }));
+  await site.start();
+  const receipts = await Promise.all([..."abcdefghij"].map((id) => send(site.host, id, "hi")));
+  await site.restart(() => ({}));
+  await until(() => expect(site.results).toHaveLength(receipts.length));
+});
+
+test.each([
+  ["waits for its turn", 3, 100],
+  ["is held back", 5, 1000],
+  ["is in an agent that hangs", 3, 1000, { agent: never }],
+  ["is in an onOpen that hangs", 3, 1000, { onOpen: never }],
+  ["is at work", 3, 1000, { script: never }],
+])(
+  "a host that closes while a suspect %s lets it go, and counts no exit",
+  async (_, count, waitMs, options) => {
+    const site = await hosting();
+    const session = await site.repo.create({ id: "s" });
+    const { harness } = await AgentHarness.create({ session, models: scriptedModels([]) });
+    unwrap(await harness.send("hi", { drive: false }));
+    await session.setValue(EXITS, { count, alone: 1 });
+    await harness.close();
+    const host = site.start(options);
+    const call = host.compact("s").then(
+      ({ error }) => error,
+      (error) => error,
+    );
+    await site.clock.advance(waitMs);
+    await Promise.all([host.close({ timeoutMs: 10 }), site.clock.advance(10)]);
+    expect((await call).name).toMatch(/Closed|LaneBusy/);
+    expect([[...site.open], site.errors, site.clock.timers]).toEqual([[], [], []]);
+    const left = await (await site.repo.open("s", { readOnly: true })).getValue(EXITS);
+    expect(left?.count ?? 0).toBeLessThanOrEqual(count);
+  },
+);
+
+test("an agent that throws takes away only a session that was made for it", async () => {
+  const site = await hosting();
+  await (await site.repo.create({ id: "empty" })).close();
+  const host = site.start({ agent: () => Promise.reject(new Error("no tenant")) });
+  for (const id of ["new", "empty", "new"]) await expect(host.send(id, "hi")).rejects.toThrow("no tenant");
+  expect(await site.repo.list()).toMatchObject([{ id: "empty" }]);
 });

@@ -30,6 +30,7 @@ export async function hosting(backend = "memory") {
       migrate: async (...args) => store.migrate?.(...args),
       restore: (...args) => store.restore(...args),
       delete: (...args) => store.delete(...args),
+      discard: (...args) => store.discard(...args),
       close: (...args) => store.close(...args),
       async open(id, mode, context) {
         const storage = countReads(await store.open(id, mode, context), self);

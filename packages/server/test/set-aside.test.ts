@@ -2,12 +2,12 @@ import { memoryRepo, value } from "keelson";
 import { expect, test, vi } from "vitest";
 import { openChat, openPage, served } from "./support.ts";
 
-/** A server whose sessions have the record that five deaths leave. Each is set aside when it gets a message. */
+/** A server whose sessions have the record that six deaths leave. Each is set aside when it gets a message. */
 async function servedWithKillers(...ids) {
   const repo = await memoryRepo();
   for (const id of ids) {
     const session = await repo.create({ id });
-    await session.setValue(value("keelson.exits"), { count: 5, alone: 2 });
+    await session.setValue(value("keelson.exits"), { count: 6, alone: 2 });
     await session.close();
   }
   return served(() => "Answered", { repo });
@@ -19,7 +19,7 @@ test("the API and a chat say that a session is set aside, and continue releases 
   const chat = openChat(world);
   await chat.sendMessage({ text: "Hello" });
   expect(chat.error.message).toMatch(/set aside.*messages are kept/);
-  const setAside = { exits: 5, reason: expect.stringMatching(/died 5 times/) };
+  const setAside = { exits: 6, reason: expect.stringMatching(/died 6 times/) };
   expect((await client.sessions()).sessions).toMatchObject([{ status: "set_aside", setAside }]);
   expect(await client.session("chat/1")).toMatchObject({ setAside, lanes: [{ status: "set_aside" }] });
   await expect(client.compact("chat/1")).rejects.toMatchObject({ status: 409, name: "SessionSetAside" });
@@ -37,7 +37,7 @@ test("the inspector says why a session is set aside, and continues it", async (c
   const { server, client } = await servedWithKillers("s");
   await client.send("s", "Hello");
   await page.goto(`${server.url}/#${new URLSearchParams({ token: server.token, session: "s" })}`);
-  await page.locator(".notice", { hasText: "died 5 times in a row" }).waitFor();
+  await page.locator(".notice", { hasText: "died 6 times in a row" }).waitFor();
   await page.locator("main .badge", { hasText: "set aside" }).waitFor();
   await page.getByRole("button", { name: "Continue" }).click();
   await page.getByText("Answered").waitFor();

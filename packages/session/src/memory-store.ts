@@ -55,6 +55,9 @@ export function memoryStore(): Store {
       unlocked(id).leaveIndex();
       sessions.delete(id);
     },
+    async discard(id, lastSeq) {
+      if (unlocked(id).lastSeq === lastSeq) sessions.delete(id);
+    },
     async close() {},
   };
 }

@@ -164,6 +164,11 @@ export class Repo {
     return this.#call(context, () => this.#store.delete(checkName(id, "A session id"), context));
   }
 
+  /** For hosts: takes back a session that was left empty at `lastSeq`, unless it has been committed to since. */
+  static discard(repo: Repo, id: string, lastSeq: number): Promise<void> {
+    return repo.#call(BACKGROUND_CONTEXT, async () => repo.#store.discard?.(id, lastSeq, BACKGROUND_CONTEXT));
+  }
+
   /** Closes the open sessions, then the store. */
   close(context: Context = BACKGROUND_CONTEXT): Promise<void> {
     this.#closing ??= this.#release(context);

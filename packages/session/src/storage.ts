@@ -181,6 +181,11 @@ export interface Store {
   migrate?(context: Context): Promise<void>;
   /** @throws SessionNotFound or SessionInUse. */
   delete(id: string, context: Context): Promise<void>;
+  /**
+   * Deletes a session that was left empty at `lastSeq`, unless it has been committed to since. There is nothing to erase.
+   * @throws SessionNotFound or SessionInUse.
+   */
+  discard?(id: string, lastSeq: number, context: Context): Promise<void>;
   /** Called once, after every session was closed. */
   close(context: Context): Promise<void>;
 }

@@ -2,6 +2,7 @@ import { rmSync } from "node:fs";
 import { type FileHandle, mkdir, open, stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import {
+  type Context,
   checkCommit,
   checkName,
   checkOptions,
@@ -70,6 +71,7 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
     revisions: (ids) => inPlace(undefined, async () => ids.map((id) => stampOf(sessionPaths(root, id).file))),
     migrate: () => inPlace(undefined, () => store.migrate()),
     delete: (id) => inPlace(id, () => store.delete(id)),
+    discard: (id, lastSeq, context) => inPlace(id, () => store.discard(id, lastSeq, context)),
     close: async () => store.close(),
   };
 }
@@ -188,6 +190,19 @@ class JsonlStore {
       });
       const changed = [this.#log.path, dirname(this.#log.path), this.#directory.path];
       if (this.#durable) await Promise.all(changed.map(syncDirectory));
+    } finally {
+      lock.release();
+    }
+  }
+
+  /** An empty session has no rows, so the index need not hear of this. */
+  async discard(id: string, lastSeq: number, context: Context): Promise<void> {
+    const paths = sessionPaths(this.#directory.path, id);
+    const { lock } = await this.#hold(id, paths, "write");
+    try {
+      const view = await openView(id, paths.file);
+      await view.close(context);
+      if (view.lastSeq === lastSeq) rmSync(paths.file);
     } finally {
       lock.release();
     }

@@ -144,10 +144,15 @@ export class PostgresStore implements Store {
     await this.#migrating;
   }
 
-  async delete(id: string) {
+  delete(id: string) {
+    return this.discard(id);
+  }
+
+  async discard(id: string, lastSeq?: number) {
     await this.migrate();
     const claim = await this.#owner.claim(id, "write");
     try {
+      if (lastSeq !== undefined && claim.lastSeq !== lastSeq) return;
       const deleted = await this.database.query(DELETE, [claim.sessionNumber, claim.ownerId]);
       if (deleted.length === 0) throw new OwnershipLost(id);
     } finally {

@@ -168,6 +168,17 @@ export class SqliteStore implements Store {
     await this.#syncer.sync();
   }
 
+  async discard(id: string, lastSeq: number) {
+    const connection = this.#connection;
+    const held = await this.#hold(id, "write");
+    try {
+      if (held.lastSeq !== lastSeq) return;
+      await connection.write(() => connection.sql(QUERIES.removeSession).run(held.number));
+    } finally {
+      held.release();
+    }
+  }
+
   async close() {
     await this.#eraser.close();
     await this.#syncer.close();

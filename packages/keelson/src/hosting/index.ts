@@ -21,7 +21,6 @@ export {
   openSession,
   type Pause,
   type ResultReader,
-  releaseSession,
   retryAt,
   ScanPace,
   SessionDriver,

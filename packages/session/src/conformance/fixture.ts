@@ -58,6 +58,13 @@ export class Fixture {
     return (await this.connect()).create({ id });
   }
 
+  /** Whether the backend has an optional method. */
+  async offers(method: keyof Store): Promise<boolean> {
+    const store = await this.#store.open();
+    this.#repos.push(new Repo(store));
+    return store[method] !== undefined;
+  }
+
   /** The backend's own view of a session, with no `Session` before it. The caller closes it. */
   async storage(id: string): Promise<Storage> {
     const store = await this.#store.open();

@@ -1,4 +1,5 @@
 import { list, value } from "../addresses.ts";
+import { Repo } from "../repo.ts";
 import { PENDING_NAMESPACE } from "../reserved.ts";
 import type { Session } from "../session.ts";
 import type { SessionQuery } from "../storage.ts";
@@ -96,6 +97,18 @@ export const storeCases: Cases = {
       await refuses(reader.scanBranch({ from: "b" }), "EntryNotFound");
       await refuses(reader.setValue(COLOUR, 1), "SessionReadOnly");
     }
+  },
+
+  async "a discard takes an empty session away, unless it is in use or has been committed to since"(fixture) {
+    const [repo, storeHasIt] = [await fixture.connect(), await fixture.offers("discard")];
+    const session = await repo.create({ id: "s" });
+    await session.commit([write.set(COLOUR, "red"), write.delete(COLOUR)]);
+    if (storeHasIt) await refuses(Repo.discard(repo, "s", 2), "SessionInUse");
+    await session.close();
+    await Repo.discard(repo, "s", 1);
+    same((await repo.list()).length, 1, "sessions, after a discard that came too late");
+    await Repo.discard(repo, "s", 2);
+    same((await (await fixture.reconnect()).list()).length, storeHasIt ? 0 : 1, "sessions, after a discard");
   },
 
   async "a delete leaves nothing of its session, and all of the others"(fixture) {

@@ -23,7 +23,7 @@ import {
   type Write,
   write,
 } from "@keelson/session";
-import { EXITS, type Exits, exitWrites, ON_RELEASE } from "./exits.ts";
+import { EXITS, type Exits, RELEASED } from "./record.ts";
 
 /** Pending work with no row at all would be taken for format 1's, and made due. */
 const ROW = indexRow<number>("aside");
@@ -46,7 +46,7 @@ export async function setAside(session: Session, exits: Exits, at: number): Prom
   const doing = opened ? await describeWork(session) : "being opened (agent, loading its history, or onOpen)";
   const reason = `Its process died ${count} times in a row, the last ${alone} with no other suspect at work. It was ${doing}.`;
   const aside = { at, exits: count, reason };
-  const marks = [write.set(SET_ASIDE, aside), write.set(ROW, at), ...exitWrites(exits, undefined)];
+  const marks = [write.set(SET_ASIDE, aside), write.set(ROW, at), write.delete(EXITS)];
   await change(session, async () => [...marks, ...(await dueRowDeletions(session))]);
   return aside;
 }
@@ -69,7 +69,7 @@ export async function releaseSession(session: Session, { aborted, reply }: Relea
   await change(session, async () => [
     write.delete(SET_ASIDE),
     write.delete(ROW),
-    ...exitWrites(await session.getValue(EXITS), { ...ON_RELEASE, aborted }),
+    write.set(EXITS, { ...RELEASED, aborted }),
     ...(reply ? [write.set(addresses.release(reply[0]), reply[1])] : []),
     ...(await dueRows(session)),
   ]);
