@@ -3,7 +3,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { AgentHarness, sqliteRepo, unwrap } from "keelson";
+import { AgentHarness, jsonlRepo, sqliteRepo, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { startPostgres } from "../postgres.mjs";
 import { killAtRandom, outlastKillers } from "./poison-trials.mjs";
@@ -27,12 +27,15 @@ const TRIALS = [
   ...PLACES.map((place) => [`sqlite, ${place}`, at(place, { turns: place === "turn_end" ? 12 : 2 })]),
   ...["exit", "throw", "heap"].map((how) => [`sqlite, by ${how}`, at("after_response", { how })]),
   ["sqlite, a history larger than the heap", at("history", { how: "heap" })],
+  ["sqlite, an idle history larger than the heap", at("idle history", { how: "heap" })],
+  ["jsonl, an idle history larger than the heap", at("idle history", { how: "heap" })],
   ["jsonl, after_response", at("after_response")],
   ["sqlite, 150 busy", at("tool", { healthy: 150, turns: 5, stepMs: 200 })],
   ["sqlite, 60 in long tools", at("tool", { healthy: 60, longTools: true })],
   ["sqlite, two killers", { healthy: 100, killers: two, maxStarts: 11 }],
   ...["agent", "after_response", "onResult"].map((place) => [`cluster, ${place}`, at(place)]),
   ["cluster, 150 busy", at("tool", { healthy: 150, turns: 5, stepMs: 200 })],
+  ["cluster, 60 in long tools", at("tool", { healthy: 60, longTools: true })],
   ["cluster, three workers", at("after_response", { healthy: 60, workers: 3, turns: 5, stepMs: 200 })],
   ["cluster, two killers", { healthy: 20, killers: two, maxStarts: 11 }],
   ["sqlite, 50 random kills", { kills: 50, seed: 1, maxLifeMs: 1000 }],
@@ -40,13 +43,12 @@ const TRIALS = [
   ["cluster, 50 random kills", { kills: 50, seed: 3, maxLifeMs: 2000 }],
 ].filter(([name]) => name.includes(process.argv[2] ?? ""));
 
-/** Leaves a run open behind 200 MB of text. */
-async function storeLargeHistory(store, id) {
-  const repo = await sqliteRepo(store);
+/** Stores 200 MB of text, and leaves a run open behind it unless the session is to be idle. */
+async function storeLargeHistory(repo, id, isIdle) {
   const options = { models: scriptedModels([]), limits: { maxHistoryBytes: Number.POSITIVE_INFINITY } };
   const { harness } = await AgentHarness.create({ ...options, session: await repo.create({ id }) });
   for (let index = 0; index < 200; index++) await harness.appendMessage(`${index}`.padEnd(1e6, "x"));
-  unwrap(await harness.send("before", { drive: false }));
+  if (!isIdle) unwrap(await harness.send("before", { drive: false }));
   await repo.close();
 }
 
@@ -59,8 +61,10 @@ try {
     const [backend] = name.split(",");
     const store =
       backend === "cluster" ? `${postgres.url}?schema=trial_${index}` : join(directory, `${index}`);
-    const large = Object.keys(trial.killers ?? {}).find((id) => trial.killers[id] === "history");
-    if (large) await storeLargeHistory(store, large);
+    for (const [id, place] of Object.entries(trial.killers ?? {})) {
+      const open = backend === "jsonl" ? jsonlRepo : sqliteRepo;
+      if (place.endsWith("history")) await storeLargeHistory(await open(store), id, place === "idle history");
+    }
     const {
       starts = 0,
       completed,

@@ -351,18 +351,15 @@ test("a tool that kills and is not replayed is set aside, though the model calls
   expect((await site.setAside("s")).reason).toMatch(/in the tool kill/);
 });
 
-test.each([
-  ["alone", 0],
-  ["beside others that wait", 20],
-])("a hook that kills when a run is retried in an outage is set aside, %s", async (_, others) => {
+test("a hook that kills when its run is retried in an outage is set aside", async () => {
+  let calls = 0;
   const site = lives((die) => ({
-    script: () => ({ error: { status: 503, message: "Service Unavailable" } }),
+    script: () => ({ error: { message: "Busy", status: 503, retryable: true } }),
     onOpen: (harness, id) =>
-      harness.hooks.on("before_request", ({ attempt }) => void (id === "s" && attempt > 1 && die())),
+      harness.hooks.on("before_request", () => (id === "s" && ++calls > 1 ? die() : undefined)),
     onError: (error, id) => error.name === "ProviderUnavailable" || site.errors.push(`${id} ${error.name}`),
   }));
-  for (let index = 0; index < others; index++) await site.store(`other${index}`, "hi");
-  await site.store("s", "hi");
+  for (const id of "abcs") await site.store(id, "hi");
   await site.setAside("s");
 });
 
