@@ -11,7 +11,7 @@ export class ProviderUnavailable extends Error {
 
   constructor(lane: string, { nextAttemptAt, error }: LaneEventFields["retry_scheduled"], giveUpAt: number) {
     super(
-      `The run on lane ${JSON.stringify(lane)} is waiting for its provider (${error}). It tries again at ${isoTime(nextAttemptAt)}, and gives up at ${isoTime(giveUpAt)}.`,
+      `The run on lane ${JSON.stringify(lane)} is waiting for its provider. It tries again at ${isoTime(nextAttemptAt)}, and gives up at ${isoTime(giveUpAt)}. The cause: ${error}`,
     );
     this.lane = lane;
     this.nextAttemptAt = nextAttemptAt;

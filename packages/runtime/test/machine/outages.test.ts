@@ -265,17 +265,19 @@ describe("the runs of one process", () => {
   });
 
   test.each([
-    ["its key", "key", 60_000],
-    ["only another key", "other", 128_000],
-  ])("a limited run whose provider answers %s waits so long", async (_, key, longestMs) => {
-    let left = 8;
-    const { clock, run, start } = process((id) =>
-      id === "limited" && left-- > 0 ? failing({ status: 429 }) : "Done",
-    );
-    const { harness } = await start("limited");
-    const { waits } = await driveToEnd({ clock }, harness, (round) => run(`good-${round}`, { key }));
-    expect(waits.at(-1)).toBe(longestMs);
-  });
+    ["the same key", "key", (60_000 * 5) / 8],
+    ["another key", "other", (128_000 * 7) / 8],
+  ])(
+    "wait less, and with more jitter, only while their own key is answered: %s",
+    async (_, key, eighthMs) => {
+      let left = 8;
+      const respond = (id) => (id === "limited" && left-- > 0 ? failing({ status: 429 }) : "Done");
+      const { clock, run, start } = process(respond, { ...fakeClock(), random: () => 0.5 });
+      const { harness } = await start("limited");
+      const { waits } = await driveToEnd({ clock }, harness, (round) => run(`good-${round}`, { key }));
+      expect(waits.at(-1)).toBe(eighthMs);
+    },
+  );
 
   test("all complete under a provider that gives 503 to every request but one in a round", async () => {
     let room = 0;
