@@ -90,7 +90,10 @@ export class Worker {
     });
     await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
     cancel();
-    for (const { held, opening } of places) held ? held.leave() : opening.abort();
+    for (const { held, opening } of places) {
+      opening.abort();
+      held?.leave();
+    }
     await Promise.all([...places.map(({ done }) => done), ...this.#chores.map((chore) => chore.stop())]);
   }
 

@@ -10,6 +10,7 @@ import {
   SendConflict,
   SessionNotFound,
   unwrap,
+  value,
   withAbortSignal,
 } from "keelson";
 import { scriptedModels } from "keelson/testing";
@@ -214,6 +215,22 @@ test("an agent that throws fails the call, and holds up neither its session nor 
   broken = false;
   await answer(front.send("s", "second"));
   expect(await transcript(front)).toEqual(["user: second", "assistant: re: second"]);
+});
+
+test("a worker that closes while an agent hangs lets its session go, with no exit counted", async () => {
+  const url = postgres.newUrl();
+  const front = await join(url);
+  await (await front.repo.create({ id: "s" })).close();
+  let asked = 0;
+  const worker = await join(url, { agent: () => new Promise(() => asked++) });
+  const answered = answer(front.send("s", "Hello"));
+  await eventually(() => expect(asked).toBe(1));
+  await worker.close({ timeoutMs: 0 });
+  const session = await front.repo.open("s");
+  expect(await session.getValue(value("keelson.exits"))).toBeUndefined();
+  await session.close();
+  await join(url, { agent: agentWith() });
+  await answered;
 });
 
 test("a call outlives its caller and its node, and an abort that waited comes before any effect", async () => {

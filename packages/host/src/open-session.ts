@@ -71,11 +71,8 @@ export async function openSession(
     const { onResult } = counter;
     if (aborted && !(await hasRuns(session))) {
       // An abort must be the end of it, even if `agent` or the history is what kills.
-      await new SessionDriver(await standIn(session, { clock, outbox }), {
-        clock,
-        onResult,
-        onError,
-      }).drive();
+      const harness = await standIn(session, { clock, outbox });
+      await new SessionDriver(harness, { clock, onResult, onError }).drive();
       throw new NotNow();
     }
     const given = { clock, ...(await unlessAborted(signal, () => agent(id))) };
