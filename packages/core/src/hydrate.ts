@@ -10,7 +10,7 @@ import {
 import type { EntryProjectors } from "./context/entry-messages.ts";
 import { HarnessFault } from "./fault.ts";
 import { type Frame, pushFrame } from "./frames.ts";
-import { holdTranscript, holdUpdate } from "./left-out.ts";
+import { holdUpdate, TranscriptBuilder } from "./left-out.ts";
 import { isCut, type LaneView } from "./observe/snapshot.ts";
 import { readOpenLaneNames, restoreLane } from "./restore.ts";
 import { addresses } from "./state/addresses.ts";
@@ -47,12 +47,13 @@ export async function* hydrateLanes(
   const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
   let known = new Map<string, Entry>();
   let knownBytes = 0;
-  for (const name of [...new Set([...open, ...others])].sort(compareKeys)) {
+  const names = [...new Set([...open, ...others])].sort(compareKeys);
+  for (const name of names) {
     const memory = () => ({ projectors: {}, ...memoryOf(name), known });
     const lane = await hydrateLane(reader, name, open.has(name), memory, context);
     if (!lane) continue;
     yield lane;
-    if (isCut(lane.transcript)) continue;
+    if (isCut(lane.transcript) || name === names.at(-1)) continue;
     knownBytes += jsonSize(lane.transcript);
     if (knownBytes > SHARED_BYTES)
       [known, knownBytes] = [new Map(lane.transcript.map((entry) => [entry.id, entry])), 0];
@@ -107,33 +108,26 @@ export function readLaneTranscript(
 export async function readTranscript(
   reader: SessionReader,
   tipId: string | null,
-  { known, projectors, transcriptBytes = Number.POSITIVE_INFINITY }: EntryMemory,
+  { known, projectors, transcriptBytes }: EntryMemory,
   context: Context,
   neededId?: string,
 ): Promise<Entry[]> {
+  const builder = new TranscriptBuilder(projectors);
   let hasNeeded = neededId === undefined;
-  const isEnough = (entry: Entry, bytes: number) => {
+  let bytes = 0;
+  /** Gives the id of the entry to add next. */
+  const add = (entry: Entry): string | null => {
+    const held = builder.add(entry);
     hasNeeded ||= entry.id === neededId;
-    return hasNeeded && bytes > transcriptBytes;
+    if (transcriptBytes !== undefined) bytes += jsonSize(held);
+    const isEnough = hasNeeded && transcriptBytes !== undefined && bytes > transcriptBytes;
+    return isEnough || entry.type === "compaction" ? null : entry.parentId;
   };
-  const entries = walkToCompaction(reader, tipId, known, context);
-  const transcript = await holdTranscript(entries, projectors, isEnough);
-  if (!isCut(transcript)) for (const entry of transcript) known.set(entry.id, entry);
-  return transcript;
-}
 
-async function* walkToCompaction(
-  reader: SessionReader,
-  tipId: string | null,
-  known: ReadonlyMap<string, Entry>,
-  context: Context,
-): AsyncIterable<Entry> {
-  const above = (entry: Entry) => (entry.type === "compaction" ? null : entry.parentId);
   let id = tipId;
   if (id !== null && !known.has(id)) {
     for await (const entry of reader.walkBranch({ from: id, stopAtType: "compaction" }, context)) {
-      yield entry;
-      id = above(entry);
+      id = add(entry);
       if (id === null || known.has(id)) break;
     }
   }
@@ -141,9 +135,11 @@ async function* walkToCompaction(
   while (id !== null) {
     const entry = known.get(id);
     if (!entry) throw new EntryNotFound(id);
-    yield entry;
-    id = above(entry);
+    id = add(entry);
   }
+  const transcript = builder.transcript();
+  if (!isCut(transcript)) for (const entry of transcript) known.set(entry.id, entry);
+  return transcript;
 }
 
 /** The stored frames of a response that never settled, merged. */

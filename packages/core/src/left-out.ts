@@ -56,33 +56,35 @@ export function holdEntry(
   return { entry, weight: { bytes: earlier.bytes + (entry === whole ? bytes : jsonSize(entry)), budgeted } };
 }
 
-/**
- * The transcript that `holdEntry` would have built, from its entries newest first. It never holds more than that.
- * @param isEnough Ends the reading early. It is asked after each entry, with the size so far.
- */
-export async function holdTranscript(
-  newestFirst: AsyncIterable<Entry>,
-  projectors: EntryProjectors,
-  isEnough: (entry: Entry, bytes: number) => boolean,
-): Promise<Entry[]> {
-  const entries: Entry[] = [];
-  let budgeted = 0;
-  let bytes = 0;
-  let newestUncut = 0;
-  for await (const whole of newestFirst) {
-    const entry = cutEntry(whole, LARGE_BYTES, projectors);
-    entries.push(entry);
-    bytes += jsonSize(entry);
-    budgeted += budgetedBytes(entry, projectors);
-    for (; budgeted > BUDGET_BYTES; newestUncut++) {
-      const late = entries[newestUncut] as Entry;
-      budgeted -= budgetedBytes(late, projectors);
-      entries[newestUncut] = cutEntry(late, SMALL_BYTES, projectors);
-      bytes -= jsonSize(late) - jsonSize(entries[newestUncut]);
-    }
-    if (isEnough(entry, bytes)) break;
+/** Builds the transcript that `holdEntry` would have built, from its entries newest first. It never holds more than that. */
+export class TranscriptBuilder {
+  /** Newest first. */
+  readonly #entries: Entry[] = [];
+  readonly #projectors: EntryProjectors;
+  #budgeted = 0;
+  #newestUncut = 0;
+
+  constructor(projectors: EntryProjectors) {
+    this.#projectors = projectors;
   }
-  return entries.reverse();
+
+  /** Adds the next older entry, and gives it as it is held for now. */
+  add(whole: Entry): Entry {
+    const entry = cutEntry(whole, LARGE_BYTES, this.#projectors);
+    this.#entries.push(entry);
+    this.#budgeted += budgetedBytes(entry, this.#projectors);
+    while (this.#budgeted > BUDGET_BYTES) {
+      const late = this.#entries[this.#newestUncut] as Entry;
+      this.#budgeted -= budgetedBytes(late, this.#projectors);
+      this.#entries[this.#newestUncut++] = cutEntry(late, SMALL_BYTES, this.#projectors);
+    }
+    return entry;
+  }
+
+  /** Oldest first. */
+  transcript(): Entry[] {
+    return this.#entries.toReversed();
+  }
 }
 
 /** A stored call as memory holds it. If its result was cut, that is read from the store again to be placed. */

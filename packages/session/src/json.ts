@@ -11,6 +11,8 @@ const MAX_BYTES = 64 * 1024 * 1024;
 const MAX_DEPTH = 256;
 /** One such character makes its whole text take two bytes for each. V8 knows without a search when there is none. */
 const WIDE = /[\u0100-\uffff]/;
+/** Ids and names are most of the texts, and are not worth that test. */
+const SHORT_CHARS = 40;
 
 /** Whether JSON data is an object. */
 export function isJsonObject(value: unknown): value is JsonObject {
@@ -59,7 +61,7 @@ function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T 
 
 /** About how many bytes some JSON data takes in memory. It costs one step for each value, however long its text. */
 export function jsonSize(data: unknown): number {
-  if (typeof data === "string") return data.length * (WIDE.test(data) ? 2 : 1) + 3;
+  if (typeof data === "string") return data.length * (data.length > SHORT_CHARS && WIDE.test(data) ? 2 : 1) + 3;
   if (typeof data !== "object" || data === null) return 8;
   let size = 2;
   if (Array.isArray(data)) for (const item of data) size += jsonSize(item);

@@ -30,6 +30,7 @@ import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationPhase, OperationScope, OperationState } from "../state/operation.ts";
 import type { Capture, OperationSettings } from "../state/settings.ts";
 import { stateWrites } from "../state/state-writes.ts";
+import type { ToolCallState } from "../state/tool-batch.ts";
 
 /** What the process that plans a transition has configured for a lane. */
 export interface LaneSettings {
@@ -258,10 +259,14 @@ export class Draft {
     const state = this.state.operation?.state;
     if (state?.at !== "tools") return;
     const was = this.lane.state.operation?.state;
-    const held = was?.at === "tools" ? was.batch.calls : [];
-    const { calls: stored } = state.batch;
-    const calls = stored.map((call, index) => (call === held[index] ? call : holdCall(call, stored.length)));
-    if (calls.every((call, index) => call === stored[index])) return;
+    const before = was?.at === "tools" ? was.batch.calls : [];
+    let { calls } = state.batch;
+    for (let index = 0; index < calls.length; index++) {
+      const call = calls[index] as ToolCallState;
+      const held = call.status !== "outcome_ready" || call === before[index] ? call : holdCall(call, calls.length);
+      if (held !== call) calls = calls.with(index, held);
+    }
+    if (calls === state.batch.calls) return;
     this.enter({ at: "tools", batch: { ...state.batch, calls } });
     this.state = frozen(this.state);
   }

@@ -52,13 +52,15 @@ export function fitOutcome(draft: Draft, outcome: ToolOutcome): ToolOutcome {
 }
 
 function batchBytes(draft: Draft): number {
-  let bytes = 0;
-  for (const call of draft.at<"tools">().batch.calls) {
-    const placed = call.status === "completed" ? draft.findEntry(call.invocationId) : undefined;
-    const result = call.status === "outcome_ready" ? call.result : placed;
-    if (result?.type === "message") bytes += jsonSize(result.message.content);
-  }
-  return bytes;
+  const { calls } = draft.at<"tools">().batch;
+  const staged = calls.flatMap((call) => (call.status === "outcome_ready" ? call.result : []));
+  // While a batch is open, nothing but its results is put on the tip.
+  const count = calls.filter(({ status }) => status === "completed").length;
+  const placed = count > 0 ? [...draft.lane.transcript.slice(-count), ...draft.placed].slice(-count) : [];
+  return [...placed, ...staged].reduce(
+    (bytes, result) => bytes + (result.type === "message" ? jsonSize(result.message.content) : 0),
+    0,
+  );
 }
 
 function settingsOf({ state, lane }: Draft) {
