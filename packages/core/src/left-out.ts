@@ -1,5 +1,5 @@
 // What memory leaves in the store: a tool result's `details`, and the `data` of a custom entry that has no projector.
-// The model sees neither, so leaving them out changes no request.
+// The model sees neither, so leaving them out changes no request that Keelson makes by itself.
 //
 // Why nothing is lost: an entry is cut only after its write has been made from the whole of it, and a mark names the
 // entry that has the rest. Entries are written once, and a fork keeps their ids, so the mark stays true wherever it goes.

@@ -61,7 +61,8 @@ function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T 
 
 /** About how many bytes some JSON data takes in memory. It costs one step for each value, however long its text. */
 export function jsonSize(data: unknown): number {
-  if (typeof data === "string") return data.length * (data.length > SHORT_CHARS && WIDE.test(data) ? 2 : 1) + 3;
+  if (typeof data === "string")
+    return data.length * (data.length > SHORT_CHARS && WIDE.test(data) ? 2 : 1) + 3;
   if (typeof data !== "object" || data === null) return 8;
   let size = 2;
   if (Array.isArray(data)) for (const item of data) size += jsonSize(item);

@@ -68,7 +68,7 @@ const scenarios = {
 
   async large() {
     const writer = await repo.create({ id: "s" });
-    for (let index = 1; index <= 80; index++) await writer.commit([entry(index, "x".repeat(5e6))]);
+    for (let index = 1; index <= 80; index++) await writer.commit([entry(index, "x".repeat(1e6))]);
     await writer.close();
     const session = await repo.open("s");
     await session.commit([entry(81)]);

@@ -9,7 +9,14 @@ import {
   type Session,
   sessionName,
 } from "keelson";
-import { PAGE_BYTES, readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
+import {
+  type LaneSummary,
+  PAGE_BYTES,
+  readTotalUsage,
+  readTree,
+  sessionStatus,
+  viewSession,
+} from "keelson/read";
 import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
@@ -63,8 +70,13 @@ async function showTree(session: Session, { json }: ShowFlags): Promise<void> {
   for (const line of drawTree(entries)) print(line);
 }
 
+/** Without their operations, whose queues the snapshot reads again. */
+async function laneSummaries(session: Session): Promise<LaneSummary[]> {
+  return (await lanesNow(session)).map(({ operation: _, ...summary }) => summary);
+}
+
 async function showLane(session: Session, flags: ShowFlags): Promise<void> {
-  const lanes = await lanesNow(session);
+  const lanes = await laneSummaries(session);
   const wanted = flags.lane ?? MAIN_LANE;
   const names = lanes.map(({ name }) => name);
   if (flags.lane && !names.includes(wanted)) {

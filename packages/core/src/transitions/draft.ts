@@ -263,7 +263,8 @@ export class Draft {
     let { calls } = state.batch;
     for (let index = 0; index < calls.length; index++) {
       const call = calls[index] as ToolCallState;
-      const held = call.status !== "outcome_ready" || call === before[index] ? call : holdCall(call, calls.length);
+      const held =
+        call.status !== "outcome_ready" || call === before[index] ? call : holdCall(call, calls.length);
       if (held !== call) calls = calls.with(index, held);
     }
     if (calls === state.batch.calls) return;

@@ -8,6 +8,7 @@ import {
   createHost,
   defineTool,
   jsonlRepo,
+  messageText,
   sqliteRepo,
   subagent,
   unwrap,
@@ -44,8 +45,12 @@ const oneByOne =
     dieAt(last);
     return last < count ? { toolCalls: [call(last + 1, name)] } : "Done";
   };
-const allAtOnce = ({ messages }) =>
-  messages.length > 1 ? "Done" : { toolCalls: Array.from({ length: count }, (_, index) => call(index + 1)) };
+const allAtOnce =
+  (name) =>
+  ({ messages }) =>
+    messages.length > 1
+      ? "Done"
+      : { toolCalls: Array.from({ length: count }, (_, index) => call(index + 1, name)) };
 
 /** The first call of a batch ends last, so every other result has to wait for it. */
 function firstEndsLast(result) {
@@ -63,11 +68,23 @@ function firstEndsLast(result) {
   });
 }
 
+/** Each subagent calls `work`, and then gives `next`. */
+function withSubagents(parent, next) {
+  const ask = { ...tool(() => "ok"), name: "ask", approval: true };
+  return {
+    script: ({ systemPrompt, messages }) => {
+      if (systemPrompt !== "child") return parent({ messages });
+      return [{ toolCalls: [call(1)] }, next][(messages.length - 1) / 2] ?? "Done";
+    },
+    tool: subagent({ name: "helper", description: "Helps", systemPrompt: "child", tools: [tool(bulk), ask] }),
+  };
+}
+
 const withDetails = () => ({ content: "ok", details: { data: bulk() } });
 const scenarios = {
   details: { script: oneByOne(), tool: tool(withDetails) },
-  batch: { script: allAtOnce, tool: firstEndsLast(withDetails) },
-  batchText: { script: allAtOnce, tool: firstEndsLast(bulk) },
+  batch: { script: allAtOnce(), tool: firstEndsLast(withDetails) },
+  batchText: { script: allAtOnce(), tool: firstEndsLast(bulk) },
   images: {
     script: oneByOne(),
     tool: tool(() => ({ content: [{ type: "image", data: bulk(), mimeType: "image/png" }] })),
@@ -85,13 +102,18 @@ const scenarios = {
       }
     }),
   },
-  subagents: {
-    script: (request) => {
-      if (request.systemPrompt !== "child") return oneByOne("helper")(request);
-      return request.messages.length > 1 ? "Done" : { toolCalls: [call(1)] };
-    },
-    tool: subagent({ name: "helper", description: "Helps", systemPrompt: "child", tools: [tool(bulk)] }),
+  inbox: {
+    script: ({ messages }) =>
+      messageText(messages[0]) === "Go" && !messages[1] ? { toolCalls: [call(1)] } : "Done",
+    tool: tool(async (_, { step, harness }) => {
+      for (let number = 1; number <= count; number++) {
+        await step(`${number}`, async () => unwrap(await harness.followUp(bulk())));
+        dieAt(number);
+      }
+    }),
   },
+  subagents: withSubagents(oneByOne("helper"), "Done"),
+  waitingSubagents: withSubagents(allAtOnce("helper"), { toolCalls: [call(1, "ask")] }),
 };
 
 const { script, tool: theTool } = scenarios[values.scenario];
@@ -121,6 +143,11 @@ if (values.hosted) {
     session: await repo.open("s", { create: true }),
   });
   result = unwrap(await harness.prompt({ prompt: "Go", operationId: "go" }));
+  if (result.approvals) {
+    dieAt(count);
+    for (const { invocationId } of result.approvals) unwrap(await harness.approve(invocationId));
+    result = unwrap(await harness.resume());
+  }
   await harness.close();
 }
 

@@ -39,6 +39,7 @@ withPostgres("large details complete on Postgres", async () => {
 test.each([
   ["large details that all wait for their batch's first call", "batch"],
   ["subagents that each read a large result", "subagents"],
+  ["subagents that each read a large result and then wait for approval", "waitingSubagents"],
 ])("%s complete", async (_, scenario) => {
   expect(await killAndFinish({ ...SIZE, scenario })).toEqual(ALL);
 });
@@ -50,6 +51,7 @@ test("a call's large memos are all there for its replay", async () => {
 test.runIf(SIZE === FULL).each([
   ["images", {}, ALL],
   ["custom", {}, ALL],
+  ["inbox", { count: 130, bytes: 1_000_000 }, { ...ALL, whole: 0 }],
   ["batchText", {}, { ...ALL, whole: 6, errors: 74 }],
   ["details", { count: 1600, bytes: 250_000 }, { ...ALL, whole: 1600 }],
   ["batch", { count: 1600, bytes: 250_000 }, { ...ALL, whole: 1600 }],
