@@ -53,7 +53,7 @@ export async function printJsonWith(
 }
 
 /** Gives items to print no faster than the output is read, and none once it is closed. */
-export async function* atPaceOfOutput<T>(items: AsyncIterable<T>): AsyncIterable<T> {
+export async function* atPaceOfOutput<T>(items: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
   for await (const item of items) {
     yield item;
     if (process.stdout.writableNeedDrain) await flush();

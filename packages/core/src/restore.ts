@@ -60,11 +60,15 @@ export async function readOpenLaneNames(reader: SessionReader, context: Context)
   return (await reader.scanValues(prefix, context)).map(({ key }) => key.slice(prefix.key.length));
 }
 
-/** Reads a lane's state, if the session has that lane. */
+/**
+ * Reads a lane's state, if the session has that lane.
+ * @param skipsInbox The inbox, which can be large, is given as empty.
+ */
 export async function restoreLane(
   reader: SessionReader,
   name: string,
   context: Context,
+  skipsInbox = false,
 ): Promise<LaneState | undefined> {
   const head = await reader.getValue(laneHead(name), context);
   const pins = await reader.getValue(lanePins(name), context);
@@ -76,13 +80,7 @@ export async function restoreLane(
     throw HarnessFault.corrupt(name, laneHead(name), "names no tip");
   const { tipId, operationId, lastOperationId, queued, pinned } = head;
   if (pins === undefined ? pinned : !isJsonObject(pins)) throw HarnessFault.corrupt(name, lanePins(name));
-  const inbox = await restoreInbox(reader, name, context);
-  if (inbox.length < (queued ?? 0))
-    throw HarnessFault.corrupt(
-      name,
-      addresses.inboxItem(name),
-      `holds ${inbox.length} of its ${queued} items`,
-    );
+  const inbox = skipsInbox ? [] : await restoreInbox(reader, name, queued ?? 0, context);
   const operation =
     operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
   const lastResult =
@@ -107,27 +105,27 @@ export async function readOperation(
   const state = own?.state.operation?.state;
   const hasStarted =
     state?.at === "tools" && state.batch.calls.some(({ status }) => status === "effect_pending");
-  return own && classified(own, hasStarted ? await readOpenLanes(reader, context, lane) : []);
+  return own && classified(own, hasStarted ? await readOpenLanes(reader, context, { except: lane }) : []);
 }
 
-/** Every open operation of a session, by lane. It reads no history. */
+/** Every open operation of a session, by lane. It reads no history and no inbox, so it cannot tell what is `blocked`. */
 export async function readOperations(
   reader: SessionReader,
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<Map<string, ClassifiedOperation>> {
-  const lanes = await readOpenLanes(reader, context);
+  const lanes = await readOpenLanes(reader, context, { skipsInbox: true });
   return new Map(lanes.map((lane) => [lane.state.name, classified(lane, lanes) as ClassifiedOperation]));
 }
 
 async function readOpenLanes(
   reader: SessionReader,
   context: Context,
-  except?: string,
+  { except, skipsInbox }: { readonly except?: string; readonly skipsInbox?: boolean },
 ): Promise<ConfiguredLane[]> {
   const lanes: ConfiguredLane[] = [];
   for (const name of await readOpenLaneNames(reader, context)) {
     if (name === except) continue;
-    const lane = configured(await restoreLane(reader, name, context));
+    const lane = configured(await restoreLane(reader, name, context, skipsInbox));
     if (!lane) throw HarnessFault.corrupt(name, laneHead(name), "names no open operation");
     lanes.push(lane);
   }
@@ -159,7 +157,12 @@ export async function readResult(
   return frozen({ ...result, finalMessage: entry.message });
 }
 
-async function restoreInbox(reader: SessionReader, lane: string, context: Context): Promise<InboxItem[]> {
+async function restoreInbox(
+  reader: SessionReader,
+  lane: string,
+  count: number,
+  context: Context,
+): Promise<InboxItem[]> {
   const found: Scanned<InboxItem>[] = [];
   const { namespace } = addresses.inboxItem(lane);
   for await (const stored of reader.walkValues(addresses.inboxItem(lane), context)) {
@@ -174,6 +177,12 @@ async function restoreInbox(reader: SessionReader, lane: string, context: Contex
     }
     found.push(stored);
   }
+  if (found.length < count)
+    throw HarnessFault.corrupt(
+      lane,
+      addresses.inboxItem(lane),
+      `holds ${found.length} of its ${count} items`,
+    );
   return found.sort((a, b) => a.seq - b.seq).map(({ value }) => value);
 }
 

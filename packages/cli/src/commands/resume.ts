@@ -18,7 +18,7 @@ export function addResume(program: Command): void {
     .addOption(forceOption())
     .action((argument: string | undefined, flags: LaunchFlags) =>
       launch("resume", { ...flags, session: namedSession(argument, flags) }, (launched) => {
-        const recovered = launched.lanes.filter(({ operation }) => operation).flatMap(stateLines);
+        const recovered = launched.lanes.flatMap((lane) => (lane.operation ? [...stateLines(lane)] : []));
         if (!flags.json && recovered.length > 0) {
           note("Where it stopped:", "dim");
           for (const [text] of recovered) note(`  ${text}`, "dim");

@@ -9,14 +9,7 @@ import {
   type Session,
   sessionName,
 } from "keelson";
-import {
-  type LaneSummary,
-  PAGE_BYTES,
-  readTotalUsage,
-  readTree,
-  sessionStatus,
-  viewSession,
-} from "keelson/read";
+import { PAGE_BYTES, readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
 import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
@@ -70,13 +63,8 @@ async function showTree(session: Session, { json }: ShowFlags): Promise<void> {
   for (const line of drawTree(entries)) print(line);
 }
 
-/** Without their operations, whose queues the snapshot reads again. */
-async function laneSummaries(session: Session): Promise<LaneSummary[]> {
-  return (await lanesNow(session)).map(({ operation: _, ...summary }) => summary);
-}
-
 async function showLane(session: Session, flags: ShowFlags): Promise<void> {
-  const lanes = await laneSummaries(session);
+  const lanes = await lanesNow(session);
   const wanted = flags.lane ?? MAIN_LANE;
   const names = lanes.map(({ name }) => name);
   if (flags.lane && !names.includes(wanted)) {
@@ -115,7 +103,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     isFirst = false;
     for (const line of entryLines(entry, flags.all)) print(...line);
   }
-  for (const line of snapshot ? stateLines(snapshot) : []) print(...line);
+  for await (const line of atPaceOfOutput(snapshot ? stateLines(snapshot) : [])) print(...line);
   const ref = { store: flags.store, session: session.id };
   if (setAside) {
     print(`\n${describeSetAside(setAside)}`, "red");

@@ -41,25 +41,23 @@ export function entryLines(entry: Entry, whole = false): Line[] {
 }
 
 /** What a lane is doing, what is queued on it, or how its last operation went wrong. */
-export function stateLines({ operation, queues, lastResult }: LaneSnapshot): Line[] {
-  const lines: Line[] = [];
+export function* stateLines({ operation, queues, lastResult }: LaneSnapshot): Iterable<Line> {
   if (operation) {
     const { streamingMessage, finishedTools, runningTools, waits } = operation;
-    if (streamingMessage) lines.push(...responseLines(streamingMessage, false));
-    for (const { result } of finishedTools) lines.push(...resultLines(result, false));
+    if (streamingMessage) yield* responseLines(streamingMessage, false);
+    for (const { result } of finishedTools) yield* resultLines(result, false);
     for (const { toolName, args, partialResult } of runningTools) {
-      lines.push([`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"]);
-      if (partialResult) lines.push(...excerpt(describeContent(partialResult)));
+      yield [`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"];
+      if (partialResult) yield* excerpt(describeContent(partialResult));
     }
-    lines.push(...waits.flatMap(waitLines));
+    yield* waits.flatMap(waitLines);
   } else if (lastResult && lastResult.kind !== "completed") {
-    lines.push([describeResult(lastResult), "red"]);
+    yield [describeResult(lastResult), "red"];
   }
   for (const [queue, items] of Object.entries(queues)) {
     for (const { message } of items)
-      lines.push([`queued (${queue})`, "cyan"], ...indent(describeContent(message)));
+      yield* [[`queued (${queue})`, "cyan"], ...indent(describeContent(message))];
   }
-  return lines;
 }
 
 function waitLines(wait: Wait): Line[] {

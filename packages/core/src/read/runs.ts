@@ -1,5 +1,5 @@
 import { type Context, fitPage, InvalidInput, jsonSize, laneHead, type Session } from "@keelson/session";
-import { readOperation, readOperations, readResult } from "../restore.ts";
+import { readOperations, readResult, restoreLane } from "../restore.ts";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Operation } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
@@ -34,7 +34,7 @@ export async function listRuns(
   { lane, cursor, limit }: { readonly lane: string; readonly cursor?: string; readonly limit: number },
   context: Context,
 ): Promise<RunPage> {
-  const open = await readOperation(session, lane, {}, context);
+  const open = (await restoreLane(session, lane, context, true))?.operation;
   let beforeSeq = Number.POSITIVE_INFINITY;
   if (cursor !== undefined && cursor !== open?.meta.id)
     beforeSeq = await seqOfRun(session, lane, cursor, context);

@@ -27,7 +27,7 @@ export interface LaneSummary {
   readonly setAside?: SetAside | undefined;
 }
 
-/** A lane, with its open operation and what that waits for. */
+/** A lane, with its open operation and what that waits for. The `inbox` of the operation is not read. */
 export interface LaneStanding extends LaneSummary {
   readonly waits: readonly Wait[];
   readonly operation: ClassifiedOperation | undefined;

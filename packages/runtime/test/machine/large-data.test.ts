@@ -1,4 +1,5 @@
 import { applyEvent, readSnapshots } from "@keelson/core";
+import { readLanes } from "@keelson/core/read";
 import { messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { calls, gate, history, nextEvent, tool, until, world } from "../support.ts";
@@ -268,6 +269,18 @@ describe("limits.maxHistoryBytes", () => {
     expect(results[2].details).toBe(7);
     expect(messageText(results[2])).toMatch(/^The tool did run.*512 KiB.*\nstartx.*xend$/s);
   });
+});
+
+test("the status of a session is read without its inbox", async () => {
+  const w = world();
+  const { harness, session } = await w.open([calls("pay")], {
+    tools: [tool("pay", () => "", { approval: true })],
+  });
+  unwrap(await harness.prompt("Go"));
+  unwrap(await harness.followUp(text(MIB)));
+  w.log.length = 0;
+  expect(await readLanes(session, 0)).toMatchObject([{ status: "waiting" }]);
+  expect(w.log.map(({ args }) => args[0])).not.toContain("keelson.inbox");
 });
 
 test("a stream that never ends is stopped, and not tried again", async () => {
