@@ -27,6 +27,7 @@ import {
 import { commit, commitDurably } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { claimDrive } from "../drive/claim.ts";
+import { driveOf } from "../drive/drive.ts";
 import { SendCancelled, SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
@@ -59,7 +60,10 @@ export interface SendReceipt<Answer = OperationResult | ParkedAnswer> {
   readonly entryId: string;
   /** This id was sent before, so nothing was written. */
   readonly duplicate: boolean;
-  /** Waits for the end of the run that took the message, through any suspension. Meanwhile the run sleeps through its retry waits, unless `drive` was false. */
+  /**
+   * Waits for the end of the run that took the message, through any suspension. Meanwhile the run sleeps through its
+   * retry waits, unless `drive` was false.
+   */
   answer(context?: Context): Promise<Answer>;
 }
 
@@ -186,7 +190,7 @@ async function answerTo(
       return answer;
     }
     refuseDeadlock(lane, "answer");
-    if (drives) await sitOutRetries(lane, context);
+    if (drives && driveOf(lane)?.permissions.retryWait !== "always") await sitOutRetries(lane, context);
     if (!moved(lane.state) && !lane.drive?.action)
       await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
   }
