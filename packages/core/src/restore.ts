@@ -55,8 +55,16 @@ const TALLY = ["turns", "reminders", "usage.cost"];
 const CALL = ["invocationId", "toolName", "contentIndex", "status"];
 
 /** The names of the lanes that have an open operation. */
-export async function readOpenLaneNames(reader: SessionReader, context: Context): Promise<string[]> {
-  const prefix = addresses.pending("");
+export function readOpenLaneNames(reader: SessionReader, context: Context): Promise<string[]> {
+  return namesUnder(reader, addresses.pending(""), context);
+}
+
+/** The rest of each key under a prefix. */
+export async function namesUnder(
+  reader: SessionReader,
+  prefix: ValueAddress<unknown>,
+  context?: Context,
+): Promise<string[]> {
   return (await reader.scanValues(prefix, context)).map(({ key }) => key.slice(prefix.key.length));
 }
 

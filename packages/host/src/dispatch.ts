@@ -5,6 +5,7 @@ import {
   addresses,
   type Command,
   type CommandOf,
+  namesUnder,
   readSetAside,
   type SetAside,
 } from "@keelson/core/internal";
@@ -36,7 +37,7 @@ import {
   type Result,
   unwrap,
 } from "@keelson/session";
-import { dropDueRows, namesUnder, releaseSession, SessionSetAside } from "./exits/set-aside.ts";
+import { dropDueRows, releaseSession, SessionSetAside } from "./exits/set-aside.ts";
 
 /** The session has no lane with this name. */
 export class LaneNotFound extends Error {

@@ -141,9 +141,15 @@ export interface Host {
     options?: DecisionOptions,
     context?: Context,
   ): Promise<HostDecisionResult>;
-  /** Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. It also releases a session that is set aside. */
+  /**
+   * Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. It also
+   * releases a session that is set aside.
+   */
   abort(sessionId: string, options?: HostAbortOptions, context?: Context): Promise<HostAbortResult>;
-  /** Runs the model on an idle lane's history: to retry a failed run, or with `at` to regenerate an answer. A session that is set aside is released instead, and goes on where it stopped. */
+  /**
+   * Runs the model on an idle lane's history: to retry a failed run, or with `at` to regenerate an answer. A session
+   * that is set aside is released instead, and goes on where it stopped.
+   */
   continue(
     sessionId: string,
     options?: CommandOptions<"continue">,

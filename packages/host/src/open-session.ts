@@ -1,9 +1,8 @@
-import { addresses } from "@keelson/core";
+import { addresses, namesUnder } from "@keelson/core/internal";
 import { AgentHarness, HOSTING, standIn, startSent, systemClock } from "@keelson/runtime";
 import { Repo, type Session, SessionNotFound } from "@keelson/session";
 import type { Semaphore } from "async-mutex";
 import { ExitCounter } from "./exits/counter.ts";
-import { namesUnder } from "./exits/set-aside.ts";
 import { NotNow, type Suspects } from "./exits/suspects.ts";
 import type { HostOptions } from "./options.ts";
 import { type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";

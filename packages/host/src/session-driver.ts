@@ -29,7 +29,7 @@ import { Outbox, type OutboxBackoff } from "./outbox.ts";
 import { type Backoff, Tasks } from "./tasks.ts";
 import { Alarm } from "./timing.ts";
 
-/** How a session stands when nothing in it can move. It is plain JSON, so it can travel in a queued job. */
+/** How a session stands when nothing in it can move. It is plain JSON, so it can be stored. */
 export interface Pause {
   /** When to drive it again. Without it, only a command can move the session. */
   readonly wakeAt?: number | undefined;

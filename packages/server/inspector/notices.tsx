@@ -22,7 +22,7 @@ export function Notices({ session, snapshot, writable }: Props) {
           Nothing more is written until the session is opened again. The server's log has the cause.
         </Notice>
       )}
-      {setAside && <Aside session={session} setAside={setAside} writable={writable} />}
+      {setAside && <SetAsideNotice session={session} setAside={setAside} writable={writable} />}
       {operation && <Holdup operation={operation} />}
       {operation?.waits.map((wait) =>
         wait.kind === "approval" ? (
@@ -51,7 +51,7 @@ function Notice(props: { tone: "bad" | "warn" | "plain"; title: string; children
   );
 }
 
-function Aside({ session, setAside, writable }: Omit<Props, "snapshot"> & { setAside: SetAside }) {
+function SetAsideNotice({ session, setAside, writable }: Omit<Props, "snapshot"> & { setAside: SetAside }) {
   const { run, busy, error } = useAction();
   return (
     <Notice tone="bad" title="Set aside">

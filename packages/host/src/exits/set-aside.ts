@@ -7,6 +7,7 @@ import {
   type Admission,
   addresses,
   dueAt,
+  namesUnder,
   readOpenLaneNames,
   readOperations,
   readSetAside,
@@ -14,15 +15,7 @@ import {
   SET_ASIDE,
   type SetAside,
 } from "@keelson/core/internal";
-import {
-  BACKGROUND_CONTEXT,
-  DUE_PREFIX,
-  indexRow,
-  type Session,
-  type ValueAddress,
-  type Write,
-  write,
-} from "@keelson/session";
+import { BACKGROUND_CONTEXT, DUE_PREFIX, indexRow, type Session, type Write, write } from "@keelson/session";
 import { EXITS, type Exits, RELEASED } from "./record.ts";
 
 /** Pending work with no row at all would be taken for format 1's, and made due. */
@@ -74,11 +67,6 @@ export async function releaseSession(session: Session, { aborted, reply }: Relea
     ...(await dueRows(session)),
   ]);
   return true;
-}
-
-/** The rest of each key under a prefix. */
-export async function namesUnder(session: Session, prefix: ValueAddress<unknown>): Promise<string[]> {
-  return (await session.scanValues(prefix)).map(({ key }) => key.slice(prefix.key.length));
 }
 
 async function change(session: Session, plan: () => Promise<Write[]>): Promise<void> {

@@ -90,10 +90,10 @@ export async function requestSummary(
   );
   const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
   const options = await withEffects(requestOptions(drive, model, purpose, own));
-  const material = await materialOf(drive, task, source);
   const attempt = new Attempt(drive, drive.lane.draft(), model, options);
   const held = await withEffects(attempt.holdBack(failSummary));
   if (held) return drive.take(held);
+  const material = await materialOf(drive, task, source);
 
   let intent: RequestIntent | undefined;
   await drive.take({
