@@ -3,17 +3,20 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, relative, sep } from "node:path";
 
-const BELOW_FACADE = ["host", "pi-ai", "runtime", "core", "storage-jsonl", "storage-sqlite", "session"];
+const BELOW_FACADE = ["host", "pi-ai", "providers", "runtime", "core", "storage-jsonl", "storage-sqlite", "session"];
 const ADD_ONS = ["server", "cluster", "mcp", "storage-postgres"];
 const MAY_IMPORT = {
   cli: [...ADD_ONS, "keelson", ...BELOW_FACADE],
   server: ["keelson"],
   mcp: ["keelson"],
+  "ai-sdk": ["keelson", "providers"],
+  "provider-suite": [],
   cluster: ["keelson", "storage-postgres"],
   keelson: BELOW_FACADE,
   simulator: ["runtime", "core", "session"],
   host: ["runtime", "core", "session"],
-  "pi-ai": ["core", "session"],
+  "pi-ai": ["providers", "core", "session"],
+  providers: ["core", "session"],
   runtime: ["core", "session"],
   core: ["session"],
   "storage-jsonl": ["session"],

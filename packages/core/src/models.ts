@@ -77,6 +77,8 @@ export interface ModelRequest extends ModelCall {
   readonly thinkingLevel: ThinkingLevel;
   /** If present, the port passes it the wire payload and sends what it returns. */
   readonly onPayload?: (payload: unknown) => Promise<unknown>;
+  /** The port calls it when the provider shows that it is still working, as with a keep-alive, but has no frame. */
+  readonly onKeepAlive?: () => void;
 }
 
 /** Why a request failed, as far as the runtime needs to know. */
@@ -89,6 +91,12 @@ export interface ModelFailure {
   readonly retryable: boolean;
   /** The request is too large for the model or the provider. */
   readonly overflow?: boolean;
+  /** The provider turned the request down for no known cause, with no output. A plainer history may pass. */
+  readonly refused?: boolean;
+  /** A content filter stopped the request or its answer, or the model declined to answer. */
+  readonly filtered?: boolean;
+  /** The account has no quota or credit left. */
+  readonly outOfQuota?: boolean;
   /** The provider's `Retry-After`: a delay, or an instant in Unix milliseconds. */
   readonly retryAfter?: { readonly delayMs: number } | { readonly at: number };
 }

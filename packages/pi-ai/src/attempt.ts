@@ -1,11 +1,11 @@
 import type { Frame, ModelCall, ModelResponse } from "@keelson/core";
+import { redact } from "@keelson/providers";
 import { type AssistantMessage, errorMessage, ZERO_USAGE } from "@keelson/session";
 import { type Exchange, observing } from "./exchange.ts";
 import { type Diagnosis, diagnose } from "./failure.ts";
 import { withheldValues } from "./keys.ts";
 import type { PiModel } from "./pi-types.ts";
 import { type Reading, readEvents, settledMessage } from "./read-events.ts";
-import { redact } from "./redact.ts";
 
 /** Makes one call to pi-ai and settles it, however it ends, as the port's response. */
 export async function attempt(
