@@ -3,7 +3,17 @@ import { execSync } from "node:child_process";
 import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
-const FACADE = ["keelson", "host", "runtime", "core", "session", "pi-ai", "storage-sqlite", "storage-jsonl"];
+const FACADE = [
+  "keelson",
+  "host",
+  "runtime",
+  "core",
+  "session",
+  "pi-ai",
+  "providers",
+  "storage-sqlite",
+  "storage-jsonl",
+];
 
 /** Installs the peers if need be, and puts a copy of the built Keelson beside them. */
 export function install() {

@@ -7,9 +7,6 @@ export type ApiKeys =
   | Readonly<Record<string, string | undefined>>
   | ((provider: string) => string | undefined | Promise<string | undefined>);
 
-/** The names of the headers that may carry a credential. */
-export const CREDENTIAL_HEADER = /auth|key|token/i;
-
 /** Stands in for the key of a server that needs none. Given nothing, pi-ai would look in the environment. */
 const NO_KEY = "keelson-no-key";
 

@@ -1,10 +1,18 @@
-import { type Model, type ModelCall, type Models, modelIdentity, modelName } from "@keelson/core/internal";
+import {
+  type Frame,
+  type Model,
+  type ModelCall,
+  type Models,
+  modelIdentity,
+  modelName,
+} from "@keelson/core/internal";
+import { attempt, CREDENTIAL_HEADER, failed, redactCall } from "@keelson/providers";
 import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
-import { attempt, failed, redactCall } from "./attempt.ts";
 import { catalogued, withPriceChecked } from "./catalogue.ts";
-import { type ApiKeys, CREDENTIAL_HEADER, defaultKey, givenKey, keysByProvider, missingKey } from "./keys.ts";
+import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey, withheldValues } from "./keys.ts";
 import { loadPiAi, loadStream } from "./load.ts";
 import type { PiModel, PiModelCollection } from "./pi-types.ts";
+import { readEvents } from "./read-events.ts";
 import { callOptions, streamOptions } from "./request-options.ts";
 
 /** Keys and models beyond those that pi-ai finds by itself. */
@@ -64,7 +72,7 @@ export function piModels(options: PiModelsOptions = {}): Models {
       const given = await givenKey(keys, model.provider);
       if (collection?.getProvider(model.provider)) {
         const start = () => collection.streamSimple(model, context, streamOptions(request, given));
-        const response = await attempt(request, given, start, onFrame);
+        const response = await callPiAi(request, given, start, onFrame);
         const unconfigured = response.message.errorMessage?.startsWith("Provider is not configured");
         const missing = unconfigured && missingKey(model);
         return missing ? refuse(request, `${missing} ${ASK_AGAIN}`) : response;
@@ -73,7 +81,7 @@ export function piModels(options: PiModelsOptions = {}): Models {
       const missing = !key && missingKey(model);
       if (missing) return refuse(request, `${missing} ${ASK_AGAIN}`);
       const stream = await loadStream(model.api);
-      return attempt(request, key, () => stream(model, context, streamOptions(request, key)), onFrame);
+      return callPiAi(request, key, () => stream(model, context, streamOptions(request, key)), onFrame);
     },
 
     ...(collection && deferredCalls(collection, keys)),
@@ -85,7 +93,7 @@ function deferredCalls(collection: PiModelCollection, keys: ApiKeys): Pick<Model
     async poll(call, onFrame) {
       const key = await givenKey(keys, call.model.provider);
       const fetchOnce = () => collection.fetchDeferred(call.model, call.handle, callOptions(call, key));
-      return attempt(call, key, () => asEvents(fetchOnce()), onFrame);
+      return callPiAi(call, key, () => asEvents(fetchOnce()), onFrame);
     },
 
     async cancel(call) {
@@ -98,6 +106,20 @@ function deferredCalls(collection: PiModelCollection, keys: ApiKeys): Pick<Model
       }
     },
   };
+}
+
+function callPiAi(
+  call: ModelCall,
+  key: string | undefined,
+  start: () => AsyncIterable<object>,
+  onFrame: (frame: Frame) => void,
+) {
+  return attempt(call, {
+    start,
+    read: (events) => readEvents(events, onFrame),
+    secrets: key ? [key] : [],
+    withheld: withheldValues(call.model as PiModel, key),
+  });
 }
 
 async function* asEvents(message: Promise<object>): AsyncIterable<object> {

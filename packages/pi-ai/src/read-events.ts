@@ -1,20 +1,9 @@
 import type { Frame } from "@keelson/core";
-import {
-  type AssistantMessage,
-  completeUsage,
-  isJsonObject,
-  type JsonObject,
-  type ToolCall,
-} from "@keelson/session";
+import type { Reading } from "@keelson/providers";
+import type { AssistantMessage } from "@keelson/session";
 import type { PiEvent } from "./pi-types.ts";
 
 type Block = AssistantMessage["content"][number];
-
-/** pi-ai's last word on a response, and the argument text of each call by content index. */
-export interface Reading {
-  readonly message: AssistantMessage;
-  readonly argumentTexts: readonly (string | undefined)[];
-}
 
 const MAX_SCRATCH_CHARS = 256;
 
@@ -37,7 +26,7 @@ export async function readEvents(
       const call = event.partial.content[contentIndex];
       if (call?.type === "toolCall") onFrame({ type, contentIndex, id: call.id, name: call.name });
     } else if (event.type === "done" || event.type === "error") {
-      return { message: event.type === "done" ? event.message : event.error, argumentTexts };
+      return { message: storedFields(event.type === "done" ? event.message : event.error), argumentTexts };
     }
   }
   throw new Error("The stream ended without a response.");
@@ -51,51 +40,36 @@ function dropScratch(block: object | undefined): void {
   if ((scratch.partialJson?.length ?? 0) > MAX_SCRATCH_CHARS) scratch.partialJson = "?";
 }
 
-/** A copy of the message with only the fields that Keelson stores, and with strictly parsed arguments. */
-export function settledMessage({ message, argumentTexts }: Reading): AssistantMessage {
-  const { api, provider, model, responseId, stopReason, deferred, timestamp } = message;
-  const finished = stopReason === "stop" || stopReason === "toolUse";
-  // Only the last call can have been cut before its first delta.
-  const lastCall = message.content.findLastIndex((block) => block.type === "toolCall");
-  const content = message.content.map((block, index): Block => {
-    if (block.type === "toolCall")
-      return settledCall(block, argumentTexts[index], finished || index < lastCall);
-    if (block.type === "text") return { type: "text", text: block.text, ...present(block, "textSignature") };
-    return {
-      type: "thinking",
-      thinking: block.thinking,
-      ...present(block, "thinkingSignature"),
-      ...present(block, "redacted"),
-    };
-  });
+/** A copy of the message with only the fields that Keelson stores. */
+function storedFields(message: AssistantMessage): AssistantMessage {
+  const { api, provider, model, usage, stopReason, timestamp } = message;
   return {
     role: "assistant",
-    content,
+    content: message.content.map(storedBlock),
     api,
     provider,
     model,
-    ...(responseId && { responseId }),
-    usage: completeUsage(message.usage),
+    ...present(message, "responseId"),
+    usage,
     stopReason,
-    ...(deferred && { deferred }),
+    ...present(message, "errorMessage"),
+    ...present(message, "deferred"),
     timestamp,
   };
 }
 
-function settledCall(block: ToolCall, text: string | undefined, finished: boolean): ToolCall {
-  const call = { type: block.type, id: block.id, name: block.name, ...present(block, "thoughtSignature") };
-  // No text at all is a call without arguments, or one that came in a single piece.
-  const whole = text?.trim() ? parseObject(text) : finished && block.arguments;
-  return whole ? { ...call, arguments: whole } : { ...call, arguments: {}, partialArguments: text ?? "" };
-}
-
-function parseObject(text: string): JsonObject | undefined {
-  try {
-    const value = JSON.parse(text);
-    return isJsonObject(value) ? value : undefined;
-  } catch {
-    return undefined;
+function storedBlock(block: Block): Block {
+  if (block.type === "text") return { type: "text", text: block.text, ...present(block, "textSignature") };
+  if (block.type === "toolCall") {
+    const { type, id, name } = block;
+    return { type, id, name, ...present(block, "thoughtSignature"), arguments: block.arguments };
   }
+  return {
+    type: "thinking",
+    thinking: block.thinking,
+    ...present(block, "thinkingSignature"),
+    ...present(block, "redacted"),
+  };
 }
 
 function present<T, K extends keyof T>(record: T, key: K): Partial<Pick<T, K>> | undefined {

@@ -1,5 +1,5 @@
 import type { ModelCall, ModelRequest, ToolDeclaration } from "@keelson/core";
-import { unobserved } from "./exchange.ts";
+import { unobserved } from "@keelson/providers";
 
 /** pi-ai's options for any call. */
 export function callOptions({ options, signal }: ModelCall, apiKey: string | undefined): object {

@@ -1,7 +1,7 @@
 import type { ModelFailure } from "@keelson/core";
 import type { AssistantMessage } from "@keelson/session";
 import type { Exchange } from "./exchange.ts";
-import { loadPiAi } from "./load.ts";
+import { saysOutOfQuota, saysOverflow } from "./wordings.ts";
 
 /** A failure and its text, which is not yet redacted. */
 export interface Diagnosis {
@@ -11,10 +11,6 @@ export interface Diagnosis {
 
 const BAD_IMAGE =
   /could not process image|(?:invalid|unsupported)[ _]image|image(?:_parse_error| exceeds| does not match| cannot be empty)/i;
-const SPENT_QUOTA =
-  /insufficient[_ ](?:quota|balance|credits|funds)|exceeded[_ ](?:your )?current[_ ]quota|usage[_ ]limit|credit balance/i;
-// Google words its per-minute limit as OpenAI words an empty account.
-const PASSING_QUOTA = /RESOURCE_EXHAUSTED/;
 const TRANSIENT =
   /overloaded|throttl|rate.?limit|too many requests|unavailable|(?:internal|server)[_ ]?(?:server )?error|timed? ?out|network|connection|socket|stream (?:ended|closed|error)|ECONN|ENOTFOUND|EAI_AGAIN|EPIPE/i;
 // An outage has no status if it comes as an event of a stream, or through a client that does not use `fetch`.
@@ -30,19 +26,12 @@ const PERMANENT =
   /invalid_(?:request|prompt)|authentication|permission|not_found|billing|content.?(?:filter|policy)/i;
 const TRANSIENT_FINISH = /^(?:error|network_error|insufficient_system_resource|MALFORMED_FUNCTION_CALL)$/;
 const NORMAL_FINISH = /^(?:stop|end|end_turn|length|max_tokens|tool_calls|tool_use|completed)$/i;
-// Formats whose every whole response says why it ended, in a way that the exchange can see.
-const STATES_ITS_END =
-  /^(?:anthropic-messages|google-|mistral-|openai-completions|(?:azure-)?openai-responses)/;
 
 /** Why this response is a failure, or `undefined` if it is none. The HTTP status decides before any text does. */
-export async function diagnose(
-  message: AssistantMessage,
-  exchange: Exchange,
-  contextWindow: number,
-): Promise<Diagnosis | undefined> {
+export function diagnose(message: AssistantMessage, exchange: Exchange): Diagnosis | undefined {
   if (message.stopReason === "deferred") return undefined;
   if (message.stopReason !== "error" && message.stopReason !== "aborted") {
-    return diagnoseAnswer(message, exchange, contextWindow);
+    return diagnoseAnswer(message, exchange);
   }
   const reported = message.errorMessage ?? "The request failed.";
   const status = exchange.status ?? (Number(/^([45]\d\d)\b/.exec(reported)?.[1]) || undefined);
@@ -53,7 +42,7 @@ export async function diagnose(
     return status === undefined && !SLOW_TO_ANSWER.includes(cause) ? unreachable(text) : transient(text);
   }
   if (message.stopReason === "aborted") return transient(reported);
-  if (await saysOverflow(message, reported)) return overflow(reported);
+  if (saysOverflow(reported)) return overflow(reported);
 
   const reason = exchange.finishReason;
   if (reason && !NORMAL_FINISH.test(reason)) {
@@ -62,7 +51,7 @@ export async function diagnose(
   }
   // After a 200 the request was good, so an error is the provider's unless it says otherwise.
   const likelyPasses = status === undefined ? TRANSIENT.test(reported) : !PERMANENT.test(reported);
-  if (!likelyPasses || spentQuota(reported)) return { text: reported, failure: { retryable: false } };
+  if (!likelyPasses || saysOutOfQuota(reported)) return { text: reported, failure: { retryable: false } };
   if (message.content.length > 0) return transient(reported);
   if (status === undefined && NO_CONNECTION.test(reported)) return unreachable(reported);
   const standsFor = STATUS_WORDS.find(([words]) => words.test(reported))?.[1];
@@ -72,16 +61,19 @@ export async function diagnose(
 }
 
 function diagnoseAnswer(
-  { api, content, stopReason, usage }: AssistantMessage,
+  { content, stopReason, usage }: AssistantMessage,
   exchange: Exchange,
-  contextWindow: number,
 ): Diagnosis | undefined {
   const empty = content.length === 0;
-  if (empty && stopReason === "length" && usage.input + usage.cacheRead >= contextWindow * 0.99) {
+  if (
+    empty &&
+    stopReason === "length" &&
+    usage.input + usage.cacheRead >= exchange.call.model.contextWindow * 0.99
+  ) {
     return overflow("The request filled the context window and left no room for an answer.");
   }
   if (exchange.finishReason) return undefined;
-  if (exchange.status !== undefined && STATES_ITS_END.test(api)) {
+  if (exchange.status !== undefined && exchange.format) {
     const type = exchange.headers?.get("content-type")?.split(";")[0] ?? "an empty body";
     return transient(
       empty && type !== "text/event-stream"
@@ -92,23 +84,23 @@ function diagnoseAnswer(
   return empty && usage.totalTokens === 0 ? transient("The provider sent an empty response.") : undefined;
 }
 
-async function diagnoseStatus(
+function diagnoseStatus(
   status: number,
   reported: string,
   message: AssistantMessage,
   { errorBody = "", headers }: Exchange,
-): Promise<Diagnosis> {
+): Diagnosis {
   // OpenAI's SDK says "no body" of any JSON that has no `error` field.
   const text = errorBody && reported.includes("(no body)") ? `${status} ${errorBody}` : reported;
   const evidence = `${text.replace("(no body)", "")} ${errorBody}`;
-  const retryable = status === 408 || status >= 500 || (status === 429 && !spentQuota(evidence));
+  const retryable = status === 408 || status >= 500 || (status === 429 && !saysOutOfQuota(evidence));
   const tooLarge =
     status === 413 ||
     // An unreadable image would fail every later request too, and the compaction for an overflow leaves images out.
     (status === 400 && BAD_IMAGE.test(evidence)) ||
     // Cerebras says no more of an overflow than a bare 400.
     (status === 400 && !errorBody && message.provider === "cerebras") ||
-    ((status === 400 || status === 422) && (await saysOverflow(message, evidence)));
+    ((status === 400 || status === 422) && saysOverflow(evidence));
   const retryAfter = headers && parseRetryAfter(headers);
   return {
     text: text + adviceFor(status, message.provider),
@@ -131,14 +123,6 @@ function parseRetryAfter(headers: Headers): ModelFailure["retryAfter"] {
   // An HTTP date starts with its weekday and is in GMT, even in the old form that does not say so.
   const at = /^[a-z]{3}/i.test(value) ? Date.parse(`${value.replace(/ GMT$/, "")} GMT`) : Number.NaN;
   return Number.isNaN(at) ? undefined : { at };
-}
-
-async function saysOverflow(message: AssistantMessage, errorMessage: string): Promise<boolean> {
-  return (await loadPiAi()).isContextOverflow({ ...message, content: [], stopReason: "error", errorMessage });
-}
-
-function spentQuota(text: string): boolean {
-  return SPENT_QUOTA.test(text) && !PASSING_QUOTA.test(text);
 }
 
 function rootCause(error: unknown): string {

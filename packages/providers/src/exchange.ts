@@ -1,17 +1,18 @@
-// pi-ai hides the HTTP response: its status, its Retry-After and whether its body ever said it was finished.
-// It takes no `fetch` either, so the global one gets a wrapper, which passes every call but ours straight on.
+// The libraries hide the HTTP response: its status, its Retry-After and whether its body ever said it was finished.
+// Not all take a `fetch` either, so the global one gets a wrapper, which passes every call but ours straight on.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { CREDENTIAL_HEADER } from "./keys.ts";
+import type { ModelCall, ModelRequest } from "@keelson/core";
 import { separateCalls } from "./separate-calls.ts";
 
 /** What was seen of one call's HTTP exchange. It stays empty for a provider that does not use `fetch`. */
 export interface Exchange {
+  readonly call: ModelCall & Partial<ModelRequest>;
   /** Header values to take off the request. */
   readonly withheld: readonly string[];
   /** Credentials that went out, for redaction. */
   readonly secrets: string[];
-  /** Whether the body is in OpenAI's chat-completions format. */
-  readonly chatCompletions: boolean;
+  /** The wire format, if the path of the request names one. */
+  format?: Format;
   status?: number;
   headers?: Headers;
   /** The start of the body, if the status is an error. */
@@ -21,6 +22,18 @@ export interface Exchange {
   /** What broke the connection. */
   networkError?: unknown;
 }
+
+/** The names of the headers that may carry a credential. */
+export const CREDENTIAL_HEADER = /auth|key|token/i;
+
+type Format = "chat" | "responses" | "anthropic" | "gemini";
+
+const FORMATS: readonly (readonly [path: RegExp, Format])[] = [
+  [/\/chat\/completions$/, "chat"],
+  [/\/responses$/, "responses"],
+  [/\/messages$/, "anthropic"],
+  [/:streamGenerateContent$/, "gemini"],
+];
 
 // Quotes inside JSON strings are escaped, so a model cannot say this.
 const FINISH =
@@ -62,6 +75,8 @@ async function observe(
   }
   // A token refresh may come first. The last request is the model's.
   exchange.status = exchange.headers = exchange.errorBody = exchange.networkError = undefined;
+  const { pathname } = new URL(input instanceof Request ? input.url : input);
+  exchange.format = FORMATS.find(([path]) => path.test(pathname))?.[1];
   let response: Response;
   try {
     response = await inner(input, { ...init, headers });
@@ -76,7 +91,7 @@ async function observe(
 
 function tap(exchange: Exchange, body: ReadableStream<Uint8Array>, ok: boolean): ReadableStream<Uint8Array> {
   const reader = body.getReader();
-  const separate = ok && exchange.chatCompletions ? separateCalls() : undefined;
+  const separate = ok && exchange.format === "chat" ? separateCalls() : undefined;
   const inspect = (parts: Uint8Array[]): Uint8Array => {
     const bytes = Buffer.concat(parts);
     const text = bytes.toString();
@@ -100,6 +115,7 @@ function tap(exchange: Exchange, body: ReadableStream<Uint8Array>, ok: boolean):
             if (held.length > 0) controller.enqueue(inspect(held));
             return controller.close();
           }
+          exchange.call.onKeepAlive?.();
           const end = value.findLastIndex((byte) => byte === 10 || byte === 13) + 1;
           if (end === 0) {
             held.push(value);
