@@ -15,6 +15,8 @@ export interface Source<Started> {
   readonly secrets?: readonly string[];
   /** Header values to take off the request. */
   readonly withheld?: readonly string[];
+  /** Goes between the repaired request and the network, for what the library has no option for. */
+  readonly around?: Exchange["around"];
 }
 
 /** Makes one call through a library and settles it, however it ends, as the port's response. It never rejects. */
@@ -23,6 +25,7 @@ export async function attempt<Started>(
   source: Source<Started>,
 ): Promise<ModelResponse> {
   const exchange: Exchange = { call, withheld: source.withheld ?? [], secrets: [...(source.secrets ?? [])] };
+  exchange.around = source.around;
   let reading: Reading;
   try {
     call.signal.throwIfAborted();

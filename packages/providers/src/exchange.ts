@@ -11,6 +11,7 @@ export interface Exchange {
   readonly withheld: readonly string[];
   /** Credentials that went out, for redaction. */
   readonly secrets: string[];
+  around?: (send: typeof fetch) => typeof fetch;
   /** The wire format, if the path of the request names one. */
   format?: Format;
   status?: number;
@@ -50,7 +51,7 @@ export function observing<T>(exchange: Exchange, start: () => T): T {
     const inner = globalThis.fetch;
     installed = (...args) => {
       const ours = current.getStore();
-      return ours ? unobserved(() => observe(ours, inner, ...args)) : inner(...args);
+      return ours ? unobserved(() => observe(ours, ours.around?.(inner) ?? inner, ...args)) : inner(...args);
     };
     globalThis.fetch = Object.assign(installed, inner);
   }
