@@ -22,6 +22,8 @@ export interface Model {
   readonly cost?: ModelCost;
   /** Where it is served. A session remembers the addresses that have answered it. */
   readonly baseUrl?: string;
+  /** Whether its port can send `file` blocks. If not, a new file is refused, and an earlier one becomes a note. */
+  readonly takesFiles?: boolean;
 }
 
 /** A model's prices, in US dollars per million tokens. */

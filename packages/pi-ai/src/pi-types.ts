@@ -3,7 +3,7 @@ import type { Model, ModelCost } from "@keelson/core";
 import type { AssistantMessage, DeferredHandle, ThinkingLevel } from "@keelson/session";
 
 /** A pi-ai model: one from its catalogue, or your own description of a server. */
-export interface PiModel extends Model {
+export interface PiModel extends Omit<Model, "takesFiles"> {
   readonly name: string;
   readonly baseUrl: string;
   readonly reasoning: boolean;

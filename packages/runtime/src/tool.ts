@@ -1,12 +1,12 @@
 import type { Model, Suspension, ToolExecution } from "@keelson/core";
-import type { Context, ImageContent, JsonValue, PartialUsage, TextContent } from "@keelson/session";
+import type { Context, InputContent, JsonValue, PartialUsage } from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
 /** The full form of what a tool returns. */
 export interface ToolResult {
   /** What the model sees. */
-  readonly content: string | readonly (TextContent | ImageContent)[];
+  readonly content: string | readonly InputContent[];
   /** JSON for the application. The model does not see it. */
   readonly details?: unknown;
   readonly isError?: boolean;

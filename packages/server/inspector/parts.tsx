@@ -1,4 +1,4 @@
-import type { ImageContent, TextContent } from "keelson";
+import type { FileContent, InputContent } from "keelson";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
@@ -49,17 +49,29 @@ export function Text({ text, class: className = "text" }: { text: string; class?
   );
 }
 
+/** A file is only ever saved, whatever type its sender claims, since a page among them could run scripts. */
+function Attachment({ file: { filename, mimeType, data } }: { file: FileContent }) {
+  const name = filename?.replace(/\p{C}/gu, "").slice(0, 200) || "file";
+  return (
+    <div class="text">
+      <a download={name} href={`data:application/octet-stream;base64,${data}`}>
+        {name}
+      </a>{" "}
+      ({mimeType.slice(0, 100)})
+    </div>
+  );
+}
+
 /** The blocks of a user's message or a tool's result. */
-export function Content(props: {
-  content: string | readonly (TextContent | ImageContent)[];
-  class?: string;
-}) {
+export function Content(props: { content: string | readonly InputContent[]; class?: string }) {
   if (typeof props.content === "string") return <Text text={props.content} class={props.class} />;
   return (
     <>
       {props.content.map((block, index) =>
         block.type === "text" ? (
           <Text key={index} text={block.text} class={props.class} />
+        ) : block.type === "file" ? (
+          <Attachment key={index} file={block} />
         ) : (
           <img key={index} src={`data:${block.mimeType};base64,${block.data}`} alt={block.mimeType} />
         ),

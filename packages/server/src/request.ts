@@ -27,7 +27,8 @@ const COMMAND = z.looseObject({
     .custom<UserContent>(
       (message) =>
         typeof message === "string" ||
-        (isContent(message) && message.every((block) => block.type === "text" || isPortable(block))),
+        (isContent(message) &&
+          message.every((block) => block.type === "text" || (block.type === "image" && isPortable(block)))),
       "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images",
     )
     .optional(),

@@ -1,7 +1,7 @@
 import { checkOptions } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
 import { frozen, spellOutJson, toJson } from "./json.ts";
-import type { AssistantMessage, ImageContent, Message, TextContent, UserMessage } from "./messages.ts";
+import type { AssistantMessage, InputContent, Message, UserMessage } from "./messages.ts";
 import { completeUsage } from "./usage.ts";
 
 /** A message, or a user's text. A user message may leave out its timestamp. */
@@ -13,20 +13,21 @@ type Fields = Readonly<Record<string, "string" | "boolean" | "object">>;
 const BLOCKS: Readonly<Record<string, Fields>> = {
   text: { text: "string" },
   image: { data: "string", mimeType: "string" },
+  file: { data: "string", mimeType: "string" },
   thinking: { thinking: "string" },
   toolCall: { id: "string", name: "string", arguments: "object" },
 };
 const ROLES: Readonly<
   Record<Message["role"], { readonly fields: Fields; readonly blocks: readonly string[] }>
 > = {
-  user: { fields: {}, blocks: ["text", "image"] },
+  user: { fields: {}, blocks: ["text", "image", "file"] },
   assistant: {
     fields: { api: "string", provider: "string", model: "string" },
     blocks: ["text", "thinking", "toolCall"],
   },
   toolResult: {
     fields: { toolCallId: "string", toolName: "string", isError: "boolean" },
-    blocks: ["text", "image"],
+    blocks: ["text", "image", "file"],
   },
 };
 const SETTLED = ["stop", "length", "toolUse", "error", "aborted", "deferred"];
@@ -46,6 +47,8 @@ function contentProblem(content: unknown, types: readonly string[]): string | un
     const fields = types.includes(block?.type) && BLOCKS[block.type];
     const problem = fields ? fieldProblem(block, fields) : `type must be one of ${types.join(", ")}`;
     if (problem) return `content[${index}].${problem}`;
+    if (block.type === "file" && block.filename !== undefined && typeof block.filename !== "string")
+      return `content[${index}].filename must be of type string`;
   }
   return undefined;
 }
@@ -61,8 +64,8 @@ export function messageProblem(data: unknown): string | undefined {
   return fieldProblem(message, fields) ?? contentProblem(message.content, blocks);
 }
 
-/** Whether JSON data is a list of text and image blocks. */
-export function isContent(data: unknown): data is (TextContent | ImageContent)[] {
+/** Whether JSON data is a list of text, image and file blocks. */
+export function isContent(data: unknown): data is InputContent[] {
   return contentProblem(data, ROLES.toolResult.blocks) === undefined;
 }
 

@@ -14,6 +14,18 @@ export interface ImageContent {
   readonly mimeType: string;
 }
 
+/** A document or other file, as base64. Only a model with `takesFiles` is sent one. */
+export interface FileContent {
+  readonly type: "file";
+  readonly data: string;
+  readonly mimeType: string;
+  /** What the sender called it. It is text to show, and never a path to open. */
+  readonly filename?: string;
+}
+
+/** A block of a user message or a tool result. */
+export type InputContent = TextContent | ImageContent | FileContent;
+
 /** A model's reasoning. Its signature is valid only for the model that made it. */
 export interface ThinkingContent {
   readonly type: "thinking";
@@ -59,7 +71,7 @@ export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted" | "
 /** What a person or an application says to the model. */
 export interface UserMessage {
   readonly role: "user";
-  readonly content: string | readonly (TextContent | ImageContent)[];
+  readonly content: string | readonly InputContent[];
   readonly timestamp: number;
 }
 
@@ -91,7 +103,7 @@ export interface ToolResultMessage {
   readonly role: "toolResult";
   readonly toolCallId: string;
   readonly toolName: string;
-  readonly content: readonly (TextContent | ImageContent)[];
+  readonly content: readonly InputContent[];
   readonly details?: JsonValue;
   /** In place of large `details`, in snapshots, events, requests and a compaction's retained tail. */
   readonly leftOut?: LeftOut;

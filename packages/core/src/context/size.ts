@@ -15,7 +15,7 @@ export function messageChars({ content }: Message): number {
   for (const block of content) {
     if (block.type === "text") chars += block.text.length;
     else if (block.type === "thinking") chars += block.thinking.length;
-    else if (block.type === "image") chars += IMAGE_CHARS;
+    else if (block.type === "image" || block.type === "file") chars += IMAGE_CHARS;
     else chars += block.name.length + JSON.stringify(block.arguments).length;
   }
   return chars;

@@ -1,10 +1,9 @@
 import type {
   ApprovalDecision,
-  ImageContent,
+  InputContent,
   JsonObject,
   JsonValue,
   MessageBody,
-  TextContent,
   ToolResultMessage,
   Usage,
 } from "@keelson/session";
@@ -15,7 +14,7 @@ export const MAX_REPLAYS = 3;
 
 /** What a tool has to show, finished or not. */
 export interface ToolOutput {
-  readonly content: readonly (TextContent | ImageContent)[];
+  readonly content: readonly InputContent[];
   readonly details?: JsonValue;
 }
 

@@ -59,6 +59,8 @@ function shorten(entry: Entry<"message">): Entry<"message"> {
         return { type: "toolCall", id: block.id, name: block.name, arguments: cutArguments(block.arguments) };
       case "image":
         return block.data.length <= KEPT_CHARS ? block : { type: "text", text: note("an image") };
+      case "file":
+        return block.data.length <= KEPT_CHARS ? block : { type: "text", text: note("a file") };
     }
   };
   const { message, args } = entry;
