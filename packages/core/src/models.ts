@@ -103,6 +103,20 @@ export interface ModelFailure {
   readonly retryAfter?: { readonly delayMs: number } | { readonly at: number };
 }
 
+/** A failure, with what the runtime knows of its circumstances. */
+export interface FailedAttempt extends ModelFailure {
+  /** The model that failed. An orphan has none, since it was the process that did. */
+  readonly model?: ModelIdentity;
+  /** The provider is down or busy, and has produced nothing. It is set only under a policy with `giveUpAfterMs`. */
+  readonly outage?: boolean;
+  /** The provider may well be up, as when it has answered others since this request last failed. The wait is short. */
+  readonly busy?: boolean;
+  /** Since this request last failed, the provider has answered others and failed none. */
+  readonly alone?: boolean;
+  /** It was no fault of the request's or the provider's, so it does not count, and the next is made at once. */
+  readonly excused?: boolean;
+}
+
 /** A settled response. A `failure` goes with the stop reason `error`. */
 export interface ModelResponse {
   readonly message: AssistantMessage;
@@ -135,6 +149,12 @@ export interface Models {
   ): Promise<ModelResponse>;
   /** Tells the provider that a deferred response is no longer wanted. */
   cancel?(request: ModelCall & { readonly handle: DeferredHandle }, context: Context): Promise<void>;
+}
+
+/** The time that the provider asked not to be tried before, or else `now`. */
+export function retryAfterAt({ retryAfter }: ModelFailure, now: number): number {
+  const asked = !retryAfter ? now : "at" in retryAfter ? retryAfter.at : now + retryAfter.delayMs;
+  return Number.isFinite(asked) ? asked : now;
 }
 
 /** The identity of a model. */

@@ -70,6 +70,8 @@ export interface AgentProfile {
   readonly systemPrompt: SystemPrompt;
   /** Defaults to the harness's. */
   readonly model?: Model;
+  /** Defaults to the harness's, unless the profile has a `model` of its own. */
+  readonly fallback?: readonly Model[];
   readonly tools?: readonly Tool[];
 }
 

@@ -1,6 +1,7 @@
 import { InvalidInput } from "./errors.ts";
 import { deepFreeze, type JsonValue } from "./json.ts";
 import type { Usage } from "./messages.ts";
+import type { ModelIdentity } from "./reserved.ts";
 
 /** A usage row before its commit gives it a `seq`. */
 export interface NewUsageRow {
@@ -10,6 +11,8 @@ export interface NewUsageRow {
   /** The operation that spent it, if there was one. */
   readonly runId?: string;
   readonly source: "assistant" | "summary" | "tool" | "application";
+  /** The model that was asked, for a response or a summary. Format 1 did not store it. */
+  readonly model?: ModelIdentity;
   /** The response or tool result that it paid for. */
   readonly entryId?: string;
   readonly usage: Usage;

@@ -38,6 +38,7 @@ export * from "../transitions/calls.ts";
 export * from "../transitions/checkpoint.ts";
 export * from "../transitions/draft.ts";
 export * from "../transitions/end.ts";
+export * from "../transitions/fallback.ts";
 export * from "../transitions/inbox.ts";
 export * from "../transitions/request.ts";
 export * from "../transitions/response.ts";

@@ -1,4 +1,4 @@
-import type { ApprovalDecision, Entry, JsonObject, Message, UsageRow } from "@keelson/session";
+import type { ApprovalDecision, Entry, JsonObject, Message, ModelIdentity, UsageRow } from "@keelson/session";
 import type { Frame } from "../frames.ts";
 import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult } from "../state/outcome.ts";
@@ -31,6 +31,8 @@ export interface LaneEventFields {
   retry_scheduled: RetryCount & { nextAttemptAt: number; error: string };
   retry_start: { attempt: number };
   retry_end: { attempt: number; success: boolean };
+  /** `error` is the last failure in this attempt. There is none if `from` was skipped for its cool-down. */
+  model_fallback: { from: ModelIdentity; to: ModelIdentity; error?: string };
   queue_update: InboxView;
   operation_update: OperationProgress;
   operation_abort: { drained: Drained };

@@ -1,4 +1,5 @@
 import type { DeferredHandle, JsonObject, ModelIdentity, Usage } from "@keelson/session";
+import type { FailedAttempt } from "../models.ts";
 import type { Drained } from "./inbox.ts";
 import type { Capture, OperationSettings } from "./settings.ts";
 import type { ToolBatch } from "./tool-batch.ts";
@@ -55,6 +56,19 @@ export interface Setbacks {
   readonly alone?: number;
 }
 
+/** How a model last failed a request that has fallbacks. */
+export interface TriedModel {
+  /** As `provider/id`. */
+  readonly name: string;
+  readonly error: string;
+  /** Its `retryAfter` is an instant. */
+  readonly failure: FailedAttempt;
+  /** How many of its failures were of the kinds that are billed. */
+  readonly billed: number;
+  /** It takes no further part in this attempt. */
+  readonly passed: boolean;
+}
+
 /** What has happened since the last good response. Each flag's event happens at most once. */
 export interface TurnMarks {
   readonly steered?: boolean;
@@ -62,6 +76,7 @@ export interface TurnMarks {
   readonly overflowed?: boolean;
   /** They belong to an earlier request if the attempt is a first one. */
   readonly setbacks?: Setbacks;
+  readonly tried?: readonly TriedModel[];
 }
 
 /** What every state carries. */

@@ -7,6 +7,7 @@ import type { Model } from "../models.ts";
 import { dueAtCheckpoint, type InboxItem } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, endOperation, failure } from "./end.ts";
+import { forgetTried } from "./fallback.ts";
 import { placeItems } from "./inbox.ts";
 import { historyLimit, historyProblem } from "./room.ts";
 import { recapture } from "./settings.ts";
@@ -102,6 +103,7 @@ function beginTurn(draft: Draft): void {
   // The model went away since the drive looked. It suspends when it looks again.
   if (!model) return;
   recapture(draft);
+  forgetTried(draft);
   try {
     if (compactIfDue(draft, "threshold", model)) return;
     const problem = historyProblem(draft);

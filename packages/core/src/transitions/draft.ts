@@ -38,6 +38,8 @@ export interface LaneSettings {
   readonly operation: OperationSettings;
   /** What a turn that began now would keep through its retries. */
   readonly capture: Capture;
+  /** The models that take an attempt which the captured one cannot, in order. */
+  readonly fallback: readonly ModelIdentity[];
   readonly projectors: EntryProjectors;
   /** Results wait in the outbox until they are acknowledged. */
   readonly outbox: boolean;

@@ -6,11 +6,13 @@ import { blankResponse } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { RequestIntent } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { announceFallback, forgetTried } from "./fallback.ts";
 
 /** `assistant.ready`: the intent to make a turn's request. */
 export function intendRequest(draft: Draft, model: Model): RequestIntent {
   const request = newIntent(draft, model);
   draft.enter({ at: "assistant.effect_pending", attempt: draft.at<"assistant.ready">().attempt, request });
+  announceFallback(draft, request.model);
   draft.emit({ type: "turn_start" });
   return request;
 }
@@ -19,6 +21,7 @@ export function intendRequest(draft: Draft, model: Model): RequestIntent {
 export function intendSummary(draft: Draft, model: Model): RequestIntent {
   const { task, attempt } = draft.at<"summary.ready">();
   draft.enter({ at: "summary.effect_pending", task, attempt });
+  announceFallback(draft, modelIdentity(model));
   return newIntent(draft, model);
 }
 
@@ -35,6 +38,7 @@ export function intendPoll(draft: Draft, model: Model): RequestIntent {
 /** The lane was moved to a model or port that cannot reach its deferred response, so that one is asked afresh. */
 export function abandonDeferred(draft: Draft): void {
   discardPoll(draft);
+  forgetTried(draft);
   draft.enter({ at: "assistant.ready", attempt: 1 });
 }
 

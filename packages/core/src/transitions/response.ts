@@ -1,7 +1,7 @@
 // The outcome of a request or a poll. One commit stores the response, its usage and the next state.
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
-import type { Model, ModelResponse } from "../models.ts";
+import type { FailedAttempt, Model, ModelResponse } from "../models.ts";
 import { blankResponse, classifyResponse, markResponse, type Verdict } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { DeferredWait, OperationState } from "../state/operation.ts";
@@ -10,7 +10,8 @@ import { planBatch } from "./calls.ts";
 import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
-import { type FailedAttempt, orphaned, scheduleRetry } from "./retry.ts";
+import { passOver } from "./fallback.ts";
+import { orphaned, scheduleRetry } from "./retry.ts";
 import { charge, limitFailure } from "./spend.ts";
 
 /** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
@@ -28,7 +29,7 @@ export function settleResponse(
   { asked, framesStored }: { readonly asked?: Asked; readonly framesStored: boolean },
 ): void {
   const state = draft.at<Pending["at"]>();
-  const { responseId, usageId } = state.request;
+  const { responseId, usageId, model } = state.request;
   const { canPoll } = draft.lane.settings;
   const verdict = classifyResponse(response, { cancelled: draft.cancelled, canPoll });
   const message = frozen(markResponse(response.message, verdict));
@@ -38,7 +39,7 @@ export function settleResponse(
     // The provider still has the request, so nothing is stored and nothing is sent again.
     if (shown) draft.emit({ type: "message_end", message });
     if (message.usage.totalTokens + message.usage.cost.total > 0)
-      charge(draft, { id: usageId, source: "assistant", usage: message.usage });
+      charge(draft, { id: usageId, source: "assistant", model, usage: message.usage });
     draft.emit({ type: "turn_end" });
     const fresh = verdict.kind === "deferred" && verdict.handle.id === state.handle.id;
     defer(draft, {
@@ -55,7 +56,7 @@ export function settleResponse(
     responseId,
     shown && !recovered,
   );
-  charge(draft, { id: usageId, source: "assistant", entryId: responseId, usage: message.usage });
+  charge(draft, { id: usageId, source: "assistant", model, entryId: responseId, usage: message.usage });
   const good = verdict.kind === "answer" || verdict.kind === "tools";
   const { tally, turn } = draft.operation.state;
   draft.amend({
@@ -87,28 +88,31 @@ export function withholdResponse(draft: Draft, usage: Usage, ending: Ending, fra
   const { request } = state;
   if (dropFrames(draft, request.responseId, framesStored))
     draft.emit({ type: "message_end", message: { ...blankResponse(request), usage, stopReason: "error" } });
-  charge(draft, { id: request.usageId, source: "assistant", usage });
+  charge(draft, { id: request.usageId, source: "assistant", model: request.model, usage });
   if ("attempt" in state && state.attempt > 1)
     draft.emit({ type: "retry_end", attempt: state.attempt, success: false });
   draft.emit({ type: "turn_end" });
   endOperation(draft, draft.cancelled ? { kind: "aborted" } : ending);
 }
 
-/** The turn's attempt has failed, or was held back during an outage: the run waits for the next, or ends. */
+/** The turn's request has failed, or was held back during an outage: the run falls back, waits, or ends. */
 export function failRequest(draft: Draft, error: string, failed: FailedAttempt): void {
-  const limit = failed.retryable && limitFailure(draft);
+  const { state } = draft.operation;
+  // A poll that would find the same again has no attempts.
+  const attempt = "attempt" in state ? state.attempt : undefined;
+  const round = attempt ? passOver(draft, error, failed) : { error, failure: failed };
+  const limit = (!round || round.failure.retryable) && limitFailure(draft);
   if (limit) {
     endOperation(draft, limit);
-    return;
+  } else if (!attempt) {
+    endOperation(draft, failure(failed.retryable ? "retries_exhausted" : "provider_error", error));
+  } else if (!round) {
+    draft.enter({ at: "assistant.ready", attempt });
+  } else {
+    const next = scheduleRetry(draft, round.error, round.failure);
+    if ("code" in next) endOperation(draft, failure(next.code, next.message));
+    else draft.enter({ at: "assistant.retry_wait", ...next });
   }
-  const code = failed.retryable ? "retries_exhausted" : "provider_error";
-  // A poll that would find the same again has no attempts.
-  const next =
-    "attempt" in draft.operation.state
-      ? scheduleRetry(draft, error, failed)
-      : ({ code, message: error } as const);
-  if ("code" in next) endOperation(draft, failure(next.code, next.message));
-  else draft.enter({ at: "assistant.retry_wait", ...next });
 }
 
 function follow(
@@ -140,7 +144,7 @@ function follow(
       defer(draft, { sourceId: responseId, handle: verdict.handle, poll: 0 });
       break;
     case "error":
-      failRequest(draft, verdict.error, verdict.failure);
+      failRequest(draft, verdict.error, { ...verdict.failure, model: asked && state.request.model });
       break;
     case "tools":
       planBatch(draft, responseId, message, asked?.toolNames ?? []);

@@ -1,21 +1,10 @@
 // Whether and when a failed request is tried again. Most failures are billed or would only repeat, so they have a few
 // attempts. An outage costs nothing and passes, so it has a time limit instead, and its attempts do not count.
-import { type ModelFailure, modelName } from "../models.ts";
+import { type FailedAttempt, modelName, retryAfterAt } from "../models.ts";
 import type { OperationState, RetryWait, Setbacks } from "../state/operation.ts";
 import type { RetryPolicy } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
-
-/** A failure, with what the runtime knows of its circumstances. */
-export interface FailedAttempt extends ModelFailure {
-  /** The provider is down or busy, and has produced nothing. It is set only under a policy with `giveUpAfterMs`. */
-  readonly outage?: boolean;
-  /** The provider may well be up, as when it has answered others since this request last failed. The wait is short. */
-  readonly busy?: boolean;
-  /** Since this request last failed, the provider has answered others and failed none. */
-  readonly alone?: boolean;
-  /** It was no fault of the request's or the provider's, so it does not count, and the next is made at once. */
-  readonly excused?: boolean;
-}
+import { nextRound } from "./fallback.ts";
 
 /** Why there is no further attempt. */
 export interface GivenUp {
@@ -82,6 +71,7 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
 export function startRetry(draft: Draft): void {
   const state = draft.at<"assistant.retry_wait" | "summary.retry_wait">();
   const { attempt } = state;
+  nextRound(draft, state.notBefore);
   draft.enter(
     "task" in state ? { at: "summary.ready", task: state.task, attempt } : { at: "assistant.ready", attempt },
   );
@@ -91,12 +81,6 @@ export function startRetry(draft: Draft): void {
 /** From when a failure ends a run whose outage began at `firstAt`. */
 export function giveUpTime({ giveUpAfterMs = 0 }: RetryPolicy, firstAt: number): number {
   return Math.min(firstAt + giveUpAfterMs, LAST_DATE);
-}
-
-/** The time that the provider asked not to be tried before, or else `now`. */
-export function retryAfterAt({ retryAfter }: ModelFailure, now: number): number {
-  const asked = !retryAfter ? now : "at" in retryAfter ? retryAfter.at : now + retryAfter.delayMs;
-  return Number.isFinite(asked) ? asked : now;
 }
 
 function withFailure(
@@ -120,8 +104,9 @@ function unknownAddressMs({ baseDelayMs, giveUpAfterMs }: RetryPolicy): number {
   return giveUpAfterMs === undefined ? Number.POSITIVE_INFINITY : Math.max(10_000, 10 * baseDelayMs);
 }
 
-function exhausted({ capture }: Attempting, error: string, { unreachable, outage }: FailedAttempt): GivenUp {
-  const advice = unreachable && !outage ? ` Check the base URL of ${modelName(capture.model)}.` : "";
+function exhausted({ capture }: Attempting, error: string, failed: FailedAttempt): GivenUp {
+  const { unreachable, outage, model = capture.model } = failed;
+  const advice = unreachable && !outage ? ` Check the base URL of ${modelName(model)}.` : "";
   return { code: "retries_exhausted", message: error + advice };
 }
 

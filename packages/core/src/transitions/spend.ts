@@ -10,7 +10,7 @@ import { type Ending, failure } from "./end.ts";
  */
 export function charge(
   draft: Draft,
-  fields: Pick<NewUsageRow, "source" | "usage" | "entryId" | "details"> & { readonly id?: string },
+  fields: Pick<NewUsageRow, "source" | "model" | "usage" | "entryId" | "details"> & { readonly id?: string },
 ): void {
   const runId = draft.state.operation?.meta.id;
   const { id = draft.newId(), ...rest } = fields;

@@ -1,12 +1,13 @@
 // A summary serves a compaction or a navigation. History and the tip stay as they are until it is whole.
 import { type Entry, entryLabel, messageText, write } from "@keelson/session";
 import type { SummarySource } from "../context/compaction.ts";
-import type { ModelFailure, ModelResponse } from "../models.ts";
+import type { FailedAttempt, ModelFailure, ModelResponse } from "../models.ts";
 import { classifyResponse } from "../response.ts";
 import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
-import { type FailedAttempt, orphaned, scheduleRetry } from "./retry.ts";
+import { forgetTried, passOver } from "./fallback.ts";
+import { orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
 import { charge, limitFailure } from "./spend.ts";
 
@@ -38,6 +39,7 @@ export function decideSummary(draft: Draft, decision: SummaryDecision, material:
     applySummary(draft, summary, material);
   } else {
     recapture(draft);
+    forgetTried(draft);
     draft.enter({ at: "summary.ready", task: taskOf(draft), attempt: 1 });
   }
 }
@@ -53,14 +55,16 @@ export function settleSummary(
   material: SummaryMaterial,
 ): void {
   const { task, attempt } = draft.at<"summary.effect_pending">();
-  charge(draft, { source: "summary", usage: response.message.usage });
+  const model = { provider: response.message.provider, modelId: response.message.model };
+  charge(draft, { source: "summary", model, usage: response.message.usage });
   const problem = summaryProblem(response);
   const summary = messageText(response.message).trim();
   if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: !problem && !draft.cancelled });
   const limit = (problem || stopsAt !== undefined) && limitFailure(draft);
+  if (!problem) forgetTried(draft);
   if (draft.cancelled) dropSummary(draft, "aborted");
   else if (limit) stopSummary(draft, limit);
-  else if (problem) failSummary(draft, problem.error, problem.failure);
+  else if (problem) failSummary(draft, problem.error, { ...problem.failure, model });
   else if (stopsAt === undefined) applySummary(draft, summary, material);
   else
     draft.enter({ at: "summary.ready", task: { ...task, partial: { chars: stopsAt, summary } }, attempt: 1 });
@@ -137,8 +141,13 @@ function applySummary(draft: Draft, summary: string, { source, branch }: Summary
 
 /** The attempt at a summary has failed, or was held back during an outage. */
 export function failSummary(draft: Draft, error: string, failure: FailedAttempt): void {
-  const task = taskOf(draft);
-  const next = scheduleRetry(draft, error, failure);
+  const { task, attempt } = draft.at<"summary.ready" | "summary.effect_pending">();
+  const round = passOver(draft, error, failure);
+  if (!round) {
+    draft.enter({ at: "summary.ready", task, attempt });
+    return;
+  }
+  const next = scheduleRetry(draft, round.error, round.failure);
   const halvings = failure.overflow ? Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) : task.halvings;
   if ("code" in next) dropSummary(draft, "failed", next.message);
   else draft.enter({ at: "summary.retry_wait", task: { ...task, halvings }, ...next });

@@ -24,6 +24,7 @@ const SETTINGS = {
   compaction: true,
   outbox: false,
   canPoll: true,
+  fallback: "",
   /** The models and tools that this process lacks. */
   missing: "",
 };
@@ -171,6 +172,9 @@ export class Story {
         streamOptions: {},
         retry: { maxAttempts, baseDelayMs: 100, maxDelayMs: 60_000 },
       },
+      fallback: this.settings.fallback
+        .split(",")
+        .flatMap((modelId) => (modelId ? { provider: "p", modelId } : [])),
       projectors: {},
       outbox: this.settings.outbox,
       canPoll: this.settings.canPoll,

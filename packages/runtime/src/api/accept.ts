@@ -10,6 +10,7 @@ import {
   historyLimit,
   type Limits,
   type Model,
+  modelIdentity,
   modelName,
   ProviderContext,
   planCompaction,
@@ -58,8 +59,10 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
   const { shared } = tx.lane;
   const model = requireIdentities(tx.lane, tx.lane.configuration.activeToolNames, request.limits);
   // The cap binds the run's subagents too.
-  for (const { configuration } of subagentsOf(shared.config.agents, tx.state.pins.profile)) {
-    const found = shared.findModel(configuration.model);
+  const subagents = subagentsOf(shared.config.agents, tx.state.pins.profile);
+  const theirs = subagents.flatMap(({ model, fallback }) => [model, ...fallback]);
+  for (const other of [...(tx.lane.agent?.fallback ?? []), ...theirs]) {
+    const found = shared.findModel(modelIdentity(other));
     if (found) requirePrice(request.limits, found);
   }
   if (request.parent) {

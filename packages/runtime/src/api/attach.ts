@@ -130,7 +130,7 @@ function loadOrCreate(
 
 /** Has the port load its catalogue, if it does not know a model that is in use. */
 export async function loadModels(shared: Shared): Promise<void> {
-  const used = [...shared.config.agents.values()].map(({ model }) => modelIdentity(model));
+  const used = shared.config.supplied.map(modelIdentity);
   for (const { state } of shared.lanesInUse()) {
     if (state.pins.model) used.push(state.pins.model);
     if (state.operation) used.push(state.operation.state.capture.model);

@@ -22,7 +22,15 @@ export interface SubagentOptions extends AgentProfile {
 
 /** A tool that hands a task to another agent, on a lane of its own in the same session. */
 export function subagent(options: SubagentOptions): Tool<{ task: string }> {
-  checkOptions(options, "subagent", ["name", "description", "systemPrompt", "model", "tools", "output"]);
+  checkOptions(options, "subagent", [
+    "name",
+    "description",
+    "systemPrompt",
+    "model",
+    "fallback",
+    "tools",
+    "output",
+  ]);
   const { name, description, output, ...profile } = options;
   return defineTool({
     name,

@@ -75,7 +75,7 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   /** @param given The application's own object for that identity, if the harness does not have it yet. */
   findModel(identity: ModelIdentity, given?: Model): Model | undefined {
     let supplied = given ?? this.pinnedModels.get(modelName(identity));
-    for (const { model } of this.config.agents.values()) {
+    for (const model of this.config.supplied) {
       if (model.provider === identity.provider && model.id === identity.modelId) supplied ??= model;
     }
     return this.config.models.find(identity, supplied);

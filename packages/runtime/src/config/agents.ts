@@ -2,6 +2,7 @@ import {
   type LaneConfiguration,
   type Model,
   modelIdentity,
+  modelName,
   TOOL_NAME,
   type ToolDeclaration,
   wellFormed,
@@ -24,6 +25,7 @@ export interface RegisteredTool {
 export interface Agent {
   readonly systemPrompt: SystemPrompt;
   readonly model: Model;
+  readonly fallback: readonly Model[];
   readonly tools: ReadonlyMap<string, RegisteredTool>;
   readonly configuration: LaneConfiguration;
 }
@@ -34,16 +36,24 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
   const owners = new Map<string, Tool>();
   const add = (
     key: string | undefined,
-    own: Pick<AgentOptions, "systemPrompt" | "model" | "tools" | "activeToolNames">,
+    own: Pick<AgentOptions, "systemPrompt" | "model" | "fallback" | "tools" | "activeToolNames">,
   ) => {
     const tools = registerTools(own.tools ?? []);
     const agentModel = checkModel(own.model ?? model);
+    // Whoever gave a subagent a model of its own may not want its work to reach the harness's providers.
+    const fallback = checkFallback(own.fallback ?? (own.model ? undefined : options.fallback), agentModel);
     const configuration = frozen({
       model: modelIdentity(agentModel),
       thinkingLevel: thinkingLevel(options.thinkingLevel),
       activeToolNames: toolNames(own.activeToolNames ?? [...tools.keys()]),
     });
-    agents.set(key, { systemPrompt: own.systemPrompt ?? "", model: agentModel, tools, configuration });
+    agents.set(key, {
+      systemPrompt: own.systemPrompt ?? "",
+      model: agentModel,
+      fallback,
+      tools,
+      configuration,
+    });
     for (const { tool } of tools.values()) {
       if (!tool.profile || owners.get(tool.name) === tool) continue;
       if (owners.has(tool.name))
@@ -67,6 +77,12 @@ export function subagentsOf(
   return [...reached].slice(1).flatMap((key) => agents.get(key) ?? []);
 }
 
+/** The model objects that these agents were given, each one's own before any fallback. */
+export function modelsOf(agents: ReadonlyMap<string | undefined, Agent>): Model[] {
+  const all = [...agents.values()];
+  return [...all.map(({ model }) => model), ...all.flatMap(({ fallback }) => fallback)];
+}
+
 /** @throws InvalidInput unless `model` has what the runtime reads. */
 export function checkModel(model: Model): Model {
   if (typeof model?.provider !== "string" || typeof model.id !== "string" || typeof model.api !== "string") {
@@ -77,6 +93,27 @@ export function checkModel(model: Model): Model {
   atLeast("model.contextWindow", model.contextWindow, 1);
   atLeast("model.maxTokens", model.maxTokens, 1);
   return model;
+}
+
+/** A session knows a model only by its name, so two servers of one model need two provider names. */
+function checkFallback(fallback: readonly Model[] = [], first: Model): readonly Model[] {
+  if (!Array.isArray(fallback))
+    throw new InvalidInput("The fallback is not an array. Write: fallback: [second, third]");
+  const named = new Map<string, Model>();
+  for (const [index, model] of (fallback as readonly Model[]).entries()) {
+    if (!model)
+      throw new InvalidInput(
+        `fallback[${index}] is no model. If it came from getModel, check the provider and id.`,
+      );
+    const name = modelName(modelIdentity(checkModel(model)));
+    const same = name === modelName(modelIdentity(first)) ? first : named.get(name);
+    if (same && same.baseUrl !== model.baseUrl)
+      throw new InvalidInput(
+        `Two models at different addresses are named ${name}. Give fallback[${index}] a provider of its own.`,
+      );
+    named.set(name, model);
+  }
+  return [...named.values()];
 }
 
 /** A list of tool names without repeats. */

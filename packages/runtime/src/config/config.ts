@@ -1,7 +1,13 @@
-import { type EntryProjectors, type LaneSettings, type Models, modelIdentity } from "@keelson/core/internal";
+import {
+  type EntryProjectors,
+  type LaneSettings,
+  type Model,
+  type Models,
+  modelIdentity,
+} from "@keelson/core/internal";
 import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson, toMessages } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
-import { type Agent, resolveAgents } from "./agents.ts";
+import { type Agent, modelsOf, resolveAgents } from "./agents.ts";
 import { type AgentOptions, HOSTING } from "./options.ts";
 import { type Policies, requirePrice, resolvePolicies } from "./policies.ts";
 
@@ -12,6 +18,8 @@ export interface Config extends Policies {
   readonly agents: ReadonlyMap<string | undefined, Agent>;
   /** The harness's own agent. */
   readonly agent: Agent;
+  /** The model objects that the agents were given. */
+  readonly supplied: readonly Model[];
   readonly resources: Resources;
   readonly projectors: EntryProjectors;
   readonly manual: boolean;
@@ -22,6 +30,7 @@ export interface Config extends Policies {
 export function resolveConfig(options: AgentOptions): Config {
   checkOptions(options, "an agent", [
     "model",
+    "fallback",
     "models",
     "tools",
     "activeToolNames",
@@ -53,14 +62,15 @@ export function resolveConfig(options: AgentOptions): Config {
   const resources = checkOptions(options.resources ?? {}, "resources", ["skills", "promptTemplates"]);
   const agents = resolveAgents(options, model);
   const policies = resolvePolicies(options);
-  for (const agent of agents.values())
-    requirePrice(policies.limits, models.find(modelIdentity(agent.model), agent.model) ?? agent.model);
+  const supplied = modelsOf(agents);
+  for (const each of supplied) requirePrice(policies.limits, models.find(modelIdentity(each), each) ?? each);
   return {
     ...policies,
     options: { ...options, model },
     models,
     agents,
     agent: agents.get(undefined) as Agent,
+    supplied,
     resources: frozen(toJson(resources, "The resources")),
     projectors: checkedProjectors(options.entryProjectors ?? {}),
     manual: oneOf("drive", options.drive, ["automatic", "manual"]) === "manual",

@@ -1,4 +1,4 @@
-import { type LaneConfiguration, type LaneSettings, withPins } from "@keelson/core/internal";
+import { type LaneConfiguration, type LaneSettings, modelIdentity, withPins } from "@keelson/core/internal";
 import { frozen, type LanePins } from "@keelson/session";
 import type { Config } from "./config.ts";
 import { capturedOptions } from "./policies.ts";
@@ -24,6 +24,7 @@ export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
     configuration,
     operation: frozen({ steeringMode, followUpMode, toolExecution, limits, compaction }),
     capture: frozen({ ...configuration, streamOptions: capturedOptions(streamOptions), retry }),
+    fallback: frozen(agent?.fallback.map(modelIdentity) ?? []),
     projectors: config.projectors,
     outbox: config.options.outbox === true,
     hosting: config.hosting,

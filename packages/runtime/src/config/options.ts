@@ -22,6 +22,8 @@ export const HOSTING = Symbol("hosting");
 export interface AgentOptions<ToolContext = unknown> {
   /** The model of every lane that has not pinned one. It can be left out if the port has a default. */
   readonly model?: Model;
+  /** The models that answer in its place, in order, while it is down, overloaded or out of quota. */
+  readonly fallback?: readonly Model[];
   /** The model port. The `keelson` package defaults it to `piModels()`. */
   readonly models?: Models;
   readonly tools?: readonly Tool<unknown, ToolContext>[];

@@ -5,6 +5,7 @@ import {
   giveUpTime,
   type Model,
   type ModelResponse,
+  modelIdentity,
   type Setbacks,
   type StreamOptions,
   setbacksOf,
@@ -12,6 +13,7 @@ import {
 import { write } from "@keelson/session";
 import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive, PortCall } from "./drive.ts";
+import { type Choice, credentialOf } from "./fallback.ts";
 import { ProviderHealth } from "./provider-health.ts";
 import type { Preparation, Step } from "./step.ts";
 
@@ -22,6 +24,7 @@ const NOT_IMPLEMENTED = [501, 505];
 export class Attempt {
   readonly #drive: Drive;
   readonly #model: Model;
+  readonly #known: FailedAttempt | undefined;
   readonly #options: StreamOptions;
   readonly #health: ProviderHealth;
   readonly #setbacks: Setbacks | undefined;
@@ -32,11 +35,12 @@ export class Attempt {
   #credential: string | undefined;
 
   /** @param draft Stands in a `ready` state. */
-  constructor(drive: Drive, draft: Draft, model: Model, options: StreamOptions) {
+  constructor(drive: Drive, draft: Draft, { model, known }: Choice, options: StreamOptions) {
     const state = draft.at<"assistant.ready" | "summary.ready">();
     const { baseDelayMs, giveUpAfterMs } = state.capture.retry;
     this.#drive = drive;
     this.#model = model;
+    this.#known = known;
     this.#options = options;
     this.#health = ProviderHealth.of(drive.shared.clock, drive.shared.config.models, model);
     this.#setbacks = setbacksOf(state);
@@ -48,15 +52,18 @@ export class Attempt {
   *holdBack(
     fail: (draft: Draft, error: string, failure: FailedAttempt) => void,
   ): Preparation<Step | undefined> {
-    if (this.#baseDelayMs === undefined || !this.#health.isInDoubt(this.#setbacks)) return undefined;
-    const credential = yield* this.#drive.effects.call(() => this.#identify());
-    const failure = this.#health.takeTurn(credential, this.#run, this.#setbacks, this.#baseDelayMs);
+    if (this.#baseDelayMs === undefined) return undefined;
+    let failure = this.#known;
+    if (!failure && this.#health.isInDoubt(this.#setbacks)) {
+      const credential = yield* this.#drive.effects.call(() => this.#identify());
+      failure = this.#health.takeTurn(credential, this.#run, this.#setbacks, this.#baseDelayMs);
+    }
     if (!failure || this.#isLast) return undefined;
     return {
       name: "hold",
       plan: (tx) => {
         rememberAddress(tx, this.#drive, this.#model);
-        fail(tx, heldBack(failure), failure);
+        fail(tx, heldBack(failure), { ...failure, model: modelIdentity(this.#model) });
       },
     };
   }
@@ -108,15 +115,7 @@ export class Attempt {
   }
 
   async #identify(): Promise<string> {
-    const { models } = this.#drive.shared.config;
-    try {
-      this.#credential ??= fingerprint([
-        await models.credential?.({ model: this.#model, options: this.#options }),
-      ]);
-    } catch {
-      // The request meets the same throw, and fails its run with it.
-      this.#credential = "";
-    }
+    this.#credential ??= await credentialOf(this.#drive, this.#model, this.#options);
     return this.#credential;
   }
 }

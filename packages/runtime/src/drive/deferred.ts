@@ -22,7 +22,7 @@ export function* preparePoll(drive: Drive, { handle, capture }: Deferred): Prepa
     plan(tx) {
       const intent = intendPoll(tx, model);
       tx.onCommit(() => {
-        drive.request = { purpose: "poll", intent, asked, call };
+        drive.request = { purpose: "poll", intent, asked, options, call };
       });
     },
   };

@@ -15,6 +15,7 @@ import type {
   Outcome,
   RequestIntent,
   SettledOutcome,
+  StreamOptions,
   Suspension,
   ToolCallState,
 } from "@keelson/core/internal";
@@ -43,6 +44,7 @@ export interface IntendedRequest {
   readonly purpose: "turn" | "poll";
   readonly intent: RequestIntent;
   readonly asked: Asked;
+  readonly options: StreamOptions;
   readonly call: PortCall;
 }
 

@@ -15,6 +15,7 @@ import type { HookMap } from "../hooks.ts";
 import { Attempt } from "./attempt.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
+import { chooseModel } from "./fallback.ts";
 import { outputInstruction } from "./output.ts";
 import { requestOptions } from "./request.ts";
 import { runHook } from "./run-hook.ts";
@@ -33,8 +34,9 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const { shared } = drive;
   const { models } = shared.config;
   const { capture } = draft.operation.state;
-  // The drive has just found both registered.
-  const model = shared.findModel(capture.model) as Model;
+  const choice = yield* chooseModel(drive, draft, "turn");
+  const { model } = choice;
+  // The drive has just found it registered.
   const agent = drive.lane.agent as Agent;
   const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
   let prompt: Prompt;
@@ -45,7 +47,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
   }
   const options = yield* requestOptions(drive, model, "turn", capture.streamOptions);
-  const attempt = new Attempt(drive, draft, model, options);
+  const attempt = new Attempt(drive, draft, choice, options);
   const held = yield* attempt.holdBack(failRequest);
   if (held) return held;
 
@@ -73,7 +75,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     plan(tx) {
       const intent = intendRequest(tx, model);
       tx.onCommit(() => {
-        drive.request = { purpose: "turn", intent, asked, call };
+        drive.request = { purpose: "turn", intent, asked, options, call };
       });
     },
   };

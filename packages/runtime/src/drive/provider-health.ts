@@ -18,6 +18,7 @@ import {
   type Setbacks,
 } from "@keelson/core/internal";
 import type { Clock } from "../clock.ts";
+import { Cooldowns } from "./cooldowns.ts";
 
 /** Turns are a quarter of the outage's age apart, and from one to this many times `retry.baseDelayMs`. */
 const MAX_TURN_SPACING = 15;
@@ -55,6 +56,7 @@ const ALL_PORTS = {};
 
 /** How one model at one address has been doing. */
 export class ProviderHealth {
+  readonly cooldowns: Cooldowns;
   readonly #address: Address;
   readonly #clock: Clock;
   /** By credential, the one that was seen longest ago first. */
@@ -80,6 +82,7 @@ export class ProviderHealth {
   private constructor(address: Address, clock: Clock) {
     this.#address = address;
     this.#clock = clock;
+    this.cooldowns = new Cooldowns(clock);
   }
 
   /** Whether any model at its address has answered, if only with an error. */

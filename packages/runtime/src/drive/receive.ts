@@ -13,6 +13,7 @@ import { HookFailed } from "../errors.ts";
 import { rememberAddress } from "./attempt.ts";
 import { cancelDeferred } from "./deferred.ts";
 import type { Drive, IntendedRequest } from "./drive.ts";
+import { noteResponse } from "./fallback.ts";
 import { FrameLog } from "./frame-log.ts";
 import { hookFailure, runHook } from "./run-hook.ts";
 import { runOn } from "./run-on.ts";
@@ -22,7 +23,7 @@ import { streamResponse } from "./stream.ts";
 /** Streams a response, has `after_response` check it, and commits it. */
 export async function receiveResponse(
   drive: Drive,
-  { purpose, intent, asked, call }: IntendedRequest,
+  { purpose, intent, asked, options, call }: IntendedRequest,
 ): Promise<void> {
   drive.request = undefined;
   const blank = blankResponse(intent);
@@ -31,6 +32,7 @@ export async function receiveResponse(
   let message: AssistantMessage;
   try {
     received = await drive.shared.responses.gather(streamResponse(drive, purpose, blank, call, log.add));
+    if (purpose === "turn") noteResponse(drive, asked.model, options, received);
     await log.delivery;
     ({ message } = await withEffects(checkResponse(drive, received.message)));
   } catch (error) {

@@ -4,7 +4,6 @@ import {
   dropSummary,
   failSummary,
   intendSummary,
-  type Model,
   type ModelRequest,
   type OperationState,
   type RequestIntent,
@@ -22,6 +21,7 @@ import { HookFailed } from "../errors.ts";
 import { Attempt, rememberAddress } from "./attempt.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
+import { chooseModel, noteResponse } from "./fallback.ts";
 import { transformContext } from "./prompt.ts";
 import { requestOptions } from "./request.ts";
 import { runHook } from "./run-hook.ts";
@@ -66,8 +66,6 @@ export async function requestSummary(
 ): Promise<void> {
   const { shared } = drive;
   const { models } = shared.config;
-  // The drive has just found it registered.
-  const model = shared.findModel(capture.model) as Model;
   const source = readSource(drive, task);
   if ("plan" in source) return drive.take(source);
   const purpose = task.goal.kind === "compaction" ? "compaction" : "branch_summary";
@@ -81,6 +79,8 @@ export async function requestSummary(
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return drive.take(failed("toProviderMessages", error));
   }
+  const choice = await withEffects(chooseModel(drive, drive.lane.draft(), purpose));
+  const { model } = choice;
   const { reserveTokens } = drive.operation.meta.settings.compaction;
   const { systemPrompt, text, maxTokens, stopsAt } = summaryPrompt(
     { ...source, messages },
@@ -90,7 +90,7 @@ export async function requestSummary(
   );
   const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
   const options = await withEffects(requestOptions(drive, model, purpose, own));
-  const attempt = new Attempt(drive, drive.lane.draft(), model, options);
+  const attempt = new Attempt(drive, drive.lane.draft(), choice, options);
   const held = await withEffects(attempt.holdBack(failSummary));
   if (held) return drive.take(held);
   const material = await materialOf(drive, task, source);
@@ -122,6 +122,7 @@ export async function requestSummary(
     return models.stream(request, onFrame, context);
   });
   const response = await streamResponse(drive, purpose, blank, call);
+  noteResponse(drive, model, options, response);
   await drive.settle("settle", (tx) => {
     rememberAddress(tx, drive, model);
     settleSummary(tx, response, stopsAt, material);

@@ -20,6 +20,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   retry_scheduled: true,
   retry_start: true,
   retry_end: true,
+  model_fallback: true,
   queue_update: true,
   operation_update: true,
   operation_abort: true,

@@ -1,0 +1,383 @@
+import { AgentHarness, subagent } from "@keelson/runtime";
+import { crashAtEveryCommit, fakeClock, scriptedModels } from "@keelson/runtime/testing";
+import { memoryRepo, messageText, unwrap } from "@keelson/session";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { BACKENDS, BUSY, calls, elapse, lastText, nextEvent, tool, world } from "./support.ts";
+
+const GO = { prompt: "Go", operationId: "run" };
+const MINUTE = 60_000;
+const model = (id, more) => ({
+  provider: "p",
+  id,
+  api: "scripted",
+  contextWindow: 200_000,
+  maxTokens: 100,
+  cost: { input: 1, output: 1 },
+  ...more,
+});
+const [A, B, C] = ["a", "b", "c"].map((id) => model(id));
+const UNPRICED = model("b", { cost: undefined });
+const failing = (more) => ({ error: { message: "No", ...more } });
+const NO_QUOTA = failing({ status: 429, outOfQuota: true });
+const BAD_KEY = failing({ status: 401, message: "Bad key" });
+const CUT = { text: "Half", ...failing({ retryable: true }) };
+
+/** A port whose models reply as `replies` says at the time, or else with their own id. */
+function port(replies, models = [A, B, C]) {
+  const reply = (request) => {
+    const given = replies[request.model.id] ?? request.model.id;
+    return typeof given === "function" ? given(request) : given;
+  };
+  return scriptedModels(reply, { models });
+}
+const asked = (models) => models.requests.map((request) => request.model.id).join("");
+const answer = (outcome) => messageText(unwrap(outcome).finalMessage);
+
+/** Drives the run one attempt at a time, as a host does, until it ends or `ms` have passed. */
+async function driveFor({ clock }, harness, ms) {
+  const end = clock.now() + ms;
+  while (true) {
+    const outcome = unwrap(await harness.drive({ operationId: "run" }));
+    if (outcome.kind !== "suspended" || outcome.nextAttemptAt > end) return outcome;
+    await clock.advance(outcome.nextAttemptAt - clock.now());
+  }
+}
+
+async function accepted(replies, options = {}) {
+  const w = world();
+  const { harness, models } = await w.open(port(replies), { fallback: [B], ...options });
+  unwrap(await harness.accept({ kind: "prompt", ...GO }));
+  return { w, harness, models };
+}
+
+describe("the next model takes the attempt at once", () => {
+  test.each([
+    ["overloaded", failing({ status: 529, retryable: true })],
+    ["rate limited", failing({ status: 429, retryable: true, retryAfter: { delayMs: 3_600_000 } })],
+    ["out of reach", failing({ unreachable: true, retryable: true })],
+    ["out of quota", NO_QUOTA],
+    ["cut off in mid-stream", { ...CUT, ...calls("pay") }],
+    ["out of quota in mid-stream", { text: "Half", ...NO_QUOTA }],
+    ["empty", { usage: {} }],
+  ])("from one that is %s", async (_, a) => {
+    const w = world();
+    const tools = [tool("pay", () => expect.unreachable())];
+    const options = { fallback: [B, C], tools, retry: { maxAttempts: 1 } };
+    const { harness, models } = await w.open(port({ a }), options);
+    expect(answer(await harness.prompt(GO))).toBe("b");
+    expect(asked(models)).toBe("ab");
+    expect(models.requests[1].messages.map(messageText)).toEqual(["Go"]);
+  });
+
+  test("from one that stalls, which then cools down", async () => {
+    const w = world();
+    const options = { fallback: [B], limits: { streamIdleMs: 500 } };
+    const { harness, models } = await w.open(port({ a: { text: "Half", hang: true } }), options);
+    const run = harness.prompt(GO);
+    await elapse(w, 500);
+    expect(answer(await run)).toBe("b");
+    await harness.prompt("Again");
+    expect(asked(models)).toBe("abb");
+  });
+
+  test.each([
+    ["a bad key", BAD_KEY],
+    ["a wrong model name", failing({ status: 404 })],
+    ["a content filter", { text: "Half", ...failing({ filtered: true }) }],
+  ])("but never after %s", async (_, a) => {
+    const { harness, models } = await world().open(port({ a }), { fallback: [B] });
+    expect(unwrap(await harness.prompt(GO)).error).toEqual({
+      code: "provider_error",
+      message: a.error.message,
+    });
+    await harness.prompt("Again");
+    expect(asked(models)).toBe("aa");
+  });
+
+  test("and a fallback's content filter ends the run", async () => {
+    const replies = { a: BUSY, b: failing({ filtered: true }) };
+    const { harness, models } = await world().open(port(replies), { fallback: [B, C] });
+    expect(unwrap(await harness.prompt(GO)).error).toEqual({ code: "provider_error", message: "No" });
+    expect(asked(models)).toBe("ab");
+  });
+
+  test("unless the failure has spent the run's budget", async () => {
+    const a = { ...NO_QUOTA, usage: { input: 50 } };
+    const { harness, models } = await world().open(port({ a }), { fallback: [B], limits: { maxTokens: 50 } });
+    expect(unwrap(await harness.prompt(GO)).error.code).toBe("limit_reached");
+    expect(asked(models)).toBe("a");
+  });
+});
+
+test.each(BACKENDS)(
+  "messages, usage rows and events name each model, for summaries too, on %s",
+  async (backend) => {
+    const w = world(backend);
+    const { harness } = await w.open(port({ a: NO_QUOTA, b: CUT }), { fallback: [B, C] });
+    const events = [];
+    harness.events.on(
+      "model_fallback",
+      ({ from, to, error }) => void events.push([from.modelId, to.modelId, error]),
+    );
+    await harness.prompt(GO);
+    await harness.prompt("Again");
+    await w.clock.advance(MINUTE);
+    expect(unwrap(await harness.compact()).kind).toBe("completed");
+    const round = [
+      ["a", "b", "No"],
+      ["a", "c", "No"],
+    ];
+    expect(events).toEqual([...round, ["a", "c", undefined], ...round]);
+    expect(await harness.getModel()).toEqual({ provider: "p", modelId: "a" });
+
+    const session = await w.session();
+    const rows = await session.readUsage();
+    expect(rows.map(({ source, model }) => `${source} ${model.provider}/${model.modelId}`)).toEqual([
+      ...["a", "b", "c", "c"].map((id) => `assistant p/${id}`),
+      ...["a", "b", "c"].map((id) => `summary p/${id}`),
+    ]);
+    for (const { entryId, model } of rows.slice(0, 4))
+      expect((await session.getEntry(entryId)).message.model).toBe(model.modelId);
+  },
+);
+
+describe("the cool-down", () => {
+  test("lasts a minute, across turns, runs and harnesses, and ends with an answer", async () => {
+    const w = world();
+    const replies = { a: BUSY, b: (request) => (lastText(request) === "Go" ? calls("look") : "b") };
+    const [models, options] = [port(replies), { fallback: [B], tools: [tool("look", () => "Seen")] }];
+    await (await w.open(models, options)).harness.prompt(GO);
+    const { harness } = await w.open(models, options);
+    const later = async (ms) => {
+      await w.clock.advance(ms);
+      const before = models.requests.length;
+      await harness.prompt("Again");
+      return asked(models).slice(before);
+    };
+    expect([asked(models), await later(MINUTE - 1), await later(1)]).toEqual(["abb", "b", "ab"]);
+    replies.a = "a";
+    expect([await later(MINUTE - 1), await later(1), await later(0)]).toEqual(["b", "a", "a"]);
+  });
+
+  test("does not keep a run from the first model when the others fail", async () => {
+    const replies = { a: BUSY };
+    const { harness, models } = await world().open(port(replies), { fallback: [B] });
+    await harness.prompt(GO);
+    Object.assign(replies, { a: "a", b: NO_QUOTA });
+    expect(answer(await harness.prompt("Again"))).toBe("a");
+    expect(asked(models)).toBe("abba");
+  });
+
+  test("lasts as long as a Retry-After, also when the fallback fails meanwhile", async () => {
+    const replies = { a: failing({ status: 429, retryable: true, retryAfter: { delayMs: 10 * MINUTE } }) };
+    const w = world();
+    const { harness, models } = await w.open(port(replies), { fallback: [B] });
+    await harness.prompt("First");
+    Object.assign(replies, { a: "a", b: BUSY });
+    unwrap(await harness.accept({ kind: "prompt", ...GO }));
+    expect((await driveFor(w, harness, 10 * MINUTE - 1)).kind).toBe("suspended");
+    expect(asked(models)).toMatch(/^ab{5,}$/);
+    expect(messageText((await driveFor(w, harness, 10 * MINUTE)).finalMessage)).toBe("a");
+  });
+
+  async function sessions(count, models, optionsOf = () => ({})) {
+    const [repo, clock, harnesses] = [memoryRepo(), fakeClock(), []];
+    onTestFinished(() => repo.close());
+    for (let index = 0; index < count; index++) {
+      const options = { session: await repo.create(), models, clock, fallback: [B], ...optionsOf(index) };
+      harnesses.push((await AgentHarness.create(options)).harness);
+    }
+    return { clock, harnesses };
+  }
+
+  test.each([
+    ["down", BUSY],
+    ["out of quota", NO_QUOTA],
+  ])("lets one of many sessions probe a model that is %s", async (_, a) => {
+    const models = port({ a });
+    const { clock, harnesses } = await sessions(100, models);
+    for (const harness of harnesses) expect(answer(await harness.prompt("Go"))).toBe("b");
+    // The first failure could have been that session's own.
+    expect(asked(models)).toBe(`abab${"b".repeat(98)}`);
+    await clock.advance(MINUTE);
+    await Promise.all(harnesses.map((harness) => harness.prompt("Again")));
+    expect(asked(models).replaceAll("b", "")).toBe("aaa");
+  });
+
+  test("spares a model that is out of quota while many sessions wait for its fallback", async () => {
+    const replies = { a: NO_QUOTA, b: BUSY };
+    const models = port(replies);
+    const { clock, harnesses } = await sessions(20, models);
+    const step = async () => {
+      const kinds = new Set();
+      for (const harness of harnesses) kinds.add(unwrap(await harness.drive({ operationId: "run" })).kind);
+      return [...kinds];
+    };
+    for (const harness of harnesses) await harness.accept({ kind: "prompt", ...GO });
+    for (let round = 0; round < 6; round++) {
+      expect(await step()).toEqual(["suspended"]);
+      await clock.advance(MINUTE / 2);
+    }
+    expect(asked(models).replaceAll("b", "")).toBe("aaaa");
+    expect(models.requests.length).toBeLessThanOrEqual(12);
+    replies.a = "a";
+    await clock.advance(MINUTE);
+    expect(await step()).toEqual(["completed"]);
+  });
+
+  test("belongs to one credential", async () => {
+    const keyOf = ({ options }) => options.headers.key;
+    const models = {
+      ...port({ a: (request) => (keyOf(request) === "spent" ? NO_QUOTA : "a") }),
+      credential: keyOf,
+    };
+    const optionsOf = (index) => ({ streamOptions: { headers: { key: index === 2 ? "paid" : "spent" } } });
+    for (const harness of (await sessions(4, models, optionsOf)).harnesses) await harness.prompt("Go");
+    expect(asked(models)).toBe("abab" + "a" + "b");
+  });
+});
+
+describe("when every model fails", () => {
+  test.each(["a", "b"])("the run waits as in any outage, and takes %s when it is back", async (back) => {
+    const replies = { a: BUSY, b: BUSY };
+    const { w, harness, models } = await accepted(replies);
+    expect(await driveFor(w, harness, 60 * MINUTE)).toMatchObject({ kind: "suspended", attempt: 21 });
+    expect([...asked(models)].sort().join("")).toBe("a".repeat(20) + "b".repeat(20));
+    replies[back] = back;
+    expect(messageText((await driveFor(w, harness, 5 * MINUTE)).finalMessage)).toBe(back);
+  });
+
+  test("a run fails at once if none has quota, and names them all", async () => {
+    const models = port({ a: NO_QUOTA, b: NO_QUOTA }, [A, B]);
+    const { harness } = await world().open(models, { fallback: [B, C] });
+    const message = "p/a: No | p/b: No | p/c: The model port does not have it.";
+    expect(unwrap(await harness.prompt(GO)).error).toEqual({ code: "provider_error", message });
+    expect(unwrap(await harness.prompt("Again")).error.code).toBe("provider_error");
+    expect(asked(models)).toBe("abab");
+  });
+
+  test("maxAttempts counts rounds", async () => {
+    const { w, harness, models } = await accepted({ a: BUSY, b: BUSY }, { retry: { maxAttempts: 3 } });
+    expect((await driveFor(w, harness, MINUTE)).error.code).toBe("retries_exhausted");
+    expect(asked(models)).toBe("ababab");
+  });
+
+  test("one model's outage does not buy another more billed attempts", async () => {
+    const { w, harness, models } = await accepted({ a: BUSY, b: CUT });
+    expect((await driveFor(w, harness, 60 * MINUTE)).kind).toBe("suspended");
+    expect(asked(models).replaceAll("a", "")).toBe("bbbbb");
+  });
+
+  test("a fallback's bad key is reported, reaches no later model, and leaves the run to wait", async () => {
+    const replies = { a: BUSY, b: BAD_KEY };
+    const { w, harness, models } = await accepted(replies, { fallback: [B, C] });
+    const scheduled = nextEvent(harness, "retry_scheduled");
+    expect((await driveFor(w, harness, MINUTE)).kind).toBe("suspended");
+    expect((await scheduled).error).toContain("p/b: Bad key");
+    replies.a = "a";
+    expect(messageText((await driveFor(w, harness, 5 * MINUTE)).finalMessage)).toBe("a");
+    expect(asked(models)).not.toContain("c");
+  });
+});
+
+describe("after a deploy", () => {
+  /** A session whose process died while `b` was answering for `a`. */
+  async function interrupted(options) {
+    const w = world();
+    const { harness } = await w.open(port({ a: BUSY, b: { text: "Half", hang: true } }), {
+      fallback: [B],
+      ...options,
+    });
+    const streaming = nextEvent(harness, "message_update");
+    harness.prompt(GO).catch(() => {});
+    await streaming;
+    return w;
+  }
+
+  test.each([
+    ["dropped the fallback", {}, [A], [], "a"],
+    ["has a port without it", { a: BUSY }, [A, C], [B, C], "ac"],
+    ["took its price from a capped run", { a: BUSY }, [A, UNPRICED, C], [UNPRICED, C], "ac"],
+  ])("that %s, the run goes on", async (_, replies, known, fallback, expected) => {
+    const w = await interrupted({ limits: { maxCostUsd: 1 } });
+    const { harness, models } = await w.open(port(replies, known), { fallback });
+    expect((await driveFor(w, harness, MINUTE)).kind).toBe("completed");
+    expect(asked(models)).toBe(expected);
+  });
+
+  test("that added a fallback, a run that was waiting takes it", async () => {
+    const { w, harness: before } = await accepted({ a: BUSY }, { fallback: [] });
+    await driveFor(w, before, MINUTE);
+    const { harness } = await w.open(port({ a: BUSY }), { fallback: [B] });
+    expect(messageText((await driveFor(w, harness, 2 * MINUTE)).finalMessage)).toBe("b");
+  });
+});
+
+describe("the option", () => {
+  const helper = (more) => subagent({ name: "helper", description: "Helps", systemPrompt: "Help", ...more });
+
+  test.each([
+    ["follows the harness", {}, "b"],
+    ["has a list of its own", { fallback: [C] }, "c"],
+    [
+      "has its own model, and so none",
+      { model: A },
+      "The subagent did not finish: it failed with provider_error.",
+    ],
+  ])("of a subagent that %s", async (_, profile, expected) => {
+    const delegates = { toolCalls: [{ name: "helper", args: { task: "Task" } }] };
+    const a = (request) => ({ Go: delegates, Task: NO_QUOTA })[lastText(request)] ?? lastText(request);
+    const b = (request) => (lastText(request) === "Task" ? "b" : lastText(request));
+    const { harness } = await world().open(port({ a, b }), { fallback: [B], tools: [helper(profile)] });
+    expect(answer(await harness.prompt(GO))).toBe(expected);
+  });
+
+  test.each([
+    ["the agent's", { fallback: [UNPRICED] }],
+    ["a subagent's", { tools: [helper({ fallback: [UNPRICED] })] }],
+  ])("refuses maxCostUsd if %s fallback has no price", async (_, options) => {
+    const [w, models, limits] = [world(), port({}, [A, UNPRICED]), { maxCostUsd: 1 }];
+    const refusal = "limits.maxCostUsd cannot work with p/b";
+    await expect(w.open(models, { ...options, limits })).rejects.toThrow(refusal);
+    const { harness } = await w.open(models, options);
+    await expect(harness.prompt({ prompt: "Go", limits }).then(unwrap)).rejects.toThrow(refusal);
+    expect(models.requests).toEqual([]);
+  });
+
+  test.each([
+    [B, "The fallback is not an array"],
+    [[B, undefined], "fallback[1] is no model"],
+    [["p/b"], "A model needs a provider"],
+    [[{ ...A, baseUrl: "http://other.test" }], "Give fallback[0] a provider of its own"],
+  ])("refuses %j", async (fallback, message) => {
+    await expect(world().open(port({}), { fallback })).rejects.toThrow(message);
+  });
+
+  test("asks a model once, however often it is named", async () => {
+    const { harness, models } = await world().open(port({ a: NO_QUOTA, b: NO_QUOTA }), {
+      fallback: [A, B, B],
+    });
+    await harness.prompt(GO);
+    expect(asked(models)).toBe("ab");
+  });
+});
+
+test("a crash at any commit loses neither the answer nor a summary, and repeats no tool", async () => {
+  const report = await crashAtEveryCommit(
+    async ({ run }) => {
+      let paid = 0;
+      const c = (request) => (request.purpose === "turn" && lastText(request) === "Go" ? calls("pay") : "c");
+      const tools = [tool("pay", () => `Paid ${++paid}`)];
+      const agent = () => ({ models: port({ a: NO_QUOTA, b: CUT, c }), fallback: [B, C], tools });
+      expect(answer(await run(agent(), (harness) => harness.prompt(GO)))).toBe("c");
+      const entries = await run(agent(), async (harness) => {
+        expect(unwrap(await harness.compact({ operationId: "compact" })).kind).toBe("completed");
+        return harness.findEntries({ type: "compaction" });
+      });
+      expect(entries.map(({ summary }) => summary)).toEqual(["c"]);
+      expect(paid).toBeLessThanOrEqual(1);
+    },
+    { maxCrashes: 1 },
+  );
+  expect(report.states).toEqual(expect.arrayContaining(["assistant.effect_pending", "summary.ready"]));
+});
