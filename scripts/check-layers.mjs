@@ -9,7 +9,7 @@ const MAY_IMPORT = {
   cli: [...ADD_ONS, "keelson", ...BELOW_FACADE],
   server: ["keelson"],
   mcp: ["keelson"],
-  "ai-sdk": ["keelson", "providers"],
+  "ai-sdk": ["keelson", "providers", "core", "session"],
   "provider-suite": [],
   cluster: ["keelson", "storage-postgres"],
   keelson: BELOW_FACADE,

@@ -1,1 +1,1 @@
-export {};
+export { type AiSdkModel, type AiSdkModels, aiSdkModels } from "./models.ts";

@@ -1,0 +1,85 @@
+// A block's provider metadata is stored, as JSON, in the field for its signature. It goes back only to the model
+// and `api` that made it. No other source has an `api` like ours, so none reads ours, and we read none of theirs.
+import { createHash } from "node:crypto";
+import type { Model } from "@keelson/core";
+import {
+  type AssistantMessage,
+  type InputContent,
+  type Message,
+  type ToolResultMessage,
+} from "@keelson/session";
+import type { PromptMessage } from "./sdk-types.ts";
+
+type Content<Role> = Extract<PromptMessage, { role: Role }>["content"];
+type Target = Pick<Model, "api" | "provider" | "id">;
+
+// The ids that every format takes. pi-ai's can be hundreds of characters long, with a "|".
+const PLAIN_ID = /^[\w-]{1,40}$/;
+
+/** A valid history as the AI SDK's messages for `model`. */
+export function toPrompt(messages: readonly Message[], model: Target): PromptMessage[] {
+  const prompt: PromptMessage[] = [];
+  let own = false;
+  const callId = (id: string) => (own || PLAIN_ID.test(id) ? id : `call_${digest(id)}`);
+  let results: Content<"tool"> = [];
+  let attached: Content<"user"> = [];
+  for (const [index, message] of messages.entries()) {
+    if (message.role === "user") {
+      const { content } = message;
+      const parts = typeof content === "string" ? [{ type: "text", text: content } as const] : content;
+      prompt.push({ role: "user", content: parts.map(inputPart) });
+    } else if (message.role === "assistant") {
+      own = message.api === model.api && message.provider === model.provider && message.model === model.id;
+      prompt.push({ role: "assistant", content: responseParts(message, own, callId) });
+    } else {
+      const { toolName, content, isError } = message;
+      const toolCallId = callId(message.toolCallId);
+      const media = content.filter(({ type }) => type !== "text").map(inputPart);
+      // An error can only be text. So can any result in OpenAI's chat format, where the SDK would spell out the bytes.
+      const inPlace = media.length > 0 && !isError && !model.api.endsWith(".chat");
+      const output = inPlace
+        ? ({ type: "content", value: content.map(inputPart) } as const)
+        : textOutput(message);
+      results.push({ type: "tool-result", toolCallId, toolName, output });
+      if (media.length > 0 && !inPlace)
+        attached.push({ type: "text", text: `The result of ${toolName} (${toolCallId}) holds:` }, ...media);
+      if (messages[index + 1]?.role === "toolResult") continue;
+      prompt.push({ role: "tool", content: results });
+      if (attached.length > 0) prompt.push({ role: "user", content: attached });
+      results = [];
+      attached = [];
+    }
+  }
+  return prompt;
+}
+
+function responseParts(
+  { content }: AssistantMessage,
+  own: boolean,
+  callId: (id: string) => string,
+): Content<"assistant"> {
+  const metadata = (signature: string | undefined) =>
+    own && signature ? { providerOptions: JSON.parse(signature) } : undefined;
+  return content.flatMap((block): Content<"assistant"> => {
+    if (block.type === "text") return [{ type: "text", text: block.text, ...metadata(block.textSignature) }];
+    if (block.type === "thinking")
+      return own ? [{ type: "reasoning", text: block.thinking, ...metadata(block.thinkingSignature) }] : [];
+    const call = { toolCallId: callId(block.id), toolName: block.name, input: block.arguments };
+    return [{ type: "tool-call", ...call, ...metadata(block.thoughtSignature) }];
+  });
+}
+
+function inputPart(block: InputContent) {
+  if (block.type === "text") return { type: "text", text: block.text } as const;
+  const filename = block.type === "file" ? block.filename : undefined;
+  return { type: "file", data: { type: "data", data: block.data }, mediaType: block.mimeType, filename } as const;
+}
+
+function textOutput(result: ToolResultMessage) {
+  const value = result.content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+  return { type: result.isError ? "error-text" : "text", value: value || "(see the next message)" } as const;
+}
+
+function digest(text: string): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, 24);
+}
