@@ -42,7 +42,9 @@ const OWN_FETCH =
  */
 export function aiSdkModels<const Given extends readonly AiSdkModel[]>(given: Given): AiSdkModels<Given> {
   if (!Array.isArray(given) || given.length === 0)
-    throw new InvalidInput("aiSdkModels needs a list of models. Write: aiSdkModels([{ model, contextWindow }])");
+    throw new InvalidInput(
+      "aiSdkModels needs a list of models. Write: aiSdkModels([{ model, contextWindow }])",
+    );
   const served = given.map(describe);
   const lookUp = (provider: string, id: string) =>
     served.find(({ model }) => model.provider === provider && model.id === id);
@@ -89,7 +91,9 @@ function describe(given: AiSdkModel, index: number): Served {
       throw new InvalidInput(`The ${name} of ${what} is ${tokens}. Pass a whole number of tokens from 1 up.`);
   }
   if (cost && ![cost.input, cost.output].every((price) => Number.isFinite(price) && price >= 0))
-    throw new InvalidInput(`The cost of ${what} needs \`input\` and \`output\`, in US dollars per million tokens.`);
+    throw new InvalidInput(
+      `The cost of ${what} needs \`input\` and \`output\`, in US dollars per million tokens.`,
+    );
 
   // With no middleware, this only brings a provider of an earlier interface up to the current one.
   const sdk = wrapLanguageModel({ model: given.model, middleware: [] });

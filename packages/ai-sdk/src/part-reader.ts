@@ -76,7 +76,9 @@ export class PartReader {
     if (!reason || this.#error !== undefined) return "error";
     // A word that the SDK does not know is judged with the other sources' words.
     const known = reason.unified === "other" && reason.raw ? "stop" : STOP_REASONS[reason.unified];
-    return known === "stop" && this.#blocks.some(({ kind }) => kind === "tool") ? "toolUse" : (known ?? "error");
+    return known === "stop" && this.#blocks.some(({ kind }) => kind === "tool")
+      ? "toolUse"
+      : (known ?? "error");
   }
 
   #take(part: StreamPart): void {

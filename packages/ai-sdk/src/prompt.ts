@@ -2,12 +2,7 @@
 // and `api` that made it. No other source has an `api` like ours, so none reads ours, and we read none of theirs.
 import { createHash } from "node:crypto";
 import type { Model } from "@keelson/core";
-import {
-  type AssistantMessage,
-  type InputContent,
-  type Message,
-  type ToolResultMessage,
-} from "@keelson/session";
+import type { AssistantMessage, InputContent, Message, ToolResultMessage } from "@keelson/session";
 import type { PromptMessage } from "./sdk-types.ts";
 
 type Content<Role> = Extract<PromptMessage, { role: Role }>["content"];
@@ -72,7 +67,12 @@ function responseParts(
 function inputPart(block: InputContent) {
   if (block.type === "text") return { type: "text", text: block.text } as const;
   const filename = block.type === "file" ? block.filename : undefined;
-  return { type: "file", data: { type: "data", data: block.data }, mediaType: block.mimeType, filename } as const;
+  return {
+    type: "file",
+    data: { type: "data", data: block.data },
+    mediaType: block.mimeType,
+    filename,
+  } as const;
 }
 
 function textOutput(result: ToolResultMessage) {

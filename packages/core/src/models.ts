@@ -58,6 +58,8 @@ export interface ToolDeclaration {
   readonly description: string;
   /** JSON Schema. */
   readonly parameters: JsonObject;
+  /** The tool's own, if it has any. */
+  readonly portOptions?: JsonObject;
 }
 
 /** What every call to a provider carries. */

@@ -161,6 +161,7 @@ export {
   type OperationOptions,
   type OperationRequest,
   type ParkedAnswer,
+  type PlannedCall,
   type PromptRequest,
   type PromptTemplate,
   type QueueResult,

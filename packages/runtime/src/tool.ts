@@ -1,5 +1,5 @@
 import type { Model, Suspension, ToolExecution } from "@keelson/core";
-import type { Context, InputContent, JsonValue, PartialUsage } from "@keelson/session";
+import type { Context, InputContent, JsonObject, JsonValue, PartialUsage } from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
@@ -65,6 +65,12 @@ export interface ToolInvocation<ToolContext = unknown> {
   suspend(suspension: Suspension): never;
 }
 
+/** A call that has not started, as its tool's `approval` sees it. */
+export type PlannedCall<ToolContext = unknown> = Pick<
+  ToolInvocation<ToolContext>,
+  "invocationId" | "toolCallId" | "operationId" | "lane" | "harness" | "toolContext"
+>;
+
 /** What the lanes that work for a tool follow, in place of the harness's options. */
 export interface AgentProfile {
   readonly systemPrompt: SystemPrompt;
@@ -84,7 +90,9 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   /** Whether a call that a crash cut short is run again. With `never`, the default, it runs at most once. */
   readonly replay?: "never" | "safe";
   /** Whether a call must be approved before it runs. (Method syntax lets tools of any `Args` share a list.) */
-  readonly approval?: boolean | { check(args: Args): boolean | Promise<boolean> }["check"];
+  readonly approval?:
+    | boolean
+    | { check(args: Args, call: PlannedCall<ToolContext>): boolean | Promise<boolean> }["check"];
   /** A call that nobody decides within this time is denied. */
   readonly approvalTimeoutMs?: number;
   readonly timeoutMs?: number;
@@ -92,6 +100,8 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   readonly executionMode?: ToolExecution;
   /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
   readonly profile?: AgentProfile;
+  /** For the model port, each under a name of its own. A port passes over the others. */
+  readonly portOptions?: JsonObject;
   /** Returns text, a `ToolResult` or other JSON. A throw gives the model an error result. */
   execute(args: Args, call: ToolInvocation<ToolContext>): unknown;
 }

@@ -7,7 +7,7 @@ import {
   type ToolDeclaration,
   wellFormed,
 } from "@keelson/core/internal";
-import { checkOptions, frozen, InvalidInput, oneOf } from "@keelson/session";
+import { checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";
 import type { AgentOptions } from "./options.ts";
@@ -148,6 +148,7 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
         "timeoutMs",
         "executionMode",
         "profile",
+        "portOptions",
         "execute",
       ]);
     if (typeof tool.execute !== "function") throw new InvalidInput(`Tool ${name} needs an execute function.`);
@@ -163,7 +164,12 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
       );
     }
     const declaration = frozen(
-      wellFormed({ name, description: tool.description ?? "", parameters: schema.json }),
+      wellFormed({
+        name,
+        description: tool.description ?? "",
+        parameters: schema.json,
+        ...(tool.portOptions && { portOptions: toJson(tool.portOptions, `${name}.portOptions`) }),
+      }),
     );
     registered.set(name, { tool, schema, declaration });
   }

@@ -30,6 +30,7 @@ import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
 import { effect, type Preparation } from "../step.ts";
+import { plannedCall } from "./invocation.ts";
 import { Memos } from "./memos.ts";
 import { readOrphan } from "./orphans.ts";
 
@@ -52,6 +53,7 @@ export function* checkCall(
   drive: Drive,
   draft: Draft,
   call: OpenToolCall,
+  toolContext: unknown,
 ): Preparation<Decision | undefined> {
   const registered = drive.lane.agent?.tools.get(call.toolName);
   if (!registered) return undefined;
@@ -59,7 +61,7 @@ export function* checkCall(
   const given = modelArguments(draft, call);
   try {
     return yield* call.status === "planned"
-      ? checkNewCall(drive, call, registered, given)
+      ? checkNewCall(drive, call, registered, given, toolContext)
       : checkApprovedCall(drive, call, registered, given);
   } catch (error) {
     if (error instanceof Interrupted) throw error;
@@ -75,6 +77,7 @@ function* checkNewCall(
   call: OpenToolCall,
   { tool, schema }: RegisteredTool,
   given: JsonObject,
+  toolContext: unknown,
 ): Preparation<Decision> {
   let parsed = yield* drive.effects.parse(schema, given);
   if (!parsed.ok) return close(`Its arguments are not valid. ${parsed.error}`);
@@ -91,7 +94,9 @@ function* checkNewCall(
   const { value, signature } = filled;
   // Only a plain no lets the call go unasked: a function that forgets to answer has not said so.
   const answer =
-    typeof approval === "function" ? yield* drive.effects.call(() => approval(value)) : approval === true;
+    typeof approval === "function"
+      ? yield* drive.effects.call(() => approval(value, plannedCall(drive, call, toolContext)))
+      : approval === true;
   if (answer !== false) return ask(tool, filled, given);
   return run(drive, tool, { args: filled.args, rewritten, signature }, value);
 }

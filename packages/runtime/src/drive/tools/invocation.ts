@@ -18,7 +18,7 @@ import {
 import { commit, commitDurably, type Transaction } from "../../commit/committer.ts";
 import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
-import type { AsJson, ToolInvocation } from "../../tool.ts";
+import type { AsJson, PlannedCall, ToolInvocation } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
 import { Memos } from "./memos.ts";
 import { Updates } from "./updates.ts";
@@ -32,6 +32,15 @@ export class ToolSuspended extends Error {
     super("The tool suspended its run. Let this error through.");
     this.suspension = suspension;
   }
+}
+
+/** What a tool is told of a call, both before it starts and while it runs. */
+export function plannedCall(
+  { operationId, lane, shared }: Drive,
+  { invocationId, toolCallId }: Pick<PlannedCall, "invocationId" | "toolCallId">,
+  toolContext: unknown,
+): PlannedCall {
+  return { invocationId, toolCallId, operationId, lane: lane.name, harness: shared.harness, toolContext };
 }
 
 /** One run of a tool: the `call` that it is handed, and what it has stored through that. */
@@ -55,17 +64,12 @@ export class Invocation {
     this.memos = start.memos ?? new Memos(drive.shared.session, start.call.invocationId);
     this.updates = new Updates(drive, start.call);
     this.hasCheckpoint = start.memos !== undefined;
-    const { invocationId, toolCallId } = start.call;
+    const { invocationId } = start.call;
     const { signal } = this.controller;
     this.call = {
-      invocationId,
-      toolCallId,
-      operationId: drive.operationId,
-      lane: drive.lane.name,
-      harness: drive.shared.harness,
+      ...plannedCall(drive, start.call, start.toolContext),
       signal,
       context: withAbortSignal(signal, context),
-      toolContext: start.toolContext,
       update: (partial, options = {}) =>
         this.#update(
           partial,

@@ -86,7 +86,7 @@ function* prepareStart(drive: Drive, draft: Draft, calls: readonly OpenToolCall[
 
   const decisions = new Map<string, Decision>();
   for (const call of calls) {
-    const decision = yield* checkCall(drive, draft, call);
+    const decision = yield* checkCall(drive, draft, call, toolContext);
     if (!decision) break;
     decisions.set(call.invocationId, decision);
   }

@@ -1,0 +1,151 @@
+import { ProviderContext } from "@keelson/core/internal";
+import { checkOptions, errorMessage, InvalidInput, type JsonObject, toJson } from "@keelson/session";
+import { asSchema, type FlexibleSchema, type ModelMessage, type ToolSet } from "ai";
+import type { PlannedCall, Tool } from "keelson";
+import { toPrompt } from "./prompt.ts";
+import { toToolResult } from "./tool-output.ts";
+
+/** Keelson's own options for a tool. They win over what its definition says. */
+export type AiSdkToolOptions = Partial<
+  Pick<Tool, "description" | "replay" | "approval" | "approvalTimeoutMs" | "timeoutMs" | "executionMode">
+>;
+
+type SdkTool = ToolSet[string];
+
+const OPTIONS = [
+  "description",
+  "replay",
+  "approval",
+  "approvalTimeoutMs",
+  "timeoutMs",
+  "executionMode",
+] as const;
+
+/**
+ * The AI SDK's `tool()` definitions as Keelson tools.
+ * @param options By the tool's name.
+ * @throws InvalidInput for a tool that Keelson cannot run.
+ */
+export function aiSdkTools<Tools extends ToolSet>(
+  toolSet: Tools,
+  options: { readonly [Name in keyof Tools]?: AiSdkToolOptions } = {},
+): Tool[] {
+  if (typeof toolSet !== "object" || toolSet === null || Array.isArray(toolSet) || "inputSchema" in toolSet)
+    throw new InvalidInput("aiSdkTools needs tools by name. Write: aiSdkTools({ weather, refund })");
+  const byName = new Map(Object.entries(options));
+  const stray = [...byName.keys()].find((name) => !Object.hasOwn(toolSet, name));
+  if (stray !== undefined) {
+    const names = Object.keys(toolSet).join(", ");
+    throw new InvalidInput(
+      `aiSdkTools has options for ${stray}, which is not one of its tools. Use: ${names}.`,
+    );
+  }
+  return Object.entries(toolSet).map(([name, tool]) =>
+    toTool(name, tool, checkOptions(byName.get(name) ?? {}, `tool ${name}`, OPTIONS)),
+  );
+}
+
+function toTool(name: string, tool: SdkTool, options: AiSdkToolOptions): Tool {
+  if (tool?.type === "provider") {
+    throw new InvalidInput(
+      `Tool ${name} is a provider's own (${tool.id}), and Keelson cannot store its calls. Leave it out, or write a tool whose execute uses it through generateText.`,
+    );
+  }
+  if (typeof tool?.execute !== "function") {
+    throw new InvalidInput(
+      `Tool ${name} has no execute function, and Keelson cannot take its result from elsewhere. Give it one, with needsApproval if a person must agree first.`,
+    );
+  }
+  const { execute, needsApproval, strict, inputExamples, providerOptions } = tool;
+  return {
+    ...options,
+    name,
+    description: options.description ?? describe(name, tool),
+    parameters: toParameters(tool.inputSchema),
+    replay: options.replay ?? tool.replay,
+    portOptions: toJson({ aiSdk: { strict, inputExamples, providerOptions } } as JsonObject, `Tool ${name}`),
+    approval:
+      options.approval ??
+      (typeof needsApproval === "function"
+        ? async (input, call) => needsApproval.call(tool, input, await sdkCall(tool, call))
+        : needsApproval),
+    async execute(input, call) {
+      const given = { ...(await sdkCall(tool, call)), abortSignal: call.signal };
+      await tool.onInputStart?.(given);
+      await tool.onInputAvailable?.({ ...given, input });
+      let output = await execute.call(tool, input, given);
+      if (Symbol.asyncIterator in Object(output)) {
+        const steps = output;
+        output = undefined;
+        // Each value shows progress, and the last is the result.
+        for await (output of steps) {
+          call.signal.throwIfAborted();
+          call.update(toToolResult(output));
+        }
+      }
+      return toToolResult(output, await tool.toModelOutput?.({ toolCallId: call.toolCallId, input, output }));
+    },
+  };
+}
+
+function describe(name: string, { description = "", contextSchema }: SdkTool): string {
+  if (typeof description === "string") return description;
+  if (!contextSchema) return description({ context: undefined });
+  throw new InvalidInput(
+    `The description of tool ${name} depends on its context, and Keelson needs a fixed one. Write: aiSdkTools(tools, { ${name}: { description } })`,
+  );
+}
+
+/** The schema as Keelson takes it. The model is shown the JSON Schema that the AI SDK would show it. */
+function toParameters(given: FlexibleSchema): object {
+  const emit = () => {
+    // Made anew each time, so that a default which is a function has a new value in it.
+    const json = asSchema(given).jsonSchema;
+    if ("then" in json && typeof json.then === "function")
+      throw new Error("it is a promise; await it before you give it to jsonSchema()");
+    return json;
+  };
+  const { validate } = asSchema(given);
+  // The SDK checks nothing against a bare JSON Schema. Keelson does.
+  if (!validate && !("then" in asSchema(given).jsonSchema)) return emit();
+  const check = async (value: unknown) => {
+    const result = (await validate?.(value)) ?? { success: true, value };
+    return result.success ? { value: result.value } : { issues: [{ message: errorMessage(result.error) }] };
+  };
+  // A Standard Schema's own check says which field is at fault.
+  const standard = "~standard" in given ? given["~standard"] : undefined;
+  return {
+    "~standard": {
+      version: 1,
+      vendor: "ai-sdk",
+      validate: standard ? (value: unknown) => standard.validate(value) : check,
+      jsonSchema: { input: emit },
+    },
+  };
+}
+
+/** What the AI SDK tells a tool of its call. */
+async function sdkCall({ contextSchema }: SdkTool, call: PlannedCall) {
+  const checked = await (contextSchema && asSchema(contextSchema).validate?.(call.toolContext));
+  if (checked && !checked.success)
+    throw new Error("The harness's toolContext does not fit this tool's contextSchema.", {
+      cause: checked.error,
+    });
+  const context = checked ? checked.value : call.toolContext;
+  return { toolCallId: call.toolCallId, messages: await messagesBefore(call), context };
+}
+
+/** The conversation since its last compaction, up to the response that made this call. */
+async function messagesBefore({ harness, lane }: PlannedCall): Promise<ModelMessage[]> {
+  const entries = (await (await harness.lane(lane)).findEntries({ stopAtType: "compaction" })).reverse();
+  const end = entries.findLastIndex(
+    (entry) => entry.type === "message" && entry.message.role === "assistant",
+  );
+  const response = entries[end];
+  if (response?.type !== "message" || response.message.role !== "assistant") return [];
+  const { api, provider, model: id } = response.message;
+  const model = { api, provider, id, contextWindow: Infinity, maxTokens: 0, takesFiles: true };
+  const history = new ProviderContext(model);
+  for (const entry of entries.slice(0, end)) history.addEntry(entry);
+  return toPrompt(history.capture()(), model) as ModelMessage[];
+}
