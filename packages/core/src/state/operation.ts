@@ -42,6 +42,8 @@ export interface Tally {
   readonly usage: Usage;
   /** How often the model was reminded of the output schema. */
   readonly reminders: number;
+  /** The latest turns in a row whose calls were all the model's mistakes: how many, and the number of the last. */
+  readonly mistakes?: { readonly count: number; readonly turn: number };
   readonly lastResponseId?: string;
 }
 

@@ -12,6 +12,7 @@ export interface OperationError {
     | "summary_failed"
     | "limit_reached"
     | "invalid_output"
+    | "invalid_tool_calls"
     | "hook_failed"
     | "configuration_error";
   readonly message: string;

@@ -23,6 +23,8 @@ export interface ToolOutcome extends ToolOutput {
   readonly isError: boolean;
   readonly usage?: Usage;
   readonly terminate?: boolean;
+  /** The call was refused for how the model wrote it, and not by a person or a hook. */
+  readonly mistake?: true;
 }
 
 /** What stays the same through a call's life. */
@@ -39,7 +41,7 @@ export interface ToolCallIdentity {
 export interface FinalArguments {
   /** What the tool's schema is given, each time that the call runs. */
   readonly args: JsonObject;
-  /** They are not the model's own: a hook changed them, or the schema did before they were approved. */
+  /** They are not the model's own: a slip was read, a hook changed them, or the schema did before they were approved. */
   readonly rewritten?: boolean;
   /** What its question shows, if the schema makes something else of `args`. */
   readonly parsed?: JsonObject;
@@ -82,8 +84,9 @@ export type ToolCallProgress =
       readonly status: "outcome_ready";
       readonly result: MessageBody & { readonly message: ToolResultMessage };
       readonly terminate?: boolean;
+      readonly mistake?: true;
     }
-  | { readonly status: "completed"; readonly terminate?: boolean };
+  | { readonly status: "completed"; readonly terminate?: boolean; readonly mistake?: true };
 
 /** One call of a batch. `ToolCallState<"planned">` is one status of it. */
 export type ToolCallState<S extends ToolCallProgress["status"] = ToolCallProgress["status"]> =

@@ -12,6 +12,11 @@ export function notRun(why: string): ToolOutcome {
   return textOutcome(`The tool did not run. ${why}`, true);
 }
 
+/** The result of a call whose arguments its tool's schema refuses. */
+export function invalidArguments(problems: string): ToolOutcome {
+  return mistake(`Its arguments are not valid. ${problems}`);
+}
+
 /** The result of a call that an abort kept from starting. */
 export const CANCELLED = notRun("The run was aborted before this call started.");
 
@@ -36,9 +41,13 @@ export function refusal(call: OpenToolCall, approval: ApprovalDecision | undefin
     return notRun(`The call was denied${approval.reason ? `: ${approval.reason}` : "."}`);
   const why = call.status === "planned" ? call.refusal : undefined;
   if (why === "cut")
-    return notRun("The output limit cut its arguments short. Call it again with less in one call.");
-  if (why === "malformed") return notRun("Its arguments were not a whole JSON object. Call it again.");
-  return notRun(
+    return mistake("The output limit cut its arguments short. Call it again with less in one call.");
+  if (why === "malformed") return mistake("Its arguments were not a whole JSON object. Call it again.");
+  return mistake(
     `There is no tool named ${JSON.stringify(call.toolName)}. Use one of the tools that you were offered.`,
   );
+}
+
+function mistake(why: string): ToolOutcome {
+  return { ...notRun(why), mistake: true };
 }

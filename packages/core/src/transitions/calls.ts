@@ -25,6 +25,7 @@ import { refusal } from "./call-outcomes.ts";
 import { callRef, modelArguments, updateCall, wakeCallsAbove } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
+import { countMistakenTurn } from "./mistakes.ts";
 import { fitOutcome } from "./room.ts";
 import { charge } from "./spend.ts";
 
@@ -213,7 +214,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     recovered: end.recovered,
   } as const;
   const staged = { ...call, status: "outcome_ready", result, terminate } as const;
-  updateCall(draft, call, { status: staged.status, result, terminate });
+  updateCall(draft, call, { status: staged.status, result, terminate, mistake: end.outcome.mistake });
   const shown = holdCall(staged, draft.at<"tools">().batch.calls.length).result.message;
   draft.emit({ type: "tool_end", ...callRef(call), result: shown });
   if (usage) charge(draft, { source: "tool", entryId: invocationId, usage });
@@ -228,15 +229,18 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
  */
 function placeResults(draft: Draft): void {
   let terminate = true;
+  let allMistakes = true;
   for (const call of draft.at<"tools">().batch.calls) {
     if (call.status === "outcome_ready" && !call.result.message.leftOut) {
       draft.place(call.result, call.invocationId);
-      updateCall(draft, call, { status: "completed", terminate: call.terminate });
+      updateCall(draft, call, { status: "completed", terminate: call.terminate, mistake: call.mistake });
     } else if (call.status !== "completed") {
       return;
     }
     terminate &&= call.terminate === true;
+    allMistakes &&= call.mistake === true;
   }
+  if (allMistakes) countMistakenTurn(draft);
   draft.emit({ type: "turn_end" });
   draft.enter({ at: "checkpoint", next: terminate ? "finish" : "assistant" });
 }

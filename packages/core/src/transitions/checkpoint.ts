@@ -9,6 +9,7 @@ import type { Draft } from "./draft.ts";
 import { callbackFailure, endOperation, failure } from "./end.ts";
 import { forgetTried } from "./fallback.ts";
 import { placeItems } from "./inbox.ts";
+import { mistakesFailure } from "./mistakes.ts";
 import { historyLimit, historyProblem } from "./room.ts";
 import { recapture } from "./settings.ts";
 import { limitFailure } from "./spend.ts";
@@ -36,7 +37,7 @@ export function passCheckpoint(draft: Draft): void {
   const due = dueInput(draft);
   const needsAssistant = next === "assistant" || due.some((item) => needsAnswer(draft, item));
   // Checked before any input is placed, so that input which will get no answer stays queued.
-  const limit = needsAssistant && limitFailure(draft);
+  const limit = needsAssistant && (mistakesFailure(draft) ?? limitFailure(draft));
   if (limit) {
     endOperation(draft, limit);
   } else if (due.length > 0) {

@@ -92,7 +92,7 @@ async function report(
 /** A provider's or the application's own error text can name accounts and quote secrets, so it stays in the child. */
 function reasonFor(error: OperationError | undefined): string {
   if (!error) return "it was aborted.";
-  const isOurs = error.code === "limit_reached" || error.code === "invalid_output";
+  const isOurs = ["limit_reached", "invalid_output", "invalid_tool_calls"].includes(error.code);
   return isOurs ? error.message : `it failed with ${error.code}.`;
 }
 

@@ -8,6 +8,7 @@ import {
   wellFormed,
 } from "@keelson/core/internal";
 import { checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
+import { declareTool } from "../input/declaration.ts";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Tool } from "../tool.ts";
 import type { AgentOptions } from "./options.ts";
@@ -158,16 +159,9 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
     atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);
     atLeast(`${name}.approvalTimeoutMs`, tool.approvalTimeoutMs ?? 0, 0);
     const schema = compileSchema(tool.parameters, `The parameters of tool ${name}`);
-    if ((schema.json.type ?? "object") !== "object") {
-      throw new InvalidInput(
-        `The parameters of tool ${name} must be an object. Make its argument a property of one.`,
-      );
-    }
     const declaration = frozen(
       wellFormed({
-        name,
-        description: tool.description ?? "",
-        parameters: schema.json,
+        ...declareTool(name, tool.description ?? "", schema.json),
         ...(tool.portOptions && { portOptions: toJson(tool.portOptions, `${name}.portOptions`) }),
       }),
     );

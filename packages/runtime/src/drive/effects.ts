@@ -1,4 +1,4 @@
-import { type Context, type Result, withAbortSignal } from "@keelson/session";
+import { type Context, type JsonValue, type Result, withAbortSignal } from "@keelson/session";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { callWithin, detached } from "../events/callback-scope.ts";
 import type { CompiledSchema } from "../input/schema.ts";
@@ -59,6 +59,16 @@ export class Effects {
   /** What a schema makes of a value. One that is only data runs no code of the application's, so it is no effect. */
   *parse(schema: CompiledSchema, value: unknown): Preparation<Result<unknown, string>> {
     return schema.parseNow?.(value) ?? (yield* this.call(() => schema.parse(value)));
+  }
+
+  /** As `parse`, for what a model wrote: if the schema refuses it, its slips are read. `json` is what was parsed. */
+  *read<Json extends JsonValue>(
+    schema: CompiledSchema,
+    given: Json,
+  ): Preparation<{ readonly json: Json; readonly parsed: Result<unknown, string> }> {
+    const parsed = yield* this.parse(schema, given);
+    const json = parsed.ok ? undefined : (schema.reread(given) as Json | undefined);
+    return json === undefined ? { json: given, parsed } : { json, parsed: yield* this.parse(schema, json) };
   }
 
   /** A timer that cannot outlive the drive. Returns a function that cancels it. */

@@ -8,8 +8,8 @@ import {
   messageText,
   ok,
   type Result,
-  toJson,
 } from "@keelson/session";
+import { answerJson } from "../input/answer-json.ts";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
@@ -31,16 +31,13 @@ export function* checkOutput(
   if (!outputSchema) return ok(undefined);
   // A number that was cut short still parses.
   if (answer?.stopReason === "length") return err("The output limit cut it short.");
-  const text = answer ? messageText(answer).trim() : "";
-  // Models like to fence JSON, whatever they are told.
-  const fenced = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text)?.[1];
   try {
-    const output: JsonValue = toJson(JSON.parse(fenced ?? text), "The answer");
+    const output = answerJson(answer ? messageText(answer) : "");
     const own = drive.lane.output;
     const schema =
       own?.operationId === drive.operationId ? own.schema : compileSchema(outputSchema, "The output schema");
-    const parsed = yield* drive.effects.parse(schema, output);
-    return parsed.ok ? ok(output) : parsed;
+    const { json, parsed } = yield* drive.effects.read(schema, output);
+    return parsed.ok ? ok(json) : parsed;
   } catch (error) {
     if (error instanceof Interrupted) throw error;
     return err(errorMessage(error));

@@ -1,7 +1,17 @@
-import { Validator } from "@cfworker/json-schema";
-import { err, errorMessage, InvalidInput, type JsonObject, ok, type Result, toJson } from "@keelson/session";
+import {
+  err,
+  errorMessage,
+  InvalidInput,
+  type JsonObject,
+  type JsonValue,
+  ok,
+  type Result,
+  toJson,
+} from "@keelson/session";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import type { Static } from "typebox";
+import { copyOf, LinkedSchema } from "./json-schema.ts";
+import { readSlips } from "./slips.ts";
 
 /** JSON Schema, a TypeBox type, or a Standard Schema that can emit JSON Schema (such as Zod 4). */
 export type Schema = object;
@@ -15,7 +25,7 @@ export type Infer<S extends Schema> = S extends StandardSchemaV1
 
 /** A schema that is ready to use. */
 export interface CompiledSchema {
-  /** What the model is shown. */
+  /** The schema as JSON Schema. */
   readonly json: JsonObject;
   /** The same, made anew, so that a default which is a function has a new value in it. */
   emit(): JsonObject;
@@ -23,6 +33,8 @@ export interface CompiledSchema {
   parse(value: unknown): Promise<Result<unknown, string>>;
   /** The same, for a schema that is only data and so runs no code of the application's. */
   readonly parseNow?: (value: unknown) => Result<unknown, string>;
+  /** What a model must have meant by a value that `parse` refused, if there is one reading. That has yet to be parsed. */
+  reread(value: JsonValue): JsonValue | undefined;
 }
 
 const MAX_PROBLEMS = 8;
@@ -45,12 +57,13 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
     }
     checkPlain(schema);
     const json = toJson(schema as JsonObject, what);
-    const check = jsonSchemaCheck(json);
+    const linked = LinkedSchema.forValidation(json);
     const parseNow = (value: unknown) => {
-      const problems = check(value);
+      const problems = problemsWith(value, linked);
       return problems ? err(problems) : ok(copyOf(value));
     };
-    return { json, emit: () => json, parseNow, parse: async (value) => parseNow(value) };
+    const reread = slipReader(() => linked);
+    return { json, emit: () => json, reread, parseNow, parse: async (value) => parseNow(value) };
   } catch (cause) {
     throw new InvalidInput(
       `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Pass one whole schema, of JSON types only.`,
@@ -84,9 +97,11 @@ function compileStandard(
     const { $schema: _dialect, ...json } = standard.jsonSchema.input({ target: "draft-2020-12" });
     return toJson(json as JsonObject, what);
   };
+  const json = emit();
   return {
-    json: emit(),
+    json,
     emit,
+    reread: slipReader(() => LinkedSchema.forValidation(json)),
     async parse(value) {
       const result = await standard.validate(copyOf(value));
       if (!result.issues) return ok(result.value);
@@ -99,24 +114,30 @@ function compileStandard(
   };
 }
 
-/** A function that says what is wrong with a JSON value, if anything is. It coerces nothing. */
-function jsonSchemaCheck(schema: object): (value: unknown) => string | undefined {
-  // The validator annotates its schema, so it gets a copy.
-  const validator = new Validator(copyOf(schema), "2020-12");
-  return (value) => {
-    const { valid, errors } = validator.validate(value);
-    if (valid) return undefined;
-    // An error that has a more exact one under it only repeats that one.
-    const exact = errors.filter(
-      ({ keywordLocation }, at) => !errors[at + 1]?.keywordLocation.startsWith(`${keywordLocation}/`),
-    );
-    const problems = exact.map(
-      ({ instanceLocation, error }) => `${instanceLocation.slice(1) || "/"}: ${error}`,
-    );
-    return [...new Set(problems)].slice(0, MAX_PROBLEMS).join(" ");
-  };
+/** What is wrong with a JSON value, if anything is. */
+function problemsWith(value: unknown, schema: LinkedSchema): string | undefined {
+  const { valid, errors } = schema.validate(value);
+  if (valid) return undefined;
+  // An error that has a more exact one under it only repeats that one.
+  const exact = errors.filter(
+    ({ keywordLocation }, at) => !errors[at + 1]?.keywordLocation.startsWith(`${keywordLocation}/`),
+  );
+  const problems = exact.map(
+    ({ instanceLocation, error }) => `${instanceLocation.slice(1) || "/"}: ${error}`,
+  );
+  return [...new Set(problems)].slice(0, MAX_PROBLEMS).join(" ");
 }
 
-function copyOf<T>(json: T): T {
-  return json === undefined ? json : JSON.parse(JSON.stringify(json));
+/** `link` is called when a value is first refused, so a schema that meets no slip pays nothing for them. */
+function slipReader(link: () => LinkedSchema): CompiledSchema["reread"] {
+  let linked: LinkedSchema | undefined;
+  return (value) => {
+    try {
+      linked ??= link();
+      return readSlips(linked, value);
+    } catch {
+      // The reading is too deep to store, or Zod has a pattern that JSON Schema cannot hold. The refusal stands.
+      return undefined;
+    }
+  };
 }

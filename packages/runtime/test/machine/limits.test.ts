@@ -64,7 +64,7 @@ describe.each(BACKENDS)("typed output on %s", (backend) => {
 
   test("checks a resumed run against the stored schema, and counts reminders through a restart", async () => {
     const site = world(backend);
-    const first = await site.open(['{"n":"2"}', { hang: true }]);
+    const first = await site.open(['{"n":"two"}', { hang: true }]);
     const again = nextEvent(first.harness, "turn_start", () => first.models.requests.length === 1);
     void first.harness.prompt({ prompt: "n?", output });
     await again;

@@ -46,7 +46,7 @@ describe.each(BACKENDS)("tools on %s", (backend) => {
 
   describe("arguments", () => {
     test.each(Object.keys(COUNT))("are checked against %s without coercion", async (kind) => {
-      const wrong = [{ count: null }, { count: true }, { count: "1" }, {}, { count: 1, extra: 1 }];
+      const wrong = [{ count: null }, { count: true }, { count: "one" }, {}, { count: 1, extra: 1 }];
       const ran = [];
       const { said } = await batch(
         { toolCalls: [...wrong, { count: 2 }].map((args) => ({ name: "take", args })) },

@@ -7,6 +7,7 @@ import {
   callRef,
   type Draft,
   type FinalArguments,
+  invalidArguments,
   modelArguments,
   notRun,
   type OpenToolCall,
@@ -71,7 +72,7 @@ export function* checkCall(
   }
 }
 
-/** Validates, runs `before_tool`, validates again, and asks whether approval is needed. */
+/** Validates and reads slips, runs `before_tool`, validates again, and asks whether approval is needed. */
 function* checkNewCall(
   drive: Drive,
   call: OpenToolCall,
@@ -79,12 +80,12 @@ function* checkNewCall(
   given: JsonObject,
   toolContext: unknown,
 ): Preparation<Decision> {
-  let parsed = yield* drive.effects.parse(schema, given);
-  if (!parsed.ok) return close(`Its arguments are not valid. ${parsed.error}`);
-  const { args, blocked } = yield* beforeTool(drive, call, given);
+  let { json: meant, parsed } = yield* drive.effects.read(schema, given);
+  if (!parsed.ok) return { next: "close", outcome: invalidArguments(parsed.error) };
+  const { args, blocked } = yield* beforeTool(drive, call, meant);
   if (blocked) return close(blocked);
   const rewritten = !isDeepStrictEqual(args, given) || undefined;
-  if (rewritten) parsed = yield* drive.effects.parse(schema, args);
+  if (rewritten && args !== meant) parsed = yield* drive.effects.parse(schema, args);
   if (!parsed.ok)
     return close(`A hook gave it arguments that are not valid. ${parsed.error}`, { args, rewritten });
 
@@ -111,7 +112,9 @@ function* checkApprovedCall(
   const parsed = yield* drive.effects.parse(schema, call.args);
   if (!parsed.ok) return close(`Its approved arguments are no longer valid. ${parsed.error}`);
   // The handlers are told what they were told the first time, so that none meets its own rewrite.
-  const { blocked } = yield* beforeTool(drive, call, given);
+  const mayHaveSlipped = call.rewritten && schema.reread(given) !== undefined;
+  const meant = mayHaveSlipped ? (yield* drive.effects.read(schema, given)).json : given;
+  const { blocked } = yield* beforeTool(drive, call, meant);
   if (blocked) return close(blocked);
   const { value } = parsed;
   const { signature = AS_GIVEN } = call;

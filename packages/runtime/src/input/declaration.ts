@@ -1,0 +1,184 @@
+// Providers take one shape of `parameters`: an object with `properties`, and no union or reference at its top. Some
+// adapters send only its `properties` and `required`. So the model is shown that shape, with every field that a call
+// can have. It may allow more than the tool's schema does, which is safe because calls are checked against that schema.
+import { isDeepStrictEqual } from "node:util";
+import type { ToolDeclaration } from "@keelson/core/internal";
+import { InvalidInput, isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
+import { fieldsOf, LinkedSchema, listOf, mapSubschemas } from "./json-schema.ts";
+
+/** The fields that an object may have. */
+interface Shape {
+  readonly fields: ReadonlyMap<string, JsonValue>;
+  readonly required: readonly string[];
+  /** What a union says and one object cannot, in words. */
+  readonly notes: readonly string[];
+}
+
+const COMBINERS = ["allOf", "anyOf", "oneOf", "not", "enum", "const", "$ref"];
+/** Providers compile patterns with engines that have no `\p{L}`, `\u{…}` or `(?<name>…)`. */
+const ONLY_JAVASCRIPT = /\\[pPu]\{|\(\?<\w/;
+/** References are written out until they have added this much, beyond twice the schema's own size. */
+const SPARE_CHARS = 4000;
+
+/** @throws InvalidInput if no object matches `schema`. */
+export function declareTool(name: string, description: string, schema: JsonObject): ToolDeclaration {
+  const whole = writtenOut(schema);
+  const shape = shapeOf(whole);
+  if (!shape) {
+    throw new InvalidInput(
+      `The parameters of tool ${name} must be an object. Make its argument a property of one.`,
+    );
+  }
+  const { fields, required, notes } = shape;
+  // Beside a union, these two would speak of other fields than they did.
+  const isCombined = COMBINERS.some((keyword) => keyword in whole);
+  const rest = isCombined
+    ? without(whole, ...COMBINERS, "additionalProperties", "unevaluatedProperties")
+    : whole;
+  // Gemini refuses a required field that is not listed.
+  const unlisted = required.filter((field) => !fields.has(field)).map((field) => [field, {}]);
+  const properties = Object.fromEntries([...fields, ...unlisted]);
+  return {
+    name,
+    description: [description, ...notes].filter(Boolean).join("\n\n"),
+    parameters: { ...rest, type: "object", properties, ...(required.length > 0 && { required }) },
+  };
+}
+
+/** The schema with its references replaced by what they name. One that recurs, or would add too much, goes to `$defs`. */
+function writtenOut(schema: JsonObject): JsonObject {
+  const text = JSON.stringify(schema);
+  const linked = text.includes('"$ref"') ? new LinkedSchema(schema) : undefined;
+  const kept = new Map<JsonValue, string>();
+  let room = 2 * text.length + SPARE_CHARS;
+
+  const write = (node: JsonValue, within: readonly JsonValue[]): JsonValue => {
+    if (!isJsonObject(node)) return node;
+    const bare = linked ? without(node, "$ref", "$defs", "definitions", "$id", "$anchor") : node;
+    const own = portable(mapSubschemas(bare, (part) => write(part, within)));
+    const target = linked?.target(node);
+    if (target === undefined) return own;
+    if (within.includes(target) || room < 0) {
+      if (!kept.has(target)) kept.set(target, `shape${kept.size + 1}`);
+      return { ...own, $ref: `#/$defs/${kept.get(target)}` };
+    }
+    room -= JSON.stringify(target).length;
+    return both(write(target, [...within, target]), own);
+  };
+
+  const root = linked?.root ?? schema;
+  const written = write(root, [root]);
+  const $defs: Record<string, JsonValue> = {};
+  for (const [target, name] of kept) $defs[name] = write(target, [...kept.keys()]);
+  return { ...(isJsonObject(written) ? written : { allOf: [written] }), ...(kept.size > 0 && { $defs }) };
+}
+
+/** One part of a schema, without what would make a provider refuse the whole request. */
+function portable(node: JsonObject): JsonObject {
+  const { type, items, pattern, patternProperties, description = "" } = node;
+  // OpenAI refuses an array with no `items`.
+  if ([type].flat().includes("array") && items === undefined) return portable({ ...node, items: {} });
+  if (typeof pattern === "string" && ONLY_JAVASCRIPT.test(pattern))
+    return portable({
+      ...without(node, "pattern"),
+      description: `${description} Must match ${pattern}`.trim(),
+    });
+  const [key] = fieldsOf(patternProperties).find(([key]) => ONLY_JAVASCRIPT.test(key)) ?? [];
+  if (key === undefined) return node;
+  return {
+    ...without(node, "patternProperties", "additionalProperties"),
+    description:
+      `${description} Its fields, by the pattern of their names: ${JSON.stringify(patternProperties)}`.trim(),
+  };
+}
+
+/** The objects that a schema takes, if it takes any. */
+function shapeOf(node: JsonValue): Shape | undefined {
+  if (!isJsonObject(node)) return node ? shapeOf({}) : undefined;
+  const { type = node.items === undefined ? "object" : "array" } = node;
+  if (![type].flat().includes("object") || isDeepStrictEqual(node.not, {})) return undefined;
+  const required = listOf(node.required).map(String);
+  const unions = [node.anyOf, node.oneOf, valuesOf(node)?.map(exactly)].filter(Array.isArray);
+  const parts = [
+    { fields: new Map(fieldsOf(node.properties)), required, notes: [] },
+    ...listOf(node.allOf).map(shapeOf),
+    ...unions.map(shapeOfUnion),
+  ];
+  if (!parts.every((part) => part !== undefined)) return undefined;
+  const fields = mergeFields(parts, (schemas) => schemas.reduce(both));
+  const conditional = [node.then, node.else].flatMap((part) => (part && shapeOf(part)) || []);
+  for (const [name, schema] of mergeFields(conditional, either))
+    if (!fields.has(name)) fields.set(name, schema);
+  return {
+    fields,
+    required: [...new Set(parts.flatMap((part) => part.required))],
+    notes: parts.flatMap((part) => part.notes),
+  };
+}
+
+function shapeOfUnion(branches: readonly JsonValue[]): Shape | undefined {
+  const forms = branches.flatMap((branch) => {
+    const shape = shapeOf(branch);
+    return shape ? { ...shape, line: describeForm(shape, branch) } : [];
+  });
+  const [first] = forms;
+  if (!first || forms.length === 1) return first;
+  const lines = forms.map(({ line }) => `- ${line}`);
+  return {
+    fields: mergeFields(forms, either),
+    required: first.required.filter((name) => forms.every(({ required }) => required.includes(name))),
+    notes: [["The arguments take one of these forms, where ? marks an optional field:", ...lines].join("\n")],
+  };
+}
+
+/** Such as `{ action: "close", id, reason? }`. */
+function describeForm({ fields, required, notes }: Shape, branch: JsonValue): string {
+  const names = [...new Set([...fields.keys(), ...required])].map((name) => {
+    const values = valuesOf(fields.get(name));
+    const fixed = values?.length === 1 ? `: ${JSON.stringify(values[0])}` : "";
+    return `${name}${required.includes(name) ? "" : "?"}${fixed}`;
+  });
+  const about = isJsonObject(branch) && typeof branch.description === "string" ? [branch.description] : [];
+  return [`{ ${names.join(", ")} }`, ...about, ...notes].join(" ").replaceAll("\n", "\n  ");
+}
+
+function mergeFields(shapes: readonly Shape[], merge: (schemas: JsonValue[]) => JsonValue) {
+  const byName = new Map<string, Map<string, JsonValue>>();
+  for (const [name, schema] of shapes.flatMap(({ fields }) => [...fields]))
+    byName.set(name, (byName.get(name) ?? new Map()).set(JSON.stringify(schema), schema));
+  return new Map([...byName].map(([name, distinct]) => [name, merge([...distinct.values()])]));
+}
+
+/** One schema for what two ask together. The second one's wording wins. */
+function both(first: JsonValue, second: JsonValue): JsonValue {
+  if (!isJsonObject(first) || !isJsonObject(second)) return { allOf: [first, second] };
+  const clashes = fieldsOf(without(second, "title", "description", "default")).some(
+    ([keyword, value]) => keyword in first && !isDeepStrictEqual(first[keyword], value),
+  );
+  return clashes ? { allOf: [first, second] } : { ...first, ...second };
+}
+
+/** One schema for what any of several takes. The values of a discriminator become an `enum`. */
+function either(schemas: JsonValue[]): JsonValue {
+  const [rest, ...others] = schemas.map((schema) =>
+    valuesOf(schema) ? without(schema, "const", "enum") : null,
+  );
+  if (others.length === 0) return schemas[0] as JsonValue;
+  if (!rest || others.some((other) => !isDeepStrictEqual(other, rest))) return { anyOf: schemas };
+  return { ...rest, enum: [...new Set(schemas.flatMap((schema) => valuesOf(schema) ?? []))] };
+}
+
+function valuesOf(schema: JsonValue | undefined): readonly JsonValue[] | undefined {
+  if (!isJsonObject(schema)) return undefined;
+  return schema.const !== undefined ? [schema.const] : Array.isArray(schema.enum) ? schema.enum : undefined;
+}
+
+/** The schema of one value, as far as that is an object. */
+function exactly(value: JsonValue): JsonValue {
+  const fields = fieldsOf(value).map(([name, part]) => [name, { const: part }] as const);
+  return isJsonObject(value) && { properties: Object.fromEntries(fields), required: Object.keys(value) };
+}
+
+function without(node: JsonValue, ...keywords: string[]): JsonObject {
+  return Object.fromEntries(fieldsOf(node).filter(([keyword]) => !keywords.includes(keyword)));
+}
