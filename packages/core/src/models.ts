@@ -30,6 +30,12 @@ export interface Model {
 export interface ModelCost {
   readonly input: number;
   readonly output: number;
+  /** By default, the price of input. */
+  readonly cacheRead?: number;
+  /** By default, the price of input, and a quarter more in Anthropic's format. */
+  readonly cacheWrite?: number;
+  /** Prices for the whole of a request whose input, cached or not, is above a size. The highest that it passes applies. */
+  readonly tiers?: readonly (Omit<ModelCost, "tiers" | "known"> & { readonly inputTokensAbove: number })[];
   /** Whether zeros mean that the model is free. If false, they only stand in for prices that nobody stated. */
   readonly known?: boolean;
 }

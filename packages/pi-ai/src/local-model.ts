@@ -43,7 +43,13 @@ export function localModel(options: LocalModelOptions): PiModel {
     name: options.name ?? id,
     reasoning: options.reasoning ?? false,
     input: options.input ?? ["text"],
-    cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, ...(options.cost ?? { known: false }) },
+    cost: {
+      input: 0,
+      output: 0,
+      cacheRead: options.cost?.input ?? 0,
+      cacheWrite: 0,
+      ...(options.cost ?? { known: false }),
+    },
     maxTokens: options.maxTokens ?? Math.min(8192, Math.floor(contextWindow / 4)),
     compat: api === "openai-completions" ? { ...plain, ...options.compat } : options.compat,
   };

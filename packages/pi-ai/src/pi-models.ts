@@ -9,11 +9,13 @@ import {
 import { attempt, CREDENTIAL_HEADER, failed, redactCall } from "@keelson/providers";
 import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
 import { catalogued, withPriceChecked } from "./catalogue.ts";
+import { withAgeExplained } from "./frozen.ts";
 import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey, withheldValues } from "./keys.ts";
 import { loadPiAi, loadStream } from "./load.ts";
 import type { PiModel, PiModelCollection } from "./pi-types.ts";
 import { readEvents } from "./read-events.ts";
 import { callOptions, streamOptions } from "./request-options.ts";
+import { forSuccessor, modelIn, providerIn } from "./successor.ts";
 
 /** Keys and models beyond those that pi-ai finds by itself. */
 export interface PiModelsOptions {
@@ -39,7 +41,7 @@ export function piModels(options: PiModelsOptions = {}): Models {
   const keys = keysByProvider(apiKey, listed);
   const lookUp = ({ provider, modelId }: ModelIdentity) =>
     collection
-      ? collection.getModel(provider, modelId)
+      ? modelIn(collection, provider, modelId)
       : (listed.find((model) => model.provider === provider && model.id === modelId) ??
         catalogued(provider, modelId));
 
@@ -70,9 +72,17 @@ export function piModels(options: PiModelsOptions = {}): Models {
       }
       const context = { systemPrompt, messages, tools: tools.length > 0 ? tools : undefined };
       const given = await givenKey(keys, model.provider);
-      if (collection?.getProvider(model.provider)) {
-        const start = () => collection.streamSimple(model, context, streamOptions(request, given));
-        const response = await callPiAi(request, given, start, onFrame);
+      const provider = collection && providerIn(collection, model.provider);
+      if (collection && provider) {
+        const sent = forSuccessor(request, provider);
+        const key = given ?? (provider === model.provider ? undefined : await givenKey(keys, provider));
+        const start = () =>
+          collection.streamSimple(
+            sent.model,
+            { ...context, messages: sent.messages },
+            streamOptions(request, key),
+          );
+        const response = await callPiAi(request, key, start, onFrame);
         const unconfigured = response.message.errorMessage?.startsWith("Provider is not configured");
         const missing = unconfigured && missingKey(model);
         return missing ? refuse(request, `${missing} ${ASK_AGAIN}`) : response;
@@ -81,7 +91,8 @@ export function piModels(options: PiModelsOptions = {}): Models {
       const missing = !key && missingKey(model);
       if (missing) return refuse(request, `${missing} ${ASK_AGAIN}`);
       const stream = await loadStream(model.api);
-      return callPiAi(request, key, () => stream(model, context, streamOptions(request, key)), onFrame);
+      const start = () => stream(model, context, streamOptions(request, key));
+      return withAgeExplained(model, await callPiAi(request, key, start, onFrame));
     },
 
     ...(collection && deferredCalls(collection, keys)),
@@ -116,7 +127,7 @@ function callPiAi(
 ) {
   return attempt(call, {
     start,
-    read: (events) => readEvents(events, onFrame),
+    read: (events) => readEvents(events, call, onFrame),
     secrets: key ? [key] : [],
     withheld: withheldValues(call.model as PiModel, key),
   });

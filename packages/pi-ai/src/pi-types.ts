@@ -29,6 +29,12 @@ export interface PiModelCollection {
 /** Starts one request. Its events are `PiEvent`s. */
 export type StreamSimple = PiModelCollection["streamSimple"];
 
+/** A response, with the successor's fields that are read but not stored. */
+export interface PiMessage extends AssistantMessage {
+  readonly rawStopReason?: string;
+  readonly responseModel?: string;
+}
+
 /** The events that matter here. `partial` is one object that pi-ai keeps changing, ahead of the event. */
 export type PiEvent =
   | {
@@ -38,5 +44,5 @@ export type PiEvent =
       partial: AssistantMessage;
     }
   | { type: "toolcall_start"; contentIndex: number; partial: AssistantMessage }
-  | { type: "done"; message: AssistantMessage }
-  | { type: "error"; error: AssistantMessage };
+  | { type: "done"; message: PiMessage }
+  | { type: "error"; error: PiMessage };

@@ -1,7 +1,8 @@
-import type { Frame } from "@keelson/core";
+import type { Frame, ModelRequest } from "@keelson/core";
 import type { Reading } from "@keelson/providers";
 import type { AssistantMessage } from "@keelson/session";
-import type { PiEvent } from "./pi-types.ts";
+import type { PiEvent, PiMessage, PiModel } from "./pi-types.ts";
+import { substituteCost } from "./successor.ts";
 
 type Block = AssistantMessage["content"][number];
 
@@ -10,6 +11,7 @@ const MAX_SCRATCH_CHARS = 256;
 /** Turns pi-ai's events into frames. It never waits between two, since pi-ai's queue is quadratic in a backlog. */
 export async function readEvents(
   events: AsyncIterable<object>,
+  { model, onKeepAlive }: Pick<ModelRequest, "model" | "onKeepAlive">,
   onFrame: (frame: Frame) => void,
 ): Promise<Reading> {
   const argumentTexts: (string | undefined)[] = [];
@@ -26,7 +28,16 @@ export async function readEvents(
       const call = event.partial.content[contentIndex];
       if (call?.type === "toolCall") onFrame({ type, contentIndex, id: call.id, name: call.name });
     } else if (event.type === "done" || event.type === "error") {
-      return { message: storedFields(event.type === "done" ? event.message : event.error), argumentTexts };
+      const message = event.type === "done" ? event.message : event.error;
+      return {
+        message: storedFields(message, model.provider),
+        argumentTexts,
+        reported: { finishReason: message.rawStopReason },
+        cost: substituteCost(model as PiModel, message.responseModel),
+      };
+    } else {
+      // Over a transport other than `fetch`, these are the only sign of life.
+      onKeepAlive?.();
     }
   }
   throw new Error("The stream ended without a response.");
@@ -41,8 +52,8 @@ function dropScratch(block: object | undefined): void {
 }
 
 /** A copy of the message with only the fields that Keelson stores. */
-function storedFields(message: AssistantMessage): AssistantMessage {
-  const { api, provider, model, usage, stopReason, timestamp } = message;
+function storedFields(message: PiMessage, provider: string): AssistantMessage {
+  const { api, model, usage, stopReason, timestamp } = message;
   return {
     role: "assistant",
     content: message.content.map(storedBlock),
@@ -50,6 +61,7 @@ function storedFields(message: AssistantMessage): AssistantMessage {
     provider,
     model,
     ...present(message, "responseId"),
+    ...present(message, "providerThinkingLevel"),
     usage,
     stopReason,
     ...present(message, "errorMessage"),
@@ -62,7 +74,14 @@ function storedBlock(block: Block): Block {
   if (block.type === "text") return { type: "text", text: block.text, ...present(block, "textSignature") };
   if (block.type === "toolCall") {
     const { type, id, name } = block;
-    return { type, id, name, ...present(block, "thoughtSignature"), arguments: block.arguments };
+    return {
+      type,
+      id,
+      name,
+      ...present(block, "thoughtSignature"),
+      ...present(block, "namespace"),
+      arguments: block.arguments,
+    };
   }
   return {
     type: "thinking",

@@ -15,21 +15,18 @@ export function streamOptions(request: ModelRequest, apiKey: string | undefined)
     sessionId,
     reasoning: thinkingLevel === "off" ? undefined : thinkingLevel,
     onPayload(payload: object) {
-      if (model.api === "anthropic-messages") restoreDefinitions(payload, tools);
+      if (model.api === "anthropic-messages") restoreSchemas(payload, tools);
       return onPayload && unobserved(() => onPayload(payload));
     },
   };
 }
 
-// For Anthropic, pi-ai keeps only a schema's `properties` and `required`, which leaves each `$ref` dangling.
-function restoreDefinitions(
-  payload: { tools?: { input_schema?: object }[] },
-  tools: readonly ToolDeclaration[],
-) {
-  tools.forEach(({ parameters: { $defs, definitions } }, index) => {
+// For Anthropic, pi-ai keeps little of a schema but its `properties` and `required`. That leaves each `$ref` dangling,
+// and a record with no description of its values.
+function restoreSchemas(payload: { tools?: { input_schema?: object }[] }, tools: readonly ToolDeclaration[]) {
+  // Anthropic refuses these three at the root.
+  tools.forEach(({ parameters: { anyOf: _anyOf, oneOf: _oneOf, allOf: _allOf, ...schema } }, index) => {
     const sent = payload.tools?.[index];
-    if (sent?.input_schema && ($defs || definitions)) {
-      sent.input_schema = { ...sent.input_schema, $defs, definitions };
-    }
+    if (sent?.input_schema) sent.input_schema = { ...schema, ...sent.input_schema };
   });
 }

@@ -1,9 +1,12 @@
-import type { ModelCall, ModelRequest, ModelResponse } from "@keelson/core";
-import { type AssistantMessage, errorMessage, ZERO_USAGE } from "@keelson/session";
+import type { ModelCall, ModelResponse } from "@keelson/core";
+import { type AssistantMessage, errorMessage, type StopReason, ZERO_USAGE } from "@keelson/session";
+import { bill } from "./bill.ts";
 import { type Exchange, observing } from "./exchange.ts";
 import { type Diagnosis, diagnose } from "./failure.ts";
 import { type Reading, settledMessage } from "./reading.ts";
 import { redact } from "./redact.ts";
+import { forReplay } from "./repair-stream.ts";
+import type { Call, Seen } from "./seen.ts";
 
 /** How one library makes a call. Either step may throw. */
 export interface Source<Started> {
@@ -20,12 +23,9 @@ export interface Source<Started> {
 }
 
 /** Makes one call through a library and settles it, however it ends, as the port's response. It never rejects. */
-export async function attempt<Started>(
-  call: ModelCall & Partial<ModelRequest>,
-  source: Source<Started>,
-): Promise<ModelResponse> {
-  const exchange: Exchange = { call, withheld: source.withheld ?? [], secrets: [...(source.secrets ?? [])] };
-  exchange.around = source.around;
+export async function attempt<Started>(call: Call, source: Source<Started>): Promise<ModelResponse> {
+  const { withheld = [], secrets = [], around } = source;
+  const exchange: Exchange = { call, withheld, secrets: [...secrets], around, seen: {} };
   let reading: Reading;
   try {
     call.signal.throwIfAborted();
@@ -33,15 +33,27 @@ export async function attempt<Started>(
   } catch (error) {
     reading = { message: { ...emptyMessage(call), errorMessage: errorMessage(error) } };
   }
-  // A library may have a transport of its own, and then its report is all there is.
-  if (exchange.status === undefined) Object.assign(exchange, reading.reported);
-  const settle = (stopReason: AssistantMessage["stopReason"]) => settledMessage(reading, stopReason);
+  const seen = allKnown(exchange.seen, reading);
+  const message: AssistantMessage = {
+    ...reading.message,
+    content: forReplay(reading.message.content, seen),
+    usage: bill({ ...call.model, cost: reading.cost ?? call.model.cost }, seen, reading.message.usage),
+  };
+  const settle = (stopReason: StopReason) => settledMessage({ ...reading, message }, stopReason);
 
-  if (call.signal.aborted && reading.message.stopReason !== "deferred") return { message: settle("aborted") };
-  const diagnosis = diagnose(reading.message, exchange);
+  if (call.signal.aborted && message.stopReason !== "deferred") return { message: settle("aborted") };
+  const diagnosis = diagnose(message, seen, call.model.contextWindow);
   if (diagnosis) return failed(call, diagnosis, exchange.secrets, settle("error"));
   // pi-ai overlooks the event with which the Responses format reports its output limit.
-  return { message: settle(exchange.finishReason === "incomplete" ? "length" : reading.message.stopReason) };
+  const incomplete = seen.format === "responses" && !["completed", "done"].includes(seen.finishReason ?? "");
+  return { message: settle(incomplete ? "length" : message.stopReason) };
+}
+
+/** A library may have a transport or a format of its own, and then its report is all there is. */
+function allKnown(seen: Seen, { reported }: Reading): Seen {
+  if (seen.status === undefined)
+    return { networkError: seen.networkError, ...(!seen.networkError && reported) };
+  return seen.format ? seen : { ...seen, finishReason: reported?.finishReason };
 }
 
 /** A failed response, with its text redacted. */

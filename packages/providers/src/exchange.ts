@@ -1,44 +1,25 @@
 // The libraries hide the HTTP response: its status, its Retry-After and whether its body ever said it was finished.
 // Not all take a `fetch` either, so the global one gets a wrapper, which passes every call but ours straight on.
 import { AsyncLocalStorage } from "node:async_hooks";
-import type { ModelCall, ModelRequest } from "@keelson/core";
-import { separateCalls } from "./separate-calls.ts";
+import { noteEvents } from "./events.ts";
+import { repairRequest } from "./repair-request.ts";
+import { chatRepair } from "./repair-stream.ts";
+import type { Call, Format, Seen } from "./seen.ts";
 
-/** What was seen of one call's HTTP exchange. It stays empty for a provider that does not use `fetch`. */
+/** One call's traffic. Nothing is seen of a library that does not use the global `fetch`. */
 export interface Exchange {
-  readonly call: ModelCall & Partial<ModelRequest>;
+  readonly call: Call;
   /** Header values to take off the request. */
   readonly withheld: readonly string[];
   /** Credentials that went out, for redaction. */
   readonly secrets: string[];
-  around?: (send: typeof fetch) => typeof fetch;
-  /** The wire format, if the path of the request names one. */
-  format?: Format;
-  status?: number;
-  headers?: Headers;
-  /** The start of the body, if the status is an error. */
-  errorBody?: string;
-  /** The provider's own word for why the response ended. */
-  finishReason?: string;
-  /** What broke the connection. */
-  networkError?: unknown;
+  readonly around?: (send: typeof fetch) => typeof fetch;
+  seen: Seen;
 }
 
 /** The names of the headers that may carry a credential. */
 export const CREDENTIAL_HEADER = /auth|key|token/i;
 
-type Format = "chat" | "responses" | "anthropic" | "gemini";
-
-const FORMATS: readonly (readonly [path: RegExp, Format])[] = [
-  [/\/chat\/completions$/, "chat"],
-  [/\/responses$/, "responses"],
-  [/\/messages$/, "anthropic"],
-  [/:streamGenerateContent$/, "gemini"],
-];
-
-// Quotes inside JSON strings are escaped, so a model cannot say this.
-const FINISH =
-  /"(?:finish_reason|finishReason|stop_reason)"\s*:\s*"([^"]+)"|"type"\s*:\s*"response\.(completed|done|incomplete)"/;
 const MAX_ERROR_BODY_CHARS = 16_384;
 
 const current = new AsyncLocalStorage<Exchange | undefined>();
@@ -68,39 +49,64 @@ async function observe(
   inner: typeof fetch,
   ...[input, init]: Parameters<typeof fetch>
 ): Promise<Response> {
+  const { call } = exchange;
   const headers = new Headers(init?.headers ?? (input instanceof Request ? input.headers : undefined));
   for (const [name, value] of [...headers]) {
     const bare = value.replace(/^Bearer /, "");
     if (exchange.withheld.includes(bare)) headers.delete(name);
     else if (CREDENTIAL_HEADER.test(name)) exchange.secrets.push(bare);
   }
+  const format = formatOf(input instanceof Request ? input.url : String(input), headers);
   // A token refresh may come first. The last request is the model's.
-  exchange.status = exchange.headers = exchange.errorBody = exchange.networkError = undefined;
-  const { pathname } = new URL(input instanceof Request ? input.url : input);
-  exchange.format = FORMATS.find(([path]) => path.test(pathname))?.[1];
+  const seen: Seen = { format };
+  exchange.seen = seen;
+  const body = format && typeof init?.body === "string" && repairRequest(format, init.body, call);
   let response: Response;
   try {
-    response = await inner(input, { ...init, headers });
+    response = await inner(input, { ...init, headers, ...(body && { body }) });
   } catch (error) {
-    exchange.networkError = error;
+    seen.networkError = error;
     throw error;
   }
-  exchange.status = response.status;
-  exchange.headers = response.headers;
-  return response.body ? new Response(tap(exchange, response.body, response.ok), response) : response;
+  seen.status = response.status;
+  seen.headers = response.headers;
+  if (!response.body) return response;
+
+  // Mistral's own clients read its arrays of parts, and send them back.
+  const readsParts = /mistral/i.test(`${call.model.api} ${headers.get("user-agent")}`);
+  const repair = format === "chat" ? chatRepair(seen, readsParts) : undefined;
+  const inspect = (lines: string): string => {
+    if (response.ok) noteEvents(seen, lines);
+    else seen.errorBody = ((seen.errorBody ?? "") + lines).slice(0, MAX_ERROR_BODY_CHARS);
+    return (response.ok && repair?.(lines)) || lines;
+  };
+  // A stream in any other format may be binary, and have no lines to wait for.
+  const inLines = format !== undefined || !response.ok;
+  return new Response(tap(response.body, seen, call, inLines ? inspect : undefined), response);
 }
 
-function tap(exchange: Exchange, body: ReadableStream<Uint8Array>, ok: boolean): ReadableStream<Uint8Array> {
+function formatOf(url: string, headers: Headers): Format | undefined {
+  const path = url.split("?", 1)[0] ?? "";
+  if (path.endsWith("/chat/completions")) return "chat";
+  if (path.endsWith("/responses")) return "responses";
+  if (path.endsWith(":streamGenerateContent")) return "gemini";
+  // Other protocols have a path of this name too.
+  if (path.endsWith("/messages") && headers.has("anthropic-version")) return "anthropic";
+  return path.endsWith(":streamRawPredict") && path.includes("/anthropic/") ? "anthropic" : undefined;
+}
+
+function tap(
+  body: ReadableStream<Uint8Array>,
+  seen: Seen,
+  { onKeepAlive }: Call,
+  inspect: ((lines: string) => string) | undefined,
+): ReadableStream<Uint8Array> {
   const reader = body.getReader();
-  const separate = ok && exchange.format === "chat" ? separateCalls() : undefined;
-  const inspect = (parts: Uint8Array[]): Uint8Array => {
+  const inspected = (parts: Uint8Array[]): Uint8Array => {
     const bytes = Buffer.concat(parts);
     const text = bytes.toString();
-    if (!ok) exchange.errorBody = ((exchange.errorBody ?? "") + text).slice(0, MAX_ERROR_BODY_CHARS);
-    const finish = FINISH.exec(text);
-    if (finish) exchange.finishReason = finish[1] ?? finish[2];
-    const separated = separate?.(text) ?? text;
-    return separated === text ? bytes : Buffer.from(separated);
+    const repaired = inspect?.(text) ?? text;
+    return repaired === text ? bytes : Buffer.from(repaired);
   };
   // Only whole lines go on, so that no field is split between two looks.
   let held: Uint8Array[] = [];
@@ -109,14 +115,16 @@ function tap(exchange: Exchange, body: ReadableStream<Uint8Array>, ok: boolean):
       async pull(controller) {
         for (;;) {
           const { done, value } = await reader.read().catch((error: unknown) => {
-            exchange.networkError = error;
+            seen.networkError = error;
             throw error;
           });
           if (done) {
-            if (held.length > 0) controller.enqueue(inspect(held));
+            if (held.length > 0) controller.enqueue(inspected(held));
             return controller.close();
           }
-          exchange.call.onKeepAlive?.();
+          // Only the library knows which bytes make a frame. Any at all show that the provider is there.
+          onKeepAlive?.();
+          if (!inspect) return controller.enqueue(value);
           const end = value.findLastIndex((byte) => byte === 10 || byte === 13) + 1;
           if (end === 0) {
             held.push(value);
@@ -124,7 +132,7 @@ function tap(exchange: Exchange, body: ReadableStream<Uint8Array>, ok: boolean):
           }
           const lines = [...held, value.subarray(0, end)];
           held = end < value.length ? [value.subarray(end)] : [];
-          return controller.enqueue(inspect(lines));
+          return controller.enqueue(inspected(lines));
         }
       },
       cancel: (reason) => reader.cancel(reason),

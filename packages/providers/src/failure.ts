@@ -1,7 +1,7 @@
 import type { ModelFailure } from "@keelson/core";
 import type { AssistantMessage } from "@keelson/session";
-import type { Exchange } from "./exchange.ts";
-import { saysOutOfQuota, saysOverflow } from "./wordings.ts";
+import type { Seen } from "./seen.ts";
+import { blamesTemplate, type Cause, causeIn, exceedsRateLimit, finishKind, statusIn } from "./wordings.ts";
 
 /** A failure and its text, which is not yet redacted. */
 export interface Diagnosis {
@@ -9,103 +9,145 @@ export interface Diagnosis {
   readonly failure: ModelFailure;
 }
 
-const BAD_IMAGE =
-  /could not process image|(?:invalid|unsupported)[ _]image|image(?:_parse_error| exceeds| does not match| cannot be empty)/i;
-const TRANSIENT =
-  /overloaded|throttl|rate.?limit|too many requests|unavailable|(?:internal|server)[_ ]?(?:server )?error|timed? ?out|network|connection|socket|stream (?:ended|closed|error)|ECONN|ENOTFOUND|EAI_AGAIN|EPIPE/i;
-// An outage has no status if it comes as an event of a stream, or through a client that does not use `fetch`.
-const STATUS_WORDS = [
-  [/throttl|rate.?limit|too many requests/i, 429],
-  [/overloaded|unavailable/i, 503],
-  [/internal[_ ]?server|server had an error/i, 500],
-] as const;
+const FAILURES: Record<Cause, ModelFailure> = {
+  overflow: { retryable: false, overflow: true },
+  quota: { retryable: false, outOfQuota: true },
+  filter: { retryable: false, filtered: true },
+  setup: { retryable: false },
+  request: { retryable: false, refused: true },
+  passing: { retryable: true },
+};
+const UNREACHABLE: ModelFailure = { retryable: true, unreachable: true };
 const NO_CONNECTION = /ECONN|ENOTFOUND|EAI_AGAIN/;
 // The provider had these requests, and may bill them.
 const SLOW_TO_ANSWER = ["timed out", "UND_ERR_HEADERS_TIMEOUT"];
-const PERMANENT =
-  /invalid_(?:request|prompt)|authentication|permission|not_found|billing|content.?(?:filter|policy)/i;
-const TRANSIENT_FINISH = /^(?:error|network_error|insufficient_system_resource|MALFORMED_FUNCTION_CALL)$/;
-const NORMAL_FINISH = /^(?:stop|end|end_turn|length|max_tokens|tool_calls|tool_use|completed)$/i;
+const NORMAL_FINISH =
+  /^(?:stop|end|end_turn|length|max_tokens|max_output_tokens|tool_calls|tool_use|completed|done|CONTINUATION)$/i;
 
 /** Why this response is a failure, or `undefined` if it is none. The HTTP status decides before any text does. */
-export function diagnose(message: AssistantMessage, exchange: Exchange): Diagnosis | undefined {
+export function diagnose(
+  message: AssistantMessage,
+  seen: Seen,
+  contextWindow: number,
+): Diagnosis | undefined {
   if (message.stopReason === "deferred") return undefined;
-  if (message.stopReason !== "error" && message.stopReason !== "aborted") {
-    return diagnoseAnswer(message, exchange);
-  }
+  const hasFailed = message.stopReason === "error" || message.stopReason === "aborted";
   const reported = message.errorMessage ?? "The request failed.";
-  const status = exchange.status ?? (Number(/^([45]\d\d)\b/.exec(reported)?.[1]) || undefined);
-  if (status !== undefined && status >= 300) return diagnoseStatus(status, reported, message, exchange);
-  if (exchange.networkError) {
-    const cause = rootCause(exchange.networkError);
-    const text = `The connection to the provider failed (${cause}).`;
-    return status === undefined && !SLOW_TO_ANSWER.includes(cause) ? unreachable(text) : transient(text);
-  }
-  if (message.stopReason === "aborted") return transient(reported);
-  if (saysOverflow(reported)) return overflow(reported);
+  const status = seen.status ?? (Number(/^([45]\d\d)\b/.exec(reported)?.[1]) || undefined);
+  if (hasFailed && status !== undefined && status >= 300)
+    return diagnoseStatus(status, reported, message, seen);
+  return (
+    diagnoseVerdict(message, seen, hasFailed) ??
+    (hasFailed ? diagnoseError(reported, message, seen) : diagnoseAnswer(message, seen, contextWindow))
+  );
+}
 
-  const reason = exchange.finishReason;
-  if (reason && !NORMAL_FINISH.test(reason)) {
-    const text = `The provider ended the response with the reason "${reason}".`;
-    return { text, failure: { retryable: TRANSIENT_FINISH.test(reason) } };
+/** What the stream itself said of a failure. It counts whatever the library made of it. */
+function diagnoseVerdict(message: AssistantMessage, seen: Seen, hasFailed: boolean): Diagnosis | undefined {
+  const { blockReason, errorEvent, finishReason, format, refusal } = seen;
+  if (blockReason)
+    return because("filter", `The provider blocked the prompt with the reason "${blockReason}".`);
+  if (refusal) return because("filter", `The model's answer was a refusal: ${refusal}`);
+  const ended = `The provider ended the response with the reason "${finishReason}".`;
+  const kind = finishKind(finishReason ?? "");
+  if (errorEvent && kind !== "filter") {
+    const text =
+      (hasFailed && message.errorMessage?.includes(errorEvent.message) && message.errorMessage) ||
+      errorEvent.message;
+    return errorEvent.status
+      ? diagnoseStatus(errorEvent.status, text, message, { errorBody: errorEvent.json })
+      : diagnoseText(text, causeIn(errorEvent.json) ?? (hasOutput(message) ? "passing" : "request"), message);
   }
-  // After a 200 the request was good, so an error is the provider's unless it says otherwise.
-  const likelyPasses = status === undefined ? TRANSIENT.test(reported) : !PERMANENT.test(reported);
-  if (!likelyPasses || saysOutOfQuota(reported)) return { text: reported, failure: { retryable: false } };
-  if (message.content.length > 0) return transient(reported);
-  if (status === undefined && NO_CONNECTION.test(reported)) return unreachable(reported);
-  const standsFor = STATUS_WORDS.find(([words]) => words.test(reported))?.[1];
-  return standsFor
-    ? { text: reported, failure: { status: standsFor, retryable: true } }
-    : transient(reported);
+  if (kind) return { text: ended, failure: failureOf(kind, message) };
+  // Compatible servers make up reasons for good answers. Gemini's are a fixed list, which pi-ai ignores after a call.
+  const isOdd = finishReason && !NORMAL_FINISH.test(finishReason) && (hasFailed || format === "gemini");
+  return isOdd && !seen.networkError ? { text: ended, failure: { retryable: false } } : undefined;
+}
+
+function diagnoseError(
+  reported: string,
+  message: AssistantMessage,
+  { networkError, status }: Seen,
+): Diagnosis {
+  if (networkError) {
+    const cause = rootCause(networkError);
+    const text = `The connection to the provider failed (${cause}).`;
+    const reached = status !== undefined || SLOW_TO_ANSWER.includes(cause);
+    return { text, failure: reached ? FAILURES.passing : UNREACHABLE };
+  }
+  if (message.stopReason === "aborted") return because("passing", reported);
+  if (status === undefined && !hasOutput(message) && NO_CONNECTION.test(reported))
+    return { text: reported, failure: UNREACHABLE };
+  // After a 200 with no error in it, the request was good, and so the fault is the stream's.
+  return diagnoseText(reported, causeIn(reported) ?? (status === undefined ? "request" : "passing"), message);
+}
+
+function diagnoseText(text: string, cause: Cause, message: AssistantMessage): Diagnosis {
+  const status = cause === "passing" && !hasOutput(message) && statusIn(text);
+  return { text, failure: { ...(status && { status }), ...failureOf(cause, message) } };
 }
 
 function diagnoseAnswer(
   { content, stopReason, usage }: AssistantMessage,
-  exchange: Exchange,
+  { finishReason, format, headers }: Seen,
+  contextWindow: number,
 ): Diagnosis | undefined {
   const empty = content.length === 0;
-  if (
-    empty &&
-    stopReason === "length" &&
-    usage.input + usage.cacheRead >= exchange.call.model.contextWindow * 0.99
-  ) {
-    return overflow("The request filled the context window and left no room for an answer.");
+  if (empty && stopReason === "length" && usage.input + usage.cacheRead >= contextWindow * 0.99) {
+    return because("overflow", "The request filled the context window and left no room for an answer.");
   }
-  if (exchange.finishReason) return undefined;
-  if (exchange.status !== undefined && exchange.format) {
-    const type = exchange.headers?.get("content-type")?.split(";")[0] ?? "an empty body";
-    return transient(
+  if (finishReason) return undefined;
+  if (format) {
+    const type = headers?.get("content-type")?.split(";")[0] ?? "an empty body";
+    return because(
+      "passing",
       empty && type !== "text/event-stream"
         ? `The server answered with ${type}, not a model's stream. Check the model's base URL.`
         : "The stream ended before the response was finished.",
     );
   }
-  return empty && usage.totalTokens === 0 ? transient("The provider sent an empty response.") : undefined;
+  return empty && usage.totalTokens === 0
+    ? because("passing", "The provider sent an empty response.")
+    : undefined;
 }
 
 function diagnoseStatus(
   status: number,
   reported: string,
   message: AssistantMessage,
-  { errorBody = "", headers }: Exchange,
+  { errorBody = "", headers }: Seen,
 ): Diagnosis {
   // OpenAI's SDK says "no body" of any JSON that has no `error` field.
   const text = errorBody && reported.includes("(no body)") ? `${status} ${errorBody}` : reported;
-  const evidence = `${text.replace("(no body)", "")} ${errorBody}`;
-  const retryable = status === 408 || status >= 500 || (status === 429 && !saysOutOfQuota(evidence));
-  const tooLarge =
-    status === 413 ||
-    // An unreadable image would fail every later request too, and the compaction for an overflow leaves images out.
-    (status === 400 && BAD_IMAGE.test(evidence)) ||
-    // Cerebras says no more of an overflow than a bare 400.
-    (status === 400 && !errorBody && message.provider === "cerebras") ||
-    ((status === 400 || status === 422) && saysOverflow(evidence));
-  const retryAfter = headers && parseRetryAfter(headers);
+  const cause = causeOfStatus(status, `${text} ${errorBody}`);
+  const retryAfter = (headers && parseRetryAfter(headers)) ?? parseRetryDelay(errorBody);
   return {
-    text: text + adviceFor(status, message.provider),
-    failure: { status, retryable, ...(tooLarge && { overflow: true }), ...(retryAfter && { retryAfter }) },
+    text: text + (cause === "setup" || status === 501 ? adviceFor(status, message.provider) : ""),
+    failure: { status, ...failureOf(cause, message), ...(retryAfter && { retryAfter }) },
   };
+}
+
+function causeOfStatus(status: number, text: string): Cause {
+  if (status === 500 && blamesTemplate(text)) return "request";
+  if (status === 408 || status >= 500) return "passing";
+  if (status === 402) return "quota";
+  const named = causeIn(text);
+  if (status === 429) return exceedsRateLimit(text) ? "overflow" : named === "quota" ? named : "passing";
+  if ([400, 413, 422].includes(status)) return named && named !== "passing" ? named : "request";
+  return status === 403 && (named === "quota" || named === "filter") ? named : "setup";
+}
+
+function failureOf(cause: Cause, message: AssistantMessage): ModelFailure {
+  // A provider that has begun to answer took the history, so a plainer one would not help.
+  return cause === "request" && hasOutput(message) ? { retryable: false } : FAILURES[cause];
+}
+
+function hasOutput({ content }: AssistantMessage): boolean {
+  return content.length > 0;
+}
+
+function because(cause: Cause, text: string): Diagnosis {
+  return { text, failure: FAILURES[cause] };
 }
 
 function adviceFor(status: number, provider: string): string {
@@ -132,14 +174,8 @@ function rootCause(error: unknown): string {
   return typeof code === "string" ? code : cause ? rootCause(cause) : message;
 }
 
-function transient(text: string): Diagnosis {
-  return { text, failure: { retryable: true } };
-}
-
-function unreachable(text: string): Diagnosis {
-  return { text, failure: { retryable: true, unreachable: true } };
-}
-
-function overflow(text: string): Diagnosis {
-  return { text, failure: { retryable: false, overflow: true } };
+/** Google states the wait in the error's details, in seconds. A gateway may quote them, inside a string. */
+function parseRetryDelay(body: string): ModelFailure["retryAfter"] {
+  const seconds = /"retryDelay\\*"\s*:\s*\\*"(\d{1,9}(?:\.\d+)?)s/.exec(body)?.[1];
+  return seconds === undefined ? undefined : { delayMs: Math.ceil(Number(seconds) * 1000) };
 }

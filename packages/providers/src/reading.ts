@@ -1,11 +1,14 @@
+import type { ModelCost } from "@keelson/core";
 import {
   type AssistantMessage,
-  completeUsage,
   isJsonObject,
   type JsonObject,
+  type JsonValue,
   type StopReason,
   type ToolCall,
 } from "@keelson/session";
+import { parseJson } from "./events.ts";
+import type { Outcome } from "./seen.ts";
 
 /** A library's last word on a response. */
 export interface Reading {
@@ -13,15 +16,10 @@ export interface Reading {
   readonly message: AssistantMessage;
   /** The raw argument text of each call, by content index. It is parsed strictly, in place of `arguments`. */
   readonly argumentTexts?: readonly (string | undefined)[];
-  /** What the library knows of the exchange. It counts only if the request did not use the global `fetch`. */
-  readonly reported?: {
-    readonly status?: number;
-    readonly headers?: Headers;
-    readonly errorBody?: string;
-    /** The provider's own word for why the response ended. */
-    readonly finishReason?: string;
-    readonly networkError?: unknown;
-  };
+  /** What the library knows of the response. It counts only for what was not seen on the wire. */
+  readonly reported?: Outcome;
+  /** The prices that apply, if the provider had another model answer. */
+  readonly cost?: ModelCost;
 }
 
 /** The message to store: it ended for `stopReason`, and a call that is not whole is marked so that it never runs. */
@@ -38,7 +36,7 @@ export function settledMessage(
       ? settledCall(block, argumentTexts?.[index], finished || index < lastCall)
       : block,
   );
-  return { ...fields, content, usage: completeUsage(message.usage), stopReason };
+  return { ...fields, content, stopReason };
 }
 
 function settledCall(call: ToolCall, text: string | undefined, finished: boolean): ToolCall {
@@ -48,10 +46,6 @@ function settledCall(call: ToolCall, text: string | undefined, finished: boolean
 }
 
 function parseObject(text: string): JsonObject | undefined {
-  try {
-    const value = JSON.parse(text);
-    return isJsonObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
+  const value = parseJson<JsonValue>(text);
+  return isJsonObject(value) ? value : undefined;
 }

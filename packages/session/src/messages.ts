@@ -44,6 +44,8 @@ export interface ToolCall {
   /** The raw argument text, present while it is not a whole JSON object. Such a call never runs. */
   readonly partialArguments?: string;
   readonly thoughtSignature?: string;
+  /** The provider's group for the tool, where later requests must repeat it. */
+  readonly namespace?: string;
 }
 
 /** Tokens used, and their cost in US dollars. */
@@ -83,6 +85,8 @@ export interface AssistantMessage {
   readonly provider: string;
   readonly model: string;
   readonly responseId?: string;
+  /** The effort that the provider was asked for, where later requests must repeat it. */
+  readonly providerThinkingLevel?: string;
   readonly usage: Usage;
   readonly stopReason: StopReason;
   readonly errorMessage?: string;

@@ -1,0 +1,170 @@
+// Rules of a wire format that the libraries break. Each repair depends only on the model and on the message that it
+// changes, so a repaired request still extends the one before. A body is parsed only if some repair may apply to it.
+import type { Model } from "@keelson/core";
+import type { ToolCall } from "@keelson/session";
+import { parseJson } from "./events.ts";
+import type { Call, Format } from "./seen.ts";
+
+/** The fields that are repaired, of all formats. */
+interface Body {
+  contents?: { parts?: { functionCall?: object; thoughtSignature?: string }[] }[];
+  generationConfig?: { thinkingConfig?: { thinkingBudget?: number; thinkingLevel?: string } };
+  messages?: ChatMessage[];
+  reasoning_effort?: string;
+  reasoning?: { effort?: string };
+  max_tokens?: number;
+  max_output_tokens?: number;
+  thinking?: { type: string; budget_tokens?: number };
+}
+
+interface ChatMessage {
+  role: string;
+  content?: unknown;
+  tool_calls?: { id: string; extra_content?: object }[];
+  reasoning_details?: unknown;
+  reasoning_opaque?: unknown;
+}
+
+/** A repair that a request may need, or nothing if it cannot need it. */
+type Repair = ((body: Body) => void) | false;
+
+const REPAIRS: Record<Format, readonly ((text: string, call: Call) => Repair)[]> = {
+  gemini: [signGeminiCalls, leastGeminiThinking],
+  chat: [signChatCalls, leastChatThinking, answerResults],
+  anthropic: [fitThinkingBudget],
+  responses: [leastOutputLimit],
+};
+
+/** What Google documents as the signature of a call that Gemini did not make. */
+const NOT_GEMINIS_CALL = "skip_thought_signature_validator";
+const LEAST_GEMINI_BUDGET = 128;
+const LEAST_CLAUDE_BUDGET = 1024;
+const LEAST_RESPONSES_OUTPUT = 16;
+
+/** The JSON body to send in place of `text`, if it may need repair. */
+export function repairRequest(format: Format, text: string, call: Call): string | undefined {
+  const repairs = REPAIRS[format].flatMap((repair) => repair(text, call) || []);
+  const body = repairs.length > 0 ? parseJson<Body>(text) : undefined;
+  if (!body) return undefined;
+  for (const repair of repairs) repair(body);
+  return JSON.stringify(body);
+}
+
+/** Gemini 3 and later, under a version or an alias such as `gemini-flash-latest`. */
+function isNewGemini({ id }: Model): boolean {
+  return /gemini-(?!(?:live-|robotics-er-)?[12]\.|exp-)/i.test(id);
+}
+
+function alwaysThinks(model: Model): boolean {
+  return isNewGemini(model) || /gemini-2\.5-pro/i.test(model.id);
+}
+
+/** The calls of each response in the history that made any. */
+function callsByResponse({ messages = [] }: Call): ToolCall[][] {
+  return messages
+    .filter((message) => message.role === "assistant")
+    .map(({ content }) => content.filter((block) => block.type === "toolCall"))
+    .filter((calls) => calls.length > 0);
+}
+
+/** A new Gemini wants a signature on the first call of each response. */
+function signGeminiCalls(_text: string, call: Call): Repair {
+  if (!isNewGemini(call.model)) return false;
+  if (callsByResponse(call).every(([first]) => first?.thoughtSignature)) return false;
+  return ({ contents = [] }) => {
+    for (const { parts } of contents) {
+      const first = parts?.find((part) => part.functionCall);
+      if (first) first.thoughtSignature ??= NOT_GEMINIS_CALL;
+    }
+  };
+}
+
+/** In the chat format, the signature is a field of the call that most libraries do not know. */
+function signChatCalls(text: string, call: Call): Repair {
+  if (!text.includes('"tool_calls"')) return false;
+  // What a library stores there by itself is JSON, and it sends that back by itself.
+  const signed = callsByResponse(call)
+    .flat()
+    .filter(({ thoughtSignature }) => thoughtSignature && !thoughtSignature.startsWith("{"));
+  const required = isNewGemini(call.model);
+  if (signed.length === 0 && !required) return false;
+  const signatures = new Map(signed.map(({ id, thoughtSignature }) => [id, thoughtSignature]));
+  return ({ messages = [] }) => {
+    for (const { tool_calls, reasoning_details, reasoning_opaque } of messages) {
+      // Gateways carry the signature in these.
+      const standIn = required && !reasoning_details && !reasoning_opaque ? NOT_GEMINIS_CALL : undefined;
+      tool_calls?.forEach((sent, index) => {
+        const signature = signatures.get(sent.id) ?? (index === 0 ? standIn : undefined);
+        if (signature) sent.extra_content ??= { google: { thought_signature: signature } };
+      });
+    }
+  };
+}
+
+/** Where thinking cannot be turned off, "off" means as little as the model allows. */
+function leastGeminiThinking(text: string, { model }: Call): Repair {
+  const { thinkingLevelMap } = model as { thinkingLevelMap?: { minimal?: string | null } };
+  const asked =
+    thinkingLevelMap?.minimal === null
+      ? /"thinkingBudget":0|"thinkingLevel":"MINIMAL"/
+      : /"thinkingBudget":0/;
+  if (!alwaysThinks(model) || !asked.test(text)) return false;
+  return ({ generationConfig: config }) => {
+    if (!config?.thinkingConfig || !asked.test(JSON.stringify(config.thinkingConfig))) return;
+    const { thinkingBudget: _budget, ...rest } = config.thinkingConfig;
+    config.thinkingConfig = isNewGemini(model)
+      ? { ...rest, thinkingLevel: "LOW" }
+      : { ...rest, thinkingBudget: LEAST_GEMINI_BUDGET };
+  };
+}
+
+function leastChatThinking(text: string, { model }: Call): Repair {
+  if (!alwaysThinks(model) || !text.includes('effort":"none"')) return false;
+  return (body) => {
+    if (body.reasoning_effort === "none") body.reasoning_effort = "low";
+    if (body.reasoning?.effort === "none") body.reasoning.effort = "low";
+  };
+}
+
+/** Mistral's older servers and chat templates take only the assistant's turn after a tool's result. */
+function answerResults(_text: string, { model, messages = [] }: Call): Repair {
+  if (!/[a-z]stral|mixtral/i.test(model.id)) return false;
+  // The format has no images in a result, so the libraries send them as a user message.
+  const userFollows = messages.some(
+    (message, index) =>
+      message.role === "toolResult" &&
+      (messages[index + 1]?.role === "user" || message.content.some(({ type }) => type !== "text")),
+  );
+  if (!userFollows) return false;
+  return (body) => {
+    body.messages = body.messages?.flatMap((message, index, all) =>
+      message.role === "user" && all[index - 1]?.role === "tool"
+        ? [{ role: "assistant", content: "(results received)" }, message]
+        : [message],
+    );
+  };
+}
+
+/** Claude's thinking budget has a least size, and must be below the output limit, which may have been cut to fit. */
+function fitThinkingBudget(text: string, { thinkingLevel }: Call): Repair {
+  if (thinkingLevel === "off") return false;
+  // A call's arguments may have fields of these names too, so this errs towards a look.
+  const figures = (field: RegExp) => Array.from(text.matchAll(field), ([, digits]) => Number(digits));
+  const budgets = figures(/"budget_tokens":(\d+)/g);
+  const misfits = (budget: number, limit: number) => budget < LEAST_CLAUDE_BUDGET || budget >= limit;
+  if (!budgets.some((budget) => figures(/"max_tokens":(\d+)/g).some((limit) => misfits(budget, limit))))
+    return false;
+  return (body) => {
+    const { thinking, max_tokens: limit = 0 } = body;
+    if (thinking?.budget_tokens === undefined || !misfits(thinking.budget_tokens, limit)) return;
+    const budget = Math.max(LEAST_CLAUDE_BUDGET, Math.floor(limit / 2));
+    body.thinking = budget < limit ? { ...thinking, budget_tokens: budget } : { type: "disabled" };
+  };
+}
+
+function leastOutputLimit(_text: string, { model, options }: Call): Repair {
+  if ((options.maxTokens ?? model.maxTokens) >= LEAST_RESPONSES_OUTPUT) return false;
+  return (body) => {
+    body.max_output_tokens &&= Math.max(body.max_output_tokens, LEAST_RESPONSES_OUTPUT);
+  };
+}

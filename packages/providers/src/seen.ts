@@ -1,0 +1,36 @@
+import type { ModelCall, ModelRequest } from "@keelson/core";
+
+/** A request to a model, or a poll, which has no more than `ModelCall`. */
+export type Call = ModelCall & Partial<ModelRequest>;
+
+/** The wire formats that are read and repaired. Each ends every whole response with a reason. */
+export type Format = "chat" | "responses" | "anthropic" | "gemini";
+
+/** What is known of a response, from the wire or from a library. */
+export interface Outcome {
+  status?: number;
+  headers?: Headers;
+  /** The start of the body, if the status is an error. */
+  errorBody?: string;
+  /** The provider's own word for why the response ended. */
+  finishReason?: string;
+  /** What broke the connection. */
+  networkError?: unknown;
+}
+
+/** What was seen of one HTTP request and its response. */
+export interface Seen extends Outcome {
+  readonly format?: Format;
+  /** An error that came as an event, with the HTTP status that it names, if it names one. */
+  errorEvent?: { readonly message: string; readonly json: string; readonly status?: number };
+  /** Why the prompt was blocked. */
+  blockReason?: string;
+  /** What the model said in declining to answer. */
+  refusal?: string;
+  /** The first and the last event that state usage, as JSON. Some servers state it in every event. */
+  usageEvents?: [first: string, last: string];
+  /** Gemini's signatures in the chat format, by call id. */
+  signatures?: Map<string, string>;
+  /** Whether reasoning came as parts of the content. */
+  reasonedInParts?: boolean;
+}
