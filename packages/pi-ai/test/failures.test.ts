@@ -8,16 +8,16 @@ describe.each(FORMATS)("%s", (format) => {
   test.each([
     [408, "slow", { retryable: true }],
     [429, "Too many tokens per minute", { retryable: true }],
-    [429, "You exceeded your current quota", { retryable: false }],
+    [429, "You exceeded your current quota", { retryable: false, outOfQuota: true }],
     [429, "You exceeded your current quota. RESOURCE_EXHAUSTED", { retryable: true }],
     [500, "prompt is too long", { retryable: true }],
     [503, "invalid_request_error", { retryable: true }],
     [529, "Overloaded", { retryable: true }],
-    [400, "max_tokens: 500 is overloaded, timed out", { retryable: false }],
+    [400, "max_tokens: 500 is overloaded, timed out", { retryable: false, refused: true }],
     [401, "too many tokens", { retryable: false }],
     [404, "no such model", { retryable: false }],
     [400, "prompt is too long: 9 tokens > 8", { retryable: false, overflow: true }],
-    [413, "no", { retryable: false, overflow: true }],
+    [413, "no", { retryable: false, refused: true }],
   ])("%i %s is one request, and %j", async (status, text, expected) => {
     const { message, failure, requests } = await answer(format, refusal(status, text));
     expect(failure).toEqual({ status, ...expected });
@@ -27,11 +27,15 @@ describe.each(FORMATS)("%s", (format) => {
 
   test("what the SDK leaves out of its message still counts", async () => {
     const spent = await answer(format, refusal(429, "No.", { code: "insufficient_quota" }));
-    expect(spent.failure).toEqual({ status: 429, retryable: false });
+    expect(spent.failure).toEqual({ status: 429, retryable: false, outOfQuota: true });
     const plain = await answer(format, { status: 400, body: { detail: "Unknown field" } });
-    expect(plain.failure).toEqual({ status: 400, retryable: false });
+    expect(plain.failure).toEqual({ status: 400, retryable: false, refused: true });
     expect(plain.message.errorMessage).toContain("Unknown field");
-    expect((await answer(format, { status: 400 })).failure).toEqual({ status: 400, retryable: false });
+    expect((await answer(format, { status: 400 })).failure).toEqual({
+      status: 400,
+      retryable: false,
+      refused: true,
+    });
   });
 
   test.each([
@@ -108,7 +112,7 @@ describe.each(FORMATS)("%s", (format) => {
     [{ finish: "network_error" }, true, "network_error"],
   ])("after some text, %j has retryable %s", async (reply, retryable, text) => {
     const { message, failure } = await answer(format, { text: "So", ...reply });
-    expect(failure).toEqual({ retryable });
+    expect(failure).toEqual(retryable ? { retryable } : { retryable, filtered: true });
     expect(message.errorMessage).toContain(text);
   });
 

@@ -133,6 +133,7 @@ function causeOfStatus(status: number, text: string): Cause {
   if (status === 402) return "quota";
   const named = causeIn(text);
   if (status === 429) return exceedsRateLimit(text) ? "overflow" : named === "quota" ? named : "passing";
+  if (status === 413 && /too large/i.test(text)) return "overflow";
   if ([400, 413, 422].includes(status)) return named && named !== "passing" ? named : "request";
   return status === 403 && (named === "quota" || named === "filter") ? named : "setup";
 }
