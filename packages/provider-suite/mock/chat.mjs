@@ -1,6 +1,6 @@
 // OpenAI's Chat Completions, which many others serve too. A model named like Gemini 3 adds Google's rule of signatures.
-import { callSignature, signatureFaults, signsCalls } from "./gemini.mjs";
-import { blocksOf, fromDataUrl, message, openAiError, openAiFaults } from "./shared.mjs";
+import { signatureFaults, signsCalls } from "./gemini.mjs";
+import { blocksOf, fromDataUrl, message, openAiError, openAiFaults, sign } from "./shared.mjs";
 
 const FINISHES = { toolUse: "tool_calls", filtered: "content_filter" };
 
@@ -73,9 +73,9 @@ export const chat = {
     });
     const choice = (delta, finish_reason = null) => chunk({ choices: [{ index: 0, delta, finish_reason }] });
     const call = (block, fields) => choice({ tool_calls: [{ index: block.position, ...fields }] });
-    const signed = ({ name, position }) =>
+    const signed = ({ position }) =>
       position === 0 &&
-      signsCalls(model) && { extra_content: { google: { thought_signature: callSignature(model, name) } } };
+      signsCalls(model) && { extra_content: { google: { thought_signature: sign(model, "call") } } };
     const fields = { text: "content", thinking: "reasoning_content", refusal: "refusal" };
     return {
       start: () => choice({ role: "assistant", content: "" }),

@@ -18,7 +18,6 @@ const STAND_INS = ["skip_thought_signature_validator", "context_engineering_is_t
 const NOT_OPENAPI = ["$schema", "$ref", "$defs", "const", "additionalProperties", "exclusiveMinimum"];
 
 export const signsCalls = (model) => /gemini-(?:[3-9]|\w+-latest)/.test(model);
-export const callSignature = (model, name) => sign(model, `call ${name}`);
 
 /** The first call of each step since the user last spoke needs a signature, and any signature must be the model's own. */
 export function* signatureFaults({ model, messages }) {
@@ -27,8 +26,8 @@ export function* signatureFaults({ model, messages }) {
     if (signsCalls(model) && at > turnStart && toolCalls.length > 0 && !toolCalls[0].signature) {
       yield "Function call is missing a thought_signature in functionCall parts";
     }
-    for (const { name, signature } of toolCalls) {
-      if (signature && ![callSignature(model, name), ...STAND_INS].includes(signature))
+    for (const { signature } of toolCalls) {
+      if (signature && ![sign(model, "call"), ...STAND_INS].includes(signature))
         yield "Corrupted thought signature";
     }
   }
@@ -144,7 +143,7 @@ export const gemini = {
       close({ type, name, sent, position }) {
         if (type !== "call") return [];
         called = true;
-        const signed = position === 0 && { thoughtSignature: callSignature(model, name) };
+        const signed = position === 0 && { thoughtSignature: sign(model, "call") };
         return chunk([{ functionCall: { name, args: JSON.parse(sent) }, ...signed }]);
       },
       error: ({ message }) => gemini.errorBody(503, message),
