@@ -70,6 +70,7 @@ export interface ToolDeclaration {
 
 /** What every call to a provider carries. */
 export interface ModelCall {
+  /** Its `maxTokens` is cut to what the window has left. A port asks for no more than that, thinking included. */
   readonly model: Model;
   readonly options: StreamOptions;
   /** Fires on abort, on close and when the stream stalls. The runtime waits at most `abortGraceMs` after that. */
@@ -79,7 +80,7 @@ export interface ModelCall {
 /** One request to a model. Its messages are frozen, and a strict provider accepts them as they are. */
 export interface ModelRequest extends ModelCall {
   readonly purpose: "turn" | "compaction" | "branch_summary";
-  /** Stable for a conversation, for providers that key their prompt cache on it. */
+  /** Stable for a session, for providers that key their prompt cache on it: 32 hex digits, not the session's id. */
   readonly sessionId: string;
   readonly systemPrompt: string;
   readonly messages: readonly Message[];

@@ -2,7 +2,7 @@ import { type Entry, jsonSize, type Message } from "@keelson/session";
 import type { ContextPosition, SummaryGoal } from "../state/operation.ts";
 import type { CompactionSettings } from "../state/settings.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse } from "./entry-messages.ts";
-import { CHARS_PER_TOKEN, hasImage, messageChars, withoutImages } from "./size.ts";
+import { hasMedia, messageTokens, withoutMedia } from "./size.ts";
 
 /** What a summary replaces, and what it leaves. */
 export interface SummarySource {
@@ -10,6 +10,14 @@ export interface SummarySource {
   readonly previousSummary: string;
   readonly messages: readonly Message[];
   readonly retainedTail: readonly Message[];
+}
+
+/** What a context has to fit. */
+interface Room {
+  readonly contextWindow: number;
+  readonly maxBytes: number;
+  /** How many tokens the model counts for each one that is estimated. */
+  readonly scale: number;
 }
 
 interface Item extends ContextPosition {
@@ -30,30 +38,30 @@ export function planCompaction(
   projectors: EntryProjectors,
   reason: "manual" | "threshold" | "overflow",
   settings: CompactionSettings,
-  { contextWindow, maxBytes }: { readonly contextWindow: number; readonly maxBytes: number },
+  { contextWindow, maxBytes, scale }: Room,
 ): ContextPosition | null | undefined {
   const items = itemsOf(transcript, projectors);
-  const dropsImages = reason !== "threshold" && items.some(({ message }) => hasImage(message));
+  const dropsMedia = reason !== "threshold" && items.some(({ message }) => hasMedia(message));
   const heldBytes = jsonSize(transcript);
   const isFresh = transcript.at(-1)?.type === "compaction" && heldBytes <= maxBytes / 2;
   // Entries that the model does not see take memory too, and a compaction drops them even if it summarises nothing.
   const sheds = heldBytes - jsonSize(items.map(({ message }) => message)) > maxBytes / 4;
   if (items.length === 0) return sheds ? null : undefined;
-  if (isFresh && reason !== "overflow" && !dropsImages) return undefined;
-  const keepChars = Math.min(settings.keepRecentTokens, contextWindow / 4) * CHARS_PER_TOKEN;
+  if (isFresh && reason !== "overflow" && !dropsMedia) return undefined;
+  const keepTokens = Math.min(settings.keepRecentTokens, contextWindow / 4) / scale;
   const positionAt = (index: number) => {
     const item = items[index];
     return item ? { entryId: item.entryId, offset: item.offset } : null;
   };
 
   let cut = items.length;
-  let chars = 0;
+  let tokens = 0;
   let bytes = 0;
   for (const [index, { message }] of [...items.entries()].reverse()) {
-    const kept = dropsImages ? withoutImages(message) : message;
-    chars += messageChars(kept);
+    const kept = dropsMedia ? withoutMedia(message) : message;
+    tokens += messageTokens(kept);
     bytes += jsonSize(kept);
-    if (chars > keepChars || bytes > maxBytes / 4) break;
+    if (tokens > keepTokens || bytes > maxBytes / 4) break;
     if (message.role !== "toolResult") cut = index;
   }
 
@@ -64,7 +72,7 @@ export function planCompaction(
       cut = Math.min(cut, newest);
     return cut > 0 || sheds ? positionAt(Math.max(cut, 0)) : undefined;
   }
-  if (cut > 0 || (reason === "overflow" && dropsImages)) return positionAt(cut);
+  if (cut > 0 || (reason === "overflow" && dropsMedia)) return positionAt(cut);
   // All of it would fit in the tail, yet it has to shrink: keep the last exchange, if there is an earlier one.
   const lastPrompt = items.findLastIndex(({ message }) => message.role === "user");
   return lastPrompt > 0 ? positionAt(lastPrompt) : null;
@@ -93,7 +101,7 @@ export function summarySource(
     previousSummary,
     messages: messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)]),
     // An image can be too large or unreadable for a provider, so these two are also the way to be rid of one.
-    retainedTail: goal.reason === "threshold" ? tail : tail.map(withoutImages),
+    retainedTail: goal.reason === "threshold" ? tail : tail.map(withoutMedia),
   };
 }
 

@@ -8,7 +8,9 @@ import {
 } from "@keelson/session";
 import type { Model } from "../models.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse, summaryMessage } from "./entry-messages.ts";
-import { CHARS_PER_TOKEN, fitResults, messageChars } from "./size.ts";
+import { type InputSize, Meter } from "./meter.ts";
+import { GO_ON, OPENING, repairPrompt, repairResult, saysSomething, userNote } from "./repairs.ts";
+import { fitResults, messageTokens } from "./size.ts";
 import { wellFormed } from "./well-formed.ts";
 
 /** The tool names that every provider accepts. */
@@ -31,10 +33,9 @@ export class ProviderContext {
   readonly #projectors: EntryProjectors;
   readonly #messages: Message[] = [];
   readonly #callIds = new Set<string>();
+  readonly #meter = new Meter();
   #slots: Slot[] = [];
   #results: ToolResultMessage[] | undefined;
-  #reportedTokens = 0;
-  #laterChars = 0;
 
   constructor(model: Model, projectors: EntryProjectors = {}) {
     this.#model = model;
@@ -52,10 +53,8 @@ export class ProviderContext {
     for (const message of messages) this.addMessage(message);
     // Usage in a retained tail measured the context before its compaction, so only entries report.
     const message = entry.type === "message" ? entry.message : undefined;
-    if (message?.role === "assistant" && !isFailedResponse(message) && message.usage?.totalTokens > 0) {
-      this.#reportedTokens = message.usage.totalTokens;
-      this.#laterChars = 0;
-    }
+    if (message?.role === "assistant" && !isFailedResponse(message) && message.usage?.totalTokens > 0)
+      this.#meter.report(message.usage, message, this.#isOwn(message));
   }
 
   /** Adds the next message, mending it or leaving it out as it must. */
@@ -70,37 +69,58 @@ export class ProviderContext {
     this.#slots = [];
     this.#results = undefined;
     if (message.role === "assistant") {
+      // The request for this response had the note at its end, whether or not it failed.
+      for (const note of this.#goOn()) this.#push(note);
       if (!isFailedResponse(message)) this.#addResponse(message);
-    } else if (message.role === "user" && messageChars(message) > 0) {
-      this.#push(frozen(wellFormed(message)));
+    } else if (message.role === "user") {
+      const prompt = repairPrompt(message, this.#model);
+      if (prompt) this.#push(frozen(wellFormed(prompt)));
     }
   }
 
-  /** The last reported usage, plus a quarter token for each later character. */
-  estimateTokens(): number {
-    let chars = this.#laterChars;
-    for (const result of this.#batchResults()) chars += messageChars(result);
-    return this.#reportedTokens + Math.ceil(chars / CHARS_PER_TOKEN);
+  /**
+   * The last reported usage, plus an estimate of what came later.
+   * @param preamble The estimate of the system prompt and the tools.
+   */
+  size(preamble = 0): InputSize {
+    let pending = 0;
+    for (const result of this.#batchResults()) pending += messageTokens(result);
+    return this.#meter.size(preamble, pending);
+  }
+
+  /** How many tokens the model has counted for each one that was estimated. */
+  get scale(): number {
+    return this.#meter.scale;
   }
 
   /** The messages as they are now. They are copied on first use, so taking this costs the same at any length. */
   capture(): () => readonly Message[] {
     const { length } = this.#messages;
-    const results = this.#batchResults();
+    const ending = this.#slots.length > 0 ? this.#batchResults() : this.#goOn();
     let messages: readonly Message[] | undefined;
     return () => {
-      messages ??= Object.freeze(this.#messages.slice(0, length).concat(results));
+      messages ??= Object.freeze(this.#messages.slice(0, length).concat(ending));
       return messages;
     };
   }
 
   #push(message: Message): void {
     this.#messages.push(message);
-    this.#laterChars += messageChars(message);
+    this.#meter.add(message);
+  }
+
+  /** Providers refuse a request that ends in a response, and two responses in a row. */
+  #goOn(): Message[] {
+    const last = this.#messages.at(-1);
+    return last?.role === "assistant" ? [frozen(userNote(GO_ON, last.timestamp))] : [];
+  }
+
+  #isOwn({ provider, model }: AssistantMessage): boolean {
+    return provider === this.#model.provider && model === this.#model.id;
   }
 
   #addResponse(stored: AssistantMessage): void {
-    const own = stored.provider === this.#model.provider && stored.model === this.#model.id;
+    const own = this.#isOwn(stored);
     const content: AssistantMessage["content"][number][] = [];
     for (const original of stored.content) {
       const block = wellFormed(own ? original : unsigned(original));
@@ -111,12 +131,15 @@ export class ProviderContext {
       } else if (
         block.type === "thinking"
           ? block.thinking || block.thinkingSignature
-          : block.type === "text" && block.text
+          : block.type === "text" && saysSomething(block.text)
       ) {
         content.push(block);
       }
     }
-    if (content.every((block) => block.type === "thinking")) return;
+    // Thinking that led to nothing, as when the output limit cut it, is refused.
+    while (this.#slots.length === 0 && content.at(-1)?.type === "thinking") content.pop();
+    if (content.length === 0) return;
+    if (this.#messages.length === 0) this.#push(frozen(userNote(OPENING, stored.timestamp)));
     const untouched =
       content.length === stored.content.length && content.every((block, at) => block === stored.content[at]);
     this.#push(frozen(untouched ? stored : { ...stored, content }));
@@ -137,8 +160,8 @@ export class ProviderContext {
   /** Exactly one result for each call of the newest response, together within a quarter of the window. */
   #batchResults(): ToolResultMessage[] {
     this.#results ??= fitResults(
-      this.#slots.map(resultOf),
-      (this.#model.contextWindow / 4) * CHARS_PER_TOKEN,
+      this.#slots.map((slot) => repairResult(resultOf(slot), this.#model)),
+      this.#model.contextWindow / 4 / this.scale,
     ).map(frozen);
     return this.#results;
   }
@@ -180,14 +203,19 @@ export class ProjectionCache {
 }
 
 function projectsAlike(a: Model, b: Model): boolean {
-  return a.provider === b.provider && a.id === b.id && a.contextWindow === b.contextWindow;
+  return (
+    a.provider === b.provider &&
+    a.id === b.id &&
+    a.contextWindow === b.contextWindow &&
+    a.takesFiles === b.takesFiles
+  );
 }
 
-/** Messages from anywhere, made into a list that a strict provider accepts. */
-export function validMessages(messages: readonly Message[], model: Model): readonly Message[] {
+/** Messages from anywhere, made into a context that a strict provider accepts. */
+export function contextOf(messages: readonly Message[], model: Model): ProviderContext {
   const context = new ProviderContext(model);
   for (const message of messages) context.addMessage(message);
-  return context.capture()();
+  return context;
 }
 
 function resultOf({ call, result, timestamp }: Slot): ToolResultMessage {
@@ -196,9 +224,6 @@ function resultOf({ call, result, timestamp }: Slot): ToolResultMessage {
     const text = "No result was recorded for this call. It may or may not have run.";
     return { role: "toolResult", ...names, content: [{ type: "text", text }], isError: true, timestamp };
   }
-  // Some providers refuse an empty result.
-  if (messageChars(result) === 0)
-    return { ...result, ...names, content: [{ type: "text", text: "(no output)" }] };
   const named = result.toolCallId === call.id && result.toolName === call.name;
   return wellFormed(named ? result : { ...result, ...names });
 }

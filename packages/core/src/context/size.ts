@@ -1,69 +1,129 @@
-import { type Message, messageText, type TextContent, type ToolResultMessage } from "@keelson/session";
+import {
+  type FileContent,
+  type InputContent,
+  type Message,
+  messageText,
+  type TextContent,
+  type ToolResultMessage,
+} from "@keelson/session";
+import type { ToolDeclaration } from "../models.ts";
+import { fileLabel } from "./files.ts";
+import { charsWithin, textTokens } from "./tokens.ts";
 
-/** The estimate of how much text makes one token. */
-export const CHARS_PER_TOKEN = 4;
+/** An image costs about this, whatever its size in bytes. */
+const IMAGE_TOKENS = 1600;
 
-/** An image costs about 1,600 tokens, whatever its size in bytes. */
-const IMAGE_CHARS = 1600 * CHARS_PER_TOKEN;
+/** The bytes of a document say little of its pages, so a large one is not taken to fill the window. */
+const MAX_DOCUMENT_TOKENS = 20_000;
 
-const IMAGE_MARKER: TextContent = { type: "text", text: "[An image was left out here to save space.]" };
+const toolSizes = new WeakMap<ToolDeclaration, number>();
 
-/** The size of a message in characters, with a fixed size for each image. */
-export function messageChars({ content }: Message): number {
-  if (typeof content === "string") return content.length;
-  let chars = 0;
-  for (const block of content) {
-    if (block.type === "text") chars += block.text.length;
-    else if (block.type === "thinking") chars += block.thinking.length;
-    else if (block.type === "image" || block.type === "file") chars += IMAGE_CHARS;
-    else chars += block.name.length + JSON.stringify(block.arguments).length;
+/** About how many tokens a message is. */
+export function messageTokens({ content }: Message): number {
+  if (typeof content === "string") return textTokens(content);
+  let tokens = 0;
+  for (const block of content) tokens += blockTokens(block);
+  return tokens;
+}
+
+/** About how many tokens a request takes before its first message. */
+export function preambleTokens(systemPrompt: string, tools: readonly ToolDeclaration[]): number {
+  let tokens = textTokens(systemPrompt);
+  for (const tool of tools) {
+    if (!toolSizes.has(tool)) toolSizes.set(tool, textTokens(JSON.stringify(tool)));
+    tokens += toolSizes.get(tool) as number;
   }
-  return chars;
+  return tokens;
+}
+
+function blockTokens(block: Exclude<Message["content"], string>[number]): number {
+  switch (block.type) {
+    case "text":
+      return textTokens(block.text);
+    case "thinking":
+      return textTokens(block.thinking);
+    case "toolCall":
+      return textTokens(block.name) + textTokens(JSON.stringify(block.arguments));
+    case "image":
+      return IMAGE_TOKENS;
+    case "file":
+      return fileTokens(block);
+  }
+}
+
+function fileTokens({ data, mimeType }: FileContent): number {
+  const bytes = (data.length * 3) / 4;
+  if (/^text\/|json$|xml$/.test(mimeType)) return bytes / 3;
+  return Math.min(IMAGE_TOKENS + bytes / 30, MAX_DOCUMENT_TOKENS);
 }
 
 /** Cuts the middle out of text that is longer than `maxChars`, and says so in its place. */
 export function clipText(text: string, maxChars: number): string {
   if (text.length <= maxChars) return text;
-  const note = `\n[… the middle of these ${text.length} characters was left out …]\n`;
-  const marker = note.length * 2 <= maxChars ? note : "…";
+  const marker = cutNote(text).length * 2 <= maxChars ? cutNote(text) : "…";
   const half = Math.max(0, Math.floor((maxChars - marker.length) / 2));
   return (text.slice(0, half) + marker + text.slice(text.length - half)).toWellFormed();
 }
 
-/** Whether a message holds an image. */
-export function hasImage({ content }: Message): boolean {
-  return typeof content !== "string" && content.some((block) => block.type === "image");
+/** As `clipText`, to a number of tokens. */
+export function clipToTokens(text: string, maxTokens: number): string {
+  if (textTokens(text) <= maxTokens) return text;
+  const marker = textTokens(cutNote(text)) * 2 <= maxTokens ? cutNote(text) : "…";
+  const half = (maxTokens - textTokens(marker)) / 2;
+  const head = charsWithin(text, half, "start");
+  const tail = charsWithin(text, half, "end");
+  if (head + tail >= text.length) return text;
+  return text.slice(0, head) + marker + text.slice(text.length - tail);
 }
 
-/** The message with a marker in place of each image. */
-export function withoutImages(message: Message): Message {
-  if (message.role === "assistant" || typeof message.content === "string" || !hasImage(message))
+function cutNote(text: string): string {
+  return `\n[… the middle of these ${text.length} characters was left out …]\n`;
+}
+
+/** Whether a message holds an image or a file. */
+export function hasMedia({ content }: Pick<Message, "content">): boolean {
+  return typeof content !== "string" && content.some(({ type }) => type === "image" || type === "file");
+}
+
+/** The message with a marker in place of each image and file. */
+export function withoutMedia(message: Message): Message {
+  if (message.role === "assistant" || typeof message.content === "string" || !hasMedia(message))
     return message;
-  return {
-    ...message,
-    content: message.content.map((block) => (block.type === "image" ? IMAGE_MARKER : block)),
-  };
+  return { ...message, content: message.content.map(asText) };
 }
 
-/** Fits one batch's results into `maxChars`. Short ones stay whole, and the long ones share what is left. */
-export function fitResults(results: ToolResultMessage[], maxChars: number): ToolResultMessage[] {
-  const sizes = results.map(messageChars);
-  let left = maxChars;
+function asText(block: InputContent): TextContent {
+  if (block.type === "text") return block;
+  const what = block.type === "image" ? "An image" : `The file ${fileLabel(block)}`;
+  return { type: "text", text: `[${what} was left out here to save space.]` };
+}
+
+/** Fits one batch's results into `maxTokens`. Short ones stay whole, and the long ones share what is left. */
+export function fitResults(results: ToolResultMessage[], maxTokens: number): ToolResultMessage[] {
+  const sizes = results.map(messageTokens);
+  let left = maxTokens;
   for (const [done, size] of sizes.toSorted((a, b) => a - b).entries()) {
-    const share = Math.floor(left / (sizes.length - done));
+    const share = left / (sizes.length - done);
     if (size > share) return results.map((result) => clipResult(result, share));
     left -= size;
   }
   return results;
 }
 
-function clipResult(result: ToolResultMessage, maxChars: number): ToolResultMessage {
-  if (messageChars(result) <= maxChars) return result;
-  const images = result.content.filter((block) => block.type === "image");
-  const kept = images.slice(0, Math.floor(maxChars / 2 / IMAGE_CHARS));
-  const text = messageText(result) + (kept.length < images.length ? `\n${IMAGE_MARKER.text}` : "");
-  return {
-    ...result,
-    content: [{ type: "text", text: clipText(text, maxChars - kept.length * IMAGE_CHARS) }, ...kept],
-  };
+function clipResult(result: ToolResultMessage, maxTokens: number): ToolResultMessage {
+  if (messageTokens(result) <= maxTokens) return result;
+  const kept: InputContent[] = [];
+  const markers = new Set<string>();
+  let left = maxTokens;
+  for (const block of result.content) {
+    if (block.type === "text") continue;
+    if (left - blockTokens(block) < maxTokens / 2) {
+      markers.add(asText(block).text);
+    } else {
+      kept.push(block);
+      left -= blockTokens(block);
+    }
+  }
+  const text = clipToTokens([messageText(result), ...markers].join("\n"), left);
+  return { ...result, content: text.trim() ? [{ type: "text", text }, ...kept] : kept };
 }

@@ -16,7 +16,7 @@ import type {
 import type { Limits } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
 import { enqueue, takeItems } from "./inbox.ts";
-import { refuseIfHistoryFull } from "./room.ts";
+import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
 /** Names an operation that is about to begin, and the request that asked for it. */
 export interface Origin {
@@ -41,6 +41,7 @@ export interface RunPlan extends Origin {
 /** Opens a run: places the input that waited for it, then its prompt. */
 export function beginRun(draft: Draft, run: RunPlan): void {
   const { messages, limits, outputSchema, parent, exclusive } = run;
+  for (const message of messages) refuseFiles(draft, message);
   const { operation: settings, outbox } = draft.lane.settings;
   const due = dueAtAcceptance(draft.state.inbox, settings, exclusive).concat(run.item ?? []);
   const promptEntryIds = messages.map(() => draft.newId());

@@ -26,7 +26,7 @@ import { callRef, modelArguments, updateCall, wakeCallsAbove } from "./call-stat
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { countMistakenTurn } from "./mistakes.ts";
-import { fitOutcome } from "./room.ts";
+import { fitOutcome, refuseResultFiles } from "./room.ts";
 import { charge } from "./spend.ts";
 
 /** A call's outcome, with what goes with it. */
@@ -202,7 +202,10 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
   if (call.status !== "effect_pending")
     draft.emit({ type: "tool_start", ...callRef(call), args: final?.args ?? modelArguments(draft, call) });
 
-  const { content, details, isError, usage, terminate } = fitOutcome(draft, end.outcome);
+  const { content, details, isError, usage, terminate } = refuseResultFiles(
+    draft,
+    fitOutcome(draft, end.outcome),
+  );
   const role = "toolResult" as const;
   const message = frozen({ role, toolCallId, toolName, content, details, isError, timestamp: draft.now });
   const result = {

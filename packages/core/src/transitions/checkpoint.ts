@@ -83,13 +83,14 @@ export function compactIfDue(draft: Draft, reason: "threshold" | "overflow", mod
   const settings = meta.settings.compaction;
   if (!settings.enabled || (reason === "overflow" ? state.turn.overflowed : state.turn.compacted))
     return false;
-  const tokensBefore = draft.contextFor(model).estimateTokens();
+  const { projectors, preambleTokens } = draft.lane.settings;
+  const context = draft.contextFor(model);
+  const tokensBefore = context.size(preambleTokens).tokens;
   const maxBytes = historyLimit(meta.settings.limits);
   const isHeavy = draft.weight.bytes > maxBytes / 2;
   if (reason === "threshold" && !isHeavy && !overThreshold(tokensBefore, settings, model.contextWindow))
     return false;
-  const { projectors } = draft.lane.settings;
-  const room = { contextWindow: model.contextWindow, maxBytes };
+  const room = { contextWindow: model.contextWindow, maxBytes, scale: context.scale };
   const keepFrom = planCompaction(draft.transcript(), projectors, reason, settings, room);
   if (keepFrom === undefined) return false;
   const turn = { ...state.turn, compacted: true, overflowed: reason === "overflow" || undefined };

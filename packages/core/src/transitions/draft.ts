@@ -41,6 +41,8 @@ export interface LaneSettings {
   /** The models that take an attempt which the captured one cannot, in order. */
   readonly fallback: readonly ModelIdentity[];
   readonly projectors: EntryProjectors;
+  /** The estimate of the active tools, and of the system prompt unless a function gives that. */
+  readonly preambleTokens: number;
   /** Results wait in the outbox until they are acknowledged. */
   readonly outbox: boolean;
   /**

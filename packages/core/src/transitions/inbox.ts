@@ -12,7 +12,7 @@ import {
 import { addresses } from "../state/addresses.ts";
 import { type InboxItem, viewInbox } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
-import { refuseIfHistoryFull } from "./room.ts";
+import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
 const MAX_ITEMS = 10_000;
 const MAX_BYTES = 128 * 1024 * 1024;
@@ -24,12 +24,14 @@ export function enqueue(
   message: Message,
   sent: Pick<InboxItem, "sendId" | "outputSchema"> = {},
 ): string {
+  refuseFiles(draft, message);
   const body = { type: "message", message } as const;
   return add(draft, { entryId: draft.newId(), kind, body, bytes: jsonSize(body), ...sent });
 }
 
 /** Appends to an idle lane. During an operation it queues, since the tip may be between a call and its result. */
 export function append(draft: Draft, body: MessageBody | CustomBody): string {
+  if (body.type === "message") refuseFiles(draft, body.message);
   if (draft.state.operation)
     return add(draft, { entryId: draft.newId(), kind: "write", body, bytes: jsonSize(body) });
   const { id } = draft.place(body);

@@ -1,7 +1,8 @@
 // What the model may be shown has to stay in memory, so `limits.maxHistoryBytes` bounds it. A run compacts at half the
 // limit, and the results of one batch may take the other half. So a lane whose compaction works never reaches it.
-import { formatBytes, InvalidInput, jsonSize, messageText } from "@keelson/session";
-import { clipText } from "../context/size.ts";
+import { formatBytes, InvalidInput, jsonSize, type Message, messageText } from "@keelson/session";
+import { fileProblem } from "../context/files.ts";
+import { clipText, hasMedia } from "../context/size.ts";
 import type { Limits } from "../state/settings.ts";
 import type { ToolOutcome } from "../state/tool-batch.ts";
 import { textOutcome } from "./call-outcomes.ts";
@@ -41,6 +42,23 @@ export function refuseIfHistoryFull(draft: Draft): void {
   if (!operation || !compaction.enabled || isStuck || neverFits) throw new InvalidInput(problem);
 }
 
+/** For a caller's message. @throws InvalidInput if it holds a file that the lane's model cannot be sent. */
+export function refuseFiles(draft: Draft, message: Message): void {
+  const problem = hasMedia(message) && fileProblem(message.content, modelOf(draft));
+  if (problem)
+    throw new InvalidInput(
+      `${problem}. Send what it says as text or images, or use a port that takes files, such as aiSdkModels.`,
+    );
+}
+
+/** An outcome that is an error if it holds a file that the lane's model cannot be sent. The file is kept. */
+export function refuseResultFiles(draft: Draft, outcome: ToolOutcome): ToolOutcome {
+  const problem = hasMedia(outcome) && fileProblem(outcome.content, modelOf(draft));
+  if (!problem) return outcome;
+  const refusal = { type: "text", text: `The tool did run, but ${problem}.\n` } as const;
+  return { ...outcome, content: [refusal, ...outcome.content], isError: true };
+}
+
 /** An outcome whose content fits beside those that its batch has had. Details take no room, and are kept. */
 export function fitOutcome(draft: Draft, outcome: ToolOutcome): ToolOutcome {
   const bytes = jsonSize(outcome.content);
@@ -61,6 +79,10 @@ function batchBytes(draft: Draft): number {
     (bytes, result) => bytes + (result.type === "message" ? jsonSize(result.message.content) : 0),
     0,
   );
+}
+
+function modelOf({ lane, plan }: Draft) {
+  return plan.around.findModel(lane.configuration.model);
 }
 
 function settingsOf({ state, lane }: Draft) {

@@ -178,6 +178,7 @@ export class Story {
       projectors: {},
       outbox: this.settings.outbox,
       canPoll: this.settings.canPoll,
+      preambleTokens: 0,
       sequentialTools: new Set(["serial"]),
     };
     return {

@@ -98,7 +98,7 @@ function showsAnything(lane: LiveLane, model: Model, branch = lane.transcript): 
   try {
     return branch.some((entry) => {
       context.addEntry(entry);
-      return context.estimateTokens() > 0;
+      return context.size().tokens > 0;
     });
   } catch {
     // The run meets the same throw of a projector, and fails with it.
@@ -110,15 +110,16 @@ function acceptCompaction(tx: Transaction, request: Checked<"compaction">): void
   const { lane } = tx;
   const model = requireIdentities(lane, []);
   const { projectors, compaction, limits } = lane.shared.config;
-  let tokensBefore: number;
+  let context: ProviderContext;
   try {
-    tokensBefore = tx.contextFor(model).estimateTokens();
+    context = tx.contextFor(model);
   } catch (cause) {
     throw new InvalidInput(`An entry projector failed (${errorMessage(cause)}). Mend it, then compact.`, {
       cause,
     });
   }
-  const room = { contextWindow: model.contextWindow, maxBytes: historyLimit(limits) };
+  const tokensBefore = context.size(lane.settings.preambleTokens).tokens;
+  const room = { contextWindow: model.contextWindow, maxBytes: historyLimit(limits), scale: context.scale };
   const keepFrom = planCompaction(lane.transcript, projectors, "manual", compaction, room);
   if (keepFrom === undefined) throw new NothingToCompact(lane.name);
   const goal = { kind: "compaction", reason: "manual", keepFrom, tokensBefore } as const;

@@ -1,4 +1,10 @@
-import { type LaneConfiguration, type LaneSettings, modelIdentity, withPins } from "@keelson/core/internal";
+import {
+  type LaneConfiguration,
+  type LaneSettings,
+  modelIdentity,
+  preambleTokens,
+  withPins,
+} from "@keelson/core/internal";
 import { frozen, type LanePins } from "@keelson/session";
 import type { Config } from "./config.ts";
 import { capturedOptions } from "./policies.ts";
@@ -26,6 +32,10 @@ export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
     capture: frozen({ ...configuration, streamOptions: capturedOptions(streamOptions), retry }),
     fallback: frozen(agent?.fallback.map(modelIdentity) ?? []),
     projectors: config.projectors,
+    preambleTokens: preambleTokens(
+      typeof agent?.systemPrompt === "string" ? agent.systemPrompt : "",
+      configuration.activeToolNames.flatMap((name) => agent?.tools.get(name)?.declaration ?? []),
+    ),
     outbox: config.options.outbox === true,
     hosting: config.hosting,
     canPoll: config.models.poll !== undefined,

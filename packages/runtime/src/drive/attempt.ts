@@ -70,7 +70,7 @@ export class Attempt {
 
   /** The same call, whose failure says what it means. */
   watch(call: PortCall): PortCall {
-    return async (signal, onFrame, context, onPayload) => {
+    return async (signal, onFrame, context, callbacks) => {
       let hasOutput = false;
       const answered = () => {
         if (!hasOutput) this.#health.answered(this.#credential, this.#setbacks);
@@ -80,7 +80,7 @@ export class Attempt {
         answered();
         onFrame(frame);
       };
-      const response = await call(signal, heard, context, onPayload);
+      const response = await call(signal, heard, context, callbacks);
       const { message, failure } = response;
       if (message.content.length > 0 || (!failure && message.stopReason !== "aborted")) answered();
       if (failure?.status !== undefined) this.#health.reached();

@@ -36,7 +36,7 @@ export type PortCall = (
   signal: AbortSignal,
   onFrame: (frame: Frame) => void,
   context: Context,
-  onPayload: ModelRequest["onPayload"],
+  callbacks: Pick<ModelRequest, "onPayload" | "onKeepAlive">,
 ) => Promise<ModelResponse>;
 
 /** A turn's request or poll whose intent is committed. */

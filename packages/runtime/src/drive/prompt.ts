@@ -1,12 +1,16 @@
 import {
   callbackFailure,
+  contextOf,
   type Draft,
   endOperation,
   failRequest,
+  fitOutput,
+  type InputSize,
   intendRequest,
   type Model,
   type ModelRequest,
-  validMessages,
+  preambleTokens,
+  type ToolDeclaration,
 } from "@keelson/core/internal";
 import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
@@ -25,6 +29,7 @@ import type { Preparation, Step } from "./step.ts";
 interface Prompt {
   readonly systemPrompt: string;
   readonly messages: () => readonly Message[];
+  readonly size: InputSize;
 }
 
 type Transformable = HookMap["transform_context"]["event"];
@@ -41,7 +46,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
   let prompt: Prompt;
   try {
-    prompt = yield* preparePrompt(drive, draft, agent, model);
+    prompt = yield* preparePrompt(drive, draft, agent, model, tools);
   } catch (error) {
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
@@ -51,20 +56,19 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const held = yield* attempt.holdBack(failRequest);
   if (held) return held;
 
-  const call = attempt.watch((signal, onFrame, context, onPayload) => {
+  const call = attempt.watch((signal, onFrame, context, callbacks) => {
     const request: ModelRequest = {
       purpose: "turn",
-      sessionId: shared.session.id,
-      model,
+      sessionId: shared.sessionKey,
+      ...fitOutput({ model, options }, prompt.size),
       systemPrompt: prompt.systemPrompt,
       get messages() {
         return prompt.messages();
       },
       tools,
       thinkingLevel: capture.thinkingLevel,
-      options,
       signal,
-      onPayload,
+      ...callbacks,
     };
     return models.stream(request, onFrame, context);
   });
@@ -87,6 +91,7 @@ function* preparePrompt(
   draft: Draft,
   { systemPrompt: source }: Agent,
   model: Model,
+  tools: readonly ToolDeclaration[],
 ): Preparation<Prompt> {
   const { shared, effects } = drive;
   const { resources, options } = shared.config;
@@ -97,9 +102,11 @@ function* preparePrompt(
   );
   const { outputSchema } = drive.operation.meta;
   const systemPrompt = outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;
-  const projected = draft.contextFor(model).capture();
+  const context = draft.contextFor(model);
+  const projected = context.capture();
+  const size = context.size(preambleTokens(systemPrompt, tools));
   if (!options.toProviderMessages && !shared.hooks.has("transform_context"))
-    return { systemPrompt, messages: projected };
+    return { systemPrompt, messages: projected, size };
 
   const transformed = yield* transformContext(drive, {
     purpose: "turn",
@@ -107,9 +114,13 @@ function* preparePrompt(
     systemPrompt,
   });
   // A transform can part a call from its result as easily as a crash can.
-  const messages =
-    transformed.messages === projected() ? projected() : validMessages(transformed.messages, model);
-  return { systemPrompt: transformed.systemPrompt, messages: () => messages };
+  const mended = transformed.messages === projected() ? context : contextOf(transformed.messages, model);
+  return {
+    systemPrompt: transformed.systemPrompt,
+    messages: mended === context ? projected : mended.capture(),
+    // What the provider reported was the count of a transformed request too.
+    size: size.estimated < size.tokens ? size : mended.size(preambleTokens(transformed.systemPrompt, tools)),
+  };
 }
 
 /** Runs `transform_context`, then `toProviderMessages`. */
@@ -135,5 +146,6 @@ export function* transformContext(drive: Drive, first: Transformable): Preparati
 
 function checkText(systemPrompt: string): string {
   if (typeof systemPrompt !== "string") throw new InvalidInput("The system prompt must be a string.");
-  return systemPrompt.toWellFormed();
+  // Providers refuse one that is only white space.
+  return systemPrompt.trim() === "" ? "" : systemPrompt.toWellFormed();
 }

@@ -10,6 +10,8 @@ import { withEffects } from "./step.ts";
 const MAX_STREAM_BYTES = 16 * 1024 * 1024;
 /** Text that grows by a frame keeps a node for that frame. */
 const FRAME_BYTES = 32;
+/** A proxy can send keep-alives for a model that has died, so they extend `streamIdleMs` only this many times over. */
+const KEEP_ALIVE_FACTOR = 12;
 
 /**
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
@@ -43,7 +45,8 @@ export async function streamResponse(
     drive,
     blank,
     controller,
-    (onFrame) => span.within(() => call(controller.signal, onFrame, span.context, hook)),
+    (onFrame, onKeepAlive) =>
+      span.within(() => call(controller.signal, onFrame, span.context, { onPayload: hook, onKeepAlive })),
     show,
   );
   endRequest(span, response);
@@ -55,19 +58,20 @@ async function callPort(
   drive: Drive,
   blank: AssistantMessage,
   controller: AbortController,
-  call: (onFrame: (frame: Frame) => void) => Promise<ModelResponse>,
+  call: (onFrame: (frame: Frame) => void, onKeepAlive: () => void) => Promise<ModelResponse>,
   show: ((frame: Frame) => void) | undefined,
 ): Promise<ModelResponse> {
   const { effects, shared } = drive;
   const { streamIdleMs } = drive.operation.meta.settings.limits;
   const frames: Frame[] = [];
-  let heardAt = shared.clock.now();
+  let frameAt = shared.clock.now();
+  let heardAt = frameAt;
   let open = true;
   let streamedBytes = 0;
   let giveUp = (_error: string, _retryable: boolean) => {};
   const onFrame = (frame: Frame) => {
     if (!open || shared.stopped) return;
-    heardAt = shared.clock.now();
+    frameAt = heardAt = shared.clock.now();
     streamedBytes += FRAME_BYTES + jsonSize("delta" in frame ? frame.delta : frame);
     if (streamedBytes > MAX_STREAM_BYTES) {
       open = false;
@@ -78,6 +82,9 @@ async function callPort(
     }
     pushFrame(frames, frame);
     show?.(frame);
+  };
+  const onKeepAlive = () => {
+    heardAt = shared.clock.now();
   };
   const failed = (error: string, retryable: boolean): ModelResponse => ({
     message: { ...applyFrames(blank, frames), stopReason: "error", errorMessage: error },
@@ -92,20 +99,24 @@ async function callPort(
     };
     // One timer that looks back at the last frame costs less than a new timer for each.
     const check = () => {
-      if (drive.action || heardAt > shared.clock.now()) heardAt = shared.clock.now();
-      const leftMs = heardAt + streamIdleMs - shared.clock.now();
-      if (leftMs > 0) {
-        stopWatchdog = effects.setTimer(check, leftMs);
-        return;
-      }
-      giveUp(`The stream was silent for ${streamIdleMs} ms.`, true);
+      const now = shared.clock.now();
+      if (drive.action || heardAt > now || frameAt > now) frameAt = heardAt = now;
+      const keepAliveMs = KEEP_ALIVE_FACTOR * streamIdleMs;
+      const leftMs = Math.min(heardAt + streamIdleMs, frameAt + keepAliveMs) - now;
+      if (leftMs > 0) stopWatchdog = effects.setTimer(check, leftMs);
+      else if (now - heardAt >= streamIdleMs) giveUp(`The stream was silent for ${streamIdleMs} ms.`, true);
+      else
+        giveUp(
+          `The stream had only keep-alives for ${keepAliveMs} ms. If the model needs longer, raise limits.streamIdleMs.`,
+          true,
+        );
     };
     check();
   });
 
   try {
     const { message, failure } = await effects.guard(
-      () => Promise.race([givenUp, call(onFrame)]),
+      () => Promise.race([givenUp, call(onFrame, onKeepAlive)]),
       controller,
     );
     const lostText = message.content.length === 0 && frames.length > 0;

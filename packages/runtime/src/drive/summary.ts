@@ -3,7 +3,9 @@ import {
   decideSummary,
   dropSummary,
   failSummary,
+  fitOutput,
   intendSummary,
+  type Model,
   type ModelRequest,
   type OperationState,
   type RequestIntent,
@@ -15,6 +17,7 @@ import {
   settleSummary,
   summaryPrompt,
   summarySource,
+  textTokens,
 } from "@keelson/core/internal";
 import { type Entry, errorMessage, frozen, InvalidInput, type Message, optionalText } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
@@ -81,13 +84,16 @@ export async function requestSummary(
   }
   const choice = await withEffects(chooseModel(drive, drive.lane.draft(), purpose));
   const { model } = choice;
+  const scale = scaleOf(drive, model);
   const { reserveTokens } = drive.operation.meta.settings.compaction;
   const { systemPrompt, text, maxTokens, stopsAt } = summaryPrompt(
     { ...source, messages },
     task,
     model,
     reserveTokens,
+    scale,
   );
+  const tokens = textTokens(systemPrompt + text) * scale;
   const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
   const options = await withEffects(requestOptions(drive, model, purpose, own));
   const attempt = new Attempt(drive, drive.lane.draft(), choice, options);
@@ -106,18 +112,17 @@ export async function requestSummary(
   if (!intent) return;
 
   const blank = blankResponse(intent);
-  const call = attempt.watch((signal, onFrame, context, onPayload) => {
+  const call = attempt.watch((signal, onFrame, context, callbacks) => {
     const request: ModelRequest = {
       purpose,
-      sessionId: shared.session.id,
-      model,
+      sessionId: shared.sessionKey,
+      ...fitOutput({ model, options }, { tokens, estimated: tokens }),
       systemPrompt,
       messages: frozen([{ role: "user", content: [{ type: "text", text }], timestamp: blank.timestamp }]),
       tools: [],
       thinkingLevel: "off",
-      options,
       signal,
-      onPayload,
+      ...callbacks,
     };
     return models.stream(request, onFrame, context);
   });
@@ -152,6 +157,15 @@ function readSource({ lane }: Drive, task: SummaryTask): SummarySource | Step {
     return frozen(summarySource(lane.transcript, lane.settings.projectors, task.goal));
   } catch (error) {
     return failed("An entry projector", error);
+  }
+}
+
+/** A projector that throws on an entry which the summary does not cover is no reason to give the summary up. */
+function scaleOf({ lane }: Drive, model: Model): number {
+  try {
+    return lane.draft().contextFor(model).scale;
+  } catch {
+    return 1;
   }
 }
 

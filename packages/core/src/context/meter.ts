@@ -1,0 +1,67 @@
+import type { Message, Usage } from "@keelson/session";
+import { hasMedia, messageTokens } from "./size.ts";
+
+/** Below this, a provider's framing of the messages would outweigh their text. */
+const MIN_SAMPLE_TOKENS = 200;
+
+/** No tokenizer is further from the estimate. A larger jump has another cause, such as new tools. */
+const MAX_SCALE = 3;
+
+/** The size of a request's input. */
+export interface InputSize {
+  readonly tokens: number;
+  /** How many of them are estimated, where the rest were counted by the provider. */
+  readonly estimated: number;
+}
+
+/** Follows the size of a growing context: what its model last reported, and an estimate of what came later. */
+export class Meter {
+  #reported = 0;
+  #later = 0;
+  /** Whether the next report shows how well text is estimated: the last was the model's own, and only text followed. */
+  #isComparable = false;
+  readonly #sample = { estimated: 0, counted: 0 };
+
+  /**
+   * What an estimate is multiplied by, since the model has counted more than was estimated. It is never below 1: the
+   * next text may be of another kind, and too low an estimate is the one that fails a request.
+   */
+  get scale(): number {
+    const { estimated, counted } = this.#sample;
+    return estimated === 0 ? 1 : Math.min(Math.max(counted / estimated, 1), MAX_SCALE);
+  }
+
+  /** Adds a message that no report covers yet. */
+  add(message: Message): void {
+    this.#later += messageTokens(message);
+    this.#isComparable &&= !hasMedia(message);
+  }
+
+  /**
+   * Takes the usage of the response that was added last.
+   * @param own Whether the context's model gave it. Another has its own tokenizer, and may have been shown less.
+   */
+  report({ totalTokens, output }: Usage, response: Message, own: boolean): void {
+    if (!own && totalTokens <= this.size(0, 0).tokens) return;
+    if (own && this.#isComparable && this.#later >= MIN_SAMPLE_TOKENS) {
+      const estimated = this.#later - messageTokens(response);
+      const counted = totalTokens - output - this.#reported;
+      if (estimated >= MIN_SAMPLE_TOKENS && counted > 0) {
+        this.#sample.estimated += estimated;
+        this.#sample.counted += counted;
+      }
+    }
+    this.#reported = totalTokens;
+    this.#later = 0;
+    this.#isComparable = own;
+  }
+
+  /**
+   * @param preamble The estimate of the system prompt and the tools, which a report already covers.
+   * @param pending The estimate of messages that are not added yet.
+   */
+  size(preamble: number, pending: number): InputSize {
+    const estimated = Math.ceil((this.#later + pending + (this.#reported > 0 ? 0 : preamble)) * this.scale);
+    return { tokens: this.#reported + estimated, estimated };
+  }
+}
