@@ -16,6 +16,9 @@ import { wellFormed } from "./well-formed.ts";
 /** The tool names that every provider accepts. */
 export const TOOL_NAME = /^[\w-]{1,64}$/;
 
+/** The ids of calls that every common provider accepts, where a model's own may be anything. */
+const CALL_ID = /^[\w-]{1,40}$/;
+
 /** A call of the newest response, which may still get its result. */
 interface Slot {
   readonly storedId: string;
@@ -125,7 +128,7 @@ export class ProviderContext {
     for (const original of stored.content) {
       const block = wellFormed(own ? original : unsigned(original));
       if (block.type === "toolCall" && original.type === "toolCall") {
-        const call = this.#sendable(block);
+        const call = this.#sendable(block, own);
         this.#slots.push({ storedId: original.id, call, timestamp: stored.timestamp });
         content.push(call);
       } else if (
@@ -137,7 +140,7 @@ export class ProviderContext {
       }
     }
     // Thinking that led to nothing, as when the output limit cut it, is refused.
-    while (this.#slots.length === 0 && content.at(-1)?.type === "thinking") content.pop();
+    while (content.at(-1)?.type === "thinking") content.pop();
     if (content.length === 0) return;
     if (this.#messages.length === 0) this.#push(frozen(userNote(OPENING, stored.timestamp)));
     const untouched =
@@ -145,8 +148,8 @@ export class ProviderContext {
     this.#push(frozen(untouched ? stored : { ...stored, content }));
   }
 
-  #sendable(call: ToolCall): ToolCall {
-    let id = call.id;
+  #sendable(call: ToolCall, own: boolean): ToolCall {
+    let id = own || CALL_ID.test(call.id) ? call.id : "";
     // Short and plain, because providers cut long ids and read a meaning into some characters.
     for (let count = this.#callIds.size; id === "" || this.#callIds.has(id); count++) id = `call_k${count}`;
     this.#callIds.add(id);

@@ -129,6 +129,7 @@ export const INPUTS = {
   compact(draft) {
     const { compaction } = draft.lane.settings.operation;
     const keepFrom = core.planCompaction(draft.transcript(), {}, "manual", compaction, {
+      scale: 1,
       contextWindow: MODEL.contextWindow,
       maxBytes: Number.POSITIVE_INFINITY,
     });
