@@ -53,8 +53,9 @@ function responseParts(
   own: boolean,
   callId: (id: string) => string,
 ): Content<"assistant"> {
+  // A bare signature was read off the wire, and goes back that way.
   const metadata = (signature: string | undefined) =>
-    own && signature ? { providerOptions: JSON.parse(signature) } : undefined;
+    own && signature?.startsWith("{") ? { providerOptions: JSON.parse(signature) } : undefined;
   return content.flatMap((block): Content<"assistant"> => {
     if (block.type === "text") return [{ type: "text", text: block.text, ...metadata(block.textSignature) }];
     if (block.type === "thinking")

@@ -1,4 +1,4 @@
-// The successor needs Node 22, so its `Models` object is stood in for by one of the same shape.
+// None of the successor's own providers defers a response, so its `Models` object is stood in for here.
 import { localModel, piModels } from "@keelson/pi-ai";
 import { BACKGROUND_CONTEXT, ZERO_USAGE } from "@keelson/session";
 import { expect, test, vi } from "vitest";

@@ -38,6 +38,7 @@ export function diagnose(
     return diagnoseStatus(status, reported, message, seen);
   return (
     diagnoseVerdict(message, seen, hasFailed) ??
+    diagnoseBody(message, seen) ??
     (hasFailed ? diagnoseError(reported, message, seen) : diagnoseAnswer(message, seen, contextWindow))
   );
 }
@@ -62,6 +63,18 @@ function diagnoseVerdict(message: AssistantMessage, seen: Seen, hasFailed: boole
   // Compatible servers make up reasons for good answers. Gemini's are a fixed list, which pi-ai ignores after a call.
   const isOdd = finishReason && !NORMAL_FINISH.test(finishReason) && (hasFailed || format === "gemini");
   return isOdd && !seen.networkError ? { text: ended, failure: { retryable: false } } : undefined;
+}
+
+/** A wrong address may answer 200, with a page or with JSON. */
+function diagnoseBody(message: AssistantMessage, seen: Seen): Diagnosis | undefined {
+  if (!seen.format || !seen.headers || seen.finishReason || seen.networkError || hasOutput(message))
+    return undefined;
+  const type = seen.headers.get("content-type")?.split(";")[0] ?? "an empty body";
+  if (type === "text/event-stream") return undefined;
+  return because(
+    "passing",
+    `The server answered with ${type}, not a model's stream. Check the model's base URL.`,
+  );
 }
 
 function diagnoseError(
@@ -89,7 +102,7 @@ function diagnoseText(text: string, cause: Cause, message: AssistantMessage): Di
 
 function diagnoseAnswer(
   { content, stopReason, usage }: AssistantMessage,
-  { finishReason, format, headers }: Seen,
+  { finishReason, format }: Seen,
   contextWindow: number,
 ): Diagnosis | undefined {
   const empty = content.length === 0;
@@ -97,15 +110,7 @@ function diagnoseAnswer(
     return because("overflow", "The request filled the context window and left no room for an answer.");
   }
   if (finishReason) return undefined;
-  if (format) {
-    const type = headers?.get("content-type")?.split(";")[0] ?? "an empty body";
-    return because(
-      "passing",
-      empty && type !== "text/event-stream"
-        ? `The server answered with ${type}, not a model's stream. Check the model's base URL.`
-        : "The stream ended before the response was finished.",
-    );
-  }
+  if (format) return because("passing", "The stream ended before the response was finished.");
   return empty && usage.totalTokens === 0
     ? because("passing", "The provider sent an empty response.")
     : undefined;
