@@ -30,8 +30,9 @@ export function goOnAdvice(
   flags: SessionRef & AgentFlags,
   unknown: readonly string[] = [],
 ): string {
-  const { agent, model, baseUrl, mcp = [] } = flags;
+  const { agent, model, fallback = [], baseUrl, mcp = [] } = flags;
   const shown = [agent ? ["--agent", agent] : [], model ? ["--model", model] : []];
+  shown.push(...fallback.map((name) => ["--fallback", name]));
   const named = [...unknown];
   for (const [flag, values] of Object.entries({ "--base-url": baseUrl ? [baseUrl] : [], "--mcp": mcp })) {
     if (values.every((value) => PLAIN_URL.test(value))) shown.push(...values.map((value) => [flag, value]));

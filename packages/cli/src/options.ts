@@ -5,6 +5,7 @@ import { DEFAULT_STORE } from "./store.ts";
 export interface AgentFlags {
   readonly agent?: string;
   readonly model?: string;
+  readonly fallback?: readonly string[];
   readonly baseUrl?: string;
   readonly mcp?: readonly string[];
 }
@@ -32,18 +33,20 @@ export function addAgentOptions(command: Command): Command {
   return command
     .option("--agent <file>", "a module whose default export is harness options", onlyOne)
     .option("--model <provider/id>", "the model, in place of the agent's", notBlank)
+    .option("--fallback <provider/id>", "a model for when it is down or out of quota (repeatable)", repeated)
     .option("--base-url <url>", "an OpenAI-compatible server that has the model", notBlank)
-    .option(
-      "--mcp <server>",
-      "add an MCP server's tools: a command line or a URL (repeatable)",
-      (server, earlier: string[] = []) => [...earlier, notBlank(server)],
-    );
+    .option("--mcp <server>", "add an MCP server's tools: a command line or a URL (repeatable)", repeated);
 }
 
 /** Refuses what an unset shell variable leaves behind, which would otherwise pass for a missing option. */
 export function notBlank(value: string): string {
   if (value.trim() === "") throw new InvalidArgumentError("It is empty.");
   return value;
+}
+
+/** For an option that makes a list. */
+export function repeated(value: string, earlier: string[] = []): string[] {
+  return [...earlier, notBlank(value)];
 }
 
 /** For an option that could be meant as a list, so that a second value does not silently replace the first. */

@@ -10,7 +10,10 @@ test.each([
     ["run", "go", "--model", "anthropic/claude-sonnet-4-6"],
     /No API key for anthropic\. Set ANTHROPIC_API_KEY\.\n/,
   ],
-  [["run", "go", "--model", "anthropic/claude-nine"], /anthropic\/claude-nine is unknown/],
+  [
+    ["run", "go", "--model", "anthropic/claude-nine"],
+    /anthropic\/claude-nine is unknown.*@earendil-works\/pi-ai.*AI SDK/,
+  ],
   [["run", "go", "--model", "gpt-4o"], /takes provider\/id/],
   [["run", "go", "--model", "local/a", "--base-url", "localhost:1"], /not an HTTP URL/],
   [["run", " ", "--model", "local/a"], /prompt is empty/],

@@ -166,6 +166,10 @@ export function retryAfterAt({ retryAfter }: ModelFailure, now: number): number 
   return Number.isFinite(asked) ? asked : now;
 }
 
+/** What an error says of a model that the built-in catalogue, which is frozen, may be too old to have. */
+export const NEWER_MODELS =
+  "Models newer than the built-in catalogue need @earendil-works/pi-ai 1.x, or the AI SDK with @keelson/ai-sdk, on Node 22.19 or later.";
+
 /** The identity of a model. */
 export function modelIdentity(model: Model | ModelIdentity): ModelIdentity {
   return { provider: model.provider, modelId: "modelId" in model ? model.modelId : model.id };

@@ -1,4 +1,5 @@
 import type { MissingIdentityInfo } from "@keelson/core";
+import { NEWER_MODELS } from "@keelson/core/internal";
 import { type ApprovalDecision, errorMessage } from "@keelson/session";
 
 const quote = JSON.stringify;
@@ -26,7 +27,7 @@ export class MissingIdentities extends Error {
       ...missing.tools.map((name) => `tool ${name}`),
     ];
     super(
-      `Lane ${quote(lane)} lacks ${names.join(", ")}. Register that, or change the lane with setModel or setActiveTools.`,
+      `Lane ${quote(lane)} lacks ${names.join(", ")}. Register that, or change the lane with setModel or setActiveTools.${missing.model ? ` ${NEWER_MODELS}` : ""}`,
     );
     this.missing = missing;
   }

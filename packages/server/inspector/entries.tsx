@@ -84,7 +84,7 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
   }
   const { stopReason, usage, errorMessage } = message;
   const took = startedAt !== undefined && !recovered && duration(entry.timestamp - startedAt);
-  const note = dotted(took, counted(usage.totalTokens, "token"), cost(usage.cost.total));
+  const note = dotted(message.model, took, counted(usage.totalTokens, "token"), cost(usage.cost.total));
   const ending = recovered ? "Cut off when its process stopped" : (ENDINGS[stopReason] ?? errorMessage);
   return (
     <Row who="Agent" class={`assistant ${stopReason}`} note={note}>

@@ -57,7 +57,7 @@ function converse({ harness, lanes, openLanes }: Launched, view: ConversationVie
 
 async function atTerminal(launched: Launched, ended: Promise<number>): Promise<number> {
   const { harness, flags, lanes } = launched;
-  const model = modelName(await harness.getModel());
+  const model = await harness.getModel();
   let terminal: Terminal | undefined;
   const left = new Promise<number>((resolve, reject) => {
     const screen = new Terminal({
@@ -67,10 +67,10 @@ async function atTerminal(launched: Launched, ended: Promise<number>): Promise<n
       leave: () => resolve(0),
     });
     terminal = screen;
-    screen.line(oneLine(`Session ${flags.session}, with ${model}.`), "dim");
+    screen.line(oneLine(`Session ${flags.session}, with ${modelName(model)}.`), "dim");
     screen.line("Typing during a run steers it, Esc aborts it, and Ctrl-C leaves.", "dim");
     const recent = lanes.find(({ lane }) => lane === MAIN_LANE)?.transcript.slice(-RECAP_ENTRIES) ?? [];
-    for (const line of recent.flatMap((entry) => entryLines(entry))) screen.line(...line);
+    for (const line of recent.flatMap((entry) => entryLines(entry, model))) screen.line(...line);
     const conversation = converse(launched, {
       text: (delta) => screen.text(delta),
       endText: () => screen.endText(),

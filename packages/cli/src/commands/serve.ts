@@ -3,7 +3,14 @@ import { createHost, errorMessage } from "keelson";
 import { loadAgent } from "../agent/load-agent.ts";
 import { openCluster } from "../cluster.ts";
 import { loadOptional } from "../optional.ts";
-import { type AgentFlags, addAgentOptions, notBlank, storeOption, wholeNumber } from "../options.ts";
+import {
+  type AgentFlags,
+  addAgentOptions,
+  notBlank,
+  repeated,
+  storeOption,
+  wholeNumber,
+} from "../options.ts";
 import { note, print } from "../output.ts";
 import { stopRequested } from "../signals.ts";
 import { parseStore, withStore } from "../store.ts";
@@ -17,8 +24,6 @@ interface ServeFlags extends AgentFlags {
   readonly allowHost?: readonly string[];
   readonly allowOrigin?: readonly string[];
 }
-
-const repeated = (value: string, earlier: string[] = []) => [...earlier, notBlank(value)];
 
 /** `keelson serve`. */
 export function addServe(program: Command): void {
@@ -37,7 +42,9 @@ export function addServe(program: Command): void {
 async function serveStore(flags: ServeFlags): Promise<void> {
   const { serve } = await loadOptional("@keelson/server", "keelson serve", () => import("@keelson/server"));
   const agent =
-    (flags.agent ?? flags.model ?? flags.baseUrl ?? flags.mcp) ? await loadAgent(flags) : undefined;
+    (flags.agent ?? flags.model ?? flags.fallback ?? flags.baseUrl ?? flags.mcp)
+      ? await loadAgent(flags)
+      : undefined;
   const onError = (error: unknown, sessionId?: string) =>
     note(
       oneLine(`keelson: ${sessionId === undefined ? "" : `session ${sessionId}: `}${errorMessage(error)}`),

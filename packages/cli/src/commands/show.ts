@@ -101,7 +101,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   for await (const entry of atPaceOfOutput(entries)) {
     if (isFirst && entry.parentId) print("Earlier entries were compacted. --all shows them.", "dim");
     isFirst = false;
-    for (const line of entryLines(entry, flags.all)) print(...line);
+    for (const line of entryLines(entry, model, flags.all)) print(...line);
   }
   for await (const line of atPaceOfOutput(snapshot ? stateLines(snapshot) : [])) print(...line);
   const ref = { store: flags.store, session: session.id };

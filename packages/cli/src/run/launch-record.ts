@@ -11,6 +11,7 @@ import type { AgentFlags } from "../options.ts";
 export interface LaunchRecord {
   readonly agent: string | null;
   readonly model: string | null;
+  readonly fallback?: readonly string[];
   readonly baseUrl: boolean;
   readonly mcp: boolean;
 }
@@ -27,6 +28,7 @@ export async function recordLaunch(session: Session, flags: AgentFlags): Promise
   const record = {
     agent: flags.agent ? resolve(flags.agent) : null,
     model: flags.model ?? null,
+    ...(flags.fallback && { fallback: flags.fallback }),
     baseUrl: Boolean(flags.baseUrl),
     mcp: Boolean(flags.mcp),
   };
@@ -37,6 +39,7 @@ export async function recordLaunch(session: Session, flags: AgentFlags): Promise
 export function omittedFlags(record: LaunchRecord | undefined, flags: AgentFlags): string[] {
   return [
     record?.agent && !flags.agent && `--agent ${record.agent}`,
+    !flags.fallback && record?.fallback?.map((name) => `--fallback ${name}`).join(" "),
     record?.mcp && !flags.mcp && "--mcp",
     record?.baseUrl && !flags.baseUrl && "--base-url",
   ].filter((flag) => typeof flag === "string");
@@ -44,6 +47,7 @@ export function omittedFlags(record: LaunchRecord | undefined, flags: AgentFlags
 
 /** How to resume a session, for a command that was not given its agent. */
 export function resumeAdvice({ store, session }: SessionRef, record: LaunchRecord | undefined): string {
-  const flags = { store, session, agent: record?.agent ?? undefined, model: record?.model ?? undefined };
+  const { agent, model, fallback } = record ?? {};
+  const flags = { store, session, agent: agent ?? undefined, model: model ?? undefined, fallback };
   return goOnAdvice("resume", flags, record ? omittedFlags(record, flags) : ["--agent"]);
 }

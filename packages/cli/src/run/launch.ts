@@ -150,7 +150,7 @@ function checkSession(
       `Session "${session}" last ran with --base-url, which is not stored. Pass it again, or pass --force to go on without.`,
     );
   }
-  const lost = omittedFlags(record, flags).filter((flag) => flag !== "--base-url");
+  const lost = omittedFlags(record, flags).filter((flag) => /^--(?:agent|mcp)/.test(flag));
   // A summary needs only a model.
   const running = open && lanes.some(({ operation }) => operation?.kind === "run");
   if (running && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");

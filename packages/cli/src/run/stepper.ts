@@ -50,7 +50,10 @@ export class Stepper {
   async #show(lane: AgentLane): Promise<void> {
     const { snapshot, unsubscribe } = await lane.watch();
     unsubscribe();
-    const lines = [...snapshot.transcript.flatMap((entry) => entryLines(entry)), ...stateLines(snapshot)];
+    const lines = [
+      ...snapshot.transcript.flatMap((entry) => entryLines(entry, snapshot.configuration.model)),
+      ...stateLines(snapshot),
+    ];
     for (const line of lines) this.#screen.line(...line);
   }
 }

@@ -4,6 +4,7 @@ import {
   type Frame,
   type HarnessEvent,
   messageText,
+  modelName,
 } from "keelson";
 import { oneLine } from "../text.ts";
 import { BRIEF_CHARS, describeAttempt, describeCall, describeContent } from "./describe.ts";
@@ -69,6 +70,10 @@ class Progress {
         line(`Attempt ${describeAttempt(event)} in ${seconds} s, after: ${event.error}`, "yellow");
         break;
       }
+      case "model_fallback":
+        if (event.error) line(`Falling back on ${modelName(event.to)}, after: ${event.error}`, "yellow");
+        else line(`Asking ${modelName(event.to)}, since ${modelName(event.from)} has just failed.`, "dim");
+        break;
       case "compaction_start":
         line("Summarising the older history…", "dim");
         break;

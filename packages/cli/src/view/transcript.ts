@@ -1,4 +1,12 @@
-import type { AssistantMessage, Entry, LaneSnapshot, ToolResultMessage, Wait } from "keelson";
+import {
+  type AssistantMessage,
+  type Entry,
+  type LaneSnapshot,
+  type ModelIdentity,
+  modelName,
+  type ToolResultMessage,
+  type Wait,
+} from "keelson";
 import type { Style } from "../output.ts";
 import { oneLine } from "../text.ts";
 import {
@@ -18,8 +26,11 @@ export type Line = readonly [text: string, style?: Style];
 /** How many lines of a tool's result are shown, unless all are asked for. */
 const RESULT_LINES = 5;
 
-/** An entry as a heading over indented text, so that no text can pass for a heading. */
-export function entryLines(entry: Entry, whole = false): Line[] {
+/**
+ * An entry as a heading over indented text, so that no text can pass for a heading.
+ * @param usual The lane's model. A response of any other is marked with its name.
+ */
+export function entryLines(entry: Entry, usual: ModelIdentity | undefined, whole = false): Line[] {
   switch (entry.type) {
     case "compaction":
       return [
@@ -33,7 +44,7 @@ export function entryLines(entry: Entry, whole = false): Line[] {
     case "message": {
       const { message, approval } = entry;
       if (message.role === "user") return [["user", "cyan"], ...indent(describeContent(message))];
-      if (message.role === "assistant") return responseLines(message, whole);
+      if (message.role === "assistant") return responseLines(message, usual, whole);
       const decided = approval && `${approval.decision}${approval.by ? ` by ${approval.by}` : ""}`;
       return resultLines(message, whole, decided);
     }
@@ -41,10 +52,10 @@ export function entryLines(entry: Entry, whole = false): Line[] {
 }
 
 /** What a lane is doing, what is queued on it, or how its last operation went wrong. */
-export function* stateLines({ operation, queues, lastResult }: LaneSnapshot): Iterable<Line> {
+export function* stateLines({ operation, queues, lastResult, configuration }: LaneSnapshot): Iterable<Line> {
   if (operation) {
     const { streamingMessage, finishedTools, runningTools, waits } = operation;
-    if (streamingMessage) yield* responseLines(streamingMessage, false);
+    if (streamingMessage) yield* responseLines(streamingMessage, configuration.model, false);
     for (const { result } of finishedTools) yield* resultLines(result, false);
     for (const { toolName, args, partialResult } of runningTools) {
       yield [`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"];
@@ -84,7 +95,7 @@ function waitLines(wait: Wait): Line[] {
   }
 }
 
-function responseLines(message: AssistantMessage, whole: boolean): Line[] {
+function responseLines(message: AssistantMessage, usual: ModelIdentity | undefined, whole: boolean): Line[] {
   const notes: Partial<Record<AssistantMessage["stopReason"], string>> = {
     error: `failed: ${message.errorMessage ?? "no reason was given"}`,
     aborted: "aborted",
@@ -92,7 +103,9 @@ function responseLines(message: AssistantMessage, whole: boolean): Line[] {
     pending: "so far",
     deferred: "deferred",
   };
-  const remark = notes[message.stopReason];
+  const model = modelName({ provider: message.provider, modelId: message.model });
+  const isUnusual = usual?.provider && model !== modelName(usual);
+  const remark = [isUnusual && model, notes[message.stopReason]].filter(Boolean).join(", ");
   const body = message.content.flatMap((block): Line[] => {
     if (block.type === "text") return indent(block.text);
     if (block.type === "thinking") return whole ? indent(block.thinking, "dim") : [];

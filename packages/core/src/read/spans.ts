@@ -23,6 +23,8 @@ export interface Span {
 }
 
 const ERROR_CHARS = 300;
+/** What a commit and a few hooks may take. */
+const AT_ONCE_MS = 250;
 
 /** A usage row, without what an application may have added to it. */
 export type Charge = Omit<UsageRow, "details">;
@@ -81,7 +83,7 @@ export function settledSpans(
   for (const step of steps) {
     if (step.kind === "other") response = undefined;
     else if (step.kind === "response") {
-      if (response?.failed) {
+      if (response?.failed && !isFallback(response, step.span)) {
         spans.push({
           kind: "retry",
           name: "backoff",
@@ -103,9 +105,15 @@ export function settledSpans(
     // A summary's start is not stored, so it counts from the run's last write before it.
     const startedAt = Math.max(summarisedAt, steps.findLast(({ seq }) => seq < row.seq)?.timestamp ?? 0);
     summarisedAt = row.timestamp;
-    spans.push({ kind: "summary", name: "summary", startedAt, endedAt: summarisedAt, ...spend([row]) });
+    const name = row.model ? `summary by ${row.model.modelId}` : "summary";
+    spans.push({ kind: "summary", name, startedAt, endedAt: summarisedAt, ...spend([row]) });
   }
   return spans;
+}
+
+/** Whether a request followed a failed one with no wait, and to another model. */
+function isFallback(failed: Extract<Step, { kind: "response" }>, next: Span): boolean {
+  return next.name !== failed.span.name && next.startedAt - failed.timestamp < AT_ONCE_MS;
 }
 
 type CallResult = Pick<Entry<"message">, "approval" | "startedAt" | "recovered"> & {

@@ -3,6 +3,7 @@ import {
   type Model,
   modelIdentity,
   modelName,
+  NEWER_MODELS,
   TOOL_NAME,
   type ToolDeclaration,
   wellFormed,
@@ -104,7 +105,7 @@ function checkFallback(fallback: readonly Model[] = [], first: Model): readonly 
   for (const [index, model] of (fallback as readonly Model[]).entries()) {
     if (!model)
       throw new InvalidInput(
-        `fallback[${index}] is no model. If it came from getModel, check the provider and id.`,
+        `fallback[${index}] is no model. If it came from getModel, check the provider and id. ${NEWER_MODELS}`,
       );
     const name = modelName(modelIdentity(checkModel(model)));
     const same = name === modelName(modelIdentity(first)) ? first : named.get(name);

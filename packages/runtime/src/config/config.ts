@@ -4,6 +4,7 @@ import {
   type Model,
   type Models,
   modelIdentity,
+  NEWER_MODELS,
 } from "@keelson/core/internal";
 import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson, toMessages } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
@@ -56,7 +57,7 @@ export function resolveConfig(options: AgentOptions): Config {
   const model = options.model ?? models.defaultModel;
   if (!model) {
     throw new InvalidInput(
-      "The harness has no model. Pass `model`; if it came from getModel, check the provider and id.",
+      `The harness has no model. Pass \`model\`; if it came from getModel, check the provider and id. ${NEWER_MODELS}`,
     );
   }
   const resources = checkOptions(options.resources ?? {}, "resources", ["skills", "promptTemplates"]);

@@ -15,6 +15,18 @@ import {
 
 const tracer = trace.getTracer("keelson");
 
+/** The conventions' names for the providers that either pi-ai or the AI SDK calls something else. */
+const PROVIDER_NAMES: readonly (readonly [ids: RegExp, name: string])[] = [
+  [/^(?:amazon-bedrock|bedrock(?:-mantle)?)(?:\.|$)/, "aws.bedrock"],
+  [/^azure(?:-openai-responses)?$/, "azure.ai.openai"],
+  [/^(?:google[-.]vertex|googleVertex|vertex)(?:\.|$)/, "gcp.vertex_ai"],
+  [/^google$/, "gcp.gemini"],
+  [/^mistral$/, "mistral_ai"],
+  [/^(?:moonshotai(?:-cn)?|kimi-coding)$/, "moonshot_ai"],
+  [/^openai-codex$/, "openai"],
+  [/^xai$/, "x_ai"],
+];
+
 /** A span, and the context of the work within it. With no OpenTelemetry SDK registered it records nothing. */
 export class Traced {
   readonly context: Context;
@@ -79,7 +91,7 @@ export function traceRequest(
 ): Traced {
   const attributes = {
     "gen_ai.conversation.id": sessionId,
-    "gen_ai.provider.name": provider,
+    "gen_ai.provider.name": PROVIDER_NAMES.find(([ids]) => ids.test(provider))?.[1] ?? provider,
     "gen_ai.request.model": model,
     "keelson.request.purpose": purpose,
   };
@@ -94,6 +106,10 @@ export function endRequest(span: Traced, { message, failure }: ModelResponse): v
     "gen_ai.response.finish_reasons": [message.stopReason],
     // The convention counts cached tokens as input too.
     "gen_ai.usage.input_tokens": input + cacheRead + cacheWrite,
+    "gen_ai.usage.cache_read.input_tokens": cacheRead,
+    "gen_ai.usage.cache_write.input_tokens": cacheWrite,
+    // The earlier name of the same count, which OpenTelemetry's own package of constants still has.
+    "gen_ai.usage.cache_creation.input_tokens": cacheWrite,
     "gen_ai.usage.output_tokens": output,
   }));
 }

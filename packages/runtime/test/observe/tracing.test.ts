@@ -1,4 +1,5 @@
 import { subagent } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
 import { unwrap, withTelemetryContext } from "@keelson/session";
 import { ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import {
@@ -34,6 +35,37 @@ async function request(name, work) {
   await work(withTelemetryContext(trace.setSpan(ROOT_CONTEXT, span)));
   span.end();
 }
+
+test.each([
+  ["aws.bedrock", ["amazon-bedrock", "bedrock.anthropic"]],
+  ["azure.ai.openai", ["azure-openai-responses", "azure"]],
+  ["gcp.vertex_ai", ["google-vertex", "google.vertex", "googleVertex.anthropic", "vertex"]],
+  ["gcp.gemini", ["google"]],
+  ["mistral_ai", ["mistral"]],
+  ["moonshot_ai", ["moonshotai", "moonshotai-cn"]],
+  ["openai", ["openai", "openai-codex"]],
+  ["x_ai", ["xai"]],
+  ["google-proxy", ["google-proxy"]],
+])(
+  "a request's span has the conventions' provider name %s, and its cached tokens",
+  async (name, providers) => {
+    const usage = { input: 10, cacheRead: 200, cacheWrite: 30, output: 5 };
+    for (const provider of providers) {
+      const { harness } = await world().open(
+        scriptedModels([{ text: "Hi", usage }], { model: { provider } }),
+      );
+      await harness.prompt("Go");
+    }
+    const attributes = {
+      "gen_ai.provider.name": name,
+      "gen_ai.usage.input_tokens": 240,
+      "gen_ai.usage.cache_read.input_tokens": 200,
+      "gen_ai.usage.cache_write.input_tokens": 30,
+      "gen_ai.usage.cache_creation.input_tokens": 30,
+    };
+    expect(named("chat model")).toMatchObject(providers.map(() => ({ attributes })));
+  },
+);
 
 test("concurrent runs each nest under their own caller, down to a tool's own spans", async () => {
   const t = (_, call) => tracer.startSpan("query", {}, call.context.telemetryContext).end();
