@@ -59,6 +59,12 @@ function alwaysThinks(model: Model): boolean {
   return isNewGemini(model) || /gemini-2\.5-pro/i.test(model.id);
 }
 
+/** Every new Gemini takes the level `LOW`, but only some take `MINIMAL`. */
+function takesMinimal(model: Model & { thinkingLevelMap?: { minimal?: string | null } }): boolean {
+  const stated = model.thinkingLevelMap?.minimal;
+  return stated === undefined ? /gemini-3(?:\.[0-6])?-flash|flash-lite/i.test(model.id) : stated !== null;
+}
+
 /** The calls of each response in the history that made any. */
 function callsByResponse({ messages = [] }: Call): ToolCall[][] {
   return messages
@@ -103,11 +109,7 @@ function signChatCalls(text: string, call: Call): Repair {
 
 /** Where thinking cannot be turned off, "off" means as little as the model allows. */
 function leastGeminiThinking(text: string, { model }: Call): Repair {
-  const { thinkingLevelMap } = model as { thinkingLevelMap?: { minimal?: string | null } };
-  const asked =
-    thinkingLevelMap?.minimal === null
-      ? /"thinkingBudget":0|"thinkingLevel":"MINIMAL"/
-      : /"thinkingBudget":0/;
+  const asked = takesMinimal(model) ? /"thinkingBudget":0/ : /"thinkingBudget":0|"thinkingLevel":"minimal"/i;
   if (!alwaysThinks(model) || !asked.test(text)) return false;
   return ({ generationConfig: config }) => {
     if (!config?.thinkingConfig || !asked.test(JSON.stringify(config.thinkingConfig))) return;
