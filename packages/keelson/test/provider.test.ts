@@ -183,8 +183,12 @@ describe.each(["openai", "anthropic"])("through pi-ai in the %s format", (format
     for (const prompt of ["One", "Two", "Three", "Four"]) {
       const outcome = unwrap(await harness.prompt({ prompt, images: prompt === "Four" ? [] : images }));
       expect(outcome.kind).toBe("completed");
+      // Only one fits, and that is the prompt's own.
+      const shown = requests.at(-1).messages.filter(({ images }) => images.length > 0);
+      expect(shown.map(({ text }) => text)).toEqual([prompt === "Four" ? "Three" : prompt]);
     }
-    expect(requests.filter(({ bytes }) => bytes > 1_000_000)).toHaveLength(1);
+    // The second image is refused with the first, a probe confirms that, and the third is refused with the second.
+    expect(requests.filter(({ bytes }) => bytes > 1_000_000)).toHaveLength(3);
     expect(requests.at(-1).messages.map(({ text }) => text)).toContainEqual(expect.stringMatching(/^One/));
   });
 
@@ -198,8 +202,10 @@ describe.each(["openai", "anthropic"])("through pi-ai in the %s format", (format
       { tools: [tool("draw", () => ({ content: [broken] }))] },
     );
     expect(unwrap(await harness.prompt(GO)).kind).toBe("completed");
-    expect(requests.map(({ messages }) => messages[0].text)).toEqual(["Go", "Go", "Go"]);
-    expect(requests[2].messages.at(-1).text).toMatch(/image was left out/);
+    const whole = requests.filter(({ maxTokens, messages }) => maxTokens > 16 && messages[0].text === "Go");
+    expect([whole.length, whole.at(-1)]).toEqual([3, requests.at(-1)]);
+    expect(await history(harness)).not.toContain("compaction");
+    expect(requests.at(-1).messages.at(-1).text).toMatch(/image was left out/);
     expect(await results(harness)).toMatchObject([{ content: [broken] }]);
   });
 

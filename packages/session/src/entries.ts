@@ -9,6 +9,35 @@ export interface ApprovalDecision {
   readonly decidedAt: number;
 }
 
+/** A plainer way to write a history, for a provider that refuses the usual one. */
+export type PlainForm =
+  | "no_thinking"
+  | "plain_call_ids"
+  | "one_call_a_turn"
+  | "calls_as_text"
+  | "answer_after_results"
+  | "alternating_roles"
+  | "plain_text"
+  | "no_system_role";
+
+/** How one model, named as `provider/id`, is shown its history since it refused it. Positions count a request's messages. */
+export type HistoryChange = { readonly model: string } & (
+  | {
+      readonly kind: PlainForm;
+      /** How many messages it holds for. Without this, it holds for those to come as well. */
+      readonly upTo?: number;
+    }
+  | {
+      /** What is left out. A `prompt` is sent only while nothing but its own answer follows it. */
+      readonly kind: "image" | "file" | "message" | "prompt";
+      readonly at: number;
+      /** The position of an image or a file in its message. */
+      readonly block?: number;
+      /** A hash of what is left out, by which it is found if a hook has moved it. */
+      readonly key: number;
+    }
+);
+
 /** An entry that holds a message. */
 export interface MessageBody {
   readonly type: "message";
@@ -21,6 +50,8 @@ export interface MessageBody {
   readonly startedAt?: number;
   /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */
   readonly recovered?: true;
+  /** On a response: the changes that its request needed. They hold for the later requests of its branch. */
+  readonly adapted?: readonly HistoryChange[];
 }
 
 /** An entry that stands in for everything before it in the model's context. */
@@ -30,6 +61,8 @@ export interface CompactionBody {
   /** The recent messages that the model still sees after the summary. */
   readonly retainedTail: readonly Message[];
   readonly tokensBefore: number;
+  /** The earlier changes that still bear on the retained messages. */
+  readonly adapted?: readonly HistoryChange[];
 }
 
 /** An entry that tells the model what happened on a branch that was left. */

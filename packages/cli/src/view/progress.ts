@@ -74,6 +74,9 @@ class Progress {
         if (event.error) line(`Falling back on ${modelName(event.to)}, after: ${event.error}`, "yellow");
         else line(`Asking ${modelName(event.to)}, since ${modelName(event.from)} has just failed.`, "dim");
         break;
+      case "history_adapted":
+        line(`The model refused the history. From now on it gets: ${event.description}.`, "yellow");
+        break;
       case "compaction_start":
         line("Summarising the older history…", "dim");
         break;

@@ -41,7 +41,7 @@ export function planCompaction(
   { contextWindow, maxBytes, scale }: Room,
 ): ContextPosition | null | undefined {
   const items = itemsOf(transcript, projectors);
-  const dropsMedia = reason !== "threshold" && items.some(({ message }) => hasMedia(message));
+  const dropsMedia = reason === "manual" && items.some(({ message }) => hasMedia(message));
   const heldBytes = jsonSize(transcript);
   const isFresh = transcript.at(-1)?.type === "compaction" && heldBytes <= maxBytes / 2;
   // Entries that the model does not see take memory too, and a compaction drops them even if it summarises nothing.
@@ -72,7 +72,7 @@ export function planCompaction(
       cut = Math.min(cut, newest);
     return cut > 0 || sheds ? positionAt(Math.max(cut, 0)) : undefined;
   }
-  if (cut > 0 || (reason === "overflow" && dropsMedia)) return positionAt(cut);
+  if (cut > 0) return positionAt(cut);
   // All of it would fit in the tail, yet it has to shrink: keep the last exchange, if there is an earlier one.
   const lastPrompt = items.findLastIndex(({ message }) => message.role === "user");
   return lastPrompt > 0 ? positionAt(lastPrompt) : null;
@@ -100,8 +100,7 @@ export function summarySource(
   return {
     previousSummary,
     messages: messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)]),
-    // An image can be too large or unreadable for a provider, so these two are also the way to be rid of one.
-    retainedTail: goal.reason === "threshold" ? tail : tail.map(withoutMedia),
+    retainedTail: goal.reason === "manual" ? tail.map(withoutMedia) : tail,
   };
 }
 

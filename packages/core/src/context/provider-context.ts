@@ -2,11 +2,13 @@ import {
   type AssistantMessage,
   type Entry,
   frozen,
+  type HistoryChange,
   type Message,
   type ToolCall,
   type ToolResultMessage,
 } from "@keelson/session";
 import type { Model } from "../models.ts";
+import { changesFor } from "../refusals/changes.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse, summaryMessage } from "./entry-messages.ts";
 import { type InputSize, Meter } from "./meter.ts";
 import { GO_ON, OPENING, repairPrompt, repairResult, saysSomething, userNote } from "./repairs.ts";
@@ -32,6 +34,8 @@ interface Slot {
  * on the entries before it, so the context grows at its end and is the same after a restart.
  */
 export class ProviderContext {
+  /** What this model's refusals have called for. They are applied after the hooks, so not to these messages. */
+  readonly changes: HistoryChange[] = [];
   readonly #model: Model;
   readonly #projectors: EntryProjectors;
   readonly #messages: Message[] = [];
@@ -54,6 +58,7 @@ export class ProviderContext {
       );
     }
     for (const message of messages) this.addMessage(message);
+    if ("adapted" in entry) for (const change of changesFor([entry], this.#model)) this.changes.push(change);
     // Usage in a retained tail measured the context before its compaction, so only entries report.
     const message = entry.type === "message" ? entry.message : undefined;
     if (message?.role === "assistant" && !isFailedResponse(message) && message.usage?.totalTokens > 0)

@@ -1,4 +1,12 @@
-import type { ApprovalDecision, Entry, JsonObject, Message, ModelIdentity, UsageRow } from "@keelson/session";
+import type {
+  ApprovalDecision,
+  Entry,
+  HistoryChange,
+  JsonObject,
+  Message,
+  ModelIdentity,
+  UsageRow,
+} from "@keelson/session";
 import type { Frame } from "../frames.ts";
 import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult } from "../state/outcome.ts";
@@ -33,6 +41,8 @@ export interface LaneEventFields {
   retry_end: { attempt: number; success: boolean };
   /** `error` is the last failure in this attempt. There is none if `from` was skipped for its cool-down. */
   model_fallback: { from: ModelIdentity; to: ModelIdentity; error?: string };
+  /** From now on `model` is shown its history with these changes too, because it refused it. */
+  history_adapted: { model: ModelIdentity; changes: readonly HistoryChange[]; description: string };
   queue_update: InboxView;
   operation_update: OperationProgress;
   operation_abort: { drained: Drained };

@@ -1,4 +1,4 @@
-import type { DeferredHandle, JsonObject, ModelIdentity, Usage } from "@keelson/session";
+import type { DeferredHandle, HistoryChange, JsonObject, ModelIdentity, Usage } from "@keelson/session";
 import type { FailedAttempt } from "../models.ts";
 import type { Drained } from "./inbox.ts";
 import type { Capture, OperationSettings } from "./settings.ts";
@@ -71,6 +71,23 @@ export interface TriedModel {
   readonly passed: boolean;
 }
 
+/** A search for a history that a model takes, after it has refused one. */
+export interface Recovery {
+  /** As `provider/id`. */
+  readonly model: string;
+  /** How the first request failed: it was refused, it kept getting server errors, or a content filter blocked it. */
+  readonly cause: "refusal" | "errors" | "filter";
+  readonly error: string;
+  /** For each request of the search so far, whether the provider took it. */
+  readonly taken: readonly boolean[];
+  /** What the latest request was: one whose answer is thrown away, or the whole one with these changes. */
+  readonly asked?: "probe" | readonly HistoryChange[];
+  /** The server error that may stand for a refusal. */
+  readonly status?: number;
+  /** A request has failed with it. Next is a tiny one, and if that is answered, the same again. */
+  readonly doubt?: "control" | "again";
+}
+
 /** What has happened since the last good response. Each flag's event happens at most once. */
 export interface TurnMarks {
   readonly steered?: boolean;
@@ -79,6 +96,9 @@ export interface TurnMarks {
   /** They belong to an earlier request if the attempt is a first one. */
   readonly setbacks?: Setbacks;
   readonly tried?: readonly TriedModel[];
+  readonly recovery?: Recovery;
+  /** The tokens of the history when a recovery last had it compacted. */
+  readonly shrunkFrom?: number;
 }
 
 /** What every state carries. */
@@ -154,6 +174,8 @@ export interface SummaryTask {
   readonly partial?: { readonly chars: number; readonly summary: string };
   /** How often a request or its answer was too large, and the next one halved. */
   readonly halvings?: number;
+  /** Stands in for the model's window, which has proved to be smaller than stated. */
+  readonly window?: number;
 }
 
 /** The 13 places where an operation can stand. */

@@ -5,11 +5,13 @@ import { overThreshold, planCompaction } from "../context/compaction.ts";
 import { entryMessages } from "../context/entry-messages.ts";
 import type { Model } from "../models.ts";
 import { dueAtCheckpoint, type InboxItem } from "../state/inbox.ts";
+import type { SummaryGoal } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, endOperation, failure } from "./end.ts";
 import { forgetTried } from "./fallback.ts";
 import { placeItems } from "./inbox.ts";
 import { mistakesFailure } from "./mistakes.ts";
+import { endRecovery } from "./recovery.ts";
 import { historyLimit, historyProblem } from "./room.ts";
 import { recapture } from "./settings.ts";
 import { limitFailure } from "./spend.ts";
@@ -93,11 +95,24 @@ export function compactIfDue(draft: Draft, reason: "threshold" | "overflow", mod
   const room = { contextWindow: model.contextWindow, maxBytes, scale: context.scale };
   const keepFrom = planCompaction(draft.transcript(), projectors, reason, settings, room);
   if (keepFrom === undefined) return false;
-  const turn = { ...state.turn, compacted: true, overflowed: reason === "overflow" || undefined };
-  const goal = { kind: "compaction", reason, keepFrom, tokensBefore } as const;
-  draft.enter({ at: "summary.deciding", task: { goal } }, { turn });
-  draft.emit({ type: "compaction_start", reason });
+  startCompaction(draft, { kind: "compaction", reason, keepFrom, tokensBefore });
   return true;
+}
+
+/** Takes a run to `summary.deciding`. */
+export function startCompaction(
+  draft: Draft,
+  goal: SummaryGoal & { kind: "compaction" },
+  window?: number,
+): void {
+  const { reason } = goal;
+  const turn = {
+    ...draft.operation.state.turn,
+    compacted: true,
+    overflowed: reason === "overflow" || undefined,
+  };
+  draft.enter({ at: "summary.deciding", task: { goal, window } }, { turn });
+  draft.emit({ type: "compaction_start", reason });
 }
 
 function beginTurn(draft: Draft): void {
@@ -106,6 +121,7 @@ function beginTurn(draft: Draft): void {
   if (!model) return;
   recapture(draft);
   forgetTried(draft);
+  endRecovery(draft);
   try {
     if (compactIfDue(draft, "threshold", model)) return;
     const problem = historyProblem(draft);

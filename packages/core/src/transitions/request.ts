@@ -2,25 +2,29 @@
 import { write } from "@keelson/session";
 import { applyFrames } from "../frames.ts";
 import { type Model, modelIdentity } from "../models.ts";
+import type { Trial } from "../refusals/search.ts";
 import { blankResponse } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { RequestIntent } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { announceFallback, forgetTried } from "./fallback.ts";
+import { endRecovery, isProbing, noteTrial } from "./recovery.ts";
 
 /** `assistant.ready`: the intent to make a turn's request. */
-export function intendRequest(draft: Draft, model: Model): RequestIntent {
+export function intendRequest(draft: Draft, model: Model, trial?: Trial): RequestIntent {
   const request = newIntent(draft, model);
   draft.enter({ at: "assistant.effect_pending", attempt: draft.at<"assistant.ready">().attempt, request });
+  noteTrial(draft, request.model, trial);
   announceFallback(draft, request.model);
-  draft.emit({ type: "turn_start" });
+  if (!isProbing(draft)) draft.emit({ type: "turn_start" });
   return request;
 }
 
 /** `summary.ready`: the intent to ask for a part of a summary. The parts that are done survive a crash. */
-export function intendSummary(draft: Draft, model: Model): RequestIntent {
+export function intendSummary(draft: Draft, model: Model, trial?: Trial): RequestIntent {
   const { task, attempt } = draft.at<"summary.ready">();
   draft.enter({ at: "summary.effect_pending", task, attempt });
+  noteTrial(draft, modelIdentity(model), trial);
   announceFallback(draft, modelIdentity(model));
   return newIntent(draft, model);
 }
@@ -39,6 +43,7 @@ export function intendPoll(draft: Draft, model: Model): RequestIntent {
 export function abandonDeferred(draft: Draft): void {
   discardPoll(draft);
   forgetTried(draft);
+  endRecovery(draft);
   draft.enter({ at: "assistant.ready", attempt: 1 });
 }
 

@@ -1,7 +1,7 @@
 // The outcome of a request or a poll. One commit stores the response, its usage and the next state.
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
-import type { FailedAttempt, Model, ModelResponse } from "../models.ts";
+import type { FailedAttempt, ModelResponse } from "../models.ts";
 import { blankResponse, classifyResponse, markResponse, type Verdict } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { DeferredWait, OperationState } from "../state/operation.ts";
@@ -11,14 +11,10 @@ import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
 import { passOver } from "./fallback.ts";
+import { advanceRecovery, attemptAfter, isProbing, keepChanges } from "./recovery.ts";
+import { type Asked, blockedChanges, recoveryCause } from "./refused-turn.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
 import { charge, limitFailure } from "./spend.ts";
-
-/** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
-export interface Asked {
-  readonly model: Model;
-  readonly toolNames: readonly string[];
-}
 
 type Pending = OperationState<"assistant.effect_pending" | "deferred.effect_pending">;
 
@@ -50,14 +46,29 @@ export function settleResponse(
     return;
   }
 
+  const probing = isProbing(draft);
+  const asksAgain =
+    asked &&
+    !draft.cancelled &&
+    advanceRecovery(draft, model, response, recoveryCause(draft, response, asked));
+  if (asksAgain || probing) {
+    settleTrial(draft, message, asksAgain ? undefined : verdict, { probing, isOrphan: !asked });
+    return;
+  }
+
+  const good = verdict.kind === "answer" || verdict.kind === "tools";
+  const isBlocked = asked && verdict.kind === "error" && verdict.failure.filtered;
+  const adapted =
+    good || isBlocked
+      ? keepChanges(draft, model, isBlocked ? blockedChanges(draft, asked) : undefined)
+      : undefined;
   const recovered = asked ? undefined : true;
   draft.place(
-    { type: "message", message, startedAt: message.timestamp, recovered },
+    { type: "message", message, startedAt: message.timestamp, recovered, adapted },
     responseId,
     shown && !recovered,
   );
   charge(draft, { id: usageId, source: "assistant", model, entryId: responseId, usage: message.usage });
-  const good = verdict.kind === "answer" || verdict.kind === "tools";
   const { tally, turn } = draft.operation.state;
   draft.amend({
     tally: { ...tally, turns: tally.turns + (good ? 1 : 0), lastResponseId: responseId },
@@ -91,7 +102,7 @@ export function withholdResponse(draft: Draft, usage: Usage, ending: Ending, fra
   charge(draft, { id: request.usageId, source: "assistant", model: request.model, usage });
   if ("attempt" in state && state.attempt > 1)
     draft.emit({ type: "retry_end", attempt: state.attempt, success: false });
-  draft.emit({ type: "turn_end" });
+  if (!isProbing(draft)) draft.emit({ type: "turn_end" });
   endOperation(draft, draft.cancelled ? { kind: "aborted" } : ending);
 }
 
@@ -115,6 +126,39 @@ export function failRequest(draft: Draft, error: string, failed: FailedAttempt):
   }
 }
 
+/** How a run ends whose request cannot be made to fit. */
+export function overflowFailure(error: string): Ending {
+  const next = "Shorten the system prompt, offer fewer tools, compact, or use a model with a larger window.";
+  return failure("context_overflow", `The request does not fit the model (${error}). ${next}`);
+}
+
+/**
+ * A request that was refused, or was only a probe, leaves no entry.
+ * @param verdict Left out if the request has answered its question, so that the next is made at once.
+ */
+function settleTrial(
+  draft: Draft,
+  { usage }: AssistantMessage,
+  verdict: Verdict | undefined,
+  { probing, isOrphan }: { readonly probing: boolean; readonly isOrphan: boolean },
+): void {
+  const state = draft.at<Pending["at"]>();
+  const { usageId, model } = state.request;
+  const attempt = "attempt" in state ? state.attempt : 1;
+  if (usage.totalTokens + usage.cost.total > 0)
+    charge(draft, { id: usageId, source: "assistant", model, usage });
+  if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: probing && !verdict });
+  if (!probing) draft.emit({ type: "turn_end" });
+  const ending = draft.cancelled ? ({ kind: "aborted" } as const) : !verdict && limitFailure(draft);
+  if (ending) endOperation(draft, ending);
+  else if (!verdict) draft.enter({ at: "assistant.ready", attempt: attemptAfter(draft, attempt) });
+  else {
+    const failed = verdict.kind === "error" ? verdict.failure : { retryable: false };
+    const error = "error" in verdict ? verdict.error : "The request failed.";
+    failRequest(draft, error, { ...failed, model: isOrphan ? undefined : model });
+  }
+}
+
 function follow(
   draft: Draft,
   state: Pending,
@@ -130,12 +174,7 @@ function follow(
     case "overflow":
       try {
         if (asked && compactIfDue(draft, "overflow", asked.model)) break;
-        const next =
-          "Shorten the system prompt, offer fewer tools, compact, or use a model with a larger window.";
-        endOperation(
-          draft,
-          failure("context_overflow", `The request does not fit the model (${verdict.error}). ${next}`),
-        );
+        endOperation(draft, overflowFailure(verdict.error));
       } catch (error) {
         endOperation(draft, callbackFailure("An entry projector", error));
       }

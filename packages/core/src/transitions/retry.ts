@@ -13,7 +13,7 @@ export interface GivenUp {
 }
 
 /** After this many failures beside requests that were answered, it is the request that is at fault. */
-const MAX_FAILURES_ALONE = 5;
+export const MAX_FAILURES_ALONE = 5;
 
 /** A provider or a policy can name a later time, but no `Date` can show it. */
 const LAST_DATE = 8.64e15;

@@ -7,6 +7,7 @@ import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
 import { forgetTried, passOver } from "./fallback.ts";
+import { advanceRecovery, attemptAfter, carriedChanges, endRecovery, isProbing } from "./recovery.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
 import { charge, limitFailure } from "./spend.ts";
@@ -40,6 +41,7 @@ export function decideSummary(draft: Draft, decision: SummaryDecision, material:
   } else {
     recapture(draft);
     forgetTried(draft);
+    endRecovery(draft);
     draft.enter({ at: "summary.ready", task: taskOf(draft), attempt: 1 });
   }
 }
@@ -59,11 +61,19 @@ export function settleSummary(
   charge(draft, { source: "summary", model, usage: response.message.usage });
   const problem = summaryProblem(response);
   const summary = messageText(response.message).trim();
+  const { refused, filtered, overflow } = response.failure ?? {};
+  const isRefusal = refused || filtered || (overflow && task.halvings === MAX_HALVINGS);
+  const probing = isProbing(draft);
+  const asksAgain = advanceRecovery(draft, model, response, isRefusal ? "refusal" : undefined);
   if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: !problem && !draft.cancelled });
-  const limit = (problem || stopsAt !== undefined) && limitFailure(draft);
-  if (!problem) forgetTried(draft);
+  const limit = (problem || probing || stopsAt !== undefined) && limitFailure(draft);
+  if (!problem && !probing) {
+    forgetTried(draft);
+    endRecovery(draft);
+  }
   if (draft.cancelled) dropSummary(draft, "aborted");
   else if (limit) stopSummary(draft, limit);
+  else if (asksAgain) draft.enter({ at: "summary.ready", task, attempt: attemptAfter(draft, attempt) });
   else if (problem) failSummary(draft, problem.error, { ...problem.failure, model });
   else if (stopsAt === undefined) applySummary(draft, summary, material);
   else
@@ -125,12 +135,9 @@ function applySummary(draft: Draft, summary: string, { source, branch }: Summary
     commitNavigation(draft, goal, branch, summary);
     return;
   }
-  draft.place({
-    type: "compaction",
-    summary,
-    retainedTail: source.retainedTail,
-    tokensBefore: goal.tokensBefore,
-  });
+  const { retainedTail } = source;
+  const body = { type: "compaction", summary, retainedTail, tokensBefore: goal.tokensBefore } as const;
+  draft.place({ ...body, adapted: carriedChanges(draft, body) });
   if (goal.reason === "manual") {
     endOperation(draft, { kind: "completed" });
   } else {
@@ -149,6 +156,8 @@ export function failSummary(draft: Draft, error: string, failure: FailedAttempt)
   }
   const next = scheduleRetry(draft, round.error, round.failure);
   const halvings = failure.overflow ? Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) : task.halvings;
+  // A search's answers were about another text.
+  if (halvings !== task.halvings) endRecovery(draft);
   if ("code" in next) dropSummary(draft, "failed", next.message);
   else draft.enter({ at: "summary.retry_wait", task: { ...task, halvings }, ...next });
 }

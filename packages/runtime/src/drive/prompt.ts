@@ -1,5 +1,6 @@
 import {
   callbackFailure,
+  concludeTurn,
   contextOf,
   type Draft,
   endOperation,
@@ -9,8 +10,11 @@ import {
   intendRequest,
   type Model,
   type ModelRequest,
+  nextTrial,
   preambleTokens,
+  refusedTurn,
   type ToolDeclaration,
+  trialOptions,
 } from "@keelson/core/internal";
 import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
@@ -51,7 +55,14 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
   }
-  const options = yield* requestOptions(drive, model, "turn", capture.streamOptions);
+  const unchanged = () => ({ systemPrompt: prompt.systemPrompt, messages: prompt.messages() });
+  const trial = nextTrial(draft, model, draft.contextFor(model).changes, () =>
+    refusedTurn(draft, model, unchanged()),
+  );
+  if (trial && !("prompt" in trial))
+    return { name: "conclude", plan: (tx) => concludeTurn(tx, model, unchanged(), trial) };
+  const changed = trial?.prompt();
+  const options = trialOptions(trial, yield* requestOptions(drive, model, "turn", capture.streamOptions));
   const attempt = new Attempt(drive, draft, choice, options);
   const held = yield* attempt.holdBack(failRequest);
   if (held) return held;
@@ -61,9 +72,9 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
       purpose: "turn",
       sessionId: shared.sessionKey,
       ...fitOutput({ model, options }, prompt.size),
-      systemPrompt: prompt.systemPrompt,
+      systemPrompt: (changed ?? prompt).systemPrompt,
       get messages() {
-        return prompt.messages();
+        return changed?.messages ?? prompt.messages();
       },
       tools,
       thinkingLevel: capture.thinkingLevel,
@@ -72,12 +83,12 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     };
     return models.stream(request, onFrame, context);
   });
-  const asked = { model, toolNames: tools.map(({ name }) => name) };
+  const asked = { model, toolNames: tools.map(({ name }) => name), prompt: unchanged };
   return {
     name: "request",
     intends: true,
     plan(tx) {
-      const intent = intendRequest(tx, model);
+      const intent = intendRequest(tx, model, trial);
       tx.onCommit(() => {
         drive.request = { purpose: "turn", intent, asked, options, call };
       });

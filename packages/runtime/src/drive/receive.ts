@@ -1,6 +1,7 @@
 // From the committed intent of a turn's request or poll to its committed outcome.
 import {
   blankResponse,
+  isProbing,
   type ModelResponse,
   type RequestIntent,
   readFrames,
@@ -30,11 +31,14 @@ export async function receiveResponse(
   const log = new FrameLog(drive, intent.responseId, blank);
   let received: ModelResponse = { message: blank };
   let message: AssistantMessage;
+  // Nobody is shown the answer to a probe, and it is not stored, so there is nothing for `after_response` to guard.
+  const probing = isProbing(drive.lane.draft());
+  const show = probing ? undefined : log.add;
   try {
-    received = await drive.shared.responses.gather(streamResponse(drive, purpose, blank, call, log.add));
+    received = await drive.shared.responses.gather(streamResponse(drive, purpose, blank, call, show));
     if (purpose === "turn") noteResponse(drive, asked.model, options, received);
     await log.delivery;
-    ({ message } = await withEffects(checkResponse(drive, received.message)));
+    ({ message } = probing ? received : await withEffects(checkResponse(drive, received.message)));
   } catch (error) {
     if (!(error instanceof HookFailed)) throw error;
     const { state } = drive.operation;

@@ -1,5 +1,7 @@
 import {
   blankResponse,
+  changesFor,
+  concludeSummary,
   decideSummary,
   dropSummary,
   failSummary,
@@ -7,17 +9,24 @@ import {
   intendSummary,
   type Model,
   type ModelRequest,
+  modelIdentity,
+  modelName,
+  nextTrial,
   type OperationState,
   type RequestIntent,
   readTranscript,
+  refusedSummary,
   type SummaryDecision,
   type SummaryMaterial,
   type SummarySource,
   type SummaryTask,
   settleSummary,
+  summarisable,
   summaryPrompt,
   summarySource,
+  summaryTrial,
   textTokens,
+  trialOptions,
 } from "@keelson/core/internal";
 import { type Entry, errorMessage, frozen, InvalidInput, type Message, optionalText } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
@@ -86,16 +95,24 @@ export async function requestSummary(
   const { model } = choice;
   const scale = scaleOf(drive, model);
   const { reserveTokens } = drive.operation.meta.settings.compaction;
-  const { systemPrompt, text, maxTokens, stopsAt } = summaryPrompt(
-    { ...source, messages },
+  const changes = changesFor(drive.lane.transcript, model);
+  const asked = summaryPrompt(
+    { ...source, messages: summarisable(messages, changes) },
     task,
-    model,
+    { ...model, contextWindow: Math.min(task.window ?? model.contextWindow, model.contextWindow) },
     reserveTokens,
     scale,
   );
-  const tokens = textTokens(systemPrompt + text) * scale;
+  const tokens = textTokens(asked.systemPrompt + asked.text) * scale;
+  const { maxTokens, stopsAt } = asked;
+  const refused = () => refusedSummary(modelName(modelIdentity(model)), asked, changes);
+  const move = nextTrial(drive.lane.draft(), model, changes, refused);
+  if (move && !("prompt" in move))
+    return drive.take({ name: "conclude", plan: (tx) => concludeSummary(tx, model, move) });
+  const trial = move && summaryTrial(move);
+  const changed = trial?.prompt();
   const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
-  const options = await withEffects(requestOptions(drive, model, purpose, own));
+  const options = trialOptions(trial, await withEffects(requestOptions(drive, model, purpose, own)));
   const attempt = new Attempt(drive, drive.lane.draft(), choice, options);
   const held = await withEffects(attempt.holdBack(failSummary));
   if (held) return drive.take(held);
@@ -106,7 +123,7 @@ export async function requestSummary(
     name: "request",
     intends: true,
     plan(tx) {
-      intent = intendSummary(tx, model);
+      intent = intendSummary(tx, model, trial);
     },
   });
   if (!intent) return;
@@ -117,8 +134,12 @@ export async function requestSummary(
       purpose,
       sessionId: shared.sessionKey,
       ...fitOutput({ model, options }, { tokens, estimated: tokens }),
-      systemPrompt,
-      messages: frozen([{ role: "user", content: [{ type: "text", text }], timestamp: blank.timestamp }]),
+      systemPrompt: (changed ?? asked).systemPrompt,
+      messages: frozen(
+        changed?.messages ?? [
+          { role: "user", content: [{ type: "text", text: asked.text }], timestamp: blank.timestamp },
+        ],
+      ),
       tools: [],
       thinkingLevel: "off",
       signal,

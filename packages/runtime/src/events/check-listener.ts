@@ -24,6 +24,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   queue_update: true,
   operation_update: true,
   operation_abort: true,
+  history_adapted: true,
   compaction_start: true,
   compaction_end: true,
   navigation_start: true,

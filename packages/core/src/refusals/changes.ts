@@ -1,0 +1,187 @@
+// A model that has refused a history is shown it with changes. They are applied last, after the application's hooks, so a
+// hook that guards the history sees it as it always does, and what a hook adds can be left out too.
+//
+// A hook can drop old messages, and so move the others. Something that is left out is therefore known by its hash, and
+// is looked for from its position backwards. The position tells equal things apart, so that an image which is sent
+// again is not taken for the one that was left out.
+import {
+  type Entry,
+  frozen,
+  type HistoryChange,
+  type InputContent,
+  type Message,
+  messageText,
+  type PlainForm,
+} from "@keelson/session";
+import { type Model, modelIdentity, modelName } from "../models.ts";
+import { blocksOf, inForms, type Prompt, text, userMessage } from "./plain-forms.ts";
+
+/** A change that leaves something out. */
+export type Omission = Extract<HistoryChange, { at: number }>;
+
+/** A change that writes the history in a plainer form. */
+export type FormChange = Extract<HistoryChange, { kind: PlainForm }>;
+
+/** The hash reads this many characters, spread over the whole. The position does the rest. */
+const HASHED_CHARS = 256;
+
+const NOTES = {
+  image: "[An image was left out here, because the provider refused it.]",
+  file: "[A file was left out here, because the provider refused it.]",
+  message: "[A message was left out here, because the provider refused it.]",
+};
+
+const WORDS: Readonly<Record<PlainForm, string>> = {
+  no_thinking: "earlier reasoning left out",
+  plain_call_ids: "plain call ids",
+  one_call_a_turn: "one call a turn",
+  calls_as_text: "calls and results as text",
+  answer_after_results: "an answer after each result",
+  alternating_roles: "alternating roles",
+  plain_text: "text in one piece",
+  no_system_role: "the system prompt in the first message",
+};
+
+/** A prompt as a model with these changes is to see it. */
+export function adapt(prompt: Prompt, changes: readonly HistoryChange[]): Prompt {
+  if (changes.length === 0) return prompt;
+  const reach = new Map(
+    widestForms(changes).map(({ kind, upTo }) => [kind, upTo ?? Number.POSITIVE_INFINITY]),
+  );
+  const { systemPrompt, messages } = inForms({ ...prompt, messages: omit(prompt.messages, changes) }, reach);
+  return { systemPrompt, messages: Object.freeze(messages.map(frozen)) };
+}
+
+/** The messages with a note in place of each thing that is left out. Each keeps its position. */
+export function omit(messages: readonly Message[], changes: readonly HistoryChange[]): Message[] {
+  const places = placesOf(messages, changes);
+  return messages.map((message, at) => {
+    const blocks = places.get(at);
+    if (!blocks) return message;
+    if (message.role === "assistant") {
+      const calls = message.content.flatMap((block) =>
+        block.type === "toolCall" ? { type: block.type, id: block.id, name: block.name, arguments: {} } : [],
+      );
+      return { ...message, content: [text(NOTES.message), ...calls] };
+    }
+    const content = blocks.has(undefined)
+      ? [text(NOTES.message)]
+      : blocksOf(message).map((block, index) =>
+          block.type !== "text" && blocks.has(index) ? text(NOTES[block.type]) : block,
+        );
+    return message.role === "user" ? userMessage(content, message.timestamp) : { ...message, content };
+  });
+}
+
+/** For each image and file that is still shown, oldest first, the change that would leave it out. */
+export function attachmentsOf(
+  model: string,
+  messages: readonly Message[],
+  changes: readonly HistoryChange[],
+): Omission[] {
+  const places = placesOf(messages, changes);
+  return messages.flatMap((message, at) => {
+    const gone = places.get(at);
+    if (message.role === "assistant" || gone?.has(undefined)) return [];
+    return blocksOf(message).flatMap((content, block) =>
+      content.type === "text" || gone?.has(block)
+        ? []
+        : { model, kind: content.type, at, block, key: hash(content.data) },
+    );
+  });
+}
+
+/** The change that leaves out a whole message. */
+export function omissionOf(
+  model: string,
+  kind: "message" | "prompt",
+  message: Message,
+  at: number,
+): Omission {
+  return { model, kind, at, key: hash(wordsOf(message)) };
+}
+
+/** All the text of a message, its reasoning and the arguments of its calls included. */
+export function wordsOf(message: Message): string {
+  if (message.role !== "assistant") return messageText(message);
+  const words = message.content.map((block) => {
+    if (block.type === "toolCall") return JSON.stringify(block.arguments);
+    return block.type === "text" ? block.text : block.thinking;
+  });
+  return words.join("\n");
+}
+
+/** The changes that an entry holds, for any model. */
+export function changesIn(entry: Entry): readonly HistoryChange[] {
+  return ("adapted" in entry && entry.adapted) || [];
+}
+
+/** The changes that some entries hold for one model. */
+export function changesFor(entries: readonly Entry[], model: Model): HistoryChange[] {
+  return entries.flatMap(changesIn).filter((change) => change.model === modelName(modelIdentity(model)));
+}
+
+/** Of each form and model, the change that holds for the most messages. */
+export function widestForms(changes: readonly HistoryChange[]): FormChange[] {
+  const widest = new Map<string, FormChange>();
+  const reach = (change: FormChange) => change.upTo ?? Number.POSITIVE_INFINITY;
+  for (const change of changes) {
+    if ("at" in change) continue;
+    const name = `${change.kind} ${change.model}`;
+    const other = widest.get(name);
+    if (!other || reach(change) > reach(other)) widest.set(name, change);
+  }
+  return [...widest.values()];
+}
+
+/** The changes that are left, with their new positions, when a history loses this many messages from its start. */
+export function shifted(changes: readonly HistoryChange[], by: number): HistoryChange[] {
+  const forms = widestForms(changes).flatMap((change) => {
+    if (change.upTo === undefined) return change;
+    return change.upTo > by ? { ...change, upTo: change.upTo - by } : [];
+  });
+  const omissions = changes.flatMap((change) =>
+    "at" in change && change.at >= by ? { ...change, at: change.at - by } : [],
+  );
+  return [...forms, ...omissions];
+}
+
+/** Changes in a few words, for people. */
+export function describeChanges(changes: readonly HistoryChange[]): string {
+  const kinds = changes.map(({ kind }) => kind);
+  const described = [...new Set(kinds)].map((kind) => {
+    if (kind in WORDS) return WORDS[kind as PlainForm];
+    const count = kinds.filter((other) => other === kind).length;
+    return `${count} ${kind}${count > 1 ? "s" : ""} left out`;
+  });
+  return described.join(", ");
+}
+
+/** By the position of a message, those of its blocks that are left out. `undefined` stands for all of it. */
+function placesOf(messages: readonly Message[], changes: readonly HistoryChange[]) {
+  const places = new Map<number, Set<number | undefined>>();
+  for (const change of changes) {
+    if (!("at" in change)) continue;
+    let at = Math.min(change.at, messages.length - 1);
+    while (at >= 0 && (places.get(at)?.has(change.block) || !isMeant(change, messages[at] as Message))) at--;
+    // To continue a run that failed is to ask the same again.
+    const isAsked = change.kind === "prompt" && messages[at + 1]?.role !== "user";
+    if (at >= 0 && !isAsked) places.set(at, (places.get(at) ?? new Set()).add(change.block));
+  }
+  return places;
+}
+
+function isMeant({ block, key }: Omission, message: Message): boolean {
+  if (block === undefined) return hash(wordsOf(message)) === key;
+  const content: InputContent | undefined =
+    message.role === "assistant" ? undefined : blocksOf(message)[block];
+  return content !== undefined && content.type !== "text" && hash(content.data) === key;
+}
+
+function hash(data: string): number {
+  let sum = data.length;
+  const step = Math.ceil(data.length / HASHED_CHARS);
+  for (let index = 0; index < data.length; index += step)
+    sum = (Math.imul(sum, 31) + data.charCodeAt(index)) | 0;
+  return sum;
+}

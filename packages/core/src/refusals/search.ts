@@ -1,0 +1,359 @@
+// The search for a history that a provider takes. It reads no error text, and learns only from which requests are taken.
+//
+// The search is a generator that yields each request and is told whether it was taken. Only those answers are stored.
+// Playing them back gives the next request, so the search goes on after a crash, a wait or a move to another node.
+//
+// A request that is refused is free, and one that is taken is billed. So the questions are put by probes, which have short
+// texts and a small output limit. The whole request is made only with changes that a probe has passed, or that cannot be
+// fewer, and its answer is the turn's. No guess is kept on the search's word alone: see `transitions/recovery.ts`.
+import {
+  frozen,
+  type HistoryChange,
+  type InputContent,
+  type Message,
+  type PlainForm,
+} from "@keelson/session";
+import { clipText, messageTokens } from "../context/size.ts";
+import type { StreamOptions } from "../models.ts";
+import type { Recovery } from "../state/operation.ts";
+import {
+  adapt,
+  attachmentsOf,
+  type FormChange,
+  type Omission,
+  omissionOf,
+  omit,
+  widestForms,
+  wordsOf,
+} from "./changes.ts";
+import { type Prompt, text, userMessage } from "./plain-forms.ts";
+
+/** The request that was refused. */
+export interface Refused {
+  /** As `provider/id`. */
+  readonly model: string;
+  /** Before any change. */
+  readonly prompt: Prompt;
+  /** The changes that it already had. */
+  readonly changes: readonly HistoryChange[];
+  /** The positions of the messages that the run was asked to answer. It must not go on without any part of them. */
+  readonly own: readonly number[];
+  /** The forms that may help, the one that loses least first. */
+  readonly forms: readonly PlainForm[];
+  /** Whether the caller can make the history smaller. */
+  readonly canShrink: boolean;
+}
+
+/** One request of a search. */
+export interface Trial {
+  /** A `tiny` one has the turn's options, and a `probe` a small output limit. The answers to both are thrown away. */
+  readonly kind: "tiny" | "probe" | "whole";
+  /** For a whole request: the changes to keep if it is answered. */
+  readonly changes?: readonly HistoryChange[];
+  prompt(): Prompt;
+}
+
+/** How a search ends if no whole request was answered. */
+export type Conclusion =
+  /** The run fails with the provider's first error. It keeps `changes`, which leave out what was blocked. */
+  | { readonly kind: "refused"; readonly changes?: readonly Omission[] }
+  /** These parts of the run's own prompt are refused even by themselves. */
+  | { readonly kind: "prompt"; readonly changes: readonly Omission[] }
+  /** The text is taken in parts of up to `window` tokens, and not as a whole. */
+  | { readonly kind: "size"; readonly window: number };
+
+type Asking<Result> = Generator<Trial, Result, boolean>;
+
+/** A stretch of one message's text. */
+interface Piece {
+  readonly at: number;
+  readonly words: string;
+}
+
+/** Every form, the one that loses least first. */
+export const FORMS: readonly PlainForm[] = [
+  "plain_text",
+  "plain_call_ids",
+  "alternating_roles",
+  "answer_after_results",
+  "no_system_role",
+  "one_call_a_turn",
+  "no_thinking",
+  "calls_as_text",
+];
+
+/** How much of each text a probe keeps. */
+const PROBE_CHARS = 200;
+/** Pieces overlap, so that no word that a provider refuses is split between two. */
+const PIECE_CHARS = 1000;
+const OVERLAP_CHARS = 100;
+/** The probes that may go on bringing back changes of one sort. That is enough to try each of 20 by itself. */
+const MAX_RESTORES = 40;
+
+/** The least output limit that OpenAI takes. */
+const PROBE_TOKENS = 16;
+
+const TINY = "Reply with the word OK.";
+
+/** What a recovery does next. */
+export function nextMove(refused: Refused, { cause, taken, doubt }: Recovery): Trial | Conclusion {
+  // A template that takes no system role throws a 500 for that too.
+  if (doubt === "control") return tiny(refused, "tiny", [], [noSystemRole(refused)]);
+  const asking = cause === "filter" ? searchFiltered(refused) : search(refused, cause);
+  let move = asking.next();
+  for (const answer of taken) if (!move.done) move = asking.next(answer);
+  return move.value;
+}
+
+/** The options of a request, if it is this one of a search. */
+export function trialOptions(trial: Trial | undefined, options: StreamOptions): StreamOptions {
+  if (!trial || trial.kind === "whole") return options;
+  const maxTokens = trial.kind === "probe" ? PROBE_TOKENS : options.maxTokens;
+  return frozen({ ...options, maxTokens, deferred: undefined });
+}
+
+/** What a content filter has blocked, if it is the news of this request: the prompt, or else the latest results. */
+export function blockedIn({ model, prompt: { messages }, own }: Refused): Omission[] {
+  if (own.length > 0) return own.map((at) => omissionOf(model, "prompt", messages[at] as Message, at));
+  const from = lastResponseAt(messages) + 1;
+  return messages.flatMap((message, at) =>
+    at >= from && message.role === "toolResult" ? omissionOf(model, "message", message, at) : [],
+  );
+}
+
+/** About how many tokens some messages take. */
+export function tokensOf(messages: readonly Message[]): number {
+  return Math.ceil(messages.reduce((sum, message) => sum + messageTokens(message), 0));
+}
+
+function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion> {
+  // The server may only just have come back.
+  if (cause === "errors") yield whole(refused, []);
+  for (const guess of guesses(refused)) {
+    if (guess.length === 1) yield whole(refused, guess);
+    else yield* askPlainer(refused, [], guess, clipped);
+  }
+
+  const found: HistoryChange[] = [];
+  if (!(yield tiny(refused, "tiny", [], []))) {
+    found.push(noSystemRole(refused));
+    const hasSystem = adapt(refused.prompt, refused.changes).systemPrompt !== "";
+    if (!hasSystem || !(yield tiny(refused, "tiny", [], found))) return { kind: "refused" };
+  }
+  const unwanted = yield* refusedOwnAttachments(refused, found);
+  if (unwanted.length > 0) return { kind: "prompt", changes: unwanted };
+  yield* askPlainer(refused, found, candidates(refused, found), clipped);
+
+  // No form helps while the texts are whole, so the cause is in them: in what one says, or in their size.
+  const { culprits, window } = yield* sift(refused, found, piecesOf(refused));
+  const own = culprits.filter(({ kind }) => kind === "prompt");
+  if (own.length > 0) return { kind: "prompt", changes: own };
+  found.push(...culprits);
+  if (culprits.length > 0) yield* askPlainer(refused, found, candidates(refused, found), clipped);
+  if (!refused.canShrink) yield* askPlainer(refused, found, candidates(refused, found), (prompt) => prompt);
+  return { kind: "size", window };
+}
+
+/** After two blocked prompts in a row, which may be innocent. Only the messages before the prompt are tried. */
+function* searchFiltered(refused: Refused): Asking<Conclusion> {
+  if (!(yield tiny(refused, "tiny", [], []))) return { kind: "refused" };
+  const blocked = blockedIn(refused);
+  const earlier = piecesOf(refused).filter(({ at }) => !blocked.some((change) => change.at === at));
+  const { culprits } = yield* sift(refused, [], earlier);
+  if (culprits.length > 0) yield whole(refused, culprits);
+  return { kind: "refused", changes: blocked };
+}
+
+/** What has helped before, for the messages that have come since. It spares most turns the search. */
+function guesses(refused: Refused): HistoryChange[][] {
+  const { prompt, changes } = refused;
+  const answered = lastResponseAt(prompt.messages);
+  const taken = { ...prompt, messages: prompt.messages.slice(0, Math.max(answered, 0)) };
+  const forms = widestForms(changes).flatMap(({ model, kind }): FormChange[] => {
+    if (!alters(prompt, changes, { model, kind })) return [];
+    // A provider that has taken nothing without this form since it first needed it will need it for each turn.
+    return [
+      alters(taken, changes, { model, kind })
+        ? { model, kind, upTo: prompt.messages.length }
+        : { model, kind },
+    ];
+  });
+  const guessed: HistoryChange[][] = [forms];
+  if (changes.some((change) => "block" in change)) {
+    const others = othersAttachments(refused, []);
+    const older = others.filter(({ at }) => at < answered);
+    const added = attachmentsOf(refused.model, prompt.messages, changes).length - older.length;
+    // It takes only so many, or else none.
+    for (const some of [older.slice(0, added), others.slice(older.length)])
+      if (some.length > 0) guessed.push([...forms, ...some]);
+  }
+  return guessed.filter((guess) => guess.length > 0);
+}
+
+/** The changes that would alter the request, the one that loses least first. */
+function candidates(refused: Refused, found: readonly HistoryChange[]): HistoryChange[] {
+  const { model, prompt } = refused;
+  const base = [...refused.changes, ...found];
+  const upTo = prompt.messages.length;
+  const all = refused.forms.map((kind) =>
+    kind === "no_system_role" ? noSystemRole(refused) : { model, kind, upTo },
+  );
+  // One form can call for another, as results that have become text call for alternating roles.
+  const forms = all.filter(
+    (form) =>
+      alters(prompt, base, form) || alters(prompt, [...base, ...all.filter((other) => other !== form)], form),
+  );
+  return [...forms, ...othersAttachments(refused, found)];
+}
+
+/** Makes the whole request with the fewest of `offered` that a probe passes with, if any do. */
+function* askPlainer(
+  refused: Refused,
+  found: readonly HistoryChange[],
+  offered: readonly HistoryChange[],
+  shorten: (prompt: Prompt) => Prompt,
+): Asking<void> {
+  const needed = yield* fewest(offered, function* (changes) {
+    return yield { kind: "probe", prompt: () => shorten(whole(refused, [...found, ...changes]).prompt()) };
+  });
+  if (needed) yield whole(refused, [...found, ...needed]);
+}
+
+/** The images and files of the run's own prompt that the provider refuses in a history of nothing else. */
+function* refusedOwnAttachments(refused: Refused, found: readonly HistoryChange[]): Asking<Omission[]> {
+  const { model, prompt, changes, own } = refused;
+  const attached = attachmentsOf(model, prompt.messages, changes).filter(({ at }) => own.includes(at));
+  const needed = yield* fewest(attached, function* (gone) {
+    const kept = attached.filter((change) => !gone.includes(change));
+    const blocks = kept.map(({ at, block }) => (prompt.messages[at] as Message).content[block as number]);
+    return kept.length === 0 || (yield tiny(refused, "probe", blocks as InputContent[], found));
+  });
+  return needed ?? [];
+}
+
+/**
+ * Some of `offered` with which a request is taken, none of which can be spared, or undefined if all together do not help.
+ * It starts from all of them and brings back halves, beginning with the later ones, which lose more.
+ */
+function* fewest<Change extends HistoryChange>(
+  offered: readonly Change[],
+  isTaken: (changes: readonly Change[]) => Asking<boolean>,
+): Asking<Change[] | undefined> {
+  if (yield* isTaken([])) return [];
+  if (offered.length === 0 || !(yield* isTaken(offered))) return undefined;
+  let needed = [...offered];
+  for (const isOmission of [true, false]) {
+    const parts = [offered.filter((change) => "at" in change === isOmission)];
+    for (let left = MAX_RESTORES; left > 0 && parts.length > 0; left--) {
+      const part = new Set(parts.pop());
+      const rest = needed.filter((change) => !part.has(change));
+      if (part.size > 0 && rest.length > 0 && (yield* isTaken(rest))) needed = rest;
+      else if (part.size > 1) parts.push(...halves([...part]));
+    }
+  }
+  return needed;
+}
+
+/**
+ * Sends text by halves, with no history around it, to find the messages that are refused for what they say. It stops at
+ * the first text whose halves are both taken, since only its size can be wrong with that.
+ */
+function* sift(
+  refused: Refused,
+  found: readonly HistoryChange[],
+  pieces: readonly Piece[],
+): Asking<{ culprits: Omission[]; window: number }> {
+  const { model, prompt, own } = refused;
+  const culprits = new Map<number, Omission>();
+  let window = 0;
+  const suspects = [pieces];
+  for (let suspect = suspects.pop(); suspect; suspect = suspects.pop()) {
+    const open = suspect.filter(({ at }) => !culprits.has(at));
+    let areBothTaken = open.length === suspect.length;
+    for (const half of halves(open)) {
+      const [first] = half;
+      if (!first) continue;
+      const trial = tiny(refused, "probe", [text(half.map(({ words }) => words).join("\n"))], found);
+      if (yield trial) {
+        window = Math.max(window, tokensOf(trial.prompt().messages));
+        continue;
+      }
+      areBothTaken = false;
+      const kind = own.includes(first.at) ? "prompt" : "message";
+      if (half.length > 1) suspects.push(half);
+      else culprits.set(first.at, omissionOf(model, kind, prompt.messages[first.at] as Message, first.at));
+    }
+    if (areBothTaken) break;
+  }
+  return { culprits: [...culprits.values()], window };
+}
+
+function piecesOf({ prompt: { messages }, changes }: Refused): Piece[] {
+  return omit(messages, changes).flatMap((message, at) => {
+    const all = wordsOf(message);
+    const pieces: Piece[] = [];
+    for (let from = 0; from < all.length; from += PIECE_CHARS)
+      pieces.push({ at, words: all.slice(from, from + PIECE_CHARS + OVERLAP_CHARS).toWellFormed() });
+    return pieces;
+  });
+}
+
+/** The request itself, with more changes than it had. */
+export function whole({ prompt, changes: kept }: Refused, changes: readonly HistoryChange[]): Trial {
+  return { kind: "whole", changes, prompt: () => adapt(prompt, [...kept, ...changes]) };
+}
+
+/** One user message, which ends with a question that is quickly answered. */
+function tiny(
+  { prompt: { systemPrompt }, changes }: Refused,
+  kind: Trial["kind"],
+  blocks: readonly InputContent[],
+  found: readonly HistoryChange[],
+): Trial {
+  const forms = [...changes, ...found].filter(({ kind }) => kind === "no_system_role");
+  const messages = [userMessage([...blocks, text(TINY)], 0)];
+  return { kind, prompt: () => adapt(frozen({ systemPrompt, messages }), forms) };
+}
+
+/** The same roles, calls, images and signed blocks, with little text. */
+function clipped({ systemPrompt, messages }: Prompt): Prompt {
+  const clip = (words: string) => clipText(words.trim(), PROBE_CHARS);
+  const shorter = (block: Exclude<Message["content"], string>[number]) => {
+    if (block.type === "text" && block.text.length > PROBE_CHARS) return { ...block, text: clip(block.text) };
+    const isLong = block.type === "toolCall" && JSON.stringify(block.arguments).length > PIECE_CHARS;
+    return isLong ? { ...block, arguments: {} } : block;
+  };
+  const short = messages.map(({ content, ...rest }) => ({
+    ...rest,
+    content: typeof content === "string" ? clip(content) : content.map(shorter),
+  }));
+  return { systemPrompt, messages: frozen(short as Message[]) };
+}
+
+/** Whether one more form makes a difference. The note that says so is none. */
+function alters(prompt: Prompt, changes: readonly HistoryChange[], form: FormChange): boolean {
+  const shown = (more: FormChange) =>
+    JSON.stringify(adapt(prompt, [...changes, more]), (name, value) => (name === "data" ? undefined : value));
+  return shown(form) !== shown({ ...form, upTo: form.kind === "no_thinking" ? 1 : 0 });
+}
+
+function othersAttachments(
+  { model, prompt, changes, own }: Refused,
+  found: readonly HistoryChange[],
+): Omission[] {
+  return attachmentsOf(model, prompt.messages, [...changes, ...found]).filter(({ at }) => !own.includes(at));
+}
+
+/** The system prompt belongs to no message, so this form holds for all. */
+function noSystemRole({ model }: Refused): FormChange {
+  return { model, kind: "no_system_role" };
+}
+
+function lastResponseAt(messages: readonly Message[]): number {
+  return messages.findLastIndex(({ role }) => role === "assistant");
+}
+
+function halves<Item>(items: readonly Item[]): Item[][] {
+  const middle = Math.floor(items.length / 2);
+  return [items.slice(0, middle), items.slice(middle)];
+}

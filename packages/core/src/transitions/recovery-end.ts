@@ -1,0 +1,108 @@
+// What a run or a summary does when its search has ended with no answer.
+import type { AssistantMessage } from "@keelson/session";
+import { planCompaction } from "../context/compaction.ts";
+import { type Model, modelIdentity, modelName } from "../models.ts";
+import { attachmentsOf, type Omission } from "../refusals/changes.ts";
+import type { Prompt } from "../refusals/plain-forms.ts";
+import { type Conclusion, type Refused, tokensOf } from "../refusals/search.ts";
+import { blankResponse } from "../response.ts";
+import type { Recovery } from "../state/operation.ts";
+import { startCompaction } from "./checkpoint.ts";
+import type { Draft } from "./draft.ts";
+import { endOperation } from "./end.ts";
+import { endRecovery, keepChanges } from "./recovery.ts";
+import { refusedTurn } from "./refused-turn.ts";
+import { failRequest, overflowFailure } from "./response.ts";
+import { historyLimit } from "./room.ts";
+import { failSummary } from "./summary.ts";
+
+/** A summary is first asked for as if the window had this many tokens, even if less was seen to pass. */
+const LEAST_FIRST_WINDOW = 4096;
+/** A request of this many tokens is not refused for its size. */
+const LEAST_WINDOW = 256;
+
+/** `assistant.ready`: compacts if size is the cause. Otherwise the turn fails, with one entry for all its requests. */
+export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclusion: Conclusion): void {
+  const refused = refusedTurn(draft, model, prompt);
+  const { capture, turn, tally } = draft.operation.state;
+  const { error, cause } = turn.recovery as Recovery;
+  const identity = modelIdentity(model);
+  endRecovery(draft);
+  if (conclusion.kind === "size" && refused.canShrink && shrink(draft, model, refused, conclusion.window))
+    return;
+
+  const isFallback = refused.model !== modelName(capture.model);
+  const filtered = cause === "filter";
+  // The run goes on when a fallback is of no use, and that must not then answer it without a part of its prompt.
+  const changes = conclusion.kind === "size" || (isFallback && !filtered) ? [] : (conclusion.changes ?? []);
+  const errorMessage =
+    conclusion.kind === "prompt" ? promptError(conclusion.changes, refused.model, error) : error;
+  const responseId = draft.newId();
+  const blank = blankResponse({ responseId, model: identity, api: model.api });
+  const message: AssistantMessage = { ...blank, stopReason: "error", errorMessage };
+  draft.place({ type: "message", message, adapted: keepChanges(draft, identity, changes) }, responseId);
+  draft.amend({ tally: { ...tally, lastResponseId: responseId } });
+  const overflow = conclusion.kind === "size" && tokensOf(refused.prompt.messages) > LEAST_WINDOW;
+  if (overflow && !isFallback) endOperation(draft, overflowFailure(error));
+  else
+    failRequest(draft, errorMessage, {
+      retryable: false,
+      refused: !filtered,
+      filtered,
+      overflow,
+      model: identity,
+    });
+}
+
+/** `summary.ready`: asks in smaller parts if size is the cause. Otherwise the summary fails. */
+export function concludeSummary(draft: Draft, model: Model, conclusion: Conclusion): void {
+  const { task, turn } = draft.at<"summary.ready">();
+  const { error } = turn.recovery as Recovery;
+  endRecovery(draft);
+  const half = (task.window ?? model.contextWindow) / 2;
+  if (conclusion.kind === "size" && half >= LEAST_WINDOW) {
+    const window = Math.floor(Math.min(Math.max(conclusion.window, LEAST_FIRST_WINDOW), half));
+    draft.enter({ at: "summary.ready", task: { ...task, window, halvings: undefined }, attempt: 1 });
+  } else {
+    failSummary(draft, error, { retryable: false, refused: true, model: modelIdentity(model) });
+  }
+}
+
+/** Starts a compaction to fit the size that the provider was seen to take, if that can gain something. */
+function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: number): boolean {
+  const { meta, state } = draft.operation;
+  const context = draft.contextFor(model);
+  const tokens = tokensOf(context.capture()());
+  const room = { contextWindow: window, maxBytes: historyLimit(meta.settings.limits), scale: 1 };
+  const plan = (reason: "threshold" | "overflow") =>
+    planCompaction(
+      draft.transcript(),
+      draft.lane.settings.projectors,
+      reason,
+      meta.settings.compaction,
+      room,
+    );
+  // The newest message is kept as it is if anything else can go. No summary can stand in for a prompt's image or file.
+  let keepFrom = plan("threshold");
+  const hasAttachment = attachmentsOf("", prompt.messages, []).some(({ at }) => own.includes(at));
+  if (keepFrom === undefined && !hasAttachment && tokens > LEAST_WINDOW) keepFrom = plan("overflow");
+  if (keepFrom === undefined) return false;
+  const goal = {
+    kind: "compaction",
+    reason: "overflow",
+    keepFrom,
+    tokensBefore: context.size().tokens,
+  } as const;
+  draft.amend({ turn: { ...state.turn, shrunkFrom: tokens } });
+  startCompaction(draft, goal, Math.min(Math.max(window, LEAST_FIRST_WINDOW), model.contextWindow));
+  return true;
+}
+
+function promptError(changes: readonly Omission[], model: string, error: string): string {
+  const [{ kind }] = changes as [Omission];
+  const what =
+    kind === "prompt"
+      ? "the text of the prompt"
+      : `${changes.length > 1 ? `${changes.length} attachments` : kind === "image" ? "an image" : "a file"} of the prompt`;
+  return `${model} refuses ${what} (${error}). That is left out of later requests. Prompt again, with it in another form or without it.`;
+}

@@ -1,0 +1,115 @@
+// What recovery needs to know of a turn: which failures begin one, and which messages are the run's own.
+import type { Message } from "@keelson/session";
+import { isFailedResponse } from "../context/entry-messages.ts";
+import { type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
+import { attachmentsOf, changesIn, type Omission } from "../refusals/changes.ts";
+import type { Prompt } from "../refusals/plain-forms.ts";
+import { blockedIn, FORMS, type Refused, tokensOf } from "../refusals/search.ts";
+import type { Recovery } from "../state/operation.ts";
+import type { Draft } from "./draft.ts";
+
+/** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
+export interface Asked {
+  readonly model: Model;
+  readonly toolNames: readonly string[];
+  /** The request as the application's hooks left it. A poll has none. */
+  readonly prompt?: () => Prompt;
+}
+
+/** A history that overflows after its compaction is worth a search only if it has more tokens than this. */
+const LITTLE_TOKENS = 1000;
+
+/** Why a recovery would begin with this outcome of a turn's request, if one would. */
+export function recoveryCause(
+  draft: Draft,
+  { failure }: ModelResponse,
+  asked: Asked,
+): Recovery["cause"] | undefined {
+  if (failure?.filtered) return wasBlocked(draft) ? "filter" : undefined;
+  if (!failure?.overflow) return failure?.refused ? "refusal" : undefined;
+  // A known wording is a shortcut to compaction, which keeps the newest messages and so cannot help if they are the cause.
+  const refused = refusedBy(draft, asked);
+  if (!refused) return undefined;
+  const { messages } = refused.prompt;
+  const attached = attachmentsOf(refused.model, messages, refused.changes);
+  const answered = messages.findLastIndex(({ role }) => role === "assistant");
+  const { meta, state } = draft.operation;
+  const isNeeded = state.turn.overflowed
+    ? attached.length > 0 || tokensOf(messages) > LITTLE_TOKENS
+    : attached.some(({ at }) => at > answered || !meta.settings.compaction.enabled);
+  return isNeeded ? "refusal" : undefined;
+}
+
+/** What later requests leave out, now that a content filter has blocked this one. */
+export function blockedChanges(draft: Draft, asked: Asked): Omission[] {
+  const refused = refusedBy(draft, asked);
+  return refused ? blockedIn(refused) : [];
+}
+
+/**
+ * A turn's request, as a search needs to know it.
+ * @param prompt As the application's hooks have left it.
+ */
+export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused {
+  const { meta, state } = draft.operation;
+  const context = draft.contextFor(model);
+  const name = modelName(modelIdentity(model));
+  // Hooks can rewrite messages and add some, so the run's own are told by how many unanswered ones come before them.
+  const earlier = unanswered(context.capture()()).length - Math.max(countOwn(draft), 1);
+  const open = unanswered(prompt.messages);
+  const { shrunkFrom = Number.POSITIVE_INFINITY } = state.turn;
+  return {
+    model: name,
+    prompt,
+    changes: [...context.changes],
+    own: open.slice(Math.max(Math.min(earlier, open.length - 1), 0)),
+    forms: FORMS,
+    canShrink:
+      meta.settings.compaction.enabled &&
+      name === modelName(state.capture.model) &&
+      tokensOf(context.capture()()) < shrunkFrom * 0.9,
+  };
+}
+
+function refusedBy(draft: Draft, { model, prompt }: Asked): Refused | undefined {
+  try {
+    return refusedTurn(
+      draft,
+      model,
+      prompt?.() ?? { systemPrompt: "", messages: draft.contextFor(model).capture()() },
+    );
+  } catch {
+    // An entry projector threw. The next request meets the same throw, and fails its run with it.
+    return undefined;
+  }
+}
+
+/** Whether the last response before this one was blocked too, and had another prompt. */
+function wasBlocked(draft: Draft): boolean {
+  const said = draft.transcript().filter((entry) => entry.type === "message");
+  const at = said.findLastIndex(({ message }) => message.role === "assistant");
+  const last = said[at];
+  if (!last || at === said.length - 1 || !isFailedResponse(last.message)) return false;
+  return changesIn(last).some(({ kind }) => kind === "prompt" || kind === "message");
+}
+
+/** The positions of the user messages that the history ends with. */
+function unanswered(messages: readonly Message[]): number[] {
+  const from = messages.findLastIndex(({ role }) => role !== "user") + 1;
+  return messages.slice(from).map((_, index) => from + index);
+}
+
+/** How many user messages this run has placed since it last had an answer. */
+function countOwn(draft: Draft): number {
+  const { meta, state } = draft.operation;
+  let count = 0;
+  for (const entry of draft.transcript().toReversed()) {
+    if (entry.id === meta.fromTipId) break;
+    if (entry.type === "compaction")
+      return count + (state.tally.turns > 0 ? 0 : (meta.promptEntryIds?.length ?? 0));
+    if (entry.type !== "message" || isFailedResponse(entry.message)) continue;
+    if (entry.message.role !== "user") break;
+    count++;
+  }
+  return count;
+}
