@@ -86,6 +86,8 @@ export interface ModelRequest extends ModelCall {
   readonly messages: readonly Message[];
   readonly tools: readonly ToolDeclaration[];
   readonly thinkingLevel: ThinkingLevel;
+  /** It is made after a refusal, only to see whether the provider takes it. Its answer is thrown away. */
+  readonly probe?: true;
   /** If present, the port passes it the wire payload and sends what it returns. */
   readonly onPayload?: (payload: unknown) => Promise<unknown>;
   /** The port calls it when the provider shows that it is still working, as with a keep-alive, but has no frame. */

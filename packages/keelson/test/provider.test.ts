@@ -184,8 +184,12 @@ describe.each(["openai", "anthropic"])("through pi-ai in the %s format", (format
       const outcome = unwrap(await harness.prompt({ prompt, images: prompt === "Four" ? [] : images }));
       expect(outcome.kind).toBe("completed");
       // Only one fits, and that is the prompt's own.
-      const shown = requests.at(-1).messages.filter(({ images }) => images.length > 0);
-      expect(shown.map(({ text }) => text)).toEqual([prompt === "Four" ? "Three" : prompt]);
+      const shown = requests.at(-1).body.messages.map((message) => JSON.stringify(message));
+      expect(
+        shown
+          .filter((message) => message.length > 500_000)
+          .map((message) => /One|Two|Three/.exec(message)[0]),
+      ).toEqual([prompt === "Four" ? "Three" : prompt]);
     }
     // The second image is refused with the first, a probe confirms that, and the third is refused with the second.
     expect(requests.filter(({ bytes }) => bytes > 1_000_000)).toHaveLength(3);
@@ -202,7 +206,10 @@ describe.each(["openai", "anthropic"])("through pi-ai in the %s format", (format
       { tools: [tool("draw", () => ({ content: [broken] }))] },
     );
     expect(unwrap(await harness.prompt(GO)).kind).toBe("completed");
-    const whole = requests.filter(({ maxTokens, messages }) => maxTokens > 16 && messages[0].text === "Go");
+    const whole = requests.filter(
+      ({ body, messages }) =>
+        (body.max_tokens ?? body.max_completion_tokens) !== 16 && messages[0].text === "Go",
+    );
     expect([whole.length, whole.at(-1)]).toEqual([3, requests.at(-1)]);
     expect(await history(harness)).not.toContain("compaction");
     expect(requests.at(-1).messages.at(-1).text).toMatch(/image was left out/);

@@ -76,6 +76,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
       get messages() {
         return changed?.messages ?? prompt.messages();
       },
+      ...(trial && trial.kind !== "whole" && { probe: true }),
       tools,
       thinkingLevel: capture.thinkingLevel,
       signal,

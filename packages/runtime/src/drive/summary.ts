@@ -140,6 +140,7 @@ export async function requestSummary(
           { role: "user", content: [{ type: "text", text: asked.text }], timestamp: blank.timestamp },
         ],
       ),
+      ...(trial && trial.kind !== "whole" && { probe: true }),
       tools: [],
       thinkingLevel: "off",
       signal,
