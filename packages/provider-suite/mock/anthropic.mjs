@@ -96,7 +96,6 @@ function* faults({ body, bytes, model, messages, tools }) {
 
 export const anthropic = {
   path: /\/v1\/messages$/,
-  callPrefix: "toolu",
   event: namedEvent,
   keepAlive: namedEvent({ type: "ping" }),
   faults,

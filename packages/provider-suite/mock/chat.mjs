@@ -42,7 +42,6 @@ function* faults(request) {
 
 export const chat = {
   path: /\/chat\/completions$/,
-  callPrefix: "call",
   event: (event) => `data: ${JSON.stringify(event)}\n\n`,
   keepAlive: ": keep-alive\n\n",
   trailer: "data: [DONE]\n\n",

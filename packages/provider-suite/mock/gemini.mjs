@@ -105,7 +105,6 @@ const declarations = ({ tools = [] }) => tools.flatMap((tool) => tool.functionDe
 
 export const gemini = {
   path: /\/models\/[^/]+:streamGenerateContent$/,
-  callPrefix: "call",
   event: (event) => `data: ${JSON.stringify(event)}\r\n\r\n`,
   keepAlive: ": keep-alive\r\n\r\n",
   errorBody: (code, message) => ({ error: { code, message, status: STATUSES[code] ?? "INVALID_ARGUMENT" } }),

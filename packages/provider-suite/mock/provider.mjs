@@ -86,8 +86,10 @@ const SAYS_NOTHING = "Request failed (ref 7f3a).";
  *   `true` refuses the request with a 400 that says nothing, and one that returns a reply refuses it with that.
  * @param {boolean} [options.mute] The format's own refusals say nothing either.
  * @param {number} [options.contextWindow] Anthropic's and the chat format count the output limit against it too.
- * @param {boolean} [options.strict] If false, the only rule of the format is that calls and results pair.
+ * @param {boolean} [options.strict] If false, the only rule of the format is that calls and results pair, `tokens`
+ *   is a quarter of `bytes`, and the ids of calls are the same in each run.
  * @param {boolean} [options.record] If false, `requests` stays empty.
+ * @param {(request: Request) => object} [options.show] What the script and `requests` get in place of a request.
  * @param {number} [options.port]
  */
 export async function startProvider(respond, options = {}) {
@@ -130,16 +132,18 @@ export async function startProvider(respond, options = {}) {
     const view = format.read(body, { url, stored });
     const tokens = strict ? countTokens(view) : Math.ceil(raw.length / 4);
     const request = { format: name, ...view, tokens, body, bytes: raw.length, headers, closed };
-    if (record) requests.push(request);
     const refusal = refusalOf(format, request);
+    const shown = options.show?.(request) ?? request;
+    if (record) requests.push(shown);
     if (refusal) return send(response, format, request, refusal, { id: "refused", stored });
 
     const index = count++;
-    const answer = await respond(request, index);
+    const answer = await respond(shown, index);
     if (answer == null) throw new Error(`There is no reply for request ${index}`);
     const reply = typeof answer === "string" ? { text: answer } : answer;
     // With the port in them, the ids of two providers differ.
-    await send(response, format, request, reply, { id: `${incoming.socket.localPort}x${index}`, stored });
+    const id = strict ? `${incoming.socket.localPort}x${index}` : index;
+    await send(response, format, request, reply, { id, stored });
   }
 
   const server = createServer((incoming, response) => {
@@ -196,7 +200,7 @@ async function sendStream(response, format, request, reply, exchange) {
       type: "call",
       name,
       position,
-      id: id ?? `${format.callPrefix}_${exchange.id}_${position}`,
+      id: id ?? `call_${exchange.id}_${position}`,
       deltas: typeof input === "string" || Array.isArray(input) ? input : JSON.stringify(input),
     })),
   ].map((block, index) => ({ ...block, index, sent: "" }));

@@ -68,7 +68,6 @@ function* faults(request, stored) {
 
 export const responses = {
   path: /\/responses$/,
-  callPrefix: "call",
   event: namedEvent,
   keepAlive: namedEvent({ type: "keepalive", sequence_number: 0 }),
   errorBody: openAiError,

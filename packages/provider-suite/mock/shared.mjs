@@ -5,17 +5,14 @@ const PNG_START = "iVBORw0KGgo";
 
 /** A neutral message from parts, each of which has one of `text`, `media`, `thinking` and `call`. */
 export function message(role, parts, fields) {
-  const all = (key) => parts.flatMap((part) => part[key] ?? []);
-  const isImage = ({ mimeType }) => mimeType.startsWith("image/");
-  return {
-    role,
-    text: all("text").join(""),
-    images: all("media").filter(isImage).map(measured),
-    files: all("media").filter((media) => !isImage(media)),
-    thinking: all("thinking"),
-    toolCalls: all("call"),
-    ...fields,
-  };
+  const read = { role, text: "", images: [], files: [], thinking: [], toolCalls: [], ...fields };
+  for (const { text = "", media, thinking, call } of parts) {
+    read.text += text;
+    if (media) read[media.mimeType.startsWith("image/") ? "images" : "files"].push(measured(media));
+    if (thinking) read.thinking.push(thinking);
+    if (call) read.toolCalls.push(call);
+  }
+  return read;
 }
 
 function measured(image) {
