@@ -3,4 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 node scripts/setup.mjs
-exec npx vitest run "$@"
+trap 'node scripts/old-node.mjs' EXIT
+npx vitest run "$@"

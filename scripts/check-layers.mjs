@@ -3,7 +3,16 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, relative, sep } from "node:path";
 
-const BELOW_FACADE = ["host", "pi-ai", "providers", "runtime", "core", "storage-jsonl", "storage-sqlite", "session"];
+const BELOW_FACADE = [
+  "host",
+  "pi-ai",
+  "providers",
+  "runtime",
+  "core",
+  "storage-jsonl",
+  "storage-sqlite",
+  "session",
+];
 const ADD_ONS = ["server", "cluster", "mcp", "storage-postgres"];
 const MAY_IMPORT = {
   cli: [...ADD_ONS, "keelson", ...BELOW_FACADE],

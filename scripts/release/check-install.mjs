@@ -73,7 +73,7 @@ function use(directory, scope, optionalPackages) {
   imports(directory, "keelson/core", "nextResumeIdentityRequirement");
   imports(directory, `${scope}/session/conformance`, "conformance");
 
-  for (const heavy of ["pg", "pg-boss", "hono", "@modelcontextprotocol/client"]) {
+  for (const heavy of ["pg", "pg-boss", "hono", "@modelcontextprotocol/client", "ai"]) {
     assert.ok(!existsSync(join(directory, "node_modules", heavy)), `${heavy} was installed unasked`);
   }
   assert.match(attempt(directory, keelson, "serve", "--store", "store.db").output, /npm install \S/);
@@ -81,6 +81,7 @@ function use(directory, scope, optionalPackages) {
   const names = {
     server: "serve",
     mcp: "connectMcp",
+    "ai-sdk": "aiSdkModels",
     cluster: "createCluster",
     "storage-postgres": "postgresRepo",
   };
@@ -117,7 +118,9 @@ try {
   );
   console.log("From tarballs: types, the command, the optional packages and a kill-and-resume work.");
 
-  const peers = Object.entries(root.peerDependencies).map((peer) => peer.join("@"));
+  // The root does not name `ai`, or it could not be installed beside an earlier one that an application uses for its chat.
+  const { peerDependencies: ai } = readManifest(join(ROOT, "packages/ai-sdk"));
+  const peers = Object.entries({ ...root.peerDependencies, ...ai }).map((peer) => peer.join("@"));
   use(project("from-git", types, `git+${pathToFileURL(ROOT)}`), "keelson", peers);
   console.log("From git: types, the command, the optional packages and a kill-and-resume work.");
 } finally {

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 
 /** The packages that only some users want. */
-export const OPTIONAL = ["server", "mcp", "cluster", "storage-postgres"];
+export const OPTIONAL = ["server", "mcp", "ai-sdk", "cluster", "storage-postgres"];
 
 export const readManifest = (directory) => JSON.parse(readFileSync(join(directory, "package.json"), "utf8"));
 

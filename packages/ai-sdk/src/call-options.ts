@@ -1,16 +1,25 @@
-import type { ModelRequest } from "@keelson/core";
+import type { Model, ModelRequest } from "@keelson/core";
 import { toPrompt } from "./prompt.ts";
-import type { CallOptions, PromptMessage, ProviderOptions } from "./sdk-types.ts";
+import type { CallOptions, PromptMessage, ProviderOptions, SdkModel } from "./sdk-types.ts";
 
 // For these the SDK knows the least thinking that each model allows. Others get "none" as it is, and many refuse it.
 const KNOWS_ITS_LEAST =
   /^ai-sdk:(?:anthropic\.messages\/claude|openai\.responses\/|google\.generative-ai\/gemini-(?:2\.5|[3-9]))/;
 
-/**
- * A request as a provider object takes it.
- * @param provider The SDK's name for it, such as `openai.responses`.
- */
-export function callOptions(request: ModelRequest, provider: string, given: ProviderOptions): CallOptions {
+/** A model, and what reaches it. */
+export interface Served {
+  readonly model: Model;
+  readonly sdk: SdkModel;
+  readonly providerOptions: ProviderOptions;
+  /** Whether `model.maxTokens` goes out with each request. */
+  readonly sendsLimit: boolean;
+}
+
+/** A request as a provider object takes it. */
+export function callOptions(
+  request: ModelRequest,
+  { sdk, providerOptions: given, sendsLimit }: Served,
+): CallOptions {
   const { model, options, systemPrompt, thinkingLevel, tools } = request;
   const least = KNOWS_ITS_LEAST.test(`${model.api}/${model.id}`) ? "none" : undefined;
   const system: PromptMessage[] = systemPrompt ? [{ role: "system", content: systemPrompt }] : [];
@@ -33,12 +42,12 @@ export function callOptions(request: ModelRequest, provider: string, given: Prov
             inputSchema: parameters,
           }))
         : undefined,
-    maxOutputTokens: options.maxTokens ?? model.maxTokens,
+    maxOutputTokens: options.maxTokens ?? (sendsLimit ? model.maxTokens : undefined),
     temperature: options.temperature,
     reasoning: thinkingLevel === "off" ? least : thinkingLevel,
     headers: options.headers,
     abortSignal: request.signal,
-    providerOptions: mergeOptions(ownOptions(request, provider), given),
+    providerOptions: mergeOptions(ownOptions(request, sdk.provider), given),
   };
 }
 

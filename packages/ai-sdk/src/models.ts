@@ -2,9 +2,9 @@ import type { Model, ModelCost, ModelRequest, Models } from "@keelson/core";
 import { attempt, failed } from "@keelson/providers";
 import { checkOptions, InvalidInput } from "@keelson/session";
 import { type LanguageModel, wrapLanguageModel } from "ai";
-import { callOptions } from "./call-options.ts";
+import { callOptions, type Served } from "./call-options.ts";
 import { PartReader } from "./part-reader.ts";
-import type { ProviderOptions, SdkModel } from "./sdk-types.ts";
+import type { ProviderOptions } from "./sdk-types.ts";
 import { aroundFetch, usesGlobalFetch } from "./transport.ts";
 
 /** A provider's model, and what the AI SDK does not know of it. */
@@ -13,7 +13,7 @@ export interface AiSdkModel {
   readonly model: Exclude<LanguageModel, string>;
   /** In tokens. Compaction goes by it. */
   readonly contextWindow: number;
-  /** The most tokens that one response can hold. Defaults to 8,192, or a quarter of the window if that is less. */
+  /** The most tokens that one response can hold. Defaults to the provider's own limit, or 32,000 in Anthropic's format. */
   readonly maxTokens?: number;
   /** In US dollars per million tokens. `limits.maxCostUsd` needs it. */
   readonly cost?: ModelCost;
@@ -25,12 +25,6 @@ export interface AiSdkModel {
 export interface AiSdkModels<Given extends readonly AiSdkModel[] = readonly AiSdkModel[]> extends Models {
   /** The models in the order given, for `model`, `fallback` and `setModel`. */
   readonly list: { readonly [Index in keyof Given]: Model };
-}
-
-interface Served {
-  readonly model: Model;
-  readonly sdk: SdkModel;
-  readonly providerOptions: ProviderOptions;
 }
 
 const OWN_FETCH =
@@ -64,11 +58,11 @@ export function aiSdkModels<const Given extends readonly AiSdkModel[]>(given: Gi
       const { provider, id } = request.model;
       const found = lookUp(provider, id);
       if (!found) return refuse(request, `The model ${provider}/${id} is unknown. Add it to aiSdkModels.`);
-      const { sdk, providerOptions } = found;
+      const { sdk } = found;
       if (request.onPayload && !(await usesGlobalFetch(sdk, request))) return refuse(request, OWN_FETCH);
       const reader = new PartReader(request, onFrame);
       const response = await attempt(request, {
-        start: async () => sdk.doStream(callOptions(request, sdk.provider, providerOptions)),
+        start: async () => sdk.doStream(callOptions(request, found)),
         read: (started) => reader.read(started),
         around: aroundFetch(request),
       });
@@ -79,13 +73,20 @@ export function aiSdkModels<const Given extends readonly AiSdkModel[]>(given: Gi
 
 function describe(given: AiSdkModel, index: number): Served {
   const what = `model ${index + 1} of aiSdkModels`;
-  if (!["v2", "v3", "v4"].includes(given?.model?.specificationVersion)) {
+  if (typeof given?.model?.doStream !== "function") {
     throw new InvalidInput(
       `The \`model\` of ${what} is not a provider's object. Write: { model: anthropic(id), contextWindow }, or gateway(id) for a name.`,
     );
   }
   checkOptions(given, what, ["model", "contextWindow", "maxTokens", "cost", "providerOptions"]);
-  const { contextWindow, maxTokens = Math.min(8192, Math.ceil(contextWindow / 4)), cost } = given;
+  // With no middleware, this only brings a provider of an earlier interface up to the current one.
+  const sdk = wrapLanguageModel({ model: given.model, middleware: [] });
+  if (sdk.specificationVersion !== "v4")
+    throw new InvalidInput("This is not version 7 of the AI SDK. Run: npm install ai@7");
+  // Anthropic's format needs a limit. The others are told a guessed one only when the window is nearly full.
+  const needsLimit = sdk.provider.endsWith(".messages");
+  const { contextWindow, cost, providerOptions = {} } = given;
+  const { maxTokens = Math.min(needsLimit ? 32_000 : 8192, Math.ceil(contextWindow / 4)) } = given;
   for (const [name, tokens] of Object.entries({ contextWindow, maxTokens })) {
     if (!(Number.isInteger(tokens) && tokens > 0))
       throw new InvalidInput(`The ${name} of ${what} is ${tokens}. Pass a whole number of tokens from 1 up.`);
@@ -95,8 +96,6 @@ function describe(given: AiSdkModel, index: number): Served {
       `The cost of ${what} needs \`input\` and \`output\`, in US dollars per million tokens.`,
     );
 
-  // With no middleware, this only brings a provider of an earlier interface up to the current one.
-  const sdk = wrapLanguageModel({ model: given.model, middleware: [] });
   const api = `ai-sdk:${sdk.provider}`;
   const model: Model = {
     // "anthropic.messages" becomes "anthropic", as pi-ai has it, so that a session's choice of model holds under both.
@@ -110,7 +109,7 @@ function describe(given: AiSdkModel, index: number): Served {
     cost,
     takesFiles: true,
   };
-  return { model, sdk, providerOptions: given.providerOptions ?? {} };
+  return { model, sdk, providerOptions, sendsLimit: needsLimit || given.maxTokens !== undefined };
 }
 
 function refuse(request: ModelRequest, text: string) {

@@ -61,7 +61,7 @@ function toTool(name: string, tool: SdkTool, options: AiSdkToolOptions): Tool {
     ...options,
     name,
     description: options.description ?? describe(name, tool),
-    parameters: toParameters(tool.inputSchema),
+    parameters: toParameters(name, tool.inputSchema),
     replay: options.replay ?? tool.replay,
     portOptions: toJson({ aiSdk: { strict, inputExamples, providerOptions } } as JsonObject, `Tool ${name}`),
     approval:
@@ -97,19 +97,16 @@ function describe(name: string, { description = "", contextSchema }: SdkTool): s
 }
 
 /** The schema as Keelson takes it. The model is shown the JSON Schema that the AI SDK would show it. */
-function toParameters(given: FlexibleSchema): object {
-  const emit = () => {
-    // Made anew each time, so that a default which is a function has a new value in it.
-    const json = asSchema(given).jsonSchema;
-    if ("then" in json && typeof json.then === "function")
-      throw new Error("it is a promise; await it before you give it to jsonSchema()");
-    return json;
-  };
-  const { validate } = asSchema(given);
+function toParameters(name: string, given: FlexibleSchema): object {
+  const { validate, jsonSchema } = asSchema(given);
+  if (typeof (jsonSchema as PromiseLike<unknown>).then === "function")
+    throw new InvalidInput(
+      `The schema of tool ${name} is a promise. Await it before you give it to jsonSchema().`,
+    );
   // The SDK checks nothing against a bare JSON Schema. Keelson does.
-  if (!validate && !("then" in asSchema(given).jsonSchema)) return emit();
+  if (!validate) return jsonSchema;
   const check = async (value: unknown) => {
-    const result = (await validate?.(value)) ?? { success: true, value };
+    const result = await validate(value);
     return result.success ? { value: result.value } : { issues: [{ message: errorMessage(result.error) }] };
   };
   // A Standard Schema's own check says which field is at fault.
@@ -119,7 +116,8 @@ function toParameters(given: FlexibleSchema): object {
       version: 1,
       vendor: "ai-sdk",
       validate: standard ? (value: unknown) => standard.validate(value) : check,
-      jsonSchema: { input: emit },
+      // Made anew each time, so that a default which is a function has a new value in it.
+      jsonSchema: { input: () => asSchema(given).jsonSchema },
     },
   };
 }
