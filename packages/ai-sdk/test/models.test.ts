@@ -152,7 +152,7 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
         const { models, model } = await connect(source, { url, format });
         const harness = await agent({ repo, models, model, tools: [look()], thinkingLevel: "low" });
         if (requests.length === 0) await harness.setModel(model);
-        expect((await harness.ask()).kind).toBe("completed");
+        expect((await harness.ask()).error, source).toBeUndefined();
         await harness.close();
       }
       expect(requests.map(({ refused }) => refused)).toEqual(Array(6).fill(undefined));

@@ -127,14 +127,14 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
     const shown = gate();
     async function* execute() {
       yield { done: 1 };
-      await shown.promise;
+      await shown;
       yield { done: 2 };
     }
     const harness = await calling(tool({ inputSchema: none, execute }));
     const updates = [];
     harness.events.on("tool_update", ({ partialResult }) => {
       updates.push(messageText(partialResult));
-      shown.open();
+      shown.resolve();
     });
     expect(messageText(await resultOf(harness))).toBe('{"done":2}');
     expect(updates[0]).toBe('{"done":1}');
