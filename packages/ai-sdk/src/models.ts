@@ -5,7 +5,7 @@ import { type LanguageModel, wrapLanguageModel } from "ai";
 import { callOptions, type Served } from "./call-options.ts";
 import { PartReader } from "./part-reader.ts";
 import type { ProviderOptions } from "./sdk-types.ts";
-import { aroundFetch, usesGlobalFetch } from "./transport.ts";
+import { aroundFetch, possibleKeys, usesGlobalFetch } from "./transport.ts";
 
 /** A provider's model, and what the AI SDK does not know of it. */
 export interface AiSdkModel {
@@ -66,7 +66,10 @@ export function aiSdkModels<const Given extends readonly AiSdkModel[]>(given: Gi
         read: (started) => reader.read(started),
         around: aroundFetch(request),
       });
-      return response.failure && reader.failure ? { ...response, failure: reader.failure } : response;
+      const { message, failure } = response;
+      if (!failure) return response;
+      const diagnosis = { text: message.errorMessage ?? "", failure: reader.failure ?? failure };
+      return failed(request, diagnosis, await possibleKeys(sdk), message);
     },
   };
 }

@@ -1,7 +1,7 @@
 import type { Frame, ModelFailure, ModelRequest } from "@keelson/core";
 import { emptyMessage, type Reading } from "@keelson/providers";
 import { type AssistantMessage, completeUsage, errorMessage, type StopReason } from "@keelson/session";
-import { APICallError, UnsupportedFunctionalityError } from "ai";
+import { APICallError } from "ai";
 import { mergeOptions } from "./call-options.ts";
 import type { ProviderOptions, Started, StreamPart } from "./sdk-types.ts";
 
@@ -26,7 +26,7 @@ const STOP_REASONS: Partial<Record<Finish["finishReason"]["unified"], StopReason
 
 /** Reads one response from a provider object's stream, and shows it as frames. */
 export class PartReader {
-  /** What a failure means, if it was the SDK or this reader that found the fault, and not the provider. */
+  /** What a failure means, if it was this reader that found the fault, and not the provider. */
   failure: ModelFailure | undefined;
   readonly #request: ModelRequest;
   readonly #onFrame: (frame: Frame) => void;
@@ -92,9 +92,12 @@ export class PartReader {
       case "reasoning-start":
       case "reasoning-delta":
       case "reasoning-end": {
-        const block = this.#block(part.type.startsWith("text") ? "text" : "reasoning", part.id);
-        this.#grow(block, "delta" in part ? part.delta : "", part.providerMetadata);
-        if (part.type.endsWith("end")) this.#open.delete(block.kind + block.id);
+        const kind = part.type.startsWith("text") ? "text" : "reasoning";
+        const delta = "delta" in part ? part.delta : "";
+        // A block that never holds anything is not output.
+        if (delta || part.providerMetadata)
+          this.#grow(this.#block(kind, part.id), delta, part.providerMetadata);
+        if (part.type.endsWith("end")) this.#open.delete(kind + part.id);
         break;
       }
       case "tool-input-start":
@@ -166,8 +169,6 @@ export class PartReader {
       const networkError = status === undefined ? (cause ?? error) : undefined;
       this.#reported = { status, headers: new Headers(responseHeaders), errorBody, networkError };
     }
-    // The SDK turns down what its provider would, such as a kind of file, and a history without it may pass.
-    if (UnsupportedFunctionalityError.isInstance(error)) this.failure = { retryable: false, refused: true };
   }
 }
 

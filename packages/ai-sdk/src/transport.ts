@@ -1,46 +1,24 @@
 // What a provider object has no option for is done where it calls `fetch`.
 import type { ModelRequest } from "@keelson/core";
-import { attempt, emptyMessage, type Source } from "@keelson/providers";
+import { attempt, CREDENTIAL_HEADER, emptyMessage, type Source } from "@keelson/providers";
 import { LoadAPIKeyError } from "ai";
 import type { SdkModel } from "./sdk-types.ts";
 
-/** The least budget that Anthropic takes. As much is kept for the answer. */
-const LEAST_TOKENS = 1024;
 const knownToUseIt = new WeakSet<SdkModel>();
 
 /** Sends what `onPayload` makes of the body, and waits no longer than `timeoutMs` for the response's headers. */
-export function aroundFetch(request: ModelRequest): Source<unknown>["around"] {
-  const { model, onPayload, options } = request;
-  const { timeoutMs } = options;
+export function aroundFetch({ onPayload, options: { timeoutMs } }: ModelRequest): Source<unknown>["around"] {
   return (send) => async (input, init) => {
     let body = init?.body;
     // A request for a token may come first, and is a form.
-    if (
-      typeof body === "string" &&
-      body.startsWith("{") &&
-      (onPayload || body.includes('"budget_tokens":'))
-    ) {
-      const payload = withinLimit(JSON.parse(body), Math.max(model.maxTokens, options.maxTokens ?? 0));
-      body = JSON.stringify(onPayload ? await onPayload(payload) : payload);
-    }
+    if (onPayload && typeof body === "string" && body.startsWith("{"))
+      body = JSON.stringify(await onPayload(JSON.parse(body)));
     if (!timeoutMs) return send(input, { ...init, body });
     const late = new AbortController();
     const timer = setTimeout(() => late.abort(), Math.min(timeoutMs, 2 ** 31 - 1));
     const signal = init?.signal ? AbortSignal.any([init.signal, late.signal]) : late.signal;
     return send(input, { ...init, body, signal }).finally(() => clearTimeout(timer));
   };
-}
-
-/** The SDK adds Anthropic's thinking budget to the output limit, which can take a request past its window. */
-function withinLimit(
-  payload: { max_tokens?: number; thinking?: { budget_tokens?: number } },
-  limit: number,
-): object {
-  const { max_tokens = 0, thinking } = payload;
-  if (!thinking?.budget_tokens || max_tokens <= limit) return payload;
-  const budget_tokens = Math.min(thinking.budget_tokens, limit - LEAST_TOKENS);
-  const fitted = budget_tokens < LEAST_TOKENS ? { type: "disabled" } : { ...thinking, budget_tokens };
-  return { ...payload, max_tokens: limit, thinking: fitted };
 }
 
 /**
@@ -65,4 +43,20 @@ export async function usesGlobalFetch(sdk: SdkModel, request: ModelRequest): Pro
   });
   // With no key the real request goes nowhere either, and its error says more.
   return knownToUseIt.has(sdk) || lacksKey;
+}
+
+/**
+ * The keys that an error may echo. The wire shows them only if the global `fetch` is used, so this takes those of the
+ * environment, and those of the settings that the SDK's own providers keep on a model that is not wrapped.
+ */
+export async function possibleKeys(sdk: SdkModel): Promise<string[]> {
+  const { config } = sdk as { config?: { headers?: object | (() => object | Promise<object>) } };
+  const readHeaders = async () =>
+    typeof config?.headers === "function" ? config.headers() : config?.headers;
+  // It throws if there is no key.
+  const headers = await readHeaders().catch(() => undefined);
+  return [
+    ...Object.entries({ ...headers }).filter(([name]) => CREDENTIAL_HEADER.test(name)),
+    ...Object.entries(process.env).filter(([name]) => /_(?:KEY|TOKEN)$/.test(name)),
+  ].flatMap(([, value]) => (typeof value === "string" ? [value] : []));
 }

@@ -204,9 +204,9 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
     const high = { thinkingLevel: "high" };
     expect((await sent(haiku, high, { maxTokens: 8000 })).body).toMatchObject({
       max_tokens: 8000,
-      thinking: { budget_tokens: 6976 },
+      thinking: { budget_tokens: 4000 },
     });
-    expect((await sent(haiku, high, { maxTokens: 1500 })).body.thinking).toEqual({ type: "disabled" });
+    expect((await sent(haiku, high, { maxTokens: 1000 })).body.thinking).toEqual({ type: "disabled" });
     expect((await sent("anthropic")).maxTokens).toBe(32_000);
     expect((await sent("responses")).maxTokens).toBeUndefined();
     expect((await sent("responses", {}, { maxTokens: 900 })).maxTokens).toBe(900);

@@ -10,6 +10,7 @@ interface Body {
   contents?: { parts?: { functionCall?: object; thoughtSignature?: string }[] }[];
   generationConfig?: { thinkingConfig?: { thinkingBudget?: number; thinkingLevel?: string } };
   messages?: ChatMessage[];
+  input?: { id?: string }[];
   reasoning_effort?: string;
   reasoning?: { effort?: string };
   max_tokens?: number;
@@ -32,7 +33,7 @@ const REPAIRS: Record<Format, readonly ((text: string, call: Call) => Repair)[]>
   gemini: [signGeminiCalls, leastGeminiThinking],
   chat: [signChatCalls, leastChatThinking, answerResults],
   anthropic: [fitThinkingBudget],
-  responses: [leastOutputLimit],
+  responses: [leastOutputLimit, separateMessageIds],
 };
 
 /** What Google documents as the signature of a call that Gemini did not make. */
@@ -148,17 +149,22 @@ function answerResults(_text: string, { model, messages = [] }: Call): Repair {
 }
 
 /** Claude's thinking budget has a least size, and must be below the output limit, which may have been cut to fit. */
-function fitThinkingBudget(text: string, { thinkingLevel }: Call): Repair {
-  if (thinkingLevel === "off") return false;
+function fitThinkingBudget(text: string, { model, options }: Call): Repair {
+  // The AI SDK adds the budget to the limit, which can take a request past its window.
+  const most = Math.max(model.maxTokens, options.maxTokens ?? 0);
   // A call's arguments may have fields of these names too, so this errs towards a look.
   const figures = (field: RegExp) => Array.from(text.matchAll(field), ([, digits]) => Number(digits));
   const budgets = figures(/"budget_tokens":(\d+)/g);
-  const misfits = (budget: number, limit: number) => budget < LEAST_CLAUDE_BUDGET || budget >= limit;
+  const misfits = (budget: number, limit: number) =>
+    budget < LEAST_CLAUDE_BUDGET || budget >= limit || limit > most;
   if (!budgets.some((budget) => figures(/"max_tokens":(\d+)/g).some((limit) => misfits(budget, limit))))
     return false;
   return (body) => {
-    const { thinking, max_tokens: limit = 0 } = body;
-    if (thinking?.budget_tokens === undefined || !misfits(thinking.budget_tokens, limit)) return;
+    const { thinking, max_tokens: asked = 0 } = body;
+    if (thinking?.budget_tokens === undefined) return;
+    const limit = Math.min(asked, most);
+    body.max_tokens = limit;
+    if (!misfits(thinking.budget_tokens, limit)) return;
     const budget = Math.max(LEAST_CLAUDE_BUDGET, Math.floor(limit / 2));
     body.thinking = budget < limit ? { ...thinking, budget_tokens: budget } : { type: "disabled" };
   };
@@ -168,5 +174,18 @@ function leastOutputLimit(_text: string, { model, options }: Call): Repair {
   if ((options.maxTokens ?? model.maxTokens) >= LEAST_RESPONSES_OUTPUT) return false;
   return (body) => {
     body.max_output_tokens &&= Math.max(body.max_output_tokens, LEAST_RESPONSES_OUTPUT);
+  };
+}
+
+/** pi-ai makes up one id for all the blocks of another model's response, and OpenAI refuses an id that comes twice. */
+function separateMessageIds(text: string): Repair {
+  const madeUp = text.match(/"id":"msg_\d+"/g) ?? [];
+  if (new Set(madeUp).size === madeUp.length) return false;
+  return ({ input = [] }) => {
+    const taken = new Set<string>();
+    for (const [index, item] of input.entries()) {
+      if (item.id && taken.has(item.id)) item.id += `_${index}`;
+      if (item.id) taken.add(item.id);
+    }
   };
 }
