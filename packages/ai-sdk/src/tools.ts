@@ -1,5 +1,12 @@
 import { ProviderContext } from "@keelson/core/internal";
-import { checkOptions, errorMessage, InvalidInput, type JsonObject, toJson } from "@keelson/session";
+import {
+  checkOptions,
+  type Entry,
+  errorMessage,
+  InvalidInput,
+  type JsonObject,
+  toJson,
+} from "@keelson/session";
 import { asSchema, type FlexibleSchema, type ModelMessage, type ToolSet } from "ai";
 import type { PlannedCall, Tool } from "keelson";
 import { toPrompt } from "./prompt.ts";
@@ -70,7 +77,7 @@ function toTool(name: string, tool: SdkTool, options: AiSdkToolOptions): Tool {
         ? async (input, call) => needsApproval.call(tool, input, await sdkCall(tool, call))
         : needsApproval),
     async execute(input, call) {
-      const given = { ...(await sdkCall(tool, call)), abortSignal: call.signal };
+      const given = Object.assign(await sdkCall(tool, call), { abortSignal: call.signal });
       await tool.onInputStart?.(given);
       await tool.onInputAvailable?.({ ...given, input });
       let output = await execute.call(tool, input, given);
@@ -130,12 +137,20 @@ async function sdkCall({ contextSchema }: SdkTool, call: PlannedCall) {
       cause: checked.error,
     });
   const context = checked ? checked.value : call.toolContext;
-  return { toolCallId: call.toolCallId, messages: await messagesBefore(call), context };
+  let messages: ModelMessage[] | undefined;
+  return {
+    toolCallId: call.toolCallId,
+    context,
+    // Few tools look at these, and their cost grows with the conversation.
+    get messages() {
+      messages ??= messagesBefore(call.transcript());
+      return messages;
+    },
+  };
 }
 
 /** The conversation since its last compaction, up to the response that made this call. */
-async function messagesBefore({ harness, lane }: PlannedCall): Promise<ModelMessage[]> {
-  const entries = (await (await harness.lane(lane)).findEntries({ stopAtType: "compaction" })).reverse();
+function messagesBefore(entries: readonly Entry[]): ModelMessage[] {
   const end = entries.findLastIndex(
     (entry) => entry.type === "message" && entry.message.role === "assistant",
   );

@@ -178,6 +178,24 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
     expect(onInputAvailable).toHaveBeenLastCalledWith({ ...given, input: {} });
   });
 
+  test("after a compaction, messages start with its summary", async () => {
+    const execute = vi.fn((_, { messages }) => messages.length);
+    const models = scriptedModels(({ purpose, messages }) => {
+      if (purpose !== "turn") return "So far, nothing.";
+      return messages.at(-1).role === "user" ? { toolCalls: [{ name: "it", args: {} }] } : "Done.";
+    });
+    const harness = await calling(tool({ inputSchema: none, execute }), {
+      models,
+      compaction: { keepRecentTokens: 1 },
+    });
+    await resultOf(harness);
+    unwrap(await harness.compact());
+    await resultOf(harness, { last: true });
+    const { messages } = execute.mock.calls[1][1];
+    expect(messages[0].content[0].text).toContain("So far, nothing.");
+    expect(messages.at(-1).content).toEqual([text('{"last":true}')]);
+  });
+
   test("a context that does not fit its schema runs nothing, and is not shown to the model", async () => {
     const execute = vi.fn();
     const definition = tool({ inputSchema: none, contextSchema: z.object({ tenant: z.string() }), execute });

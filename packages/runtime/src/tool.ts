@@ -1,5 +1,5 @@
 import type { Model, Suspension, ToolExecution } from "@keelson/core";
-import type { Context, InputContent, JsonObject, JsonValue, PartialUsage } from "@keelson/session";
+import type { Context, Entry, InputContent, JsonObject, JsonValue, PartialUsage } from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
@@ -48,6 +48,8 @@ export interface ToolInvocation<ToolContext = unknown> {
   readonly context: Context;
   /** The harness's `toolContext`. */
   readonly toolContext: ToolContext;
+  /** The lane's entries from its newest compaction up to this call, as memory holds them. */
+  transcript(): readonly Entry[];
   /** Shows progress. A checkpoint is also stored, and shown to the model if the outcome is lost. */
   update(partial: string | ToolResult, options?: { readonly checkpoint?: boolean }): void;
   /** What `setMemo` or `step` stored under this name, in this run of the call or an earlier one. */
@@ -68,7 +70,7 @@ export interface ToolInvocation<ToolContext = unknown> {
 /** A call that has not started, as its tool's `approval` sees it. */
 export type PlannedCall<ToolContext = unknown> = Pick<
   ToolInvocation<ToolContext>,
-  "invocationId" | "toolCallId" | "operationId" | "lane" | "harness" | "toolContext"
+  "invocationId" | "toolCallId" | "operationId" | "lane" | "harness" | "toolContext" | "transcript"
 >;
 
 /** What the lanes that work for a tool follow, in place of the harness's options. */

@@ -40,7 +40,19 @@ export function plannedCall(
   { invocationId, toolCallId }: Pick<PlannedCall, "invocationId" | "toolCallId">,
   toolContext: unknown,
 ): PlannedCall {
-  return { invocationId, toolCallId, operationId, lane: lane.name, harness: shared.harness, toolContext };
+  const entries = lane.transcript;
+  // The list only grows, so it is copied only for a tool that asks.
+  const { length } = entries;
+  const transcript = () => entries.slice(0, length);
+  return {
+    invocationId,
+    toolCallId,
+    operationId,
+    lane: lane.name,
+    harness: shared.harness,
+    toolContext,
+    transcript,
+  };
 }
 
 /** One run of a tool: the `call` that it is handed, and what it has stored through that. */
