@@ -1,6 +1,5 @@
-// A block's provider metadata is stored, as JSON, in the field for its signature. It goes back only to the model
-// and `api` that made it. No other source has an `api` like ours, so none reads ours, and we read none of theirs.
-import { createHash } from "node:crypto";
+// A block's provider metadata is stored, as JSON, in the field for its signature. The projection leaves a signature
+// only for the model and `api` that made it. No other source has an `api` like ours, so none is sent another's.
 import type { Model } from "@keelson/core";
 import type { AssistantMessage, InputContent, Message, ToolResultMessage } from "@keelson/session";
 import type { PromptMessage } from "./sdk-types.ts";
@@ -8,14 +7,9 @@ import type { PromptMessage } from "./sdk-types.ts";
 type Content<Role> = Extract<PromptMessage, { role: Role }>["content"];
 type Target = Pick<Model, "api" | "provider" | "id">;
 
-// The ids that every format takes. pi-ai's can be hundreds of characters long, with a "|".
-const PLAIN_ID = /^[\w-]{1,40}$/;
-
 /** A valid history as the AI SDK's messages for `model`. */
 export function toPrompt(messages: readonly Message[], model: Target): PromptMessage[] {
   const prompt: PromptMessage[] = [];
-  let own = false;
-  const callId = (id: string) => (own || PLAIN_ID.test(id) ? id : `call_${digest(id)}`);
   let results: Content<"tool"> = [];
   let attached: Content<"user"> = [];
   for (const [index, message] of messages.entries()) {
@@ -24,14 +18,14 @@ export function toPrompt(messages: readonly Message[], model: Target): PromptMes
       const parts = typeof content === "string" ? [{ type: "text", text: content } as const] : content;
       prompt.push({ role: "user", content: parts.map(inputPart) });
     } else if (message.role === "assistant") {
-      own = message.api === model.api && message.provider === model.provider && message.model === model.id;
-      prompt.push({ role: "assistant", content: responseParts(message, own, callId) });
+      const own =
+        message.api === model.api && message.provider === model.provider && message.model === model.id;
+      prompt.push({ role: "assistant", content: responseParts(message, own) });
     } else {
-      const { toolName, content, isError } = message;
-      const toolCallId = callId(message.toolCallId);
+      const { toolCallId, toolName, content } = message;
       const media = content.filter(({ type }) => type !== "text").map(inputPart);
-      // An error can only be text. So can any result in OpenAI's chat format, where the SDK would spell out the bytes.
-      const inPlace = media.length > 0 && !isError && !model.api.endsWith(".chat");
+      // In OpenAI's chat format a result can only be text, and the SDK would spell out the bytes.
+      const inPlace = media.length > 0 && !model.api.endsWith(".chat");
       const output = inPlace
         ? ({ type: "content", value: content.map(inputPart) } as const)
         : textOutput(message);
@@ -48,19 +42,15 @@ export function toPrompt(messages: readonly Message[], model: Target): PromptMes
   return prompt;
 }
 
-function responseParts(
-  { content }: AssistantMessage,
-  own: boolean,
-  callId: (id: string) => string,
-): Content<"assistant"> {
+function responseParts({ content }: AssistantMessage, own: boolean): Content<"assistant"> {
   // A bare signature was read off the wire, and goes back that way.
   const metadata = (signature: string | undefined) =>
-    own && signature?.startsWith("{") ? { providerOptions: JSON.parse(signature) } : undefined;
+    signature?.startsWith("{") ? { providerOptions: JSON.parse(signature) } : undefined;
   return content.flatMap((block): Content<"assistant"> => {
     if (block.type === "text") return [{ type: "text", text: block.text, ...metadata(block.textSignature) }];
     if (block.type === "thinking")
       return own ? [{ type: "reasoning", text: block.thinking, ...metadata(block.thinkingSignature) }] : [];
-    const call = { toolCallId: callId(block.id), toolName: block.name, input: block.arguments };
+    const call = { toolCallId: block.id, toolName: block.name, input: block.arguments };
     return [{ type: "tool-call", ...call, ...metadata(block.thoughtSignature) }];
   });
 }
@@ -79,8 +69,4 @@ function inputPart(block: InputContent) {
 function textOutput(result: ToolResultMessage) {
   const value = result.content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
   return { type: result.isError ? "error-text" : "text", value: value || "(see the next message)" } as const;
-}
-
-function digest(text: string): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, 24);
 }

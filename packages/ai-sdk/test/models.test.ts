@@ -2,7 +2,7 @@
 import { aiSdkModels, aiSdkTools } from "@keelson/ai-sdk";
 import { extractReasoningMiddleware, simulateReadableStream, tool, wrapLanguageModel } from "ai";
 import { MockLanguageModelV3, MockLanguageModelV4 } from "ai/test";
-import { jsonlRepo, memoryRepo, messageText } from "keelson";
+import { jsonlRepo, memoryRepo, messageText, unwrap } from "keelson";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { OLD_NODE } from "../../../scripts/old-node.mjs";
@@ -144,19 +144,24 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
   });
 
   test.each(FORMATS)(
-    "%s: a session goes from pi-ai to the AI SDK and back, with its choice of model",
+    "%s: a session goes from pi-ai to the AI SDK and back, in the middle of a turn",
     async (format) => {
       const { url, requests } = await provider(thinkThenLook);
       const repo = memoryRepo();
+      const tools = [{ ...look(), approval: true }];
+      let waiting = null;
       for (const source of ["pi-ai", "ai-sdk", "pi-ai"]) {
         const { models, model } = await connect(source, { url, format });
-        const harness = await agent({ repo, models, model, tools: [look()], thinkingLevel: "low" });
-        if (requests.length === 0) await harness.setModel(model);
-        expect((await harness.ask()).error, source).toBeUndefined();
+        const harness = await agent({ repo, models, model, tools, thinkingLevel: "low" });
+        if (waiting) {
+          unwrap(await harness.approve(waiting.invocationId));
+          expect(unwrap(await harness.resume()).kind, source).toBe("completed");
+        }
+        [waiting] = (await harness.ask()).approvals;
         await harness.close();
       }
-      expect(requests.map(({ refused }) => refused)).toEqual(Array(6).fill(undefined));
-      expect(requests[5].messages.filter(({ role }) => role === "tool")).toHaveLength(3);
+      expect(requests.map(({ refused }) => refused)).toEqual(Array(5).fill(undefined));
+      expect(requests[4].messages.filter(({ role }) => role === "tool")).toHaveLength(2);
     },
   );
 

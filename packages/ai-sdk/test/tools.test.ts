@@ -13,10 +13,12 @@ const none = z.object({});
 
 /** A harness whose model calls the tool `it` with the JSON of each prompt. */
 function calling(definition, { options, ...more } = {}) {
-  const models = scriptedModels(({ messages }) =>
-    messages.at(-1).role === "user"
-      ? { toolCalls: [{ name: "it", args: JSON.parse(messageText(messages.at(-1))) }] }
-      : "Done.",
+  const models = scriptedModels(
+    ({ messages }) =>
+      messages.at(-1).role === "user"
+        ? { toolCalls: [{ name: "it", args: JSON.parse(messageText(messages.at(-1))) }] }
+        : "Done.",
+    { model: { takesFiles: true } },
   );
   return agent({ models, tools: aiSdkTools({ it: definition }, { it: options }), ...more });
 }

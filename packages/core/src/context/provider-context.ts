@@ -123,8 +123,9 @@ export class ProviderContext {
     return last?.role === "assistant" ? [frozen(userNote(GO_ON, last.timestamp))] : [];
   }
 
-  #isOwn({ provider, model }: AssistantMessage): boolean {
-    return provider === this.#model.provider && model === this.#model.id;
+  /** Each `api` stores signatures and ids in a form of its own, so the same model through another is another. */
+  #isOwn({ api, provider, model }: AssistantMessage): boolean {
+    return api === this.#model.api && provider === this.#model.provider && model === this.#model.id;
   }
 
   #addResponse(stored: AssistantMessage): void {
@@ -212,6 +213,7 @@ export class ProjectionCache {
 
 function projectsAlike(a: Model, b: Model): boolean {
   return (
+    a.api === b.api &&
     a.provider === b.provider &&
     a.id === b.id &&
     a.contextWindow === b.contextWindow &&
