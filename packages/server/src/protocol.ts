@@ -1,12 +1,4 @@
-import type {
-  Command,
-  CommandOf,
-  CommandReplies,
-  ImageContent,
-  SessionInfo,
-  SetAside,
-  TextContent,
-} from "keelson";
+import type { Command, CommandOf, CommandReplies, InputContent, SessionInfo, SetAside } from "keelson";
 import type { LaneSummary, Status } from "keelson/read";
 
 /** What a server can do. */
@@ -38,7 +30,7 @@ export interface SessionDetail {
 }
 
 /** What a caller may say to an agent. */
-export type UserContent = string | readonly (TextContent | ImageContent)[];
+export type UserContent = string | readonly InputContent[];
 
 /** A command as it travels. A caller speaks only as the user, so a message is just its content. */
 export type ClientCommand =

@@ -1,5 +1,12 @@
 import type { Context as HonoContext } from "hono";
-import { type Command, type Context, type ImageContent, InvalidInput, withAbortSignal } from "keelson";
+import {
+  type Command,
+  type Context,
+  type FileContent,
+  type ImageContent,
+  InvalidInput,
+  withAbortSignal,
+} from "keelson";
 import { checkCommand, checkOptions, isContent } from "keelson/hosting";
 import { z } from "zod";
 import { type UserContent, withUserMessage } from "./protocol.ts";
@@ -13,11 +20,13 @@ export function contextOf({ signal, headers }: Request): Context {
 }
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const FILE_TYPE = /^(?!image\/)[\w.+-]{1,127}\/[\w.+-]{1,127}$/i;
 const BASE64 = z.base64().min(1);
 
-/** Whether every provider takes an image. One that was refused would stay in the history, and fail each later request. */
-export function isPortable({ mimeType, data }: ImageContent): boolean {
-  return IMAGE_TYPES.includes(mimeType) && BASE64.safeParse(data).success;
+/** Whether a block is base64, and an image of a type that every provider takes or a file that is no image. */
+export function isPortable({ type, mimeType, data }: ImageContent | FileContent): boolean {
+  const isKnown = type === "image" ? IMAGE_TYPES.includes(mimeType) : FILE_TYPE.test(mimeType);
+  return isKnown && BASE64.safeParse(data).success;
 }
 
 /** What HTTP asks of a command, beyond what `checkCommand` does. */
@@ -27,9 +36,8 @@ const COMMAND = z.looseObject({
     .custom<UserContent>(
       (message) =>
         typeof message === "string" ||
-        (isContent(message) &&
-          message.every((block) => block.type === "text" || (block.type === "image" && isPortable(block)))),
-      "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images",
+        (isContent(message) && message.every((block) => block.type === "text" || isPortable(block))),
+      "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images, or base64 files",
     )
     .optional(),
 });
@@ -39,6 +47,7 @@ export async function readCommand(http: HonoContext, kind: Command["kind"]): Pro
   const fields = await readBody(http, COMMAND, http.req.raw.clone());
   for (const block of typeof fields.message === "object" ? fields.message : []) {
     if (block.type === "text") checkOptions(block, "a text block", ["type", "text", "textSignature"]);
+    else if (block.type === "file") checkOptions(block, "a file", ["type", "data", "mimeType", "filename"]);
     else checkOptions(block, "an image", ["type", "data", "mimeType"]);
   }
   return checkCommand(withUserMessage({ ...fields, kind }), Date.now());

@@ -185,7 +185,7 @@ function send(act: Act) {
 }
 
 function appendCustomEntry(act: Act) {
-  const customType = act.world.pick(["shown", "hidden"]);
+  const customType = act.world.pick(["shown", "odd", "hidden"]);
   addInput(act, "appendCustomEntry", (lane, text, context) =>
     lane.appendCustomEntry(customType, text, context),
   );

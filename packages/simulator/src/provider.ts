@@ -29,13 +29,27 @@ type Plan = Partial<AssistantMessage> & { readonly failure?: ModelFailure };
 
 /** Windows this small make runs compact and overflow by themselves. */
 export const MODELS: readonly [Model, Model] = [
-  { provider: "sim", id: "large", api: "sim", contextWindow: 1600, maxTokens: 400 },
+  { provider: "sim", id: "large", api: "sim", contextWindow: 1600, maxTokens: 400, takesFiles: true },
   { provider: "sim", id: "small", api: "sim", contextWindow: 700, maxTokens: 200 },
 ];
 
-/** Shows one kind of custom entry to the model. */
+/** Shows two kinds of custom entry to the model. */
 export const PROJECTORS: EntryProjectors = {
   shown: ({ data, timestamp }) => [{ role: "user", content: `(${data})`, timestamp }],
+  // As an imported history can have them: a response that nobody asked for, and blocks that say nothing.
+  odd: ({ timestamp }) => [
+    {
+      role: "assistant",
+      content: [{ type: "text", text: "Welcome" }],
+      api: "other",
+      provider: "other",
+      model: "other",
+      usage: completeUsage({}),
+      stopReason: "stop",
+      timestamp,
+    },
+    { role: "user", content: [{ type: "text", text: " " }], timestamp },
+  ],
 };
 
 /** A model port for one process, which knows only `models`. */
@@ -149,8 +163,11 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
     for (let left = world.pick([1, 1, 2, 3]); left > 0; left--) content.push(toolCall(world, names));
   } else {
     const typed = turn?.systemPrompt.includes("JSON") && world.chance(0.5);
-    content.push(text(typed ? '{"done":true}' : world.pick(["Fine", "Half \ud83d", "Long ".repeat(120)])));
+    content.push(
+      text(typed ? '{"done":true}' : world.pick(["Fine", "Half \ud83d", " ", "Long ".repeat(120)])),
+    );
   }
+  if (world.chance(0.03)) content.push({ type: "thinking", thinking: "And", thinkingSignature: model.id });
   if (world.fault("provider cuts its stream", 0.04)) {
     const forbid = (block: Block) =>
       block.type === "toolCall" ? { ...block, arguments: { ...block.arguments, forbidden: true } } : block;
@@ -162,7 +179,11 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
 function toolCall(world: World, names: readonly string[]): ToolCall {
   const serial = world.serial();
   const name = world.fault("model calls an unknown tool", 0.02) ? "nonesuch" : String(world.pick(names));
-  const call = { type: "toolCall", id: world.chance(0.3) ? "call_0" : `call_${serial}`, name } as const;
+  const call = {
+    type: "toolCall",
+    id: world.pick(["call_0", `call_${serial}`, `call_${serial}|item`]),
+    name,
+  } as const;
   if (world.fault("model cuts its arguments", 0.03))
     return { ...call, arguments: { serial, task: "Go", forbidden: true }, partialArguments: '{"seri' };
   return { ...call, arguments: { serial, task: "Go" } };

@@ -6,6 +6,18 @@ import { Injected, never } from "./world.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
 
+/** Results that a provider would refuse as they are, or that cost more than their length says. */
+const ODD_RESULTS = [
+  " \n",
+  "多".repeat(500),
+  [
+    { type: "text", text: "" },
+    { type: "image", data: "AAAA", mimeType: "image/png" },
+  ],
+  [{ type: "image", data: "", mimeType: "image/png" }],
+  [{ type: "file", data: "AAAA", mimeType: "text/plain", filename: "a.txt" }],
+];
+
 type Declared = Omit<Tool, "execute">;
 
 /** The tools of one process. `fickle` is declared safe in some registries and not in others. */
@@ -70,7 +82,8 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
   }
   if (world.fault("tool throws", 0.08)) throw new Injected("The tool threw.");
   if (world.fault("tool returns what JSON cannot hold", 0.02)) return { count: 1n };
-  return { content: world.pick(["Done", "", "Much ".repeat(500)]), terminate: world.chance(0.05) };
+  const content = world.pick(world.chance(0.8) ? ["Done", "", "Much ".repeat(500)] : ODD_RESULTS);
+  return { content, isError: world.chance(0.1), terminate: world.chance(0.05) };
 }
 
 function checkStart(

@@ -25,13 +25,17 @@ export function describeTime(unixMs: number): string {
   return new Date(unixMs).toLocaleString("sv-SE");
 }
 
-/** The text of a message, with a mark for each image. */
+/** The text of a message, with a mark for each image and file. */
 export function describeContent({ content }: { readonly content: Readonly<Message["content"]> }): string {
   if (typeof content === "string") return content;
   return content
-    .flatMap((block) =>
-      block.type === "text" ? block.text : block.type === "image" ? `[${block.mimeType}]` : [],
-    )
+    .flatMap((block) => {
+      if (block.type === "text") return block.text;
+      if (block.type === "image") return `[${block.mimeType}]`;
+      if (block.type !== "file") return [];
+      const name = block.filename ? ` ${safeJson(block.filename)}` : "";
+      return `[${oneLine(block.mimeType + name, BRIEF_CHARS)}]`;
+    })
     .join("\n");
 }
 

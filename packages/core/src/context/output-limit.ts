@@ -15,11 +15,11 @@ export function fitOutput(
   { model, options }: Omit<ModelCall, "signal">,
   { tokens, estimated }: InputSize,
 ): Pick<ModelRequest, "model" | "options"> {
-  const left = model.contextWindow - tokens;
+  // No limit helps an input that is over the window. If the estimate is wrong, the least one would only do harm.
+  const left = tokens < model.contextWindow ? model.contextWindow - tokens : model.contextWindow / 4;
   const margin = Math.min(estimated / 4 + model.contextWindow / 100, left / 2);
   const room = Math.floor(Math.max(left - margin, Math.min(MIN_OUTPUT_TOKENS, model.contextWindow / 8), 1));
-  // No limit helps an input that is over the window, and if the estimate is wrong, a cut would only do harm.
-  if (left <= 0 || !(room < Math.max(model.maxTokens, options.maxTokens ?? 0))) return { model, options };
+  if (!(room < Math.max(model.maxTokens, options.maxTokens ?? 0))) return { model, options };
   const isCut = room < (options.maxTokens ?? USUAL_OUTPUT_TOKENS);
   return {
     model: Object.freeze({ ...model, maxTokens: Math.min(model.maxTokens, room) }),

@@ -47,7 +47,7 @@ export function refuseFiles(draft: Draft, message: Message): void {
   const problem = hasMedia(message) && fileProblem(message.content, modelOf(draft));
   if (problem)
     throw new InvalidInput(
-      `${problem}. Send what it says as text or images, or use a port that takes files, such as aiSdkModels.`,
+      `${problem}. Send only images and text, or use a port that takes files, such as aiSdkModels.`,
     );
 }
 

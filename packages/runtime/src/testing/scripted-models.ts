@@ -17,7 +17,7 @@ import {
   type PartialUsage,
   type ToolCall,
 } from "@keelson/session";
-import { brokenRule, requestTokens } from "./request-rules.ts";
+import { brokenRule, countTokens, requestTokens } from "./request-rules.ts";
 import { cursorsOf, ScriptCursor } from "./script-cursor.ts";
 
 /** A call that the scripted model makes. */
@@ -101,6 +101,8 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
     JSON.stringify([systemPrompt, messages.map(messageText)]),
   );
   const pollCursor = new ScriptCursor<DeferredHandle>(({ id }) => id);
+  // A script that states its own usage misleads the runtime about what the window has left.
+  let reportsTruly = true;
   const port: ScriptedModels = {
     defaultModel,
     requests,
@@ -113,11 +115,12 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
     async stream(request, onFrame) {
       requests.push(request);
       const tokens = check ? requestTokens(request) : 0;
-      const refusal = check ? refuse(request, tokens) : undefined;
+      const refusal = check ? refuse(request, tokens, reportsTruly) : undefined;
       if (refusal) return play(request, () => refusal, "refused", tokens, onFrame);
       const turn = replyCursor.take(request);
       const choose = () => next(script, request, turn.index);
       const response = await play(request, choose, `call_${turn.index}`, tokens, onFrame);
+      reportsTruly &&= response.failure !== undefined || response.message.usage.input === tokens;
       turn.failed = response.failure !== undefined;
       return response;
     },
@@ -137,16 +140,19 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
   return port;
 }
 
-function refuse(request: ModelRequest, tokens: number): ScriptedReply | undefined {
+function refuse(request: ModelRequest, tokens: number, countsOutput: boolean): ScriptedReply | undefined {
   const rule = brokenRule(request);
   if (rule) return { error: { status: 400, message: `The request is malformed: ${rule}.` } };
-  const { contextWindow } = request.model;
-  if (tokens <= contextWindow) return undefined;
+  const { contextWindow, maxTokens } = request.model;
+  const limit = request.options?.maxTokens ?? maxTokens;
+  // The runtime asks for this little whatever is left, and many providers do not count the limit at all.
+  const isCounted = countsOutput && tokens <= contextWindow && limit > Math.min(2048, contextWindow / 8);
+  if (tokens + (isCounted ? limit : 0) <= contextWindow) return undefined;
   return {
     error: {
       status: 400,
       overflow: true,
-      message: `${tokens} tokens do not fit a window of ${contextWindow}.`,
+      message: `${tokens} tokens${isCounted ? ` and an output limit of ${limit}` : ""} do not fit a window of ${contextWindow}.`,
     },
   };
 }
@@ -192,10 +198,10 @@ async function play(
     const reply = typeof chosen === "string" ? { text: chosen } : chosen;
     // A real response never comes in the turn of the event loop that asked for it.
     await setImmediate();
-    const outputChars = await streamContent(reply, content, idPrefix, signal, onFrame);
+    const outputTokens = await streamContent(reply, content, idPrefix, signal, onFrame);
     if (reply.hang) return aborted;
     const usage = completeUsage(
-      reply.usage ?? (inputTokens > 0 ? { input: inputTokens, output: Math.ceil(outputChars / 4) } : {}),
+      reply.usage ?? (inputTokens > 0 ? { input: inputTokens, output: outputTokens } : {}),
     );
     if (reply.error) {
       const { message: errorMessage, ...failure } = reply.error;
@@ -218,7 +224,7 @@ async function play(
   return Promise.race([aborted, perform()]).finally(() => signal.removeEventListener("abort", onAbort));
 }
 
-/** Emits a reply's frames, builds its content alongside, and returns how many characters that took. */
+/** Emits a reply's frames, builds its content alongside, and returns how many tokens that took. */
 async function streamContent(
   { thinking, thinkingSignature, text, toolCalls = [] }: Exclude<ScriptedReply, string>,
   content: Block[],
@@ -226,9 +232,9 @@ async function streamContent(
   signal: AbortSignal,
   onFrame: (frame: Frame) => void,
 ): Promise<number> {
-  let chars = 0;
+  const deltas: string[] = [];
   const emit = (type: Exclude<Frame["type"], "toolcall_start">, delta: string) => {
-    chars += delta.length;
+    deltas.push(delta);
     onFrame({ type, contentIndex: content.length - 1, delta });
   };
   if (signal.aborted) return 0;
@@ -240,7 +246,7 @@ async function streamContent(
     const block = { type: "text" as const, text: "" };
     content.push(block);
     for await (const delta of typeof text === "string" ? [text] : text) {
-      if (signal.aborted) return chars;
+      if (signal.aborted) return countTokens(deltas);
       block.text += delta;
       emit("text_delta", delta);
     }
@@ -251,7 +257,7 @@ async function streamContent(
     onFrame({ type: "toolcall_start", contentIndex, id, name });
     emit("toolcall_delta", raw);
   }
-  return chars;
+  return countTokens(deltas);
 }
 
 function parseArguments(raw: string): Pick<ToolCall, "arguments" | "partialArguments"> {

@@ -33,7 +33,7 @@ export async function excerptOf(
   return entries.reverse();
 }
 
-/** A chat shows neither a result's `details` nor its images, so they take no room. */
+/** A chat shows neither a result's `details` nor its images and files, so they take no room. */
 function shownPart(message: Message): Message {
   if (message.role !== "toolResult") return message;
   return { ...message, content: [{ type: "text", text: messageText(message) }], details: undefined };
@@ -60,7 +60,7 @@ function shorten(entry: Entry<"message">): Entry<"message"> {
       case "image":
         return block.data.length <= KEPT_CHARS ? block : { type: "text", text: note("an image") };
       case "file":
-        return block.data.length <= KEPT_CHARS ? block : { type: "text", text: note("a file") };
+        return jsonSize(block) <= KEPT_CHARS ? block : { type: "text", text: note("a file") };
     }
   };
   const { message, args } = entry;

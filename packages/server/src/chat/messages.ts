@@ -58,6 +58,11 @@ function userParts({ content }: UserMessage): JsonObject[] {
     (block): JsonObject =>
       block.type === "text"
         ? { type: "text", text: block.text }
-        : { type: "file", mediaType: block.mimeType, url: `data:${block.mimeType};base64,${block.data}` },
+        : {
+            type: "file",
+            mediaType: block.mimeType,
+            ...("filename" in block && { filename: block.filename }),
+            url: `data:${block.mimeType};base64,${block.data}`,
+          },
   );
 }

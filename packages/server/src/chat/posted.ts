@@ -1,4 +1,4 @@
-import { type Context, type ImageContent, InvalidInput, type Session, type TextContent } from "keelson";
+import { type Context, type InputContent, InvalidInput, type Session } from "keelson";
 import { addresses } from "keelson/core";
 import { z } from "zod";
 import { isPortable } from "../request.ts";
@@ -7,6 +7,7 @@ const PART = z.object({
   type: z.string(),
   text: z.string().optional(),
   url: z.string().optional(),
+  filename: z.string().optional(),
   toolCallId: z.string().optional(),
   state: z.string().optional(),
   approval: z
@@ -31,18 +32,16 @@ export const CHAT_REQUEST = z.strictObject({
 /** A message as a client posts it. */
 export type PostedMessage = z.output<typeof MESSAGE>;
 
-type Block = TextContent | ImageContent;
-
 /** What a user's new message says. @throws InvalidInput if any of it cannot be kept. */
-export function toContent({ parts, metadata }: PostedMessage): Block[] {
+export function toContent({ parts, metadata }: PostedMessage): InputContent[] {
   if (metadata !== undefined && metadata !== null) {
     throw new InvalidInput("The chat route cannot keep a message's metadata. Send the message without it.");
   }
   return toBlocks(parts, (type) => {
     throw new InvalidInput(
       type === "file"
-        ? "The chat route takes only images as files: PNG, JPEG, GIF or WebP, as base64 data URLs. Convert it, or send text."
-        : `The chat route cannot keep a part of type ${JSON.stringify(type)}. Send text and images only.`,
+        ? "The chat route takes files only as base64 data URLs, and images only as PNG, JPEG, GIF or WebP. Convert it, or send text."
+        : `The chat route cannot keep a part of type ${JSON.stringify(type)}. Send text, images and files only.`,
     );
   });
 }
@@ -50,12 +49,21 @@ export function toContent({ parts, metadata }: PostedMessage): Block[] {
 /**
  * What the user said just before the new message that never reached the session, because its request failed. The
  * page still shows it, so the model must see it too. A part that was refused is named and not refused again, or the
- * chat could never go on.
+ * chat could never go on. So is any file but an image, since the model may be what refused it.
  */
-export function unsentContent(earlier: readonly PostedMessage[], lastSentId: string | undefined): Block[] {
+export function unsentContent(
+  earlier: readonly PostedMessage[],
+  lastSentId: string | undefined,
+): InputContent[] {
   const start = earlier.findLastIndex(({ id, role }) => role !== "user" || id === lastSentId) + 1;
-  const named = (type: string): Block => ({ type: "text", text: `[A ${type} part could not be sent.]` });
-  return earlier.slice(start).flatMap(({ parts }) => toBlocks(parts, named));
+  const named = (type: string): InputContent => ({
+    type: "text",
+    text: `[A ${type} part could not be sent.]`,
+  });
+  return earlier
+    .slice(start)
+    .flatMap(({ parts }) => toBlocks(parts, named))
+    .map((block) => (block.type === "file" ? named("file") : block));
 }
 
 /** The newest of the user's unanswered messages that the session has. */
@@ -73,12 +81,15 @@ export async function findLastSent(
   return undefined;
 }
 
-/** A file is never fetched: only an image that comes inline is taken. */
-function toBlocks(parts: PostedMessage["parts"], unfit: (type: string) => Block): Block[] {
-  return parts.flatMap(({ type, text, url = "" }): Block | [] => {
+/** A file is never fetched: only one that comes inline is taken. */
+function toBlocks(parts: PostedMessage["parts"], unfit: (type: string) => InputContent): InputContent[] {
+  return parts.flatMap(({ type, text, url = "", filename }): InputContent | [] => {
     if (type === "text" && text !== undefined) return text ? { type, text } : [];
-    const [prefix = "", mimeType = ""] = /^data:([^;,]+);base64,/.exec(url) ?? [];
-    const image = { type: "image", data: url.slice(prefix.length), mimeType } as const;
-    return type === "file" && isPortable(image) ? image : unfit(type);
+    const [prefix = "", mimeType = ""] = /^data:([^;,]+)(?:;charset=[\w-]+)?;base64,/.exec(url) ?? [];
+    const inline = { data: url.slice(prefix.length), mimeType };
+    const block = mimeType.startsWith("image/")
+      ? ({ type: "image", ...inline } as const)
+      : ({ type: "file", ...inline, filename } as const);
+    return type === "file" && isPortable(block) ? block : unfit(type);
   });
 }
