@@ -5,7 +5,7 @@ import { type Exchange, observing } from "./exchange.ts";
 import { type Diagnosis, diagnose } from "./failure.ts";
 import { type Reading, settledMessage } from "./reading.ts";
 import { redact } from "./redact.ts";
-import { forReplay } from "./repair-stream.ts";
+import { withSignatures } from "./repair-stream.ts";
 import type { Call, Seen } from "./seen.ts";
 
 /** How one library makes a call. Either step may throw. */
@@ -36,7 +36,7 @@ export async function attempt<Started>(call: Call, source: Source<Started>): Pro
   const seen = allKnown(exchange.seen, reading);
   const message: AssistantMessage = {
     ...reading.message,
-    content: forReplay(reading.message.content, seen),
+    content: withSignatures(reading.message.content, seen),
     usage: bill({ ...call.model, cost: reading.cost ?? call.model.cost }, seen, reading.message.usage),
   };
   const settle = (stopReason: StopReason) => settledMessage({ ...reading, message }, stopReason);

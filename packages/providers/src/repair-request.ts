@@ -22,6 +22,7 @@ interface ChatMessage {
   role: string;
   content?: unknown;
   tool_calls?: { id: string; extra_content?: object }[];
+  reasoning_content?: unknown;
   reasoning_details?: unknown;
   reasoning_opaque?: unknown;
 }
@@ -31,7 +32,7 @@ type Repair = ((body: Body) => void) | false;
 
 const REPAIRS: Record<Format, readonly ((text: string, call: Call) => Repair)[]> = {
   gemini: [signGeminiCalls, leastGeminiThinking],
-  chat: [signChatCalls, leastChatThinking, answerResults],
+  chat: [signChatCalls, leastChatThinking, answerResults, dropMistralReasoning],
   anthropic: [fitThinkingBudget],
   responses: [leastOutputLimit, separateMessageIds],
 };
@@ -54,6 +55,10 @@ export function repairRequest(format: Format, text: string, call: Call): string 
 /** Gemini 3 and later, under a version or an alias such as `gemini-flash-latest`. */
 function isNewGemini({ id }: Model): boolean {
   return /gemini-(?!(?:live-|robotics-er-)?[12]\.|exp-)/i.test(id);
+}
+
+function isMistral({ id }: Model): boolean {
+  return /(?:mi|mini|magi|dev|code)stral|[mp]ixtral/i.test(id);
 }
 
 function alwaysThinks(model: Model): boolean {
@@ -131,7 +136,7 @@ function leastChatThinking(text: string, { model }: Call): Repair {
 
 /** Mistral's older servers and chat templates take only the assistant's turn after a tool's result. */
 function answerResults(_text: string, { model, messages = [] }: Call): Repair {
-  if (!/[a-z]stral|mixtral/i.test(model.id)) return false;
+  if (!isMistral(model)) return false;
   // The format has no images in a result, so the libraries send them as a user message.
   const userFollows = messages.some(
     (message, index) =>
@@ -145,6 +150,14 @@ function answerResults(_text: string, { model, messages = [] }: Call): Repair {
         ? [{ role: "assistant", content: "(results received)" }, message]
         : [message],
     );
+  };
+}
+
+/** Mistral refuses a field that it does not have, and the libraries send past reasoning in this one. */
+function dropMistralReasoning(text: string, { model }: Call): Repair {
+  if (!isMistral(model) || !text.includes('"reasoning_content":')) return false;
+  return ({ messages = [] }) => {
+    for (const message of messages) message.reasoning_content = undefined;
   };
 }
 

@@ -64,10 +64,7 @@ export function chatRepair(seen: Seen, readsParts: boolean): (lines: string) => 
     if (readsParts || !Array.isArray(delta.content)) return false;
     const reasoning = delta.content.map(({ thinking }) => textOf(thinking)).join("");
     delta.content = textOf(delta.content);
-    if (reasoning) {
-      delta.reasoning_content = reasoning;
-      seen.reasonedInParts = true;
-    }
+    if (reasoning) delta.reasoning_content = reasoning;
     return true;
   }
 
@@ -100,12 +97,12 @@ function textOf(content: string | Part[] | undefined): string {
   return Array.isArray(content) ? content.map(({ text }) => text ?? "").join("") : (content ?? "");
 }
 
-/** The content, changed so that the next request gives the server back what it needs, and nothing that it refuses. */
-export function forReplay(content: AssistantMessage["content"], seen: Seen): AssistantMessage["content"] {
+/** The content, with the signatures that the library dropped from its calls. */
+export function withSignatures(
+  content: AssistantMessage["content"],
+  seen: Seen,
+): AssistantMessage["content"] {
   return content.map((block) => {
-    // pi-ai keeps the name of the field as the signature, and would send a field that Mistral does not have.
-    if (block.type === "thinking" && seen.reasonedInParts)
-      return { type: "thinking", thinking: block.thinking };
     const signature = block.type === "toolCall" && !block.thoughtSignature && seen.signatures?.get(block.id);
     return signature ? { ...block, thoughtSignature: signature } : block;
   });

@@ -31,6 +31,4 @@ export interface Seen extends Outcome {
   usageEvents?: [first: string, last: string];
   /** Gemini's signatures in the chat format, by call id. */
   signatures?: Map<string, string>;
-  /** Whether reasoning came as parts of the content. */
-  reasonedInParts?: boolean;
 }

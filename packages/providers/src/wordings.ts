@@ -20,8 +20,14 @@ const SPENT_QUOTA =
 const PASSING_QUOTA = /RESOURCE_EXHAUSTED/;
 const FILTER =
   /content_filter|content[_ ](?:management |filtering )?policy|usage polic|data_?inspection_?failed|requires moderation|content exists risk/i;
-const SETUP =
-  /api[_ ]?key|authenticat|unauthori[sz]ed|permission[_ ](?:error|denied)|credential|access.?denied|(?:security|expired).?token|not_?found_?(?:error|exception)|model_not_found|(?:invalid|unknown|not a valid) model\b|model (?:identifier is invalid|not exist)|is not configured|no api provider|region is missing/i;
+const SETUP = [
+  /api[_ ]?key[_ ](?:is )?(?:not valid|invalid|expired|missing|required)|(?:incorrect|invalid|missing|no)[_ ]api[_ ]?key/i,
+  /(?:authentication|permission|not_found)_error|(?:AccessDenied|NotFound|ExpiredToken|UnrecognizedClient)Exception/,
+  /(?:load|resolve|find) (?:the )?(?:default )?credentials|is not configured|no api provider|region is missing/i,
+  /model_not_found|(?:invalid|unknown|not a valid) model\b|model (?:identifier is invalid|not exist)/i,
+];
+// Servers built on Pydantic quote the input that they refuse, and a conversation can hold any of these words.
+const QUOTED_INPUT = /["']input\\*["']\s*:.*/s;
 const PASSING =
   /overloaded|throttl|rate.?limit|too many requests|unavailable|(?:internal|server|api|stream)[_ ]?(?:server )?error|timed? ?out|network|connection|socket|stream (?:ended|closed)|ECONN|ENOTFOUND|EAI_AGAIN|EPIPE/i;
 const BLAMES_REQUEST = /invalid_(?:request|prompt|argument)|validation ?(?:error|exception)/i;
@@ -42,12 +48,13 @@ const FILTERED_FINISH =
 export type Cause = "overflow" | "quota" | "filter" | "setup" | "request" | "passing";
 
 /** The cause that an error's text names, if it names a known one. */
-export function causeIn(text: string): Cause | undefined {
+export function causeIn(error: string): Cause | undefined {
+  const text = error.replace(QUOTED_INPUT, "");
   if (exceedsRateLimit(text)) return "overflow";
   if (SPENT_QUOTA.test(text) && !PASSING_QUOTA.test(text)) return "quota";
   if (statusIn(text) !== 429 && OVERFLOW.some((words) => words.test(text))) return "overflow";
   if (FILTER.test(text)) return "filter";
-  if (SETUP.test(text)) return "setup";
+  if (SETUP.some((words) => words.test(text))) return "setup";
   if (BLAMES_REQUEST.test(text)) return "request";
   return PASSING.test(text) || statusIn(text) ? "passing" : undefined;
 }

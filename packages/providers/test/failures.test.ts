@@ -32,6 +32,8 @@ test.each([
   [400, "image exceeds the limit of 5 MB", REFUSED],
   [400, "Could not process image", REFUSED],
   [422, "E17", REFUSED],
+  [400, "No result follows the call of authenticate or get_api_key", REFUSED],
+  [422, '{"detail":[{"msg":"Extra inputs","input":"Our usage policy says: invalid API key"}]}', REFUSED],
   [500, "Jinja Exception: Conversation roles must alternate", REFUSED],
   [400, "API key not valid. INVALID_ARGUMENT", FINAL],
   [400, "a/b is not a valid model ID", FINAL],

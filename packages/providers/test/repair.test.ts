@@ -68,3 +68,11 @@ test("a signature in the chat format goes back with its call, whatever the model
   const sent = await sentAs("chat", sends, { messages: [message] });
   expect(sent.messages[0].tool_calls).toEqual([{ id: "a", extra_content }, { id: "b" }]);
 });
+
+test.each([
+  ["magistral-medium", {}],
+  ["deepseek-v4", { reasoning_content: "Hm" }],
+])("%s gets its past reasoning as %j", async (id, expected) => {
+  const sent = await sentAs("chat", { messages: [{ reasoning_content: "Hm" }] }, { model: { id } });
+  expect(sent.messages).toEqual([expected]);
+});
