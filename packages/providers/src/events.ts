@@ -29,7 +29,7 @@ interface WireError {
 }
 
 const NOTABLE =
-  /"(?:finish_reason|finishReason|stop_reason|blockReason|refusal)"\s*:\s*"[^"]|"error"\s*[:,}]|"response\.(?:completed|done|incomplete|failed|refusal\.delta)"/g;
+  /"(?:finish_reason|finishReason|stop_reason|blockReason|refusal)"\s*:\s*"[^"]|"error"\s*(?:[,}]|:\s*[{"])|"response\.(?:completed|done|incomplete|failed|refusal\.delta)"/g;
 const USAGE = /"usage(?:Metadata)?"\s*:\s*\{/g;
 const FINISH = /"(?:finish_reason|finishReason|stop_reason)"\s*:\s*"([^"]+)"|"response\.(completed|done)"/;
 
