@@ -1,9 +1,11 @@
 import { createHash } from "node:crypto";
-import { type Tool as McpTool, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
-import { InvalidInput, type JsonObject, type Tool, type ToolInvocation, type ToolResult } from "keelson";
-import { checkOptions } from "keelson/hosting";
-import { Connection, McpUnavailable } from "./connection.ts";
-import { outcomeUnknown, toToolResult } from "./results.ts";
+import { isDeepStrictEqual } from "node:util";
+import type { Tool as McpTool } from "@modelcontextprotocol/client";
+import { errorMessage, InvalidInput, type JsonObject, type Tool } from "keelson";
+import { checkOptions, compileSchema } from "keelson/hosting";
+import { McpCall } from "./call.ts";
+import { Connection } from "./connection.ts";
+import { McpUnavailable } from "./failures.ts";
 import { checkTransport, type McpTransport } from "./transport-options.ts";
 
 /** A tool as its server lists it. Its annotations are the server's own claims. */
@@ -21,18 +23,17 @@ export type McpOptions = McpTransport & {
   readonly prefix?: string;
   /** Sets a tool's policy, or with `false` leaves it out. By default each is `replay: "never"`. */
   readonly configure?: (tool: McpToolInfo) => McpToolPolicy | false | undefined;
+  /** Follows the server's list of tools. It is given the new list after each change, for a harness's `setTools`. */
+  readonly onToolsChanged?: (tools: readonly Tool[]) => unknown;
 };
 
 /** A connected MCP server. */
 export interface McpServer {
-  /** The tools that it listed on connecting. */
+  /** The tools that it listed on connecting, or with `onToolsChanged` last. */
   readonly tools: readonly Tool[];
   /** Disconnects, and stops the server if this started it. */
   close(): Promise<void>;
 }
-
-/** The SDK gives up after a minute by default. Here a tool's own `timeoutMs` decides. */
-const NO_TIMEOUT_MS = 2 ** 31 - 1;
 
 /**
  * Connects to an MCP server, and gives its tools as Keelson tools.
@@ -48,33 +49,106 @@ export async function connectMcp(options: McpOptions): Promise<McpServer> {
     "headers",
     "prefix",
     "configure",
+    "onToolsChanged",
   ]);
-  const { prefix = "", configure, ...transport } = options;
-  const connection = new Connection(checkTransport(transport));
-  try {
-    const client = await connection.client();
+  const { prefix: _prefix, configure: _configure, onToolsChanged, ...transport } = options;
+  let listed: readonly McpTool[] = [];
+  let tools: readonly Tool[] = [];
+  let isQueued = false;
+
+  /** Says whether the list has changed. */
+  async function readList(): Promise<boolean> {
+    const latest = await listTools(connection);
+    if (isDeepStrictEqual(latest, listed)) return false;
+    tools = latest.flatMap((info) => toTool(connection, info, options) ?? []);
+    listed = latest;
+    return true;
+  }
+
+  /** One reading at a time, so that an older list never replaces a newer one. A burst of changes is read once. */
+  function follow(): void {
+    if (isQueued) return;
+    isQueued = true;
+    const reread = async () => {
+      isQueued = false;
+      if (await readList()) await onToolsChanged?.(tools);
+    };
+    reading = reading.then(reread).catch((error: unknown) => {
+      if (!connection.closed)
+        warn(`A change of an MCP server's tools was not taken up: ${errorMessage(error)}`);
+    });
+  }
+
+  const connection = new Connection(checkTransport(transport), onToolsChanged && follow);
+  let reading: Promise<unknown> = readList();
+  await reading.catch(async (error: unknown) => {
+    await connection.close();
+    throw error;
+  });
+  return {
+    get tools() {
+      return tools;
+    },
+    close: () => connection.close(),
+  };
+}
+
+function listTools(connection: Connection): Promise<McpTool[]> {
+  return connection.use(async ({ client }) => {
     // The SDK follows the list's pages.
-    const listed = await client.listTools().catch((error: unknown) => {
+    const { tools } = await client.listTools(undefined, { cacheMode: "refresh" }).catch((error: unknown) => {
       throw new McpUnavailable(
         `The MCP server did not list its tools (${connection.describe(error)}). Check its log.`,
       );
     });
-    const tools = listed.tools.flatMap((info): Tool<JsonObject> | [] => {
-      const policy = configure?.(info);
-      if (policy === false) return [];
-      return {
-        name: portableName(`${prefix}${info.name}`),
-        description: info.description ?? info.title ?? "",
-        parameters: info.inputSchema,
-        ...(policy !== undefined && checkPolicy(policy)),
-        execute: (args, call) => callTool(connection, info, args, call),
-      };
-    });
-    return { tools, close: () => connection.close() };
-  } catch (error) {
-    await connection.close();
-    throw error;
-  }
+    return tools;
+  });
+}
+
+function toTool(
+  connection: Connection,
+  info: McpTool,
+  { prefix = "", configure }: McpOptions,
+): Tool | undefined {
+  const policy = configure?.(info);
+  const parameters = policy !== false && usableSchema(info);
+  if (!parameters) return undefined;
+  const tool: Tool<JsonObject> = {
+    name: portableName(`${prefix}${info.name}`),
+    description: info.description ?? info.title ?? "",
+    parameters,
+    ...(policy !== undefined && checkPolicy(policy)),
+    execute: (args, call) => new McpCall(connection, info, call, tool.replay === "safe").run(args),
+  };
+  return tool;
+}
+
+/** The application cannot mend a server's schema, so one that a harness would refuse must not cost it the other tools. */
+function usableSchema({ name, inputSchema }: McpTool): object | undefined {
+  const problemWith = (schema: object) => {
+    try {
+      return void compileSchema(schema, "Its input schema");
+    } catch (error) {
+      return errorMessage(error instanceof Error ? (error.cause ?? error) : error);
+    }
+  };
+  if (!problemWith(inputSchema)) return inputSchema;
+  // A pattern in the dialect of the server's own language is left for the server to check.
+  const loose: object = JSON.parse(JSON.stringify(inputSchema), (key, value: unknown) =>
+    key === "pattern" && typeof value === "string" && problemWith({ type: "string", pattern: value })
+      ? undefined
+      : value,
+  );
+  const problem = problemWith(loose);
+  if (!problem) return loose;
+  warn(
+    `The MCP tool ${name} is left out, because its input schema cannot be used (${problem}). Tell its server's makers.`,
+  );
+  return undefined;
+}
+
+function warn(message: string): void {
+  process.emitWarning(message, "KeelsonWarning");
 }
 
 /** A policy that was ignored could be an approval. */
@@ -89,38 +163,6 @@ function checkPolicy(policy: McpToolPolicy): McpToolPolicy {
     "timeoutMs",
     "executionMode",
   ]);
-}
-
-async function callTool(
-  connection: Connection,
-  info: McpTool,
-  args: JsonObject,
-  call: ToolInvocation,
-): Promise<ToolResult> {
-  const client = await connection.client();
-  try {
-    const result = await client.callTool(
-      { name: info.name, arguments: args, _meta: { "keelson/invocationId": call.invocationId } },
-      {
-        signal: call.signal,
-        timeout: NO_TIMEOUT_MS,
-        // With the definition in hand, the SDK never sends a call a second time.
-        toolDefinition: info,
-        onprogress: ({ progress, total, message }) =>
-          call.update({
-            content: message ?? [progress, total].filter((n) => n !== undefined).join("/"),
-            details: { progress, total },
-          }),
-      },
-    );
-    return toToolResult(result, (text) => connection.describe(text));
-  } catch (error) {
-    const text = connection.describe(error);
-    if (error instanceof ProtocolError) return { content: text, isError: true };
-    // A restarted server has forgotten the session, so the next call starts a new one.
-    if (error instanceof SdkHttpError && (error.status === 404 || error.status === 400)) await client.close();
-    return { content: outcomeUnknown(text), isError: true };
-  }
 }
 
 /** MCP allows names that providers refuse. A hash keeps two such names apart, and the same after a restart. */

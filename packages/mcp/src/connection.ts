@@ -1,43 +1,57 @@
-import { Client } from "@modelcontextprotocol/client";
-import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Closed, errorMessage } from "keelson";
+import { credentialsAdvice, McpUnavailable } from "./failures.ts";
 import { HttpTransport } from "./http-transport.ts";
+import { type Link, openLink } from "./link.ts";
 import { redactor } from "./secrets.ts";
 import type { McpTransport } from "./transport-options.ts";
-
-/** An MCP server could not be started or reached. */
-export class McpUnavailable extends Error {
-  override readonly name = "McpUnavailable";
-}
 
 /** How much of what a program printed is shown, to say why it failed. */
 const STDERR_CHARS = 500;
 /** More is kept, because a secret that the cut went through could no longer be found. */
 const KEPT_STDERR_CHARS = 65_536;
 
-/** The client of one server. If the server goes away, the next call connects again. */
+/** The way to one server. If the server goes away or forgets its session, the next use connects again. */
 export class Connection {
   readonly #options: McpTransport;
   readonly #label: string;
   readonly #redact: (text: string) => string;
-  #client: Promise<Client> | undefined;
-  #stderr = "";
+  readonly #onToolsChanged: (() => void) | undefined;
+  /** Each link that is open, with the number of its uses that are under way. */
+  readonly #uses = new Map<Link, number>();
+  #current: Link | undefined;
+  #opening: Promise<Link> | undefined;
+  #hasConnected = false;
   #closed = false;
 
-  constructor(options: McpTransport) {
+  /** @param onToolsChanged Called when the server says so, and on connecting again, since that may have been missed. */
+  constructor(options: McpTransport, onToolsChanged?: () => void) {
     this.#options = options;
+    this.#onToolsChanged = onToolsChanged;
     this.#redact = redactor(options);
     // Arguments, paths and queries often hold keys, and errors are stored and shown to the model.
     this.#label = "url" in options ? new URL(options.url).origin : options.command;
   }
 
-  /** @throws McpUnavailable */
-  client(): Promise<Client> {
-    if (this.#closed) return Promise.reject(new Closed("The MCP connection is closed. Connect again."));
-    this.#client ??= this.#connect(() => {
-      this.#client = undefined;
-    });
-    return this.#client;
+  get closed(): boolean {
+    return this.#closed;
+  }
+
+  /** @throws McpUnavailable or Closed before `work` begins, and else what it throws. */
+  async use<T>(work: (link: Link) => Promise<T>): Promise<T> {
+    if (this.#closed) throw new Closed("The MCP connection is closed. Connect again.");
+    const link = this.#current ?? (await this.#connect());
+    this.#count(link, 1);
+    try {
+      return await work(link);
+    } finally {
+      this.#count(link, -1);
+    }
+  }
+
+  /** Gives a link no new work. It closes after what is under way, so that each of those calls gets its own answer. */
+  retire(link: Link): void {
+    if (this.#current === link) this.#current = undefined;
+    this.#count(link, 0);
   }
 
   /** An error's text, without the credentials that a server may have echoed. */
@@ -47,48 +61,56 @@ export class Connection {
 
   async close(): Promise<void> {
     this.#closed = true;
-    const client = await this.#client?.catch(() => undefined);
-    if (client?.transport instanceof HttpTransport) {
+    await this.#opening?.catch(() => {});
+    const transport = this.#current?.client.transport;
+    if (transport instanceof HttpTransport) {
       // A courtesy to the server, which may be gone or slow.
       await Promise.race([
-        client.transport.terminateSession().catch(() => {}),
+        transport.terminateSession().catch(() => {}),
         new Promise((resolve) => setTimeout(resolve, 1000).unref()),
       ]);
     }
-    await client?.close();
+    await Promise.all([...this.#uses.keys()].map(({ client }) => client.close()));
   }
 
-  async #connect(onLost: () => void): Promise<Client> {
-    const client = new Client({ name: "keelson", version: "1" });
-    try {
-      await client.connect(this.#transport());
-      client.onclose = onLost;
-      return client;
-    } catch (error) {
-      await client.close();
-      onLost();
-      const why = `${this.describe(error)} ${this.describe(this.#stderr).slice(-STDERR_CHARS)}`
+  #count(link: Link, change: number): void {
+    const before = this.#uses.get(link);
+    if (before === undefined) return;
+    this.#uses.set(link, before + change);
+    if (before + change === 0 && link !== this.#current) void link.client.close();
+  }
+
+  #connect(): Promise<Link> {
+    this.#opening ??= this.#open().finally(() => {
+      this.#opening = undefined;
+    });
+    return this.#opening;
+  }
+
+  async #open(): Promise<Link> {
+    let stderr = "";
+    const link = await openLink(this.#options, {
+      onToolsChanged: this.#onToolsChanged,
+      onStderr(text) {
+        stderr = `${stderr}${text}`.slice(-KEPT_STDERR_CHARS);
+      },
+    }).catch((error: unknown) => {
+      const why = `${this.describe(error)} ${this.describe(stderr).slice(-STDERR_CHARS)}`
         .replace(/\s+/g, " ")
         .trim();
-      throw new McpUnavailable(
-        `Cannot connect to the MCP server ${this.#label} (${why}). Check that it runs.`,
-      );
-    }
-  }
-
-  #transport() {
-    const options = this.#options;
-    if ("url" in options) {
-      return new HttpTransport(new URL(options.url), {
-        requestInit: { headers: options.headers },
-      });
-    }
-    const { command, args = [], env, cwd } = options;
-    const transport = new StdioClientTransport({ command, args: [...args], env, cwd, stderr: "pipe" });
-    this.#stderr = "";
-    transport.stderr?.on("data", (chunk) => {
-      this.#stderr = `${this.#stderr}${chunk}`.slice(-KEPT_STDERR_CHARS);
+      const next = credentialsAdvice(error) ?? "Check that it runs.";
+      throw new McpUnavailable(`Cannot connect to the MCP server ${this.#label} (${why}). ${next}`);
     });
-    return transport;
+    this.#current = link;
+    this.#uses.set(link, 0);
+    link.client.onclose = () => {
+      this.#uses.delete(link);
+      this.retire(link);
+    };
+    // Only a new link hears of changes again, once the stream that brought them has ended.
+    if ("url" in this.#options) void link.client.autoOpenedSubscription?.closed.then(() => this.retire(link));
+    if (this.#hasConnected) this.#onToolsChanged?.();
+    this.#hasConnected = true;
+    return link;
   }
 }

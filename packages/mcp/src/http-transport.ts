@@ -3,7 +3,7 @@ import {
   ProtocolErrorCode,
   StreamableHTTPClientTransport,
 } from "@modelcontextprotocol/client";
-import { outcomeUnknown } from "./results.ts";
+import { outcomeUnknown } from "./failures.ts";
 
 /** The SDK leaves a request open when its stream ends for good without an answer. This fails the request instead. */
 export class HttpTransport extends StreamableHTTPClientTransport {

@@ -5,5 +5,5 @@ export {
   type McpToolInfo,
   type McpToolPolicy,
 } from "./connect.ts";
-export { McpUnavailable } from "./connection.ts";
+export { McpUnavailable } from "./failures.ts";
 export type { McpTransport } from "./transport-options.ts";

@@ -42,6 +42,8 @@ export interface ToolInvocation<ToolContext = unknown> {
   readonly operationId: string;
   /** The name of the lane that made the call. */
   readonly lane: string;
+  /** Whether the lane's model takes `file` blocks. If not, one makes the result an error. */
+  readonly takesFiles: boolean;
   /** Its reason is a `RunAborted`, a `ToolTimeout`, or on close or fault a `Closed`. */
   readonly signal: AbortSignal;
   /** The run's trace, with `signal`. */

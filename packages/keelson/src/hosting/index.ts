@@ -34,7 +34,7 @@ export {
   watchLane,
   withStandIn,
 } from "@keelson/host";
-export { isStandIn, NO_AGENT, openRuns, standIn } from "@keelson/runtime";
+export { compileSchema, isStandIn, NO_AGENT, openRuns, standIn } from "@keelson/runtime";
 export {
   checkOptions,
   DUE_PREFIX,

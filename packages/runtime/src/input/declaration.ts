@@ -4,7 +4,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ToolDeclaration } from "@keelson/core/internal";
 import { InvalidInput, isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
-import { fieldsOf, LinkedSchema, listOf, mapSubschemas } from "./json-schema.ts";
+import { fieldsOf, LinkedSchema, listOf, mapSubschemas, unusableSchema } from "./json-schema.ts";
 
 /** The fields that an object may have. */
 interface Shape {
@@ -17,12 +17,17 @@ interface Shape {
 const COMBINERS = ["allOf", "anyOf", "oneOf", "not", "enum", "const", "$ref"];
 /** Providers compile patterns with engines that have no `\p{L}`, `\u{…}` or `(?<name>…)`. */
 const ONLY_JAVASCRIPT = /\\[pPu]\{|\(\?<\w/;
-/** References are written out until they have added this much, beyond twice the schema's own size. */
+/** A definition is written out more than once until the copies take this much, beyond the schema's own size. */
 const SPARE_CHARS = 4000;
 
-/** @throws InvalidInput if no object matches `schema`. */
+/** @throws InvalidInput if no object matches `schema`, or it refers to what it does not hold. */
 export function declareTool(name: string, description: string, schema: JsonObject): ToolDeclaration {
-  const whole = writtenOut(schema);
+  let whole: JsonObject;
+  try {
+    whole = writtenOut(schema);
+  } catch (cause) {
+    throw unusableSchema(`The parameters of tool ${name}`, cause);
+  }
   const shape = shapeOf(whole);
   if (!shape) {
     throw new InvalidInput(
@@ -50,7 +55,8 @@ function writtenOut(schema: JsonObject): JsonObject {
   const text = JSON.stringify(schema);
   const linked = text.includes('"$ref"') ? new LinkedSchema(schema) : undefined;
   const kept = new Map<JsonValue, string>();
-  let room = 2 * text.length + SPARE_CHARS;
+  const seen = new Set<JsonValue>();
+  let room = text.length + SPARE_CHARS;
 
   const write = (node: JsonValue, within: readonly JsonValue[]): JsonValue => {
     if (!isJsonObject(node)) return node;
@@ -58,11 +64,12 @@ function writtenOut(schema: JsonObject): JsonObject {
     const own = portable(mapSubschemas(bare, (part) => write(part, within)));
     const target = linked?.target(node);
     if (target === undefined) return own;
-    if (within.includes(target) || room < 0) {
+    if (within.includes(target) || (room < 0 && seen.has(target))) {
       if (!kept.has(target)) kept.set(target, `shape${kept.size + 1}`);
       return { ...own, $ref: `#/$defs/${kept.get(target)}` };
     }
-    room -= JSON.stringify(target).length;
+    if (seen.has(target)) room -= JSON.stringify(target).length;
+    seen.add(target);
     return both(write(target, [...within, target]), own);
   };
 

@@ -1,5 +1,5 @@
 import { dereference, type Schema, validate } from "@cfworker/json-schema";
-import { isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
+import { errorMessage, InvalidInput, isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
 import { unicodePattern } from "./patterns.ts";
 
 /** The keywords that hold a schema or a list of schemas, and those that hold schemas by name. */
@@ -47,8 +47,11 @@ export class LinkedSchema {
    */
   target(node: JsonObject): JsonValue | undefined {
     if (typeof node.$ref !== "string") return undefined;
-    const found = this.#lookup[(node as Schema).__absolute_ref__ ?? node.$ref];
+    const uri = (node as Schema).__absolute_ref__ ?? node.$ref;
+    // Some generators give each definition an `id`, and still mean a pointer within it to start from the root.
+    const found = this.#lookup[uri] ?? this.#lookup[`${(this.root as Schema).__absolute_uri__}${node.$ref}`];
     if (found === undefined) throw new Error(`it refers to ${node.$ref}, which it does not hold`);
+    this.#lookup[uri] = found;
     return found as JsonValue;
   }
 
@@ -56,6 +59,13 @@ export class LinkedSchema {
   validate(value: unknown, node: JsonValue = this.root) {
     return validate(value, node as Schema, "2020-12", this.#lookup);
   }
+}
+
+export function unusableSchema(what: string, cause: unknown): InvalidInput {
+  return new InvalidInput(
+    `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Pass one whole schema, of JSON types only.`,
+    { cause },
+  );
 }
 
 /** A schema with `change` applied to each one directly within it. Definitions and data, such as a default, are not. */

@@ -1,6 +1,5 @@
 import {
   err,
-  errorMessage,
   InvalidInput,
   type JsonObject,
   type JsonValue,
@@ -10,7 +9,7 @@ import {
 } from "@keelson/session";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import type { Static } from "typebox";
-import { copyOf, LinkedSchema } from "./json-schema.ts";
+import { copyOf, LinkedSchema, unusableSchema } from "./json-schema.ts";
 import { readSlips } from "./slips.ts";
 
 /** JSON Schema, a TypeBox type, or a Standard Schema that can emit JSON Schema (such as Zod 4). */
@@ -65,10 +64,7 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
     const reread = slipReader(() => linked);
     return { json, emit: () => json, reread, parseNow, parse: async (value) => parseNow(value) };
   } catch (cause) {
-    throw new InvalidInput(
-      `${what} cannot be used as JSON Schema (${errorMessage(cause)}). Pass one whole schema, of JSON types only.`,
-      { cause },
-    );
+    throw unusableSchema(what, cause);
   }
 }
 

@@ -111,6 +111,39 @@ describe("what the model is shown", () => {
     expect(got).toEqual([{ below: [{ below: [] }] }, null]);
   });
 
+  test("Zod's named and recursive types are shown, and their slips are read", async () => {
+    const place = z.object({ zip: z.int() }).meta({ id: "Place" });
+    const person = z
+      .object({
+        home: place,
+        get boss() {
+          return person.optional();
+        },
+      })
+      .meta({ id: "Person" });
+    const nest = (zip) => ({ home: { zip }, boss: { home: { zip } } });
+    const { parameters, got } = await call(person, nest("1"));
+    expect([Object.keys(parameters.properties.home.properties), got]).toEqual([["zip"], [nest(1)]]);
+  });
+
+  test("a reference within a definition that has an id is found from the root", async () => {
+    const $defs = { home: object({ zip: { $ref: "#/$defs/zip" } }, { id: "Home" }), zip: integer };
+    const { got } = await call(
+      object({ home: { $ref: "#/$defs/home" } }, { $defs }),
+      { home: { zip: "1" } },
+      { home: { zip: "x" } },
+    );
+    expect(got).toEqual([{ home: { zip: 1 } }, null]);
+  });
+
+  test("a union of many named forms that share a large one shows the fields of each", async () => {
+    const names = Array.from({ length: 30 }, (_, n) => `f${n}`);
+    const forms = names.map((name) => [name, object({ [name]: { $ref: "#/$defs/large" } })]);
+    const $defs = { ...Object.fromEntries(forms), large: { ...string, description: "x".repeat(2000) } };
+    const { parameters } = await call({ oneOf: names.map((name) => ({ $ref: `#/$defs/${name}` })), $defs });
+    expect(Object.keys(parameters.properties)).toEqual(names);
+  });
+
   test("references that double at each of 40 levels do not swell the request", async () => {
     const level = (n) => ({ $ref: `#/$defs/${n}` });
     const $defs = Object.fromEntries(

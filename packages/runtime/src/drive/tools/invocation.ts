@@ -80,6 +80,7 @@ export class Invocation {
     const { signal } = this.controller;
     this.call = {
       ...plannedCall(drive, start.call, start.toolContext),
+      takesFiles: drive.shared.findModel(drive.lane.configuration.model)?.takesFiles === true,
       signal,
       context: withAbortSignal(signal, context),
       update: (partial, options = {}) =>
