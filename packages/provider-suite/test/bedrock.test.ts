@@ -22,7 +22,7 @@ function frame(kind, type, value) {
   return withChecksum(Buffer.concat([prelude, headers, payload]));
 }
 
-function answer(call) {
+function answer(call, stopReason = call ? "tool_use" : "end_turn") {
   const toolUse = { toolUseId: "tooluse_1", name: "look" };
   const events = {
     messageStart: { role: "assistant" },
@@ -32,7 +32,7 @@ function answer(call) {
       delta: call ? { toolUse: { input: "{}" } } : { text: "Fine" },
     },
     contentBlockStop: { contentBlockIndex: 0 },
-    messageStop: { stopReason: call ? "tool_use" : "end_turn" },
+    messageStop: { stopReason },
     metadata: { usage: { inputTokens: 10, outputTokens: 2, totalTokens: 12 } },
   };
   return Buffer.concat(Object.entries(events).map(([type, value]) => frame("event", type, value)));
@@ -89,6 +89,16 @@ eachSource(
       const before = bodies.length;
       expect(await ask("Next")).toBe("Fine");
       expect(bodies.slice(before)).toEqual([expect.stringContaining("The page")]);
+    });
+
+    test("a guardrail fails the run once, with its reason or with why there is none", async () => {
+      const { ask, bodies } = await onBedrock(source, (response) =>
+        response.end(answer(true, "guardrail_intervened")),
+      );
+      expect((await ask("Look")).message).toContain(
+        source === "pi-ai" ? "drops Bedrock's reason" : "guardrail_intervened",
+      );
+      expect(bodies).toHaveLength(2);
     });
 
     test("a denied request is not taken for a fault of the history", async () => {
