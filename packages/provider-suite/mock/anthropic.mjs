@@ -2,6 +2,12 @@
 import { blocksOf, imageFaults, message, namedEvent, sign } from "./shared.mjs";
 
 const FINISHES = { stop: "end_turn", length: "max_tokens", toolUse: "tool_use", filtered: "refusal" };
+/** The models that refuse a type of thinking. */
+const LACK_THINKING = {
+  disabled: /claude-(?:fable|(?:opus|sonnet)-5-[5-9])/,
+  enabled: /claude-(?:fable|opus-4-[78]|\w+-5\b)/,
+  adaptive: /claude-\w+-4-[0-5]\b/,
+};
 const ERRORS = {
   401: "authentication_error",
   403: "permission_error",
@@ -85,6 +91,8 @@ function* faults({ body, bytes, model, messages, tools }) {
   }
 
   const { type = "disabled", budget_tokens: budget } = body.thinking ?? {};
+  if (body.thinking && LACK_THINKING[type]?.test(model))
+    yield `"thinking.type.${type}" is not supported for this model.`;
   if (type === "enabled" && !(budget >= 1024)) yield "thinking.budget_tokens: Input should be at least 1024";
   if (budget >= body.max_tokens) yield "`max_tokens` must be greater than `thinking.budget_tokens`";
   if (type !== "disabled" && (body.temperature ?? 1) !== 1)

@@ -68,6 +68,7 @@ function* faults(request) {
       yield "A function call turn must come immediately after a user turn or a function response turn";
     }
     for (const { text, thoughtSignature, functionResponse } of parts) {
+      // Vertex refuses this.
       if (text === "" && !thoughtSignature)
         yield "Unable to submit request because it must have a text parameter";
       if (text !== undefined && thoughtSignature && thoughtSignature !== sign(model, "text"))
@@ -98,7 +99,8 @@ function* faults(request) {
   if (level && !signsCalls(model)) yield "Thinking level is not supported for this model";
   if (alwaysThinks && budget >= 0 && budget < 128)
     yield `Budget ${budget} is invalid. This model only works in thinking mode.`;
-  if (alwaysThinks && /minimal/i.test(level)) yield "Thinking level MINIMAL is not supported for this model";
+  if ((alwaysThinks || /gemini-3\.[78]-flash$/.test(model)) && /minimal/i.test(level))
+    yield "Thinking level MINIMAL is not supported for this model";
 }
 
 const declarations = ({ tools = [] }) => tools.flatMap((tool) => tool.functionDeclarations ?? []);

@@ -2,6 +2,12 @@
 import { createHash } from "node:crypto";
 
 const PNG_START = "iVBORw0KGgo";
+/** OpenAI's models that refuse a reasoning effort. */
+const LACK_EFFORT = {
+  none: /^(?:o\d|gpt-5(?:-|$)|gpt-5\.\d-pro|gpt-6-astra)/,
+  minimal: /^(?:o\d|gpt-5\.|gpt-6)/,
+  low: /^gpt-5\.\d-pro/,
+};
 
 /** A neutral message from parts, each of which has one of `text`, `media`, `thinking` and `call`. */
 export function message(role, parts, fields) {
@@ -76,7 +82,10 @@ export function* imageFaults(messages, { types, most }) {
 }
 
 /** The rules of both of OpenAI's formats. */
-export function* openAiFaults({ body, messages, tools }) {
+export function* openAiFaults({ body, model, messages, tools }) {
+  const effort = body.reasoning_effort ?? body.reasoning?.effort;
+  if (LACK_EFFORT[effort]?.test(model))
+    yield `Unsupported value: '${effort}' is not supported with the '${model}' model.`;
   if (body.prompt_cache_key?.length > 64) yield "Invalid 'prompt_cache_key': the most is 64 characters";
   yield* imageFaults(messages, { types: ["png", "jpeg", "gif", "webp"], most: 1500 });
   for (const { name } of [...tools, ...messages.flatMap((message) => message.toolCalls)]) {

@@ -43,10 +43,12 @@ async function viaPiAi(described) {
   return { models: piModels({ models: all, apiKey: keysOf(all) }), model: all[0], all };
 }
 
+let catalogue;
+
 async function viaSuccessor(described) {
   const { builtinModels } = await import("@earendil-works/pi-ai/providers/all");
   const { createModels, createProvider } = await import("@earendil-works/pi-ai");
-  const catalogue = builtinModels();
+  catalogue ??= builtinModels();
   const all = described.map((model) => piModel(model, catalogue.getModel(model.provider, model.id)));
   const api = {};
   for (const model of all) api[model.api] = await import(`@earendil-works/pi-ai/api/${model.api}`);

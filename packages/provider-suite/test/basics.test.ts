@@ -65,6 +65,34 @@ eachSource((source) =>
       expect(refusals(requests)).toEqual([]);
     });
 
+    test("a file is sent, or else refused by name with no request", async () => {
+      const file = {
+        type: "file",
+        mimeType: "application/pdf",
+        filename: "bill.pdf",
+        data: btoa("%PDF-1.7"),
+      };
+      const { harness, requests } = await agent(source, format, ["Fine"]);
+      const { error } = await harness.prompt({ role: "user", content: [text("Read"), file], timestamp: 0 });
+      const sent = requests.map(({ messages }) => messages[0].files);
+      if (source === "ai-sdk") expect(sent).toEqual([[{ mimeType: file.mimeType, data: file.data }]]);
+      else expect([error.message, sent]).toEqual([expect.stringContaining("bill.pdf"), []]);
+    });
+
+    test("no session id reaches the provider", async () => {
+      const keys = [];
+      for (const sessionId of ["заказ-7", `tenant-${"x".repeat(66)}`]) {
+        const { ask, requests } = await agent(source, format, ["Fine"], { sessionId });
+        expect([await ask("Hello"), await ask("Again")]).toEqual(["Fine", "Fine"]);
+        expect(JSON.stringify(requests.map(({ body, headers }) => [body, headers]))).not.toMatch(
+          /заказ|%D0|tenant-/,
+        );
+        keys.push(...requests.map(({ body }) => body.prompt_cache_key));
+      }
+      // Each session still has a cache key of its own.
+      if (format === "responses") expect(keys.map((key) => keys.indexOf(key))).toEqual([0, 0, 2, 2]);
+    });
+
     test("keeps an answer that the output limit cut", async () => {
       const { run, requests } = await agent(source, format, [{ text: "Half", finish: "length" }], {
         streamOptions: { maxTokens: 100 },

@@ -49,6 +49,8 @@ test.each([
   ["anthropic", "budget_tokens", { thinking: { type: "enabled", budget_tokens: 2000 } }],
   ["anthropic", "top level", { tools: [{ name: "a", input_schema: { type: "object", oneOf: [] } }] }],
   ["anthropic", "context limit", { max_tokens: 10_000 }],
+  ["anthropic", "disabled", { model: "claude-opus-5-5", thinking: { type: "disabled" } }],
+  ["chat", "'none'", { model: "gpt-5", reasoning_effort: "none" }],
   ["chat", "40 characters", { messages: called("x".repeat(41)) }],
   ["chat", "thought_signature", { model: "gemini-3-flash", messages: called("a") }],
   ["chat", "prompt_cache_key", { prompt_cache_key: "x".repeat(65) }],

@@ -1,7 +1,18 @@
+import { memoryRepo } from "keelson";
 import { describe, expect, test } from "vitest";
 import { png } from "../mock/png.mjs";
-import { FORMATS } from "../mock/sources.mjs";
-import { agent, eachSource, expectEachExtendsTheLast, looking, refusals, text, tool } from "./support.ts";
+import { connect, FORMATS } from "../mock/sources.mjs";
+import {
+  agent,
+  attach,
+  eachSource,
+  expectEachExtendsTheLast,
+  looking,
+  refusals,
+  serve,
+  text,
+  tool,
+} from "./support.ts";
 
 const widths = ({ messages }) => messages.flatMap(({ images }) => images.map(({ width }) => width));
 const follows =
@@ -130,6 +141,56 @@ eachSource((source) => {
     expect(chat.requests.at(-1).messages).toContainEqual(
       expect.objectContaining({ role: "tool", text: "The page" }),
     );
+  });
+
+  test.each([
+    ["a 422", { status: 422 }],
+    ["an error in the stream", { error: { type: "invalid_request_error", message: "No." } }],
+    ["a 500, as llama.cpp does when its template throws", { status: 500 }],
+  ])("goes on when an image is refused with %s", async (_, refusal) => {
+    const { tools } = tool("look", () => ({ content: [text("The page"), png(10, 10)] }));
+    const rules = [(request) => widths(request).length > 0 && refusal];
+    const chat = await agent(source, "chat", looking, {
+      tools,
+      model: { provider: "local" },
+      provider: { rules },
+    });
+    expect(await chat.ask("Look")).toBe("Fine");
+    await expectToGoOn(chat);
+  });
+
+  // The newest Claudes bind a thought to all that came before it, which a compaction replaces.
+  test("goes on when the thoughts that a compaction kept are refused", async () => {
+    const script = ({ messages }) => ({ thinking: `${messages[0].text.length}`, text: "Fine" });
+    const moved = ({ messages }) =>
+      messages.some(({ thinking }) => thinking.some(({ text }) => text !== `${messages[0].text.length}`));
+    const options = {
+      thinkingLevel: "low",
+      compaction: { keepRecentTokens: 100 },
+      provider: { rules: [moved] },
+    };
+    const chat = await agent(source, "anthropic", script, options);
+    for (const prompt of ["Long ".repeat(500), "Short", "Short"]) await chat.ask(prompt);
+    await chat.harness.compact();
+    expect(await chat.ask("Well?")).toBe("Fine");
+    expect(refusals(chat.requests)).not.toEqual([]);
+    await expectToGoOn(chat);
+  });
+
+  test("what was left out is reported, and stays out after a restart", async () => {
+    const { url, requests } = await serve(looking, { mute: true });
+    const { tools } = tool("look", () => ({ content: [text("The page"), png(1440, 8570)] }));
+    const repo = memoryRepo();
+    const open = async () => attach(await connect(source, { url, format: "anthropic" }), { repo, tools });
+    const { harness, ask } = await open();
+    const reports = [];
+    harness.events.on("history_adapted", ({ description }) => void reports.push(description));
+    await ask("Look");
+    await harness.close();
+    expect(reports).toEqual([expect.stringMatching(/image/)]);
+    const answered = requests.at(-1);
+    await expectToGoOn({ requests, ...(await open()) });
+    expectEachExtendsTheLast([answered, requests.at(-1)]);
   });
 
   test("a chat template refuses two user messages in a row", async () => {

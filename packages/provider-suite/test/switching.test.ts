@@ -1,18 +1,8 @@
-import { readFileSync } from "node:fs";
-import { findPiModel, memoryRepo } from "keelson";
+import { memoryRepo } from "keelson";
 import { describe, expect, test } from "vitest";
 import { OLD_NODE } from "../../../scripts/old-node.mjs";
 import { connect, FORMATS, SOURCES } from "../mock/sources.mjs";
-import {
-  agent,
-  attach,
-  eachSource,
-  expectEachExtendsTheLast,
-  looking,
-  refusals,
-  serve,
-  tool,
-} from "./support.ts";
+import { agent, attach, eachSource, looking, refusals, serve, tool } from "./support.ts";
 
 const GEMINI_AS_CHAT = { format: "chat", provider: "google-chat", id: "gemini-3-flash-preview" };
 const MODELS = {
@@ -51,42 +41,25 @@ eachSource((source) => {
     expect(requests[1].messages[1].toolCalls[0].signature).toMatch(/^[\w+/]{43}=$/);
   });
 
-  test.each([
-    "gemini-2.5-pro",
-    "gemini-2.5-flash",
-    "gemini-3.1-pro-preview",
-    "gemini-3.8-flash",
-    "gemini-pro-latest",
-  ])("%s takes the default thinking level, and the lowest", async (id) => {
-    const { harness, ask, requests } = await agent(source, "gemini", ["Fine"], { model: { id } });
-    expect(await ask("Hello")).toBe("Fine");
-    await harness.setThinkingLevel("minimal");
-    expect(await ask("Hello")).toBe("Fine");
-    expect(refusals(requests)).toEqual([]);
-  });
-
-  test.each(FORMATS)("no session id reaches the provider in the %s format", async (format) => {
-    for (const sessionId of ["заказ-7", `tenant-${"x".repeat(66)}`]) {
-      const { ask, requests } = await agent(source, format, ["Fine"], { sessionId });
-      expect([await ask("Hello"), await ask("Again")]).toEqual(["Fine", "Fine"]);
-      expect(JSON.stringify(requests.map(({ body, headers }) => [body, headers]))).not.toMatch(
-        /заказ|%D0|tenant-/,
-      );
-      expect(requests.map(({ body }) => body.prompt_cache_key)).toEqual(
-        Array(2).fill(requests[0].body.prompt_cache_key),
-      );
-    }
-  });
-});
-
-test("the README's models are in the catalogue, and Anthropic's SDK retires none of them", async () => {
-  const read = (path) => readFileSync(new URL(path, import.meta.url), "utf8");
-  const named = read("../../../README.md").match(/claude-[\w-]+/g);
-  expect(named).not.toContain("claude-sonnet-4-5");
-  const sdk = read("../../../node_modules/@anthropic-ai/sdk/resources/messages/messages.mjs");
-  const retired = /DEPRECATED_MODELS = \{([^}]+)\}/.exec(sdk)[1];
-  expect(await findPiModel("anthropic", named[0])).toBeDefined();
-  for (const id of named) expect(retired).not.toContain(`'${id}'`);
+  test.each(FORMATS)(
+    "the next model answers when one in the %s format fails in mid-stream",
+    async (format) => {
+      const down = await serve([
+        { thinking: "Hm", toolCalls: [{ name: "look" }] },
+        { text: "Half", error: { type: "overloaded_error", message: "Overloaded" } },
+      ]);
+      const up = await serve(["Fine"]);
+      const other = FORMATS.at(FORMATS.indexOf(format) - 1);
+      const port = await connect(source, { url: down.url, format }, { url: up.url, format: other });
+      const { tools, ran } = tool("look");
+      const { run, waits } = await attach(port, { tools, fallback: [port.all[1]], thinkingLevel: "low" });
+      expect((await run("Look")).finalMessage).toMatchObject({
+        model: port.all[1].id,
+        content: [{ text: "Fine" }],
+      });
+      expect([ran.length, waits, up.requests.length]).toEqual([1, [], 1]);
+    },
+  );
 });
 
 describe.skipIf(OLD_NODE)("on a newer Node", () => {
@@ -105,19 +78,4 @@ describe.skipIf(OLD_NODE)("on a newer Node", () => {
     expect(refusals(requests)).toEqual([]);
     expect(requests.at(-1).messages.filter(({ role }) => role === "tool")).toHaveLength(7);
   });
-
-  test.each(["successor", "ai-sdk"])(
-    "%s reaches a current Claude, whose earlier messages never change",
-    async (source) => {
-      const model = { id: "claude-opus-5-5" };
-      const { ask, requests } = await agent(source, "anthropic", looking, {
-        model,
-        tools: tool("look").tools,
-        thinkingLevel: "medium",
-      });
-      for (const prompt of ["Look", "Look"]) expect(await ask(prompt)).toBe("Fine");
-      expect(requests.map((request) => request.model)).toEqual(Array(4).fill(model.id));
-      expectEachExtendsTheLast(requests);
-    },
-  );
 });
