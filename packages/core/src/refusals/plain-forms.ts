@@ -26,14 +26,13 @@ interface Exchange {
 
 type Rewrite = (exchange: Exchange, before: Exchange | undefined, systemPrompt: string) => Exchange[];
 
-const THINKING_NOTE = "[Your earlier reasoning was left out, because the provider refused it.]";
+const THINKING_NOTE = "[Reasoning was left out from here on, because the provider refused it.]";
 
 /** In the order in which they are applied, since one form can call for a later one. */
 const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
-  no_thinking(exchange, before) {
+  no_thinking(exchange) {
     const { message } = exchange;
-    if (message.role === "user")
-      return [before ? exchange : said(exchange, [...blocksOf(message), text(THINKING_NOTE)])];
+    if (message.role === "user") return [exchange];
     const content = message.content.flatMap((block): AssistantMessage["content"] => {
       if (block.type === "thinking") return [];
       // Ports keep signatures in fields of their own too, so only the known ones are copied.
@@ -118,7 +117,7 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
  * @param reach For each form that is wanted, how many messages it holds for.
  */
 export function inForms({ systemPrompt, messages }: Prompt, reach: ReadonlyMap<string, number>): Prompt {
-  let exchanges = exchangesOf(messages);
+  let exchanges = exchangesOf(withThinkingNote(messages, reach.get("no_thinking") ?? 0));
   for (const [form, rewrite] of Object.entries(REWRITES)) {
     const upTo = reach.get(form) ?? 0;
     exchanges = exchanges.flatMap((exchange, index, all) =>
@@ -150,6 +149,16 @@ export function blocksOf({ content }: UserMessage | ToolResultMessage): readonly
 /** A block of text. */
 export function text(words: string) {
   return { type: "text", text: words } as const;
+}
+
+/** Says once that thinking is left out. A note in each response would be copied by the model. */
+function withThinkingNote(messages: readonly Message[], upTo: number): readonly Message[] {
+  const at = messages.findIndex(
+    ({ role, content }) => role === "assistant" && content.some(({ type }) => type === "thinking"),
+  );
+  const first = messages[at];
+  if (first?.role !== "assistant" || at >= upTo) return messages;
+  return messages.with(at, { ...first, content: [text(THINKING_NOTE), ...first.content] });
 }
 
 function exchangesOf(messages: readonly Message[]): Exchange[] {

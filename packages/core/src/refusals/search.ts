@@ -330,11 +330,12 @@ function clipped({ systemPrompt, messages }: Prompt): Prompt {
   return { systemPrompt, messages: frozen(short as Message[]) };
 }
 
-/** Whether one more form makes a difference. The note that says so is none. */
+/** Whether one more form makes a difference. */
 function alters(prompt: Prompt, changes: readonly HistoryChange[], form: FormChange): boolean {
-  const shown = (more: FormChange) =>
-    JSON.stringify(adapt(prompt, [...changes, more]), (name, value) => (name === "data" ? undefined : value));
-  return shown(form) !== shown({ ...form, upTo: form.kind === "no_thinking" ? 1 : 0 });
+  // No form changes the data of an image or a file, which is most of a request's bytes.
+  const shown = (all: readonly HistoryChange[]) =>
+    JSON.stringify(adapt(prompt, all), (name, value) => (name === "data" ? undefined : value));
+  return shown([...changes, form]) !== shown(changes);
 }
 
 function othersAttachments(
