@@ -24,7 +24,8 @@ export type PlainForm =
 export type HistoryChange = { readonly model: string } & (
   | {
       readonly kind: PlainForm;
-      /** How many messages it holds for. Without this, it holds for those to come as well. */
+      /** It holds from this position, and up to the other. Without `upTo`, it holds for all that are to come. */
+      readonly from: number;
       readonly upTo?: number;
     }
   | {

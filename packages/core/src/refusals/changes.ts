@@ -45,10 +45,10 @@ const WORDS: Readonly<Record<PlainForm, string>> = {
 /** A prompt as a model with these changes is to see it. */
 export function adapt(prompt: Prompt, changes: readonly HistoryChange[]): Prompt {
   if (changes.length === 0) return prompt;
-  const reach = new Map(
-    widestForms(changes).map(({ kind, upTo }) => [kind, upTo ?? Number.POSITIVE_INFINITY]),
-  );
-  const { systemPrompt, messages } = inForms({ ...prompt, messages: omit(prompt.messages, changes) }, reach);
+  const forms = changes.filter(isForm);
+  const holds = (form: string, at: number) =>
+    forms.some(({ kind, from, upTo = at + 1 }) => kind === form && at >= from && at < upTo);
+  const { systemPrompt, messages } = inForms({ ...prompt, messages: omit(prompt.messages, changes) }, holds);
   return { systemPrompt, messages: Object.freeze(messages.map(frozen)) };
 }
 
@@ -121,29 +121,19 @@ export function changesFor(entries: readonly Entry[], model: Model): HistoryChan
   return entries.flatMap(changesIn).filter((change) => change.model === modelName(modelIdentity(model)));
 }
 
-/** Of each form and model, the change that holds for the most messages. */
-export function widestForms(changes: readonly HistoryChange[]): FormChange[] {
-  const widest = new Map<string, FormChange>();
-  const reach = (change: FormChange) => change.upTo ?? Number.POSITIVE_INFINITY;
-  for (const change of changes) {
-    if ("at" in change) continue;
-    const name = `${change.kind} ${change.model}`;
-    const other = widest.get(name);
-    if (!other || reach(change) > reach(other)) widest.set(name, change);
-  }
-  return [...widest.values()];
+/** Whether a change is a plainer form, and no omission. */
+export function isForm(change: HistoryChange): change is FormChange {
+  return "from" in change;
 }
 
 /** The changes that are left, with their new positions, when a history loses this many messages from its start. */
 export function shifted(changes: readonly HistoryChange[], by: number): HistoryChange[] {
-  const forms = widestForms(changes).flatMap((change) => {
-    if (change.upTo === undefined) return change;
-    return change.upTo > by ? { ...change, upTo: change.upTo - by } : [];
+  return changes.flatMap((change): HistoryChange | [] => {
+    if (!isForm(change)) return change.at >= by ? { ...change, at: change.at - by } : [];
+    const from = change.from > 0 ? Math.max(change.from - by, 0) : 0;
+    if (change.upTo === undefined) return { ...change, from };
+    return change.upTo > by ? { ...change, from, upTo: change.upTo - by } : [];
   });
-  const omissions = changes.flatMap((change) =>
-    "at" in change && change.at >= by ? { ...change, at: change.at - by } : [],
-  );
-  return [...forms, ...omissions];
 }
 
 /** Changes in a few words, for people. */
@@ -161,7 +151,7 @@ export function describeChanges(changes: readonly HistoryChange[]): string {
 function placesOf(messages: readonly Message[], changes: readonly HistoryChange[]) {
   const places = new Map<number, Set<number | undefined>>();
   for (const change of changes) {
-    if (!("at" in change)) continue;
+    if (isForm(change)) continue;
     let at = Math.min(change.at, messages.length - 1);
     while (at >= 0 && (places.get(at)?.has(change.block) || !isMeant(change, messages[at] as Message))) at--;
     // To continue a run that failed is to ask the same again.

@@ -26,7 +26,7 @@ interface Exchange {
 
 type Rewrite = (exchange: Exchange, before: Exchange | undefined, systemPrompt: string) => Exchange[];
 
-const THINKING_NOTE = "[Reasoning was left out from here on, because the provider refused it.]";
+const THINKING_NOTE = "[Reasoning was left out here, because the provider refused it.]";
 
 /** In the order in which they are applied, since one form can call for a later one. */
 const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
@@ -114,18 +114,20 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
 
 /**
  * A prompt in plainer forms.
- * @param reach For each form that is wanted, how many messages it holds for.
+ * @param holds Whether a form is wanted for the message at a position.
  */
-export function inForms({ systemPrompt, messages }: Prompt, reach: ReadonlyMap<string, number>): Prompt {
-  let exchanges = exchangesOf(withThinkingNote(messages, reach.get("no_thinking") ?? 0));
+export function inForms(
+  { systemPrompt, messages }: Prompt,
+  holds: (form: string, at: number) => boolean,
+): Prompt {
+  let exchanges = exchangesOf(withThinkingNote(messages, (at) => holds("no_thinking", at)));
   for (const [form, rewrite] of Object.entries(REWRITES)) {
-    const upTo = reach.get(form) ?? 0;
     exchanges = exchanges.flatMap((exchange, index, all) =>
-      exchange.at < upTo ? rewrite(exchange, all[index - 1], systemPrompt) : exchange,
+      holds(form, exchange.at) ? rewrite(exchange, all[index - 1], systemPrompt) : exchange,
     );
   }
   return {
-    systemPrompt: reach.get("no_system_role") ? "" : systemPrompt,
+    systemPrompt: holds("no_system_role", 0) ? "" : systemPrompt,
     messages: exchanges.flatMap(({ message, results }) => [message, ...results]),
   };
 }
@@ -152,12 +154,16 @@ export function text(words: string) {
 }
 
 /** Says once that thinking is left out. A note in each response would be copied by the model. */
-function withThinkingNote(messages: readonly Message[], upTo: number): readonly Message[] {
+function withThinkingNote(
+  messages: readonly Message[],
+  isLeftOut: (at: number) => boolean,
+): readonly Message[] {
   const at = messages.findIndex(
-    ({ role, content }) => role === "assistant" && content.some(({ type }) => type === "thinking"),
+    ({ role, content }, index) =>
+      role === "assistant" && content.some(({ type }) => type === "thinking") && isLeftOut(index),
   );
   const first = messages[at];
-  if (first?.role !== "assistant" || at >= upTo) return messages;
+  if (first?.role !== "assistant") return messages;
   return messages.with(at, { ...first, content: [text(THINKING_NOTE), ...first.content] });
 }
 

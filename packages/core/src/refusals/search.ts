@@ -20,10 +20,10 @@ import {
   adapt,
   attachmentsOf,
   type FormChange,
+  isForm,
   type Omission,
   omissionOf,
   omit,
-  widestForms,
   wordsOf,
 } from "./changes.ts";
 import { type Prompt, text, userMessage } from "./plain-forms.ts";
@@ -166,17 +166,15 @@ function* searchFiltered(refused: Refused): Asking<Conclusion> {
 
 /** What has helped before, for the messages that have come since. It spares most turns the search. */
 function guesses(refused: Refused): HistoryChange[][] {
-  const { prompt, changes } = refused;
-  const answered = lastResponseAt(prompt.messages);
-  const taken = { ...prompt, messages: prompt.messages.slice(0, Math.max(answered, 0)) };
-  const forms = widestForms(changes).flatMap(({ model, kind }): FormChange[] => {
-    if (!alters(prompt, changes, { model, kind })) return [];
-    // A provider that has taken nothing without this form since it first needed it will need it for each turn.
-    return [
-      alters(taken, changes, { model, kind })
-        ? { model, kind, upTo: prompt.messages.length }
-        : { model, kind },
-    ];
+  const { model, prompt, changes } = refused;
+  const answered = Math.max(lastResponseAt(prompt.messages), 0);
+  const taken = { ...prompt, messages: prompt.messages.slice(0, answered) };
+  const forms = refused.forms.flatMap((kind): FormChange | [] => {
+    const since = changes.filter(isForm).findLast((change) => change.kind === kind)?.upTo;
+    if (since === undefined || !alters(prompt, changes, { model, kind, from: answered })) return [];
+    // A provider that has taken nothing without this form since it last needed it will need it for each turn.
+    const isOccasional = alters(taken, changes, { model, kind, from: since });
+    return { model, kind, from: answered, upTo: isOccasional ? prompt.messages.length : undefined };
   });
   const guessed: HistoryChange[][] = [forms];
   if (changes.some((change) => "block" in change)) {
@@ -194,9 +192,18 @@ function guesses(refused: Refused): HistoryChange[][] {
 function candidates(refused: Refused, found: readonly HistoryChange[]): HistoryChange[] {
   const { model, prompt } = refused;
   const base = [...refused.changes, ...found];
-  const upTo = prompt.messages.length;
-  const all = refused.forms.map((kind) =>
-    kind === "no_system_role" ? noSystemRole(refused) : { model, kind, upTo },
+  // What the model has answered before is changed last, so that a request extends the one before if it can.
+  const at = lastResponseAt(prompt.messages);
+  const last = prompt.messages[at];
+  const from = last?.role === "assistant" && `${last.provider}/${last.model}` === model ? at : 0;
+  const all = [
+    { from, upTo: prompt.messages.length },
+    { from: 0, upTo: from },
+  ].flatMap((range) =>
+    refused.forms.flatMap((kind): FormChange | [] => {
+      if (kind !== "no_system_role") return { model, kind, ...range };
+      return range.upTo === from ? noSystemRole(refused) : [];
+    }),
   );
   // One form can call for another, as results that have become text call for alternating roles.
   const forms = all.filter(
@@ -242,8 +249,8 @@ function* fewest<Change extends HistoryChange>(
   if (yield* isTaken([])) return [];
   if (offered.length === 0 || !(yield* isTaken(offered))) return undefined;
   let needed = [...offered];
-  for (const isOmission of [true, false]) {
-    const parts = [offered.filter((change) => "at" in change === isOmission)];
+  for (const areForms of [false, true]) {
+    const parts = [offered.filter((change) => isForm(change) === areForms)];
     for (let left = MAX_RESTORES; left > 0 && parts.length > 0; left--) {
       const part = new Set(parts.pop());
       const rest = needed.filter((change) => !part.has(change));
@@ -347,7 +354,7 @@ function othersAttachments(
 
 /** The system prompt belongs to no message, so this form holds for all. */
 function noSystemRole({ model }: Refused): FormChange {
-  return { model, kind: "no_system_role" };
+  return { model, kind: "no_system_role", from: 0 };
 }
 
 function lastResponseAt(messages: readonly Message[]): number {

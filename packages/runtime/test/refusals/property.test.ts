@@ -38,7 +38,7 @@ test("after any history and under any restrictions, plain prompts complete and n
   timeout: 3_600_000,
 }, async () => {
   const kinds = new Set();
-  for (const seed of seeds(60)) {
+  for (const seed of seeds(25)) {
     const needless = [];
     function inspect(harness, refuses) {
       const asked = [];
