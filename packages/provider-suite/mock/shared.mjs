@@ -4,9 +4,10 @@ import { createHash } from "node:crypto";
 const PNG_START = "iVBORw0KGgo";
 /** OpenAI's models that refuse a reasoning effort. */
 const LACK_EFFORT = {
-  none: /^(?:o\d|gpt-5(?:-|$)|gpt-5\.\d-pro|gpt-6-astra)/,
-  minimal: /^(?:o\d|gpt-5\.|gpt-6)/,
-  low: /^gpt-5\.\d-pro/,
+  none: /^(?:o\d|gpt-5(?:-|$)|gpt-5\.\d-pro|gpt-5\.1-codex|gpt-6-astra)/,
+  minimal: /^(?:o\d|gpt-5\.|gpt-5-pro|gpt-6)/,
+  low: /^gpt-5(?:\.\d)?-pro/,
+  medium: /^gpt-5-pro/,
 };
 
 /** A neutral message from parts, each of which has one of `text`, `media`, `thinking` and `call`. */

@@ -17,12 +17,15 @@ const NEW = [
 ];
 const OLD = [
   ["responses", "gpt-5"],
+  ["responses", "gpt-5-pro"],
+  ["responses", "gpt-5.1-codex"],
   ["responses", "o3"],
 ];
 const COMMON = [
   ...GEMINIS.map((id) => ["gemini", id]),
   ["anthropic", "claude-haiku-4-5"],
   ["anthropic", "claude-opus-4-7"],
+  ["chat", "gpt-5.1"],
   ["responses", "gpt-5.4"],
   ["responses", "gpt-5.4-pro"],
 ];
@@ -54,7 +57,10 @@ eachSource((source) => {
         thinkingLevel: "low",
       });
       expect(await ask("Look")).toBe("Fine");
-      expect(requests[1].messages[1].thinking).toEqual([{ text: "", signature: expect.any(String) }]);
+      // The default pi-ai drops a Claude's thought that has no text, which is safe only because it asks for the text.
+      if (source === "pi-ai" && format === "anthropic")
+        expect(requests[0].body.thinking.display).toBe("summarized");
+      else expect(requests[1].messages[1].thinking).toEqual([{ text: "", signature: expect.any(String) }]);
       expect(refusals(requests)).toEqual([]);
     },
   );

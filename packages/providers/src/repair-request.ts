@@ -32,9 +32,9 @@ type Repair = ((body: Body) => void) | false;
 
 const REPAIRS: Record<Format, readonly ((text: string, call: Call) => Repair)[]> = {
   gemini: [signGeminiCalls, leastGeminiThinking],
-  chat: [signChatCalls, leastChatThinking, answerResults, dropMistralReasoning],
+  chat: [signChatCalls, leastEffort, answerResults, dropMistralReasoning],
   anthropic: [fitThinkingBudget],
-  responses: [leastOutputLimit, separateMessageIds],
+  responses: [leastEffort, leastOutputLimit, separateMessageIds],
 };
 
 /** What Google documents as the signature of a call that Gemini did not make. */
@@ -42,6 +42,13 @@ const NOT_GEMINIS_CALL = "skip_thought_signature_validator";
 const LEAST_GEMINI_BUDGET = 128;
 const LEAST_CLAUDE_BUDGET = 1024;
 const LEAST_RESPONSES_OUTPUT = 16;
+/** OpenAI's models, the efforts that they refuse, and the next one up that they take. */
+const LACKING_EFFORTS = [
+  { models: /^gpt-5-pro/, refused: ["none", "minimal", "low", "medium"], taken: "high" },
+  { models: /^gpt-5\.\d+-pro/, refused: ["none", "minimal", "low"], taken: "medium" },
+  { models: /^(?:o\d|gpt-5\.1-codex)/, refused: ["none", "minimal"], taken: "low" },
+  { models: /^gpt-5\./, refused: ["minimal"], taken: "low" },
+];
 
 /** The JSON body to send in place of `text`, if it may need repair. */
 export function repairRequest(format: Format, text: string, call: Call): string | undefined {
@@ -126,11 +133,15 @@ function leastGeminiThinking(text: string, { model }: Call): Repair {
   };
 }
 
-function leastChatThinking(text: string, { model }: Call): Repair {
-  if (!alwaysThinks(model) || !text.includes('effort":"none"')) return false;
+/** The libraries do not know all the efforts that a model lacks, so even the default level can be refused. */
+function leastEffort(text: string, { model }: Call): Repair {
+  const { refused = [], taken } = alwaysThinks(model)
+    ? { refused: ["none"], taken: "low" }
+    : (LACKING_EFFORTS.find(({ models }) => models.test(model.id)) ?? {});
+  if (!refused.some((effort) => text.includes(`effort":"${effort}"`))) return false;
   return (body) => {
-    if (body.reasoning_effort === "none") body.reasoning_effort = "low";
-    if (body.reasoning?.effort === "none") body.reasoning.effort = "low";
+    if (refused.includes(body.reasoning_effort ?? "")) body.reasoning_effort = taken;
+    if (body.reasoning && refused.includes(body.reasoning.effort ?? "")) body.reasoning.effort = taken;
   };
 }
 
