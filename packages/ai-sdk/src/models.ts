@@ -94,6 +94,14 @@ function describe(given: AiSdkModel, index: number): Served {
     if (!(Number.isInteger(tokens) && tokens > 0))
       throw new InvalidInput(`The ${name} of ${what} is ${tokens}. Pass a whole number of tokens from 1 up.`);
   }
+  checkOptions(cost ?? ({} as ModelCost), `the cost of ${what}`, [
+    "input",
+    "output",
+    "cacheRead",
+    "cacheWrite",
+    "tiers",
+    "known",
+  ]);
   if (cost && ![cost.input, cost.output].every((price) => Number.isFinite(price) && price >= 0))
     throw new InvalidInput(
       `The cost of ${what} needs \`input\` and \`output\`, in US dollars per million tokens.`,

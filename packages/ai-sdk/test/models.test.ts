@@ -59,6 +59,7 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
       [[{ ...good, maxTokens: 0 }], /maxTokens of model 1/],
       [[{ ...good, maxOutputTokens: 5 }], /"maxOutputTokens" is not an option/],
       [[{ ...good, cost: { input: 1 } }], /needs `input` and `output`/],
+      [[{ ...good, cost: { input: 1, output: 1, cached: 1 } }], /"cached" is not an option of the cost/],
       [[good, { ...good, model: openai.chat("gpt-5.4") }], /Two models are named openai\/gpt-5.4/],
     ])
       expect(() => aiSdkModels(given)).toThrow(pattern);
