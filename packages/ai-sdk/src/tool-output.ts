@@ -46,6 +46,6 @@ function toBlock(part: Part): InputContent {
   }
   const kind = part.type === "file" ? `file ${part.data.type}` : part.type;
   throw new Error(
-    `The tool ran, but its toModelOutput gave a ${kind} part, which Keelson cannot store. Give text, or the file's data.`,
+    `Its toModelOutput gave a ${kind} part, which Keelson cannot store. Give text, or the file's data.`,
   );
 }

@@ -90,7 +90,15 @@ function toTool(name: string, tool: SdkTool, options: AiSdkToolOptions): Tool {
           call.update(toToolResult(output));
         }
       }
-      return toToolResult(output, await tool.toModelOutput?.({ toolCallId: call.toolCallId, input, output }));
+      try {
+        return toToolResult(
+          output,
+          await tool.toModelOutput?.({ toolCallId: call.toolCallId, input, output }),
+        );
+      } catch (cause) {
+        // A model that took this for the tool's own failure would call it again.
+        throw new Error(`The tool ran, but its output cannot be shown. ${errorMessage(cause)}`, { cause });
+      }
     },
   };
 }
