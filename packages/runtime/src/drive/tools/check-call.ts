@@ -85,7 +85,7 @@ function* checkNewCall(
   const { args, blocked } = yield* beforeTool(drive, call, meant);
   if (blocked) return close(blocked);
   const rewritten = !isDeepStrictEqual(args, given) || undefined;
-  if (rewritten && args !== meant) parsed = yield* drive.effects.parse(schema, args);
+  if (!isDeepStrictEqual(args, meant)) parsed = yield* drive.effects.parse(schema, args);
   if (!parsed.ok)
     return close(`A hook gave it arguments that are not valid. ${parsed.error}`, { args, rewritten });
 
