@@ -29,7 +29,7 @@ describe.skipIf(OLD_NODE)("the successor's catalogue", () => {
   });
 
   test("serves a fallback for a model of your own, and only it gets the key", async () => {
-    const w = await workspace(({ format }) => (format === "openai" ? DOWN : "Hi"));
+    const w = await workspace(({ format }) => (format === "chat" ? DOWN : "Hi"));
     // The real package, with its models moved to loopback.
     mkdirSync(w.path(SUCCESSOR), { recursive: true });
     const exports = { "./providers/*": { import: "./*.mjs" } };
