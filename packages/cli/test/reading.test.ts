@@ -35,6 +35,17 @@ test("ls is newest first and filters; a command that could mean several sessions
   expectRefusal(await keelson(["show", "--lane", "x"]), /no lane "x"\. It has: main/);
 });
 
+test("show names a file, and its name can neither break the line nor steer the terminal", async () => {
+  const { path, keelson } = await workspace();
+  const repo = await sqliteRepo(path(".keelson/sessions.db"), { durability: "process" });
+  const models = scriptedModels([], { model: { takesFiles: true } });
+  const { harness } = await AgentHarness.create({ session: await repo.create(), models });
+  const file = { type: "file", data: "AAAA", mimeType: "application/pdf", filename: "a\n\u001b[2J.pdf" };
+  unwrap(await harness.appendMessage({ role: "user", content: [file] }));
+  await repo.close();
+  expect((await keelson(["show"])).stdout).toContain(String.raw`[application/pdf "a\n\u001b[2J.pdf"]`);
+});
+
 test("show --tree draws the branches, with labels and tips", async () => {
   const { path, keelson } = await workspace();
   await withHarness(path, "s", async (harness, say) => {
@@ -55,6 +66,17 @@ test("show --tree draws the branches, with labels and tips", async () => {
     "└─ user: right  [best]  ← main",
     "",
   ]);
+});
+
+test("show names a file, and its name can neither break the line nor steer the terminal", async () => {
+  const { path, keelson } = await workspace();
+  const repo = await sqliteRepo(path(".keelson/sessions.db"), { durability: "process" });
+  const models = scriptedModels([], { model: { takesFiles: true } });
+  const { harness } = await AgentHarness.create({ session: await repo.create(), models });
+  const file = { type: "file", data: "AAAA", mimeType: "application/pdf", filename: "a\n\u001b[2J.pdf" };
+  unwrap(await harness.appendMessage({ role: "user", content: [file] }));
+  await repo.close();
+  expect((await keelson(["show"])).stdout).toContain(String.raw`[application/pdf "a\n\u001b[2J.pdf"]`);
 });
 
 test("show --tree draws a branch that is deeper than the call stack", async () => {

@@ -355,6 +355,26 @@ describe("the context of a request", () => {
   });
 });
 
+test("a file is sent to a model that takes files, and refused by name for any other", async () => {
+  const file = { type: "file", data: "AAAA", mimeType: "application/pdf", filename: "terms.pdf" };
+  const models = scriptedModels(["Read"], { model: { takesFiles: true } });
+  const { client } = await served([], { agent: { models } });
+  for (const fault of [
+    { data: "no base64" },
+    { mimeType: "image/svg+xml" },
+    { mimeType: "a/b;c" },
+    { url: "x" },
+  ])
+    await expect(client.send("a", [{ ...file, ...fault }])).rejects.toMatchObject({ status: 400 });
+  await client.send("a", [file]);
+  await until(client, "a", idle);
+  expect(models.requests.map(({ messages }) => messages[0].content)).toEqual([[file]]);
+  await expect((await served()).client.send("a", [file])).rejects.toMatchObject({
+    status: 400,
+    message: expect.stringMatching(/takes no files.*terms\.pdf/),
+  });
+});
+
 test("an image that a provider would refuse is kept out of the history, and a large one is taken", async () => {
   const { request, repo } = await served(["Seen", "Seen"]);
   const post = async (path, body) => {

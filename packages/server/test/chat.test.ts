@@ -1,4 +1,5 @@
 import { validateUIMessages } from "ai";
+import { scriptedModels } from "keelson/testing";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
@@ -29,6 +30,20 @@ describe.each([
   ...(postgres ? [["a cluster's node that runs nothing", { postgresUrl: postgres.url }]] : []),
 ])("on %s", (_, options) => {
   const start = (script, agent) => served(script, { ...options, agent: { tools: [look, refund], ...agent } });
+
+  test("a file reaches a model that takes files and is in the history, and is refused by name for any other", async () => {
+    const part = { type: "file", mediaType: "text/csv", filename: "a.csv", url: "data:text/csv;base64,AAAA" };
+    const models = scriptedModels(["Read"], { model: { takesFiles: true } });
+    const world = await start([], { models });
+    await openChat(world).sendMessage({ files: [part] });
+    expect(models.requests[0].messages[0].content).toEqual([
+      { type: "file", mimeType: "text/csv", filename: "a.csv", data: "AAAA" },
+    ]);
+    expect((await historyOf(world))[0].parts).toEqual([part]);
+    const refused = openChat(await start([]));
+    await refused.sendMessage({ files: [part] });
+    expect(refused.error.message).toMatch(/takes no files.*a\.csv/);
+  });
 
   test("a conversation with reasoning and tools completes, and the history is the same", async () => {
     const twins = ["a", "b"].map((at) => ({ name: "look", id: "call_0", args: { at } }));
@@ -243,7 +258,7 @@ describe.each([
   });
 });
 
-test("inline images reach the model; other files, edits and regeneration are refused", async () => {
+test("inline images reach the model; files by URL, edits and regeneration are refused", async () => {
   const world = await served(["A dot"]);
   const chat = openChat(world);
   const file = (url) => ({ files: [{ type: "file", mediaType: "image/png", url }] });

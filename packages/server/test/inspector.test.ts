@@ -1,3 +1,4 @@
+import { text } from "node:stream/consumers";
 import { AgentHarness, newEntryId, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
@@ -48,6 +49,20 @@ test("it asks for the token, starts a session, denies and stops, and shows all t
   }
   expect(await page.locator("main img, main b").count()).toBe(0);
   expect(problems).toEqual([]);
+});
+
+test("it offers a file to save under its name, whatever its type", async (context) => {
+  const { page, problems } = await openPage(context);
+  const models = scriptedModels(["Read"], { model: { takesFiles: true } });
+  const { server, client } = await served([], { agent: { models } });
+  await client.send("s", [
+    { type: "file", data: btoa(MARKUP), mimeType: "text/html", filename: "<b>a</b>\u202e.html" },
+  ]);
+  await page.goto(linkTo(server, { session: "s" }));
+  const link = page.getByRole("link", { name: "<b>a</b>.html" });
+  const [download] = await Promise.all([page.waitForEvent("download"), link.click()]);
+  expect(await text(await download.createReadStream())).toBe(MARKUP);
+  expect([await page.locator("main img, main b").count(), problems]).toEqual([0, []]);
 });
 
 test("it says what a subagent waits for", async (context) => {

@@ -1,0 +1,114 @@
+import { scriptedModels } from "@keelson/runtime/testing";
+import { messageText, unwrap } from "@keelson/session";
+import { describe, expect, test } from "vitest";
+import { calls, history, requestText, tool, world } from "./support.ts";
+
+const words = (tokens) => "word".repeat(tokens);
+const han = (chars) => "潮".repeat(chars);
+const open = (script, model, options) => world().open(scriptedModels(script, { model }), options);
+const purposes = ({ requests }) => requests.map(({ purpose }) => purpose);
+const limitOf = ({ model, options }) => options.maxTokens ?? model.maxTokens;
+
+describe("the output limit", () => {
+  const model = { contextWindow: 131_072, maxTokens: 32_000 };
+
+  test.each([{}, { maxTokens: 30_000 }])(
+    "is cut only once the window has less left, with %o",
+    async (streamOptions) => {
+      const { harness, models } = await open(["One", "Two"], model, { streamOptions });
+      for (const tokens of [70_000, 36_000])
+        expect(unwrap(await harness.prompt(words(tokens))).kind).toBe("completed");
+      const [first, second] = models.requests;
+      expect([first.model.maxTokens, first.options.maxTokens]).toEqual([
+        model.maxTokens,
+        streamOptions.maxTokens,
+      ]);
+      expect(second.options.maxTokens).toBeGreaterThan(14_000);
+      expect(second.model.maxTokens).toBe(second.options.maxTokens);
+      expect(models.requests).toHaveLength(2);
+    },
+  );
+
+  test("is never raised, and leaves thinking no more than is left", async () => {
+    for (const streamOptions of [{}, { maxTokens: 1000 }]) {
+      const { harness, models } = await open(["One"], { ...model, maxTokens: 131_072 }, { streamOptions });
+      await harness.prompt(words(10_000));
+      const [{ options, model: asked }] = models.requests;
+      expect(options.maxTokens).toBe(streamOptions.maxTokens);
+      expect(asked.maxTokens).toBeLessThan(121_072);
+    }
+  });
+
+  const large = words(104_000);
+  test.each([
+    ["the system prompt", { systemPrompt: () => large }],
+    ["the tools", { tools: [tool("look", () => "", { description: large })] }],
+    ["what a transform adds", { toProviderMessages: (messages) => [large, ...messages] }],
+  ])("allows for %s", async (_, options) => {
+    const { harness, models } = await open(["One"], model, options);
+    expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+    expect(limitOf(models.requests[0])).toBeLessThan(131_072 - 104_000);
+  });
+
+  test("is cut for a summary too, whatever a hook asks for", async () => {
+    const { harness, models } = await open(["One", "Notes"], { contextWindow: 8000, maxTokens: 8000 });
+    harness.hooks.on("before_request", () => ({ streamOptions: { maxTokens: 8000 } }));
+    await harness.prompt(words(3000));
+    expect(unwrap(await harness.compact()).kind).toBe("completed");
+    expect(purposes(models)).toEqual(["turn", "compaction"]);
+    expect(limitOf(models.requests[1])).toBeLessThan(5000);
+  });
+});
+
+test("24 prompts of 2,000 Han characters take at most four summaries, and no request overflows", async () => {
+  const { harness, models } = await open(() => "好", { contextWindow: 32_768 });
+  for (let turn = 0; turn < 24; turn++) await harness.prompt(han(2000));
+  expect(purposes(models).filter((purpose) => purpose === "turn")).toHaveLength(24);
+  expect(models.requests.length).toBeLessThanOrEqual(28);
+});
+
+test("the results of a batch take a quarter of the window in any script, and no character is cut in two", async () => {
+  const tools = [tool("han", () => han(6000)), tool("faces", () => "😀".repeat(3000))];
+  const { harness, models } = await open([calls("han", "faces"), "Done"], { contextWindow: 8000 }, { tools });
+  expect(unwrap(await harness.prompt("Go")).kind).toBe("completed");
+  for (const result of models.requests[1].messages.slice(2).map(messageText)) {
+    expect(result).toMatch(/^(潮{480,500}|(😀){240,250})\n\[… the middle.*\n\1$/u);
+  }
+});
+
+test("the system prompt and the tools count towards the threshold where no usage is reported", async () => {
+  const tools = [tool("look", () => "", { description: words(1500) })];
+  const script = () => ({ text: "Fine", usage: {} });
+  const { harness, models } = await open(
+    script,
+    { contextWindow: 8000 },
+    { systemPrompt: words(1500), tools },
+  );
+  for (let turn = 0; turn < 2; turn++) await harness.prompt(words(1600));
+  expect(purposes(models)).toEqual(["turn", "compaction", "turn"]);
+});
+
+test("a model that counts twice the estimate gets requests and summaries that fit", async () => {
+  const counts = [];
+  const script = (request) => {
+    const input = Math.ceil(requestText(request).length / 2);
+    counts.push(input + limitOf(request));
+    return { text: "Fine", usage: { input, output: 1 } };
+  };
+  const { harness } = await open(script, { contextWindow: 16_000, maxTokens: 4000 });
+  for (let turn = 0; turn < 5; turn++) await harness.prompt(words(1000));
+  await harness.prompt(words(1900));
+  expect(await history(harness)).toContain("compaction");
+  expect(Math.max(...counts)).toBeLessThanOrEqual(16_000);
+  // By the estimate alone, two of the earlier prompts would have seemed to fit beside the last.
+  const [{ retainedTail }] = await harness.findEntries({ type: "compaction" });
+  expect(retainedTail.filter(({ role }) => role === "user")).toHaveLength(1);
+});
+
+test("what another model reports does not make the context seem smaller", async () => {
+  const { harness, models } = await open([{ text: "One", usage: { input: 10 } }, "Notes", "Two"], {});
+  await harness.prompt(words(3500));
+  await harness.setModel({ ...models.defaultModel, id: "small", contextWindow: 8000 });
+  await harness.prompt(words(3000));
+  expect(purposes(models)).toEqual(["turn", "compaction", "turn"]);
+});
