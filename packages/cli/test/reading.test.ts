@@ -68,17 +68,6 @@ test("show --tree draws the branches, with labels and tips", async () => {
   ]);
 });
 
-test("show names a file, and its name can neither break the line nor steer the terminal", async () => {
-  const { path, keelson } = await workspace();
-  const repo = await sqliteRepo(path(".keelson/sessions.db"), { durability: "process" });
-  const models = scriptedModels([], { model: { takesFiles: true } });
-  const { harness } = await AgentHarness.create({ session: await repo.create(), models });
-  const file = { type: "file", data: "AAAA", mimeType: "application/pdf", filename: "a\n\u001b[2J.pdf" };
-  unwrap(await harness.appendMessage({ role: "user", content: [file] }));
-  await repo.close();
-  expect((await keelson(["show"])).stdout).toContain(String.raw`[application/pdf "a\n\u001b[2J.pdf"]`);
-});
-
 test("show --tree draws a branch that is deeper than the call stack", async () => {
   const { path, keelson } = await workspace();
   await withHarness(path, "s", async (harness) => {

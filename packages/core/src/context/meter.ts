@@ -31,6 +31,11 @@ export class Meter {
     return estimated === 0 ? 1 : Math.min(Math.max(counted / estimated, 1), MAX_SCALE);
   }
 
+  /** Whether a provider has counted any of the context, and with it the system prompt and the tools. */
+  get hasReport(): boolean {
+    return this.#reported > 0;
+  }
+
   /** Adds a message that no report covers yet. */
   add(message: Message): void {
     this.#later += messageTokens(message);
@@ -61,7 +66,7 @@ export class Meter {
    * @param pending The estimate of messages that are not added yet.
    */
   size(preamble: number, pending: number): InputSize {
-    const estimated = Math.ceil((this.#later + pending + (this.#reported > 0 ? 0 : preamble)) * this.scale);
+    const estimated = Math.ceil((this.#later + pending + (this.hasReport ? 0 : preamble)) * this.scale);
     return { tokens: this.#reported + estimated, estimated };
   }
 }

@@ -96,6 +96,11 @@ export class ProviderContext {
     return this.#meter.size(preamble, pending);
   }
 
+  /** Whether its size rests on reported usage. */
+  get hasReport(): boolean {
+    return this.#meter.hasReport;
+  }
+
   /** How many tokens the model has counted for each one that was estimated. */
   get scale(): number {
     return this.#meter.scale;

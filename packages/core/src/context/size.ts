@@ -16,13 +16,18 @@ const IMAGE_TOKENS = 1600;
 /** The bytes of a document say little of its pages, so a large one is not taken to fill the window. */
 const MAX_DOCUMENT_TOKENS = 20_000;
 
-const toolSizes = new WeakMap<ToolDeclaration, number>();
+/** Tools and results are asked about several times in each turn, and never change. */
+const known = new WeakMap<ToolDeclaration | Message, number>();
 
 /** About how many tokens a message is. */
-export function messageTokens({ content }: Message): number {
+export function messageTokens(message: Message): number {
+  const { content } = message;
   if (typeof content === "string") return textTokens(content);
-  let tokens = 0;
+  let tokens = known.get(message);
+  if (tokens !== undefined) return tokens;
+  tokens = 0;
   for (const block of content) tokens += blockTokens(block);
+  if (message.role === "toolResult") known.set(message, tokens);
   return tokens;
 }
 
@@ -30,8 +35,8 @@ export function messageTokens({ content }: Message): number {
 export function preambleTokens(systemPrompt: string, tools: readonly ToolDeclaration[]): number {
   let tokens = textTokens(systemPrompt);
   for (const tool of tools) {
-    if (!toolSizes.has(tool)) toolSizes.set(tool, textTokens(JSON.stringify(tool)));
-    tokens += toolSizes.get(tool) as number;
+    if (!known.has(tool)) known.set(tool, textTokens(JSON.stringify(tool)));
+    tokens += known.get(tool) as number;
   }
   return tokens;
 }

@@ -13,7 +13,7 @@ const SAMPLE_CHARS = 61;
 
 const [SPACE, LOWER, UPPER, SIGN] = [0, 1, 2, 4];
 /** For white space, small letters, capitals, digits and signs. */
-const KIND_WEIGHTS = [5, 5, 6, 14, 8];
+const KIND_WEIGHTS = [5, 5, 7, 14, 8];
 const KINDS = Uint8Array.from({ length: 128 }, (_, code) =>
   [/\s/, /[a-z]/, /[A-Z]/, /\d/, /./].findIndex((kind) => kind.test(String.fromCharCode(code))),
 );
@@ -24,7 +24,7 @@ const PAIR_WEIGHTS = Uint8Array.from({ length: 64 }, (_, pair) => {
   // A token seldom spans such a change, which is what makes ids, hashes and base64 so dear.
   const inWord = before !== SPACE && before !== SIGN && kind !== SPACE && kind !== SIGN;
   const breaks = inWord && before !== kind && !(before === UPPER && kind === LOWER);
-  return (KIND_WEIGHTS[kind] ?? 0) + (breaks ? 14 : 0);
+  return (KIND_WEIGHTS[kind] ?? 0) + (breaks ? 16 : 0);
 });
 
 /** About how many tokens a text is. It need not be a whole number. */

@@ -116,7 +116,8 @@ function* preparePrompt(
   const systemPrompt = outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;
   const context = draft.contextFor(model);
   const projected = context.capture();
-  const size = context.size(preambleTokens(systemPrompt, tools));
+  const { hasReport } = context;
+  const size = context.size(hasReport ? 0 : preambleTokens(systemPrompt, tools));
   if (!options.toProviderMessages && !shared.hooks.has("transform_context"))
     return { systemPrompt, messages: projected, size };
 
@@ -131,7 +132,7 @@ function* preparePrompt(
     systemPrompt: transformed.systemPrompt,
     messages: mended === context ? projected : mended.capture(),
     // What the provider reported was the count of a transformed request too.
-    size: size.estimated < size.tokens ? size : mended.size(preambleTokens(transformed.systemPrompt, tools)),
+    size: hasReport ? size : mended.size(preambleTokens(transformed.systemPrompt, tools)),
   };
 }
 
