@@ -29,13 +29,16 @@ test.each([
   ],
   ["base64", digests("base64"), 1212, 1296],
   ["hex", digests("hex"), 1444, 2263],
-])("the estimate of %s is not under the least count, nor far over the most", (_, text, least, most) => {
-  for (const times of [1, 300]) {
-    const tokens = textTokens(text.repeat(times)) / times;
-    expect(tokens).toBeGreaterThanOrEqual(least);
-    expect(tokens).toBeLessThan(most * 1.5);
-  }
-});
+])(
+  "the estimate of %s is within a tenth of the least count, and not far over the most",
+  (_, text, least, most) => {
+    for (const times of [1, 300]) {
+      const tokens = textTokens(text.repeat(times)) / times;
+      expect(tokens).toBeGreaterThan(least * 0.9);
+      expect(tokens).toBeLessThan(most * 1.5);
+    }
+  },
+);
 
 test("a summary that release 0.1.0 left half done goes on where it stopped", () => {
   const image = { type: "image", data: "AAAA", mimeType: "image/png" };

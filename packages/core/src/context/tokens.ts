@@ -8,8 +8,8 @@ export const MOST_CHARS_PER_TOKEN = 4;
 const TOKEN = 20;
 
 /** Longer text is judged by samples that are spread over it, so that it takes no longer to weigh. */
-const SAMPLES = 32;
-const SAMPLE_CHARS = 61;
+const SAMPLES = 24;
+const SAMPLE_CHARS = 41;
 
 const [SPACE, LOWER, UPPER, SIGN] = [0, 1, 2, 4];
 /** For white space, small letters, capitals, digits and signs. */

@@ -151,7 +151,7 @@ describe.each(BACKENDS)("compaction on %s", (backend) => {
     await harness.setModels(scriptedModels(agent()));
 
     const sizes = new Set();
-    for (let keepRecentTokens = 0; keepRecentTokens <= 30; keepRecentTokens++) {
+    for (let keepRecentTokens = 0; keepRecentTokens <= 36; keepRecentTokens++) {
       await harness.navigateTree(tipId);
       await harness.setCompaction({ keepRecentTokens });
       await harness.compact();
