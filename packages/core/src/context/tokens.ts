@@ -31,9 +31,12 @@ const PAIR_WEIGHTS = Uint8Array.from({ length: 64 }, (_, pair) => {
 export function textTokens(text: string): number {
   const { length } = text;
   if (length <= SAMPLES * SAMPLE_CHARS) return weigh(text, 0, length) / TOKEN;
+  const stride = length / SAMPLES;
   let weight = 0;
   for (let sample = 0; sample < SAMPLES; sample++) {
-    const start = Math.floor((sample * length) / SAMPLES);
+    // Even steps would meet the same column of a table each time.
+    const shift = ((sample * Math.SQRT2) % 1) * (stride - SAMPLE_CHARS);
+    const start = Math.floor(sample * stride + shift);
     weight += weigh(text, start, start + SAMPLE_CHARS);
   }
   return (weight * length) / (SAMPLES * SAMPLE_CHARS * TOKEN);

@@ -146,12 +146,12 @@ describe.each(BACKENDS)("compaction on %s", (backend) => {
       "Two",
     ];
     const { harness } = await open(script, { tools: [tool("look", () => "Seen")] });
-    await harness.prompt("Go");
+    await harness.prompt("Go and look");
     const { tipId } = unwrap(await harness.prompt("More"));
     await harness.setModels(scriptedModels(agent()));
 
     const sizes = new Set();
-    for (let keepRecentTokens = 0; keepRecentTokens <= 36; keepRecentTokens++) {
+    for (let keepRecentTokens = 0; keepRecentTokens <= 30; keepRecentTokens++) {
       await harness.navigateTree(tipId);
       await harness.setCompaction({ keepRecentTokens });
       await harness.compact();
