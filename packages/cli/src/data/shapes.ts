@@ -14,10 +14,24 @@ export const messageShape = z.custom<Message>().superRefine((data, check) => {
   if (field) check.addIssue({ code: "custom", path: [field], message: words.join(" ") });
 });
 
+const adapted = z
+  .array(
+    z.union([
+      z.object({ model: z.string(), kind: z.string(), from: z.int(), upTo: z.int().optional() }),
+      z.object({ model: z.string(), kind: z.string(), at: z.int(), block: z.int().optional(), key: z.int() }),
+    ]),
+  )
+  .optional();
+
 /** What each type of entry must hold. */
 export const entryShape = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("message"), message: messageShape }),
-  z.object({ type: z.literal("compaction"), summary: z.string(), retainedTail: z.array(messageShape) }),
+  z.object({ type: z.literal("message"), message: messageShape, adapted }),
+  z.object({
+    type: z.literal("compaction"),
+    summary: z.string(),
+    retainedTail: z.array(messageShape),
+    adapted,
+  }),
   z.object({ type: z.literal("branch_summary"), summary: z.string() }),
   z.object({ type: z.literal("custom"), customType: z.string().min(1) }),
 ]);

@@ -155,10 +155,16 @@ function placesOf(messages: readonly Message[], changes: readonly HistoryChange[
     let at = Math.min(change.at, messages.length - 1);
     while (at >= 0 && (places.get(at)?.has(change.block) || !isMeant(change, messages[at] as Message))) at--;
     // To continue a run that failed is to ask the same again.
-    const isAsked = change.kind === "prompt" && messages[at + 1]?.role !== "user";
+    const next = messages[at + 1];
+    const isAsked = change.kind === "prompt" && (!next || isAnswerOf(change.model, next));
     if (at >= 0 && !isAsked) places.set(at, (places.get(at) ?? new Set()).add(change.block));
   }
   return places;
+}
+
+/** Whether a message is a response of this model, which is named as `provider/id`. */
+export function isAnswerOf(model: string, message: Message | undefined): boolean {
+  return message?.role === "assistant" && modelName({ ...message, modelId: message.model }) === model;
 }
 
 function isMeant({ block, key }: Omission, message: Message): boolean {

@@ -20,6 +20,7 @@ import {
   adapt,
   attachmentsOf,
   type FormChange,
+  isAnswerOf,
   isForm,
   type Omission,
   omissionOf,
@@ -140,7 +141,7 @@ function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion>
     const hasSystem = adapt(refused.prompt, refused.changes).systemPrompt !== "";
     if (!hasSystem || !(yield tiny(refused, "tiny", [], found))) return { kind: "refused" };
   }
-  const unwanted = yield* refusedOwnAttachments(refused, found);
+  const unwanted = yield* refusedAttachments(refused, found, ({ at }) => refused.own.includes(at));
   if (unwanted.length > 0) return { kind: "prompt", changes: unwanted };
   yield* askPlainer(refused, found, candidates(refused, found), clipped);
 
@@ -158,8 +159,9 @@ function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion>
 function* searchFiltered(refused: Refused): Asking<Conclusion> {
   if (!(yield tiny(refused, "tiny", [], []))) return { kind: "refused" };
   const blocked = blockedIn(refused);
-  const earlier = piecesOf(refused).filter(({ at }) => !blocked.some((change) => change.at === at));
-  const { culprits } = yield* sift(refused, [], earlier);
+  const isEarlier = ({ at }: { readonly at: number }) => !blocked.some((change) => change.at === at);
+  const { culprits } = yield* sift(refused, [], piecesOf(refused).filter(isEarlier));
+  culprits.push(...(yield* refusedAttachments(refused, [], isEarlier)));
   if (culprits.length > 0) yield whole(refused, culprits);
   return { kind: "refused", changes: blocked };
 }
@@ -194,8 +196,7 @@ function candidates(refused: Refused, found: readonly HistoryChange[]): HistoryC
   const base = [...refused.changes, ...found];
   // What the model has answered before is changed last, so that a request extends the one before if it can.
   const at = lastResponseAt(prompt.messages);
-  const last = prompt.messages[at];
-  const from = last?.role === "assistant" && `${last.provider}/${last.model}` === model ? at : 0;
+  const from = isAnswerOf(model, prompt.messages[at]) ? at : 0;
   const all = [
     { from, upTo: prompt.messages.length },
     { from: 0, upTo: from },
@@ -226,10 +227,14 @@ function* askPlainer(
   if (needed) yield whole(refused, [...found, ...needed]);
 }
 
-/** The images and files of the run's own prompt that the provider refuses in a history of nothing else. */
-function* refusedOwnAttachments(refused: Refused, found: readonly HistoryChange[]): Asking<Omission[]> {
-  const { model, prompt, changes, own } = refused;
-  const attached = attachmentsOf(model, prompt.messages, changes).filter(({ at }) => own.includes(at));
+/** Of some images and files, those that the provider refuses in a history of nothing else. */
+function* refusedAttachments(
+  refused: Refused,
+  found: readonly HistoryChange[],
+  isMeant: (change: Omission) => boolean,
+): Asking<Omission[]> {
+  const { model, prompt, changes } = refused;
+  const attached = attachmentsOf(model, prompt.messages, changes).filter(isMeant);
   const needed = yield* fewest(attached, function* (gone) {
     const kept = attached.filter((change) => !gone.includes(change));
     const blocks = kept.map(({ at, block }) => (prompt.messages[at] as Message).content[block as number]);

@@ -145,8 +145,7 @@ function settleTrial(
   const state = draft.at<Pending["at"]>();
   const { usageId, model } = state.request;
   const attempt = "attempt" in state ? state.attempt : 1;
-  if (usage.totalTokens + usage.cost.total > 0)
-    charge(draft, { id: usageId, source: "assistant", model, usage });
+  charge(draft, { id: usageId, source: "assistant", model, usage });
   if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: probing && !verdict });
   if (!probing) draft.emit({ type: "turn_end" });
   const ending = draft.cancelled ? ({ kind: "aborted" } as const) : !verdict && limitFailure(draft);

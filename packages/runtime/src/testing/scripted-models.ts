@@ -64,6 +64,8 @@ export interface ScriptedOptions {
   readonly model?: Partial<Model>;
   /** The only models that the port has. By default it has whichever it is asked for by object. */
   readonly models?: readonly Model[];
+  /** Refuses a request, and gives no reason. The port then answers a recovery's probes itself, so the script has only turns. */
+  readonly refuses?: (request: ModelRequest) => boolean;
   /** The replies to polls of deferred responses. */
   readonly polls?: Script<ModelCall & { readonly handle: DeferredHandle }>;
 }
@@ -89,10 +91,12 @@ const DEFAULT_MODEL: Model = {
   cost: { input: 0, output: 0 },
 };
 
+const REFUSED: ScriptedReply = { error: { status: 400, refused: true, message: "The request was refused." } };
+
 /** A port for tests. As a strict provider does, it refuses a request that is malformed or over the window. */
 export function scriptedModels(script: Script, options: ScriptedOptions = {}): ScriptedModels {
-  checkOptions(options, "scriptedModels", ["check", "model", "models", "polls"]);
-  const { check = true, models, polls = [] } = options;
+  checkOptions(options, "scriptedModels", ["check", "model", "models", "polls", "refuses"]);
+  const { check = true, models, polls = [], refuses } = options;
   const defaultModel = models?.[0] ?? { ...DEFAULT_MODEL, ...options.model };
   const requests: ModelRequest[] = [];
   const polled: DeferredHandle[] = [];
@@ -117,6 +121,8 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
       const tokens = check ? requestTokens(request) : 0;
       const refusal = check ? refuse(request, tokens, reportsTruly) : undefined;
       if (refusal) return play(request, () => refusal, "refused", tokens, onFrame);
+      if (refuses?.(request)) return play(request, () => REFUSED, "refused", 0, onFrame);
+      if (refuses && request.probe) return play(request, () => "OK", "probe", tokens, onFrame);
       const turn = replyCursor.take(request);
       const choose = () => next(script, request, turn.index);
       const response = await play(request, choose, `call_${turn.index}`, tokens, onFrame);

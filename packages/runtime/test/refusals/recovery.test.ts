@@ -42,7 +42,11 @@ async function picky(refuses, options = {}, script = looks) {
     const from = models.requests.length;
     const { error, finalMessage, kind } = unwrap(await harness.prompt(...prompt));
     const requests = models.requests.slice(from);
-    return { answer: kind === "completed" ? messageText(finalMessage) : (error ?? kind), requests, last: requests.at(-1) };
+    return {
+      answer: kind === "completed" ? messageText(finalMessage) : (error ?? kind),
+      requests,
+      last: requests.at(-1),
+    };
   }
   return { w, harness, models, adapted, ask };
 }
@@ -54,7 +58,11 @@ const failing = (when, failure, otherwise = looks) =>
 describe("a refusal", () => {
   test("that a tiny history gets too fails with the first error, and changes nothing", async () => {
     const script = scriptedModels((_, index) => ({ error: { ...REFUSED.error, message: `Error ${index}` } }));
-    const { ask, harness, adapted } = await picky(undefined, { tools: reader, streamOptions: { temperature: 1 } }, script);
+    const { ask, harness, adapted } = await picky(
+      undefined,
+      { tools: reader, streamOptions: { temperature: 1 } },
+      script,
+    );
     const { answer, requests } = await ask("Go", [image("GOOD")]);
     expect(answer).toEqual({ code: "provider_error", message: "Error 0" });
     const [first, tiny] = requests;
@@ -64,7 +72,15 @@ describe("a refusal", () => {
   });
 
   test("that does not come again leaves nothing out", async () => {
-    const { ask, adapted } = await picky(undefined, {}, failing(() => false, undefined, () => replies.shift() ?? "Fine"));
+    const { ask, adapted } = await picky(
+      undefined,
+      {},
+      failing(
+        () => false,
+        undefined,
+        () => replies.shift() ?? "Fine",
+      ),
+    );
     const replies = [REFUSED];
     const { answer, last } = await ask("Go", [image("GOOD")]);
     expect([answer, imagesOf(last), adapted]).toEqual(["Fine", ["GOOD"], []]);
@@ -76,13 +92,19 @@ describe("a refusal", () => {
       { tools: shots("AAAA", "BAAD", "CCCC") },
     );
     const events = [];
-    for (const type of ["turn_start", "turn_end", "message_start"]) harness.events.on(type, () => void events.push(type));
+    for (const type of ["turn_start", "turn_end", "message_start"])
+      harness.events.on(type, () => void events.push(type));
     await ask("Look");
     events.length = 0;
     const { answer, last, requests } = await ask("Look");
     expect([answer, imagesOf(last), adapted]).toEqual(["Fine", ["AAAA"], ["1 image left out"]]);
     expect(lines(last.messages).at(-1)).toMatch(/^toolResult: .*image was left out/);
-    expect((await history(harness)).slice(4)).toEqual(["user: Look", "assistant: ", "toolResult: ", "assistant: Fine"]);
+    expect((await history(harness)).slice(4)).toEqual([
+      "user: Look",
+      "assistant: ",
+      "toolResult: ",
+      "assistant: Fine",
+    ]);
     const count = (type) => events.filter((other) => other === type).length;
     expect(["turn_start", "turn_end", "message_start"].map(count)).toEqual([3, 3, 4]);
     const rows = (await records(w)).filter(({ type }) => type === "usage");
@@ -132,10 +154,14 @@ describe("a refusal", () => {
   });
 
   test("of too many images keeps the newest, even of equal ones, and of more than are tried one by one", async () => {
-    const { ask, harness } = await picky((request) => imagesOf(request).length > 20, { tools: shots("NEWW") });
+    const { ask, harness } = await picky((request) => imagesOf(request).length > 20, {
+      tools: shots("NEWW"),
+    });
     for (let count = 0; count < 70; count++) await append(harness, [image("AAAA")]);
     const { last, requests } = await ask("Go");
-    expect(last.messages.map((message) => imagesOf({ messages: [message] }).length).join("")).toMatch(/^0{50}1{20}0$/);
+    expect(last.messages.map((message) => imagesOf({ messages: [message] }).length).join("")).toMatch(
+      /^0{50}1{20}0$/,
+    );
     expect(requests.length).toBeLessThan(55);
     const next = await ask("Look");
     expect([next.requests.length, imagesOf(next.last)]).toEqual([3, [...Array(19).fill("AAAA"), "NEWW"]]);
@@ -144,7 +170,8 @@ describe("a refusal", () => {
   test("of old thinking leaves the later thinking alone, and tells the model", async () => {
     let turn = 0;
     const thinks = () => ({ thinking: "Hm", thinkingSignature: `signature ${++turn}`, text: "Fine" });
-    const signatures = (request) => blocks(request).flatMap(({ thinkingSignature }) => thinkingSignature ?? []);
+    const signatures = (request) =>
+      blocks(request).flatMap(({ thinkingSignature }) => thinkingSignature ?? []);
     const { ask } = await picky((request) => signatures(request).includes("signature 1"), {}, thinks);
     await ask("One");
     expect(requestText((await ask("Two")).last)).toContain("Reasoning was left out");
@@ -155,11 +182,14 @@ describe("a refusal", () => {
   test("is remembered through a compaction", async () => {
     const model = { ...OTHER, contextWindow: 40_000 };
     const { ask, harness } = await picky(hasBadImage, { model, tools: shots("BAAD", "GOOD") });
-    await append(harness, "word ".repeat(18_000));
+    await append(harness, "word ".repeat(21_000));
     await ask("Look");
     await ask("Look");
     const { requests, last } = await ask("word ".repeat(4000));
-    expect([requests.map(({ purpose }) => purpose).at(0), requests.some(hasBadImage)]).toEqual(["compaction", false]);
+    expect([requests.map(({ purpose }) => purpose).at(0), requests.some(hasBadImage)]).toEqual([
+      "compaction",
+      false,
+    ]);
     expect(imagesOf(last)).toEqual(["GOOD"]);
   });
 });
@@ -181,11 +211,16 @@ describe("size", () => {
   test("fails the run if compaction is off", async () => {
     const { ask, harness } = await picky(tooLong, { compaction: { enabled: false } });
     await fill(harness);
-    expect((await ask("Go")).answer).toEqual({ code: "context_overflow", message: expect.stringContaining("compact") });
+    expect((await ask("Go")).answer).toEqual({
+      code: "context_overflow",
+      message: expect.stringContaining("compact"),
+    });
   });
 
   test("fails a run whose image and text fit only apart, and does not summarise the image away", async () => {
-    const { ask } = await picky((request) => imagesOf(request).length > 0 && requestText(request).length > 3000);
+    const { ask } = await picky(
+      (request) => imagesOf(request).length > 0 && requestText(request).length > 3000,
+    );
     expect((await ask("word ".repeat(800), [image("GOOD")])).answer.code).toBe("context_overflow");
     expect((await ask("Next")).answer).toBe("Fine");
   });
@@ -194,7 +229,11 @@ describe("size", () => {
     ["refused", REFUSED],
     ["filtered", FILTERED],
   ])("a summary that is %s for one message leaves out only that", async (_, failure) => {
-    const { harness } = await picky(undefined, { compaction: { keepRecentTokens: 0 } }, failing(says("code 7."), failure, notes));
+    const { harness } = await picky(
+      undefined,
+      { compaction: { keepRecentTokens: 0 } },
+      failing(says("code 7."), failure, notes),
+    );
     await fill(harness);
     expect(unwrap(await harness.compact()).kind).toBe("completed");
     const [{ summary }] = await harness.findEntries({ type: "compaction" });
@@ -237,6 +276,14 @@ describe("a content filter", () => {
     expect([answer, says("Hello")(last)]).toEqual(["Fine", true]);
   });
 
+  test("does not take an application's own reply for an answer to the blocked prompt", async () => {
+    const { ask, harness } = await picky(undefined, {}, failing(says("forbidden"), FILTERED));
+    const { finalMessage } = unwrap(await harness.prompt("Hello"));
+    await ask("Something forbidden");
+    await harness.appendMessage({ ...finalMessage, model: "canned" });
+    expect((await ask("Innocent")).answer).toBe("Fine");
+  });
+
   test("that blocks a result fails that run, and the next one works", async () => {
     const { ask } = await picky(undefined, { tools: reader }, failing(says("Seen"), FILTERED));
     expect((await ask("Look")).answer.message).toBe("Blocked");
@@ -261,26 +308,35 @@ describe("server errors", () => {
   test.each([
     [500, BROKEN],
     [503, BUSY],
-  ])("of status %i that all requests get, from any point of a search on, cost nothing more", async (_, down) => {
-    for (let from = 0; from < 9; from++) {
-      const script = (request, index) =>
-        index >= from && index < from + 8 ? down : hasBadImage(request) ? REFUSED : "Fine";
-      const { w, harness, models, adapted } = await picky(undefined, {}, scriptedModels(script));
-      await append(harness, [image("GOOD"), image("BAAD")]);
-      const answer = unwrap(await harness.send("Go")).answer();
-      await w.clock.advance(3_600_000);
-      expect([(await answer).kind, adapted]).toEqual(["completed", ["1 image left out"]]);
-      expect(imagesOf(models.requests.at(-1))).toEqual(["GOOD"]);
-    }
-  });
+  ])(
+    "of status %i that all requests get, from any point of a search on, cost nothing more",
+    async (_, down) => {
+      for (let from = 0; from < 9; from++) {
+        const script = (request, index) =>
+          index >= from && index < from + 8 ? down : hasBadImage(request) ? REFUSED : "Fine";
+        const { w, harness, models, adapted } = await picky(undefined, {}, scriptedModels(script));
+        await append(harness, [image("GOOD"), image("BAAD")]);
+        const answer = unwrap(await harness.send("Go")).answer();
+        await w.clock.advance(3_600_000);
+        expect([(await answer).kind, adapted]).toEqual(["completed", ["1 image left out"]]);
+        expect(imagesOf(models.requests.at(-1))).toEqual(["GOOD"]);
+      }
+    },
+  );
 });
 
 describe("the requests of a recovery", () => {
   test("pass the hooks, which see the history as they always do", async () => {
-    const toProviderMessages = (messages) => [...messages, { role: "user", content: [image("GOOD")], timestamp: 0 }];
+    const toProviderMessages = (messages) => [
+      ...messages,
+      { role: "user", content: [image("GOOD")], timestamp: 0 },
+    ];
     const tools = [tool("look", () => "secret")];
-    const { ask, harness } = await picky(hasResult, { tools, toProviderMessages }, (_, index) => (index ? "Fine" : calls("look")));
-    const redact = (message) => (message.role === "toolResult" ? { ...message, content: [{ type: "text", text: "***" }] } : message);
+    const { ask, harness } = await picky(hasResult, { tools, toProviderMessages }, (_, index) =>
+      index ? "Fine" : calls("look"),
+    );
+    const redact = (message) =>
+      message.role === "toolResult" ? { ...message, content: [{ type: "text", text: "***" }] } : message;
     harness.hooks.on("transform_context", ({ messages }) => ({ messages: messages.map(redact) }));
     harness.hooks.on("before_request", () => ({ streamOptions: { headers: { tenant: "7" } } }));
     const { answer, requests, last } = await ask("Go");
@@ -310,12 +366,19 @@ describe("the requests of a recovery", () => {
     const { ask, harness } = await picky(undefined, { limits: { maxCostUsd: 2 } }, costly);
     await append(harness, [image("BAAD"), { type: "text", text: "word ".repeat(10_000) }]);
     const { answer, requests, last } = await ask("Go");
-    expect([answer.code, requests.filter((request) => !hasBadImage(request)).length]).toEqual(["limit_reached", 2]);
+    expect([answer.code, requests.filter((request) => !hasBadImage(request)).length]).toEqual([
+      "limit_reached",
+      2,
+    ]);
     expect([last.options.maxTokens, requestText(last).length < 400]).toEqual([16, true]);
   });
 
   test("end at an abort, with nothing stored", async () => {
-    const { w, harness, models } = await picky(undefined, {}, scriptedModels([REFUSED, { text: "OK", hang: true }]));
+    const { w, harness, models } = await picky(
+      undefined,
+      {},
+      scriptedModels([REFUSED, { text: "OK", hang: true }]),
+    );
     void harness.prompt("Go");
     await eventually(() => expect(models.requests).toHaveLength(2));
     expect(unwrap(await harness.abort()).kind).toBe("aborted");
@@ -324,17 +387,27 @@ describe("the requests of a recovery", () => {
   });
 
   test.each([
-    ["an image and a form", (request) => hasBadImage(request) || hasResult(request), ["calls_as_text", "image"]],
+    [
+      "an image and a form",
+      (request) => hasBadImage(request) || hasResult(request),
+      ["calls_as_text", "image"],
+    ],
     ["size", (request) => requestText(request).length > 4000, ["compaction"]],
   ])("come to the same end through a crash at any commit, for %s", async (_, refuses, expected) => {
-    const look = tool("look", () => ({ content: [image("BAAD"), { type: "text", text: "word ".repeat(600) }] }), { replay: "safe" });
+    const look = tool(
+      "look",
+      () => ({ content: [image("BAAD"), { type: "text", text: "word ".repeat(600) }] }),
+      { replay: "safe" },
+    );
     const { commits } = await crashAtEveryCommit(
       async ({ run }) => {
         const agent = { models: scriptedModels(looks, { refuses }), tools: [look] };
         const prompt = { prompt: `${"word ".repeat(400)}Look`, operationId: "run" };
         const { kind } = unwrap(await run(agent, (harness) => harness.prompt(prompt)));
         const entries = await run(agent, (harness) => harness.findEntries());
-        const kept = entries.flatMap(({ type, adapted = [] }) => (type === "compaction" ? type : adapted.map(({ kind }) => kind)));
+        const kept = entries.flatMap(({ type, adapted = [] }) =>
+          type === "compaction" ? type : adapted.map(({ kind }) => kind),
+        );
         expect([kind, kept]).toEqual(["completed", expected]);
       },
       { maxCrashes: 1 },
