@@ -46,9 +46,10 @@ const WORDS: Readonly<Record<PlainForm, string>> = {
 export function adapt(prompt: Prompt, changes: readonly HistoryChange[]): Prompt {
   if (changes.length === 0) return prompt;
   const forms = changes.filter(isForm);
-  const holds = (form: string, at: number) =>
-    forms.some(({ kind, from, upTo = at + 1 }) => kind === form && at >= from && at < upTo);
-  const { systemPrompt, messages } = inForms({ ...prompt, messages: omit(prompt.messages, changes) }, holds);
+  const { systemPrompt, messages } = inForms(
+    { ...prompt, messages: omit(prompt.messages, changes) },
+    (form, at) => holds(forms, form, at),
+  );
   return { systemPrompt, messages: Object.freeze(messages.map(frozen)) };
 }
 
@@ -124,6 +125,11 @@ export function changesFor(entries: readonly Entry[], model: Model): HistoryChan
 /** Whether a change is a plainer form, and no omission. */
 export function isForm(change: HistoryChange): change is FormChange {
   return "from" in change;
+}
+
+/** Whether one of these changes gives a form to the message at a position. */
+export function holds(forms: readonly FormChange[], form: string, at: number): boolean {
+  return forms.some(({ kind, from, upTo = at + 1 }) => kind === form && at >= from && at < upTo);
 }
 
 /** The changes that are left, with their new positions, when a history loses this many messages from its start. */

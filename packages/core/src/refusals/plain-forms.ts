@@ -24,6 +24,9 @@ interface Exchange {
   readonly results: readonly ToolResultMessage[];
 }
 
+type Block = InputContent | AssistantMessage["content"][number];
+
+/** Gives the same exchange, and nothing more, if it has nothing to change. */
 type Rewrite = (exchange: Exchange, before: Exchange | undefined, systemPrompt: string) => Exchange[];
 
 const THINKING_NOTE = "[Reasoning was left out here, because the provider refused it.]";
@@ -40,12 +43,15 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
         ? [text(block.text)]
         : [{ type: "toolCall", id: block.id, name: block.name, arguments: block.arguments }];
     });
-    return [{ ...exchange, message: { ...message, content } }];
+    const isSame = message.content.every(
+      (block, at) => block.type !== "thinking" && fieldCount(block) === fieldCount(content[at]),
+    );
+    return [isSame ? exchange : { ...exchange, message: { ...message, content } }];
   },
 
   plain_call_ids(exchange) {
     const { at, message, results } = exchange;
-    if (message.role === "user") return [exchange];
+    if (message.role === "user" || results.length === 0) return [exchange];
     // Nine letters and digits, which is all that Mistral's templates take.
     const idOf = (index: number) =>
       `c${at.toString(36).padStart(5, "0")}${index.toString(36).padStart(3, "0")}`;
@@ -95,7 +101,10 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
 
   plain_text(exchange) {
     const { message, results } = exchange;
-    if (message.role === "user") return [said(exchange, blocksOf(message))];
+    if (message.role === "user")
+      return [typeof message.content === "string" ? exchange : said(exchange, message.content)];
+    if ([message, ...results].every(({ content }) => joinTexts<Block>(content).length === content.length))
+      return [exchange];
     return [
       {
         ...exchange,
@@ -130,6 +139,21 @@ export function inForms(
     systemPrompt: holds("no_system_role", 0) ? "" : systemPrompt,
     messages: exchanges.flatMap(({ message, results }) => [message, ...results]),
   };
+}
+
+/** The positions of the messages that a form would change. */
+export function positionsFor(form: PlainForm, { systemPrompt, messages }: Prompt): number[] {
+  const changed = (exchanges: readonly Exchange[]) =>
+    exchanges.flatMap((exchange, index) =>
+      REWRITES[form](exchange, exchanges[index - 1], systemPrompt)[0] === exchange ? [] : exchange.at,
+    );
+  const exchanges = exchangesOf(messages);
+  if (form !== "alternating_roles" && form !== "plain_text") return changed(exchanges);
+  // Calls that have become text can call for these two.
+  return [
+    ...changed(exchanges),
+    ...changed(exchanges.flatMap((exchange) => REWRITES.calls_as_text(exchange, undefined, ""))),
+  ];
 }
 
 /** A user message with this content. It is a string if it can be, since some templates take nothing else. */
@@ -191,10 +215,12 @@ function filler({ at, message: { timestamp } }: Exchange): Exchange {
   };
 }
 
-function joinTexts<Block extends InputContent | AssistantMessage["content"][number]>(
-  blocks: readonly Block[],
-) {
-  const joined: (Block | ReturnType<typeof text>)[] = [];
+function fieldCount(block: object = {}): number {
+  return Object.values(block).filter((value) => value !== undefined).length;
+}
+
+function joinTexts<Some extends Block>(blocks: readonly Some[]) {
+  const joined: (Some | ReturnType<typeof text>)[] = [];
   for (const block of blocks) {
     const last = joined.at(-1);
     if (block.type === "text" && last?.type === "text")

@@ -20,6 +20,7 @@ import {
   adapt,
   attachmentsOf,
   type FormChange,
+  holds,
   isAnswerOf,
   isForm,
   type Omission,
@@ -27,7 +28,7 @@ import {
   omit,
   wordsOf,
 } from "./changes.ts";
-import { type Prompt, text, userMessage } from "./plain-forms.ts";
+import { type Prompt, positionsFor, text, userMessage } from "./plain-forms.ts";
 
 /** The request that was refused. */
 export interface Refused {
@@ -170,13 +171,13 @@ function* searchFiltered(refused: Refused): Asking<Conclusion> {
 function guesses(refused: Refused): HistoryChange[][] {
   const { model, prompt, changes } = refused;
   const answered = Math.max(lastResponseAt(prompt.messages), 0);
-  const taken = { ...prompt, messages: prompt.messages.slice(0, answered) };
   const forms = refused.forms.flatMap((kind): FormChange | [] => {
     const since = changes.filter(isForm).findLast((change) => change.kind === kind)?.upTo;
-    if (since === undefined || !alters(prompt, changes, { model, kind, from: answered })) return [];
+    const open = since === undefined ? [] : openTo(kind, prompt, changes).filter((at) => at >= since);
+    if (!open.some((at) => at >= answered)) return [];
     // A provider that has taken nothing without this form since it last needed it will need it for each turn.
-    const isOccasional = alters(taken, changes, { model, kind, from: since });
-    return { model, kind, from: answered, upTo: isOccasional ? prompt.messages.length : undefined };
+    const upTo = open.some((at) => at < answered) ? prompt.messages.length : undefined;
+    return { model, kind, from: answered, upTo };
   });
   const guessed: HistoryChange[][] = [forms];
   if (changes.some((change) => "block" in change)) {
@@ -193,23 +194,18 @@ function guesses(refused: Refused): HistoryChange[][] {
 /** The changes that would alter the request, the one that loses least first. */
 function candidates(refused: Refused, found: readonly HistoryChange[]): HistoryChange[] {
   const { model, prompt } = refused;
-  const base = [...refused.changes, ...found];
   // What the model has answered before is changed last, so that a request extends the one before if it can.
-  const at = lastResponseAt(prompt.messages);
-  const from = isAnswerOf(model, prompt.messages[at]) ? at : 0;
-  const all = [
-    { from, upTo: prompt.messages.length },
-    { from: 0, upTo: from },
-  ].flatMap((range) =>
-    refused.forms.flatMap((kind): FormChange | [] => {
-      if (kind !== "no_system_role") return { model, kind, ...range };
-      return range.upTo === from ? noSystemRole(refused) : [];
-    }),
-  );
-  // One form can call for another, as results that have become text call for alternating roles.
-  const forms = all.filter(
-    (form) =>
-      alters(prompt, base, form) || alters(prompt, [...base, ...all.filter((other) => other !== form)], form),
+  const answered = lastResponseAt(prompt.messages);
+  const news = isAnswerOf(model, prompt.messages[answered]) ? answered : 0;
+  const later: FormChange[] = [];
+  const earlier: FormChange[] = [];
+  for (const kind of refused.forms) {
+    const open = openTo(kind, prompt, [...refused.changes, ...found]);
+    if (open.some((at) => at >= news)) later.push({ model, kind, from: news, upTo: prompt.messages.length });
+    if (open.some((at) => at < news)) earlier.push({ model, kind, from: 0, upTo: news });
+  }
+  const forms = [...later, ...earlier].map((form) =>
+    form.kind === "no_system_role" ? noSystemRole(refused) : form,
   );
   return [...forms, ...othersAttachments(refused, found)];
 }
@@ -342,12 +338,10 @@ function clipped({ systemPrompt, messages }: Prompt): Prompt {
   return { systemPrompt, messages: frozen(short as Message[]) };
 }
 
-/** Whether one more form makes a difference. */
-function alters(prompt: Prompt, changes: readonly HistoryChange[], form: FormChange): boolean {
-  // No form changes the data of an image or a file, which is most of a request's bytes.
-  const shown = (all: readonly HistoryChange[]) =>
-    JSON.stringify(adapt(prompt, all), (name, value) => (name === "data" ? undefined : value));
-  return shown([...changes, form]) !== shown(changes);
+/** The positions of the messages that a form would change, and has not yet. */
+function openTo(form: PlainForm, prompt: Prompt, changes: readonly HistoryChange[]): number[] {
+  const forms = changes.filter(isForm);
+  return positionsFor(form, prompt).filter((at) => !holds(forms, form, at));
 }
 
 function othersAttachments(
