@@ -102,9 +102,9 @@ eachSource((source) => {
     }
 
     test("is left alone while it sends keep-alives", async () =>
-      expect(await pausing(4, [KEEP_ALIVE])).toBe("First"));
+      expect(await pausing(14, [KEEP_ALIVE])).toBe("First"));
     test("is cut off when it is silent", async () => expect(await pausing(4, [])).toBe("Second"));
-    test("is cut off after hours of nothing else", async () =>
-      expect(await pausing(45, [KEEP_ALIVE])).toBe("Second"));
+    test("is cut off after an hour of nothing else", async () =>
+      expect(await pausing(18, [KEEP_ALIVE])).toBe("Second"));
   });
 });
