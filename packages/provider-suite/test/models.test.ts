@@ -81,6 +81,13 @@ eachSource(
   ["successor", "ai-sdk"],
 );
 
+test("when a newer Claude refuses the default pi-ai's settings, the error names the other two sources", async () => {
+  const { ask } = await agent("pi-ai", "anthropic", ["Fine"], { model: { id: "claude-opus-5-5" } });
+  const { message } = await ask("Hello");
+  for (const words of ["thinking.type", "@earendil-works/pi-ai", "@keelson/ai-sdk"])
+    expect(message).toContain(words);
+});
+
 test("the README's first model is in the default catalogue, and it names none that Anthropic has retired", async () => {
   const read = (path) => readFileSync(new URL(path, import.meta.url), "utf8");
   const named = read("../../../README.md").match(/claude-[\w-]+/g);
