@@ -110,6 +110,18 @@ test("a message is taken once for each id, whichever nodes it is sent to", async
   expect([...worker.errors, ...front.errors]).toEqual([]);
 });
 
+test("a worker falls back, and any node reads who answered", async () => {
+  const models = scriptedModels(({ model }) =>
+    model.id === "spare" ? "Hi" : { error: { message: "No", outOfQuota: true } },
+  );
+  const agent = () => ({ models, fallback: [{ ...models.defaultModel, id: "spare" }] });
+  const { front } = await pair([], { agent });
+  expect((await answer(front.send("s", "Go"))).finalMessage.model).toBe("spare");
+  const session = await front.repo.open("s", { readOnly: true });
+  expect((await session.readUsage()).map(({ model }) => model.modelId)).toEqual(["model", "spare"]);
+  await session.close();
+});
+
 test("calls that do not wait for each other keep their order, with several workers", async () => {
   const { url, front } = await pair();
   await join(url, { agent: agentWith() });

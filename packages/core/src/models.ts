@@ -146,8 +146,9 @@ export interface Models {
   /** Loads a catalogue that `find` needs. The runtime awaits it before it takes a model for missing. */
   load?(): Promise<void>;
   /**
-   * Text that differs between the credentials that calls would use. It is asked for only during an outage, and is
-   * never stored. Ports that have it share what they learn of an outage with all the others of their process.
+   * Text that differs between the credentials that calls would use. It is asked for only during an outage or a
+   * cool-down, and is never stored. Ports that have it share what they learn of an outage with all the others of
+   * their process.
    */
   credential?(call: Omit<ModelCall, "signal">): string | Promise<string>;
   /** Streams one response. A rejection counts as a failure that is not retried. */

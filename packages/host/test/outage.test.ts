@@ -24,6 +24,25 @@ async function passTime(site, ms) {
 }
 
 describe.each(BACKENDS)("a host on %s", (backend) => {
+  test("waits while a model and its fallback are down, and then answers with the one that is back", async () => {
+    const site = await hosting(backend);
+    const backAt = site.clock.now() + 20_000;
+    const models = scriptedModels(({ model }) =>
+      model.id === "spare" && site.clock.now() >= backAt ? "Done" : BUSY,
+    );
+    const host = site.start({
+      models,
+      options: { fallback: [{ ...models.defaultModel, id: "spare" }] },
+      concurrency: 1,
+      ...EVICTING,
+    });
+    for (let index = 0; index < 10; index++) await send(host, `s${index}`, "Hi");
+    await passTime(site, 60_000);
+    expect(site.results.map(({ finalMessage }) => finalMessage.model)).toEqual(Array(10).fill("spare"));
+    // Each run has had six attempts, and most were held back.
+    expect(models.requests.filter(({ model }) => model.id === "model").length).toBeLessThan(15);
+  });
+
   test("rides out a ten-minute outage and a restart, with few requests and one report for each run", async () => {
     const site = await hosting(backend);
     const startedAt = site.clock.now();

@@ -41,6 +41,7 @@ export function checkCommit(run: Run, writes: readonly Write[], { moved, changes
       checkToolResult(run, write.entry.id, write.entry.message);
   }
   checkIndex(run);
+  for (const change of changes) checkFallback(run, change, owner);
   checkLedger(run, writes, changes, owner);
   const stray = strayRecord(records);
   world.check("an ended operation leaves nothing behind", !stray, stray);
@@ -91,6 +92,18 @@ function checkToolResult({ world, invocations }: Run, id: string, message: ToolR
 function responseIdOf(state: StoredState | undefined) {
   if (state?.at === "tools") return state.responseId;
   return state && "request" in state ? state.request.responseId : undefined;
+}
+
+/** What follows a turn's request that the provider has failed. */
+function checkFallback({ world, disk }: Run, { name, key, before, after }: Change, owner: Process) {
+  if (name !== "op.state" || before?.at !== "assistant.effect_pending" || !after) return;
+  const request = owner.requests.get(key);
+  if (!request?.failure || request.signal.aborted || responseIdOf(after) === responseIdOf(before)) return;
+  const { retryable, outOfQuota, overflow, refused } = request.failure;
+  if (before.request.model.modelId !== disk.records.get("op.capture", key).model.modelId)
+    world.check("no lane is compacted for a fallback", after.at !== "summary.deciding", key);
+  else if (!overflow && !refused)
+    world.check("a lasting fault never falls back", retryable || outOfQuota, key);
 }
 
 /** The commit that settles a request has its one row, and no other commit has a row that cost anything. */

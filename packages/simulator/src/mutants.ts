@@ -121,6 +121,20 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
     "no wake-up is lost",
   ],
   [
+    "a fallback's overflow compacts the lane",
+    "core/src/transitions/response.ts",
+    "isFallback(draft, state.request.model)",
+    "false",
+    "no lane is compacted for a fallback",
+  ],
+  [
+    "any failure falls back",
+    "core/src/transitions/fallback.ts",
+    "(retryable || outOfQuota === true) && !overflow",
+    "!overflow",
+    "a lasting fault never falls back",
+  ],
+  [
     "a reader does not look at a run's subagents",
     "core/src/observe/read-snapshots.ts",
     "classified(view, delegated)",

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { getEventListeners, setMaxListeners } from "node:events";
-import type { LaneSnapshot, ModelRequest } from "@keelson/core";
+import type { LaneSnapshot, ModelFailure, ModelRequest } from "@keelson/core";
 import type { AgentHarness, AgentHarnessOptions, AgentLane, Clock } from "@keelson/runtime";
 import { type Context, withAbortSignal } from "@keelson/session";
 import { Injected, never, type World } from "./world.ts";
@@ -20,6 +20,7 @@ export interface Bill {
   readonly purpose: ModelRequest["purpose"] | "poll";
   readonly signal: AbortSignal;
   billed: number;
+  failure?: ModelFailure;
 }
 
 /** One life of the application. Once it is dead, nothing that it waits for happens, and nothing it does counts. */

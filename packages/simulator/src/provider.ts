@@ -102,6 +102,7 @@ async function respond(
   if (heeded?.aborted) return { message: message({ stopReason: "aborted" }) };
   // The bill's own number rides in a field of the usage, so that its row can be told from any other.
   bill.billed = world.serial();
+  bill.failure = failure;
   const usage = completeUsage({ input: tokens + 1, cacheRead: bill.billed, totalTokens: tokens + 10 });
   return { message: message({ content, usage, stopReason: failure ? "error" : "stop", ...ending }), failure };
 }
@@ -127,10 +128,16 @@ function checkRequest(
   world.check("limits hold", disk.records.get("op.tally", runId).turns < maxTurns, runId);
   const rule = brokenRule(request);
   world.check("every request is valid", !rule, rule);
+  const own = disk.records.get("op.capture", runId).model.modelId;
+  const isFallback = request.model.id !== own;
+  if (isFallback) world.count("requests", `${purpose} to a fallback`);
+  world.check("only a fallback stands in", !isFallback || settings.fallback, runId);
   if (purpose !== "turn" || !world.chance(0.2)) return;
   const fresh = new ProviderContext(request.model, settings.entryProjectors);
   for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry as Entry);
-  const same = isDeepStrictEqual(fresh.capture()(), request.messages);
+  // A fallback may be shown only the end.
+  const from = isFallback ? -1 : 0;
+  const same = isDeepStrictEqual(fresh.capture()().slice(from), request.messages.slice(from));
   world.check("a request is the same after a restart", same, runId);
 }
 
@@ -142,6 +149,8 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
   if (world.fault("provider fails", 0.08)) return { failure: { retryable: true, status: 503 } };
   if (world.fault("provider asks for a long wait", 0.02))
     return { failure: { retryable: true, retryAfter: { delayMs: 3000 } } };
+  if (world.fault("provider is out of quota", 0.03))
+    return { failure: { retryable: false, outOfQuota: true } };
   if (world.fault("provider refuses", 0.02)) return { failure: { retryable: false } };
   if (world.fault("provider sends nothing", 0.02)) return {};
   if (purpose !== "turn" && purpose !== "poll")

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import type {
+  Capture,
   Drained,
   InboxItem,
   OperationMeta,
@@ -32,7 +33,7 @@ interface Values {
   "op.state": StoredState;
   "op.call": ToolCallState;
   "op.tally": Tally;
-  "op.capture": unknown;
+  "op.capture": Capture;
   "op.frames": unknown;
   "op.memo": unknown;
   "op.checkpoint": unknown;

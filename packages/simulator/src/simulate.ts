@@ -7,7 +7,7 @@ import { Disk } from "./disk.ts";
 import { compareAttachment, compareClassifier, compareReaders, compareWatchers, probe } from "./probes.ts";
 import { Process } from "./process.ts";
 import { Promises } from "./promises.ts";
-import { PROJECTORS } from "./provider.ts";
+import { MODELS, PROJECTORS } from "./provider.ts";
 import type { Run } from "./run.ts";
 import { type Coverage, Injected, stackOf, World } from "./world.ts";
 
@@ -73,6 +73,7 @@ class Simulation implements Run {
       outbox: world.chance(0.2),
       // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
       ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
+      fallback: world.chance(0.4) ? MODELS : undefined,
       steeringMode: world.pick(["all", "one-at-a-time"]),
       followUpMode: world.pick(["all", "one-at-a-time"]),
       toolExecution: world.chance(0.2) ? "sequential" : "parallel",

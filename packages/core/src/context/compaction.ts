@@ -26,7 +26,12 @@ interface Item extends ContextPosition {
 
 /** Whether a context of this size leaves too little of the window free. */
 export function overThreshold(tokens: number, settings: CompactionSettings, contextWindow: number): boolean {
-  return settings.enabled && tokens > contextWindow - Math.min(settings.reserveTokens, contextWindow / 4);
+  return settings.enabled && tokens > usableTokens(contextWindow, settings.reserveTokens);
+}
+
+/** How much of a window a request's input may take. */
+export function usableTokens(contextWindow: number, reserveTokens: number): number {
+  return contextWindow - Math.min(reserveTokens, contextWindow / 4);
 }
 
 /**

@@ -18,7 +18,7 @@ export interface InputSize {
 export class Meter {
   #reported = 0;
   #later = 0;
-  /** Whether the next report shows how well text is estimated: the last was the model's own, and only text followed. */
+  /** Whether the next report shows how well text is estimated: only text has followed the last. */
   #isComparable = false;
   readonly #sample = { estimated: 0, counted: 0 };
 
@@ -42,13 +42,9 @@ export class Meter {
     this.#isComparable &&= !hasMedia(message);
   }
 
-  /**
-   * Takes the usage of the response that was added last.
-   * @param own Whether the context's model gave it. Another has its own tokenizer, and may have been shown less.
-   */
-  report({ totalTokens, output }: Usage, response: Message, own: boolean): void {
-    if (!own && totalTokens <= this.size(0, 0).tokens) return;
-    if (own && this.#isComparable && this.#later >= MIN_SAMPLE_TOKENS) {
+  /** Takes the usage of the response that was added last, which the context's own model gave. */
+  report({ totalTokens, output }: Usage, response: Message): void {
+    if (this.#isComparable && this.#later >= MIN_SAMPLE_TOKENS) {
       const estimated = this.#later - messageTokens(response);
       const counted = totalTokens - output - this.#reported;
       if (estimated >= MIN_SAMPLE_TOKENS && counted > 0) {
@@ -58,7 +54,7 @@ export class Meter {
     }
     this.#reported = totalTokens;
     this.#later = 0;
-    this.#isComparable = own;
+    this.#isComparable = true;
   }
 
   /**

@@ -61,8 +61,9 @@ export class ProviderContext {
     if ("adapted" in entry) for (const change of changesFor([entry], this.#model)) this.changes.push(change);
     // Usage in a retained tail measured the context before its compaction, so only entries report.
     const message = entry.type === "message" ? entry.message : undefined;
-    if (message?.role === "assistant" && !isFailedResponse(message) && message.usage?.totalTokens > 0)
-      this.#meter.report(message.usage, message, this.#isOwn(message));
+    // Another model has its own tokenizer, and may have been shown less.
+    if (message?.role !== "assistant" || isFailedResponse(message) || !this.#isOwn(message)) return;
+    if (message.usage?.totalTokens > 0) this.#meter.report(message.usage, message);
   }
 
   /** Adds the next message, mending it or leaving it out as it must. */
@@ -181,11 +182,18 @@ export class ProviderContext {
   }
 }
 
+interface Projection {
+  readonly model: Model;
+  readonly projectors: EntryProjectors;
+  readonly context: ProviderContext;
+  count: number;
+  last?: Entry;
+}
+
 /** Keeps the projection of a growing transcript, so that a turn projects only its own entries. */
 export class ProjectionCache {
-  #held:
-    | { model: Model; projectors: EntryProjectors; context: ProviderContext; count: number; last?: Entry }
-    | undefined;
+  /** The one that was used last comes first. A turn of a fallback needs two: its own, and that of the lane's model. */
+  #held: Projection[] = [];
 
   /**
    * The context for `transcript` followed by `more`.
@@ -198,16 +206,17 @@ export class ProjectionCache {
     projectors: EntryProjectors,
   ): ProviderContext {
     const at = (index: number) => transcript[index] ?? more[index - transcript.length];
-    let held = this.#held;
     // An entry has one path to it, so the same entry in the same place means the same entries before it.
-    if (
-      held?.projectors !== projectors ||
-      !projectsAlike(held.model, model) ||
-      at(held.count - 1) !== held.last
-    ) {
-      held = { model, projectors, context: new ProviderContext(model, projectors), count: 0 };
-      this.#held = held;
-    }
+    const valid = this.#held.filter(
+      (each) => each.projectors === projectors && at(each.count - 1) === each.last,
+    );
+    const held = valid.find((each) => projectsAlike(each.model, model)) ?? {
+      model,
+      projectors,
+      context: new ProviderContext(model, projectors),
+      count: 0,
+    };
+    this.#held = [held, ...valid.filter((each) => each !== held)].slice(0, 2);
     for (let entry = at(held.count); entry; entry = at(++held.count)) {
       held.context.addEntry(entry);
       held.last = entry;

@@ -31,6 +31,11 @@ export function messageTokens(message: Message): number {
   return tokens;
 }
 
+/** About how many tokens some messages take. */
+export function tokensOf(messages: readonly Message[]): number {
+  return Math.ceil(messages.reduce((sum, message) => sum + messageTokens(message), 0));
+}
+
 /** About how many tokens a request takes before its first message. */
 export function preambleTokens(systemPrompt: string, tools: readonly ToolDeclaration[]): number {
   let tokens = textTokens(systemPrompt);

@@ -40,7 +40,7 @@ export interface LaneEventFields {
   retry_start: { attempt: number };
   retry_end: { attempt: number; success: boolean };
   /** `error` is the last failure in this attempt. There is none if `from` was skipped for its cool-down. */
-  model_fallback: { from: ModelIdentity; to: ModelIdentity; error?: string };
+  model_fallback: { from: ModelIdentity; to: ModelIdentity; error?: string; omitted?: number };
   /** From now on `model` is shown its history with these changes too, because it refused it. */
   history_adapted: { model: ModelIdentity; changes: readonly HistoryChange[]; description: string };
   queue_update: InboxView;

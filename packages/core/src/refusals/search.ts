@@ -13,7 +13,7 @@ import {
   type Message,
   type PlainForm,
 } from "@keelson/session";
-import { clipText, messageTokens } from "../context/size.ts";
+import { clipText, tokensOf } from "../context/size.ts";
 import type { StreamOptions } from "../models.ts";
 import type { Recovery } from "../state/operation.ts";
 import {
@@ -121,11 +121,6 @@ export function blockedIn({ model, prompt: { messages }, own }: Refused): Omissi
   return messages.flatMap((message, at) =>
     at >= from && message.role === "toolResult" ? omissionOf(model, "message", message, at) : [],
   );
-}
-
-/** About how many tokens some messages take. */
-export function tokensOf(messages: readonly Message[]): number {
-  return Math.ceil(messages.reduce((sum, message) => sum + messageTokens(message), 0));
 }
 
 function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion> {

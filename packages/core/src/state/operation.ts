@@ -65,8 +65,10 @@ export interface TriedModel {
   readonly error: string;
   /** Its `retryAfter` is an instant. */
   readonly failure: FailedAttempt;
-  /** How many of its failures were of the kinds that are billed. */
-  readonly billed: number;
+  /** One for each failure of a kind that is billed. A refusal of the history brings all that it may have. */
+  readonly strikes: number;
+  /** How often a fallback has overflowed, and is shown half as much. */
+  readonly halvings: number;
   /** It takes no further part in this attempt. */
   readonly passed: boolean;
 }

@@ -1,14 +1,22 @@
 // Which models may take an attempt. An attempt is a round: it passes from a model that is down to the next, without a
 // wait, and it has failed only once every model has. To `retry.ts` the round is then one failure, the most hopeful of them.
 //
-// No round can go on for ever, because the commit of each failure marks its model as passed, and only the end of a retry
-// wait takes a mark away. The marks are stored, so a crash between two models loses nothing. The list of fallbacks is
+// No round can go on for ever, because the commit of each failure marks its model as passed or spends one of its
+// few halvings, and only the end of a retry wait takes a mark away.
+// The marks are stored, so a crash between two models loses nothing. The list of fallbacks is
 // not: it is whatever this process has, so a deploy can add or remove one under an open run.
-import type { ModelIdentity } from "@keelson/session";
+import type { Message, ModelIdentity } from "@keelson/session";
+import { usableTokens } from "../context/compaction.ts";
+import type { InputSize } from "../context/meter.ts";
+import { type Shortened, shorten } from "../context/shorten.ts";
+import { tokensOf } from "../context/size.ts";
 import { unenforceableCap } from "../limits.ts";
-import { type FailedAttempt, type Model, modelName, retryAfterAt } from "../models.ts";
+import { type FailedAttempt, type Model, modelIdentity, modelName, retryAfterAt } from "../models.ts";
 import type { TriedModel } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+
+/** How often a fallback that overflows is shown half as much. */
+const MAX_HALVINGS = 4;
 
 /** How an attempt has failed with all its models. */
 export interface FailedRound {
@@ -23,10 +31,10 @@ export function isDown({ retryable, outOfQuota, overflow, filtered }: FailedAtte
 
 /** The models that may still take the operation's attempt, in order of preference. */
 export function modelsLeft(draft: Draft): Model[] {
-  const { capture, turn } = draft.operation.state;
+  const { capture } = draft.operation.state;
   const left: Model[] = [];
   for (const identity of [capture.model, ...fallbacksOf(draft)]) {
-    const tried = turn.tried?.find(({ name }) => name === modelName(identity));
+    const tried = triedOf(draft, identity);
     const model = draft.plan.around.findModel(identity);
     if (tried?.passed && isMisconfigured(tried.failure)) break;
     if (model && !tried?.passed && (identity === capture.model || fitsCaps(draft, model))) left.push(model);
@@ -39,30 +47,64 @@ export function hasHope(draft: Draft): boolean {
   return passedModels(draft).some(({ failure }) => failure.retryable);
 }
 
-/** Takes the failure of one model. Gives that of the attempt, or nothing if another model is to take it. */
+/** Whether this is not the operation's own model. */
+export function isFallback(draft: Draft, model: Model | ModelIdentity): boolean {
+  return nameOf(model) !== modelName(draft.operation.state.capture.model);
+}
+
+/** Takes the failure of one model. Gives that of the attempt, or nothing if a model is to be asked again at once. */
 export function passOver(draft: Draft, error: string, failed: FailedAttempt): FailedRound | undefined {
   const { capture, turn } = draft.operation.state;
-  const name = failed.model && modelName(failed.model);
+  const { model, retryable, filtered, overflow, refused, outage, unreachable } = failed;
   // An outage is no reason to end a run, so neither is a fallback that turns out to be of no use in it.
-  const isUseless = name !== modelName(capture.model) && !failed.retryable && !failed.filtered;
-  const hasOthers = fallbacksOf(draft).length > 0 || name !== modelName(capture.model);
-  if (!name || !hasOthers || !(isDown(failed) || isUseless)) return { error, failure: failed };
+  const passes =
+    model &&
+    (isFallback(draft, model)
+      ? isDown(failed) || !(retryable || filtered)
+      : isDown(failed) && fallbacksOf(draft).length > 0);
+  if (!passes) return { error, failure: failed };
 
-  const before = turn.tried ?? [];
-  const isBilled = failed.retryable && !failed.outage && !failed.unreachable;
-  const billed = (before.find((tried) => tried.name === name)?.billed ?? 0) + (isBilled ? 1 : 0);
-  const failure = { ...failed, retryAfter: { at: retryAfterAt(failed, draft.now) } };
-  const tried = [
-    ...before.filter((other) => other.name !== name),
-    { name, error, failure, billed, passed: true },
-  ];
-  draft.amend({ turn: { ...turn, tried } });
-  return modelsLeft(draft).length > 0 ? undefined : failedRound(draft);
+  const name = modelName(model);
+  const { strikes = 0, halvings = 0 } = triedOf(draft, model) ?? {};
+  const shrinks = overflow === true && halvings < MAX_HALVINGS;
+  const isHopeless = !shrinks && (overflow || refused);
+  const isBilled = retryable && !outage && !unreachable;
+  const record: TriedModel = {
+    name,
+    error,
+    failure: { ...failed, retryAfter: { at: retryAfterAt(failed, draft.now) } },
+    strikes: isHopeless ? capture.retry.maxAttempts : strikes + (isBilled ? 1 : 0),
+    halvings: halvings + (shrinks ? 1 : 0),
+    passed: !shrinks,
+  };
+  const others = turn.tried?.filter((other) => other.name !== name) ?? [];
+  draft.amend({ turn: { ...turn, tried: [...others, record] } });
+  return shrinks || modelsLeft(draft).length > 0 ? undefined : failedRound(draft);
 }
 
 /**
- * Begins the next round. A model stays out while its `Retry-After` lasts. It stays out for good once it has been billed
- * for `maxAttempts` failures, since the rounds that another model's outage brings are not counted.
+ * A turn's messages as a fallback is shown them, and the size of that request.
+ * @param preamble The estimate of the system prompt and the tools.
+ */
+export function fitFallback(
+  draft: Draft,
+  model: Model,
+  messages: readonly Message[],
+  preamble: number,
+): Shortened & { readonly size: InputSize } {
+  // What it has reported may be the size of a shortened request, so only the scale of that is of use.
+  const { scale } = draft.contextFor(model);
+  const { reserveTokens } = draft.operation.meta.settings.compaction;
+  const room = Math.max(usableTokens(model.contextWindow, reserveTokens) / scale - preamble, 0);
+  const halvings = triedOf(draft, model)?.halvings ?? 0;
+  const shown = shorten(messages, Math.min(room, tokensOf(messages)) / 2 ** halvings);
+  const tokens = Math.ceil((preamble + tokensOf(shown.messages)) * scale);
+  return { ...shown, size: { tokens, estimated: tokens } };
+}
+
+/**
+ * Begins the next round. A model stays out while its `Retry-After` lasts. With `maxAttempts` strikes it stays out for
+ * good, since the rounds that another model's outage brings are not counted, and would each be billed.
  */
 export function nextRound(draft: Draft, notBefore: number): void {
   const { capture, turn } = draft.operation.state;
@@ -70,7 +112,7 @@ export function nextRound(draft: Draft, notBefore: number): void {
   const now = Math.max(draft.now, notBefore);
   const tried = turn.tried.map((each) => ({
     ...each,
-    passed: retryAfterAt(each.failure, now) > now || each.billed >= capture.retry.maxAttempts,
+    passed: retryAfterAt(each.failure, now) > now || each.strikes >= capture.retry.maxAttempts,
   }));
   draft.amend({ turn: { ...turn, tried } });
 }
@@ -82,15 +124,23 @@ export function forgetTried(draft: Draft): void {
 }
 
 /** Within the intent of a request: says so if it goes to a fallback. */
-export function announceFallback(draft: Draft, to: ModelIdentity): void {
+export function announceFallback(draft: Draft, to: ModelIdentity, omitted = 0): void {
   const from = draft.operation.state.capture.model;
-  if (modelName(to) !== modelName(from))
-    draft.emit({ type: "model_fallback", from, to, error: passedModels(draft).at(-1)?.error });
+  const error = passedModels(draft).at(-1)?.error;
+  if (isFallback(draft, to))
+    draft.emit({ type: "model_fallback", from, to, error, omitted: omitted || undefined });
 }
 
-function fallbacksOf({ lane, operation }: Draft): readonly ModelIdentity[] {
-  const first = modelName(operation.state.capture.model);
-  return lane.settings.fallback.filter((identity) => modelName(identity) !== first);
+function fallbacksOf(draft: Draft): readonly ModelIdentity[] {
+  return draft.lane.settings.fallback.filter((identity) => isFallback(draft, identity));
+}
+
+function triedOf(draft: Draft, model: Model | ModelIdentity): TriedModel | undefined {
+  return draft.operation.state.turn.tried?.find(({ name }) => name === nameOf(model));
+}
+
+function nameOf(model: Model | ModelIdentity): string {
+  return modelName(modelIdentity(model));
 }
 
 function passedModels(draft: Draft): TriedModel[] {

@@ -1,15 +1,17 @@
 // What a run or a summary does when its search has ended with no answer.
 import type { AssistantMessage } from "@keelson/session";
 import { planCompaction } from "../context/compaction.ts";
-import { type Model, modelIdentity, modelName } from "../models.ts";
+import { tokensOf } from "../context/size.ts";
+import { type Model, modelIdentity } from "../models.ts";
 import { attachmentsOf, type Omission } from "../refusals/changes.ts";
 import type { Prompt } from "../refusals/plain-forms.ts";
-import { type Conclusion, type Refused, tokensOf } from "../refusals/search.ts";
+import type { Conclusion, Refused } from "../refusals/search.ts";
 import { blankResponse } from "../response.ts";
 import type { Recovery } from "../state/operation.ts";
 import { startCompaction } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { endOperation } from "./end.ts";
+import { isFallback } from "./fallback.ts";
 import { endRecovery, keepChanges } from "./recovery.ts";
 import { refusedTurn } from "./refused-turn.ts";
 import { failRequest, overflowFailure } from "./response.ts";
@@ -24,17 +26,17 @@ const LEAST_WINDOW = 256;
 /** `assistant.ready`: compacts if size is the cause. Otherwise the turn fails, with one entry for all its requests. */
 export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclusion: Conclusion): void {
   const refused = refusedTurn(draft, model, prompt);
-  const { capture, turn, tally } = draft.operation.state;
+  const { turn, tally } = draft.operation.state;
   const { error, cause } = turn.recovery as Recovery;
   const identity = modelIdentity(model);
   endRecovery(draft);
   if (conclusion.kind === "size" && refused.canShrink && shrink(draft, model, refused, conclusion.window))
     return;
 
-  const isFallback = refused.model !== modelName(capture.model);
   const filtered = cause === "filter";
   // The run goes on when a fallback is of no use, and that must not then answer it without a part of its prompt.
-  const changes = conclusion.kind === "size" || (isFallback && !filtered) ? [] : (conclusion.changes ?? []);
+  const changes =
+    conclusion.kind === "size" || (isFallback(draft, model) && !filtered) ? [] : (conclusion.changes ?? []);
   const errorMessage =
     conclusion.kind === "prompt" ? promptError(conclusion.changes, refused.model, error) : error;
   const responseId = draft.newId();
@@ -43,7 +45,7 @@ export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclus
   draft.place({ type: "message", message, adapted: keepChanges(draft, identity, changes) }, responseId);
   draft.amend({ tally: { ...tally, lastResponseId: responseId } });
   const overflow = conclusion.kind === "size" && tokensOf(refused.prompt.messages) > LEAST_WINDOW;
-  if (overflow && !isFallback) endOperation(draft, overflowFailure(error));
+  if (overflow && !isFallback(draft, model)) endOperation(draft, overflowFailure(error));
   else
     failRequest(draft, errorMessage, {
       retryable: false,

@@ -1,12 +1,14 @@
 // What recovery needs to know of a turn: which failures begin one, and which messages are the run's own.
 import type { Message } from "@keelson/session";
 import { isFailedResponse } from "../context/entry-messages.ts";
+import { tokensOf } from "../context/size.ts";
 import { type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
 import { attachmentsOf, changesIn, type Omission } from "../refusals/changes.ts";
 import type { Prompt } from "../refusals/plain-forms.ts";
-import { blockedIn, FORMS, type Refused, tokensOf } from "../refusals/search.ts";
+import { blockedIn, FORMS, type Refused } from "../refusals/search.ts";
 import type { Recovery } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { isFallback } from "./fallback.ts";
 
 /** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
 export interface Asked {
@@ -66,7 +68,7 @@ export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused
     forms: FORMS,
     canShrink:
       meta.settings.compaction.enabled &&
-      name === modelName(state.capture.model) &&
+      !isFallback(draft, model) &&
       tokensOf(context.capture()()) < shrunkFrom * 0.9,
   };
 }

@@ -10,13 +10,17 @@ import type { Draft } from "./draft.ts";
 import { announceFallback, forgetTried } from "./fallback.ts";
 import { endRecovery, isProbing, noteTrial } from "./recovery.ts";
 
-/** `assistant.ready`: the intent to make a turn's request. */
-export function intendRequest(draft: Draft, model: Model, trial?: Trial): RequestIntent {
+/**
+ * `assistant.ready`: the intent to make a turn's request.
+ * @param omitted How many messages a fallback is not shown.
+ */
+export function intendRequest(draft: Draft, model: Model, trial?: Trial, omitted?: number): RequestIntent {
   const request = newIntent(draft, model);
   draft.enter({ at: "assistant.effect_pending", attempt: draft.at<"assistant.ready">().attempt, request });
   noteTrial(draft, request.model, trial);
-  announceFallback(draft, request.model);
-  if (!isProbing(draft)) draft.emit({ type: "turn_start" });
+  if (isProbing(draft)) return request;
+  announceFallback(draft, request.model, omitted);
+  draft.emit({ type: "turn_start" });
   return request;
 }
 
@@ -25,7 +29,7 @@ export function intendSummary(draft: Draft, model: Model, trial?: Trial): Reques
   const { task, attempt } = draft.at<"summary.ready">();
   draft.enter({ at: "summary.effect_pending", task, attempt });
   noteTrial(draft, modelIdentity(model), trial);
-  announceFallback(draft, modelIdentity(model));
+  if (!isProbing(draft)) announceFallback(draft, modelIdentity(model));
   return newIntent(draft, model);
 }
 

@@ -10,7 +10,7 @@ import { planBatch } from "./calls.ts";
 import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
-import { passOver } from "./fallback.ts";
+import { isFallback, passOver } from "./fallback.ts";
 import { advanceRecovery, attemptAfter, isProbing, keepChanges } from "./recovery.ts";
 import { type Asked, blockedChanges, recoveryCause } from "./refused-turn.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
@@ -171,6 +171,11 @@ function follow(
       endOperation(draft, { kind: "aborted" });
       break;
     case "overflow":
+      // The lane is never compacted for a fallback.
+      if ("attempt" in state && isFallback(draft, state.request.model)) {
+        failRequest(draft, verdict.error, { retryable: false, overflow: true, model: state.request.model });
+        break;
+      }
       try {
         if (asked && compactIfDue(draft, "overflow", asked.model)) break;
         endOperation(draft, overflowFailure(verdict.error));

@@ -7,7 +7,9 @@ export const MODEL = { provider: "p", id: "m", api: "a", contextWindow: 1000, ma
 
 const SCHEMA = { type: "object" };
 const user = (draft, text) => toMessage(text, draft.now);
-const modelOf = (draft) => ({ ...MODEL, id: draft.operation.state.capture.model.modelId });
+/** The first model that is left for the attempt, as a process with no cool-down would choose. */
+const modelOf = (draft) =>
+  core.modelsLeft(draft)[0] ?? { ...MODEL, id: draft.operation.state.capture.model.modelId };
 const usageOf = (tokens) => completeUsage({ input: tokens, totalTokens: tokens });
 const handleOf = (pollAfterMs) => ({ provider: "p", modelId: "m", api: "a", id: "job", pollAfterMs });
 const HOOK_FAILED = core.failure("hook_failed", "A hook failed.");
@@ -26,6 +28,7 @@ function response(draft, { text, calls, stop = "stop", tokens = 10, fails, retry
   const failure = fails && {
     retryable: fails === "transient",
     overflow: fails === "overflow",
+    outOfQuota: fails === "quota",
     retryAfter: retryAfter && { delayMs: retryAfter },
   };
   const blank = core.blankResponse({

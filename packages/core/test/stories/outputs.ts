@@ -33,9 +33,12 @@ export function showEntry(entry) {
 
 /** `message` stands for the three events of a message that is placed: its start, its end and `entry_added`. */
 export function showEvents(events) {
-  const shown = events.map(({ type, lane, attempt, success, decision, outcome }) => {
+  const shown = events.map(({ type, lane, attempt, success, decision, outcome, to }) => {
     const ending = success !== undefined && (success ? "success" : "failure");
-    return spaced(lane !== "main" && `${lane}:`, type + within(attempt, ending, decision, outcome));
+    return spaced(
+      lane !== "main" && `${lane}:`,
+      type + within(attempt, ending, decision, outcome, to?.modelId),
+    );
   });
   return shown.join(", ").replace(/(\w+: |)message_start, \1message_end, \1entry_added/g, "$1message");
 }
@@ -49,10 +52,11 @@ export function showWrite({ type, namespace, key, value }) {
 
 export function showState({ operation, lastResult }, { status, missing } = {}) {
   if (!operation) return lastResult ? `idle, ${showResult(lastResult)}` : "idle";
-  const { at, next, attempt, poll, batch, task, tally } = operation.state;
+  const { at, next, attempt, poll, batch, task, tally, turn } = operation.state;
   const details = within(
     field("next", next),
     field("attempt", attempt),
+    field("passed", turn.tried?.flatMap(({ name, passed }) => (passed ? name : [])).join(" ")),
     field("polls", poll),
     task && (task.goal.reason ?? task.goal.kind),
     field("so far", quoted(task?.partial?.summary)),

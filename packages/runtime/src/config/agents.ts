@@ -89,7 +89,7 @@ export function modelsOf(agents: ReadonlyMap<string | undefined, Agent>): Model[
 export function checkModel(model: Model): Model {
   if (typeof model?.provider !== "string" || typeof model.id !== "string" || typeof model.api !== "string") {
     throw new InvalidInput(
-      "A model needs a provider, an id and an api. Pass a pi-ai Model, such as getModel gives.",
+      `A model needs a provider, an id and an api. Pass a pi-ai Model, such as getModel gives. ${NEWER_MODELS}`,
     );
   }
   atLeast("model.contextWindow", model.contextWindow, 1);

@@ -7,6 +7,8 @@ import {
   isDown,
   type Model,
   type ModelResponse,
+  modelIdentity,
+  modelName,
   modelsLeft,
   retryAfterAt,
   type StreamOptions,
@@ -27,12 +29,17 @@ export interface Choice {
 /** @param draft Stands in a `ready` state, whose model the drive has just found registered. */
 export function* chooseModel(drive: Drive, draft: Draft, purpose: Purpose): Preparation<Choice> {
   const { shared, effects } = drive;
-  const { capture } = draft.operation.state;
+  const { capture, turn } = draft.operation.state;
   const first = shared.findModel(capture.model) as Model;
   if (draft.lane.settings.fallback.length === 0) return { model: first };
 
+  const left = modelsLeft(draft);
+  // A request to any other would end the search for a history that this one takes.
+  const recovering = left.find((model) => modelName(modelIdentity(model)) === turn.recovery?.model);
+  if (recovering) return { model: recovering };
+
   const cooling: Required<Choice>[] = [];
-  for (const model of modelsLeft(draft)) {
+  for (const model of left) {
     const cooldowns = cooldownsOf(drive, model);
     if (cooldowns.isEmpty()) return { model };
     // A hook can give each tenant a key of its own.

@@ -5,9 +5,11 @@ import {
   type Draft,
   endOperation,
   failRequest,
+  fitFallback,
   fitOutput,
   type InputSize,
   intendRequest,
+  isFallback,
   type Model,
   type ModelRequest,
   nextTrial,
@@ -34,6 +36,8 @@ interface Prompt {
   readonly systemPrompt: string;
   readonly messages: () => readonly Message[];
   readonly size: InputSize;
+  /** How many messages were left out for a fallback. */
+  readonly omitted?: number;
 }
 
 type Transformable = HookMap["transform_context"]["event"];
@@ -51,6 +55,11 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   let prompt: Prompt;
   try {
     prompt = yield* preparePrompt(drive, draft, agent, model, tools);
+    if (isFallback(draft, model)) {
+      const { systemPrompt, messages } = prompt;
+      const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));
+      prompt = { ...fitted, systemPrompt, messages: () => fitted.messages };
+    }
   } catch (error) {
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
@@ -89,7 +98,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     name: "request",
     intends: true,
     plan(tx) {
-      const intent = intendRequest(tx, model, trial);
+      const intent = intendRequest(tx, model, trial, prompt.omitted);
       tx.onCommit(() => {
         drive.request = { purpose: "turn", intent, asked, options, call };
       });

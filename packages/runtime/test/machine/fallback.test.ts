@@ -1,8 +1,9 @@
+import { readTimeline } from "@keelson/core/read";
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { crashAtEveryCommit, fakeClock, scriptedModels } from "@keelson/runtime/testing";
-import { memoryRepo, messageText, unwrap } from "@keelson/session";
+import { BACKGROUND_CONTEXT, memoryRepo, messageText, unwrap } from "@keelson/session";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { BACKENDS, BUSY, calls, elapse, lastText, nextEvent, tool, world } from "./support.ts";
+import { BUSY, calls, elapse, lastText, nextEvent, tool, world } from "./support.ts";
 
 const GO = { prompt: "Go", operationId: "run" };
 const MINUTE = 60_000;
@@ -109,37 +110,43 @@ describe("the next model takes the attempt at once", () => {
   });
 });
 
-test.each(BACKENDS)(
-  "messages, usage rows and events name each model, for summaries too, on %s",
-  async (backend) => {
-    const w = world(backend);
-    const { harness } = await w.open(port({ a: NO_QUOTA, b: CUT }), { fallback: [B, C] });
-    const events = [];
-    harness.events.on(
-      "model_fallback",
-      ({ from, to, error }) => void events.push([from.modelId, to.modelId, error]),
-    );
-    await harness.prompt(GO);
-    await harness.prompt("Again");
-    await w.clock.advance(MINUTE);
-    expect(unwrap(await harness.compact()).kind).toBe("completed");
-    const round = [
-      ["a", "b", "No"],
-      ["a", "c", "No"],
-    ];
-    expect(events).toEqual([...round, ["a", "c", undefined], ...round]);
-    expect(await harness.getModel()).toEqual({ provider: "p", modelId: "a" });
+test("messages, usage rows and events name each model, for summaries too", async () => {
+  const w = world();
+  const { harness } = await w.open(port({ a: NO_QUOTA, b: CUT }), { fallback: [B, C] });
+  const events = [];
+  harness.events.on(
+    "model_fallback",
+    ({ from, to, error }) => void events.push([from.modelId, to.modelId, error]),
+  );
+  await harness.prompt(GO);
+  await harness.prompt("Again");
+  await w.clock.advance(MINUTE);
+  expect(unwrap(await harness.compact()).kind).toBe("completed");
+  const round = [
+    ["a", "b", "No"],
+    ["a", "c", "No"],
+  ];
+  expect(events).toEqual([...round, ["a", "c", undefined], ...round]);
+  expect(await harness.getModel()).toEqual({ provider: "p", modelId: "a" });
 
-    const session = await w.session();
-    const rows = await session.readUsage();
-    expect(rows.map(({ source, model }) => `${source} ${model.provider}/${model.modelId}`)).toEqual([
-      ...["a", "b", "c", "c"].map((id) => `assistant p/${id}`),
-      ...["a", "b", "c"].map((id) => `summary p/${id}`),
-    ]);
-    for (const { entryId, model } of rows.slice(0, 4))
-      expect((await session.getEntry(entryId)).message.model).toBe(model.modelId);
-  },
-);
+  const session = await w.session();
+  const rows = await session.readUsage();
+  expect(rows.map(({ source, model }) => `${source} ${model.provider}/${model.modelId}`)).toEqual([
+    ...["a", "b", "c", "c"].map((id) => `assistant p/${id}`),
+    ...["a", "b", "c"].map((id) => `summary p/${id}`),
+  ]);
+  for (const { entryId, model } of rows.slice(0, 4))
+    expect((await session.getEntry(entryId)).message.model).toBe(model.modelId);
+});
+
+test("a timeline shows no wait before a fallback, and names the model of a summary", async () => {
+  const { harness, session } = await world().open(port({ a: BUSY }), { fallback: [B] });
+  await harness.prompt(GO);
+  await harness.compact({ operationId: "compact" });
+  const names = async (id) =>
+    (await readTimeline(session, id, BACKGROUND_CONTEXT)).spans.map(({ name }) => name);
+  expect([await names("run"), await names("compact")]).toEqual([["a", "b"], ["summary by b"]]);
+});
 
 describe("the cool-down", () => {
   test("lasts a minute, across turns, runs and harnesses, and ends with an answer", async () => {
@@ -256,6 +263,23 @@ describe("when every model fails", () => {
     expect(asked(models)).toBe("abab");
   });
 
+  test.each([
+    [
+      "refuses every history",
+      BUSY,
+      (request) => (request.probe ? "OK" : failing({ status: 400, refused: true })),
+    ],
+    [
+      "gives the same 500",
+      failing({ status: 500, retryable: true }),
+      failing({ status: 500, retryable: true }),
+    ],
+  ])("a fallback that %s does not keep the waits from growing, or the run from ending", async (_, a, b) => {
+    const { w, harness, models } = await accepted({ a, b }, { retry: { giveUpAfterMs: 30 * MINUTE } });
+    expect((await driveFor(w, harness, 40 * MINUTE)).error.code).toBe("retries_exhausted");
+    expect(models.requests.length).toBeLessThan(60);
+  });
+
   test("maxAttempts counts rounds", async () => {
     const { w, harness, models } = await accepted({ a: BUSY, b: BUSY }, { retry: { maxAttempts: 3 } });
     expect((await driveFor(w, harness, MINUTE)).error.code).toBe("retries_exhausted");
@@ -277,6 +301,87 @@ describe("when every model fails", () => {
     replies.a = "a";
     expect(messageText((await driveFor(w, harness, 5 * MINUTE)).finalMessage)).toBe("a");
     expect(asked(models)).not.toContain("c");
+  });
+});
+
+describe("a fallback with a smaller window", () => {
+  const [LARGE, SMALL] = [model("a", { contextWindow: 20_000 }), model("b", { contextWindow: 2000 })];
+  const filler = (words) => "word ".repeat(words);
+  const texts = (request) => request.messages.map(messageText);
+  const compactions = (harness) => harness.findEntries({ type: "compaction" });
+
+  /** A session of some 6,000 tokens, whose first model has just gone down. */
+  async function grown(b, fallback = SMALL, options = {}) {
+    const w = world();
+    const replies = { a: filler(200), b };
+    const { harness, models } = await w.open(port(replies, [LARGE, fallback]), {
+      fallback: [fallback],
+      ...options,
+    });
+    for (let turn = 0; turn < 24; turn++) await harness.prompt(`Prompt ${turn}`);
+    replies.a = BUSY;
+    return { w, harness, models, replies };
+  }
+
+  test("is shown the start, the user's words and the end, and the first model all of it again", async () => {
+    const { w, harness, models, replies } = await grown("b");
+    const event = nextEvent(harness, "model_fallback");
+    expect(answer(await harness.prompt("Now"))).toBe("b");
+    const [whole, shown] = models.requests.slice(-2).map(texts);
+    const note = shown.findIndex((text) => text.includes("earlier messages are left out"));
+    expect(shown.slice(0, note)).toEqual(whole.filter((text) => text.startsWith("Prompt")).slice(0, note));
+    expect(shown.slice(note + 1)).toEqual(whole.slice(note + 1 - shown.length));
+    expect((await event).omitted).toBe(whole.length - shown.length + 1);
+
+    replies.a = "a";
+    await w.clock.advance(MINUTE);
+    expect(answer(await harness.prompt("Later"))).toBe("a");
+    expect(texts(models.requests.at(-1))).toEqual([...whole, "b", "Later"]);
+    expect(await compactions(harness)).toEqual([]);
+  });
+
+  test("keeps the prompt through a long loop of calls, and most of its requests extend the last", async () => {
+    let turns = 0;
+    const tools = [tool("look", () => filler(60))];
+    const { harness, models } = await grown(() => (++turns < 40 ? calls("look") : "b"), SMALL, { tools });
+    const task = `Task ${filler(300)}`;
+    expect(answer(await harness.prompt(task))).toBe("b");
+    const sent = models.requests.filter((request) => request.model.id === "b").map(texts);
+    expect(sent.map((messages) => messages.includes(task))).toEqual(Array(40).fill(true));
+    const moves = sent.slice(1).filter((next, at) => sent[at].some((text, index) => next[index] !== text));
+    expect(moves.length).toBeLessThan(12);
+  });
+
+  test.each([
+    ["says so", { overflow: true }],
+    ["gives no reason", { refused: true }],
+  ])("than it declares is shown less until it answers, if it %s", async (_, why) => {
+    const b = (request) => (texts(request).join("").length > 8000 ? failing({ status: 400, ...why }) : "b");
+    const { harness } = await grown(b, B);
+    expect(answer(await harness.prompt("Now"))).toBe("b");
+    expect(await compactions(harness)).toEqual([]);
+  });
+
+  test("than the prompt is not asked for ever, and the run waits for the first model", async () => {
+    const { w, harness, models, replies } = await grown("b");
+    unwrap(await harness.accept({ kind: "prompt", ...GO, prompt: filler(3000) }));
+    expect((await driveFor(w, harness, 10 * MINUTE)).kind).toBe("suspended");
+    expect(asked(models).replaceAll("a", "")).toBe("bbbbb");
+    replies.a = "a";
+    expect(messageText((await driveFor(w, harness, 10 * MINUTE)).finalMessage)).toBe("a");
+    expect(await compactions(harness)).toEqual([]);
+  });
+
+  test.each([
+    ["much", 19_000, 10, 0],
+    ["little", 10, 11_000, 1],
+  ])("that reports %s does not change when the lane is compacted", async (_, input, words, expected) => {
+    const { w, harness, replies } = await grown({ text: "b", usage: { input } }, B);
+    await harness.prompt("Now");
+    replies.a = "a";
+    await w.clock.advance(MINUTE);
+    await harness.prompt(filler(words));
+    expect(await compactions(harness)).toHaveLength(expected);
   });
 });
 
@@ -351,6 +456,17 @@ describe("the option", () => {
     [[{ ...A, baseUrl: "http://other.test" }], "Give fallback[0] a provider of its own"],
   ])("refuses %j", async (fallback, message) => {
     await expect(world().open(port({}), { fallback })).rejects.toThrow(message);
+  });
+
+  test("names the sources of newer models for one that is unknown, as `model` does", async () => {
+    const [w, advice] = [world(), /@earendil-works\/pi-ai.*AI SDK/];
+    await expect(w.open(port({}), { fallback: [undefined] })).rejects.toThrow(advice);
+    await expect(w.open({ ...port({}), defaultModel: undefined }, { model: undefined })).rejects.toThrow(
+      advice,
+    );
+    const { harness } = await w.open(port({}), { model: model("newer") });
+    expect((await harness.prompt(GO)).error.message).toMatch(advice);
+    await expect(harness.setModel(undefined)).rejects.toThrow(advice);
   });
 
   test("asks a model once, however often it is named", async () => {

@@ -1,0 +1,74 @@
+// A history that was kept for one model's window, as a fallback with a smaller one is shown it. Nothing is stored and
+// no summary is asked for, so the lane's own model finds all of it again when it is back.
+import { frozen, type Message, messageText } from "@keelson/session";
+import { userNote } from "./repairs.ts";
+import { clipToTokens, messageTokens, tokensOf } from "./size.ts";
+
+const NOTE =
+  "[This model cannot be shown the whole conversation, so earlier messages are left out here. Calls that you do not see may have been made: check before you repeat one.]";
+
+/** The cut moves by this share of the room at a time. In between each request extends the last, and caches hold. */
+const STEP = 1 / 4;
+/** The share of the room for the first message, which sets the task or is the summary of all that came before. */
+const OPENING = 1 / 8;
+/** The share for other things that the user has said before the cut. */
+const INSTRUCTIONS = 1 / 8;
+
+/** What is left of a history. */
+export interface Shortened {
+  readonly messages: readonly Message[];
+  /** How many messages are not shown whole. */
+  readonly omitted: number;
+}
+
+/**
+ * The newest messages that fit `room`, in estimated tokens, after the most telling of the others. The user's last
+ * words and the last response with its results are always whole, even if they are too large.
+ */
+export function shorten(messages: readonly Message[], room: number): Shortened {
+  const total = tokensOf(messages);
+  const asked = lastPrompts(messages);
+  const latest =
+    asked.to === messages.length ? asked.from : messages.findLastIndex(({ role }) => role === "assistant");
+  if (total <= room || latest <= 0) return { messages, omitted: 0 };
+
+  const step = Math.max(room * STEP, 1);
+  let cut = 0;
+  let dropped = 0;
+  for (let target = Math.ceil((total - room) / step) * step; ; target += step) {
+    // A result stays with its call.
+    while (cut < latest && (dropped < target || messages[cut]?.role === "toolResult"))
+      dropped += messageTokens(messages[cut++] as Message);
+    const kept = keptBefore(messages.slice(0, cut), asked.from, room);
+    const note = frozen(userNote(NOTE, (messages[cut] as Message).timestamp));
+    if (cut < latest && tokensOf([...kept, note]) + total - dropped > room) continue;
+    const omitted = cut - kept.filter((message) => messages.includes(message)).length;
+    if (omitted === 0) return { messages, omitted };
+    return { messages: Object.freeze([...kept, note, ...messages.slice(cut)]), omitted };
+  }
+}
+
+/** @param askedFrom Where the user's last words begin. */
+function keptBefore(before: readonly Message[], askedFrom: number, room: number): Message[] {
+  const kept: Message[] = [];
+  let left = room * INSTRUCTIONS;
+  for (let at = before.length - 1; at >= 0; at--) {
+    const message = before[at] as Message;
+    if (message.role !== "user") continue;
+    if (at < askedFrom && at > 0) left -= messageTokens(message);
+    if (at >= askedFrom || (at > 0 && left >= 0)) kept.push(message);
+    else if (at === 0) kept.push(clipped(message, room * OPENING));
+  }
+  return kept.reverse();
+}
+
+function clipped(message: Message, maxTokens: number): Message {
+  if (messageTokens(message) <= maxTokens) return message;
+  return frozen(userNote(clipToTokens(messageText(message), maxTokens).trim() || "…", message.timestamp));
+}
+
+/** The positions of the last user messages in a row. */
+function lastPrompts(messages: readonly Message[]): { readonly from: number; readonly to: number } {
+  const to = messages.findLastIndex(({ role }) => role === "user") + 1;
+  return { from: messages.slice(0, to).findLastIndex(({ role }) => role !== "user") + 1, to };
+}
