@@ -1,10 +1,9 @@
 // Which models may take an attempt. An attempt is a round: it passes from a model that is down to the next, without a
 // wait, and it has failed only once every model has. To `retry.ts` the round is then one failure, the most hopeful of them.
 //
-// No round can go on for ever, because the commit of each failure marks its model as passed or spends one of its
-// few halvings, and only the end of a retry wait takes a mark away.
-// The marks are stored, so a crash between two models loses nothing. The list of fallbacks is
-// not: it is whatever this process has, so a deploy can add or remove one under an open run.
+// No round can go on for ever. The commit of each failure marks its model as passed, or spends one of its few halvings,
+// and only the end of a retry wait takes a mark away. The marks are stored, so a crash between two models loses nothing.
+// The list of fallbacks is not: it is whatever this process has, so a deploy can add or remove one under an open run.
 import type { Message, ModelIdentity } from "@keelson/session";
 import { usableTokens } from "../context/compaction.ts";
 import type { InputSize } from "../context/meter.ts";
@@ -102,17 +101,14 @@ export function fitFallback(
   return { ...shown, size: { tokens, estimated: tokens } };
 }
 
-/**
- * Begins the next round. A model stays out while its `Retry-After` lasts. With `maxAttempts` strikes it stays out for
- * good, since the rounds that another model's outage brings are not counted, and would each be billed.
- */
+/** Begins the next round. A model stays out while its `Retry-After` lasts, or for good if it is struck out. */
 export function nextRound(draft: Draft, notBefore: number): void {
-  const { capture, turn } = draft.operation.state;
+  const { turn } = draft.operation.state;
   if (!turn.tried) return;
   const now = Math.max(draft.now, notBefore);
   const tried = turn.tried.map((each) => ({
     ...each,
-    passed: retryAfterAt(each.failure, now) > now || each.strikes >= capture.retry.maxAttempts,
+    passed: retryAfterAt(each.failure, now) > now || isStruckOut(draft, each),
   }));
   draft.amend({ turn: { ...turn, tried } });
 }
@@ -147,6 +143,11 @@ function passedModels(draft: Draft): TriedModel[] {
   return draft.operation.state.turn.tried?.filter(({ passed }) => passed) ?? [];
 }
 
+/** The rounds that another model's outage brings are not counted, and this one would be billed for each. */
+function isStruckOut(draft: Draft, { strikes }: TriedModel): boolean {
+  return strikes >= draft.operation.state.capture.retry.maxAttempts;
+}
+
 /** A bad key, address or model name. It has to be mended, so the models behind it must not cover it up. */
 function isMisconfigured(failure: FailedAttempt): boolean {
   return !isDown(failure) && !failure.overflow && !failure.refused;
@@ -160,17 +161,18 @@ function fitsCaps(draft: Draft, model: Model): boolean {
 
 function failedRound(draft: Draft): FailedRound {
   const passed = passedModels(draft);
-  const failures = passed.map(({ failure }) => failure);
-  const best = failures.reduce((a, b) => (patience(b) > patience(a) ? b : a));
+  const best = passed.reduce((a, b) => (patience(b.failure) > patience(a.failure) ? b : a));
   // The run comes back for whichever model may be asked first.
-  const equals = failures.filter((failure) => patience(failure) === patience(best));
-  const at = Math.min(...equals.map((failure) => retryAfterAt(failure, draft.now)));
+  const hopeful = passed.filter(
+    (each) => each === best || (each.failure.retryable && !isStruckOut(draft, each)),
+  );
+  const at = Math.min(...hopeful.map(({ failure }) => retryAfterAt(failure, draft.now)));
   const missing = fallbacksOf(draft).filter((identity) => !draft.plan.around.findModel(identity));
   const errors = [
     ...passed.map(({ name, error }) => `${name}: ${error}`),
     ...missing.map((identity) => `${modelName(identity)}: The model port does not have it.`),
   ];
-  return { error: errors.join(" | "), failure: { ...best, retryAfter: { at } } };
+  return { error: errors.join(" | "), failure: { ...best.failure, retryAfter: { at } } };
 }
 
 /** Greater for a failure that a run waits longer for. */

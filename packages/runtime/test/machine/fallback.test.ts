@@ -280,6 +280,14 @@ describe("when every model fails", () => {
     expect(models.requests.length).toBeLessThan(60);
   });
 
+  test("a fallback that was cut off is tried again without waiting for the first model's Retry-After", async () => {
+    const cuts = [CUT, CUT];
+    const a = failing({ status: 429, retryable: true, retryAfter: { delayMs: 60 * MINUTE } });
+    const { w, harness, models } = await accepted({ a, b: () => cuts.pop() ?? "b" });
+    expect((await driveFor(w, harness, 3000)).kind).toBe("completed");
+    expect(asked(models)).toBe("abbb");
+  });
+
   test("maxAttempts counts rounds", async () => {
     const { w, harness, models } = await accepted({ a: BUSY, b: BUSY }, { retry: { maxAttempts: 3 } });
     expect((await driveFor(w, harness, MINUTE)).error.code).toBe("retries_exhausted");
