@@ -220,6 +220,7 @@ export {
   type FileContent,
   type ForkOptions,
   FormatTooNew,
+  type HistoryChange,
   type ImageContent,
   type IndexQuery,
   type IndexRow,

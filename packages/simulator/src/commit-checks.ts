@@ -1,6 +1,7 @@
 import type { StoredResult, StoredState } from "@keelson/core/internal";
-import { messageText, type ToolResultMessage, type Write } from "@keelson/session";
+import { messageText, type NewEntry, type ToolResultMessage, type Write } from "@keelson/session";
 import type { Process } from "./process.ts";
+import { PROBE_ANSWER } from "./provider.ts";
 import type { Applied, Change, Records } from "./records.ts";
 import type { Run } from "./run.ts";
 
@@ -37,6 +38,7 @@ export function checkCommit(run: Run, writes: readonly Write[], { moved, changes
   if (changes.filter(({ name }) => name === "op.state").length > 1)
     world.count("shared commits", "several runs");
   for (const write of writes) {
+    if (write.type === "entry") checkEntry(run, write.entry);
     if (write.type === "entry" && write.entry.type === "message" && write.entry.message.role === "toolResult")
       checkToolResult(run, write.entry.id, write.entry.message);
   }
@@ -79,6 +81,13 @@ function checkResult({ world, disk, parents, settings }: Run, result: StoredResu
   world.check("the ledger matches the requests", result.usage.input === spent, detail);
 }
 
+function checkEntry({ world }: Run, entry: NewEntry) {
+  const text = entry.type === "message" ? messageText(entry.message) : "summary" in entry && entry.summary;
+  world.check("a probe's answer is thrown away", text !== PROBE_ANSWER, entry.id);
+  for (const { kind } of ("adapted" in entry && entry.adapted) || [])
+    world.count("changes of a history", kind);
+}
+
 function checkToolResult({ world, invocations }: Run, id: string, message: ToolResultMessage) {
   const text = messageText(message);
   const ran = invocations.has(id);
@@ -99,11 +108,17 @@ function checkFallback({ world, disk }: Run, { name, key, before, after }: Chang
   if (name !== "op.state" || before?.at !== "assistant.effect_pending" || !after) return;
   const request = owner.requests.get(key);
   if (!request?.failure || request.signal.aborted || responseIdOf(after) === responseIdOf(before)) return;
-  const { retryable, outOfQuota, overflow, refused } = request.failure;
+  const { retryable, outOfQuota, overflow, refused, filtered } = request.failure;
   if (before.request.model.modelId !== disk.records.get("op.capture", key).model.modelId)
     world.check("no lane is compacted for a fallback", after.at !== "summary.deciding", key);
-  else if (!overflow && !refused)
-    world.check("a lasting fault never falls back", retryable || outOfQuota, key);
+  else if (!overflow && !refused) {
+    // A search for what a filter blocks goes on, but with the same model.
+    const searches =
+      filtered &&
+      (before.turn.recovery ?? after.turn.recovery) &&
+      !after.turn.tried?.some(({ failure }) => failure.filtered);
+    world.check("a lasting fault never falls back", retryable || outOfQuota || searches, key);
+  }
 }
 
 /** The commit that settles a request has its one row, and no other commit has a row that cost anything. */

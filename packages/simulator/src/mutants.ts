@@ -58,6 +58,13 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
     "every request is valid",
   ],
   [
+    "the answer to a probe is stored",
+    "core/src/transitions/response.ts",
+    "if (asksAgain || probing)",
+    "if (asksAgain && !probing)",
+    "a probe's answer is thrown away",
+  ],
+  [
     "a summary is not billed",
     "core/src/transitions/summary.ts",
     'charge(draft, { source: "summary",',

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import {
+  adapt,
   type EntryProjectors,
   type Frame,
   type Model,
@@ -51,6 +52,9 @@ export const PROJECTORS: EntryProjectors = {
     { role: "user", content: [{ type: "text", text: " " }], timestamp },
   ],
 };
+
+/** What the provider answers to a probe, and nothing else. */
+export const PROBE_ANSWER = "Probed";
 
 /** A model port for one process, which knows only `models`. */
 export function provider(run: Run, owner: Process, models: readonly Model[]): Models {
@@ -132,12 +136,16 @@ function checkRequest(
   const isFallback = request.model.id !== own;
   if (isFallback) world.count("requests", `${purpose} to a fallback`);
   world.check("only a fallback stands in", !isFallback || settings.fallback, runId);
-  if (purpose !== "turn" || !world.chance(0.2)) return;
+  if (purpose !== "turn" || disk.records.get("op.state", runId).turn.recovery || !world.chance(0.2)) return;
   const fresh = new ProviderContext(request.model, settings.entryProjectors);
   for (const entry of disk.records.transcript(lane)) fresh.addEntry(entry as Entry);
-  // A fallback may be shown only the end.
-  const from = isFallback ? -1 : 0;
-  const same = isDeepStrictEqual(fresh.capture()().slice(from), request.messages.slice(from));
+  const { changes } = fresh;
+  // A fallback may be shown only the end, to which its changes then apply.
+  if (isFallback && changes.length > 0) return;
+  // The simulator does not know the system prompt, which one form moves into the first message.
+  const { messages } = adapt({ systemPrompt: "", messages: fresh.capture()() }, changes);
+  const from = isFallback ? -1 : changes.some(({ kind }) => kind === "no_system_role") ? 1 : 0;
+  const same = isDeepStrictEqual(messages.slice(from), request.messages.slice(from));
   world.check("a request is the same after a restart", same, runId);
 }
 
@@ -153,6 +161,13 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
     return { failure: { retryable: false, outOfQuota: true } };
   if (world.fault("provider refuses", 0.02)) return { failure: { retryable: false } };
   if (world.fault("provider sends nothing", 0.02)) return {};
+  if (world.fault("provider gives no reason", 0.03)) return { failure: { retryable: false, refused: true } };
+  if (world.fault("provider filters", 0.02)) return { failure: { retryable: false, filtered: true } };
+  if (purpose !== "poll" && breaksTemplate(request) && world.fault("provider has a strict template", 0.33))
+    return {
+      failure: world.chance(0.2) ? { retryable: true, status: 500 } : { retryable: false, refused: true },
+    };
+  if (purpose !== "poll" && request.probe) return { content: [text(PROBE_ANSWER)] };
   if (purpose !== "turn" && purpose !== "poll")
     return { content: [text("Notes")], stopReason: world.fault("summary is cut", 0.1) ? "length" : "stop" };
   if (world.chance(purpose === "poll" ? 0.3 : 0.04 * world.intensity("deferred"))) {
@@ -183,6 +198,15 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
     return { content: content.map(forbid), stopReason: "pending" };
   }
   return { content };
+}
+
+/** The small model takes no thinking and no system prompt, and the large one no tool role. */
+function breaksTemplate({ model, systemPrompt, messages }: ModelRequest): boolean {
+  if (model.id === "large") return messages.some(({ role }) => role === "toolResult");
+  const thinks = messages.some(
+    ({ role, content }) => role === "assistant" && content[0]?.type === "thinking",
+  );
+  return thinks || systemPrompt !== "";
 }
 
 function toolCall(world: World, names: readonly string[]): ToolCall {

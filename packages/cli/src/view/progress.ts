@@ -75,7 +75,10 @@ class Progress {
         else line(`Asking ${modelName(event.to)}, since ${modelName(event.from)} has just failed.`, "dim");
         break;
       case "history_adapted":
-        line(`The model refused the history. From now on it gets: ${event.description}.`, "yellow");
+        line(
+          `After a refusal, ${modelName(event.model)} is shown a changed history: ${event.description}.`,
+          "yellow",
+        );
         break;
       case "compaction_start":
         line("Summarising the older history…", "dim");

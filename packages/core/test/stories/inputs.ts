@@ -29,6 +29,8 @@ function response(draft, { text, calls, stop = "stop", tokens = 10, fails, retry
     retryable: fails === "transient",
     overflow: fails === "overflow",
     outOfQuota: fails === "quota",
+    refused: fails === "refused",
+    filtered: fails === "filtered",
     retryAfter: retryAfter && { delayMs: retryAfter },
   };
   const blank = core.blankResponse({
@@ -154,6 +156,20 @@ export const INPUTS = {
   checkpoint: core.passCheckpoint,
   finish: (draft, { output, invalid }) => core.finishRun(draft, invalid ? err("It is no JSON.") : ok(output)),
   request: (draft) => void core.intendRequest(draft, modelOf(draft)),
+  /** The next step of a recovery, for a model that is given a system prompt. Its answer is the request that it makes. */
+  search(draft) {
+    const model = modelOf(draft);
+    const context = draft.contextFor(model);
+    const prompt = { systemPrompt: "Help.", messages: context.capture()() };
+    const move = core.nextTrial(draft, model, context.changes, () => core.refusedTurn(draft, model, prompt));
+    if (!move.prompt) return void core.concludeTurn(draft, model, prompt, move);
+    core.intendRequest(draft, model, move);
+    const { systemPrompt, messages } = move.prompt();
+    const said = messages.map(
+      (message) => `${message.role} ${JSON.stringify(messageText(message).slice(0, 40))}`,
+    );
+    return `${move.kind}: ${[...(systemPrompt ? ["system"] : []), ...said].join(", ")}`;
+  },
   stream(draft, { text }) {
     const frames = [{ type: "text_delta", contentIndex: 0, delta: text }];
     draft.write(write.append(core.addresses.frames(draft.operation.state.request.responseId), frames));

@@ -8,7 +8,7 @@ const quoted = (text) => text && JSON.stringify(text);
 const texts = (items = []) => items.map(({ message }) => quoted(messageText(message))).join(" ");
 
 export function showEntry(entry) {
-  const { type, message, summary, retainedTail, approval, args, recovered } = entry;
+  const { type, message, summary, retainedTail, approval, args, recovered, adapted } = entry;
   if (!message)
     return spaced(
       type,
@@ -27,6 +27,7 @@ export function showEntry(entry) {
       approval?.decision,
       field("args", JSON.stringify(args)),
       field("recovered", recovered),
+      field("adapted", adapted?.map(({ kind }) => kind).join(" ")),
     ),
   );
 }

@@ -347,6 +347,15 @@ describe("the runs of one process", () => {
     expect([waits.length, others]).toEqual([5, Array(5).fill("completed")]);
   });
 
+  test("take any 5xx for a refusal if the same session's tiny request is answered too", async () => {
+    const respond = (_, { systemPrompt }) => (systemPrompt ? failing({ status: 502 }) : "Done");
+    const { clock, run, start } = process(respond);
+    const { harness } = await start("bad", { systemPrompt: "Help." });
+    const { outcome, waits } = await driveToEnd({ clock }, harness, (round) => run(`good-${round}`));
+    expect([outcome.kind, waits.length]).toEqual(["completed", 5]);
+    expect((await harness.findEntries())[0].adapted).toMatchObject([{ kind: "no_system_role" }]);
+  });
+
   test.each([
     ["the provider fails others too", 500, true],
     ["it is only limited", 429, false],

@@ -116,6 +116,23 @@ describe("a refusal", () => {
     expect(imagesOf((await ask("More")).last)).toEqual(["AAAA", "BAAD", "CCCC"]);
   });
 
+  test("of one image in a short history takes seven requests, of which three are billed probes", async () => {
+    const { ask } = await picky(hasBadImage, { tools: shots("BAAD") });
+    const [, ...requests] = (await ask("Look")).requests;
+    const shown = requests.map(
+      (request) => `${request.probe ? "probe" : "whole"} ${hasBadImage(request) ? "refused" : "taken"}`,
+    );
+    expect(shown).toEqual([
+      "whole refused",
+      "probe taken",
+      "probe refused",
+      "probe taken",
+      "probe refused",
+      "probe taken",
+      "whole taken",
+    ]);
+  });
+
   test.each([
     ["an image", [image("GOOD"), image("BAAD")], ["GOOD"]],
     ["a file", [{ type: "file", mimeType: "application/pdf", data: "BAAD" }], []],
