@@ -155,7 +155,9 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
   if (tokens > model.contextWindow || (purpose !== "poll" && world.fault("provider overflows", 0.04)))
     return { failure: { retryable: false, overflow: true } };
   if (world.fault("provider fails", 0.08)) return { failure: { retryable: true, status: 503 } };
-  if (world.fault("provider asks for a long wait", 0.02))
+  // Subagents make few of the requests, and their waits have to be seen too.
+  const isSubagent = purpose === "turn" && request.systemPrompt.includes("child");
+  if (world.fault("provider asks for a long wait", isSubagent ? 0.15 : 0.02))
     return { failure: { retryable: true, retryAfter: { delayMs: 3000 } } };
   if (world.fault("provider is out of quota", 0.03))
     return { failure: { retryable: false, outOfQuota: true } };
