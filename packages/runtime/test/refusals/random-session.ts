@@ -15,7 +15,7 @@ const follows = (role, next) => (request) =>
   request.messages.some((message, at) => message.role === role && request.messages[at + 1]?.role === next);
 
 /** Each says whether a request is refused. `bad` is the data of an image that the session may hold. */
-export const RESTRICTIONS = {
+const RESTRICTIONS = {
   "no thinking": ({ messages }) => messages.some(({ thinking }) => thinking.length > 0),
   "nine-letter ids": (request) => calls(request).some(({ id }) => id && !/^[a-z0-9]{9}$/i.test(id)),
   "one call": ({ messages }) => messages.some(({ toolCalls }) => toolCalls.length > 1),
