@@ -127,7 +127,7 @@ class Simulation implements Run {
       if (world.violation) return;
       if (world.chance(0.3)) await probe(this, owner, compareWatchers);
       if (world.chance(0.04)) await probe(this, owner, compareAttachment);
-      if (world.chance(0.1)) await probe(this, owner, compareReaders);
+      if (world.chance(0.3)) await probe(this, owner, compareReaders);
       if (world.chance(0.1)) await probe(this, owner, compareClassifier);
       if (owner.dead) continue;
       // Several calls in one tick race on the mutation line.

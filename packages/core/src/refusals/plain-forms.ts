@@ -101,8 +101,13 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
 
   plain_text(exchange) {
     const { message, results } = exchange;
-    if (message.role === "user")
-      return [typeof message.content === "string" ? exchange : said(exchange, message.content)];
+    if (message.role === "user") {
+      const plain = said(exchange, blocksOf(message));
+      const isSame =
+        typeof message.content === typeof plain.message.content &&
+        message.content.length === plain.message.content.length;
+      return [isSame ? exchange : plain];
+    }
     if ([message, ...results].every(({ content }) => joinTexts<Block>(content).length === content.length))
       return [exchange];
     return [

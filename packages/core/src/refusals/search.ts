@@ -245,13 +245,22 @@ function* fewest<Change extends HistoryChange>(
   if (yield* isTaken([])) return [];
   if (offered.length === 0 || !(yield* isTaken(offered))) return undefined;
   let needed = [...offered];
+  // Once half of a refused part has come back, the rest would only ask the same again.
+  const positions = new Map(offered.map((change, index) => [change, index]));
+  const nameOf = (changes: readonly Change[]) => changes.map((change) => positions.get(change)).join();
+  const refused = new Set([nameOf([])]);
   for (const areForms of [false, true]) {
     const parts = [offered.filter((change) => isForm(change) === areForms)];
     for (let left = MAX_RESTORES; left > 0 && parts.length > 0; left--) {
       const part = new Set(parts.pop());
       const rest = needed.filter((change) => !part.has(change));
-      if (part.size > 0 && rest.length > 0 && (yield* isTaken(rest))) needed = rest;
-      else if (part.size > 1) parts.push(...halves([...part]));
+      if (part.size === 0) continue;
+      if (!refused.has(nameOf(rest)) && (yield* isTaken(rest))) {
+        needed = rest;
+      } else {
+        refused.add(nameOf(rest));
+        if (part.size > 1) parts.push(...halves([...part]));
+      }
     }
   }
   return needed;

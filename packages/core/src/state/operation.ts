@@ -99,8 +99,8 @@ export interface TurnMarks {
   readonly setbacks?: Setbacks;
   readonly tried?: readonly TriedModel[];
   readonly recovery?: Recovery;
-  /** The tokens of the history when a recovery last had it compacted. */
-  readonly shrunkFrom?: number;
+  /** How often a recovery has had the history compacted. */
+  readonly shrinks?: number;
 }
 
 /** What every state carries. */

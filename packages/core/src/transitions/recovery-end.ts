@@ -1,9 +1,9 @@
 // What a run or a summary does when its search has ended with no answer.
-import type { AssistantMessage } from "@keelson/session";
+import type { AssistantMessage, Message } from "@keelson/session";
 import { planCompaction } from "../context/compaction.ts";
-import { tokensOf } from "../context/size.ts";
+import { hasMedia, tokensOf } from "../context/size.ts";
 import { type Model, modelIdentity } from "../models.ts";
-import { attachmentsOf, type Omission } from "../refusals/changes.ts";
+import type { Omission } from "../refusals/changes.ts";
 import type { Prompt } from "../refusals/plain-forms.ts";
 import type { Conclusion, Refused } from "../refusals/search.ts";
 import { blankResponse } from "../response.ts";
@@ -74,7 +74,6 @@ export function concludeSummary(draft: Draft, model: Model, conclusion: Conclusi
 function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: number): boolean {
   const { meta, state } = draft.operation;
   const context = draft.contextFor(model);
-  const tokens = tokensOf(context.capture()());
   const room = { contextWindow: window, maxBytes: historyLimit(meta.settings.limits), scale: 1 };
   const plan = (reason: "threshold" | "overflow") =>
     planCompaction(
@@ -84,10 +83,12 @@ function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: nu
       meta.settings.compaction,
       room,
     );
-  // The newest message is kept as it is if anything else can go. No summary can stand in for a prompt's image or file.
-  let keepFrom = plan("threshold");
-  const hasAttachment = attachmentsOf("", prompt.messages, []).some(({ at }) => own.includes(at));
-  if (keepFrom === undefined && !hasAttachment && tokens > LEAST_WINDOW) keepFrom = plan("overflow");
+  // At first the newest message is kept whatever its size. No summary can stand in for a prompt's image or file.
+  const { shrinks = 0 } = state.turn;
+  const hasAttachment = own.some((at) => hasMedia(prompt.messages[at] as Message));
+  let keepFrom = shrinks === 0 || hasAttachment ? plan("threshold") : undefined;
+  if (keepFrom === undefined && !hasAttachment && tokensOf(prompt.messages) > LEAST_WINDOW)
+    keepFrom = plan("overflow");
   if (keepFrom === undefined) return false;
   const goal = {
     kind: "compaction",
@@ -95,7 +96,7 @@ function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: nu
     keepFrom,
     tokensBefore: context.size().tokens,
   } as const;
-  draft.amend({ turn: { ...state.turn, shrunkFrom: tokens } });
+  draft.amend({ turn: { ...state.turn, shrinks: shrinks + 1 } });
   startCompaction(draft, goal, Math.min(Math.max(window, LEAST_FIRST_WINDOW), model.contextWindow));
   return true;
 }

@@ -4,7 +4,7 @@
 // Why it is safe: each of those requests has an intent and an outcome as any other has, and only a clear yes or no is
 // recorded. So an outage, a crash or an abort is dealt with as always, and the same question is then put again. Nothing is
 // stored on the branch meanwhile. A change is kept only in the entry of a response that was given with it, or of a failure
-// that it explains. The search is finite, and a turn compacts again only if that has made its history smaller.
+// that it explains. The search is finite, and a turn compacts only a few times.
 //
 // A server error is a no only if it comes both before and after a tiny request that is answered. Otherwise a provider that
 // went down in the middle of a search would seem to refuse everything.

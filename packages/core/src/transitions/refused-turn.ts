@@ -21,6 +21,9 @@ export interface Asked {
 /** A history that overflows after its compaction is worth a search only if it has more tokens than this. */
 const LITTLE_TOKENS = 1000;
 
+/** How often one turn compacts for refusals. A summary can be too long itself, so once is not always enough. */
+const MAX_SHRINKS = 3;
+
 /** Why a recovery would begin with this outcome of a turn's request, if one would. */
 export function recoveryCause(
   draft: Draft,
@@ -59,7 +62,6 @@ export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused
   // Hooks can rewrite messages and add some, so the run's own are told by how many unanswered ones come before them.
   const earlier = unanswered(context.capture()()).length - Math.max(countOwn(draft), 1);
   const open = unanswered(prompt.messages);
-  const { shrunkFrom = Number.POSITIVE_INFINITY } = state.turn;
   return {
     model: name,
     prompt,
@@ -69,7 +71,7 @@ export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused
     canShrink:
       meta.settings.compaction.enabled &&
       !isFallback(draft, model) &&
-      tokensOf(context.capture()()) < shrunkFrom * 0.9,
+      (state.turn.shrinks ?? 0) < MAX_SHRINKS,
   };
 }
 

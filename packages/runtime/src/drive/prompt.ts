@@ -98,6 +98,8 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     name: "request",
     intends: true,
     plan(tx) {
+      // The model went away meanwhile and the lane was given another, so the drive prepares again.
+      if (tx.operation.state.capture.model !== capture.model) return;
       const intent = intendRequest(tx, model, trial, prompt.omitted);
       tx.onCommit(() => {
         drive.request = { purpose: "turn", intent, asked, options, call };

@@ -123,7 +123,7 @@ export async function requestSummary(
     name: "request",
     intends: true,
     plan(tx) {
-      intent = intendSummary(tx, model, trial);
+      if (tx.operation.state.capture.model === capture.model) intent = intendSummary(tx, model, trial);
     },
   });
   if (!intent) return;

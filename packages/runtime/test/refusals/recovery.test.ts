@@ -225,6 +225,12 @@ describe("size", () => {
     expect([answer.split(", ").length, lines(last.messages).at(-1), adapted]).toEqual([20, "user: Go", []]);
   });
 
+  test("has the newest results summarised too if they are too large by themselves", async () => {
+    const { ask } = await picky(tooLong, { tools: [tool("look", () => "word ".repeat(2000))] });
+    await ask("Hello");
+    expect((await ask("Look")).answer).toBe("Fine");
+  });
+
   test("fails the run if compaction is off", async () => {
     const { ask, harness } = await picky(tooLong, { compaction: { enabled: false } });
     await fill(harness);
