@@ -24,6 +24,7 @@ export * from "../observe/snapshot.ts";
 export * from "../refusals/changes.ts";
 export * from "../refusals/search.ts";
 export * from "../refusals/summary.ts";
+export * from "../refusals/trials.ts";
 export * from "../response.ts";
 export * from "../restore.ts";
 export * from "../set-aside.ts";

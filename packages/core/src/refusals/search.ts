@@ -5,55 +5,14 @@
 //
 // A request that is refused is free, and one that is taken is billed. So the questions are put by probes, which have short
 // texts and a small output limit. The whole request is made only with changes that a probe has passed, or that cannot be
-// fewer, and its answer is the turn's. No guess is kept on the search's word alone: see `transitions/recovery.ts`.
-import {
-  frozen,
-  type HistoryChange,
-  type InputContent,
-  type Message,
-  type PlainForm,
-} from "@keelson/session";
-import { clipText, tokensOf } from "../context/size.ts";
-import type { StreamOptions } from "../models.ts";
+// fewer, and its answer is the turn's.
+import type { HistoryChange, InputContent, Message } from "@keelson/session";
+import { tokensOf } from "../context/size.ts";
 import type { Recovery } from "../state/operation.ts";
-import {
-  adapt,
-  attachmentsOf,
-  type FormChange,
-  holds,
-  isAnswerOf,
-  isForm,
-  type Omission,
-  omissionOf,
-  omit,
-  wordsOf,
-} from "./changes.ts";
-import { type Prompt, positionsFor, text, userMessage } from "./plain-forms.ts";
-
-/** The request that was refused. */
-export interface Refused {
-  /** As `provider/id`. */
-  readonly model: string;
-  /** Before any change. */
-  readonly prompt: Prompt;
-  /** The changes that it already had. */
-  readonly changes: readonly HistoryChange[];
-  /** The positions of the messages that the run was asked to answer. It must not go on without any part of them. */
-  readonly own: readonly number[];
-  /** The forms that may help, the one that loses least first. */
-  readonly forms: readonly PlainForm[];
-  /** Whether the caller can make the history smaller. */
-  readonly canShrink: boolean;
-}
-
-/** One request of a search. */
-export interface Trial {
-  /** A `tiny` one has the turn's options, and a `probe` a small output limit. The answers to both are thrown away. */
-  readonly kind: "tiny" | "probe" | "whole";
-  /** For a whole request: the changes to keep if it is answered. */
-  readonly changes?: readonly HistoryChange[];
-  prompt(): Prompt;
-}
+import { blockedIn, candidates, guesses, noSystemRole } from "./candidates.ts";
+import { adapt, attachmentsOf, isForm, type Omission, omissionOf, omit, wordsOf } from "./changes.ts";
+import { type Prompt, text } from "./plain-forms.ts";
+import { clipped, type Refused, type Trial, tiny, whole } from "./trials.ts";
 
 /** How a search ends if no whole request was answered. */
 export type Conclusion =
@@ -72,30 +31,11 @@ interface Piece {
   readonly words: string;
 }
 
-/** Every form, the one that loses least first. */
-export const FORMS: readonly PlainForm[] = [
-  "plain_text",
-  "plain_call_ids",
-  "alternating_roles",
-  "answer_after_results",
-  "no_system_role",
-  "one_call_a_turn",
-  "no_thinking",
-  "calls_as_text",
-];
-
-/** How much of each text a probe keeps. */
-const PROBE_CHARS = 200;
 /** Pieces overlap, so that no word that a provider refuses is split between two. */
 const PIECE_CHARS = 1000;
 const OVERLAP_CHARS = 100;
 /** The probes that may go on bringing back changes of one sort. That is enough to try each of 20 by itself. */
 const MAX_RESTORES = 40;
-
-/** The least output limit that OpenAI takes. */
-const PROBE_TOKENS = 16;
-
-const TINY = "Reply with the word OK.";
 
 /** What a recovery does next. */
 export function nextMove(refused: Refused, { cause, taken, doubt }: Recovery): Trial | Conclusion {
@@ -105,22 +45,6 @@ export function nextMove(refused: Refused, { cause, taken, doubt }: Recovery): T
   let move = asking.next();
   for (const answer of taken) if (!move.done) move = asking.next(answer);
   return move.value;
-}
-
-/** The options of a request, if it is this one of a search. */
-export function trialOptions(trial: Trial | undefined, options: StreamOptions): StreamOptions {
-  if (!trial || trial.kind === "whole") return options;
-  const maxTokens = trial.kind === "probe" ? PROBE_TOKENS : options.maxTokens;
-  return frozen({ ...options, maxTokens, deferred: undefined });
-}
-
-/** What a content filter has blocked, if it is the news of this request: the prompt, or else the latest results. */
-export function blockedIn({ model, prompt: { messages }, own }: Refused): Omission[] {
-  if (own.length > 0) return own.map((at) => omissionOf(model, "prompt", messages[at] as Message, at));
-  const from = lastResponseAt(messages) + 1;
-  return messages.flatMap((message, at) =>
-    at >= from && message.role === "toolResult" ? omissionOf(model, "message", message, at) : [],
-  );
 }
 
 function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion> {
@@ -160,49 +84,6 @@ function* searchFiltered(refused: Refused): Asking<Conclusion> {
   culprits.push(...(yield* refusedAttachments(refused, [], isEarlier)));
   if (culprits.length > 0) yield whole(refused, culprits);
   return { kind: "refused", changes: blocked };
-}
-
-/** What has helped before, for the messages that have come since. It spares most turns the search. */
-function guesses(refused: Refused): HistoryChange[][] {
-  const { model, prompt, changes } = refused;
-  const answered = Math.max(lastResponseAt(prompt.messages), 0);
-  const forms = refused.forms.flatMap((kind): FormChange | [] => {
-    const since = changes.filter(isForm).findLast((change) => change.kind === kind)?.upTo;
-    const open = since === undefined ? [] : openTo(kind, prompt, changes).filter((at) => at >= since);
-    if (!open.some((at) => at >= answered)) return [];
-    // A provider that has taken nothing without this form since it last needed it will need it for each turn.
-    const upTo = open.some((at) => at < answered) ? prompt.messages.length : undefined;
-    return { model, kind, from: answered, upTo };
-  });
-  const guessed: HistoryChange[][] = [forms];
-  if (changes.some((change) => "block" in change)) {
-    const others = othersAttachments(refused, []);
-    const older = others.filter(({ at }) => at < answered);
-    const added = attachmentsOf(refused.model, prompt.messages, changes).length - older.length;
-    // It takes only so many, or else none.
-    for (const some of [older.slice(0, added), others.slice(older.length)])
-      if (some.length > 0) guessed.push([...forms, ...some]);
-  }
-  return guessed.filter((guess) => guess.length > 0);
-}
-
-/** The changes that would alter the request, the one that loses least first. */
-function candidates(refused: Refused, found: readonly HistoryChange[]): HistoryChange[] {
-  const { model, prompt } = refused;
-  // What the model has answered before is changed last, so that a request extends the one before if it can.
-  const answered = lastResponseAt(prompt.messages);
-  const news = isAnswerOf(model, prompt.messages[answered]) ? answered : 0;
-  const later: FormChange[] = [];
-  const earlier: FormChange[] = [];
-  for (const kind of refused.forms) {
-    const open = openTo(kind, prompt, [...refused.changes, ...found]);
-    if (open.some((at) => at >= news)) later.push({ model, kind, from: news, upTo: prompt.messages.length });
-    if (open.some((at) => at < news)) earlier.push({ model, kind, from: 0, upTo: news });
-  }
-  const forms = [...later, ...earlier].map((form) =>
-    form.kind === "no_system_role" ? noSystemRole(refused) : form,
-  );
-  return [...forms, ...othersAttachments(refused, found)];
 }
 
 /** Makes the whole request with the fewest of `offered` that a probe passes with, if any do. */
@@ -245,9 +126,9 @@ function* fewest<Change extends HistoryChange>(
   if (yield* isTaken([])) return [];
   if (offered.length === 0 || !(yield* isTaken(offered))) return undefined;
   let needed = [...offered];
-  // Once half of a refused part has come back, the rest would only ask the same again.
   const positions = new Map(offered.map((change, index) => [change, index]));
   const nameOf = (changes: readonly Change[]) => changes.map((change) => positions.get(change)).join();
+  // Once half of a refused part has come back, the other half would only ask the same again.
   const refused = new Set([nameOf([])]);
   for (const areForms of [false, true]) {
     const parts = [offered.filter((change) => isForm(change) === areForms)];
@@ -308,60 +189,6 @@ function piecesOf({ prompt: { messages }, changes }: Refused): Piece[] {
       pieces.push({ at, words: all.slice(from, from + PIECE_CHARS + OVERLAP_CHARS).toWellFormed() });
     return pieces;
   });
-}
-
-/** The request itself, with more changes than it had. */
-export function whole({ prompt, changes: kept }: Refused, changes: readonly HistoryChange[]): Trial {
-  return { kind: "whole", changes, prompt: () => adapt(prompt, [...kept, ...changes]) };
-}
-
-/** One user message, which ends with a question that is quickly answered. */
-function tiny(
-  { prompt: { systemPrompt }, changes }: Refused,
-  kind: Trial["kind"],
-  blocks: readonly InputContent[],
-  found: readonly HistoryChange[],
-): Trial {
-  const forms = [...changes, ...found].filter(({ kind }) => kind === "no_system_role");
-  const messages = [userMessage([...blocks, text(TINY)], 0)];
-  return { kind, prompt: () => adapt(frozen({ systemPrompt, messages }), forms) };
-}
-
-/** The same roles, calls, images and signed blocks, with little text. */
-function clipped({ systemPrompt, messages }: Prompt): Prompt {
-  const clip = (words: string) => clipText(words.trim(), PROBE_CHARS);
-  const shorter = (block: Exclude<Message["content"], string>[number]) => {
-    if (block.type === "text" && block.text.length > PROBE_CHARS) return { ...block, text: clip(block.text) };
-    const isLong = block.type === "toolCall" && JSON.stringify(block.arguments).length > PIECE_CHARS;
-    return isLong ? { ...block, arguments: {} } : block;
-  };
-  const short = messages.map(({ content, ...rest }) => ({
-    ...rest,
-    content: typeof content === "string" ? clip(content) : content.map(shorter),
-  }));
-  return { systemPrompt, messages: frozen(short as Message[]) };
-}
-
-/** The positions of the messages that a form would change, and has not yet. */
-function openTo(form: PlainForm, prompt: Prompt, changes: readonly HistoryChange[]): number[] {
-  const forms = changes.filter(isForm);
-  return positionsFor(form, prompt).filter((at) => !holds(forms, form, at));
-}
-
-function othersAttachments(
-  { model, prompt, changes, own }: Refused,
-  found: readonly HistoryChange[],
-): Omission[] {
-  return attachmentsOf(model, prompt.messages, [...changes, ...found]).filter(({ at }) => !own.includes(at));
-}
-
-/** The system prompt belongs to no message, so this form holds for all. */
-function noSystemRole({ model }: Refused): FormChange {
-  return { model, kind: "no_system_role", from: 0 };
-}
-
-function lastResponseAt(messages: readonly Message[]): number {
-  return messages.findLastIndex(({ role }) => role === "assistant");
 }
 
 function halves<Item>(items: readonly Item[]): Item[][] {

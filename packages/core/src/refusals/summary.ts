@@ -3,7 +3,7 @@
 import { type HistoryChange, type Message, messageText } from "@keelson/session";
 import { omit } from "./changes.ts";
 import { type Prompt, text, userMessage } from "./plain-forms.ts";
-import type { Refused, Trial } from "./search.ts";
+import type { Refused, Trial } from "./trials.ts";
 
 /** The messages of a record, without those that the model's turns do not show it either. */
 export function summarisable(

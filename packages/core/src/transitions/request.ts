@@ -2,7 +2,7 @@
 import { write } from "@keelson/session";
 import { applyFrames } from "../frames.ts";
 import { type Model, modelIdentity } from "../models.ts";
-import type { Trial } from "../refusals/search.ts";
+import type { Trial } from "../refusals/trials.ts";
 import { blankResponse } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { RequestIntent } from "../state/operation.ts";
