@@ -22,7 +22,6 @@ const MESSAGE_CHARS = 1_000_000;
 export interface SummaryPrompt {
   readonly systemPrompt: string;
   readonly text: string;
-  readonly maxTokens: number;
   /** How many characters of the record the answer will cover, unless that is all of it. */
   readonly stopsAt: number | undefined;
 }
@@ -38,7 +37,7 @@ export function summaryPrompt(
   reserveTokens: number,
   scale: number,
 ): SummaryPrompt {
-  const window = model.contextWindow / scale;
+  const window = windowFor(model, task) / scale;
   const notes = clipToTokens(task.partial?.summary ?? source.previousSummary, window / 2);
   const room = Math.max(window / 2 - textTokens(notes), window / 8) / 2 ** (task.halvings ?? 0);
 
@@ -49,9 +48,7 @@ export function summaryPrompt(
   // A paragraph's end is the better place to stop, unless that wastes half the room.
   const paragraphEnd = rest.lastIndexOf("\n\n", limit - 2) + 2;
   const end = limit < rest.length && paragraphEnd > limit / 2 ? paragraphEnd : limit;
-  const maxTokens = Math.floor(
-    Math.min(Math.max(reserveTokens, 1024), model.contextWindow / 4, model.maxTokens),
-  );
+  const maxTokens = summaryLimit(model, task, reserveTokens);
 
   const parts = [
     notes && `<earlier_notes>\n${notes}\n</earlier_notes>`,
@@ -63,9 +60,17 @@ export function summaryPrompt(
   return {
     systemPrompt: SYSTEM_PROMPT,
     text: parts.filter(Boolean).join("\n\n").toWellFormed(),
-    maxTokens,
     stopsAt: end < rest.length ? start + end : undefined,
   };
+}
+
+/** The output limit of a request for a summary. */
+export function summaryLimit(model: Model, task: SummaryTask, reserveTokens: number): number {
+  return Math.floor(Math.min(Math.max(reserveTokens, 1024), windowFor(model, task) / 4, model.maxTokens));
+}
+
+function windowFor({ contextWindow }: Model, { window = contextWindow }: SummaryTask): number {
+  return Math.min(window, contextWindow);
 }
 
 /**

@@ -1,6 +1,6 @@
 // The request for a summary is one long text. To a search it is a history with a message for each paragraph, so a
 // paragraph that the provider refuses can be left out as a message is.
-import { type HistoryChange, type Message, messageText } from "@keelson/session";
+import { frozen, type HistoryChange, type Message, messageText } from "@keelson/session";
 import { omit } from "./changes.ts";
 import { type Prompt, text, userMessage } from "./plain-forms.ts";
 import type { Refused, Trial } from "./trials.ts";
@@ -36,7 +36,10 @@ export function refusedSummary(
 export function summaryTrial(trial: Trial): Trial {
   const prompt = (): Prompt => {
     const { systemPrompt, messages } = trial.prompt();
-    return { systemPrompt, messages: [userMessage([text(messages.map(messageText).join("\n\n"))], 0)] };
+    return frozen({
+      systemPrompt,
+      messages: [userMessage([text(messages.map(messageText).join("\n\n"))], 0)],
+    });
   };
   return { ...trial, kind: trial.kind === "tiny" ? "probe" : trial.kind, prompt };
 }

@@ -2,26 +2,86 @@ import {
   addresses,
   type Draft,
   type FailedAttempt,
+  failRequest,
+  failSummary,
+  fitOutput,
   giveUpTime,
+  type InputSize,
   type Model,
+  type ModelRequest,
   type ModelResponse,
   modelIdentity,
   type Setbacks,
   type StreamOptions,
   setbacksOf,
+  type Trial,
+  trialOptions,
 } from "@keelson/core/internal";
-import { write } from "@keelson/session";
+import { type Message, write } from "@keelson/session";
 import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { type Choice, credentialOf } from "./fallback.ts";
 import { ProviderHealth } from "./provider-health.ts";
+import { attemptOptions } from "./request.ts";
 import type { Preparation, Step } from "./step.ts";
 
 /** These say that the server is no model's, which waiting does not change. */
 const NOT_IMPLEMENTED = [501, 505];
 
-/** One attempt at a turn's or a summary's request, as a part of an outage: whether it is made, and what it shows. */
-export class Attempt {
+/** What a turn or a summary has to ask. */
+interface Question extends Pick<ModelRequest, "purpose" | "systemPrompt" | "tools" | "thinkingLevel"> {
+  readonly messages: () => readonly Message[];
+  readonly size: InputSize;
+}
+
+/** A request that only lacks its intent. */
+interface ReadyCall {
+  readonly options: StreamOptions;
+  readonly call: PortCall;
+}
+
+/**
+ * From a `ready` state: the call that puts a question to the chosen model, or else the step that stands in for it.
+ * @param trial What a recovery asks in place of the question's own prompt.
+ */
+export function* prepareAttempt(
+  drive: Drive,
+  draft: Draft,
+  choice: Choice,
+  question: Question,
+  trial: Trial | undefined,
+): Preparation<ReadyCall | Step> {
+  const { shared } = drive;
+  const { models } = shared.config;
+  const { model } = choice;
+  const changed = trial?.prompt();
+  const options = trialOptions(trial, choice.options ?? (yield* attemptOptions(drive, draft, model)));
+  const attempt = new Attempt(drive, draft, choice, options);
+  const held = yield* attempt.holdBack(question.purpose === "turn" ? failRequest : failSummary);
+  if (held) return held;
+
+  const call = attempt.watch((signal, onFrame, context, callbacks) => {
+    const request: ModelRequest = {
+      purpose: question.purpose,
+      sessionId: shared.sessionKey,
+      ...fitOutput({ model, options }, question.size),
+      systemPrompt: (changed ?? question).systemPrompt,
+      get messages() {
+        return changed?.messages ?? question.messages();
+      },
+      ...(trial && trial.kind !== "whole" && { probe: true }),
+      tools: question.tools,
+      thinkingLevel: question.thinkingLevel,
+      signal,
+      ...callbacks,
+    };
+    return models.stream(request, onFrame, context);
+  });
+  return { options, call };
+}
+
+/** One request as a part of an outage: whether it is made, and what it shows. */
+class Attempt {
   readonly #drive: Drive;
   readonly #model: Model;
   readonly #known: FailedAttempt | undefined;

@@ -16,7 +16,7 @@ import {
 import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive } from "./drive.ts";
 import { ProviderHealth } from "./provider-health.ts";
-import { type Purpose, requestOptions } from "./request.ts";
+import { attemptOptions } from "./request.ts";
 import type { Preparation } from "./step.ts";
 
 /** The model for a request. */
@@ -24,10 +24,12 @@ export interface Choice {
   readonly model: Model;
   /** How it has just failed another request, if asking it again so soon is of no use. */
   readonly known?: FailedAttempt;
+  /** Its options, if the choice needed them. `before_request` has then seen this request, and is not run again. */
+  readonly options?: StreamOptions;
 }
 
 /** @param draft Stands in a `ready` state, whose model the drive has just found registered. */
-export function* chooseModel(drive: Drive, draft: Draft, purpose: Purpose): Preparation<Choice> {
+export function* chooseModel(drive: Drive, draft: Draft): Preparation<Choice> {
   const { shared, effects } = drive;
   const { capture, turn } = draft.operation.state;
   const first = shared.findModel(capture.model) as Model;
@@ -43,19 +45,19 @@ export function* chooseModel(drive: Drive, draft: Draft, purpose: Purpose): Prep
     const cooldowns = cooldownsOf(drive, model);
     if (cooldowns.isEmpty()) return { model };
     // A hook can give each tenant a key of its own.
-    const options = yield* requestOptions(drive, model, purpose, capture.streamOptions);
+    const options = yield* attemptOptions(drive, draft, model);
     const credential = yield* effects.call(() => credentialOf(drive, model, options));
     const known = cooldowns.visit(credential, shared.session.id);
-    if (!known) return { model };
-    cooling.push({ model, known });
+    if (!known) return { model, options };
+    cooling.push({ model, known, options });
   }
 
   const now = shared.clock.now();
   const mayBeBack = cooling.find(({ known }) => known.retryable && retryAfterAt(known, now) <= now);
-  if (mayBeBack) return { model: mayBeBack.model };
+  if (mayBeBack) return { ...mayBeBack, known: undefined };
   // A run that would end for want of quota finds that out for itself. If no model is left, a deploy has taken it away.
   const worthWaiting = cooling.find(({ known }) => known.outage || (known.outOfQuota && hasHope(draft)));
-  return worthWaiting ?? { model: cooling[0]?.model ?? first };
+  return worthWaiting ?? { model: first, ...cooling[0], known: undefined };
 }
 
 /** Starts or ends a model's cool-down by its response. The run does not wait for that, since nothing depends on it. */

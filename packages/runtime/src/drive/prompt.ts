@@ -4,30 +4,25 @@ import {
   contextOf,
   type Draft,
   endOperation,
-  failRequest,
   fitFallback,
-  fitOutput,
   type InputSize,
   intendRequest,
   isFallback,
   type Model,
-  type ModelRequest,
   nextTrial,
   preambleTokens,
   refusedTurn,
   type ToolDeclaration,
-  trialOptions,
 } from "@keelson/core/internal";
 import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
 import { HookFailed } from "../errors.ts";
 import type { HookMap } from "../hooks.ts";
-import { Attempt } from "./attempt.ts";
+import { prepareAttempt } from "./attempt.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { chooseModel } from "./fallback.ts";
 import { outputInstruction } from "./output.ts";
-import { requestOptions } from "./request.ts";
 import { runHook } from "./run-hook.ts";
 import type { Preparation, Step } from "./step.ts";
 
@@ -44,10 +39,8 @@ type Transformable = HookMap["transform_context"]["event"];
 
 /** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
 export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
-  const { shared } = drive;
-  const { models } = shared.config;
   const { capture } = draft.operation.state;
-  const choice = yield* chooseModel(drive, draft, "turn");
+  const choice = yield* chooseModel(drive, draft);
   const { model } = choice;
   // The drive has just found it registered.
   const agent = drive.lane.agent as Agent;
@@ -70,29 +63,9 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   );
   if (trial && !("prompt" in trial))
     return { name: "conclude", plan: (tx) => concludeTurn(tx, model, unchanged(), trial) };
-  const changed = trial?.prompt();
-  const options = trialOptions(trial, yield* requestOptions(drive, model, "turn", capture.streamOptions));
-  const attempt = new Attempt(drive, draft, choice, options);
-  const held = yield* attempt.holdBack(failRequest);
-  if (held) return held;
-
-  const call = attempt.watch((signal, onFrame, context, callbacks) => {
-    const request: ModelRequest = {
-      purpose: "turn",
-      sessionId: shared.sessionKey,
-      ...fitOutput({ model, options }, prompt.size),
-      systemPrompt: (changed ?? prompt).systemPrompt,
-      get messages() {
-        return changed?.messages ?? prompt.messages();
-      },
-      ...(trial && trial.kind !== "whole" && { probe: true }),
-      tools,
-      thinkingLevel: capture.thinkingLevel,
-      signal,
-      ...callbacks,
-    };
-    return models.stream(request, onFrame, context);
-  });
+  const question = { ...prompt, purpose: "turn", tools, thinkingLevel: capture.thinkingLevel } as const;
+  const ready = yield* prepareAttempt(drive, draft, choice, question, trial);
+  if ("plan" in ready) return ready;
   const asked = { model, toolNames: tools.map(({ name }) => name), prompt: unchanged };
   return {
     name: "request",
@@ -102,7 +75,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
       if (tx.operation.state.capture.model !== capture.model) return;
       const intent = intendRequest(tx, model, trial, prompt.omitted);
       tx.onCommit(() => {
-        drive.request = { purpose: "turn", intent, asked, options, call };
+        drive.request = { purpose: "turn", intent, asked, ...ready };
       });
     },
   };

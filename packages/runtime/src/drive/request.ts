@@ -1,8 +1,12 @@
 import {
   type CapturedStreamOptions,
+  type Draft,
   type Model,
+  type ModelRequest,
   modelIdentity,
   type StreamOptions,
+  type SummaryTask,
+  summaryLimit,
 } from "@keelson/core/internal";
 import { frozen, InvalidInput, type ModelIdentity, toJson } from "@keelson/session";
 import { checkStreamOptions } from "../config/policies.ts";
@@ -13,6 +17,21 @@ import type { Preparation } from "./step.ts";
 
 /** What a request is for. */
 export type Purpose = HookMap["before_request"]["event"]["purpose"];
+
+/** What the request for a summary is for. */
+export function purposeOf({ goal }: SummaryTask): ModelRequest["purpose"] {
+  return goal.kind === "compaction" ? "compaction" : "branch_summary";
+}
+
+/** The options with which an operation in a `ready` state would ask a model. */
+export function attemptOptions(drive: Drive, draft: Draft, model: Model): Preparation<StreamOptions> {
+  const { state, meta } = draft.operation;
+  const { streamOptions } = state.capture;
+  if (!("task" in state)) return requestOptions(drive, model, "turn", streamOptions);
+  const maxTokens = summaryLimit(model, state.task, meta.settings.compaction.reserveTokens);
+  const own = { ...streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
+  return requestOptions(drive, model, purposeOf(state.task), own);
+}
 
 /** A request's options: those that were captured, those that are only ever live, then `before_request`. */
 export function* requestOptions(

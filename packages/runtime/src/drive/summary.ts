@@ -4,11 +4,8 @@ import {
   concludeSummary,
   decideSummary,
   dropSummary,
-  failSummary,
-  fitOutput,
   intendSummary,
   type Model,
-  type ModelRequest,
   modelIdentity,
   modelName,
   nextTrial,
@@ -26,16 +23,15 @@ import {
   summarySource,
   summaryTrial,
   textTokens,
-  trialOptions,
 } from "@keelson/core/internal";
 import { type Entry, errorMessage, frozen, InvalidInput, type Message, optionalText } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
-import { Attempt, rememberAddress } from "./attempt.ts";
+import { prepareAttempt, rememberAddress } from "./attempt.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { chooseModel, noteResponse } from "./fallback.ts";
 import { transformContext } from "./prompt.ts";
-import { requestOptions } from "./request.ts";
+import { purposeOf } from "./request.ts";
 import { runHook } from "./run-hook.ts";
 import { effect, type Preparation, type Step, withEffects } from "./step.ts";
 import { streamResponse } from "./stream.ts";
@@ -76,11 +72,9 @@ export async function requestSummary(
   drive: Drive,
   { task, capture }: OperationState<"summary.ready">,
 ): Promise<void> {
-  const { shared } = drive;
-  const { models } = shared.config;
   const source = readSource(drive, task);
   if ("plan" in source) return drive.take(source);
-  const purpose = task.goal.kind === "compaction" ? "compaction" : "branch_summary";
+  const purpose = purposeOf(task);
   let messages: readonly Message[];
   try {
     // What an application keeps from the provider in a turn must not reach it in a summary.
@@ -91,7 +85,7 @@ export async function requestSummary(
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return drive.take(failed("toProviderMessages", error));
   }
-  const choice = await withEffects(chooseModel(drive, drive.lane.draft(), purpose));
+  const choice = await withEffects(chooseModel(drive, drive.lane.draft()));
   const { model } = choice;
   const scale = scaleOf(drive, model);
   const { reserveTokens } = drive.operation.meta.settings.compaction;
@@ -99,23 +93,30 @@ export async function requestSummary(
   const asked = summaryPrompt(
     { ...source, messages: summarisable(messages, changes) },
     task,
-    { ...model, contextWindow: Math.min(task.window ?? model.contextWindow, model.contextWindow) },
+    model,
     reserveTokens,
     scale,
   );
   const tokens = textTokens(asked.systemPrompt + asked.text) * scale;
-  const { maxTokens, stopsAt } = asked;
   const refused = () => refusedSummary(modelName(modelIdentity(model)), asked, changes);
   const move = nextTrial(drive.lane.draft(), model, changes, refused);
   if (move && !("prompt" in move))
     return drive.take({ name: "conclude", plan: (tx) => concludeSummary(tx, model, move) });
   const trial = move && summaryTrial(move);
-  const changed = trial?.prompt();
-  const own = { ...capture.streamOptions, maxTokens, cacheRetention: "none", deferred: undefined } as const;
-  const options = trialOptions(trial, await withEffects(requestOptions(drive, model, purpose, own)));
-  const attempt = new Attempt(drive, drive.lane.draft(), choice, options);
-  const held = await withEffects(attempt.holdBack(failSummary));
-  if (held) return drive.take(held);
+  const draft = drive.lane.draft();
+  const record = frozen<Message[]>([
+    { role: "user", content: [{ type: "text", text: asked.text }], timestamp: draft.now },
+  ]);
+  const question = {
+    purpose,
+    systemPrompt: asked.systemPrompt,
+    messages: () => record,
+    size: { tokens, estimated: tokens },
+    tools: [],
+    thinkingLevel: "off",
+  } as const;
+  const ready = await withEffects(prepareAttempt(drive, draft, choice, question, trial));
+  if ("plan" in ready) return drive.take(ready);
   const material = await materialOf(drive, task, source);
 
   let intent: RequestIntent | undefined;
@@ -128,31 +129,11 @@ export async function requestSummary(
   });
   if (!intent) return;
 
-  const blank = blankResponse(intent);
-  const call = attempt.watch((signal, onFrame, context, callbacks) => {
-    const request: ModelRequest = {
-      purpose,
-      sessionId: shared.sessionKey,
-      ...fitOutput({ model, options }, { tokens, estimated: tokens }),
-      systemPrompt: (changed ?? asked).systemPrompt,
-      messages: frozen(
-        changed?.messages ?? [
-          { role: "user", content: [{ type: "text", text: asked.text }], timestamp: blank.timestamp },
-        ],
-      ),
-      ...(trial && trial.kind !== "whole" && { probe: true }),
-      tools: [],
-      thinkingLevel: "off",
-      signal,
-      ...callbacks,
-    };
-    return models.stream(request, onFrame, context);
-  });
-  const response = await streamResponse(drive, purpose, blank, call);
-  noteResponse(drive, model, options, response);
+  const response = await streamResponse(drive, purpose, blankResponse(intent), ready.call);
+  noteResponse(drive, model, ready.options, response);
   await drive.settle("settle", (tx) => {
     rememberAddress(tx, drive, model);
-    settleSummary(tx, response, stopsAt, material);
+    settleSummary(tx, response, asked.stopsAt, material);
   });
 }
 

@@ -232,6 +232,20 @@ describe("the cool-down", () => {
     expect(await step()).toEqual(["completed"]);
   });
 
+  test("has `before_request` see each request once", async () => {
+    const w = world();
+    const { harness, models } = await w.open(port({ a: BUSY }), { fallback: [B] });
+    let count = 0;
+    harness.hooks.on("before_request", () => ({ streamOptions: { headers: { count: `${++count}` } } }));
+    await harness.prompt(GO);
+    await w.clock.advance(MINUTE);
+    await harness.prompt("Again");
+    await w.clock.advance(MINUTE);
+    await harness.compact();
+    expect(asked(models)).toBe("ababab");
+    expect(models.requests.map(({ options }) => options.headers.count).join("")).toBe("123456");
+  });
+
   test("belongs to one credential", async () => {
     const keyOf = ({ options }) => options.headers.key;
     const models = {
