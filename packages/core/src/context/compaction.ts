@@ -2,6 +2,7 @@ import { type Entry, jsonSize, type Message } from "@keelson/session";
 import type { ContextPosition, SummaryGoal } from "../state/operation.ts";
 import type { CompactionSettings } from "../state/settings.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse } from "./entry-messages.ts";
+import { hasFile } from "./files.ts";
 import { hasMedia, messageTokens, withoutMedia } from "./size.ts";
 
 /** What a summary replaces, and what it leaves. */
@@ -75,6 +76,10 @@ export function planCompaction(
     const newest = items.findLastIndex(({ message }) => message.role !== "toolResult");
     if (items[newest]?.message.role === "user" || jsonSize(items.slice(newest)) <= maxBytes)
       cut = Math.min(cut, newest);
+    // No summary can stand in for a file that the model has yet to see.
+    const answered = items.findLastIndex(({ message }) => message.role !== "user");
+    const unseen = items.findIndex(({ message }, at) => at > answered && hasFile(message));
+    if (unseen >= 0 && jsonSize(items.slice(unseen)) <= maxBytes / 2) cut = Math.min(cut, unseen);
     return cut > 0 || sheds ? positionAt(Math.max(cut, 0)) : undefined;
   }
   if (cut > 0) return positionAt(cut);

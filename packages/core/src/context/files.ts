@@ -10,6 +10,11 @@ export function fileLabel({ filename, mimeType }: FileContent): string {
   return filename ? `${JSON.stringify(plain(filename))} (${plain(mimeType)})` : `of type ${plain(mimeType)}`;
 }
 
+/** Whether a message holds a file. */
+export function hasFile({ content }: Message): boolean {
+  return typeof content !== "string" && content.some(({ type }) => type === "file");
+}
+
 /** Why `model` cannot be given this content, if it cannot. */
 export function fileProblem(content: Message["content"], model: Model | undefined): string | undefined {
   if (!model || model.takesFiles || typeof content === "string") return undefined;

@@ -7,11 +7,19 @@ const MIN_SAMPLE_TOKENS = 200;
 /** No tokenizer is further from the estimate. A larger jump has another cause, such as new tools. */
 const MAX_SCALE = 3;
 
+/** The share by which an estimate is seldom too low. */
+const ERROR = 1 / 4;
+
 /** The size of a request's input. */
 export interface InputSize {
   readonly tokens: number;
-  /** How many of them are estimated, where the rest were counted by the provider. */
-  readonly estimated: number;
+  /** How many more it may well have. */
+  readonly doubt: number;
+}
+
+/** The size of an input of which no provider has counted anything. */
+export function estimatedSize(tokens: number): InputSize {
+  return { tokens, doubt: tokens * ERROR };
 }
 
 /** Follows the size of a growing context: what its model last reported, and an estimate of what came later. */
@@ -28,7 +36,7 @@ export class Meter {
    */
   get scale(): number {
     const { estimated, counted } = this.#sample;
-    return estimated === 0 ? 1 : Math.min(Math.max(counted / estimated, 1), MAX_SCALE);
+    return estimated === 0 ? 1 : Math.max(counted / estimated, 1);
   }
 
   /** Whether a provider has counted any of the context, and with it the system prompt and the tools. */
@@ -47,7 +55,7 @@ export class Meter {
     if (this.#isComparable && this.#later >= MIN_SAMPLE_TOKENS) {
       const estimated = this.#later - messageTokens(response);
       const counted = totalTokens - output - this.#reported;
-      if (estimated >= MIN_SAMPLE_TOKENS && counted > 0) {
+      if (estimated >= MIN_SAMPLE_TOKENS && counted > 0 && counted <= estimated * MAX_SCALE) {
         this.#sample.estimated += estimated;
         this.#sample.counted += counted;
       }
@@ -58,11 +66,11 @@ export class Meter {
   }
 
   /**
-   * @param preamble The estimate of the system prompt and the tools, which a report already covers.
+   * @param preamble The estimate of the system prompt and the tools, which a report covers unless they have changed.
    * @param pending The estimate of messages that are not added yet.
    */
   size(preamble: number, pending: number): InputSize {
     const estimated = Math.ceil((this.#later + pending + (this.hasReport ? 0 : preamble)) * this.scale);
-    return { tokens: this.#reported + estimated, estimated };
+    return { tokens: this.#reported + estimated, doubt: estimated * ERROR + (this.hasReport ? preamble : 0) };
   }
 }

@@ -16,18 +16,18 @@ const IMAGE_TOKENS = 1600;
 /** The bytes of a document say little of its pages, so a large one is not taken to fill the window. */
 const MAX_DOCUMENT_TOKENS = 20_000;
 
-/** Tools and results are asked about several times in each turn, and never change. */
+/** Tools and messages are asked about again in each turn, and never change. */
 const known = new WeakMap<ToolDeclaration | Message, number>();
 
 /** About how many tokens a message is. */
 export function messageTokens(message: Message): number {
   const { content } = message;
-  if (typeof content === "string") return textTokens(content);
   let tokens = known.get(message);
   if (tokens !== undefined) return tokens;
   tokens = 0;
-  for (const block of content) tokens += blockTokens(block);
-  if (message.role === "toolResult") known.set(message, tokens);
+  if (typeof content === "string") tokens = textTokens(content);
+  else for (const block of content) tokens += blockTokens(block);
+  known.set(message, tokens);
   return tokens;
 }
 
@@ -61,10 +61,14 @@ function blockTokens(block: Exclude<Message["content"], string>[number]): number
   }
 }
 
-function fileTokens({ data, mimeType }: FileContent): number {
-  const bytes = (data.length * 3) / 4;
-  if (/^text\/|json$|xml$/.test(mimeType)) return bytes / 3;
-  return Math.min(IMAGE_TOKENS + bytes / 30, MAX_DOCUMENT_TOKENS);
+function fileTokens(file: FileContent): number {
+  const bytes = (file.data.length * 3) / 4;
+  return isDocument(file) ? Math.min(IMAGE_TOKENS + bytes / 30, MAX_DOCUMENT_TOKENS) : bytes / 3;
+}
+
+/** Whether a block is a file of anything but text, whose size can only be guessed. */
+function isDocument(block: InputContent): boolean {
+  return block.type === "file" && !/^text\/|(json|xml|yaml)(;|$)/i.test(block.mimeType);
 }
 
 /** Cuts the middle out of text that is longer than `maxChars`, and says so in its place. */
@@ -110,7 +114,7 @@ function asText(block: InputContent): TextContent {
 
 /** Fits one batch's results into `maxTokens`. Short ones stay whole, and the long ones share what is left. */
 export function fitResults(results: ToolResultMessage[], maxTokens: number): ToolResultMessage[] {
-  const sizes = results.map(messageTokens);
+  const sizes = results.map(tokensToFit);
   let left = maxTokens;
   for (const [done, size] of sizes.toSorted((a, b) => a - b).entries()) {
     const share = left / (sizes.length - done);
@@ -120,18 +124,26 @@ export function fitResults(results: ToolResultMessage[], maxTokens: number): Too
   return results;
 }
 
+/** A document is never left out on a guess. If it is too large, the provider says so. */
+function tokensToFit(result: ToolResultMessage): number {
+  let tokens = messageTokens(result);
+  for (const block of result.content) if (isDocument(block)) tokens -= blockTokens(block);
+  return tokens;
+}
+
 function clipResult(result: ToolResultMessage, maxTokens: number): ToolResultMessage {
-  if (messageTokens(result) <= maxTokens) return result;
+  if (tokensToFit(result) <= maxTokens) return result;
   const kept: InputContent[] = [];
   const markers = new Set<string>();
   let left = maxTokens;
   for (const block of result.content) {
     if (block.type === "text") continue;
-    if (left - blockTokens(block) < maxTokens / 2) {
+    const tokens = isDocument(block) ? 0 : blockTokens(block);
+    if (left - tokens < maxTokens / 2) {
       markers.add(asText(block).text);
     } else {
       kept.push(block);
-      left -= blockTokens(block);
+      left -= tokens;
     }
   }
   const text = clipToTokens([messageText(result), ...markers].join("\n"), left);

@@ -101,6 +101,8 @@ export interface TurnMarks {
   readonly recovery?: Recovery;
   /** How often a recovery has had the history compacted. */
   readonly shrinks?: number;
+  /** The room for output that a model's own count has shown, after an estimate left it too little. */
+  readonly room?: { readonly model: string; readonly tokens: number };
 }
 
 /** What every state carries. */

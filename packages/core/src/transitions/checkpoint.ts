@@ -76,27 +76,40 @@ export function finishRun(draft: Draft, output: Result<JsonValue | undefined, st
 }
 
 /**
- * Enters `summary.deciding`, if a compaction is due and can gain something. Each reason gets one try between two
- * good responses, so none can loop.
+ * Enters `summary.deciding`, if a compaction is due.
  * @throws Whatever an entry projector throws.
  */
 export function compactIfDue(draft: Draft, reason: "threshold" | "overflow", model: Model): boolean {
+  const goal = dueCompaction(draft, reason, model, draft.lane.settings.preambleTokens);
+  if (goal) startCompaction(draft, goal);
+  return goal !== undefined;
+}
+
+/**
+ * The compaction that is due and can gain something, if one is. Each reason gets one try between two good responses, so
+ * none can loop.
+ * @param preamble The estimate of the system prompt and the tools.
+ * @throws Whatever an entry projector throws.
+ */
+export function dueCompaction(
+  draft: Draft,
+  reason: "threshold" | "overflow",
+  model: Model,
+  preamble: number,
+): (SummaryGoal & { kind: "compaction" }) | undefined {
   const { meta, state } = draft.operation;
   const settings = meta.settings.compaction;
   if (!settings.enabled || (reason === "overflow" ? state.turn.overflowed : state.turn.compacted))
-    return false;
-  const { projectors, preambleTokens } = draft.lane.settings;
+    return undefined;
   const context = draft.contextFor(model);
-  const tokensBefore = context.size(preambleTokens).tokens;
+  const tokensBefore = context.size(preamble).tokens;
   const maxBytes = historyLimit(meta.settings.limits);
   const isHeavy = draft.weight.bytes > maxBytes / 2;
   if (reason === "threshold" && !isHeavy && !overThreshold(tokensBefore, settings, model.contextWindow))
-    return false;
+    return undefined;
   const room = { contextWindow: model.contextWindow, maxBytes, scale: context.scale };
-  const keepFrom = planCompaction(draft.transcript(), projectors, reason, settings, room);
-  if (keepFrom === undefined) return false;
-  startCompaction(draft, { kind: "compaction", reason, keepFrom, tokensBefore });
-  return true;
+  const keepFrom = planCompaction(draft.transcript(), draft.lane.settings.projectors, reason, settings, room);
+  return keepFrom === undefined ? undefined : { kind: "compaction", reason, keepFrom, tokensBefore };
 }
 
 /** Takes a run to `summary.deciding`. */
@@ -110,6 +123,7 @@ export function startCompaction(
     ...draft.operation.state.turn,
     compacted: true,
     overflowed: reason === "overflow" || undefined,
+    room: undefined,
   };
   draft.enter({ at: "summary.deciding", task: { goal, window } }, { turn });
   draft.emit({ type: "compaction_start", reason });

@@ -6,7 +6,7 @@
 // The list of fallbacks is not: it is whatever this process has, so a deploy can add or remove one under an open run.
 import type { Message, ModelIdentity } from "@keelson/session";
 import { usableTokens } from "../context/compaction.ts";
-import type { InputSize } from "../context/meter.ts";
+import { estimatedSize, type InputSize } from "../context/meter.ts";
 import { type Shortened, shorten } from "../context/shorten.ts";
 import { tokensOf } from "../context/size.ts";
 import { unenforceableCap } from "../limits.ts";
@@ -98,7 +98,7 @@ export function fitFallback(
   const halvings = triedOf(draft, model)?.halvings ?? 0;
   const shown = shorten(messages, Math.min(room, tokensOf(messages)) / 2 ** halvings);
   const tokens = Math.ceil((preamble + tokensOf(shown.messages)) * scale);
-  return { ...shown, size: { tokens, estimated: tokens } };
+  return { ...shown, size: estimatedSize(tokens) };
 }
 
 /** Begins the next round. A model stays out while its `Retry-After` lasts, or for good if it is struck out. */

@@ -15,6 +15,8 @@ import { isFallback } from "./fallback.ts";
 export interface Asked {
   readonly model: Model;
   readonly toolNames: readonly string[];
+  /** The output limit, if it was cut to the window. */
+  readonly cutTo?: number;
   /** The request as the application's hooks left it. A poll has none. */
   readonly prompt?: () => Prompt;
 }

@@ -1,7 +1,8 @@
 // The outcome of a request or a poll. One commit stores the response, its usage and the next state.
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
+import { withheldRoom } from "../context/output-limit.ts";
 import { applyFrames, type Frame } from "../frames.ts";
-import type { FailedAttempt, ModelResponse } from "../models.ts";
+import { type FailedAttempt, type ModelResponse, modelIdentity, modelName } from "../models.ts";
 import { blankResponse, classifyResponse, markResponse, type Verdict } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { DeferredWait, OperationState } from "../state/operation.ts";
@@ -21,9 +22,11 @@ type Pending = OperationState<"assistant.effect_pending" | "deferred.effect_pend
 /** Stores a response, and goes on to what it calls for. */
 export function settleResponse(
   draft: Draft,
-  response: ModelResponse,
+  received: ModelResponse,
   { asked, framesStored }: { readonly asked?: Asked; readonly framesStored: boolean },
 ): void {
+  const cutShort = failIfCutShort(draft, received, asked);
+  const response = cutShort ?? received;
   const state = draft.at<Pending["at"]>();
   const { responseId, usageId, model } = state.request;
   const { canPoll } = draft.lane.settings;
@@ -82,6 +85,8 @@ export function settleResponse(
     verdict.kind === "aborted" &&
     remoteWork(state, classifyResponse(response, { cancelled: false, canPoll }));
   if (remote) defer(draft, remote);
+  // The model is not down, so no fallback takes its place.
+  else if (cutShort && verdict.kind === "error") failRequest(draft, verdict.error, verdict.failure);
   else follow(draft, state, verdict, message, asked);
 }
 
@@ -130,6 +135,24 @@ export function failRequest(draft: Draft, error: string, failed: FailedAttempt):
 export function overflowFailure(error: string): Ending {
   const next = "Shorten the system prompt, offer fewer tools, compact, or use a model with a larger window.";
   return failure("context_overflow", `The request does not fit the model (${error}). ${next}`);
+}
+
+/** An answer that ended only because its input was overestimated fails, once in a turn, and is asked for again. */
+function failIfCutShort(
+  draft: Draft,
+  { message }: ModelResponse,
+  asked: Asked | undefined,
+): (ModelResponse & { readonly failure: FailedAttempt }) | undefined {
+  const { turn } = draft.operation.state;
+  if (!asked?.cutTo || turn.room || isProbing(draft)) return undefined;
+  const tokens = withheldRoom(message, asked.model, asked.cutTo);
+  if (!tokens) return undefined;
+  draft.amend({ turn: { ...turn, room: { model: modelName(modelIdentity(asked.model)), tokens } } });
+  const errorMessage = `The answer reached an output limit of ${asked.cutTo} tokens, and the window has room for ${tokens}.`;
+  return {
+    message: { ...message, stopReason: "error", errorMessage },
+    failure: { retryable: true, excused: true },
+  };
 }
 
 /**

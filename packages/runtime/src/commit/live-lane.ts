@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import {
   type ActionInfo,
@@ -79,6 +80,7 @@ export class LiveLane implements LaneView, LaneInput {
   /** Callers that wait for the lane to reach some state. */
   readonly waiters = new Waiters<LaneState>();
   #resolved: ResolvedLane | undefined;
+  #providerKey: { readonly salt: string | undefined; readonly key: string } | undefined;
 
   /** @param isUnstored True for a lane that its first commit will create. */
   constructor(shared: Shared, view: LaneView, isUnstored = false) {
@@ -107,6 +109,19 @@ export class LiveLane implements LaneView, LaneInput {
 
   get settings(): LaneSettings {
     return this.#resolve();
+  }
+
+  /**
+   * What providers know its conversation by. A session's id may name a person, and a provider could test a guess against
+   * a plain hash of it. So it is hashed with the random id of the first entry that the model is shown.
+   */
+  get providerKey(): string {
+    const salt = this.transcript[0]?.id;
+    if (!this.#providerKey || this.#providerKey.salt !== salt) {
+      const hash = createHash("sha256").update(`${salt} ${this.shared.session.id}`);
+      this.#providerKey = { salt, key: hash.digest("hex").slice(0, 32) };
+    }
+    return this.#providerKey.key;
   }
 
   /** The open operation, in the shape that the classifier takes. */

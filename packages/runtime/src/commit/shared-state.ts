@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import {
   type EntryMemory,
   HarnessFault,
@@ -50,7 +49,6 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   stopped: Closed | HarnessFault | undefined;
   readonly newEntryId = newEntryId;
   readonly newOperationId = newId;
-  #sessionKey: string | undefined;
 
   constructor(session: Session, config: Config) {
     this.session = session;
@@ -62,12 +60,6 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
 
   get lastSeq(): number {
     return this.session.lastSeq;
-  }
-
-  /** What providers know the session by. Its id may name a person, and may not fit in a header or a cache key. */
-  get sessionKey(): string {
-    this.#sessionKey ??= createHash("sha256").update(`keelson ${this.session.id}`).digest("hex").slice(0, 32);
-    return this.#sessionKey;
   }
 
   random(): number {

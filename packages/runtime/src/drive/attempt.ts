@@ -11,6 +11,8 @@ import {
   type ModelRequest,
   type ModelResponse,
   modelIdentity,
+  modelName,
+  outputRoom,
   type Setbacks,
   type StreamOptions,
   setbacksOf,
@@ -38,6 +40,8 @@ interface Question extends Pick<ModelRequest, "purpose" | "systemPrompt" | "tool
 interface ReadyCall {
   readonly options: StreamOptions;
   readonly call: PortCall;
+  /** The output limit, if it was cut to the window. */
+  readonly cutTo: number | undefined;
 }
 
 /**
@@ -51,8 +55,7 @@ export function* prepareAttempt(
   question: Question,
   trial: Trial | undefined,
 ): Preparation<ReadyCall | Step> {
-  const { shared } = drive;
-  const { models } = shared.config;
+  const { models } = drive.shared.config;
   const { model } = choice;
   const changed = trial?.prompt();
   const options = trialOptions(trial, choice.options ?? (yield* attemptOptions(drive, draft, model)));
@@ -60,11 +63,16 @@ export function* prepareAttempt(
   const held = yield* attempt.holdBack(question.purpose === "turn" ? failRequest : failSummary);
   if (held) return held;
 
+  const counted = draft.operation.state.turn.room;
+  const room =
+    counted?.model === modelName(modelIdentity(model)) ? counted.tokens : outputRoom(model, question.size);
+  const fitted = fitOutput({ model, options }, room);
   const call = attempt.watch((signal, onFrame, context, callbacks) => {
     const request: ModelRequest = {
       purpose: question.purpose,
-      sessionId: shared.sessionKey,
-      ...fitOutput({ model, options }, question.size),
+      sessionId: drive.lane.providerKey,
+      model: fitted.model,
+      options: fitted.options,
       systemPrompt: (changed ?? question).systemPrompt,
       get messages() {
         return changed?.messages ?? question.messages();
@@ -77,7 +85,7 @@ export function* prepareAttempt(
     };
     return models.stream(request, onFrame, context);
   });
-  return { options, call };
+  return { options, call, cutTo: fitted.model === model ? undefined : room };
 }
 
 /** One request as a part of an outage: whether it is made, and what it shows. */

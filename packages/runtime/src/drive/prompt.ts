@@ -3,6 +3,7 @@ import {
   concludeTurn,
   contextOf,
   type Draft,
+  dueCompaction,
   endOperation,
   fitFallback,
   type InputSize,
@@ -12,7 +13,9 @@ import {
   nextTrial,
   preambleTokens,
   refusedTurn,
+  startCompaction,
   type ToolDeclaration,
+  tokensOf,
 } from "@keelson/core/internal";
 import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
@@ -39,7 +42,7 @@ type Transformable = HookMap["transform_context"]["event"];
 
 /** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
 export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
-  const { capture } = draft.operation.state;
+  const { capture, turn } = draft.operation.state;
   const choice = yield* chooseModel(drive, draft);
   const { model } = choice;
   // The drive has just found it registered.
@@ -47,7 +50,12 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
   let prompt: Prompt;
   try {
-    prompt = yield* preparePrompt(drive, draft, agent, model, tools);
+    const own = yield* systemPromptOf(drive, agent);
+    // The checkpoint could not know what a function would return.
+    const isLate = typeof agent.systemPrompt !== "string" && !turn.recovery && !isFallback(draft, model);
+    const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
+    if (goal) return { name: "compact", plan: (tx) => startCompaction(tx, goal) };
+    prompt = yield* preparePrompt(drive, draft, own, model, tools);
     if (isFallback(draft, model)) {
       const { systemPrompt, messages } = prompt;
       const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));
@@ -66,7 +74,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const question = { ...prompt, purpose: "turn", tools, thinkingLevel: capture.thinkingLevel } as const;
   const ready = yield* prepareAttempt(drive, draft, choice, question, trial);
   if ("plan" in ready) return ready;
-  const asked = { model, toolNames: tools.map(({ name }) => name), prompt: unchanged };
+  const asked = { model, toolNames: tools.map(({ name }) => name), cutTo: ready.cutTo, prompt: unchanged };
   return {
     name: "request",
     intends: true,
@@ -81,29 +89,32 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   };
 }
 
-/** @throws HookFailed, or whatever `systemPrompt`, an entry projector or `toProviderMessages` throws. */
-function* preparePrompt(
-  drive: Drive,
-  draft: Draft,
-  { systemPrompt: source }: Agent,
-  model: Model,
-  tools: readonly ToolDeclaration[],
-): Preparation<Prompt> {
-  const { shared, effects } = drive;
-  const { resources, options } = shared.config;
+/** @throws Whatever `systemPrompt` throws. */
+function* systemPromptOf(drive: Drive, { systemPrompt: source }: Agent): Preparation<string> {
+  const { effects } = drive;
+  const { resources } = drive.shared.config;
   const own = checkText(
     typeof source === "string"
       ? source
       : yield* effects.call(() => source({ ...drive.run, resources }, effects.context)),
   );
   const { outputSchema } = drive.operation.meta;
-  const systemPrompt = outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;
+  return outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;
+}
+
+/** @throws HookFailed, or whatever an entry projector or `toProviderMessages` throws. */
+function* preparePrompt(
+  drive: Drive,
+  draft: Draft,
+  systemPrompt: string,
+  model: Model,
+  tools: readonly ToolDeclaration[],
+): Preparation<Prompt> {
+  const { shared } = drive;
   const context = draft.contextFor(model);
   const projected = context.capture();
-  const { hasReport } = context;
-  const size = context.size(hasReport ? 0 : preambleTokens(systemPrompt, tools));
-  if (!options.toProviderMessages && !shared.hooks.has("transform_context"))
-    return { systemPrompt, messages: projected, size };
+  if (!shared.config.options.toProviderMessages && !shared.hooks.has("transform_context"))
+    return { systemPrompt, messages: projected, size: context.size(preambleTokens(systemPrompt, tools)) };
 
   const transformed = yield* transformContext(drive, {
     purpose: "turn",
@@ -112,12 +123,12 @@ function* preparePrompt(
   });
   // A transform can part a call from its result as easily as a crash can.
   const mended = transformed.messages === projected() ? context : contextOf(transformed.messages, model);
-  return {
-    systemPrompt: transformed.systemPrompt,
-    messages: mended === context ? projected : mended.capture(),
-    // What the provider reported was the count of a transformed request too.
-    size: hasReport ? size : mended.size(preambleTokens(transformed.systemPrompt, tools)),
-  };
+  const messages = mended === context ? projected : mended.capture();
+  const added = mended === context ? 0 : Math.max(tokensOf(messages()) - tokensOf(projected()), 0);
+  const preamble = preambleTokens(transformed.systemPrompt, tools);
+  // What the provider reported was the count of a transformed request too, though another text may be added this time.
+  const size = context.hasReport ? context.size(preamble + added) : mended.size(preamble);
+  return { systemPrompt: transformed.systemPrompt, messages, size };
 }
 
 /** Runs `transform_context`, then `toProviderMessages`. */

@@ -4,6 +4,7 @@ import {
   concludeSummary,
   decideSummary,
   dropSummary,
+  estimatedSize,
   intendSummary,
   type Model,
   modelIdentity,
@@ -111,7 +112,7 @@ export async function requestSummary(
     purpose,
     systemPrompt: asked.systemPrompt,
     messages: () => record,
-    size: { tokens, estimated: tokens },
+    size: estimatedSize(tokens),
     tools: [],
     thinkingLevel: "off",
   } as const;

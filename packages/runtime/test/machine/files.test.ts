@@ -105,3 +105,30 @@ test("a file is whole after an export and an import", async () => {
   await reopened.harness.prompt("Again");
   expect(reopened.models.requests.map(filesIn)).toEqual([[FILE]]);
 });
+
+const SCAN = { ...FILE, data: "A".repeat(800_000) };
+const SMALL = { ...READER, contextWindow: 32_000 };
+
+test("the large documents of one batch all reach the model, beside text that is cut", async () => {
+  const tools = [tool("fetch", () => ({ content: [{ type: "text", text: "word".repeat(20_000) }, SCAN] }))];
+  const model = { ...READER, contextWindow: 200_000 };
+  const { harness, models } = await world().open([calls("fetch", "fetch", "fetch"), "Done"], {
+    model,
+    tools,
+  });
+  await harness.prompt("Go");
+  expect(filesIn(models.requests[1])).toHaveLength(3);
+  expect(requestText(models.requests[1])).toContain("the middle of these");
+});
+
+test("a compaction keeps a file that the model has not seen, though a question has followed it", async () => {
+  const { harness, models } = await world().open(["One", "Notes", "Two"], { model: SMALL });
+  await harness.prompt("word".repeat(9000));
+  await harness.appendMessage({ role: "user", content: [SCAN] });
+  await harness.prompt([{ role: "user", content: [{ type: "text", text: "What does it say?" }] }]);
+  expect(models.requests.map((request) => [request.purpose, filesIn(request).length])).toEqual([
+    ["turn", 0],
+    ["compaction", 0],
+    ["turn", 1],
+  ]);
+});

@@ -117,9 +117,10 @@ test("a provider knows a session by a short key, which is the same after a resta
     }
     return [...keys];
   };
-  const keys = [...(await keysOf("заказ-7")), ...(await keysOf("x".repeat(73)))];
-  expect(keys).toEqual([expect.stringMatching(/^[0-9a-f]{32}$/), expect.stringMatching(/^[0-9a-f]{32}$/)]);
-  expect(keys[0]).not.toBe(keys[1]);
+  // The same id in another store has another key, so nobody can work out the key from a guessed id.
+  const keys = (await Promise.all(["заказ-7", "x".repeat(73), "заказ-7"].map(keysOf))).flat();
+  expect(keys).toEqual(Array(3).fill(expect.stringMatching(/^[0-9a-f]{32}$/)));
+  expect(new Set(keys).size).toBe(3);
 });
 
 describe("the scripted model's rules", () => {

@@ -50,6 +50,52 @@ describe("the output limit", () => {
     expect(limitOf(models.requests[0])).toBeLessThan(131_072 - 104_000);
   });
 
+  // A ruled line takes far fewer tokens than its estimate, which here is nearly the window.
+  const ruled = "-".repeat(310_000);
+  const writes = (tokens, input) => (request) => {
+    const output = Math.min(tokens, limitOf(request));
+    const stopReason = output < tokens ? "length" : undefined;
+    return { text: stopReason ? "Half" : "Whole", stopReason, usage: { input, output } };
+  };
+
+  test.each([
+    ["one attempt", { retry: { maxAttempts: 1 } }],
+    ["a fallback", { fallback: [{ ...scriptedModels([]).defaultModel, id: "spare" }] }],
+  ])("ends no answer early because an estimate was too high, with %s", async (_, options) => {
+    const { harness, models } = await open(writes(9000, 20_000), model, options);
+    expect(messageText(unwrap(await harness.prompt(ruled)).finalMessage)).toBe("Whole");
+    expect(models.requests.map((request) => [request.model.id, limitOf(request)])).toEqual([
+      ["model", 3536],
+      ["model", 32_000],
+    ]);
+    expect((await harness.getUsage()).map(({ usage }) => usage.output)).toEqual([3536, 9000]);
+  });
+
+  test.each([
+    ["the window is full", writes(9000, 127_000), 1],
+    ["no limit would do", writes(200_000, 110_000), 2],
+  ])("ends an answer if %s", async (_, script, requests) => {
+    const { harness, models } = await open(script, model);
+    expect(unwrap(await harness.prompt(ruled)).finalMessage.stopReason).toBe("length");
+    expect(models.requests).toHaveLength(requests);
+  });
+
+  test.each([
+    ["a system prompt", (text) => ({ systemPrompt: text })],
+    ["a transform", (text) => ({ toProviderMessages: (messages) => [text(), ...messages] })],
+  ])("allows for what %s has gained since the last count", async (_, options) => {
+    let notes = "None";
+    const { harness, models } = await open(
+      ["One", "Two"],
+      { contextWindow: 8000 },
+      options(() => notes),
+    );
+    await harness.prompt("Go");
+    notes = words(1000);
+    expect(unwrap(await harness.prompt("Again")).kind).toBe("completed");
+    expect(purposes(models)).toEqual(["turn", "turn"]);
+  });
+
   test("is cut for a summary too, whatever a hook asks for", async () => {
     const { harness, models } = await open(["One", "Notes"], { contextWindow: 8000, maxTokens: 8000 });
     harness.hooks.on("before_request", () => ({ streamOptions: { maxTokens: 8000 } }));
@@ -76,17 +122,19 @@ test("the results of a batch take a quarter of the window in any script, and no 
   }
 });
 
-test("the system prompt and the tools count towards the threshold where no usage is reported", async () => {
-  const tools = [tool("look", () => "", { description: words(1500) })];
-  const script = () => ({ text: "Fine", usage: {} });
-  const { harness, models } = await open(
-    script,
-    { contextWindow: 8000 },
-    { systemPrompt: words(1500), tools },
-  );
-  for (let turn = 0; turn < 2; turn++) await harness.prompt(words(1600));
-  expect(purposes(models)).toEqual(["turn", "compaction", "turn"]);
-});
+test.each([
+  ["text", words(1500)],
+  ["a function", () => words(1500)],
+])(
+  "a system prompt that is %s counts with the tools towards the threshold, without usage",
+  async (_, systemPrompt) => {
+    const tools = [tool("look", () => "", { description: words(1500) })];
+    const script = () => ({ text: "Fine", usage: {} });
+    const { harness, models } = await open(script, { contextWindow: 8000 }, { systemPrompt, tools });
+    for (let turn = 0; turn < 2; turn++) await harness.prompt(words(1600));
+    expect(purposes(models)).toEqual(["turn", "compaction", "turn"]);
+  },
+);
 
 test("a model that counts twice the estimate gets requests and summaries that fit", async () => {
   const counts = [];
@@ -111,4 +159,16 @@ test("what another model reports does not make the context seem smaller", async 
   await harness.setModel({ ...models.defaultModel, id: "small", contextWindow: 8000 });
   await harness.prompt(words(3000));
   expect(purposes(models)).toEqual(["turn", "compaction", "turn"]);
+});
+
+test("a jump in usage that no tokenizer explains does not shorten later results", async () => {
+  const script = [
+    { text: "One", usage: { input: 10, output: 1 } },
+    { ...calls("read"), usage: { input: 5000, output: 1 } },
+    "Done",
+  ];
+  const tools = [tool("read", () => words(7000))];
+  const { harness, models } = await open(script, { contextWindow: 32_000 }, { tools });
+  for (const prompt of ["Go", words(300)]) await harness.prompt(prompt);
+  expect(messageText(models.requests[2].messages.at(-1))).toBe(words(7000));
 });
