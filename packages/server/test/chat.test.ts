@@ -24,6 +24,8 @@ const refund = tool("refund", () => "refunded", { approval: true });
 const postgres = canTestPostgres("the chat route on a cluster") ? await startPostgres() : undefined;
 afterAll(() => postgres?.remove());
 
+const CSV = { type: "file", mediaType: "text/csv", filename: "a.csv", url: "data:text/csv;base64,AAAA" };
+
 describe.each([
   ["a host that sends every event", {}],
   ["a host that sends only late snapshots", { wrap: resyncOnly }],
@@ -32,18 +34,29 @@ describe.each([
   const start = (script, agent) => served(script, { ...options, agent: { tools: [look, refund], ...agent } });
 
   test("a file reaches a model that takes files and is in the history, and is refused by name for any other", async () => {
-    const part = { type: "file", mediaType: "text/csv", filename: "a.csv", url: "data:text/csv;base64,AAAA" };
     const models = scriptedModels(["Read"], { model: { takesFiles: true } });
     const world = await start([], { models });
-    await openChat(world).sendMessage({ files: [part] });
+    await openChat(world).sendMessage({ files: [CSV] });
     expect(models.requests[0].messages[0].content).toEqual([
       { type: "file", mimeType: "text/csv", filename: "a.csv", data: "AAAA" },
     ]);
-    expect((await historyOf(world))[0].parts).toEqual([part]);
+    expect((await historyOf(world))[0].parts).toEqual([CSV]);
     const refused = openChat(await start([]));
-    await refused.sendMessage({ files: [part] });
+    await refused.sendMessage({ files: [CSV] });
     expect(refused.error.message).toMatch(/takes no files.*a\.csv/);
   });
+
+  test.each([
+    [true, CSV],
+    [false, { type: "text", text: "[A file part could not be sent.]" }],
+  ])(
+    "a file whose request failed goes with the next message, if it can (takesFiles: %s)",
+    async (takesFiles, sent) => {
+      const world = await start([], { models: scriptedModels(["Read"], { model: { takesFiles } }) });
+      await openChat(world, [{ id: "lost", role: "user", parts: [CSV] }]).sendMessage({ text: "Well?" });
+      expect((await historyOf(world))[0].parts).toEqual([sent, { type: "text", text: "Well?" }]);
+    },
+  );
 
   test("a conversation with reasoning and tools completes, and the history is the same", async () => {
     const twins = ["a", "b"].map((at) => ({ name: "look", id: "call_0", args: { at } }));

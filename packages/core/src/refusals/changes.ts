@@ -46,10 +46,9 @@ const WORDS: Readonly<Record<PlainForm, string>> = {
 export function adapt(prompt: Prompt, changes: readonly HistoryChange[]): Prompt {
   if (changes.length === 0) return prompt;
   const forms = changes.filter(isForm);
-  const { systemPrompt, messages } = inForms(
-    { ...prompt, messages: omit(prompt.messages, changes) },
-    (form, at) => holds(forms, form, at),
-  );
+  const rest = { ...prompt, messages: omit(prompt.messages, changes) };
+  const { systemPrompt, messages } =
+    forms.length > 0 ? inForms(rest, (form, at) => holds(forms, form, at)) : rest;
   return { systemPrompt, messages: Object.freeze(messages.map(frozen)) };
 }
 

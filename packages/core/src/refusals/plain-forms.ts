@@ -136,6 +136,7 @@ export function inForms(
 ): Prompt {
   let exchanges = exchangesOf(withThinkingNote(messages, (at) => holds("no_thinking", at)));
   for (const [form, rewrite] of Object.entries(REWRITES)) {
+    if (!exchanges.some(({ at }) => holds(form, at))) continue;
     exchanges = exchanges.flatMap((exchange, index, all) =>
       holds(form, exchange.at) ? rewrite(exchange, all[index - 1], systemPrompt) : exchange,
     );

@@ -160,13 +160,23 @@ function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
     atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);
     atLeast(`${name}.approvalTimeoutMs`, tool.approvalTimeoutMs ?? 0, 0);
     const schema = compileSchema(tool.parameters, `The parameters of tool ${name}`);
-    const declaration = frozen(
-      wellFormed({
-        ...declareTool(name, tool.description ?? "", schema.json),
-        ...(tool.portOptions && { portOptions: toJson(tool.portOptions, `${name}.portOptions`) }),
-      }),
-    );
-    registered.set(name, { tool, schema, declaration });
+    registered.set(name, { tool, schema, declaration: declarationOf(tool, schema) });
   }
   return registered;
+}
+
+/** The last declaration that was made with each `parameters`, and all that it was made from. */
+const declared = new WeakMap<object, { readonly from: string; readonly declaration: ToolDeclaration }>();
+
+/** A host registers the same tools for each of its sessions, so one that has not changed is declared once. */
+function declarationOf(tool: Tool, { json }: CompiledSchema): ToolDeclaration {
+  const { name, parameters } = tool;
+  const description = tool.description ?? "";
+  const portOptions = tool.portOptions && toJson(tool.portOptions, `${name}.portOptions`);
+  const from = JSON.stringify([name, description, json, portOptions]);
+  const known = declared.get(parameters);
+  if (known?.from === from) return known.declaration;
+  const declaration = frozen(wellFormed({ ...declareTool(name, description, json), portOptions }));
+  declared.set(parameters, { from, declaration });
+  return declaration;
 }

@@ -47,7 +47,9 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const { model } = choice;
   // The drive has just found it registered.
   const agent = drive.lane.agent as Agent;
-  const tools = capture.activeToolNames.flatMap((name) => agent.tools.get(name)?.declaration ?? []);
+  const tools = capture.activeToolNames
+    .map((name) => agent.tools.get(name)?.declaration)
+    .filter((tool) => tool !== undefined);
   let prompt: Prompt;
   try {
     const own = yield* systemPromptOf(drive, agent);
@@ -71,7 +73,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   );
   if (trial && !("prompt" in trial))
     return { name: "conclude", plan: (tx) => concludeTurn(tx, model, unchanged(), trial) };
-  const question = { ...prompt, purpose: "turn", tools, thinkingLevel: capture.thinkingLevel } as const;
+  const question = { purpose: "turn", tools, thinkingLevel: capture.thinkingLevel, ...prompt } as const;
   const ready = yield* prepareAttempt(drive, draft, choice, question, trial);
   if ("plan" in ready) return ready;
   const asked = { model, toolNames: tools.map(({ name }) => name), cutTo: ready.cutTo, prompt: unchanged };

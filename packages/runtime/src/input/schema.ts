@@ -40,18 +40,23 @@ const MAX_PROBLEMS = 8;
 /** The keywords that can say what a value is in place of `type`. */
 const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
-/** Stored state holds a schema's JSON alone. For as long as this process has that very object, it finds the code too. */
-const standardByJson = new WeakMap<object, CompiledSchema>();
+/**
+ * By a Standard Schema, so that a host does not compile it for each session, and by its JSON. Stored state holds the JSON
+ * alone, and for as long as this process has that very object, it finds the code too.
+ */
+const standards = new WeakMap<object, CompiledSchema>();
 
 /** @throws InvalidInput if `schema` is none of the three kinds. */
 export function compileSchema(schema: Schema, what: string): CompiledSchema {
   if (Object(schema) !== schema) throw new InvalidInput(`${what} must be JSON Schema, TypeBox or Zod 4.`);
-  const known = standardByJson.get(schema);
+  const known = standards.get(schema);
   if (known) return known;
   try {
     if ("~standard" in schema) {
       const compiled = compileStandard(schema as StandardSchemaV1 & StandardJSONSchemaV1, what);
-      standardByJson.set(compiled.json, compiled);
+      standards.set(compiled.json, compiled);
+      // A default can be a function, whose value for one session is not for another to see.
+      if (!JSON.stringify(compiled.json).includes('"default":')) standards.set(schema, compiled);
       return compiled;
     }
     checkPlain(schema);

@@ -380,3 +380,21 @@ describe("turns whose calls are all refused", () => {
     expect(messageText(outcome.finalMessage)).toBe("Done");
   });
 });
+
+test("sessions that share a tool are shown it as it is now, and never each other's defaults", async () => {
+  let tenant = "first";
+  const schemas = [z.object({ to: z.string().default(() => tenant) }), z.object({}), { type: "object" }];
+  const tools = schemas.map((parameters, at) => tool(`tool${at}`, () => "", { parameters }));
+  const shown = async () => {
+    const { harness, models } = await world().open(["Fine"], { tools });
+    await harness.prompt("Go");
+    return models.requests[0].tools;
+  };
+  await shown();
+  tenant = tools[1].description = schemas[2].title = "second";
+  expect(await shown()).toMatchObject([
+    { parameters: { properties: { to: { default: "second" } } } },
+    { description: "second" },
+    { parameters: { title: "second" } },
+  ]);
+});

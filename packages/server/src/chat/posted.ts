@@ -49,21 +49,19 @@ export function toContent({ parts, metadata }: PostedMessage): InputContent[] {
 /**
  * What the user said just before the new message that never reached the session, because its request failed. The
  * page still shows it, so the model must see it too. A part that was refused is named and not refused again, or the
- * chat could never go on. So is any file but an image, since the model may be what refused it.
+ * chat could never go on.
  */
 export function unsentContent(
   earlier: readonly PostedMessage[],
   lastSentId: string | undefined,
 ): InputContent[] {
   const start = earlier.findLastIndex(({ id, role }) => role !== "user" || id === lastSentId) + 1;
-  const named = (type: string): InputContent => ({
-    type: "text",
-    text: `[A ${type} part could not be sent.]`,
-  });
-  return earlier
-    .slice(start)
-    .flatMap(({ parts }) => toBlocks(parts, named))
-    .map((block) => (block.type === "file" ? named("file") : block));
+  return earlier.slice(start).flatMap(({ parts }) => toBlocks(parts, unsentNote));
+}
+
+/** What the model is told of a part that was refused. */
+export function unsentNote(type: string): InputContent {
+  return { type: "text", text: `[A ${type} part could not be sent.]` };
 }
 
 /** The newest of the user's unanswered messages that the session has. */

@@ -3,6 +3,7 @@ import {
   Closed,
   type CommandOf,
   type Context,
+  type InputContent,
   InvalidInput,
   MAIN_LANE,
   type OperationResult,
@@ -24,7 +25,14 @@ import { answerId, responseOf } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
 import { failureReporter } from "./failures.ts";
 import { toUiMessages } from "./messages.ts";
-import { CHAT_REQUEST, findLastSent, type PostedMessage, toContent, unsentContent } from "./posted.ts";
+import {
+  CHAT_REQUEST,
+  findLastSent,
+  type PostedMessage,
+  toContent,
+  unsentContent,
+  unsentNote,
+} from "./posted.ts";
 
 const NO_REWRITING =
   "This chat cannot edit a message or answer it a second time. Send a new message instead.";
@@ -102,14 +110,20 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
       previous?.role === "user"
         ? await readIfAny(sessionId, context, (session) => findLastSent(session, earlier, context))
         : undefined;
-    const input = { role: "user" as const, content: [...unsentContent(earlier, lastSentId), ...content] };
-    const send = checkCommand(
-      { kind: "send", message: input, id: message.id },
-      Date.now(),
-    ) as CommandOf<"send">;
-    const { command } = await gate.admitCommand(http.req.raw, sessionId, send);
-    if (previous) await decide(http, sessionId, previous);
-    const { id, entryId } = unwrap(await backend.writer().execute(sessionId, command, context));
+    const sendAfter = async (before: readonly InputContent[]) => {
+      const input = { role: "user" as const, content: [...before, ...content] };
+      const send = checkCommand({ kind: "send", message: input, id: message.id }, Date.now());
+      const { command } = await gate.admitCommand(http.req.raw, sessionId, send as CommandOf<"send">);
+      if (previous) await decide(http, sessionId, previous);
+      return unwrap(await backend.writer().execute(sessionId, command, context));
+    };
+    const unsent = unsentContent(earlier, lastSentId);
+    const { id, entryId } = await sendAfter(unsent).catch((error: unknown) => {
+      // Only a try shows whether it was the file that the model or `authorize` refused the first time.
+      if (!unsent.some(({ type }) => type === "file") || toRefusal(error, () => {}).status >= 500)
+        throw error;
+      return sendAfter(unsent.map((block) => (block.type === "file" ? unsentNote("file") : block)));
+    });
     return respond(
       http,
       sessionId,

@@ -79,7 +79,6 @@ export class Invocation {
     const { invocationId } = start.call;
     const { signal } = this.controller;
     this.call = {
-      ...plannedCall(drive, start.call, start.toolContext),
       takesFiles: drive.shared.findModel(drive.lane.configuration.model)?.takesFiles === true,
       signal,
       context: withAbortSignal(signal, context),
@@ -103,6 +102,8 @@ export class Invocation {
           throw new InvalidInput('Only a tool with replay: "safe" can suspend.');
         throw new ToolSuspended(checkSuspension(toJson(suspension, "The suspension")));
       },
+      // Last, since V8 is slow to add fields to an object that began as a copy.
+      ...plannedCall(drive, start.call, start.toolContext),
     };
   }
 
