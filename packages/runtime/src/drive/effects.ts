@@ -1,8 +1,11 @@
-import { type Context, type JsonValue, type Result, withAbortSignal } from "@keelson/session";
+import { type Context, type JsonValue, withAbortSignal } from "@keelson/session";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { callWithin, detached } from "../events/callback-scope.ts";
-import type { CompiledSchema } from "../input/schema.ts";
+import type { CompiledSchema, Parsed } from "../input/schema.ts";
 import { effect, type Preparation } from "./step.ts";
+
+/** A schema that is code finds quotes within quotes only once the outer ones are gone. */
+const MAX_READINGS = 5;
 
 /** Unwinds a step whose effect was stopped. The drive then looks at its state again. */
 export class Interrupted extends Error {
@@ -57,7 +60,7 @@ export class Effects {
   }
 
   /** What a schema makes of a value. One that is only data runs no code of the application's, so it is no effect. */
-  *parse(schema: CompiledSchema, value: unknown): Preparation<Result<unknown, string>> {
+  *parse(schema: CompiledSchema, value: unknown): Preparation<Parsed> {
     return schema.parseNow?.(value) ?? (yield* this.call(() => schema.parse(value)));
   }
 
@@ -65,10 +68,13 @@ export class Effects {
   *read<Json extends JsonValue>(
     schema: CompiledSchema,
     given: Json,
-  ): Preparation<{ readonly json: Json; readonly parsed: Result<unknown, string> }> {
-    const parsed = yield* this.parse(schema, given);
-    const json = parsed.ok ? undefined : (schema.reread(given) as Json | undefined);
-    return json === undefined ? { json: given, parsed } : { json, parsed: yield* this.parse(schema, json) };
+  ): Preparation<{ readonly json: Json; readonly parsed: Parsed }> {
+    for (let json = given, readings = 0; ; readings++) {
+      const parsed = yield* this.parse(schema, json);
+      const next = parsed.ok || readings === MAX_READINGS ? undefined : schema.reread(json, parsed.slips);
+      if (next === undefined) return { json, parsed };
+      json = next as Json;
+    }
   }
 
   /** A timer that cannot outlive the drive. Returns a function that cancels it. */

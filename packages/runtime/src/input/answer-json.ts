@@ -1,15 +1,15 @@
 // Servers that do not set a model's reasoning apart leave it in the text, before the answer. Reasoning often holds
-// drafts of the answer, so it is taken off before any JSON is looked for.
+// drafts of the answer, so JSON is taken only from a text that has no tag of reasoning left outside that JSON.
 import { type JsonValue, toJson } from "@keelson/session";
 
 const NAME = String.raw`(?:\w+:)?(?:think|thinking|thought|thoughts|reasoning|reflection|analysis|scratchpad)`;
-const OPENING = new RegExp(String.raw`^[<[◁](${NAME})[>\]▷]`, "i");
-const closing = (name: string) => String.raw`[<[◁]/${name}[>\]▷]`;
-/** Some chat templates write the opening tag themselves. A tag in these places cannot be within a string of JSON. */
-const UNOPENED = new RegExp(
-  String.raw`^[^"]*?${closing(NAME)}|\n${closing(NAME)}|${closing(NAME)}(?=\r?\n)`,
-  "i",
-);
+const opening = String.raw`[<[◁](${NAME})(?: \w+="[^"<>]*")*[>\]▷]`;
+const closing = (name: string) => new RegExp(String.raw`[<[◁]/${name}[>\]▷]`, "i");
+const OPENING = new RegExp(`^${opening}`, "i");
+const CLOSING = closing(NAME);
+const TAG = new RegExp(`${opening}|${CLOSING.source}`, "i");
+/** JSON that is broken may hold a tag in one of its strings. */
+const TAG_IN_JSON = new RegExp(String.raw`^[{[]\s*["{[].*${CLOSING.source}`, "i");
 
 /**
  * The JSON that an answer gives, after any reasoning in tags.
@@ -17,21 +17,35 @@ const UNOPENED = new RegExp(
  */
 export function answerJson(answer: string): JsonValue {
   const said = afterReasoning(answer.trim());
+  try {
+    return jsonOf(said);
+  } catch (error) {
+    // Some chat templates write the opening tag themselves.
+    const end = !TAG_IN_JSON.test(said) && CLOSING.exec(said);
+    if (!end) throw error;
+    return jsonOf(afterReasoning(after(end)));
+  }
+}
+
+function jsonOf(said: string): JsonValue {
   const text = /^<answer>([\s\S]*)<\/answer>$/i.exec(said)?.[1] ?? said;
   // Models like to fence JSON, whatever they are told.
-  const fenced = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text)?.[1];
-  return toJson(JSON.parse(fenced ?? text), "The answer");
+  const fence = /^```(?:json)?\r?\n([\s\S]*)^```$/im.exec(text);
+  if (fence && TAG.test(text.slice(0, fence.index) + after(fence)))
+    throw new Error("Its JSON may be a draft within its reasoning. End the reasoning, and then answer.");
+  return toJson(JSON.parse(fence?.[1] ?? text), "The answer");
 }
 
 function afterReasoning(answer: string): string {
   let text = answer;
-  const skip = (end: RegExpExecArray) => text.slice(end.index + end[0].length).trimStart();
-  const unopened = !OPENING.test(text) && UNOPENED.exec(text);
-  if (unopened) text = skip(unopened);
-  for (let opening = OPENING.exec(text); opening; opening = OPENING.exec(text)) {
-    const end = new RegExp(closing(opening[1] as string), "i").exec(text);
-    if (!end) throw new Error(`Its reasoning in ${opening[0]} has no end, so no answer follows it.`);
-    text = skip(end);
+  for (let start = OPENING.exec(text); start; start = OPENING.exec(text)) {
+    const end = closing(start[1] as string).exec(text);
+    if (!end) throw new Error(`Its reasoning in ${start[0]} has no end, so no answer follows it.`);
+    text = after(end);
   }
   return text;
+}
+
+function after(match: RegExpExecArray): string {
+  return match.input.slice(match.index + match[0].length).trimStart();
 }

@@ -19,6 +19,8 @@ const COMBINERS = ["allOf", "anyOf", "oneOf", "not", "enum", "const", "$ref"];
 const ONLY_JAVASCRIPT = /\\[pPu]\{|\(\?<\w/;
 /** A definition is written out more than once until the copies take this much, beyond the schema's own size. */
 const SPARE_CHARS = 4000;
+/** Definitions that refer to each other would nest as deep as they are many, and JSON parsers stop at about 100. */
+const MAX_DEPTH = 16;
 
 /** @throws InvalidInput if no object matches `schema`, or it refers to what it does not hold. */
 export function declareTool(name: string, description: string, schema: JsonObject): ToolDeclaration {
@@ -36,8 +38,7 @@ export function declareTool(name: string, description: string, schema: JsonObjec
   }
   const { fields, required, notes } = shape;
   // Beside a union, these two would speak of other fields than they did.
-  const isCombined = COMBINERS.some((keyword) => keyword in whole);
-  const rest = isCombined
+  const rest = isCombined(whole)
     ? without(whole, ...COMBINERS, "additionalProperties", "unevaluatedProperties")
     : whole;
   // Gemini refuses a required field that is not listed.
@@ -56,28 +57,43 @@ function writtenOut(schema: JsonObject): JsonObject {
   const linked = text.includes('"$ref"') ? new LinkedSchema(schema) : undefined;
   const kept = new Map<JsonValue, string>();
   const seen = new Set<JsonValue>();
+  const seenAtTop = new Set<JsonValue>();
   let room = text.length + SPARE_CHARS;
 
-  const write = (node: JsonValue, within: readonly JsonValue[]): JsonValue => {
+  /** @param depth How far within the arguments the value is that `node` speaks of. */
+  const write = (node: JsonValue, within: Set<JsonValue>, depth: number): JsonValue => {
     if (!isJsonObject(node)) return node;
     const bare = linked ? without(node, "$ref", "$defs", "definitions", "$id", "$anchor") : node;
-    const own = portable(mapSubschemas(bare, (part) => write(part, within)));
+    const own = portable(
+      mapSubschemas(bare, (part, keyword) =>
+        write(part, within, COMBINERS.includes(keyword) ? depth : depth + 1),
+      ),
+    );
     const target = linked?.target(node);
     if (target === undefined) return own;
-    if (within.includes(target) || (room < 0 && seen.has(target))) {
+    // The forms of the arguments are merged into one object, so a copy among them adds nothing unless it branches.
+    const isCopy = depth === 0 ? seenAtTop.has(target) && isCombined(target) : seen.has(target);
+    if (within.has(target) || depth > MAX_DEPTH || (room < 0 && isCopy)) {
       if (!kept.has(target)) kept.set(target, `shape${kept.size + 1}`);
       return { ...own, $ref: `#/$defs/${kept.get(target)}` };
     }
-    if (seen.has(target)) room -= JSON.stringify(target).length;
-    seen.add(target);
-    return both(write(target, [...within, target]), own);
+    if (isCopy) room -= JSON.stringify(target).length;
+    (depth === 0 ? seenAtTop : seen).add(target);
+    within.add(target);
+    const written = write(target, within, depth);
+    within.delete(target);
+    return both(written, own);
   };
 
   const root = linked?.root ?? schema;
-  const written = write(root, [root]);
+  const written = write(root, new Set([root]), 0);
   const $defs: Record<string, JsonValue> = {};
-  for (const [target, name] of kept) $defs[name] = write(target, [...kept.keys()]);
+  for (const [target, name] of kept) $defs[name] = write(target, new Set(kept.keys()), 1);
   return { ...(isJsonObject(written) ? written : { allOf: [written] }), ...(kept.size > 0 && { $defs }) };
+}
+
+function isCombined(node: JsonValue): boolean {
+  return isJsonObject(node) && COMBINERS.some((keyword) => keyword in node);
 }
 
 /** One part of a schema, without what would make a provider refuse the whole request. */
@@ -106,10 +122,11 @@ function shapeOf(node: JsonValue): Shape | undefined {
   if (![type].flat().includes("object") || isDeepStrictEqual(node.not, {})) return undefined;
   const required = listOf(node.required).map(String);
   const unions = [node.anyOf, node.oneOf, valuesOf(node)?.map(exactly)].filter(Array.isArray);
+  const hasOthers = fieldsOf(node.properties).length > 0 || "allOf" in node;
   const parts = [
     { fields: new Map(fieldsOf(node.properties)), required, notes: [] },
     ...listOf(node.allOf).map(shapeOf),
-    ...unions.map(shapeOfUnion),
+    ...unions.map((branches) => shapeOfUnion(branches, hasOthers)),
   ];
   if (!parts.every((part) => part !== undefined)) return undefined;
   const fields = mergeFields(parts, (schemas) => schemas.reduce(both));
@@ -123,18 +140,20 @@ function shapeOf(node: JsonValue): Shape | undefined {
   };
 }
 
-function shapeOfUnion(branches: readonly JsonValue[]): Shape | undefined {
+/** @param hasOthers The object may have fields that no branch names. */
+function shapeOfUnion(branches: readonly JsonValue[], hasOthers: boolean): Shape | undefined {
   const forms = branches.flatMap((branch) => {
     const shape = shapeOf(branch);
     return shape ? { ...shape, line: describeForm(shape, branch) } : [];
   });
   const [first] = forms;
   if (!first || forms.length === 1) return first;
+  const subject = hasOthers ? "Beside their other fields, the arguments" : "The arguments";
   const lines = forms.map(({ line }) => `- ${line}`);
   return {
     fields: mergeFields(forms, either),
     required: first.required.filter((name) => forms.every(({ required }) => required.includes(name))),
-    notes: [["The arguments take one of these forms, where ? marks an optional field:", ...lines].join("\n")],
+    notes: [[`${subject} take one of these forms, where ? marks an optional field:`, ...lines].join("\n")],
   };
 }
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { dereference, type Schema, validate } from "@cfworker/json-schema";
 import { errorMessage, InvalidInput, isJsonObject, type JsonObject, type JsonValue } from "@keelson/session";
 import { unicodePattern } from "./patterns.ts";
@@ -13,11 +14,18 @@ const MAPS = new Set(["properties", "patternProperties", "dependentSchemas", "de
 export class LinkedSchema {
   /** The validator annotates its schema, so this is a copy. */
   readonly root: JsonObject;
-  readonly #lookup: Record<string, Schema | boolean>;
+  readonly #lookup: Record<string, Schema | boolean> = Object.create(null);
+  readonly #ambiguous = new Set<string>();
 
   constructor(json: JsonObject) {
     this.root = copyOf(json);
-    this.#lookup = dereference(this.root as Schema);
+    // The library throws at an id that it meets twice: that of a type which is used twice, or an `id` in two examples.
+    // That matters only to a reference, so the library is not let see what it has found.
+    const set = (_: object, uri: string, schema: Schema) => {
+      if (uri in this.#lookup && !isDeepStrictEqual(this.#lookup[uri], schema)) this.#ambiguous.add(uri);
+      return Reflect.set(this.#lookup, uri, schema);
+    };
+    dereference(this.root as Schema, new Proxy({}, { set }));
   }
 
   /**
@@ -51,6 +59,7 @@ export class LinkedSchema {
     // Some generators give each definition an `id`, and still mean a pointer within it to start from the root.
     const found = this.#lookup[uri] ?? this.#lookup[`${(this.root as Schema).__absolute_uri__}${node.$ref}`];
     if (found === undefined) throw new Error(`it refers to ${node.$ref}, which it does not hold`);
+    if (this.#ambiguous.has(uri)) throw new Error(`it refers to ${node.$ref}, which names two schemas`);
     this.#lookup[uri] = found;
     return found as JsonValue;
   }
@@ -69,9 +78,13 @@ export function unusableSchema(what: string, cause: unknown): InvalidInput {
 }
 
 /** A schema with `change` applied to each one directly within it. Definitions and data, such as a default, are not. */
-export function mapSubschemas(node: JsonObject, change: (part: JsonValue) => JsonValue): JsonObject {
-  const each = (held: JsonValue) => (Array.isArray(held) ? held.map(change) : change(held));
+export function mapSubschemas(
+  node: JsonObject,
+  change: (part: JsonValue, keyword: string) => JsonValue,
+): JsonObject {
   return mapFields(node, (held, keyword) => {
+    const each = (parts: JsonValue) =>
+      Array.isArray(parts) ? parts.map((part) => change(part, keyword)) : change(parts, keyword);
     if (MAPS.has(keyword) && isJsonObject(held)) return mapFields(held, each);
     return HOLDERS.has(keyword) ? each(held) : held;
   });

@@ -10,7 +10,7 @@ import {
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import type { Static } from "typebox";
 import { copyOf, LinkedSchema, unusableSchema } from "./json-schema.ts";
-import { readSlips } from "./slips.ts";
+import { type Path, readSlips } from "./slips.ts";
 
 /** JSON Schema, a TypeBox type, or a Standard Schema that can emit JSON Schema (such as Zod 4). */
 export type Schema = object;
@@ -22,6 +22,9 @@ export type Infer<S extends Schema> = S extends StandardSchemaV1
     ? TypeBox0
     : Static<S>;
 
+/** A value as a schema parses it, or what is wrong with it. A schema that is code also says where it may have slips. */
+export type Parsed = Result<unknown, string> & { readonly slips?: readonly Path[] };
+
 /** A schema that is ready to use. */
 export interface CompiledSchema {
   /** The schema as JSON Schema. */
@@ -29,14 +32,16 @@ export interface CompiledSchema {
   /** The same, made anew, so that a default which is a function has a new value in it. */
   emit(): JsonObject;
   /** The caller's own copy of the value as the schema parses it, or what is wrong with it. */
-  parse(value: unknown): Promise<Result<unknown, string>>;
+  parse(value: unknown): Promise<Parsed>;
   /** The same, for a schema that is only data and so runs no code of the application's. */
   readonly parseNow?: (value: unknown) => Result<unknown, string>;
   /** What a model must have meant by a value that `parse` refused, if there is one reading. That has yet to be parsed. */
-  reread(value: JsonValue): JsonValue | undefined;
+  reread(value: JsonValue, slips?: readonly Path[]): JsonValue | undefined;
 }
 
 const MAX_PROBLEMS = 8;
+/** With any other code, Zod has understood the value, perhaps through a `preprocess`, and turned it down. */
+const ZOD_SLIPS: readonly unknown[] = ["invalid_type", "invalid_union", "invalid_value", "invalid_format"];
 /** The keywords that can say what a value is in place of `type`. */
 const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
@@ -106,13 +111,19 @@ function compileStandard(
     async parse(value) {
       const result = await standard.validate(copyOf(value));
       if (!result.issues) return ok(result.value);
-      const problems = result.issues.slice(0, MAX_PROBLEMS).map(({ path = [], message }) => {
-        const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
-        return `/${keys.join("/")}: ${message}`;
-      });
-      return err(problems.join("; "));
+      const problems = result.issues
+        .slice(0, MAX_PROBLEMS)
+        .map((issue) => `/${pathOf(issue).join("/")}: ${issue.message}`);
+      const slips = result.issues.filter(
+        (issue) => standard.vendor !== "zod" || ("code" in issue && ZOD_SLIPS.includes(issue.code)),
+      );
+      return { ...err(problems.join("; ")), slips: slips.map(pathOf) };
     },
   };
+}
+
+function pathOf({ path = [] }: StandardSchemaV1.Issue): Path {
+  return Array.from(path, (part) => String(typeof part === "object" ? part.key : part));
 }
 
 /** What is wrong with a JSON value, if anything is. */
@@ -132,10 +143,10 @@ function problemsWith(value: unknown, schema: LinkedSchema): string | undefined 
 /** `link` is called when a value is first refused, so a schema that meets no slip pays nothing for them. */
 function slipReader(link: () => LinkedSchema): CompiledSchema["reread"] {
   let linked: LinkedSchema | undefined;
-  return (value) => {
+  return (value, slips) => {
     try {
       linked ??= link();
-      return readSlips(linked, value);
+      return readSlips(linked, value, slips);
     } catch {
       // The reading is too deep to store, or Zod has a pattern that JSON Schema cannot hold. The refusal stands.
       return undefined;

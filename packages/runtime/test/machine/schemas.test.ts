@@ -155,7 +155,46 @@ describe("what the model is shown", () => {
     expect(JSON.stringify((await call({ ...level(0), $defs })).parameters).length).toBeLessThan(20_000);
   });
 
+  test("forms keep their fields when a large one is used within another, or as the base of each", async () => {
+    const ref = (name) => ({ $ref: `#/$defs/${name}` });
+    const large = object({ id: { ...string, description: "x".repeat(5000) } }, { required: ["id"] });
+    const holder = object(Object.fromEntries([..."abcd"].map((name) => [name, ref("large")])));
+    const held = await call({ oneOf: [ref("holder"), ref("large")], $defs: { holder, large } });
+    expect(held.description).toContain("- { a?, b?, c?, d? }\n- { id }");
+    const oneOf = [..."abcdef"].map((name) => ({ allOf: [ref("large"), object({ [name]: string })] }));
+    const based = await call({ oneOf, $defs: { large } });
+    expect([based.parameters.required, based.description]).toEqual([
+      ["id"],
+      expect.stringContaining("{ id, f? }"),
+    ]);
+  });
+
+  test("forms that only ask for one of two fields do not hide the others", async () => {
+    const anyOf = [{ required: ["iban"] }, { required: ["card"] }];
+    const { description } = await call(object({ cents: integer, iban: string, card: string }, { anyOf }));
+    expect(description).toMatch(/Beside their other fields.*\n- { iban }\n- { card }/);
+  });
+
+  test("a ring of 300 definitions nests no deeper than a provider parses", async () => {
+    const next = (n) => ({ $ref: `#/$defs/${(n + 1) % 300}` });
+    const $defs = Object.fromEntries(Array.from({ length: 300 }, (_, n) => [n, object({ next: next(n) })]));
+    const depth = (value) =>
+      Object(value) === value ? 1 + Math.max(0, ...Object.values(value).map(depth)) : 0;
+    expect(depth((await call({ ...next(0), $defs })).parameters)).toBeLessThan(50);
+  });
+
+  const named = Type.Object({ n: Type.Integer() }, { $id: "Named" });
+  const withExample = (n, more) => z.object({ n: z.int() }).meta({ example: { id: "1", n }, ...more });
   test.each([
+    ["a type that is used twice", Type.Object({ a: named, b: named })],
+    ["two examples", z.object({ a: withExample(1, { id: "WithExample" }), b: withExample(2) })],
+  ])("an id may stand twice, in %s", async (_, schema) => {
+    const { got } = await call(schema, { a: { n: "1" }, b: { n: 2 } }, { a: { n: 1 }, b: { n: "x" } });
+    expect(got).toEqual([{ a: { n: 1 }, b: { n: 2 } }, null]);
+  });
+
+  test.each([
+    [object({ a: named, b: { ...string, $id: "Named" }, c: { $ref: "Named" } }), /Named, which names two/],
     [z.string(), /must be an object. Make/],
     [z.union([z.string(), z.array(z.string())]), /must be an object/],
     [z.never(), /must be an object/],
@@ -235,7 +274,9 @@ describe("slips", () => {
       ...[null, true, "", " ", "null", "2.5", "0x10", "007", "1,000", "2 items", '"2"', [2]].map((count) => ({
         count,
       })),
-      ...["9007199254740993", "0.12345678901234567891", "1e999", "1e-999", "NaN"].map((price) => ({ price })),
+      ...["9007199254740993", "0.12345678901234567891", "1e999", "1e-999", "NaN", "1.000", "12.500"].map(
+        (price) => ({ price }),
+      ),
       ...['["a","b"', '["a",]', "['a']", "a", "[1]"].map((labels) => ({ labels })),
       ...['[{"n":9007199254740993}]', '[{"n":1,"n":2}]', "[".repeat(100_000)].map((rows) => ({ rows })),
       ...[1, "1", "yes"].map((urgent) => ({ urgent })),
@@ -257,6 +298,35 @@ describe("slips", () => {
     const branch = (op) => object({ op: { const: op }, of: { $ref: "#" }, n: integer });
     const nest = (n) => Array.from({ length: 40 }).reduce((of) => ({ op: "or", of }), { op: "and", n });
     expect((await call({ anyOf: [branch("and"), branch("or")] }, nest("1"))).got).toEqual([nest(1)]);
+  });
+
+  test("are not digits that may be a text with a flaw", async () => {
+    const account = { ...string, pattern: "^\\d{10}$" };
+    const short = { to: "123456789" };
+    expect((await call(object({ to: { anyOf: [account, integer] } }), short)).got).toEqual([null]);
+    expect((await call({ anyOf: [object({ to: account }), object({ to: integer })] }, short)).got).toEqual([
+      null,
+    ]);
+    const words = z.object({ cents: z.union([z.literal("all"), z.int()]), on: z.iso.date().nullable() });
+    expect((await call(words, { cents: "5", on: "null" })).got).toEqual([{ cents: 5, on: null }]);
+  });
+
+  test("are not text that Zod gives a meaning of its own", async () => {
+    const cents = z.preprocess((sum) => (typeof sum === "string" ? sum * 100 : sum), z.int().max(5000));
+    const row = z.object({ cents, n: z.int() }).refine(({ cents }) => cents !== 1300);
+    const { got } = await call(
+      z.object({ rows: z.array(row) }),
+      { rows: [{ cents: "20", n: "2" }] },
+      { rows: '[{"cents":"20","n":"2"}]' },
+      ...["60", "13"].map((cents) => ({ rows: [{ cents, n: 2 }] })),
+    );
+    expect(got).toEqual([...Array(2).fill({ rows: [{ cents: 2000, n: 2 }] }), null, null]);
+  });
+
+  test("are read in Zod's unions, their discriminators included", async () => {
+    const forms = [1, 2].map((v) => z.object({ v: z.literal(v), n: z.int() }));
+    for (const union of [z.union(forms), z.discriminatedUnion("v", forms)])
+      expect((await call(union, { v: "2", n: "3" })).got).toEqual([{ v: 2, n: 3 }]);
   });
 
   test("must still pass a refinement", async () => {
@@ -299,6 +369,10 @@ describe("typed output", () => {
     `\n<thinking>\n${draft}\n</thinking>\n\n\`\`\`json\n{"n":1}\n\`\`\``,
     `The template opened this.\n${draft}\n</think>\n{"n":1}`,
     'Opened too.</think>{"n":1}',
+    `It wants "n".\n${draft}\nNo, one.</think>{"n":1}`,
+    `<think>I end with </think>, so:\n${draft}\nNo.</think>{"n":1}`,
+    '{"n":0} is wrong.\n</think>\n{"n":1}',
+    '<think effort="low">a</think>{"n":1}',
     '[THINK]a[/THINK]{"n":1}',
     '◁think▷a◁/think▷{"n":1}',
     '<think></think><reasoning>b</reasoning><answer>{"n":1}</answer>',
@@ -312,10 +386,15 @@ describe("typed output", () => {
     expect((await answer(before + JSON.stringify(json))).output).toEqual(json);
   });
 
-  test.each([`<think>\n${draft}`, `<think>\n${draft}\n</think>`, '<think>a</think>{"n":1', '{"n":null}'])(
-    "is not read from %j",
-    async (text) => expect((await answer(text)).error.code).toBe("invalid_output"),
-  );
+  test.each([
+    `<think>\n${draft}`,
+    `Sure.\n<think>\n${draft}`,
+    `<think effort="low">\n${draft}`,
+    '{"text":"</think>{"n":0}',
+    `<think>\n${draft}\n</think>`,
+    '<think>a</think>{"n":1',
+    '{"n":null}',
+  ])("is not read from %j", async (text) => expect((await answer(text)).error.code).toBe("invalid_output"));
 });
 
 describe("turns whose calls are all refused", () => {
