@@ -46,7 +46,6 @@ export function callOptions(
     temperature: options.temperature,
     reasoning: thinkingLevel === "off" ? least : thinkingLevel,
     headers: options.headers,
-    abortSignal: request.signal,
     providerOptions: mergeOptions(ownOptions(request, sdk.provider), given),
   };
 }

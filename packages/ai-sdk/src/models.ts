@@ -5,7 +5,7 @@ import { type LanguageModel, wrapLanguageModel } from "ai";
 import { callOptions, type Served } from "./call-options.ts";
 import { PartReader } from "./part-reader.ts";
 import type { ProviderOptions } from "./sdk-types.ts";
-import { aroundFetch, possibleKeys, usesGlobalFetch } from "./transport.ts";
+import { isWatched, transport, watchOwnFetch } from "./transport.ts";
 
 /** A provider's model, and what the AI SDK does not know of it. */
 export interface AiSdkModel {
@@ -59,17 +59,13 @@ export function aiSdkModels<const Given extends readonly AiSdkModel[]>(given: Gi
       const found = lookUp(provider, id);
       if (!found) return refuse(request, `The model ${provider}/${id} is unknown. Add it to aiSdkModels.`);
       const { sdk } = found;
-      if (request.onPayload && !(await usesGlobalFetch(sdk, request))) return refuse(request, OWN_FETCH);
+      if (request.onPayload && !(await isWatched(sdk, request))) return refuse(request, OWN_FETCH);
       const reader = new PartReader(request, onFrame);
       const response = await attempt(request, {
-        start: async () => sdk.doStream(callOptions(request, found)),
+        ...transport(sdk, request, () => callOptions(request, found)),
         read: (started) => reader.read(started),
-        around: aroundFetch(request),
       });
-      const { message, failure } = response;
-      if (!failure) return response;
-      const diagnosis = { text: message.errorMessage ?? "", failure: reader.failure ?? failure };
-      return failed(request, diagnosis, await possibleKeys(sdk), message);
+      return response.failure && reader.failure ? { ...response, failure: reader.failure } : response;
     },
   };
 }
@@ -82,6 +78,7 @@ function describe(given: AiSdkModel, index: number): Served {
     );
   }
   checkOptions(given, what, ["model", "contextWindow", "maxTokens", "cost", "providerOptions"]);
+  watchOwnFetch(given.model);
   // With no middleware, this only brings a provider of an earlier interface up to the current one.
   const sdk = wrapLanguageModel({ model: given.model, middleware: [] });
   if (sdk.specificationVersion !== "v4")

@@ -1,5 +1,5 @@
 import type { Frame, ModelFailure, ModelRequest } from "@keelson/core";
-import { emptyMessage, type Reading } from "@keelson/providers";
+import { emptyMessage, noteChunk, type Reading, type Seen } from "@keelson/providers";
 import { type AssistantMessage, completeUsage, errorMessage, type StopReason } from "@keelson/session";
 import { APICallError } from "ai";
 import { mergeOptions } from "./call-options.ts";
@@ -36,7 +36,7 @@ export class PartReader {
   #responseId: string | undefined;
   #finish: Finish | undefined;
   #error: string | undefined;
-  #reported: Reading["reported"];
+  #reported: Seen = {};
 
   constructor(request: ModelRequest, onFrame: (frame: Frame) => void) {
     this.#request = request;
@@ -46,17 +46,20 @@ export class PartReader {
   /** Reads to the end. What came before an error is kept. */
   async read(started: Promise<Started>): Promise<Reading> {
     try {
-      const { stream } = await started;
-      this.#reported = { status: 200 };
+      const { stream, response } = await started;
+      this.#reported = { status: 200, headers: response?.headers && new Headers(response.headers) };
       for await (const part of stream) this.#take(part);
     } catch (error) {
       this.#fail(error);
     }
-    const { finishReason, usage } = this.#finish ?? {};
+    const { finishReason, usage, providerMetadata } = this.#finish ?? {};
     const { total = 0, noCache, cacheRead = 0, cacheWrite = 0 } = usage?.inputTokens ?? {};
     const input = noCache ?? total - cacheRead - cacheWrite;
     const stopReason = this.#stopReason();
     const ending = finishReason?.unified === "content-filter" ? "content_filter" : finishReason?.raw;
+    // The gateway states no cost for a request under a key of the user's own.
+    const statedUsd = Number(providerMetadata?.gateway?.cost) || undefined;
+    const cacheWrite1h = Number(Object(usage?.raw?.cache_creation).ephemeral_1h_input_tokens) || undefined;
     return {
       message: {
         ...emptyMessage(this.#request),
@@ -67,7 +70,11 @@ export class PartReader {
         errorMessage: this.#error ?? "The stream ended before the response was finished.",
       },
       argumentTexts: this.#blocks.map(({ text }) => text),
-      reported: { ...this.#reported, finishReason: stopReason === "error" ? ending : finishReason?.unified },
+      // Raw chunks in a known format have the provider's own word.
+      reported: this.#reported.format
+        ? this.#reported
+        : { ...this.#reported, finishReason: stopReason === "error" ? ending : finishReason?.unified },
+      spent: { statedUsd, cacheWrite1h },
     };
   }
 
@@ -128,6 +135,10 @@ export class PartReader {
       case "error":
         this.#fail(part.error);
         break;
+      case "raw":
+        noteChunk(this.#reported, part.rawValue);
+        this.#request.onKeepAlive?.();
+        break;
       case "ping":
         this.#request.onKeepAlive?.();
     }
@@ -163,11 +174,14 @@ export class PartReader {
     // An error event has a type or a code, which says more than its words do.
     const { message = errorMessage(error), type, code } = Object(error) as Record<string, unknown>;
     this.#error = [type ?? code, message].filter(Boolean).join(": ");
-    if (APICallError.isInstance(error)) {
-      const { statusCode: status, responseHeaders, responseBody: errorBody, cause } = error;
+    // The gateway wraps it in an error of its own.
+    const failedCall = [error, Object(error).cause].find(APICallError.isInstance);
+    if (failedCall) {
+      const { statusCode: status, responseHeaders, responseBody: errorBody, cause } = failedCall;
       if (status && status >= 300) this.#error = `${status} ${message || errorBody}`;
       const networkError = status === undefined ? (cause ?? error) : undefined;
-      this.#reported = { status, headers: new Headers(responseHeaders), errorBody, networkError };
+      const headers = responseHeaders && new Headers(responseHeaders);
+      Object.assign(this.#reported, { status, headers, errorBody, networkError });
     }
   }
 }

@@ -9,9 +9,8 @@ import { OLD_NODE } from "../../../scripts/old-node.mjs";
 import { tempDir } from "../../keelson/test/support.ts";
 import { png } from "../../provider-suite/mock/png.mjs";
 import { connect, FORMATS } from "../../provider-suite/mock/sources.mjs";
-import { agent, KEY, port, provider } from "./support.ts";
+import { agent, port, provider } from "./support.ts";
 
-const plainFetch = globalThis.fetch;
 const look = (result = () => "Seen.") => ({
   name: "look",
   description: "Look",
@@ -294,45 +293,6 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
     expect((await harness.ask()).error.code).toBe("hook_failed");
     expect(requests.map(({ body }) => body.user)).toEqual(["Mine"]);
     expect(hook).toHaveBeenCalledTimes(2);
-  });
-
-  describe("a provider with a fetch of its own", () => {
-    test("sends nothing that before_payload could not see", async () => {
-      const { formats, requests } = await provider(undefined, { fetch: plainFetch });
-      const harness = await agent({ models: port(formats.anthropic) });
-      harness.hooks.on("before_payload", () => {});
-      expect((await harness.ask()).error.message).toMatch(/Nothing was sent.*globalThis\.fetch/);
-      expect(requests).toEqual([]);
-    });
-
-    test.each([
-      ["Done.", undefined],
-      [
-        { status: 429, headers: { "retry-after": "7" } },
-        { status: 429, retryable: true, retryAfter: { delayMs: 7000 } },
-      ],
-      [{ status: 400 }, { status: 400, retryable: false, refused: true }],
-      [
-        { status: 401, message: `Bad key ${KEY}` },
-        { status: 401, retryable: false },
-      ],
-      [{ text: "Half", cut: "end" }, { retryable: true }],
-      [{ text: "Half", cut: "reset" }, { retryable: true }],
-      [
-        { text: "Half", finish: "filtered" },
-        { retryable: false, filtered: true },
-      ],
-    ])("has %j judged as any other's", async (reply, expected) => {
-      const { formats } = await provider(() => reply, { fetch: plainFetch });
-      for (const model of Object.values(formats)) {
-        const models = port(model);
-        const stream = vi.spyOn(models, "stream");
-        await (await agent({ models })).ask();
-        const { failure, message } = await stream.mock.results[0].value;
-        expect(failure, model.provider).toEqual(expected);
-        expect(JSON.stringify(message)).not.toContain(KEY);
-      }
-    });
   });
 
   test("a missing key fails the run with the name of its variable", async () => {

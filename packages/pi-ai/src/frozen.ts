@@ -21,8 +21,11 @@ export function withAgeExplained(model: PiModel, response: ModelResponse): Model
     return explained("its catalogue has models that have been retired");
   if (failure?.refused && model.provider !== "local" && NEWER_SETTING.test(message.errorMessage ?? ""))
     return explained("does not know which settings a newer model takes");
-  // This is all that it says of a guardrail or a content filter.
+  // It says the same of a malformed answer. A filter is the safe reading, since that is never asked again or elsewhere.
   if (model.api === "bedrock-converse-stream" && message.errorMessage === "An unknown error occurred")
-    return explained("drops Bedrock's reason for ending a response", { retryable: false, filtered: true });
+    return explained(
+      "drops Bedrock's reason for ending a response: a guardrail, a content filter or a malformed answer",
+      { retryable: false, filtered: true },
+    );
   return response;
 }

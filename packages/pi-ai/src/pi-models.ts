@@ -8,6 +8,7 @@ import {
 } from "@keelson/core/internal";
 import { attempt, CREDENTIAL_HEADER, failed, redactCall } from "@keelson/providers";
 import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
+import { keepingBlankThoughts } from "./blank-thoughts.ts";
 import { catalogued, withPriceChecked } from "./catalogue.ts";
 import { withAgeExplained } from "./frozen.ts";
 import { type ApiKeys, defaultKey, givenKey, keysByProvider, missingKey, withheldValues } from "./keys.ts";
@@ -61,7 +62,8 @@ export function piModels(options: PiModelsOptions = {}): Models {
       return JSON.stringify([key, headers.filter(([name]) => CREDENTIAL_HEADER.test(name))]);
     },
 
-    async stream(request, onFrame) {
+    async stream(asked, onFrame) {
+      const request = keepingBlankThoughts(asked);
       const { model, systemPrompt, messages, tools } = request;
       if (!isPiModel(model) || (!model.baseUrl && NEEDS_URL.test(model.api))) {
         const name = modelName(modelIdentity(model));

@@ -31,6 +31,7 @@ export type StreamSimple = PiModelCollection["streamSimple"];
 
 /** A response, with the successor's fields that are read but not stored. */
 export interface PiMessage extends AssistantMessage {
+  readonly usage: AssistantMessage["usage"] & { readonly cacheWrite1h?: number };
   readonly rawStopReason?: string;
   readonly responseModel?: string;
 }

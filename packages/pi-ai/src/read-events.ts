@@ -11,7 +11,7 @@ const MAX_SCRATCH_CHARS = 256;
 /** Turns pi-ai's events into frames. It never waits between two, since pi-ai's queue is quadratic in a backlog. */
 export async function readEvents(
   events: AsyncIterable<object>,
-  { model, onKeepAlive }: Pick<ModelRequest, "model" | "onKeepAlive">,
+  { model, options, onKeepAlive }: Pick<ModelRequest, "model" | "options" | "onKeepAlive">,
   onFrame: (frame: Frame) => void,
 ): Promise<Reading> {
   const argumentTexts: (string | undefined)[] = [];
@@ -34,6 +34,7 @@ export async function readEvents(
         argumentTexts,
         reported: { finishReason: message.rawStopReason },
         cost: substituteCost(model as PiModel, message.responseModel),
+        spent: { cacheWrite1h: hourWrites(message, options) },
       };
     } else {
       // Over a transport other than `fetch`, these are the only sign of life.
@@ -41,6 +42,15 @@ export async function readEvents(
     }
   }
   throw new Error("The stream ended without a response.");
+}
+
+/** Where Bedrock's own count is lost, each write is for as long as pi-ai asked. */
+function hourWrites(
+  { api, usage }: PiMessage,
+  { cacheRetention }: ModelRequest["options"],
+): number | undefined {
+  const isLong = (cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long";
+  return usage.cacheWrite1h ?? (isLong && api === "bedrock-converse-stream" ? usage.cacheWrite : undefined);
 }
 
 // pi-ai parses all of a call's argument text again at each delta, which for a large file takes many seconds.

@@ -33,13 +33,18 @@ function answer(call, stopReason = call ? "tool_use" : "end_turn") {
     },
     contentBlockStop: { contentBlockIndex: 0 },
     messageStop: { stopReason },
-    metadata: { usage: { inputTokens: 10, outputTokens: 2, totalTokens: 12 } },
+    metadata: { usage: { inputTokens: 10, outputTokens: 2, cacheWriteInputTokens: 1000, totalTokens: 1012 } },
   };
-  return Buffer.concat(Object.entries(events).map(([type, value]) => frame("event", type, value)));
+  const [start, ...rest] = Object.entries(events);
+  const thought = [
+    ["contentBlockDelta", { contentBlockIndex: 1, delta: { reasoningContent: { signature: "c2ln" } } }],
+    ["contentBlockStop", { contentBlockIndex: 1 }],
+  ];
+  return Buffer.concat([start, ...thought, ...rest].map(([type, value]) => frame("event", type, value)));
 }
 
 /** An agent on a Bedrock that answers with `refuse(response)` if a request holds the image. */
-async function onBedrock(source, refuse) {
+async function onBedrock(source, refuse, options) {
   vi.stubEnv("AWS_ACCESS_KEY_ID", "dummy");
   vi.stubEnv("AWS_SECRET_ACCESS_KEY", "dummy");
   vi.stubEnv("AWS_EC2_METADATA_DISABLED", "true");
@@ -61,7 +66,7 @@ async function onBedrock(source, refuse) {
     id: "us.anthropic.claude-sonnet-4-6",
   });
   const { tools } = tool("look", () => ({ content: [text("The page"), screenshot] }));
-  return { bodies, ...(await attach(port, { tools })) };
+  return { bodies, ...(await attach(port, { tools, ...options })) };
 }
 
 const plain = (status, type, message) => (response) =>
@@ -99,6 +104,22 @@ eachSource(
         source === "pi-ai" ? "drops Bedrock's reason" : "guardrail_intervened",
       );
       expect(bodies).toHaveLength(2);
+    });
+
+    test.each([
+      ["short", 2540],
+      ["long", 4040],
+    ])("a cache write with retention %s is billed at its own price", async (cacheRetention, cost) => {
+      const { run } = await onBedrock(source, undefined, { streamOptions: { cacheRetention } });
+      expect((await run("Hello")).usage.cost.total * 1e6).toBeCloseTo(cost);
+    });
+
+    test("a signed thought with no text goes back", async () => {
+      const { ask, bodies } = await onBedrock(source, undefined, { thinkingLevel: "low" });
+      expect([await ask("Hello"), await ask("Again")]).toEqual(["Fine", "Fine"]);
+      expect(JSON.parse(bodies[1]).messages[1].content[0]).toEqual({
+        reasoningContent: { reasoningText: { text: "", signature: "c2ln" } },
+      });
     });
 
     test("a denied request is not taken for a fault of the history", async () => {

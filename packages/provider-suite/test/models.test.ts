@@ -57,10 +57,7 @@ eachSource((source) => {
         thinkingLevel: "low",
       });
       expect(await ask("Look")).toBe("Fine");
-      // The default pi-ai drops a Claude's thought that has no text, which is safe only because it asks for the text.
-      if (source === "pi-ai" && format === "anthropic")
-        expect(requests[0].body.thinking.display).toBe("summarized");
-      else expect(requests[1].messages[1].thinking).toEqual([{ text: "", signature: expect.any(String) }]);
+      expect(requests[1].messages[1].thinking).toEqual([{ text: "", signature: expect.any(String) }]);
       expect(refusals(requests)).toEqual([]);
     },
   );

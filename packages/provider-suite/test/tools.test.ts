@@ -48,6 +48,24 @@ eachSource((source) =>
       expect([Object.keys(shown?.properties ?? {}), ran]).toEqual([fields, [args]]);
     });
 
+    test("a recursive schema keeps what it refers to", async () => {
+      const node = { $ref: "#/$defs/Node" };
+      const $defs = { Node: object({ children: { type: "array", items: node } }) };
+      const args = { root: { children: [{ children: [] }] } };
+      const { ran, shown } = await call({ ...object({ root: node }), $defs }, args);
+      expect(ran).toEqual([args]);
+      const name = shown.properties.root.properties.children.items.$ref.replace("#/$defs/", "");
+      expect(shown.$defs[name]).toEqual(shown.properties.root);
+    });
+
+    // Gemini's arguments are an object on the wire.
+    if (format !== "gemini")
+      test("arguments that are encoded twice run, unless they are cut", async () => {
+        const args = { labels: ["a"], count: 2 };
+        expect((await call(SLIPS, JSON.stringify(JSON.stringify(args)))).ran).toEqual([args]);
+        expect((await call(SLIPS, JSON.stringify(JSON.stringify(args).slice(0, -1)))).ran).toEqual([]);
+      });
+
     test("a slip with one reading runs, and null is not zero", async () => {
       expect((await call(SLIPS, { labels: '["a","b"]', count: "2" })).ran).toEqual([
         { labels: ["a", "b"], count: 2 },

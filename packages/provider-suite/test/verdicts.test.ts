@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { KEEP_ALIVE } from "../mock/provider.mjs";
 import { FORMATS } from "../mock/sources.mjs";
-import { agent, eachSource, tool } from "./support.ts";
+import { agent, eachSource, looking, tool } from "./support.ts";
 
 const half = { text: "Half", toolCalls: [{ name: "look" }] };
 const chatError = (code, message) => ({ status: 400, code, message });
@@ -53,6 +53,27 @@ eachSource((source) => {
       const { tools, ran } = tool("look");
       const { ask, waits } = await agent(source, "gemini", [{ ...half, finish }, "Whole"], { tools });
       expect([await ask("Hello"), waits, ran]).toEqual(["Whole", [1000], []]);
+    },
+  );
+
+  describe.each(["anthropic", "chat", "responses"])(
+    "an error event in the %s format that says nothing",
+    (format) => {
+      const fault = { error: { type: "e17", message: "E17" } };
+
+      test("is retried while it meets every request", async () => {
+        const { ask, waits } = await agent(source, format, [fault, fault, fault, "Fine"]);
+        expect([await ask("Hello"), waits.length]).toEqual(["Fine", 3]);
+      });
+
+      test("leaves no session stuck if the history is its cause", async () => {
+        const rules = [({ messages }) => messages.some(({ role }) => role === "tool") && fault];
+        const { ask } = await agent(source, format, looking, {
+          tools: tool("look").tools,
+          provider: { rules },
+        });
+        expect(await ask("Look")).toBe("Fine");
+      });
     },
   );
 

@@ -10,7 +10,7 @@ import type { Call, Seen } from "./seen.ts";
 
 /** How one library makes a call. Either step may throw. */
 export interface Source<Started> {
-  /** Starts the call. Each request that this leads to, through the global `fetch`, is watched and repaired. */
+  /** Starts the call. Each request that this leads to, through a `fetch` with the wrapper, is watched and repaired. */
   start(): Started;
   /** Reads the response to its end. The application's listeners run in here, and their requests are left alone. */
   read(started: Started): Promise<Reading>;
@@ -37,13 +37,21 @@ export async function attempt<Started>(call: Call, source: Source<Started>): Pro
   const message: AssistantMessage = {
     ...reading.message,
     content: withSignatures(reading.message.content, seen),
-    usage: bill({ ...call.model, cost: reading.cost ?? call.model.cost }, seen, reading.message.usage),
+    usage: bill({ ...call.model, cost: reading.cost ?? call.model.cost }, seen, {
+      ...reading.message.usage,
+      ...reading.spent,
+    }),
   };
   const settle = (stopReason: StopReason) => settledMessage({ ...reading, message }, stopReason);
 
   if (call.signal.aborted && message.stopReason !== "deferred") return { message: settle("aborted") };
   const diagnosis = diagnose(message, seen, call.model.contextWindow);
-  if (diagnosis) return failed(call, diagnosis, exchange.secrets, settle("error"));
+  if (diagnosis) {
+    // A server can echo a key, and one that was never seen cannot be redacted.
+    const mayHoldKey = seen.headers && !exchange.sawHeaders;
+    const text = mayHoldKey ? withoutServerText(seen) : diagnosis.text;
+    return failed(call, { ...diagnosis, text }, exchange.secrets, settle("error"));
+  }
   // pi-ai overlooks the event with which the Responses format reports its output limit.
   const incomplete = seen.format === "responses" && !["completed", "done"].includes(seen.finishReason ?? "");
   return { message: settle(incomplete ? "length" : message.stopReason) };
@@ -53,7 +61,17 @@ export async function attempt<Started>(call: Call, source: Source<Started>): Pro
 function allKnown(seen: Seen, { reported }: Reading): Seen {
   if (seen.status === undefined)
     return { networkError: seen.networkError, ...(!seen.networkError && reported) };
-  return seen.format ? seen : { ...seen, finishReason: reported?.finishReason };
+  // Middleware may make a stream of an answer that came in one piece.
+  const cameWhole =
+    !seen.finishReason && reported?.finishReason && seen.headers?.get("content-type")?.includes("json");
+  return seen.format && !cameWhole
+    ? seen
+    : { ...seen, format: undefined, finishReason: reported?.finishReason };
+}
+
+function withoutServerText({ status, finishReason }: Seen): string {
+  const ending = finishReason ? `the reason "${finishReason}"` : `the status ${status}`;
+  return `The response failed with ${ending}. Its text is left out, because it may hold a key that Keelson did not see. To have it, let the provider's \`fetch\` call globalThis.fetch.`;
 }
 
 /** A failed response, with its text redacted. */

@@ -9,6 +9,8 @@ import type { Format, Seen } from "./seen.ts";
 export interface Spent extends PartialUsage {
   /** The part of `cacheWrite` that is kept for an hour. */
   readonly cacheWrite1h?: number;
+  /** What the response says that it cost. */
+  readonly statedUsd?: number;
 }
 
 /** The usage fields of all four formats. */
@@ -69,6 +71,7 @@ export function bill(model: Model, seen: Seen, counted: Spent): Usage {
   }).cost;
   const total =
     (wire && statedUsd(wire)) ??
+    counted.statedUsd ??
     (listed.total * serviceTierFactor(model, seen.format, wire?.service_tier) ||
       completeUsage(spent).cost.total);
   // A total that the provider states is shared out as the listed prices would have it.

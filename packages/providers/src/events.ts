@@ -1,7 +1,7 @@
 // Reads what the libraries drop from a stream: verdicts, errors and usage. The library parses every delta, so this
 // does not. A pattern picks the few lines that may matter, and only those are parsed. The pattern alone decides nothing,
 // since Gemini sends a call's arguments as plain JSON, in which a model can write any field.
-import type { Seen } from "./seen.ts";
+import type { Format, Seen } from "./seen.ts";
 import { finishKind } from "./wordings.ts";
 
 /** The fields that are read here, of all four formats. */
@@ -45,6 +45,19 @@ export function noteEvents(seen: Seen, lines: string): void {
       if (finish) seen.finishReason = finish[1] ?? finish[2];
     }
   }
+}
+
+/** Records in `seen` what one event says, which a library has parsed. Its shape tells the format. */
+export function noteChunk(seen: Seen, chunk: unknown): void {
+  seen.format ??= formatOf(Object(chunk));
+  if (seen.format) noteEvents(seen, `data:${JSON.stringify(chunk)}`);
+}
+
+function formatOf({ type, choices, candidates, promptFeedback }: WireEvent): Format | undefined {
+  if (choices) return "chat";
+  if (candidates || promptFeedback) return "gemini";
+  if (type === "message_start") return "anthropic";
+  return String(type).startsWith("response.") ? "responses" : undefined;
 }
 
 /** The value of this JSON, taken on trust to be a `T`, or `undefined` if it is not JSON. */

@@ -55,9 +55,12 @@ function diagnoseVerdict(message: AssistantMessage, seen: Seen, hasFailed: boole
     const text =
       (hasFailed && message.errorMessage?.includes(errorEvent.message) && message.errorMessage) ||
       errorEvent.message;
-    return errorEvent.status
-      ? diagnoseStatus(errorEvent.status, text, message, { errorBody: errorEvent.json })
-      : diagnoseText(text, causeIn(errorEvent.json) ?? (hasOutput(message) ? "passing" : "request"), message);
+    const cause = causeIn(errorEvent.json);
+    // An error that says nothing may pass, or may be the history's fault. The runtime finds out which, as for a 500.
+    const status = errorEvent.status ?? (cause || hasOutput(message) ? undefined : 500);
+    return status
+      ? diagnoseStatus(status, text, message, { errorBody: errorEvent.json })
+      : diagnoseText(text, cause ?? "passing", message);
   }
   if (kind) return { text: ended, failure: failureOf(kind, message) };
   // Compatible servers make up reasons for good answers. Gemini's are a fixed list, which pi-ai ignores after a call.

@@ -7,8 +7,9 @@ import {
   type StopReason,
   type ToolCall,
 } from "@keelson/session";
+import type { Spent } from "./bill.ts";
 import { parseJson } from "./events.ts";
-import type { Outcome } from "./seen.ts";
+import type { Seen } from "./seen.ts";
 
 /** A library's last word on a response. */
 export interface Reading {
@@ -17,9 +18,11 @@ export interface Reading {
   /** The raw argument text of each call, by content index. It is parsed strictly, in place of `arguments`. */
   readonly argumentTexts?: readonly (string | undefined)[];
   /** What the library knows of the response. It counts only for what was not seen on the wire. */
-  readonly reported?: Outcome;
+  readonly reported?: Seen;
   /** The prices that apply, if the provider had another model answer. */
   readonly cost?: ModelCost;
+  /** What the library knows of the bill, beyond the message's usage. */
+  readonly spent?: Spent;
 }
 
 /** The message to store: it ended for `stopReason`, and a call that is not whole is marked so that it never runs. */
@@ -47,5 +50,7 @@ function settledCall(call: ToolCall, text: string | undefined, finished: boolean
 
 function parseObject(text: string): JsonObject | undefined {
   const value = parseJson<JsonValue>(text);
+  // Some models and gateways encode the arguments twice.
+  if (typeof value === "string") return parseObject(value);
   return isJsonObject(value) ? value : undefined;
 }

@@ -19,6 +19,8 @@ export function redact(text: string, secrets: readonly string[]): string {
     });
   const hidden = new RegExp([String.raw`(?:https?|wss?):\\?/\\?/[^\s"'<>]+`, ...forms].join("|"), "g");
   const line = text
+    // A key with a line break in it is quoted by `Headers`, before any request could show it.
+    .replace(/(?<=Headers\.\w+: )".*"(?= is an invalid header value)/s, "[redacted]")
     .replace(hidden, "[redacted]")
     .replace(/[\s\p{Cc}]+/gu, " ")
     .trim();

@@ -72,10 +72,12 @@ function alwaysThinks(model: Model): boolean {
   return isNewGemini(model) || /gemini-2\.5-pro/i.test(model.id);
 }
 
-/** Every new Gemini takes the level `LOW`, but only some take `MINIMAL`. */
+/** Only some new Geminis take the level `MINIMAL`. The rest take `LOW`, which those that draw images do not. */
 function takesMinimal(model: Model & { thinkingLevelMap?: { minimal?: string | null } }): boolean {
   const stated = model.thinkingLevelMap?.minimal;
-  return stated === undefined ? /gemini-3(?:\.[0-6])?-flash|flash-lite/i.test(model.id) : stated !== null;
+  return stated === undefined
+    ? /gemini-3(?:\.[0-6])?-flash|flash-(?:lite|image)/i.test(model.id)
+    : stated !== null;
 }
 
 /** The calls of each response in the history that made any. */
@@ -128,7 +130,7 @@ function leastGeminiThinking(text: string, { model }: Call): Repair {
     if (!config?.thinkingConfig || !asked.test(JSON.stringify(config.thinkingConfig))) return;
     const { thinkingBudget: _budget, ...rest } = config.thinkingConfig;
     config.thinkingConfig = isNewGemini(model)
-      ? { ...rest, thinkingLevel: "LOW" }
+      ? { ...rest, thinkingLevel: takesMinimal(model) ? "MINIMAL" : "LOW" }
       : { ...rest, thinkingBudget: LEAST_GEMINI_BUDGET };
   };
 }
@@ -179,10 +181,10 @@ function fitThinkingBudget(text: string, { model, options }: Call): Repair {
   // A call's arguments may have fields of these names too, so this errs towards a look.
   const figures = (field: RegExp) => Array.from(text.matchAll(field), ([, digits]) => Number(digits));
   const budgets = figures(/"budget_tokens":(\d+)/g);
+  const limits = budgets.length > 0 ? figures(/"max_tokens":(\d+)/g) : [];
   const misfits = (budget: number, limit: number) =>
     budget < LEAST_CLAUDE_BUDGET || budget >= limit || limit > most;
-  if (!budgets.some((budget) => figures(/"max_tokens":(\d+)/g).some((limit) => misfits(budget, limit))))
-    return false;
+  if (!budgets.some((budget) => limits.some((limit) => misfits(budget, limit)))) return false;
   return (body) => {
     const { thinking, max_tokens: asked = 0 } = body;
     if (thinking?.budget_tokens === undefined) return;

@@ -6,8 +6,9 @@ export type Call = ModelCall & Partial<ModelRequest>;
 /** The wire formats that are read and repaired. Each ends every whole response with a reason. */
 export type Format = "chat" | "responses" | "anthropic" | "gemini";
 
-/** What is known of a response, from the wire or from a library. */
-export interface Outcome {
+/** What is known of one response, from the wire or from a library. */
+export interface Seen {
+  format?: Format;
   status?: number;
   headers?: Headers;
   /** The start of the body, if the status is an error. */
@@ -16,11 +17,6 @@ export interface Outcome {
   finishReason?: string;
   /** What broke the connection. */
   networkError?: unknown;
-}
-
-/** What was seen of one HTTP request and its response. */
-export interface Seen extends Outcome {
-  readonly format?: Format;
   /** An error that came as an event, with the HTTP status that it names, if it names one. */
   errorEvent?: { readonly message: string; readonly json: string; readonly status?: number };
   /** Why the prompt was blocked. */

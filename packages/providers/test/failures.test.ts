@@ -58,7 +58,7 @@ test.each([
   ["chat", chatEnd("error", { error: { code: "429", message: "E17" } }), { status: 429, ...RETRIED }],
   ["chat", { error: { code: 402, message: "E17" } }, { status: 402, ...OUT_OF_QUOTA }],
   ["chat", { error: { code: 400, message: "E17" } }, { status: 400, ...REFUSED }],
-  ["chat", { error: "E17" }, REFUSED],
+  ["chat", { error: "E17" }, { status: 500, ...RETRIED }],
   ["gemini", { error: { code: 503, message: "E17" } }, { status: 503, ...RETRIED }],
   ["anthropic", { type: "error", error: { type: "invalid_request_error", message: "E17" } }, REFUSED],
   ["responses", { type: "error", code: "insufficient_quota", message: "E17" }, OUT_OF_QUOTA],

@@ -7,6 +7,7 @@ test.each([
   ["gemini-2.5-flash", { thinkingBudget: 0 }],
   ["gemini-2.5-pro", { thinkingBudget: 128 }],
   ["gemini-pro-latest", { thinkingLevel: "LOW" }],
+  ["gemini-3.1-flash-lite-image", { thinkingLevel: "MINIMAL" }],
   ["gemini-4-argon", { thinkingLevel: "LOW" }],
 ])("no thinking on %s is %j", async (id, expected) => {
   const sends = { generationConfig: { thinkingConfig: { thinkingBudget: 0 } } };
