@@ -28,6 +28,37 @@ describe.skipIf(OLD_NODE)("the successor's catalogue", () => {
     expect(JSON.stringify(w.server.requests[0].headers)).not.toContain("real-key");
   });
 
+  test("cancels a deferred request for `abort --agent`", async () => {
+    const w = await workspace();
+    mkdirSync(w.path(SUCCESSOR), { recursive: true });
+    const exports = { "./providers/*": { import: "./*.mjs" } };
+    w.write(`${SUCCESSOR}/package.json`, JSON.stringify({ version: "1.0.0", exports }));
+    // A catalogue whose one model defers each request.
+    w.write(
+      `${SUCCESSOR}/all.mjs`,
+      `import { appendFileSync } from "node:fs";
+      const cost = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+      const usage = { ...cost, totalTokens: 0, cost: { ...cost, total: 0 } };
+      const model = { cost, input: ["text"], provider: "slow", id: "one", api: "slow", baseUrl: "${w.server.url}", contextWindow: 9000, maxTokens: 99 };
+      const deferred = { provider: "slow", modelId: "one", api: "slow", id: "job-1" };
+      const message = { role: "assistant", content: [], usage, stopReason: "deferred", deferred };
+      export const builtinModels = () => ({
+        getModel: (provider) => (provider === "slow" ? model : undefined),
+        getProvider: () => ({}),
+        checkAuth: async () => ({}),
+        async *streamSimple() { yield { type: "done", reason: "deferred", message }; },
+        fetchDeferred: async () => message,
+        cancelDeferred: async (_, { id }) => appendFileSync("effects", id),
+      });`,
+    );
+    w.write("agent.mjs", "export default { streamOptions: { deferred: true } };");
+    const run = w.start([...RUN, "--agent", "agent.mjs", "--model", "slow/one"]);
+    await run.sees("deferred");
+    await run.kill("SIGKILL");
+    expect((await w.keelson(["abort", "--store", "jsonl:store", "--agent", "agent.mjs"])).code).toBe(0);
+    expect(w.effects()).toEqual(["job-1"]);
+  });
+
   test("serves a fallback for a model of your own, and only it gets the key", async () => {
     const w = await workspace(({ format }) => (format === "chat" ? DOWN : "Hi"));
     // The real package, with its models moved to loopback.

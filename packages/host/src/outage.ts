@@ -1,4 +1,4 @@
-import type { LaneEventFields } from "@keelson/core/internal";
+import { type LaneEventFields, modelName } from "@keelson/core/internal";
 import type { AgentHarness } from "@keelson/runtime";
 
 /** A run is waiting out its provider's outage. Nothing has failed yet: the host goes on trying. */
@@ -19,10 +19,15 @@ export class ProviderUnavailable extends Error {
   }
 }
 
-/** Reports each run whose outage has become a long one. Its later attempts would only flood the log. */
-export function reportOutages(harness: AgentHarness, report: (error: ProviderUnavailable) => void): void {
+/** Reports a fallback that is of no use, and each run whose outage has become a long one. */
+export function reportOutages(harness: AgentHarness, report: (error: Error) => void): void {
+  harness.events.on("fallback_failed", ({ lane, model, error }) => {
+    const run = `The run on lane ${JSON.stringify(lane)}`;
+    report(new Error(`${run} cannot use its fallback ${modelName(model)}. The cause: ${error}`));
+  });
   harness.events.on("retry_scheduled", (event) => {
     const { lane, attempt, maxAttempts, giveUpAt } = event;
+    // Its later attempts would only flood the log.
     if (giveUpAt !== undefined && attempt <= maxAttempts + 1)
       report(new ProviderUnavailable(lane, event, giveUpAt));
   });

@@ -23,6 +23,15 @@ async function passTime(site, ms) {
   }
 }
 
+test("a host tells `onError` of a fallback's bad key at once", async () => {
+  const site = await hosting();
+  const models = scriptedModels([BUSY, { error: { message: "Bad key", status: 401 } }]);
+  const host = site.start({ models, options: { fallback: [{ ...models.defaultModel, id: "spare" }] } });
+  await send(host, "s", "Hi");
+  await until(() => expect(site.errors).toHaveLength(1));
+  expect(site.errors.pop().error.message).toMatch(/cannot use its fallback .*spare\. The cause: Bad key/);
+});
+
 describe.each(BACKENDS)("a host on %s", (backend) => {
   test("waits while a model and its fallback are down, and then answers with the one that is back", async () => {
     const site = await hosting(backend);

@@ -247,7 +247,7 @@ describe.each([
     await sent;
     const texts = chat.lastMessage.parts.filter(({ type }) => type === "text");
     expect(texts.map(({ text, providerMetadata }) => [text, providerMetadata])).toEqual([
-      ["Hal", { keelson: { discarded: true } }],
+      ["Hal […]\n\n", { keelson: { discarded: true } }],
       ["Whole", undefined],
     ]);
     expect(shown(await historyOf(world))).toEqual([["Go"], ["Whole"]]);

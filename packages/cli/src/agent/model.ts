@@ -13,7 +13,13 @@ import {
 } from "keelson";
 import { CommandError } from "../errors.ts";
 import type { AgentFlags } from "../options.ts";
-import { isServedBy, loadSuccessor, type Successor, withSuccessor } from "./successor.ts";
+import {
+  type FoundSuccessor,
+  isServedBy,
+  loadSuccessor,
+  type Successor,
+  withSuccessor,
+} from "./successor.ts";
 
 /** A model, its fallbacks, and the port that reaches them. */
 export interface ChosenModel {
@@ -35,10 +41,8 @@ export async function chooseModel(
   const first = firstIdentity(agent, flags, lastUsed);
   const ownFallback = Array.isArray(agent.fallback) ? agent.fallback : [];
   const own = [agent.model ?? agent.models?.defaultModel, ...ownFallback];
-  const { successor, problem } = agent.models ? {} : await loadSuccessor(flags.agent);
   const apiKey = flags.baseUrl ? { [first.provider]: process.env.KEELSON_API_KEY } : {};
-  const builtIn = piModels({ apiKey });
-  const models = agent.models ?? (successor ? withSuccessor(successor, builtIn, apiKey) : builtIn);
+  const { models, successor, problem } = await choosePort(agent, flags.agent, apiKey);
 
   const reach = async (identity: ModelIdentity, unknown: string): Promise<Model> => {
     const supplied = own.find(
@@ -74,6 +78,18 @@ export async function chooseModel(
     fallback.push(await reach(each, `The fallback ${modelName(each)} is unknown. ${remedy}`));
   }
   return { model, fallback, models };
+}
+
+/** The agent's own port, or else the built-in one, behind the successor if the project has that. */
+export async function choosePort(
+  agent: AgentOptions,
+  agentFile: string | undefined,
+  apiKey: Record<string, string | undefined> = {},
+): Promise<FoundSuccessor & { readonly models: Models }> {
+  if (agent.models) return { models: agent.models };
+  const { successor, problem } = await loadSuccessor(agentFile);
+  const builtIn = piModels({ apiKey });
+  return { successor, problem, models: successor ? withSuccessor(successor, builtIn, apiKey) : builtIn };
 }
 
 function firstIdentity(agent: AgentOptions, flags: AgentFlags, lastUsed?: ModelIdentity): ModelIdentity {

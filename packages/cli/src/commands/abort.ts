@@ -1,8 +1,9 @@
 import type { Command } from "commander";
-import { NothingToAbort, type OperationResult, readResult, type Session } from "keelson";
+import { type AgentOptions, NothingToAbort, type OperationResult, readResult, type Session } from "keelson";
 import { NO_AGENT } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { loadAgentFile } from "../agent/agent-file.ts";
+import { choosePort } from "../agent/model.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { print, printJson } from "../output.ts";
@@ -32,19 +33,22 @@ export function addAbort(program: Command): void {
     .option("--agent <file>", "needed only to cancel a deferred request at its provider", onlyOne)
     .addOption(jsonOption())
     .action(async (argument: string | undefined, flags: AbortFlags) => {
-      const { model = NO_AGENT.model, models = NO_AGENT.models } = flags.agent
-        ? await loadAgentFile(flags.agent)
-        : {};
+      const agent = flags.agent ? await modelsOf(flags.agent) : NO_AGENT;
       await withStore(flags.store, { create: false }, async (repo) => {
         const ref = {
           store: flags.store,
           session: namedSession(argument, flags) ?? (await onlyPending(repo, "abort")),
         };
-        await withRecipient(repo, ref, { model, models }, (recipient) =>
-          abort(recipient, ref.session, flags),
-        );
+        await withRecipient(repo, ref, agent, (recipient) => abort(recipient, ref.session, flags));
       });
     });
+}
+
+/** All that a cancellation needs of an agent. A deferred request may be a fallback's, and need the agent's headers. */
+async function modelsOf(file: string): Promise<AgentOptions> {
+  const agent = await loadAgentFile(file);
+  const { model = NO_AGENT.model, fallback, streamOptions } = agent;
+  return { model, fallback, streamOptions, models: (await choosePort(agent, file)).models };
 }
 
 async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags): Promise<void> {

@@ -74,6 +74,9 @@ class Progress {
         if (event.error) line(`Falling back on ${modelName(event.to)}, after: ${event.error}`, "yellow");
         else line(`Asking ${modelName(event.to)}, since ${modelName(event.from)} has just failed.`, "dim");
         break;
+      case "fallback_failed":
+        line(`The fallback ${modelName(event.model)} cannot be used: ${event.error}`, "red");
+        break;
       case "history_adapted":
         line(
           `After a refusal, ${modelName(event.model)} is shown a changed history: ${event.description}.`,

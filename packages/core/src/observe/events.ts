@@ -41,6 +41,8 @@ export interface LaneEventFields {
   retry_end: { attempt: number; success: boolean };
   /** `error` is the last failure in this attempt. There is none if `from` was skipped for its cool-down. */
   model_fallback: { from: ModelIdentity; to: ModelIdentity; error?: string; omitted?: number };
+  /** A fallback is of no use, for a cause that waiting does not mend, such as a bad key. The run goes on without it. */
+  fallback_failed: { model: ModelIdentity; error: string };
   /** From now on `model` is shown its history with these changes too, because it refused it. */
   history_adapted: { model: ModelIdentity; changes: readonly HistoryChange[]; description: string };
   queue_update: InboxView;

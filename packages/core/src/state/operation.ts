@@ -71,6 +71,8 @@ export interface TriedModel {
   readonly halvings: number;
   /** It takes no further part in this attempt. */
   readonly passed: boolean;
+  /** The search that the failure has interrupted. */
+  readonly recovery?: Recovery;
 }
 
 /** A search for a history that a model takes, after it has refused one. */

@@ -3,7 +3,9 @@
 //
 // No round can go on for ever. The commit of each failure marks its model as passed, or spends one of its few halvings,
 // and only the end of a retry wait takes a mark away. The marks are stored, so a crash between two models loses nothing.
-// The list of fallbacks is not: it is whatever this process has, so a deploy can add or remove one under an open run.
+// A search for a history that a model takes is kept with its mark, or two models that keep failing would each begin
+// theirs again for ever, and be billed for it. The list of fallbacks is not stored: it is whatever this process has,
+// so a deploy can add or remove one under an open run.
 import type { Message, ModelIdentity } from "@keelson/session";
 import { usableTokens } from "../context/compaction.ts";
 import { estimatedSize, type InputSize } from "../context/meter.ts";
@@ -13,9 +15,13 @@ import { unenforceableCap } from "../limits.ts";
 import { type FailedAttempt, type Model, modelIdentity, modelName, retryAfterAt } from "../models.ts";
 import type { TriedModel } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { historyLimit } from "./room.ts";
 
 /** How often a fallback that overflows is shown half as much. */
 const MAX_HALVINGS = 4;
+
+/** A window with room for a summary of the usual greatest length, which may take a quarter of it. */
+const SUMMARY_WINDOW = 64_000;
 
 /** How an attempt has failed with all its models. */
 export interface FailedRound {
@@ -36,9 +42,25 @@ export function modelsLeft(draft: Draft): Model[] {
     const tried = triedOf(draft, identity);
     const model = draft.plan.around.findModel(identity);
     if (tried?.passed && isMisconfigured(tried.failure)) break;
-    if (model && !tried?.passed && (identity === capture.model || fitsCaps(draft, model))) left.push(model);
+    if (!model || tried?.passed) continue;
+    if (identity === capture.model || (fitsCaps(draft, model) && !spoilsSummary(draft, model)))
+      left.push(model);
   }
   return left;
+}
+
+/** Whether the operation is at a summary that can wait for its models, while a fallback too small for it goes on. */
+export function canPutOffSummary(draft: Draft): boolean {
+  const { state, meta } = draft.operation;
+  if (!("task" in state)) return false;
+  const { goal } = state.task;
+  if (goal.kind !== "compaction" || goal.reason !== "threshold") return false;
+  // A fallback can be shown less, but the lane has to hold it all.
+  if (draft.weight.bytes > historyLimit(meta.settings.limits) / 2) return false;
+  return fallbacksOf(draft).some((identity) => {
+    const model = draft.plan.around.findModel(identity);
+    return model && spoilsSummary(draft, model);
+  });
 }
 
 /** Whether a model that this attempt has passed is worth waiting for. */
@@ -64,7 +86,7 @@ export function passOver(draft: Draft, error: string, failed: FailedAttempt): Fa
   if (!passes) return { error, failure: failed };
 
   const name = modelName(model);
-  const { strikes = 0, halvings = 0 } = triedOf(draft, model) ?? {};
+  const { strikes = 0, halvings = 0, failure: before } = triedOf(draft, model) ?? {};
   const shrinks = overflow === true && halvings < MAX_HALVINGS;
   const isHopeless = !shrinks && (overflow || refused);
   const isBilled = retryable && !outage && !unreachable;
@@ -75,14 +97,20 @@ export function passOver(draft: Draft, error: string, failed: FailedAttempt): Fa
     strikes: isHopeless ? capture.retry.maxAttempts : strikes + (isBilled ? 1 : 0),
     halvings: halvings + (shrinks ? 1 : 0),
     passed: !shrinks,
+    recovery: isDown(failed) && turn.recovery?.model === name ? turn.recovery : undefined,
   };
+  // The run goes on without it, so nothing else would show that it has to be mended.
+  if (isHopeless || (isMisconfigured(failed) && !(before && isMisconfigured(before))))
+    draft.emit({ type: "fallback_failed", model, error });
   const others = turn.tried?.filter((other) => other.name !== name) ?? [];
-  draft.amend({ turn: { ...turn, tried: [...others, record] } });
+  draft.amend({ turn: { ...turn, tried: [...others, record], recovery: undefined } });
+  resumeRecovery(draft);
   return shrinks || modelsLeft(draft).length > 0 ? undefined : failedRound(draft);
 }
 
 /**
- * A turn's messages as a fallback is shown them, and the size of that request.
+ * A turn's messages as a fallback is shown them, and the size of that request. There are none if it cannot be told of
+ * all the run's calls and still have room to work.
  * @param preamble The estimate of the system prompt and the tools.
  */
 export function fitFallback(
@@ -90,13 +118,15 @@ export function fitFallback(
   model: Model,
   messages: readonly Message[],
   preamble: number,
-): Shortened & { readonly size: InputSize } {
+): (Shortened & { readonly size: InputSize }) | undefined {
   // What it has reported may be the size of a shortened request, so only the scale of that is of use.
   const { scale } = draft.contextFor(model);
   const { reserveTokens } = draft.operation.meta.settings.compaction;
   const room = Math.max(usableTokens(model.contextWindow, reserveTokens) / scale - preamble, 0);
   const halvings = triedOf(draft, model)?.halvings ?? 0;
-  const shown = shorten(messages, Math.min(room, tokensOf(messages)) / 2 ** halvings);
+  const { turns } = draft.operation.state.tally;
+  const shown = shorten(messages, Math.min(room, tokensOf(messages)) / 2 ** halvings, turns);
+  if (shown.callTokens > room / 2) return undefined;
   const tokens = Math.ceil((preamble + tokensOf(shown.messages)) * scale);
   return { ...shown, size: estimatedSize(tokens) };
 }
@@ -111,6 +141,7 @@ export function nextRound(draft: Draft, notBefore: number): void {
     passed: retryAfterAt(each.failure, now) > now || isStruckOut(draft, each),
   }));
   draft.amend({ turn: { ...turn, tried } });
+  resumeRecovery(draft);
 }
 
 /** For a new request, which every model may take. */
@@ -125,6 +156,24 @@ export function announceFallback(draft: Draft, to: ModelIdentity, omitted = 0): 
   const error = passedModels(draft).at(-1)?.error;
   if (isFallback(draft, to))
     draft.emit({ type: "model_fallback", from, to, error, omitted: omitted || undefined });
+}
+
+/** Takes up the search of the first model left that has one. That model is then asked next. */
+function resumeRecovery(draft: Draft): void {
+  const { turn } = draft.operation.state;
+  const owner = modelsLeft(draft)
+    .map((model) => triedOf(draft, model))
+    .find((tried) => tried?.recovery);
+  if (!owner || turn.recovery) return;
+  const tried = turn.tried?.map((each) => (each === owner ? { ...each, recovery: undefined } : each));
+  draft.amend({ turn: { ...turn, tried, recovery: owner.recovery } });
+}
+
+/** A summary replaces the history for good. One from a small window is short, and is rewritten for each of many parts. */
+function spoilsSummary(draft: Draft, { contextWindow }: Model): boolean {
+  const { state } = draft.operation;
+  const own = "task" in state && draft.plan.around.findModel(state.capture.model);
+  return !!own && contextWindow < Math.min(own.contextWindow, SUMMARY_WINDOW);
 }
 
 function fallbacksOf(draft: Draft): readonly ModelIdentity[] {

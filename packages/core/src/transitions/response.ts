@@ -2,7 +2,7 @@
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
 import { withheldRoom } from "../context/output-limit.ts";
 import { applyFrames, type Frame } from "../frames.ts";
-import { type FailedAttempt, type ModelResponse, modelIdentity, modelName } from "../models.ts";
+import { type FailedAttempt, type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
 import { blankResponse, classifyResponse, markResponse, type Verdict } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { DeferredWait, OperationState } from "../state/operation.ts";
@@ -129,6 +129,12 @@ export function failRequest(draft: Draft, error: string, failed: FailedAttempt):
     if ("code" in next) endOperation(draft, failure(next.code, next.message));
     else draft.enter({ at: "assistant.retry_wait", ...next });
   }
+}
+
+/** `assistant.ready`: a fallback that could repeat a call, for want of room to be told of it, is not asked. */
+export function passSmallFallback(draft: Draft, model: Model): void {
+  const error = "Its window cannot hold a list of the calls that this run has made. Use a larger fallback.";
+  failRequest(draft, error, { retryable: false, refused: true, model: modelIdentity(model) });
 }
 
 /** How a run ends whose request cannot be made to fit. */

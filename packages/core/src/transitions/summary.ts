@@ -6,7 +6,7 @@ import { classifyResponse } from "../response.ts";
 import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
-import { forgetTried, passOver } from "./fallback.ts";
+import { canPutOffSummary, forgetTried, isDown, passOver } from "./fallback.ts";
 import { advanceRecovery, attemptAfter, carriedChanges, endRecovery, isProbing } from "./recovery.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
@@ -154,10 +154,17 @@ export function failSummary(draft: Draft, error: string, failure: FailedAttempt)
     draft.enter({ at: "summary.ready", task, attempt });
     return;
   }
+  if (failure.model && isDown(round.failure) && canPutOffSummary(draft)) {
+    dropSummary(draft, "failed");
+    return;
+  }
   const next = scheduleRetry(draft, round.error, round.failure);
   const halvings = failure.overflow ? Math.min((task.halvings ?? 0) + 1, MAX_HALVINGS) : task.halvings;
   // A search's answers were about another text.
-  if (halvings !== task.halvings) endRecovery(draft);
+  if (halvings !== task.halvings) {
+    forgetTried(draft);
+    endRecovery(draft);
+  }
   if ("code" in next) dropSummary(draft, "failed", next.message);
   else draft.enter({ at: "summary.retry_wait", task: { ...task, halvings }, ...next });
 }

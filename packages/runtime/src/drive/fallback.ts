@@ -1,5 +1,6 @@
 // Which of an attempt's models is asked next. `core` says which are left, and the cool-downs say which to prefer.
 import {
+  canPutOffSummary,
   classifyResponse,
   type Draft,
   type FailedAttempt,
@@ -52,6 +53,7 @@ export function* chooseModel(drive: Drive, draft: Draft): Preparation<Choice> {
     cooling.push({ model, known, options });
   }
 
+  if (cooling[0] && canPutOffSummary(draft)) return cooling[0];
   const now = shared.clock.now();
   const mayBeBack = cooling.find(({ known }) => known.retryable && retryAfterAt(known, now) <= now);
   if (mayBeBack) return { ...mayBeBack, known: undefined };

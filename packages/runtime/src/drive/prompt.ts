@@ -11,6 +11,7 @@ import {
   isFallback,
   type Model,
   nextTrial,
+  passSmallFallback,
   preambleTokens,
   refusedTurn,
   startCompaction,
@@ -61,6 +62,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     if (isFallback(draft, model)) {
       const { systemPrompt, messages } = prompt;
       const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));
+      if (!fitted) return { name: "pass", plan: (tx) => passSmallFallback(tx, model) };
       prompt = { ...fitted, systemPrompt, messages: () => fitted.messages };
     }
   } catch (error) {

@@ -21,6 +21,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   retry_start: true,
   retry_end: true,
   model_fallback: true,
+  fallback_failed: true,
   queue_update: true,
   operation_update: true,
   operation_abort: true,

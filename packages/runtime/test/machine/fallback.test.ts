@@ -294,6 +294,26 @@ describe("when every model fails", () => {
     expect(models.requests.length).toBeLessThan(60);
   });
 
+  test("a search that a rate limit keeps interrupting goes on where it was", async () => {
+    let count = 0;
+    const a = (request) => {
+      if (++count % 2 === 0) return failing({ status: 429, retryable: true });
+      const isRefused = request.messages.some(({ role }) => role === "toolResult");
+      return isRefused ? failing({ status: 400, refused: true }) : "a";
+    };
+    const replies = { a: (request) => (lastText(request) === "First" ? calls("look") : "a"), b: BUSY };
+    const w = world();
+    const { harness, models } = await w.open(port(replies), {
+      fallback: [B],
+      tools: [tool("look", () => "Seen")],
+    });
+    await harness.prompt("First");
+    replies.a = a;
+    unwrap(await harness.accept({ kind: "prompt", ...GO }));
+    expect((await driveFor(w, harness, 2 * MINUTE)).kind).toBe("completed");
+    expect(asked(models)).toContain("b");
+  });
+
   test("a fallback that was cut off is tried again without waiting for the first model's Retry-After", async () => {
     const cuts = [CUT, CUT];
     const a = failing({ status: 429, retryable: true, retryAfter: { delayMs: 60 * MINUTE } });
@@ -318,11 +338,14 @@ describe("when every model fails", () => {
     const replies = { a: BUSY, b: BAD_KEY };
     const { w, harness, models } = await accepted(replies, { fallback: [B, C] });
     const scheduled = nextEvent(harness, "retry_scheduled");
+    const failures = [];
+    harness.events.on("fallback_failed", ({ model, error }) => void failures.push([model.modelId, error]));
     expect((await driveFor(w, harness, MINUTE)).kind).toBe("suspended");
     expect((await scheduled).error).toContain("p/b: Bad key");
     replies.a = "a";
     expect(messageText((await driveFor(w, harness, 5 * MINUTE)).finalMessage)).toBe("a");
     expect(asked(models)).not.toContain("c");
+    expect(failures).toEqual([["b", "Bad key"]]);
   });
 });
 
@@ -372,6 +395,97 @@ describe("a fallback with a smaller window", () => {
     expect(sent.map((messages) => messages.includes(task))).toEqual(Array(40).fill(true));
     const moves = sent.slice(1).filter((next, at) => sent[at].some((text, index) => next[index] !== text));
     expect(moves.length).toBeLessThan(12);
+  });
+
+  /** A model that pays each of `count` orders that its request does not tell of. */
+  const paying = (count) => (request) => {
+    const told = JSON.stringify(request.messages);
+    const order = Array.from({ length: count }, (_, at) => `#${at}#`).find((each) => !told.includes(each));
+    return order ? { toolCalls: [{ name: "pay", args: { memo: filler(100), order } }] } : request.model.id;
+  };
+  function payments() {
+    const paid = [];
+    const execute = ({ order }) => `Paid ${paid.push(order)}. ${filler(100)}`;
+    return { paid, tools: [{ name: "pay", description: "Pays", parameters: { type: "object" }, execute }] };
+  }
+
+  test("is told of each call of the run that it is not shown, and repeats none", async () => {
+    const { paid, tools } = payments();
+    const { harness, models } = await grown(paying(10), SMALL, { tools });
+    expect(answer(await harness.prompt("Pay"))).toBe("b");
+    expect(paid).toHaveLength(10);
+    expect(texts(models.requests.at(-1)).join()).toMatch(/^pay \{.*"order":"#0#"\} → "Paid 1\. word/m);
+  });
+
+  test("lists the newest calls of earlier runs, and counts the others", async () => {
+    const { tools } = payments();
+    const { harness, models, replies } = await grown("b", SMALL, { tools });
+    replies.a = paying(10);
+    await harness.prompt("Pay");
+    replies.a = BUSY;
+    expect(answer(await harness.prompt("Now"))).toBe("b");
+    expect(texts(models.requests.at(-1)).join()).toMatch(/^Older calls.*: pay \(\d times\)\npay \{/m);
+  });
+
+  test("is not asked once the run's calls are too many to list", async () => {
+    const { paid, tools } = payments();
+    const { w, harness, replies } = await grown(paying(25), SMALL, { tools });
+    const failed = nextEvent(harness, "fallback_failed");
+    unwrap(await harness.accept({ kind: "prompt", ...GO }));
+    expect((await driveFor(w, harness, MINUTE)).kind).toBe("suspended");
+    expect((await failed).error).toContain("cannot hold a list of the calls");
+    replies.a = paying(25);
+    expect(messageText((await driveFor(w, harness, 5 * MINUTE)).finalMessage)).toBe("a");
+    expect(paid).toHaveLength(25);
+  });
+
+  test("is shown the whole summary that holds the run's first calls", async () => {
+    const summary = `${filler(300)}Paid #0# ${filler(300)}`;
+    const w = world();
+    const steps = [calls("look"), { ...calls("look"), usage: { input: 19_000 } }];
+    const a = ({ purpose }) => (purpose === "turn" ? (steps.shift() ?? BUSY) : summary);
+    let turns = 0;
+    const b = () => {
+      if (turns === 0) void harness.steer("Hurry");
+      return ++turns < 4 ? calls("look") : "b";
+    };
+    const { harness, models } = await w.open(port({ a, b }, [LARGE, SMALL]), {
+      fallback: [SMALL],
+      tools: [tool("look", () => filler(300))],
+      compaction: { keepRecentTokens: 1 },
+    });
+    expect(answer(await harness.prompt(GO))).toBe("b");
+    const shown = texts(models.requests.at(-1));
+    expect([shown[0].includes(summary.trim()), shown.join().includes("left out here")]).toEqual([true, true]);
+  });
+
+  test("writes no summary: the run goes on, and the first model writes it when it is back", async () => {
+    const { w, harness, models, replies } = await grown("b");
+    replies.a = { text: "a", usage: { input: 19_000 } };
+    await harness.prompt("Full");
+    replies.a = BUSY;
+    const before = models.requests.length;
+    expect([answer(await harness.prompt("Now")), answer(await harness.prompt("Again"))]).toEqual(["b", "b"]);
+    expect(await compactions(harness)).toEqual([]);
+    replies.a = "a";
+    await w.clock.advance(MINUTE);
+    await harness.prompt("Later");
+    expect(models.requests.slice(before).map(({ model, purpose }) => `${model.id} ${purpose}`)).toEqual([
+      "a compaction",
+      "b turn",
+      "b turn",
+      "a compaction",
+      "a turn",
+    ]);
+  });
+
+  test("leaves a summary that was asked for to wait for the first model", async () => {
+    const { w, harness, replies } = await grown("b");
+    unwrap(await harness.accept({ kind: "compaction", operationId: "run" }));
+    expect((await driveFor(w, harness, MINUTE)).kind).toBe("suspended");
+    replies.a = "a";
+    await driveFor(w, harness, 5 * MINUTE);
+    expect((await compactions(harness)).map(({ summary }) => summary)).toEqual(["a"]);
   });
 
   test.each([

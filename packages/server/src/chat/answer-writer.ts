@@ -11,6 +11,8 @@ import {
 
 /** The protocol cannot take text back, so the text of an attempt that failed is marked instead. */
 const DISCARDED = { keelson: { discarded: true } };
+/** For a page that shows such text all the same, so that it does not read as the start of the next answer. */
+const BROKE_OFF = " […]\n\n";
 
 /**
  * Writes one assistant message as chunks. It is told how things stand, not what happened, and sends the
@@ -139,6 +141,8 @@ export class AnswerWriter {
     const rewritten = [...this.#texts].some(
       ([index, { sent }]) => !textOf(message.content[index]).startsWith(sent),
     );
+    const last = failed && [...this.#texts.values()].at(-1);
+    if (last) this.write({ type: `${last.kind}-delta`, id: last.id, delta: BROKE_OFF });
     if (failed || rewritten) this.#endTexts(DISCARDED);
     if (failed) return;
     this.streaming(message);
