@@ -1,6 +1,6 @@
 // A call is sent a second time only when the server has turned the first away before any tool saw it: its session had
-// lapsed, or its headers were out of date. A server may answer with a task. Its id is kept as a memo, so a replay
-// follows the same task and starts no other.
+// lapsed, or its headers were out of date. Where there is no session, a 404 has no such meaning. A server may answer
+// with a task. Its id is kept as a memo, so a replay follows the same task and starts no other.
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   type CallToolResult,
@@ -30,6 +30,7 @@ export class McpCall {
   readonly #isReplayable: boolean;
   #info: McpTool;
   #hasStarted = false;
+  #hasSession = false;
 
   constructor(connection: Connection, info: McpTool, call: ToolInvocation, isReplayable: boolean) {
     this.#connection = connection;
@@ -71,6 +72,7 @@ export class McpCall {
     };
     const options = { signal, timeout: NO_TIMEOUT_MS, onprogress };
     return this.#use(async (link) => {
+      this.#hasSession = link.client.transport?.sessionId !== undefined;
       if (!isCurrent(link) && toolDefinition.execution?.taskSupport === "required") {
         const request = { method: "tools/call", params: { ...params, task: {} } };
         return (await link.client.request(request, specTypeSchemas.CreateTaskResult, options)).task.taskId;
@@ -83,7 +85,7 @@ export class McpCall {
 
   async #sendAgain(args: JsonObject, error: unknown): Promise<CallToolResult | string> {
     const hasOldHeaders = error instanceof ProtocolError && error.code === HEADER_MISMATCH;
-    if (this.#hasStarted || !(hasOldHeaders || hasLapsed(error))) throw error;
+    if (this.#hasStarted || !(hasOldHeaders || (this.#hasSession && hasLapsed(error)))) throw error;
     if (hasOldHeaders) {
       const { signal } = this.#call;
       const listed = await this.#use(({ client }) =>

@@ -85,12 +85,10 @@ export function credentialsAdvice(error: unknown): string | undefined {
   return isDenied ? "The application must connect with `headers` whose credentials allow this." : undefined;
 }
 
-/** Whether the server no longer knows the session or its protocol. Many answer 400 for that, and not 404 as they should. */
+/** Whether the server no longer knows the session that a request named. Many answer 400 for that, and not 404. */
 export function hasLapsed(error: unknown): boolean {
   if (!(error instanceof SdkHttpError)) return false;
-  return (
-    error.status === 404 || (error.status === 400 && /session|initiali[sz]ed|version/i.test(error.message))
-  );
+  return error.status === 404 || (error.status === 400 && /session|initiali[sz]ed/i.test(error.message));
 }
 
 function wasNotTaken(error: unknown): boolean {

@@ -14,7 +14,7 @@ import {
 import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
 import { HttpTransport } from "./http-transport.ts";
 import { StdioTransport } from "./stdio-transport.ts";
-import type { McpTransport } from "./transport-options.ts";
+import type { McpTransport, Texts } from "./transport-options.ts";
 
 /** One session with a server. */
 export interface Link {
@@ -22,8 +22,9 @@ export interface Link {
   readonly tasks: TasksClientExtension;
 }
 
-/** Who hears from a link. */
-export interface LinkListeners {
+/** What a link asks of its connection, and tells it. */
+export interface LinkOwner {
+  headers(): Texts | undefined;
   onStderr(text: string): void;
   readonly onToolsChanged?: () => void;
 }
@@ -38,11 +39,11 @@ const SSE_ENDPOINT_MS = 10_000;
 const MAX_MESSAGE_BYTES = 2 ** 27;
 
 /** @throws What the SDK threw, for the attempt that says most. */
-export async function openLink(options: McpTransport, listeners: LinkListeners): Promise<Link> {
+export async function openLink(options: McpTransport, owner: LinkOwner): Promise<Link> {
   let failure: unknown;
   for (let dialect: Dialect | undefined = "any"; dialect; dialect = nextDialect(dialect, failure, options)) {
     try {
-      return await attempt(dialect, options, listeners);
+      return await attempt(dialect, options, owner);
     } catch (error) {
       if (dialect !== "sse") failure = error;
     }
@@ -61,8 +62,8 @@ function nextDialect(tried: Dialect, error: unknown, options: McpTransport): Dia
   return error instanceof SdkError && error.code !== SdkErrorCode.RequestTimeout ? "handshake" : undefined;
 }
 
-async function attempt(dialect: Dialect, options: McpTransport, listeners: LinkListeners): Promise<Link> {
-  const { onToolsChanged: onChanged } = listeners;
+async function attempt(dialect: Dialect, options: McpTransport, owner: LinkOwner): Promise<Link> {
+  const { onToolsChanged: onChanged } = owner;
   const tasks = new TasksClientExtension();
   const probe = dialect === "any" && "command" in options ? { timeoutMs: PROBE_MS } : {};
   const client = new LenientClient(
@@ -73,7 +74,7 @@ async function attempt(dialect: Dialect, options: McpTransport, listeners: LinkL
       listChanged: onChanged && { tools: { autoRefresh: false, debounceMs: 0, onChanged } },
     },
   );
-  const transport = transportFor(dialect, options, listeners);
+  const transport = transportFor(dialect, options, owner);
   try {
     await client.connect(transport);
   } catch (error) {
@@ -85,10 +86,15 @@ async function attempt(dialect: Dialect, options: McpTransport, listeners: LinkL
   return { client, tasks };
 }
 
-function transportFor(dialect: Dialect, options: McpTransport, { onStderr }: LinkListeners): Transport {
+function transportFor(dialect: Dialect, options: McpTransport, owner: LinkOwner): Transport {
   if ("url" in options) {
     const Kind = dialect === "sse" ? SseTransport : HttpTransport;
-    return new Kind(new URL(options.url), { requestInit: { headers: options.headers } });
+    const requestInit = {
+      get headers() {
+        return owner.headers();
+      },
+    };
+    return new Kind(new URL(options.url), { requestInit });
   }
   const { args = [], ...rest } = options;
   const transport = new StdioTransport({
@@ -97,7 +103,7 @@ function transportFor(dialect: Dialect, options: McpTransport, { onStderr }: Lin
     stderr: "pipe",
     maxBufferSize: MAX_MESSAGE_BYTES,
   });
-  transport.stderr?.on("data", (chunk) => onStderr(String(chunk)));
+  transport.stderr?.on("data", (chunk) => owner.onStderr(String(chunk)));
   return transport;
 }
 

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { unescape as decode } from "node:querystring";
-import type { McpTransport } from "./transport-options.ts";
+import type { McpTransport, Texts } from "./transport-options.ts";
 
 const SECRET_NAME = /key|token|secret|pass|pwd|auth|credential|cookie|header/i;
 const FLAG = /^(?:-[a-zA-Z]|--[a-z]+(?:[A-Z-][a-z]+)*|--)$/;
@@ -19,9 +19,9 @@ const MIN_KEY_CHARS = 4;
 /** A shorter key is looked for only as a word of its own, so that it takes no bites out of other words. */
 const DISTINCT_CHARS = 8;
 
-/** Gives a function that takes out of a text whatever may be one of these options' credentials. */
-export function redactor(options: McpTransport): (text: string) => string {
-  const secrets = "url" in options ? ofEndpoint(options) : ofProgram(options);
+/** Gives a function that takes out of a text whatever may be a credential in these options, or in headers sent. */
+export function redactor(options: McpTransport, headers: readonly Texts[]): (text: string) => string {
+  const secrets = "url" in options ? ofEndpoint(options.url, headers) : ofProgram(options);
   const spellings = secrets.flatMap((secret) => [
     secret,
     encodeURIComponent(secret.toWellFormed()),
@@ -39,8 +39,9 @@ function asWord(secret: string): RegExp {
   return new RegExp(`(?<![a-zA-Z\\d])${secret.replace(/\W/g, "\\$&")}(?![a-zA-Z\\d])`, "g");
 }
 
-function ofEndpoint({ url, headers = {} }: Extract<McpTransport, { url: unknown }>): string[] {
-  return [...inUrl(String(url)), ...Object.entries(headers).flatMap(([name, value]) => inValue(value, name))];
+function ofEndpoint(url: string | URL, headers: readonly Texts[]): string[] {
+  const fields = headers.flatMap((sent) => Object.entries(sent));
+  return [...inUrl(String(url)), ...fields.flatMap(([name, value]) => inValue(value, name))];
 }
 
 function ofProgram({ args = [], env = {}, cwd = "." }: Extract<McpTransport, { command: string }>): string[] {

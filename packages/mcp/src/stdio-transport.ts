@@ -1,7 +1,7 @@
 // A launcher, such as npx, uvx or a shell, starts the server as its own child, and need not pass a signal on. So the
 // processes below the program are noted before its input is closed, while they can still be found. They are signalled
-// only if the server does not end by itself. They stay in this process's group, so that Ctrl-C reaches them too.
-import { execFile } from "node:child_process";
+// only if they do not end by themselves. They stay in this process's group, so that Ctrl-C reaches them too.
+import { type ChildProcess, execFile } from "node:child_process";
 import { readdir, readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -10,11 +10,24 @@ import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 /** Just under the two seconds after which the SDK signals the launcher alone. */
 const GRACE_MS = 1800;
 const POLL_MS = 20;
+/** How long the last output of a program that has ended is read. */
+const DRAIN_MS = 200;
 const run = promisify(execFile);
 
 /** The SDK's transport, whose `close` also ends what the program started. */
 export class StdioTransport extends StdioClientTransport {
   #closing: Promise<void> | undefined;
+
+  /** The SDK takes a program for alive until its pipes close. A helper that it left behind can hold them for ever. */
+  override async start(): Promise<void> {
+    await super.start();
+    const child: ChildProcess | undefined = Reflect.get(this, "_process");
+    child?.once("exit", async () => {
+      await sleep(DRAIN_MS, undefined, { ref: false });
+      child.stdout?.destroy();
+      child.stderr?.destroy();
+    });
+  }
 
   override close(): Promise<void> {
     this.#closing ??= this.#end();
@@ -32,7 +45,8 @@ export class StdioTransport extends StdioClientTransport {
     const family = new Set([pid]);
     await update(family);
     const closed = super.close();
-    if (await holdsFor(GRACE_MS, () => isOpen)) await endAll(pid, family);
+    if (await holdsFor(GRACE_MS, async () => isOpen || (await update(family)).size > 0))
+      await endAll(pid, family);
     await closed;
   }
 }
@@ -54,7 +68,7 @@ async function endAll(root: number, family: Set<number>): Promise<void> {
   }
 }
 
-async function holdsFor(ms: number, condition: () => boolean | Promise<boolean>): Promise<boolean> {
+async function holdsFor(ms: number, condition: () => Promise<boolean>): Promise<boolean> {
   const deadline = performance.now() + ms;
   while (await condition()) {
     if (performance.now() >= deadline) return true;

@@ -3,6 +3,9 @@ import { resolve } from "node:path";
 import { InvalidInput } from "keelson";
 import { checkOptions } from "keelson/hosting";
 
+/** Names with their values. */
+export type Texts = Readonly<Record<string, string>>;
+
 /** How to reach an MCP server: a program to start, or a streamable HTTP endpoint. */
 export type McpTransport =
   | {
@@ -10,10 +13,14 @@ export type McpTransport =
       readonly command: string;
       readonly args?: readonly string[];
       /** The program inherits only PATH, HOME and the like, so pass any key that it needs here. */
-      readonly env?: Readonly<Record<string, string>>;
+      readonly env?: Texts;
       readonly cwd?: string;
     }
-  | { readonly url: string | URL; readonly headers?: Readonly<Record<string, string>> };
+  | {
+      readonly url: string | URL;
+      /** A function is asked before each call, so that a token can be renewed. */
+      readonly headers?: Texts | (() => Texts | Promise<Texts>);
+    };
 
 /**
  * The options of one kind of server, and none of the other's. No refusal repeats a value, which could be a key.
@@ -23,7 +30,7 @@ export function checkTransport(options: McpTransport): McpTransport {
   if ("url" in options && options.url !== undefined) {
     const { url, headers } = checkOptions(options, "an MCP server at a url", ["url", "headers"]);
     if (!URL.canParse(String(url))) throw noServer();
-    return { url, headers: checkTexts(headers, "headers") };
+    return { url, headers: typeof headers === "function" ? headers : checkTexts(headers, "headers") };
   }
   if (!("command" in options) || typeof options.command !== "string" || !options.command) throw noServer();
   const {
@@ -48,7 +55,7 @@ function noServer(): InvalidInput {
 }
 
 /** An unset variable would be left out, and the values of a `Headers` or a `Map` would not be redacted. */
-function checkTexts(texts: Readonly<Record<string, string>> | undefined, option: string) {
+export function checkTexts(texts: Texts | undefined, option: string) {
   if (texts === undefined) return undefined;
   if (typeof texts !== "object" || texts === null || Symbol.iterator in texts) {
     throw new InvalidInput(`An MCP server's ${option} must be a plain object. Pass names with their values.`);

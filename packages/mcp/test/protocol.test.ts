@@ -272,7 +272,7 @@ describe.each(Object.keys(ERAS))("a server of %s over HTTP", (era) => {
     [403, /^The tool did not run.*403.*credentials/, 1],
     [429, /^The tool did not run.*429/, 1],
     [400, /^The tool did not run.*400/, 1],
-    [404, /^The tool did not run.*404/, 2],
+    [404, /^The tool did not run.*404/, era === "2025" ? 2 : 1],
     [408, /^The outcome of this call is unknown/, 1],
     [502, /^The outcome of this call is unknown/, 1],
   ])("that answers a call with %i has it said whether the tool ran", async (status, why, tries) => {
@@ -291,6 +291,24 @@ describe.each(Object.keys(ERAS))("a server of %s over HTTP", (era) => {
     await until(async () =>
       expect(await said(server, calls("pay"))).toEqual([expect.stringMatching(/^The tool did not run/)]),
     );
+  });
+
+  test("is sent the token that `headers` gives at each call, and none of them is in an error", async () => {
+    const seen = [];
+    const echo = ({ http }) => {
+      seen.push(http.req.headers.get("authorization"));
+      throw new Error(`Got ${seen.join(" and ")}`);
+    };
+    let token = () => "made-up-1";
+    const headers = async () => ({ authorization: `Bearer ${token()}` });
+    const { server } = await start({ echo: { run: echo } }, { headers });
+    await run(server, calls("echo"));
+    token = () => "made-up-2";
+    expect(await said(server, calls("echo"))).toEqual([expect.stringContaining("[redacted] and [redacted]")]);
+    token = () => JSON.parse("made-up-3");
+    const [told] = await said(server, calls("echo"));
+    expect(told).toMatch(/^The tool did not run. The `headers` function/);
+    expect([told.includes("made-up"), seen]).toEqual([false, ["Bearer made-up-1", "Bearer made-up-2"]]);
   });
 
   test("that wants credentials says so on connecting", async () => {
@@ -493,11 +511,11 @@ describe("a program", () => {
   function program(habit) {
     const log = join(tempDir(), "log");
     const lines = () => (existsSync(log) ? readFileSync(log, "utf8").trim().split("\n") : []);
-    return {
-      args: [fileURLToPath(new URL("eras.mjs", import.meta.url)), log, habit],
-      lines,
-      pids: () => lines().filter(Number),
-    };
+    const pids = () => lines().filter(Number);
+    onTestFinished(() => {
+      for (const pid of pids().filter(isRunning)) process.kill(Number(pid), "SIGKILL");
+    });
+    return { args: [fileURLToPath(new URL("eras.mjs", import.meta.url)), log, habit], lines, pids };
   }
   const isRunning = (pid) =>
     new RegExp(`^ *${pid} +[^Z ]`, "m").test(execFileSync("ps", ["-A", "-o", "pid=", "-o", "state="]));
@@ -523,20 +541,32 @@ describe("a program", () => {
     expect(pids().map(isRunning)).toEqual(Array(starts).fill(false));
   });
 
-  test("behind two shells ends at close, though it ignores the end of its input and SIGTERM", async () => {
-    const { args, pids } = program("stubborn");
+  test.each([
+    ["though it ignores the end of its input and SIGTERM", "stubborn", 1, process.platform],
+    ["with a helper that it leaves behind, where `ps` lists the processes", "helper", 2, "darwin"],
+  ])("behind two shells ends at close, %s", async (_, habit, count, platform) => {
+    const { args, pids } = program(habit);
     const shell = ["-c", '"$@"; true', "sh"];
     const server = await connect({
       command: "sh",
       args: [...shell, "sh", ...shell, process.execPath, ...args],
     });
-    const [pid] = pids();
-    onTestFinished(() => void (isRunning(pid) && process.kill(Number(pid), "SIGKILL")));
-    // Each grace passes in a tenth of its time.
+    // Each grace passes in a twentieth of its time.
     const now = performance.now.bind(performance);
-    const clock = vi.spyOn(performance, "now").mockImplementation(() => now() * 10);
-    onTestFinished(() => clock.mockRestore());
-    await server.close();
-    expect(isRunning(pid)).toBe(false);
+    const mocks = [
+      vi.spyOn(performance, "now").mockImplementation(() => now() * 20),
+      vi.spyOn(process, "platform", "get").mockReturnValue(platform),
+    ];
+    await server.close().finally(() => mocks.map((mock) => mock.mockRestore()));
+    expect(pids().map(isRunning)).toEqual(Array(count).fill(false));
+  });
+
+  test("that dies while its helper holds its pipes fails that call, and is started again", async () => {
+    const server = await connect({ command: process.execPath, args: program("heir").args });
+    const dies = { toolCalls: [{ name: "hello", args: { dies: true } }] };
+    expect(await said(server, dies)).toEqual([expect.stringMatching(/is unknown/)]);
+    expect(await said(server, calls("hello"))).toEqual(["Hello"]);
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => Date.now() * 20);
+    await server.close().finally(() => clock.mockRestore());
   });
 });
