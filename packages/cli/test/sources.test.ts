@@ -20,6 +20,7 @@ describe.skipIf(OLD_NODE)("the successor's catalogue", () => {
     const w = await workspace(() => ({ text: "Hi", usage: { input: 1_000_000, output: 0 } }));
     symlinkSync(MODULES, w.path("node_modules"));
     expectRefusal(await w.keelson([...RUN, "--model", NEW]), /Set ANTHROPIC_API_KEY/);
+    expectRefusal(await w.keelson([...RUN, "--model", "openai/gpt-99"]), /A later version of @earendil/);
     const env = { ANTHROPIC_API_KEY: "real-key" };
     const { stdout } = await w.keelson([...RUN, "--model", NEW, "--base-url", w.server.url, "--json"], {
       env,
@@ -52,9 +53,8 @@ describe.skipIf(OLD_NODE)("the successor's catalogue", () => {
       });`,
     );
     w.write("agent.mjs", "export default { streamOptions: { deferred: true } };");
-    const run = w.start([...RUN, "--agent", "agent.mjs", "--model", "slow/one"]);
-    await run.sees("deferred");
-    await run.kill("SIGKILL");
+    const { stderr } = await w.keelson([...RUN, "--agent", "agent.mjs", "--model", "slow/one"]);
+    expect(stderr).toContain("The provider is still working");
     expect((await w.keelson(["abort", "--store", "jsonl:store", "--agent", "agent.mjs"])).code).toBe(0);
     expect(w.effects()).toEqual(["job-1"]);
   });

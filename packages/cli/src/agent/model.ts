@@ -56,7 +56,7 @@ export async function chooseModel(
     if (!model) {
       const advice = agent.models
         ? [`Only the \`models\` of ${flags.agent} are asked.`]
-        : [NEWER_MODELS, problem ?? []];
+        : [successor ? "A later version of @earendil-works/pi-ai may have it." : NEWER_MODELS, problem ?? []];
       throw new CommandError([unknown, ...advice.flat()].join(" "));
     }
     // A port of the agent's own has its own keys.
