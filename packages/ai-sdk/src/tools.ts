@@ -129,7 +129,7 @@ function toParameters(name: string, given: FlexibleSchema): object {
   return {
     "~standard": {
       version: 1,
-      vendor: "ai-sdk",
+      vendor: standard?.vendor ?? "ai-sdk",
       validate: standard ? (value: unknown) => standard.validate(value) : check,
       // Made anew each time, so that a default which is a function has a new value in it.
       jsonSchema: { input: () => asSchema(given).jsonSchema },

@@ -59,6 +59,20 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
     expect(execute).toHaveBeenCalledOnce();
   });
 
+  test.each([
+    [4, z],
+    [3, zod3],
+  ])("Zod %i has its slips read, but not text that it understands and turns down", async (_, zod) => {
+    const cents = zod.preprocess(
+      (sum) => (typeof sum === "string" ? sum * 100 : sum),
+      zod.number().max(5000),
+    );
+    const inputSchema = zod.object({ cents, v: zod.literal(2) });
+    const harness = await calling(tool({ inputSchema, execute: (input) => input }));
+    expect(messageText(await resultOf(harness, { cents: "20", v: "2" }))).toBe('{"cents":2000,"v":2}');
+    expect(messageText(await resultOf(harness, { cents: "60", v: 2 }))).toMatch(/did not run.*5000/);
+  });
+
   test("what execute returns is data, whatever it looks like, and what it throws is an error", async () => {
     const outputs = ["text", undefined, { content: "a page", isError: true, terminate: true }];
     const execute = ({ at }) => (at in outputs ? outputs[at] : Promise.reject(new Error("Broken.")));

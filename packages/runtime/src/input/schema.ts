@@ -41,7 +41,7 @@ export interface CompiledSchema {
 
 const MAX_PROBLEMS = 8;
 /** With any other code, Zod has understood the value, perhaps through a `preprocess`, and turned it down. */
-const ZOD_SLIPS: readonly unknown[] = ["invalid_type", "invalid_union", "invalid_value", "invalid_format"];
+const ZOD_SLIP = /^invalid_/;
 /** The keywords that can say what a value is in place of `type`. */
 const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
@@ -115,7 +115,7 @@ function compileStandard(
         .slice(0, MAX_PROBLEMS)
         .map((issue) => `/${pathOf(issue).join("/")}: ${issue.message}`);
       const slips = result.issues.filter(
-        (issue) => standard.vendor !== "zod" || ("code" in issue && ZOD_SLIPS.includes(issue.code)),
+        (issue) => standard.vendor !== "zod" || ("code" in issue && ZOD_SLIP.test(String(issue.code))),
       );
       return { ...err(problems.join("; ")), slips: slips.map(pathOf) };
     },
