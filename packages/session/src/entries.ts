@@ -30,9 +30,9 @@ export type HistoryChange = { readonly model: string } & (
     }
   | {
       /** What is left out. A `prompt` is sent only while nothing but its own answer follows it. */
-      readonly kind: "image" | "file" | "message" | "prompt";
+      readonly kind: "image" | "file" | "argument" | "message" | "prompt";
       readonly at: number;
-      /** The position of an image or a file in its message. */
+      /** The position of an image or a file in its message, or of an argument among those of all its calls. */
       readonly block?: number;
       /** A hash of what is left out, by which it is found if a hook has moved it. */
       readonly key: number;

@@ -5,9 +5,11 @@ import {
   type FormChange,
   holds,
   isAnswerOf,
+  isAttachment,
   isForm,
   type Omission,
   omissionOf,
+  textsOf,
 } from "./changes.ts";
 import { type Prompt, positionsFor } from "./plain-forms.ts";
 import type { Refused } from "./trials.ts";
@@ -26,26 +28,35 @@ export const FORMS: readonly PlainForm[] = [
 
 /** What has helped before, for the messages that have come since. It spares most turns the search. */
 export function guesses(refused: Refused): HistoryChange[][] {
+  const answered = Math.max(lastResponseAt(refused.prompt.messages), 0);
+  const forms = refused.forms.flatMap((kind) => formAgain(refused, kind, answered) ?? []);
+  const withOmissions = attachmentsAgain(refused, answered).map((omissions) => [...forms, ...omissions]);
+  return forms.length > 0 ? [forms, ...withOmissions] : withOmissions;
+}
+
+/** A form that was needed before, for the messages from the last response on, if it would change any of them. */
+function formAgain(
+  { model, prompt, changes }: Refused,
+  kind: PlainForm,
+  answered: number,
+): FormChange | undefined {
+  const since = changes.filter(isForm).findLast((change) => change.kind === kind)?.upTo;
+  if (since === undefined) return undefined;
+  const open = openTo(kind, prompt, changes).filter((at) => at >= since);
+  if (!open.some((at) => at >= answered)) return undefined;
+  // A provider that has taken nothing without this form since it last needed it will need it for each turn.
+  const tookSome = open.some((at) => at < answered);
+  return { model, kind, from: answered, upTo: tookSome ? prompt.messages.length : undefined };
+}
+
+/** A provider that has refused attachments may take only so many, so that the oldest must make room, or no more at all. */
+function attachmentsAgain(refused: Refused, answered: number): Omission[][] {
   const { model, prompt, changes } = refused;
-  const answered = Math.max(lastResponseAt(prompt.messages), 0);
-  const forms = refused.forms.flatMap((kind): FormChange | [] => {
-    const since = changes.filter(isForm).findLast((change) => change.kind === kind)?.upTo;
-    const open = since === undefined ? [] : openTo(kind, prompt, changes).filter((at) => at >= since);
-    if (!open.some((at) => at >= answered)) return [];
-    // A provider that has taken nothing without this form since it last needed it will need it for each turn.
-    const upTo = open.some((at) => at < answered) ? prompt.messages.length : undefined;
-    return { model, kind, from: answered, upTo };
-  });
-  const guessed: HistoryChange[][] = [forms];
-  if (changes.some((change) => "block" in change)) {
-    const others = othersAttachments(refused, []);
-    const older = others.filter(({ at }) => at < answered);
-    const added = attachmentsOf(refused.model, prompt.messages, changes).length - older.length;
-    // It takes only so many, or else none.
-    for (const some of [older.slice(0, added), others.slice(older.length)])
-      if (some.length > 0) guessed.push([...forms, ...some]);
-  }
-  return guessed.filter((guess) => guess.length > 0);
+  if (!changes.some(isAttachment)) return [];
+  const others = othersAttachments(refused, []);
+  const older = others.filter(({ at }) => at < answered);
+  const newCount = attachmentsOf(model, prompt.messages, changes).length - older.length;
+  return [older.slice(0, newCount), others.slice(older.length)].filter((some) => some.length > 0);
 }
 
 /** The changes that would alter the request, the one that loses least first. */
@@ -73,6 +84,14 @@ export function blockedIn({ model, prompt: { messages }, own }: Refused): Omissi
   const from = lastResponseAt(messages) + 1;
   return messages.flatMap((message, at) =>
     at >= from && message.role === "toolResult" ? omissionOf(model, "message", message, at) : [],
+  );
+}
+
+/** The prompts and results that are still shown, though the model has never answered them. */
+export function unansweredIn({ model, prompt: { messages }, changes }: Refused): Omission[] {
+  const answered = lastResponseAt(messages);
+  return textsOf(model, messages, changes).flatMap(({ omission }) =>
+    omission.at > answered ? omission : [],
   );
 }
 

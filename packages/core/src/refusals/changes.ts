@@ -5,10 +5,10 @@
 // is looked for from its position backwards. The position tells equal things apart, so that an image which is sent
 // again is not taken for the one that was left out.
 import {
+  type AssistantMessage,
   type Entry,
   frozen,
   type HistoryChange,
-  type InputContent,
   type Message,
   messageText,
   type PlainForm,
@@ -29,6 +29,11 @@ const NOTES = {
   image: "[An image was left out here, because the provider refused it.]",
   file: "[A file was left out here, because the provider refused it.]",
   message: "[A message was left out here, because the provider refused it.]",
+  argument:
+    "[The calls were made with more arguments, which were left out here, because the provider refused them.]",
+  // A model that took these for calls that never ran would make them again.
+  result: "[This call ran and succeeded. Its result was left out here, because the provider refused it.]",
+  error: "[This call ended in an error, whose text was left out here, because the provider refused it.]",
 };
 
 const WORDS: Readonly<Record<PlainForm, string>> = {
@@ -58,14 +63,10 @@ export function omit(messages: readonly Message[], changes: readonly HistoryChan
   return messages.map((message, at) => {
     const blocks = places.get(at);
     if (!blocks) return message;
-    if (message.role === "assistant") {
-      const calls = message.content.flatMap((block) =>
-        block.type === "toolCall" ? { type: block.type, id: block.id, name: block.name, arguments: {} } : [],
-      );
-      return { ...message, content: [text(NOTES.message), ...calls] };
-    }
+    if (message.role === "assistant") return responseWithout(message, blocks);
+    const whole = message.role === "user" ? "message" : message.isError ? "error" : "result";
     const content = blocks.has(undefined)
-      ? [text(NOTES.message)]
+      ? [text(NOTES[whole])]
       : blocksOf(message).map((block, index) =>
           block.type !== "text" && blocks.has(index) ? text(NOTES[block.type]) : block,
         );
@@ -91,7 +92,24 @@ export function attachmentsOf(
   });
 }
 
-/** The change that leaves out a whole message. */
+/** Each text that is still shown, oldest first, with the change that would leave it out. */
+export function textsOf(
+  model: string,
+  messages: readonly Message[],
+  changes: readonly HistoryChange[],
+): { readonly words: string; readonly omission: Omission }[] {
+  const places = placesOf(messages, changes);
+  return messages.flatMap((message, at) => {
+    const said = { words: wordsOf(message), omission: omissionOf(model, "message", message, at) };
+    const given = argumentsOf(message).map((words, block) => ({
+      words,
+      omission: { model, kind: "argument", at, block, key: hash(words) } as const,
+    }));
+    return [said, ...given].filter(({ omission }) => !places.get(at)?.has(omission.block));
+  });
+}
+
+/** The change that leaves out what a message says. The calls of a response stay. */
 export function omissionOf(
   model: string,
   kind: "message" | "prompt",
@@ -101,19 +119,15 @@ export function omissionOf(
   return { model, kind, at, key: hash(wordsOf(message)) };
 }
 
-/** All the text of a message, its reasoning and the arguments of its calls included. */
-export function wordsOf(message: Message): string {
-  if (message.role !== "assistant") return messageText(message);
-  const words = message.content.map((block) => {
-    if (block.type === "toolCall") return JSON.stringify(block.arguments);
-    return block.type === "text" ? block.text : block.thinking;
-  });
-  return words.join("\n");
+/** Whether a change leaves out an image or a file. */
+export function isAttachment({ kind }: HistoryChange): boolean {
+  return kind === "image" || kind === "file";
 }
 
-/** The changes that an entry holds, for any model. */
+/** The changes that an entry holds, for any model. An import can bring malformed ones, which a new search replaces. */
 export function changesIn(entry: Entry): readonly HistoryChange[] {
-  return ("adapted" in entry && entry.adapted) || [];
+  if (!("adapted" in entry && Array.isArray(entry.adapted))) return [];
+  return entry.adapted.filter((change) => Number.isInteger(change?.from ?? change?.at));
 }
 
 /** The changes that some entries hold for one model. */
@@ -172,11 +186,45 @@ export function isAnswerOf(model: string, message: Message | undefined): boolean
   return message?.role === "assistant" && modelName({ ...message, modelId: message.model }) === model;
 }
 
-function isMeant({ block, key }: Omission, message: Message): boolean {
+function isMeant({ kind, block, key }: Omission, message: Message): boolean {
   if (block === undefined) return hash(wordsOf(message)) === key;
-  const content: InputContent | undefined =
-    message.role === "assistant" ? undefined : blocksOf(message)[block];
+  if (message.role === "assistant")
+    return kind === "argument" && hash(argumentsOf(message)[block] ?? "") === key;
+  const content = blocksOf(message)[block];
   return content !== undefined && content.type !== "text" && hash(content.data) === key;
+}
+
+/** A response keeps its calls, and all that can stay of their arguments, so that the model knows what it has done. */
+function responseWithout(message: AssistantMessage, gone: ReadonlySet<number | undefined>): AssistantMessage {
+  const isSilenced = gone.has(undefined);
+  let position = 0;
+  const content = message.content.flatMap((block): AssistantMessage["content"] => {
+    if (block.type !== "toolCall") return isSilenced ? [] : [block];
+    const kept = Object.entries(block.arguments).filter(() => !gone.has(position++));
+    return [{ type: block.type, id: block.id, name: block.name, arguments: Object.fromEntries(kept) }];
+  });
+  const notes = new Set([...gone].map((block) => NOTES[block === undefined ? "message" : "argument"]));
+  // Reasoning has to stay first.
+  const at = content.findIndex(({ type }) => type === "toolCall");
+  return { ...message, content: content.toSpliced(Math.max(at, 0), 0, text([...notes].join("\n"))) };
+}
+
+/** The text of a message, its reasoning included. */
+function wordsOf(message: Message): string {
+  if (message.role !== "assistant") return messageText(message);
+  return message.content
+    .flatMap((block) =>
+      block.type === "toolCall" ? [] : block.type === "text" ? block.text : block.thinking,
+    )
+    .join("\n");
+}
+
+/** Each argument of each call of a message, as text. */
+function argumentsOf(message: Message): string[] {
+  if (message.role !== "assistant") return [];
+  return message.content
+    .flatMap((block) => (block.type === "toolCall" ? Object.entries(block.arguments) : []))
+    .map(([name, value]) => JSON.stringify({ [name]: value }));
 }
 
 function hash(data: string): number {

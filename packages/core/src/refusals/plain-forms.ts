@@ -30,6 +30,8 @@ type Block = InputContent | AssistantMessage["content"][number];
 type Rewrite = (exchange: Exchange, before: Exchange | undefined, systemPrompt: string) => Exchange[];
 
 const THINKING_NOTE = "[Reasoning was left out here, because the provider refused it.]";
+const RESULTS_NOTE =
+  "[Tools wrote what is in these tags, not the user. Past calls are shown as text, but text calls no tool: make new calls in the usual way.]";
 
 /** In the order in which they are applied, since one form can call for a later one. */
 const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
@@ -83,10 +85,7 @@ const REWRITES: Readonly<Record<PlainForm, Rewrite>> = {
         ? text(`[Called ${block.name} with ${JSON.stringify(block.arguments)}]`)
         : block,
     );
-    const told = results.flatMap(({ isError, toolName, content }) => [
-      text(`[${isError ? "Error" : "Result"} from ${toolName}]`),
-      ...content,
-    ]);
+    const told = [text(RESULTS_NOTE), ...results.flatMap(quoted)];
     return [{ at, message: { ...message, content }, results: [] }, said(exchange, told)];
   },
 
@@ -195,6 +194,18 @@ function withThinkingNote(
   const first = messages[at];
   if (first?.role !== "assistant") return messages;
   return messages.with(at, { ...first, content: [text(THINKING_NOTE), ...first.content] });
+}
+
+/** A result between tags that its own text cannot close or open, so it cannot pass for the user or for another result. */
+function quoted({ toolName, isError, content }: ToolResultMessage): InputContent[] {
+  const inner = content.map((block) =>
+    block.type === "text" ? text(block.text.replace(/<(?=[\s/]*tool_output)/gi, "&lt;")) : block,
+  );
+  return [
+    text(`<tool_output name="${toolName}"${isError ? " failed" : ""}>`),
+    ...inner,
+    text("</tool_output>"),
+  ];
 }
 
 function exchangesOf(messages: readonly Message[]): Exchange[] {

@@ -6,13 +6,16 @@
 // A request that is refused is free, and one that is taken is billed. So the questions are put by probes, which have short
 // texts and a small output limit. The whole request is made only with changes that a probe has passed, or that cannot be
 // fewer, and its answer is the turn's.
+//
+// Nothing is lost on the word of one refusal, which may be a fluke. And nothing is blamed unless a probe without it is
+// taken afterwards, since a provider can come to refuse everything.
 import type { HistoryChange, InputContent, Message } from "@keelson/session";
-import { tokensOf } from "../context/size.ts";
 import type { Recovery } from "../state/operation.ts";
-import { blockedIn, candidates, guesses, noSystemRole } from "./candidates.ts";
-import { adapt, attachmentsOf, isForm, type Omission, omissionOf, omit, wordsOf } from "./changes.ts";
-import { type Prompt, text } from "./plain-forms.ts";
-import { clipped, type Refused, type Trial, tiny, whole } from "./trials.ts";
+import { blockedIn, candidates, guesses, noSystemRole, unansweredIn } from "./candidates.ts";
+import { adapt, attachmentsOf, type Omission } from "./changes.ts";
+import { fewest, piecesOf, sift } from "./halving.ts";
+import type { Prompt } from "./plain-forms.ts";
+import { type Asking, clipped, type Refused, type Trial, tiny, whole } from "./trials.ts";
 
 /** How a search ends if no whole request was answered. */
 export type Conclusion =
@@ -22,20 +25,6 @@ export type Conclusion =
   | { readonly kind: "prompt"; readonly changes: readonly Omission[] }
   /** The text is taken in parts of up to `window` tokens, and not as a whole. */
   | { readonly kind: "size"; readonly window: number };
-
-type Asking<Result> = Generator<Trial, Result, boolean>;
-
-/** A stretch of one message's text. */
-interface Piece {
-  readonly at: number;
-  readonly words: string;
-}
-
-/** Pieces overlap, so that no word that a provider refuses is split between two. */
-const PIECE_CHARS = 1000;
-const OVERLAP_CHARS = 100;
-/** The probes that may go on bringing back changes of one sort. That is enough to try each of 20 by itself. */
-const MAX_RESTORES = 40;
 
 /** What a recovery does next. */
 export function nextMove(refused: Refused, { cause, taken, doubt }: Recovery): Trial | Conclusion {
@@ -48,41 +37,60 @@ export function nextMove(refused: Refused, { cause, taken, doubt }: Recovery): T
 }
 
 function* search(refused: Refused, cause: Recovery["cause"]): Asking<Conclusion> {
-  // The server may only just have come back.
-  if (cause === "errors") yield whole(refused, []);
-  for (const guess of guesses(refused)) {
+  const guessed = guesses(refused);
+  // The server may only just have come back, and a guess would get the credit for the end of a fluke.
+  if (cause === "errors" || guessed.length > 0) yield whole(refused, []);
+  for (const guess of guessed) {
     if (guess.length === 1) yield whole(refused, guess);
     else yield* askPlainer(refused, [], guess, clipped);
   }
 
-  const found: HistoryChange[] = [];
-  if (!(yield tiny(refused, "tiny", [], []))) {
-    found.push(noSystemRole(refused));
-    const hasSystem = adapt(refused.prompt, refused.changes).systemPrompt !== "";
-    if (!hasSystem || !(yield tiny(refused, "tiny", [], found))) return { kind: "refused" };
-  }
-  const unwanted = yield* refusedAttachments(refused, found, ({ at }) => refused.own.includes(at));
+  const found = yield* needsOfTiny(refused);
+  if (!found) return { kind: "refused" };
+  const conclusion = yield* searchHistory(refused, found);
+  if (conclusion) return conclusion;
+  // Every probe is refused. If a tiny request is still taken, it is for their small output limit.
+  if (!(yield tiny(refused, "tiny", [], found))) return { kind: "refused" };
+  return (yield* withFullOutput(searchHistory(refused, found))) ?? { kind: "refused" };
+}
+
+/** The changes that even a tiny history needs, or undefined if it is refused with them too. */
+function* needsOfTiny(refused: Refused): Asking<HistoryChange[] | undefined> {
+  if (yield tiny(refused, "tiny", [], [])) return [];
+  const needs = [noSystemRole(refused)];
+  const hasSystem = adapt(refused.prompt, refused.changes).systemPrompt !== "";
+  if (!hasSystem || !(yield tiny(refused, "tiny", [], needs))) return undefined;
+  return (yield tiny(refused, "tiny", [], [])) ? [] : needs;
+}
+
+/** Gives undefined if probes show nothing, because all of them are refused. */
+function* searchHistory(refused: Refused, needs: readonly HistoryChange[]): Asking<Conclusion | undefined> {
+  const unwanted = yield* refusedAttachments(refused, needs, ({ at }) => refused.own.includes(at));
   if (unwanted.length > 0) return { kind: "prompt", changes: unwanted };
-  yield* askPlainer(refused, found, candidates(refused, found), clipped);
+  yield* askPlainer(refused, needs, candidates(refused, needs), clipped);
 
   // No form helps while the texts are whole, so the cause is in them: in what one says, or in their size.
-  const { culprits, window } = yield* sift(refused, found, piecesOf(refused));
-  const own = culprits.filter(({ kind }) => kind === "prompt");
+  const sifted = yield* sift(refused, needs, piecesOf(refused));
+  if (!sifted) return undefined;
+  const own = sifted.culprits.filter(({ kind }) => kind === "prompt");
   if (own.length > 0) return { kind: "prompt", changes: own };
-  found.push(...culprits);
-  if (culprits.length > 0) yield* askPlainer(refused, found, candidates(refused, found), clipped);
+  const found = [...needs, ...sifted.culprits];
+  if (sifted.culprits.length > 0) yield* askPlainer(refused, found, candidates(refused, found), clipped);
   if (!refused.canShrink) yield* askPlainer(refused, found, candidates(refused, found), (prompt) => prompt);
-  return { kind: "size", window };
+  return (yield tiny(refused, "probe", [], found)) ? { kind: "size", window: sifted.window } : undefined;
 }
 
 /** After two blocked prompts in a row, which may be innocent. Only the messages before the prompt are tried. */
 function* searchFiltered(refused: Refused): Asking<Conclusion> {
   if (!(yield tiny(refused, "tiny", [], []))) return { kind: "refused" };
   const blocked = blockedIn(refused);
-  const isEarlier = ({ at }: { readonly at: number }) => !blocked.some((change) => change.at === at);
-  const { culprits } = yield* sift(refused, [], piecesOf(refused).filter(isEarlier));
-  culprits.push(...(yield* refusedAttachments(refused, [], isEarlier)));
-  if (culprits.length > 0) yield whole(refused, culprits);
+  const isEarlier = ({ at }: Omission) => !blocked.some((change) => change.at === at);
+  const pieces = piecesOf(refused).filter(({ omission }) => isEarlier(omission));
+  const texts = (yield* sift(refused, [], pieces))?.culprits ?? [];
+  const culprits = [...texts, ...(yield* refusedAttachments(refused, [], isEarlier))];
+  // A probe's answer is too short to show a filter that reads answers.
+  const changes = culprits.length > 0 ? culprits : unansweredIn(refused).filter(isEarlier);
+  if (changes.length > 0) yield whole(refused, changes);
   return { kind: "refused", changes: blocked };
 }
 
@@ -96,7 +104,9 @@ function* askPlainer(
   const needed = yield* fewest(offered, function* (changes) {
     return yield { kind: "probe", prompt: () => shorten(whole(refused, [...found, ...changes]).prompt()) };
   });
-  if (needed) yield whole(refused, [...found, ...needed]);
+  if (!needed) return;
+  const request = whole(refused, [...found, ...needed]);
+  if (!(yield request)) yield request;
 }
 
 /** Of some images and files, those that the provider refuses in a history of nothing else. */
@@ -107,91 +117,19 @@ function* refusedAttachments(
 ): Asking<Omission[]> {
   const { model, prompt, changes } = refused;
   const attached = attachmentsOf(model, prompt.messages, changes).filter(isMeant);
-  const needed = yield* fewest(attached, function* (gone) {
+  function* isTaken(gone: readonly Omission[]): Asking<boolean> {
     const kept = attached.filter((change) => !gone.includes(change));
     const blocks = kept.map(({ at, block }) => (prompt.messages[at] as Message).content[block as number]);
-    return kept.length === 0 || (yield tiny(refused, "probe", blocks as InputContent[], found));
-  });
-  return needed ?? [];
-}
-
-/**
- * Some of `offered` with which a request is taken, none of which can be spared, or undefined if all together do not help.
- * It starts from all of them and brings back halves, beginning with the later ones, which lose more.
- */
-function* fewest<Change extends HistoryChange>(
-  offered: readonly Change[],
-  isTaken: (changes: readonly Change[]) => Asking<boolean>,
-): Asking<Change[] | undefined> {
-  if (yield* isTaken([])) return [];
-  if (offered.length === 0 || !(yield* isTaken(offered))) return undefined;
-  let needed = [...offered];
-  const positions = new Map(offered.map((change, index) => [change, index]));
-  const nameOf = (changes: readonly Change[]) => changes.map((change) => positions.get(change)).join();
-  // Once half of a refused part has come back, the other half would only ask the same again.
-  const refused = new Set([nameOf([])]);
-  for (const areForms of [false, true]) {
-    const parts = [offered.filter((change) => isForm(change) === areForms)];
-    for (let left = MAX_RESTORES; left > 0 && parts.length > 0; left--) {
-      const part = new Set(parts.pop());
-      const rest = needed.filter((change) => !part.has(change));
-      if (part.size === 0) continue;
-      if (!refused.has(nameOf(rest)) && (yield* isTaken(rest))) {
-        needed = rest;
-      } else {
-        refused.add(nameOf(rest));
-        if (part.size > 1) parts.push(...halves([...part]));
-      }
-    }
+    return yield tiny(refused, "probe", blocks as InputContent[], found);
   }
-  return needed;
+  const needed = attached.length > 0 ? yield* fewest(attached, isTaken) : [];
+  return needed?.length && ((yield* isTaken(needed)) || (yield* isTaken(needed))) ? needed : [];
 }
 
-/**
- * Sends text by halves, with no history around it, to find the messages that are refused for what they say. It stops at
- * the first text whose halves are both taken, since only its size can be wrong with that.
- */
-function* sift(
-  refused: Refused,
-  found: readonly HistoryChange[],
-  pieces: readonly Piece[],
-): Asking<{ culprits: Omission[]; window: number }> {
-  const { model, prompt, own } = refused;
-  const culprits = new Map<number, Omission>();
-  let window = 0;
-  const suspects = [pieces];
-  for (let suspect = suspects.pop(); suspect; suspect = suspects.pop()) {
-    const open = suspect.filter(({ at }) => !culprits.has(at));
-    let areBothTaken = open.length === suspect.length;
-    for (const half of halves(open)) {
-      const [first] = half;
-      if (!first) continue;
-      const trial = tiny(refused, "probe", [text(half.map(({ words }) => words).join("\n"))], found);
-      if (yield trial) {
-        window = Math.max(window, tokensOf(trial.prompt().messages));
-        continue;
-      }
-      areBothTaken = false;
-      const kind = own.includes(first.at) ? "prompt" : "message";
-      if (half.length > 1) suspects.push(half);
-      else culprits.set(first.at, omissionOf(model, kind, prompt.messages[first.at] as Message, first.at));
-    }
-    if (areBothTaken) break;
-  }
-  return { culprits: [...culprits.values()], window };
-}
-
-function piecesOf({ prompt: { messages }, changes }: Refused): Piece[] {
-  return omit(messages, changes).flatMap((message, at) => {
-    const all = wordsOf(message);
-    const pieces: Piece[] = [];
-    for (let from = 0; from < all.length; from += PIECE_CHARS)
-      pieces.push({ at, words: all.slice(from, from + PIECE_CHARS + OVERLAP_CHARS).toWellFormed() });
-    return pieces;
-  });
-}
-
-function halves<Item>(items: readonly Item[]): Item[][] {
-  const middle = Math.floor(items.length / 2);
-  return [items.slice(0, middle), items.slice(middle)];
+/** The same search, whose probes have the turn's own output limit. */
+function* withFullOutput<Result>(asking: Asking<Result>): Asking<Result> {
+  let move = asking.next();
+  while (!move.done)
+    move = asking.next(yield move.value.kind === "probe" ? { ...move.value, kind: "tiny" } : move.value);
+  return move.value;
 }

@@ -1,7 +1,7 @@
 // The request for a summary is one long text. To a search it is a history with a message for each paragraph, so a
 // paragraph that the provider refuses can be left out as a message is.
 import { frozen, type HistoryChange, type Message, messageText } from "@keelson/session";
-import { omit } from "./changes.ts";
+import { isAttachment, isForm, omit } from "./changes.ts";
 import { type Prompt, text, userMessage } from "./plain-forms.ts";
 import type { Refused, Trial } from "./trials.ts";
 
@@ -10,9 +10,9 @@ export function summarisable(
   messages: readonly Message[],
   changes: readonly HistoryChange[],
 ): readonly Message[] {
-  const whole = changes.filter(({ kind }) => kind === "message" || kind === "prompt");
+  const texts = changes.filter((change) => !isForm(change) && !isAttachment(change));
   // The request's own words follow the record, so its last prompt is not one that is being asked.
-  return whole.length > 0 ? omit([...messages, userMessage([], 0)], whole).slice(0, -1) : messages;
+  return texts.length > 0 ? omit([...messages, userMessage([], 0)], texts).slice(0, -1) : messages;
 }
 
 /** The request for a summary, as a search needs to know it. */

@@ -36,10 +36,13 @@ export interface Trial {
   prompt(): Prompt;
 }
 
+/** A part of a search. It yields each request, and is told whether the provider took it. */
+export type Asking<Result> = Generator<Trial, Result, boolean>;
+
 /** How much of each text a probe keeps. */
 const PROBE_CHARS = 200;
-/** Arguments cannot be clipped, so a probe has none in place of those that are longer than this. */
-const PROBE_ARGUMENT_CHARS = 1000;
+/** How many items of a list in a call's arguments a probe keeps. */
+const PROBE_ITEMS = 20;
 /** The least output limit that OpenAI takes. */
 const PROBE_TOKENS = 16;
 
@@ -72,10 +75,14 @@ export function tiny(
 /** The same roles, calls, images and signed blocks, with little text. */
 export function clipped({ systemPrompt, messages }: Prompt): Prompt {
   const clip = (words: string) => clipText(words.trim(), PROBE_CHARS);
+  const shorterValue = (_: string, value: unknown) => {
+    if (Array.isArray(value)) return value.slice(0, PROBE_ITEMS);
+    return typeof value === "string" ? clipText(value, PROBE_CHARS) : value;
+  };
   const shorter = (block: Exclude<Message["content"], string>[number]) => {
     if (block.type === "text" && block.text.length > PROBE_CHARS) return { ...block, text: clip(block.text) };
-    const isLong = block.type === "toolCall" && JSON.stringify(block.arguments).length > PROBE_ARGUMENT_CHARS;
-    return isLong ? { ...block, arguments: {} } : block;
+    if (block.type !== "toolCall") return block;
+    return { ...block, arguments: JSON.parse(JSON.stringify(block.arguments, shorterValue)) };
   };
   const short = messages.map(({ content, ...rest }) => ({
     ...rest,

@@ -72,9 +72,23 @@ export function concludeSummary(draft: Draft, model: Model, conclusion: Conclusi
 }
 
 /** Starts a compaction to fit the size that the provider was seen to take, if that can gain something. */
-function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: number): boolean {
+function shrink(draft: Draft, model: Model, refused: Refused, window: number): boolean {
+  const keepFrom = cutFor(draft, refused, window);
+  if (keepFrom === undefined) return false;
+  const { turn } = draft.operation.state;
+  const tokensBefore = draft.contextFor(model).size().tokens;
+  draft.amend({ turn: { ...turn, shrinks: (turn.shrinks ?? 0) + 1 } });
+  startCompaction(
+    draft,
+    { kind: "compaction", reason: "overflow", keepFrom, tokensBefore },
+    Math.min(Math.max(window, LEAST_FIRST_WINDOW), model.contextWindow),
+  );
+  return true;
+}
+
+/** The first message to keep (null for none), or undefined if no compaction would gain anything. */
+function cutFor(draft: Draft, { prompt, own }: Refused, window: number) {
   const { meta, state } = draft.operation;
-  const context = draft.contextFor(model);
   const room = { contextWindow: window, maxBytes: historyLimit(meta.settings.limits), scale: 1 };
   const plan = (reason: "threshold" | "overflow") =>
     planCompaction(
@@ -84,22 +98,10 @@ function shrink(draft: Draft, model: Model, { prompt, own }: Refused, window: nu
       meta.settings.compaction,
       room,
     );
-  // At first the newest message is kept whatever its size. No summary can stand in for a prompt's image or file.
-  const { shrinks = 0 } = state.turn;
-  const hasAttachment = own.some((at) => hasMedia(prompt.messages[at] as Message));
-  let keepFrom = shrinks === 0 || hasAttachment ? plan("threshold") : undefined;
-  if (keepFrom === undefined && !hasAttachment && tokensOf(prompt.messages) > LEAST_WINDOW)
-    keepFrom = plan("overflow");
-  if (keepFrom === undefined) return false;
-  const goal = {
-    kind: "compaction",
-    reason: "overflow",
-    keepFrom,
-    tokensBefore: context.size().tokens,
-  } as const;
-  draft.amend({ turn: { ...state.turn, shrinks: shrinks + 1 } });
-  startCompaction(draft, goal, Math.min(Math.max(window, LEAST_FIRST_WINDOW), model.contextWindow));
-  return true;
+  // The plan for a threshold keeps the newest message whatever its size. No summary can stand in for a prompt's attachment.
+  if (own.some((at) => hasMedia(prompt.messages[at] as Message))) return plan("threshold");
+  const gentle = state.turn.shrinks ? undefined : plan("threshold");
+  return gentle === undefined && tokensOf(prompt.messages) > LEAST_WINDOW ? plan("overflow") : gentle;
 }
 
 function promptError(changes: readonly Omission[], model: string, error: string): string {

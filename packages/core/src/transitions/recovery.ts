@@ -8,16 +8,21 @@
 //
 // A server error is a no only if it comes both before and after a tiny request that is answered. Otherwise a provider that
 // went down in the middle of a search would seem to refuse everything.
-import type { CompactionBody, HistoryChange, ModelIdentity } from "@keelson/session";
+import type { AssistantMessage, CompactionBody, HistoryChange, ModelIdentity } from "@keelson/session";
 import { isFailedResponse } from "../context/entry-messages.ts";
 import { ProviderContext } from "../context/provider-context.ts";
-import { type FailedAttempt, type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
+import { type FailedAttempt, type Model, modelIdentity, modelName } from "../models.ts";
 import { changesIn, describeChanges, shifted } from "../refusals/changes.ts";
 import { type Conclusion, nextMove } from "../refusals/search.ts";
 import { type Refused, type Trial, whole } from "../refusals/trials.ts";
 import type { Recovery } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { MAX_FAILURES_ALONE, setbacksOf } from "./retry.ts";
+
+interface Outcome {
+  readonly message: AssistantMessage;
+  readonly failure?: FailedAttempt;
+}
 
 /** The next request to a model, or the end of its recovery. It is undefined if the request is an ordinary one. */
 export function nextTrial(
@@ -50,36 +55,52 @@ export function isProbing(draft: Draft): boolean {
 export function advanceRecovery(
   draft: Draft,
   model: ModelIdentity,
-  { message, failure }: { readonly message: ModelResponse["message"]; readonly failure?: FailedAttempt },
+  outcome: Outcome,
   cause: Recovery["cause"] | undefined,
 ): boolean {
-  const { state } = draft.operation;
-  const { recovery } = state.turn;
-  const probing = isProbing(draft);
-  const go = (next: Recovery) => {
-    setRecovery(draft, next);
-    return true;
-  };
-  const answer = (isTaken: boolean, known: Recovery) =>
-    go({ ...known, taken: [...known.taken, isTaken], doubt: undefined });
+  const next = recoveryAfter(draft, model, outcome, cause);
+  if (next) setRecovery(draft, next);
+  return next !== undefined;
+}
 
-  // To a turn a filter's verdict is final, so there it shows that the form of the request has passed.
-  const filterRefuses = recovery?.cause === "filter" || "task" in state;
-  const isBlocked = failure?.filtered && filterRefuses && (probing || "task" in state);
-  const hasOutput = message.content.length > 0 || message.usage.output > 0;
-  const cameThrough = failure ? failure.filtered : !isFailedResponse(message);
-  if (recovery && probing && !isBlocked && (hasOutput || cameThrough))
-    return recovery.doubt === "control" ? go({ ...recovery, doubt: "again" }) : answer(true, recovery);
-  if (!failure || (hasOutput && !isBlocked) || recovery?.doubt === "control") return false;
-
-  const begun = { model: modelName(model), error: message.errorMessage || "The request failed.", taken: [] };
-  if (isSuspect(draft, failure)) {
-    if (recovery?.doubt === "again") return answer(false, recovery);
-    return go({ cause: "errors", ...begun, ...recovery, status: failure.status, doubt: "control" });
+/** Gives undefined if the outcome is to be dealt with as any other is. */
+function recoveryAfter(
+  draft: Draft,
+  model: ModelIdentity,
+  outcome: Outcome,
+  cause: Recovery["cause"] | undefined,
+): Recovery | undefined {
+  const { recovery } = draft.operation.state.turn;
+  const shown = reading(draft, outcome);
+  const doubted = { status: outcome.failure?.status, doubt: "control" } as const;
+  if (!recovery) {
+    const error = outcome.message.errorMessage || "The request failed.";
+    const begun = { model: modelName(model), error, taken: [] };
+    if (shown === "suspect") return { ...begun, cause: "errors", ...doubted };
+    return cause && (cause === "filter" || shown === "refused") ? { ...begun, cause } : undefined;
   }
-  if (!recovery) return cause !== undefined && go({ cause, ...begun });
-  const isNo = failure.refused || failure.overflow || (failure.filtered && filterRefuses);
-  return isNo === true && answer(false, recovery);
+  if (recovery.doubt === "control") return shown === "taken" ? { ...recovery, doubt: "again" } : undefined;
+  if (shown === "suspect" && recovery.doubt !== "again") return { ...recovery, ...doubted };
+  // A whole request that is taken has the answer that the search was for.
+  if (shown === "nothing" || (shown === "taken" && !isProbing(draft))) return undefined;
+  return { ...recovery, taken: [...recovery.taken, shown === "taken"], doubt: undefined };
+}
+
+/** What an outcome shows of its request. */
+function reading(draft: Draft, { message, failure }: Outcome): "taken" | "refused" | "suspect" | "nothing" {
+  const { state } = draft.operation;
+  // To a turn a filter's verdict is final, so there it shows that the form of the request has passed.
+  if (failure?.filtered)
+    return state.turn.recovery?.cause === "filter" || "task" in state ? "refused" : "taken";
+  if (hasOutput(message)) return "taken";
+  if (!failure) return isFailedResponse(message) ? "nothing" : "taken";
+  if (isSuspect(draft, failure)) return "suspect";
+  return failure.refused || failure.overflow ? "refused" : "nothing";
+}
+
+/** Whether the model began to answer, which shows that the provider took the request. */
+export function hasOutput({ content, usage }: AssistantMessage): boolean {
+  return content.length > 0 || usage.output > 0;
 }
 
 /** The attempt that the next request is. A tiny one that follows a server error fails in that request's place. */

@@ -1,5 +1,5 @@
 // What recovery needs to know of a turn: which failures begin one, and which messages are the run's own.
-import type { Message } from "@keelson/session";
+import type { AssistantMessage, Message } from "@keelson/session";
 import { isFailedResponse } from "../context/entry-messages.ts";
 import { tokensOf } from "../context/size.ts";
 import { type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
@@ -10,6 +10,7 @@ import type { Refused } from "../refusals/trials.ts";
 import type { Recovery } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { isFallback } from "./fallback.ts";
+import { hasOutput } from "./recovery.ts";
 
 /** What a live request was made with. An orphan has none, and needs none: it can only be retried. */
 export interface Asked {
@@ -48,9 +49,9 @@ export function recoveryCause(
   return isNeeded ? "refusal" : undefined;
 }
 
-/** What later requests leave out, now that a content filter has blocked this one. */
-export function blockedChanges(draft: Draft, asked: Asked): Omission[] {
-  const refused = refusedBy(draft, asked);
+/** What later requests leave out, now that a content filter has blocked this one. An answer that it stopped blames nothing. */
+export function blockedChanges(draft: Draft, response: AssistantMessage, asked: Asked): Omission[] {
+  const refused = hasOutput(response) ? undefined : refusedBy(draft, asked);
   return refused ? blockedIn(refused) : [];
 }
 
@@ -91,13 +92,16 @@ function refusedBy(draft: Draft, { model, prompt }: Asked): Refused | undefined 
   }
 }
 
-/** Whether the last response before this one was blocked too, and had another prompt. */
+/** Whether the last response before this one may have been blocked too, and had another prompt. */
 function wasBlocked(draft: Draft): boolean {
   const said = draft.transcript().filter((entry) => entry.type === "message");
   const at = said.findLastIndex(({ message }) => message.role === "assistant");
   const last = said[at];
-  if (!last || at === said.length - 1 || !isFailedResponse(last.message)) return false;
-  return changesIn(last).some(({ kind }) => kind === "prompt" || kind === "message");
+  if (last?.message.role !== "assistant" || last.message.stopReason !== "error") return false;
+  if (at === said.length - 1) return false;
+  return (
+    hasOutput(last.message) || changesIn(last).some(({ kind }) => kind === "prompt" || kind === "message")
+  );
 }
 
 /** The positions of the user messages that the history ends with. */

@@ -55,6 +55,7 @@ export function settleResponse(
     !draft.cancelled &&
     advanceRecovery(draft, model, response, recoveryCause(draft, response, asked));
   if (asksAgain || probing) {
+    if (shown) draft.emit({ type: "message_end", message });
     settleTrial(draft, message, asksAgain ? undefined : verdict, { probing, isOrphan: !asked });
     return;
   }
@@ -63,7 +64,7 @@ export function settleResponse(
   const isBlocked = asked && verdict.kind === "error" && verdict.failure.filtered;
   const adapted =
     good || isBlocked
-      ? keepChanges(draft, model, isBlocked ? blockedChanges(draft, asked) : undefined)
+      ? keepChanges(draft, model, isBlocked ? blockedChanges(draft, message, asked) : undefined)
       : undefined;
   const recovered = asked ? undefined : true;
   draft.place(

@@ -82,17 +82,18 @@ describe("the next model takes the attempt at once", () => {
   });
 
   test.each([
-    ["a bad key", BAD_KEY],
-    ["a wrong model name", failing({ status: 404 })],
-    ["a content filter", { text: "Half", ...failing({ filtered: true }) }],
-  ])("but never after %s", async (_, a) => {
+    ["a bad key", BAD_KEY, "aa"],
+    ["a wrong model name", failing({ status: 404 }), "aa"],
+    // A second block in a row is followed by a probe.
+    ["a content filter", { text: "Half", ...failing({ filtered: true }) }, "aaa"],
+  ])("but never after %s", async (_, a, expected) => {
     const { harness, models } = await world().open(port({ a }), { fallback: [B] });
     expect(unwrap(await harness.prompt(GO)).error).toEqual({
       code: "provider_error",
       message: a.error.message,
     });
     await harness.prompt("Again");
-    expect(asked(models)).toBe("aa");
+    expect(asked(models)).toBe(expected);
   });
 
   test("and a fallback's content filter ends the run", async () => {

@@ -1,5 +1,5 @@
 import { crashAtEveryCommit, scriptedModels } from "@keelson/runtime/testing";
-import { messageText, unwrap } from "@keelson/session";
+import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import {
   BUSY,
@@ -12,48 +12,25 @@ import {
   records,
   requestText,
   tool,
-  world,
 } from "../machine/support.ts";
-
-const REFUSED = { error: { message: "Ref 7f3a", status: 400, refused: true } };
-const FILTERED = { error: { message: "Blocked", filtered: true } };
-const BROKEN = { error: { message: "Template error", status: 500, retryable: true } };
-const OTHER = { provider: "scripted", id: "other", api: "scripted", contextWindow: 200_000, maxTokens: 1000 };
-
-const image = (data) => ({ type: "image", mimeType: "image/png", data });
-const blocks = ({ messages }) => messages.flatMap(({ content }) => content);
-const imagesOf = (request) => blocks(request).flatMap(({ type, data }) => (type === "image" ? data : []));
-const hasResult = ({ messages }) => messages.some(({ role }) => role === "toolResult");
-const hasBadImage = (request) => imagesOf(request).includes("BAAD");
-const says = (word) => (request) => requestText(request).includes(word);
-const append = (harness, content) => harness.appendMessage({ role: "user", content });
-const looks = (request) => (messageText(request.messages.at(-1)).endsWith("Look") ? calls("look") : "Fine");
-const shots = (...data) => [tool("look", () => ({ content: [image(data.shift())] }))];
-const reader = [tool("look", () => "Seen")];
-
-/** A harness whose model refuses what `refuses` says. `ask` gives the answer or the error, and the run's requests. */
-async function picky(refuses, options = {}, script = looks) {
-  const w = world();
-  const models = script.stream ? script : scriptedModels(script, { refuses, model: options.model });
-  const { harness } = await w.open(models, { retry: NO_BACKOFF, ...options });
-  const adapted = [];
-  harness.events.on("history_adapted", ({ description }) => void adapted.push(description));
-  async function ask(...prompt) {
-    const from = models.requests.length;
-    const { error, finalMessage, kind } = unwrap(await harness.prompt(...prompt));
-    const requests = models.requests.slice(from);
-    return {
-      answer: kind === "completed" ? messageText(finalMessage) : (error ?? kind),
-      requests,
-      last: requests.at(-1),
-    };
-  }
-  return { w, harness, models, adapted, ask };
-}
-
-/** For a model that fails in another way than `refuses` has it, and so answers the probes itself. */
-const failing = (when, failure, otherwise = looks) =>
-  scriptedModels((request) => (when(request) ? failure : otherwise(request)));
+import {
+  append,
+  BROKEN,
+  blocks,
+  FILTERED,
+  failing,
+  hasBadImage,
+  hasResult,
+  image,
+  imagesOf,
+  looks,
+  OTHER,
+  picky,
+  REFUSED,
+  reader,
+  says,
+  shots,
+} from "./picky.ts";
 
 describe("a refusal", () => {
   test("that a tiny history gets too fails with the first error, and changes nothing", async () => {
@@ -116,7 +93,7 @@ describe("a refusal", () => {
     expect(imagesOf((await ask("More")).last)).toEqual(["AAAA", "BAAD", "CCCC"]);
   });
 
-  test("of one image in a short history takes seven requests, of which three are billed probes", async () => {
+  test("of one image in a short history takes eight requests, of which three are billed probes", async () => {
     const { ask } = await picky(hasBadImage, { tools: shots("BAAD") });
     const [, ...requests] = (await ask("Look")).requests;
     const shown = requests.map(
@@ -127,6 +104,7 @@ describe("a refusal", () => {
       "probe taken",
       "probe refused",
       "probe taken",
+      "probe refused",
       "probe refused",
       "probe taken",
       "whole taken",
@@ -159,8 +137,8 @@ describe("a refusal", () => {
   });
 
   test.each([
-    ["a form", hasResult, reader, [3, 2, 2]],
-    ["every image", (request) => imagesOf(request).length > 0, shots(...Array(4).fill("AAAA")), [3, 3, 3]],
+    ["a form", hasResult, reader, [4, 2, 2]],
+    ["every image", (request) => imagesOf(request).length > 0, shots(...Array(4).fill("AAAA")), [4, 4, 4]],
   ])("that each turn gets for %s is searched only once", async (_, refuses, tools, counts) => {
     const { ask } = await picky(refuses, { tools });
     await ask("Look");
@@ -181,7 +159,7 @@ describe("a refusal", () => {
     );
     expect(requests.length).toBeLessThan(55);
     const next = await ask("Look");
-    expect([next.requests.length, imagesOf(next.last)]).toEqual([3, [...Array(19).fill("AAAA"), "NEWW"]]);
+    expect([next.requests.length, imagesOf(next.last)]).toEqual([4, [...Array(19).fill("AAAA"), "NEWW"]]);
   });
 
   test("of old thinking leaves the later thinking alone, and tells the model", async () => {
