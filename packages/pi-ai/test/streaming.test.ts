@@ -207,15 +207,29 @@ describe("chat completions as other servers send them", () => {
     const body = choices.map(
       (choice) => `data: ${JSON.stringify({ choices: [choice] })}${lineEnd}${lineEnd}`,
     );
+    return askBytewise(body.join(""));
+  }
+
+  async function askBytewise(body, api) {
     const baseUrl = await serveRaw(async (response) => {
-      for (const byte of Buffer.from(body.join(""))) {
+      for (const byte of Buffer.from(body)) {
         response.write(Buffer.of(byte));
         await tick();
       }
       response.end();
     });
-    return ask(localModel({ baseUrl, id: "model" }));
+    return ask(localModel({ baseUrl, id: "model", ...(api && { api }) }));
   }
+
+  test("Anthropic's events are whole when a CR comes apart from its LF", async () => {
+    const body = [
+      { type: "message_start", message: { usage: {} } },
+      { type: "message_delta", delta: { stop_reason: "end_turn" }, usage: { output_tokens: 1 } },
+      { type: "message_stop" },
+    ].map((event) => `event: ${event.type}\r\ndata: ${JSON.stringify(event)}\r\n\r\n`);
+    const { message } = await askBytewise(body.join(""), "anthropic-messages");
+    expect([message.stopReason, message.errorMessage]).toEqual(["stop", undefined]);
+  });
 
   test.each(["\n", "\r\n"])("interleaved blocks, a byte at a time, with line end %j", async (lineEnd) => {
     const { message, frames } = await bytewise(

@@ -3,7 +3,7 @@ import { piModels } from "@keelson/pi-ai";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { OLD_NODE } from "../../../scripts/old-node.mjs";
 import { startProvider } from "../../provider-suite/mock/provider.mjs";
-import { ask, user, WRITE } from "./support.ts";
+import { ask, resultOf, user, WRITE } from "./support.ts";
 
 async function connect(provider, modelId, reply, apiKey = { [provider]: "key-0123456789" }) {
   const { builtinModels } = await import("@earendil-works/pi-ai/providers/all");
@@ -38,6 +38,26 @@ describe.skipIf(OLD_NODE)("the successor", () => {
     await ask({ thinkingLevel: "low", messages: [user("hello"), message, user("again")] });
     expect(requests[1].headers["api-key"]).toBe("key-0123456789");
     expect(requests[1].body.input.map(({ type }) => type)).toContain("reasoning");
+  });
+
+  test("a call's namespace is stored, and goes back with it", async () => {
+    const item = {
+      type: "function_call",
+      id: "fc_1",
+      call_id: "c",
+      name: "write",
+      namespace: "files",
+      arguments: "{}",
+    };
+    const events = [
+      { type: "response.output_item.added", output_index: 0, item },
+      { type: "response.output_item.done", output_index: 0, item },
+      { type: "response.completed", response: { status: "completed" } },
+    ];
+    const { ask, requests } = await connect("openai", "gpt-5.4", { events });
+    const { message } = await ask({ tools: [WRITE] });
+    await ask({ tools: [WRITE], messages: [user("hello"), message, resultOf(message.content[0])] });
+    expect(requests[1].body.input.find(({ type }) => type === "function_call").namespace).toBe("files");
   });
 
   test("the output limit that the runtime fitted to a small window is not cut again", async () => {

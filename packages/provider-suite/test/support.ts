@@ -1,6 +1,6 @@
 import { AgentHarness, defineTool, memoryRepo, messageText, unwrap } from "keelson";
 import { fakeClock } from "keelson/testing";
-import { beforeEach, chai, describe, expect, onTestFinished, vi } from "vitest";
+import { chai, describe, expect, onTestFinished, vi } from "vitest";
 import { OLD_NODE } from "../../../scripts/old-node.mjs";
 import { startProvider } from "../mock/provider.mjs";
 import { connect, SOURCES } from "../mock/sources.mjs";
@@ -11,10 +11,7 @@ globalThis.fetch = (input, init) => {
   return realFetch(input, init);
 };
 
-beforeEach(() => {
-  for (const name in process.env) if (/_KEY$|_TOKEN$|^AWS_|_PROXY$/i.test(name)) vi.stubEnv(name, undefined);
-  return () => vi.unstubAllEnvs();
-});
+for (const name in process.env) if (/_KEY$|_TOKEN$|^AWS_|_PROXY$/i.test(name)) delete process.env[name];
 
 /** Defines the same tests for each source that this Node can run. */
 export function eachSource(define, sources = SOURCES) {

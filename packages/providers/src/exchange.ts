@@ -178,7 +178,9 @@ function tap(
           // Only the library knows which bytes make a frame. Any at all show that the provider is there.
           onKeepAlive?.();
           if (!inspect) return controller.enqueue(value);
-          const end = value.findLastIndex((byte) => byte === 10 || byte === 13) + 1;
+          // A last CR waits for its LF, since pi-ai would take the two for two line ends.
+          const end =
+            value.findLastIndex((byte, at) => byte === 10 || (byte === 13 && at < value.length - 1)) + 1;
           if (end === 0) {
             held.push(value);
             continue;
