@@ -42,9 +42,7 @@ export function modelsLeft(draft: Draft): Model[] {
     const tried = triedOf(draft, identity);
     const model = draft.plan.around.findModel(identity);
     if (tried?.passed && isMisconfigured(tried.failure)) break;
-    if (!model || tried?.passed) continue;
-    if (identity === capture.model || (fitsCaps(draft, model) && !spoilsSummary(draft, model)))
-      left.push(model);
+    if (model && !tried?.passed && (identity === capture.model || !whyUnfit(draft, model))) left.push(model);
   }
   return left;
 }
@@ -202,10 +200,14 @@ function isMisconfigured(failure: FailedAttempt): boolean {
   return !isDown(failure) && !failure.overflow && !failure.refused;
 }
 
-/** Acceptance refuses a fallback with no price, but a deploy can still bring one to a capped run. */
-function fitsCaps(draft: Draft, model: Model): boolean {
+/** Why a fallback is never asked for this request, if it is not. */
+function whyUnfit(draft: Draft, model: Model | undefined): string | undefined {
+  if (!model) return "The model port does not have it.";
+  if (spoilsSummary(draft, model)) return "Its window is too small to write this summary.";
+  // Acceptance refuses a fallback with no price, but a deploy can still bring one to a capped run.
   const runs = [draft, ...draft.ancestors().map(({ lane }) => lane)];
-  return runs.every(({ operation }) => !unenforceableCap(operation.meta.settings.limits, model));
+  const isUnpriced = runs.some(({ operation }) => unenforceableCap(operation.meta.settings.limits, model));
+  return isUnpriced ? "It has no price, and the run has a cap on its cost." : undefined;
 }
 
 function failedRound(draft: Draft): FailedRound {
@@ -216,11 +218,11 @@ function failedRound(draft: Draft): FailedRound {
     (each) => each === best || (each.failure.retryable && !isStruckOut(draft, each)),
   );
   const at = Math.min(...hopeful.map(({ failure }) => retryAfterAt(failure, draft.now)));
-  const missing = fallbacksOf(draft).filter((identity) => !draft.plan.around.findModel(identity));
-  const errors = [
-    ...passed.map(({ name, error }) => `${name}: ${error}`),
-    ...missing.map((identity) => `${modelName(identity)}: The model port does not have it.`),
-  ];
+  const errors = passed.map(({ name, error }) => `${name}: ${error}`);
+  for (const identity of fallbacksOf(draft)) {
+    const why = whyUnfit(draft, draft.plan.around.findModel(identity));
+    if (why) errors.push(`${modelName(identity)}: ${why}`);
+  }
   return { error: errors.join(" | "), failure: { ...best.failure, retryAfter: { at } } };
 }
 

@@ -482,8 +482,10 @@ describe("a fallback with a smaller window", () => {
 
   test("leaves a summary that was asked for to wait for the first model", async () => {
     const { w, harness, replies } = await grown("b");
+    const scheduled = nextEvent(harness, "retry_scheduled");
     unwrap(await harness.accept({ kind: "compaction", operationId: "run" }));
     expect((await driveFor(w, harness, MINUTE)).kind).toBe("suspended");
+    expect((await scheduled).error).toContain("p/b: Its window is too small");
     replies.a = "a";
     await driveFor(w, harness, 5 * MINUTE);
     expect((await compactions(harness)).map(({ summary }) => summary)).toEqual(["a"]);
