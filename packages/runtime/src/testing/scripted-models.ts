@@ -105,8 +105,6 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
     JSON.stringify([systemPrompt, messages.map(messageText)]),
   );
   const pollCursor = new ScriptCursor<DeferredHandle>(({ id }) => id);
-  // A script that states its own usage misleads the runtime about what the window has left.
-  let reportsTruly = true;
   const port: ScriptedModels = {
     defaultModel,
     requests,
@@ -119,14 +117,13 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
     async stream(request, onFrame) {
       requests.push(request);
       const tokens = check ? requestTokens(request) : 0;
-      const refusal = check ? refuse(request, tokens, reportsTruly) : undefined;
+      const refusal = check ? refuse(request, tokens) : undefined;
       if (refusal) return play(request, () => refusal, "refused", tokens, onFrame);
       if (refuses?.(request)) return play(request, () => REFUSED, "refused", 0, onFrame);
       if (refuses && request.probe) return play(request, () => "OK", "probe", tokens, onFrame);
       const turn = replyCursor.take(request);
       const choose = () => next(script, request, turn.index);
       const response = await play(request, choose, `call_${turn.index}`, tokens, onFrame);
-      reportsTruly &&= response.failure !== undefined || response.message.usage.input === tokens;
       turn.failed = response.failure !== undefined;
       return response;
     },
@@ -146,14 +143,15 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
   return port;
 }
 
-function refuse(request: ModelRequest, tokens: number, countsOutput: boolean): ScriptedReply | undefined {
+function refuse(request: ModelRequest, tokens: number): ScriptedReply | undefined {
   const rule = brokenRule(request);
   if (rule) return { error: { status: 400, message: `The request is malformed: ${rule}.` } };
   const { contextWindow, maxTokens } = request.model;
   const limit = request.options?.maxTokens ?? maxTokens;
   // The runtime asks for this little whatever is left, and many providers do not count the limit at all.
-  const isCounted = countsOutput && tokens <= contextWindow && limit > Math.min(2048, contextWindow / 8);
-  if (tokens + (isCounted ? limit : 0) <= contextWindow) return undefined;
+  const isCounted = tokens <= contextWindow && limit > Math.min(2048, contextWindow / 8);
+  if (isCounted ? tokens + limit <= contextWindow || isUnderstated(request) : tokens <= contextWindow)
+    return undefined;
   return {
     error: {
       status: 400,
@@ -161,6 +159,17 @@ function refuse(request: ModelRequest, tokens: number, countsOutput: boolean): S
       message: `${tokens} tokens${isCounted ? ` and an output limit of ${limit}` : ""} do not fit a window of ${contextWindow}.`,
     },
   };
+}
+
+/** Whether the last count is too low for what is now before it, as when a script has stated its own usage. */
+function isUnderstated(request: ModelRequest): boolean {
+  const { messages } = request;
+  const at = messages.findLastIndex(
+    (message) => message.role === "assistant" && message.usage.totalTokens > 0,
+  );
+  const last = messages[at];
+  if (last?.role !== "assistant") return false;
+  return last.usage.totalTokens < requestTokens({ ...request, messages: messages.slice(0, at + 1) });
 }
 
 function next<Request>(

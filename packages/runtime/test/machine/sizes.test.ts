@@ -172,3 +172,14 @@ test("a jump in usage that no tokenizer explains does not shorten later results"
   for (const prompt of ["Go", words(300)]) await harness.prompt(prompt);
   expect(messageText(models.requests[2].messages.at(-1))).toBe(words(7000));
 });
+
+test("usage that a script has stated does not make the next process's scripted model refuse the output limit", async () => {
+  const w = world();
+  const model = { contextWindow: 2000 };
+  const first = await w.open(scriptedModels([{ text: "One", usage: { input: 1, output: 1 } }], { model }));
+  await first.harness.prompt(words(500));
+  await w.close();
+  const { harness, models } = await w.open(scriptedModels(["Two"], { model }));
+  expect(unwrap(await harness.prompt("Again")).kind).toBe("completed");
+  expect(purposes(models)).toEqual(["turn"]);
+});
