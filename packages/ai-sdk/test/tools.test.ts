@@ -71,6 +71,25 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
     const harness = await calling(tool({ inputSchema, execute: (input) => input }));
     expect(messageText(await resultOf(harness, { cents: "20", v: "2" }))).toBe('{"cents":2000,"v":2}');
     expect(messageText(await resultOf(harness, { cents: "60", v: 2 }))).toMatch(/did not run.*5000/);
+
+    const either = zod.object({ pay: zod.union([zod.object({ iban: zod.string() }), inputSchema]) });
+    const other = await calling(tool({ inputSchema: either, execute: ({ pay }) => pay }));
+    expect(messageText(await resultOf(other, { pay: { cents: "20", v: "2" } }))).toBe('{"cents":2000,"v":2}');
+  });
+
+  test("a validate function of one's own does not say what it understood, so no slip is read for it", async () => {
+    const validate = ({ sum }) => {
+      const cents = typeof sum === "string" ? sum * 100 : sum;
+      return cents > 5000
+        ? { success: false, error: new Error("Too much.") }
+        : { success: true, value: cents };
+    };
+    const inputSchema = jsonSchema(
+      { type: "object", properties: { sum: { type: "integer" } } },
+      { validate },
+    );
+    const harness = await calling(tool({ inputSchema, execute: (cents) => cents }));
+    expect(messageText(await resultOf(harness, { sum: "60" }))).toMatch(/did not run.*Too much/);
   });
 
   test("what execute returns is data, whatever it looks like, and what it throws is an error", async () => {

@@ -7,7 +7,7 @@ import { join as shellJoin } from "shlex";
 import { expect, onTestFinished } from "vitest";
 import { startModelServer } from "../../../scripts/model-server.mjs";
 
-export const BIN = fileURLToPath(new URL("../bin/keelson.js", import.meta.url));
+const BIN = fileURLToPath(new URL("../bin/keelson.js", import.meta.url));
 export const AGENT = fileURLToPath(new URL("fixtures/agent.mjs", import.meta.url));
 export const NEVER = new Promise(() => {});
 

@@ -10,6 +10,7 @@ import {
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import type { Static } from "typebox";
 import { copyOf, LinkedSchema, unusableSchema } from "./json-schema.ts";
+import { pathOf, slipPlaces } from "./slip-places.ts";
 import { type Path, readSlips } from "./slips.ts";
 
 /** JSON Schema, a TypeBox type, or a Standard Schema that can emit JSON Schema (such as Zod 4). */
@@ -40,8 +41,6 @@ export interface CompiledSchema {
 }
 
 const MAX_PROBLEMS = 8;
-/** With any other code, Zod has understood the value, perhaps through a `preprocess`, and turned it down. */
-const ZOD_SLIP = /^invalid_/;
 /** The keywords that can say what a value is in place of `type`. */
 const SHAPES = ["properties", "items", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 
@@ -114,16 +113,9 @@ function compileStandard(
       const problems = result.issues
         .slice(0, MAX_PROBLEMS)
         .map((issue) => `/${pathOf(issue).join("/")}: ${issue.message}`);
-      const slips = result.issues.filter(
-        (issue) => standard.vendor !== "zod" || ("code" in issue && ZOD_SLIP.test(String(issue.code))),
-      );
-      return { ...err(problems.join("; ")), slips: slips.map(pathOf) };
+      return { ...err(problems.join("; ")), slips: slipPlaces(result.issues, value) };
     },
   };
-}
-
-function pathOf({ path = [] }: StandardSchemaV1.Issue): Path {
-  return Array.from(path, (part) => String(typeof part === "object" ? part.key : part));
 }
 
 /** What is wrong with a JSON value, if anything is. */

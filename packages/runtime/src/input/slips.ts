@@ -124,6 +124,11 @@ function fieldSchemas(node: JsonObject, key: string): (JsonValue | undefined)[] 
   return all.length > 0 ? all : [additionalProperties];
 }
 
+/** Whether a value is text that spells another. */
+export function isQuoted(value: unknown): boolean {
+  return typeof value === "string" && unquote(value) !== NONE;
+}
+
 /** The value that a text spells, if it is whole JSON of something other than text, and all of it survives parsing. */
 function unquote(text: string): Reading {
   // Python's spelling, which some chat templates teach.

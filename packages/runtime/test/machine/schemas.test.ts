@@ -323,6 +323,19 @@ describe("slips", () => {
     expect(got).toEqual([...Array(2).fill({ rows: [{ cents: 2000, n: 2 }] }), null, null]);
   });
 
+  test("are not such text in a branch of a union either", async () => {
+    const cents = z.preprocess((sum) => (typeof sum === "string" ? sum * 100 : sum), z.int().max(5000));
+    const payment = z.union([
+      z.object({ cents: z.int(), iban: z.string() }),
+      z.object({ cents, n: z.int() }),
+    ]);
+    const { got } = await call(
+      z.object({ payment }),
+      ...["20", "60"].map((cents) => ({ payment: { cents, n: "2" } })),
+    );
+    expect(got).toEqual([{ payment: { cents: 2000, n: 2 } }, null]);
+  });
+
   test("are read in Zod's unions, their discriminators included", async () => {
     const forms = [1, 2].map((v) => z.object({ v: z.literal(v), n: z.int() }));
     for (const union of [z.union(forms), z.discriminatedUnion("v", forms)])
