@@ -15,7 +15,7 @@ export interface Exchange {
   readonly withheld: readonly string[];
   /** Credentials that went out, for redaction. */
   readonly secrets: string[];
-  /** Whether `secrets` is known to have them all. */
+  /** Whether the headers of any request were seen. If not, `secrets` may lack the key. */
   sawHeaders?: boolean;
   readonly around?: (send: typeof fetch) => typeof fetch;
   seen: Seen;
