@@ -61,7 +61,8 @@ function inputPart(block: InputContent) {
   return {
     type: "file",
     data: { type: "data", data: block.data },
-    mediaType: block.mimeType,
+    // Providers compare the whole of it, so they would not know `text/plain; charset=utf-8`.
+    mediaType: block.mimeType.replace(/;.*/s, "").trim(),
     filename,
   } as const;
 }

@@ -167,8 +167,9 @@ describe.skipIf(OLD_NODE)("aiSdkModels", () => {
 
   test.each(FORMATS)("%s: files and images arrive as such, from a user and from a tool", async (format) => {
     const pdf = { type: "file", data: btoa("%PDF-1.7"), mimeType: "application/pdf", filename: "a.pdf" };
+    const named = { ...pdf, mimeType: "application/pdf; name=a" };
     const { formats, requests } = await provider(thinkThenLook);
-    const tools = [look(() => ({ content: [{ type: "text", text: "Here." }, png(3, 2), pdf] }))];
+    const tools = [look(() => ({ content: [{ type: "text", text: "Here." }, png(3, 2), named] }))];
     const harness = await agent({ models: port(formats[format]), tools });
     expect((await harness.ask([{ role: "user", content: [png(1, 1), pdf] }])).kind).toBe("completed");
     const { messages } = requests[1];

@@ -70,6 +70,14 @@ eachSource((source) => {
       },
     );
 
+    test("asks again for an answer that an overestimate cut short", async () => {
+      const script = [{ text: "Half", finish: "length", usage: { output: 4000 } }, "Whole"];
+      const model = { contextWindow: 16_000, maxTokens: 8000 };
+      const { ask, requests } = await agent(source, format, script, { model, provider: model });
+      expect(await ask("-".repeat(30_000))).toBe("Whole");
+      expect(requests[1].maxTokens).toBeGreaterThan(2 * requests[0].maxTokens);
+    });
+
     test("compacts when the provider says in its own words that its window is smaller", async () => {
       const options = { model: { maxTokens: 1000 }, provider: { contextWindow: 8000 } };
       const { ask, compactions } = await agent(source, format, ["Fine"], options);

@@ -365,3 +365,20 @@ test("an answer that the output limit cut is marked, live and in the history", a
   const replay = await world.request("/api/chat", { method: "POST", body });
   expect(await replay.text()).toContain('"finishReason":"length"');
 });
+
+test.each(["audio/webm;codecs=vp8,opus", "text/plain; charset=utf-8"])(
+  "a file of type %s is taken",
+  async (type) => {
+    const models = scriptedModels(["One", "Two"], { model: { takesFiles: true } });
+    const world = await served([], { agent: { models } });
+    await world.client.send("chat/1", [{ type: "file", mimeType: type, data: "AAAA" }]);
+    await until(world.client, "chat/1", idle);
+    await openChat(world).sendMessage({
+      files: [{ type: "file", mediaType: type, url: `data:${type};base64,AAAA` }],
+    });
+    expect(models.requests.map(({ messages }) => messages.at(-1).content[0].mimeType)).toEqual([
+      type,
+      type.split(";")[0],
+    ]);
+  },
+);

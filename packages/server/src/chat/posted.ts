@@ -83,7 +83,7 @@ export async function findLastSent(
 function toBlocks(parts: PostedMessage["parts"], unfit: (type: string) => InputContent): InputContent[] {
   return parts.flatMap(({ type, text, url = "", filename }): InputContent | [] => {
     if (type === "text" && text !== undefined) return text ? { type, text } : [];
-    const [prefix = "", mimeType = ""] = /^data:([^;,]+)(?:;charset=[\w-]+)?;base64,/.exec(url) ?? [];
+    const [prefix = "", mimeType = ""] = /^data:([^;,]+)(?:;[ -~]{1,255}?)?;base64,/.exec(url) ?? [];
     const inline = { data: url.slice(prefix.length), mimeType };
     const block = mimeType.startsWith("image/")
       ? ({ type: "image", ...inline } as const)
