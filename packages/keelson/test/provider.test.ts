@@ -191,8 +191,8 @@ describe.each(["openai", "anthropic"])("through pi-ai in the %s format", (format
           .map((message) => /One|Two|Three/.exec(message)[0]),
       ).toEqual([prompt === "Four" ? "Three" : prompt]);
     }
-    // The second image is refused with the first, a probe confirms that, and the third is refused with the second.
-    expect(requests.filter(({ bytes }) => bytes > 1_000_000)).toHaveLength(3);
+    // The second image is refused with the first, two probes confirm that, and the third is refused twice with the second.
+    expect(requests.filter(({ bytes }) => bytes > 1_000_000)).toHaveLength(5);
     expect(requests.at(-1).messages.map(({ text }) => text)).toContainEqual(expect.stringMatching(/^One/));
   });
 

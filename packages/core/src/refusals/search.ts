@@ -12,10 +12,10 @@
 import type { HistoryChange, InputContent, Message } from "@keelson/session";
 import type { Recovery } from "../state/operation.ts";
 import { blockedIn, candidates, guesses, noSystemRole, unansweredIn } from "./candidates.ts";
-import { adapt, attachmentsOf, type Omission } from "./changes.ts";
+import { adapt, attachmentsOf, type Omission, textsOf } from "./changes.ts";
 import { fewest, piecesOf, sift } from "./halving.ts";
 import type { Prompt } from "./plain-forms.ts";
-import { type Asking, clipped, type Refused, type Trial, tiny, whole } from "./trials.ts";
+import { type Asking, clipped, garbled, type Refused, type Trial, tiny, unclipped, whole } from "./trials.ts";
 
 /** How a search ends if no whole request was answered. */
 export type Conclusion =
@@ -67,7 +67,7 @@ function* needsOfTiny(refused: Refused): Asking<HistoryChange[] | undefined> {
 function* searchHistory(refused: Refused, needs: readonly HistoryChange[]): Asking<Conclusion | undefined> {
   const unwanted = yield* refusedAttachments(refused, needs, ({ at }) => refused.own.includes(at));
   if (unwanted.length > 0) return { kind: "prompt", changes: unwanted };
-  yield* askPlainer(refused, needs, candidates(refused, needs), clipped);
+  let needed = yield* askPlainer(refused, needs, candidates(refused, needs), clipped);
 
   // No form helps while the texts are whole, so the cause is in them: in what one says, or in their size.
   const sifted = yield* sift(refused, needs, piecesOf(refused));
@@ -75,8 +75,10 @@ function* searchHistory(refused: Refused, needs: readonly HistoryChange[]): Aski
   const own = sifted.culprits.filter(({ kind }) => kind === "prompt");
   if (own.length > 0) return { kind: "prompt", changes: own };
   const found = [...needs, ...sifted.culprits];
-  if (sifted.culprits.length > 0) yield* askPlainer(refused, found, candidates(refused, found), clipped);
-  if (!refused.canShrink) yield* askPlainer(refused, found, candidates(refused, found), (prompt) => prompt);
+  if (sifted.culprits.length > 0)
+    needed = yield* askPlainer(refused, found, candidates(refused, found), clipped);
+  yield* askWithoutTexts(refused, found, needed);
+  if (!refused.canShrink) yield* askPlainer(refused, found, candidates(refused, found), unclipped);
   return (yield tiny(refused, "probe", [], found)) ? { kind: "size", window: sifted.window } : undefined;
 }
 
@@ -94,19 +96,50 @@ function* searchFiltered(refused: Refused): Asking<Conclusion> {
   return { kind: "refused", changes: blocked };
 }
 
-/** Makes the whole request with the fewest of `offered` that a probe passes with, if any do. */
+/** Makes the whole request with the fewest of `offered` that a probe passes with, if any do. Gives those, if it is refused. */
 function* askPlainer(
   refused: Refused,
   found: readonly HistoryChange[],
   offered: readonly HistoryChange[],
   shorten: (prompt: Prompt) => Prompt,
+): Asking<HistoryChange[] | undefined> {
+  const needed = yield* fewest(offered, probing(refused, found, shorten));
+  const request = needed && whole(refused, [...found, ...needed]);
+  if (request && !(yield request)) yield request;
+  return needed;
+}
+
+/**
+ * For a text that is refused only where it stands, as when a template takes its own markers in no response.
+ * @param needed The other changes that a probe has passed with, if one has.
+ */
+function* askWithoutTexts(
+  refused: Refused,
+  found: readonly HistoryChange[],
+  needed: readonly HistoryChange[] | undefined,
 ): Asking<void> {
-  const needed = yield* fewest(offered, function* (changes) {
+  const offered = candidates(refused, found);
+  const plain =
+    needed ??
+    (yield* fewest(
+      offered,
+      probing(refused, found, (prompt) => garbled(clipped(prompt))),
+    ));
+  if (!plain) return;
+  // This is refused, and so costs nothing, if size is the cause.
+  if (!(yield { kind: "tiny", prompt: () => garbled(whole(refused, [...found, ...plain]).prompt()) })) return;
+  const texts = textsOf(refused.model, refused.prompt.messages, [...refused.changes, ...found])
+    .filter(({ words, omission }) => words !== "" && !refused.own.includes(omission.at))
+    .map(({ omission }) => omission);
+  for (const shorten of [clipped, unclipped])
+    yield* askPlainer(refused, found, [...offered, ...texts], shorten);
+}
+
+/** Asks whether the history is taken with some more changes. */
+function probing(refused: Refused, found: readonly HistoryChange[], shorten: (prompt: Prompt) => Prompt) {
+  return function* (changes: readonly HistoryChange[]): Asking<boolean> {
     return yield { kind: "probe", prompt: () => shorten(whole(refused, [...found, ...changes]).prompt()) };
-  });
-  if (!needed) return;
-  const request = whole(refused, [...found, ...needed]);
-  if (!(yield request)) yield request;
+  };
 }
 
 /** Of some images and files, those that the provider refuses in a history of nothing else. */

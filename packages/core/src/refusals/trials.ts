@@ -5,6 +5,7 @@ import {
   type InputContent,
   type Message,
   type PlainForm,
+  type ToolCall,
 } from "@keelson/session";
 import { clipText } from "../context/size.ts";
 import type { StreamOptions } from "../models.ts";
@@ -39,8 +40,10 @@ export interface Trial {
 /** A part of a search. It yields each request, and is told whether the provider took it. */
 export type Asking<Result> = Generator<Trial, Result, boolean>;
 
-/** How much of each text a probe keeps. */
+/** How much of each text a probe keeps. In a long history it is the text's share of the total, down to the least. */
 const PROBE_CHARS = 200;
+const PROBE_TOTAL_CHARS = 20_000;
+const LEAST_PROBE_CHARS = 20;
 /** How many items of a list in a call's arguments a probe keeps. */
 const PROBE_ITEMS = 20;
 /** The least output limit that OpenAI takes. */
@@ -73,20 +76,46 @@ export function tiny(
 }
 
 /** The same roles, calls, images and signed blocks, with little text. */
-export function clipped({ systemPrompt, messages }: Prompt): Prompt {
-  const clip = (words: string) => clipText(words.trim(), PROBE_CHARS);
-  const shorterValue = (_: string, value: unknown) => {
+export function clipped(prompt: Prompt): Prompt {
+  const share = Math.floor(PROBE_TOTAL_CHARS / prompt.messages.length);
+  const chars = Math.max(Math.min(share, PROBE_CHARS), LEAST_PROBE_CHARS);
+  const shorter = (_: string, value: unknown) => {
     if (Array.isArray(value)) return value.slice(0, PROBE_ITEMS);
-    return typeof value === "string" ? clipText(value, PROBE_CHARS) : value;
+    return typeof value === "string" ? clipText(value, chars) : value;
   };
-  const shorter = (block: Exclude<Message["content"], string>[number]) => {
-    if (block.type === "text" && block.text.length > PROBE_CHARS) return { ...block, text: clip(block.text) };
-    if (block.type !== "toolCall") return block;
-    return { ...block, arguments: JSON.parse(JSON.stringify(block.arguments, shorterValue)) };
+  return rewritten(
+    prompt,
+    (words) => (words.length > chars ? clipText(words.trim(), chars) : words),
+    (args) => JSON.parse(JSON.stringify(args, shorter)),
+  );
+}
+
+/** For a probe that keeps all the text. */
+export function unclipped(prompt: Prompt): Prompt {
+  return prompt;
+}
+
+/** A prompt of the same size and shape that says nothing, since its texts are written backwards. It is quickly answered. */
+export function garbled(prompt: Prompt): Prompt {
+  return rewritten(prompt, (words, at) => {
+    const backwards = [...words].reverse().join("");
+    return at === prompt.messages.length - 1 ? `${backwards}\n\n${TINY}` : backwards;
+  });
+}
+
+function rewritten(
+  { systemPrompt, messages }: Prompt,
+  rewrite: (words: string, at: number) => string,
+  rewriteArguments = (args: ToolCall["arguments"]) => args,
+): Prompt {
+  const rewriteBlock = (block: Exclude<Message["content"], string>[number], at: number) => {
+    if (block.type === "text") return { ...block, text: rewrite(block.text, at) };
+    return block.type === "toolCall" ? { ...block, arguments: rewriteArguments(block.arguments) } : block;
   };
-  const short = messages.map(({ content, ...rest }) => ({
+  const changed = messages.map(({ content, ...rest }, at) => ({
     ...rest,
-    content: typeof content === "string" ? clip(content) : content.map(shorter),
+    content:
+      typeof content === "string" ? rewrite(content, at) : content.map((block) => rewriteBlock(block, at)),
   }));
-  return { systemPrompt, messages: frozen(short as Message[]) };
+  return { systemPrompt, messages: frozen(changed as Message[]) };
 }

@@ -89,19 +89,19 @@ function shrink(draft: Draft, model: Model, refused: Refused, window: number): b
 /** The first message to keep (null for none), or undefined if no compaction would gain anything. */
 function cutFor(draft: Draft, { prompt, own }: Refused, window: number) {
   const { meta, state } = draft.operation;
-  const room = { contextWindow: window, maxBytes: historyLimit(meta.settings.limits), scale: 1 };
-  const plan = (reason: "threshold" | "overflow") =>
-    planCompaction(
-      draft.transcript(),
-      draft.lane.settings.projectors,
-      reason,
-      meta.settings.compaction,
-      room,
-    );
+  const room = { maxBytes: historyLimit(meta.settings.limits), scale: 1 };
+  const plan = (reason: "threshold" | "overflow", contextWindow = window) =>
+    planCompaction(draft.transcript(), draft.lane.settings.projectors, reason, meta.settings.compaction, {
+      contextWindow,
+      ...room,
+    });
   // The plan for a threshold keeps the newest message whatever its size. No summary can stand in for a prompt's attachment.
   if (own.some((at) => hasMedia(prompt.messages[at] as Message))) return plan("threshold");
   const gentle = state.turn.shrinks ? undefined : plan("threshold");
-  return gentle === undefined && tokensOf(prompt.messages) > LEAST_WINDOW ? plan("overflow") : gentle;
+  if (gentle !== undefined) return gentle;
+  if (tokensOf(prompt.messages) > LEAST_WINDOW) return plan("overflow");
+  // So little is refused for the number of its messages, if anything. The last exchange is kept, and is never summarised.
+  return plan("overflow", LEAST_FIRST_WINDOW) ?? undefined;
 }
 
 function promptError(changes: readonly Omission[], model: string, error: string): string {

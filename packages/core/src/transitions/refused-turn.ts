@@ -63,14 +63,11 @@ export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused
   const { meta, state } = draft.operation;
   const context = draft.contextFor(model);
   const name = modelName(modelIdentity(model));
-  // Hooks can rewrite messages and add some, so the run's own are told by how many unanswered ones come before them.
-  const earlier = unanswered(context.capture()()).length - Math.max(countOwn(draft), 1);
-  const open = unanswered(prompt.messages);
   return {
     model: name,
     prompt,
     changes: [...context.changes],
-    own: open.slice(Math.max(Math.min(earlier, open.length - 1), 0)),
+    own: ownIn(prompt.messages, context.capture()(), Math.max(countOwn(draft), 1)),
     forms: FORMS,
     canShrink:
       meta.settings.compaction.enabled &&
@@ -102,6 +99,20 @@ function wasBlocked(draft: Draft): boolean {
   return (
     hasOutput(last.message) || changesIn(last).some(({ kind }) => kind === "prompt" || kind === "message")
   );
+}
+
+/**
+ * The positions of the run's own messages, once hooks have rewritten some and added others.
+ * @param count How many of those that `stored` ends with are the run's own.
+ */
+function ownIn(shown: readonly Message[], stored: readonly Message[], count: number): number[] {
+  const waiting = unanswered(stored).map((at) => stored[at]?.content);
+  const own = waiting.slice(-count);
+  const open = unanswered(shown);
+  const untouched = open.filter((at) => own.includes(shown[at]?.content)).slice(-count);
+  if (own.length > 0 && untouched.length === own.length) return untouched;
+  // Then all that follows the messages which earlier runs left unanswered may be a part of the prompt.
+  return open.slice(Math.max(Math.min(waiting.length - own.length, open.length - 1), 0));
 }
 
 /** The positions of the user messages that the history ends with. */

@@ -10,6 +10,8 @@ import {
   intendRequest,
   isFallback,
   type Model,
+  modelIdentity,
+  modelName,
   nextTrial,
   passSmallFallback,
   preambleTokens,
@@ -41,6 +43,9 @@ interface Prompt {
 
 type Transformable = HookMap["transform_context"]["event"];
 
+/** A search's answers are about the prompt that was refused, and a hook that is asked again may give another. */
+const lastPrompts = new WeakMap<Drive, { readonly model: string; readonly prompt: Prompt }>();
+
 /** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
 export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
   const { capture, turn } = draft.operation.state;
@@ -58,7 +63,11 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     const isLate = typeof agent.systemPrompt !== "string" && !turn.recovery && !isFallback(draft, model);
     const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
     if (goal) return { name: "compact", plan: (tx) => startCompaction(tx, goal) };
-    prompt = yield* preparePrompt(drive, draft, own, model, tools);
+    const last = lastPrompts.get(drive);
+    const name = modelName(modelIdentity(model));
+    const isSearching = turn.recovery?.model === name && last?.model === name;
+    prompt = isSearching ? last.prompt : yield* preparePrompt(drive, draft, own, model, tools);
+    lastPrompts.set(drive, { model: name, prompt });
     if (isFallback(draft, model)) {
       const { systemPrompt, messages } = prompt;
       const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));

@@ -82,6 +82,21 @@ describe("text that is refused", () => {
     expect([answer, kept, await compactions(harness)]).toEqual(["Fine", ["Hello", "soap"], 0]);
   });
 
+  test.each([
+    ["short", "<|channel|>"],
+    ["long", `${"word ".repeat(100)}<|channel|>${" word".repeat(100)}`],
+  ])("only in a response costs that %s one, and no compaction", async (_, marked) => {
+    const refuses = ({ messages }) =>
+      messages.some(
+        (message) => message.role === "assistant" && messageText(message).includes("<|channel|>"),
+      );
+    const { ask, harness, adapted } = await picky(refuses, {}, ["Hi", marked, "Fine"]);
+    for (const prompt of ["Hello", "What is <|channel|>?"]) await ask(prompt);
+    const { answer, last } = await ask("Go");
+    expect([answer, adapted, await compactions(harness)]).toEqual(["Fine", ["1 message left out"], 0]);
+    expect(lines(last.messages).slice(1, 3)).toEqual(["assistant: Hi", "user: What is <|channel|>?"]);
+  });
+
   test("in very many messages takes a bounded number of requests, and the newest harmless ones stay", async () => {
     const { ask, harness } = await picky(says("poison"));
     for (let count = 0; count < 200; count++) await append(harness, count % 10 ? "poison" : `Note ${count}`);
@@ -122,6 +137,36 @@ describe("text that is refused", () => {
     const { ask, harness, adapted } = await picky(hasNull, { tools: [write] }, script);
     expect([(await ask("Go")).answer, adapted]).toEqual(["Fine", ["calls and results as text"]]);
     expect(await compactions(harness)).toBe(0);
+  });
+});
+
+test("a limit on the number of messages is met by compaction, however short they are", async () => {
+  const { ask } = await picky(({ messages }) => messages.length > 2);
+  for (const prompt of ["One", "Two", "Three"]) {
+    const { answer, last } = await ask(prompt);
+    expect([answer, lines(last.messages).at(-1)]).toEqual(["Fine", `user: ${prompt}`]);
+  }
+});
+
+describe("a hook", () => {
+  const said = (content) => ({ role: "user", content });
+
+  test("whose answer varies is asked once for a whole search, which so blames the right message", async () => {
+    const { ask, harness, adapted } = await picky(says("poison"));
+    let runs = 0;
+    harness.hooks.on("transform_context", ({ messages }) => ({
+      messages: [...Array(runs++ % 3).fill(said("Memo")), ...messages],
+    }));
+    for (const content of ["Hello", "poison", "Hi"]) await append(harness, content);
+    expect([(await ask("Go")).answer, adapted, runs]).toEqual(["Fine", ["1 message left out"], 1]);
+  });
+
+  test("that adds a refused text to each prompt has no prompt blamed", async () => {
+    const { ask, harness } = await picky(says("poison"));
+    harness.hooks.on("transform_context", ({ messages }) => ({
+      messages: messages.toSpliced(-1, 0, said("A page with poison")),
+    }));
+    for (const prompt of ["One", "Two"]) expect((await ask(prompt)).answer).toBe("Fine");
   });
 });
 

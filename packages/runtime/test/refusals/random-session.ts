@@ -27,12 +27,16 @@ const RESTRICTIONS = {
   "one bad image": (request, bad) => images(request).some(({ data }) => data === bad),
   "two images": (request) => images(request).length > 2,
   "a word": (request) => texts(request).some((text) => text.includes(POISON)),
+  "a word in a response": ({ messages }) =>
+    messages.some(({ role, text }) => role === "assistant" && text.includes(POISON)),
+  "few messages": ({ messages }) => messages.length > 14,
   "a small window": (request) => tokens(request) > 2500,
   "a window with the output": (request) => tokens(request) + request.maxTokens > 5000,
   "a small body": (request) => JSON.stringify(request.messages).length > 14_000,
 };
 
-const ON_SIZE = ["a small window", "a window with the output", "a small body"];
+const ON_TEXT = ["a word", "a word in a response"];
+const ON_SIZE = ["few messages", "a small window", "a window with the output", "a small body"];
 const ON_IMAGES = ["no images", "one bad image", "two images", ...ON_SIZE];
 
 export const LIMITS = { contextWindow: 200_000, maxTokens: 2000 };
@@ -153,7 +157,8 @@ export async function playSession(seed, { connect, imageOf, inspect = () => {} }
       if (item.type === "compaction_start") expect(has(ON_SIZE), `seed ${seed} compacted`).toBe(true);
       if (left.some(({ kind }) => kind === "image"))
         expect(has(ON_IMAGES), `seed ${seed} lost an image`).toBe(true);
-      if (left.some(({ kind }) => kind === "message")) expect(names, `seed ${seed}`).toContain("a word");
+      if (left.some(({ kind }) => kind === "message"))
+        expect(has(ON_TEXT), `seed ${seed} lost a message`).toBe(true);
       if (item.type === "compaction_start") before = null;
       if (!item.messages) continue;
       // A limit on the whole request can be met only at the cost of something that was taken before.
