@@ -58,6 +58,20 @@ describe.each([
     },
   );
 
+  test("a history that is refused is mended with no trace in the chat", async () => {
+    const refuses = ({ messages }) => messages.some(({ role }) => role === "toolResult");
+    const script = [{ toolCalls: [{ name: "look", args: { at: "a" } }] }, "Seen"];
+    const world = await start([], { models: scriptedModels(script, { refuses }) });
+    const chat = openChat(world);
+    await chat.sendMessage({ text: "Look" });
+    const expected = [["Look"], ["tool-look saw a", "Seen"]];
+    expect([chat.error, shown(chat.messages), shown(await historyOf(world))]).toEqual([
+      undefined,
+      expected,
+      expected,
+    ]);
+  });
+
   test("a conversation with reasoning and tools completes, and the history is the same", async () => {
     const twins = ["a", "b"].map((at) => ({ name: "look", id: "call_0", args: { at } }));
     const world = await start([{ thinking: "Hm", text: ["Let ", "me"], toolCalls: twins }, "Both", "Bye"]);

@@ -1,5 +1,5 @@
 // What a recovery must not cost: anything that was not refused, the knowledge that a call ran, or a flood of requests.
-import { AgentHarness } from "@keelson/runtime";
+import { AgentHarness, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
@@ -146,6 +146,30 @@ test("a limit on the number of messages is met by compaction, however short they
     const { answer, last } = await ask(prompt);
     expect([answer, lines(last.messages).at(-1)]).toEqual(["Fine", `user: ${prompt}`]);
   }
+});
+
+test("a form that only the newest response needs leaves the earlier ones as they were sent", async () => {
+  const thinks = (_, index) => ({ thinking: "Hm", thinkingSignature: `signature ${index}`, text: "Fine" });
+  const signatures = (request) => blocks(request).flatMap(({ thinkingSignature }) => thinkingSignature ?? []);
+  const { ask } = await picky((request) => signatures(request).includes("signature 1"), {}, thinks);
+  for (const prompt of ["One", "Two"]) await ask(prompt);
+  expect(signatures((await ask("Three")).last)).toEqual(["signature 0"]);
+});
+
+test("a subagent recovers on its own lane", async () => {
+  const helper = subagent({
+    name: "helper",
+    description: "Helps",
+    systemPrompt: "Help.",
+    tools: shots("BAAD"),
+  });
+  const script = (request, index) =>
+    index ? looks(request) : { toolCalls: [{ name: "helper", args: { task: "Look" } }] };
+  const { ask, adapted } = await picky(hasBadImage, { tools: [helper] }, script);
+  expect([lines((await ask("Go")).last.messages).at(-1), adapted]).toEqual([
+    "toolResult: Fine",
+    ["1 image left out"],
+  ]);
 });
 
 describe("a hook", () => {
