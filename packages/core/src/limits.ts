@@ -1,4 +1,4 @@
-import { type Model, modelIdentity, modelName } from "./models.ts";
+import { type Model, modelName } from "./models.ts";
 import type { Operation } from "./state/operation.ts";
 import type { Limits } from "./state/settings.ts";
 
@@ -7,7 +7,7 @@ export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string |
   if (maxCostUsd === undefined || maxCostUsd >= Number.MAX_SAFE_INTEGER) return undefined;
   const { input = Number.NaN, output = Number.NaN, known = true } = model.cost ?? {};
   if (input >= 0 && output >= 0 && (known || input + output > 0)) return undefined;
-  const name = modelName(modelIdentity(model));
+  const name = modelName(model);
   return `limits.maxCostUsd cannot work with ${name}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or use limits.maxTokens.`;
 }
 

@@ -178,7 +178,8 @@ export function modelIdentity(model: Model | ModelIdentity): ModelIdentity {
   return { provider: model.provider, modelId: "modelId" in model ? model.modelId : model.id };
 }
 
-/** An identity as `provider/id`. */
-export function modelName({ provider, modelId }: ModelIdentity): string {
+/** A model as `provider/id`. */
+export function modelName(model: Model | ModelIdentity): string {
+  const { provider, modelId } = modelIdentity(model);
   return `${provider}/${modelId}`;
 }

@@ -1,11 +1,4 @@
-import {
-  type Frame,
-  type Model,
-  type ModelCall,
-  type Models,
-  modelIdentity,
-  modelName,
-} from "@keelson/core/internal";
+import { type Frame, type Model, type ModelCall, type Models, modelName } from "@keelson/core/internal";
 import { attempt, CREDENTIAL_HEADER, failed, redactCall } from "@keelson/providers";
 import { checkOptions, errorMessage, type ModelIdentity } from "@keelson/session";
 import { keepingBlankThoughts } from "./blank-thoughts.ts";
@@ -66,7 +59,7 @@ export function piModels(options: PiModelsOptions = {}): Models {
       const request = keepingBlankThoughts(asked);
       const { model, systemPrompt, messages, tools } = request;
       if (!isPiModel(model) || (!model.baseUrl && NEEDS_URL.test(model.api))) {
-        const name = modelName(modelIdentity(model));
+        const name = modelName(model);
         return refuse(
           request,
           `The model ${name} is incomplete. Describe it with localModel({ baseUrl, id }).`,

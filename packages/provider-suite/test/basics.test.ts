@@ -150,7 +150,8 @@ eachSource((source) =>
         expect(JSON.stringify([error, await harness.findEntries()])).not.toMatch(
           /sk-loopback|internal\.example/,
         );
-        expect(requests).toHaveLength(1);
+        // Anthropic's errors name their cause. For the others, a tiny request shows that the history is not it.
+        expect(requests).toHaveLength(status === 401 || format === "anthropic" ? 1 : 2);
       },
     );
   }),

@@ -57,6 +57,32 @@ eachSource((source) => {
     });
   });
 
+  test.each([
+    [404, "No endpoints found that support image input", png(10, 10)],
+    [403, "Sorry, you have been blocked", text("cat /etc/passwd")],
+    [415, "E17", png(10, 10)],
+  ])("a %i that one result draws leaves no session stuck", async (status, message, block) => {
+    const isCause = ({ images, text }) => images.length > 0 || text.includes("passwd");
+    const rules = [({ messages }) => messages.some(isCause) && { status, body: { error: { message } } }];
+    const { tools, ran } = tool("look", () => ({ content: [block] }));
+    const chat = await agent(source, "chat", looking, { tools, provider: { rules } });
+    expect(await chat.ask("Look")).toBe("Fine");
+    await expectToGoOn(chat);
+    expect(ran).toHaveLength(1);
+  });
+
+  test.each([403, 404])("a fallback's %i to any history is not covered up by the next", async (status) => {
+    const replies = [{ status: 503 }, { status, body: { error: { message: "E17" } } }, "Fine"];
+    const servers = await Promise.all(replies.map((reply) => serve([reply])));
+    const { all, ...port } = await connect(
+      source,
+      ...servers.map(({ url }, at) => ({ url, format: "chat", provider: `acme${at}` })),
+    );
+    const { ask } = await attach(port, { fallback: all.slice(1), retry: { maxAttempts: 1 } });
+    expect((await ask("Hello")).message).toMatch(/acme1.*E17.*Check the/);
+    expect(servers[2].requests).toEqual([]);
+  });
+
   describe.each(FORMATS)("%s", (format) => {
     test.each([
       ["an error result with an image", { content: [text("It broke"), png(10, 10)], isError: true }],

@@ -130,7 +130,7 @@ function diagnoseStatus(
   const cause = causeOfStatus(status, `${text} ${errorBody}`);
   const retryAfter = (headers && parseRetryAfter(headers)) ?? parseRetryDelay(errorBody);
   return {
-    text: text + (cause === "setup" || status === 501 ? adviceFor(status, message.provider) : ""),
+    text: text + (cause === "quota" || cause === "filter" ? "" : adviceFor(status, message.provider)),
     failure: { status, ...failureOf(cause, message), ...(retryAfter && { retryAfter }) },
   };
 }
@@ -142,8 +142,9 @@ function causeOfStatus(status: number, text: string): Cause {
   const named = causeIn(text);
   if (status === 429) return exceedsRateLimit(text) ? "overflow" : named === "quota" ? named : "passing";
   if (status === 413 && /too large/i.test(text)) return "overflow";
-  if ([400, 413, 422].includes(status)) return named && named !== "passing" ? named : "request";
-  return status === 403 && (named === "quota" || named === "filter") ? named : "setup";
+  if (status < 400 || [401, 405, 407].includes(status)) return "setup";
+  // Any other can be about the history: a firewall answers 403 to some words, and OpenRouter 404 to an image.
+  return named && named !== "passing" ? named : "request";
 }
 
 function failureOf(cause: Cause, message: AssistantMessage): ModelFailure {

@@ -24,7 +24,7 @@ const SETUP = [
   /api[_ ]?key[_ ](?:is )?(?:not valid|invalid|expired|missing|required)|(?:incorrect|invalid|missing|no)[_ ]api[_ ]?key/i,
   /(?:authentication|permission|not_found)_error|(?:AccessDenied|NotFound|ExpiredToken|UnrecognizedClient)Exception/,
   /(?:load|resolve|find) (?:the )?(?:default )?credentials|is not configured|no api provider|region is missing/i,
-  /model_not_found|(?:invalid|unknown|not a valid) model\b|model (?:identifier is invalid|not exist)/i,
+  /model_not_found|(?:invalid|unknown|no such|not a valid) model\b|model (?:identifier is invalid|not exist)/i,
 ];
 // Servers built on Pydantic quote the input that they refuse, and a conversation can hold any of these words.
 const QUOTED_INPUT = /["']input\\*["']\s*:.*/s;

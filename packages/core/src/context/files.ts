@@ -1,6 +1,6 @@
 // Not every port can send a file. A new one is refused, and one that is already in the history becomes a note.
 import type { FileContent, Message } from "@keelson/session";
-import { type Model, modelIdentity, modelName } from "../models.ts";
+import { type Model, modelName } from "../models.ts";
 
 const LABEL_CHARS = 200;
 
@@ -20,7 +20,7 @@ export function fileProblem(content: Message["content"], model: Model | undefine
   if (!model || model.takesFiles || typeof content === "string") return undefined;
   for (const block of content) {
     if (block.type === "file")
-      return `${modelName(modelIdentity(model))} takes no files, so it cannot be sent the file ${fileLabel(block)}`;
+      return `${modelName(model)} takes no files, so it cannot be sent the file ${fileLabel(block)}`;
   }
   return undefined;
 }

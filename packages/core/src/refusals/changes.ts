@@ -13,7 +13,7 @@ import {
   messageText,
   type PlainForm,
 } from "@keelson/session";
-import { type Model, modelIdentity, modelName } from "../models.ts";
+import { type Model, modelName } from "../models.ts";
 import { blocksOf, inForms, type Prompt, text, userMessage } from "./plain-forms.ts";
 
 /** A change that leaves something out. */
@@ -132,7 +132,7 @@ export function changesIn(entry: Entry): readonly HistoryChange[] {
 
 /** The changes that some entries hold for one model. */
 export function changesFor(entries: readonly Entry[], model: Model): HistoryChange[] {
-  return entries.flatMap(changesIn).filter((change) => change.model === modelName(modelIdentity(model)));
+  return entries.flatMap(changesIn).filter((change) => change.model === modelName(model));
 }
 
 /** Whether a change is a plainer form, and no omission. */

@@ -86,7 +86,7 @@ export interface Recovery {
   readonly taken: readonly boolean[];
   /** What the latest request was: one whose answer is thrown away, or the whole one with these changes. */
   readonly asked?: "probe" | readonly HistoryChange[];
-  /** The server error that may stand for a refusal. */
+  /** Of the first failure, or of a later server error that may stand for a refusal. */
   readonly status?: number;
   /** A request has failed with it. Next is a tiny one, and if that is answered, the same again. */
   readonly doubt?: "control" | "again";

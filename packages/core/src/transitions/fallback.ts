@@ -12,7 +12,7 @@ import { estimatedSize, type InputSize } from "../context/meter.ts";
 import { type Shortened, shorten } from "../context/shorten.ts";
 import { tokensOf } from "../context/size.ts";
 import { unenforceableCap } from "../limits.ts";
-import { type FailedAttempt, type Model, modelIdentity, modelName, retryAfterAt } from "../models.ts";
+import { type FailedAttempt, type Model, modelName, retryAfterAt } from "../models.ts";
 import type { TriedModel } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { historyLimit } from "./room.ts";
@@ -68,7 +68,7 @@ export function hasHope(draft: Draft): boolean {
 
 /** Whether this is not the operation's own model. */
 export function isFallback(draft: Draft, model: Model | ModelIdentity): boolean {
-  return nameOf(model) !== modelName(draft.operation.state.capture.model);
+  return modelName(model) !== modelName(draft.operation.state.capture.model);
 }
 
 /** Takes the failure of one model. Gives that of the attempt, or nothing if a model is to be asked again at once. */
@@ -179,11 +179,7 @@ function fallbacksOf(draft: Draft): readonly ModelIdentity[] {
 }
 
 function triedOf(draft: Draft, model: Model | ModelIdentity): TriedModel | undefined {
-  return draft.operation.state.turn.tried?.find(({ name }) => name === nameOf(model));
-}
-
-function nameOf(model: Model | ModelIdentity): string {
-  return modelName(modelIdentity(model));
+  return draft.operation.state.turn.tried?.find(({ name }) => name === modelName(model));
 }
 
 function passedModels(draft: Draft): TriedModel[] {

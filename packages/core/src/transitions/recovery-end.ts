@@ -28,7 +28,7 @@ const LEAST_WINDOW = 256;
 export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclusion: Conclusion): void {
   const refused = refusedTurn(draft, model, prompt);
   const { turn, tally } = draft.operation.state;
-  const { error, cause } = turn.recovery as Recovery;
+  const { error, cause, status } = turn.recovery as Recovery;
   const identity = modelIdentity(model);
   endRecovery(draft);
   if (conclusion.kind === "size" && refused.canShrink && shrink(draft, model, refused, conclusion.window))
@@ -50,7 +50,7 @@ export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclus
   else
     failRequest(draft, errorMessage, {
       retryable: false,
-      refused: !filtered,
+      refused: !filtered && !isBadSetup(conclusion, status),
       filtered,
       overflow,
       model: identity,
@@ -60,15 +60,21 @@ export function concludeTurn(draft: Draft, model: Model, prompt: Prompt, conclus
 /** `summary.ready`: asks in smaller parts if size is the cause. Otherwise the summary fails. */
 export function concludeSummary(draft: Draft, model: Model, conclusion: Conclusion): void {
   const { task, turn } = draft.at<"summary.ready">();
-  const { error } = turn.recovery as Recovery;
+  const { error, status } = turn.recovery as Recovery;
   endRecovery(draft);
   const half = (task.window ?? model.contextWindow) / 2;
   if (conclusion.kind === "size" && half >= LEAST_WINDOW) {
     const window = Math.floor(Math.min(Math.max(conclusion.window, LEAST_FIRST_WINDOW), half));
     draft.enter({ at: "summary.ready", task: { ...task, window, halvings: undefined }, attempt: 1 });
   } else {
-    failSummary(draft, error, { retryable: false, refused: true, model: modelIdentity(model) });
+    const refused = !isBadSetup(conclusion, status);
+    failSummary(draft, error, { retryable: false, refused, model: modelIdentity(model) });
   }
+}
+
+/** These statuses mean a bad key or name after all, once even a tiny history has drawn them. */
+function isBadSetup({ kind }: Conclusion, status: number | undefined): boolean {
+  return kind === "refused" && (status === 403 || status === 404);
 }
 
 /** Starts a compaction to fit the size that the provider was seen to take, if that can gain something. */

@@ -11,7 +11,7 @@
 import type { AssistantMessage, CompactionBody, HistoryChange, ModelIdentity } from "@keelson/session";
 import { isFailedResponse } from "../context/entry-messages.ts";
 import { ProviderContext } from "../context/provider-context.ts";
-import { type FailedAttempt, type Model, modelIdentity, modelName } from "../models.ts";
+import { type FailedAttempt, type Model, modelName } from "../models.ts";
 import { changesIn, describeChanges, shifted } from "../refusals/changes.ts";
 import { type Conclusion, nextMove } from "../refusals/search.ts";
 import { type Refused, type Trial, whole } from "../refusals/trials.ts";
@@ -32,7 +32,7 @@ export function nextTrial(
   refused: () => Refused,
 ): Trial | Conclusion | undefined {
   const { recovery } = draft.operation.state.turn;
-  if (recovery?.model === modelName(modelIdentity(model))) return nextMove(refused(), recovery);
+  if (recovery?.model === modelName(model)) return nextMove(refused(), recovery);
   return changes.length > 0 ? whole(refused(), []) : undefined;
 }
 
@@ -72,10 +72,11 @@ function recoveryAfter(
 ): Recovery | undefined {
   const { recovery } = draft.operation.state.turn;
   const shown = reading(draft, outcome);
-  const doubted = { status: outcome.failure?.status, doubt: "control" } as const;
+  const status = outcome.failure?.status;
+  const doubted = { status, doubt: "control" } as const;
   if (!recovery) {
     const error = outcome.message.errorMessage || "The request failed.";
-    const begun = { model: modelName(model), error, taken: [] };
+    const begun = { model: modelName(model), error, status, taken: [] };
     if (shown === "suspect") return { ...begun, cause: "errors", ...doubted };
     return cause && (cause === "filter" || shown === "refused") ? { ...begun, cause } : undefined;
   }

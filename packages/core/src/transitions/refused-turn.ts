@@ -2,7 +2,7 @@
 import type { AssistantMessage, Message } from "@keelson/session";
 import { isFailedResponse } from "../context/entry-messages.ts";
 import { tokensOf } from "../context/size.ts";
-import { type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
+import { type Model, type ModelResponse, modelName } from "../models.ts";
 import { blockedIn, FORMS } from "../refusals/candidates.ts";
 import { attachmentsOf, changesIn, type Omission } from "../refusals/changes.ts";
 import type { Prompt } from "../refusals/plain-forms.ts";
@@ -62,7 +62,7 @@ export function blockedChanges(draft: Draft, response: AssistantMessage, asked: 
 export function refusedTurn(draft: Draft, model: Model, prompt: Prompt): Refused {
   const { meta, state } = draft.operation;
   const context = draft.contextFor(model);
-  const name = modelName(modelIdentity(model));
+  const name = modelName(model);
   return {
     model: name,
     prompt,

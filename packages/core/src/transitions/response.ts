@@ -154,7 +154,7 @@ function failIfCutShort(
   if (!asked?.cutTo || turn.room || isProbing(draft)) return undefined;
   const tokens = withheldRoom(message, asked.model, asked.cutTo);
   if (!tokens) return undefined;
-  draft.amend({ turn: { ...turn, room: { model: modelName(modelIdentity(asked.model)), tokens } } });
+  draft.amend({ turn: { ...turn, room: { model: modelName(asked.model), tokens } } });
   const errorMessage = `The answer reached an output limit of ${asked.cutTo} tokens, and the window has room for ${tokens}.`;
   return {
     message: { ...message, stopReason: "error", errorMessage },

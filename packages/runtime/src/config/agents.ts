@@ -108,7 +108,7 @@ function checkFallback(fallback: readonly Model[] = [], first: Model): readonly 
         `fallback[${index}] is no model. If it came from getModel, check the provider and id. ${NEWER_MODELS}`,
       );
     const name = modelName(modelIdentity(checkModel(model)));
-    const same = name === modelName(modelIdentity(first)) ? first : named.get(name);
+    const same = name === modelName(first) ? first : named.get(name);
     if (same && same.baseUrl !== model.baseUrl)
       throw new InvalidInput(
         `Two models at different addresses are named ${name}. Give fallback[${index}] a provider of its own.`,

@@ -64,8 +64,7 @@ export function* prepareAttempt(
   if (held) return held;
 
   const counted = draft.operation.state.turn.room;
-  const room =
-    counted?.model === modelName(modelIdentity(model)) ? counted.tokens : outputRoom(model, question.size);
+  const room = counted?.model === modelName(model) ? counted.tokens : outputRoom(model, question.size);
   const fitted = fitOutput({ model, options }, room);
   const call = attempt.watch((signal, onFrame, context, callbacks) => {
     const request: ModelRequest = {

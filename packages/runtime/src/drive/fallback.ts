@@ -8,7 +8,6 @@ import {
   isDown,
   type Model,
   type ModelResponse,
-  modelIdentity,
   modelName,
   modelsLeft,
   retryAfterAt,
@@ -38,7 +37,7 @@ export function* chooseModel(drive: Drive, draft: Draft): Preparation<Choice> {
 
   const left = modelsLeft(draft);
   // A request to any other would end the search for a history that this one takes.
-  const recovering = left.find((model) => modelName(modelIdentity(model)) === turn.recovery?.model);
+  const recovering = left.find((model) => modelName(model) === turn.recovery?.model);
   if (recovering) return { model: recovering };
 
   const cooling: Required<Choice>[] = [];

@@ -10,7 +10,6 @@ import {
   intendRequest,
   isFallback,
   type Model,
-  modelIdentity,
   modelName,
   nextTrial,
   passSmallFallback,
@@ -64,7 +63,7 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
     if (goal) return { name: "compact", plan: (tx) => startCompaction(tx, goal) };
     const last = lastPrompts.get(drive);
-    const name = modelName(modelIdentity(model));
+    const name = modelName(model);
     const isSearching = turn.recovery?.model === name && last?.model === name;
     prompt = isSearching ? last.prompt : yield* preparePrompt(drive, draft, own, model, tools);
     lastPrompts.set(drive, { model: name, prompt });

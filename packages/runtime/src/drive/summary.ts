@@ -7,7 +7,6 @@ import {
   estimatedSize,
   intendSummary,
   type Model,
-  modelIdentity,
   modelName,
   nextTrial,
   type OperationState,
@@ -99,7 +98,7 @@ export async function requestSummary(
     scale,
   );
   const tokens = textTokens(asked.systemPrompt + asked.text) * scale;
-  const refused = () => refusedSummary(modelName(modelIdentity(model)), asked, changes);
+  const refused = () => refusedSummary(modelName(model), asked, changes);
   const move = nextTrial(drive.lane.draft(), model, changes, refused);
   if (move && !("prompt" in move))
     return drive.take({ name: "conclude", plan: (tx) => concludeSummary(tx, model, move) });
