@@ -95,12 +95,25 @@ export function unclipped(prompt: Prompt): Prompt {
   return prompt;
 }
 
-/** A prompt of the same size and shape that says nothing, since its texts are written backwards. It is quickly answered. */
+/**
+ * A prompt of the same size and shape that says nothing, and is quickly answered. The characters of its texts are shuffled
+ * past reading, since a provider must not be sent in disguise what it has refused.
+ */
 export function garbled(prompt: Prompt): Prompt {
   return rewritten(prompt, (words, at) => {
-    const backwards = [...words].reverse().join("");
-    return at === prompt.messages.length - 1 ? `${backwards}\n\n${TINY}` : backwards;
+    const noise = shuffled([...words]).join("");
+    return at === prompt.messages.length - 1 ? `${noise}\n\n${TINY}` : noise;
   });
+}
+
+/** The same order each time, since a search is played back. */
+function shuffled(items: string[]): string[] {
+  for (let at = items.length - 1, seed = 1; at > 0; at--) {
+    seed = (seed * 48_271) % 2_147_483_647;
+    const other = seed % (at + 1);
+    [items[at], items[other]] = [items[other] as string, items[at] as string];
+  }
+  return items;
 }
 
 function rewritten(
