@@ -60,8 +60,8 @@ const MUTANTS: [bug: string, file: string, code: string, replacement: string, in
   [
     "the answer to a probe is stored",
     "core/src/transitions/response.ts",
-    "if (asksAgain || probing)",
-    "if (asksAgain && !probing)",
+    "if (asksAgain || ",
+    "if (asksAgain && !",
     "a probe's answer is thrown away",
   ],
   [
