@@ -20,7 +20,7 @@ export function contextOf({ signal, headers }: Request): Context {
 }
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const FILE_TYPE = /^(?!image\/)[\w.+-]{1,127}\/[\w.+-]{1,127}(?:; ?[\w.+-]{1,64}=[\w.+"-]{1,64}){0,4}$/i;
+const FILE_TYPE = /^(?!image\/)[\w.+-]{1,127}\/[\w.+-]{1,127}(?:; ?[\w.+-]{1,64}=[\w.+",-]{1,64}){0,4}$/i;
 const BASE64 = z.base64().min(1);
 
 /** Whether a block is base64, and an image of a type that every provider takes or a file that is no image. */

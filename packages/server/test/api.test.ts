@@ -363,7 +363,6 @@ test("a file is sent to a model that takes files, and refused by name for any ot
     { data: "no base64" },
     { mimeType: "image/svg+xml" },
     { mimeType: "a/b;c" },
-    { mimeType: "a/b;c=d,e" },
     { url: "x" },
   ])
     await expect(client.send("a", [{ ...file, ...fault }])).rejects.toMatchObject({ status: 400 });
