@@ -59,4 +59,5 @@ export * from "../transitions/spend.ts";
 export * from "../transitions/stop.ts";
 export * from "../transitions/summary.ts";
 export * from "../transitions/suspend.ts";
+export * from "../transitions/unanswered.ts";
 export * from "../waits.ts";

@@ -15,9 +15,9 @@ import { endOperation } from "./end.ts";
 import { isFallback } from "./fallback.ts";
 import { endRecovery, keepChanges } from "./recovery.ts";
 import { refusedTurn } from "./refused-turn.ts";
-import { failRequest, overflowFailure } from "./response.ts";
 import { historyLimit } from "./room.ts";
 import { failSummary } from "./summary.ts";
+import { failRequest, overflowFailure } from "./unanswered.ts";
 
 /** A summary is first asked for as if the window had this many tokens, even if less was seen to pass. */
 const LEAST_FIRST_WINDOW = 4096;

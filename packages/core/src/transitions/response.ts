@@ -1,8 +1,7 @@
 // The outcome of a request or a poll. One commit stores the response, its usage and the next state.
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
-import { withheldRoom } from "../context/output-limit.ts";
 import { applyFrames, type Frame } from "../frames.ts";
-import { type FailedAttempt, type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
+import type { ModelResponse } from "../models.ts";
 import { blankResponse, classifyResponse, markResponse, type Verdict } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { DeferredWait, OperationState } from "../state/operation.ts";
@@ -10,12 +9,13 @@ import { nextPollAt } from "../waits.ts";
 import { planBatch } from "./calls.ts";
 import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
-import { callbackFailure, type Ending, endOperation, failure } from "./end.ts";
-import { isFallback, passOver } from "./fallback.ts";
-import { advanceRecovery, attemptAfter, isProbing, keepChanges } from "./recovery.ts";
+import { callbackFailure, type Ending, endOperation } from "./end.ts";
+import { isFallback } from "./fallback.ts";
+import { advanceRecovery, isProbing, keepChanges } from "./recovery.ts";
 import { type Asked, blockedChanges, recoveryCause } from "./refused-turn.ts";
-import { orphaned, scheduleRetry } from "./retry.ts";
-import { charge, limitFailure } from "./spend.ts";
+import { orphaned } from "./retry.ts";
+import { charge } from "./spend.ts";
+import { failIfCutShort, failRequest, overflowFailure, settleTrial } from "./unanswered.ts";
 
 type Pending = OperationState<"assistant.effect_pending" | "deferred.effect_pending">;
 
@@ -110,82 +110,6 @@ export function withholdResponse(draft: Draft, usage: Usage, ending: Ending, fra
     draft.emit({ type: "retry_end", attempt: state.attempt, success: false });
   if (!isProbing(draft)) draft.emit({ type: "turn_end" });
   endOperation(draft, draft.cancelled ? { kind: "aborted" } : ending);
-}
-
-/** The turn's request has failed, or was held back during an outage: the run falls back, waits, or ends. */
-export function failRequest(draft: Draft, error: string, failed: FailedAttempt): void {
-  const { state } = draft.operation;
-  // A poll that would find the same again has no attempts.
-  const attempt = "attempt" in state ? state.attempt : undefined;
-  const round = attempt ? passOver(draft, error, failed) : { error, failure: failed };
-  const limit = (!round || round.failure.retryable) && limitFailure(draft);
-  if (limit) {
-    endOperation(draft, limit);
-  } else if (!attempt) {
-    endOperation(draft, failure(failed.retryable ? "retries_exhausted" : "provider_error", error));
-  } else if (!round) {
-    draft.enter({ at: "assistant.ready", attempt });
-  } else {
-    const next = scheduleRetry(draft, round.error, round.failure);
-    if ("code" in next) endOperation(draft, failure(next.code, next.message));
-    else draft.enter({ at: "assistant.retry_wait", ...next });
-  }
-}
-
-/** `assistant.ready`: a fallback that could repeat a call, for want of room to be told of it, is not asked. */
-export function passSmallFallback(draft: Draft, model: Model): void {
-  const error = "Its window cannot hold a list of the calls that this run has made. Use a larger fallback.";
-  failRequest(draft, error, { retryable: false, refused: true, model: modelIdentity(model) });
-}
-
-/** How a run ends whose request cannot be made to fit. */
-export function overflowFailure(error: string): Ending {
-  const next = "Shorten the system prompt, offer fewer tools, compact, or use a model with a larger window.";
-  return failure("context_overflow", `The request does not fit the model (${error}). ${next}`);
-}
-
-/** An answer that ended only because its input was overestimated fails, once in a turn, and is asked for again. */
-function failIfCutShort(
-  draft: Draft,
-  { message }: ModelResponse,
-  asked: Asked | undefined,
-): (ModelResponse & { readonly failure: FailedAttempt }) | undefined {
-  const { turn } = draft.operation.state;
-  if (!asked?.cutTo || turn.room || isProbing(draft)) return undefined;
-  const tokens = withheldRoom(message, asked.model, asked.cutTo);
-  if (!tokens) return undefined;
-  draft.amend({ turn: { ...turn, room: { model: modelName(asked.model), tokens } } });
-  const errorMessage = `The answer reached an output limit of ${asked.cutTo} tokens, and the window has room for ${tokens}.`;
-  return {
-    message: { ...message, stopReason: "error", errorMessage },
-    failure: { retryable: true, excused: true },
-  };
-}
-
-/**
- * A request that was refused, or was only a probe, leaves no entry.
- * @param verdict Left out if the request has answered its question, so that the next is made at once.
- */
-function settleTrial(
-  draft: Draft,
-  { usage }: AssistantMessage,
-  verdict: Verdict | undefined,
-  { probing, isOrphan }: { readonly probing: boolean; readonly isOrphan: boolean },
-): void {
-  const state = draft.at<Pending["at"]>();
-  const { usageId, model } = state.request;
-  const attempt = "attempt" in state ? state.attempt : 1;
-  charge(draft, { id: usageId, source: "assistant", model, usage });
-  if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: probing && !verdict });
-  if (!probing) draft.emit({ type: "turn_end" });
-  const ending = draft.cancelled ? ({ kind: "aborted" } as const) : !verdict && limitFailure(draft);
-  if (ending) endOperation(draft, ending);
-  else if (!verdict) draft.enter({ at: "assistant.ready", attempt: attemptAfter(draft, attempt) });
-  else {
-    const failed = verdict.kind === "error" ? verdict.failure : { retryable: false };
-    const error = "error" in verdict ? verdict.error : "The request failed.";
-    failRequest(draft, error, { ...failed, model: isOrphan ? undefined : model });
-  }
 }
 
 function follow(

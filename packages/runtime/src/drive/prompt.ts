@@ -47,7 +47,7 @@ const lastPrompts = new WeakMap<Drive, { readonly model: string; readonly prompt
 
 /** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
 export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
-  const { capture, turn } = draft.operation.state;
+  const { capture } = draft.operation.state;
   const choice = yield* chooseModel(drive, draft);
   const { model } = choice;
   // The drive has just found it registered.
@@ -57,22 +57,9 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
     .filter((tool) => tool !== undefined);
   let prompt: Prompt;
   try {
-    const own = yield* systemPromptOf(drive, agent);
-    // The checkpoint could not know what a function would return.
-    const isLate = typeof agent.systemPrompt !== "string" && !turn.recovery && !isFallback(draft, model);
-    const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
-    if (goal) return { name: "compact", plan: (tx) => startCompaction(tx, goal) };
-    const last = lastPrompts.get(drive);
-    const name = modelName(model);
-    const isSearching = turn.recovery?.model === name && last?.model === name;
-    prompt = isSearching ? last.prompt : yield* preparePrompt(drive, draft, own, model, tools);
-    lastPrompts.set(drive, { model: name, prompt });
-    if (isFallback(draft, model)) {
-      const { systemPrompt, messages } = prompt;
-      const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));
-      if (!fitted) return { name: "pass", plan: (tx) => passSmallFallback(tx, model) };
-      prompt = { ...fitted, systemPrompt, messages: () => fitted.messages };
-    }
+    const gathered = yield* gatherPrompt(drive, draft, agent, model, tools);
+    if ("plan" in gathered) return gathered;
+    prompt = gathered;
   } catch (error) {
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return { name: "fail", plan: (tx) => endOperation(tx, callbackFailure("Preparing the request", error)) };
@@ -99,6 +86,37 @@ export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
       });
     },
   };
+}
+
+/**
+ * What this model is to be shown, or else the step that has to come first.
+ * @throws HookFailed, or whatever one of the application's callbacks throws.
+ */
+function* gatherPrompt(
+  drive: Drive,
+  draft: Draft,
+  agent: Agent,
+  model: Model,
+  tools: readonly ToolDeclaration[],
+): Preparation<Prompt | Step> {
+  const { recovery } = draft.operation.state.turn;
+  const own = yield* systemPromptOf(drive, agent);
+  // The checkpoint could not know what a function would return.
+  const isLate = typeof agent.systemPrompt !== "string" && !recovery && !isFallback(draft, model);
+  const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
+  if (goal) return { name: "compact", plan: (tx) => startCompaction(tx, goal) };
+
+  const last = lastPrompts.get(drive);
+  const name = modelName(model);
+  const isSearching = recovery?.model === name && last?.model === name;
+  const prompt = isSearching ? last.prompt : yield* preparePrompt(drive, draft, own, model, tools);
+  lastPrompts.set(drive, { model: name, prompt });
+  if (!isFallback(draft, model)) return prompt;
+
+  const { systemPrompt, messages } = prompt;
+  const fitted = fitFallback(draft, model, messages(), preambleTokens(systemPrompt, tools));
+  if (!fitted) return { name: "pass", plan: (tx) => passSmallFallback(tx, model) };
+  return { ...fitted, systemPrompt, messages: () => fitted.messages };
 }
 
 /** @throws Whatever `systemPrompt` throws. */
