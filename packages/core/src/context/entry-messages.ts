@@ -31,3 +31,8 @@ export function isFailedResponse(message: Message): boolean {
   if (message.role !== "assistant") return false;
   return message.stopReason !== "stop" && message.stopReason !== "length" && message.stopReason !== "toolUse";
 }
+
+/** The position of the newest response, or -1. */
+export function lastResponseAt(messages: readonly Message[]): number {
+  return messages.findLastIndex(({ role }) => role === "assistant");
+}

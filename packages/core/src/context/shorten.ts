@@ -1,7 +1,9 @@
 // A history that was kept for one model's window, as a fallback with a smaller one is shown it. Nothing is stored and
 // no summary is asked for, so the lane's own model finds all of it again when it is back.
+
 import { frozen, type Message, messageText } from "@keelson/session";
 import { listCalls } from "./calls-made.ts";
+import { lastResponseAt } from "./entry-messages.ts";
 import { userNote } from "./repairs.ts";
 import { clipToTokens, messageTokens, tokensOf } from "./size.ts";
 
@@ -34,8 +36,7 @@ export function shorten(messages: readonly Message[], room: number, turns: numbe
   const whole = { messages, omitted: 0, callTokens: 0 };
   const total = tokensOf(messages);
   const asked = lastPrompts(messages);
-  const latest =
-    asked.to === messages.length ? asked.from : messages.findLastIndex(({ role }) => role === "assistant");
+  const latest = asked.to === messages.length ? asked.from : lastResponseAt(messages);
   if (total <= room || latest <= 0) return whole;
 
   const responses = messages.flatMap(({ role }, at) => (role === "assistant" ? at : []));

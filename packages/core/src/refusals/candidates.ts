@@ -1,5 +1,7 @@
 // The changes that are worth trying on a request.
+
 import type { HistoryChange, Message, PlainForm } from "@keelson/session";
+import { lastResponseAt } from "../context/entry-messages.ts";
 import {
   attachmentsOf,
   type FormChange,
@@ -111,8 +113,4 @@ function othersAttachments(
 /** The system prompt belongs to no message, so this form holds for all. */
 export function noSystemRole({ model }: Refused): FormChange {
   return { model, kind: "no_system_role", from: 0 };
-}
-
-function lastResponseAt(messages: readonly Message[]): number {
-  return messages.findLastIndex(({ role }) => role === "assistant");
 }

@@ -1,6 +1,6 @@
 // What recovery needs to know of a turn: which failures begin one, and which messages are the run's own.
 import type { AssistantMessage, Message } from "@keelson/session";
-import { isFailedResponse } from "../context/entry-messages.ts";
+import { isFailedResponse, lastResponseAt } from "../context/entry-messages.ts";
 import { tokensOf } from "../context/size.ts";
 import { type Model, type ModelResponse, modelName } from "../models.ts";
 import { blockedIn, FORMS } from "../refusals/candidates.ts";
@@ -41,7 +41,7 @@ export function recoveryCause(
   if (!refused) return undefined;
   const { messages } = refused.prompt;
   const attached = attachmentsOf(refused.model, messages, refused.changes);
-  const answered = messages.findLastIndex(({ role }) => role === "assistant");
+  const answered = lastResponseAt(messages);
   const { meta, state } = draft.operation;
   const isNeeded = state.turn.overflowed
     ? attached.length > 0 || tokensOf(messages) > LITTLE_TOKENS
