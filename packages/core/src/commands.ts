@@ -1,6 +1,7 @@
 // A command is all that can be asked of a session from outside its process. It is plain JSON, so a host, a cluster's
 // mailbox, HTTP and the command line carry the same value, and each checks it here.
 import {
+  checkFlags,
   checkName,
   checkOptions,
   InvalidInput,
@@ -8,6 +9,7 @@ import {
   type JsonObject,
   type MessageInput,
   optionalText,
+  spellOutJson,
   toJson,
   toPromptMessage,
 } from "@keelson/session";
@@ -24,19 +26,52 @@ export type Command =
       readonly whenBusy?: "followUp" | "steer";
       /** A JSON Schema that the answer must match. The message then gets a run of its own. */
       readonly output?: JsonObject;
+      /** Delivers it at this time or later: a `Date`, or milliseconds since 1970. */
+      readonly notBefore?: Date | number;
     }
+  | { readonly kind: "cancelQueued"; readonly entryId: string; readonly lane?: string }
   | {
       readonly kind: "approve";
       readonly invocationId: string;
       readonly by?: string;
       readonly reason?: string;
+      /** Run in place of the model's arguments. */
+      readonly args?: JsonObject;
     }
   | { readonly kind: "deny"; readonly invocationId: string; readonly by?: string; readonly reason?: string }
+  | {
+      readonly kind: "resolve";
+      readonly invocationId: string;
+      /** What the tool's `execute` would have returned. */
+      readonly result: unknown;
+      readonly by?: string;
+    }
+  | {
+      readonly kind: "signal";
+      readonly name: string;
+      /** JSON, which the wait that takes the signal gives its tool. */
+      readonly value?: unknown;
+      /** Session-wide. A signal is taken once for each id. Another signal under a used id is refused. */
+      readonly id?: string;
+    }
+  | {
+      readonly kind: "schedule";
+      /** Session-wide. It replaces the schedule of this name. */
+      readonly name: string;
+      readonly cron: string;
+      /** An IANA name, such as `Europe/Paris`. Defaults to `UTC`. */
+      readonly timezone?: string;
+      readonly message: MessageInput;
+      readonly lane?: string;
+    }
+  | { readonly kind: "unschedule"; readonly name: string }
   | {
       readonly kind: "abort";
       readonly lane?: string;
       /** Aborts only this operation, so that a late click cannot stop the next one. */
       readonly operationId?: string;
+      /** Lets the lane's background subagents go on. */
+      readonly keepBackground?: boolean;
     }
   | {
       readonly kind: "continue";
@@ -58,38 +93,68 @@ export type Command =
 /** The command of one kind. */
 export type CommandOf<Kind extends Command["kind"]> = Extract<Command, { kind: Kind }>;
 
-/** The fields of a command that may be left out. */
-export type CommandOptions<Kind extends Command["kind"]> = Omit<CommandOf<Kind>, "kind" | Subject>;
+/** The fields of a command that its method takes as options. */
+export type CommandOptions<Kind extends Command["kind"]> = Omit<
+  CommandOf<Kind>,
+  "kind" | (typeof SHAPES)[Kind]["subjects"][number]
+>;
 
-/** The field that a command cannot do without. */
-type Subject = "message" | "invocationId";
-type Field = { [Kind in Command["kind"]]: Exclude<keyof CommandOf<Kind>, "kind"> }[Command["kind"]];
-type Shape<Option> = {
-  readonly name: string;
-  readonly subject?: Subject;
-  readonly options: readonly Option[];
-};
+type Field<Kind extends Command["kind"] = Command["kind"]> = Kind extends unknown
+  ? Exclude<keyof CommandOf<Kind>, "kind">
+  : never;
 
-const SHAPES: { readonly [Kind in Command["kind"]]: Shape<keyof CommandOptions<Kind>> } = {
-  send: { name: "send", subject: "message", options: ["lane", "id", "whenBusy", "output"] },
-  approve: { name: "a decision", subject: "invocationId", options: ["by", "reason"] },
-  deny: { name: "a decision", subject: "invocationId", options: ["by", "reason"] },
-  abort: { name: "abort", options: ["lane", "operationId"] },
-  continue: { name: "continue", options: ["lane", "at", "operationId"] },
-  compact: { name: "compact", options: ["lane", "customInstructions", "operationId"] },
-};
+/** A command's `subjects` are the arguments that its method takes before its `options`. */
+interface Shape<Name> {
+  readonly subjects: readonly Name[];
+  readonly options: readonly Name[];
+  /** The options that it cannot do without. */
+  readonly needs?: readonly Name[];
+}
+
+const SHAPES = {
+  send: { subjects: ["message"], options: ["lane", "id", "whenBusy", "output", "notBefore"] },
+  cancelQueued: { subjects: ["entryId"], options: ["lane"] },
+  approve: { subjects: ["invocationId"], options: ["by", "reason", "args"] },
+  deny: { subjects: ["invocationId"], options: ["by", "reason"] },
+  resolve: { subjects: ["invocationId", "result"], options: ["by"] },
+  signal: { subjects: ["name", "value"], options: ["id"] },
+  schedule: {
+    subjects: ["name"],
+    options: ["cron", "timezone", "message", "lane"],
+    needs: ["cron", "message"],
+  },
+  unschedule: { subjects: ["name"], options: [] },
+  abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
+  continue: { subjects: [], options: ["lane", "at", "operationId"] },
+  compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
+} as const satisfies { readonly [Kind in Command["kind"]]: Shape<Field<Kind>> };
 
 /** Each gives the value to keep, which its caller can no longer change. */
 const FIELDS: Record<Field, (value: never, field: string, now: number) => unknown> = {
   message: (message, _field, now) => toPromptMessage(message, now),
   lane: (lane) => checkName(lane, "A lane's name"),
-  id: (id) => checkName(id, "A message's id"),
+  id: checkName,
+  name: checkName,
+  cron: checkName,
+  timezone: checkName,
+  entryId: checkName,
   invocationId: checkName,
   operationId: checkName,
   at: (at) => (at === null ? at : checkName(at, "at")),
   by: optionalText,
   reason: optionalText,
   customInstructions: optionalText,
+  value: (value) => (value === undefined ? value : toJson(value, "The signal's value")),
+  result(result) {
+    if (result !== undefined) return spellOutJson(result, "The result");
+    throw new InvalidInput("The result is missing. Pass what the tool would return: text, or JSON.");
+  },
+  args(args) {
+    if (isJsonObject(args)) return toJson(args, "args");
+    throw new InvalidInput("args is not an object. Pass all the arguments that the tool is to get.");
+  },
+  keepBackground: (keepBackground) => checkFlags({ keepBackground }, "keepBackground").keepBackground,
+  notBefore: checkTime,
   whenBusy(whenBusy) {
     if (whenBusy === "followUp" || whenBusy === "steer") return whenBusy;
     throw new InvalidInput('whenBusy is not known. Pass "followUp" or "steer".');
@@ -112,19 +177,30 @@ export function checkCommand(input: unknown, now: number): Command {
   const kind = COMMAND_KINDS.find((known) => isJsonObject(input) && input.kind === known);
   if (!kind)
     throw new InvalidInput(`A command must be an object whose kind is one of ${COMMAND_KINDS.join(", ")}.`);
-  const { subject } = SHAPES[kind];
+  const { subjects, options, needs = [] }: Shape<Field> = SHAPES[kind];
   const { kind: _kind, ...fields } = input as Record<string, never>;
-  const options = checkCommandOptions(kind, subject ? { ...fields, [subject]: undefined } : fields);
-  const given = SHAPES[kind].options.filter((option) => options[option] !== undefined);
-  const checked = [...(subject ? [subject] : []), ...given].map((field) => [
-    field,
-    FIELDS[field](fields[field] as never, field, now),
-  ]);
+  checkCommandOptions(kind, { ...fields, ...Object.fromEntries(subjects.map((name) => [name, undefined])) });
+  const given = options.filter((option) => fields[option] !== undefined || needs.includes(option));
+  const checked = [...subjects, ...given]
+    .map((field) => [field, FIELDS[field](fields[field] as never, field, now)])
+    .filter(([, value]) => value !== undefined);
   return Object.freeze({ kind, ...Object.fromEntries(checked) });
 }
 
 /** @throws InvalidInput unless `options` is an object that has only the options of this kind of command. */
 export function checkCommandOptions(kind: Command["kind"], options: object): Record<string, unknown> {
   const shape: Shape<string> = SHAPES[kind];
-  return checkOptions(options as Record<string, unknown>, shape.name, shape.options);
+  return checkOptions(options as Record<string, unknown>, kind, shape.options);
+}
+
+/** A time as milliseconds since 1970. @throws InvalidInput */
+export function checkTime(time: Date | number, what: string): number {
+  const ms = time instanceof Date ? time.getTime() : time;
+  if (typeof ms === "number" && ms >= 0 && ms < Date.UTC(10_000, 0)) return Math.ceil(ms);
+  throw new InvalidInput(`${what} is not a time from 1970 to 9999. Pass a Date, or milliseconds since 1970.`);
+}
+
+/** Whether a command makes its session and its lane if they do not exist. */
+export function makesSession({ kind }: Pick<Command, "kind">): boolean {
+  return kind === "send" || kind === "schedule";
 }

@@ -115,6 +115,8 @@ export function suspendedUntil(suspension: Suspension, startedAt: number, now: n
       return earliest(
         suspension.approvals.map(({ expiresAt }) => expiresAt).filter((at) => at && at > startedAt),
       );
+    case "waiting":
+      return earliest(suspension.waits.map(({ until }) => until));
     case "missing_identities":
       // Only a deploy can help, and nothing stored will tell of one.
       return now + DEFAULT_POLL_MS;

@@ -5,6 +5,7 @@ import {
   addresses,
   type Command,
   type CommandOf,
+  makesSession,
   namesUnder,
   readSetAside,
   type SetAside,
@@ -54,14 +55,20 @@ export interface CommandReplies {
   send: Result<Omit<SendReceipt, "answer">, InvalidInput | MissingIdentities | SendConflict | Closed>;
   approve: DecisionResult;
   deny: DecisionResult;
+  cancelQueued: LaneReply<"cancelQueued"> | Result<never, LaneNotFound>;
+  resolve: LaneReply<"resolve">;
+  signal: LaneReply<"signal">;
+  schedule: LaneReply<"schedule">;
+  unschedule: LaneReply<"unschedule">;
   abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
   continue: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
   compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
 }
 
+type LaneReply<Kind extends Command["kind"]> = Awaited<ReturnType<AgentLane[Kind]>>;
 type Reply = CommandReplies[Command["kind"]];
 
-/** Applies a checked command durably. Only `send` makes a lane. */
+/** Applies a checked command durably. */
 export function dispatch<C extends Command>(
   harness: AgentHarness,
   command: C,
@@ -78,7 +85,7 @@ export async function dispatch(
 
 async function apply(harness: AgentHarness, command: Command, context: Context): Promise<Reply> {
   const name = ("lane" in command ? command.lane : undefined) ?? MAIN_LANE;
-  const lane = await findLane(harness, name, command.kind === "send");
+  const lane = await findLane(harness, name, makesSession(command));
   if (!lane) return err(new LaneNotFound(harness.session.id, name));
   switch (command.kind) {
     case "send": {
@@ -93,6 +100,18 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       const { kind, invocationId, ...decision } = command;
       return lane[kind](invocationId, decision, context);
     }
+    case "cancelQueued":
+      return lane.cancelQueued(command.entryId, context);
+    case "resolve":
+      return lane.resolve(command.invocationId, command.result, { by: command.by }, context);
+    case "signal":
+      return lane.signal(command.name, command.value, { id: command.id }, context);
+    case "schedule": {
+      const { cron, timezone, message } = command;
+      return lane.schedule(command.name, { cron, timezone, message }, context);
+    }
+    case "unschedule":
+      return lane.unschedule(command.name, context);
     case "abort": {
       const { operationId } = command;
       const target = operationId ?? (await lane.inspectExecution(context)).operation?.id;

@@ -83,6 +83,10 @@ export type CommandResult<Kind extends Command["kind"] = Command["kind"]> = Kind
       HostRefusal | SessionNotFound | Reply<Kind, false>["error"]
     >;
 
+type CommandMethod<Kind extends Command["kind"], Subjects extends unknown[]> = (
+  ...args: [sessionId: string, ...Subjects, options?: CommandOptions<Kind>, context?: Context]
+) => Promise<CommandResult<Kind>>;
+
 /** What `host.approve` and `host.deny` give: the decision that stands. */
 export type HostDecisionResult = CommandResult<"approve">;
 
@@ -131,7 +135,7 @@ export interface Host {
   approve(
     sessionId: string,
     invocationId: string,
-    options?: Pick<DecisionOptions, "by">,
+    options?: CommandOptions<"approve">,
     context?: Context,
   ): Promise<HostDecisionResult>;
   /** Refuses a call of any lane, and resumes its run. */
@@ -141,6 +145,21 @@ export interface Host {
     options?: DecisionOptions,
     context?: Context,
   ): Promise<HostDecisionResult>;
+  /** Gives a call of an external tool its result, and resumes its run. The first result stands. */
+  resolve: CommandMethod<"resolve", [invocationId: string, result: unknown]>;
+  /** Ends one `waitFor` of this name, or is kept for the next, once for each `id`. It makes no session. */
+  signal: CommandMethod<"signal", [name: string, value?: unknown]>;
+  /** Takes back a message that is queued, or that waits for its `notBefore`. */
+  cancelQueued: CommandMethod<"cancelQueued", [entryId: string]>;
+  /** Sends a message at each time that `cron` names. It makes the session, and replaces its schedule of that name. */
+  schedule(
+    sessionId: string,
+    name: string,
+    options: CommandOptions<"schedule">,
+    context?: Context,
+  ): Promise<CommandResult<"schedule">>;
+  /** Removes the session's schedule of this name, if it has one. */
+  unschedule(sessionId: string, name: string, context?: Context): Promise<CommandResult<"unschedule">>;
   /**
    * Asks a lane's operation to abort. It resolves once that is durable, and the operation then winds down. It also
    * releases a session that is set aside.
@@ -209,7 +228,12 @@ export function hostOver(backend: HostBackend): Host {
     }
   }
 
-  const call = <T>(sessionId: string, head: Command, options: object = {}, context?: Context) => {
+  const call = <T>(
+    sessionId: string,
+    head: Pick<Command, "kind"> & Record<string, unknown>,
+    options: object = {},
+    context?: Context,
+  ) => {
     const output = (options as HostSendOptions | null)?.output;
     const command = () => ({
       ...checkCommandOptions(head.kind, options),
@@ -227,6 +251,14 @@ export function hostOver(backend: HostBackend): Host {
     approve: (id, invocationId, options, context) =>
       call(id, { kind: "approve", invocationId }, options, context),
     deny: (id, invocationId, options, context) => call(id, { kind: "deny", invocationId }, options, context),
+    resolve: (id, invocationId, result, options, context) =>
+      call(id, { kind: "resolve", invocationId, result }, options, context),
+    signal: (id, name, value, options, context) =>
+      call(id, { kind: "signal", name, value }, options, context),
+    cancelQueued: (id, entryId, options, context) =>
+      call(id, { kind: "cancelQueued", entryId }, options, context),
+    schedule: (id, name, options, context) => call(id, { kind: "schedule", name }, options, context),
+    unschedule: (id, name, context) => call(id, { kind: "unschedule", name }, {}, context),
     abort: (id, options, context) => call(id, { kind: "abort" }, options, context),
     continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
     compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
@@ -257,7 +289,7 @@ export function isRefusal(error: unknown): error is HostRefusal | SessionNotFoun
 
 /** Names what a command starts, so that it starts one thing even if it is applied twice. */
 function withId(command: Command): Command {
-  if (command.kind === "send") return { id: newId(), ...command };
+  if (command.kind === "send" || command.kind === "signal") return { id: newId(), ...command };
   return startsOperation(command.kind) ? ({ operationId: newId(), ...command } as Command) : command;
 }
 
@@ -270,7 +302,7 @@ function receipt(
   backend: HostBackend,
   sessionId: string,
   kind: Command["kind"],
-  value: object,
+  value: object | string,
   output?: Schema,
 ) {
   const waitFor =
@@ -280,6 +312,7 @@ function receipt(
       const result = await backend.awaitResult(sessionId, read, context);
       return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
     };
+  if (typeof value === "string") return value;
   const { id, operationId } = value as SendReceipt & Admission;
   if (kind === "send") return { ...value, answer: waitFor(answerReader(id)) };
   return startsOperation(kind)

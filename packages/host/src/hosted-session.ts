@@ -4,7 +4,7 @@
 // during another is run after it. A session that has paused is then the scheduler's to wake, unless it is stalled or
 // has failed. Its rows stay due then, so it ignores the scheduler and wakes itself when its backoff is over.
 // A suspect that waits for its turn is closed and has no slot, and its turn wakes it.
-import { type Command, readSetAside } from "@keelson/core/internal";
+import { type Command, makesSession, readSetAside } from "@keelson/core/internal";
 import { Closed, type Context, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
 import { type CommandReplies, dispatch } from "./dispatch.ts";
@@ -83,7 +83,7 @@ export class HostedSession {
       });
     };
     return this.#inTurn(() =>
-      this.#visit(command.kind === "send", ({ harness }) => dispatch(harness, command, context), instead),
+      this.#visit(makesSession(command), ({ harness }) => dispatch(harness, command, context), instead),
     );
   }
 

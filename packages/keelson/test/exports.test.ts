@@ -3,11 +3,11 @@ import { expect, test } from "vitest";
 
 const EXPORTS = {
   keelson: `
-    AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT Closed CommitRefused EntryNotFound
+    AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT CallNotFound Closed CommitRefused EntryNotFound
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
     MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
-    OperationMismatch ProviderUnavailable Repo RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
-    SessionReadOnly SessionSetAside StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
+    OperationMismatch ProviderUnavailable Repo ResolveConflict RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
+    SessionReadOnly SessionSetAside SignalConflict StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
     jsonlStore list loadPromptTemplates loadSkills localModel memoryRepo memoryStore

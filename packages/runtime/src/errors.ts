@@ -123,6 +123,34 @@ export class ApprovalConflict extends Error {
   }
 }
 
+/** No call of an external tool has this invocation id. */
+export class CallNotFound extends Error {
+  override readonly name = "CallNotFound";
+  constructor(invocationId: string) {
+    super(
+      `Call ${quote(invocationId)} is not waiting for a result. Take an id from a snapshot's external waits.`,
+    );
+  }
+}
+
+/** The call of an external tool has ended in another way. */
+export class ResolveConflict extends Error {
+  override readonly name = "ResolveConflict";
+  constructor(invocationId: string) {
+    super(
+      `Call ${quote(invocationId)} has ended, and its first result stands. Send the agent a message instead.`,
+    );
+  }
+}
+
+/** The id of a signal was used before, for another one. */
+export class SignalConflict extends Error {
+  override readonly name = "SignalConflict";
+  constructor(id: string) {
+    super(`Signal id ${quote(id)} was used for another signal. Send this one under a new id.`);
+  }
+}
+
 /** A listener, hook or tool made a call that would wait for the run that is waiting for it. */
 export class WouldDeadlock extends Error {
   override readonly name = "WouldDeadlock";

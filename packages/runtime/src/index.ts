@@ -1,6 +1,6 @@
 export type { SummaryDecision, ToolOutcome } from "@keelson/core";
 export { type MessageInput, toPromptMessage } from "@keelson/session";
-export type { DecisionOptions } from "./api/approvals.ts";
+export type { ApproveOptions, DecisionOptions } from "./api/approvals.ts";
 export type { LaneOptions } from "./api/attach.ts";
 export type { DriveOptions } from "./api/drive-options.ts";
 export {
@@ -13,12 +13,11 @@ export type {
   AdmissionError,
   AgentLane,
   CompactionResult,
-  DecisionResult,
   NavigationResult,
-  QueueResult,
   ResumeResult,
   RunResult,
 } from "./api/lane.ts";
+export type { DecisionResult, QueueResult, ResolveResult } from "./api/lane-inputs.ts";
 export { type CurrentOperationInfo, type LaneInfo, type OpenRun, openRuns } from "./api/observe.ts";
 export { listOutbox, readFromOutbox } from "./api/outbox.ts";
 export type {
@@ -29,6 +28,7 @@ export type {
   PromptRequest,
   RunOptions,
 } from "./api/request.ts";
+export type { ScheduleOptions, ScheduleReceipt } from "./api/schedules.ts";
 export {
   answerReader,
   type CancelQueuedAnswer,
@@ -36,6 +36,7 @@ export {
   type SendOptions,
   type SendReceipt,
 } from "./api/send.ts";
+export type { SignalReceipt } from "./api/signals.ts";
 export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";
 export { type SubagentOptions, subagent } from "./api/subagent.ts";
 export { type Clock, systemClock } from "./clock.ts";

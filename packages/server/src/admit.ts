@@ -28,6 +28,11 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   continue: { open: ["lane", "operationId"], alsoAsks: "send" },
   approve: { needs: "mayDecide" },
   deny: { needs: "mayDecide" },
+  resolve: { needs: "mayDecide" },
+  signal: { needs: "mayOperate" },
+  cancelQueued: { needs: "mayOperate" },
+  schedule: { needs: "mayOperate" },
+  unschedule: { needs: "mayOperate" },
   compact: { needs: "mayOperate" },
 };
 

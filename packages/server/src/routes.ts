@@ -131,7 +131,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
         throw error;
       });
       const { command, context } = await gate.admitCommand(http.req.raw, sessionId, posted);
-      const reply = unwrap<object>(await backend.writer().execute(sessionId, command, context));
+      const reply = unwrap<unknown>(await backend.writer().execute(sessionId, command, context));
       // A decision is complete. Any other command has work that goes on.
       return Response.json(reply, { status: "invocationId" in command ? 200 : 202 });
     });

@@ -89,6 +89,8 @@ export function describeSuspension(suspension: Suspension): string {
       return suspension.giveUpAt === undefined
         ? `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`
         : `The provider is down or busy, so the run waits until ${describeTime(suspension.nextAttemptAt)}. It gives up at ${describeTime(suspension.giveUpAt)}.`;
+    case "waiting":
+      return "The run waits.";
     case "deferred":
       return "The provider is still working on the answer.";
     case "missing_identities": {

@@ -88,7 +88,7 @@ function waitLines(wait: Wait): Line[] {
       return [line("waiting for a deferred answer")];
     case "child":
       return [line("waiting for a subagent")];
-    case "tool":
+    default:
       return [
         line(`waiting for a tool${wait.until === undefined ? "" : ` until ${describeTime(wait.until)}`}`),
       ];

@@ -27,7 +27,9 @@ export type Suspension =
       readonly nextAttemptAt: number;
       readonly giveUpAt?: number;
     }
-  | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] };
+  | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] }
+  /** For a time, a signal or an external tool's result, and for no approval. */
+  | { readonly reason: "waiting"; readonly waits: readonly Wait[] };
 
 /** Which attempt comes next, and which is the last. */
 export interface RetryCount {
@@ -58,6 +60,16 @@ export type Wait = {
       readonly invocationId: string;
       readonly toolName: string;
       readonly args: JsonObject;
+    }
+  | { readonly kind: "sleep"; readonly invocationId: string; readonly name: string; readonly until: number }
+  | { readonly kind: "signal"; readonly invocationId: string; readonly name: string }
+  | {
+      readonly kind: "external";
+      readonly invocationId: string;
+      readonly toolName: string;
+      readonly args: JsonObject;
+      /** The person who is chatting may answer it. */
+      readonly client?: true;
     }
   | ({ readonly invocationId: string } & CallWait)
 );

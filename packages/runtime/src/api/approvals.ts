@@ -1,4 +1,4 @@
-import { decideCall, findCall } from "@keelson/core/internal";
+import { type CommandOptions, decideCall, findCall } from "@keelson/core/internal";
 import { type ApprovalDecision, type Context, checkName, checkOptions, optionalText } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
@@ -9,6 +9,9 @@ export interface DecisionOptions {
   readonly by?: string;
   readonly reason?: string;
 }
+
+/** Who approves, and any arguments that are to run in place of the model's. */
+export type ApproveOptions = CommandOptions<"approve">;
 
 /** Stores the first decision on a call of any lane, and returns the one that stands. */
 export function decide(

@@ -43,6 +43,8 @@ export interface SendOptions {
   readonly whenBusy?: "followUp" | "steer";
   /** A schema that the answer must match. The message then gets a run of its own, whose result has the JSON as `output`. */
   readonly output?: Schema;
+  /** Delivers it at this time or later: a `Date`, or milliseconds since 1970. */
+  readonly notBefore?: Date | number;
   /** If false, the message is only stored, and the caller sees to it that the lane is driven. */
   readonly drive?: boolean;
 }
@@ -76,7 +78,7 @@ export async function send(
 ): Promise<SendReceipt> {
   const { shared } = lane;
   const { id = newId() } = checkFlags(
-    checkOptions(options, "send", ["id", "whenBusy", "output", "drive"]),
+    checkOptions(options, "send", ["id", "whenBusy", "output", "notBefore", "drive"]),
     "drive",
   );
   checkName(id, "A message's id");
