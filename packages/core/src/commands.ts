@@ -113,7 +113,6 @@ interface Shape<Name> {
 
 const SHAPES = {
   send: { subjects: ["message"], options: ["lane", "id", "whenBusy", "output", "notBefore"] },
-  cancelQueued: { subjects: ["entryId"], options: ["lane"] },
   approve: { subjects: ["invocationId"], options: ["by", "reason", "args"] },
   deny: { subjects: ["invocationId"], options: ["by", "reason"] },
   resolve: { subjects: ["invocationId", "result"], options: ["by"] },
@@ -124,6 +123,7 @@ const SHAPES = {
     needs: ["cron", "message"],
   },
   unschedule: { subjects: ["name"], options: [] },
+  cancelQueued: { subjects: ["entryId"], options: ["lane"] },
   abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
   continue: { subjects: [], options: ["lane", "at", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },

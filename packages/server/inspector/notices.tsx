@@ -129,15 +129,15 @@ function Waiting({ wait }: { wait: Exclude<Wait, { kind: "approval" }> }) {
           It will answer later, and is being polled for {wait.handle.id}.
         </Notice>
       );
-    case "tool":
+    case "child":
+      // The transcript shows its call, and its own waits follow.
+      return null;
+    default:
       return (
         <Notice tone="plain" title={`A tool is waiting${where}`}>
           It runs again {wait.until === undefined ? "when the run is resumed" : `at ${when(wait.until)}`}.
         </Notice>
       );
-    case "child":
-      // The transcript shows its call, and its own waits follow.
-      return null;
   }
 }
 
