@@ -92,6 +92,15 @@ export function approvalsOf(lanes: readonly { readonly waits?: readonly Wait[] }
   return [...new Map(all.map((approval) => [approval.invocationId, approval])).values()];
 }
 
+/** All that the lanes of a session wait for, each once and with its lane. Waits for a subagent are left out. */
+export function waitsOfLanes(
+  lanes: readonly Pick<LaneStanding, "name" | "waits">[],
+): (Wait & { lane: string })[] {
+  return lanes.flatMap(({ name, waits }) =>
+    waits.filter(({ lane }) => lane === undefined).map((wait) => ({ ...wait, lane: name })),
+  );
+}
+
 /** A session's status is that of the lane that most needs a person. */
 export function sessionStatus(lanes: readonly LaneSummary[]): Status {
   return MOST_URGENT_FIRST.find((status) => lanes.some((lane) => lane.status === status)) ?? "idle";
