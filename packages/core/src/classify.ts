@@ -4,7 +4,7 @@ import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
 import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
 import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
-import { approvalsAmong, ownWaits, retryLeftMs } from "./waits.ts";
+import { approvalsAmong, retryLeftMs, waitsOf } from "./waits.ts";
 
 /** What a process must have registered to take an operation's next step. */
 export type IdentityRequirement =
@@ -17,7 +17,7 @@ export type IdentityRequirement =
  * - `running`: this process is driving it.
  * - `resumable`: `resume` will make progress.
  * - `blocked`: its next step needs a model or tool that is not registered.
- * - `waiting`: only an approval can move it.
+ * - `waiting`: only a decision, a result, a signal or the end of a sleep can move it.
  * - `aborting`: it was aborted, and has yet to wind down.
  */
 export type OperationStatus = "running" | "resumable" | "blocked" | "waiting" | "aborting";
@@ -42,7 +42,7 @@ export interface DrivePermissions {
   readonly retryWait: "never" | "short" | "always";
   readonly pollDeferred: boolean;
   /**
-   * A drive runs a suspended call once. After that, the call runs only when its wait has moved. Whoever only asks for
+   * A drive runs a call that waits for a child once. After that, the call runs only when the child can move. Whoever only asks for
    * a status leaves this out.
    */
   hasRun?(invocationId: string): boolean;
@@ -100,7 +100,7 @@ export function operationStatus(
   if (driven) return { status: "running" };
   const suspension = suspensionOf(operation, registry, now, RESUME);
   if (suspension?.reason === "missing_identities") return { status: "blocked", missing: suspension.missing };
-  return { status: suspension?.reason === "approval" ? "waiting" : "resumable" };
+  return { status: suspension && isWaiting(suspension) ? "waiting" : "resumable" };
 }
 
 /** Why a drive with no effect under way cannot take the operation's next step, if it cannot. */
@@ -133,7 +133,7 @@ export function suspensionOf(
     if (!suspension) return undefined;
     suspensions.push(suspension);
   }
-  return foremost([{ reason: "approval", approvals: approvalsAmong(ownWaits(operation)) }, ...suspensions]);
+  return foremost(operation, suspensions);
 }
 
 /** Why running a call again would get nowhere, if it would. */
@@ -145,13 +145,10 @@ export function callSuspension(
   { retryWait, hasRun }: DrivePermissions,
 ): Suspension | undefined {
   if (call.status !== "effect_pending") return undefined;
-  const again = hasRun?.(call.invocationId) === true;
-  if (call.wait?.kind === "tool") {
-    const { suspension, until = Number.POSITIVE_INFINITY } = call.wait;
-    return again && until > now ? suspension : undefined;
-  }
+  if (call.wait?.until !== undefined && call.wait.until <= now) return undefined;
   const children = operation.children?.[call.invocationId];
   if (!children) return undefined;
+  const again = hasRun?.(call.invocationId) === true;
   // Running it would resume its runs, which polls once and sits through a short retry wait at most.
   const below: DrivePermissions = {
     retryWait: again || retryWait === "never" ? "never" : "short",
@@ -159,19 +156,25 @@ export function callSuspension(
     hasRun: hasRun && (() => again),
   };
   const suspensions = children.map((child) => suspensionOf(child, registry, now, below));
-  const why = suspensions.every((each) => each !== undefined) ? foremost(suspensions) : undefined;
+  const why = suspensions.every((each) => each !== undefined) ? foremost(operation, suspensions) : undefined;
   // A call that was cut off before it stored its wait may have had a time of its own, so a drive asks it again.
   return call.wait || !hasRun || why?.reason === "missing_identities" ? why : undefined;
 }
 
-/** What needs a timer or a deploy comes first, since whoever decides an approval resumes the lane anyway. */
-function foremost(suspensions: readonly Suspension[]): Suspension {
+/** What needs a retry, a poll or a deploy comes first, since whoever ends any other wait resumes the lane anyway. */
+function foremost(operation: ClassifiedOperation, suspensions: readonly Suspension[]): Suspension {
   const retries = suspensions.filter((why) => why.reason === "retry");
   const other =
     retries.sort((a, b) => a.nextAttemptAt - b.nextAttemptAt)[0] ??
-    suspensions.find(({ reason }) => reason !== "approval");
-  const approvals = suspensions.flatMap((why) => (why.reason === "approval" ? why.approvals : []));
-  return other ?? { reason: "approval", approvals };
+    suspensions.find((why) => !isWaiting(why));
+  if (other) return other;
+  const waits = waitsOf(operation);
+  const approvals = approvalsAmong(waits);
+  return approvals.length > 0 ? { reason: "approval", approvals } : { reason: "waiting", waits };
+}
+
+function isWaiting({ reason }: Suspension): boolean {
+  return reason === "approval" || reason === "waiting";
 }
 
 function missingIdentities(

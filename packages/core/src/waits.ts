@@ -8,11 +8,11 @@ import type { DeferredHandle } from "@keelson/session";
 import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation, OperationPhase, RetryWait } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
-import type { PendingApproval, Suspension, Wait } from "./state/wait.ts";
+import type { PendingApproval, Wait } from "./state/wait.ts";
 
 /** The wait between polls of a deferred response whose provider names none. */
 const DEFAULT_POLL_MS = 30_000;
-/** The shortest wait that a provider or a tool can ask for, so that neither can make a host spin. */
+/** The shortest wait that a provider can ask for, so that it cannot make a host spin. */
 const MIN_WAIT_MS = 1000;
 
 /** All that an operation waits for, in source order. A wait for a child run is followed by that run's own. */
@@ -26,7 +26,7 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
     const own = callWait(call);
     if (own && own.kind !== "child") waits.push(own);
     for (const child of children[invocationId] ?? []) {
-      waits.push({ kind: "child", invocationId, lane: child.lane });
+      waits.push({ kind: "child", invocationId, lane: child.lane, ...(own?.until && { until: own.until }) });
       for (const wait of waitsOf(child)) waits.push({ lane: child.lane, ...wait });
     }
   }
@@ -102,25 +102,6 @@ export function dueAt(
 /** When to poll for a deferred response that was still pending at `now`. */
 export function nextPollAt({ pollAfterMs }: DeferredHandle, now: number): number {
   return now + Math.max(Number.isFinite(pollAfterMs) ? Number(pollAfterMs) : DEFAULT_POLL_MS, MIN_WAIT_MS);
-}
-
-/** When to run a call again that started at `startedAt` and suspended itself at `now`, if time decides that. */
-export function suspendedUntil(suspension: Suspension, startedAt: number, now: number): number | undefined {
-  switch (suspension.reason) {
-    case "deferred":
-      return nextPollAt(suspension.handle, now);
-    case "retry":
-      return suspension.nextAttemptAt > startedAt ? suspension.nextAttemptAt : now + MIN_WAIT_MS;
-    case "approval":
-      return earliest(
-        suspension.approvals.map(({ expiresAt }) => expiresAt).filter((at) => at && at > startedAt),
-      );
-    case "waiting":
-      return earliest(suspension.waits.map(({ until }) => until));
-    case "missing_identities":
-      // Only a deploy can help, and nothing stored will tell of one.
-      return now + DEFAULT_POLL_MS;
-  }
 }
 
 /** The earliest of some times, if there is one. */

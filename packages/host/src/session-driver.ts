@@ -139,7 +139,7 @@ export class SessionDriver {
     await this.drive();
   }
 
-  /** Gives one more try to each run that backs off, or whose tool waits for something that only the tool knows. */
+  /** Gives one more try to each run that backs off. */
   reconsider(): void {
     this.#tasks.reconsider();
     this.#change();
@@ -194,8 +194,7 @@ export class SessionDriver {
   #needsDrive(run: OpenRun, now: number): boolean {
     // A migration leaves rows that are early, and a drive puts them right.
     const early = this.#overdue?.some((key) => !key.startsWith(OUTBOX_PREFIX)) ?? false;
-    const mayMove = early || run.waits.some(({ kind }) => kind === "tool");
-    const hasWork = canMove(run, now) || (mayMove && !this.#tasks.wasTried(keyOf(run)));
+    const hasWork = canMove(run, now) || (early && !this.#tasks.wasTried(keyOf(run)));
     return this.#tasks.isDue(keyOf(run), hasWork, now);
   }
 
@@ -209,9 +208,7 @@ export class SessionDriver {
     const missing = Object.values(backoffs).flatMap((backoff) => backoff.missing ?? []);
     return {
       wakeAt,
-      awaitsApproval: runs.some(({ waits }) =>
-        waits.some(({ kind }) => kind === "approval" || kind === "tool"),
-      ),
+      awaitsApproval: runs.some(({ waits }) => waits.some(({ kind }) => kind === "approval")),
       stalled: this.#overdue.length > 0 || backsOff,
       missing: missing.length > 0 ? missing : undefined,
       backoffs,

@@ -143,14 +143,12 @@ test.each([10_000, 0])(
   },
 );
 
-test("a run that nothing but host.use's resume could move, and that then meets a 429, is woken", async () => {
+test("a run that host.use resumes, and that then meets a 429, is woken", async () => {
   const site = await hosting();
-  let ready = false;
-  const execute = (_, call) => (ready ? "ready" : call.suspend({ reason: "approval", approvals: [] }));
   const script = [{ toolCalls: [{ name: "wait" }] }, busy(120_000), "done"];
   const host = site.start({
     script,
-    options: { tools: [tool("wait", execute, { replay: "safe" })] },
+    options: { tools: [tool("wait", () => "ready", { approval: true })] },
     scanMs: 1e12,
   });
   const receipt = await send(host, "s", "hi");
@@ -160,8 +158,9 @@ test("a run that nothing but host.use's resume could move, and that then meets a
     // The host is done with the run before it is resumed behind its back.
     await until(async () => expect((await harness.inspectExecution()).operation.status).not.toBe("running"));
     await site.clock.advance(1);
-    ready = true;
-    return harness.resume();
+    const [{ invocationId }] = (await harness.watch()).snapshot.operation.approvals;
+    const [, outcome] = await Promise.all([harness.approve(invocationId), harness.resume()]);
+    return outcome;
   });
   expect(unwrap(resumed).reason).toBe("retry");
   await site.timerIn(120_000);
@@ -178,30 +177,6 @@ test("a poll that host.use makes, and that meets a 429, is woken at its new time
   expect(unwrap(await host.use("s", (harness) => harness.resume())).kind).toBe("suspended");
   await site.clock.advance(120_000);
   expect(await answerText(receipt)).toBe("done");
-});
-
-test("a tool that waits for something of its own is entered once for each command, and never by time", async () => {
-  const site = await hosting();
-  let entries = 0;
-  let ready = false;
-  const wait = tool(
-    "wait",
-    (_, call) => {
-      entries++;
-      return ready ? "ready" : call.suspend({ reason: "approval", approvals: [] });
-    },
-    { replay: "safe" },
-  );
-  const host = site.start({ options: { tools: [wait] } });
-  const receipt = await send(host, "s", "call wait");
-  await until(() => expect(entries).toBe(1));
-  await site.allClosed();
-  await site.clock.advance(HOUR_MS / 60);
-  expect([entries, site.opened]).toEqual([1, ["s"]]);
-  ready = true;
-  await send(host, "s", "and now?");
-  expect((await receipt.answer()).kind).toBe("completed");
-  expect(entries).toBe(2);
 });
 
 test("a run that is still due after each drive backs off, until a new opening can move it", async () => {

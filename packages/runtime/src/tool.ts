@@ -1,4 +1,4 @@
-import type { Model, Suspension, ToolExecution } from "@keelson/core";
+import type { Model, ToolExecution } from "@keelson/core";
 import type { Context, Entry, InputContent, JsonObject, JsonValue, PartialUsage } from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
@@ -62,11 +62,6 @@ export interface ToolInvocation<ToolContext = unknown> {
   step<T>(name: string, work: () => T | Promise<T>): Promise<AsJson<T>>;
   /** Durably adds to the ledger, and to what the run has spent. */
   recordUsage(usage: PartialUsage): Promise<void>;
-  /**
-   * For a `safe` tool that cannot go on yet: leaves the call open and suspends its run for the given reason.
-   * The next `resume` runs the call again. It throws, so let that error through.
-   */
-  suspend(suspension: Suspension): never;
 }
 
 /** A call that has not started, as its tool's `approval` sees it. */

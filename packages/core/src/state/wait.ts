@@ -74,7 +74,9 @@ export type Wait = {
   | ({ readonly invocationId: string } & CallWait)
 );
 
-/** What a call that has started waits for: the run on `lane` that works for it, or what it told `call.suspend`. */
-export type CallWait =
-  | { readonly kind: "child"; readonly lane: string }
-  | { readonly kind: "tool"; readonly suspension: Suspension; readonly until?: number };
+/** A call's wait for the run on `lane` that works for it. At `until` the call runs again, whatever that run does. */
+export interface CallWait {
+  readonly kind: "child";
+  readonly lane: string;
+  readonly until?: number;
+}

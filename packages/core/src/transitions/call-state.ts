@@ -52,13 +52,8 @@ export function noteProgress(draft: Draft, invocationId: string): void {
   amendCall(draft, invocationId, ({ replays }) => replays > 0 && { replays: 0 });
 }
 
-/** A decision, an abort or an end in this lane's run may be what the calls above it wait for, so they look again. */
-export function wakeCallsAbove(draft: Draft, hasEnded = false): void {
-  for (const [depth, { lane, invocationId }] of draft.ancestors().entries()) {
-    amendCall(lane, invocationId, ({ wait }) => {
-      if (wait?.kind === "tool") return { wait: { ...wait, until: draft.now } };
-      // A wait for a child follows that child's state by itself, for as long as there is one.
-      return wait !== undefined && hasEnded && depth === 0 && { wait: undefined };
-    });
-  }
+/** A wait for a child follows that child's state by itself, so only the child's end has to wake the call. */
+export function wakeParentCall(draft: Draft): void {
+  const [parent] = draft.ancestors();
+  if (parent) amendCall(parent.lane, parent.invocationId, ({ wait }) => !!wait && { wait: undefined });
 }

@@ -22,7 +22,7 @@ import {
   type ToolOutcome,
 } from "../state/tool-batch.ts";
 import { refusal } from "./call-outcomes.ts";
-import { callRef, modelArguments, updateCall, wakeCallsAbove } from "./call-state.ts";
+import { callRef, modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { countMistakenTurn } from "./mistakes.ts";
@@ -112,7 +112,6 @@ export function decideCall(
   const approval = frozen({ ...decision, decidedAt: draft.now });
   updateCall(draft, call, { ...call, approval });
   draft.emit({ type: "approval_decided", invocationId, toolName: call.toolName, ...approval });
-  wakeCallsAbove(draft);
   return approval;
 }
 

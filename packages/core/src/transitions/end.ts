@@ -2,7 +2,7 @@ import { type AssistantMessage, errorMessage, frozen, type JsonValue, write } fr
 import { addresses } from "../state/addresses.ts";
 import type { OperationError, OperationResult } from "../state/outcome.ts";
 import { beginRunForSent } from "./begin.ts";
-import { wakeCallsAbove } from "./call-state.ts";
+import { wakeParentCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { placeItems } from "./inbox.ts";
 
@@ -50,7 +50,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));
     draft.write(write.set(addresses.resultDue(meta.id), 0));
   }
-  wakeCallsAbove(draft, true);
+  wakeParentCall(draft);
 
   if (meta.kind === "compaction")
     draft.emit({ type: "compaction_end", reason: "manual", outcome: result.kind, result });

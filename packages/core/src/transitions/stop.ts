@@ -1,7 +1,6 @@
 // The ways in which an operation stops short: an abort, and a hook that failed.
 import { frozen } from "@keelson/session";
 import { type Drained, viewInbox } from "../state/inbox.ts";
-import { wakeCallsAbove } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { takeItems } from "./inbox.ts";
@@ -18,7 +17,6 @@ export function cancelOperation(draft: Draft): Drained {
   draft.amend({ control: { status: "cancel_requested", drained } });
   draft.emit({ type: "operation_abort", drained });
   takeItems(draft, items);
-  wakeCallsAbove(draft);
   for (const child of draft.children()) cancelOperation(child);
   return drained;
 }

@@ -1,22 +1,19 @@
 // Whatever stops to wait stores what it waits for, so that no process has to remember it.
 import { type DrivePermissions, suspensionOf } from "../classify.ts";
-import type { CallWait, Suspension } from "../state/wait.ts";
-import { suspendedUntil } from "../waits.ts";
+import type { Suspension } from "../state/wait.ts";
 import { amendCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 
-/** How a run of a tool stopped to wait. */
+/** Why an entry of a tool stopped with no result. With no field, it was a drain. */
 export interface CallPause {
-  /** What it told `call.suspend`. It is undefined if a drain stopped it. */
-  readonly suspension: Suspension | undefined;
-  readonly startedAt: number;
-  /** What the runs that work for it suspended with meanwhile, by lane. */
-  readonly heard?: ReadonlyMap<string, Suspension>;
+  /** It waits for the run that works for it, until `until` at the latest. */
+  readonly child?: { readonly until?: number | undefined };
 }
 
-/** Leaves a call open, to run again when its wait is over. */
-export function suspendCall(draft: Draft, invocationId: string, pause: CallPause): void {
-  const wait = waitOf(draft, invocationId, pause);
+/** Leaves a call open, to run again when its wait is over. If its child has ended meanwhile, that is at once. */
+export function suspendCall(draft: Draft, invocationId: string, { child }: CallPause): void {
+  const run = child && draft.classified().children?.[invocationId]?.[0];
+  const wait = run && ({ kind: "child", lane: run.lane, until: child.until } as const);
   amendCall(draft, invocationId, () => ({ suspended: true, wait }));
 }
 
@@ -33,28 +30,4 @@ export function suspendOperation(draft: Draft, permissions: DrivePermissions): S
 function mendIndex(draft: Draft): void {
   if (draft.state.unindexed) draft.change({ unindexed: undefined });
   for (const child of draft.children()) mendIndex(child);
-}
-
-/**
- * A tool that only passes its child's suspension on waits for that child, whatever has become of it since. Any other
- * has a reason of its own.
- */
-function waitOf(
-  draft: Draft,
-  invocationId: string,
-  { suspension, startedAt, heard }: CallPause,
-): CallWait | undefined {
-  if (!suspension) return undefined;
-  const children = draft.classified().children?.[invocationId] ?? [];
-  const passesOn =
-    [...(heard?.values() ?? [])].some((told) => includes(suspension, told)) &&
-    children.every(({ lane }) => heard?.has(lane));
-  if (passesOn) return children[0] && { kind: "child", lane: children[0].lane };
-  return { kind: "tool", suspension, until: suspendedUntil(suspension, startedAt, draft.now) };
-}
-
-function includes(whole: object, part: object): boolean {
-  return Object.entries(part).every(
-    ([key, value]) => JSON.stringify(value) === JSON.stringify(Reflect.get(whole, key)),
-  );
 }

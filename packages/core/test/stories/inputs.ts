@@ -214,13 +214,7 @@ export const INPUTS = {
     };
     core.finishCall(draft, story.idOf(name), { outcome, memoNames: memo && ["step"] });
   },
-  pause(draft, { text, until, heard: lane }, story) {
-    const suspension = until
-      ? { reason: "retry", attempt: 2, nextAttemptAt: until }
-      : { reason: "approval", approvals: [] };
-    const heard = lane && new Map([[lane, suspension]]);
-    core.suspendCall(draft, story.idOf(text), { suspension, startedAt: draft.now, heard });
-  },
+  pause: (draft, { text, until }, story) => core.suspendCall(draft, story.idOf(text), { child: { until } }),
   refuse: (draft, { words }, story) =>
     core.closeCalls(draft, new Map(words.map((name) => remains(draft, story.idOf(name))))),
   "wind-down-calls"(draft) {

@@ -7,6 +7,7 @@ import {
   unwrap,
   withoutAbortSignal,
 } from "@keelson/session";
+import { waitForChild } from "../drive/tools/invocation.ts";
 import type { Schema } from "../input/schema.ts";
 import { type AgentProfile, defineTool, type Tool, type ToolResult } from "../tool.ts";
 import type { AgentLane } from "./lane.ts";
@@ -54,10 +55,7 @@ export function subagent(options: SubagentOptions): Tool<{ task: string }> {
       );
       while (outcome.kind === "action_required") outcome = unwrap(await lane.executeAction(context));
 
-      if (!hasEnded(outcome)) {
-        const { operation: _operation, runId: _runId, kind: _kind, ...suspension } = outcome;
-        return call.suspend(suspension);
-      }
+      if (!hasEnded(outcome)) return waitForChild();
       return { ...(await report(outcome, lane, context)), details: { lane: lane.name } };
     },
   });

@@ -16,7 +16,6 @@ import type {
   RequestIntent,
   SettledOutcome,
   StreamOptions,
-  Suspension,
   ToolCallState,
 } from "@keelson/core/internal";
 import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
@@ -95,8 +94,6 @@ export class Drive implements LaneDriver {
   readonly running = new Map<string, Promise<void>>();
   /** The calls that suspended themselves in this pass. */
   readonly suspendedCalls = new Set<string>();
-  /** For each call that is running: what the runs that work for it have suspended with, by lane. */
-  readonly heard = new Map<string, Map<string, Suspension>>();
   /** What the `toolContext` function gave for a batch. */
   toolContext: { readonly responseId: string; readonly value: unknown } | undefined;
   /** Set once the batch cannot go on. The operation ends so when the batch's results are placed. */

@@ -16,7 +16,7 @@ import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
 import { HookFailed } from "../errors.ts";
 import { prepareCheckpoint, prepareStart } from "./checkpoint.ts";
 import { preparePoll } from "./deferred.ts";
-import { type Drive, driveOf } from "./drive.ts";
+import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { prepareRequest } from "./prompt.ts";
 import { receiveResponse, settleOrphan } from "./receive.ts";
@@ -150,10 +150,6 @@ function suspend(drive: Drive): Promise<void> {
     const why = drive.gateClosed ? undefined : suspendOperation(tx, drive.permissions);
     if (!why) return;
     const { kind, id } = tx.operation.meta;
-    tx.onCommit(() => {
-      const [parent] = drive.lane.ancestors();
-      if (parent) driveOf(parent.lane)?.heard.get(parent.invocationId)?.set(drive.lane.name, why);
-      drive.release(frozen({ operation: kind, runId: id, kind: "suspended", ...why }));
-    });
+    tx.onCommit(() => drive.release(frozen({ operation: kind, runId: id, kind: "suspended", ...why })));
   });
 }

@@ -4,7 +4,7 @@ import { openRuns, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { dueRow, indexRow, laneHead, messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, calls, gate, obedient, tool, until, world } from "../support.ts";
+import { BACKENDS, gate, obedient, tool, until, world } from "../support.ts";
 
 const EVERYTHING = { hasModel: () => true, hasTool: () => true };
 const LONG_RETRY = { error: { message: "429", retryable: true, retryAfter: { delayMs: 120_000 } } };
@@ -196,88 +196,4 @@ describe.each(BACKENDS)("waits on %s", (backend) => {
     expect((await operationOf(harness)).status).toBe("resumable");
     expect(messageText(unwrap(await harness.resume()).finalMessage)).toBe("re: re: found");
   });
-
-  test("what a tool tells `call.suspend` is stored, and each resume runs it once more", async () => {
-    const w = world(backend);
-    const suspension = { reason: "retry", attempt: 1, nextAttemptAt: w.clock.now() + 9000 };
-    let runs = 0;
-    const poll = tool("poll", (_, call) => (++runs < 6 ? call.suspend(suspension) : "ready"), {
-      replay: "safe",
-    });
-    const reopen = () => w.open(obedient, { tools: [poll] });
-    expect(unwrap(await (await reopen()).harness.prompt("call poll"))).toMatchObject(suspension);
-    expect(await standing(w, reopen)).toMatchObject({
-      waits: [{ kind: "tool", suspension, until: suspension.nextAttemptAt }],
-    });
-    expect(await indexed(w)).toEqual({ due: [9000], waits: ["tool"] });
-
-    // A time that has passed cannot make it spin.
-    await w.clock.advance(9000);
-    for (const expected of [2, 3, 4, 5]) {
-      await w.harness.resume();
-      expect([runs, await indexed(w)]).toEqual([expected, { due: [1000], waits: ["tool"] }]);
-    }
-    expect(messageText(unwrap(await w.harness.resume()).finalMessage)).toBe("re: ready");
-  });
-
-  test("a tool that suspends without driving its child does not spin", async () => {
-    let runs = 0;
-    const lazy = tool(
-      "lazy",
-      async (_, call) => {
-        runs++;
-        const lane = await call.harness.lane("child");
-        unwrap(await lane.accept({ kind: "prompt", prompt: "Go", operationId: "child", parent: call }));
-        call.suspend({ reason: "approval", approvals: [] });
-      },
-      { replay: "safe" },
-    );
-    const { harness } = await world(backend).open([calls("lazy")], { tools: [lazy] });
-    expect([unwrap(await harness.prompt("Go")).kind, runs]).toEqual(["suspended", 1]);
-  });
-
-  test("a tool that has run a child to its end and then suspends is not run again, nor is its child", async () => {
-    const w = world(backend);
-    const check = tool(
-      "check",
-      async (_, call) => {
-        await (await call.harness.lane("checker")).prompt({ prompt: "Shipped yet?", parent: call });
-        call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: w.clock.now() + 3_600_000 });
-      },
-      { replay: "safe" },
-    );
-    const { harness, models } = await w.open([calls("check"), "No"], { tools: [check] });
-    expect([unwrap(await harness.prompt("Go")).reason, models.requests.length]).toEqual(["retry", 2]);
-    expect(await indexed(w)).toEqual({ due: [3_600_000], waits: ["tool"] });
-  });
-
-  test("a tool's own deadline holds beside its child's longer retry", async () => {
-    const w = world(backend);
-    const deadline = w.clock.now() + 70_000;
-    const timed = tool(
-      "timed",
-      async (_, call) => {
-        if (w.clock.now() >= deadline) return "Gave up";
-        await (await call.harness.lane("child")).prompt({ prompt: "Go", operationId: "child", parent: call });
-        return call.suspend({ reason: "retry", attempt: 1, nextAttemptAt: deadline });
-      },
-      { replay: "safe" },
-    );
-    const { harness } = await w.open([calls("timed"), LONG_RETRY, "Done"], { tools: [timed] });
-    expect(unwrap(await harness.prompt("Go")).nextAttemptAt).toBe(deadline);
-    expect(await indexed(w)).toEqual({ due: [70_000, 120_000], waits: ["retry", "tool"] });
-    await w.clock.advance(70_000);
-    expect(unwrap(await harness.resume()).kind).toBe("completed");
-  });
-
-  test.each([{ reason: "deferred" }, { reason: "approval" }, { reason: "retry" }, { reason: "nap" }, null])(
-    "the suspension %j is an error of the tool, and no fault",
-    async (suspension) => {
-      const bad = tool("bad", (_, call) => call.suspend(suspension), { replay: "safe" });
-      const { harness } = await world(backend).open(obedient, { tools: [bad] });
-      expect(messageText(unwrap(await harness.prompt("call bad")).finalMessage)).toMatch(
-        /suspension is not valid/,
-      );
-    },
-  );
 });

@@ -1,11 +1,4 @@
-import {
-  CANCELLED,
-  finishCall,
-  type Suspension,
-  suspendCall,
-  type ToolOutcome,
-  textOutcome,
-} from "@keelson/core/internal";
+import { CANCELLED, finishCall, suspendCall, type ToolOutcome, textOutcome } from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
 import { ToolTimeout } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
@@ -23,26 +16,18 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
   // A replay that the gate stops is an orphan again, and the abort settles it as one.
   if (drive.gateClosed && start.memos) return;
 
-  const heard = new Map<string, Suspension>();
-  drive.heard.set(invocationId, heard);
-  const startedAt = drive.shared.clock.now();
   const span = traceTool(start.call, drive.span.context);
   const invocation = new Invocation(drive, start, span.context);
   let outcome: ToolOutcome | ToolSuspended = CANCELLED;
   try {
     if (!drive.gateClosed) outcome = await span.within(() => perform(drive, start, invocation));
   } finally {
-    drive.heard.delete(invocationId);
     span.end(!drive.shared.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
   }
   if (outcome instanceof ToolSuspended) {
-    const { suspension } = outcome;
+    const { pause } = outcome;
     return drive.settle("suspend_call", (tx) => {
-      suspendCall(tx, invocationId, {
-        suspension,
-        startedAt,
-        heard,
-      });
+      suspendCall(tx, invocationId, pause);
       tx.onCommit(() => drive.suspendedCalls.add(invocationId));
     });
   }

@@ -1,4 +1,4 @@
-import { addresses, charge, noteProgress, type Suspension, type ToolOutput } from "@keelson/core/internal";
+import { addresses, type CallPause, charge, noteProgress, type ToolOutput } from "@keelson/core/internal";
 import {
   type Context,
   checkFlags,
@@ -8,7 +8,6 @@ import {
   errorMessage,
   frozen,
   InvalidInput,
-  isJsonObject,
   type JsonValue,
   spellOutJson,
   toJson,
@@ -23,15 +22,22 @@ import type { Drive, IntendedCall } from "../drive.ts";
 import { Memos } from "./memos.ts";
 import { Updates } from "./updates.ts";
 
-/** What `call.suspend` throws. */
+/** Ends an entry of a tool with no result. */
 export class ToolSuspended extends Error {
   override readonly name = "ToolSuspended";
-  /** Undefined if it was a drain that stopped the tool. */
-  readonly suspension: Suspension | undefined;
-  constructor(suspension?: Suspension) {
-    super("The tool suspended its run. Let this error through.");
-    this.suspension = suspension;
+  readonly pause: CallPause;
+  constructor(pause: CallPause = {}) {
+    super("The tool stopped to wait. Let this error through.");
+    this.pause = pause;
   }
+}
+
+/**
+ * For a `safe` tool whose child run has suspended: the tool is entered again when that run can go on or has ended.
+ * @param until A time at which it is entered again in any case.
+ */
+export function waitForChild(until?: number): never {
+  throw new ToolSuspended({ child: { until } });
 }
 
 /** What a tool is told of a call, both before it starts and while it runs. */
@@ -97,11 +103,6 @@ export class Invocation {
             charge(tx, { source: "tool", entryId: invocationId, usage: checkUsage(usage) }),
           ),
         ),
-      suspend: (suspension) => {
-        if (start.tool.replay !== "safe")
-          throw new InvalidInput('Only a tool with replay: "safe" can suspend.');
-        throw new ToolSuspended(checkSuspension(toJson(suspension, "The suspension")));
-      },
       // Last, since V8 is slow to add fields to an object that began as a copy.
       ...plannedCall(drive, start.call, start.toolContext),
     };
@@ -174,20 +175,6 @@ export class Invocation {
     if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
     if (!this.open) throw new InvocationEnded(this.#start.tool.name);
   }
-}
-
-function checkSuspension(suspension: Suspension): Suspension {
-  const fits =
-    (suspension?.reason === "retry" && typeof suspension.nextAttemptAt === "number") ||
-    (suspension?.reason === "deferred" && isJsonObject(suspension.handle)) ||
-    (suspension?.reason === "approval" &&
-      Array.isArray(suspension.approvals) &&
-      suspension.approvals.every(isJsonObject)) ||
-    (suspension?.reason === "missing_identities" && Array.isArray(suspension.missing?.tools));
-  if (fits) return suspension;
-  throw new InvalidInput(
-    'The suspension is not valid. Pass a reason with its data, such as { reason: "retry", attempt, nextAttemptAt }.',
-  );
 }
 
 function stepResult(name: string, result: unknown): JsonValue | undefined {
