@@ -145,10 +145,10 @@ export class HeldSession {
     this.#cancelLeaving();
     if (!this.#pause || !this.idle) return;
     this.#driver.paused();
-    const { wakeAt, awaitsApproval, outbox } = this.#pause;
+    const { wakeAt, isWaiting, refused } = this.#pause;
     // A session that waits for a time or for a person holds no worker. One whose results are refused may well be
     // in use, and would be opened anew for each message.
-    const stayMs = awaitsApproval || (wakeAt !== undefined && !outbox) ? 0 : this.#node.settings.idleMs;
+    const stayMs = isWaiting || (wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
     const dueInMs = Math.max(0, (wakeAt ?? Number.POSITIVE_INFINITY) - this.#driver.clock.now());
     const goOn = () => (dueInMs < stayMs ? this.#drive() : this.leave());
     this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));

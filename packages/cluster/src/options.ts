@@ -1,11 +1,11 @@
 import type { PostgresOptions } from "@keelson/storage-postgres";
 import { type HostOptions, InvalidInput } from "keelson";
-import { checkOptions, checkWhole, errorReporter } from "keelson/hosting";
+import { checkCallbacks, checkOptions, checkWhole, errorReporter } from "keelson/hosting";
 
-/** What `createCluster` takes. Every worker on a store should have the same `agent` and `onResult`. */
+/** What `createCluster` takes. Every worker on a store should have the same `agent`, `onResult` and `onWait`. */
 export interface ClusterOptions<ToolContext = unknown>
   extends PostgresOptions,
-    Pick<HostOptions<ToolContext>, "onOpen" | "onResult" | "onError"> {
+    Pick<HostOptions<ToolContext>, "onOpen" | "onResult" | "onWait" | "onError"> {
   /** The store: `postgres://user:password@host/database`. */
   readonly url: string;
   /** Asked each time that a session is opened here. A node without it runs nothing, and only calls and watches. */
@@ -17,7 +17,7 @@ export interface ClusterOptions<ToolContext = unknown>
 }
 
 /** Options, checked and with their defaults. */
-export interface Settings extends Pick<ClusterOptions, "agent" | "onOpen" | "onResult"> {
+export interface Settings extends Pick<ClusterOptions, "agent" | "onOpen" | "onResult" | "onWait"> {
   readonly concurrency: number;
   readonly idleMs: number;
   readonly report: ReturnType<typeof errorReporter>;
@@ -30,6 +30,7 @@ export function resolveSettings(options: ClusterOptions): Settings {
     "agent",
     "onOpen",
     "onResult",
+    "onWait",
     "onError",
     "concurrency",
     "idleMs",
@@ -39,16 +40,17 @@ export function resolveSettings(options: ClusterOptions): Settings {
     "poolSize",
     "leaseMs",
   ]);
-  const { agent, onOpen, onResult, onError, concurrency = 100, idleMs = 2000 } = options;
+  const { agent, onOpen, onResult, onWait, onError, concurrency = 100, idleMs = 2000 } = options;
   if (agent !== undefined && typeof agent !== "function") {
     throw new InvalidInput("`agent` is not a function. Pass one such as () => ({ model, tools }).");
   }
-  if (!agent && (onResult || onOpen)) {
+  if (!agent && (onResult || onWait || onOpen)) {
     throw new InvalidInput(
-      "onResult and onOpen are called where a session runs. Pass them beside an `agent`.",
+      "onWait, onResult and onOpen are called where a session runs. Pass them beside an `agent`.",
     );
   }
+  checkCallbacks(options);
   checkWhole("concurrency", concurrency, 1);
   checkWhole("idleMs", idleMs, 0);
-  return { agent, onOpen, onResult, concurrency, idleMs, report: errorReporter(onError) };
+  return { agent, onOpen, onResult, onWait, concurrency, idleMs, report: errorReporter(onError) };
 }

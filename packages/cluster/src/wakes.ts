@@ -6,7 +6,17 @@
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
 import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
-import { DUE_PREFIX, MAX_DELAY_MS, OUTBOX_PREFIX, type Pause, ScanPace, timeKey } from "keelson/hosting";
+import {
+  COMMAND_KINDS,
+  DUE_PREFIX,
+  MAX_DELAY_MS,
+  makesSession,
+  OUTBOX_PREFIX,
+  type Pause,
+  ScanPace,
+  timeKey,
+  UNTOLD_PREFIX,
+} from "keelson/hosting";
 import PgBoss from "pg-boss";
 import { WAITING } from "./mailbox.ts";
 import type { Settings } from "./options.ts";
@@ -31,7 +41,7 @@ export interface Need {
   readonly sessionId: string;
   /** A live process holds it. */
   readonly held: boolean;
-  /** It has a message, which makes it if it does not exist. */
+  /** It has a command that makes it if it does not exist. */
   readonly create: boolean;
   /** The number of its newest command, or 0. */
   readonly lastCommand: number;
@@ -39,15 +49,19 @@ export interface Need {
   readonly pause: Pause | undefined;
 }
 
+/** The ranges of the index's keys that `#workBy` gives. */
+const WORK = "unnest($1::text[], $2::text[]) ranges (first, past)";
+
 const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
     EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
-    coalesce(sends, false) AS create, coalesce(last, 0) AS last, missing AS pause
-  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = 'send') AS sends
-    FROM commands WHERE session = $1 AND ${WAITING}) waiting
-  LEFT JOIN sessions ON sessions.id = $1
+    coalesce(makes, false) AS create, coalesce(last, 0) AS last, missing AS pause
+  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = ANY ($4)) AS makes
+    FROM commands WHERE session = $3 AND ${WAITING}) waiting
+  LEFT JOIN sessions ON sessions.id = $3
   WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
-    SELECT FROM index_rows WHERE session = sessions.number AND key >= '${DUE_PREFIX}' AND key < $2
-      AND ($3 OR NOT starts_with(key, '${OUTBOX_PREFIX}'))))`;
+    SELECT FROM ${WORK}, index_rows WHERE session = sessions.number AND key >= first AND key < past))`;
+
+const KINDS_THAT_MAKE = COMMAND_KINDS.filter((kind) => makesSession({ kind }));
 
 const PARK = "UPDATE sessions SET parked_until = now() + $2 * interval '1 ms'";
 
@@ -62,11 +76,7 @@ const BEGIN_SWEEP = `WITH turn AS (
 /** A session that is due has a job on its way, which gets this long to arrive. */
 const JOB_GRACE_MS = 5000;
 
-/** The rows of all outboxes lie together, so a worker that takes no results steps over them. */
-const DUE_RANGES = `(VALUES ('${DUE_PREFIX}', '${OUTBOX_PREFIX}'),
-  ('${OUTBOX_PREFIX}' || CASE WHEN $2 THEN '' ELSE chr(127) END, $1)) ranges (first, past)`;
-
-const FIND_UNATTENDED = `(SELECT id AS session FROM ${DUE_RANGES}, LATERAL (
+const FIND_UNATTENDED = `(SELECT id AS session FROM ${WORK}, LATERAL (
     SELECT id FROM index_rows JOIN sessions ON number = index_rows.session
     WHERE place >= first AND place < past AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
       AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
@@ -80,17 +90,16 @@ export class Wakes {
   readonly #store: PostgresStore;
   readonly #database: Database;
   readonly #signals: Signals;
-  /** A result that nobody is here to take is no work. */
-  readonly #takesResults: boolean;
+  readonly #settings: Settings;
   readonly #pace = new ScanPace();
   #searchAt = 0;
 
-  constructor(store: PostgresStore, signals: Signals, { onResult, report }: Settings) {
+  constructor(store: PostgresStore, signals: Signals, settings: Settings) {
     const { database } = store;
     this.#store = store;
     this.#database = database;
     this.#signals = signals;
-    this.#takesResults = onResult !== undefined;
+    this.#settings = settings;
     this.#boss = new PgBoss({
       db: { executeSql: async (text, values) => ({ rows: await database.query(text, values) }) },
       schema: database.settings.schema,
@@ -98,7 +107,7 @@ export class Wakes {
       // This is when the jobs of a worker that died are handed out again.
       maintenanceIntervalSeconds: 5,
     });
-    this.#boss.on("error", report);
+    this.#boss.on("error", settings.report);
   }
 
   async start(): Promise<void> {
@@ -114,9 +123,9 @@ export class Wakes {
   async inspect({ session, at = 0 }: Wake): Promise<Need | undefined> {
     type Row = { code_points: number[]; held: boolean; create: boolean; last: number; pause: string | null };
     const [row] = await this.#database.query<Row>(INSPECT, [
+      ...this.#workBy(Math.max(Date.now(), at)),
       session,
-      dueBy(Math.max(Date.now(), at)),
-      this.#takesResults,
+      KINDS_THAT_MAKE,
     ]);
     return (
       row && {
@@ -183,13 +192,24 @@ export class Wakes {
     if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
     const startedAt = performance.now();
     if (startedAt < this.#searchAt) return;
-    const found = await this.#database.query<{ session: string }>(FIND_UNATTENDED, [
-      dueBy(Date.now() - JOB_GRACE_MS),
-      this.#takesResults,
-    ]);
+    const found = await this.#database.query<{ session: string }>(
+      FIND_UNATTENDED,
+      this.#workBy(Date.now() - JOB_GRACE_MS),
+    );
     // The rows of stalled sessions stay due, and each search reads past them.
     this.#searchAt = startedAt + this.#pace.restAfter(performance.now() - startedAt);
     await this.queue(found.map(({ session }) => session));
+  }
+
+  /** Where the ranges of the rows that are work by this time start and end. An outbox with no handler here is no work. */
+  #workBy(time: number): [firsts: string[], pasts: string[]] {
+    const { onResult, onWait } = this.#settings;
+    const ranges: [string, string][] = [
+      [DUE_PREFIX, OUTBOX_PREFIX],
+      [onResult ? OUTBOX_PREFIX : after(OUTBOX_PREFIX), DUE_PREFIX + timeKey(time + 1)],
+    ];
+    if (onWait) ranges.push([UNTOLD_PREFIX, after(UNTOLD_PREFIX)]);
+    return [ranges.map(([first]) => first), ranges.map(([, past]) => past)];
   }
 
   async #queueLater(wake: Wake, delayMs: number): Promise<void> {
@@ -203,9 +223,9 @@ export function parsePause(stored: string | null): Pause | undefined {
   return stored === null ? undefined : JSON.parse(stored);
 }
 
-/** The key that all the rows which are due by this time sort before. */
-function dueBy(time: number): string {
-  return DUE_PREFIX + timeKey(time + 1);
+/** A key that sorts after all those with a prefix that ends in a slash. */
+function after(prefix: string): string {
+  return `${prefix.slice(0, -1)}0`;
 }
 
 /** The wake is text inside the job, as in the jobs that earlier releases queued. */

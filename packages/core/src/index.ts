@@ -118,5 +118,12 @@ export type {
   ToolOutcome,
   ToolOutput,
 } from "./state/tool-batch.ts";
-export type { CallWait, MissingIdentityInfo, PendingApproval, Suspension, Wait } from "./state/wait.ts";
+export type {
+  CallWait,
+  MissingIdentityInfo,
+  PendingApproval,
+  Question,
+  Suspension,
+  Wait,
+} from "./state/wait.ts";
 export type { SummaryDecision } from "./transitions/summary.ts";

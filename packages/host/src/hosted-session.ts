@@ -271,8 +271,8 @@ export class HostedSession {
     this.#idleAlarm.set(clock.now() + idleMs);
     const [oldest] = idle;
     if (oldest && idle.size > concurrency) oldest.#evictIdle();
-    // People take their time, and may decide from another process, which needs the lock.
-    if ((this.pause?.awaitsApproval && !this.#wanted) || idleMs === 0) this.#evictIdle();
+    // A wait may be long, and its answer may come from another process, which needs the lock.
+    if ((this.pause?.isWaiting && !this.#wanted) || idleMs === 0) this.#evictIdle();
   }
 
   #stopIdling(): void {

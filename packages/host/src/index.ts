@@ -6,14 +6,22 @@ export * from "./follow.ts";
 export * from "./host.ts";
 export * from "./open-session.ts";
 export {
+  checkCallbacks,
   checkWhole,
   errorReporter,
   type HostedAgent,
   type HostOptions,
   type ResultHandler,
+  type WaitHandler,
 } from "./options.ts";
 export { ProviderUnavailable } from "./outage.ts";
-export { OUTBOX_PREFIX, type Pause, SessionDriver, type SessionDriverOptions } from "./session-driver.ts";
+export {
+  OUTBOX_PREFIX,
+  type Pause,
+  SessionDriver,
+  type SessionDriverOptions,
+  UNTOLD_PREFIX,
+} from "./session-driver.ts";
 export * from "./store-follower.ts";
 export { MAX_DELAY_MS, retryAt, ScanPace } from "./timing.ts";
 export { type WatchSettings, watchLane } from "./watch.ts";

@@ -9,7 +9,8 @@ import { type Pause, SessionDriver, type SessionDriverOptions } from "./session-
 import type { StoreFollower } from "./store-follower.ts";
 
 /** What the sessions of one host, or of one worker in a cluster, are opened with. */
-export interface OpenSettings extends Pick<HostOptions, "repo" | "agent" | "onOpen" | "onResult" | "clock"> {
+export interface OpenSettings
+  extends Pick<HostOptions, "repo" | "agent" | "onOpen" | "onResult" | "onWait" | "clock"> {
   readonly follower: StoreFollower;
   readonly suspects: Suspects;
   /** Bounds how many sessions are being claimed or loaded at once. */
@@ -67,11 +68,11 @@ export async function openSession(
   const counter = new ExitCounter(session, { ...settings, clock: clock ?? systemClock });
   try {
     const { aborted } = await counter.begin();
-    const { onResult } = counter;
+    const { handlers } = counter;
     if (aborted && !(await hasRuns(session))) {
       // An abort must be the end of it, even if `agent` or the history is what kills.
       const harness = await standIn(session, { clock, outbox });
-      await new SessionDriver(harness, { clock, onResult, onError }).drive();
+      await new SessionDriver(harness, { ...handlers, clock, onError }).drive();
       throw new NotNow();
     }
     const given = { clock, ...(await unlessAborted(signal, () => agent(id))) };
@@ -82,7 +83,12 @@ export async function openSession(
     await unlessAborted(signal, () => onOpen?.(harness, id));
     await counter.follow(harness);
     for (const lane of marked) await startSent(harness, lane);
-    const driver = new SessionDriver(harness, { ...driving, clock: clock ?? given.clock, onResult, onError });
+    const driver = new SessionDriver(harness, {
+      ...driving,
+      ...handlers,
+      clock: clock ?? given.clock,
+      onError,
+    });
     await follower.attach(harness);
     return Object.assign(driver, {
       paused: () => void counter.paused(),

@@ -1,9 +1,15 @@
-import type { OperationResult } from "@keelson/core";
+import type { OperationResult, Question } from "@keelson/core/internal";
 import { type AgentHarness, type AgentOptions, type Clock, systemClock } from "@keelson/runtime";
 import { checkOptions, InvalidInput, type Repo } from "@keelson/session";
 
 /** Hears of a run that ended. It is called again, also after a crash, until it returns without throwing. */
 export type ResultHandler = (result: OperationResult, sessionId: string) => unknown;
+
+/** Hears of a call that waits for a decision or a result. It is called again until it returns, or the wait ends. */
+export type WaitHandler = (wait: Question, sessionId: string) => unknown;
+
+/** The handlers of a session's outboxes. */
+export type Handlers = Pick<HostOptions, "onResult" | "onWait">;
 
 /** The harness options of a hosted session. The host sets the others. */
 export type HostedAgent<ToolContext = unknown> = Omit<AgentOptions<ToolContext>, "drive" | "outbox">;
@@ -17,6 +23,8 @@ export interface HostOptions<ToolContext = unknown> {
   readonly onOpen?: (harness: AgentHarness, sessionId: string) => unknown;
   /** Called at least once for each run that ends. The session stays pending until it returns. */
   readonly onResult?: ResultHandler;
+  /** Called at least once for each approval and each call of an external tool, unless its wait has ended by then. */
+  readonly onWait?: WaitHandler;
   /** Hears of failures that have no caller. By default they go to standard error. */
   readonly onError?: (error: unknown, sessionId: string | undefined) => unknown;
   /** How many sessions work at once (100). As many again may be open without working. */
@@ -39,6 +47,7 @@ export function resolveSettings(options: HostOptions) {
     "agent",
     "onOpen",
     "onResult",
+    "onWait",
     "onError",
     "concurrency",
     "idleMs",
@@ -52,10 +61,19 @@ export function resolveSettings(options: HostOptions) {
   if (typeof options.agent !== "function") {
     throw new InvalidInput("The host needs an `agent` function. Pass one such as () => ({ model, tools }).");
   }
+  checkCallbacks(options);
   checkWhole("concurrency", concurrency, 1);
   checkWhole("idleMs", idleMs, 0);
   checkWhole("scanMs", scanMs, 1);
   return { ...options, concurrency, idleMs, scanMs, clock, report: errorReporter(options.onError) };
+}
+
+/** @throws InvalidInput if a callback is no function, which would otherwise fail for each session in turn. */
+export function checkCallbacks(options: Pick<HostOptions, keyof Handlers | "onOpen" | "onError">): void {
+  for (const name of ["onOpen", "onResult", "onWait", "onError"] as const) {
+    if (options[name] && typeof options[name] !== "function")
+      throw new InvalidInput(`${name} is not a function. Pass one, or leave it out.`);
+  }
 }
 
 /** @throws InvalidInput unless the option is a whole number of at least `least`. */

@@ -1,18 +1,17 @@
-// Hands a session's results to `onResult`, one at a time. The store is listed once, and later results are known from
-// their events. Only their ids are kept in memory.
+// Hands one kind of item to its handler, one at a time: a session's results to `onResult`, or its questions to `onWait`.
+// The store is listed once, and later items are known from their events. Only their ids are kept in memory.
 //
-// A new result is offered before any retry, so those that are refused hold up no other. Results that have been
-// refused equally often share one backoff. An older result has been refused at least as often as a newer one, so each
+// A new item is offered before any retry, so those that are refused hold up no other. Items that have been
+// refused equally often share one backoff. An older item has been refused at least as often as a newer one, so each
 // such group is a stretch of the outbox, and its last `seq` is enough to find it again. There are ten groups at most.
 //
-// No result is lost. One leaves the store only when `onResult` has returned for it, and whatever is forgotten here
-// is offered again as a new one.
+// No item is lost. One leaves the store only when its handler has returned for it, or when its question has ended, and
+// whatever is forgotten here is offered again as a new one.
 import { earliest } from "@keelson/core/internal";
-import { type AgentHarness, type Clock, listOutbox, readFromOutbox } from "@keelson/runtime";
-import type { ResultHandler } from "./options.ts";
+import type { Clock, OutboxShelf } from "@keelson/runtime";
 import { FAILURES_TO_MAX_DELAY, isOver, retryAt } from "./timing.ts";
 
-/** When the refused results up to a `seq`, and after those of the group before, are offered again. */
+/** When the refused items up to a `seq`, and after those of the group before, are offered again. */
 export interface OutboxBackoff {
   readonly through: number;
   readonly failures: number;
@@ -21,33 +20,41 @@ export interface OutboxBackoff {
 
 interface Group extends OutboxBackoff {
   through: number;
-  readonly runIds: string[];
+  readonly ids: string[];
 }
 
 interface OutboxOptions {
-  readonly onResult: ResultHandler;
+  /** The session's last `seq` as the outbox is made. No event will tell of the items up to it. */
+  readonly lastSeq: number;
+  readonly onAdded: () => void;
   readonly onError: (error: unknown) => void;
   readonly hasStopped: () => boolean;
   readonly clock: Clock;
   readonly previous: readonly OutboxBackoff[];
 }
 
-/** The outbox of one open session. */
-export class Outbox {
-  readonly #harness: AgentHarness;
+/** An outbox of one open session. */
+export class Outbox<Item> {
+  readonly #shelf: OutboxShelf<Item>;
+  readonly #handle: (item: Item) => unknown;
   readonly #options: OutboxOptions;
-  /** The results that have not been offered, oldest first. */
+  /** The items that have not been offered, oldest first. */
   #new = new Set<string>();
   /** Oldest first. */
   #groups: Group[];
   /** Until the store has been listed, the last `seq` of which no event will tell. */
   #unlistedThrough: number | undefined;
 
-  constructor(harness: AgentHarness, options: OutboxOptions) {
-    this.#harness = harness;
+  constructor(shelf: OutboxShelf<Item>, handle: (item: Item) => unknown, options: OutboxOptions) {
+    this.#shelf = shelf;
+    this.#handle = handle;
     this.#options = options;
-    this.#groups = options.previous.map((backoff) => ({ ...backoff, runIds: [] }));
-    this.#unlistedThrough = harness.session.lastSeq;
+    this.#groups = options.previous.map((backoff) => ({ ...backoff, ids: [] }));
+    this.#unlistedThrough = options.lastSeq;
+    shelf.follow((id) => {
+      this.#new.add(id);
+      options.onAdded();
+    });
   }
 
   /** What the next opening goes on from. */
@@ -55,7 +62,7 @@ export class Outbox {
     return this.#groups.map(({ through, failures, at }) => ({ through, failures, at }));
   }
 
-  /** When a refused result is next offered. */
+  /** When a refused item is next offered. */
   get retryAt(): number | undefined {
     return earliest(this.#groups.map(({ at }) => at));
   }
@@ -66,21 +73,16 @@ export class Outbox {
     return isUnlisted || this.#new.size > 0 || this.#groups.some(({ at }) => isOver(at, now));
   }
 
-  /** Says that a run has ended, whose result may be in the outbox. */
-  add(runId: string): void {
-    this.#new.add(runId);
-  }
-
-  /** Offers the new results, and the refused ones that are due. One call at a time. */
+  /** Offers the new items, and the refused ones that are due. One call at a time. */
   async deliver(): Promise<void> {
     if (this.#unlistedThrough !== undefined) await this.#list(this.#unlistedThrough);
     const now = this.#options.clock.now();
     const due = this.#groups.filter(({ at }) => isOver(at, now));
     this.#groups = this.#groups.filter(({ at }) => !isOver(at, now));
     await this.#offerNew();
-    for (const { runIds, failures } of due) {
-      for (const runId of runIds) {
-        await this.#offer(runId, failures);
+    for (const { ids, failures } of due) {
+      for (const id of ids) {
+        await this.#offer(id, failures);
         await this.#offerNew();
       }
     }
@@ -88,37 +90,36 @@ export class Outbox {
 
   async #list(through: number): Promise<void> {
     const neverOffered: string[] = [];
-    for (const { runId, seq } of await listOutbox(this.#harness.session)) {
+    for (const { id, seq } of await this.#shelf.list()) {
       if (seq > through) break;
-      (this.#groups.find((group) => seq <= group.through)?.runIds ?? neverOffered).push(runId);
+      (this.#groups.find((group) => seq <= group.through)?.ids ?? neverOffered).push(id);
     }
-    this.#groups = this.#groups.filter(({ runIds }) => runIds.length > 0);
+    this.#groups = this.#groups.filter(({ ids }) => ids.length > 0);
     this.#new = new Set([...neverOffered, ...this.#new]);
     this.#unlistedThrough = undefined;
   }
 
   async #offerNew(): Promise<void> {
-    for (const runId of this.#new) {
-      this.#new.delete(runId);
-      await this.#offer(runId, 0);
+    for (const id of this.#new) {
+      this.#new.delete(id);
+      await this.#offer(id, 0);
     }
   }
 
-  async #offer(runId: string, failures: number): Promise<void> {
-    const { onResult, onError, hasStopped } = this.#options;
-    const { session } = this.#harness;
+  async #offer(id: string, failures: number): Promise<void> {
+    const { onError, hasStopped } = this.#options;
     if (hasStopped()) return;
-    let found: Awaited<ReturnType<typeof readFromOutbox>>;
+    let found: Awaited<ReturnType<OutboxShelf<Item>["read"]>>;
     try {
-      found = await readFromOutbox(session, runId);
+      found = await this.#shelf.read(id);
       if (!found || hasStopped()) return;
-      await onResult(found.result, session.id);
-      await this.#harness.acknowledgeResult(runId);
+      await this.#handle(found.item);
+      await this.#shelf.acknowledge(id);
     } catch (error) {
       // What stopped the harness is for the caller of `drive` to report.
       if (hasStopped()) return;
       const group = this.#groupFor(Math.min(failures + 1, FAILURES_TO_MAX_DELAY));
-      group.runIds.push(runId);
+      group.ids.push(id);
       group.through = Math.max(group.through, found?.seq ?? 0);
       onError(error);
     }
@@ -127,7 +128,7 @@ export class Outbox {
   #groupFor(failures: number): Group {
     let group = this.#groups.find((other) => other.failures === failures);
     if (!group) {
-      group = { through: 0, failures, at: retryAt(failures, this.#options.clock), runIds: [] };
+      group = { through: 0, failures, at: retryAt(failures, this.#options.clock), ids: [] };
       this.#groups = [...this.#groups, group].sort((a, b) => b.failures - a.failures);
     }
     return group;

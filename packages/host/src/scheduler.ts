@@ -9,7 +9,7 @@
 // clock had them before, are then woken at once, and each session sees for itself whether its wait is over.
 import { DUE_PREFIX, dueRow, type IndexQuery, type IndexRow } from "@keelson/session";
 import type { Settings } from "./options.ts";
-import { OUTBOX_PREFIX } from "./session-driver.ts";
+import { OUTBOX_PREFIX, UNTOLD_PREFIX } from "./session-driver.ts";
 import { Alarm, MAX_DELAY_MS, ScanPace } from "./timing.ts";
 
 const PAGE_SIZE = 256;
@@ -59,11 +59,12 @@ export class Scheduler {
   }
 
   async #scan(horizon = 0): Promise<void> {
-    const { repo, clock, scanMs } = this.#settings;
+    const { repo, clock, scanMs, onWait } = this.#settings;
     const spentMs = await this.#reporting(async () => {
       if (!this.#migrated) await repo.migrate();
       this.#migrated = true;
-      return this.#wakeFrom(0, horizon);
+      const dueMs = await this.#wakeFrom(dueFrom(0), horizon);
+      return dueMs + (onWait ? await this.#wakeFrom({ prefix: UNTOLD_PREFIX }, horizon) : 0);
     });
     const restMs = Math.max(scanMs, this.#pace.restAfter(spentMs));
     if (!this.#stopped) this.#nextScan.set(clock.now() + restMs);
@@ -76,7 +77,7 @@ export class Scheduler {
     while (this.#rungAt !== undefined) {
       const from = this.#rungAt;
       this.#rungAt = undefined;
-      await this.#reporting(() => this.#wakeFrom(from, this.#horizon(from)));
+      await this.#reporting(() => this.#wakeFrom(dueFrom(from), this.#horizon(from)));
     }
     this.#catchingUp = false;
   }
@@ -86,15 +87,15 @@ export class Scheduler {
     return this.#settings.clock.now() < rungFor - CLOCK_STEP_MS ? rungFor + MAX_DELAY_MS : 0;
   }
 
-  /** Wakes the sessions that were due from a time until now, and expects the next. Gives the time spent reading. */
-  async #wakeFrom(time: number, horizon: number): Promise<number> {
+  /** Wakes the sessions of some rows as far as those are due, and expects the next. Gives the time spent reading. */
+  async #wakeFrom(rows: IndexQuery, horizon: number): Promise<number> {
     const { repo, clock, concurrency, onResult } = this.#settings;
     const isWork = ({ key }: IndexRow) => onResult || !key.startsWith(OUTBOX_PREFIX);
-    let start: IndexQuery = { from: dueRow(time, "").key };
+    let start = rows;
     let spentMs = 0;
     while (!this.#stopped) {
       const startedAt = clock.now();
-      const page = await repo.scanIndex({ ...start, prefix: DUE_PREFIX, limit: PAGE_SIZE });
+      const page = await repo.scanIndex({ ...start, prefix: rows.prefix, limit: PAGE_SIZE });
       spentMs += clock.now() - startedAt;
       const now = Math.max(clock.now(), horizon);
       const later = page.find(({ value }) => Number(value) > now);
@@ -121,4 +122,8 @@ export class Scheduler {
       return 0;
     });
   }
+}
+
+function dueFrom(time: number): IndexQuery {
+  return { prefix: DUE_PREFIX, from: dueRow(time, "").key };
 }

@@ -4,7 +4,14 @@
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
 // after a drive backs off as one that failed does. A decision, an abort, `reconsider` or a new driver gives it one
 // early try.
-import { earliest, type HarnessEvent, hasEnded, type MissingIdentityInfo } from "@keelson/core/internal";
+import {
+  addresses,
+  earliest,
+  type HarnessEvent,
+  hasEnded,
+  type MissingIdentityInfo,
+  type Wait,
+} from "@keelson/core/internal";
 import {
   type AgentHarness,
   type Clock,
@@ -12,7 +19,10 @@ import {
   isHookName,
   MissingIdentities,
   type OpenRun,
+  type OutboxShelf,
   openRuns,
+  questionShelf,
+  resultShelf,
   systemClock,
 } from "@keelson/runtime";
 import {
@@ -23,7 +33,7 @@ import {
   indexRow,
   withoutAbortSignal,
 } from "@keelson/session";
-import type { ResultHandler } from "./options.ts";
+import type { Handlers } from "./options.ts";
 import { reportOutages } from "./outage.ts";
 import { Outbox, type OutboxBackoff } from "./outbox.ts";
 import { type Backoff, Tasks } from "./tasks.ts";
@@ -33,23 +43,21 @@ import { Alarm } from "./timing.ts";
 export interface Pause {
   /** When to drive it again. Without it, only a command can move the session. */
   readonly wakeAt?: number | undefined;
-  /** A run waits for a person, who takes their time. */
-  readonly awaitsApproval: boolean;
+  /** A run waits for a person, a signal or a time of its own. That may take days, so let go of the session at once. */
+  readonly isWaiting: boolean;
   /** The index calls the session due, or something in it backs off. Wake it by `wakeAt`, and not by the index. */
   readonly stalled: boolean;
   /** The models and tools that its runs lack, if any. */
   readonly missing?: readonly MissingIdentityInfo[] | undefined;
   /** What the next driver goes on from. */
   readonly backoffs: Readonly<Record<string, Backoff>>;
-  /** The backoffs of the results that `onResult` has refused, if it has. They are few, however many the results. */
-  readonly outbox?: readonly OutboxBackoff[] | undefined;
+  /** The backoffs of what `onResult` and `onWait` have refused, if they have. They are few, however many the items. */
+  readonly refused?: Readonly<Partial<Record<keyof Handlers, readonly OutboxBackoff[]>>> | undefined;
 }
 
-/** The options of a `SessionDriver`. */
-export interface SessionDriverOptions {
-  /** Needs a harness with `outbox: true`. */
-  readonly onResult?: ResultHandler | undefined;
-  /** Hears of a failed hook or `onResult`, and of a missing model or tool. */
+/** The options of a `SessionDriver`. Its `onResult` needs a harness with `outbox: true`. */
+export interface SessionDriverOptions extends Handlers {
+  /** Hears of a failed hook or handler, and of a missing model or tool. */
   readonly onError: (error: unknown) => void;
   /** Hears that there may be work, for which `drive` must be running. */
   readonly onWork?: () => void;
@@ -69,22 +77,26 @@ const NEWS = [
   "run_end",
   "approval_decided",
   "operation_abort",
+  "operation_update",
 ] as const;
+/** A provider's waits are mostly short, and a child's are listed beside it. */
+const BRIEF_WAITS = new Set<Wait["kind"]>(["retry", "deferred", "child"]);
 const RUN = "run/";
-const RESULT = "result/";
 
 /** The keys of the due rows that stand for results in an outbox start with this. */
-export const OUTBOX_PREFIX = dueRow(0, RESULT).key;
+export const OUTBOX_PREFIX = addresses.resultDue("").key;
+/** The keys of the rows that stand for what `onWait` has still to hear start with this. */
+export const UNTOLD_PREFIX = addresses.untold().key;
 const EARLY_PREFIX = dueRow(0, "lane/").key;
 
-/** Does all the pending work of one open session: its lanes' operations, and the results in its outbox. */
+/** Does all the pending work of one open session: its lanes' operations, and its outboxes. */
 export class SessionDriver {
   readonly harness: AgentHarness;
   /** The clock that its pauses go by. */
   readonly clock: Clock;
   readonly #options: SessionDriverOptions;
-  readonly #outbox: Outbox | undefined;
-  /** Each run is a task, and so is the outbox. */
+  readonly #outboxes = new Map<keyof Handlers, Pick<Outbox<unknown>, keyof Outbox<unknown>>>();
+  /** Each run is a task, and so is each outbox. */
   readonly #tasks: Tasks;
   /** The trace of the call that last made work on each lane. */
   readonly #contexts = new Map<string, Context>();
@@ -99,17 +111,10 @@ export class SessionDriver {
     this.harness = harness;
     this.#options = options;
     this.clock = options.clock ?? systemClock;
-    const { onResult, onError, previous } = options;
+    const { onResult, onWait, previous } = options;
     this.#tasks = new Tasks(this.clock, previous?.backoffs);
-    this.#outbox =
-      onResult &&
-      new Outbox(harness, {
-        onResult,
-        onError,
-        hasStopped: () => this.#hasStopped(),
-        clock: this.clock,
-        previous: previous?.outbox ?? [],
-      });
+    if (onResult) this.#addOutbox("onResult", resultShelf(harness.session), onResult);
+    if (onWait) this.#addOutbox("onWait", questionShelf(harness.session), onWait);
     for (const type of NEWS) harness.events.on(type, (event, context) => this.#hear(event, context));
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
@@ -145,14 +150,40 @@ export class SessionDriver {
     this.#change();
   }
 
+  #addOutbox<Item>(
+    name: keyof Handlers,
+    shelf: OutboxShelf<Item>,
+    handler: (item: Item, sessionId: string) => unknown,
+  ): void {
+    const { id, lastSeq } = this.harness.session;
+    const outbox = new Outbox(shelf, (item) => handler(item, id), {
+      lastSeq,
+      onAdded: () => this.#announceWork(),
+      onError: this.#options.onError,
+      hasStopped: () => this.#hasStopped(),
+      clock: this.clock,
+      previous: this.#options.previous?.refused?.[name] ?? [],
+    });
+    this.#outboxes.set(name, outbox);
+  }
+
   #hear(event: Extract<HarnessEvent, { type: (typeof NEWS)[number] }>, context: Context): void {
     const { type, lane, runId } = event;
     // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
     if (type === "run_resume" && this.#tasks.isRunning(RUN + runId)) return;
-    if (event.type === "run_end") this.#outbox?.add(event.result.runId);
-    else this.#contexts.set(lane, withoutAbortSignal(context));
+    // A wait of any kind that ends shows as an update, and a drive that is under way sees to that itself.
+    if (
+      event.type === "operation_update" &&
+      (event.status === "running" || this.#tasks.isRunning(RUN + runId))
+    )
+      return;
+    if (type !== "run_end") this.#contexts.set(lane, withoutAbortSignal(context));
     // The event may be a subagent's, and it is the lane at the root that has to be driven.
     if (type === "approval_decided" || type === "operation_abort") this.#tasks.reconsider();
+    this.#announceWork();
+  }
+
+  #announceWork(): void {
     this.#change();
     this.#options.onWork?.();
   }
@@ -180,14 +211,15 @@ export class SessionDriver {
 
   /** Gives the time at which the next task is due. */
   #startWhatIsDue(runs: readonly OpenRun[], now: number): number | undefined {
-    const outbox = this.#outbox;
     const workAt = new Map(runs.map((run) => [keyOf(run), run.dueAt]));
-    if (outbox) workAt.set(RESULT, outbox.retryAt);
+    for (const [key, outbox] of this.#outboxes) workAt.set(key, outbox.retryAt);
     this.#tasks.keepOnly(workAt);
     for (const run of runs)
       if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
-    if (outbox && this.#tasks.isDue(RESULT, outbox.hasWork(now), now))
-      this.#start(RESULT, () => outbox.deliver().then(() => this.#tasks.succeeded(RESULT)));
+    for (const [key, outbox] of this.#outboxes) {
+      if (this.#tasks.isDue(key, outbox.hasWork(now), now))
+        this.#start(key, () => outbox.deliver().then(() => this.#tasks.succeeded(key)));
+    }
     return this.#tasks.wakeAt(workAt);
   }
 
@@ -200,19 +232,21 @@ export class SessionDriver {
 
   async #pause(runs: readonly OpenRun[], wakeAt: number | undefined, now: number): Promise<Pause> {
     const { backoffs } = this.#tasks;
-    const outbox = this.#outbox?.backoffs ?? [];
-    const backsOff = Object.keys(backoffs).length > 0 || outbox.length > 0;
+    const refused = [...this.#outboxes]
+      .map(([name, outbox]) => [name, outbox.backoffs] as const)
+      .filter(([, groups]) => groups.length > 0);
+    const backsOff = Object.keys(backoffs).length > 0 || refused.length > 0;
     // What backs off is stalled whatever the rows say, so they are not read again until that is over.
     if (!this.#overdue || (this.#overdue.length > 0 && !backsOff))
       this.#overdue = await this.#readOverdue(backsOff ? EARLY_PREFIX : DUE_PREFIX, now);
     const missing = Object.values(backoffs).flatMap((backoff) => backoff.missing ?? []);
     return {
       wakeAt,
-      awaitsApproval: runs.some(({ waits }) => waits.some(({ kind }) => kind === "approval")),
+      isWaiting: runs.some(({ waits }) => waits.some(({ kind }) => !BRIEF_WAITS.has(kind))),
       stalled: this.#overdue.length > 0 || backsOff,
       missing: missing.length > 0 ? missing : undefined,
       backoffs,
-      outbox: outbox.length > 0 ? outbox : undefined,
+      refused: refused.length > 0 ? Object.fromEntries(refused) : undefined,
     };
   }
 
@@ -220,7 +254,7 @@ export class SessionDriver {
   async #readOverdue(prefix: string, now: number): Promise<string[]> {
     const keys: string[] = [];
     for await (const { key, value } of this.harness.session.walkValues(indexRow<number>(prefix)))
-      if (value <= now && (this.#outbox || !key.startsWith(OUTBOX_PREFIX))) keys.push(key);
+      if (value <= now && (this.#options.onResult || !key.startsWith(OUTBOX_PREFIX))) keys.push(key);
     return keys;
   }
 

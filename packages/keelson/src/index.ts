@@ -53,6 +53,7 @@ export {
   type ParentCall,
   type PendingApproval,
   type PendingWrite,
+  type Question,
   type QueuedItem,
   type QueueMode,
   type Registry,
@@ -99,6 +100,7 @@ export {
   ProviderUnavailable,
   type ResultHandler,
   SessionSetAside,
+  type WaitHandler,
 } from "@keelson/host";
 export {
   type ApiKeys,

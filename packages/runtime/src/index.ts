@@ -19,7 +19,7 @@ export type {
 } from "./api/lane.ts";
 export type { DecisionResult, QueueResult, ResolveResult } from "./api/lane-inputs.ts";
 export { type CurrentOperationInfo, type LaneInfo, type OpenRun, openRuns } from "./api/observe.ts";
-export { listOutbox, readFromOutbox } from "./api/outbox.ts";
+export { type OutboxShelf, questionShelf, resultShelf } from "./api/outbox.ts";
 export type {
   CompactOptions,
   NavigateOptions,

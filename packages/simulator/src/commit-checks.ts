@@ -168,6 +168,7 @@ function checkIndex({ world, disk: { records } }: Run) {
   }
   const stray = rows.find(([key, value]) => {
     if (key.startsWith("wait/")) return !records.all("op.state").has((value as { runId: string }).runId);
+    if (key.startsWith("untold/")) return !records.all("index").has(key.replace("untold/", "wait/"));
     return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
   });
   world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);

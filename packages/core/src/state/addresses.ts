@@ -90,4 +90,6 @@ export const addresses = {
   resultDue: (operationId: string) => dueRow(0, `result/${operationId}`),
   /** @param id The call that waits, or else the operation. */
   wait: (kind: Wait["kind"], id: string) => indexRow<WaitRow>(`wait/${kind}/${id}`),
+  /** A question that `onWait` has not heard, by its `questionId`. Like a due row it holds a time, which is 0. */
+  untold: (questionId = "") => indexRow<number>(`untold/${questionId}`),
 };

@@ -3,6 +3,7 @@ import { dueAt, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
+import { isQuestion, questionId } from "./wait.ts";
 
 /**
  * The writes that turn one stored lane state into the next. Every commit derives them here, so memory and
@@ -73,11 +74,15 @@ interface IndexEntry {
 function indexRows({ name: lane, operation }: LaneState): IndexEntry[] {
   if (!operation) return [];
   const runId = operation.meta.id;
-  const rows = ownWaits(operation).map((wait): IndexEntry => {
+  const waits = ownWaits(operation);
+  const rows = waits.map((wait): IndexEntry => {
     const { kind, until } = wait;
     const address = addresses.wait(kind, "invocationId" in wait ? wait.invocationId : runId);
     return { address, value: { lane, runId, until }, until };
   });
+  // Only a change is written, so the row of a question that has been told does not come back.
+  for (const wait of waits.filter(isQuestion))
+    rows.push({ address: addresses.untold(questionId(wait)), value: 0 });
   const at = dueAt(operation);
   if (at !== undefined) rows.push({ address: addresses.laneDue(at, lane), value: at });
   return rows;

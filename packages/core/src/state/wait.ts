@@ -80,3 +80,16 @@ export interface CallWait {
   readonly lane: string;
   readonly until?: number;
 }
+
+/** A wait that somebody outside has to answer: an approval, or a call of an external tool. */
+export type Question = Extract<Wait, { readonly kind: "approval" | "external" }>;
+
+/** Whether a wait is one that `onWait` is told of. */
+export function isQuestion(wait: Wait): wait is Question {
+  return wait.kind === "approval" || wait.kind === "external";
+}
+
+/** One call can ask twice: for an approval, and then for its result. */
+export function questionId({ kind, invocationId }: Question): string {
+  return `${kind}/${invocationId}`;
+}

@@ -74,7 +74,10 @@ export class Story {
     const stored = await this.#surroundings();
     for (const { state, lane } of plan.drafts)
       if (state !== lane.state) expect(stored.lanes.get(state.name).state, line).toEqual(state);
-    const rows = await this.session.scanValues(indexRow(""));
+    // Each question has one of these beside its wait, so they would say nothing new.
+    const rows = (await this.session.scanValues(indexRow(""))).filter(
+      ({ key }) => !key.startsWith("untold/"),
+    );
     const outputs = [
       ...answers.flatMap((answer) => (typeof answer === "string" ? [["answer", answer]] : [])),
       ...plan.drafts.flatMap(({ placed }) => placed.map((entry) => ["entry", showEntry(entry)])),

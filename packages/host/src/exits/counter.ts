@@ -4,7 +4,6 @@
 // that has been in an exit makes more: its count is cleared when it finishes a turn, and when it pauses.
 import { isDeepStrictEqual } from "node:util";
 import {
-  addresses,
   type ClassifiedOperation,
   dueAt,
   HarnessFault,
@@ -13,19 +12,18 @@ import {
 } from "@keelson/core/internal";
 import type { AgentHarness, Clock } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, Closed, type Session, type Write, write } from "@keelson/session";
-import type { ResultHandler } from "../options.ts";
+import type { Handlers } from "../options.ts";
 import { CLEAR, EXITS, type Exits, isProof, isSuspect, WHILE_HELD_BACK } from "./record.ts";
-import { dropDueRows, SessionSetAside, setAside } from "./set-aside.ts";
+import { dropDueRows, handlersWithWork, SessionSetAside, setAside } from "./set-aside.ts";
 import type { Suspects } from "./suspects.ts";
 
 /** Before the exit that would set it aside, a suspect is held back this long, to see if its process dies anyway. */
 const HOLD_BACK_MS = 3000;
 
 /** What an `ExitCounter` needs of its host. */
-export interface CounterSettings {
+export interface CounterSettings extends Handlers {
   readonly suspects: Suspects;
   readonly clock: Clock;
-  readonly onResult?: ResultHandler | undefined;
   report(error: unknown, sessionId: string): void;
 }
 
@@ -39,8 +37,8 @@ export class ExitCounter {
   #writing: Promise<void> = Promise.resolve();
   /** Set while it is a suspect that has not been cleared. */
   #trial: { readonly letInAt: number; alone: boolean; opened?: boolean } | undefined;
-  /** The last call of `onResult` has come back. */
-  #hasDelivered = false;
+  /** The handlers whose last call has come back. */
+  readonly #returned = new Set<keyof Handlers>();
   #unfollow = () => {};
 
   constructor(session: Session, settings: CounterSettings) {
@@ -48,18 +46,21 @@ export class ExitCounter {
     this.#settings = settings;
   }
 
-  /** The host's `onResult`, as this opening must call it. */
-  get onResult(): ResultHandler | undefined {
-    const { onResult } = this.#settings;
-    if (!onResult || !this.#past?.count) return onResult;
-    return async (result, sessionId) => {
-      this.#hasDelivered = false;
-      try {
-        await onResult(result, sessionId);
-      } finally {
-        this.#hasDelivered = true;
-      }
-    };
+  /** The host's handlers, as this opening must call them. */
+  get handlers(): Handlers {
+    const { onResult, onWait } = this.#settings;
+    if (!this.#past?.count) return { onResult, onWait };
+    const noting =
+      <Item>(name: keyof Handlers, handle: (item: Item, sessionId: string) => unknown) =>
+      async (item: Item, sessionId: string) => {
+        this.#returned.delete(name);
+        try {
+          await handle(item, sessionId);
+        } finally {
+          this.#returned.add(name);
+        }
+      };
+    return { onResult: onResult && noting("onResult", onResult), onWait: onWait && noting("onWait", onWait) };
   }
 
   /** Resolves, with what is held against the session, once its code may run. @throws SessionSetAside or NotNow. */
@@ -73,7 +74,10 @@ export class ExitCounter {
     }
     const past = found && found.by !== suspects.hostId ? found : CLEAR;
     if (isProof(past)) {
-      const error = new SessionSetAside(session.id, await setAside(session, past, clock.now()));
+      const error = new SessionSetAside(
+        session.id,
+        await setAside(session, past, clock.now(), this.#settings),
+      );
       report(error, session.id);
       throw error;
     }
@@ -140,14 +144,14 @@ export class ExitCounter {
     });
   }
 
-  /** One lane's turns say nothing of another lane's tool, nor of `onResult`. */
+  /** One lane's turns say nothing of another lane's tool, nor of a handler. */
   async #clearIfAllHave(finished: ReadonlySet<string>): Promise<void> {
     const session = this.#session;
-    const { suspects, clock, onResult } = this.#settings;
+    const { suspects, clock } = this.#settings;
     const operations = await session.mutate(() => readOperations(session));
     for (const [lane, operation] of operations)
       if (!finished.has(lane) && works(operation, clock.now())) return;
-    if (onResult && !this.#hasDelivered && (await session.scanValues(addresses.outbox())).length > 0) return;
+    for (const name of await handlersWithWork(session, this.#settings)) if (!this.#returned.has(name)) return;
     if (!this.#past?.count) return;
     await this.#clear({ ...CLEAR, recurs: true });
     suspects.clear(session.id);

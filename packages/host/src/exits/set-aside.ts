@@ -2,12 +2,16 @@
 //
 // A session that is set aside has no due rows, so neither a scheduler nor a sweep comes to it. Its release derives
 // them again from what is stored then, so it does not matter what another program has done with the session meanwhile.
+// The rows of untold questions go and come back likewise, so `onWait` hears again of those that are still open.
 // If a row appears all the same, the host that comes for it finds the session set aside, and drops the row.
 import {
   type Admission,
   addresses,
   dueAt,
+  isQuestion,
   namesUnder,
+  ownWaits,
+  questionId,
   readOpenLaneNames,
   readOperations,
   readSetAside,
@@ -16,6 +20,7 @@ import {
   type SetAside,
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, DUE_PREFIX, indexRow, type Session, type Write, write } from "@keelson/session";
+import type { Handlers } from "../options.ts";
 import { EXITS, type Exits, RELEASED } from "./record.ts";
 
 /** Pending work with no row at all would be taken for format 1's, and made due. */
@@ -34,9 +39,16 @@ export class SessionSetAside extends Error {
 }
 
 /** Durably sets a session aside. */
-export async function setAside(session: Session, exits: Exits, at: number): Promise<SetAside> {
+export async function setAside(
+  session: Session,
+  exits: Exits,
+  at: number,
+  handlers: Handlers,
+): Promise<SetAside> {
   const { count, alone, opened } = exits;
-  const doing = opened ? await describeWork(session) : "being opened (agent, loading its history, or onOpen)";
+  const doing = opened
+    ? await describeWork(session, handlers)
+    : "being opened (agent, loading its history, or onOpen)";
   const reason = `Its process died ${count} times in a row, the last ${alone} with no other suspect at work. It was ${doing}.`;
   const aside = { at, exits: count, reason };
   const marks = [write.set(SET_ASIDE, aside), write.set(ROW, at), write.delete(EXITS)];
@@ -69,13 +81,24 @@ export async function releaseSession(session: Session, { aborted, reply }: Relea
   return true;
 }
 
+/** Those of the handlers for which the session has something in an outbox. */
+export async function handlersWithWork(session: Session, { onResult, onWait }: Handlers) {
+  const names: (keyof Handlers)[] = [];
+  if (onWait && (await session.scanValues(addresses.untold())).length > 0) names.push("onWait");
+  if (onResult && (await session.scanValues(addresses.outbox())).length > 0) names.push("onResult");
+  return names;
+}
+
 async function change(session: Session, plan: () => Promise<Write[]>): Promise<void> {
   await session.mutate(async (commit) => commit(await plan(), BACKGROUND_CONTEXT));
   await session.sync();
 }
 
 async function dueRowDeletions(session: Session): Promise<Write[]> {
-  return (await session.scanValues(indexRow(DUE_PREFIX))).map(({ key }) => write.delete(indexRow(key)));
+  const rows = await Promise.all(
+    [indexRow(DUE_PREFIX), addresses.untold()].map((row) => session.scanValues(row)),
+  );
+  return rows.flat().map(({ key }) => write.delete(indexRow(key)));
 }
 
 async function dueRows(session: Session): Promise<Write[]> {
@@ -87,11 +110,13 @@ async function dueRows(session: Session): Promise<Write[]> {
     const lane = await restoreLane(session, name, BACKGROUND_CONTEXT);
     const at = lane?.operation && (lane.unindexed ? 0 : dueAt(lane.operation));
     if (typeof at === "number") rows.push(write.set(addresses.laneDue(at, name), at));
+    for (const wait of lane?.operation ? ownWaits(lane.operation).filter(isQuestion) : [])
+      rows.push(write.set(addresses.untold(questionId(wait)), 0));
   }
   return rows;
 }
 
-async function describeWork(session: Session): Promise<string> {
+async function describeWork(session: Session, handlers: Handlers): Promise<string> {
   // Damage that hides what it was doing must not keep it from being set aside.
   const operations = await readOperations(session).catch(() => []);
   const work = [...operations].map(([lane, { state }]) => {
@@ -102,6 +127,7 @@ async function describeWork(session: Session): Promise<string> {
     const step = tools.size > 0 ? `in the tool ${[...tools].join(", ")}` : `at the step ${state.at}`;
     return `${step} of lane ${JSON.stringify(lane)}`;
   });
-  if ((await session.scanValues(addresses.outbox())).length > 0) work.unshift("giving a result to onResult");
+  for (const name of await handlersWithWork(session, handlers))
+    work.unshift(`giving a ${name === "onResult" ? "result" : "wait"} to ${name}`);
   return work.slice(0, 5).join(", and ") || "taking a command";
 }

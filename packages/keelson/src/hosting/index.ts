@@ -1,9 +1,10 @@
 // The pieces for building an add-on, such as another `Host`. An application needs none of them.
 export { COMMAND_KINDS, checkCommand } from "@keelson/core";
-export { cutSnapshot } from "@keelson/core/internal";
+export { cutSnapshot, makesSession } from "@keelson/core/internal";
 export {
   awaitAnswer,
   awaitResult,
+  checkCallbacks,
   checkWhole,
   dispatch,
   errorReporter,
@@ -29,6 +30,7 @@ export {
   StoreFollower,
   type StoreFollowerOptions,
   Suspects,
+  UNTOLD_PREFIX,
   type View,
   type WatchSettings,
   watchLane,
