@@ -4,6 +4,7 @@ import {
   checkFlags,
   checkName,
   checkOptions,
+  errorMessage,
   InvalidInput,
   isJsonObject,
   type JsonObject,
@@ -145,7 +146,10 @@ const FIELDS: Record<Field, (value: never, field: string, now: number) => unknow
   reason: optionalText,
   customInstructions: optionalText,
   value: (value) => (value === undefined ? value : toJson(value, "The signal's value")),
-  result(result) {
+  result(result: unknown) {
+    // As JSON, an Error would no longer be known for one.
+    if (result instanceof Error)
+      return toJson({ content: errorMessage(result), isError: true }, "The result");
     if (result !== undefined) return spellOutJson(result, "The result");
     throw new InvalidInput("The result is missing. Pass what the tool would return: text, or JSON.");
   },

@@ -21,7 +21,7 @@ import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
 import { type LaneConfiguration, withPins } from "./state/settings.ts";
-import type { ToolCallState } from "./state/tool-batch.ts";
+import { isOpenCall, type ToolCallState } from "./state/tool-batch.ts";
 
 const RUN: OperationKind[] = ["run"];
 const ANY: OperationKind[] = ["run", "compaction", "navigation"];
@@ -231,7 +231,7 @@ async function restoreOperation(
   const calls = Array.from({ length: callCount }, (_, index) => {
     const address = addresses.call(responseId, index);
     const call = checked(address, byKey.get(address.key), CALL);
-    const started = call.status === "awaiting_approval" || call.status === "effect_pending";
+    const started = isOpenCall(call) && call.status !== "planned";
     if (started && !call.args) throw HarnessFault.corrupt(lane, address, "lacks its arguments");
     if (call.status === "outcome_ready" && call.result?.message?.role !== "toolResult") {
       throw HarnessFault.corrupt(lane, address, "lacks its result");

@@ -62,6 +62,10 @@ function hasNotBegun(state: OperationPhase, now: number): boolean {
 function callWait(call: ToolCallState): Wait | undefined {
   const { invocationId, toolName } = call;
   if (call.status === "effect_pending") return call.wait && { invocationId, ...call.wait };
+  if (call.status === "awaiting_result" && !call.ended) {
+    const { client, expiresAt: until } = call;
+    return { kind: "external", invocationId, toolName, args: effectiveArguments(call), client, until };
+  }
   if (call.status !== "awaiting_approval" || call.approval) return undefined;
   return { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt };
 }

@@ -77,7 +77,7 @@ export interface AgentProfile {
   readonly model?: Model;
   /** Defaults to the harness's, unless the profile has a `model` of its own. */
   readonly fallback?: readonly Model[];
-  readonly tools?: readonly Tool[];
+  readonly tools?: readonly AnyTool[];
 }
 
 /** Something that the model can call. `defineTool` infers `Args` from the schema. */
@@ -95,19 +95,45 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   /** A call that nobody decides within this time is denied. */
   readonly approvalTimeoutMs?: number;
   readonly timeoutMs?: number;
+  /** Whether a message to its lane ends a call's wait for a time, a signal or an external result. */
+  readonly interruptible?: boolean;
   /** `sequential` makes every batch that holds this tool run one call at a time. */
   readonly executionMode?: ToolExecution;
   /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
   readonly profile?: AgentProfile;
   /** For the model port, each under a name of its own. A port passes over the others. */
   readonly portOptions?: JsonObject;
+  readonly external?: false;
   /** Returns text, a `ToolResult` or other JSON. A throw gives the model an error result. */
   execute(args: Args, call: ToolInvocation<ToolContext>): unknown;
 }
 
+/** A tool that runs elsewhere, or that a person answers. Each call waits until `resolve` gives its result. */
+export interface ExternalTool<Args = unknown, ToolContext = unknown>
+  extends Omit<Tool<Args, ToolContext>, "external" | "execute" | "replay" | "profile"> {
+  /** With `client`, the person who is chatting may answer it over HTTP. */
+  readonly external: true | "client";
+  /** Makes the call's result from what `resolve` was given, unless that is an error. It may be called again after a crash. */
+  toResult?(
+    given: JsonValue,
+    call: Pick<ToolInvocation, "invocationId" | "toolCallId"> & { readonly args: JsonObject },
+  ): unknown;
+  readonly execute?: never;
+  readonly replay?: never;
+  readonly profile?: never;
+}
+
+/** What a list of tools holds. */
+export type AnyTool<ToolContext = unknown> = Tool<unknown, ToolContext> | ExternalTool<unknown, ToolContext>;
+
+/** Declares an external tool, with the type of its arguments taken from `parameters`. */
+export function defineTool<const S extends Schema, ToolContext = unknown>(
+  tool: Omit<ExternalTool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & { readonly parameters: S },
+): ExternalTool<Infer<S>, ToolContext>;
 /** Declares a tool, with the type of its arguments taken from `parameters`. */
 export function defineTool<const S extends Schema, ToolContext = unknown>(
   tool: Omit<Tool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & { readonly parameters: S },
-): Tool<Infer<S>, ToolContext> {
+): Tool<Infer<S>, ToolContext>;
+export function defineTool(tool: AnyTool): AnyTool {
   return tool;
 }

@@ -6,6 +6,8 @@ export interface ApprovalDecision {
   readonly decision: "approved" | "denied" | "expired";
   readonly by?: string;
   readonly reason?: string;
+  /** The arguments that the approver gave in place of those in the question. */
+  readonly args?: JsonObject;
   readonly decidedAt: number;
 }
 
@@ -47,6 +49,8 @@ export interface MessageBody {
   readonly args?: JsonObject;
   /** On a tool result: the decision, if the call needed approval. */
   readonly approval?: ApprovalDecision;
+  /** On the result of an external call: whether its tool is a `client` one, and who resolved it. */
+  readonly external?: { readonly client?: true; readonly by?: string };
   /** On a response or a tool result: when its request or tool started. */
   readonly startedAt?: number;
   /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */

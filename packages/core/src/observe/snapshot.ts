@@ -127,7 +127,7 @@ function operationSnapshot(
   const finishedTools: FinishedTool[] = [];
   for (const call of state.at === "tools" ? state.batch.calls : []) {
     const { invocationId, toolCallId, toolName } = call;
-    if (call.status === "effect_pending") {
+    if (call.status === "effect_pending" || call.status === "awaiting_result") {
       const partialResult = view.toolUpdates.get(invocationId);
       runningTools.push({ invocationId, toolCallId, toolName, args: call.args, partialResult });
     } else if (call.status === "outcome_ready") {

@@ -1,14 +1,19 @@
-import type { Context, Entry, SessionReader, ToolCall } from "@keelson/session";
+import type { Context, Entry, MessageBody, SessionReader, ToolCall } from "@keelson/session";
 import { readOperations } from "../restore.ts";
 import { effectiveArguments } from "../state/tool-batch.ts";
 import type { PendingApproval } from "../state/wait.ts";
 
-/** A tool call that asked for approval, as the store has it. */
-export type AskedCall = Pick<PendingApproval, "invocationId" | "toolName" | "args">;
+/** A tool call that asked for approval or for its result, as the store has it. */
+export interface AskedCall extends Pick<PendingApproval, "invocationId" | "toolName" | "args"> {
+  /** It has asked for its result. An external call that is still to be approved has not. */
+  readonly external?: true;
+  /** It has, and the person who is chatting may give that. */
+  readonly client?: true;
+}
 
 /**
- * The call that asked for approval under an id, on any lane. One that has been decided is found too, so that a
- * decision which is repeated is judged as it was the first time.
+ * The call that asked for something under an id, on any lane. One that has been answered is found too, so that an
+ * answer which is repeated is judged as it was the first time.
  */
 export async function readAskedCall(
   session: SessionReader,
@@ -23,10 +28,17 @@ export async function readAskedCall(
     if (call?.status === "awaiting_approval" || (call?.status === "effect_pending" && call.approval)) {
       return { invocationId, toolName: call.toolName, args: effectiveArguments(call) };
     }
-    if (call?.status === "outcome_ready" && call.result.approval) {
-      const args =
-        call.result.args ?? callsOf(await session.getEntry(responseId, context))[position]?.arguments;
-      return args && { invocationId, toolName: call.toolName, args };
+    if (call?.status === "awaiting_result") {
+      return {
+        invocationId,
+        toolName: call.toolName,
+        args: effectiveArguments(call),
+        ...externalMarks(call),
+      };
+    }
+    if (call?.status === "outcome_ready" && hasAsked(call.result)) {
+      const made = callsOf(await session.getEntry(responseId, context))[position];
+      return made && answeredCall(invocationId, made, call.result);
     }
   }
   return readPlacedCall(session, invocationId, context);
@@ -35,7 +47,7 @@ export async function readAskedCall(
 /** A result has its call's id, and the results follow their response in the order of its calls. */
 async function readPlacedCall(session: SessionReader, invocationId: string, context: Context) {
   const result = await session.getEntry(invocationId, context);
-  if (result?.type !== "message" || !result.approval) return undefined;
+  if (result?.type !== "message" || !hasAsked(result)) return undefined;
   let position = -1;
   let entry: Entry | undefined = result;
   while (entry?.parentId && callsOf(entry).length === 0) {
@@ -43,7 +55,20 @@ async function readPlacedCall(session: SessionReader, invocationId: string, cont
     entry = await session.getEntry(entry.parentId, context);
   }
   const call = callsOf(entry)[position];
-  return call && { invocationId, toolName: call.name, args: result.args ?? call.arguments };
+  return call && answeredCall(invocationId, call, result);
+}
+
+function hasAsked({ approval, external }: MessageBody): boolean {
+  return approval !== undefined || external !== undefined;
+}
+
+function answeredCall(invocationId: string, made: ToolCall, { args, external }: MessageBody): AskedCall {
+  const call = { invocationId, toolName: made.name, args: args ?? made.arguments };
+  return external ? { ...call, ...externalMarks(external) } : call;
+}
+
+function externalMarks({ client }: Pick<AskedCall, "client">): Pick<AskedCall, "external" | "client"> {
+  return client ? { external: true, client } : { external: true };
 }
 
 function callsOf(entry: Entry | undefined): ToolCall[] {

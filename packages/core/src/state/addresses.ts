@@ -67,12 +67,17 @@ export const addresses = {
   // A memo is boxed, because a step that returns nothing is done too.
   memo: (invocationId: string, name = "") =>
     value<{ readonly value?: JsonValue }>("keelson.op.memo", `${invocationId}/${name}`),
+  /** What `resolve` was given, until `after_tool` has seen it. */
+  externalResult: (invocationId: string) =>
+    value<{ readonly result: JsonValue }>("keelson.op.external", invocationId),
 
   // Kept for good: they make repeated calls harmless.
   admission: (operationId: string) =>
     value<Admission & { readonly fingerprint: string }>("keelson.admission", operationId),
   result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
   send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
+  /** The fingerprint of what `resolve` was given. */
+  resolved: (invocationId: string) => value<string>("keelson.resolved", invocationId),
 
   /** An address that has answered this session, by its fingerprint. If it cannot be reached later, it is down. */
   endpoint: (fingerprint: string) => value<true>("keelson.endpoint", fingerprint),

@@ -80,6 +80,22 @@ export type ToolCallProgress =
       /** `after_tool` had a handler when it started, so nothing that it stored may reach the model without one. */
       readonly guarded?: boolean;
     })
+  | (FinalArguments & {
+      /** Its tool is external. */
+      readonly status: "awaiting_result";
+      readonly approval?: ApprovalDecision;
+      readonly startedAt: number;
+      readonly expiresAt?: number;
+      /** The person who is chatting may answer it. */
+      readonly client?: true;
+      /** A message may end its wait. */
+      readonly interruptible?: true;
+      /** The agent's code checked results when it started, so its result may not reach the model without that code. */
+      readonly guarded?: boolean;
+      /** The result of one that is resolved is stored apart. */
+      readonly ended?: "resolved" | "interrupted";
+      readonly by?: string;
+    })
   | {
       readonly status: "outcome_ready";
       readonly result: MessageBody & { readonly message: ToolResultMessage };
@@ -100,13 +116,13 @@ export interface ToolBatch {
 }
 
 /** A call that has no outcome yet. */
-export type OpenToolCall = ToolCallState<"planned" | "awaiting_approval" | "effect_pending">;
+export type OpenToolCall = Exclude<ToolCallState, { status: "outcome_ready" | "completed" }>;
 
 /** What a batch can do next, if none of its tools is running. */
 export interface BatchSteps {
   /** The first result that is not yet in the transcript is ready to go there. */
   readonly place: boolean;
-  /** Calls that get an error result, for which no tool is needed. */
+  /** Calls that end without their tool, nearly always with an error. */
   readonly refuse: readonly OpenToolCall[];
   /** Calls that need their tool. */
   readonly run: readonly OpenToolCall[];
@@ -127,8 +143,8 @@ export function nextBatchSteps(
   const run: OpenToolCall[] = [];
   for (const call of batch.calls) {
     if (!isOpenCall(call)) continue;
-    const isUndecided = call.status === "awaiting_approval" && !call.approval && !hasExpired(call, now);
-    if (!isUndecided) (mayRun(call) && activeToolNames.includes(call.toolName) ? run : refuse).push(call);
+    if (!awaitsAnswer(call, now))
+      (mayRun(call) && activeToolNames.includes(call.toolName) ? run : refuse).push(call);
     if (batch.sequential) break;
   }
   const head = batch.calls.find((call) => call.status !== "completed");
@@ -143,7 +159,21 @@ export function decisionOn(call: ToolCallState, now: number): ApprovalDecision |
   return call.approval ?? (expired ? { decision: "expired", decidedAt: call.expiresAt ?? now } : undefined);
 }
 
-function hasExpired(call: ToolCallState<"awaiting_approval">, now: number): boolean {
+/** What has ended an external call's wait, a timeout that nobody has stored included. */
+export function externalEnd(
+  call: ToolCallState<"awaiting_result">,
+  now: number,
+): "resolved" | "interrupted" | "expired" | undefined {
+  return call.ended ?? (hasExpired(call, now) ? "expired" : undefined);
+}
+
+/** Whether a call still waits for a decision, or for its result from outside. */
+function awaitsAnswer(call: OpenToolCall, now: number): boolean {
+  if (call.status === "awaiting_result") return !externalEnd(call, now);
+  return call.status === "awaiting_approval" && !call.approval && !hasExpired(call, now);
+}
+
+function hasExpired(call: { readonly expiresAt?: number }, now: number): boolean {
   return call.expiresAt !== undefined && call.expiresAt <= now;
 }
 
@@ -153,6 +183,8 @@ function mayRun(call: OpenToolCall): boolean {
       return call.refusal === undefined;
     case "awaiting_approval":
       return call.approval?.decision === "approved";
+    case "awaiting_result":
+      return call.ended === "resolved";
     case "effect_pending":
       return call.replay === "safe" && (call.suspended === true || call.replays < MAX_REPLAYS);
   }

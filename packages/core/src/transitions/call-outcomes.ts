@@ -34,6 +34,16 @@ export function unknownOutcome(why: string, checkpoint: ToolOutput | undefined):
   return { content, details: checkpoint.details, isError: true };
 }
 
+/** The result of an external call whose wait ended without one. Whoever was asked may have acted all the same. */
+export function unresolved(end: "expired" | "interrupted" | "stopped"): ToolOutcome {
+  const why = {
+    expired: "it timed out before its result came",
+    interrupted: "a new message, which comes next, interrupted the wait for its result",
+    stopped: "the run was stopped before its result came",
+  };
+  return unknownOutcome(why[end], undefined);
+}
+
 /** The result of a call that never started, and that its batch will not start. */
 export function refusal(call: OpenToolCall, approval: ApprovalDecision | undefined): ToolOutcome {
   if (approval?.decision === "expired") return notRun("Nobody approved the call in time.");

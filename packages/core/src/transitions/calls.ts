@@ -1,4 +1,5 @@
 // The calls of one response: `planned → (awaiting_approval →) effect_pending → outcome_ready → completed`.
+// An external tool's has `awaiting_result` for `effect_pending`.
 // They can finish in any order, and their results join the history in source order.
 
 import {
@@ -15,13 +16,14 @@ import { findCall } from "../state/family.ts";
 import {
   decisionOn,
   effectiveArguments,
+  externalEnd,
   type FinalArguments,
   isOpenCall,
   type OpenToolCall,
   type ToolCallState,
   type ToolOutcome,
 } from "../state/tool-batch.ts";
-import { refusal } from "./call-outcomes.ts";
+import { refusal, unresolved } from "./call-outcomes.ts";
 import { callRef, modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
@@ -44,6 +46,11 @@ export interface CallEnd {
 export type CallDecision =
   | ({ readonly next: "close" } & CallEnd)
   | { readonly next: "ask"; readonly final: FinalArguments; readonly timeoutMs?: number }
+  | ({
+      readonly next: "await";
+      readonly final: FinalArguments;
+      readonly timeoutMs?: number;
+    } & Pick<ToolCallState<"awaiting_result">, "client" | "interruptible" | "guarded">)
   | {
       readonly next: "run";
       readonly final: FinalArguments;
@@ -95,6 +102,7 @@ export function startCalls(draft: Draft, decisions: ReadonlyMap<string, CallDeci
     const call = findCall(draft.state, invocationId) as OpenToolCall;
     if (decision.next === "run") start(draft, call, decision);
     else if (decision.next === "ask") ask(draft, call, decision);
+    else if (decision.next === "await") awaitResult(draft, call, decision);
     else stageOutcome(draft, call, decision);
   }
   placeResults(draft);
@@ -133,19 +141,31 @@ export function closeCalls(
 ): void {
   // While this waited for its turn, a sibling may have placed the batch.
   if (draft.operation.state.at !== "tools") return;
-  const { activeToolNames } = draft.operation.state.capture;
   for (const [invocationId, end] of calls) {
     const call = findCall(draft.state, invocationId);
     if (!call || !isOpenCall(call)) continue;
-    const approval = decisionOn(call, draft.now);
-    const approvedInTime = approval?.decision === "approved" && activeToolNames.includes(call.toolName);
-    const refused = approval !== undefined && approval.decision !== "approved";
-    if (end) stageOutcome(draft, call, end);
-    else if (all && !refused) stageOutcome(draft, call, { outcome: all.unstarted });
-    else if (!approvedInTime) stageOutcome(draft, call, { outcome: refusal(call, approval) });
+    const outcome = end?.outcome ?? closingOutcome(draft, call, all);
+    if (outcome) stageOutcome(draft, call, { ...end, outcome });
   }
   placeResults(draft);
   if (all && draft.operation.state.at !== "tools") endOperation(draft, all.ending);
+}
+
+/** The error of a call that is closed, unless an answer in time has overtaken the closing. */
+function closingOutcome(
+  draft: Draft,
+  call: OpenToolCall,
+  all: BatchEnd | undefined,
+): ToolOutcome | undefined {
+  if (call.status === "awaiting_result") {
+    const end = externalEnd(call, draft.now) ?? (all && "stopped");
+    return end === undefined || end === "resolved" ? undefined : unresolved(end);
+  }
+  const approval = decisionOn(call, draft.now);
+  if (approval && approval.decision !== "approved") return refusal(call, approval);
+  if (all) return all.unstarted;
+  const isActive = draft.operation.state.capture.activeToolNames.includes(call.toolName);
+  return approval && isActive ? undefined : refusal(call, approval);
 }
 
 /** Gives the next result to be placed the details that memory left out, from its call as it is stored. */
@@ -174,8 +194,27 @@ function start(
   draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
 }
 
+function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "await" }): void {
+  const { final, timeoutMs, client, interruptible, guarded } = decision;
+  updateCall(draft, call, {
+    status: "awaiting_result",
+    ...final,
+    approval: decisionOn(call, draft.now),
+    startedAt: draft.now,
+    expiresAt: deadline(draft, timeoutMs),
+    client,
+    interruptible,
+    guarded: guarded || undefined,
+  });
+  draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
+}
+
+function deadline({ now }: Draft, timeoutMs: number | undefined): number | undefined {
+  return timeoutMs !== undefined && Number.isFinite(timeoutMs) ? now + timeoutMs : undefined;
+}
+
 function ask(draft: Draft, call: OpenToolCall, { final, timeoutMs }: CallDecision & { next: "ask" }): void {
-  const expiresAt = timeoutMs !== undefined && Number.isFinite(timeoutMs) ? draft.now + timeoutMs : undefined;
+  const expiresAt = deadline(draft, timeoutMs);
   // A second question gets an id of its own, or a repeat of the first answer would decide it unseen. Only the end
   // changes, so the batch's ids still sort in source order.
   const invocationId =
@@ -198,7 +237,8 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
   const approval = decisionOn(call, draft.now);
   if (call.status === "awaiting_approval" && approval && !call.approval)
     draft.emit({ type: "approval_decided", invocationId, toolName, ...approval });
-  if (call.status !== "effect_pending")
+  const startedAt = "startedAt" in call ? call.startedAt : undefined;
+  if (startedAt === undefined)
     draft.emit({ type: "tool_start", ...callRef(call), args: final?.args ?? modelArguments(draft, call) });
 
   const { content, details, isError, usage, terminate } = refuseResultFiles(
@@ -212,7 +252,8 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     message,
     args: final?.rewritten ? effectiveArguments(final) : undefined,
     approval,
-    startedAt: call.status === "effect_pending" ? call.startedAt : undefined,
+    external: call.status === "awaiting_result" ? { client: call.client, by: call.by } : undefined,
+    startedAt,
     recovered: end.recovered,
   } as const;
   const staged = { ...call, status: "outcome_ready", result, terminate } as const;
@@ -223,6 +264,8 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
 
   for (const name of end.memoNames ?? []) draft.write(write.delete(addresses.memo(invocationId, name)));
   if (end.hasCheckpoint) draft.write(write.delete(addresses.toolCheckpoint(invocationId)));
+  if (call.status === "awaiting_result" && call.ended === "resolved")
+    draft.write(write.delete(addresses.externalResult(invocationId)));
 }
 
 /**

@@ -1,13 +1,45 @@
-import type { Context } from "@keelson/session";
+import {
+  addresses,
+  type CommandOf,
+  type CommandOptions,
+  checkCommand,
+  checkCommandOptions,
+  findCall,
+  readAskedCall,
+  resolveCall,
+} from "@keelson/core/internal";
+import type { Context, JsonValue } from "@keelson/session";
+import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
-import type { DecisionOptions } from "./approvals.ts";
+import { CallNotFound, ResolveConflict } from "../errors.ts";
+import { fingerprint } from "../input/fingerprint.ts";
+import { toToolOutcome } from "../input/tool-result.ts";
 
+/** Stores the first result of an external call of any lane. */
 export function resolve(
-  _lane: LiveLane,
-  _invocationId: string,
-  _result: unknown,
-  _options: Pick<DecisionOptions, "by">,
-  _context: Context,
+  lane: LiveLane,
+  invocationId: string,
+  given: unknown,
+  options: CommandOptions<"resolve">,
+  context: Context,
 ): Promise<{ readonly duplicate: boolean }> {
-  throw new Error("not built");
+  const { lanes, session, clock } = lane.shared;
+  const command = {
+    ...checkCommandOptions("resolve", options),
+    kind: "resolve",
+    invocationId,
+    result: given,
+  };
+  const { result, by } = checkCommand(command, clock.now()) as CommandOf<"resolve">;
+  // What cannot become an outcome is refused now, while its sender can still mend it.
+  toToolOutcome(result);
+  const resolution = { result: result as JsonValue, fingerprint: fingerprint([result]), by };
+  return commitDurably(lane, context, async (tx) => {
+    const owner = [...lanes.values()].find(({ state }) => findCall(state, invocationId));
+    if (owner && resolveCall(tx.on(owner), invocationId, resolution)) return { duplicate: false };
+    const first = await session.getValue(addresses.resolved(invocationId), context);
+    if (first === resolution.fingerprint) return { duplicate: true };
+    const asked = await readAskedCall(session, invocationId, context);
+    throw asked?.external ? new ResolveConflict(invocationId) : new CallNotFound(invocationId);
+  });
 }

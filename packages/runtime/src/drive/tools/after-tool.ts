@@ -14,7 +14,7 @@ import type { Drive } from "../drive.ts";
 import { runHook } from "../run-hook.ts";
 import { withEffects } from "../step.ts";
 
-type Started = ToolCallState<"effect_pending">;
+type Started = ToolCallState<"effect_pending" | "awaiting_result">;
 
 /** A tool's result as `after_tool` leaves it. If that fails, only what the tool spent is kept. */
 export async function checkResult(drive: Drive, call: Started, result: ToolOutcome): Promise<ToolOutcome> {

@@ -26,7 +26,7 @@ import { HookFailed } from "../../errors.ts";
 import { asGiven, type Filled, fillDefaults } from "../../input/defaults.ts";
 import { AS_GIVEN, signatureOf } from "../../input/parsed-arguments.ts";
 import type { CompiledSchema } from "../../input/schema.ts";
-import type { Tool } from "../../tool.ts";
+import type { AnyTool, ExternalTool, Tool } from "../../tool.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
@@ -47,7 +47,7 @@ export type Decision =
     });
 
 const CANNOT_BE_SHOWN =
-  "Its arguments cannot be put up for approval, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, give it a toJSON method, or make it in the tool.";
+  "Its arguments cannot be put up for approval or handed to an external tool, because its schema turns them into something that JSON cannot show, or that differs each time. The application must make that value a default, give it a toJSON method, or make it in the tool.";
 
 /** Decides what becomes of a call, unless its tool is no longer registered. Any doubt closes the call. */
 export function* checkCall(
@@ -61,9 +61,9 @@ export function* checkCall(
   if (call.status === "effect_pending") return yield* checkReplay(drive, call, registered);
   const given = modelArguments(draft, call);
   try {
-    return yield* call.status === "planned"
-      ? checkNewCall(drive, call, registered, given, toolContext)
-      : checkApprovedCall(drive, call, registered, given);
+    return yield* call.status === "awaiting_approval"
+      ? checkApprovedCall(drive, call, registered, given)
+      : checkNewCall(drive, call, registered, given, toolContext);
   } catch (error) {
     if (error instanceof Interrupted) throw error;
     // A hook's error goes to `handler_error`. The model, and whoever reads the chat, is not told it.
@@ -90,7 +90,8 @@ function* checkNewCall(
     return close(`A hook gave it arguments that are not valid. ${parsed.error}`, { args, rewritten });
 
   const { approval } = tool;
-  if (!approval && tool.replay !== "safe") return run(drive, tool, { args, rewritten }, parsed.value);
+  if (!approval && !tool.external && tool.replay !== "safe")
+    return run(drive, tool, { args, rewritten }, parsed.value);
   const filled = yield* fill(drive, schema, args, parsed.value);
   const { value, signature } = filled;
   // Only a plain no lets the call go unasked: a function that forgets to answer has not said so.
@@ -99,7 +100,9 @@ function* checkNewCall(
       ? yield* drive.effects.call(() => approval(value, plannedCall(drive, call, toolContext)))
       : approval === true;
   if (answer !== false) return ask(tool, filled, given);
-  return run(drive, tool, { args: filled.args, rewritten, signature }, value);
+  if (!tool.external) return run(drive, tool, { args: filled.args, rewritten, signature }, value);
+  const final = shownArguments(filled, given);
+  return final ? awaitResult(drive, tool, final) : close(CANNOT_BE_SHOWN);
 }
 
 /** Lets `before_tool` block the call, which may have waited for days, and asks again if the schema has changed it. */
@@ -118,9 +121,10 @@ function* checkApprovedCall(
   if (blocked) return close(blocked);
   const { value } = parsed;
   const { signature = AS_GIVEN } = call;
-  if (signature === signatureOf(value, call.args))
-    return run(drive, tool, { ...storedArguments(call), signature }, value);
-  return ask(tool, yield* fill(drive, schema, call.args, value), given);
+  if (signature !== signatureOf(value, call.args))
+    return ask(tool, yield* fill(drive, schema, call.args, value), given);
+  const final = { ...storedArguments(call), signature };
+  return tool.external ? awaitResult(drive, tool, final) : run(drive, tool, final, value);
 }
 
 /** A call that may have had its effect runs again only as the same call. Otherwise its outcome is unknown. */
@@ -159,12 +163,29 @@ function* beforeTool(drive: Drive, call: OpenToolCall, given: JsonObject) {
   return { args, blocked };
 }
 
-function ask(tool: Tool, { args, signature, shown }: Filled, given: JsonObject): Decision {
-  if (!shown) return close(CANNOT_BE_SHOWN);
+/** Arguments for someone outside to see, unless JSON cannot show them. */
+function shownArguments({ args, signature, shown }: Filled, given: JsonObject): FinalArguments | undefined {
+  if (!shown) return undefined;
   const parsed = isDeepStrictEqual(shown, args) ? undefined : shown;
   // The result's entry then keeps what was decided on.
   const rewritten = !isDeepStrictEqual(shown, given) || undefined;
-  return { next: "ask", final: { args, parsed, rewritten, signature }, timeoutMs: tool.approvalTimeoutMs };
+  return { args, parsed, rewritten, signature };
+}
+
+function ask(tool: AnyTool, filled: Filled, given: JsonObject): Decision {
+  const final = shownArguments(filled, given);
+  return final ? { next: "ask", final, timeoutMs: tool.approvalTimeoutMs } : close(CANNOT_BE_SHOWN);
+}
+
+function awaitResult(drive: Drive, tool: ExternalTool, final: FinalArguments): Decision {
+  return {
+    next: "await",
+    final,
+    timeoutMs: tool.timeoutMs,
+    client: tool.external === "client" || undefined,
+    interruptible: tool.interruptible || undefined,
+    guarded: drive.shared.hooks.has("after_tool") || tool.toResult !== undefined,
+  };
 }
 
 function close(why: string, final?: FinalArguments): Decision {

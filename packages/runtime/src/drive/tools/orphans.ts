@@ -4,6 +4,7 @@ import { type CallEnd, MAX_REPLAYS, type OpenToolCall, type ToolCallState } from
 import type { Drive } from "../drive.ts";
 import { effect, type Preparation } from "../step.ts";
 import { lostOutcome } from "./after-tool.ts";
+import { readExternalResult } from "./external-result.ts";
 import { Memos } from "./memos.ts";
 
 /** Some calls that will not run, as `closeCalls` takes them. */
@@ -12,11 +13,13 @@ export function* readEnds(
   calls: readonly OpenToolCall[],
 ): Preparation<Map<string, CallEnd | undefined>> {
   const ends = new Map<string, CallEnd | undefined>();
-  for (const call of calls)
-    ends.set(
-      call.invocationId,
-      call.status === "effect_pending" ? yield* effect(() => readOrphan(drive, call)) : undefined,
-    );
+  for (const call of calls) {
+    let end: CallEnd | undefined;
+    if (call.status === "effect_pending") end = yield* effect(() => readOrphan(drive, call));
+    else if (call.status === "awaiting_result" && call.ended === "resolved")
+      end = yield* effect(() => readExternalResult(drive, call));
+    ends.set(call.invocationId, end);
+  }
   return ends;
 }
 

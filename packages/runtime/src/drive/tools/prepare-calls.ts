@@ -35,6 +35,8 @@ export function prepareCalls(drive: Drive, draft: Draft): Preparation<Step> | un
   const room = operation.meta.settings.limits.maxParallelTools - running.size;
   if (room <= 0 || !runnable.every(({ toolName }) => shared.hasTool(toolName, operation.profile)))
     return undefined;
+  const resolved = runnable.filter(({ status }) => status === "awaiting_result");
+  if (resolved.length > 0) return prepareClose(drive, batch, resolved.slice(0, room));
   const ready = runnable.filter((call) => !callSuspension(operation, call, shared, draft.now, permissions));
   return ready.length > 0 ? prepareStart(drive, draft, ready.slice(0, room)) : undefined;
 }
