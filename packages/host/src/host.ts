@@ -38,10 +38,10 @@ import {
   SessionInUse,
   SessionNotFound,
 } from "@keelson/session";
-import type { CommandReplies } from "./dispatch.ts";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
 import { checkWhole } from "./options.ts";
+import type { CommandReplies } from "./replies.ts";
 
 /** Picks a lane of a session. */
 export interface LaneChoice {

@@ -7,11 +7,12 @@
 import { type Command, makesSession, readSetAside } from "@keelson/core/internal";
 import { Closed, type Context, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
-import { type CommandReplies, dispatch } from "./dispatch.ts";
+import { dispatch } from "./dispatch.ts";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import { NotNow } from "./exits/suspects.ts";
 import { type OpenSession, type OpenSettings, openSession, withStandIn } from "./open-session.ts";
 import type { Settings } from "./options.ts";
+import type { Reply } from "./replies.ts";
 import type { Pause, SessionDriver } from "./session-driver.ts";
 import { Alarm, retryAt } from "./timing.ts";
 
@@ -71,7 +72,7 @@ export class HostedSession {
   }
 
   /** Applies a command. One for a session that must not run now goes to a stand-in, if that can take it. */
-  apply(command: Command, context: Context): Promise<CommandReplies[Command["kind"]]> {
+  apply(command: Command, context: Context): Promise<Reply> {
     const { repo } = this.#pool;
     const isUrgent = command.kind === "send" || command.kind === "abort";
     const instead = async (error: unknown) => {

@@ -2,6 +2,7 @@ export { createHost, type LocalHost } from "./create-host.ts";
 export * from "./dispatch.ts";
 export { SessionSetAside } from "./exits/set-aside.ts";
 export { NotNow, Suspects } from "./exits/suspects.ts";
+export * from "./find-lane.ts";
 export * from "./follow.ts";
 export * from "./host.ts";
 export * from "./open-session.ts";
@@ -15,6 +16,7 @@ export {
   type WaitHandler,
 } from "./options.ts";
 export { ProviderUnavailable } from "./outage.ts";
+export type { CommandReplies } from "./replies.ts";
 export {
   OUTBOX_PREFIX,
   type Pause,

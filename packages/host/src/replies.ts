@@ -1,0 +1,35 @@
+import type { Admission, Command } from "@keelson/core/internal";
+import type {
+  AbortRequest,
+  AdmissionError,
+  AgentLane,
+  DecisionResult,
+  MissingIdentities,
+  NothingToAbort,
+  OperationMismatch,
+  SendConflict,
+  SendReceipt,
+} from "@keelson/runtime";
+import type { Closed, InvalidInput, Result } from "@keelson/session";
+import type { SessionSetAside } from "./exits/set-aside.ts";
+import type { LaneNotFound } from "./find-lane.ts";
+
+/** What a harness replies to each kind of command. */
+export interface CommandReplies {
+  send: Result<Omit<SendReceipt, "answer">, InvalidInput | MissingIdentities | SendConflict | Closed>;
+  approve: DecisionResult;
+  deny: DecisionResult;
+  cancelQueued: LaneReply<"cancelQueued"> | Result<never, LaneNotFound>;
+  resolve: LaneReply<"resolve">;
+  signal: LaneReply<"signal">;
+  schedule: LaneReply<"schedule">;
+  unschedule: LaneReply<"unschedule">;
+  abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
+  continue: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
+  compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
+}
+
+type LaneReply<Kind extends Command["kind"]> = Awaited<ReturnType<AgentLane[Kind]>>;
+
+/** The reply to a command of any kind. */
+export type Reply = CommandReplies[Command["kind"]];
