@@ -35,6 +35,7 @@ const SHARED_BYTES = 16 * 1024 * 1024;
  * come one by one, so that a caller can let go of each.
  * @param wanted If it is left out, every lane is.
  * @param memoryOf How each lane's transcript is read.
+ * @param openNames The lanes with an open operation, if the caller has read them.
  * @throws HarnessFault naming the lane and address of a required reference that is missing or wrong.
  */
 export async function* hydrateLanes(
@@ -42,8 +43,9 @@ export async function* hydrateLanes(
   wanted: readonly string[] | undefined,
   context: Context,
   memoryOf: (lane: string) => Partial<Omit<EntryMemory, "known">> = () => ({}),
+  openNames?: readonly string[],
 ): AsyncIterable<LaneView> {
-  const open = new Set(await readOpenLaneNames(reader, context));
+  const open = new Set(openNames ?? (await readOpenLaneNames(reader, context)));
   const others = wanted ?? (await reader.scanValues(laneHead(""), context)).map(({ key }) => key);
   let known = new Map<string, Entry>();
   let knownBytes = 0;

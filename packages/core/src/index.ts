@@ -109,6 +109,7 @@ export type {
   RetryPolicy,
   ToolExecution,
 } from "./state/settings.ts";
+export type { DelayedMessage, Schedule, Timer } from "./state/timers.ts";
 export type {
   FinalArguments,
   ToolBatch,

@@ -14,6 +14,7 @@ import {
 } from "@keelson/session";
 import { HarnessFault } from "./fault.ts";
 import { holdCall } from "./left-out.ts";
+import { readTimers } from "./restore-timers.ts";
 import { addresses } from "./state/addresses.ts";
 import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
@@ -70,7 +71,7 @@ export async function namesUnder(
 
 /**
  * Reads a lane's state, if the session has that lane.
- * @param skipsInbox The inbox, which can be large, is given as empty.
+ * @param skipsInbox The inbox and the timers, which can be large, are given as empty.
  */
 export async function restoreLane(
   reader: SessionReader,
@@ -89,6 +90,8 @@ export async function restoreLane(
   const { tipId, operationId, lastOperationId, queued, pinned } = head;
   if (pins === undefined ? pinned : !isJsonObject(pins)) throw HarnessFault.corrupt(name, lanePins(name));
   const inbox = skipsInbox ? [] : await restoreInbox(reader, name, queued ?? 0, context);
+  const timers =
+    head.timers && !skipsInbox ? await readTimers(reader, name, context, head.timers) : undefined;
   const operation =
     operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
   const lastResult =
@@ -96,7 +99,7 @@ export async function restoreLane(
   if (lastResult === undefined || (lastResult && lastResult.runId !== lastOperationId))
     throw HarnessFault.corrupt(name, addresses.result(lastOperationId ?? ""));
   const unindexed = (operation !== null && queued === undefined) || undefined;
-  return frozen({ name, tipId, pins: pins ?? {}, inbox, operation, lastResult, unindexed });
+  return frozen({ name, tipId, pins: pins ?? {}, inbox, timers, operation, lastResult, unindexed });
 }
 
 /**

@@ -39,6 +39,7 @@ export {
 export type { SignalReceipt } from "./api/signals.ts";
 export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";
 export { type SubagentOptions, subagent } from "./api/subagent.ts";
+export { deliverDue, nextTimerAt } from "./api/timers.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export { type AgentHarnessOptions, type AgentOptions, HOSTING } from "./config/options.ts";
 export type { RunRef, SystemPrompt } from "./config/run-ref.ts";

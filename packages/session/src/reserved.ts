@@ -15,6 +15,8 @@ export interface LaneHead {
   readonly lastOperationId?: string;
   /** How many items its inbox holds, so that a lost one is noticed. A head of format 1 or of a fork has no count. */
   readonly queued?: number;
+  /** How many delayed messages and schedules it has, if any. A lane with none costs no read for them. */
+  readonly timers?: number;
   /** It has pinned something, so that lost pins are noticed. */
   readonly pinned?: boolean;
 }

@@ -92,6 +92,7 @@ async function* checkIndex(
     if (await session.getValue(addresses.result(key.slice(OUTBOX.key.length)))) work.add(key);
   }
   for (const { key } of await session.scanValues(addresses.sent(""))) work.add(key);
+  for (const { key } of await session.scanValues(addresses.timersMark(""))) work.add(key);
   // A session that is set aside is not to be woken, and its release makes the rows again.
   const unwoken = new Set((await readSetAside(session)) ? [] : work);
   for (const { key, value } of await session.scanValues(indexRow<number>(DUE_PREFIX))) {

@@ -1,5 +1,6 @@
 import { frozen } from "@keelson/session";
 import { applyFrames } from "../frames.ts";
+import { updateTimers } from "../state/timers.ts";
 import type { WatchEvent } from "./events.ts";
 import type { LaneSnapshot, OperationSnapshot } from "./snapshot.ts";
 
@@ -37,6 +38,8 @@ function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSna
     }
     case "queue_update":
       return { queues: event.queues, pendingWrites: event.pendingWrites };
+    case "timer_update":
+      return { timers: updateTimers(snapshot.timers, frozen(event)) };
     case "config_update":
       return event.configuration && { configuration: event.configuration };
     default:

@@ -11,6 +11,7 @@ import type { Frame } from "../frames.ts";
 import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
+import type { TimerUpdate } from "../state/timers.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
 import type { PendingApproval, RetryCount, Suspension } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
@@ -46,6 +47,7 @@ export interface LaneEventFields {
   /** From now on `model` is shown its history with these changes too, because it refused it. */
   history_adapted: { model: ModelIdentity; changes: readonly HistoryChange[]; description: string };
   queue_update: InboxView;
+  timer_update: TimerUpdate;
   operation_update: OperationProgress;
   operation_abort: { drained: Drained };
   /** `operation` and `result` are present when the compaction is an operation of its own. */

@@ -15,6 +15,7 @@ import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationKind } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
+import type { Timer } from "../state/timers.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
 import type { PendingApproval, Wait } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
@@ -66,6 +67,8 @@ export interface LaneSnapshot extends InboxView {
   readonly tipId: string | null;
   readonly configuration: LaneConfiguration;
   readonly operation: OperationSnapshot | null;
+  /** Its delayed messages and schedules, soonest first. Absent if it has none. */
+  readonly timers?: readonly Timer[];
   readonly lastResult: OperationResult | null;
   readonly faulted: boolean;
   /** Why a host has set the session aside, if it has. The transcript is then cut at 1 MiB. */
@@ -104,7 +107,7 @@ export function laneSnapshot(
   configuration: LaneConfiguration,
   progress: OperationProgress | null,
 ): LaneSnapshot {
-  const { name, tipId, inbox, operation, lastResult } = view.state;
+  const { name, tipId, inbox, timers, operation, lastResult } = view.state;
   return frozen({
     lane: name,
     transcript: Object.freeze([...view.transcript]),
@@ -113,6 +116,7 @@ export function laneSnapshot(
     configuration,
     operation: operation && progress && operationSnapshot(view, operation, progress),
     ...viewInbox(inbox),
+    timers,
     lastResult,
     faulted: false,
   });

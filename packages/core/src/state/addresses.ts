@@ -4,6 +4,7 @@ import type { InboxItem } from "./inbox.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
+import type { Timer } from "./timers.ts";
 import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
 import type { Wait } from "./wait.ts";
 
@@ -37,7 +38,7 @@ export interface SendRecord {
   /** The operation that placed it or drained it. */
   readonly runId?: string;
   readonly cancelled?: boolean;
-  /** Of a cancelled message, which is stored nowhere else to compare a repeat with. */
+  /** Of a delayed or cancelled message, which is in no queue or history to compare a repeat with. */
   readonly fingerprint?: string;
 }
 
@@ -53,6 +54,9 @@ export const addresses = {
   // The lane's name is quoted, so that no lane's prefix is the start of another's.
   inboxItem: (lane: string, entryId = "") =>
     value<InboxItem>("keelson.inbox", `${JSON.stringify(lane)}/${entryId}`),
+  timer: (lane: string, key = "") => value<Timer>("keelson.timer", `${JSON.stringify(lane)}/${key}`),
+  /** The lane that has the session's schedule of this name. */
+  scheduleLane: (name: string) => value<string>("keelson.schedule", name),
 
   // Owned by an open operation, and gone when it ends.
   pending: (lane: string) => value<string>(PENDING_NAMESPACE, `lane/${lane}`),
@@ -88,10 +92,13 @@ export const addresses = {
   outbox: (operationId = "") => value<string>(PENDING_NAMESPACE, `result/${operationId}`),
   /** An idle lane that holds sent messages. It holds the id that their run will have. */
   sent: (lane: string) => value<string>(PENDING_NAMESPACE, `sent/${lane}`),
+  /** From when a lane has a timer to deliver. Its key starts as `pending`'s does, so one scan finds both. */
+  timersMark: (lane: string) => value<number>(PENDING_NAMESPACE, `lane.timers/${lane}`),
 
   // Rows of the store's index.
   sentDue: (lane: string) => dueRow(0, `sent/${lane}`),
   laneDue: (at: number, lane: string) => dueRow(at, `lane/${lane}`),
+  timersDue: (at: number, lane: string) => dueRow(at, `lane.timers/${lane}`),
   resultDue: (operationId: string) => dueRow(0, `result/${operationId}`),
   /** @param id The call that waits, or else the operation. */
   wait: (kind: Wait["kind"], id: string) => indexRow<WaitRow>(`wait/${kind}/${id}`),

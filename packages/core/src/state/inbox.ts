@@ -10,6 +10,8 @@ export type InboxItem = {
   readonly sendId?: string;
   /** A sent message with a schema for its answer waits for a run of its own. */
   readonly outputSchema?: JsonObject;
+  /** The key of the timer that delivered it, if one did. An abort leaves it queued. */
+  readonly timer?: string;
 } & (
   | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
   | { readonly kind: "write"; readonly body: MessageBody | CustomBody }
@@ -40,6 +42,11 @@ export interface PendingWrite {
 export interface InboxView {
   readonly queues: Drained & { readonly nextRun: readonly QueuedItem[] };
   readonly pendingWrites: readonly PendingWrite[];
+}
+
+/** Whether a schedule sent an item, and so no person did. */
+export function isScheduled({ timer }: InboxItem): boolean {
+  return timer?.startsWith("schedule/") === true;
 }
 
 /** Sorts the inbox into its queues. */

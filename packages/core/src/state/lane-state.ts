@@ -2,6 +2,7 @@ import type { LanePins } from "@keelson/session";
 import type { InboxItem } from "./inbox.ts";
 import type { Operation } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
+import type { Timer } from "./timers.ts";
 
 /** All that decides what a lane does next. It is immutable, and replaced whole after each commit. */
 export interface LaneState {
@@ -9,6 +10,8 @@ export interface LaneState {
   readonly tipId: string | null;
   readonly pins: LanePins;
   readonly inbox: readonly InboxItem[];
+  /** Its delayed messages and schedules, soonest first. Absent if it has none. */
+  readonly timers?: readonly Timer[];
   readonly operation: Operation | null;
   readonly lastResult: OperationResult | null;
   /** Its operation was stored in format 1, so the index only says that it is due. The next commit mends that. */

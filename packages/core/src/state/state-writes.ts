@@ -3,6 +3,7 @@ import { dueAt, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
+import { timersDueAt } from "./timers.ts";
 import { isQuestion, questionId } from "./wait.ts";
 
 /**
@@ -20,6 +21,7 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     sameOperation &&
     before.lastResult === after.lastResult &&
     before.inbox.length === after.inbox.length &&
+    before.timers?.length === after.timers?.length &&
     before.pins === after.pins;
   if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
   if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
@@ -30,15 +32,17 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     writeOperation(writes, after.name, sameOperation ? before?.operation?.state : undefined, after.operation);
   }
   writeIndex(writes, before, after);
+  writeTimersDue(writes, before, after);
   return writes;
 }
 
-function headOf({ tipId, operation, lastResult, inbox, pins }: LaneState): LaneHead {
+function headOf({ tipId, operation, lastResult, inbox, timers, pins }: LaneState): LaneHead {
   return {
     tipId,
     operationId: operation?.meta.id,
     lastOperationId: lastResult?.runId,
     queued: inbox.length,
+    timers: timers?.length,
     pinned: Object.keys(pins).length > 0 || undefined,
   };
 }
@@ -86,6 +90,19 @@ function indexRows({ name: lane, operation }: LaneState): IndexEntry[] {
   const at = dueAt(operation);
   if (at !== undefined) rows.push({ address: addresses.laneDue(at, lane), value: at });
   return rows;
+}
+
+/** One mark and one row stand for all of a lane's timers. The timers themselves are written as they are set. */
+function writeTimersDue(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  const [was, at] = [timersDueAt(before), timersDueAt(after)];
+  if (was === at) return;
+  if (was !== undefined) writes.push(write.delete(addresses.timersDue(was, after.name)));
+  if (at === undefined) writes.push(write.delete(addresses.timersMark(after.name)));
+  else
+    writes.push(
+      write.set(addresses.timersMark(after.name), at),
+      write.set(addresses.timersDue(at, after.name), at),
+    );
 }
 
 /** Each item is a value of its own, and their `seq` is their order, so a long queue is never rewritten. */

@@ -13,6 +13,7 @@ import { addresses } from "../state/addresses.ts";
 import { type InboxItem, viewInbox } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
+import { changeTimers, noteRunOfSlot } from "./timers.ts";
 
 const MAX_ITEMS = 10_000;
 const MAX_BYTES = 128 * 1024 * 1024;
@@ -49,7 +50,9 @@ export function placeItems(draft: Draft, items: readonly InboxItem[]): void {
 export function takeItems(draft: Draft, items: readonly InboxItem[]): void {
   if (items.length === 0) return;
   const { name: lane, inbox } = draft.state;
-  for (const { sendId, entryId } of items) {
+  for (const item of items) {
+    const { sendId, entryId } = item;
+    noteRunOfSlot(draft, item);
     if (sendId !== undefined)
       draft.write(write.set(addresses.send(sendId), { lane, entryId, runId: draft.operation.meta.id }));
   }
@@ -73,6 +76,13 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
     draft,
     inbox.filter((other) => other !== item),
   );
+  // No timer has changed, but one may have been waiting for this item to go.
+  if (item.timer !== undefined) changeTimers(draft, {});
+}
+
+/** Queues items that were checked when they were first stored. They cannot be refused now, so a full inbox takes them too. */
+export function queueItems(draft: Draft, items: readonly InboxItem[]): void {
+  setInbox(draft, [...draft.state.inbox, ...items.map(frozen)]);
 }
 
 function add(draft: Draft, item: InboxItem): string {

@@ -11,7 +11,9 @@ import { dropSummary, stopSummary } from "./summary.ts";
 export function cancelOperation(draft: Draft): Drained {
   const { control } = draft.operation.state;
   if (control.status === "cancel_requested") return control.drained;
-  const items = draft.state.inbox.filter(({ kind }) => kind === "steer" || kind === "followUp");
+  const items = draft.state.inbox.filter(
+    ({ kind, timer }) => (kind === "steer" || kind === "followUp") && timer === undefined,
+  );
   const { steer, followUp } = viewInbox(items).queues;
   const drained = frozen({ steer, followUp });
   draft.amend({ control: { status: "cancel_requested", drained } });

@@ -6,6 +6,7 @@ import {
   hydrateLane,
   hydrateLanes,
   modelIdentity,
+  readLaneMarks,
   readTranscript,
 } from "@keelson/core/internal";
 import {
@@ -72,7 +73,9 @@ export async function attach(
 
 async function loadOpenLanes(shared: Shared, context: Context): Promise<void> {
   const memory = shared.entryMemory();
-  for await (const view of hydrateLanes(shared.session, [MAIN_LANE], context, () => memory))
+  const { open, timersDue } = await readLaneMarks(shared.session, context);
+  for (const [name, at] of timersDue) shared.timersDue.set(name, at);
+  for await (const view of hydrateLanes(shared.session, [MAIN_LANE], context, () => memory, open))
     shared.restingLanes.note(new LiveLane(shared, view));
 }
 
@@ -97,6 +100,21 @@ function findLoaded({ lanes, restingLanes }: Shared, name: string): LiveLane | u
   return lanes.get(name) ?? restingLanes.find(name);
 }
 
+/** A lane, if the session has it. Call it on the line, so that no lane is read twice. */
+export async function loadLane(
+  shared: Shared,
+  name: string,
+  context: Context,
+): Promise<LiveLane | undefined> {
+  const loaded = findLoaded(shared, name);
+  if (loaded) return loaded;
+  const view = await hydrateLane(shared.session, name, false, () => shared.entryMemory(), context);
+  if (!view) return undefined;
+  const lane = new LiveLane(shared, view);
+  shared.restingLanes.note(lane);
+  return lane;
+}
+
 /** The winner of a race is published before its job leaves the line. */
 function loadOrCreate(
   shared: Shared,
@@ -108,14 +126,8 @@ function loadOrCreate(
   const { session } = shared;
   const blank = blankLane(shared, name);
   return commit(blank, context, async (tx) => {
-    const loaded = findLoaded(shared, name);
+    const loaded = await loadLane(shared, name, context);
     if (loaded) return loaded;
-    const view = await hydrateLane(session, name, false, () => shared.entryMemory(), context);
-    if (view) {
-      const lane = new LiveLane(shared, view);
-      shared.restingLanes.note(lane);
-      return lane;
-    }
     if (profile !== undefined && !shared.config.agents.has(profile))
       throw new InvalidInput(
         `No tool named ${JSON.stringify(profile)} has a profile. Register one that does.`,

@@ -49,6 +49,7 @@ import type {
   PromptRequest,
   RunOptions,
 } from "./request.ts";
+import { deliverIfDue } from "./timers.ts";
 
 const ADMISSION_ERRORS = [
   LaneBusy,
@@ -145,12 +146,14 @@ export class AgentLane extends LaneInputs {
     return this.#run("navigateTree", merge(options, { kind: "navigation", targetId }), context);
   }
 
-  /** Goes on with the open operation, or joins the drive that has it. */
+  /** Delivers the lane's timers that are due. Then it goes on with the open operation, or joins the drive that has it. */
   resume<Stopped extends Outcome = ResumeOutcome>(
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<ResumeResult<Stopped>> {
-    return refusing(this.#lane, context, [NothingToResume], () => {
+    return refusing(this.#lane, context, [NothingToResume], async () => {
       refuseDeadlock(this.#lane, "resume");
+      const delivery = deliverIfDue(this.#lane, context);
+      if (delivery) await delivery;
       return driveOperation(this.#lane, undefined, RESUME, context) as Promise<Stopped>;
     });
   }

@@ -1,6 +1,11 @@
 import type { CommandOf } from "@keelson/core";
-import type { Context } from "@keelson/session";
+import { addresses, findSchedule, removeSchedule, setSchedule } from "@keelson/core/internal";
+import { type Context, checkName, checkOptions, toPromptMessage } from "@keelson/session";
+import { commitDurably, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
+import { checkRecurrence, nextSlot } from "../input/cron.ts";
+import { messageFingerprint } from "../input/fingerprint.ts";
+import { loadLane } from "./attach.ts";
 
 /** What `schedule` takes. */
 export type ScheduleOptions = Omit<CommandOf<"schedule">, "kind" | "name" | "lane">;
@@ -8,23 +13,54 @@ export type ScheduleOptions = Omit<CommandOf<"schedule">, "kind" | "name" | "lan
 /** A schedule that was durably stored. */
 export interface ScheduleReceipt {
   readonly name: string;
-  /** The time of its next slot. */
+  /** The time of its next slot. That is in the past if a slot was missed and has yet to fire. */
   readonly nextAt: number;
 }
 
+/** Gives a lane a schedule, in place of the session's of that name. The same schedule again writes nothing. */
 export function schedule(
-  _lane: LiveLane,
-  _name: string,
-  _options: ScheduleOptions,
-  _context: Context,
+  lane: LiveLane,
+  name: string,
+  options: ScheduleOptions,
+  context: Context,
 ): Promise<ScheduleReceipt> {
-  throw new Error("not built");
+  checkName(name, "A schedule's name");
+  checkOptions(options, "schedule", ["cron", "timezone", "message"]);
+  const { cron, timezone } = checkRecurrence(options.cron, options.timezone);
+  const message = toPromptMessage(options.message, lane.shared.clock.now());
+  return commitDurably(lane, context, async (tx) => {
+    // The library loads on the line, so that a call made after this one cannot overtake it.
+    const at = await nextSlot({ cron, timezone }, tx.now);
+    const old = findSchedule(tx.state, name);
+    const isSame =
+      old?.cron === cron &&
+      old.timezone === timezone &&
+      messageFingerprint(old.message) === messageFingerprint(message);
+    const stored = isSame
+      ? old
+      : setSchedule(tx, { name, cron, timezone, message, at }, await holderOf(tx, name, context));
+    return { name, nextAt: stored.at };
+  });
 }
 
+/** Removes the session's schedule of this name, whichever lane has it. */
 export function unschedule(
-  _lane: LiveLane,
-  _name: string,
-  _context: Context,
+  lane: LiveLane,
+  name: string,
+  context: Context,
 ): Promise<{ readonly removed: boolean }> {
-  throw new Error("not built");
+  checkName(name, "A schedule's name");
+  return commitDurably(lane, context, async (tx) => {
+    const holder = await holderOf(tx, name, context);
+    if (holder) removeSchedule(holder, name);
+    return { removed: holder !== undefined };
+  });
+}
+
+/** The draft of the lane that has the schedule of this name. */
+async function holderOf(tx: Transaction, name: string, context: Context) {
+  const { shared } = tx.lane;
+  const laneName = await shared.session.getValue(addresses.scheduleLane(name), context);
+  const holder = laneName === undefined ? undefined : await loadLane(shared, laneName, context);
+  return holder && tx.on(holder);
 }

@@ -1,12 +1,17 @@
 import {
   type ActionRequired,
   addresses,
+  checkTime,
+  delayMessage,
+  type InboxItem,
   type LaneState,
   type OperationResult,
   readResult,
   receiveMessage,
   type SendRecord,
-  waitsOf,
+  type Timer,
+  timerKey,
+  withdrawDelayed,
   withdrawItem,
 } from "@keelson/core/internal";
 import {
@@ -24,15 +29,15 @@ import {
   type SessionReader,
   toPromptMessage,
 } from "@keelson/session";
-import { commit, commitDurably } from "../commit/committer.ts";
+import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { claimDrive } from "../drive/claim.ts";
-import { driveOf } from "../drive/drive.ts";
 import { SendCancelled, SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { requireIdentities } from "./accept.ts";
-import { attached } from "./attach.ts";
+import { acquireLane, attached } from "./attach.ts";
+import { attend } from "./attend.ts";
 import { refuseDeadlock } from "./refusals.ts";
 
 /** The options of `send`. */
@@ -63,13 +68,13 @@ export interface SendReceipt<Answer = OperationResult | ParkedAnswer> {
   /** This id was sent before, so nothing was written. */
   readonly duplicate: boolean;
   /**
-   * Waits for the end of the run that took the message, through any suspension. Meanwhile the run sleeps through its
-   * retry waits, unless `drive` was false.
+   * Waits for the end of the run that took the message, through any suspension. Meanwhile it keeps the lane's
+   * timers and goes on with the run whenever that can move, unless `drive` was false.
    */
   answer(context?: Context): Promise<Answer>;
 }
 
-/** In one commit, starts a run with the message or queues it. */
+/** In one commit, starts a run with the message, queues it, or keeps it for later. */
 export async function send(
   lane: LiveLane,
   input: MessageInput,
@@ -84,6 +89,7 @@ export async function send(
   checkName(id, "A message's id");
   const whenBusy = oneOf("whenBusy", options.whenBusy, ["followUp", "steer"]);
   const message = toPromptMessage(input, shared.clock.now());
+  const notBefore = options.notBefore === undefined ? 0 : checkTime(options.notBefore, "notBefore");
   const outputSchema =
     options.output === undefined ? undefined : compileSchema(options.output, "The output schema").json;
 
@@ -91,6 +97,11 @@ export async function send(
     let record = await shared.session.getValue(addresses.send(id), context);
     const duplicate = record !== undefined;
     if (record && !(await isRepeat(shared, record, message, context))) throw new SendConflict(id);
+    if (notBefore > tx.now) {
+      const delayed = { sendId: id, at: notBefore, message, whenBusy, outputSchema };
+      record ??= delayMessage(tx, delayed, messageFingerprint(message));
+      return { entryId: record.entryId, duplicate };
+    }
     if (!record) {
       if (!tx.state.operation && shared.config.hosting !== "stand-in")
         requireIdentities(lane, lane.configuration.activeToolNames);
@@ -111,9 +122,15 @@ export async function send(
   };
 }
 
-/** Takes an item back, if it is still queued. */
+/** Takes an item back, if it is still queued or delayed. */
 export function cancelQueued(lane: LiveLane, entryId: string, context: Context): Promise<CancelQueuedAnswer> {
   return commitDurably(lane, context, async (tx) => {
+    const key = timerKey("delayed", entryId);
+    const timer = tx.state.timers?.find((candidate) => candidate.key === key);
+    if (timer?.kind === "delayed") {
+      withdrawDelayed(tx, timer, messageFingerprint(timer.message));
+      return "cancelled";
+    }
     const item = tx.state.inbox.find((candidate) => candidate.entryId === entryId);
     if (!item)
       return (await lane.shared.session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
@@ -130,7 +147,7 @@ async function isRepeat(shared: Shared, record: SendRecord, message: Message, co
   return expected === undefined || expected === messageFingerprint(message);
 }
 
-/** Unless it was cancelled, a sent message is in the queue, in the history, or among what an abort drained. */
+/** Unless it is delayed or was cancelled, a sent message is in the queue, in the history, or among what an abort drained. */
 async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, context: Context) {
   // A lane that is not in memory is idle, and so holds no sent message.
   const state = shared.lanes.get(lane)?.state;
@@ -146,7 +163,7 @@ async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, co
 /**
  * Gives a function that reads the result of the run that took a sent message, once that run has ended. It throws
  * `SendCancelled` if the message was taken back. Whoever waits looks after every run, so a look is answered from
- * memory while the session's harness shows that the message is still queued, or that its run is open.
+ * memory while the session's harness shows that the message is still delayed or queued, or that its run is open.
  */
 export function answerReader(sendId: string) {
   let record: SendRecord | undefined;
@@ -158,16 +175,22 @@ export function answerReader(sendId: string) {
   };
 }
 
-/** The entry ids in each inbox, which all who wait on its lane share. */
-const queuedIds = new WeakMap<LaneState["inbox"], Set<string>>();
+/** The entry ids in each inbox and each list of timers, which all who wait on its lane share. */
+const entryIds = new WeakMap<object, Set<string | undefined>>();
+
+function holds(items: readonly (InboxItem | Timer)[] | undefined, entryId: string): boolean {
+  if (!items) return false;
+  const ids =
+    entryIds.get(items) ?? new Set(items.map((item) => ("entryId" in item ? item.entryId : undefined)));
+  entryIds.set(items, ids);
+  return ids.has(entryId);
+}
 
 function isUnderWay(shared: Shared | undefined, { lane, entryId, runId }: SendRecord): boolean {
   const state = shared?.stopped ? undefined : shared?.lanes.get(lane)?.state;
   if (!state) return false;
   if (runId !== undefined) return state.operation?.meta.id === runId;
-  const ids = queuedIds.get(state.inbox) ?? new Set(state.inbox.map((item) => item.entryId));
-  queuedIds.set(state.inbox, ids);
-  return ids.has(entryId);
+  return holds(state.inbox, entryId) || holds(state.timers, entryId);
 }
 
 async function answerTo(
@@ -178,33 +201,32 @@ async function answerTo(
 ): Promise<OperationResult | ParkedAnswer> {
   shared.admit(context);
   const record = (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
-  // If it is not in memory it is idle, and the first round has the answer.
-  const lane = shared.lanes.get(record.lane) as LiveLane;
+  // If it is not in memory it is idle. Then the first round has the answer, unless the message is still delayed.
+  const isDelayed = record.runId === undefined && !record.cancelled;
+  const lane =
+    shared.lanes.get(record.lane) ??
+    ((isDelayed ? await acquireLane(shared, record.lane, {}, context) : undefined) as LiveLane);
   const readAnswer = answerReader(id);
-  while (true) {
-    const seen = lane?.state;
-    const result = await readAnswer(shared.session, context);
-    const moved = ({ lastResult, inbox }: LaneState) =>
-      lastResult !== seen.lastResult || inbox !== seen.inbox;
-    const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
-    if (answer) {
-      await shared.sync(context);
-      return answer;
+  let leave: (() => void) | undefined;
+  try {
+    while (true) {
+      const seen = lane?.state;
+      const result = await readAnswer(shared.session, context);
+      const moved = ({ lastResult, inbox, timers }: LaneState) =>
+        lastResult !== seen.lastResult || inbox !== seen.inbox || timers !== seen.timers;
+      const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
+      if (answer) {
+        await shared.sync(context);
+        return answer;
+      }
+      refuseDeadlock(lane, "answer");
+      if (drives) leave ??= attend(lane, context);
+      if (!moved(lane.state) && !lane.drive?.action)
+        await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
     }
-    refuseDeadlock(lane, "answer");
-    if (drives && driveOf(lane)?.permissions.retryWait !== "always") await sitOutRetries(lane, context);
-    if (!moved(lane.state) && !lane.drive?.action)
-      await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
+  } finally {
+    leave?.();
   }
-}
-
-/** A caller of `answer` is never told of a suspension, so nobody would resume a run that an outage had suspended. */
-function sitOutRetries(lane: LiveLane, context: Context): Promise<void> {
-  return commit(lane, context, (tx) => {
-    if (!tx.state.operation || lane.shared.draining) return;
-    if (lane.drive || waitsOf(tx.classified()).some(({ kind }) => kind === "retry"))
-      claimDrive(tx, { retryWait: "always", pollDeferred: false }, context);
-  });
 }
 
 function parkedAnswer({

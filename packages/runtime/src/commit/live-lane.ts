@@ -24,6 +24,7 @@ import {
   ProjectionCache,
   readLaneTranscript,
   type ToolOutput,
+  timersDueAt,
   type Weight,
   weigh,
 } from "@keelson/core/internal";
@@ -222,6 +223,9 @@ export class LiveLane implements LaneView, LaneInput {
     }
     if (state.operation?.meta.parent) shared.delegated.add(this);
     else shared.delegated.delete(this);
+    const timerAt = timersDueAt(state);
+    if (timerAt === undefined) shared.timersDue.delete(this.name);
+    else shared.timersDue.set(this.name, timerAt);
     if (branch) {
       this.transcript = branch;
       if (!this.isUnstored) shared.bus.resync(this.name, context);

@@ -8,7 +8,7 @@ import type { LaneInput } from "@keelson/core/internal";
 import { MAIN_LANE } from "@keelson/session";
 
 const MAX_RESTING_BYTES = 8 * 1024 * 1024;
-/** What a lane takes apart from its entries and its inbox. */
+/** What a lane takes apart from its entries, its inbox and its timers. */
 const LANE_BYTES = 8 * 1024;
 /** A shorter transcript is not worth a second reading. */
 const MIN_SHELVED_BYTES = 64 * 1024;
@@ -48,11 +48,14 @@ export class RestingLanes<Lane extends RestingLane> {
 
   /** Takes in a lane that was read, or may have come to rest, and makes room if those that rest take too much. */
   note(lane: Lane): void {
-    const { name, operation, inbox } = lane.state;
+    const { name, operation, inbox, timers = [] } = lane.state;
     this.keep(lane);
     if (name === MAIN_LANE || (operation && (lane.isShelved || lane.weight.bytes < MIN_SHELVED_BYTES)))
       return;
-    const bytes = inbox.reduce((sum, item) => sum + item.bytes, LANE_BYTES + lane.weight.bytes);
+    const bytes = [...inbox, ...timers].reduce(
+      (sum, item) => sum + item.bytes,
+      LANE_BYTES + lane.weight.bytes,
+    );
     this.#kept.set(lane, bytes);
     this.#keptBytes += bytes;
     for (const oldest of this.#kept.keys()) {

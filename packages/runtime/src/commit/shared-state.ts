@@ -36,6 +36,8 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   readonly restingLanes = new RestingLanes(this.lanes);
   /** The lanes whose open run works for a tool call. */
   readonly delegated = new Set<Lane>();
+  /** From when each lane has a timer to deliver, whether it is in memory or not. */
+  readonly timersDue = new Map<string, number>();
   /** The model objects that `setModel` was given. Only their identities are stored. */
   readonly pinnedModels = new Map<string, Model>();
   /** The base URLs that this harness has stored as having answered its session. */
@@ -130,6 +132,6 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
     if (this.stopped) return;
     this.stopped = error;
     this.bus.close();
-    for (const lane of this.lanes.values()) lane.stop(error);
+    for (const lane of this.lanesInUse()) lane.stop(error);
   }
 }

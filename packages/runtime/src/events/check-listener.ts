@@ -23,6 +23,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   model_fallback: true,
   fallback_failed: true,
   queue_update: true,
+  timer_update: true,
   operation_update: true,
   operation_abort: true,
   history_adapted: true,

@@ -1,0 +1,101 @@
+// A timer is a message that a lane is to get later: once, or at each slot of a schedule.
+//
+// Nothing fires twice or is lost, because a timer is delivered by one commit, which queues its message and removes the
+// timer or moves it to its next slot. Every commit also keeps the lane's row in the index at `timersDueAt`. So whoever
+// holds the session after a crash finds either the timer and its row, or the message.
+import type { JsonObject, Message } from "@keelson/session";
+import type { InboxItem } from "./inbox.ts";
+
+interface TimerBase {
+  /** Tells it from the lane's other timers. */
+  readonly key: string;
+  /** When it is next due. That is in the past while it waits to be delivered. */
+  readonly at: number;
+  readonly message: Message;
+  /** About how much it takes. */
+  readonly bytes: number;
+}
+
+/** A message that was sent with `notBefore`, and has not been delivered. */
+export interface DelayedMessage extends TimerBase {
+  readonly kind: "delayed";
+  /** The id that its entry will have, which `cancelQueued` takes. */
+  readonly entryId: string;
+  readonly sendId: string;
+  readonly whenBusy: "steer" | "followUp";
+  readonly outputSchema?: JsonObject;
+}
+
+/** A message that is sent at each time that `cron` names. */
+export interface Schedule extends TimerBase {
+  readonly kind: "schedule";
+  readonly name: string;
+  readonly cron: string;
+  readonly timezone: string;
+  /** The run that last took its message. */
+  readonly runId?: string;
+}
+
+/** A message that a lane is to get later. */
+export type Timer = DelayedMessage | Schedule;
+
+/** A change to a lane's timers. One that is set replaces the one with its key. */
+export interface TimerUpdate {
+  readonly set: readonly Timer[];
+  /** Their keys. */
+  readonly removed: readonly string[];
+}
+
+/** What decides which of a lane's timers can be delivered. */
+interface TimedLane {
+  readonly timers?: readonly Timer[];
+  readonly inbox: readonly InboxItem[];
+  readonly operation: { readonly meta: { readonly id: string } } | null;
+}
+
+/** Timers fill the inbox only this far, so that a burst of them leaves room for people, who wait behind no more. */
+const QUEUED_AT_ONCE = { items: 100, bytes: 16 * 1024 * 1024 };
+
+/** The key of a timer, from a delayed message's entry id or a schedule's name. */
+export function timerKey(kind: Timer["kind"], id: string): string {
+  return `${kind}/${id}`;
+}
+
+/** Timers after a change: soonest first, and for one time in the order in which they were set. Undefined if none is left. */
+export function updateTimers(
+  timers: readonly Timer[] | undefined,
+  { set, removed }: TimerUpdate,
+): readonly Timer[] | undefined {
+  const next = Array.from(timers ?? []);
+  for (const key of [...removed, ...set.map((timer) => timer.key)]) {
+    const index = next.findIndex((timer) => timer.key === key);
+    if (index >= 0) next.splice(index, 1);
+  }
+  for (const timer of set) next.splice(next.findLastIndex(({ at }) => at <= timer.at) + 1, 0, timer);
+  return next.length > 0 ? Object.freeze(next) : undefined;
+}
+
+/** The timers that can be delivered once their time has come, soonest first. A schedule waits for its last answer. */
+export function* deliverableTimers({ timers, inbox, operation }: TimedLane): Iterable<Timer> {
+  if (!timers) return;
+  const queued = inbox.filter(({ timer }) => timer !== undefined);
+  let items = queued.length;
+  let bytes = queued.reduce((sum, item) => sum + item.bytes, 0);
+  for (const timer of timers) {
+    if (items >= QUEUED_AT_ONCE.items || bytes >= QUEUED_AT_ONCE.bytes) return;
+    if (timer.kind === "schedule") {
+      if (operation && timer.runId === operation.meta.id) continue;
+      if (queued.some((item) => item.timer === timer.key)) continue;
+    }
+    items++;
+    bytes += timer.bytes;
+    yield timer;
+  }
+}
+
+/** From when a lane has a timer to deliver. It is undefined while time alone would make none deliverable. */
+export function timersDueAt(lane: TimedLane | undefined): number | undefined {
+  if (!lane?.timers) return undefined;
+  const [first] = deliverableTimers(lane);
+  return first?.at;
+}

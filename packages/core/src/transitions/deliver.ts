@@ -1,0 +1,64 @@
+// Where timers meet the inbox. A message that a timer delivers is a sent message from then on.
+import { write } from "@keelson/session";
+import { addresses } from "../state/addresses.ts";
+import type { InboxItem } from "../state/inbox.ts";
+import { deliverableTimers, type Timer, timerKey } from "../state/timers.ts";
+import { beginRunForSent } from "./begin.ts";
+import type { Draft } from "./draft.ts";
+import { queueItems, withdrawItem } from "./inbox.ts";
+import { changeTimers } from "./timers.ts";
+
+/** The timers of a lane that can be delivered now. */
+export function dueTimers({ state, now }: Draft): Timer[] {
+  return [...deliverableTimers(state)].filter(({ at }) => at <= now);
+}
+
+/**
+ * Queues the messages of the timers that are due, and begins their run if the lane is idle.
+ * @param nextSlots By key, the first slot after now of each schedule that is due. So all that it has missed fire as one.
+ */
+export function deliverTimers(draft: Draft, nextSlots: ReadonlyMap<string, number>): void {
+  const due = dueTimers(draft);
+  if (due.length === 0) return;
+  const set: Timer[] = [];
+  const removed: string[] = [];
+  for (const timer of due) {
+    const at = nextSlots.get(timer.key);
+    if (at === undefined) removed.push(timer.key);
+    else set.push({ ...timer, at });
+  }
+  changeTimers(draft, { set, removed });
+  queueItems(
+    draft,
+    due.map((timer) => itemOf(draft, timer)),
+  );
+  if (!draft.state.operation) beginRunForSent(draft);
+}
+
+/** Removes a lane's schedule, and its last message too if no run has taken that. */
+export function removeSchedule(draft: Draft, name: string): void {
+  const key = timerKey("schedule", name);
+  changeTimers(draft, { removed: [key] });
+  draft.write(write.delete(addresses.scheduleLane(name)));
+  const queued = draft.state.inbox.find(({ timer }) => timer === key);
+  if (queued) withdrawItem(draft, queued, undefined);
+}
+
+function itemOf(draft: Draft, timer: Timer): InboxItem {
+  const { key, bytes, message } = timer;
+  if (timer.kind === "delayed") {
+    const { entryId, sendId, whenBusy, outputSchema } = timer;
+    return {
+      entryId,
+      kind: whenBusy,
+      body: { type: "message", message },
+      bytes,
+      sendId,
+      outputSchema,
+      timer: key,
+    };
+  }
+  const entryId = draft.newId();
+  const body = { type: "message", message: { ...message, timestamp: draft.now } } as const;
+  return { entryId, kind: "followUp", body, bytes, sendId: entryId, timer: key };
+}
