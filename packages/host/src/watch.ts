@@ -10,7 +10,7 @@ import {
 } from "@keelson/core/internal";
 import { Backlog, type Clock, type Watch } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
-import { findLane, LaneNotFound } from "./dispatch.ts";
+import { findLane, LaneNotFound } from "./find-lane.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
 
