@@ -1,4 +1,5 @@
 // What a stored session shows: its status, runs and tree. The command and the server only render these.
+export { readTimers } from "../restore-timers.ts";
 export { readSetAside } from "../set-aside.ts";
 export * from "./asked-call.ts";
 export { PAGE_BYTES } from "./pages.ts";

@@ -6,6 +6,7 @@ import {
   type UsageRow,
 } from "@keelson/session";
 import type { Operation } from "../state/operation.ts";
+import { ownWaits } from "../waits.ts";
 import { detached } from "./pages.ts";
 import { previewOf } from "./tree.ts";
 
@@ -18,6 +19,8 @@ export interface Span {
   readonly error?: string;
   /** Its process died meanwhile, so its time includes the outage. */
   readonly recovered?: boolean;
+  /** A call that is waiting now, or whose tool is external. The time of any other call includes the waits that it had. */
+  readonly waiting?: true;
   readonly tokens?: number;
   readonly costUsd?: number;
 }
@@ -116,15 +119,23 @@ function isFallback(failed: Extract<Step, { kind: "response" }>, next: Span): bo
   return next.name !== failed.span.name && next.startedAt - failed.timestamp < AT_ONCE_MS;
 }
 
-type CallResult = Pick<Entry<"message">, "approval" | "startedAt" | "recovered"> & {
+type CallResult = Pick<Entry<"message">, "approval" | "external" | "startedAt" | "recovered"> & {
   readonly message: Extract<Entry<"message">["message"], { role: "toolResult" }>;
 };
 
-function settledCall({ message, approval, startedAt, recovered }: CallResult): SettledCall {
+function settledCall({ message, approval, external, startedAt, recovered }: CallResult): SettledCall {
   const { toolName: name, timestamp: endedAt } = message;
   const error = message.isError ? brief(messageText(message)) : undefined;
   return {
-    span: { kind: "tool", name, startedAt: startedAt ?? endedAt, endedAt, recovered, error },
+    span: {
+      kind: "tool",
+      name,
+      startedAt: startedAt ?? endedAt,
+      endedAt,
+      recovered,
+      error,
+      waiting: external && true,
+    },
     approval: approval && { decision: approval.decision, decidedAt: approval.decidedAt },
   };
 }
@@ -141,7 +152,8 @@ function brief(error: string): string {
 }
 
 /** The spans of what an open operation has not placed yet. `tipAt` is when it last placed an entry. */
-export function openSpans({ state }: Operation, tipAt: number): Span[] {
+export function openSpans(operation: Operation, tipAt: number): Span[] {
+  const { state } = operation;
   if ("notBefore" in state) return [{ kind: "retry", name: "backoff", startedAt: tipAt }];
   if (state.at === "summary.effect_pending") return [{ kind: "summary", name: "summary", startedAt: tipAt }];
   if ("request" in state) {
@@ -154,13 +166,15 @@ export function openSpans({ state }: Operation, tipAt: number): Span[] {
     ];
   }
   if (state.at !== "tools") return [];
+  const waitingIds = new Set(ownWaits(operation).map((wait) => "invocationId" in wait && wait.invocationId));
   return state.batch.calls.flatMap((call): Span[] => {
     if (call.status === "outcome_ready") return callSpans(settledCall(call.result), tipAt, []);
     if (call.status === "planned" || call.status === "completed") return [];
     const name = call.toolName;
     const wait: Span = { kind: "approval", name, startedAt: tipAt, endedAt: call.approval?.decidedAt };
     if (call.status === "awaiting_approval") return [wait];
-    return [...(call.approval ? [wait] : []), { kind: "tool", name, startedAt: call.startedAt }];
+    const waiting = waitingIds.has(call.invocationId) || undefined;
+    return [...(call.approval ? [wait] : []), { kind: "tool", name, startedAt: call.startedAt, waiting }];
   });
 }
 
