@@ -3,7 +3,7 @@
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
 import { systemClock } from "keelson";
-import { type OpenSession, type OpenSettings, openSession, type Pause, withStandIn } from "keelson/hosting";
+import { type OpenSession, type OpenSettings, openRuns, openSession, type Pause, withStandIn } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyNext } from "./apply.ts";
 import type { Node } from "./node.ts";
@@ -22,6 +22,7 @@ export class HeldSession {
   #fail = (_error: unknown) => {};
   /** Where the driver left the session, unless it has been asked to drive since. */
   #pause: Pause | undefined;
+  #hasRuns = false;
   #drives = 0;
   #reading: Promise<void> | undefined;
   #mayHaveMail = false;
@@ -134,6 +135,7 @@ export class HeldSession {
       const pause = await this.#driver.drive();
       // A drive that was cut short has left work that is due at once, so its session must not be parked.
       if (drive !== this.#drives || this.#ended || this.#draining) return;
+      this.#hasRuns = openRuns(this.#driver.harness).length > 0;
       this.#pause = pause;
       this.#leaveWhenIdle();
     } catch (error) {
@@ -146,9 +148,9 @@ export class HeldSession {
     if (!this.#pause || !this.idle) return;
     this.#driver.paused();
     const { wakeAt, isWaiting, refused } = this.#pause;
-    // A session that waits for a time or for a person holds no worker. One whose results are refused may well be
-    // in use, and would be opened anew for each message.
-    const stayMs = isWaiting || (wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
+    // A run that waits holds no worker. A session with a schedule, or whose results are refused, may well be in use,
+    // and would be opened anew for each message.
+    const stayMs = isWaiting || (this.#hasRuns && wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
     const dueInMs = Math.max(0, (wakeAt ?? Number.POSITIVE_INFINITY) - this.#driver.clock.now());
     const goOn = () => (dueInMs < stayMs ? this.#drive() : this.leave());
     this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));

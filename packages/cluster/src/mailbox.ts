@@ -4,7 +4,7 @@
 // Why no command is lost or has two effects: one that has been taken stays until it has a reply, and the reply is
 // stored only after the effect is durable. Only the holder of the session takes, oldest first. Anyone else can refuse
 // or withdraw only what nobody has taken. So a crash can at worst have the oldest command applied again, which
-// apply.ts makes harmless.
+// repeats.ts makes harmless.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
 import { type Command, InvalidInput } from "keelson";
 
@@ -12,6 +12,8 @@ import { type Command, InvalidInput } from "keelson";
 export type StoredCommand = Command & {
   /** The operation that was open when an abort that named none was first taken. */
   readonly openId?: string;
+  /** The value to reply with if a repeat finds its work done. It is noted before the first attempt. */
+  readonly foreseen?: unknown;
 };
 
 /** A command that the holder of its session is about to apply. */
@@ -37,12 +39,12 @@ const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3), repl
   RETURNING commands.number, body, oldest.taken_at`;
 
 /**
- * A session's sends and its other commands are counted apart, so that a flood of messages cannot keep an abort out.
+ * Each kind of command is counted apart, so that a flood of messages or signals cannot keep an abort out.
  * Nodes that insert at the same moment can each pass the limit by one command.
  */
 const ADD = `INSERT INTO commands (session, code_points, kind, body, replied_at)
   SELECT $1, $2, $3, $4, now() + $5 * interval '1 ms' FROM commands
-  WHERE session = $1 AND ${WAITING} AND (kind = 'send') = ($3 = 'send')
+  WHERE session = $1 AND ${WAITING} AND kind = $3
   HAVING count(*) < 10000 AND coalesce(sum(octet_length(body)), 0) + octet_length($4) <= ${128 * 1024 * 1024}
   RETURNING number`;
 
@@ -72,7 +74,7 @@ export class Mailbox {
     ]);
     if (row) return row.number;
     throw new InvalidInput(
-      `The mailbox of session ${JSON.stringify(sessionId)} is full (10,000 calls or 128 MiB that no worker has applied). Check that a worker is running, and call again later.`,
+      `The mailbox of session ${JSON.stringify(sessionId)} is full (10,000 calls of this kind, or 128 MiB of them, that no worker has applied). Check that a worker is running, and call again later.`,
     );
   }
 

@@ -76,12 +76,12 @@ const BEGIN_SWEEP = `WITH turn AS (
 /** A session that is due has a job on its way, which gets this long to arrive. */
 const JOB_GRACE_MS = 5000;
 
-const FIND_UNATTENDED = `(SELECT id AS session FROM ${WORK}, LATERAL (
+const FIND_UNATTENDED = `(SELECT id AS session, false AS called FROM ${WORK}, LATERAL (
     SELECT id FROM index_rows JOIN sessions ON number = index_rows.session
     WHERE place >= first AND place < past AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
       AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
     ORDER BY place LIMIT 2000) due)
-  UNION (SELECT DISTINCT session FROM commands WHERE ${WAITING} AND NOT EXISTS (
+  UNION (SELECT DISTINCT session, true FROM commands WHERE ${WAITING} AND NOT EXISTS (
     SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = session) LIMIT 2000)`;
 
 /** The queue of sessions that need a worker. */
@@ -93,6 +93,7 @@ export class Wakes {
   readonly #settings: Settings;
   readonly #pace = new ScanPace();
   #searchAt = 0;
+  #fetches = 0;
 
   constructor(store: PostgresStore, signals: Signals, settings: Settings) {
     const { database } = store;
@@ -138,18 +139,9 @@ export class Wakes {
     );
   }
 
-  /** Queues sessions for any worker that has room. */
-  async queue(sessions: readonly string[]): Promise<void> {
-    if (sessions.length === 0) return;
-    // In one order, so that two nodes that queue the same sessions cannot deadlock.
-    await this.#boss.insert(sessions.toSorted().map((session) => job({ session }, session)));
-    this.#signals.send("job");
-  }
-
-  /** Puts a wake back, for a worker that has room. */
-  async requeue(wake: Wake): Promise<void> {
-    await this.#boss.insert([job(wake, wake.session)]);
-    this.#signals.send("job");
+  /** Queues a session for any worker that has room. One whose caller waits goes before those that are only due. */
+  async queue(wake: Wake, { lastCommand }: Need): Promise<void> {
+    await this.#insert([readyJob(wake, lastCommand > 0)]);
   }
 
   /** Keeps workers off a session that is still held until it has something to do, and queues a wake for then. */
@@ -161,7 +153,8 @@ export class Wakes {
     // What is blocked or refused commits nothing, so this is all that tells other nodes why it stands still.
     await this.#database.query(`${PARK}, missing = $3 WHERE id = $1 AND owner = $4 AND last_seq = $5`, [
       session,
-      delayMs,
+      // The index keeps workers off any other session, and a worker with a new `onWait` may have work in it.
+      pause.stalled ? delayMs : Math.min(delayMs, JOB_GRACE_MS),
       pause.stalled ? JSON.stringify(pause) : null,
       owner,
       lastSeq,
@@ -177,7 +170,11 @@ export class Wakes {
 
   /** Hands up to `count` wakes to `handle`. If it rejects or this process dies, pg-boss delivers them again. */
   async receive(count: number, handle: (wake: Wake) => Promise<void>): Promise<number> {
-    const jobs = await this.#boss.fetch<{ wake: string }>(WAKE_QUEUE, { batchSize: count, priority: false });
+    const jobs = await this.#boss.fetch<{ wake: string }>(WAKE_QUEUE, {
+      batchSize: count,
+      // Every other fetch takes the oldest, so that a flood of commands cannot starve what is due either.
+      priority: this.#fetches++ % 2 === 0,
+    });
     await Promise.all(jobs.map(({ data }) => handle(JSON.parse(data.wake))));
     if (jobs.length > 0)
       await this.#boss.deleteJob(
@@ -192,13 +189,20 @@ export class Wakes {
     if ((await this.#database.query(BEGIN_SWEEP, [this.#store.owner.id])).length === 0) return;
     const startedAt = performance.now();
     if (startedAt < this.#searchAt) return;
-    const found = await this.#database.query<{ session: string }>(
+    const found = await this.#database.query<{ session: string; called: boolean }>(
       FIND_UNATTENDED,
       this.#workBy(Date.now() - JOB_GRACE_MS),
     );
     // The rows of stalled sessions stay due, and each search reads past them.
     this.#searchAt = startedAt + this.#pace.restAfter(performance.now() - startedAt);
-    await this.queue(found.map(({ session }) => session));
+    await this.#insert(found.map(({ session, called }) => readyJob({ session }, called)));
+  }
+
+  async #insert(jobs: readonly ReturnType<typeof readyJob>[]): Promise<void> {
+    if (jobs.length === 0) return;
+    // In one order, so that two nodes that queue the same sessions cannot deadlock.
+    await this.#boss.insert(jobs.toSorted((a, b) => (a.singletonKey < b.singletonKey ? -1 : 1)));
+    this.#signals.send("job");
   }
 
   /** Where the ranges of the rows that are work by this time start and end. An outbox with no handler here is no work. */
@@ -213,7 +217,9 @@ export class Wakes {
   }
 
   async #queueLater(wake: Wake, delayMs: number): Promise<void> {
-    const { name, data, singletonKey } = job(wake, randomUUID());
+    // A session is parked after each visit, and needs only one job for the same time.
+    const key = wake.at === undefined || wake.failures ? randomUUID() : `${wake.at}/${wake.session}`;
+    const { name, data, singletonKey } = job(wake, key);
     await this.#boss.send(name, data, { singletonKey, startAfter: Math.ceil(delayMs) / 1000 });
   }
 }
@@ -231,4 +237,9 @@ function after(prefix: string): string {
 /** The wake is text inside the job, as in the jobs that earlier releases queued. */
 function job(wake: Wake, singletonKey: string) {
   return { name: WAKE_QUEUE, singletonKey, data: { wake: JSON.stringify(wake) } };
+}
+
+/** The job of a command has a key of its own, or one that is far back in the queue would stand for it. */
+function readyJob(wake: Wake, isCalled: boolean) {
+  return { ...job(wake, `${isCalled ? "called" : "due"}/${wake.session}`), priority: isCalled ? 1 : 0 };
 }

@@ -167,7 +167,7 @@ export class Worker {
     const { wakes } = this.#node;
     const handle = async (wake: Wake) => {
       const need = await wakes.inspect(wake);
-      if (need && !need.held && !this.admit(wake, need)) await wakes.requeue(wake);
+      if (need && !need.held && !this.admit(wake, need)) await wakes.queue(wake, need);
     };
     await this.#admitSuspects();
     const count = Math.min(this.#room(), FETCH_SIZE);
@@ -197,5 +197,5 @@ export async function route(
   if (worker?.deliver(session)) return;
   const need = await wakes.inspect({ session });
   if (need?.held) signals.send("command", session);
-  else if (need && !worker?.admit({ session }, need)) await wakes.queue([session]);
+  else if (need && !worker?.admit({ session }, need)) await wakes.queue({ session }, need);
 }

@@ -73,7 +73,7 @@ export class HostedSession {
 
   /** Applies a command. One for a session that must not run now goes to a stand-in, if that can take it. */
   apply(command: Command, context: Context): Promise<Reply> {
-    const { repo } = this.#pool;
+    const { repo, follower } = this.#pool;
     const isUrgent = command.kind === "send" || command.kind === "abort";
     const instead = async (error: unknown) => {
       if (!(error instanceof SessionSetAside || (error instanceof NotNow && isUrgent))) throw error;
@@ -83,9 +83,12 @@ export class HostedSession {
         return reply;
       });
     };
-    return this.#inTurn(() =>
-      this.#visit(makesSession(command), ({ harness }) => dispatch(harness, command, context), instead),
-    );
+    const job = async ({ harness }: SessionDriver) => {
+      const reply = await dispatch(harness, command, context);
+      if (command.kind === "cancelQueued") follower.endedHere(this.#id);
+      return reply;
+    };
+    return this.#inTurn(() => this.#visit(makesSession(command), job, instead));
   }
 
   /** Runs a job that does work of its own and so needs a slot. Whatever it leaves is driven. */

@@ -2,12 +2,11 @@
 // happens, so it does not matter who left a run waiting. All that it remembers is what has failed, and how often.
 //
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
-// after a drive backs off as one that failed does. A decision, an abort, `reconsider` or a new driver gives it one
-// early try.
+// after a drive backs off as one that failed does. The end of a wait, an abort, `reconsider` or a new driver gives it
+// one early try.
 import {
   addresses,
   earliest,
-  type HarnessEvent,
   hasEnded,
   type MissingIdentityInfo,
   type Wait,
@@ -15,7 +14,10 @@ import {
 import {
   type AgentHarness,
   type Clock,
+  type EventOf,
+  deliverDue,
   HookFailed,
+  nextTimerAt,
   isHookName,
   MissingIdentities,
   type OpenRun,
@@ -75,13 +77,13 @@ const NEWS = [
   "navigation_start",
   "run_resume",
   "run_end",
-  "approval_decided",
   "operation_abort",
-  "operation_update",
+  "timer_update",
 ] as const;
 /** A provider's waits are mostly short, and a child's are listed beside it. */
 const BRIEF_WAITS = new Set<Wait["kind"]>(["retry", "deferred", "child"]);
 const RUN = "run/";
+const TIMERS = "timers";
 
 /** The keys of the due rows that stand for results in an outbox start with this. */
 export const OUTBOX_PREFIX = addresses.resultDue("").key;
@@ -89,17 +91,19 @@ export const OUTBOX_PREFIX = addresses.resultDue("").key;
 export const UNTOLD_PREFIX = addresses.untold().key;
 const EARLY_PREFIX = dueRow(0, "lane/").key;
 
-/** Does all the pending work of one open session: its lanes' operations, and its outboxes. */
+/** Does all the pending work of one open session: its lanes' operations, its timers and its outboxes. */
 export class SessionDriver {
   readonly harness: AgentHarness;
   /** The clock that its pauses go by. */
   readonly clock: Clock;
   readonly #options: SessionDriverOptions;
   readonly #outboxes = new Map<keyof Handlers, Pick<Outbox<unknown>, keyof Outbox<unknown>>>();
-  /** Each run is a task, and so is each outbox. */
+  /** Each run is a task, and so is each outbox and the delivery of timers. */
   readonly #tasks: Tasks;
   /** The trace of the call that last made work on each lane. */
   readonly #contexts = new Map<string, Context>();
+  /** How many waits each lane that has any was last seen with. */
+  readonly #waitCounts = new Map<string, number>();
   /** The keys of the session's due rows that were past when they were last read. */
   #overdue: string[] | undefined;
   #driving: Promise<Pause> | undefined;
@@ -116,6 +120,8 @@ export class SessionDriver {
     if (onResult) this.#addOutbox("onResult", resultShelf(harness.session), onResult);
     if (onWait) this.#addOutbox("onWait", questionShelf(harness.session), onWait);
     for (const type of NEWS) harness.events.on(type, (event, context) => this.#hear(event, context));
+    for (const { lane, waits } of openRuns(harness)) this.#waitCounts.set(lane, waits.length);
+    harness.events.on("operation_update", (event, context) => this.#hearOfWaits(event, context));
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
@@ -167,19 +173,24 @@ export class SessionDriver {
     this.#outboxes.set(name, outbox);
   }
 
-  #hear(event: Extract<HarnessEvent, { type: (typeof NEWS)[number] }>, context: Context): void {
-    const { type, lane, runId } = event;
+  #hear({ type, lane, runId }: EventOf<(typeof NEWS)[number]>, context: Context): void {
     // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
     if (type === "run_resume" && this.#tasks.isRunning(RUN + runId)) return;
-    // A wait of any kind that ends shows as an update, and a drive that is under way sees to that itself.
-    if (
-      event.type === "operation_update" &&
-      (event.status === "running" || this.#tasks.isRunning(RUN + runId))
-    )
-      return;
-    if (type !== "run_end") this.#contexts.set(lane, withoutAbortSignal(context));
+    // What a timer begins is no part of the call that set it.
+    if (type !== "run_end" && type !== "timer_update") this.#contexts.set(lane, withoutAbortSignal(context));
     // The event may be a subagent's, and it is the lane at the root that has to be driven.
-    if (type === "approval_decided" || type === "operation_abort") this.#tasks.reconsider();
+    if (type === "operation_abort") this.#tasks.reconsider();
+    this.#announceWork();
+  }
+
+  /** Whatever ends a wait, be it a decision, a result, a signal or a message, shows as an update with fewer waits. */
+  #hearOfWaits({ lane, waits = [] }: EventOf<"operation_update">, context: Context): void {
+    const before = this.#waitCounts.get(lane) ?? 0;
+    if (waits.length > 0) this.#waitCounts.set(lane, waits.length);
+    else this.#waitCounts.delete(lane);
+    if (waits.length >= before) return;
+    this.#contexts.set(lane, withoutAbortSignal(context));
+    this.#tasks.reconsider();
     this.#announceWork();
   }
 
@@ -213,14 +224,19 @@ export class SessionDriver {
   #startWhatIsDue(runs: readonly OpenRun[], now: number): number | undefined {
     const workAt = new Map(runs.map((run) => [keyOf(run), run.dueAt]));
     for (const [key, outbox] of this.#outboxes) workAt.set(key, outbox.retryAt);
+    const timerAt = nextTimerAt(this.harness);
+    workAt.set(TIMERS, timerAt);
     this.#tasks.keepOnly(workAt);
+    this.#startIfDue(TIMERS, timerAt !== undefined && timerAt <= now, now, () => deliverDue(this.harness));
     for (const run of runs)
       if (this.#needsDrive(run, now)) this.#start(keyOf(run), () => this.#driveRun(run, now));
-    for (const [key, outbox] of this.#outboxes) {
-      if (this.#tasks.isDue(key, outbox.hasWork(now), now))
-        this.#start(key, () => outbox.deliver().then(() => this.#tasks.succeeded(key)));
-    }
+    for (const [key, outbox] of this.#outboxes)
+      this.#startIfDue(key, outbox.hasWork(now), now, () => outbox.deliver());
     return this.#tasks.wakeAt(workAt);
+  }
+
+  #startIfDue(key: string, hasWork: boolean, now: number, work: () => Promise<void>): void {
+    if (this.#tasks.isDue(key, hasWork, now)) this.#start(key, () => work().then(() => this.#tasks.succeeded(key)));
   }
 
   #needsDrive(run: OpenRun, now: number): boolean {

@@ -121,9 +121,7 @@ export class StoreFollower {
     const { id } = harness.session;
     for (const type of ["run_end", "compaction_end"] as const) {
       harness.events.on(type, ({ result }) => {
-        if (!result) return;
-        this.ended(id);
-        this.#options.onEnded?.(id);
+        if (result) this.endedHere(id);
       });
     }
     return this.#onLine(id, (followed) => {
@@ -155,6 +153,12 @@ export class StoreFollower {
   /** Has those who wait for a result in the session look for it now. */
   ended(id: string): void {
     for (const follower of this.#sessions.get(id)?.followers ?? []) follower.runEnded?.();
+  }
+
+  /** A run has ended in this process, or a message was taken back. Those who wait are told, wherever they are. */
+  endedHere(id: string): void {
+    this.ended(id);
+    this.#options.onEnded?.(id);
   }
 
   /** Lets the reads that are under way finish, and ends every watch and wait. */

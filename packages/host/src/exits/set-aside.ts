@@ -18,6 +18,7 @@ import {
   restoreLane,
   SET_ASIDE,
   type SetAside,
+  timerRows,
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, DUE_PREFIX, indexRow, type Session, type Write, write } from "@keelson/session";
 import type { Handlers } from "../options.ts";
@@ -113,7 +114,7 @@ async function dueRows(session: Session): Promise<Write[]> {
     for (const wait of lane?.operation ? ownWaits(lane.operation).filter(isQuestion) : [])
       rows.push(write.set(addresses.untold(questionId(wait)), 0));
   }
-  return rows;
+  return [...rows, ...(await timerRows(session))];
 }
 
 async function describeWork(session: Session, handlers: Handlers): Promise<string> {

@@ -1,0 +1,90 @@
+// A worker may die between applying a command and storing its reply, so the next holder applies it again. That changes
+// nothing more, since whatever a command makes has an id and whatever it decides stands. But the repeat finds its work
+// done, and would tell its caller that somebody else was first.
+//
+// So a command that is about to change something is first stored with the reply that it will get. No other command of
+// the session is applied in between, so a repeat that finds the work done knows that it was its own. A message needs no
+// such note, because the id of its entry says when it was stored.
+import {
+  type AgentHarness,
+  type Context,
+  entryIdTimestamp,
+  err,
+  MAIN_LANE,
+  NothingToAbort,
+  OperationMismatch,
+  ok,
+  type Result,
+} from "keelson";
+import { addresses } from "keelson/core";
+import { checkCommand, dispatch, findLane, isStandIn, timerKey } from "keelson/hosting";
+import type { StoredCommand, Taken } from "./mailbox.ts";
+
+/** Gives the command itself, or one with notes that must be stored before it is applied. */
+export async function makeRepeatable(harness: AgentHarness, command: StoredCommand): Promise<StoredCommand> {
+  if (command.foreseen !== undefined) return command;
+  if (command.kind === "abort") return tieAbort(harness, command);
+  const foreseen = await foresee(harness, command);
+  return foreseen === undefined ? command : { ...command, foreseen };
+}
+
+/** Applies a command durably. A second attempt answers as the first would have. */
+export async function applyRepeatably(
+  harness: AgentHarness,
+  { command: { openId, foreseen, ...stored }, triedAt }: Taken,
+  now: number,
+  context: Context,
+): Promise<Result<unknown, Error>> {
+  // Another release may have stored it.
+  const command = checkCommand(stored, now);
+  if (command.kind === "send") {
+    const sent = await dispatch(harness, command, context);
+    const storedByEarlierAttempt =
+      sent.ok && triedAt !== undefined && entryIdTimestamp(sent.value.entryId) >= triedAt;
+    return storedByEarlierAttempt ? ok({ ...sent.value, duplicate: false }) : sent;
+  }
+  if (command.kind !== "abort") {
+    const reply = await dispatch(harness, command, context);
+    // A run can take a queued message at any moment, which no note foresees.
+    const wasOwn = reply.ok && foreseen !== undefined && reply.value !== "already_consumed";
+    return wasOwn && triedAt !== undefined ? ok(foreseen) : reply;
+  }
+
+  const { lane = MAIN_LANE, operationId = openId } = command;
+  const asked = await dispatch(harness, { ...command, operationId }, context);
+  if (asked.ok || !(asked.error instanceof OperationMismatch)) return asked;
+  const result = triedAt !== undefined && operationId ? await harness.getResult(operationId) : undefined;
+  if (result?.kind === "aborted") return ok({ operationId, drained: result.drained });
+  return openId === undefined ? asked : err(new NothingToAbort(lane));
+}
+
+/** The value that a command will reply with, if it is going to change something and a repeat would reply otherwise. */
+async function foresee({ session }: AgentHarness, command: StoredCommand): Promise<unknown> {
+  switch (command.kind) {
+    case "signal": {
+      const { id = "" } = command;
+      return (await session.getValue(addresses.signalId(id))) ? undefined : { id, duplicate: false };
+    }
+    case "resolve":
+      return (await session.getValue(addresses.resolved(command.invocationId))) ? undefined : { duplicate: false };
+    case "unschedule":
+      return (await session.getValue(addresses.scheduleLane(command.name))) ? { removed: true } : undefined;
+    case "cancelQueued": {
+      const { entryId, lane = MAIN_LANE } = command;
+      const queued =
+        (await session.getValue(addresses.timer(lane, timerKey("delayed", entryId)))) ??
+        (await session.getValue(addresses.inboxItem(lane, entryId)));
+      return queued && "cancelled";
+    }
+    default:
+      return undefined;
+  }
+}
+
+/** An abort that named no operation would hit the next one, so it is first tied to the one that is open. */
+async function tieAbort(harness: AgentHarness, command: StoredCommand & { kind: "abort" }): Promise<StoredCommand> {
+  // On a session that is set aside it ends every run, which leaves no next one.
+  if ((command.operationId ?? command.openId) !== undefined || isStandIn(harness)) return command;
+  const info = await (await findLane(harness, command.lane ?? MAIN_LANE))?.inspectExecution();
+  return info?.operation ? { ...command, openId: info.operation.id } : command;
+}
