@@ -3,7 +3,14 @@
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
 import { systemClock } from "keelson";
-import { type OpenSession, type OpenSettings, openRuns, openSession, type Pause, withStandIn } from "keelson/hosting";
+import {
+  type OpenSession,
+  type OpenSettings,
+  openRuns,
+  openSession,
+  type Pause,
+  withStandIn,
+} from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyNext } from "./apply.ts";
 import type { Node } from "./node.ts";
@@ -150,7 +157,8 @@ export class HeldSession {
     const { wakeAt, isWaiting, refused } = this.#pause;
     // A run that waits holds no worker. A session with a schedule, or whose results are refused, may well be in use,
     // and would be opened anew for each message.
-    const stayMs = isWaiting || (this.#hasRuns && wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
+    const stayMs =
+      isWaiting || (this.#hasRuns && wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
     const dueInMs = Math.max(0, (wakeAt ?? Number.POSITIVE_INFINITY) - this.#driver.clock.now());
     const goOn = () => (dueInMs < stayMs ? this.#drive() : this.leave());
     this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));

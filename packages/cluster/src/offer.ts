@@ -5,7 +5,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { postgresStore } from "@keelson/storage-postgres";
 import type { Command, CommandReplies } from "keelson";
-import { checkCommand } from "keelson/hosting";
+import { checkCommand, withId } from "keelson/hosting";
 import { ReplyLost } from "./caller.ts";
 import { Mailbox } from "./mailbox.ts";
 import { decodeReply } from "./replies.ts";
@@ -25,7 +25,7 @@ export async function offerCommand<C extends Command>(
   sessionId: string,
   command: C,
 ): Promise<CommandReplies[C["kind"]] | undefined> {
-  const checked = checkCommand(command, Date.now());
+  const checked = withId(checkCommand(command, Date.now()));
   const store = await postgresStore(url, { create: false });
   try {
     const mailbox = new Mailbox(store.database);

@@ -61,12 +61,10 @@ export async function applyRepeatably(
 /** The value that a command will reply with, if it is going to change something and a repeat would reply otherwise. */
 async function foresee({ session }: AgentHarness, command: StoredCommand): Promise<unknown> {
   switch (command.kind) {
-    case "signal": {
-      const { id = "" } = command;
-      return (await session.getValue(addresses.signalId(id))) ? undefined : { id, duplicate: false };
-    }
     case "resolve":
-      return (await session.getValue(addresses.resolved(command.invocationId))) ? undefined : { duplicate: false };
+      return (await session.getValue(addresses.resolved(command.invocationId)))
+        ? undefined
+        : { duplicate: false };
     case "unschedule":
       return (await session.getValue(addresses.scheduleLane(command.name))) ? { removed: true } : undefined;
     case "cancelQueued": {
@@ -82,7 +80,10 @@ async function foresee({ session }: AgentHarness, command: StoredCommand): Promi
 }
 
 /** An abort that named no operation would hit the next one, so it is first tied to the one that is open. */
-async function tieAbort(harness: AgentHarness, command: StoredCommand & { kind: "abort" }): Promise<StoredCommand> {
+async function tieAbort(
+  harness: AgentHarness,
+  command: StoredCommand & { kind: "abort" },
+): Promise<StoredCommand> {
   // On a session that is set aside it ends every run, which leaves no next one.
   if ((command.operationId ?? command.openId) !== undefined || isStandIn(harness)) return command;
   const info = await (await findLane(harness, command.lane ?? MAIN_LANE))?.inspectExecution();

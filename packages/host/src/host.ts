@@ -288,7 +288,7 @@ export function isRefusal(error: unknown): error is HostRefusal | SessionNotFoun
 }
 
 /** Names what a command starts, so that it starts one thing even if it is applied twice. */
-function withId(command: Command): Command {
+export function withId(command: Command): Command {
   if (command.kind === "send" || command.kind === "signal") return { id: newId(), ...command };
   return startsOperation(command.kind) ? ({ operationId: newId(), ...command } as Command) : command;
 }

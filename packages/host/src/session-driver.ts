@@ -4,22 +4,16 @@
 // It cannot spin. A drive either moves its run or leaves it waiting for a later time, and a run that is still due
 // after a drive backs off as one that failed does. The end of a wait, an abort, `reconsider` or a new driver gives it
 // one early try.
-import {
-  addresses,
-  earliest,
-  hasEnded,
-  type MissingIdentityInfo,
-  type Wait,
-} from "@keelson/core/internal";
+import { addresses, earliest, hasEnded, type MissingIdentityInfo, type Wait } from "@keelson/core/internal";
 import {
   type AgentHarness,
   type Clock,
-  type EventOf,
   deliverDue,
+  type EventOf,
   HookFailed,
-  nextTimerAt,
   isHookName,
   MissingIdentities,
+  nextTimerAt,
   type OpenRun,
   type OutboxShelf,
   openRuns,
@@ -236,7 +230,8 @@ export class SessionDriver {
   }
 
   #startIfDue(key: string, hasWork: boolean, now: number, work: () => Promise<void>): void {
-    if (this.#tasks.isDue(key, hasWork, now)) this.#start(key, () => work().then(() => this.#tasks.succeeded(key)));
+    if (this.#tasks.isDue(key, hasWork, now))
+      this.#start(key, () => work().then(() => this.#tasks.succeeded(key)));
   }
 
   #needsDrive(run: OpenRun, now: number): boolean {

@@ -34,6 +34,7 @@ export {
   type View,
   type WatchSettings,
   watchLane,
+  withId,
   withStandIn,
 } from "@keelson/host";
 export { compileSchema, isStandIn, NO_AGENT, openRuns, standIn } from "@keelson/runtime";
