@@ -4,7 +4,7 @@ import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
 import { nextBatchSteps, type OpenToolCall } from "./state/tool-batch.ts";
 import type { MissingIdentityInfo, Suspension } from "./state/wait.ts";
-import { approvalsAmong, retryLeftMs, waitsOf } from "./waits.ts";
+import { approvalsAmong, callWaits, hasPassed, retryLeftMs, waitsOf } from "./waits.ts";
 
 /** What a process must have registered to take an operation's next step. */
 export type IdentityRequirement =
@@ -145,7 +145,10 @@ export function callSuspension(
   { retryWait, hasRun }: DrivePermissions,
 ): Suspension | undefined {
   if (call.status !== "effect_pending") return undefined;
-  if (call.wait?.until !== undefined && call.wait.until <= now) return undefined;
+  if (call.waits) {
+    const waits = callWaits(call);
+    return waits.length > 0 && !hasPassed(waits, now) ? { reason: "waiting", waits } : undefined;
+  }
   const children = operation.children?.[call.invocationId];
   if (!children) return undefined;
   const again = hasRun?.(call.invocationId) === true;

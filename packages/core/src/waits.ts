@@ -2,7 +2,7 @@
 // rows in the store's index all come from these functions.
 //
 // No wake-up can be lost, because none is ever sent. The commit that starts a wait also stores when time will end it.
-// The commit that ends one (a decision, an abort, the end of a child run) also marks the lane as due. So whoever
+// The commit that ends one (a decision, a signal, an abort, the end of a child run) also marks the lane as due. So whoever
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
 import type { DeferredHandle } from "@keelson/session";
 import type { ClassifiedOperation } from "./state/family.ts";
@@ -23,10 +23,9 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
   const waits: Wait[] = [];
   for (const call of state.batch.calls) {
     const { invocationId } = call;
-    const own = callWait(call);
-    if (own && own.kind !== "child") waits.push(own);
+    waits.push(...callWaits(call).filter(({ kind }) => kind !== "child"));
     for (const child of children[invocationId] ?? []) {
-      waits.push({ kind: "child", invocationId, lane: child.lane, ...(own?.until && { until: own.until }) });
+      waits.push({ kind: "child", invocationId, lane: child.lane });
       for (const wait of waitsOf(child)) waits.push({ lane: child.lane, ...wait });
     }
   }
@@ -42,7 +41,7 @@ export function ownWaits({ state }: Operation): Wait[] {
   }
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
-  return state.at === "tools" ? state.batch.calls.map(callWait).filter((wait) => wait !== undefined) : [];
+  return state.at === "tools" ? state.batch.calls.flatMap(callWaits) : [];
 }
 
 /** What is left of a retry wait. */
@@ -59,15 +58,28 @@ function hasNotBegun(state: OperationPhase, now: number): boolean {
   return "handle" in state && nextPollAt(state.handle, now) < (state.pollAt ?? 0);
 }
 
-function callWait(call: ToolCallState): Wait | undefined {
+/** What one call waits for, apart from its child's waits. With none, the call can move or has its outcome. */
+export function callWaits(call: ToolCallState): Wait[] {
   const { invocationId, toolName } = call;
-  if (call.status === "effect_pending") return call.wait && { invocationId, ...call.wait };
+  if (call.status === "effect_pending") {
+    const { wait, waits = [], suspended } = call;
+    if (wait) return [{ invocationId, ...wait }];
+    if (!suspended || waits.some(({ offer }) => offer)) return [];
+    return waits.map(({ kind, name, until }) => ({ kind, invocationId, name, until }) as Wait);
+  }
   if (call.status === "awaiting_result" && !call.ended) {
     const { client, expiresAt: until } = call;
-    return { kind: "external", invocationId, toolName, args: effectiveArguments(call), client, until };
+    return [{ kind: "external", invocationId, toolName, args: effectiveArguments(call), client, until }];
   }
-  if (call.status !== "awaiting_approval" || call.approval) return undefined;
-  return { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt };
+  if (call.status !== "awaiting_approval" || call.approval) return [];
+  return [
+    { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt },
+  ];
+}
+
+/** Whether time has ended any of some waits. */
+export function hasPassed(waits: readonly Wait[], now: number): boolean {
+  return waits.some(({ until }) => until !== undefined && until <= now);
 }
 
 /** The approvals among some waits, as `approvals` lists them. */
@@ -92,7 +104,7 @@ export function dueAt(
   if (state.at === "tools") {
     // Before all time, so that an expiry counts as a time to wake at.
     const steps = nextBatchSteps(state.batch, state.capture.activeToolNames, Number.NEGATIVE_INFINITY);
-    const canRun = steps.run.some((call) => call.status !== "effect_pending" || !call.wait);
+    const canRun = steps.run.some((call) => callWaits(call).length === 0);
     if (steps.place || steps.refuse.length > 0 || canRun) return 0;
   }
   return earliest([

@@ -202,6 +202,7 @@ export {
   ToolTimeout,
   UnknownSkill,
   UnknownTemplate,
+  type WaitOptions,
   type Watch,
   WouldDeadlock,
 } from "@keelson/runtime";

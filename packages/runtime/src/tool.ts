@@ -33,6 +33,19 @@ export type AsJson<T> = T extends { toJSON(): infer Json }
             ? { [Key in keyof T]: AsJson<T[Key]> }
             : T;
 
+/** The options of `call.waitFor`. */
+export interface WaitOptions {
+  /** Counted from the first entry that reaches the wait. Without it, the wait has no end. */
+  readonly timeoutMs?: number;
+  /** A signal that fails it is reported and stays kept, and the wait goes on. */
+  readonly schema?: Schema;
+}
+
+/** What `call.waitFor` gives with these options. */
+type SignalValue<Options extends WaitOptions> =
+  | (Options extends { readonly schema: infer S extends Schema } ? Infer<S> : JsonValue)
+  | ("timeoutMs" extends keyof Options ? undefined : never);
+
 /** One call of a tool, as its `execute` sees it. It also has the `harness`, which is declared beside that class. */
 export interface ToolInvocation<ToolContext = unknown> {
   /** Unique, and the same through every replay: use it as an idempotency key. */
@@ -60,6 +73,16 @@ export interface ToolInvocation<ToolContext = unknown> {
   setMemo(name: string, value: unknown): Promise<void>;
   /** Runs `work` unless its result is memoised under this name, and returns that result as JSON. */
   step<T>(name: string, work: () => T | Promise<T>): Promise<AsJson<T>>;
+  /**
+   * For a `safe` tool: waits for some milliseconds, or until a `Date`. Meanwhile the tool is not in memory. It is then
+   * entered again from the top, so keep its effects in steps.
+   */
+  sleep(name: string, time: number | Date): Promise<void>;
+  /** As `sleep`, until a signal of this name comes. It gives that signal's value or `true`, or undefined on timeout. */
+  waitFor<const Options extends WaitOptions = Record<never, never>>(
+    name: string,
+    options?: Options,
+  ): Promise<SignalValue<Options>>;
   /** Durably adds to the ledger, and to what the run has spent. */
   recordUsage(usage: PartialUsage): Promise<void>;
 }

@@ -37,6 +37,8 @@ export interface LaneEventFields {
   tool_end: FinishedTool;
   approval_requested: PendingApproval;
   approval_decided: ApprovalDecision & { invocationId: string; toolName: string };
+  /** A signal has failed a wait's schema, or a tool has gone on after it stopped to wait. The wait goes on. */
+  wait_error: { invocationId: string; toolName: string; error: string; signalId?: string };
   retry_scheduled: RetryCount & { nextAttemptAt: number; error: string };
   retry_start: { attempt: number };
   retry_end: { attempt: number; success: boolean };

@@ -4,6 +4,7 @@ import type { InboxItem } from "./inbox.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
+import type { KeptSignal, SignalBody, SignalTally } from "./signal.ts";
 import type { Timer } from "./timers.ts";
 import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
 import type { Wait } from "./wait.ts";
@@ -75,11 +76,19 @@ export const addresses = {
   externalResult: (invocationId: string) =>
     value<{ readonly result: JsonValue }>("keelson.op.external", invocationId),
 
+  // Signals that no wait has taken. The name is quoted, as a lane's is.
+  keptSignal: (name?: string, seq: number | "" = "") =>
+    value<KeptSignal>("keelson.signal.kept", name === undefined ? "" : `${JSON.stringify(name)}/${seq}`),
+  signalBody: (seq: number) => value<SignalBody>("keelson.signal.body", `${seq}`),
+  signalTally: value<SignalTally>("keelson.signal.tally", ""),
+
   // Kept for good: they make repeated calls harmless.
   admission: (operationId: string) =>
     value<Admission & { readonly fingerprint: string }>("keelson.admission", operationId),
   result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
   send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
+  /** The fingerprint of a signal's name and value. */
+  signalId: (id: string) => value<string>("keelson.signal", id),
   /** The fingerprint of what `resolve` was given. */
   resolved: (invocationId: string) => value<string>("keelson.resolved", invocationId),
 

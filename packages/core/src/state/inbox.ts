@@ -49,6 +49,16 @@ export function isScheduled({ timer }: InboxItem): boolean {
   return timer?.startsWith("schedule/") === true;
 }
 
+/** The first message of a person's that could join the open run, and so ends a wait that is `interruptible`. */
+export function firstInterruption(inbox: readonly InboxItem[], exclusive = false): InboxItem | undefined {
+  return openTo(inbox, exclusive).find(
+    (item) =>
+      (item.kind === "steer" || item.kind === "followUp") &&
+      !isScheduled(item) &&
+      !("subagent" in item.body.message),
+  );
+}
+
 /** Sorts the inbox into its queues. */
 export function viewInbox(inbox: readonly InboxItem[]): InboxView {
   const queues: Record<keyof InboxView["queues"], QueuedItem[]> = { steer: [], followUp: [], nextRun: [] };

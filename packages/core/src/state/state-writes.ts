@@ -1,5 +1,5 @@
 import { type LaneHead, laneHead, lanePins, type ValueAddress, type Write, write } from "@keelson/session";
-import { dueAt, ownWaits } from "../waits.ts";
+import { dueAt, earliest, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
@@ -79,11 +79,14 @@ function indexRows({ name: lane, operation }: LaneState): IndexEntry[] {
   if (!operation) return [];
   const runId = operation.meta.id;
   const waits = ownWaits(operation);
-  const rows = waits.map((wait): IndexEntry => {
-    const { kind, until } = wait;
-    const address = addresses.wait(kind, "invocationId" in wait ? wait.invocationId : runId);
-    return { address, value: { lane, runId, until }, until };
-  });
+  // A call's waits of one kind share a row, which has the earliest of their ends.
+  const byKey = new Map<string, IndexEntry>();
+  for (const wait of waits) {
+    const address = addresses.wait(wait.kind, "invocationId" in wait ? wait.invocationId : runId);
+    const until = earliest([wait.until, byKey.get(address.key)?.until]);
+    byKey.set(address.key, { address, value: { lane, runId, until }, until });
+  }
+  const rows = [...byKey.values()];
   // Only a change is written, so the row of a question that has been told does not come back.
   for (const wait of waits.filter(isQuestion))
     rows.push({ address: addresses.untold(questionId(wait)), value: 0 });

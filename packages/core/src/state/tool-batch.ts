@@ -7,6 +7,7 @@ import type {
   ToolResultMessage,
   Usage,
 } from "@keelson/session";
+import type { NamedWait } from "./signal.ts";
 import type { CallWait } from "./wait.ts";
 
 /** A `safe` tool is rerun at most this often without making progress. */
@@ -75,8 +76,13 @@ export type ToolCallProgress =
       readonly replays: number;
       /** It stopped by itself to wait, so running it again is not a replay. */
       readonly suspended?: boolean;
-      /** Without it, a suspended call can run again at once. */
+      /** Without it or `waits`, a suspended call can run again at once. */
       readonly wait?: CallWait;
+      /** The sleeps and signals that its tool awaits, oldest first. They keep their places while it runs. */
+      readonly waits?: readonly NamedWait[];
+      /** A message may end those, or has. */
+      readonly interruptible?: true;
+      readonly interrupted?: true;
       /** `after_tool` had a handler when it started, so nothing that it stored may reach the model without one. */
       readonly guarded?: boolean;
     })
@@ -186,6 +192,8 @@ function mayRun(call: OpenToolCall): boolean {
     case "awaiting_result":
       return call.ended === "resolved";
     case "effect_pending":
-      return call.replay === "safe" && (call.suspended === true || call.replays < MAX_REPLAYS);
+      return (
+        call.replay === "safe" && !call.interrupted && (call.suspended === true || call.replays < MAX_REPLAYS)
+      );
   }
 }

@@ -74,11 +74,10 @@ export type Wait = {
   | ({ readonly invocationId: string } & CallWait)
 );
 
-/** A call's wait for the run on `lane` that works for it. At `until` the call runs again, whatever that run does. */
+/** A call's wait for the run on `lane` that works for it. */
 export interface CallWait {
   readonly kind: "child";
   readonly lane: string;
-  readonly until?: number;
 }
 
 /** A wait that somebody outside has to answer: an approval, or a call of an external tool. */

@@ -27,8 +27,10 @@ import { refusal, unresolved } from "./call-outcomes.ts";
 import { callRef, modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
+import { interruptCalls } from "./inbox.ts";
 import { countMistakenTurn } from "./mistakes.ts";
 import { fitOutcome, refuseResultFiles } from "./room.ts";
+import { setWaits } from "./signals.ts";
 import { charge } from "./spend.ts";
 
 /** A call's outcome, with what goes with it. */
@@ -189,6 +191,7 @@ function start(
     startedAt: earlier?.startedAt ?? draft.now,
     replay,
     replays: before + (counts ? 1 : 0),
+    waits: earlier?.waits,
     guarded: earlier?.guarded || guarded || undefined,
   });
   draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
@@ -207,6 +210,7 @@ function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & 
     guarded: guarded || undefined,
   });
   draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
+  interruptCalls(draft);
 }
 
 function deadline({ now }: Draft, timeoutMs: number | undefined): number | undefined {
@@ -233,6 +237,7 @@ function ask(draft: Draft, call: OpenToolCall, { final, timeoutMs }: CallDecisio
 /** Gives a call its outcome, and deletes what it had stored along the way. */
 function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
   const { invocationId, toolCallId, toolName } = call;
+  if ("waits" in call) setWaits(draft, invocationId, []);
   const final = call.status === "planned" ? end.final : call;
   const approval = decisionOn(call, draft.now);
   if (call.status === "awaiting_approval" && approval && !call.approval)

@@ -10,8 +10,9 @@ import {
   write,
 } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
-import { type InboxItem, viewInbox } from "../state/inbox.ts";
+import { firstInterruption, type InboxItem, viewInbox } from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
+import { interruptCall, interruptibleCalls } from "./interrupt.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 import { changeTimers, noteRunOfSlot } from "./timers.ts";
 
@@ -83,6 +84,19 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
 /** Queues items that were checked when they were first stored. They cannot be refused now, so a full inbox takes them too. */
 export function queueItems(draft: Draft, items: readonly InboxItem[]): void {
   setInbox(draft, [...draft.state.inbox, ...items.map(frozen)]);
+  interruptCalls(draft);
+}
+
+/** After a message is queued or a wait begins: lets a person's message end the waits that it may, and come next. */
+export function interruptCalls(draft: Draft): void {
+  const { inbox } = draft.state;
+  const calls = inbox.length > 0 ? interruptibleCalls(draft) : [];
+  const item = calls.length > 0 ? firstInterruption(inbox, draft.operation.meta.exclusive) : undefined;
+  if (!item) return;
+  for (const call of calls) interruptCall(draft, call);
+  // A follow-up would wait until the model had answered without it.
+  if (item.kind === "followUp")
+    setInbox(draft, inbox.with(inbox.indexOf(item), frozen({ ...item, kind: "steer" })));
 }
 
 function add(draft: Draft, item: InboxItem): string {
@@ -94,6 +108,7 @@ function add(draft: Draft, item: InboxItem): string {
     );
   }
   setInbox(draft, inbox);
+  interruptCalls(draft);
   return item.entryId;
 }
 

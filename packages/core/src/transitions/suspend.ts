@@ -3,18 +3,24 @@ import { type DrivePermissions, suspensionOf } from "../classify.ts";
 import type { Suspension } from "../state/wait.ts";
 import { amendCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
+import { interruptCalls } from "./inbox.ts";
+import { setWaits } from "./signals.ts";
 
-/** Why an entry of a tool stopped with no result. With no field, it was a drain. */
-export interface CallPause {
-  /** It waits for the run that works for it, until `until` at the latest. */
-  readonly child?: { readonly until?: number | undefined };
-}
+/** Why an entry of a tool stopped with no result: for a drain, for its child's run, or for the waits that its call has stored. */
+export type CallPause =
+  | { readonly for: "drain" | "child" }
+  | { readonly for: "waits"; readonly interruptible?: boolean | undefined };
 
-/** Leaves a call open, to run again when its wait is over. If its child has ended meanwhile, that is at once. */
-export function suspendCall(draft: Draft, invocationId: string, { child }: CallPause): void {
-  const run = child && draft.classified().children?.[invocationId]?.[0];
-  const wait = run && ({ kind: "child", lane: run.lane, until: child.until } as const);
-  amendCall(draft, invocationId, () => ({ suspended: true, wait }));
+/** Leaves a call open, to run again when its wait is over. If that has ended meanwhile, it can run at once. */
+export function suspendCall(draft: Draft, invocationId: string, pause: CallPause): void {
+  if (pause.for !== "waits") setWaits(draft, invocationId, []);
+  const child = pause.for === "child" ? draft.classified().children?.[invocationId]?.[0] : undefined;
+  amendCall(draft, invocationId, () => ({
+    suspended: true,
+    wait: child && { kind: "child", lane: child.lane },
+    interruptible: (pause.for === "waits" && pause.interruptible) || undefined,
+  }));
+  interruptCalls(draft);
 }
 
 /** Says why a drive with no effect under way has to stop, if it has to. */

@@ -214,7 +214,7 @@ export const INPUTS = {
     };
     core.finishCall(draft, story.idOf(name), { outcome, memoNames: memo && ["step"] });
   },
-  pause: (draft, { text, until }, story) => core.suspendCall(draft, story.idOf(text), { child: { until } }),
+  pause: (draft, { text }, story) => core.suspendCall(draft, story.idOf(text), { for: "child" }),
   refuse: (draft, { words }, story) =>
     core.closeCalls(draft, new Map(words.map((name) => remains(draft, story.idOf(name))))),
   "wind-down-calls"(draft) {

@@ -21,6 +21,7 @@ import type { Config } from "../config/config.ts";
 import { EventBus } from "../events/bus.ts";
 import { HookRegistry } from "../hooks.ts";
 import type { ToolInvocation } from "../tool.ts";
+import { KeptSignalCache } from "./kept-signals.ts";
 import { ResponseGatherer } from "./response-gatherer.ts";
 import { type RestingLane, RestingLanes } from "./resting-lanes.ts";
 
@@ -31,6 +32,7 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   readonly bus = new EventBus();
   readonly hooks = new HookRegistry();
   readonly responses: ResponseGatherer;
+  readonly keptSignals: KeptSignalCache;
   /** The lanes that it keeps in memory: `main`, every lane with an open operation, and some idle ones. */
   readonly lanes = new Map<string, Lane>();
   readonly restingLanes = new RestingLanes(this.lanes);
@@ -56,6 +58,7 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
     this.session = session;
     this.config = config;
     this.clock = config.options.clock ?? systemClock;
+    this.keptSignals = new KeptSignalCache(session);
     this.responses = new ResponseGatherer(this.clock);
     session.closing.addEventListener("abort", () => this.stop(session.closing.reason));
   }

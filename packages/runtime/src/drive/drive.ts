@@ -145,8 +145,10 @@ export class Drive implements LaneDriver {
   /** Commits a transition that records what happened, abort or not. */
   async settle<T>(name: string, planner: Planner<T>): Promise<T> {
     if (this.shared.config.manual) await this.park({ kind: "transition", at: this.operation.state.at, name });
-    // A subagent's step also changes the runs above it.
-    return commit(this.lane, this.context, planner, !this.operation.meta.parent);
+    // A subagent's step also changes the runs above it, and a call that ends may pass a signal to any lane.
+    const { meta, state } = this.operation;
+    const mayHoldSignal = state.at === "tools" && state.batch.calls.some((call) => "waits" in call);
+    return commit(this.lane, this.context, planner, !meta.parent && !mayHoldSignal);
   }
 
   /** In manual mode, waits until this step is released. */

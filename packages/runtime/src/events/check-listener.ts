@@ -17,6 +17,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   tool_end: true,
   approval_requested: true,
   approval_decided: true,
+  wait_error: true,
   retry_scheduled: true,
   retry_start: true,
   retry_end: true,

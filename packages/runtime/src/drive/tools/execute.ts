@@ -7,7 +7,8 @@ import { Interrupted } from "../effects.ts";
 import { runOn } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { checkResult, lostOutcome } from "./after-tool.ts";
-import { Invocation, ToolSuspended } from "./invocation.ts";
+import { ToolSuspended } from "./entry.ts";
+import { Invocation } from "./invocation.ts";
 
 /** Runs a call whose intent is durable, and commits its outcome. */
 export async function executeCall(drive: Drive, start: IntendedCall): Promise<void> {
@@ -24,6 +25,7 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
   } finally {
     span.end(!drive.shared.stopped && "isError" in outcome && outcome.isError ? "tool_error" : undefined);
   }
+  if (invocation.waitsStored) await invocation.waitsStored;
   if (outcome instanceof ToolSuspended) {
     const { pause } = outcome;
     return drive.settle("suspend_call", (tx) => {
@@ -52,7 +54,8 @@ async function perform(
   invocation: Invocation,
 ): Promise<ToolOutcome | ToolSuspended> {
   const { effects } = drive;
-  const { controller } = invocation;
+  const { controller, entry } = invocation;
+  const execute = () => entry.run(() => tool.execute(value, invocation.call));
   let cancelTimer = () => {};
   // A timeout works as an abort does: the signal first, then the grace.
   const withTimeout = (timeoutMs: number) =>
@@ -64,21 +67,21 @@ async function perform(
         );
         controller.abort(new ToolTimeout(tool.name, timeoutMs));
       }, timeoutMs);
-      Promise.resolve(tool.execute(value, invocation.call)).then(resolve, reject);
+      execute().then(resolve, reject);
     });
 
   let result: ToolOutcome | undefined;
   try {
-    const run = () =>
-      tool.timeoutMs === undefined ? tool.execute(value, invocation.call) : withTimeout(tool.timeoutMs);
+    const run = () => (tool.timeoutMs === undefined ? execute() : withTimeout(tool.timeoutMs));
     result = storable(await effects.guard(run, controller));
   } catch (error) {
     if (error instanceof ToolSuspended) return error;
     // A run that the tool was driving was refused its next step. The next process goes on with both.
-    if (error && error === drive.shared.draining && tool.replay === "safe") return new ToolSuspended();
+    if (error && error === drive.shared.draining && tool.replay === "safe")
+      return new ToolSuspended({ for: "drain" });
     if (!(error instanceof Interrupted)) result = textOutcome(thrownText(error, controller.signal), true);
   } finally {
-    invocation.open = false;
+    entry.end();
     cancelTimer();
   }
   await invocation.updates.heard();

@@ -1,4 +1,4 @@
-import { addresses, type CallPause, charge, noteProgress, type ToolOutput } from "@keelson/core/internal";
+import { addresses, charge, noteProgress, type ToolOutput } from "@keelson/core/internal";
 import {
   type Context,
   checkFlags,
@@ -17,27 +17,17 @@ import {
 import { commit, commitDurably, type Transaction } from "../../commit/committer.ts";
 import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
-import type { AsJson, PlannedCall, ToolInvocation } from "../../tool.ts";
+import type { AsJson, PlannedCall, ToolInvocation, WaitOptions } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
-import { Memos } from "./memos.ts";
+import { Entry, ToolSuspended } from "./entry.ts";
+import { Memos, WAIT_MEMO } from "./memos.ts";
+import { NamedWaits } from "./named-waits.ts";
 import { Updates } from "./updates.ts";
+import { WatchedPromise } from "./watched-promise.ts";
 
-/** Ends an entry of a tool with no result. */
-export class ToolSuspended extends Error {
-  override readonly name = "ToolSuspended";
-  readonly pause: CallPause;
-  constructor(pause: CallPause = {}) {
-    super("The tool stopped to wait. Let this error through.");
-    this.pause = pause;
-  }
-}
-
-/**
- * For a `safe` tool whose child run has suspended: the tool is entered again when that run can go on or has ended.
- * @param until A time at which it is entered again in any case.
- */
-export function waitForChild(until?: number): never {
-  throw new ToolSuspended({ child: { until } });
+/** For a `safe` tool whose child run has suspended: the tool is entered again when that run can go on or has ended. */
+export function waitForChild(): never {
+  throw new ToolSuspended({ for: "child" });
 }
 
 /** What a tool is told of a call, both before it starts and while it runs. */
@@ -61,18 +51,18 @@ export function plannedCall(
   };
 }
 
-/** One run of a tool: the `call` that it is handed, and what it has stored through that. */
+/** One entry of a tool: the `call` that it is handed, and what it has stored through that. */
 export class Invocation {
   readonly controller = new AbortController();
   readonly call: ToolInvocation;
   readonly memos: Memos;
   readonly updates: Updates;
   hasCheckpoint: boolean;
-  /** Cleared before the outcome is put on the line, so that nothing from the tool can land after it. */
-  open = true;
+  readonly entry = new Entry(() => this.#reportLateWork());
   readonly #drive: Drive;
   readonly #start: IntendedCall;
   readonly #steps = new Map<string, Promise<unknown>>();
+  #waits: NamedWaits | undefined;
   #nextCheckpoint: ToolOutput | undefined;
   #lastMemo: Promise<void> | undefined;
 
@@ -82,6 +72,7 @@ export class Invocation {
     this.memos = start.memos ?? new Memos(drive.shared.session, start.call.invocationId);
     this.updates = new Updates(drive, start.call);
     this.hasCheckpoint = start.memos !== undefined;
+    if (start.memos?.hasWaits) this.entry.waits = this.#namedWaits();
     const { invocationId } = start.call;
     const { signal } = this.controller;
     this.call = {
@@ -93,12 +84,15 @@ export class Invocation {
           partial,
           checkFlags(checkOptions(options, "update", ["checkpoint"]), "checkpoint").checkpoint === true,
         ),
-      getMemo: <T>(name: string) => observed(this.#getMemo(name)) as Promise<T | undefined>,
-      setMemo: (name, value) => observed(this.#setMemo(name, value)),
+      getMemo: <T>(name: string) => this.#track(() => this.#getMemo(name)) as Promise<T | undefined>,
+      setMemo: (name, value) => this.#track(() => this.#setMemo(checkMemoName(name, "A memo's name"), value)),
       step: <T>(name: string, work: () => T | Promise<T>) =>
-        observed(this.#step(name, work)) as Promise<AsJson<T>>,
+        WatchedPromise.of(this.#track(() => this.#step(name, work))) as Promise<AsJson<T>>,
+      sleep: (name, time) => this.#namedWaits().sleep(name, time) as Promise<void>,
+      waitFor: (name: string, options?: WaitOptions) =>
+        this.#namedWaits().waitFor(name, options) as Promise<never>,
       recordUsage: (usage) =>
-        observed(
+        this.#track(() =>
           this.#store((tx) =>
             charge(tx, { source: "tool", entryId: invocationId, usage: checkUsage(usage) }),
           ),
@@ -108,9 +102,30 @@ export class Invocation {
     };
   }
 
+  /** Resolves once what the tool has stored of its waits is in the lane's state. */
+  get waitsStored(): Promise<unknown> | undefined {
+    return this.#waits?.committed;
+  }
+
+  #namedWaits(): NamedWaits {
+    this.#waits ??= new NamedWaits(this.#drive, this.#start, this.entry, this.memos);
+    return this.#waits;
+  }
+
+  #track<T>(work: () => Promise<T>): Promise<T> {
+    return observed(this.entry.track(work));
+  }
+
+  #reportLateWork(): void {
+    const { lane, context } = this.#drive;
+    const { invocationId, toolName } = this.#start.call;
+    const error = `${toolName} went on after it had stopped to wait, and that work was dropped. Put whatever it awaits beside a wait in call.step.`;
+    void lane.emit({ type: "wait_error", invocationId, toolName, error }, context);
+  }
+
   #update(partial: unknown, checkpoint: boolean): void {
     const { lane, shared, context } = this.#drive;
-    if (!this.open || shared.stopped) return;
+    if (this.entry.state !== "running" || shared.stopped) return;
     const { call } = this.#start;
     const { content, details } = toToolOutcome(partial);
     const partialResult = frozen({ content, details });
@@ -135,32 +150,28 @@ export class Invocation {
   }
 
   async #setMemo(name: string, input: unknown): Promise<void> {
-    checkName(name, "A memo's name");
     const value = input === undefined ? undefined : (toJson(input, `Memo ${name}`) as JsonValue);
     // Only a new memo is progress, or a tool that rewrites one and then crashes would be replayed for ever.
     const isNew = !this.memos.names.has(name);
     this.#refuseIfEnded();
     this.memos.names.add(name);
-    const stored = this.#store(
-      (tx) => tx.write(write.set(addresses.memo(this.call.invocationId, name), { value })),
-      isNew,
-    );
-    this.#lastMemo = stored.then(() => this.memos.noteStored(name, value));
+    this.#lastMemo = this.#store((tx) => this.memos.write(tx, name, value), isNew);
     await this.#lastMemo;
   }
 
   async #step(name: string, work: () => unknown): Promise<unknown> {
-    checkName(name, "A step's name");
+    checkMemoName(name, "A step's name");
     if (!this.memos.names.has(name) && !this.#steps.has(name)) {
       this.#refuseIfEnded();
-      const done = (async () => this.#setMemo(name, stepResult(name, await work())))();
+      const done = (async () => this.#setMemo(name, stepResult(name, await this.entry.inStep(work))))();
       this.#steps.set(
         name,
         done.finally(() => this.#steps.delete(name)),
       );
     }
-    await this.#steps.get(name);
-    return this.#getMemo(name);
+    // One that is memoised takes its place in the order at once.
+    if (this.#steps.has(name)) await this.#steps.get(name);
+    return this.entry.inOrder(this.memos.seqOf(name), () => this.#getMemo(name));
   }
 
   async #store(planner: (tx: Transaction) => void, isProgress = true): Promise<void> {
@@ -173,8 +184,13 @@ export class Invocation {
 
   #refuseIfEnded(): void {
     if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
-    if (!this.open) throw new InvocationEnded(this.#start.tool.name);
+    if (this.entry.state !== "running") throw new InvocationEnded(this.#start.tool.name);
   }
+}
+
+function checkMemoName(name: string, what: string): string {
+  if (!checkName(name, what).startsWith(WAIT_MEMO)) return name;
+  throw new InvalidInput(`${what} starts with ${WAIT_MEMO}, which is kept for waits. Choose another.`);
 }
 
 function stepResult(name: string, result: unknown): JsonValue | undefined {

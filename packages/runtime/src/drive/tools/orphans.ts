@@ -28,8 +28,12 @@ export async function readOrphan(drive: Drive, call: ToolCallState<"effect_pendi
   const { invocationId } = call;
   await drive.stopChildren(invocationId);
   const { names: memoNames } = await Memos.read(drive.shared.session, invocationId, drive.context);
-  const why = call.suspended
-    ? "it was stopped while it was waiting"
-    : `the process stopped while it ran${call.replays >= MAX_REPLAYS ? `, and again in each of ${MAX_REPLAYS} replays` : ""}`;
-  return { outcome: await lostOutcome(drive, call, why), memoNames, hasCheckpoint: true, recovered: true };
+  const outcome = await lostOutcome(drive, call, whyLost(call));
+  return { outcome, memoNames, hasCheckpoint: true, recovered: call.interrupted ? undefined : true };
+}
+
+function whyLost({ interrupted, suspended, replays }: ToolCallState<"effect_pending">): string {
+  if (interrupted) return "a new message, which comes next, interrupted its wait";
+  if (suspended) return "it was stopped while it was waiting";
+  return `the process stopped while it ran${replays >= MAX_REPLAYS ? `, and again in each of ${MAX_REPLAYS} replays` : ""}`;
 }

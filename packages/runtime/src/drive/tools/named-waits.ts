@@ -1,0 +1,280 @@
+// `call.sleep` and `call.waitFor`. Each wait is two memos of its call: its deadline, and later its outcome.
+import {
+  addresses,
+  type CallPause,
+  checkTime,
+  declineSignal,
+  endWait,
+  firstEndedWait,
+  type NamedWait,
+  noteProgress,
+  offerKeptSignals,
+  type SignalBody,
+  setWaits,
+} from "@keelson/core/internal";
+import {
+  checkName,
+  checkOptions,
+  err,
+  errorMessage,
+  InvalidInput,
+  type JsonValue,
+  ok,
+} from "@keelson/session";
+import { commit, type Planner, type Transaction } from "../../commit/committer.ts";
+import { InvocationEnded } from "../../errors.ts";
+import { type CompiledSchema, compileSchema, type Parsed } from "../../input/schema.ts";
+import type { WaitOptions } from "../../tool.ts";
+import type { Drive, IntendedCall } from "../drive.ts";
+import type { Entry, OpenWaits } from "./entry.ts";
+import { type Memos, WAIT_MEMO } from "./memos.ts";
+import { WatchedPromise } from "./watched-promise.ts";
+
+/** Each entry goes through all the waits before it. */
+const MAX_WAITS = 10_000;
+/** The call's state holds them all, and is written again as each one ends. */
+const MAX_AWAITED = 256;
+const BEGUN = `${WAIT_MEMO}begun/`;
+const ENDED = `${WAIT_MEMO}ended/`;
+
+/** A wait that this entry has asked for. */
+interface Asked {
+  /** Its kind, its name, and how many such came before it. */
+  readonly key: string;
+  readonly schema: CompiledSchema | undefined;
+  readonly promise: WatchedPromise<unknown>;
+  readonly resolve: (outcome: Promise<unknown>) => void;
+  /** Set once its deadline is stored. */
+  stored?: NamedWait;
+  isOver?: true;
+}
+
+/** The sleeps and the waits for signals of one entry of a tool. */
+export class NamedWaits implements OpenWaits {
+  /** The last commit that it began. */
+  committed: Promise<unknown> | undefined;
+  readonly #drive: Drive;
+  readonly #start: IntendedCall;
+  readonly #entry: Entry;
+  readonly #memos: Memos;
+  /** How often each name has been waited for in this entry. */
+  readonly #uses = new Map<string, number>();
+  #count = 0;
+  /** Holds all that the tool awaits. */
+  readonly #used = new Set<Asked>();
+
+  constructor(drive: Drive, start: IntendedCall, entry: Entry, memos: Memos) {
+    this.#drive = drive;
+    this.#start = start;
+    this.#entry = entry;
+    this.#memos = memos;
+  }
+
+  sleep(name: string, time: number | Date): Promise<unknown> {
+    return this.#ask("sleep", name, () => ({
+      deadline: () =>
+        time instanceof Date
+          ? checkTime(time, "The end of the sleep")
+          : this.#after(time, "A sleep's length"),
+    }));
+  }
+
+  waitFor(name: string, options: WaitOptions = {}): Promise<unknown> {
+    return this.#ask("signal", name, () => {
+      const { schema, timeoutMs = Number.POSITIVE_INFINITY } = checkOptions(options, "waitFor", [
+        "timeoutMs",
+        "schema",
+      ]);
+      return {
+        schema: schema === undefined ? undefined : compileSchema(schema, "The signal's schema"),
+        deadline: () =>
+          timeoutMs === Number.POSITIVE_INFINITY ? undefined : this.#after(timeoutMs, "timeoutMs"),
+      };
+    });
+  }
+
+  async advance(): Promise<CallPause | undefined> {
+    const awaited = this.#awaited();
+    if (awaited.size === 0) return undefined;
+    const { shared, context } = this.#drive;
+    const { invocationId } = this.#start.call;
+    const waits = [...awaited.values()].map(({ stored }) => stored as NamedWait);
+    const found = await this.#ifStill(async (tx) => {
+      setWaits(tx, invocationId, waits);
+      offerKeptSignals(tx, invocationId, await this.#keptFor(waits));
+      const wait = firstEndedWait(tx, invocationId);
+      const address = wait?.offer && addresses.signalBody(wait.offer.seq);
+      return wait && { wait, body: address && (await shared.session.getValue(address, context)) };
+    });
+    if (!found) return { for: "waits", interruptible: this.#start.tool.interruptible };
+
+    const { wait, body } = found;
+    const asked = awaited.get(wait.seq) as Asked;
+    const parsed = await parse(asked.schema, body?.value);
+    if (parsed.ok) {
+      await this.#end(asked, wait, body, parsed.value);
+    } else {
+      await this.#ifStill(async (tx) => {
+        const kept = await this.#keptFor(waits);
+        declineSignal(tx, invocationId, wait, { body: body as SignalBody, problem: parsed.error, kept });
+      });
+    }
+    this.#entry.moved();
+    return undefined;
+  }
+
+  #ask(
+    kind: NamedWait["kind"],
+    name: string,
+    check: () => { readonly schema?: CompiledSchema | undefined; deadline(): number | undefined },
+  ): Promise<unknown> {
+    const entry = this.#entry;
+    if (entry.hasStopped()) return new Promise(() => {});
+    try {
+      this.#refuseMisuse();
+      checkName(name, "A wait's name");
+      const { schema, deadline } = check();
+      const use = this.#uses.get(`${kind}/${name}`) ?? 0;
+      const key = `${kind}/${use}/${name}`;
+      const until = this.#memos.names.has(BEGUN + key) ? undefined : deadline();
+      this.#uses.set(`${kind}/${name}`, use + 1);
+      this.#count++;
+      entry.waits = this;
+
+      let resolve: Asked["resolve"] = () => {};
+      const outcome = new Promise((settle) => {
+        resolve = settle;
+      });
+      const promise = WatchedPromise.of(outcome, () => this.#noteUse(asked));
+      const asked: Asked = { key, schema, promise, resolve };
+      if (this.#memos.names.has(ENDED + key)) this.#give(asked, () => this.#replay(asked, name));
+      else entry.track(() => this.#begin(asked, { kind, name, until })).catch((error) => fail(asked, error));
+      return promise;
+    } catch (error) {
+      return WatchedPromise.of(Promise.reject(error));
+    }
+  }
+
+  #refuseMisuse(): void {
+    const { name, replay } = this.#start.tool;
+    if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
+    if (this.#entry.state === "ended") throw new InvocationEnded(name);
+    if (replay !== "safe")
+      throw new InvalidInput(
+        `${name} cannot wait, because a tool that waits is run again from the top. Give it replay: "safe", and put its effects in steps.`,
+      );
+    if (this.#entry.isInStep) throw waitInStep();
+    if (this.#count >= MAX_WAITS)
+      throw new InvalidInput(
+        "One call can wait 10,000 times. Return, and go on in another call or with a schedule.",
+      );
+  }
+
+  /** Stores the deadline of a new wait, or reads what the first entry stored. */
+  async #begin(asked: Asked, { kind, name, until }: Omit<NamedWait, "seq">): Promise<void> {
+    const memo = BEGUN + asked.key;
+    if (!this.#memos.names.has(memo)) await this.#commit((tx) => this.#note(tx, memo, until));
+    const stored = (await this.#memos.get(memo, this.#drive.context)) as number | undefined;
+    asked.stored = { kind, name, seq: this.#memos.seqOf(memo), until: stored };
+  }
+
+  /** What is stored is the value as it was sent, since a schema may make something of it that JSON cannot hold. */
+  async #replay({ key, schema }: Asked, name: string): Promise<unknown> {
+    const parsed = await parse(schema, await this.#memos.get(ENDED + key, this.#drive.context));
+    if (parsed.ok) return parsed.value;
+    throw new InvalidInput(
+      `Signal ${JSON.stringify(name)} was taken under another schema, and does not fit this one. ${parsed.error}`,
+    );
+  }
+
+  async #end(asked: Asked, wait: NamedWait, body: SignalBody | undefined, value: unknown): Promise<void> {
+    const { shared, context } = this.#drive;
+    const { invocationId } = this.#start.call;
+    const { offer } = wait;
+    const hasEnded = await this.#ifStill(async (tx) => {
+      // An older signal may have been offered to one of its waits since.
+      const first = firstEndedWait(tx, invocationId);
+      if (first?.seq !== wait.seq || first.offer?.seq !== offer?.seq) return false;
+      endWait(
+        tx,
+        invocationId,
+        wait,
+        offer && (await shared.session.getValue(addresses.signalTally, context)),
+      );
+      this.#note(tx, ENDED + asked.key, body?.value);
+      if (offer) tx.onCommit(() => shared.keptSignals.taken(offer));
+      return true;
+    });
+    if (!hasEnded) return;
+    // The tool acts on the outcome, so power loss must not take that back.
+    await shared.sync(context);
+    this.#give(asked, async () => value);
+  }
+
+  #give(asked: Asked, read: () => Promise<unknown>): void {
+    asked.isOver = true;
+    asked.resolve(this.#entry.inOrder(this.#memos.seqOf(ENDED + asked.key), read));
+  }
+
+  #noteUse(asked: Asked): void {
+    if (this.#entry.hasStopped()) return;
+    if (this.#entry.isInStep) fail(asked, waitInStep());
+    this.#used.add(asked);
+    this.#entry.moved();
+  }
+
+  /** The open waits that the tool awaits, by `seq`. */
+  #awaited(): Map<number, Asked> {
+    const awaited = new Map<number, Asked>();
+    for (const asked of this.#used) {
+      if (asked.stored && !asked.isOver && asked.promise.isAwaited) awaited.set(asked.stored.seq, asked);
+      else this.#used.delete(asked);
+    }
+    if (awaited.size <= MAX_AWAITED) return awaited;
+    throw new InvalidInput(`A call can await ${MAX_AWAITED} waits at once. Await them one after another.`);
+  }
+
+  #keptFor(waits: readonly NamedWait[]) {
+    const names = waits.flatMap(({ kind, name }) => (kind === "signal" ? name : []));
+    return this.#drive.shared.keptSignals.read(names, this.#drive.context);
+  }
+
+  #note(tx: Transaction, memo: string, value: JsonValue | undefined): void {
+    this.#memos.write(tx, memo, value);
+    noteProgress(tx, this.#start.call.invocationId);
+  }
+
+  /** No wait ends in a run that was aborted, nor once the tool has moved, as it may no longer await it. */
+  #ifStill<T>(planner: Planner<T>): Promise<T | undefined> {
+    return this.#commit((tx) => (this.#entry.isStill && !tx.cancelled ? planner(tx) : undefined));
+  }
+
+  #commit<T>(planner: Planner<T>): Promise<T> {
+    const committed = commit(this.#drive.lane, this.#drive.context, planner);
+    this.committed = committed.catch(() => {});
+    return committed;
+  }
+
+  #after(ms: number, what: string): number {
+    if (typeof ms !== "number" || !(ms >= 0))
+      throw new InvalidInput(`${what} is ${String(ms)}. Pass a number of milliseconds from 0 up.`);
+    return checkTime(this.#drive.shared.clock.now() + ms, "The end of the wait");
+  }
+}
+
+/** What a tool gets for a signal's value. A schema that throws has refused it. */
+async function parse(schema: CompiledSchema | undefined, value: JsonValue | undefined): Promise<Parsed> {
+  if (!schema || value === undefined) return ok(structuredClone(value));
+  return schema.parse(value).catch((error: unknown) => err(errorMessage(error)));
+}
+
+function fail(asked: Asked, error: unknown): void {
+  if (!asked.isOver) asked.resolve(Promise.reject(error));
+  asked.isOver = true;
+}
+
+function waitInStep(): InvalidInput {
+  return new InvalidInput(
+    "A step cannot wait, because it must finish before its tool stops. Wait between steps.",
+  );
+}
