@@ -42,8 +42,10 @@ export interface ToolCallIdentity {
 export interface FinalArguments {
   /** What the tool's schema is given, each time that the call runs. */
   readonly args: JsonObject;
-  /** They are not the model's own: a slip was read, a hook changed them, or the schema did before they were approved. */
+  /** They are not the model's own: a slip was read, a hook or an approver changed them, or the schema did before they were approved. */
   readonly rewritten?: boolean;
+  /** The model's arguments with an approver's changes, if there are any. The model is shown these as its call's. */
+  readonly edited?: JsonObject;
   /** What its question shows, if the schema makes something else of `args`. */
   readonly parsed?: JsonObject;
   /** Stands for what the schema made of `args`, to hold a later run to. It is null if that differs each time. */

@@ -3,7 +3,6 @@
 // They can finish in any order, and their results join the history in source order.
 
 import {
-  type ApprovalDecision,
   type AssistantMessage,
   entryIdTimestamp,
   frozen,
@@ -108,21 +107,6 @@ export function startCalls(draft: Draft, decisions: ReadonlyMap<string, CallDeci
     else stageOutcome(draft, call, decision);
   }
   placeResults(draft);
-}
-
-/** Stores the first decision on a call that waits for one. Returns the decision that stands, if any does. */
-export function decideCall(
-  draft: Draft,
-  invocationId: string,
-  decision: Omit<ApprovalDecision, "decidedAt">,
-): ApprovalDecision | undefined {
-  const call = findCall(draft.state, invocationId);
-  const standing = call && decisionOn(call, draft.now);
-  if (standing || call?.status !== "awaiting_approval" || draft.cancelled) return standing;
-  const approval = frozen({ ...decision, decidedAt: draft.now });
-  updateCall(draft, call, { ...call, approval });
-  draft.emit({ type: "approval_decided", invocationId, toolName: call.toolName, ...approval });
-  return approval;
 }
 
 /** The outcome of a call that ran. */
@@ -251,7 +235,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     fitOutcome(draft, end.outcome),
   );
   const role = "toolResult" as const;
-  const message = frozen({ role, toolCallId, toolName, content, details, isError, timestamp: draft.now });
+  const message = frozen({ role, toolCallId, toolName, content, details, editedArgs: final?.edited, isError, timestamp: draft.now });
   const result = {
     type: "message",
     message,

@@ -4,7 +4,6 @@ import {
   type CommandOptions,
   checkCommand,
   checkCommandOptions,
-  findCall,
   readAskedCall,
   resolveCall,
 } from "@keelson/core/internal";
@@ -14,6 +13,7 @@ import type { LiveLane } from "../commit/live-lane.ts";
 import { CallNotFound, ResolveConflict } from "../errors.ts";
 import { fingerprint } from "../input/fingerprint.ts";
 import { toToolOutcome } from "../input/tool-result.ts";
+import { laneOfCall } from "./approvals.ts";
 
 /** Stores the first result of an external call of any lane. */
 export function resolve(
@@ -23,7 +23,7 @@ export function resolve(
   options: CommandOptions<"resolve">,
   context: Context,
 ): Promise<{ readonly duplicate: boolean }> {
-  const { lanes, session, clock } = lane.shared;
+  const { session, clock } = lane.shared;
   const command = {
     ...checkCommandOptions("resolve", options),
     kind: "resolve",
@@ -35,7 +35,7 @@ export function resolve(
   toToolOutcome(result);
   const resolution = { result: result as JsonValue, fingerprint: fingerprint([result]), by };
   return commitDurably(lane, context, async (tx) => {
-    const owner = [...lanes.values()].find(({ state }) => findCall(state, invocationId));
+    const owner = laneOfCall(lane, invocationId);
     if (owner && resolveCall(tx.on(owner), invocationId, resolution)) return { duplicate: false };
     const first = await session.getValue(addresses.resolved(invocationId), context);
     if (first === resolution.fingerprint) return { duplicate: true };

@@ -1,5 +1,6 @@
 // What is approved is what runs. A question stores the arguments as the tool's schema parsed them. After the wait,
 // today's schema parses them again, and the tool runs only if that gives the same. A replay is held to the same rule.
+// So is an approver's edit, which may have been stored by a process that had no schema to check it with.
 
 import { isDeepStrictEqual } from "node:util";
 import {
@@ -112,17 +113,19 @@ function* checkApprovedCall(
   { tool, schema }: RegisteredTool,
   given: JsonObject,
 ): Preparation<Decision> {
+  const { edited } = call;
   const parsed = yield* drive.effects.parse(schema, call.args);
-  if (!parsed.ok) return close(`Its approved arguments are no longer valid. ${parsed.error}`);
-  // The handlers are told what they were told the first time, so that none meets its own rewrite.
-  const mayHaveSlipped = call.rewritten && schema.reread(given) !== undefined;
+  if (!parsed.ok)
+    return close(`Its ${edited ? "edited arguments are not" : "approved arguments are no longer"} valid. ${parsed.error}`);
+  // Unless there is an edit to judge, the handlers are told what they were the first time, so none meets its own rewrite.
+  const mayHaveSlipped = !edited && call.rewritten && schema.reread(given) !== undefined;
   const meant = mayHaveSlipped ? (yield* drive.effects.read(schema, given)).json : given;
-  const { blocked } = yield* beforeTool(drive, call, meant);
+  const { blocked } = yield* beforeTool(drive, call, edited ? call.args : meant);
   if (blocked) return close(blocked);
   const { value } = parsed;
   const { signature = AS_GIVEN } = call;
   if (signature !== signatureOf(value, call.args))
-    return ask(tool, yield* fill(drive, schema, call.args, value), given);
+    return ask(tool, yield* fill(drive, schema, call.args, value), given, edited);
   const final = { ...storedArguments(call), signature };
   return tool.external ? awaitResult(drive, tool, final) : run(drive, tool, final, value);
 }
@@ -172,9 +175,9 @@ function shownArguments({ args, signature, shown }: Filled, given: JsonObject): 
   return { args, parsed, rewritten, signature };
 }
 
-function ask(tool: AnyTool, filled: Filled, given: JsonObject): Decision {
+function ask(tool: AnyTool, filled: Filled, given: JsonObject, edited?: JsonObject): Decision {
   const final = shownArguments(filled, given);
-  return final ? { next: "ask", final, timeoutMs: tool.approvalTimeoutMs } : close(CANNOT_BE_SHOWN);
+  return final ? { next: "ask", final: { ...final, edited }, timeoutMs: tool.approvalTimeoutMs } : close(CANNOT_BE_SHOWN);
 }
 
 function awaitResult(drive: Drive, tool: ExternalTool, final: FinalArguments): Decision {
@@ -201,8 +204,8 @@ function* fill(drive: Drive, schema: CompiledSchema, args: JsonObject, value: un
   return asGiven(args, value) ?? (yield* drive.effects.call(() => fillDefaults(schema, args, value)));
 }
 
-function storedArguments({ args, rewritten, parsed, signature }: FinalArguments): FinalArguments {
-  return { args, rewritten, parsed, signature };
+function storedArguments({ args, rewritten, edited, parsed, signature }: FinalArguments): FinalArguments {
+  return { args, rewritten, edited, parsed, signature };
 }
 
 function toArguments(args: JsonObject): JsonObject {
