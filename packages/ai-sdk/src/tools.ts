@@ -8,13 +8,14 @@ import {
   toJson,
 } from "@keelson/session";
 import { asSchema, type FlexibleSchema, type ModelMessage, type ToolSet } from "ai";
-import type { PlannedCall, Tool } from "keelson";
+import type { AnyTool, ExternalTool, PlannedCall, Tool, ToolInvocation, ToolResult } from "keelson";
 import { toPrompt } from "./prompt.ts";
 import { toToolResult } from "./tool-output.ts";
 
 /** Keelson's own options for a tool. They win over what its definition says. */
 export type AiSdkToolOptions = Partial<
-  Pick<Tool, "description" | "replay" | "approval" | "approvalTimeoutMs" | "timeoutMs" | "executionMode">
+  Pick<Tool, "description" | "replay" | "approval" | "approvalTimeoutMs" | "timeoutMs" | "executionMode" | "interruptible"> &
+    Pick<ExternalTool, "external">
 >;
 
 type SdkTool = ToolSet[string];
@@ -26,17 +27,19 @@ const OPTIONS = [
   "approvalTimeoutMs",
   "timeoutMs",
   "executionMode",
+  "interruptible",
+  "external",
 ] as const;
 
 /**
- * The AI SDK's `tool()` definitions as Keelson tools.
+ * The AI SDK's `tool()` definitions as Keelson tools. One with no `execute` is external.
  * @param options By the tool's name.
  * @throws InvalidInput for a tool that Keelson cannot run.
  */
 export function aiSdkTools<Tools extends ToolSet>(
   toolSet: Tools,
   options: { readonly [Name in keyof Tools]?: AiSdkToolOptions } = {},
-): Tool[] {
+): AnyTool[] {
   if (typeof toolSet !== "object" || toolSet === null || Array.isArray(toolSet) || "inputSchema" in toolSet)
     throw new InvalidInput("aiSdkTools needs tools by name. Write: aiSdkTools({ weather, refund })");
   const byName = new Map(Object.entries(options));
@@ -52,55 +55,73 @@ export function aiSdkTools<Tools extends ToolSet>(
   );
 }
 
-function toTool(name: string, tool: SdkTool, options: AiSdkToolOptions): Tool {
+function toTool(name: string, tool: SdkTool, { external, replay, ...options }: AiSdkToolOptions): AnyTool {
   if (tool?.type === "provider") {
     throw new InvalidInput(
       `Tool ${name} is a provider's own (${tool.id}), and Keelson cannot store its calls. Leave it out, or write a tool whose execute uses it through generateText.`,
     );
   }
-  if (typeof tool?.execute !== "function") {
-    throw new InvalidInput(
-      `Tool ${name} has no execute function, and Keelson cannot take its result from elsewhere. Give it one, with needsApproval if a person must agree first.`,
-    );
-  }
+  if (!tool?.inputSchema && !tool?.execute)
+    throw new InvalidInput(`Tool ${name} has neither an inputSchema nor an execute. Define it with tool().`);
   const { execute, needsApproval, strict, inputExamples, providerOptions } = tool;
-  return {
+  const declared: Omit<ExternalTool, "external"> = {
     ...options,
     name,
     description: options.description ?? describe(name, tool),
     parameters: toParameters(name, tool.inputSchema),
-    replay: options.replay ?? tool.replay,
     portOptions: toJson({ aiSdk: { strict, inputExamples, providerOptions } } as JsonObject, `Tool ${name}`),
     approval:
       options.approval ??
       (typeof needsApproval === "function"
         ? async (input, call) => needsApproval.call(tool, input, await sdkCall(tool, call))
         : needsApproval),
-    async execute(input, call) {
-      const given = Object.assign(await sdkCall(tool, call), { abortSignal: call.signal });
-      await tool.onInputStart?.(given);
-      await tool.onInputAvailable?.({ ...given, input });
-      let output = await execute.call(tool, input, given);
-      if (Symbol.asyncIterator in Object(output)) {
-        const steps = output;
-        output = undefined;
-        // Each value shows progress, and the last is the result.
-        for await (output of steps) {
-          call.signal.throwIfAborted();
-          call.update(toToolResult(output));
-        }
-      }
-      try {
-        return toToolResult(
-          output,
-          await tool.toModelOutput?.({ toolCallId: call.toolCallId, input, output }),
-        );
-      } catch (cause) {
-        // A model that took this for the tool's own failure would call it again.
-        throw new Error(`The tool ran, but its output cannot be shown. ${errorMessage(cause)}`, { cause });
-      }
-    },
   };
+  if (typeof execute === "function") {
+    if (external)
+      throw new InvalidInput(`Tool ${name} has an execute function, so it is not external. Remove one of the two.`);
+    return { ...declared, replay: replay ?? tool.replay, execute: (input, call) => run(tool, input, call) };
+  }
+  const stray = Object.entries({ execute, replay, onInputStart: tool.onInputStart, onInputAvailable: tool.onInputAvailable }).find(([, value]) => value !== undefined);
+  if (stray)
+    throw new InvalidInput(
+      `Tool ${name} has no execute function, so it is external and its ${stray[0]} would have no effect. Remove that. A host's onWait tells of each call.`,
+    );
+  return { ...declared, external: external ?? true, toResult: (given, call) => readOutput(tool, given, call) };
+}
+
+async function run(tool: SdkTool, input: unknown, call: ToolInvocation): Promise<ToolResult> {
+  const given = Object.assign(await sdkCall(tool, call), { abortSignal: call.signal });
+  await tool.onInputStart?.(given);
+  await tool.onInputAvailable?.({ ...given, input });
+  let output = await tool.execute?.(input, given);
+  if (Symbol.asyncIterator in Object(output)) {
+    const steps = output;
+    output = undefined;
+    // Each value shows progress, and the last is the result.
+    for await (output of steps) {
+      call.signal.throwIfAborted();
+      call.update(toToolResult(output));
+    }
+  }
+  try {
+    return toToolResult(output, await tool.toModelOutput?.({ toolCallId: call.toolCallId, input, output }));
+  } catch (cause) {
+    // A model that took this for the tool's own failure would call it again.
+    throw new Error(`The tool ran, but its output cannot be shown. ${errorMessage(cause)}`, { cause });
+  }
+}
+
+/** An output from outside has passed no compiler, so it is held to the tool's `outputSchema`. */
+async function readOutput(
+  tool: SdkTool,
+  given: unknown,
+  { toolCallId, args: input }: { readonly toolCallId: string; readonly args: JsonObject },
+): Promise<ToolResult> {
+  const checked = await (tool.outputSchema && asSchema(tool.outputSchema).validate?.(given));
+  if (checked && !checked.success)
+    throw new Error(`It does not fit the tool's outputSchema. ${errorMessage(checked.error)}`);
+  const output = checked ? checked.value : given;
+  return toToolResult(output, await tool.toModelOutput?.({ toolCallId, input, output }));
 }
 
 function describe(name: string, { description = "", contextSchema }: SdkTool): string {

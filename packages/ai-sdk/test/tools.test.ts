@@ -274,11 +274,41 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
     ]);
   });
 
+  const measure = {
+    inputSchema: z.object({ unit: z.string().default("cm") }),
+    outputSchema: z.object({ content: z.string() }),
+  };
+  const toModelOutput = ({ input, output }) => ({ type: "text", value: `${output.content} ${input.unit}` });
+  test.each([
+    ["is data", {}, { content: "5" }, false, /^\{"content":"5"\}$/],
+    ["passes toModelOutput", { toModelOutput }, { content: "5" }, false, /^5 cm$/],
+    ["is held to outputSchema", { toModelOutput }, { content: 5 }, true, /does not fit the tool's outputSchema/],
+    ["may be an error", { toModelOutput }, new Error("No ruler"), true, /^No ruler$/],
+  ])("a tool with no execute is external, and its result %s", async (_, more, given, isError, text) => {
+    const harness = await calling(tool({ ...measure, ...more }));
+    const { waits } = unwrap(await harness.prompt("{}"));
+    expect(waits).toEqual([
+      { kind: "external", invocationId: expect.any(String), toolName: "it", args: { unit: "cm" } },
+    ]);
+    unwrap(await harness.resolve(waits[0].invocationId, given));
+    expect(unwrap(await harness.resume()).kind).toBe("completed");
+    const { message } = await harness.session.getEntry(waits[0].invocationId);
+    expect([message.isError, messageText(message)]).toEqual([isError, expect.stringMatching(text)]);
+  });
+
+  test("only its options open an external tool to the person who is chatting", async () => {
+    const harness = await calling(tool(measure), { options: { external: "client" } });
+    expect(unwrap(await harness.prompt("{}")).waits).toMatchObject([{ client: true }]);
+  });
+
   test("what Keelson cannot run is refused at once, by name, with the next step", async () => {
     const { anthropic } = await provider();
     const good = tool({ inputSchema: none, execute() {} });
     for (const [given, pattern] of [
-      [[{ ask: tool({ inputSchema: none }) }], /Tool ask has no execute.*Give it one/],
+      [[{ ask: tool({ inputSchema: none, onInputAvailable() {} }) }], /ask has no execute.*onInputAvailable/],
+      [[{ ask: tool({ inputSchema: none }) }, { ask: { replay: "safe" } }], /ask has no execute.*replay/],
+      [[{ good }, { good: { external: true } }], /good has an execute function, so it is not external/],
+      [[{ ask: undefined }], /Tool ask has neither/],
       [
         [{ search: anthropic.tools.webSearch_20250305() }],
         /Tool search is a provider's own \(anthropic\.web_search/,
