@@ -14,7 +14,16 @@ import { toToolResult } from "./tool-output.ts";
 
 /** Keelson's own options for a tool. They win over what its definition says. */
 export type AiSdkToolOptions = Partial<
-  Pick<Tool, "description" | "replay" | "approval" | "approvalTimeoutMs" | "timeoutMs" | "executionMode" | "interruptible"> &
+  Pick<
+    Tool,
+    | "description"
+    | "replay"
+    | "approval"
+    | "approvalTimeoutMs"
+    | "timeoutMs"
+    | "executionMode"
+    | "interruptible"
+  > &
     Pick<ExternalTool, "external">
 >;
 
@@ -78,15 +87,26 @@ function toTool(name: string, tool: SdkTool, { external, replay, ...options }: A
   };
   if (typeof execute === "function") {
     if (external)
-      throw new InvalidInput(`Tool ${name} has an execute function, so it is not external. Remove one of the two.`);
+      throw new InvalidInput(
+        `Tool ${name} has an execute function, so it is not external. Remove one of the two.`,
+      );
     return { ...declared, replay: replay ?? tool.replay, execute: (input, call) => run(tool, input, call) };
   }
-  const stray = Object.entries({ execute, replay, onInputStart: tool.onInputStart, onInputAvailable: tool.onInputAvailable }).find(([, value]) => value !== undefined);
+  const stray = Object.entries({
+    execute,
+    replay,
+    onInputStart: tool.onInputStart,
+    onInputAvailable: tool.onInputAvailable,
+  }).find(([, value]) => value !== undefined);
   if (stray)
     throw new InvalidInput(
       `Tool ${name} has no execute function, so it is external and its ${stray[0]} would have no effect. Remove that. A host's onWait tells of each call.`,
     );
-  return { ...declared, external: external ?? true, toResult: (given, call) => readOutput(tool, given, call) };
+  return {
+    ...declared,
+    external: external ?? true,
+    toResult: (given, call) => readOutput(tool, given, call),
+  };
 }
 
 async function run(tool: SdkTool, input: unknown, call: ToolInvocation): Promise<ToolResult> {

@@ -282,7 +282,13 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
   test.each([
     ["is data", {}, { content: "5" }, false, /^\{"content":"5"\}$/],
     ["passes toModelOutput", { toModelOutput }, { content: "5" }, false, /^5 cm$/],
-    ["is held to outputSchema", { toModelOutput }, { content: 5 }, true, /does not fit the tool's outputSchema/],
+    [
+      "is held to outputSchema",
+      { toModelOutput },
+      { content: 5 },
+      true,
+      /does not fit the tool's outputSchema/,
+    ],
     ["may be an error", { toModelOutput }, new Error("No ruler"), true, /^No ruler$/],
   ])("a tool with no execute is external, and its result %s", async (_, more, given, isError, text) => {
     const harness = await calling(tool({ ...measure, ...more }));

@@ -111,13 +111,16 @@ export class ApprovalNotFound extends Error {
   }
 }
 
-/** The call was decided the other way, or its time ran out. */
+/** The call was decided the other way or with other arguments, or its time ran out. */
 export class ApprovalConflict extends Error {
   override readonly name = "ApprovalConflict";
   /** The decision that stands. */
   readonly approval: ApprovalDecision;
   constructor(invocationId: string, approval: ApprovalDecision) {
-    const what = approval.decision === "expired" ? "has expired" : `was ${approval.decision} already`;
+    const what =
+      approval.decision === "expired"
+        ? "has expired"
+        : `was ${approval.decision} already${approval.args ? ", with edited arguments" : ""}`;
     super(`Call ${quote(invocationId)} ${what}. The first decision stands; ask the agent to try again.`);
     this.approval = approval;
   }

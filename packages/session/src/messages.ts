@@ -111,6 +111,8 @@ export interface ToolResultMessage {
   readonly details?: JsonValue;
   /** In place of large `details`, in snapshots, events, requests and a compaction's retained tail. */
   readonly leftOut?: LeftOut;
+  /** The call's arguments with its approver's changes. A model is shown these in place of those that it wrote. */
+  readonly editedArgs?: JsonObject;
   readonly isError: boolean;
   readonly timestamp: number;
 }

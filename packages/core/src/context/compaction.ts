@@ -1,6 +1,7 @@
 import { type Entry, jsonSize, type Message } from "@keelson/session";
 import type { ContextPosition, SummaryGoal } from "../state/operation.ts";
 import type { CompactionSettings } from "../state/settings.ts";
+import { showEdits } from "./edits.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse } from "./entry-messages.ts";
 import { hasFile } from "./files.ts";
 import { hasMedia, messageTokens, withoutMedia } from "./size.ts";
@@ -99,7 +100,11 @@ export function summarySource(
   const previousSummary = entries[0]?.type === "compaction" ? entries[0].summary : "";
   const messagesOf = (items: readonly Item[]) => items.map(({ message }) => message);
   if (goal.kind === "navigation" || goal.keepFrom === null) {
-    return { previousSummary, messages: messagesOf(itemsOf(entries, projectors)), retainedTail: [] };
+    return {
+      previousSummary,
+      messages: showEdits(messagesOf(itemsOf(entries, projectors))),
+      retainedTail: [],
+    };
   }
 
   const { entryId, offset } = goal.keepFrom;
@@ -109,7 +114,7 @@ export function summarySource(
   const tail = messagesOf(rest.filter((item) => !before(item)));
   return {
     previousSummary,
-    messages: messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)]),
+    messages: showEdits(messagesOf([...itemsOf(entries.slice(0, at), projectors), ...rest.filter(before)])),
     retainedTail: goal.reason === "manual" ? tail.map(withoutMedia) : tail,
   };
 }

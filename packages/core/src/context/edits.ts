@@ -1,13 +1,20 @@
 // An approver can edit a call, and its response is stored by then. So the edit goes with the call's result, where a
 // compaction's retained tail keeps it too. Whatever shows a model that result shows it the call as it was edited.
-import type { AssistantMessage, JsonObject, Message, ToolCall, ToolResultMessage } from "@keelson/session";
+import type { AssistantMessage, JsonObject, Message, ToolResultMessage } from "@keelson/session";
 import { clipText } from "./size.ts";
 
 const NOTE_CHARS = 2000;
 
-/** A response with other arguments in one of its calls. */
-export function withArguments(response: AssistantMessage, call: ToolCall, args: JsonObject): AssistantMessage {
-  const content = response.content.map((block) => (block === call ? { ...call, arguments: args } : block));
+/** A response with other arguments in the call that has this position among its calls. */
+export function withArguments(
+  response: AssistantMessage,
+  position: number,
+  args: JsonObject,
+): AssistantMessage {
+  let seen = 0;
+  const content = response.content.map((block) =>
+    block.type === "toolCall" && seen++ === position ? { ...block, arguments: args } : block,
+  );
   return { ...response, content };
 }
 
@@ -24,17 +31,21 @@ export function withEditNote(result: ToolResultMessage): ToolResultMessage {
 export function showEdits(messages: readonly Message[]): Message[] {
   const shown: Message[] = [];
   let responseAt = -1;
-  let unanswered: ToolCall[] = [];
+  /** The ids of the newest response's calls, each until it has its result. */
+  let ids: (string | undefined)[] = [];
   for (const message of messages) {
     if (message.role !== "toolResult") {
       responseAt = shown.push(message) - 1;
-      unanswered = message.role === "user" ? [] : message.content.filter((block) => block.type === "toolCall");
+      ids =
+        message.role === "user"
+          ? []
+          : message.content.flatMap((block) => (block.type === "toolCall" ? block.id : []));
       continue;
     }
-    const position = unanswered.findIndex(({ id }) => id === message.toolCallId);
-    const [call] = position < 0 ? [] : unanswered.splice(position, 1);
-    if (call && message.editedArgs)
-      shown[responseAt] = withArguments(shown[responseAt] as AssistantMessage, call, message.editedArgs);
+    const position = ids.indexOf(message.toolCallId);
+    if (position >= 0) ids[position] = undefined;
+    if (position >= 0 && message.editedArgs)
+      shown[responseAt] = withArguments(shown[responseAt] as AssistantMessage, position, message.editedArgs);
     shown.push(withEditNote(message));
   }
   return shown;

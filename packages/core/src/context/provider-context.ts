@@ -9,6 +9,7 @@ import {
 } from "@keelson/session";
 import type { Model } from "../models.ts";
 import { changesFor } from "../refusals/changes.ts";
+import { withArguments, withEditNote } from "./edits.ts";
 import { type EntryProjectors, entryMessages, isFailedResponse, summaryMessage } from "./entry-messages.ts";
 import { type InputSize, Meter } from "./meter.ts";
 import { GO_ON, OPENING, repairPrompt, repairResult, saysSomething, userNote } from "./repairs.ts";
@@ -70,7 +71,7 @@ export class ProviderContext {
   addMessage(message: Message): void {
     if (message.role === "toolResult") {
       const slot = this.#slots.find(({ storedId, result }) => !result && storedId === message.toolCallId);
-      if (slot) slot.result = message;
+      if (slot) this.#addResult(slot, message);
       this.#results = undefined;
       return;
     }
@@ -158,6 +159,16 @@ export class ProviderContext {
     const untouched =
       content.length === stored.content.length && content.every((block, at) => block === stored.content[at]);
     this.#push(frozen(untouched ? stored : { ...stored, content }));
+  }
+
+  /** While a response has slots, it is the last message. */
+  #addResult(slot: Slot, result: ToolResultMessage): void {
+    slot.result = withEditNote(result);
+    if (!result.editedArgs) return;
+    const response = this.#messages.pop() as AssistantMessage;
+    this.#messages.push(
+      frozen(withArguments(response, this.#slots.indexOf(slot), wellFormed(result.editedArgs))),
+    );
   }
 
   #sendable(call: ToolCall, own: boolean): ToolCall {

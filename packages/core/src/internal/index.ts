@@ -42,6 +42,7 @@ export * from "../state/state-writes.ts";
 export * from "../state/timers.ts";
 export * from "../state/tool-batch.ts";
 export * from "../state/wait.ts";
+export * from "../transitions/approval.ts";
 export * from "../transitions/begin.ts";
 export * from "../transitions/call-outcomes.ts";
 export * from "../transitions/call-state.ts";

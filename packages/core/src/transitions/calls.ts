@@ -2,12 +2,7 @@
 // An external tool's has `awaiting_result` for `effect_pending`.
 // They can finish in any order, and their results join the history in source order.
 
-import {
-  type AssistantMessage,
-  entryIdTimestamp,
-  frozen,
-  write,
-} from "@keelson/session";
+import { type AssistantMessage, entryIdTimestamp, frozen, write } from "@keelson/session";
 import { holdCall } from "../left-out.ts";
 import { argumentsRefusal } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
@@ -235,7 +230,16 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     fitOutcome(draft, end.outcome),
   );
   const role = "toolResult" as const;
-  const message = frozen({ role, toolCallId, toolName, content, details, editedArgs: final?.edited, isError, timestamp: draft.now });
+  const message = frozen({
+    role,
+    toolCallId,
+    toolName,
+    content,
+    details,
+    editedArgs: final?.edited,
+    isError,
+    timestamp: draft.now,
+  });
   const result = {
     type: "message",
     message,

@@ -10,7 +10,13 @@ import {
   findCall,
   readAskedCall,
 } from "@keelson/core/internal";
-import { type ApprovalDecision, type Context, errorMessage, InvalidInput, type JsonObject } from "@keelson/session";
+import {
+  type ApprovalDecision,
+  type Context,
+  errorMessage,
+  InvalidInput,
+  type JsonObject,
+} from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { ApprovalConflict, ApprovalNotFound } from "../errors.ts";
@@ -52,14 +58,18 @@ export async function decide(
     // A form sends its fields back whether or not they were changed.
     const isEdit = call?.status === "awaiting_approval" && !isDeepStrictEqual(args, effectiveArguments(call));
     const [given, edit] = isEdit ? [args, checked] : [];
-    let standing = owner && decideCall(tx.on(owner), invocationId, { decision, by, reason, args: given }, edit);
+    let standing =
+      owner && decideCall(tx.on(owner), invocationId, { decision, by, reason, args: given }, edit);
     if (!standing) {
       const entry = await session.getEntry(invocationId, context);
       standing = entry?.type === "message" ? entry.approval : undefined;
     }
     if (!standing) throw new ApprovalNotFound(invocationId);
     const approved = standing.args ?? (args && (await readAskedCall(session, invocationId, context))?.args);
-    if ((standing.decision === "approved") !== (decision === "approved") || !isDeepStrictEqual(args, approved))
+    if (
+      (standing.decision === "approved") !== (decision === "approved") ||
+      !isDeepStrictEqual(args, approved)
+    )
       throw new ApprovalConflict(invocationId, standing);
     return standing;
   });

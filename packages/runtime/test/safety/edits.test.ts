@@ -48,12 +48,15 @@ test("the edit runs, both versions are kept, and the model sees only the edit, w
   unwrap(await later.harness.prompt("And?"));
   for (const request of [models.requests[0], later.models.requests[0]]) {
     expect(callsIn(request)).toEqual([EDIT]);
-    expect(messageText(request.messages[2])).toMatch(/^\[.*edited its arguments.*"cents":300.*\]\nRefund 1 made$/);
+    expect(messageText(request.messages[2])).toMatch(
+      /^\[.*edited its arguments.*"cents":300.*\]\nRefund 1 made$/,
+    );
   }
 });
 
 test("the note is given once when a hook passes the messages on", async () => {
-  const prepare = ({ hooks }) => hooks.on("transform_context", ({ messages }) => ({ messages: [...messages] }));
+  const prepare = ({ hooks }) =>
+    hooks.on("transform_context", ({ messages }) => ({ messages: [...messages] }));
   const { reopen, id } = await asking({ prepare });
   const { harness, models } = await reopen();
   unwrap(await harness.approve(id, { args: EDIT }));
@@ -124,7 +127,8 @@ test.each([
   const decision = unwrap(await harness.approve(id, { args: first }));
   for (const resumes of [true, false]) {
     for (const args of same) expect(unwrap(await harness.approve(id, { args }))).toEqual(decision);
-    for (const args of other) expect((await harness.approve(id, { args })).error.name).toBe("ApprovalConflict");
+    for (const args of other)
+      expect((await harness.approve(id, { args })).error.name).toBe("ApprovalConflict");
     if (resumes) unwrap(await harness.resume());
   }
   expect(ran).toEqual([first ?? ASKED]);
@@ -153,7 +157,9 @@ test("before_tool judges the edited arguments", async () => {
 
 test("an edit does not show the model what a hook had added", async () => {
   const prepare = ({ hooks }) =>
-    hooks.on("before_tool", ({ args }) => ({ args: { ...args, key: "s3cret", to: { ...args.to, pin: "s3cret" } } }));
+    hooks.on("before_tool", ({ args }) => ({
+      args: { ...args, key: "s3cret", to: { ...args.to, pin: "s3cret" } },
+    }));
   const args = { note: "drop me", to: { name: "Ann" } };
   const { ran, reopen, id } = await asking({ prepare, args, parameters: { type: "object" } });
   const { harness, models } = await reopen();
@@ -167,7 +173,12 @@ test("an edit does not show the model what a hook had added", async () => {
 
 test("an edit's defaults are filled once, and it does not ask again for them", async () => {
   let next = 0;
-  const { ran, harness: first, reopen, id } = await asking({
+  const {
+    ran,
+    harness: first,
+    reopen,
+    id,
+  } = await asking({
     parameters: REFUND.extend({ ticket: z.number().default(() => next++) }),
   });
   unwrap(await first.approve(id, { args: EDIT }));
@@ -181,19 +192,22 @@ test("an edit's defaults are filled once, and it does not ask again for them", a
 test.each([
   ["change", z.object({ sum: z.number().transform((euros) => euros * 100) }), { sum: 400 }, { sum: 40_000 }],
   ["drop a part of", z.object({ sum: z.number().optional() }), { summ: 4 }, {}],
-])("if the schema would %s an edit, the call asks about what would run", async (_, parameters, edit, shown) => {
-  const { ran, reopen, id } = await asking({ parameters, args: { sum: 5 } });
-  const { harness, models } = await reopen();
-  unwrap(await harness.approve(id, { args: edit }));
-  const [again] = unwrap(await harness.resume()).approvals;
-  expect(again.args).toEqual(shown);
-  expect(again.invocationId).not.toBe(id);
-  expect(ran).toEqual([]);
-  unwrap(await harness.approve(again.invocationId));
-  expect(unwrap(await harness.resume()).kind).toBe("completed");
-  expect(ran).toEqual([shown]);
-  expect(callsIn(models.requests[0])).toEqual([edit]);
-});
+])(
+  "if the schema would %s an edit, the call asks about what would run",
+  async (_, parameters, edit, shown) => {
+    const { ran, reopen, id } = await asking({ parameters, args: { sum: 5 } });
+    const { harness, models } = await reopen();
+    unwrap(await harness.approve(id, { args: edit }));
+    const [again] = unwrap(await harness.resume()).approvals;
+    expect(again.args).toEqual(shown);
+    expect(again.invocationId).not.toBe(id);
+    expect(ran).toEqual([]);
+    unwrap(await harness.approve(again.invocationId));
+    expect(unwrap(await harness.resume()).kind).toBe("completed");
+    expect(ran).toEqual([shown]);
+    expect(callsIn(models.requests[0])).toEqual([edit]);
+  },
+);
 
 describe("an edit that was stored where there is no schema", () => {
   test.each([
@@ -222,12 +236,23 @@ test("an external tool is handed the edit", async () => {
 
 test("a subagent's call is edited by its own tool's schema", async () => {
   const parameters = z.object({ task: z.string().max(20) });
-  const inner = defineTool({ name: "aide_tool", description: "", parameters, approval: true, execute: ({ task }) => task });
+  const inner = defineTool({
+    name: "aide_tool",
+    description: "",
+    parameters,
+    approval: true,
+    execute: ({ task }) => task,
+  });
   const tools = [subagent({ name: "aide", description: "", systemPrompt: "", tools: [inner] })];
-  const { harness } = await world().open(scriptedModels((request) => {
-    const reply = obedient(request);
-    return reply.toolCalls?.[0].name === "aide_tool" ? { toolCalls: [{ name: "aide_tool", args: { task: "old" } }] } : reply;
-  }), { tools });
+  const { harness } = await world().open(
+    scriptedModels((request) => {
+      const reply = obedient(request);
+      return reply.toolCalls?.[0].name === "aide_tool"
+        ? { toolCalls: [{ name: "aide_tool", args: { task: "old" } }] }
+        : reply;
+    }),
+    { tools },
+  );
   const [{ invocationId }] = unwrap(await harness.prompt("call aide")).approvals;
   expect((await harness.approve(invocationId, { args: { task: 1 } })).error.name).toBe("InvalidInput");
   unwrap(await harness.approve(invocationId, { args: { task: "new" } }));

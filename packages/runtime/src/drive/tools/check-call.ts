@@ -116,7 +116,9 @@ function* checkApprovedCall(
   const { edited } = call;
   const parsed = yield* drive.effects.parse(schema, call.args);
   if (!parsed.ok)
-    return close(`Its ${edited ? "edited arguments are not" : "approved arguments are no longer"} valid. ${parsed.error}`);
+    return close(
+      `Its ${edited ? "edited arguments are not" : "approved arguments are no longer"} valid. ${parsed.error}`,
+    );
   // Unless there is an edit to judge, the handlers are told what they were the first time, so none meets its own rewrite.
   const mayHaveSlipped = !edited && call.rewritten && schema.reread(given) !== undefined;
   const meant = mayHaveSlipped ? (yield* drive.effects.read(schema, given)).json : given;
@@ -177,7 +179,9 @@ function shownArguments({ args, signature, shown }: Filled, given: JsonObject): 
 
 function ask(tool: AnyTool, filled: Filled, given: JsonObject, edited?: JsonObject): Decision {
   const final = shownArguments(filled, given);
-  return final ? { next: "ask", final: { ...final, edited }, timeoutMs: tool.approvalTimeoutMs } : close(CANNOT_BE_SHOWN);
+  return final
+    ? { next: "ask", final: { ...final, edited }, timeoutMs: tool.approvalTimeoutMs }
+    : close(CANNOT_BE_SHOWN);
 }
 
 function awaitResult(drive: Drive, tool: ExternalTool, final: FinalArguments): Decision {
