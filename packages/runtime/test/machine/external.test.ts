@@ -1,5 +1,5 @@
 import { readAskedCall } from "@keelson/core/internal";
-import { defineTool, standIn, subagent } from "@keelson/runtime";
+import { AgentHarness, defineTool, standIn, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { BACKGROUND_CONTEXT, messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
@@ -320,4 +320,67 @@ test.each([
   [{ interruptible: "yes" }, /ask\.interruptible/],
 ])("the definition %o is refused", async (more, message) => {
   await expect(world().open([], { tools: [external("ask", more)] })).rejects.toThrow(message);
+});
+
+test("a message interrupts only a call that allows it, and a result that came first stands", async () => {
+  const tools = [external("ask", { interruptible: true }), external("firm")];
+  const { harness, waits, models } = await waiting(world(), tools, calls("ask", "ask", "firm"));
+  const [answered, open, firm] = waits.map(({ invocationId }) => invocationId);
+  unwrap(await harness.resolve(answered, "in time"));
+  unwrap(await harness.steer("Never mind"));
+  expect((await harness.resolve(open, "late")).error.name).toBe("ResolveConflict");
+  expect(unwrap(await harness.resume()).waits).toMatchObject([{ invocationId: firm }]);
+  unwrap(await harness.resolve(firm, "firm"));
+  unwrap(await harness.resume());
+  expect(models.requests[1].messages.slice(-4).map(messageText)).toEqual([
+    "in time",
+    expect.stringContaining("interrupted"),
+    "firm",
+    "Never mind",
+  ]);
+});
+
+test("a stored result travels with an export, and a fork has no call to resolve", async () => {
+  const w = world();
+  const { harness, id } = await waiting(w, [ask]);
+  unwrap(await harness.resolve(id, "42"));
+  await w.repo.import("copy", await records(w));
+  const attach = async (session) =>
+    (await AgentHarness.create({ session, tools: [ask], models: scriptedModels(obedient) })).harness;
+  const copy = await attach(await w.repo.open("copy"));
+  expect(unwrap(await copy.resolve(id, "42")).duplicate).toBe(true);
+  expect(messageText(unwrap(await copy.resume()).finalMessage)).toBe("re: 42");
+  const fork = await attach(await w.repo.fork("s"));
+  expect((await fork.resolve(id, "42")).error.name).toBe("CallNotFound");
+  await Promise.all([copy.close(), fork.close()]);
+});
+
+test.each(["before", "after"])("an edited call gets its one result, with a crash %s any commit", async (when) => {
+  const tools = [external("ask", { approval: true })];
+  const script = (request) => (request.messages.length === 1 ? call("ask", { n: 1 }) : obedient(request));
+  /** Does what is left to do, as a client would that repeats whatever it has no reply to. */
+  async function play(harness, memory) {
+    unwrap(await harness.send("go", { id: "go", drive: false }));
+    await harness.resume();
+    memory.id ??= (await snapshotOf(harness)).operation.waits[0].invocationId;
+    unwrap(await harness.approve(memory.id, { args: { n: 2 } }));
+    await harness.resume();
+    unwrap(await harness.resolve(memory.id, "two"));
+    await harness.resume();
+  }
+  const retry = { baseDelayMs: 0 };
+  for (let fatal = 1; ; fatal++) {
+    const [w, memory] = [world(), {}];
+    let { harness } = await w.open(scriptedModels(script), { tools, retry });
+    let commits = 0;
+    w[when].commit = () => (++commits === fatal ? Promise.reject(new Error("Crash")) : undefined);
+    await play(harness, memory).catch(() => {});
+    if (commits < fatal) return expect(fatal).toBeGreaterThan(6);
+    w[when].commit = undefined;
+    ({ harness } = await w.open(scriptedModels(script), { tools, retry }));
+    await play(harness, memory);
+    expect(await results(harness)).toMatchObject([{ content: [{ text: "two" }], editedArgs: { n: 2 } }]);
+    expect((await snapshotOf(harness)).lastResult.kind).toBe("completed");
+    await expectUsable(w);
+  }
 });
