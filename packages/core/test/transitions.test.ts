@@ -29,6 +29,8 @@ test("the stories give every input, and reach every state, status of a call and 
   const found = (pattern) => [...new Set([...all.matchAll(pattern)].map(([, name]) => name))].sort();
   expect(found(/(?:^given |^|; )(?:\w+: )?([a-z-]+)/gm)).toEqual(expect.arrayContaining(Object.keys(INPUTS)));
   expect(found(/^ {2}state +\w+ at ([a-z_.]+)/gm)).toHaveLength(13);
-  expect(found(/\b\w+=(planned|awaiting_approval|effect_pending|outcome_ready|completed)/g)).toHaveLength(5);
-  expect(found(/\bwait\/(\w+)\//g)).toEqual(["approval", "child", "deferred", "retry"]);
+  expect(
+    found(/\b\w+=(planned|awaiting_approval|awaiting_result|effect_pending|outcome_ready|completed)/g),
+  ).toHaveLength(6);
+  expect(found(/\bwait\/(\w+)\//g)).toEqual(["approval", "child", "deferred", "external", "retry"]);
 });

@@ -128,6 +128,13 @@ export const INPUTS = {
   abort: (draft) => void core.cancelOperation(draft),
   approve: decide("approved"),
   deny: decide("denied"),
+  edit(draft, { words: [name], cents }, story) {
+    const standing = core.decideCall(draft, story.idOf(name), { decision: "approved", args: { cents } });
+    return `approved with ${JSON.stringify(standing.args)}`;
+  },
+  resolve(draft, { words: [name, result] }, story) {
+    return core.resolveCall(draft, story.idOf(name), { result, fingerprint: result }) ? "stored" : "too late";
+  },
   "pin-model": (draft, { text, driven = false }) =>
     core.pinSetting(draft, "model", { provider: "p", modelId: text }, driven),
   "pin-tools": (draft, { words }) => core.pinSetting(draft, "activeToolNames", words, false),
@@ -201,6 +208,9 @@ export const INPUTS = {
     guarded: false,
   })),
   ask: checked((options) => ({ next: "ask", final: finalOf(options), timeoutMs: options.timeout })),
+  "hand-out": checked((options) => ({ next: "await", final: finalOf(options), timeoutMs: options.timeout })),
+  "take-result": (draft, { words: [name, text] }, story) =>
+    core.closeCalls(draft, new Map([[story.idOf(name), { outcome: core.textOutcome(text, false) }]])),
   block: checked(() => ({ next: "close", outcome: core.notRun("It was blocked.") })),
   memo(draft, { text }, story) {
     draft.write(write.set(core.addresses.memo(story.idOf(text), "step"), { value: 1 }));

@@ -48,7 +48,9 @@ export function showEvents(events) {
 export function showWrite({ type, namespace, key, value }) {
   const name = namespace?.slice("keelson.".length);
   if (name === "send") return `send ${key} ${value.cancelled ? "cancelled" : (value.runId ?? "queued")}`;
-  return ["op.frames", "op.memo", "op.checkpoint", "label"].includes(name) ? `${type} ${name}` : [];
+  return ["op.frames", "op.memo", "op.checkpoint", "op.external", "label"].includes(name)
+    ? `${type} ${name}`
+    : [];
 }
 
 export function showState({ operation, lastResult }, { status, missing } = {}) {
@@ -70,11 +72,12 @@ export function showState({ operation, lastResult }, { status, missing } = {}) {
   return `${spaced("at", at, details)}, ${spaced(operation.meta.id, status, lacks)}`;
 }
 
-function showCall({ invocationId, status, refusal, approval, replays, suspended }) {
+function showCall({ invocationId, status, refusal, approval, ended, replays, suspended }) {
   return spaced(
     `${invocationId}=${status}`,
     refusal,
     approval?.decision,
+    ended,
     field("replays", replays),
     field("suspended", suspended),
   );

@@ -355,32 +355,35 @@ test("a stored result travels with an export, and a fork has no call to resolve"
   await Promise.all([copy.close(), fork.close()]);
 });
 
-test.each(["before", "after"])("an edited call gets its one result, with a crash %s any commit", async (when) => {
-  const tools = [external("ask", { approval: true })];
-  const script = (request) => (request.messages.length === 1 ? call("ask", { n: 1 }) : obedient(request));
-  /** Does what is left to do, as a client would that repeats whatever it has no reply to. */
-  async function play(harness, memory) {
-    unwrap(await harness.send("go", { id: "go", drive: false }));
-    await harness.resume();
-    memory.id ??= (await snapshotOf(harness)).operation.waits[0].invocationId;
-    unwrap(await harness.approve(memory.id, { args: { n: 2 } }));
-    await harness.resume();
-    unwrap(await harness.resolve(memory.id, "two"));
-    await harness.resume();
-  }
-  const retry = { baseDelayMs: 0 };
-  for (let fatal = 1; ; fatal++) {
-    const [w, memory] = [world(), {}];
-    let { harness } = await w.open(scriptedModels(script), { tools, retry });
-    let commits = 0;
-    w[when].commit = () => (++commits === fatal ? Promise.reject(new Error("Crash")) : undefined);
-    await play(harness, memory).catch(() => {});
-    if (commits < fatal) return expect(fatal).toBeGreaterThan(6);
-    w[when].commit = undefined;
-    ({ harness } = await w.open(scriptedModels(script), { tools, retry }));
-    await play(harness, memory);
-    expect(await results(harness)).toMatchObject([{ content: [{ text: "two" }], editedArgs: { n: 2 } }]);
-    expect((await snapshotOf(harness)).lastResult.kind).toBe("completed");
-    await expectUsable(w);
-  }
-});
+test.each(["before", "after"])(
+  "an edited call gets its one result, with a crash %s any commit",
+  async (when) => {
+    const tools = [external("ask", { approval: true })];
+    const script = (request) => (request.messages.length === 1 ? call("ask", { n: 1 }) : obedient(request));
+    /** Does what is left to do, as a client would that repeats whatever it has no reply to. */
+    async function play(harness, memory) {
+      unwrap(await harness.send("go", { id: "go", drive: false }));
+      await harness.resume();
+      memory.id ??= (await snapshotOf(harness)).operation.waits[0].invocationId;
+      unwrap(await harness.approve(memory.id, { args: { n: 2 } }));
+      await harness.resume();
+      unwrap(await harness.resolve(memory.id, "two"));
+      await harness.resume();
+    }
+    const retry = { baseDelayMs: 0 };
+    for (let fatal = 1; ; fatal++) {
+      const [w, memory] = [world(), {}];
+      let { harness } = await w.open(scriptedModels(script), { tools, retry });
+      let commits = 0;
+      w[when].commit = () => (++commits === fatal ? Promise.reject(new Error("Crash")) : undefined);
+      await play(harness, memory).catch(() => {});
+      if (commits < fatal) return expect(fatal).toBeGreaterThan(6);
+      w[when].commit = undefined;
+      ({ harness } = await w.open(scriptedModels(script), { tools, retry }));
+      await play(harness, memory);
+      expect(await results(harness)).toMatchObject([{ content: [{ text: "two" }], editedArgs: { n: 2 } }]);
+      expect((await snapshotOf(harness)).lastResult.kind).toBe("completed");
+      await expectUsable(w);
+    }
+  },
+);
