@@ -18,7 +18,11 @@ export function commandLine(words: readonly string[], flags: SessionRef, more: s
   const { store, session } = flags;
   const implied = store === (process.env.KEELSON_STORE ?? DEFAULT_STORE);
   const where = ["--session", session, ...(implied ? [] : ["--store", hidePassword(store)])];
-  return join([...program(), ...words, ...where, ...more.flat()]);
+  const options = [...where, ...more.flat()];
+  // A name that starts with a dash would be read as an option.
+  const hasDash = words.some((word) => word.startsWith("-"));
+  const line = hasDash ? [...words.slice(0, 1), ...options, "--", ...words.slice(1)] : [...words, ...options];
+  return join([...program(), ...line]);
 }
 
 /**

@@ -17,6 +17,7 @@ const REMEDIES = new Map([
   ["SessionNotFound", "Check the id and --store; ls lists the sessions."],
   ["MissingIdentities", "Pass the --agent that has that."],
   ["ApprovalNotFound", "ls lists the calls that are."],
+  ["CallNotFound", "ls lists the calls that are."],
 ]);
 
 /** Prints anything that was thrown as one line, or in full under `KEELSON_DEBUG`, and gives the exit code. */

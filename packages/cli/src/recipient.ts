@@ -22,7 +22,8 @@ import type { SessionRef } from "./command-line.ts";
 import { reportError } from "./errors.ts";
 import { parseStore } from "./store.ts";
 
-type Reply<C extends Command> = Extract<CommandReplies[C["kind"]], { ok: true }>["value"];
+/** What a command gives if it is not refused. */
+export type Reply<C extends Command> = Extract<CommandReplies[C["kind"]], { ok: true }>["value"];
 
 /** The holder of a session. */
 export interface Recipient {
@@ -40,12 +41,15 @@ export async function give<C extends Command>(harness: AgentHarness, command: C)
   return unwrap<unknown>(await dispatch(harness, checkCommand(command, Date.now()))) as Reply<C>;
 }
 
-/** Takes the session with this agent for the length of `use`, unless a worker may have it or it is set aside. */
+/**
+ * Takes the session for the length of `use`, unless a worker may have it.
+ * @param agent Without one, or if the session is set aside, a stand-in takes it, which begins no run.
+ */
 export async function withRecipient(
   repo: Repo,
   ref: SessionRef,
-  agent: AgentOptions,
   use: (recipient: Recipient) => Promise<void>,
+  agent?: AgentOptions,
 ): Promise<void> {
   let session: Session;
   try {
@@ -53,9 +57,10 @@ export async function withRecipient(
   } catch (error) {
     return use(await workerBehind(error, repo, ref));
   }
-  const harness = (await readSetAside(session))
-    ? await standIn(session)
-    : (await AgentHarness.create({ ...agent, session })).harness;
+  const harness =
+    agent && !(await readSetAside(session))
+      ? (await AgentHarness.create({ ...agent, session })).harness
+      : await standIn(session);
   await use({
     isWorker: false,
     read: (read) => read(session),

@@ -33,13 +33,13 @@ export function addAbort(program: Command): void {
     .option("--agent <file>", "needed only to cancel a deferred request at its provider", onlyOne)
     .addOption(jsonOption())
     .action(async (argument: string | undefined, flags: AbortFlags) => {
-      const agent = flags.agent ? await modelsOf(flags.agent) : NO_AGENT;
+      const agent = flags.agent ? await modelsOf(flags.agent) : undefined;
       await withStore(flags.store, { create: false }, async (repo) => {
         const ref = {
           store: flags.store,
           session: namedSession(argument, flags) ?? (await onlyPending(repo, "abort")),
         };
-        await withRecipient(repo, ref, agent, (recipient) => abort(recipient, ref.session, flags));
+        await withRecipient(repo, ref, (recipient) => abort(recipient, ref.session, flags), agent);
       });
     });
 }

@@ -1,7 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import { MAIN_LANE, modelName } from "keelson";
-import { approvalsOf } from "keelson/read";
 import { Conversation, type ConversationView, type Mode } from "../chat/conversation.ts";
 import { Terminal } from "../chat/terminal.ts";
 import { goOnAdvice } from "../command-line.ts";
@@ -14,6 +13,7 @@ import { describeCall } from "../view/describe.ts";
 import { showProgress } from "../view/progress.ts";
 import { plainScreen } from "../view/screen.ts";
 import { entryLines } from "../view/transcript.ts";
+import { beginDue } from "../work.ts";
 
 const LEAVE = /^\/(?:exit|quit)\s*$/;
 const RECAP_ENTRIES = 6;
@@ -29,30 +29,26 @@ export function addChat(program: Command): void {
 }
 
 async function chat(launched: Launched): Promise<void> {
-  const { harness, flags } = launched;
+  const { harness, flags, runs } = launched;
   const faulted = new Promise<never>((_, reject) => {
     harness.events.on("fault", ({ error }) => reject(new CommandError(error)));
   });
+  await beginDue(harness);
   const interactive = process.stdin.isTTY && process.stdout.isTTY;
   const ended = Promise.race([stopRequested(), faulted]);
   const exitCode = await (interactive
     ? atTerminal(launched, ended)
     : Promise.race([fromLines(launched), ended]));
-  const { operation, tipId } = await harness.inspectExecution();
-  process.exitCode = exitCode || (operation ? EXIT.suspended : 0);
-  if (tipId !== null) note(`${operation ? "The run" : "The chat"} is saved. ${goOnAdvice("chat", flags)}`);
+  const { tipId } = await harness.inspectExecution();
+  const isOpen = runs.open().length > 0;
+  process.exitCode = exitCode || (isOpen ? EXIT.suspended : 0);
+  if (tipId !== null) note(`${isOpen ? "The run" : "The chat"} is saved. ${goOnAdvice("chat", flags)}`);
 }
 
-function converse({ harness, lanes, openLanes }: Launched, view: ConversationView): Conversation {
-  showProgress(harness, view, [MAIN_LANE]);
-  const busy = openLanes.length > 0;
-  if (busy) view.line("Going on with the unfinished run.", "dim");
-  return new Conversation(
-    harness,
-    view,
-    busy,
-    busy ? approvalsOf(lanes.flatMap(({ operation }) => operation ?? [])) : [],
-  );
+function converse({ harness, runs }: Launched, view: ConversationView): Conversation {
+  showProgress(harness, view, (lane) => runs.answers(lane));
+  if (runs.open().length > 0) view.line("Going on with the unfinished run.", "dim");
+  return new Conversation(harness, runs, view);
 }
 
 async function atTerminal(launched: Launched, ended: Promise<number>): Promise<number> {
@@ -76,6 +72,8 @@ async function atTerminal(launched: Launched, ended: Promise<number>): Promise<n
       endText: () => screen.endText(),
       line: (text, style) => screen.line(text, style),
       setMode: (mode) => screen.setPrompt(...promptFor(mode)),
+      // The editor clears its line once this one has been taken.
+      suggest: (line) => void setImmediate(() => screen.insert(line)),
     });
     conversation.drive().catch(reject);
   });
@@ -85,12 +83,13 @@ async function atTerminal(launched: Launched, ended: Promise<number>): Promise<n
 function promptFor(mode: Mode): [string, Style] {
   if (mode === "prompt") return ["> ", "cyan"];
   if (mode === "steer") return ["steer> ", "dim"];
-  return [`Approve ${describeCall(mode.toolName, mode.args, 32)}? (y / n [reason]) `, "yellow"];
+  const call = describeCall(mode.toolName, mode.args, 32);
+  return [mode.kind === "approval" ? `Approve ${call}? (y / n [reason] / e) ` : `Answer ${call}> `, "yellow"];
 }
 
 /** With no terminal there is no typing ahead: each line waits until the one before it is answered. */
 async function fromLines(launched: Launched): Promise<number> {
-  const conversation = converse(launched, { ...plainScreen(), setMode: () => {} });
+  const conversation = converse(launched, { ...plainScreen(), setMode: () => {}, suggest: note });
   await conversation.drive();
   for await (const line of createInterface({ input: process.stdin, crlfDelay: Number.POSITIVE_INFINITY })) {
     if (LEAVE.test(line)) break;

@@ -1,6 +1,5 @@
 import type { Command as Program } from "commander";
-import { type CommandOf, MAIN_LANE, messageText, newId, type Repo } from "keelson";
-import { NO_AGENT } from "keelson/hosting";
+import { type CommandOf, messageText, newId, type Repo } from "keelson";
 import { approvalsOf, readSetAside, viewSession } from "keelson/read";
 import type { SessionRef } from "../command-line.ts";
 import { jsonOption, onlyOne } from "../options.ts";
@@ -13,6 +12,7 @@ import { lanesNow, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { plainScreen } from "../view/screen.ts";
+import { beginDue } from "../work.ts";
 
 type Starting = CommandOf<"continue" | "compact">;
 
@@ -46,9 +46,7 @@ async function start(command: Starting, argument: string | undefined, given: Lau
     if (await withStore(flags.store, { create: false }, read)) return release(command, flags);
   }
   try {
-    await launch(command.kind, flags, (launched) =>
-      follow(launched, [MAIN_LANE], () => give(launched.harness, command)),
-    );
+    await launch(command.kind, flags, (launched) => follow(launched, () => give(launched.harness, command)));
   } catch (error) {
     // Only this process can be stepped.
     if (flags.step || !mayBeWorker(error, flags.store)) throw error;
@@ -63,7 +61,7 @@ async function release(command: CommandOf<"continue">, flags: LaunchFlags & Sess
   const { store, session: sessionId } = flags;
   let resumes = false;
   await withStore(store, { create: false }, (repo) =>
-    withRecipient(repo, flags, NO_AGENT, async (recipient) => {
+    withRecipient(repo, flags, async (recipient) => {
       const { operationId } = await recipient.give({ ...command, operationId: newId() });
       const isOpen = (await recipient.read(lanesNow)).some(({ operation }) => operation);
       resumes = isOpen && !recipient.isWorker && Boolean(flags.agent ?? flags.model);
@@ -74,7 +72,8 @@ async function release(command: CommandOf<"continue">, flags: LaunchFlags & Sess
       note(`A host on this store takes it up by itself.${byHand}`);
     }),
   );
-  if (resumes) await launch("resume", flags, (launched) => follow(launched, launched.openLanes));
+  if (resumes)
+    await launch("resume", flags, (launched) => follow(launched, () => beginDue(launched.harness)));
 }
 
 async function startAtWorker(worker: Recipient, command: Starting, flags: LaunchFlags & SessionRef) {
@@ -83,12 +82,14 @@ async function startAtWorker(worker: Recipient, command: Starting, flags: Launch
   if (flags.json) printJson({ type: "session", sessionId: flags.session });
   note("A worker holds this session, and does this with its own agent and model.", "yellow");
   const result = await worker.finish(lane, operationId);
-  const approvals = result ? [] : approvalsOf(await worker.read(lanesNow));
   const screen = plainScreen();
   if (result?.finalMessage && !flags.json) screen.text(messageText(result.finalMessage));
-  reportOutcome(
-    result ?? { kind: "suspended", reason: "approval", runId: operationId, operation: kind, approvals },
-    flags,
-    screen,
-  );
+  if (result) return reportOutcome(result, [], flags, screen);
+  const waits = (await worker.read(lanesNow)).find(({ name }) => name === lane)?.waits ?? [];
+  const approvals = approvalsOf([{ waits }]);
+  const why =
+    approvals.length > 0
+      ? ({ reason: "approval", approvals } as const)
+      : ({ reason: "waiting", waits } as const);
+  reportOutcome({ kind: "suspended", runId: operationId, operation: kind, ...why }, waits, flags, screen);
 }

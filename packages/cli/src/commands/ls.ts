@@ -1,20 +1,27 @@
+import type { Schedule } from "@keelson/core";
+import { isQuestion } from "@keelson/core/internal";
 import type { Command } from "commander";
 import {
   errorMessage,
   type PendingApproval,
   type Repo,
+  type Session,
   type SessionInfo,
   type SetAside,
   StoreNotFound,
+  type Wait,
 } from "keelson";
-import { approvalsOf, readStanding, viewSession } from "keelson/read";
+import { approvalsOf, viewSession, waitsOfLanes } from "keelson/read";
 import { EXIT } from "../errors.ts";
 import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { lanesNow, newestFirst } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { describeApproval, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
+import { count, describeSetAside, describeTime } from "../view/describe.ts";
+import type { Line } from "../view/transcript.ts";
+import { describeQuestion, describeSchedule, describeWait, isOfTool } from "../view/waits.ts";
+import { readAllTimers, readStatus } from "../work.ts";
 
 interface ListFlags {
   readonly store: string;
@@ -27,8 +34,16 @@ interface ListFlags {
 interface Row extends SessionInfo {
   readonly status: string;
   readonly approvals: readonly PendingApproval[];
+  /** All that its runs wait for, approvals included, each with its lane. */
+  readonly waits: readonly Wait[];
   /** When a run that waits to retry a request does so. */
   readonly nextAttemptAt?: number;
+  /** How many messages are delayed, and when the first is due. */
+  readonly delayed?: { readonly count: number; readonly nextAt: number };
+  readonly schedules?: readonly Pick<
+    Schedule & { lane: string },
+    "name" | "cron" | "timezone" | "at" | "lane"
+  >[];
   readonly setAside?: SetAside;
   readonly error?: string;
 }
@@ -37,7 +52,7 @@ interface Row extends SessionInfo {
 export function addLs(program: Command): void {
   program
     .command("ls")
-    .description("list sessions, newest first, and the calls that wait for approval")
+    .description("list sessions, newest first, and what each waits for")
     .addOption(storeOption())
     .option("--pending", "only those with unfinished work")
     .option("--prefix <text>", "only ids that start with this", onlyOne)
@@ -61,17 +76,34 @@ export function addLs(program: Command): void {
 async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Promise<Row[]> {
   const rows: Row[] = [];
   for (const info of newestFirst(await repo.list({ pending, prefix })).slice(0, limit)) {
-    const { status, lanes, error } = await readStanding(info, (id) => viewSession(repo, id, lanesNow));
+    const idle = { ...info, status: "idle", approvals: [], waits: [] };
+    // A session with no work is not read, so that a large store lists quickly.
+    const read = info.pending ? viewSession(repo, info.id, readWork) : Promise.resolve({});
     rows.push({
-      ...info,
-      status: info.pending && status === "idle" ? "undelivered" : describeStatus(status),
-      approvals: approvalsOf(lanes),
-      nextAttemptAt: lanes.flatMap(({ waits }) => waits).find(({ kind }) => kind === "retry")?.until,
-      setAside: lanes[0]?.setAside,
-      error: status === "unreadable" ? errorMessage(error) : undefined,
+      ...idle,
+      ...(await read.catch((error) => ({ status: "unreadable", error: errorMessage(error) }))),
     });
   }
   return rows;
+}
+
+async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>> {
+  const lanes = await lanesNow(session);
+  const waits = waitsOfLanes(lanes);
+  const timers = await readAllTimers(session);
+  const delayed = timers.filter(({ kind }) => kind === "delayed");
+  const schedules = timers
+    .filter((timer) => timer.kind === "schedule")
+    .map(({ name, cron, timezone, at, lane }) => ({ name, cron, timezone, at, lane }));
+  return {
+    status: await readStatus(session, lanes),
+    approvals: approvalsOf(lanes),
+    waits,
+    nextAttemptAt: waits.find(({ kind }) => kind === "retry")?.until,
+    delayed: delayed[0] && { count: delayed.length, nextAt: delayed[0].at },
+    schedules: schedules.length > 0 ? schedules : undefined,
+    setAside: lanes[0]?.setAside,
+  };
 }
 
 function printTable(rows: readonly Row[]): void {
@@ -82,12 +114,24 @@ function printTable(rows: readonly Row[]): void {
   const line = (id: string, created: string, status: string) =>
     `${oneLine(id).padEnd(width)}  ${created.padEnd(19)}  ${status}`;
   print(line("SESSION", "CREATED", "STATUS"), "dim");
-  for (const { id, createdAt, status, approvals, nextAttemptAt, setAside, error } of rows) {
-    print(line(id, describeTime(createdAt), status));
-    for (const approval of approvals)
-      print(`  ${approval.invocationId}  ${describeApproval(approval)}`, "yellow");
-    if (setAside) print(`  ${describeSetAside(setAside)}`, "red");
-    else if (nextAttemptAt) print(`  waits for its provider until ${describeTime(nextAttemptAt)}`, "yellow");
-    if (error) print(`  ${oneLine(error)}`, "red");
+  for (const row of rows) {
+    print(line(row.id, describeTime(row.createdAt), row.status));
+    for (const [text, style] of workLines(row)) print(`  ${text}`, style);
   }
+}
+
+function* workLines({ waits, nextAttemptAt, delayed, schedules = [], setAside, error }: Row): Iterable<Line> {
+  for (const wait of waits.filter(isOfTool)) {
+    if (!isQuestion(wait)) yield [describeWait(wait), "yellow"];
+    else {
+      const needs = wait.kind === "external" ? "needs the result of " : "";
+      yield [`${oneLine(wait.invocationId)}  ${needs}${describeQuestion(wait)}`, "yellow"];
+    }
+  }
+  if (setAside) yield [describeSetAside(setAside), "red"];
+  else if (nextAttemptAt) yield [`waits for its provider until ${describeTime(nextAttemptAt)}`, "yellow"];
+  if (delayed)
+    yield [`${count(delayed.count, "delayed message")}, next due at ${describeTime(delayed.nextAt)}`, "cyan"];
+  for (const schedule of schedules) yield [describeSchedule(schedule), "cyan"];
+  if (error) yield [oneLine(error), "red"];
 }

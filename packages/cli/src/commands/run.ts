@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { MAIN_LANE, unwrap } from "keelson";
+import { unwrap } from "keelson";
 import { jsonOption } from "../options.ts";
 import { follow } from "../run/follow.ts";
 import { addLaunchOptions, forceOption, type LaunchFlags, launch, stepOption } from "../run/launch.ts";
@@ -16,9 +16,9 @@ export function addRun(program: Command): void {
     .addOption(stepOption())
     .addOption(forceOption())
     .action(async (words: string[], flags: LaunchFlags) => {
-      const prompt = await readPrompt(words, flags.step);
+      const prompt = await readPrompt(words, "prompt", flags.step);
       await launch("run", flags, (launched) =>
-        follow(launched, [MAIN_LANE], () => launched.harness.accept({ kind: "prompt", prompt }).then(unwrap)),
+        follow(launched, () => launched.harness.accept({ kind: "prompt", prompt }).then(unwrap)),
       );
     });
 }

@@ -9,7 +9,7 @@ import {
   type Session,
   sessionName,
 } from "keelson";
-import { PAGE_BYTES, readTotalUsage, readTree, sessionStatus, viewSession } from "keelson/read";
+import { PAGE_BYTES, readTotalUsage, readTree, viewSession, waitsOfLanes } from "keelson/read";
 import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
@@ -21,6 +21,8 @@ import { oneLine } from "../text.ts";
 import { describeSetAside, describeStatus, describeUsage } from "../view/describe.ts";
 import { entryLines, stateLines } from "../view/transcript.ts";
 import { drawTree, summarize } from "../view/tree.ts";
+import { waitAdvice } from "../view/waits.ts";
+import { readStatus } from "../work.ts";
 
 interface ShowFlags {
   readonly store: string;
@@ -77,7 +79,7 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   const entries = walkHistory(session, snapshot?.tipId ?? null, flags);
   const name = await session.getValue(sessionName);
   const usage = await readTotalUsage(session, BACKGROUND_CONTEXT);
-  const status = describeStatus(sessionStatus(lanes));
+  const status = await readStatus(session, lanes);
   const others = lanes.filter((lane) => lane.name !== wanted);
   if (flags.json) {
     const { transcript, transcriptCut: _onlyOfSnapshot, ...state } = snapshot ?? {};
@@ -108,7 +110,11 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
   if (setAside) {
     print(`\n${describeSetAside(setAside)}`, "red");
     print(releaseAdvice(ref));
-  } else if (status !== "idle") print(`\n${resumeAdvice(ref, await readLaunch(session))}`);
+  } else if (status !== "idle" && status !== "undelivered") {
+    print("");
+    for (const advice of waitsOfLanes(lanes).flatMap((wait) => waitAdvice(wait, ref))) print(advice);
+    print(resumeAdvice(ref, await readLaunch(session)));
+  }
 }
 
 /** The entries come from the store, since a snapshot leaves out what is large. */

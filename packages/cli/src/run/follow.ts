@@ -1,37 +1,38 @@
-import { hasEnded, type Outcome, unwrap } from "keelson";
-import { commandLine, goOnAdvice } from "../command-line.ts";
+import { isQuestion } from "@keelson/core/internal";
+import { hasEnded, type OperationResult, type Outcome, type Wait } from "keelson";
+import { nextTimerAt } from "keelson/hosting";
+import { goOnAdvice } from "../command-line.ts";
 import { EXIT } from "../errors.ts";
 import { note, printJson } from "../output.ts";
 import { stopRequested } from "../signals.ts";
 import { oneLine } from "../text.ts";
 import {
-  describeApproval,
   describeResult,
   describeSuspension,
+  describeTime,
   describeUsage,
+  resultOf,
   wasCut,
 } from "../view/describe.ts";
 import { showProgress } from "../view/progress.ts";
 import { plainScreen, type Screen } from "../view/screen.ts";
+import { describeQuestion, describeWait, isOfTool, waitAdvice } from "../view/waits.ts";
 import type { Launched } from "./launch.ts";
+import { canMove } from "./runs.ts";
 import { Stepper } from "./stepper.ts";
 
 /**
- * Drives the lanes' operations in turn and shows them, until they end, suspend or are interrupted.
+ * Drives the command's runs and shows them, until they have all ended or wait, or it is interrupted.
  * @param begin Accepts the operation, if there is none yet.
  */
-export async function follow(
-  launched: Launched,
-  laneNames: readonly string[],
-  begin?: () => Promise<unknown>,
-): Promise<void> {
-  const { harness, flags } = launched;
+export async function follow(launched: Launched, begin?: () => Promise<unknown>): Promise<void> {
+  const { harness, flags, runs } = launched;
   const screen = plainScreen();
   if (flags.json) {
     printJson({ type: "session", sessionId: flags.session });
     harness.events.on("*", printJson);
   } else {
-    showProgress(harness, screen, laneNames);
+    showProgress(harness, screen, (lane) => runs.answers(lane));
   }
   const stopped = stopRequested();
   await begin?.();
@@ -43,48 +44,66 @@ export async function follow(
   // A tool that waits on nothing would let Node end the process without a word.
   const keepAlive = setInterval(() => {}, 2 ** 30);
   try {
-    const signalled = await Promise.race([stopped, driveLanes(launched, laneNames, screen)]);
+    const signalled = await Promise.race([stopped, driveRuns(launched, screen)]);
     if (signalled) {
       process.exitCode = signalled;
       screen.endText();
       screen.line(`${process.stderr.isTTY ? "\n" : ""}Interrupted.`, "yellow");
     }
-    const open = (await harness.lanes()).some(({ name, operation }) => operation && laneNames.includes(name));
-    if (!open) process.off("exit", advise);
+    if (runs.open().length === 0) process.off("exit", advise);
+    const dueAt = nextTimerAt(harness);
+    if (dueAt !== undefined) note(`The session's next message is due at ${describeTime(dueAt)}.`, "dim");
   } finally {
     clearInterval(keepAlive);
   }
 }
 
-async function driveLanes(launched: Launched, laneNames: readonly string[], screen: Screen): Promise<void> {
-  const { harness, flags } = launched;
+async function driveRuns({ harness, flags, runs }: Launched, screen: Screen): Promise<void> {
   const stepper = flags.step ? new Stepper(screen) : undefined;
-  for (const name of laneNames) {
-    const lane = await harness.lane(name);
-    let outcome: Outcome;
-    // The end of one run can accept the next, for a message that was sent meanwhile.
-    do {
-      outcome = unwrap(await lane.resume());
-      if (stepper) outcome = await stepper.step(lane, outcome);
-      reportOutcome(outcome, flags, screen);
-    } while (hasEnded(outcome) && (await lane.inspectExecution()).operation);
-    if (outcome.kind === "action_required") return;
+  // A run can begin and end while another is being waited for, so endings are taken from the events.
+  const ended: OperationResult[] = [];
+  const stops = new Map<string, Outcome>();
+  harness.events.on("*", (event) => {
+    const result = resultOf(event);
+    if (result && runs.answers(result.lane)) ended.push(result);
+    if (event.type === "run_resume" && event.runId) stops.delete(event.runId);
+  });
+  const next = () => {
+    const open = runs.open();
+    return open.find(({ operationId }) => !stops.has(operationId)) ?? open.find(canMove);
+  };
+
+  for (let run = next(); run; run = next()) {
+    const outcome = await runs.resume(run.lane, stepper && ((lane, first) => stepper.step(lane, first)));
+    for (const result of ended.splice(0)) reportOutcome(result, [], flags, screen);
+    if (outcome?.kind === "action_required") return reportOutcome(outcome, [], flags, screen);
+    if (outcome?.kind === "suspended") stops.set(outcome.runId, outcome);
+  }
+  const open = runs.open();
+  // The waits of a background subagent are among those of a run that waits for it.
+  const awaited = new Set(open.flatMap(({ waits }) => waits.map(({ lane }) => lane)));
+  for (const { lane, operationId, waits } of open.filter(({ lane }) => !awaited.has(lane))) {
+    if (!runs.answers(lane)) note(oneLine(`In the background, on lane ${lane}:`), "dim");
+    reportOutcome(stops.get(operationId) as Outcome, waits, flags, screen);
   }
 }
 
 /** Says how an operation ended or what it waits for, and sets the exit code. */
-export function reportOutcome(outcome: Outcome, flags: Launched["flags"], screen: Screen): void {
-  const { store, session } = flags;
+export function reportOutcome(
+  outcome: Outcome,
+  waits: readonly Wait[],
+  flags: Launched["flags"],
+  screen: Screen,
+): void {
   screen.endText();
-  if (flags.json) printJson({ type: "outcome", sessionId: session, outcome });
+  if (flags.json) printJson({ type: "outcome", sessionId: flags.session, outcome });
   if (!hasEnded(outcome)) {
     process.exitCode ||= EXIT.suspended;
     if (outcome.kind !== "suspended") return;
     note(describeSuspension(outcome), "yellow");
-    for (const approval of outcome.reason === "approval" ? outcome.approvals : []) {
-      note(`  ${describeApproval(approval)}`, "bold");
-      for (const verb of ["approve", "deny"])
-        note(`    ${commandLine([verb, approval.invocationId], { store, session })}`);
+    for (const wait of waits.filter(isOfTool)) {
+      note(`  ${isQuestion(wait) ? describeQuestion(wait) : describeWait(wait)}`, "bold");
+      for (const advice of waitAdvice(wait, flags)) note(`    ${advice}`);
     }
   } else if (outcome.kind !== "completed") {
     process.exitCode = EXIT.failed;

@@ -21,8 +21,10 @@ import { type AgentFlags, addAgentOptions, sessionOption, storeOption } from "..
 import { note } from "../output.ts";
 import { onlyPending } from "../sessions.ts";
 import { openStore } from "../store.ts";
+import { hasMessagesToCome } from "../work.ts";
 import { changedAgent, checkContinuity } from "./continuity.ts";
 import { type LaunchRecord, omittedFlags, readLaunch, recordLaunch, resumeAdvice } from "./launch-record.ts";
+import { Runs } from "./runs.ts";
 
 /** The flags of every command that calls a model. */
 export interface LaunchFlags extends AgentFlags {
@@ -38,8 +40,7 @@ export interface Launched {
   readonly harness: AgentHarness;
   readonly flags: LaunchFlags & SessionRef;
   readonly lanes: readonly LaneSnapshot[];
-  /** The lanes with an operation to resume. A subagent's goes on with its parent's. */
-  readonly openLanes: readonly string[];
+  readonly runs: Runs;
 }
 
 type Purpose = "run" | "chat" | "resume" | "continue" | "compact";
@@ -84,7 +85,8 @@ export async function launch(
       throw new CommandError(`Session "${id}" is set aside. ${setAside.reason} ${releaseAdvice(flags)}`);
     const lanes = existing ? await readOverview(existing) : [];
     const record = existing && (await readLaunch(existing));
-    checkSession(purpose, flags, lanes, record);
+    const hasMessages = existing !== undefined && (await hasMessagesToCome(existing));
+    checkSession(purpose, flags, lanes, record, hasMessages);
 
     agent = await agentFor(flags, existing, lanes);
     repo ??= await openStore(flags.store, { create: true });
@@ -98,7 +100,8 @@ export async function launch(
     });
     harness = created.harness;
 
-    const openLanes = created.open.filter((open) => concerns(open) && !open.parent).map(({ lane }) => lane);
+    const leftAlone = created.open.filter((open) => !concerns(open)).map(({ operationId }) => operationId);
+    const runs = new Runs(harness, await speakersAmong(session, lanes.filter(concerns)), leftAlone);
     for (const lane of switched) await (await harness.lane(lane)).setModel(agent.options.model);
     const summarises = purpose === "compact" || created.open.some(({ kind }) => kind !== "run");
     if (!summarises) {
@@ -111,7 +114,7 @@ export async function launch(
     if (modelName(await harness.getModel()) !== modelName({ provider, modelId })) {
       await harness.setModel(agent.options.model);
     }
-    await use({ harness, flags, lanes, openLanes });
+    await use({ harness, flags, lanes, runs });
   } finally {
     await harness?.close();
     await Promise.all([agent?.close(), repo?.close()]);
@@ -127,15 +130,23 @@ async function readOverview(session: Session): Promise<LaneSnapshot[]> {
   return [...main, ...others];
 }
 
+/** `main`, and those of the lanes that are no subagent's. */
+async function speakersAmong(session: Session, lanes: readonly LaneSnapshot[]): Promise<string[]> {
+  const speakers = [MAIN_LANE];
+  for (const { lane } of lanes) if (!(await session.getValue(lanePins(lane)))?.profile) speakers.push(lane);
+  return speakers;
+}
+
 function checkSession(
   purpose: Purpose,
   flags: LaunchFlags & SessionRef,
   lanes: readonly LaneSnapshot[],
   record: LaunchRecord | undefined,
+  hasMessages: boolean,
 ): void {
   const { store, session } = flags;
   const open = lanes.some(({ lane, operation }) => operation && (purpose === "resume" || lane === MAIN_LANE));
-  if (purpose === "resume" && !open) {
+  if (purpose === "resume" && !open && !hasMessages) {
     throw new CommandError(`Session "${session}" has no unfinished run. Start one with run or chat.`);
   }
   if (purpose !== "resume" && purpose !== "chat" && open) {
@@ -152,7 +163,7 @@ function checkSession(
   }
   const lost = omittedFlags(record, flags).filter((flag) => /^--(?:agent|mcp)/.test(flag));
   // A summary needs only a model.
-  const running = open && lanes.some(({ operation }) => operation?.kind === "run");
+  const running = open ? lanes.some(({ operation }) => operation?.kind === "run") : purpose === "resume";
   if (running && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");
 }
 

@@ -1,9 +1,9 @@
 import type {
   ActionInfo,
+  HarnessEvent,
   JsonObject,
   Message,
   OperationResult,
-  PendingApproval,
   SetAside,
   Suspension,
   Usage,
@@ -44,24 +44,24 @@ export function describeCall(toolName: string, args: JsonObject, maxLength?: num
   return oneLine(`${toolName} ${safeJson(args)}`, maxLength);
 }
 
-/** A call that waits for a decision. Its arguments are never cut, since they are what gets approved. */
-export function describeApproval({ toolName, args, expiresAt }: PendingApproval): string {
-  return describeCall(toolName, args) + (expiresAt ? ` (expires ${describeTime(expiresAt)})` : "");
-}
-
 /** Tokens, and their cost if they have one. */
 export function describeUsage(tokens: Usage["totalTokens"], costUsd: number): string {
   return count(tokens, "token") + (costUsd > 0 ? `, $${costUsd.toFixed(4)}` : "");
 }
 
 /** A reader cannot tell whether a process is driving a run, so one word stands for both. */
-export function describeStatus(status: Status | "unreadable"): string {
+export function describeStatus(status: Status): string {
   return status === "resumable" ? "unfinished" : status.replace("_", " ");
 }
 
 /** When and why a host has set a session aside. */
 export function describeSetAside({ at, reason }: SetAside): string {
   return oneLine(`Set aside at ${describeTime(at)}. ${reason}`);
+}
+
+/** The result of the operation that an event ends, if it ends one. */
+export function resultOf(event: HarnessEvent): OperationResult | undefined {
+  return event.type !== "tool_end" && "result" in event ? event.result : undefined;
 }
 
 /** How an operation ended. */
@@ -90,7 +90,7 @@ export function describeSuspension(suspension: Suspension): string {
         ? `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`
         : `The provider is down or busy, so the run waits until ${describeTime(suspension.nextAttemptAt)}. It gives up at ${describeTime(suspension.giveUpAt)}.`;
     case "waiting":
-      return "The run waits.";
+      return "The run waits, and needs no process meanwhile.";
     case "deferred":
       return "The provider is still working on the answer.";
     case "missing_identities": {

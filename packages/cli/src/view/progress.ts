@@ -15,29 +15,29 @@ const UPDATE_INTERVAL_MS = 200;
 
 /**
  * Shows what a harness does, as it happens.
- * @param speakers The lanes whose text is the answer. Of any other, such as a subagent's, only the tools are shown.
+ * @param speaks Whether a lane's text is the answer. Of any other, such as a subagent's, only the tools are shown.
  */
-export function showProgress(harness: AgentHarness, screen: Screen, speakers: readonly string[]): void {
-  const progress = new Progress(screen, speakers);
+export function showProgress(harness: AgentHarness, screen: Screen, speaks: (lane: string) => boolean): void {
+  const progress = new Progress(screen, speaks);
   harness.events.on("*", (event) => progress.show(event));
 }
 
 class Progress {
   readonly #screen: Screen;
-  readonly #speakers: readonly string[];
+  readonly #speaks: (lane: string) => boolean;
   /** The block of the response that was shown last. */
   #block: number | undefined;
   #spoke = false;
   /** The calls that have just shown an update, each with the one that waits its turn. */
   readonly #updates = new Map<string, string | undefined>();
 
-  constructor(screen: Screen, speakers: readonly string[]) {
+  constructor(screen: Screen, speaks: (lane: string) => boolean) {
     this.#screen = screen;
-    this.#speakers = speakers;
+    this.#speaks = speaks;
   }
 
   show(event: HarnessEvent): void {
-    const speaks = event.lane === undefined || this.#speakers.includes(event.lane);
+    const speaks = event.lane === undefined || this.#speaks(event.lane);
     const indent = speaks ? "" : "    ";
     const line: Screen["line"] = (text, style) =>
       this.#screen.line(indent + oneLine(text, 2 * BRIEF_CHARS), style);

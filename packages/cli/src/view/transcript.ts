@@ -1,3 +1,4 @@
+import { isQuestion } from "@keelson/core/internal";
 import {
   type AssistantMessage,
   type Entry,
@@ -9,16 +10,8 @@ import {
 } from "keelson";
 import type { Style } from "../output.ts";
 import { oneLine } from "../text.ts";
-import {
-  BRIEF_CHARS,
-  count,
-  describeApproval,
-  describeAttempt,
-  describeCall,
-  describeContent,
-  describeResult,
-  describeTime,
-} from "./describe.ts";
+import { BRIEF_CHARS, count, describeCall, describeContent, describeResult } from "./describe.ts";
+import { describeQuestion, describeTimer, describeWait } from "./waits.ts";
 
 /** A line to print. */
 export type Line = readonly [text: string, style?: Style];
@@ -51,13 +44,15 @@ export function entryLines(entry: Entry, usual: ModelIdentity | undefined, whole
   }
 }
 
-/** What a lane is doing, what is queued on it, or how its last operation went wrong. */
-export function* stateLines({ operation, queues, lastResult, configuration }: LaneSnapshot): Iterable<Line> {
+/** What a lane is doing or how its last operation went wrong, and the messages that it has yet to take. */
+export function* stateLines(snapshot: LaneSnapshot): Iterable<Line> {
+  const { operation, queues, timers = [], lastResult, configuration } = snapshot;
   if (operation) {
     const { streamingMessage, finishedTools, runningTools, waits } = operation;
     if (streamingMessage) yield* responseLines(streamingMessage, configuration.model, false);
     for (const { result } of finishedTools) yield* resultLines(result, false);
-    for (const { toolName, args, partialResult } of runningTools) {
+    for (const { invocationId, toolName, args, partialResult } of runningTools) {
+      if (waits.some((wait) => wait.kind === "external" && wait.invocationId === invocationId)) continue;
       yield [`started ${describeCall(toolName, args, BRIEF_CHARS)}`, "yellow"];
       if (partialResult) yield* excerpt(describeContent(partialResult));
     }
@@ -66,33 +61,15 @@ export function* stateLines({ operation, queues, lastResult, configuration }: La
     yield [describeResult(lastResult), "red"];
   }
   for (const [queue, items] of Object.entries(queues)) {
-    for (const { message } of items)
-      yield* [[`queued (${queue})`, "cyan"], ...indent(describeContent(message))];
+    for (const { entryId, message } of items)
+      yield* [[oneLine(`queued (${queue}) ${entryId}`), "cyan"], ...indent(describeContent(message))];
   }
+  for (const timer of timers)
+    yield* [[describeTimer(timer), "cyan"], ...indent(describeContent(timer.message))];
 }
 
 function waitLines(wait: Wait): Line[] {
-  const line = (text: string): Line => [
-    oneLine(wait.lane === undefined ? text : `${text}, on lane ${wait.lane}`),
-    "yellow",
-  ];
-  switch (wait.kind) {
-    case "approval":
-      return [
-        [`waiting for approval ${wait.invocationId}`, "yellow"],
-        ...indent(describeApproval({ ...wait, expiresAt: wait.until })),
-      ];
-    case "retry":
-      return [line(`attempt ${describeAttempt(wait)} is due at ${describeTime(wait.until)}`)];
-    case "deferred":
-      return [line("waiting for a deferred answer")];
-    case "child":
-      return [line("waiting for a subagent")];
-    default:
-      return [
-        line(`waiting for a tool${wait.until === undefined ? "" : ` until ${describeTime(wait.until)}`}`),
-      ];
-  }
+  return [[describeWait(wait), "yellow"], ...(isQuestion(wait) ? indent(describeQuestion(wait)) : [])];
 }
 
 function responseLines(message: AssistantMessage, usual: ModelIdentity | undefined, whole: boolean): Line[] {

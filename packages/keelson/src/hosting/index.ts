@@ -37,7 +37,16 @@ export {
   withId,
   withStandIn,
 } from "@keelson/host";
-export { compileSchema, isStandIn, NO_AGENT, openRuns, standIn } from "@keelson/runtime";
+export {
+  compileSchema,
+  deliverDue,
+  isStandIn,
+  NO_AGENT,
+  nextTimerAt,
+  openRuns,
+  standIn,
+  startSent,
+} from "@keelson/runtime";
 export {
   checkOptions,
   DUE_PREFIX,
