@@ -1,0 +1,338 @@
+import { applyEvent, readSnapshots } from "@keelson/core";
+import { AgentHarness, deliverDue, nextTimerAt, standIn, startSent, subagent } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
+import { BACKGROUND_CONTEXT, indexRow, messageText, unwrap, value, withAbortSignal } from "@keelson/session";
+import { describe, expect, test } from "vitest";
+import { answerText, BACKENDS, history, nextEvent, obedient, tool, world } from "../support.ts";
+
+const HOUR = 3_600_000;
+const ask = tool("ask", () => "done", { approval: true });
+
+async function snapshotOf(lane) {
+  const watch = await lane.watch();
+  watch.unsubscribe();
+  return watch.snapshot;
+}
+const dueTimes = async ({ session }) => (await session.scanValues(indexRow("due/"))).map((row) => row.value);
+const said = async (lane) => (await history(lane)).filter((line) => line.startsWith("user"));
+
+async function start(backend = "memory", options = {}) {
+  const site = world(backend);
+  const open = async () => (await site.open(obedient, { tools: [ask], ...options })).harness;
+  const later = async (text, ms, more = {}, lane = site.harness) =>
+    unwrap(await lane.send(text, { notBefore: site.clock.now() + ms, ...more }));
+  return { site, clock: site.clock, open, later, harness: await open() };
+}
+
+describe.each(BACKENDS)("on %s", (backend) => {
+  test("a delayed message is delivered once, at its time and not before, by whichever process is there", async () => {
+    const { clock, open, later, harness } = await start(backend);
+    const at = clock.now() + HOUR;
+    const { entryId } = await later("Follow up", HOUR);
+    expect(clock.timers).toEqual([]);
+    expect(await dueTimes(harness)).toEqual([at]);
+
+    await clock.advance(HOUR - 1);
+    const second = await open();
+    expect((await second.resume()).error.name).toBe("NothingToResume");
+    expect(nextTimerAt(second)).toBe(at);
+    await clock.advance(1);
+    expect(messageText(unwrap(await second.resume()).finalMessage)).toBe("re: Follow up");
+    expect((await second.session.getEntry(entryId)).message.content).toBe("Follow up");
+
+    const third = await open();
+    expect((await third.resume()).error.name).toBe("NothingToResume");
+    expect(await said(third)).toEqual(["user: Follow up"]);
+    expect(await third.session.scanValues(value("keelson.pending"))).toEqual([]);
+    expect(await dueTimes(third)).toEqual([]);
+    expect(await snapshotOf(third)).not.toHaveProperty("timers");
+  });
+
+  test("they are delivered in order of time, and for one time in the order of sending", async () => {
+    const { clock, open, later } = await start(backend);
+    for (const [text, ms] of Object.entries({ d: 3, b: 2, c: 2, a: 1 })) await later(text, ms);
+    await clock.advance(3);
+    const harness = await open();
+    unwrap(await harness.resume());
+    expect(await said(harness)).toEqual(["user: a", "user: b", "user: c", "user: d"]);
+  });
+});
+
+test("a time that has come sends at once, and a Date is a time", async () => {
+  const { clock, harness } = await start();
+  expect(await answerText(unwrap(await harness.send("Now", { notBefore: new Date(clock.now()) })))).toBe(
+    "re: Now",
+  );
+  unwrap(await harness.send("Soon", { notBefore: new Date(clock.now() + 5) }));
+  expect(nextTimerAt(harness)).toBe(clock.now() + 5);
+});
+
+test.each([[Number.NaN], [-1], ["tomorrow"], [new Date("no")], [null], [Number.POSITIVE_INFINITY], [1e18]])(
+  "notBefore %s is refused, and nothing is stored",
+  async (notBefore) => {
+    const { site, harness } = await start();
+    const commits = site.commits.length;
+    expect((await harness.send("Hi", { notBefore })).error.message).toMatch(
+      /notBefore is not a time.*Pass a Date/,
+    );
+    expect(site.commits.length).toBe(commits);
+  },
+);
+
+test("it holds back no other message, even if it is to get a run of its own", async () => {
+  const { clock, later, harness } = await start();
+  const typed = await later("Typed", HOUR, { output: { type: "object" } });
+  expect(await answerText(unwrap(await harness.send("First")))).toBe("re: First");
+  const answer = typed.answer();
+  await clock.advance(HOUR);
+  expect((await answer).error.code).toBe("invalid_output");
+});
+
+test("an id is taken once at each stage, and the first time stands", async () => {
+  const { clock, later, harness } = await start();
+  const { entryId } = await later("Hi", HOUR, { id: "m" });
+  const repeats = async () => {
+    expect(await later("Hi", 2 * HOUR, { id: "m" })).toMatchObject({ entryId, duplicate: true });
+    expect(unwrap(await harness.send("Hi", { id: "m", drive: false }))).toMatchObject({
+      entryId,
+      duplicate: true,
+    });
+    expect((await harness.send("Other", { id: "m" })).error.name).toBe("SendConflict");
+  };
+  await repeats();
+  expect(await history(harness)).toEqual([]);
+  await clock.advance(HOUR);
+  unwrap(await harness.resume());
+  await repeats();
+  expect(await said(harness)).toEqual(["user: Hi"]);
+  expect(nextTimerAt(harness)).toBeUndefined();
+});
+
+test("cancelQueued withdraws it for good, and tells whoever waits", async () => {
+  const { clock, later, harness } = await start();
+  const receipt = await later("Hi", HOUR, { id: "m" });
+  const answer = receipt.answer().catch((error) => error.name);
+  await clock.advance(1);
+  expect(unwrap(await harness.cancelQueued(receipt.entryId))).toBe("cancelled");
+  expect(await answer).toBe("SendCancelled");
+  expect((await later("Hi", HOUR, { id: "m" })).duplicate).toBe(true);
+  expect((await harness.send("Other", { id: "m" })).error.name).toBe("SendConflict");
+  await clock.advance(0);
+  expect([clock.timers, await dueTimes(harness), await history(harness)]).toEqual([[], [], []]);
+});
+
+test("cancelQueued comes too late once a run has the message", async () => {
+  const { clock, later, harness } = await start();
+  const { entryId } = await later("Hi", 1);
+  await clock.advance(1);
+  await deliverDue(harness);
+  expect(unwrap(await harness.cancelQueued(entryId))).toBe("already_consumed");
+});
+
+test("an abort of the lane's run leaves it, whether it is still delayed or has been queued", async () => {
+  const { clock, later, harness } = await start();
+  unwrap(await harness.prompt("call ask"));
+  const [queued, delayed] = [await later("Queued", 1), await later("Delayed", HOUR)];
+  await clock.advance(1);
+  await deliverDue(harness);
+  unwrap(await harness.followUp("A person's"));
+  const { drained } = unwrap(await harness.abort());
+  expect(drained.followUp.map(({ message }) => message.content)).toEqual(["A person's"]);
+  expect(await answerText(queued)).toBe("re: Queued");
+  const answer = answerText(delayed);
+  await clock.advance(HOUR);
+  expect(await answer).toBe("re: Delayed");
+});
+
+test("whenBusy holds for the time of delivery", async () => {
+  const { clock, later, harness } = await start();
+  await later("Steer", 1, { whenBusy: "steer" });
+  unwrap(await harness.prompt("call ask"));
+  await clock.advance(1);
+  expect(unwrap(await harness.resume()).reason).toBe("approval");
+  expect((await snapshotOf(harness)).queues.steer).toHaveLength(1);
+});
+
+test("the snapshot shows it, and its events and the store give the same snapshot", async () => {
+  const { clock, later, harness } = await start();
+  const watch = await harness.watch();
+  let folded = watch.snapshot;
+  watch.start((event) => {
+    folded = applyEvent(folded, JSON.parse(JSON.stringify(event)));
+  });
+  const agree = async () => {
+    await clock.advance(0);
+    const { timers } = await snapshotOf(harness);
+    expect(folded.timers).toEqual(timers);
+    expect((await readSnapshots(harness.session, { now: clock.now() }))[0].timers).toEqual(timers);
+    return timers;
+  };
+  const { entryId } = await later("Later", 2 * HOUR, { id: "m" });
+  await later("Sooner", HOUR);
+  unwrap(await harness.schedule("hourly", { cron: "0 * * * *", message: "Tick" }));
+  expect(await agree()).toMatchObject([
+    { kind: "delayed", message: { content: "Sooner" } },
+    { kind: "schedule", name: "hourly", cron: "0 * * * *", timezone: "UTC", at: clock.now() + HOUR },
+    { kind: "delayed", entryId, sendId: "m", at: clock.now() + 2 * HOUR },
+  ]);
+  await clock.advance(HOUR);
+  unwrap(await harness.resume());
+  expect(await agree()).toMatchObject([{ entryId }, { name: "hourly" }]);
+  await harness.cancelQueued(entryId);
+  await harness.unschedule("hourly");
+  expect(await agree()).toBeUndefined();
+  expect(folded).not.toHaveProperty("timers");
+});
+
+test("another lane's timers cost an opening no read, and are delivered all the same", async () => {
+  const { site, clock, open, later, harness } = await start();
+  const side = await harness.lane("side");
+  await open();
+  const reads = site.log.length;
+  await later("Hi", HOUR, {}, await site.harness.lane(side.name));
+  const reopened = await open();
+  expect(site.log.length).toBe(reads);
+  await clock.advance(HOUR);
+  await deliverDue(reopened);
+  expect(messageText(unwrap(await (await reopened.lane("side")).resume()).finalMessage)).toBe("re: Hi");
+});
+
+test("a stand-in takes one and begins no run for it", async () => {
+  const { site, clock, open } = await start();
+  const stand = await standIn(await site.session(), { clock });
+  unwrap(await stand.send("Hi", { notBefore: clock.now() + 1, drive: false }));
+  await clock.advance(1);
+  await deliverDue(stand);
+  expect((await stand.inspectExecution()).operation).toBeNull();
+  await stand.close();
+  const harness = await open();
+  await startSent(harness, "main");
+  expect(messageText(unwrap(await harness.resume()).finalMessage)).toBe("re: Hi");
+});
+
+test("a fork has no timers, and an export keeps them", async () => {
+  const { site, clock, later, harness } = await start();
+  await later("Hi", HOUR);
+  unwrap(await harness.schedule("daily", { cron: "@daily", message: "Tick" }));
+  await harness.close();
+  const attach = async (session) =>
+    (await AgentHarness.create({ session, clock, models: scriptedModels([]) })).harness;
+  const fork = await attach(await site.repo.fork("s"));
+  expect([nextTimerAt(fork), (await snapshotOf(fork)).timers]).toEqual([undefined, undefined]);
+  expect(unwrap(await fork.unschedule("daily")).removed).toBe(false);
+  await site.repo.import(site.repo.export("s"), { id: "copy" });
+  const copy = await attach(await site.repo.open("copy"));
+  expect([nextTimerAt(copy), (await snapshotOf(copy)).timers.length]).toEqual([clock.now() + HOUR, 2]);
+});
+
+test("a timer that is lost or damaged is a fault that names it", async () => {
+  const { site, open, later, harness } = await start();
+  await later("Hi", HOUR);
+  const [{ key }] = await harness.session.scanValues(value("keelson.timer"));
+  await harness.session.setValue(value("keelson.timer", key), { kind: "delayed" });
+  await expect(open()).rejects.toThrow(/keelson.timer.* is not a timer/);
+  await (await site.session()).deleteValue(value("keelson.timer", key));
+  await expect(open()).rejects.toThrow(/holds 0 of its 1 timers/);
+});
+
+test("10,000 that fall due together all arrive in order, a person waits behind 100, and one more is refused", async () => {
+  const { site, clock, later, harness } = await start("memory", { followUpMode: "all" });
+  await Promise.all(Array.from({ length: 10_000 }, (_, index) => later(`${index}`, HOUR)));
+  expect(Math.max(...site.commits.map((writes) => writes.length))).toBeLessThan(6);
+  const refused = await harness.send("More", { notBefore: clock.now() + 1 });
+  expect(refused.error.message).toMatch(/no more than 10,000 delayed messages. Cancel some/);
+  await clock.advance(HOUR);
+  await deliverDue(harness);
+  unwrap(await harness.send("Person", { drive: false }));
+  while ((await harness.resume()).ok);
+  const expected = Array.from({ length: 10_000 }, (_, index) => `user: ${index}`);
+  const lines = await said(harness);
+  expect(lines.filter((line) => line !== "user: Person")).toEqual(expected);
+  expect(lines.indexOf("user: Person")).toBe(100);
+  expect(await dueTimes(harness)).toEqual([]);
+});
+
+test("while 100 are queued behind a run that waits, the session is not due for the rest", async () => {
+  const { clock, later, harness } = await start();
+  unwrap(await harness.prompt("call ask"));
+  const receipts = await Promise.all(Array.from({ length: 101 }, (_, index) => later(`${index}`, 1)));
+  await clock.advance(1);
+  await deliverDue(harness);
+  expect([nextTimerAt(harness), await dueTimes(harness)]).toEqual([undefined, []]);
+  const told = nextEvent(harness, "timer_update");
+  unwrap(await harness.cancelQueued(receipts[0].entryId));
+  await told;
+  expect(await dueTimes(harness)).toEqual([clock.now()]);
+});
+
+describe("answer()", () => {
+  test("keeps one timer for all its callers, and none once they have left", async () => {
+    const { clock, later } = await start();
+    const leaving = new AbortController();
+    const context = withAbortSignal(BACKGROUND_CONTEXT, leaving.signal);
+    const answers = [await later("a", HOUR), await later("b", HOUR)].map((receipt) =>
+      receipt.answer(context).catch(() => "left"),
+    );
+    await clock.advance(0);
+    expect(clock.timers).toEqual([clock.now() + HOUR]);
+    leaving.abort();
+    expect(await Promise.all(answers)).toEqual(["left", "left"]);
+    await clock.advance(0);
+    expect(clock.timers).toEqual([]);
+  });
+
+  test("keeps no timer if the message was sent with drive: false", async () => {
+    const { clock, later, harness } = await start();
+    const answer = answerText(await later("Hi", HOUR, { drive: false }));
+    await clock.advance(HOUR);
+    expect(await history(harness)).toEqual([]);
+    unwrap(await harness.resume());
+    expect(await answer).toBe("re: Hi");
+  });
+
+  test("ends with the harness, and leaves no timer", async () => {
+    const { clock, later, harness } = await start();
+    const answer = (await later("Hi", HOUR, {}, await harness.lane("side")))
+      .answer()
+      .catch((error) => error.name);
+    await clock.advance(0);
+    await harness.close();
+    expect(await answer).toBe("Closed");
+    await clock.advance(0);
+    expect(clock.timers).toEqual([]);
+  });
+
+  test("waits through an approval's expiry, also a subagent's", async () => {
+    const timed = tool("helper_tool", () => "ran", { approval: true, approvalTimeoutMs: HOUR });
+    const helper = subagent({ name: "helper", description: "Helps", tools: [timed] });
+    const { clock, harness } = await start("memory", { tools: [timed, helper] });
+    for (const text of ["call helper_tool", "call helper"]) {
+      const answer = unwrap(await harness.send(text)).answer();
+      await clock.advance(HOUR);
+      expect((await answer).kind).toBe("completed");
+    }
+  });
+
+  test("goes on after a decision", async () => {
+    const { harness } = await start();
+    const suspended = nextEvent(harness, "run_suspend");
+    const answer = answerText(unwrap(await harness.send("call ask")));
+    unwrap(await harness.approve((await suspended).approvals[0].invocationId));
+    expect(await answer).toBe("re: done");
+  });
+
+  test("does not spin on a run that cannot move", async () => {
+    const { clock, later, harness } = await start();
+    let tries = 0;
+    const stop = harness.hooks.on("before_drive", () => {
+      tries++;
+      throw new Error("Not now");
+    });
+    const answer = answerText(await later("Hi", 1));
+    await clock.advance(HOUR);
+    expect(tries).toBe(1);
+    stop();
+    unwrap(await harness.resume());
+    expect(await answer).toBe("re: Hi");
+  });
+});
