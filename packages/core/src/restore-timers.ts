@@ -1,15 +1,8 @@
 // Reads timers back, and the marks that say which lanes have work.
-import {
-  BACKGROUND_CONTEXT,
-  type Context,
-  type Scanned,
-  type SessionReader,
-  type Write,
-  write,
-} from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, type SessionReader, type Write, write } from "@keelson/session";
 import { HarnessFault } from "./fault.ts";
 import { addresses } from "./state/addresses.ts";
-import type { Timer } from "./state/timers.ts";
+import { compareTimers, type Timer } from "./state/timers.ts";
 
 /** Which lanes of a session have work. */
 export interface LaneMarks {
@@ -52,20 +45,19 @@ export async function readTimers(
   count = 0,
 ): Promise<Timer[]> {
   const prefix = addresses.timer(lane);
-  const found: Scanned<Timer>[] = [];
-  for await (const stored of reader.walkValues(prefix, context)) {
-    const { key, value: timer } = stored;
+  const found: Timer[] = [];
+  for await (const { key, value: timer } of reader.walkValues(prefix, context)) {
     if (!isWhole(timer) || key !== prefix.key + timer.key)
       throw HarnessFault.corrupt(lane, { ...prefix, key }, "is not a timer");
-    found.push(stored);
+    found.push(timer);
   }
   if (found.length < count)
     throw HarnessFault.corrupt(lane, prefix, `holds ${found.length} of its ${count} timers`);
-  return found.sort((a, b) => a.value.at - b.value.at || a.seq - b.seq).map(({ value }) => value);
+  return found.sort(compareTimers);
 }
 
 function isWhole(timer: Timer | undefined): boolean {
-  if (!timer?.message || typeof timer.at !== "number") return false;
+  if (!timer?.message || ![timer.at, timer.seq, timer.bytes].every(Number.isFinite)) return false;
   if (timer.kind === "delayed") return !!(timer.entryId && timer.sendId && timer.whenBusy);
   return timer.kind === "schedule" && !!(timer.name && timer.cron && timer.timezone);
 }

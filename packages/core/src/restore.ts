@@ -22,6 +22,7 @@ import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
 import { type LaneConfiguration, withPins } from "./state/settings.ts";
+import { bytesOfTimers } from "./state/timers.ts";
 import { isOpenCall, type ToolCallState } from "./state/tool-batch.ts";
 
 const RUN: OperationKind[] = ["run"];
@@ -92,6 +93,7 @@ export async function restoreLane(
   const inbox = skipsInbox ? [] : await restoreInbox(reader, name, queued ?? 0, context);
   const timers =
     head.timers && !skipsInbox ? await readTimers(reader, name, context, head.timers) : undefined;
+  const timerBytes = timers && bytesOfTimers(timers);
   const operation =
     operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
   const lastResult =
@@ -99,7 +101,17 @@ export async function restoreLane(
   if (lastResult === undefined || (lastResult && lastResult.runId !== lastOperationId))
     throw HarnessFault.corrupt(name, addresses.result(lastOperationId ?? ""));
   const unindexed = (operation !== null && queued === undefined) || undefined;
-  return frozen({ name, tipId, pins: pins ?? {}, inbox, timers, operation, lastResult, unindexed });
+  return frozen({
+    name,
+    tipId,
+    pins: pins ?? {},
+    inbox,
+    timers,
+    timerBytes,
+    operation,
+    lastResult,
+    unindexed,
+  });
 }
 
 /**

@@ -5,7 +5,7 @@ import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tall
 import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
 import type { KeptSignal, SignalBody, SignalTally } from "./signal.ts";
-import type { Timer } from "./timers.ts";
+import type { Timer, TimerPlace } from "./timers.ts";
 import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
 import type { Wait } from "./wait.ts";
 
@@ -38,6 +38,8 @@ export interface SendRecord {
   readonly entryId: string;
   /** The operation that placed it or drained it. */
   readonly runId?: string;
+  /** Of a message that was delayed: where its timer is, or was. */
+  readonly timer?: TimerPlace;
   readonly cancelled?: boolean;
   /** Of a delayed or cancelled message, which is in no queue or history to compare a repeat with. */
   readonly fingerprint?: string;

@@ -12,6 +12,8 @@ export interface LaneState {
   readonly inbox: readonly InboxItem[];
   /** Its delayed messages and schedules, soonest first. Absent if it has none. */
   readonly timers?: readonly Timer[];
+  /** About how much they take. */
+  readonly timerBytes?: number;
   readonly operation: Operation | null;
   readonly lastResult: OperationResult | null;
   /** Its operation was stored in format 1, so the index only says that it is due. The next commit mends that. */

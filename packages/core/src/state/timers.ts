@@ -6,11 +6,17 @@
 import type { JsonObject, Message } from "@keelson/session";
 import type { InboxItem } from "./inbox.ts";
 
-interface TimerBase {
-  /** Tells it from the lane's other timers. */
-  readonly key: string;
+/** Where a timer stands among its lane's. They are kept in this order, so finding one takes no scan. */
+export interface TimerPlace {
   /** When it is next due. That is in the past while it waits to be delivered. */
   readonly at: number;
+  /** Of the timers for one time, those that were set later have higher ones. */
+  readonly seq: number;
+}
+
+interface TimerBase extends TimerPlace {
+  /** Tells it from the lane's other timers. */
+  readonly key: string;
   readonly message: Message;
   /** About how much it takes. */
   readonly bytes: number;
@@ -39,11 +45,10 @@ export interface Schedule extends TimerBase {
 /** A message that a lane is to get later. */
 export type Timer = DelayedMessage | Schedule;
 
-/** A change to a lane's timers. One that is set replaces the one with its key. */
+/** A change to a lane's timers. A schedule that changes is in both lists. */
 export interface TimerUpdate {
-  readonly set: readonly Timer[];
-  /** Their keys. */
-  readonly removed: readonly string[];
+  readonly added: readonly Timer[];
+  readonly removed: readonly Timer[];
 }
 
 /** What decides which of a lane's timers can be delivered. */
@@ -61,18 +66,31 @@ export function timerKey(kind: Timer["kind"], id: string): string {
   return `${kind}/${id}`;
 }
 
-/** Timers after a change: soonest first, and for one time in the order in which they were set. Undefined if none is left. */
+/** Soonest first, and for one time in the order in which they were set. */
+export function compareTimers(a: TimerPlace, b: TimerPlace): number {
+  return a.at - b.at || a.seq - b.seq;
+}
+
+/** Whether there is a timer at this place. */
+export function hasTimer(timers: readonly Timer[] | undefined, place: TimerPlace): boolean {
+  return timers?.[indexFor(timers, place)]?.seq === place.seq;
+}
+
+/** Timers after a change, or undefined if none is left. */
 export function updateTimers(
-  timers: readonly Timer[] | undefined,
-  { set, removed }: TimerUpdate,
+  timers: readonly Timer[] = [],
+  { added, removed }: TimerUpdate,
 ): readonly Timer[] | undefined {
-  const next = Array.from(timers ?? []);
-  for (const key of [...removed, ...set.map((timer) => timer.key)]) {
-    const index = next.findIndex((timer) => timer.key === key);
-    if (index >= 0) next.splice(index, 1);
-  }
-  for (const timer of set) next.splice(next.findLastIndex(({ at }) => at <= timer.at) + 1, 0, timer);
+  // V8 spreads a frozen array fifty times as fast as it slices one.
+  const next = [...timers];
+  for (const timer of removed) if (hasTimer(next, timer)) next.splice(indexFor(next, timer), 1);
+  for (const timer of added) next.splice(indexFor(next, timer), 0, timer);
   return next.length > 0 ? Object.freeze(next) : undefined;
+}
+
+/** About how much some timers take. */
+export function bytesOfTimers(timers: readonly Pick<Timer, "bytes">[]): number {
+  return timers.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
 /** The timers that can be delivered once their time has come, soonest first. A schedule waits for its last answer. */
@@ -80,7 +98,7 @@ export function* deliverableTimers({ timers, inbox, operation }: TimedLane): Ite
   if (!timers) return;
   const queued = inbox.filter(({ timer }) => timer !== undefined);
   let items = queued.length;
-  let bytes = queued.reduce((sum, item) => sum + item.bytes, 0);
+  let bytes = bytesOfTimers(queued);
   for (const timer of timers) {
     if (items >= QUEUED_AT_ONCE.items || bytes >= QUEUED_AT_ONCE.bytes) return;
     if (timer.kind === "schedule") {
@@ -98,4 +116,15 @@ export function timersDueAt(lane: TimedLane | undefined): number | undefined {
   if (!lane?.timers) return undefined;
   const [first] = deliverableTimers(lane);
   return first?.at;
+}
+
+/** The index of the first timer that is not before a place. */
+function indexFor(timers: readonly Timer[], place: TimerPlace): number {
+  let [low, high] = [0, timers.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (compareTimers(timers[middle] as Timer, place) < 0) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }

@@ -105,8 +105,13 @@ export function startMarkedRun(draft: Draft): void {
   if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
 }
 
-function firstSent(draft: Draft): InboxItem | undefined {
-  return draft.state.inbox.find(({ sendId }) => sendId !== undefined);
+/** Whether a lane is idle with messages that a stand-in took, which only a marked one is. */
+export function hasMarkedRun(lane: Pick<Draft, "state">): boolean {
+  return !lane.state.operation && firstSent(lane) !== undefined;
+}
+
+function firstSent({ state }: Pick<Draft, "state">): InboxItem | undefined {
+  return state.inbox.find(({ sendId }) => sendId !== undefined);
 }
 
 /** Opens a compaction that was asked for. */

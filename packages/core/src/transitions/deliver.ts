@@ -6,7 +6,7 @@ import { deliverableTimers, type Timer, timerKey } from "../state/timers.ts";
 import { beginRunForSent } from "./begin.ts";
 import type { Draft } from "./draft.ts";
 import { queueItems, withdrawItem } from "./inbox.ts";
-import { changeTimers } from "./timers.ts";
+import { changeTimers, findSchedule } from "./timers.ts";
 
 /** The timers of a lane that can be delivered now. */
 export function dueTimers({ state, now }: Draft): Timer[] {
@@ -20,14 +20,11 @@ export function dueTimers({ state, now }: Draft): Timer[] {
 export function deliverTimers(draft: Draft, nextSlots: ReadonlyMap<string, number>): void {
   const due = dueTimers(draft);
   if (due.length === 0) return;
-  const set: Timer[] = [];
-  const removed: string[] = [];
-  for (const timer of due) {
+  const added = due.flatMap((timer) => {
     const at = nextSlots.get(timer.key);
-    if (at === undefined) removed.push(timer.key);
-    else set.push({ ...timer, at });
-  }
-  changeTimers(draft, { set, removed });
+    return at === undefined ? [] : { ...timer, at };
+  });
+  changeTimers(draft, { added, removed: due });
   queueItems(
     draft,
     due.map((timer) => itemOf(draft, timer)),
@@ -38,7 +35,8 @@ export function deliverTimers(draft: Draft, nextSlots: ReadonlyMap<string, numbe
 /** Removes a lane's schedule, and its last message too if no run has taken that. */
 export function removeSchedule(draft: Draft, name: string): void {
   const key = timerKey("schedule", name);
-  changeTimers(draft, { removed: [key] });
+  const schedule = findSchedule(draft.state, key);
+  if (schedule) changeTimers(draft, { removed: [schedule] });
   draft.write(write.delete(addresses.scheduleLane(name)));
   const queued = draft.state.inbox.find(({ timer }) => timer === key);
   if (queued) withdrawItem(draft, queued, undefined);

@@ -4,10 +4,10 @@ import { addresses, type SendRecord } from "../state/addresses.ts";
 import { type InboxItem, isScheduled } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import {
+  bytesOfTimers,
   type DelayedMessage,
   type Schedule,
   type Timer,
-  type TimerUpdate,
   timerKey,
   updateTimers,
 } from "../state/timers.ts";
@@ -15,10 +15,11 @@ import type { Draft } from "./draft.ts";
 import { refuseFiles } from "./room.ts";
 
 const MAX_BYTES = 128 * 1024 * 1024;
-const LIMITS = {
-  delayed: { count: 10_000, what: "10,000 delayed messages", next: "Cancel some, or use another session." },
-  schedule: { count: 1000, what: "1,000 schedules", next: "Unschedule some, or use another session." },
-};
+const MAX_TIMERS = 20_000;
+const MAX_SCHEDULES = 1000;
+
+/** A timer that is about to be stored, which gives it its `seq`. */
+export type NewTimer = Omit<DelayedMessage, "seq"> | Omit<Schedule, "seq">;
 
 /**
  * Keeps a message under a new id until its time.
@@ -30,29 +31,25 @@ export function delayMessage(
   fingerprint: string,
 ): SendRecord {
   const entryId = draft.newId();
-  addTimer(draft, {
-    kind: "delayed",
-    key: timerKey("delayed", entryId),
-    entryId,
-    ...sent,
-    bytes: jsonSize(sent),
-  });
-  const record = { lane: draft.state.name, entryId, fingerprint };
+  const key = timerKey("delayed", entryId);
+  const { at, seq } = addTimer(draft, { kind: "delayed", key, entryId, ...sent, bytes: jsonSize(sent) });
+  const record = { lane: draft.state.name, entryId, fingerprint, timer: { at, seq } };
   draft.write(write.set(addresses.send(sent.sendId), record));
   return record;
 }
 
 /** Takes a delayed message back. */
 export function withdrawDelayed(draft: Draft, timer: DelayedMessage, fingerprint: string): void {
-  const { sendId, entryId, key } = timer;
+  const { sendId, entryId } = timer;
   const record = { lane: draft.state.name, entryId, cancelled: true, fingerprint };
   draft.write(write.set(addresses.send(sendId), record));
-  changeTimers(draft, { removed: [key] });
+  changeTimers(draft, { removed: [timer] });
 }
 
-/** A lane's schedule of this name. */
-export function findSchedule({ timers }: LaneState, name: string): Schedule | undefined {
-  return timers?.find((timer): timer is Schedule => timer.kind === "schedule" && timer.name === name);
+/** A lane's schedule with this key. */
+export function findSchedule({ timers = [] }: LaneState, key: string): Schedule | undefined {
+  for (const timer of timers) if (timer.kind === "schedule" && timer.key === key) return timer;
+  return undefined;
 }
 
 /**
@@ -65,53 +62,59 @@ export function setSchedule(
   draft: Draft,
   asked: Pick<Schedule, "name" | "cron" | "timezone" | "message" | "at">,
   holder = draft,
-): Schedule {
+): Timer {
   const { name, cron, timezone } = asked;
   const key = timerKey("schedule", name);
-  const old = findSchedule(holder.state, name);
-  const at = old?.cron === cron && old.timezone === timezone ? old.at : asked.at;
-  const schedule: Schedule = {
-    kind: "schedule",
-    key,
-    ...asked,
-    at,
-    bytes: jsonSize(asked),
-    runId: old?.runId,
-  };
-  if (holder !== draft) changeTimers(holder, { removed: [key] });
-  addTimer(draft, schedule);
+  const old = findSchedule(holder.state, key);
+  if (old) changeTimers(holder, { removed: [old] });
+  let count = 0;
+  for (const { kind } of draft.state.timers ?? []) if (kind === "schedule") count++;
+  if (count >= MAX_SCHEDULES) throw full(draft, "1,000 schedules");
   draft.write(write.set(addresses.scheduleLane(name), draft.state.name));
-  return schedule;
+  const at = old?.cron === cron && old.timezone === timezone ? old.at : asked.at;
+  return addTimer(draft, { kind: "schedule", key, ...asked, at, bytes: jsonSize(asked), runId: old?.runId });
 }
 
 /** The open run has taken this item. If it is a schedule's, that has no next slot until the run ends. */
 export function noteRunOfSlot(draft: Draft, item: InboxItem): void {
-  const schedule = isScheduled(item) && draft.state.timers?.find(({ key }) => key === item.timer);
-  if (schedule && schedule.kind === "schedule")
-    changeTimers(draft, { set: [{ ...schedule, runId: draft.operation.meta.id }] });
+  const schedule = isScheduled(item) && findSchedule(draft.state, item.timer as string);
+  if (schedule)
+    changeTimers(draft, { removed: [schedule], added: [{ ...schedule, runId: draft.operation.meta.id }] });
 }
 
-/** The one way in which timers change. Each is a value of its own, so a change writes and tells only what it touches. */
-export function changeTimers(draft: Draft, { set = [], removed = [] }: Partial<TimerUpdate>): void {
-  const { name: lane, timers } = draft.state;
-  const update = frozen({ set, removed });
-  for (const key of update.removed) draft.write(write.delete(addresses.timer(lane, key)));
-  for (const timer of update.set) draft.write(write.set(addresses.timer(lane, timer.key), timer));
-  draft.change({ timers: updateTimers(timers, update) });
-  draft.emit({ type: "timer_update", ...update });
+/**
+ * The one way in which timers change. Each is a value of its own, so a change writes and tells only what it touches.
+ * @returns The timers that it added.
+ */
+export function changeTimers(
+  draft: Draft,
+  change: { readonly added?: readonly NewTimer[]; readonly removed?: readonly Timer[] },
+): readonly Timer[] {
+  const { name: lane, timerBytes = 0 } = draft.state;
+  const { removed = [] } = change;
+  for (const { key } of removed) draft.write(write.delete(addresses.timer(lane, key)));
+  const added = (change.added ?? []).map((unplaced) => {
+    const timer = frozen({ ...unplaced, seq: draft.plan.around.lastSeq + draft.plan.writes.length + 1 });
+    draft.write(write.set(addresses.timer(lane, timer.key), timer));
+    return timer;
+  });
+  const timers = updateTimers(draft.state.timers, { added, removed });
+  draft.change({ timers, timerBytes: timers && timerBytes + bytesOfTimers(added) - bytesOfTimers(removed) });
+  draft.emit({ type: "timer_update", added, removed });
+  return added;
 }
 
 /** @throws InvalidInput if the lane has no room for it, or its model cannot be sent the message. */
-function addTimer(draft: Draft, timer: Timer): void {
+function addTimer(draft: Draft, timer: NewTimer): Timer {
   refuseFiles(draft, timer.message);
-  changeTimers(draft, { set: [timer] });
-  let [count, bytes] = [0, 0];
-  for (const other of draft.state.timers ?? []) {
-    if (other.kind === timer.kind) count++;
-    bytes += other.bytes;
-  }
-  const { what, next, count: maxCount } = LIMITS[timer.kind];
-  if (count <= maxCount && bytes <= MAX_BYTES) return;
-  const limit = count > maxCount ? what : "128 MiB of delayed messages and schedules";
-  throw new InvalidInput(`Lane ${JSON.stringify(draft.state.name)} can hold no more than ${limit}. ${next}`);
+  const { timers = [], timerBytes = 0 } = draft.state;
+  if (timers.length >= MAX_TIMERS || timerBytes + timer.bytes > MAX_BYTES)
+    throw full(draft, "20,000 delayed messages and schedules, or 128 MiB of them");
+  return changeTimers(draft, { added: [timer] })[0] as Timer;
+}
+
+function full({ state }: Draft, limit: string): InvalidInput {
+  return new InvalidInput(
+    `Lane ${JSON.stringify(state.name)} can hold no more than ${limit}. Remove some, or use another session.`,
+  );
 }

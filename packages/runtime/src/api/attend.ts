@@ -9,7 +9,7 @@ import { commit } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { claimDrive } from "../drive/claim.ts";
 import { driveOf } from "../drive/drive.ts";
-import { deliverIfDue } from "./timers.ts";
+import { deliverIfDue, deliveryAt } from "./timers.ts";
 
 const attendants = new WeakMap<LiveLane, Attendant>();
 
@@ -56,7 +56,7 @@ class Attendant {
   }
 
   #nextAt(): number | undefined {
-    return earliest([this.#lane.shared.timersDue.get(this.#lane.name), this.#runDueAt()]);
+    return earliest([deliveryAt(this.#lane), this.#runDueAt()]);
   }
 
   /** A drive that sits through every retry wait takes the run at once, so that an outage does not suspend it. */

@@ -1,5 +1,5 @@
 import type { CommandOf } from "@keelson/core";
-import { addresses, findSchedule, removeSchedule, setSchedule } from "@keelson/core/internal";
+import { addresses, findSchedule, removeSchedule, setSchedule, timerKey } from "@keelson/core/internal";
 import { type Context, checkName, checkOptions, toPromptMessage } from "@keelson/session";
 import { commitDurably, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
@@ -31,7 +31,7 @@ export function schedule(
   return commitDurably(lane, context, async (tx) => {
     // The library loads on the line, so that a call made after this one cannot overtake it.
     const at = await nextSlot({ cron, timezone }, tx.now);
-    const old = findSchedule(tx.state, name);
+    const old = findSchedule(tx.state, timerKey("schedule", name));
     const isSame =
       old?.cron === cron &&
       old.timezone === timezone &&

@@ -3,13 +3,12 @@ import {
   addresses,
   checkTime,
   delayMessage,
-  type InboxItem,
+  hasTimer,
   type LaneState,
   type OperationResult,
   readResult,
   receiveMessage,
   type SendRecord,
-  type Timer,
   timerKey,
   withdrawDelayed,
   withdrawItem,
@@ -125,8 +124,8 @@ export async function send(
 /** Takes an item back, if it is still queued or delayed. */
 export function cancelQueued(lane: LiveLane, entryId: string, context: Context): Promise<CancelQueuedAnswer> {
   return commitDurably(lane, context, async (tx) => {
-    const key = timerKey("delayed", entryId);
-    const timer = tx.state.timers?.find((candidate) => candidate.key === key);
+    const address = addresses.timer(lane.name, timerKey("delayed", entryId));
+    const timer = tx.state.timers && (await lane.shared.session.getValue(address, context));
     if (timer?.kind === "delayed") {
       withdrawDelayed(tx, timer, messageFingerprint(timer.message));
       return "cancelled";
@@ -175,22 +174,21 @@ export function answerReader(sendId: string) {
   };
 }
 
-/** The entry ids in each inbox and each list of timers, which all who wait on its lane share. */
-const entryIds = new WeakMap<object, Set<string | undefined>>();
+/** The entry ids in each inbox, which all who wait on its lane share. */
+const queuedIds = new WeakMap<LaneState["inbox"], Set<string>>();
 
-function holds(items: readonly (InboxItem | Timer)[] | undefined, entryId: string): boolean {
-  if (!items) return false;
-  const ids =
-    entryIds.get(items) ?? new Set(items.map((item) => ("entryId" in item ? item.entryId : undefined)));
-  entryIds.set(items, ids);
-  return ids.has(entryId);
+function isUnderWay(shared: Shared | undefined, record: SendRecord): boolean {
+  const state = shared?.stopped ? undefined : shared?.lanes.get(record.lane)?.state;
+  if (!state) return false;
+  if (record.runId !== undefined) return state.operation?.meta.id === record.runId;
+  if (isDelayed(state, record)) return true;
+  const ids = queuedIds.get(state.inbox) ?? new Set(state.inbox.map((item) => item.entryId));
+  queuedIds.set(state.inbox, ids);
+  return ids.has(record.entryId);
 }
 
-function isUnderWay(shared: Shared | undefined, { lane, entryId, runId }: SendRecord): boolean {
-  const state = shared?.stopped ? undefined : shared?.lanes.get(lane)?.state;
-  if (!state) return false;
-  if (runId !== undefined) return state.operation?.meta.id === runId;
-  return holds(state.inbox, entryId) || holds(state.timers, entryId);
+function isDelayed({ timers }: LaneState, { timer }: SendRecord): boolean {
+  return timer !== undefined && hasTimer(timers, timer);
 }
 
 async function answerTo(
@@ -202,18 +200,18 @@ async function answerTo(
   shared.admit(context);
   const record = (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
   // If it is not in memory it is idle. Then the first round has the answer, unless the message is still delayed.
-  const isDelayed = record.runId === undefined && !record.cancelled;
-  const lane =
-    shared.lanes.get(record.lane) ??
-    ((isDelayed ? await acquireLane(shared, record.lane, {}, context) : undefined) as LiveLane);
+  const lane = (shared.lanes.get(record.lane) ??
+    (record.timer && (await acquireLane(shared, record.lane, {}, context)))) as LiveLane;
   const readAnswer = answerReader(id);
   let leave: (() => void) | undefined;
   try {
     while (true) {
       const seen = lane?.state;
       const result = await readAnswer(shared.session, context);
-      const moved = ({ lastResult, inbox, timers }: LaneState) =>
-        lastResult !== seen.lastResult || inbox !== seen.inbox || timers !== seen.timers;
+      const moved = (state: LaneState) =>
+        isDelayed(seen, record)
+          ? !isDelayed(state, record)
+          : state.lastResult !== seen.lastResult || state.inbox !== seen.inbox;
       const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
       if (answer) {
         await shared.sync(context);

@@ -6,6 +6,8 @@ import {
   dueTimers,
   earliest,
   HarnessFault,
+  hasMarkedRun,
+  startMarkedRun,
   timersDueAt,
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, type Context, type Session } from "@keelson/session";
@@ -30,17 +32,27 @@ export async function deliverDue(
     if (at <= shared.clock.now()) await deliverIfDue(await acquireLane(shared, name, {}, context), context);
 }
 
+/** From when a lane has a message to deliver: a timer's, or at once one that a stand-in has left on it. */
+export function deliveryAt(lane: LiveLane): number | undefined {
+  return canStartMarkedRun(lane) ? 0 : lane.shared.timersDue.get(lane.name);
+}
+
 /** Delivers what is due on one lane. If nothing is, it takes no turn on the line. */
 export function deliverIfDue(lane: LiveLane, context: Context): Promise<void> | undefined {
   const { timersDue, clock } = lane.shared;
-  if ((timersDue.get(lane.name) ?? Number.POSITIVE_INFINITY) > clock.now()) return undefined;
+  if ((deliveryAt(lane) ?? Number.POSITIVE_INFINITY) > clock.now()) return undefined;
   return commit(lane, context, async (tx) => {
     // Whoever trusted a wrong mark would come back for ever.
     if (timersDueAt(tx.state) !== timersDue.get(lane.name))
       throw HarnessFault.corrupt(lane.name, addresses.timersMark(lane.name), "does not match its timers");
+    if (canStartMarkedRun(lane)) startMarkedRun(tx);
     const nextSlots = new Map<string, number>();
     for (const timer of dueTimers(tx))
       if (timer.kind === "schedule") nextSlots.set(timer.key, await nextSlot(timer, tx.now));
     deliverTimers(tx, nextSlots);
   });
+}
+
+function canStartMarkedRun(lane: LiveLane): boolean {
+  return hasMarkedRun(lane) && lane.shared.config.hosting !== "stand-in";
 }

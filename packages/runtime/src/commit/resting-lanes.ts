@@ -48,14 +48,11 @@ export class RestingLanes<Lane extends RestingLane> {
 
   /** Takes in a lane that was read, or may have come to rest, and makes room if those that rest take too much. */
   note(lane: Lane): void {
-    const { name, operation, inbox, timers = [] } = lane.state;
+    const { name, operation, inbox, timerBytes = 0 } = lane.state;
     this.keep(lane);
     if (name === MAIN_LANE || (operation && (lane.isShelved || lane.weight.bytes < MIN_SHELVED_BYTES)))
       return;
-    const bytes = [...inbox, ...timers].reduce(
-      (sum, item) => sum + item.bytes,
-      LANE_BYTES + lane.weight.bytes,
-    );
+    const bytes = inbox.reduce((sum, item) => sum + item.bytes, LANE_BYTES + lane.weight.bytes + timerBytes);
     this.#kept.set(lane, bytes);
     this.#keptBytes += bytes;
     for (const oldest of this.#kept.keys()) {

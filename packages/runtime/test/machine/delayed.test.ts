@@ -1,7 +1,7 @@
 import { applyEvent, readSnapshots } from "@keelson/core";
-import { AgentHarness, deliverDue, nextTimerAt, standIn, startSent, subagent } from "@keelson/runtime";
+import { AgentHarness, deliverDue, nextTimerAt, standIn, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { BACKGROUND_CONTEXT, indexRow, messageText, unwrap, value, withAbortSignal } from "@keelson/session";
+import { indexRow, messageText, unwrap, value, withAbortSignal } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { answerText, BACKENDS, history, nextEvent, obedient, tool, world } from "../support.ts";
 
@@ -38,7 +38,7 @@ describe.each(BACKENDS)("on %s", (backend) => {
     expect(nextTimerAt(second)).toBe(at);
     await clock.advance(1);
     expect(messageText(unwrap(await second.resume()).finalMessage)).toBe("re: Follow up");
-    expect((await second.session.getEntry(entryId)).message.content).toBe("Follow up");
+    expect(messageText((await second.session.getEntry(entryId)).message)).toBe("Follow up");
 
     const third = await open();
     expect((await third.resume()).error.name).toBe("NothingToResume");
@@ -137,7 +137,7 @@ test("an abort of the lane's run leaves it, whether it is still delayed or has b
   await deliverDue(harness);
   unwrap(await harness.followUp("A person's"));
   const { drained } = unwrap(await harness.abort());
-  expect(drained.followUp.map(({ message }) => message.content)).toEqual(["A person's"]);
+  expect(drained.followUp.map(({ message }) => messageText(message))).toEqual(["A person's"]);
   expect(await answerText(queued)).toBe("re: Queued");
   const answer = answerText(delayed);
   await clock.advance(HOUR);
@@ -171,7 +171,7 @@ test("the snapshot shows it, and its events and the store give the same snapshot
   await later("Sooner", HOUR);
   unwrap(await harness.schedule("hourly", { cron: "0 * * * *", message: "Tick" }));
   expect(await agree()).toMatchObject([
-    { kind: "delayed", message: { content: "Sooner" } },
+    { kind: "delayed", message: { content: [{ text: "Sooner" }] } },
     { kind: "schedule", name: "hourly", cron: "0 * * * *", timezone: "UTC", at: clock.now() + HOUR },
     { kind: "delayed", entryId, sendId: "m", at: clock.now() + 2 * HOUR },
   ]);
@@ -197,7 +197,7 @@ test("another lane's timers cost an opening no read, and are delivered all the s
   expect(messageText(unwrap(await (await reopened.lane("side")).resume()).finalMessage)).toBe("re: Hi");
 });
 
-test("a stand-in takes one and begins no run for it", async () => {
+test("a stand-in takes one and begins no run for it, which the next resume does", async () => {
   const { site, clock, open } = await start();
   const stand = await standIn(await site.session(), { clock });
   unwrap(await stand.send("Hi", { notBefore: clock.now() + 1, drive: false }));
@@ -206,8 +206,8 @@ test("a stand-in takes one and begins no run for it", async () => {
   expect((await stand.inspectExecution()).operation).toBeNull();
   await stand.close();
   const harness = await open();
-  await startSent(harness, "main");
   expect(messageText(unwrap(await harness.resume()).finalMessage)).toBe("re: Hi");
+  expect(await dueTimes(harness)).toEqual([]);
 });
 
 test("a fork has no timers, and an export keeps them", async () => {
@@ -220,7 +220,7 @@ test("a fork has no timers, and an export keeps them", async () => {
   const fork = await attach(await site.repo.fork("s"));
   expect([nextTimerAt(fork), (await snapshotOf(fork)).timers]).toEqual([undefined, undefined]);
   expect(unwrap(await fork.unschedule("daily")).removed).toBe(false);
-  await site.repo.import(site.repo.export("s"), { id: "copy" });
+  await site.repo.import("copy", site.repo.export("s"));
   const copy = await attach(await site.repo.open("copy"));
   expect([nextTimerAt(copy), (await snapshotOf(copy)).timers.length]).toEqual([clock.now() + HOUR, 2]);
 });
@@ -235,12 +235,10 @@ test("a timer that is lost or damaged is a fault that names it", async () => {
   await expect(open()).rejects.toThrow(/holds 0 of its 1 timers/);
 });
 
-test("10,000 that fall due together all arrive in order, a person waits behind 100, and one more is refused", async () => {
+test("10,000 that fall due together all arrive in order, and a person waits behind 100", async () => {
   const { site, clock, later, harness } = await start("memory", { followUpMode: "all" });
   await Promise.all(Array.from({ length: 10_000 }, (_, index) => later(`${index}`, HOUR)));
   expect(Math.max(...site.commits.map((writes) => writes.length))).toBeLessThan(6);
-  const refused = await harness.send("More", { notBefore: clock.now() + 1 });
-  expect(refused.error.message).toMatch(/no more than 10,000 delayed messages. Cancel some/);
   await clock.advance(HOUR);
   await deliverDue(harness);
   unwrap(await harness.send("Person", { drive: false }));
@@ -250,6 +248,17 @@ test("10,000 that fall due together all arrive in order, a person waits behind 1
   expect(lines.filter((line) => line !== "user: Person")).toEqual(expected);
   expect(lines.indexOf("user: Person")).toBe(100);
   expect(await dueTimes(harness)).toEqual([]);
+});
+
+test("a lane that holds 128 MiB of them refuses more, until one is cancelled", async () => {
+  const { clock, later, harness } = await start();
+  const large = "x".repeat(15 * 1024 * 1024);
+  const receipts = [];
+  while (receipts.length < 8) receipts.push(await later(large, HOUR));
+  const refused = await harness.send(large, { notBefore: clock.now() + HOUR, id: "m" });
+  expect(refused.error.message).toMatch(/no more than 20,000 delayed messages.*128 MiB of them. Remove some/);
+  unwrap(await harness.cancelQueued(receipts[0].entryId));
+  expect((await later(large, HOUR, { id: "m" })).duplicate).toBe(false);
 });
 
 test("while 100 are queued behind a run that waits, the session is not due for the rest", async () => {
@@ -269,7 +278,7 @@ describe("answer()", () => {
   test("keeps one timer for all its callers, and none once they have left", async () => {
     const { clock, later } = await start();
     const leaving = new AbortController();
-    const context = withAbortSignal(BACKGROUND_CONTEXT, leaving.signal);
+    const context = withAbortSignal(leaving.signal);
     const answers = [await later("a", HOUR), await later("b", HOUR)].map((receipt) =>
       receipt.answer(context).catch(() => "left"),
     );

@@ -220,7 +220,7 @@ test.each([
 test("a lane holds 1,000 schedules, any of which can still be replaced", async () => {
   const { harness } = await start();
   for (let index = 0; index < 1000; index++) unwrap(await harness.schedule(`s${index}`, HOURLY));
-  expect((await harness.schedule("more", HOURLY)).error.message).toMatch(/1,000 schedules. Unschedule some/);
+  expect((await harness.schedule("more", HOURLY)).error.message).toMatch(/1,000 schedules. Remove some/);
   unwrap(await harness.schedule("s0", { ...HOURLY, message: "Tock" }));
   expect((await harness.watch()).snapshot.timers).toHaveLength(1000);
 });
