@@ -12,6 +12,7 @@ const modelOf = (draft) =>
   core.modelsLeft(draft)[0] ?? { ...MODEL, id: draft.operation.state.capture.model.modelId };
 const usageOf = (tokens) => completeUsage({ input: tokens, totalTokens: tokens });
 const handleOf = (pollAfterMs) => ({ provider: "p", modelId: "m", api: "a", id: "job", pollAfterMs });
+const slotAfter = (now, every) => now - (now % every) + every;
 const HOOK_FAILED = core.failure("hook_failed", "A hook failed.");
 
 /** A response, which costs 10 tokens unless it says otherwise. */
@@ -109,6 +110,25 @@ export const INPUTS = {
   },
   send(draft, { text, whenBusy = "followUp", typed }) {
     core.receiveMessage(draft, text, user(draft, text), { whenBusy, outputSchema: typed && SCHEMA });
+  },
+  delay: (draft, { text, until: at, whenBusy = "followUp" }) =>
+    void core.delayMessage(draft, { sendId: text, at, message: user(draft, text), whenBusy }, "fingerprint"),
+  "withdraw-delayed"(draft, { text }) {
+    const timer = draft.state.timers?.find(({ sendId }) => sendId === text);
+    return timer ? core.withdrawDelayed(draft, timer, "fingerprint") : "no such timer";
+  },
+  /** Its slots are at each multiple of `every`. */
+  schedule(draft, { text, every }) {
+    const times = { cron: String(every), timezone: "UTC", at: slotAfter(draft.now, every) };
+    core.setSchedule(draft, { name: text, message: user(draft, text), ...times });
+  },
+  unschedule: (draft, { text }) => core.removeSchedule(draft, text),
+  deliver(draft) {
+    const schedules = core.dueTimers(draft).filter(({ kind }) => kind === "schedule");
+    core.deliverTimers(
+      draft,
+      new Map(schedules.map(({ key, cron }) => [key, slotAfter(draft.now, Number(cron))])),
+    );
   },
   steer: queue("steer"),
   "follow-up": queue("followUp"),

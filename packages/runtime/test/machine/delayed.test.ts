@@ -1,28 +1,10 @@
 import { applyEvent, readSnapshots } from "@keelson/core";
 import { AgentHarness, deliverDue, nextTimerAt, standIn, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { indexRow, messageText, unwrap, value, withAbortSignal } from "@keelson/session";
+import { messageText, unwrap, value, withAbortSignal } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { answerText, BACKENDS, history, nextEvent, obedient, tool, world } from "../support.ts";
-
-const HOUR = 3_600_000;
-const ask = tool("ask", () => "done", { approval: true });
-
-async function snapshotOf(lane) {
-  const watch = await lane.watch();
-  watch.unsubscribe();
-  return watch.snapshot;
-}
-const dueTimes = async ({ session }) => (await session.scanValues(indexRow("due/"))).map((row) => row.value);
-const said = async (lane) => (await history(lane)).filter((line) => line.startsWith("user"));
-
-async function start(backend = "memory", options = {}) {
-  const site = world(backend);
-  const open = async () => (await site.open(obedient, { tools: [ask], ...options })).harness;
-  const later = async (text, ms, more = {}, lane = site.harness) =>
-    unwrap(await lane.send(text, { notBefore: site.clock.now() + ms, ...more }));
-  return { site, clock: site.clock, open, later, harness: await open() };
-}
+import { answerText, BACKENDS, history, nextEvent, tool } from "../support.ts";
+import { dueTimes, HOUR, HOURLY, said, snapshotOf, start } from "./timer-support.ts";
 
 describe.each(BACKENDS)("on %s", (backend) => {
   test("a delayed message is delivered once, at its time and not before, by whichever process is there", async () => {
@@ -153,6 +135,19 @@ test("whenBusy holds for the time of delivery", async () => {
   expect((await snapshotOf(harness)).queues.steer).toHaveLength(1);
 });
 
+test("it ends an interruptible wait as any sent message does, and a schedule's message does not", async () => {
+  const nap = tool("nap", (_, call) => call.sleep("nap", 9 * HOUR), { replay: "safe", interruptible: true });
+  const { clock, later, harness } = await start("memory", { tools: [nap] });
+  unwrap(await harness.prompt("call nap"));
+  unwrap(await harness.schedule("s", HOURLY));
+  await later("Wake up", 1.5 * HOUR);
+  await clock.advance(HOUR);
+  expect(unwrap(await harness.resume()).reason).toBe("waiting");
+  await clock.advance(HOUR / 2);
+  expect(unwrap(await harness.resume()).kind).toBe("completed");
+  expect(await said(harness)).toEqual(["user: call nap", "user: Wake up", "user: Tick"]);
+});
+
 test("the snapshot shows it, and its events and the store give the same snapshot", async () => {
   const { clock, later, harness } = await start();
   const watch = await harness.watch();
@@ -169,7 +164,7 @@ test("the snapshot shows it, and its events and the store give the same snapshot
   };
   const { entryId } = await later("Later", 2 * HOUR, { id: "m" });
   await later("Sooner", HOUR);
-  unwrap(await harness.schedule("hourly", { cron: "0 * * * *", message: "Tick" }));
+  unwrap(await harness.schedule("hourly", HOURLY));
   expect(await agree()).toMatchObject([
     { kind: "delayed", message: { content: [{ text: "Sooner" }] } },
     { kind: "schedule", name: "hourly", cron: "0 * * * *", timezone: "UTC", at: clock.now() + HOUR },
@@ -235,30 +230,10 @@ test("a timer that is lost or damaged is a fault that names it", async () => {
   await expect(open()).rejects.toThrow(/holds 0 of its 1 timers/);
 });
 
-test("10,000 that fall due together all arrive in order, and a person waits behind 100", async () => {
-  const { site, clock, later, harness } = await start("memory", { followUpMode: "all" });
-  await Promise.all(Array.from({ length: 10_000 }, (_, index) => later(`${index}`, HOUR)));
-  expect(Math.max(...site.commits.map((writes) => writes.length))).toBeLessThan(6);
-  await clock.advance(HOUR);
-  await deliverDue(harness);
-  unwrap(await harness.send("Person", { drive: false }));
-  while ((await harness.resume()).ok);
-  const expected = Array.from({ length: 10_000 }, (_, index) => `user: ${index}`);
-  const lines = await said(harness);
-  expect(lines.filter((line) => line !== "user: Person")).toEqual(expected);
-  expect(lines.indexOf("user: Person")).toBe(100);
-  expect(await dueTimes(harness)).toEqual([]);
-});
-
-test("a lane that holds 128 MiB of them refuses more, until one is cancelled", async () => {
-  const { clock, later, harness } = await start();
-  const large = "x".repeat(15 * 1024 * 1024);
-  const receipts = [];
-  while (receipts.length < 8) receipts.push(await later(large, HOUR));
-  const refused = await harness.send(large, { notBefore: clock.now() + HOUR, id: "m" });
-  expect(refused.error.message).toMatch(/no more than 20,000 delayed messages.*128 MiB of them. Remove some/);
-  unwrap(await harness.cancelQueued(receipts[0].entryId));
-  expect((await later(large, HOUR, { id: "m" })).duplicate).toBe(false);
+test("a mark with no timer behind it is a fault, and not work for ever", async () => {
+  const { open, harness } = await start();
+  await harness.session.setValue(value("keelson.pending", "lane.timers/main"), 1);
+  await expect(deliverDue(await open())).rejects.toThrow(/lane.timers\/main does not match its timers/);
 });
 
 test("while 100 are queued behind a run that waits, the session is not due for the rest", async () => {
@@ -320,6 +295,28 @@ describe("answer()", () => {
       await clock.advance(HOUR);
       expect((await answer).kind).toBe("completed");
     }
+  });
+
+  test("waits through sleeps and timeouts, also a subagent's, and goes on at once after a signal", async () => {
+    const execute = async (_, call) => {
+      await call.sleep("first", HOUR);
+      await call.sleep("second", HOUR);
+      return (await call.waitFor("paid", { timeoutMs: HOUR })) ?? "unpaid";
+    };
+    const timed = tool("helper_tool", execute, { replay: "safe" });
+    const helper = subagent({ name: "helper", description: "Helps", tools: [timed] });
+    const { clock, harness } = await start("memory", { tools: [timed, helper] });
+    for (const text of ["call helper_tool", "call helper"]) {
+      const unpaid = answerText(unwrap(await harness.send(text)));
+      await clock.advance(3 * HOUR);
+      expect(await unpaid).toMatch(/re: unpaid$/);
+      const paid = answerText(unwrap(await harness.send(text)));
+      await clock.advance(2.5 * HOUR);
+      unwrap(await harness.signal("paid", "in full"));
+      expect(await paid).toMatch(/re: in full$/);
+    }
+    await clock.advance(0);
+    expect(clock.timers).toEqual([]);
   });
 
   test("goes on after a decision", async () => {

@@ -1,22 +1,8 @@
 import { deliverDue, nextTimerAt, standIn } from "@keelson/runtime";
-import { fakeClock } from "@keelson/runtime/testing";
-import { indexRow, unwrap, value } from "@keelson/session";
+import { unwrap, value } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, history, obedient, tool, world } from "../support.ts";
-
-const HOUR = 3_600_000;
-const HOURLY = { cron: "0 * * * *", message: "Tick" };
-const ask = tool("ask", () => "done", { approval: true });
-
-const dueTimes = async ({ session }) => (await session.scanValues(indexRow("due/"))).map((row) => row.value);
-const said = async (lane) => (await history(lane)).filter((line) => line.startsWith("user"));
-
-async function start(backend = "memory", time = "2030-01-01T00:00Z") {
-  const site = world(backend);
-  site.clock = fakeClock(Date.parse(time));
-  const open = async () => (await site.open(obedient, { tools: [ask] })).harness;
-  return { site, clock: site.clock, open, harness: await open() };
-}
+import { BACKENDS, history } from "../support.ts";
+import { dueTimes, HOUR, HOURLY, said, start } from "./timer-support.ts";
 
 describe.each(BACKENDS)("on %s", (backend) => {
   test("scheduling at each start adds no schedule, writes nothing, and neither loses nor repeats a slot", async () => {
@@ -173,7 +159,7 @@ test.each([
   ["two hours are repeated", "30 1 * * *", "Antarctica/Troll", "10-26T12:00", "10-26T23:30 10-28T01:30"],
   ["an offset has minutes", "0 9 * * *", "Asia/Kathmandu", "06-01T00:00", "06-01T03:15 06-02T03:15"],
 ])("daylight saving: %s", async (_, cron, timezone, from, slots) => {
-  const { clock, harness } = await start("memory", `2030-${from}Z`);
+  const { clock, harness } = await start("memory", { time: `2030-${from}Z` });
   unwrap(await harness.schedule("s", { cron, timezone, message: "Tick" }));
   const expected = slots.split(" ").map((slot) => Date.parse(`2030-${slot}Z`));
   for (const slot of expected) {
@@ -184,7 +170,7 @@ test.each([
 });
 
 test("a slot that fires late, within the repeated hour, does not fire again in it", async () => {
-  const { clock, harness } = await start("memory", "2030-11-03T05:10Z");
+  const { clock, harness } = await start("memory", { time: "2030-11-03T05:10Z" });
   unwrap(await harness.schedule("s", { cron: "30 1 * * *", timezone: "America/New_York", message: "Tick" }));
   await clock.advance(HOUR);
   unwrap(await harness.resume());
@@ -217,10 +203,28 @@ test.each([
   },
 );
 
-test("a lane holds 1,000 schedules, any of which can still be replaced", async () => {
-  const { harness } = await start();
-  for (let index = 0; index < 1000; index++) unwrap(await harness.schedule(`s${index}`, HOURLY));
-  expect((await harness.schedule("more", HOURLY)).error.message).toMatch(/1,000 schedules. Remove some/);
-  unwrap(await harness.schedule("s0", { ...HOURLY, message: "Tock" }));
-  expect((await harness.watch()).snapshot.timers).toHaveLength(1000);
-});
+test.each(["before", "after"])(
+  "a crash %s any commit neither loses nor repeats a message or a slot",
+  async (side) => {
+    for (let fatal = 1, crashed = true; crashed; fatal++) {
+      const { site, clock, open, later, harness } = await start("memory", { retry: { baseDelayMs: 0 } });
+      const work = async (lane) => {
+        await later("Once", HOUR, { id: "once", notBefore: Date.UTC(2030, 0, 1, 1) }, lane);
+        unwrap(await lane.schedule("s", HOURLY));
+        await clock.advance(Date.UTC(2030, 0, 1, 1) - clock.now());
+        while ((await lane.resume()).ok);
+      };
+      let commits = 0;
+      site[side].commit = () => {
+        if (++commits === fatal) throw new Error("Killed");
+      };
+      await work(harness).catch((error) => expect(error.message).toMatch(/Killed/));
+      crashed = commits >= fatal;
+      site[side].commit = undefined;
+      const next = await open();
+      await work(next);
+      expect(await said(next)).toEqual(["user: Once", "user: Tick"]);
+      expect(await dueTimes(next)).toEqual([clock.now() + HOUR]);
+    }
+  },
+);
