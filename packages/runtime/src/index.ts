@@ -58,6 +58,7 @@ export {
   isHookName,
 } from "./hooks.ts";
 export { compileSchema, type Infer, type Schema } from "./input/schema.ts";
+export { toToolOutcome } from "./input/tool-result.ts";
 export { InvalidResource, loadPromptTemplates, loadSkills } from "./resources/load.ts";
 export { formatSkillList, type PromptTemplate, type Resources, type Skill } from "./resources/resources.ts";
 export * from "./tool.ts";

@@ -46,6 +46,7 @@ export {
   openRuns,
   standIn,
   startSent,
+  toToolOutcome,
 } from "@keelson/runtime";
 export {
   checkOptions,
