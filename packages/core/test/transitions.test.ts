@@ -32,5 +32,13 @@ test("the stories give every input, and reach every state, status of a call and 
   expect(
     found(/\b\w+=(planned|awaiting_approval|awaiting_result|effect_pending|outcome_ready|completed)/g),
   ).toHaveLength(6);
-  expect(found(/\bwait\/(\w+)\//g)).toEqual(["approval", "child", "deferred", "external", "retry"]);
+  expect(found(/\bwait\/(\w+)\//g)).toEqual([
+    "approval",
+    "child",
+    "deferred",
+    "external",
+    "retry",
+    "signal",
+    "sleep",
+  ]);
 });

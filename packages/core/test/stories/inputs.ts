@@ -2,6 +2,7 @@
 // has it shown as its answer.
 import * as core from "@keelson/core/internal";
 import { completeUsage, err, messageText, ok, toMessage, write } from "@keelson/session";
+import { SIGNAL_INPUTS } from "./signal-inputs.ts";
 
 export const MODEL = { provider: "p", id: "m", api: "a", contextWindow: 1000, maxTokens: 100 };
 
@@ -251,6 +252,8 @@ export const INPUTS = {
     const calls = draft.operation.state.batch.calls.map(({ invocationId }) => remains(draft, invocationId));
     core.closeCalls(draft, new Map(calls), { unstarted: core.CANCELLED, ending: { kind: "aborted" } });
   },
+
+  ...SIGNAL_INPUTS,
 
   // Summaries and navigation.
   "decide-summary": (draft, { decline, text }) =>

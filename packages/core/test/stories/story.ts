@@ -41,6 +41,8 @@ export class Story {
   settings = { ...SETTINGS };
   /** What the outputs call each id: a call has its tool's name, and a second one is `pay2`. */
   names = new Map();
+  /** The kept signals, as the runtime would have read them. */
+  signals = [];
   #ids = 0;
   #operations = 0;
   #shown = new Map([

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { subagent } from "@keelson/runtime";
 import { crashAtEveryCommit, scriptedModels } from "@keelson/runtime/testing";
 import { unwrap, value } from "@keelson/session";
@@ -237,6 +238,23 @@ describe("an entry of a tool", () => {
       expect(unwrap(await w.resume()).kind).toBe(kind);
     }
     expect(winners).toEqual(["step", "step", "step"]);
+  });
+
+  test("a slow memo does not change a race's winner, and a step within a step is no deadlock", async () => {
+    const winners = [];
+    const w = await flow(async (call) => {
+      const all = [call.setMemo("m", 1).then(() => call.waitFor("a")), call.waitFor("b")];
+      winners.push(await Promise.race(all));
+      await Promise.all(all);
+      await call.sleep("nap", DAY);
+      return call.step("outer", () => call.step("inner", () => "nested"));
+    });
+    await w.start();
+    for (const name of ["a", "b"]) await w.signal(name, name);
+    await w.resume();
+    await w.clock.advance(DAY);
+    w.before.sync = () => setImmediate();
+    expect([said(await w.resume()), winners]).toEqual(["nested", ["a", "a"]]);
   });
 
   test("a wait that is put aside does not stop the tool, and its deadline runs from where it was made", async () => {

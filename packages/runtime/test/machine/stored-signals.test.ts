@@ -1,3 +1,4 @@
+import { standIn } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { BACKENDS } from "../support.ts";
@@ -68,5 +69,31 @@ describe.each(BACKENDS)("sleeps and signals on %s", (backend) => {
     await w.resume();
     await w.clock.advance(DAY);
     expect([said(await w.resume()), winners]).toEqual(["done", ["b", "b"]]);
+  });
+
+  test("a stand-in stores a signal, and an export carries it with the waits and their order", async () => {
+    const w = await flow(
+      async (call) => {
+        const first = await Promise.race([call.waitFor("a"), call.waitFor("b")]);
+        return show([first, await call.waitFor("c"), await call.waitFor("a"), await call.waitFor("a")]);
+      },
+      { backend },
+    );
+    await w.start();
+    await w.signal("b", "b");
+    await w.signal("a", "a1");
+    await w.resume();
+    const lane = await standIn(await w.session(), { clock: w.clock });
+    unwrap(await lane.signal("c", "c", { id: "hook" }));
+    await lane.close();
+
+    const records = [];
+    for await (const record of w.repo.export("s")) records.push(record);
+    await w.repo.delete("s");
+    expect(await w.repo.scanIndex()).toEqual([]);
+    await w.repo.import("s", records);
+    expect((await w.signal("c", "c", { id: "hook" })).duplicate).toBe(true);
+    await w.signal("a", "a2");
+    expect(said(await w.resume())).toBe('["b","c","a1","a2"]');
   });
 });

@@ -1,6 +1,6 @@
 // A tool that waits is entered again from the top, and each entry must take the path that the last one took. So once a
-// call has a wait, its steps and waits settle one at a time, in the order in which their outcomes were stored. The tool
-// gets a turn of the event loop after each, in which to ask for the next. A race therefore keeps its winner.
+// call has a wait, its steps and waits settle one at a time, in the order in which their outcomes were stored. After each,
+// the tool runs as far as it can, and so asks for the next. A race therefore keeps its winner.
 //
 // An entry is still when it has been given all the outcomes that it has asked for, and nothing that it began through
 // its `call` is under way. Only then are its open waits looked at. If it awaits some and none is over, it stops there:
@@ -37,7 +37,7 @@ export class Entry {
   /** The outcomes that the tool has asked for and not been given. */
   readonly #ready: { readonly seq: number; readonly give: () => Promise<void> }[] = [];
   #isSorted = true;
-  #underWay = 0;
+  readonly #underWay = { step: 0, storage: 0 };
   #hasMoved = false;
   #isTurning = false;
   #isLate = false;
@@ -50,7 +50,7 @@ export class Entry {
 
   /** Whether the tool has done nothing through its `call` since its last turn, and has nothing under way. */
   get isStill(): boolean {
-    return this.state === "running" && !this.#hasMoved && this.#underWay === 0;
+    return this.state === "running" && !this.#hasMoved && this.#underWay.step + this.#underWay.storage === 0;
   }
 
   /** Whether the code that runs now is within one of its steps. */
@@ -82,13 +82,13 @@ export class Entry {
   }
 
   /** Keeps the entry from stopping until `work` is done. */
-  async track<T>(work: () => Promise<T>): Promise<T> {
+  async track<T>(work: () => Promise<T>, kind: "step" | "storage" = "storage"): Promise<T> {
     if (this.hasStopped()) return new Promise(() => {});
-    this.#underWay++;
+    this.#underWay[kind]++;
     try {
       return await work();
     } finally {
-      this.#underWay--;
+      this.#underWay[kind]--;
       this.moved();
     }
   }
@@ -123,10 +123,12 @@ export class Entry {
 
   async #takeTurns(waits: OpenWaits): Promise<void> {
     while (this.#hasMoved && this.state !== "stopped") {
-      await setImmediate();
+      await afterMicrotasks();
+      if (this.#ready.length === 0) await setImmediate();
       if (!this.#isSorted) this.#ready.sort((a, b) => b.seq - a.seq);
       this.#isSorted = true;
-      const next = this.#ready.pop();
+      // Storage must not decide a race by its speed. A step cannot be waited for, as it may need a step within it.
+      const next = this.#underWay.storage === 0 ? this.#ready.pop() : undefined;
       this.#hasMoved = next !== undefined;
       await next?.give();
       const pause = this.isStill && (await waits.advance());
@@ -136,4 +138,11 @@ export class Entry {
     }
     this.#isTurning = false;
   }
+}
+
+/** Cheaper than a turn of the event loop, which an entry that goes through many outcomes would take for each. */
+async function afterMicrotasks(): Promise<void> {
+  // A tick runs after the microtasks only if one of them asked for it.
+  await undefined;
+  await new Promise((resolve) => process.nextTick(resolve));
 }

@@ -87,7 +87,7 @@ export class Invocation {
       getMemo: <T>(name: string) => this.#track(() => this.#getMemo(name)) as Promise<T | undefined>,
       setMemo: (name, value) => this.#track(() => this.#setMemo(checkMemoName(name, "A memo's name"), value)),
       step: <T>(name: string, work: () => T | Promise<T>) =>
-        WatchedPromise.of(this.#track(() => this.#step(name, work))) as Promise<AsJson<T>>,
+        WatchedPromise.of(this.entry.track(() => this.#step(name, work), "step")) as Promise<AsJson<T>>,
       sleep: (name, time) => this.#namedWaits().sleep(name, time) as Promise<void>,
       waitFor: (name: string, options?: WaitOptions) =>
         this.#namedWaits().waitFor(name, options) as Promise<never>,
