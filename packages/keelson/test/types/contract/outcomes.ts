@@ -84,7 +84,7 @@ exactly<Keelson.SessionSnapshot>()((await harness.watchSession()).snapshot);
 exactly<Keelson.LaneSnapshot>()((await harness.watch()).snapshot);
 exactly<Keelson.OperationStatus>()(unknownOperation.status);
 exactly<Keelson.IdentityRequirement>()({} as ReturnType<typeof Keelson.nextResumeIdentityRequirement>);
-exactly<"retry" | "deferred" | "approval" | "child" | "tool">()(
+exactly<"retry" | "deferred" | "approval" | "child" | "sleep" | "signal" | "external">()(
   (unknownOperation.waits[0] as Keelson.Wait).kind,
 );
 
@@ -95,7 +95,7 @@ export function explain(outcome: Outcome): unknown {
     case "action_required":
       return exactly<ActionInfo>()(outcome.action);
     case "suspended":
-      exactly<"deferred" | "missing_identities" | "retry" | "approval">()(outcome.reason);
+      exactly<"deferred" | "missing_identities" | "retry" | "approval" | "waiting">()(outcome.reason);
       return outcome.reason === "missing_identities" && exactly<MissingIdentityInfo>()(outcome.missing);
     case "completed":
     case "declined":
