@@ -25,6 +25,7 @@ export class HeldSession {
   readonly #session: string;
   readonly #owner: string;
   readonly #caughtUp: Promise<void>;
+  #onIdle = () => {};
   #end = () => {};
   #fail = (_error: unknown) => {};
   /** Where the driver left the session, unless it has been asked to drive since. */
@@ -116,7 +117,8 @@ export class HeldSession {
   }
 
   /** Waits until the stay is over, has the session woken when it next has something to do, and closes it. */
-  async stay(): Promise<void> {
+  async stay(onIdle: () => void): Promise<void> {
+    this.#onIdle = onIdle;
     const { harness, clock } = this.#driver;
     try {
       await this.#over;
@@ -154,6 +156,7 @@ export class HeldSession {
     this.#cancelLeaving();
     if (!this.#pause || !this.idle) return;
     this.#driver.paused();
+    this.#onIdle();
     const { wakeAt, isWaiting, refused } = this.#pause;
     // A run that waits holds no worker. A session with a schedule, or whose results are refused, may well be in use,
     // and would be opened anew for each message.

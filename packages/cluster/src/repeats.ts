@@ -61,6 +61,10 @@ export async function applyRepeatably(
 /** The value that a command will reply with, if it is going to change something and a repeat would reply otherwise. */
 async function foresee({ session }: AgentHarness, command: StoredCommand): Promise<unknown> {
   switch (command.kind) {
+    case "signal": {
+      const { id } = command;
+      return id && !(await session.getValue(addresses.signalId(id))) ? { id, duplicate: false } : undefined;
+    }
     case "resolve":
       return (await session.getValue(addresses.resolved(command.invocationId)))
         ? undefined

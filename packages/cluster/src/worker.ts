@@ -35,6 +35,8 @@ export class Worker {
   readonly #inLine = new Map<string, InLine>();
   readonly #fetching: Repeating;
   readonly #chores: Repeating[];
+  /** The last fetch had no room for all that may be queued. */
+  #isBehind = false;
   #closing = false;
 
   constructor(node: Node, agent: OpenSettings["agent"]) {
@@ -105,7 +107,8 @@ export class Worker {
       place.held = held;
       held?.checkOwner();
       if (this.#closing) held?.leave();
-      await held?.stay();
+      // An idle session gives up its place when that is needed, so the next need not wait for a poll.
+      await held?.stay(() => this.#isBehind && this.#fetching.trigger());
     } catch (error) {
       failed = !(error instanceof SessionInUse);
       // If this fails too, the sweep finds the session.
@@ -171,7 +174,8 @@ export class Worker {
     };
     await this.#admitSuspects();
     const count = Math.min(this.#room(), FETCH_SIZE);
-    if (count > 0 && (await wakes.receive(count, handle)) === count) this.#fetching.trigger();
+    this.#isBehind = count <= 0 || (await wakes.receive(count, handle)) === count;
+    if (this.#isBehind && count > 0) this.#fetching.trigger();
   }
 
   async #pollMail(): Promise<void> {

@@ -1,4 +1,3 @@
-import { createCluster } from "@keelson/cluster";
 import {
   AgentHarness,
   ApprovalConflict,
@@ -14,30 +13,14 @@ import {
   withAbortSignal,
 } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
 import { z } from "zod";
-import { calls, gate, lines, tool } from "../../keelson/test/support.ts";
+import { gate, lines, tool } from "../../keelson/test/support.ts";
 import { startProxy } from "../../storage-postgres/test/proxy.ts";
 import { eventually, openRepo, usePostgres } from "../../storage-postgres/test/setup.ts";
+import { agentWith, answer, join } from "./support.ts";
 
 const { postgres, test } = usePostgres("the tests of the cluster");
-
-/** "use X" calls tool X. Anything else is answered with itself. */
-function respond({ messages }) {
-  const text = messageText(messages.at(-1));
-  return text.startsWith("use ") ? calls(text.slice(4)) : `re: ${text}`;
-}
-
-async function join(url, options = {}) {
-  const errors = [];
-  const node = await createCluster({ url, onError: (error) => errors.push(error), ...options });
-  onTestFinished(() => node.close({ timeoutMs: 0 }));
-  return Object.assign(node, { errors });
-}
-
-const agentWith =
-  (tools = [], more = {}) =>
-  () => ({ models: scriptedModels(respond), tools, ...more });
 
 /** A worker, and a node that only calls. */
 async function pair(tools = [], options = {}) {
@@ -58,8 +41,6 @@ function slowTool(more = {}) {
   };
   return Object.assign(self, { tool: tool("slow", execute, more) });
 }
-
-const answer = async (sent) => (await sent).value.answer();
 
 async function transcript(node, id = "s") {
   const watch = await node.watch(id);

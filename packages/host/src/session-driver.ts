@@ -53,7 +53,7 @@ export interface Pause {
 
 /** The options of a `SessionDriver`. Its `onResult` needs a harness with `outbox: true`. */
 export interface SessionDriverOptions extends Handlers {
-  /** Hears of a failed hook or handler, and of a missing model or tool. */
+  /** Hears of a failed hook or handler, of a signal that fits no wait, and of a missing model or tool. */
   readonly onError: (error: unknown) => void;
   /** Hears that there may be work, for which `drive` must be running. */
   readonly onWork?: () => void;
@@ -120,6 +120,7 @@ export class SessionDriver {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
     });
+    harness.events.on("wait_error", ({ error }) => options.onError(new Error(error)));
     reportOutages(harness, options.onError);
     // The event has only the text. Any call to a faulted harness gives the error itself.
     harness.events.on("fault", () => {

@@ -96,6 +96,39 @@ function lives(configure) {
 const after = (clock, ms) => new Promise((resolve) => clock.setTimer(resolve, ms));
 const killingTool = (die) => ({ tools: [safe("kill", die)] });
 
+test("a wait that kills in onWait sets its session aside, which keeps its timers, signals and questions for its release", async () => {
+  const tools = [
+    tool("pay", () => "paid", { approval: true }),
+    safe("bill", (_args, call) => call.waitFor("paid")),
+  ];
+  const site = lives((die) => ({ tools, onWait: die }));
+  await site.store("s", "call pay", "side");
+  await site.store("s", "call bill");
+  expect((await site.setAside("s")).reason).toContain("It was giving a wait to onWait");
+
+  const told = [];
+  await site.restart(() => ({ tools, onWait: ({ toolName }) => told.push(toolName) }));
+  const { host } = site;
+  site.agents = [];
+  unwrap(await host.signal("s", "paid", "in full"));
+  await send(host, "s", "later", { lane: "delayed", notBefore: site.clock.now() + 1000 });
+  unwrap(await host.schedule("s", "often", { lane: "scheduled", cron: "*/10 * * * *", message: "tick" }));
+  await site.clock.advance(600_000);
+  expect([site.agents, told, await site.repo.scanIndex({ prefix: DUE_PREFIX })]).toEqual([[], [], []]);
+
+  // This host has no place for it, so only the index can bring the next to it.
+  await site.restart(() => ({ tools, concurrency: 1 }));
+  void site.host.use("other", never);
+  unwrap(await site.host.continue("s"));
+  const rows = (await site.repo.scanIndex()).map(({ key }) => key.replace(/\/\d+\//, "/"));
+  expect(rows).toEqual(
+    expect.arrayContaining(["due/lane/main", "due/lane.timers/delayed", "due/lane.timers/scheduled"]),
+  );
+  await site.restart(() => ({ tools, onWait: ({ toolName }) => told.push(toolName) }));
+  await site.runUntil(() => site.results.length === 3);
+  expect(told).toEqual(["pay"]);
+});
+
 test("a session that is set aside costs nothing, keeps its messages, tells its callers and goes on at continue", async () => {
   const site = lives(killingTool);
   await site.store("s", "call kill");

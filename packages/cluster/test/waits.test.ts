@@ -1,0 +1,202 @@
+import { messageText, SendCancelled, systemClock, unwrap } from "keelson";
+import { expect } from "vitest";
+import { gate, tool } from "../../keelson/test/support.ts";
+import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
+import { agentWith, answer, join } from "./support.ts";
+
+const { postgres, test } = usePostgres("the tests of waits on a cluster");
+
+const HOUR_MS = 3_600_000;
+const text = async (sent) => messageText((await answer(sent)).finalMessage);
+
+/** An agent whose tool waits an hour for a payment, on a clock that can be put forward. `log` gets each outcome. */
+function billing() {
+  const self = { log: [], aheadMs: 0 };
+  const clock = { ...systemClock, now: () => Date.now() + self.aheadMs };
+  async function bill(_args, call) {
+    const paid = (await call.waitFor("paid", { timeoutMs: HOUR_MS })) ?? "timeout";
+    await call.step("log", () => self.log.push(paid));
+    return `${paid}`;
+  }
+  const tools = [tool("bill", bill, { replay: "safe" }), tool("ask", undefined, { external: true })];
+  return Object.assign(self, { agent: agentWith(tools, { clock }) });
+}
+
+/** Resolves with what the session waits for, once no worker holds it. */
+const parked = (url, node) =>
+  eventually(async () => {
+    const watch = await node.watch("s");
+    watch.unsubscribe();
+    expect(watch.snapshot.operation.status).toBe("waiting");
+    expect(await postgres.sql(url, "SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]);
+    return watch.snapshot.operation.waits;
+  });
+
+/** Has a worker apply a call and leave before its reply is stored, and gives the reply of the one that takes over. */
+async function throughTakeover(url, options, call) {
+  await postgres.sql(
+    url,
+    `CREATE OR REPLACE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''disk full''; END';
+     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`,
+  );
+  const reply = call();
+  await eventually(() => expect(options.worker.errors).not.toEqual([]));
+  await options.worker.close({ timeoutMs: 0 });
+  await postgres.sql(url, "DROP TRIGGER fail ON commands; UPDATE last_sweep SET at = '-infinity'");
+  options.worker = await join(url, { agent: options.agent });
+  return unwrap(await reply);
+}
+
+test("a signal races its timeout and an abort, in both orders, and is taken once", async () => {
+  const url = postgres.newUrl();
+  const bill = billing();
+  // No drive begins until both rivals are stored.
+  let bothIn = gate();
+  bothIn.resolve();
+  const onOpen = (harness) => harness.hooks.on("before_drive", () => bothIn);
+  await join(url, { agent: bill.agent, onOpen });
+  const front = await join(url);
+  const signal = async () => unwrap(await front.signal("s", "paid", 5));
+  const abort = async () => unwrap(await front.abort("s"));
+  const timeout = () => {
+    bill.aheadMs += HOUR_MS;
+  };
+  const races = [
+    [[signal, timeout], "completed", [5]],
+    [[timeout, signal], "completed", ["timeout"]],
+    [[signal, abort], "aborted", []],
+    [[abort, signal], "aborted", []],
+  ];
+  for (const [steps, kind, log] of races) {
+    const sent = await front.send("s", "use bill");
+    await parked(url, front);
+    bothIn = gate();
+    for (const step of steps) await step();
+    bothIn.resolve();
+    expect([(await answer(sent)).kind, bill.log]).toEqual([kind, log]);
+    // A signal that lost goes to the next wait. Were one left over, the next race would not begin.
+    if (log[0] !== 5) expect(await text(front.send("s", "use bill"))).toBe("re: 5");
+    bill.log = [];
+  }
+  await front.send("s", "use bill");
+  await parked(url, front);
+});
+
+test("a signal races a takeover, in both orders, and is taken once", async () => {
+  const url = postgres.newUrl();
+  const bill = billing();
+  const nodes = { agent: bill.agent, worker: await join(url, { agent: bill.agent }) };
+  const front = await join(url);
+  const first = await front.send("s", "use bill");
+  await parked(url, front);
+  const reply = await throughTakeover(url, nodes, () => front.signal("s", "paid", 1, { id: "hook" }));
+  expect([reply, await text(first)]).toEqual([{ id: "hook", duplicate: false }, "re: 1"]);
+  expect(unwrap(await front.signal("s", "paid", 1, { id: "hook" })).duplicate).toBe(true);
+
+  const second = await front.send("s", "use bill");
+  await parked(url, front);
+  await nodes.worker.close();
+  const late = front.signal("s", "paid", 2);
+  await Promise.all([join(url, { agent: bill.agent }), join(url, { agent: bill.agent })]);
+  expect([unwrap(await late).duplicate, await text(second)]).toEqual([false, "re: 2"]);
+  await front.send("s", "use bill");
+  await parked(url, front);
+  expect(bill.log).toEqual([1, 2]);
+});
+
+test("a command that is repeated by the next worker answers as the first attempt would have", async () => {
+  const url = postgres.newUrl();
+  const { agent } = billing();
+  const nodes = { agent, worker: await join(url, { agent }) };
+  const front = await join(url);
+  const repeated = (call) => throughTakeover(url, nodes, call);
+
+  const asked = await front.send("s", "use ask");
+  const [{ invocationId }] = await parked(url, front);
+  expect(await repeated(() => front.resolve("s", invocationId, "42"))).toEqual({ duplicate: false });
+  expect(await repeated(() => front.resolve("s", invocationId, "42"))).toEqual({ duplicate: true });
+  expect(await text(asked)).toBe("re: 42");
+
+  const delayed = await repeated(() => front.send("s", "later", { notBefore: Date.UTC(9999, 0) }));
+  const cancelled = delayed.answer().catch((error) => error);
+  expect(await repeated(() => front.cancelQueued("s", delayed.entryId))).toBe("cancelled");
+  expect([delayed.duplicate, await cancelled]).toEqual([false, expect.any(SendCancelled)]);
+
+  unwrap(await front.schedule("new", "daily", { cron: "0 9 * * *", message: "report" }));
+  expect(await repeated(() => front.unschedule("new", "daily"))).toEqual({ removed: true });
+  expect(unwrap(await front.unschedule("new", "daily"))).toEqual({ removed: false });
+});
+
+test("a slot has one job however often its session is visited, and fires once on three workers", async () => {
+  const url = postgres.newUrl();
+  // The workers' clock is two seconds short of a slot that has passed for the database, whose index calls it due.
+  const slotAt = Math.floor(Date.now() / 60_000) * 60_000;
+  let now = slotAt - 2000;
+  const clock = { ...systemClock, now: () => now };
+  const results = [];
+  const options = { agent: agentWith([], { clock }), onResult: (result) => results.push(result), idleMs: 0 };
+  const workers = await Promise.all([1, 2, 3].map(() => join(url, options)));
+  const schedule = { cron: `${new Date(slotAt).getUTCMinutes()} * * * *`, message: "report" };
+  for (const worker of workers) {
+    expect(unwrap(await worker.schedule("s", "hourly", schedule)).nextAt).toBe(slotAt);
+    await eventually(async () =>
+      expect(await postgres.sql(url, "SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]),
+    );
+  }
+  const jobsFor = (at) =>
+    postgres.sql(url, `SELECT FROM job WHERE data->>'wake' LIKE '%${at}%' AND state = 'created'`);
+  expect(await jobsFor(slotAt)).toHaveLength(1);
+
+  now = slotAt;
+  // Each worker is woken for it at once.
+  await Promise.all(workers.map((worker) => worker.schedule("s", "hourly", schedule)));
+  await eventually(async () => expect(await jobsFor(slotAt + HOUR_MS)).toHaveLength(1));
+  await eventually(async () => expect(await jobsFor(slotAt)).toEqual([]));
+  expect(results.map(({ finalMessage }) => messageText(finalMessage))).toEqual(["re: report"]);
+  expect(workers.flatMap(({ errors }) => errors)).toEqual([]);
+});
+
+test("a worker with no onWait leaves a wait alone, and one with it is told until it has answered", async () => {
+  const url = postgres.newUrl();
+  let opens = 0;
+  const { agent } = billing();
+  const plain = await join(url, { agent, onOpen: () => opens++ });
+  const front = await join(url);
+  const sent = await front.send("s", "use ask");
+  const waits = await parked(url, front);
+  await plain.close();
+  const told = [];
+  async function onWait(wait, id) {
+    if (told.push(wait) === 1) throw new Error("The pager is down.");
+    unwrap(await worker.resolve(id, wait.invocationId, "42"));
+  }
+  const worker = await join(url, { agent, onWait, concurrency: 1 });
+  expect([await text(sent), told, opens]).toEqual(["re: 42", [...waits, ...waits], 1]);
+  expect(worker.errors.map(({ message }) => message)).toEqual(["The pager is down."]);
+});
+
+test("a message does not queue behind the sessions that are due", async () => {
+  const url = postgres.newUrl();
+  const front = await join(url);
+  const nap = tool("nap", (_args, call) => call.sleep("nap", 1000), { replay: "safe" });
+  const ids = Array.from({ length: 20 }, (_, index) => `s${index}`);
+  // On this clock no sleep ends, and each leaves a job of pg-boss for a second later.
+  const startedAt = Date.now();
+  const first = await join(url, {
+    agent: agentWith([nap], { clock: { ...systemClock, now: () => startedAt } }),
+  });
+  await Promise.all(ids.map((id) => first.send(id, "use nap")));
+  await eventually(async () =>
+    expect(await front.repo.scanIndex({ prefix: "wait/sleep/" })).toHaveLength(ids.length),
+  );
+  await first.close();
+  const count = async (rows) => (await postgres.sql(url, `SELECT FROM ${rows}`)).length;
+  await eventually(async () => expect(await count("job WHERE start_after > now()")).toBe(0));
+
+  const sent = front.send("person", "hello");
+  await eventually(async () => expect(await count("job WHERE singleton_key LIKE '%person'")).toBe(1));
+  const answered = [];
+  await join(url, { agent: agentWith([nap]), onResult: (_result, id) => answered.push(id), concurrency: 1 });
+  await eventually(() => expect(answered.toSorted()).toEqual(["person", ...ids].sort()));
+  expect([(await sent).ok, answered.indexOf("person") < 3]).toEqual([true, true]);
+});

@@ -1,0 +1,156 @@
+// Has many timers fall due in the same second, on the real clock, and sends messages while they fire. It fails unless
+// each fires once and on time or later, no node works on more sessions than its concurrency, and no message starves.
+//
+//   npm run timers [-- sqlite|jsonl|cluster [TIMERS]]
+import assert from "node:assert/strict";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { createCluster } from "@keelson/cluster";
+import { createHost, defineTool, jsonlRepo, messageText, sqliteRepo, unwrap } from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { startPostgres } from "../postgres.mjs";
+import { measure } from "./measure.mjs";
+
+const [only, given = "10000"] = process.argv.slice(2);
+const COUNT = Number(given);
+const CONCURRENCY = 50;
+const MODEL_MS = 50;
+const MINUTE_MS = 60_000;
+/** This many timers are set first, to learn how long it takes to set them all. */
+const SAMPLE = 400;
+/** A message that is answered only after this many more timers has queued behind the backlog. */
+const STARVED = 20 * CONCURRENCY;
+
+const nap = defineTool({
+  name: "nap",
+  description: "nap",
+  parameters: { type: "object" },
+  replay: "safe",
+  async execute({ kind, at }, call) {
+    if (kind === "sleep") await call.sleep("nap", new Date(at));
+    else await call.waitFor("never", { timeoutMs: Math.max(1, at - Date.now()) });
+    return "fired";
+  },
+});
+
+/** Each sets one timer in a session of its own. They take turns. */
+const KINDS = [
+  (host, id, at) => host.send(id, JSON.stringify({ kind: "sleep", at })),
+  (host, id, at) => host.send(id, JSON.stringify({ kind: "timeout", at })),
+  (host, id, at) => host.send(id, "fired", { notBefore: at }),
+  (host, id, at) => host.schedule(id, "yearly", { cron: cronOf(new Date(at)), message: "fired" }),
+];
+
+const cronOf = (date) =>
+  `${date.getUTCMinutes()} ${date.getUTCHours()} ${date.getUTCDate()} ${date.getUTCMonth() + 1} *`;
+
+const BACKENDS = {
+  sqlite: (seen) => onDisk(seen, (directory) => sqliteRepo(join(directory, "store.db"))),
+  jsonl: (seen) => onDisk(seen, jsonlRepo),
+  /** Two workers, and a node that only calls. */
+  async cluster(seen) {
+    const { url, remove } = await startPostgres();
+    const nodes = [await createCluster({ url, onError: (error) => seen.errors.push(error) })];
+    while (nodes.length < 3) nodes.push(await createCluster({ url, ...nodeOptions(seen) }));
+    return { host: nodes[0], close: () => Promise.all(nodes.map((node) => node.close())).then(remove) };
+  },
+};
+
+async function onDisk(seen, open) {
+  const directory = mkdtempSync(join(tmpdir(), "keelson-timers-"));
+  const repo = await open(directory);
+  const host = createHost({ repo, ...nodeOptions(seen) });
+  async function close() {
+    await host.close();
+    await repo.close();
+    rmSync(directory, { recursive: true });
+  }
+  return { host, close };
+}
+
+/** The model notes each timer that reaches it, and how many sessions of its node are asking it at once. */
+function nodeOptions(seen) {
+  let asking = 0;
+  const respond = async (id, { messages }) => {
+    const text = messageText(messages.at(-1));
+    if (text.startsWith("{")) return { toolCalls: [{ name: "nap", args: JSON.parse(text) }] };
+    if (text === "fired") seen.fired.push({ id, at: Date.now() });
+    seen.mostAtOnce = Math.max(seen.mostAtOnce, ++asking);
+    await setTimeout(MODEL_MS);
+    asking--;
+    return "Done.";
+  };
+  return {
+    concurrency: CONCURRENCY,
+    agent: (id) => ({ tools: [nap], models: scriptedModels((request) => respond(id, request)) }),
+    onResult: (_result, id) => id.startsWith("timer") && seen.answered.add(id),
+    onError: (error) => seen.errors.push(error),
+  };
+}
+
+/** Resolves once every timer is stored, which is when the index has nothing that is due at once. */
+async function setTimers(host, prefix, count, at) {
+  let next = 0;
+  const caller = async () => {
+    for (let index = next++; index < count; index = next++)
+      unwrap(await KINDS[index % KINDS.length](host, `${prefix}${index}`, at + (index % 900)));
+  };
+  await Promise.all(Array.from({ length: CONCURRENCY }, caller));
+  while ((await host.repo.scanIndex({ prefix: "due/", limit: 1 }))[0]?.value === 0) await setTimeout(100);
+}
+
+async function sendMessagesUntil(isDone, host, seen) {
+  const messages = [];
+  while (!isDone()) {
+    const [sentAt, firedBefore] = [Date.now(), seen.fired.length];
+    await unwrap(await host.send(`message${messages.length}`, "Hello")).answer();
+    messages.push({ ms: Date.now() - sentAt, overtakenBy: seen.fired.length - firedBefore });
+    await setTimeout(200);
+  }
+  return messages;
+}
+
+async function run(name) {
+  const seen = { fired: [], answered: new Set(), errors: [], mostAtOnce: 0 };
+  const { host, close } = await BACKENDS[name](seen);
+  try {
+    const sample = await measure(() => setTimers(host, "sample", SAMPLE, Date.now() + 1000 * MINUTE_MS));
+    const dueAt = Math.ceil((Date.now() + (1.5 * sample.wallMs * COUNT) / SAMPLE) / MINUTE_MS) * MINUTE_MS;
+    console.log(`${name}: setting ${COUNT} timers for ${new Date(dueAt).toISOString()}`);
+    await setTimers(host, "timer", COUNT, dueAt);
+    assert.ok(Date.now() < dueAt, "Setting the timers took too long. Run this again on a quiet machine.");
+    await setTimeout(dueAt + 1000 - Date.now());
+
+    const isDone = () => seen.answered.size >= COUNT || Date.now() > dueAt + 20 * MINUTE_MS;
+    const messages = await sendMessagesUntil(isDone, host, seen);
+    // A timer that was going to fire twice has time to, past a scan and a sweep.
+    await setTimeout(7000);
+    report(name, seen, messages, dueAt);
+  } finally {
+    await close();
+  }
+}
+
+function report(name, { fired, answered, errors, mostAtOnce }, messages, dueAt) {
+  const lastS = (fired.at(-1).at - dueAt) / 1000;
+  const waits = messages.map(({ ms }) => ms).sort((a, b) => a - b);
+  const overtakenBy = Math.max(...messages.map((message) => message.overtakenBy));
+  console.log(
+    `${name}: ${fired.length} fired in ${lastS.toFixed(1)} s (${Math.round(fired.length / lastS)} a second), at most ${mostAtOnce} at once on a node.`,
+    `${waits.length} messages meanwhile took ${waits[waits.length >> 1]} ms (median) and ${waits.at(-1)} ms at most, while up to ${overtakenBy} timers fired.`,
+  );
+  assert.deepEqual(errors, []);
+  assert.deepEqual(
+    [fired.length, new Set(fired.map(({ id }) => id)).size, answered.size],
+    [COUNT, COUNT, COUNT],
+  );
+  assert.ok(fired[0].at >= dueAt, "A timer fired early.");
+  assert.ok(mostAtOnce <= CONCURRENCY, "A node passed its concurrency.");
+  assert.ok(overtakenBy < STARVED, "A message was starved.");
+}
+
+assert.ok(!only || only in BACKENDS, `Name one of these backends: ${Object.keys(BACKENDS).join(", ")}.`);
+assert.ok(Number.isInteger(COUNT) && COUNT > 0, "Give the number of timers as a whole number.");
+for (const name of only ? [only] : Object.keys(BACKENDS)) await run(name);
