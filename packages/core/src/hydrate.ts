@@ -31,8 +31,8 @@ export interface EntryMemory {
 const SHARED_BYTES = 16 * 1024 * 1024;
 
 /**
- * Reads the lanes that have an open operation and those that are `wanted`, in order of name. It writes nothing. They
- * come one by one, so that a caller can let go of each.
+ * Reads the lanes that have an open operation and those that are `wanted`, in order of name, and then any other
+ * that has a background subagent. It writes nothing. They come one by one, so that a caller can let go of each.
  * @param wanted If it is left out, every lane is.
  * @param memoryOf How each lane's transcript is read.
  * @param openNames The lanes with an open operation, if the caller has read them.
@@ -50,15 +50,33 @@ export async function* hydrateLanes(
   let known = new Map<string, Entry>();
   let knownBytes = 0;
   const names = [...new Set([...open, ...others])].sort(compareKeys);
+  const states = new Map<string, LaneState>();
   for (const name of names) {
     const memory = () => ({ projectors: {}, ...memoryOf(name), known });
     const lane = await hydrateLane(reader, name, open.has(name), memory, context);
     if (!lane) continue;
+    const { background, operation } = lane.state;
+    const parent = operation?.meta.background?.lane;
+    if (background || parent !== undefined) states.set(name, lane.state);
+    if (parent !== undefined && !names.includes(parent)) names.push(parent);
     yield lane;
     if (isCut(lane.transcript) || name === names.at(-1)) continue;
     knownBytes += jsonSize(lane.transcript);
     if (knownBytes > SHARED_BYTES)
       [known, knownBytes] = [new Map(lane.transcript.map((entry) => [entry.id, entry])), 0];
+  }
+  checkBackground(states);
+}
+
+/** A background subagent's run and its place in its parent's list are written together, so neither is ever alone. */
+function checkBackground(states: ReadonlyMap<string, LaneState>): void {
+  for (const { name, background = [], operation } of states.values()) {
+    for (const { id, lane } of background)
+      if (states.get(lane)?.operation?.meta.id !== id)
+        throw HarnessFault.corrupt(name, addresses.background(name), "names a run that is not open");
+    const parent = operation?.meta.background?.lane;
+    if (parent !== undefined && !states.get(parent)?.background?.some(({ lane }) => lane === name))
+      throw HarnessFault.corrupt(parent, addresses.background(parent), `lacks the subagent on ${name}`);
   }
 }
 

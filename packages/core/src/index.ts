@@ -58,6 +58,7 @@ export {
   type StoredResult,
   type StoredState,
 } from "./state/addresses.ts";
+export type { BackgroundSubagent } from "./state/background.ts";
 export type { ChildRun, ClassifiedOperation } from "./state/family.ts";
 export type { Drained, InboxItem, InboxView, PendingWrite, QueuedItem } from "./state/inbox.ts";
 export type {

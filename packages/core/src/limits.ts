@@ -1,3 +1,4 @@
+import type { Usage } from "@keelson/session";
 import { type Model, modelName } from "./models.ts";
 import type { Operation } from "./state/operation.ts";
 import type { Limits } from "./state/settings.ts";
@@ -11,16 +12,28 @@ export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string |
   return `limits.maxCostUsd cannot work with ${name}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or use limits.maxTokens.`;
 }
 
-/**
- * Which limit keeps a run from making another request, in words, if one does.
- * @param ancestors The runs that it works for. Their caps on spend bind it too.
- */
-export function reachedLimit(run: Operation, ancestors: readonly Operation[]): string | undefined {
-  const { maxTurns } = run.meta.settings.limits;
-  if (run.state.tally.turns >= maxTurns) return `${maxTurns} turns (limits.maxTurns)`;
-  for (const { meta, state } of [run, ...ancestors]) {
-    const { maxCostUsd, maxTokens } = meta.settings.limits;
-    const { cost, totalTokens } = state.tally.usage;
+/** Some limits, and what has been spent against them. */
+export interface Cap {
+  readonly limits: Limits;
+  readonly usage: Usage;
+}
+
+/** When a run is out of time, if it has a timeout and has not been stopped. */
+export function deadlineOf({ meta, state }: Operation): number | undefined {
+  const { startedAt, timeoutMs } = meta;
+  return timeoutMs === undefined || state.control.status !== "running" ? undefined : startedAt + timeoutMs;
+}
+
+/** The limit on turns in words, if it allows no more than these. */
+export function reachedTurns({ maxTurns }: Limits, turns: number): string | undefined {
+  return turns >= maxTurns ? `${maxTurns} turns (limits.maxTurns)` : undefined;
+}
+
+/** Which of these caps allows no further request, in words, if one does. */
+export function reachedSpend(caps: readonly Cap[]): string | undefined {
+  for (const { limits, usage } of caps) {
+    const { maxCostUsd, maxTokens } = limits;
+    const { cost, totalTokens } = usage;
     // Ten times 0.10 adds up to just under 1 in floating point.
     if (maxCostUsd !== undefined && cost.total >= maxCostUsd * (1 - 1e-9))
       return `$${maxCostUsd} (limits.maxCostUsd)`;

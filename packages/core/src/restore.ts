@@ -100,6 +100,7 @@ export async function restoreLane(
     lastOperationId === undefined ? null : await readResult(reader, lastOperationId, context);
   if (lastResult === undefined || (lastResult && lastResult.runId !== lastOperationId))
     throw HarnessFault.corrupt(name, addresses.result(lastOperationId ?? ""));
+  const family = head.background ? await restoreBackground(reader, name, context) : undefined;
   const unindexed = (operation !== null && queued === undefined) || undefined;
   return frozen({
     name,
@@ -111,6 +112,7 @@ export async function restoreLane(
     operation,
     lastResult,
     unindexed,
+    ...family,
   });
 }
 
@@ -178,6 +180,16 @@ export async function readResult(
     throw HarnessFault.corrupt(stored.lane, finalEntryId, "is not the response that its result names");
   }
   return frozen({ ...result, finalMessage: entry.message });
+}
+
+async function restoreBackground(reader: SessionReader, lane: string, context: Context) {
+  const background = await reader.getValue(addresses.background(lane), context);
+  const budgets = await reader.getValue(addresses.budgets(lane), context);
+  if (background !== undefined && !(Array.isArray(background) && background.every((child) => child?.lane)))
+    throw HarnessFault.corrupt(lane, addresses.background(lane), "is not a list of subagents");
+  if (!isJsonObject(budgets) || !Object.values(budgets).every((budget) => budget?.limits && budget.usage))
+    throw HarnessFault.corrupt(lane, addresses.budgets(lane));
+  return { background, budgets };
 }
 
 async function restoreInbox(

@@ -5,6 +5,7 @@
 // The commit that ends one (a decision, a signal, an abort, the end of a child run) also marks the lane as due. So whoever
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
 import type { DeferredHandle } from "@keelson/session";
+import { deadlineOf } from "./limits.ts";
 import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation, OperationPhase, RetryWait } from "./state/operation.ts";
 import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
@@ -25,7 +26,7 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
     const { invocationId } = call;
     waits.push(...callWaits(call).filter(({ kind }) => kind !== "child"));
     for (const child of children[invocationId] ?? []) {
-      waits.push({ kind: "child", invocationId, lane: child.lane });
+      waits.push({ kind: "child", invocationId, lane: child.lane, until: deadlineOf(child) });
       for (const wait of waitsOf(child)) waits.push({ lane: child.lane, ...wait });
     }
   }
@@ -108,6 +109,7 @@ export function dueAt(
     if (steps.place || steps.refuse.length > 0 || canRun) return 0;
   }
   return earliest([
+    deadlineOf(operation),
     ...waits.map(({ until }) => until),
     ...Object.values(children)
       .flat()

@@ -52,13 +52,8 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
     case "unschedule":
       return lane.unschedule(command.name, context);
     case "abort": {
-      const { operationId } = command;
-      const target = operationId ?? (await lane.inspectExecution(context)).operation?.id;
-      if (target === undefined) return err(new NothingToAbort(name));
-      const asked = await lane.requestAbort(target, context);
-      const endedMeanwhile =
-        !asked.ok && asked.error instanceof OperationMismatch && operationId === undefined;
-      return endedMeanwhile ? err(new NothingToAbort(name)) : asked;
+      const { operationId, keepBackground } = command;
+      return lane.requestAbort({ operationId, keepBackground }, context);
     }
     case "continue": {
       const { at, operationId } = command;

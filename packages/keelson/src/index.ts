@@ -4,6 +4,7 @@ export {
   type ActionRequired,
   type Admission,
   applyEvent,
+  type BackgroundSubagent,
   type ClassifiedOperation,
   type Command,
   type CommandOf,
@@ -114,6 +115,7 @@ export {
   piModels,
 } from "@keelson/pi-ai";
 export {
+  type AbortOptions,
   type AbortRequest,
   type AdmissionError,
   type AgentHarnessConstructor,

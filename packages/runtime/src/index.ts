@@ -1,5 +1,6 @@
 export type { SummaryDecision, ToolOutcome } from "@keelson/core";
 export { type MessageInput, toPromptMessage } from "@keelson/session";
+export type { AbortOptions, AbortRequest } from "./api/abort.ts";
 export type { ApproveOptions, DecisionOptions } from "./api/approvals.ts";
 export type { LaneOptions } from "./api/attach.ts";
 export type { DriveOptions } from "./api/drive-options.ts";
@@ -38,12 +39,11 @@ export {
 } from "./api/send.ts";
 export type { SignalReceipt } from "./api/signals.ts";
 export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";
-export { type SubagentOptions, subagent } from "./api/subagent.ts";
+export { type SubagentOptions, subagent } from "./api/subagents/subagent.ts";
 export { deliverDue, nextTimerAt } from "./api/timers.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export { type AgentHarnessOptions, type AgentOptions, HOSTING } from "./config/options.ts";
 export type { RunRef, SystemPrompt } from "./config/run-ref.ts";
-export type { AbortRequest } from "./drive/claim.ts";
 export { typedOutcome } from "./drive/output.ts";
 export * from "./errors.ts";
 export { Backlog } from "./events/backlog.ts";

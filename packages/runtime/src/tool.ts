@@ -1,5 +1,13 @@
 import type { Model, ToolExecution } from "@keelson/core";
-import type { Context, Entry, InputContent, JsonObject, JsonValue, PartialUsage } from "@keelson/session";
+import type {
+  Context,
+  Entry,
+  InputContent,
+  JsonObject,
+  JsonValue,
+  PartialUsage,
+  ThinkingLevel,
+} from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
@@ -100,7 +108,11 @@ export interface AgentProfile {
   readonly model?: Model;
   /** Defaults to the harness's, unless the profile has a `model` of its own. */
   readonly fallback?: readonly Model[];
+  /** Defaults to the harness's. */
+  readonly thinkingLevel?: ThinkingLevel;
   readonly tools?: readonly AnyTool[];
+  /** A schema that a subagent's answer must match. The parent then gets that JSON. */
+  readonly output?: Schema;
 }
 
 /** Something that the model can call. `defineTool` infers `Args` from the schema. */
@@ -124,6 +136,8 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   readonly executionMode?: ToolExecution;
   /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
   readonly profile?: AgentProfile;
+  /** Tools that are registered with this one, and active whenever it is. Several tools may bring the same ones. */
+  readonly companions?: readonly AnyTool[];
   /** For the model port, each under a name of its own. A port passes over the others. */
   readonly portOptions?: JsonObject;
   readonly external?: false;

@@ -82,7 +82,13 @@ export function toMessage(input: MessageInput, now: number): Message {
 /** As `toMessage`, for a caller's own. Options or images among a user message's fields would have no effect. */
 export function toOwnMessage(input: MessageInput, now: number): Message {
   const message = toMessage(input, now);
-  if (message.role === "user") checkOptions(message, "a user message", ["role", "content", "timestamp"]);
+  // Nor may a caller mark one as a subagent's.
+  if (message.role === "user")
+    checkOptions(message as Omit<UserMessage, "subagent">, "a user message", [
+      "role",
+      "content",
+      "timestamp",
+    ]);
   return refuseIfCut(message);
 }
 

@@ -22,15 +22,20 @@ export const BACKGROUND_CONTEXT: Context = Object.freeze({
   telemetryContext: undefined,
 });
 
+/** Tells a context from options, for a call that may be given either first. */
+export function isContext(value: unknown): value is Context {
+  return (
+    typeof value === "object" && value !== null && ("abortSignal" in value || "telemetryContext" in value)
+  );
+}
+
 /**
  * A context is always the last argument, so it is where an argument too many ends up: images, options or an id.
  * @throws InvalidInput if `context` is something else, which would otherwise be ignored.
  */
 export function checkContext(context: Context): Context {
-  const isObject = typeof context === "object" && context !== null;
-  if (isObject && ("abortSignal" in context || "telemetryContext" in context)) return context;
-  if (isObject && Object.getPrototypeOf(context) === Object.prototype && Object.keys(context).length === 0)
-    return context;
+  const isPlain = (value: unknown) => !!value && Object.getPrototypeOf(value) === Object.prototype;
+  if (isContext(context) || (isPlain(context) && Object.keys(context).length === 0)) return context;
   throw new InvalidInput(
     "The call has an argument that it does not take: its last one can only be a Context, such as withAbortSignal(signal) gives. Images go in a message's content, and options in the call's options.",
   );

@@ -75,6 +75,8 @@ export interface UserMessage {
   readonly role: "user";
   readonly content: string | readonly InputContent[];
   readonly timestamp: number;
+  /** Set if it is the report of a background subagent, and so not a person's words. Only the runtime sets it. */
+  readonly subagent?: { readonly name: string; readonly lane: string };
 }
 
 /** A model's response. */

@@ -17,6 +17,8 @@ export interface LaneHead {
   readonly queued?: number;
   /** How many delayed messages and schedules it has, if any. A lane with none costs no read for them. */
   readonly timers?: number;
+  /** It has background subagents, or budgets that they have left. */
+  readonly background?: boolean;
   /** It has pinned something, so that lost pins are noticed. */
   readonly pinned?: boolean;
 }

@@ -91,7 +91,8 @@ function sliceOfRecord(messages: readonly Message[], start: number, chars: numbe
 }
 
 function describe(message: Message): string {
-  if (message.role === "user") return `User: ${clipText(messageText(message), MESSAGE_CHARS)}`;
+  if (message.role === "user")
+    return `${message.subagent ? "Report from a subagent" : "User"}: ${clipText(messageText(message), MESSAGE_CHARS)}`;
   if (message.role === "toolResult") {
     return `${message.isError ? "Error" : "Result"} from ${message.toolName}: ${clipText(messageText(message), RESULT_CHARS)}`;
   }

@@ -40,6 +40,8 @@ function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSna
       return { queues: event.queues, pendingWrites: event.pendingWrites };
     case "timer_update":
       return { timers: updateTimers(snapshot.timers, frozen(event)) };
+    case "background_update":
+      return { background: event.background.length > 0 ? event.background : undefined };
     case "config_update":
       return event.configuration && { configuration: event.configuration };
     default:

@@ -8,6 +8,7 @@ import type {
   UsageRow,
 } from "@keelson/session";
 import type { Frame } from "../frames.ts";
+import type { BackgroundSubagent } from "../state/background.ts";
 import type { Drained, InboxView } from "../state/inbox.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
@@ -50,6 +51,8 @@ export interface LaneEventFields {
   history_adapted: { model: ModelIdentity; changes: readonly HistoryChange[]; description: string };
   queue_update: InboxView;
   timer_update: TimerUpdate;
+  /** All of the lane's background subagents that are now at work. */
+  background_update: { background: readonly BackgroundSubagent[] };
   operation_update: OperationProgress;
   operation_abort: { drained: Drained };
   /** `operation` and `result` are present when the compaction is an operation of its own. */

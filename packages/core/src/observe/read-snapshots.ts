@@ -2,7 +2,7 @@ import { BACKGROUND_CONTEXT, type Context, type SessionReader } from "@keelson/s
 import { HAS_EVERYTHING, operationStatus, type Registry } from "../classify.ts";
 import { hydrateLanes } from "../hydrate.ts";
 import { readSetAside, SET_ASIDE_TRANSCRIPT_BYTES } from "../set-aside.ts";
-import { classified } from "../state/family.ts";
+import { classified, isDelegated } from "../state/family.ts";
 import { type LaneConfiguration, withPins } from "../state/settings.ts";
 import { operationProgress } from "./progress.ts";
 import { isCut, type LaneSnapshot, type LaneView, laneSnapshot, SHOWN_TRANSCRIPT_BYTES } from "./snapshot.ts";
@@ -39,7 +39,7 @@ export async function readSnapshots(
     const transcript = isShown(view.state.name) ? view.transcript : [];
     lanes.push({ ...view, transcript, configuration: configurationOf(view) });
   }
-  const delegated = lanes.filter(({ state }) => state.operation?.meta.parent);
+  const delegated = lanes.filter(({ state }) => isDelegated(state));
   return lanes
     .filter(({ state }) => isShown(state.name))
     .map((view) => {

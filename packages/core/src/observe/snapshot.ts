@@ -10,6 +10,7 @@ import {
 import { applyFrames, type Frame } from "../frames.ts";
 import { blankResponse } from "../response.ts";
 import type { SetAside } from "../set-aside.ts";
+import type { BackgroundSubagent } from "../state/background.ts";
 import { type Drained, type InboxView, viewInbox } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationKind } from "../state/operation.ts";
@@ -69,6 +70,8 @@ export interface LaneSnapshot extends InboxView {
   readonly operation: OperationSnapshot | null;
   /** Its delayed messages and schedules, soonest first. Absent if it has none. */
   readonly timers?: readonly Timer[];
+  /** Its subagents that are at work in the background, oldest first. Absent if there are none. */
+  readonly background?: readonly BackgroundSubagent[];
   readonly lastResult: OperationResult | null;
   readonly faulted: boolean;
   /** Why a host has set the session aside, if it has. The transcript is then cut at 1 MiB. */
@@ -107,7 +110,7 @@ export function laneSnapshot(
   configuration: LaneConfiguration,
   progress: OperationProgress | null,
 ): LaneSnapshot {
-  const { name, tipId, inbox, timers, operation, lastResult } = view.state;
+  const { name, tipId, inbox, timers, background, operation, lastResult } = view.state;
   return frozen({
     lane: name,
     transcript: Object.freeze([...view.transcript]),
@@ -117,6 +120,7 @@ export function laneSnapshot(
     operation: operation && progress && operationSnapshot(view, operation, progress),
     ...viewInbox(inbox),
     timers,
+    background,
     lastResult,
     faulted: false,
   });

@@ -1,5 +1,6 @@
 import { dueRow, indexRow, type JsonValue, list, PENDING_NAMESPACE, value } from "@keelson/session";
 import type { Frame } from "../frames.ts";
+import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
@@ -60,6 +61,8 @@ export const addresses = {
   timer: (lane: string, key = "") => value<Timer>("keelson.timer", `${JSON.stringify(lane)}/${key}`),
   /** The lane that has the session's schedule of this name. */
   scheduleLane: (name: string) => value<string>("keelson.schedule", name),
+  background: (lane: string) => value<readonly BackgroundSubagent[]>("keelson.background", lane),
+  budgets: (lane: string) => value<Readonly<Record<string, Budget>>>("keelson.budgets", lane),
 
   // Owned by an open operation, and gone when it ends.
   pending: (lane: string) => value<string>(PENDING_NAMESPACE, `lane/${lane}`),

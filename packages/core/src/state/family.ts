@@ -1,4 +1,5 @@
 // A run can work for a tool call of another lane, as a subagent's does. These functions follow those links.
+// A background subagent's run works for no call, but is linked in the same way to a call for as long as that waits for it.
 import type { InboxItem } from "./inbox.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, ParentCall } from "./operation.ts";
@@ -34,12 +35,28 @@ export function findCall({ operation }: LaneState, invocationId: string): ToolCa
     : undefined;
 }
 
-/** The calls that a lane's run works for, nearest first, each with its lane. */
+/** Whether a lane's open run is a subagent's, in the background or not. */
+export function isDelegated({ operation }: LaneState): boolean {
+  return (operation?.meta.parent ?? operation?.meta.background) !== undefined;
+}
+
+/** The call that a run works for, or if it is in the background, the last that waited for it. */
+function callAbove(
+  { operation }: LaneState,
+  stateOf: (name: string) => LaneState | undefined,
+): ParentCall | undefined {
+  if (!operation?.meta.background) return operation?.meta.parent;
+  const { lane } = operation.meta.background;
+  const invocationId = stateOf(lane)?.background?.find(({ id }) => id === operation.meta.id)?.awaitedBy;
+  return invocationId === undefined ? undefined : { lane, invocationId };
+}
+
+/** The calls that wait for a lane's run, nearest first, each with its lane. */
 export function ancestorsOf<Lane extends { readonly state: LaneState }>(
   lane: Lane,
   laneNamed: (name: string) => Lane | undefined,
 ): { readonly lane: Lane; readonly invocationId: string }[] {
-  const parent = lane.state.operation?.meta.parent;
+  const parent = callAbove(lane.state, (name) => laneNamed(name)?.state);
   const above = parent && laneNamed(parent.lane);
   if (!parent || !above || findCall(above.state, parent.invocationId)?.status !== "effect_pending") return [];
   return [{ lane: above, invocationId: parent.invocationId }, ...ancestorsOf(above, laneNamed)];
@@ -59,7 +76,7 @@ export function childrenOf<Lane extends { readonly state: LaneState }>(
 
 /**
  * A lane's open operation, in the shape that the classifier takes.
- * @param others Holds every lane whose run works for a call.
+ * @param others Holds every lane whose run is a subagent's.
  */
 export function classified(
   { state: lane, configuration }: ConfiguredLane,
@@ -68,9 +85,16 @@ export function classified(
   if (!lane.operation) return undefined;
   const { meta, state } = lane.operation;
   let children: Record<string, ChildRun[]> | undefined;
-  for (const child of state.at === "tools" ? childrenOf(lane.name, others) : []) {
+  for (const child of state.at === "tools" ? others : []) {
+    const call = callAbove(child.state, (name) => (name === lane.name ? lane : undefined));
+    if (call?.lane !== lane.name) continue;
+    if (
+      child.state.operation?.meta.background &&
+      findCall(lane, call.invocationId)?.status !== "effect_pending"
+    )
+      continue;
     const run = classified(child, others) as ClassifiedOperation;
-    const { invocationId } = run.meta.parent as ParentCall;
+    const { invocationId } = call;
     children ??= {};
     children[invocationId] = [...(children[invocationId] ?? []), { lane: child.state.name, ...run }];
   }

@@ -12,6 +12,8 @@ export type InboxItem = {
   readonly outputSchema?: JsonObject;
   /** The key of the timer that delivered it, if one did. An abort leaves it queued. */
   readonly timer?: string;
+  /** Of a background subagent's report: the key of the budget that a run which it wakes goes on with. */
+  readonly budget?: string;
 } & (
   | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
   | { readonly kind: "write"; readonly body: MessageBody | CustomBody }

@@ -1,4 +1,5 @@
 import type { LanePins } from "@keelson/session";
+import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
 import type { Operation } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
@@ -14,6 +15,10 @@ export interface LaneState {
   readonly timers?: readonly Timer[];
   /** About how much they take. */
   readonly timerBytes?: number;
+  /** Its subagents that are at work in the background, oldest first. Absent if there are none. */
+  readonly background?: readonly BackgroundSubagent[];
+  /** By key. Absent if there are none. */
+  readonly budgets?: Readonly<Record<string, Budget>>;
   readonly operation: Operation | null;
   readonly lastResult: OperationResult | null;
   /** Its operation was stored in format 1, so the index only says that it is due. The next commit mends that. */

@@ -13,6 +13,13 @@ export interface ParentCall {
   readonly invocationId: string;
 }
 
+/** What a background subagent's run knows of the lane that started it. */
+export interface BackgroundLink {
+  readonly lane: string;
+  /** The key of its budget on that lane. */
+  readonly budget: string;
+}
+
 /** What is fixed when an operation is accepted. */
 export interface OperationMeta {
   readonly id: string;
@@ -25,6 +32,12 @@ export interface OperationMeta {
   /** The JSON Schema that a run's answer must match. */
   readonly outputSchema?: JsonObject;
   readonly parent?: ParentCall;
+  /** It is a background subagent's. */
+  readonly background?: BackgroundLink;
+  /** It was woken by a background subagent's report, and goes on with the budget that has this key. */
+  readonly budget?: string;
+  /** How long it may take from `startedAt`, waits included. */
+  readonly timeoutMs?: number;
   /** It was begun for one sent message, and takes no other. */
   readonly exclusive?: boolean;
   /** Its result goes to the outbox, whichever process ends it. */
@@ -33,7 +46,11 @@ export interface OperationMeta {
 
 /** Whether the operation may go on. */
 export type Control =
-  { readonly status: "running" } | { readonly status: "cancel_requested"; readonly drained: Drained };
+  | { readonly status: "running" }
+  | { readonly status: "cancel_requested"; readonly drained: Drained; readonly cause?: StopCause };
+
+/** Why a run is stopped, unless a caller aborted it: its time ran out, or its parent's model had no more use for it. */
+export type StopCause = "timeout" | "dismissed";
 
 /** The durable counters that bound a run. */
 export interface Tally {

@@ -28,6 +28,8 @@ export interface OutcomeOf<Kind extends OperationKind = OperationKind> {
 export interface OperationResult<Output = JsonValue> extends OutcomeOf {
   readonly kind: "completed" | "declined" | "aborted" | "failed";
   readonly lane: string;
+  /** The lane that it reports to, if it was a background subagent's run. */
+  readonly reportsTo?: string;
   readonly fromTipId: string | null;
   readonly tipId: string | null;
   readonly startedAt: number;

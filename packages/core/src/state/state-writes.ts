@@ -22,9 +22,14 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     before.lastResult === after.lastResult &&
     before.inbox.length === after.inbox.length &&
     before.timers?.length === after.timers?.length &&
+    !before.budgets === !after.budgets &&
     before.pins === after.pins;
   if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
   if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
+  if (before?.background !== after.background)
+    writes.push(setOrDelete(addresses.background(after.name), after.background));
+  if (before?.budgets !== after.budgets)
+    writes.push(setOrDelete(addresses.budgets(after.name), after.budgets));
   if (before?.inbox !== after.inbox) writeInbox(writes, before, after);
 
   if (before?.operation && !sameOperation) deleteOperation(writes, after.name, before.operation);
@@ -36,13 +41,19 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
   return writes;
 }
 
-function headOf({ tipId, operation, lastResult, inbox, timers, pins }: LaneState): LaneHead {
+function setOrDelete<T>(address: ValueAddress<T>, value: T | undefined): Write {
+  return value === undefined ? write.delete(address) : write.set(address, value);
+}
+
+function headOf({ tipId, operation, lastResult, inbox, timers, budgets, pins }: LaneState): LaneHead {
   return {
     tipId,
     operationId: operation?.meta.id,
     lastOperationId: lastResult?.runId,
     queued: inbox.length,
     timers: timers?.length,
+    // Each background subagent has a budget.
+    background: budgets && true,
     pinned: Object.keys(pins).length > 0 || undefined,
   };
 }

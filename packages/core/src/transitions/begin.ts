@@ -6,6 +6,7 @@ import { JUST_BEGUN } from "../observe/progress.ts";
 import { type Admission, addresses, type SendRecord } from "../state/addresses.ts";
 import { dueAtAcceptance, type InboxItem } from "../state/inbox.ts";
 import type {
+  BackgroundLink,
   NavigationTarget,
   OperationMeta,
   OperationPhase,
@@ -14,6 +15,7 @@ import type {
   TurnMarks,
 } from "../state/operation.ts";
 import type { Limits } from "../state/settings.ts";
+import { inheritedBudget } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
 import { enqueue, takeItems } from "./inbox.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
@@ -30,6 +32,8 @@ export interface RunPlan extends Origin {
   readonly limits?: Limits;
   readonly outputSchema?: JsonObject;
   readonly parent?: ParentCall;
+  readonly background?: BackgroundLink;
+  readonly timeoutMs?: number;
   /** The transcript of the entry that it starts from, if that is not the tip. */
   readonly branch?: Entry[];
   /** It takes no sent message but its own. */
@@ -40,7 +44,7 @@ export interface RunPlan extends Origin {
 
 /** Opens a run: places the input that waited for it, then its prompt. */
 export function beginRun(draft: Draft, run: RunPlan): void {
-  const { messages, limits, outputSchema, parent, exclusive } = run;
+  const { messages, limits, outputSchema, parent, background, timeoutMs, exclusive } = run;
   for (const message of messages) refuseFiles(draft, message);
   const { operation: settings, outbox } = draft.lane.settings;
   const due = dueAtAcceptance(draft.state.inbox, settings, exclusive).concat(run.item ?? []);
@@ -50,6 +54,10 @@ export function beginRun(draft: Draft, run: RunPlan): void {
     promptEntryIds,
     outputSchema,
     parent,
+    background,
+    // A caller's prompt comes with limits, and a sent message with itself.
+    budget: limits || messages.length > 0 ? undefined : inheritedBudget(due),
+    timeoutMs,
     exclusive,
     outbox: outbox || undefined,
   } as const;

@@ -72,7 +72,7 @@ export interface LaneInput extends ConfiguredLane {
 /** All that a transition may know or draw on beyond its own lane. */
 export interface Surroundings extends Registry {
   readonly lanes: ReadonlyMap<string, LaneInput>;
-  /** The lanes whose open run works for a tool call. */
+  /** The lanes whose open run is a subagent's. */
   readonly delegated: Iterable<LaneInput>;
   /** The `seq` of the session's last committed write. */
   readonly lastSeq: number;
@@ -171,7 +171,12 @@ export class Draft {
     return this.plan.drafts.find((draft) => draft.lane === lane) ?? new Draft(lane, this.plan);
   }
 
-  /** The calls that this lane's run works for, nearest first, each with its lane's draft. */
+  /** As `on`, for a lane that is sure to be in memory: one with an open operation or a background subagent. */
+  onLane(name: string): Draft {
+    return this.on(this.plan.around.lanes.get(name) as LaneInput);
+  }
+
+  /** The calls that wait for this lane's run, nearest first, each with its lane's draft. */
   ancestors(): { readonly lane: Draft; readonly invocationId: string }[] {
     return ancestorsOf<Draft>(this, (name) => {
       const lane = this.plan.around.lanes.get(name);
@@ -182,6 +187,11 @@ export class Draft {
   /** The drafts of the lanes whose runs work for this lane's calls. */
   children(): Draft[] {
     return childrenOf(this.state.name, this.plan.around.delegated).map((lane) => this.on(lane));
+  }
+
+  /** The drafts of this lane's background subagents. */
+  backgroundRuns(): Draft[] {
+    return this.state.background?.map(({ lane }) => this.onLane(lane)) ?? [];
   }
 
   /** A new id for an entry or a usage row. */

@@ -1,7 +1,10 @@
 import { type AssistantMessage, errorMessage, frozen, type JsonValue, write } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
+import { isDelegated } from "../state/family.ts";
 import type { OperationError, OperationResult } from "../state/outcome.ts";
+import { reportToParent } from "./background.ts";
 import { beginRunForSent } from "./begin.ts";
+import { addToBudget, closeBudgets } from "./budgets.ts";
 import { wakeParentCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { placeItems } from "./inbox.ts";
@@ -34,8 +37,9 @@ export function endOperation(draft: Draft, ending: Ending): void {
   const record = {
     operation: meta.kind,
     runId: meta.id,
-    ...ending,
+    ...(ending.kind === "aborted" ? stoppedEnding(draft) : ending),
     lane: draft.state.name,
+    reportsTo: meta.background?.lane,
     fromTipId: meta.fromTipId,
     tipId: draft.state.tipId,
     startedAt: meta.startedAt,
@@ -46,7 +50,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
   const result: OperationResult = frozen({ ...record, finalMessage });
   const finalEntryId = finalMessage && state.tally.lastResponseId;
   draft.write(write.set(addresses.result(meta.id), { ...record, finalEntryId }));
-  if (meta.kind === "run" && !meta.parent && (meta.outbox || draft.lane.settings.outbox)) {
+  if (meta.kind === "run" && !isDelegated(draft.state) && (meta.outbox || draft.lane.settings.outbox)) {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));
     draft.write(write.set(addresses.resultDue(meta.id), 0));
   }
@@ -55,8 +59,19 @@ export function endOperation(draft: Draft, ending: Ending): void {
   if (meta.kind === "compaction")
     draft.emit({ type: "compaction_end", reason: "manual", outcome: result.kind, result });
   else draft.emit({ type: meta.kind === "run" ? "run_end" : "navigation_end", result });
+  if (meta.background) reportToParent(draft, result);
+  else addToBudget(draft, { turns: state.tally.turns });
   draft.change({ operation: null, lastResult: result });
   beginRunForSent(draft);
+  closeBudgets(draft);
+}
+
+/** A run that is out of time winds down as an aborted one does, but has failed. */
+function stoppedEnding({ operation: { meta, state } }: Draft): Ending {
+  const timedOut = state.control.status === "cancel_requested" && state.control.cause === "timeout";
+  return timedOut
+    ? failure("limit_reached", `The run reached its limit of ${meta.timeoutMs} ms (timeoutMs).`)
+    : { kind: "aborted" };
 }
 
 /** Takes a result out of the outbox. */

@@ -16,6 +16,7 @@ import { type FailedAttempt, type Model, modelName, retryAfterAt } from "../mode
 import type { TriedModel } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { historyLimit } from "./room.ts";
+import { capsOf } from "./spend.ts";
 
 /** How often a fallback that overflows is shown half as much. */
 const MAX_HALVINGS = 4;
@@ -201,8 +202,7 @@ function whyUnfit(draft: Draft, model: Model | undefined): string | undefined {
   if (!model) return "The model port does not have it.";
   if (spoilsSummary(draft, model)) return "Its window is too small to write this summary.";
   // Acceptance refuses a fallback with no price, but a deploy can still bring one to a capped run.
-  const runs = [draft, ...draft.ancestors().map(({ lane }) => lane)];
-  const isUnpriced = runs.some(({ operation }) => unenforceableCap(operation.meta.settings.limits, model));
+  const isUnpriced = capsOf(draft).some(({ limits }) => unenforceableCap(limits, model));
   return isUnpriced ? "It has no price, and the run has a cap on its cost." : undefined;
 }
 

@@ -112,7 +112,8 @@ function add(draft: Draft, item: InboxItem): string {
   return item.entryId;
 }
 
-function setInbox(draft: Draft, inbox: readonly InboxItem[]): void {
+/** Replaces the inbox, whatever its size. */
+export function setInbox(draft: Draft, inbox: readonly InboxItem[]): void {
   draft.change({ inbox: Object.freeze(inbox) });
   draft.emitLazily("queue_update", () => ({ type: "queue_update", ...viewInbox(inbox) }));
 }

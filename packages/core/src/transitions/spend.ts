@@ -1,5 +1,6 @@
 import { addUsage, frozen, type NewUsageRow, type Usage, write } from "@keelson/session";
-import { reachedLimit, unenforceableCap } from "../limits.ts";
+import { type Cap, reachedSpend, reachedTurns, unenforceableCap } from "../limits.ts";
+import { addToBudget, budgetOf } from "./budgets.ts";
 import { noteProgress } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, failure } from "./end.ts";
@@ -18,26 +19,51 @@ export function charge(
   draft.emit({ type: "usage", row: { ...row, seq: draft.write(write.usage(row)) } });
   if (runId === undefined) return;
   addToTally(draft, row.usage);
-  for (const { lane, invocationId } of draft.ancestors()) {
+  const above = principalsOf(draft);
+  for (const { lane, invocationId } of above) {
     addToTally(lane, row.usage);
     noteProgress(lane, invocationId);
   }
+  addToBudget(above.at(-1)?.lane ?? draft, { usage: row.usage });
 }
 
 /** How a run ends if a limit keeps it from making another request. */
 export function limitFailure(draft: Draft): Ending | undefined {
-  const ancestors = draft.ancestors().map(({ lane }) => lane.operation);
-  const limit = reachedLimit(draft.operation, ancestors);
+  const { meta, state } = draft.operation;
+  const { turns } = state.tally;
+  const caps = capsOf(draft);
+  // A subagent has its own count of turns, in the background too.
+  const budget = meta.background ? undefined : budgetOf(draft);
+  const limit =
+    reachedTurns(meta.settings.limits, turns) ??
+    (budget && reachedTurns(budget.limits, budget.turns + turns)) ??
+    reachedSpend(caps);
   if (limit) return failure("limit_reached", `The run reached its limit of ${limit}. Prompt again to go on.`);
   // Acceptance refuses this, but a deploy or a subagent can still bring a capped run a model with no price.
-  for (const { meta } of [draft.operation, ...ancestors]) {
-    const { limits } = meta.settings;
+  for (const { limits } of caps) {
     if (limits.maxCostUsd === undefined) continue;
     const model = draft.plan.around.findModel(draft.lane.configuration.model);
     const problem = model && unenforceableCap(limits, model);
     if (problem) return failure("configuration_error", problem);
   }
   return undefined;
+}
+
+/** All that caps a run's spend: its own limits, those of the runs that it works for, and the budget of the first of them. */
+export function capsOf(draft: Draft): Cap[] {
+  const runs = [draft, ...principalsOf(draft).map(({ lane }) => lane)];
+  const caps = runs.map(
+    ({ operation: { meta, state } }): Cap => ({ limits: meta.settings.limits, usage: state.tally.usage }),
+  );
+  return caps.concat(budgetOf(runs.at(-1) as Draft) ?? []);
+}
+
+/** The calls that a run works for. One that only waits for a background subagent does not pay for it. */
+function principalsOf(draft: Draft) {
+  if (!draft.operation.meta.parent) return [];
+  const above = draft.ancestors();
+  const top = above.findIndex(({ lane }) => lane.operation.meta.background);
+  return top < 0 ? above : above.slice(0, top + 1);
 }
 
 function addToTally(draft: Draft, usage: Usage): void {

@@ -1,6 +1,8 @@
-// The ways in which an operation stops short: an abort, and a hook that failed.
+// The ways in which an operation stops short: an abort, a timeout, and a hook that failed.
 import { frozen } from "@keelson/session";
-import { type Drained, viewInbox } from "../state/inbox.ts";
+import { type Drained, type InboxItem, viewInbox } from "../state/inbox.ts";
+import type { StopCause } from "../state/operation.ts";
+import { holdReports, reporterOf } from "./background.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { takeItems } from "./inbox.ts";
@@ -8,19 +10,33 @@ import { discardPoll } from "./request.ts";
 import { dropSummary, stopSummary } from "./summary.ts";
 
 /** Marks the operation, and each run that works for it, as aborted. Returns the messages that will get no answer. */
-export function cancelOperation(draft: Draft): Drained {
+export function cancelOperation(draft: Draft, cause?: StopCause): Drained {
   const { control } = draft.operation.state;
-  if (control.status === "cancel_requested") return control.drained;
-  const items = draft.state.inbox.filter(
-    ({ kind, timer }) => (kind === "steer" || kind === "followUp") && timer === undefined,
-  );
+  if (control.status === "cancel_requested") {
+    // A run that was out of time would report that, and whoever stops it wants no report.
+    if (control.cause === "timeout" && cause !== "timeout") draft.amend({ control: { ...control, cause } });
+    return control.drained;
+  }
+  // Nobody has taken back what is queued behind a run that is out of time.
+  const items = cause === "timeout" ? [] : draft.state.inbox.filter(isDrained);
   const { steer, followUp } = viewInbox(items).queues;
   const drained = frozen({ steer, followUp });
-  draft.amend({ control: { status: "cancel_requested", drained } });
+  draft.amend({ control: { status: "cancel_requested", drained, cause } });
   draft.emit({ type: "operation_abort", drained });
   takeItems(draft, items);
   for (const child of draft.children()) cancelOperation(child);
   return drained;
+}
+
+/** Aborts the lane's background subagents, and keeps those that have ended from waking it. */
+export function cancelBackground(draft: Draft): void {
+  for (const child of draft.backgroundRuns()) cancelOperation(child);
+  holdReports(draft);
+}
+
+/** What is drained goes back to the user as their own, so what a timer or a subagent has sent stays. */
+function isDrained(item: InboxItem): boolean {
+  return (item.kind === "steer" || item.kind === "followUp") && item.timer === undefined && !reporterOf(item);
 }
 
 /** Ends an operation that has no request and no call to settle first. */

@@ -1,6 +1,7 @@
 // A summary serves a compaction or a navigation. History and the tip stay as they are until it is whole.
 import { type Entry, entryLabel, messageText, write } from "@keelson/session";
 import type { SummarySource } from "../context/compaction.ts";
+import { remindOf } from "../context/reports.ts";
 import type { FailedAttempt, ModelFailure, ModelResponse } from "../models.ts";
 import { classifyResponse } from "../response.ts";
 import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
@@ -136,7 +137,12 @@ function applySummary(draft: Draft, summary: string, { source, branch }: Summary
     return;
   }
   const { retainedTail } = source;
-  const body = { type: "compaction", summary, retainedTail, tokensBefore: goal.tokensBefore } as const;
+  const body = {
+    type: "compaction",
+    summary: remindOf(draft.state.background, summary),
+    retainedTail,
+    tokensBefore: goal.tokensBefore,
+  } as const;
   draft.place({ ...body, adapted: carriedChanges(draft, body) });
   if (goal.reason === "manual") {
     endOperation(draft, { kind: "completed" });

@@ -3,6 +3,7 @@ import {
   Draft,
   emptyLane,
   hydrateLanes,
+  isDelegated,
   operationStatus,
   ProjectionCache,
   stateWrites,
@@ -146,7 +147,7 @@ export class Story {
     const has = (name) => !this.settings.missing.split(",").includes(name);
     return {
       lanes,
-      delegated: [...lanes.values()].filter(({ state }) => state.operation?.meta.parent),
+      delegated: [...lanes.values()].filter(({ state }) => isDelegated(state)),
       lastSeq: this.session.lastSeq,
       hasTool: has,
       hasModel: ({ modelId }) => has(modelId),

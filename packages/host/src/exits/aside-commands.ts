@@ -74,19 +74,19 @@ async function abortAside(
   const names = new Set([named]);
   // A caller may not know which lane kills, so one who names none means them all.
   if (command.lane === undefined && operationId === undefined) {
-    for (const { lane } of openRuns(harness)) names.add(lane);
+    for (const { lane, reportsTo } of openRuns(harness)) names.add(reportsTo ?? lane);
     for (const lane of await namesUnder(session, addresses.sent(""))) names.add(lane);
   }
   let first: AbortRequest | undefined;
   for (const name of names) {
-    const lane = await findLane(harness, name);
-    if (!lane) return err(new LaneNotFound(session.id, name));
+    if (!(await findLane(harness, name))) return err(new LaneNotFound(session.id, name));
     if (operationId === undefined) await startSent(harness, name);
     const asked = (await apply(harness, { ...command, lane: name }, context)) as CommandReplies["abort"];
     if (!asked.ok && asked.error instanceof NothingToAbort) continue;
     if (!asked.ok) return asked;
     first ??= asked.value;
-    unwrap(await lane.drive({ operationId: asked.value.operationId }, context));
+    for (const { lane, operationId, status } of openRuns(harness))
+      if (status === "aborting") unwrap(await (await harness.lane(lane)).drive({ operationId }, context));
   }
   await releaseSession(session, { aborted: true });
   if (first) return ok(first);

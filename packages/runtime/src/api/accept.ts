@@ -57,14 +57,7 @@ export function accept(
 
 async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {
   const { shared } = tx.lane;
-  const model = requireIdentities(tx.lane, tx.lane.configuration.activeToolNames, request.limits);
-  // The cap binds the run's subagents too.
-  const subagents = subagentsOf(shared.config.agents, tx.state.pins.profile);
-  const theirs = subagents.flatMap(({ model, fallback }) => [model, ...fallback]);
-  for (const other of [...(tx.lane.agent?.fallback ?? []), ...theirs]) {
-    const found = shared.findModel(modelIdentity(other));
-    if (found) requirePrice(request.limits, found);
-  }
+  const model = requireRunnable(tx.lane, request.limits);
   if (request.parent) {
     const parent = shared.lanes.get(request.parent.lane);
     const running =
@@ -91,6 +84,19 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
   }
   beginRun(tx, { ...request, branch });
   refuseIfHistoryFull(tx);
+}
+
+/** As `requireIdentities`, for a run, whose cap on cost binds its fallbacks and its subagents too. */
+export function requireRunnable(lane: LiveLane, limits: Limits): Model {
+  const { shared } = lane;
+  const model = requireIdentities(lane, lane.configuration.activeToolNames, limits);
+  const subagents = subagentsOf(shared.config.agents, lane.state.pins.profile);
+  const theirs = subagents.flatMap(({ model, fallback }) => [model, ...fallback]);
+  for (const other of [...(lane.agent?.fallback ?? []), ...theirs]) {
+    const found = shared.findModel(modelIdentity(other));
+    if (found) requirePrice(limits, found);
+  }
+  return model;
 }
 
 function showsAnything(lane: LiveLane, model: Model, branch = lane.transcript): boolean {

@@ -16,6 +16,7 @@ import {
   checkOptions,
   enterContext,
   InvalidInput,
+  type LanePins,
   MAIN_LANE,
   type Session,
 } from "@keelson/session";
@@ -150,10 +151,11 @@ export async function loadModels(shared: Shared): Promise<void> {
   if (used.some((identity) => !shared.findModel(identity))) await shared.config.models.load?.();
 }
 
-function blankLane(shared: Shared, name: string): LiveLane {
+/** A lane that its first commit will create. */
+export function blankLane(shared: Shared, name: string, pins: LanePins = {}): LiveLane {
   return new LiveLane(
     shared,
-    { state: emptyLane(name), transcript: [], frames: [], toolUpdates: new Map() },
+    { state: { ...emptyLane(name), pins }, transcript: [], frames: [], toolUpdates: new Map() },
     true,
   );
 }

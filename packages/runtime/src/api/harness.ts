@@ -62,6 +62,8 @@ export type OpenOperation = {
   readonly startedAt: number;
   /** The tool call that it works for. Resuming that call's lane resumes this one. */
   readonly parent?: ParentCall;
+  /** The lane that it reports to, if it is a background subagent's. It is resumed on its own lane. */
+  readonly reportsTo?: string;
 } & (
   | { readonly status: "resumable" | "waiting" | "aborting"; readonly missing?: never }
   | { readonly status: "blocked"; readonly missing: MissingIdentityInfo }

@@ -18,13 +18,14 @@ import {
   EntryNotFound,
   type ImageContent,
   InvalidInput,
+  isContext,
   type JsonValue,
   type MessageInput,
   type Result,
 } from "@keelson/session";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { merge } from "../config/policies.ts";
-import { type AbortRequest, driveOperation, executeAction, requestAbort } from "../drive/claim.ts";
+import { driveOperation, executeAction } from "../drive/claim.ts";
 import { typedOutcome } from "../drive/output.ts";
 import {
   LaneBusy,
@@ -38,6 +39,7 @@ import {
   UnknownTemplate,
 } from "../errors.ts";
 import { compileSchema, type Infer, type Schema } from "../input/schema.ts";
+import { type AbortOptions, type AbortRequest, type AbortTarget, abort, requestAbort } from "./abort.ts";
 import { accept } from "./accept.ts";
 import { checkDriveOptions, type DriveOptions } from "./drive-options.ts";
 import { LaneInputs } from "./lane-inputs.ts";
@@ -79,6 +81,8 @@ export type NavigationResult = Result<NavigationOperationOutcome, AdmissionError
  * that holds a prompt's outcome can hold that run's later ones too.
  */
 export type ResumeResult<Stopped = ResumeOutcome> = Result<Stopped, NothingToResume | Closed>;
+
+type AbortResult = Result<OperationResult, NothingToAbort | Closed>;
 
 /** One line of work in a session: a tip, settings, an inbox and at most one operation. */
 export class AgentLane extends LaneInputs {
@@ -158,22 +162,17 @@ export class AgentLane extends LaneInputs {
     });
   }
 
-  /** Aborts the open operation and waits for its result, whose `drained` has the messages that were queued. */
-  abort(context: Context = BACKGROUND_CONTEXT): Promise<Result<OperationResult, NothingToAbort | Closed>> {
-    const lane = this.#lane;
-    return refusing(lane, context, [NothingToAbort], async () => {
-      refuseDeadlock(lane, "abort");
-      const { operationId } = await requestAbort(lane, lane.state.operation?.meta.id, context).catch(
-        (error: unknown) => {
-          throw error instanceof OperationMismatch ? new NothingToAbort(lane.name) : error;
-        },
-      );
-      return (await driveOperation(
-        lane,
-        operationId,
-        { ...RESUME, pollDeferred: false },
-        context,
-      )) as OperationResult;
+  /**
+   * Aborts the open operation and the lane's background subagents, and waits for them. It gives the operation's result,
+   * whose `drained` has the messages that were queued, or on an idle lane the first subagent's.
+   */
+  abort(context?: Context): Promise<AbortResult>;
+  abort(options: AbortOptions, context?: Context): Promise<AbortResult>;
+  abort(first: AbortOptions | Context = {}, second: Context = BACKGROUND_CONTEXT): Promise<AbortResult> {
+    const [options, context] = isContext(first) ? [{}, first] : [first, second];
+    return refusing(this.#lane, context, [NothingToAbort], () => {
+      refuseDeadlock(this.#lane, "abort");
+      return abort(this.#lane, options, context);
     });
   }
 
@@ -202,14 +201,20 @@ export class AgentLane extends LaneInputs {
     });
   }
 
-  /** For hosts: durably asks exactly this operation to abort. Its live drive, or its next, winds it down. */
+  /** For hosts: as `abort`, but it only stores the request. An id names exactly one operation. Drives wind them down. */
   requestAbort(
     operationId: string,
-    context: Context = BACKGROUND_CONTEXT,
-  ): Promise<Result<AbortRequest, OperationMismatch | Closed>> {
-    return refusing(this.#lane, context, [OperationMismatch], () =>
-      requestAbort(this.#lane, checkName(operationId, "operationId"), context),
-    );
+    context?: Context,
+  ): Promise<Result<AbortRequest, OperationMismatch | Closed>>;
+  requestAbort(
+    target: AbortTarget,
+    context?: Context,
+  ): Promise<Result<AbortRequest, NothingToAbort | OperationMismatch | Closed>>;
+  requestAbort(target: string | AbortTarget, context: Context = BACKGROUND_CONTEXT) {
+    return refusing(this.#lane, context, [NothingToAbort, OperationMismatch], () => {
+      const named = typeof target === "object" ? target : { operationId: checkName(target, "operationId") };
+      return requestAbort(this.#lane, named, context);
+    });
   }
 
   /** Releases one step of a manual drive, and gives the next or the outcome. */

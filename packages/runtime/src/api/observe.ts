@@ -15,8 +15,14 @@ import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import { attached } from "./attach.ts";
 
-/** An open operation at a glance. One with a `parent` works for a tool call, and resuming that call's lane resumes it. */
-export type CurrentOperationInfo = OperationHeader & StatusInfo & { readonly parent?: ParentCall };
+/** An open operation at a glance. */
+export type CurrentOperationInfo = OperationHeader &
+  StatusInfo & {
+    /** The tool call that it works for. Resuming that call's lane resumes it. */
+    readonly parent?: ParentCall;
+    /** The lane that it reports to, if it is a background subagent's. */
+    readonly reportsTo?: string;
+  };
 
 /** A lane at a glance. */
 export interface LaneInfo {
@@ -31,6 +37,8 @@ export interface OpenRun {
   readonly operationId: string;
   readonly status: OperationStatus;
   readonly waits: readonly Wait[];
+  /** The lane that it reports to, if it is a background subagent's. */
+  readonly reportsTo: string | undefined;
   /** From when it or a subagent of it can move: 0 for at once, or undefined if only a command can move it. */
   readonly dueAt: number | undefined;
 }
@@ -43,9 +51,13 @@ export function laneInfo(lane: LiveLane): LaneInfo {
   const { name, tipId, operation } = lane.state;
   const progress = lane.currentProgress();
   if (!operation || !progress) return frozen({ name, tipId, operation: null });
-  const { id, kind, startedAt, parent } = operation.meta;
+  const { id, kind, startedAt, parent, background } = operation.meta;
   const status = { status: progress.status, missing: progress.missing } as StatusInfo;
-  return frozen({ name, tipId, operation: { id, kind, startedAt, parent, ...status } });
+  return frozen({
+    name,
+    tipId,
+    operation: { id, kind, startedAt, parent, reportsTo: background?.lane, ...status },
+  });
 }
 
 /** Gives a function that lists every lane from memory: `main`, then the others by name. */
@@ -76,7 +88,8 @@ async function readTips({ restingLanes, session }: Shared, context: Context) {
 }
 
 /**
- * The operations that a host has to drive, from memory. A subagent's is resumed by the call that it works for.
+ * The operations that a host has to drive, from memory. A subagent's is resumed by the call that it works for,
+ * unless it is in the background.
  * @throws What stopped the harness, if it has stopped.
  */
 export function openRuns(harness: { readonly session: Session }): OpenRun[] {
@@ -84,7 +97,8 @@ export function openRuns(harness: { readonly session: Session }): OpenRun[] {
   if (shared.stopped) throw shared.stopped;
   return [...shared.lanes.values()].flatMap((lane) => {
     const operation = lane.classified();
-    const progress = lane.ancestors().length === 0 && lane.currentProgress();
+    const isOwn = operation?.meta.background !== undefined || lane.ancestors().length === 0;
+    const progress = isOwn && lane.currentProgress();
     if (!operation || !progress) return [];
     const { status, waits = [] } = progress;
     return {
@@ -92,6 +106,7 @@ export function openRuns(harness: { readonly session: Session }): OpenRun[] {
       operationId: operation.meta.id,
       status,
       waits,
+      reportsTo: operation.meta.background?.lane,
       dueAt: dueAt(operation, shared.clock.now()),
     };
   });

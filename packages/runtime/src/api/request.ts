@@ -12,11 +12,14 @@ import {
   toOwnMessage,
 } from "@keelson/session";
 import type { Config } from "../config/config.ts";
-import { overrideLimits } from "../config/policies.ts";
+import { atLeast, overrideLimits } from "../config/policies.ts";
 import { UnknownSkill, UnknownTemplate } from "../errors.ts";
 import { fingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { formatSkillInvocation, formatTemplate } from "../resources/resources.ts";
+
+/** A thousand years. */
+const NEVER_MS = 1000 * 365 * 86_400_000;
 
 /** What every operation can be given. */
 export interface OperationOptions {
@@ -32,6 +35,8 @@ export interface RunOptions extends OperationOptions {
   readonly limits?: Partial<Limits>;
   /** A schema that the answer must match. The outcome's `output` then holds it. */
   readonly output?: Schema;
+  /** The run fails with `limit_reached` if it is still open after this long. Waits and restarts count. */
+  readonly timeoutMs?: number;
   /** The running tool call that this run works for: its abort reaches the run, and its limits count the spend. */
   readonly parent?: ParentCall;
 }
@@ -119,13 +124,20 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
     unknown: prompt instanceof Error ? prompt : undefined,
     messages,
     limits: overrideLimits(config.limits, request.limits),
+    timeoutMs: checkTimeout(request.timeoutMs),
     outputSchema: output && compileSchema(output, "The output schema").json,
     parent: parent && { lane: parent.lane, invocationId: parent.invocationId },
   };
 }
 
+/** A run's timeout, unless it is so long that no clock reaches its end. */
+export function checkTimeout(timeoutMs: number | undefined): number | undefined {
+  if (timeoutMs === undefined || atLeast("timeoutMs", timeoutMs, 1) > NEVER_MS) return undefined;
+  return Math.ceil(timeoutMs);
+}
+
 function checkFields(request: OperationRequest): object {
-  const run = ["kind", "operationId", "at", "limits", "output", "parent"] as const;
+  const run = ["kind", "operationId", "at", "limits", "timeoutMs", "output", "parent"] as const;
   const summary = ["kind", "operationId", "customInstructions"] as const;
   switch (request?.kind) {
     case "prompt":

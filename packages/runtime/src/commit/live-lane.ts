@@ -9,6 +9,7 @@ import {
   type Frame,
   findCall,
   type HarnessEvent,
+  isDelegated,
   JUST_BEGUN,
   type LaneConfiguration,
   type LaneEventBody,
@@ -92,7 +93,7 @@ export class LiveLane implements LaneView, LaneInput {
     this.frames = [...view.frames];
     this.toolUpdates = new Map(view.toolUpdates);
     this.isUnstored = isUnstored;
-    if (this.state.operation?.meta.parent) shared.delegated.add(this);
+    if (isDelegated(this.state)) shared.delegated.add(this);
   }
 
   get name(): string {
@@ -130,7 +131,7 @@ export class LiveLane implements LaneView, LaneInput {
     return classified(this, this.shared.delegated);
   }
 
-  /** The calls that its run works for, nearest first, each with its lane. */
+  /** The calls that wait for its run, nearest first, each with its lane. */
   ancestors(): { readonly lane: LiveLane; readonly invocationId: string }[] {
     return ancestorsOf<LiveLane>(this, (name) => this.shared.lanes.get(name));
   }
@@ -221,7 +222,7 @@ export class LiveLane implements LaneView, LaneInput {
       // The events that start and end an operation tell its progress too.
       this.progress = state.operation && JUST_BEGUN;
     }
-    if (state.operation?.meta.parent) shared.delegated.add(this);
+    if (isDelegated(state)) shared.delegated.add(this);
     else shared.delegated.delete(this);
     const timerAt = timersDueAt(state);
     if (timerAt === undefined) shared.timersDue.delete(this.name);

@@ -33,10 +33,10 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   readonly hooks = new HookRegistry();
   readonly responses: ResponseGatherer;
   readonly keptSignals: KeptSignalCache;
-  /** The lanes that it keeps in memory: `main`, every lane with an open operation, and some idle ones. */
+  /** The lanes that it keeps in memory: `main`, every lane with an open operation or a subagent at work, and some idle ones. */
   readonly lanes = new Map<string, Lane>();
   readonly restingLanes = new RestingLanes(this.lanes);
-  /** The lanes whose open run works for a tool call. */
+  /** The lanes whose open run is a subagent's. */
   readonly delegated = new Set<Lane>();
   /** From when each lane has a timer to deliver, whether it is in memory or not. */
   readonly timersDue = new Map<string, number>();

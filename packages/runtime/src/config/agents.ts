@@ -11,7 +11,7 @@ import {
 import { checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
 import { declareTool } from "../input/declaration.ts";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
-import type { AnyTool } from "../tool.ts";
+import type { AgentProfile, AnyTool } from "../tool.ts";
 import type { AgentOptions } from "./options.ts";
 import { atLeast, thinkingLevel } from "./policies.ts";
 import type { SystemPrompt } from "./run-ref.ts";
@@ -29,6 +29,8 @@ export interface Agent {
   readonly model: Model;
   readonly fallback: readonly Model[];
   readonly tools: ReadonlyMap<string, RegisteredTool>;
+  /** What its answers must match when it works for a call. */
+  readonly output: CompiledSchema | undefined;
   readonly configuration: LaneConfiguration;
 }
 
@@ -38,7 +40,11 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
   const owners = new Map<string, AnyTool>();
   const add = (
     key: string | undefined,
-    own: Pick<AgentOptions, "systemPrompt" | "model" | "fallback" | "tools" | "activeToolNames">,
+    own: Pick<
+      AgentOptions,
+      "systemPrompt" | "model" | "fallback" | "thinkingLevel" | "tools" | "activeToolNames"
+    > &
+      Pick<AgentProfile, "output">,
   ) => {
     const tools = registerTools(own.tools ?? []);
     const agentModel = checkModel(own.model ?? model);
@@ -46,7 +52,7 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
     const fallback = checkFallback(own.fallback ?? (own.model ? undefined : options.fallback), agentModel);
     const configuration = frozen({
       model: modelIdentity(agentModel),
-      thinkingLevel: thinkingLevel(options.thinkingLevel),
+      thinkingLevel: thinkingLevel(own.thinkingLevel ?? options.thinkingLevel),
       activeToolNames: toolNames(own.activeToolNames ?? [...tools.keys()]),
     });
     agents.set(key, {
@@ -54,6 +60,7 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
       model: agentModel,
       fallback,
       tools,
+      output: own.output && compileSchema(own.output, `The output schema of ${key}`),
       configuration,
     });
     for (const { tool } of tools.values()) {
@@ -130,7 +137,11 @@ function registerTools(tools: readonly AnyTool[]): Map<string, RegisteredTool> {
   if (!Array.isArray(tools))
     throw new InvalidInput("The tools are not an array. Write: tools: [first, second]");
   const registered = new Map<string, RegisteredTool>();
-  for (const tool of tools as readonly AnyTool[]) {
+  const companions = new Set((tools as readonly AnyTool[]).flatMap((tool) => tool?.companions ?? []));
+  for (const tool of [
+    ...(tools as readonly AnyTool[]).filter((tool) => !companions.has(tool)),
+    ...companions,
+  ]) {
     const name = tool?.name;
     if (typeof name !== "string" || !TOOL_NAME.test(name)) {
       throw new InvalidInput(
@@ -156,6 +167,7 @@ const TOOL_OPTIONS = [
   "interruptible",
   "executionMode",
   "profile",
+  "companions",
   "portOptions",
   "external",
   "toResult",

@@ -6,6 +6,7 @@ import {
   withPins,
 } from "@keelson/core/internal";
 import { frozen, type LanePins } from "@keelson/session";
+import { toolNames } from "./agents.ts";
 import type { Config } from "./config.ts";
 import { capturedOptions } from "./policies.ts";
 
@@ -19,7 +20,10 @@ export interface ResolvedLane extends LaneSettings {
 /** The settings in force on a lane: its pins, then its profile's or the harness's. */
 export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
   const agent = config.agents.get(pins.profile);
-  const configuration = frozen(withPins((agent ?? config.agent).configuration, pins));
+  const chosen = withPins((agent ?? config.agent).configuration, pins);
+  const companions = chosen.activeToolNames.flatMap((name) => agent?.tools.get(name)?.tool.companions ?? []);
+  const activeToolNames = toolNames([...chosen.activeToolNames, ...companions.map(({ name }) => name)]);
+  const configuration = frozen({ ...chosen, activeToolNames });
   const { steeringMode, followUpMode, toolExecution, limits, compaction, streamOptions, retry } = config;
   const sequential = [...(agent?.tools.values() ?? [])].filter(
     ({ tool }) => tool.executionMode === "sequential",

@@ -3,26 +3,21 @@ import { setImmediate } from "node:timers/promises";
 import {
   cancelOperation,
   childrenOf,
-  type Drained,
   type DrivePermissions,
+  dueAt,
   hasEnded,
   type Outcome,
   RESUME,
   readResult,
+  type StopCause,
 } from "@keelson/core/internal";
-import { BACKGROUND_CONTEXT, type Context, frozen, SessionReadOnly } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, SessionReadOnly } from "@keelson/session";
 import { commit, commitDurably, type Transaction, waitForLine } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
-import { NothingToAbort, NothingToResume, OperationMismatch } from "../errors.ts";
+import { NothingToResume, OperationMismatch } from "../errors.ts";
 import { detached } from "../events/callback-scope.ts";
 import { Drive, driveOf } from "./drive.ts";
 import { runPass } from "./pass.ts";
-
-/** An abort that is durable, though the operation may not have wound down yet. */
-export interface AbortRequest {
-  readonly operationId: string;
-  readonly drained: Drained;
-}
 
 const PATIENCE = ["never", "short", "always"];
 
@@ -96,24 +91,33 @@ export async function executeAction(lane: LiveLane, context: Context): Promise<O
   return outcome;
 }
 
-/**
- * Closes the effect gate and commits `cancel_requested`, which signals the effects that are running.
- * @param operationId If undefined, whichever operation is open once earlier commits are done.
- */
-export function requestAbort(
-  lane: LiveLane,
-  operationId: string | undefined,
-  context: Context,
-): Promise<AbortRequest> {
+/** Keeps this operation from starting an effect while its abort is on the line. */
+export function closeGate(lane: LiveLane, operationId: string | undefined): void {
   const drive = driveOf(lane);
   if (drive && drive.operationId === operationId) drive.gateClosed = true;
-  return commitDurably(lane, context, (tx) => {
-    const openId = tx.state.operation?.meta.id;
-    if (operationId !== undefined && operationId !== openId)
-      throw new OperationMismatch(lane.name, operationId);
-    if (openId === undefined) throw new NothingToAbort(lane.name);
-    return frozen({ operationId: openId, drained: cancelOperation(tx) });
+}
+
+/** Aborts a subagent's open run unless that ends by itself first, and waits for its end. */
+export async function stopRun(lane: LiveLane, context: Context, cause?: StopCause): Promise<void> {
+  const operationId = lane.state.operation?.meta.id;
+  closeGate(lane, operationId);
+  await commitDurably(lane, context, (tx) => {
+    if (tx.state.operation?.meta.id === operationId) cancelOperation(tx, cause);
   });
+  await driveOperation(lane, operationId, { retryWait: "never", pollDeferred: false }, context);
+}
+
+/** Gets a run going that has no caller to drive it. A host finds such a run by itself. */
+export function driveUnlessHosted(lane: LiveLane, context: Context): void {
+  if (lane.shared.config.hosting) return;
+  const claimed = commit(lane, context, (tx) => {
+    const isDue =
+      tx.state.operation && (dueAt(tx.classified(), tx.now) ?? Number.POSITIVE_INFINITY) <= tx.now;
+    if (isDue && !lane.drive && !lane.shared.draining)
+      claimDrive(tx, { ...RESUME, pollDeferred: false }, context);
+  });
+  // It fails only with the harness, and the run stays open for the next one.
+  claimed.catch(() => {});
 }
 
 function install(lane: LiveLane, permissions: DrivePermissions, context: Context): Drive {
@@ -124,21 +128,22 @@ function install(lane: LiveLane, permissions: DrivePermissions, context: Context
   return drive;
 }
 
-/** The commit that ends a run can accept the next, for a sent message. Nobody else would drive that one. */
+/**
+ * The commit that ends a run can accept the next, for a sent message, and a background subagent's can wake its parent.
+ * Nobody else would drive those.
+ */
 function driveSuccessor({ lane, shared, outcome, permissions }: Drive): void {
-  if (!outcome || !hasEnded(outcome) || !lane.state.operation || shared.draining || shared.stopped) return;
-  install(lane, { retryWait: permissions.retryWait, pollDeferred: false }, BACKGROUND_CONTEXT);
+  if (!outcome || !hasEnded(outcome) || shared.draining || shared.stopped) return;
+  const parent = outcome.reportsTo === undefined ? undefined : shared.lanes.get(outcome.reportsTo);
+  // One that was stopped moves only a call that waits for it.
+  if (parent && (outcome.kind !== "aborted" || parent.state.operation?.state.at === "tools"))
+    driveUnlessHosted(parent, BACKGROUND_CONTEXT);
+  if (lane.state.operation)
+    install(lane, { retryWait: permissions.retryWait, pollDeferred: false }, BACKGROUND_CONTEXT);
 }
 
 async function stopChildren({ shared, lane, span: { context } }: Drive, invocationId: string): Promise<void> {
-  const stopping = childrenOf(lane.name, shared.delegated, invocationId).map(async (child) => {
-    try {
-      const { operationId } = await requestAbort(child, child.state.operation?.meta.id, context);
-      await driveOperation(child, operationId, { retryWait: "never", pollDeferred: false }, context);
-    } catch (error) {
-      // It ended by itself first.
-      if (!(error instanceof OperationMismatch || error instanceof NothingToAbort)) throw error;
-    }
-  });
-  await Promise.all(stopping);
+  await Promise.all(
+    childrenOf(lane.name, shared.delegated, invocationId).map((child) => stopRun(child, context)),
+  );
 }

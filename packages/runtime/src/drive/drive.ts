@@ -18,6 +18,7 @@ import type {
   StreamOptions,
   ToolCallState,
 } from "@keelson/core/internal";
+import { isDelegated } from "@keelson/core/internal";
 import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import { commit, type Planner } from "../commit/committer.ts";
 import type { LaneDriver, LiveLane, Shared } from "../commit/live-lane.ts";
@@ -145,10 +146,10 @@ export class Drive implements LaneDriver {
   /** Commits a transition that records what happened, abort or not. */
   async settle<T>(name: string, planner: Planner<T>): Promise<T> {
     if (this.shared.config.manual) await this.park({ kind: "transition", at: this.operation.state.at, name });
-    // A subagent's step also changes the runs above it, and a call that ends may pass a signal to any lane.
-    const { meta, state } = this.operation;
+    // A subagent's step also changes the lanes above it, and a call that ends may pass a signal to any lane.
+    const { state } = this.operation;
     const mayHoldSignal = state.at === "tools" && state.batch.calls.some((call) => "waits" in call);
-    return commit(this.lane, this.context, planner, !meta.parent && !mayHoldSignal);
+    return commit(this.lane, this.context, planner, !isDelegated(this.lane.state) && !mayHoldSignal);
   }
 
   /** In manual mode, waits until this step is released. */

@@ -27,15 +27,16 @@ export function* checkOutput(
   drive: Drive,
   answer: AssistantMessage | undefined,
 ): Preparation<Result<JsonValue | undefined, string>> {
-  const { outputSchema } = drive.operation.meta;
+  const { outputSchema, background } = drive.operation.meta;
   if (!outputSchema) return ok(undefined);
   // A number that was cut short still parses.
   if (answer?.stopReason === "length") return err("The output limit cut it short.");
   try {
     const output = answerJson(answer ? messageText(answer) : "");
-    const own = drive.lane.output;
-    const schema =
-      own?.operationId === drive.operationId ? own.schema : compileSchema(outputSchema, "The output schema");
+    const { output: own, agent } = drive.lane;
+    // No call stays with a background subagent to bring its whole schema again after a restart.
+    const whole = own?.operationId === drive.operationId ? own.schema : background && agent?.output;
+    const schema = whole ?? compileSchema(outputSchema, "The output schema");
     const { json, parsed } = yield* drive.effects.read(schema, output);
     return parsed.ok ? ok(json) : parsed;
   } catch (error) {

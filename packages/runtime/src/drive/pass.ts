@@ -15,6 +15,7 @@ import { frozen } from "@keelson/session";
 import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
 import { HookFailed } from "../errors.ts";
 import { prepareCheckpoint, prepareStart } from "./checkpoint.ts";
+import { isOverdue, timeOut, watchDeadline } from "./deadline.ts";
 import { preparePoll } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
@@ -33,6 +34,7 @@ export async function runPass(drive: Drive): Promise<void> {
     // The job that installed the drive finishes first, and its listeners hear of it before any hook runs.
     await commit(lane, context, () => (lane.isShelved ? lane.unshelve(context) : undefined));
     await shared.bus.idle();
+    watchDeadline(drive);
     const refusal = await askLeave(drive);
     if (refusal && (await giveUp(drive))) return drive.fail(refusal.error);
 
@@ -44,6 +46,7 @@ export async function runPass(drive: Drive): Promise<void> {
         else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.
         else if (drive.gateClosed) await waitForLine(lane, context);
+        else if (isOverdue(drive)) await timeOut(drive);
         else if (mustSuspend(drive)) await (sleepThroughCalls(drive) ?? suspend(drive));
         else if (!shared.draining || isFinishing(drive)) await step(drive);
         else if (await giveUp(drive)) return drive.fail(shared.draining);

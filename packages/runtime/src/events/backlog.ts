@@ -66,6 +66,8 @@ function ownBytes(event: WatchEvent<unknown>): number {
       return 0;
     case "operation_update":
       return ROW_BYTES * (event.waits?.length ?? 0);
+    case "background_update":
+      return jsonSize(event.background);
     case "queue_update": {
       // Its rows are shared with the update before it, except for one that is new.
       const queues = [event.pendingWrites, ...Object.values(event.queues)];

@@ -25,6 +25,7 @@ const EVENT_TYPES: Record<HarnessEvent["type"], true> = {
   fallback_failed: true,
   queue_update: true,
   timer_update: true,
+  background_update: true,
   operation_update: true,
   operation_abort: true,
   history_adapted: true,

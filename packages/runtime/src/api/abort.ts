@@ -1,0 +1,73 @@
+import {
+  type BackgroundSubagent,
+  cancelBackground,
+  cancelOperation,
+  type Drained,
+  type OperationResult,
+  RESUME,
+} from "@keelson/core/internal";
+import { type Context, checkFlags, checkName, checkOptions, frozen } from "@keelson/session";
+import { commitDurably } from "../commit/committer.ts";
+import type { LiveLane } from "../commit/live-lane.ts";
+import { closeGate, driveOperation } from "../drive/claim.ts";
+import { NothingToAbort, OperationMismatch } from "../errors.ts";
+import { acquireLane } from "./attach.ts";
+
+/** The options of `abort`. */
+export interface AbortOptions {
+  /** Lets the lane's background subagents go on, and report as usual. */
+  readonly keepBackground?: boolean;
+}
+
+/** What `requestAbort` is to stop. With no `operationId`, that is whatever the lane is doing. */
+export interface AbortTarget extends AbortOptions {
+  readonly operationId?: string;
+}
+
+/** An abort that is durable, though what it stops may not have wound down yet. */
+export interface AbortRequest {
+  /** The lane's operation, or if the lane had none to abort, the first of `background`. */
+  readonly operationId: string;
+  readonly drained: Drained;
+  /** The background subagents that it stops, if there are any. */
+  readonly background?: readonly BackgroundSubagent[];
+}
+
+/** Closes the effect gate and commits `cancel_requested`, which signals the effects that are running. */
+export function requestAbort(lane: LiveLane, target: AbortTarget, context: Context): Promise<AbortRequest> {
+  checkOptions(target, "requestAbort", ["operationId", "keepBackground"]);
+  const { operationId, keepBackground } = checkFlags(target, "keepBackground");
+  const seenId =
+    operationId === undefined ? lane.state.operation?.meta.id : checkName(operationId, "operationId");
+  closeGate(lane, seenId);
+  return commitDurably(lane, context, (tx) => {
+    const open = tx.state.operation?.meta;
+    if (operationId !== undefined && operationId !== open?.id)
+      throw new OperationMismatch(lane.name, operationId);
+    // If the run that the caller saw has ended, the next is spared, unless a subagent that is to be stopped woke it.
+    const isMeant = seenId === undefined || open?.id === seenId || (open?.budget && !keepBackground);
+    const background = keepBackground ? undefined : tx.state.background;
+    const own = isMeant ? open : undefined;
+    const first = own ?? background?.[0];
+    if (!first) throw new NothingToAbort(lane.name);
+    const drained = own ? cancelOperation(tx) : { steer: [], followUp: [] };
+    if (!keepBackground) cancelBackground(tx);
+    return frozen({ operationId: first.id, drained, background });
+  });
+}
+
+/** Aborts, and waits until all that it stops has wound down. */
+export async function abort(
+  lane: LiveLane,
+  options: AbortOptions,
+  context: Context,
+): Promise<OperationResult> {
+  checkOptions(options, "abort", ["keepBackground"]);
+  const { operationId, background = [] } = await requestAbort(lane, options, context);
+  const own = operationId === background[0]?.id ? [] : [{ id: operationId, lane: lane.name }];
+  const ends = [...own, ...background].map(async ({ id, lane: name }) => {
+    const live = name === lane.name ? lane : await acquireLane(lane.shared, name, {}, context);
+    return driveOperation(live, id, { ...RESUME, pollDeferred: false }, context);
+  });
+  return (await Promise.all(ends))[0] as OperationResult;
+}

@@ -1,0 +1,108 @@
+// The tools with which a model looks after its background subagents. Each reaches only those of its own lane.
+import {
+  awaitBackground,
+  BACKGROUND_TOOLS,
+  describeSubagent,
+  dropReport,
+  findCall,
+  type OperationResult,
+  RESUME,
+  readResult,
+  reporterOf,
+} from "@keelson/core/internal";
+import { InvalidInput, withoutAbortSignal } from "@keelson/session";
+import type { LiveLane } from "../../commit/live-lane.ts";
+import { driveOperation, stopRun } from "../../drive/claim.ts";
+import type { Tool, ToolInvocation, ToolResult } from "../../tool.ts";
+import { callerOf, changeCaller } from "./background.ts";
+import { followChild, readReport } from "./child.ts";
+
+/** A model may pass any text, and not all text can be a key. */
+const RUN_ID = /^[\w-]{1,64}$/;
+
+const BY_ID = {
+  type: "object",
+  properties: { id: { type: "string", description: "The id that you were given when you started it." } },
+  required: ["id"],
+};
+
+/** What comes with any background subagent. */
+export const backgroundTools: readonly Tool[] = [
+  {
+    name: BACKGROUND_TOOLS.list,
+    description: "Lists your background subagents that are still at work.",
+    parameters: { type: "object", properties: {} },
+    replay: "safe",
+    execute: (_, call) => list(callerOf(call)),
+  },
+  {
+    name: BACKGROUND_TOOLS.wait,
+    description:
+      "Waits until a background subagent has ended, and gives its report. Call it once for each that you need.",
+    parameters: BY_ID,
+    replay: "safe",
+    execute: ({ id }: { id: string }, call) => wait(id, call),
+  },
+  {
+    name: BACKGROUND_TOOLS.stop,
+    description: "Stops a background subagent for good. It sends no report.",
+    parameters: BY_ID,
+    replay: "safe",
+    execute: ({ id }: { id: string }, call) => stop(id, call),
+  },
+];
+
+function list({ state, shared }: LiveLane): string {
+  const lines = (state.background ?? []).map((child) => {
+    const waits = shared.lanes.get(child.lane)?.currentProgress()?.waits ?? [];
+    const kinds = [...new Set(waits.map(({ kind }) => kind))];
+    return `${describeSubagent(child)}: ${kinds.length > 0 ? `waiting (${kinds.join(", ")})` : "working"}`;
+  });
+  const ended = state.inbox.filter(reporterOf).length;
+  if (lines.length === 0) lines.push("No background subagent is at work.");
+  if (ended > 0) lines.push(`Reports that are still to reach you, of those that have ended: ${ended}.`);
+  return lines.join("\n");
+}
+
+async function wait(id: string, call: ToolInvocation): Promise<ToolResult> {
+  const child = await changeCaller(call, (tx) => {
+    const listed = tx.state.background?.find((each) => each.id === id);
+    if (!listed) return undefined;
+    const { awaitedBy = call.invocationId } = listed;
+    if (awaitedBy !== call.invocationId && findCall(tx.state, awaitedBy)?.status === "effect_pending")
+      throw new InvalidInput("Another of your calls waits for this subagent, and gives its report.");
+    awaitBackground(tx, listed, call.invocationId);
+    return tx.lane.shared.lanes.get(listed.lane);
+  });
+  // The call's signal ends only this wait, since an abort may have been told to keep the subagent.
+  const { context, harness } = call;
+  if (child) {
+    const outcome = await driveOperation(child, id, RESUME, context);
+    await followChild(await harness.lane(child.name, {}, context), outcome, context);
+  }
+  return readReport(harness.session, await takeResult(id, call), withoutAbortSignal(context));
+}
+
+async function stop(id: string, call: ToolInvocation): Promise<string> {
+  const { state, shared } = callerOf(call);
+  const listed = state.background?.find((each) => each.id === id);
+  const child = listed && shared.lanes.get(listed.lane);
+  if (child) await stopRun(child, withoutAbortSignal(call.context), "dismissed");
+  const { kind } = await takeResult(id, call);
+  return kind === "aborted"
+    ? "The subagent is stopped. What its tools had done is not undone."
+    : `The subagent had ended already. It sends no report now, but ${BACKGROUND_TOOLS.wait} still gives it.`;
+}
+
+/** The result of a subagent that has ended. From now on only this call tells the model of it, and no message does. */
+function takeResult(id: string, call: ToolInvocation): Promise<OperationResult> {
+  return changeCaller(call, async (tx) => {
+    const result = RUN_ID.test(id) ? await readResult(call.harness.session, id) : undefined;
+    if (result?.reportsTo !== call.lane)
+      throw new InvalidInput(
+        `You have no background subagent with that id. ${BACKGROUND_TOOLS.list} gives the ids.`,
+      );
+    dropReport(tx, result);
+    return result;
+  });
+}
