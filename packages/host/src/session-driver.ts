@@ -171,8 +171,9 @@ export class SessionDriver {
   #hear({ type, lane, runId }: EventOf<(typeof NEWS)[number]>, context: Context): void {
     // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
     if (type === "run_resume" && this.#tasks.isRunning(RUN + runId)) return;
+    if (type === "run_end") this.#contexts.delete(lane);
     // What a timer begins is no part of the call that set it.
-    if (type !== "run_end" && type !== "timer_update") this.#contexts.set(lane, withoutAbortSignal(context));
+    else if (type !== "timer_update") this.#contexts.set(lane, withoutAbortSignal(context));
     // The event may be a subagent's, and it is the lane at the root that has to be driven.
     if (type === "operation_abort") this.#tasks.reconsider();
     this.#announceWork();

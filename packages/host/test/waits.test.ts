@@ -236,7 +236,7 @@ describe("a signal races", () => {
 });
 
 test("10,000 timers in one second fire once each, within concurrency, and starve no message", async () => {
-  const [SESSIONS, EACH, CONCURRENCY] = [500, 20, 10];
+  const [SESSIONS, EACH, CONCURRENCY] = [200, 50, 10];
   const site = await hosting();
   const dueAt = site.clock.now() + HOUR_MS;
   const fired = [];
@@ -247,7 +247,7 @@ test("10,000 timers in one second fire once each, within concurrency, and starve
   const options = { tools: [tool("nap", nap, { replay: "safe" })], followUpMode: "all" };
   const filler = site.start({ options });
   for (let index = 1; index < EACH; index++)
-    await send(filler, "s", `timer ${index}`, { notBefore: dueAt + index * 50 });
+    await send(filler, "s", `timer ${index}`, { notBefore: dueAt + index * 20 });
   await waiting(site, filler, "call nap");
   await filler.close();
   const records = [];
