@@ -161,6 +161,40 @@ test("each command reaches the worker that holds its session", SLOW, async () =>
 });
 
 test(
+  "a worker takes a message, a result and a signal, whether or not it holds the session",
+  SLOW,
+  async () => {
+    const { keelson, json } = await workspace();
+    const url = postgres.newUrl();
+    const where = ["--session", "s", "--store", url];
+    const tools = [
+      tool("ask", undefined, { external: true }),
+      tool("collect", (_args, call) => call.waitFor("paid"), { replay: "safe" }),
+    ];
+    const [started, asked, answered] = [gate(), gate(), gate()];
+    const models = scriptedModels([
+      { toolCalls: [{ name: "ask" }, { name: "collect" }] },
+      () => started.resolve() ?? NEVER,
+      ({ messages }) => messages.slice(-2).map(messageText).join(" "),
+    ]);
+    const agent = () => ({ models, tools });
+    const worker = await createCluster({ url, agent, onWait: asked.resolve, onResult: answered.resolve });
+    onTestFinished(() => worker.close({ timeoutMs: 0 }));
+    await keelson(["send", "Go", ...where]);
+    const { invocationId } = await asked;
+    // A request that never ends keeps the session on the worker.
+    await worker.send("s", "Stay", { lane: "side" });
+    await started;
+
+    const { entryId } = await json(["send", "Later", "--in", "3d", ...where]);
+    expect(await json(["cancel", entryId, ...where])).toEqual({ sessionId: "s", status: "cancelled" });
+    expect(await keelson(["resolve", invocationId, "Yes", ...where])).toMatchObject({ code: 0, stderr: "" });
+    expect(await keelson(["signal", "paid", "500", ...where])).toMatchObject({ code: 0, stderr: "" });
+    expect(messageText((await answered).finalMessage)).toBe("Yes 500");
+  },
+);
+
+test(
   "a command is refused if its session's holder is no worker, and no worker applies it later",
   SLOW,
   async () => {

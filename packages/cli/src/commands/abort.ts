@@ -18,7 +18,15 @@ interface AbortFlags {
   readonly session?: string;
   readonly lane?: string;
   readonly agent?: string;
+  readonly keepBackground?: boolean;
   readonly json?: boolean;
+}
+
+interface Run {
+  readonly lane: string;
+  readonly operationId: string;
+  /** The lane whose abort ends it: its own, or for a background subagent its parent's. */
+  readonly abortedBy: string;
 }
 
 /** Adds `keelson abort`. */
@@ -30,6 +38,7 @@ export function addAbort(program: Command): void {
     .addOption(storeOption())
     .addOption(sessionOption("the session (default: the only unfinished one)"))
     .option("--lane <name>", "only this lane's run (default: all)", onlyOne)
+    .option("--keep-background", "let subagents that work in the background go on")
     .option("--agent <file>", "needed only to cancel a deferred request at its provider", onlyOne)
     .addOption(jsonOption())
     .action(async (argument: string | undefined, flags: AbortFlags) => {
@@ -53,7 +62,14 @@ async function modelsOf(file: string): Promise<AgentOptions> {
 
 async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags): Promise<void> {
   const released = (await recipient.read(readSetAside)) && true;
-  const results = await (released ? abortSetAside : abortRuns)(recipient, flags.lane);
+  const runs = await recipient.read((session) => findRuns(session, flags));
+  const results = await (released ? abortSetAside : abortRuns)(recipient, runs, flags);
+  if (!released && results.length === 0) {
+    const where = flags.lane === undefined ? "" : ` on lane "${flags.lane}"`;
+    throw new CommandError(
+      `Session "${sessionId}" has no unfinished run${where}, so there is nothing to abort.`,
+    );
+  }
   if (flags.json) return printJson({ sessionId, results, released });
   if (released) print(oneLine(`Released session ${sessionId}, which was set aside.`));
   for (const { operation, lane, drained } of results) {
@@ -64,20 +80,26 @@ async function abort(recipient: Recipient, sessionId: string, flags: AbortFlags)
   }
 }
 
-async function abortRuns(recipient: Recipient, only: string | undefined): Promise<OperationResult[]> {
-  const results: OperationResult[] = [];
-  for (const { lane, operationId } of await recipient.read((session) => chooseRuns(session, only))) {
-    await recipient.give({ kind: "abort", lane, operationId });
-    // An aborted operation waits for nobody, so it has a result.
-    results.push((await recipient.finish(lane, operationId)) as OperationResult);
+async function abortRuns(recipient: Recipient, runs: readonly Run[], { keepBackground }: AbortFlags) {
+  // An idle lane is told too, since that is how its background subagents are stopped.
+  for (const lane of new Set(runs.map(({ abortedBy }) => abortedBy))) {
+    const operationId = runs.find((run) => run.lane === lane)?.operationId;
+    await recipient.give({ kind: "abort", lane, operationId, keepBackground });
   }
+  const results: OperationResult[] = [];
+  // An aborted operation waits for nobody, so it has a result.
+  for (const { lane, operationId } of runs)
+    results.push((await recipient.finish(lane, operationId)) as OperationResult);
   return results;
 }
 
 /** One command ends all the runs, so the session is not released while one of them is still open. */
-async function abortSetAside(recipient: Recipient, only: string | undefined): Promise<OperationResult[]> {
-  const runs = await recipient.read((session) => findRuns(session, only));
-  await recipient.give({ kind: "abort", lane: only }).catch((error: unknown) => {
+async function abortSetAside(
+  recipient: Recipient,
+  runs: readonly Run[],
+  { lane, keepBackground }: AbortFlags,
+) {
+  await recipient.give({ kind: "abort", lane, keepBackground }).catch((error: unknown) => {
     if (!(error instanceof NothingToAbort)) throw error;
   });
   const results = await recipient.read((session) =>
@@ -86,20 +108,14 @@ async function abortSetAside(recipient: Recipient, only: string | undefined): Pr
   return results.filter((result) => result !== undefined);
 }
 
-async function findRuns(session: Session, only: string | undefined) {
-  // A subagent's run ends with its parent's.
-  return (await lanesNow(session)).flatMap(({ name: lane, operation }) =>
-    operation && (only === undefined ? !operation.meta.parent : lane === only)
-      ? { lane, operationId: operation.meta.id }
-      : [],
-  );
-}
-
-async function chooseRuns(session: Session, only: string | undefined) {
-  const chosen = await findRuns(session, only);
-  if (chosen.length > 0) return chosen;
-  const where = only === undefined ? "" : ` on lane "${only}"`;
-  throw new CommandError(
-    `Session "${session.id}" has no unfinished run${where}, so there is nothing to abort.`,
-  );
+/** The runs that the command ends. That of a subagent in the foreground ends as a part of its parent's. */
+async function findRuns(session: Session, { lane: only, keepBackground }: AbortFlags): Promise<Run[]> {
+  return (await lanesNow(session)).flatMap(({ name: lane, operation }) => {
+    if (!operation) return [];
+    const { id: operationId, parent, background } = operation.meta;
+    if (lane === only) return { lane, operationId, abortedBy: lane };
+    const abortedBy = background?.lane ?? lane;
+    const isSpared = parent || (background && keepBackground) || (only ?? abortedBy) !== abortedBy;
+    return isSpared ? [] : { lane, operationId, abortedBy };
+  });
 }

@@ -1,8 +1,18 @@
 import { userInfo } from "node:os";
 import { isQuestion } from "@keelson/core/internal";
 import { type Command, Option } from "commander";
-import { ApprovalNotFound, CallNotFound, type CommandOf, type Question, type Repo, type Wait } from "keelson";
+import {
+  type AgentOptions,
+  ApprovalNotFound,
+  CallNotFound,
+  type CommandOf,
+  type Question,
+  type Repo,
+  type Wait,
+} from "keelson";
+import { NO_AGENT } from "keelson/hosting";
 import { type LaneStanding, viewSession, waitsOfLanes } from "keelson/read";
+import { loadAgentFile } from "../agent/agent-file.ts";
 import { adviseNext } from "../deliver.ts";
 import { CommandError } from "../errors.ts";
 import { parseArguments, parseJson, readText } from "../input.ts";
@@ -44,10 +54,14 @@ export function addAnswers(program: Command): void {
 
   add("approve", "let a tool call that waits for approval run")
     .option("--args <json>", "all the arguments to run in place of the model's; - reads them", onlyOne)
-    .action(async (invocationId: string, flags: AnswerFlags & { args?: string }) => {
+    .option("--agent <file>", "check --args against its tool now, and not when the run goes on", onlyOne)
+    .action(async (invocationId: string, flags: AnswerFlags & { args?: string; agent?: string }) => {
       const args =
         flags.args === undefined ? undefined : parseArguments(await readText(flags.args, "The edit"));
-      await answer({ kind: "approve", invocationId, args }, flags);
+      const agent = flags.agent
+        ? { ...NO_AGENT, tools: (await loadAgentFile(flags.agent)).tools }
+        : undefined;
+      await answer({ kind: "approve", invocationId, args }, flags, agent);
     });
   add("deny", "refuse a tool call that waits for approval")
     .option("--reason <text>", "what the model is told", onlyOne)
@@ -82,27 +96,34 @@ async function readCallResult(words: readonly string[], { value, error }: Result
   return parseJson(await readText(value, "The result"), "The result");
 }
 
-function answer(command: Answer, flags: AnswerFlags): Promise<void> {
+function answer(command: Answer, flags: AnswerFlags, agent?: AgentOptions): Promise<void> {
   const { kind, invocationId } = command;
   return withStore(flags.store, { create: false }, async (repo) => {
     const ref = { store: flags.store, session: flags.session ?? (await findSession(repo, command)) };
-    await withRecipient(repo, ref, async (recipient) => {
-      const lanes = await recipient.read(lanesNow);
-      const reply = await recipient.give({ ...command, by: flags.by ?? userName() });
-      if (flags.json) return printJson({ sessionId: ref.session, invocationId, ...reply });
+    await withRecipient(
+      repo,
+      ref,
+      async (recipient) => {
+        const lanes = await recipient.read(lanesNow);
+        const reply = await recipient.give({ ...command, by: flags.by ?? userName() });
+        if (flags.json) return printJson({ sessionId: ref.session, invocationId, ...reply });
 
-      const waiting = questionsOf(lanes);
-      const call = waiting.find((question) => question.invocationId === invocationId);
-      const edited = command.kind === "approve" ? command.args : undefined;
-      print(
-        call
-          ? `${DONE[kind]} ${describeCall(call.toolName, edited ?? call.args)}`
-          : `That call was ${"decision" in reply ? reply.decision : "resolved"} already.`,
-      );
-      const others = waiting.length - (call ? 1 : 0);
-      if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
-      if (lanes.some(({ status }) => status !== "idle")) await adviseNext(recipient, ref);
-    });
+        const waiting = questionsOf(lanes);
+        const call = waiting.find((question) => question.invocationId === invocationId);
+        const edited = command.kind === "approve" ? command.args : undefined;
+        print(
+          call
+            ? `${DONE[kind]} ${describeCall(call.toolName, edited ?? call.args)}`
+            : `That call was ${"decision" in reply ? reply.decision : "resolved"} already.`,
+        );
+        if (call && edited && !agent && !recipient.isWorker)
+          note("The edit is checked when the run goes on. If its tool refuses it, the call fails.");
+        const others = waiting.length - (call ? 1 : 0);
+        if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
+        if (lanes.some(({ status }) => status !== "idle")) await adviseNext(recipient, ref);
+      },
+      agent,
+    );
   });
 }
 

@@ -18,7 +18,7 @@ import { note, print, printJson } from "../output.ts";
 import { lanesNow, newestFirst } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
-import { count, describeSetAside, describeTime } from "../view/describe.ts";
+import { count, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
 import type { Line } from "../view/transcript.ts";
 import { describeQuestion, describeSchedule, describeWait, isOfTool } from "../view/waits.ts";
 import { readAllTimers, readStatus } from "../work.ts";
@@ -44,6 +44,8 @@ interface Row extends SessionInfo {
     Schedule & { lane: string },
     "name" | "cron" | "timezone" | "at" | "lane"
   >[];
+  /** The subagents that work in the background, each by its lane. */
+  readonly background?: readonly { readonly lane: string; readonly status: string }[];
   readonly setAside?: SetAside;
   readonly error?: string;
 }
@@ -95,6 +97,9 @@ async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>>
   const schedules = timers
     .filter((timer) => timer.kind === "schedule")
     .map(({ name, cron, timezone, at, lane }) => ({ name, cron, timezone, at, lane }));
+  const background = lanes
+    .filter(({ operation }) => operation?.meta.background)
+    .map(({ name, status }) => ({ lane: name, status: describeStatus(status) }));
   return {
     status: await readStatus(session, lanes),
     approvals: approvalsOf(lanes),
@@ -102,6 +107,7 @@ async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>>
     nextAttemptAt: waits.find(({ kind }) => kind === "retry")?.until,
     delayed: delayed[0] && { count: delayed.length, nextAt: delayed[0].at },
     schedules: schedules.length > 0 ? schedules : undefined,
+    background: background.length > 0 ? background : undefined,
     setAside: lanes[0]?.setAside,
   };
 }
@@ -120,7 +126,10 @@ function printTable(rows: readonly Row[]): void {
   }
 }
 
-function* workLines({ waits, nextAttemptAt, delayed, schedules = [], setAside, error }: Row): Iterable<Line> {
+function* workLines(row: Row): Iterable<Line> {
+  const { background = [], waits, nextAttemptAt, delayed, schedules = [], setAside, error } = row;
+  for (const { lane, status } of background)
+    yield [oneLine(`subagent in the background, on lane ${lane}: ${status}`), "cyan"];
   for (const wait of waits.filter(isOfTool)) {
     if (!isQuestion(wait)) yield [describeWait(wait), "yellow"];
     else {

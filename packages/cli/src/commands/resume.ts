@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { nextTimerAt } from "keelson/hosting";
 import { EXIT } from "../errors.ts";
 import { jsonOption } from "../options.ts";
 import { note } from "../output.ts";
@@ -29,8 +30,9 @@ export function addResume(program: Command): void {
         }
         return follow(launched, async () => {
           await beginDue(launched.harness);
-          // All that it has is a message for later.
-          if (launched.runs.open().length === 0) process.exitCode = EXIT.suspended;
+          // A session that only has messages for later is still waiting.
+          if (launched.runs.open().length === 0 && nextTimerAt(launched.harness) !== undefined)
+            process.exitCode = EXIT.suspended;
         });
       }),
     );

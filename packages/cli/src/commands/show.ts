@@ -19,7 +19,7 @@ import { lanesNow, namedSession, newestFirst } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeSetAside, describeStatus, describeUsage } from "../view/describe.ts";
-import { entryLines, stateLines } from "../view/transcript.ts";
+import { entryLines, stateLines, waitLines } from "../view/transcript.ts";
 import { drawTree, summarize } from "../view/tree.ts";
 import { waitAdvice } from "../view/waits.ts";
 import { readStatus } from "../work.ts";
@@ -106,13 +106,16 @@ async function showLane(session: Session, flags: ShowFlags): Promise<void> {
     for (const line of entryLines(entry, model, flags.all)) print(...line);
   }
   for await (const line of atPaceOfOutput(snapshot ? stateLines(snapshot) : [])) print(...line);
+  const shown = new Set([wanted, ...(snapshot?.operation?.waits ?? []).map(({ lane }) => lane)]);
+  const waits = waitsOfLanes(lanes);
+  for (const line of waits.filter(({ lane }) => !shown.has(lane)).flatMap(waitLines)) print(...line);
   const ref = { store: flags.store, session: session.id };
   if (setAside) {
     print(`\n${describeSetAside(setAside)}`, "red");
     print(releaseAdvice(ref));
   } else if (status !== "idle" && status !== "undelivered") {
     print("");
-    for (const advice of waitsOfLanes(lanes).flatMap((wait) => waitAdvice(wait, ref))) print(advice);
+    for (const advice of waits.flatMap((wait) => waitAdvice(wait, ref))) print(advice);
     print(resumeAdvice(ref, await readLaunch(session)));
   }
 }

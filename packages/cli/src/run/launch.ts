@@ -100,7 +100,9 @@ export async function launch(
     });
     harness = created.harness;
 
-    const leftAlone = created.open.filter((open) => !concerns(open)).map(({ operationId }) => operationId);
+    const leftAlone = created.open
+      .filter((open) => !concerns({ lane: (purpose !== "compact" && open.reportsTo) || open.lane }))
+      .map(({ operationId }) => operationId);
     const runs = new Runs(harness, await speakersAmong(session, lanes.filter(concerns)), leftAlone);
     for (const lane of switched) await (await harness.lane(lane)).setModel(agent.options.model);
     const summarises = purpose === "compact" || created.open.some(({ kind }) => kind !== "run");
@@ -164,7 +166,10 @@ function checkSession(
   const lost = omittedFlags(record, flags).filter((flag) => /^--(?:agent|mcp)/.test(flag));
   // A summary needs only a model.
   const running = open ? lanes.some(({ operation }) => operation?.kind === "run") : purpose === "resume";
-  if (running && lost.length > 0 && !flags.force) throw changedAgent(lost.join(" and "), "Pass that again");
+  const hasChildren =
+    purpose !== "compact" && lanes.some(({ lane, background }) => background && lane === MAIN_LANE);
+  if ((running || hasChildren) && lost.length > 0 && !flags.force)
+    throw changedAgent(lost.join(" and "), "Pass that again");
 }
 
 async function agentFor(

@@ -39,6 +39,13 @@ export function describeContent({ content }: { readonly content: Readonly<Messag
     .join("\n");
 }
 
+/** Whose a message is. A background subagent's report has the user's role, and must not pass for the user's words. */
+export function authorOf(message: Message): string {
+  return message.role === "user" && message.subagent
+    ? oneLine(`subagent ${message.subagent.name}`)
+    : message.role;
+}
+
 /** A tool call on one line. */
 export function describeCall(toolName: string, args: JsonObject, maxLength?: number): string {
   return oneLine(`${toolName} ${safeJson(args)}`, maxLength);

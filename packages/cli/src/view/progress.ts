@@ -7,7 +7,7 @@ import {
   modelName,
 } from "keelson";
 import { oneLine } from "../text.ts";
-import { BRIEF_CHARS, describeAttempt, describeCall, describeContent } from "./describe.ts";
+import { BRIEF_CHARS, describeAttempt, describeCall, describeContent, describeResult } from "./describe.ts";
 import type { Screen } from "./screen.ts";
 
 /** A tool's updates are shown at most this often. */
@@ -88,6 +88,13 @@ class Progress {
         break;
       case "compaction_end":
         if (event.outcome === "failed" && !event.result) line("The summary failed.", "yellow");
+        break;
+      case "run_end":
+        if (event.result.reportsTo)
+          line(`In the background, on lane ${event.lane}: ${describeResult(event.result)}`, "dim");
+        break;
+      case "wait_error":
+        line(`${event.toolName} goes on waiting: ${event.error}`, "yellow");
         break;
       case "handler_error":
         line(`A handler of ${event.handler} threw: ${event.error}`, "yellow");

@@ -9,8 +9,16 @@ import {
   type Wait,
 } from "keelson";
 import type { Style } from "../output.ts";
-import { oneLine } from "../text.ts";
-import { BRIEF_CHARS, count, describeCall, describeContent, describeResult } from "./describe.ts";
+import { oneLine, safeJson } from "../text.ts";
+import {
+  authorOf,
+  BRIEF_CHARS,
+  count,
+  describeCall,
+  describeContent,
+  describeResult,
+  describeTime,
+} from "./describe.ts";
 import { describeQuestion, describeTimer, describeWait } from "./waits.ts";
 
 /** A line to print. */
@@ -35,18 +43,23 @@ export function entryLines(entry: Entry, usual: ModelIdentity | undefined, whole
     case "custom":
       return [[`custom ${oneLine(entry.customType)}`, "dim"]];
     case "message": {
-      const { message, approval } = entry;
-      if (message.role === "user") return [["user", "cyan"], ...indent(describeContent(message))];
+      const { message, approval, external } = entry;
+      if (message.role === "user") return [[authorOf(message), "cyan"], ...indent(describeContent(message))];
       if (message.role === "assistant") return responseLines(message, usual, whole);
-      const decided = approval && `${approval.decision}${approval.by ? ` by ${approval.by}` : ""}`;
-      return resultLines(message, whole, decided);
+      const remarks = [
+        approval && `${approval.decision}${approval.by ? ` by ${approval.by}` : ""}`,
+        // The call above it has the model's own arguments.
+        approval?.args && `edited to ${safeJson(approval.args)}`,
+        external?.by && `resolved by ${external.by}`,
+      ];
+      return resultLines(message, whole, remarks.filter(Boolean).join(", "));
     }
   }
 }
 
 /** What a lane is doing or how its last operation went wrong, and the messages that it has yet to take. */
 export function* stateLines(snapshot: LaneSnapshot): Iterable<Line> {
-  const { operation, queues, timers = [], lastResult, configuration } = snapshot;
+  const { operation, queues, background = [], timers = [], lastResult, configuration } = snapshot;
   if (operation) {
     const { streamingMessage, finishedTools, runningTools, waits } = operation;
     if (streamingMessage) yield* responseLines(streamingMessage, configuration.model, false);
@@ -60,15 +73,26 @@ export function* stateLines(snapshot: LaneSnapshot): Iterable<Line> {
   } else if (lastResult && lastResult.kind !== "completed") {
     yield [describeResult(lastResult), "red"];
   }
+  for (const { name, lane, task, startedAt } of background) {
+    yield [
+      oneLine(`subagent ${name} is in the background since ${describeTime(startedAt)}, on lane ${lane}`),
+      "yellow",
+    ];
+    yield* excerpt(task);
+  }
   for (const [queue, items] of Object.entries(queues)) {
     for (const { entryId, message } of items)
-      yield* [[oneLine(`queued (${queue}) ${entryId}`), "cyan"], ...indent(describeContent(message))];
+      yield* [
+        [oneLine(`queued (${queue}) ${entryId}, from ${authorOf(message)}`), "cyan"],
+        ...indent(describeContent(message)),
+      ];
   }
   for (const timer of timers)
     yield* [[describeTimer(timer), "cyan"], ...indent(describeContent(timer.message))];
 }
 
-function waitLines(wait: Wait): Line[] {
+/** A wait, with the call that it asks about. */
+export function waitLines(wait: Wait): Line[] {
   return [[describeWait(wait), "yellow"], ...(isQuestion(wait) ? indent(describeQuestion(wait)) : [])];
 }
 
@@ -91,8 +115,8 @@ function responseLines(message: AssistantMessage, usual: ModelIdentity | undefin
   return [[oneLine(`assistant${remark ? ` (${remark})` : ""}`), "bold"], ...body];
 }
 
-function resultLines(result: ToolResultMessage, whole: boolean, decided?: string): Line[] {
-  const remarks = [result.isError && "error", decided].filter(Boolean).join(", ");
+function resultLines(result: ToolResultMessage, whole: boolean, answered?: string): Line[] {
+  const remarks = [result.isError && "error", answered].filter(Boolean).join(", ");
   const heading = oneLine(`tool ${result.toolName}${remarks && ` (${remarks})`}`);
   const text = describeContent(result);
   return [[heading, result.isError ? "red" : "dim"], ...(whole ? indent(text, "dim") : excerpt(text))];

@@ -1,7 +1,7 @@
 import type { Entry } from "keelson";
 import type { TreeNode } from "keelson/read";
 import { oneLine } from "../text.ts";
-import { describeContent } from "./describe.ts";
+import { authorOf, describeContent } from "./describe.ts";
 
 const SUMMARY_CHARS = 60;
 
@@ -39,5 +39,5 @@ function describeEntry(entry: Entry): string {
   if (message.role === "toolResult") return `tool ${message.toolName}: ${describeContent(message)}`;
   const blocks = message.role === "assistant" ? message.content : [];
   const calls = blocks.flatMap((block) => (block.type === "toolCall" ? `→ ${block.name}` : []));
-  return `${message.role}: ${[describeContent(message), ...calls].filter(Boolean).join(" ")}`;
+  return `${authorOf(message)}: ${[describeContent(message), ...calls].filter(Boolean).join(" ")}`;
 }
