@@ -23,7 +23,9 @@ async function parked(replies, child = {}) {
   await send(host, "s", "Go");
   await site.clock.advance(0);
   const answers = () =>
-    site.results.map(({ lane, kind, finalMessage }) => `${lane}: ${kind === "completed" ? messageText(finalMessage) : kind}`);
+    site.results.map(
+      ({ lane, kind, finalMessage }) => `${lane}: ${kind === "completed" ? messageText(finalMessage) : kind}`,
+    );
   const answered = (...texts) => until(() => expect(answers()).toEqual(texts.map((text) => `main: ${text}`)));
   const finished = async () => {
     await until(async () => expect(await site.pending()).toEqual([]));
@@ -68,16 +70,22 @@ test("a parent that waits for its child asks once, holds no session open, and an
   expect(questions).toHaveLength(1);
 });
 
-test.each([false, true])("a timeout opens the session of a child that waits (background: %s)", async (background) => {
-  const { site, host, questions, finished } = await parked([start("call ask")], { background, timeoutMs: NAP_MS });
-  await until(() => expect(questions).toHaveLength(1));
-  await site.clock.advance(NAP_MS - 1);
-  await site.allClosed();
-  await site.clock.advance(1);
-  await finished();
-  expect(messageText(site.results.at(-1).finalMessage)).toContain(`limit of ${NAP_MS} ms`);
-  expect((await host.approve("s", questions[0].invocationId)).error.name).toBe("ApprovalNotFound");
-});
+test.each([false, true])(
+  "a timeout opens the session of a child that waits (background: %s)",
+  async (background) => {
+    const { site, host, questions, finished } = await parked([start("call ask")], {
+      background,
+      timeoutMs: NAP_MS,
+    });
+    await until(() => expect(questions).toHaveLength(1));
+    await site.clock.advance(NAP_MS - 1);
+    await site.allClosed();
+    await site.clock.advance(1);
+    await finished();
+    expect(messageText(site.results.at(-1).finalMessage)).toContain(`limit of ${NAP_MS} ms`);
+    expect((await host.approve("s", questions[0].invocationId)).error.name).toBe("ApprovalNotFound");
+  },
+);
 
 test("an abort of an idle parent stops its child for good, and gives no result", async () => {
   const { site, host, answered, finished } = await parked([start("call nap"), "Started."]);

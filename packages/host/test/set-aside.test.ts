@@ -5,6 +5,7 @@ import { AgentHarness, subagent } from "@keelson/runtime";
 import { fakeClock, scriptedModels } from "@keelson/runtime/testing";
 import { DUE_PREFIX, memoryStore, messageText, Repo, unwrap, value } from "@keelson/session";
 import { expect, test } from "vitest";
+import { family, helper, start } from "../../runtime/test/background.ts";
 import { answerText, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
 
@@ -128,6 +129,23 @@ test("a wait that kills in onWait sets its session aside, which keeps its timers
   await site.runUntil(() => site.results.length === 3);
   expect(told).toEqual(["pay"]);
 });
+
+test.each([{}, { lane: "main" }])(
+  "abort(%j) stops the background subagent that set its idle parent aside",
+  async (options) => {
+    const site = lives((die, clock) => ({
+      script: family([start("call kill"), "Started."]),
+      tools: [helper([safe("kill", () => after(clock, 100).then(die))])],
+    }));
+    await site.store("s", "Go");
+    await site.start();
+    await site.runUntil(() => site.errors.length > 0);
+    expect([site.errors, site.results]).toEqual([["s SessionSetAside"], ["s completed"]]);
+    expect(unwrap(await site.host.abort("s", options)).background).toHaveLength(1);
+    await site.clock.advance(10_000);
+    expect([await site.repo.list({ pending: true }), site.results]).toEqual([[], ["s completed"]]);
+  },
+);
 
 test("a session that is set aside costs nothing, keeps its messages, tells its callers and goes on at continue", async () => {
   const site = lives(killingTool);

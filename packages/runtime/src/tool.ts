@@ -1,4 +1,4 @@
-import type { Model, ToolExecution } from "@keelson/core";
+import type { Limits, Model, ToolExecution } from "@keelson/core";
 import type {
   Context,
   Entry,
@@ -111,6 +111,8 @@ export interface AgentProfile {
   /** Defaults to the harness's. */
   readonly thinkingLevel?: ThinkingLevel;
   readonly tools?: readonly AnyTool[];
+  /** For each run, laid over the harness's. A parent's caps on spend bind a subagent as well. */
+  readonly limits?: Partial<Limits>;
   /** A schema that a subagent's answer must match. The parent then gets that JSON. */
   readonly output?: Schema;
 }

@@ -20,7 +20,8 @@ export const wait = onFirst("wait_for_subagent");
 export const stop = onFirst("stop_subagent");
 
 /** What the subagent wrote in a report, or else the whole text. */
-export const gist = (text) => /<subagent_report>\n[^\n]*\n\n(.*)\n<\/subagent_report>/s.exec(text)?.[1] ?? text;
+export const gist = (text) =>
+  /<subagent_report>\n[^\n]*\n\n(.*)\n<\/subagent_report>/s.exec(text)?.[1] ?? text;
 
 /**
  * A script in which the parent gives these replies, and after them repeats what it was last told. It goes by the

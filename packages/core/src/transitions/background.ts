@@ -51,12 +51,14 @@ export function reportToParent(child: Draft, result: OperationResult): void {
     children.filter((other) => other !== listed),
   );
   const message = reportMessage(listed, reportOf(result, child.transcript()), child.now);
-  if (result.kind !== "aborted") {
+  const { control } = state;
+  // Not by the result, since a run that was stopped can still fail as it winds down.
+  if (control.status === "running" || control.cause === "timeout") {
     // It may pass the inbox's limit, since there is no caller to refuse. The cap on subagents bounds by how much.
     const report = { kind: "steer", sendId: reportId(meta.id), budget } as const;
     setInbox(parent, [...parent.state.inbox, frozen({ ...itemOf(parent, message), ...report })]);
     if (!parent.state.operation) beginRunForSent(parent);
-  } else if (state.control.status !== "cancel_requested" || state.control.cause !== "dismissed") {
+  } else if (control.cause !== "dismissed") {
     setInbox(parent, [...parent.state.inbox, quietItem(parent, message)]);
   }
   closeBudgets(parent);

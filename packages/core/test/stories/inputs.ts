@@ -131,6 +131,16 @@ export const INPUTS = {
       new Map(schedules.map(({ key, cron }) => [key, slotAfter(draft.now, Number(cron))])),
     );
   },
+  /** The call starts a background subagent, on the lane `child`. */
+  background(draft, { text, call, timeout }, story) {
+    const listed = { id: story.idOf(call), name: call, task: text };
+    core.startBackground(draft.onLane("main"), draft, listed, {
+      messages: [user(draft, text)],
+      timeoutMs: timeout,
+    });
+  },
+  "abort-background": core.cancelBackground,
+  "time-out": (draft) => void core.cancelOperation(draft, "timeout"),
   steer: queue("steer"),
   "follow-up": queue("followUp"),
   "next-run": queue("nextRun"),

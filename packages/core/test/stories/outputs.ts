@@ -15,6 +15,7 @@ export function showEntry(entry) {
       quoted(summary),
       field("retains", retainedTail && texts(retainedTail.map((message) => ({ message })))),
     );
+  if (message.subagent) return `report ${quoted(messageText(message).split("\n").at(-2))}`;
   const calls = message.role === "assistant" ? message.content.flatMap(({ name }) => name ?? []) : [];
   return spaced(
     message.role,

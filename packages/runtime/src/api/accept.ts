@@ -34,7 +34,7 @@ export function accept(
   context: Context,
 ): Promise<{ readonly admission: Admission; readonly repeated: boolean }> {
   const { shared } = lane;
-  const request = checkRequest(input, shared.config, shared.clock.now());
+  const request = checkRequest(input, lane);
   return commit(lane, context, async (tx) => {
     const { operationId } = request;
     const earlier = operationId && (await shared.session.getValue(addresses.admission(operationId), context));
@@ -171,7 +171,7 @@ async function commonAncestor(
 export function requireIdentities(
   lane: LiveLane,
   toolNames: readonly string[],
-  limits: Limits = lane.shared.config.limits,
+  limits: Limits = lane.settings.operation.limits,
 ): Model {
   const identity = lane.configuration.model;
   const { agent } = lane;

@@ -11,6 +11,7 @@ import {
   toMessage,
   toOwnMessage,
 } from "@keelson/session";
+import type { LiveLane } from "../commit/live-lane.ts";
 import type { Config } from "../config/config.ts";
 import { atLeast, overrideLimits } from "../config/policies.ts";
 import { UnknownSkill, UnknownTemplate } from "../errors.ts";
@@ -31,7 +32,7 @@ export interface OperationOptions {
 export interface RunOptions extends OperationOptions {
   /** Moves the tip to this entry (or with null, to the root) in the accepting commit. */
   readonly at?: string | null;
-  /** Laid over the harness's limits. */
+  /** Laid over the limits of the harness, or of the lane's profile. */
   readonly limits?: Partial<Limits>;
   /** A schema that the answer must match. The outcome's `output` then holds it. */
   readonly output?: Schema;
@@ -86,7 +87,8 @@ export type CheckedRequest = { readonly operationId?: string; readonly fingerpri
 );
 
 /** @throws InvalidInput */
-export function checkRequest(request: OperationRequest, config: Config, now: number): CheckedRequest {
+export function checkRequest(request: OperationRequest, lane: LiveLane): CheckedRequest {
+  const { config, clock } = lane.shared;
   checkFields(request);
   const { operationId } = request;
   if (operationId !== undefined) checkName(operationId, "operationId");
@@ -108,7 +110,7 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
 
   const { kind, at, output, parent } = request;
   if (at !== undefined && at !== null) checkName(at, "at");
-  const prompt = promptOf(request, config, now);
+  const prompt = promptOf(request, config, clock.now());
   const messages = prompt instanceof Error ? [] : prompt.filter((message) => !isBlank(message));
   // A retry after a deploy can bring new timestamps, limits and skill text, and is still the same request.
   const asked =
@@ -123,7 +125,7 @@ export function checkRequest(request: OperationRequest, config: Config, now: num
     continues: kind === "continue",
     unknown: prompt instanceof Error ? prompt : undefined,
     messages,
-    limits: overrideLimits(config.limits, request.limits),
+    limits: overrideLimits(lane.settings.operation.limits, request.limits),
     timeoutMs: checkTimeout(request.timeoutMs),
     outputSchema: output && compileSchema(output, "The output schema").json,
     parent: parent && { lane: parent.lane, invocationId: parent.invocationId },

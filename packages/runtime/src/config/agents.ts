@@ -1,5 +1,6 @@
 import {
   type LaneConfiguration,
+  type Limits,
   type Model,
   modelIdentity,
   modelName,
@@ -13,7 +14,7 @@ import { declareTool } from "../input/declaration.ts";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
 import type { AgentProfile, AnyTool } from "../tool.ts";
 import type { AgentOptions } from "./options.ts";
-import { atLeast, thinkingLevel } from "./policies.ts";
+import { atLeast, overrideLimits, thinkingLevel } from "./policies.ts";
 import type { SystemPrompt } from "./run-ref.ts";
 
 /** A checked tool. */
@@ -29,13 +30,18 @@ export interface Agent {
   readonly model: Model;
   readonly fallback: readonly Model[];
   readonly tools: ReadonlyMap<string, RegisteredTool>;
+  readonly limits: Limits;
   /** What its answers must match when it works for a call. */
   readonly output: CompiledSchema | undefined;
   readonly configuration: LaneConfiguration;
 }
 
 /** The harness's agent under the key `undefined`, and each profile under its tool's name. */
-export function resolveAgents(options: AgentOptions, model: Model): Map<string | undefined, Agent> {
+export function resolveAgents(
+  options: AgentOptions,
+  model: Model,
+  limits: Limits,
+): Map<string | undefined, Agent> {
   const agents = new Map<string | undefined, Agent>();
   const owners = new Map<string, AnyTool>();
   const add = (
@@ -44,7 +50,7 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
       AgentOptions,
       "systemPrompt" | "model" | "fallback" | "thinkingLevel" | "tools" | "activeToolNames"
     > &
-      Pick<AgentProfile, "output">,
+      Pick<AgentProfile, "limits" | "output">,
   ) => {
     const tools = registerTools(own.tools ?? []);
     const agentModel = checkModel(own.model ?? model);
@@ -60,6 +66,7 @@ export function resolveAgents(options: AgentOptions, model: Model): Map<string |
       model: agentModel,
       fallback,
       tools,
+      limits: frozen(overrideLimits(limits, own.limits)),
       output: own.output && compileSchema(own.output, `The output schema of ${key}`),
       configuration,
     });

@@ -61,10 +61,12 @@ export function resolveConfig(options: AgentOptions): Config {
     );
   }
   const resources = checkOptions(options.resources ?? {}, "resources", ["skills", "promptTemplates"]);
-  const agents = resolveAgents(options, model);
   const policies = resolvePolicies(options);
+  const agents = resolveAgents(options, model, policies.limits);
   const supplied = modelsOf(agents);
-  for (const each of supplied) requirePrice(policies.limits, models.find(modelIdentity(each), each) ?? each);
+  for (const { limits, model, fallback } of agents.values())
+    for (const each of [model, ...fallback])
+      requirePrice(limits, models.find(modelIdentity(each), each) ?? each);
   return {
     ...policies,
     options: { ...options, model },

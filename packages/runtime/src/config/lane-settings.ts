@@ -24,7 +24,8 @@ export function resolveLane(config: Config, pins: LanePins): ResolvedLane {
   const companions = chosen.activeToolNames.flatMap((name) => agent?.tools.get(name)?.tool.companions ?? []);
   const activeToolNames = toolNames([...chosen.activeToolNames, ...companions.map(({ name }) => name)]);
   const configuration = frozen({ ...chosen, activeToolNames });
-  const { steeringMode, followUpMode, toolExecution, limits, compaction, streamOptions, retry } = config;
+  const { steeringMode, followUpMode, toolExecution, compaction, streamOptions, retry } = config;
+  const { limits } = agent ?? config;
   const sequential = [...(agent?.tools.values() ?? [])].filter(
     ({ tool }) => tool.executionMode === "sequential",
   );

@@ -88,11 +88,6 @@ export function overrideLimits(base: Limits, changes: Partial<Limits> | undefine
   return override("limits", { ...DEFAULT_LIMITS, ...base }, changes);
 }
 
-/** @throws InvalidInput for a limit that does not exist or is out of range. */
-export function checkLimits(limits: Partial<Limits> | undefined): void {
-  overrideLimits(DEFAULT_LIMITS, limits);
-}
-
 /** @throws InvalidInput if the limits cap cost, and the model has no price. */
 export function requirePrice(limits: Limits, model: Model): void {
   const problem = unenforceableCap(limits, model);

@@ -526,6 +526,37 @@ test("every summary ends with the children that are at work, and with no others"
   expect(await summary()).toBe("They talked.");
 });
 
+test.each([false, true])(
+  "answer() goes on when a child that it waits for is approved (background: %s)",
+  async (background) => {
+    const { site, harness } = await scene([start("call ask"), ...(background ? [wait] : [])], {
+      child: { background },
+    });
+    const suspended = nextEvent(harness, "run_suspend", ({ lane }) => lane === "main");
+    const answer = unwrap(await harness.send("Go")).answer();
+    const { approvals } = await suspended;
+    await site.clock.advance(0);
+    await harness.approve(approvals[0].invocationId);
+    expect(messageText((await answer).finalMessage)).toBe("heard: re: allowed");
+  },
+);
+
+test("an export keeps a child at work, and one that its parent does not list is damage", async () => {
+  const { site, harness } = await scene([start("call work"), "Started."]);
+  await harness.prompt("Go");
+  const records = [];
+  for await (const record of site.repo.export("s")) records.push(record);
+  await site.repo.import("whole", records);
+  await site.repo.import(
+    "damaged",
+    records.filter(({ namespace }) => namespace !== "keelson.background"),
+  );
+  const open = async (id) =>
+    AgentHarness.create({ session: await site.repo.open(id), models: scriptedModels([]) });
+  expect((await open("whole")).open).toMatchObject([{ reportsTo: "main" }]);
+  await expect(open("damaged")).rejects.toThrow("keelson.background/main lacks the subagent");
+});
+
 test("a fork has no children at work", async () => {
   const { site, harness, session } = await scene([start("call work"), "Started."]);
   await harness.prompt("Go");
@@ -616,6 +647,13 @@ describe("a subagent's options", () => {
     [{ timeoutMs: 0 }, "timeoutMs is 0"],
     [{ timeoutMs: "1h" }, "timeoutMs is 1h"],
     [{ limits: { maxTurn: 1 } }, "maxTurn"],
+    [
+      {
+        limits: { maxCostUsd: 1 },
+        model: { provider: "p", id: "m", api: "a", contextWindow: 9, maxTokens: 9 },
+      },
+      "price is not known",
+    ],
     [{ background: "yes" }, "background"],
     [{ maxConcurrent: 0 }, "from 1 to 100"],
     [{ maxConcurrent: 101 }, "from 1 to 100"],
@@ -623,7 +661,7 @@ describe("a subagent's options", () => {
     [{ tools: [helper([], { name: "inner" })] }, "Give inner to the main agent"],
     [{ thinkingLevel: "max" }, "thinkingLevel"],
     [{ parameters: "city" }, "parameters of tool helper"],
-  ])("%j is refused before any run", async (options, message) => {
+  ])("bad option %# is refused before any run", async (options, message) => {
     const open = async () => world().open([], { tools: [helper([], options)] });
     await expect(open()).rejects.toThrow(message);
   });

@@ -33,7 +33,7 @@ export async function startInBackground(
     if (await shared.session.getValue(laneHead(lane), context))
       throw new InvalidInput(`The session has a lane ${lane} already. Call ${name} again.`);
     const live = blankLane(shared, lane, { profile: name });
-    const run = checkRequest({ ...request, kind: "prompt" }, shared.config, tx.now) as CheckedRequest & {
+    const run = checkRequest({ ...request, kind: "prompt" }, live) as CheckedRequest & {
       kind: "run";
     };
     if (run.messages.length === 0)

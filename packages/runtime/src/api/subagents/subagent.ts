@@ -1,6 +1,4 @@
-import type { Limits } from "@keelson/core";
 import { checkFlags, checkOptions, InvalidInput, unwrap, withoutAbortSignal } from "@keelson/session";
-import { checkLimits } from "../../config/policies.ts";
 import type { Infer, Schema } from "../../input/schema.ts";
 import type { AgentProfile, Tool, ToolInvocation, ToolResult } from "../../tool.ts";
 import { checkTimeout, type PromptRequest } from "../request.ts";
@@ -15,8 +13,6 @@ export interface SubagentOptions extends AgentProfile {
   readonly description: string;
   /** What the parent's model passes, in place of a `task`. The subagent is prompted with it as JSON. */
   readonly parameters?: Schema;
-  /** For each of its runs, laid over the harness's. Its parent's caps on spend bind it as well. */
-  readonly limits?: Partial<Limits>;
   /** It fails if it has not finished after this long. Waits and restarts count. */
   readonly timeoutMs?: number;
   /** The call answers at once, and the subagent's report comes later as a message that wakes the parent. */
@@ -40,7 +36,7 @@ export function subagent<const S extends Schema>(
 ): Tool<Infer<S>>;
 export function subagent(options: SubagentOptions): Tool<{ task: string }>;
 export function subagent(options: SubagentOptions): Tool {
-  const { name, description, parameters, limits, timeoutMs, background, maxConcurrent, ...profile } =
+  const { name, description, parameters, timeoutMs, background, maxConcurrent, ...profile } =
     checkSubagent(options);
   return {
     name,
@@ -55,7 +51,7 @@ export function subagent(options: SubagentOptions): Tool {
       const prompt = parameters
         ? JSON.stringify(await call.step("task", () => args))
         : (args as { task: string }).task;
-      const request = { prompt, operationId: call.invocationId, output: profile.output, limits, timeoutMs };
+      const request = { prompt, operationId: call.invocationId, output: profile.output, timeoutMs };
       return background
         ? startInBackground(call, name, request, maxConcurrent ?? DEFAULT_CONCURRENT)
         : runToItsEnd(call, name, request);
@@ -90,8 +86,7 @@ function checkSubagent(options: SubagentOptions): SubagentOptions {
     "maxConcurrent",
   ]);
   const { name, tools, background, maxConcurrent } = checkFlags(options, "background");
-  // Otherwise only the parent's model would hear of these, at its first call.
-  checkLimits(options.limits);
+  // Otherwise only the parent's model would hear of it, at its first call.
   checkTimeout(options.timeoutMs);
   if (maxConcurrent !== undefined && !background)
     throw new InvalidInput(
