@@ -35,7 +35,8 @@ describe.each(readdirSync(SAMPLES))("what %s stored", (version) => {
 test("a call that 0.1.0 stored as suspended runs again, and its tool can wait for a signal instead", async () => {
   const repo = await openStore("sqlite", copies.sqlite("0.1.0"));
   onTestFinished(() => repo.close());
-  const tool = (name, more) => defineTool({ name, description: name, parameters: { type: "object" }, ...more });
+  const tool = (name, more) =>
+    defineTool({ name, description: name, parameters: { type: "object" }, ...more });
   const refund = tool("refund", { execute: () => "refunded" });
   const profile = { systemPrompt: "clerk", tools: [refund] };
   const clerk = tool("clerk", { replay: "safe", profile, execute: (_, call) => call.waitFor("done") });
