@@ -36,7 +36,7 @@ export class Scheduler {
   constructor(settings: Settings, wake: (id: string) => Promise<void>) {
     this.#settings = settings;
     this.#wake = wake;
-    this.#nextScan = new Alarm(settings.clock, (at) => void this.#scan(this.#horizon(at)));
+    this.#nextScan = new Alarm(settings.clock, (at) => void this.#scan(this.#horizon(at)), "poll");
     this.#nextRow = new Alarm(settings.clock, (at) => void this.#catchUp(at));
     void this.#scan();
   }

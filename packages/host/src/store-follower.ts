@@ -82,7 +82,7 @@ export class StoreFollower {
   constructor(options: StoreFollowerOptions) {
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
-    this.#alarm = new Alarm(this.#clock, () => void this.#poll());
+    this.#alarm = new Alarm(this.#clock, () => void this.#poll(), "poll");
   }
 
   /** A snapshot of a lane, and every event after it. @throws SessionNotFound or LaneNotFound. */

@@ -37,11 +37,13 @@ export class Alarm {
   at: number | undefined;
   readonly #clock: Clock;
   readonly #ring: (at: number) => void;
+  readonly #kind: "poll" | undefined;
   #cancel: (() => void) | undefined;
 
-  constructor(clock: Clock, ring: (at: number) => void) {
+  constructor(clock: Clock, ring: (at: number) => void, kind?: "poll") {
     this.#clock = clock;
     this.#ring = ring;
+    this.#kind = kind;
   }
 
   /** Replaces the time that it was set for, or with undefined clears it. */
@@ -49,9 +51,10 @@ export class Alarm {
     this.#cancel?.();
     this.at = at;
     if (at === undefined) return;
-    this.#cancel = this.#clock.setTimer(() => {
+    const ring = () => {
       this.at = undefined;
       this.#ring(at);
-    }, at - this.#clock.now());
+    };
+    this.#cancel = this.#clock.setTimer(ring, at - this.#clock.now(), this.#kind);
   }
 }

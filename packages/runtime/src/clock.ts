@@ -4,8 +4,11 @@ import { setImmediate } from "node:timers/promises";
 export interface Clock {
   /** Unix milliseconds. */
   now(): number;
-  /** Calls `callback` once, after `delayMs`. Returns a function that cancels it. */
-  setTimer(callback: () => void, delayMs: number): () => void;
+  /**
+   * Calls `callback` once, after `delayMs`. Returns a function that cancels it.
+   * @param kind A `poll` only looks for what other processes have changed, so a fake clock need not play each one.
+   */
+  setTimer(callback: () => void, delayMs: number, kind?: "poll"): () => void;
   /** A number from 0 up to 1. */
   random(): number;
   /** Resolves once the I/O and timers that are due have been heard. Responses wait for it, to share a commit. */

@@ -1,1 +1,16 @@
-export * from "@keelson/runtime/testing";
+export * from "@keelson/host/testing";
+export {
+  brokenRule,
+  type Crash,
+  type CrashOptions,
+  type CrashReport,
+  CrashTestFailed,
+  type FakeClock,
+  fakeClock,
+  type Script,
+  type ScriptedCall,
+  type ScriptedModels,
+  type ScriptedOptions,
+  type ScriptedReply,
+  scriptedModels,
+} from "@keelson/runtime/testing";

@@ -18,14 +18,21 @@ test("the examples are well typed", async () => {
   expect(stdout).toBe("");
 });
 
-test("the support bot refunds once, after an approval in a later process", async () => {
+test("the support desk takes a ticket to its end, with a process for each event", async () => {
   const store = join(tempDir(), "support.db");
-  expect(await example("support-bot", store, "ask")).toEqual(['Waiting: refund {"order":"7","cents":4500}']);
-  expect(await example("support-bot", store, "approve")).toEqual([
-    "Refunded 4500 cents for order 7.",
-    "To ticket-42: Your refund is on its way.",
-  ]);
-  expect(await example("support-bot", store, "approve")).toEqual([""]);
+  let id = "";
+  const desk = async (...args) =>
+    (await example("support-desk", store, ...args)).join("\n").replace(/ \((\S+)\)$/, (_, key) => {
+      id = key;
+      return "";
+    });
+  expect(await desk("order")).toBe("Invoiced order 7.");
+  expect(await desk("pay")).toBe("To the customer: Did order 7 arrive whole?");
+  expect(await desk("answer", id, "The lid is cracked.")).toBe(
+    "To the manager: Refund 4500 cents for order 7?",
+  );
+  expect(await desk("approve", id, "1500")).toBe("Refunded 1500 cents for order 7.");
+  expect(await desk("wait", "3")).toBe("To the customer: Refunded 1500 cents. Is all well now?");
 });
 
 test("the research batch does each job once", async () => {

@@ -1,7 +1,8 @@
 import type { OperationPhase, ToolCallProgress } from "@keelson/core";
 import { checkOptions, errorMessage } from "@keelson/session";
 import { atLeast } from "../config/policies.ts";
-import { type Crash, type CrashScenario, Trial } from "./trial.ts";
+import { type HarnessTrial, harnessTrial } from "./harness-trial.ts";
+import { type Crash, Trial } from "./trial.ts";
 
 /** The options of `crashAtEveryCommit`. */
 export interface CrashOptions {
@@ -40,21 +41,17 @@ export class CrashTestFailed extends Error {
   }
 }
 
-/**
- * Plays a scenario undisturbed, then once for a crash before and after each of its commits, and again for a
- * second crash at each commit of that recovery. Each trial has a new session in memory.
- *
- * @example
- * await crashAtEveryCommit(async ({ run }) => {
- *   const refunded = new Set<string>(); // The outside world, which a crash does not reset.
- *   const agent = { models: scriptedModels(script), tools: [refundTool(refunded)] };
- *   await run(agent, (harness) => harness.prompt({ prompt: "Refund order 7", operationId: "message-1" }));
- *   expect(refunded.size).toBe(1);
- * });
- * @throws CrashTestFailed for the first trial that fails, naming its crashes.
- */
-export async function crashAtEveryCommit(
-  scenario: CrashScenario,
+/** `crashAtEveryCommit` for a bare harness. The one in `keelson/testing` adds hosts. */
+export function crashAtEveryCommit(
+  scenario: (trial: HarnessTrial) => unknown,
+  options?: CrashOptions,
+): Promise<CrashReport> {
+  return sweep((trial) => scenario(harnessTrial(trial)), options);
+}
+
+/** Gives `scenario` a new trial for each plan of crashes. @throws CrashTestFailed */
+export async function sweep(
+  scenario: (trial: Trial) => unknown,
   options: CrashOptions = {},
 ): Promise<CrashReport> {
   const { maxCrashes = 2, timeoutMs = 20_000 } = checkOptions(options, "crashAtEveryCommit", [

@@ -1,5 +1,6 @@
 export * from "./crash-at-every-commit.ts";
-export * from "./fake-clock.ts";
+export { type FakeClock, fakeClock } from "./fake-clock.ts";
+export * from "./harness-trial.ts";
 export { brokenRule } from "./request-rules.ts";
 export * from "./scripted-models.ts";
-export type { Crash, CrashScenario, CrashTrial } from "./trial.ts";
+export { type Crash, overriding, type Trial } from "./trial.ts";

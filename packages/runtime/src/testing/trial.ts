@@ -1,23 +1,16 @@
 import {
   addresses,
+  type Models,
   type OperationPhase,
   readSnapshots,
   type StoredState,
   type ToolCallProgress,
 } from "@keelson/core";
-import {
-  BACKGROUND_CONTEXT,
-  InvalidInput,
-  memoryStore,
-  Session,
-  type Storage,
-  value,
-  type Write,
-} from "@keelson/session";
-import { AgentHarness } from "../api/harness.ts";
+import { memoryStore, Repo, type Storage, value, type Write } from "@keelson/session";
+import type { AgentHarness } from "../api/harness.ts";
 import { systemClock } from "../clock.ts";
-import type { AgentOptions } from "../config/options.ts";
-import { type FakeClock, fakeClock } from "./fake-clock.ts";
+import { clockOn, type FakeClock } from "./fake-clock.ts";
+import { FakeTime } from "./fake-time.ts";
 import { cursorsOf } from "./script-cursor.ts";
 
 /** Where a process died. */
@@ -30,123 +23,98 @@ export interface Crash {
   readonly writes: string;
 }
 
-/** What a scenario is given, anew for each trial. */
-export interface CrashTrial {
-  /**
-   * Starts a process: attaches this agent to the trial's session and calls `main`. After a crash it does both
-   * again, as a restart would, so `main` must be safe to repeat. It gives what `main` returns, and closes the
-   * harness. Call it again for a later process on the same session.
-   */
-  run<T, ToolContext = unknown>(
-    agent: Omit<AgentOptions<ToolContext>, "clock">,
-    main: (harness: AgentHarness) => T | Promise<T>,
-  ): Promise<T>;
-  /** The clock of every process. It skips the waits between retries by itself. */
-  readonly clock: FakeClock;
-  /** The crashes so far. */
-  readonly crashes: readonly Crash[];
-}
-
-/** Sets up an outside world, runs an agent in it, and throws if the outcome is wrong. */
-export type CrashScenario = (trial: CrashTrial) => unknown;
-
-const SESSION_ID = "crash-test";
 const STATES = addresses.state("");
 const CALLS = value<ToolCallProgress>(addresses.call("").namespace);
 
-/** One play of a scenario, with crashes at planned commits. */
+/** One play of a scenario, with crashes at planned commits. It holds all that outlives a process. */
 export class Trial {
   readonly crashes: Crash[] = [];
   /** The commits since the last crash. */
   commits = 0;
   readonly states: OperationPhase["at"][] = [];
   readonly callStates: ToolCallProgress["status"][] = [];
+  readonly store = memoryStore();
+  /** Time that is skipped does not count towards an `advance`, so a scenario need not allow for what a crash delays. */
+  readonly clock: FakeClock;
   readonly #plan: readonly Pick<Crash, "commit" | "side">[];
-  readonly #store = memoryStore();
-  readonly #clock = fakeClock();
+  readonly #time = new FakeTime();
+  #skippedMs = 0;
+  #skipsUntil = 0;
 
   constructor(plan: readonly Pick<Crash, "commit" | "side">[]) {
     this.#plan = plan;
+    this.clock = clockOn(this.#time, (ms) => {
+      const end = Math.max(this.#time.now, this.#skipsUntil) - this.#skippedMs + ms;
+      return () => end + this.#skippedMs;
+    });
   }
 
-  async play(scenario: CrashScenario, timeoutMs: number): Promise<void> {
+  async play(scenario: (trial: Trial) => unknown, timeoutMs: number): Promise<void> {
     let cancel = () => {};
     const hung = new Promise((_, reject) => {
-      const message = `It did not end within ${timeoutMs} ms. Does it wait for something that the crash took away?`;
+      const message = `It did not end within ${timeoutMs} ms. Does it wait for a time that the clock has not reached, or for something that the crash took away?`;
       cancel = systemClock.setTimer(() => reject(new Error(message)), timeoutMs);
     });
-    const run: CrashTrial["run"] = (agent, main) => this.#run(agent, main);
     try {
-      await Promise.race([hung, scenario({ run, clock: this.#clock, crashes: this.crashes })]);
+      await Promise.race([hung, scenario(this)]);
     } finally {
       cancel();
     }
   }
 
-  async #run<T>(agent: AgentOptions, main: (harness: AgentHarness) => T | Promise<T>): Promise<T> {
-    if (typeof main !== "function")
-      throw new InvalidInput("Pass `run` the agent's options, then a function.");
-    for (let restarted = false; ; restarted = true) {
-      const earlier = this.crashes.length;
-      let die = () => {};
-      const died = new Promise<never>((_, reject) => {
-        die = reject;
-      });
-      const storage = await this.#store.open(SESSION_ID, "create", BACKGROUND_CONTEXT);
-      const session = new Session(SESSION_ID, this.#mortal(storage, die), false, () => {});
-      let harness: AgentHarness | undefined;
-      const live = async () => {
-        if (restarted) await this.#survey(session, agent);
-        ({ harness } = await AgentHarness.create({ ...agent, session, clock: this.#clock }));
-        harness.events.on("retry_scheduled", ({ nextAttemptAt }) => void this.#skipTo(nextAttemptAt));
-        return main(harness);
-      };
-      const [outcome] = await Promise.allSettled([Promise.race([died, live()])]);
-      await (harness ?? session).close().catch((error: unknown) => {
-        if (this.crashes.length === earlier) throw error;
-      });
-      if (this.crashes.length > earlier) continue;
-      if (outcome.status === "rejected") throw outcome.reason;
-      return outcome.value;
-    }
+  /** Makes a commit, unless the plan has the process crash at it. Then it gives what `crash` does. */
+  async commit(
+    storage: Storage,
+    crash: () => Promise<never>,
+    ...[writes, context]: Parameters<Storage["commit"]>
+  ): Promise<void> {
+    const planned = this.#plan[this.crashes.length];
+    if (++this.commits !== planned?.commit) return storage.commit(writes, context);
+    if (planned.side === "after") await storage.commit(writes, context);
+    this.crashes.push({ ...planned, writes: describe(writes) });
+    this.commits = 0;
+    return crash();
   }
 
-  /** Storage whose planned commit kills the process. A session writes nothing after a commit that failed. */
-  #mortal(storage: Storage, die: () => void): Storage {
-    const commit: Storage["commit"] = async (writes, context) => {
-      const planned = this.#plan[this.crashes.length];
-      if (++this.commits !== planned?.commit) return storage.commit(writes, context);
-      if (planned.side === "after") await storage.commit(writes, context);
-      this.crashes.push({ ...planned, writes: describe(writes) });
-      this.commits = 0;
-      die();
-      throw new Error("The test crashed this process.");
-    };
-    return new Proxy(storage, {
-      get(target, name: keyof Storage) {
-        const member = name === "commit" ? commit : target[name];
-        return typeof member === "function" ? member.bind(target) : member;
-      },
-    });
+  /** Notes what the crash left, and readies the scripts of these ports. Gives the time by which every retry is due. */
+  async survey(ports: Iterable<Models | undefined>): Promise<number> {
+    let retryAt = this.#time.now;
+    const repo = new Repo(this.store);
+    for (const { id } of await repo.list({ pending: true })) {
+      const session = await repo.open(id, { readOnly: true });
+      const states = (await session.scanValues(STATES)).map((found) => found.value.at);
+      this.states.push(...states);
+      this.callStates.push(...(await session.scanValues(CALLS)).map((found) => found.value.status));
+      if (states.some((at) => at.endsWith(".effect_pending"))) {
+        for (const port of ports) for (const cursor of (port && cursorsOf.get(port)) ?? []) cursor.crashed();
+      }
+      if (!states.some((at) => at.endsWith(".retry_wait"))) continue;
+      for (const { operation } of await readSnapshots(session, { now: this.#time.now })) {
+        retryAt = Math.max(retryAt, operation?.retry?.nextAttemptAt ?? 0);
+      }
+    }
+    return retryAt;
   }
 
-  /** Notes what the crash left, and readies the script and the clock for the restart. */
-  async #survey(session: Session, { models }: AgentOptions): Promise<void> {
-    const states = (await session.scanValues(STATES)).map((found) => found.value.at);
-    this.states.push(...states);
-    this.callStates.push(...(await session.scanValues(CALLS)).map((found) => found.value.status));
-    if (models && states.some((at) => at.endsWith(".effect_pending"))) {
-      for (const cursor of cursorsOf.get(models) ?? []) cursor.crashed();
-    }
-    if (!states.some((at) => at.endsWith(".retry_wait"))) return;
-    for (const { operation } of await readSnapshots(session, { now: this.#clock.now() })) {
-      if (operation?.retry) await this.#skipTo(operation.retry.nextAttemptAt);
-    }
+  skipRetries(harness: AgentHarness): void {
+    harness.events.on("retry_scheduled", ({ nextAttemptAt }) => void this.skipTo(nextAttemptAt));
   }
 
-  #skipTo(time: number): Promise<void> {
-    return this.#clock.advance(Math.max(0, time - this.#clock.now()));
+  skipTo(time: number): Promise<void> {
+    this.#skippedMs += Math.max(0, time - Math.max(this.#time.now, this.#skipsUntil));
+    this.#skipsUntil = Math.max(this.#skipsUntil, time);
+    return this.#time.runUntil(() => time);
   }
+}
+
+/** A storage with some of its methods replaced. */
+export function overriding(storage: Storage, methods: Partial<Storage>): Storage {
+  return new Proxy(storage, {
+    get(target, name: keyof Storage) {
+      const member = methods[name] ?? target[name];
+      return typeof member === "function" ? member.bind(target) : member;
+    },
+  });
 }
 
 function describe(writes: readonly Write[]): string {
