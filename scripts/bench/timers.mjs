@@ -153,4 +153,6 @@ function report(name, { fired, answered, errors, mostAtOnce }, messages, dueAt) 
 
 assert.ok(!only || only in BACKENDS, `Name one of these backends: ${Object.keys(BACKENDS).join(", ")}.`);
 assert.ok(Number.isInteger(COUNT) && COUNT > 0, "Give the number of timers as a whole number.");
+// PostgreSQL is stopped on exit.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
 for (const name of only ? [only] : Object.keys(BACKENDS)) await run(name);

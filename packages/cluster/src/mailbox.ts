@@ -6,12 +6,14 @@
 // or withdraw only what nobody has taken. So a crash can at worst have the oldest command applied again, which
 // repeats.ts makes harmless.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
-import { type Command, InvalidInput } from "keelson";
+import { type AbortRequest, type Command, InvalidInput } from "keelson";
 
 /** A command on its way to the node that holds its session. */
 export type StoredCommand = Command & {
   /** The operation that was open when an abort that named none was first taken. */
   readonly openId?: string;
+  /** The background subagents that were at work when an abort was first taken. */
+  readonly background?: AbortRequest["background"];
   /** The value to reply with if a repeat finds its work done. It is noted before the first attempt. */
   readonly foreseen?: unknown;
 };

@@ -7,6 +7,7 @@
 // such note, because the id of its entry says when it was stored.
 import {
   type AgentHarness,
+  type Command,
   type Context,
   entryIdTimestamp,
   err,
@@ -20,9 +21,11 @@ import { addresses } from "keelson/core";
 import { checkCommand, dispatch, findLane, isStandIn, timerKey } from "keelson/hosting";
 import type { StoredCommand, Taken } from "./mailbox.ts";
 
+type Abort = Extract<Command, { kind: "abort" }>;
+
 /** Gives the command itself, or one with notes that must be stored before it is applied. */
 export async function makeRepeatable(harness: AgentHarness, command: StoredCommand): Promise<StoredCommand> {
-  if (command.foreseen !== undefined) return command;
+  if ((command.foreseen ?? command.openId ?? command.background) !== undefined) return command;
   if (command.kind === "abort") return tieAbort(harness, command);
   const foreseen = await foresee(harness, command);
   return foreseen === undefined ? command : { ...command, foreseen };
@@ -31,31 +34,25 @@ export async function makeRepeatable(harness: AgentHarness, command: StoredComma
 /** Applies a command durably. A second attempt answers as the first would have. */
 export async function applyRepeatably(
   harness: AgentHarness,
-  { command: { openId, foreseen, ...stored }, triedAt }: Taken,
+  taken: Taken,
   now: number,
   context: Context,
 ): Promise<Result<unknown, Error>> {
+  const { triedAt } = taken;
+  const { foreseen, openId: _openId, background: _background, ...stored } = taken.command;
   // Another release may have stored it.
   const command = checkCommand(stored, now);
+  if (command.kind === "abort") return applyAbort(harness, command, taken, context);
   if (command.kind === "send") {
     const sent = await dispatch(harness, command, context);
     const storedByEarlierAttempt =
       sent.ok && triedAt !== undefined && entryIdTimestamp(sent.value.entryId) >= triedAt;
     return storedByEarlierAttempt ? ok({ ...sent.value, duplicate: false }) : sent;
   }
-  if (command.kind !== "abort") {
-    const reply = await dispatch(harness, command, context);
-    // A run can take a queued message at any moment, which no note foresees.
-    const wasOwn = reply.ok && foreseen !== undefined && reply.value !== "already_consumed";
-    return wasOwn && triedAt !== undefined ? ok(foreseen) : reply;
-  }
-
-  const { lane = MAIN_LANE, operationId = openId } = command;
-  const asked = await dispatch(harness, { ...command, operationId }, context);
-  if (asked.ok || !(asked.error instanceof OperationMismatch)) return asked;
-  const result = triedAt !== undefined && operationId ? await harness.getResult(operationId) : undefined;
-  if (result?.kind === "aborted") return ok({ operationId, drained: result.drained });
-  return openId === undefined ? asked : err(new NothingToAbort(lane));
+  const reply = await dispatch(harness, command, context);
+  // A run can take a queued message at any moment, which no note foresees.
+  const wasOwn = reply.ok && foreseen !== undefined && reply.value !== "already_consumed";
+  return wasOwn && triedAt !== undefined ? ok(foreseen) : reply;
 }
 
 /** The value that a command will reply with, if it is going to change something and a repeat would reply otherwise. */
@@ -83,13 +80,31 @@ async function foresee({ session }: AgentHarness, command: StoredCommand): Promi
   }
 }
 
-/** An abort that named no operation would hit the next one, so it is first tied to the one that is open. */
-async function tieAbort(
-  harness: AgentHarness,
-  command: StoredCommand & { kind: "abort" },
-): Promise<StoredCommand> {
+/** An abort that named no operation would hit the next one, so it is first tied to what it is going to stop. */
+async function tieAbort(harness: AgentHarness, command: Abort): Promise<StoredCommand> {
   // On a session that is set aside it ends every run, which leaves no next one.
-  if ((command.operationId ?? command.openId) !== undefined || isStandIn(harness)) return command;
-  const info = await (await findLane(harness, command.lane ?? MAIN_LANE))?.inspectExecution();
-  return info?.operation ? { ...command, openId: info.operation.id } : command;
+  if (isStandIn(harness)) return command;
+  const { lane = MAIN_LANE, operationId, keepBackground } = command;
+  const background = keepBackground ? undefined : await harness.session.getValue(addresses.background(lane));
+  const found = operationId === undefined ? await findLane(harness, lane) : undefined;
+  const openId = (await found?.inspectExecution())?.operation?.id;
+  return (openId ?? background) ? { ...command, openId, background } : command;
+}
+
+async function applyAbort(
+  harness: AgentHarness,
+  command: Abort,
+  { command: { openId, background }, triedAt }: Taken,
+  context: Context,
+): Promise<Result<unknown, Error>> {
+  const { lane = MAIN_LANE, operationId = openId } = command;
+  const asked = await dispatch(harness, { ...command, operationId }, context);
+  if (asked.ok || !(asked.error instanceof OperationMismatch || asked.error instanceof NothingToAbort))
+    return asked;
+  const firstId = operationId ?? background?.[0]?.id;
+  const result = triedAt !== undefined && firstId ? await harness.getResult(firstId) : undefined;
+  if (result?.kind === "aborted") return ok({ operationId: firstId, drained: result.drained, background });
+  if (openId === undefined) return asked;
+  // The run has ended by itself since, and its subagents are still to be stopped.
+  return background ? dispatch(harness, command, context) : err(new NothingToAbort(lane));
 }

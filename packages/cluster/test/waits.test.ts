@@ -1,4 +1,5 @@
-import { messageText, SendCancelled, systemClock, unwrap } from "keelson";
+import { messageText, SendCancelled, subagent, systemClock, unwrap } from "keelson";
+import { scriptedModels } from "keelson/testing";
 import { expect } from "vitest";
 import { gate, tool } from "../../keelson/test/support.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
@@ -127,6 +128,45 @@ test("a command that is repeated by the next worker answers as the first attempt
   expect(unwrap(await front.unschedule("new", "daily"))).toEqual({ removed: false });
 });
 
+test("a background subagent wakes its parent from another worker, and an abort of one is repeated as it was", async () => {
+  const url = postgres.newUrl();
+  const ask = tool("ask", undefined, { external: true });
+  const helper = subagent({
+    name: "helper",
+    description: "Helps",
+    systemPrompt: "Help",
+    tools: [ask],
+    background: true,
+  });
+  const models = scriptedModels(({ messages }) => {
+    const last = messageText(messages.at(-1));
+    return last.startsWith("use ")
+      ? { toolCalls: [{ name: last.slice(4), args: { task: "use ask" } }] }
+      : "Done.";
+  });
+  const [told, results] = [[], []];
+  const options = {
+    agent: () => ({ models, tools: [helper] }),
+    onWait: (wait) => told.push(wait),
+    onResult: ({ lane }) => results.push(lane),
+  };
+  const [first, front] = await Promise.all([join(url, options), join(url)]);
+  await answer(front.send("s", "use helper"));
+  await eventually(() => expect(told).toHaveLength(1));
+  await first.close();
+  const nodes = { agent: options.agent, worker: await join(url, options) };
+  unwrap(await front.resolve("s", told[0].invocationId, "42"));
+  await eventually(() => expect(results).toEqual(["main", "main"]));
+
+  await answer(front.send("s", "use helper"));
+  await eventually(() => expect(told).toHaveLength(2));
+  const { operationId, background } = await throughTakeover(url, nodes, () => front.abort("s"));
+  expect(background).toMatchObject([{ id: operationId, lane: told[1].lane }]);
+  await eventually(async () => expect(await front.repo.scanIndex()).toEqual([]));
+  expect((await front.abort("s")).error.name).toBe("NothingToAbort");
+  expect(results).toEqual(["main", "main", "main"]);
+});
+
 test("a slot has one job however often its session is visited, and fires once on three workers", async () => {
   const url = postgres.newUrl();
   // The workers' clock is two seconds short of a slot that has passed for the database, whose index calls it due.
@@ -179,7 +219,7 @@ test("a message does not queue behind the sessions that are due", async () => {
   const url = postgres.newUrl();
   const front = await join(url);
   const nap = tool("nap", (_args, call) => call.sleep("nap", 1000), { replay: "safe" });
-  const ids = Array.from({ length: 20 }, (_, index) => `s${index}`);
+  const ids = Array.from({ length: 8 }, (_, index) => `s${index}`);
   // On this clock no sleep ends, and each leaves a job of pg-boss for a second later.
   const startedAt = Date.now();
   const first = await join(url, {

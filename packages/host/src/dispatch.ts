@@ -1,7 +1,7 @@
 // The one place where a command meets a harness. A command only stores what was asked, and starts no work: whoever
 // holds the session drives it afterwards. So a reply never waits for a run, and is plain JSON that can cross machines.
 import { addresses, type Command, makesSession, readSetAside } from "@keelson/core/internal";
-import { type AgentHarness, isStandIn, NothingToAbort, OperationMismatch } from "@keelson/runtime";
+import { type AgentHarness, isStandIn } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, err, MAIN_LANE, ok } from "@keelson/session";
 import { applyAside } from "./exits/aside-commands.ts";
 import { findLane, LaneNotFound } from "./find-lane.ts";

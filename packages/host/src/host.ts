@@ -11,9 +11,11 @@ import {
 import {
   answerReader,
   type Clock,
+  checkRecurrence,
   compileSchema,
   type DecisionOptions,
   type Infer,
+  nextSlot,
   type Schema,
   type SendReceipt,
   typedOutcome,
@@ -38,6 +40,7 @@ import {
   SessionInUse,
   SessionNotFound,
 } from "@keelson/session";
+import { Mutex } from "async-mutex";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
 import { checkWhole } from "./options.ts";
@@ -208,6 +211,23 @@ export interface HostBackend {
 /** The `Host` over a backend. */
 export function hostOver(backend: HostBackend): Host {
   let closing: Promise<void> | undefined;
+  const cronChecks = new Mutex();
+
+  /** To read cron text is to wait for its library, and the calls that come meanwhile must not overtake that one. */
+  const apply: HostBackend["apply"] = async (sessionId, command, context) => {
+    if (command.kind === "schedule" || cronChecks.isLocked()) {
+      const release = await cronChecks.acquire();
+      try {
+        if (command.kind === "schedule")
+          await nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
+        // Not awaited, so the next call goes on as soon as this one has its place.
+        return backend.apply(sessionId, command, context);
+      } finally {
+        release();
+      }
+    }
+    return backend.apply(sessionId, command, context);
+  };
 
   /** The command is checked before its session is made, so that a refusal leaves nothing behind. */
   async function execute(
@@ -220,7 +240,7 @@ export function hostOver(backend: HostBackend): Host {
       enterContext(context);
       const command = withId(checkCommand(input(), backend.clock.now()));
       if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
-      const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
+      const reply = await apply(checkName(sessionId, "A session id"), command, context);
       return reply.ok ? ok(receipt(backend, sessionId, command.kind, reply.value, output)) : reply;
     } catch (error) {
       if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;

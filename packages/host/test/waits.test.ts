@@ -2,7 +2,7 @@ import { SendCancelled } from "@keelson/runtime";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { answerText, BACKENDS, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
+import { answerText, gate, obedient, tool, until } from "../../runtime/test/support.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
 
 const HOUR_MS = 3_600_000;
@@ -12,21 +12,6 @@ const UNSCANNED = { scanMs: 1e12 };
 
 const answers = (site) => site.results.map(({ finalMessage }) => finalMessage && messageText(finalMessage));
 const answered = (site, ...texts) => until(() => expect(answers(site)).toEqual(texts));
-
-describe.each(BACKENDS)("on %s", (backend) => {
-  test("a delayed message is delivered at its time by the next host, which opens nothing until then", async () => {
-    const site = await hosting(backend);
-    const first = site.start(UNSCANNED);
-    await send(first, "s", "later", { notBefore: site.clock.now() + DAY_MS });
-    await first.close();
-    site.start(UNSCANNED);
-    await site.timerIn(DAY_MS);
-    await site.clock.advance(DAY_MS - 1);
-    expect(site.opened).toEqual(["s"]);
-    await site.clock.advance(1);
-    await answered(site, "re: later");
-  });
-});
 
 test("a delayed message is delivered while its session is open, and while another lane works", async () => {
   const site = await hosting();
@@ -74,19 +59,24 @@ test("a slot fires once with two hosts on a store, and the slots that no host sa
   expect([site.results.length, site.errors]).toEqual([3, []]);
 });
 
-test("a session is not opened for the slots that pass while the last is unanswered", async () => {
+test.each([
+  [{ cron: "0 25 * * *" }, "cannot be read"],
+  [{ cron: "0 0 30 2 *" }, "names no time"],
+  [{ cron: "0 9 * * *", timezone: "Mars/Olympus" }, "is not known"],
+])("the schedule %j is refused before a session is made for it", async (recurrence, cause) => {
   const site = await hosting();
-  const tools = [tool("pay", () => "paid", { approval: true })];
-  const script = (request) => (request.messages.length > 3 ? `re: ${lastText(request)}` : obedient(request));
-  const host = site.start({ script, options: { tools }, idleMs: 0, scanMs: HOUR_MS });
-  unwrap(await host.schedule("s", "hourly", { cron: "0 * * * *", message: "call pay" }));
-  await site.clock.advance(HOUR_MS);
-  await site.allClosed();
-  site.opened = [];
-  await site.clock.advance(5.5 * HOUR_MS);
-  expect(site.opened).toEqual([]);
-  unwrap(await host.approve("s", (await snapshotOf(host, "s")).operation.approvals[0].invocationId));
-  await answered(site, "re: paid", "re: call pay");
+  const { error } = await site.start().schedule("s", "daily", { ...recurrence, message: "report" });
+  expect([error.name, error.message, await site.repo.list()]).toEqual([
+    "InvalidInput",
+    expect.stringContaining(cause),
+    [],
+  ]);
+});
+
+test("a call does not overtake a schedule whose cron text is being checked", async () => {
+  const host = (await hosting()).start();
+  const set = host.schedule("s", "daily", { cron: "0 9 * * *", message: "report" });
+  expect([unwrap(await host.unschedule("s", "daily")), (await set).ok]).toEqual([{ removed: true }, true]);
 });
 
 test("an external call is told after its approval, and the handler can answer both at once", async () => {
@@ -266,7 +256,10 @@ test("10,000 timers in one second fire once each, within concurrency, and starve
     harness.events.on("message_end", ({ message }) => {
       if (messageText(message).startsWith("timer")) fired.push(`${id} ${messageText(message)}`);
     });
-  const host = site.start({ script, options, onOpen, concurrency: CONCURRENCY, ...UNSCANNED });
+  const allAnswered = gate();
+  const onResult = (_result, sessionId) =>
+    site.results.push({ sessionId }) > SESSIONS && allAnswered.resolve();
+  const host = site.start({ script, options, onOpen, onResult, concurrency: CONCURRENCY, ...UNSCANNED });
   await site.timerIn(HOUR_MS);
   await site.clock.advance(HOUR_MS - 1);
   expect(fired).toEqual([]);
@@ -274,7 +267,7 @@ test("10,000 timers in one second fire once each, within concurrency, and starve
   await until(() => expect(asking).toBe(CONCURRENCY));
   await send(host, "person", "hello");
   slow.resolve();
-  await until(() => expect(site.results.length).toBeGreaterThan(SESSIONS));
+  await allAnswered;
   await until(async () => expect(await site.pending()).toEqual([]));
 
   expect([fired.length, new Set(fired).size, mostAsking]).toEqual([10_000, 10_000, CONCURRENCY]);

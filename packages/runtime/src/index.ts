@@ -57,6 +57,7 @@ export {
   type Hooks,
   isHookName,
 } from "./hooks.ts";
+export { checkRecurrence, nextSlot } from "./input/cron.ts";
 export { compileSchema, type Infer, type Schema } from "./input/schema.ts";
 export { toToolOutcome } from "./input/tool-result.ts";
 export { InvalidResource, loadPromptTemplates, loadSkills } from "./resources/load.ts";
