@@ -1,4 +1,4 @@
-import { defineTool } from "@keelson/runtime";
+import { defineTool, subagent } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { answerText, BACKENDS, gate, history, obedient, tool, until, world } from "../support.ts";
@@ -21,10 +21,10 @@ const TOOLS = [
   }),
 ];
 
-async function started(text, { backend = "memory", tools = TOOLS, ...request } = {}) {
+async function started(text, { backend = "memory", tools = TOOLS } = {}) {
   const w = world(backend);
   const reopen = async () => (await w.open(obedient, { tools })).harness;
-  expect(unwrap(await (await reopen()).prompt({ prompt: text, ...request })).kind).toBe("suspended");
+  expect(unwrap(await (await reopen()).prompt(text)).kind).toBe("suspended");
   return Object.assign(w, { reopen, after: async () => (await history(w.harness)).slice(2) });
 }
 
@@ -107,6 +107,17 @@ test("a schedule's message does not interrupt, and a delayed one does when it is
   await w.clock.advance(DAY / 2);
   await w.harness.resume();
   expect((await w.after()).slice(0, 2)).toEqual([INTERRUPTED, "user: Stop"]);
+});
+
+test("a background subagent's report does not interrupt", async () => {
+  const done = gate();
+  const tools = [tool("bg_tool", () => done)];
+  const bg = subagent({ name: "bg", description: "bg", systemPrompt: "bg", tools, background: true });
+  const w = await started("call bg listen", { tools: [bg, ...TOOLS] });
+  done.resolve("found");
+  const queued = async () => Object.values((await w.harness.watch()).snapshot.queues).flat();
+  await until(async () => expect(await queued()).toHaveLength(1));
+  expect(unwrap(await w.harness.resume()).waits).toMatchObject([{ kind: "signal" }]);
 });
 
 test("the message waits for the calls of the batch that it cannot interrupt", async () => {
