@@ -17,7 +17,7 @@ import type {
 import type { Limits } from "../state/settings.ts";
 import { inheritedBudget } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
-import { enqueue, takeItems } from "./inbox.ts";
+import { enqueue, takeItems, unmarkSent } from "./inbox.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
 /** Names an operation that is about to begin, and the request that asked for it. */
@@ -108,8 +108,7 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
 
 /** Takes a stand-in's mark off a lane, and begins the run that it stood for, unless another has begun since. */
 export function startMarkedRun(draft: Draft): void {
-  draft.write(write.delete(addresses.sent(draft.state.name)));
-  draft.write(write.delete(addresses.sentDue(draft.state.name)));
+  unmarkSent(draft);
   if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
 }
 

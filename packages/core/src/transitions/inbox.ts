@@ -77,8 +77,17 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
     draft,
     inbox.filter((other) => other !== item),
   );
+  // A stand-in's mark would otherwise keep the session listed as pending.
+  if (sendId !== undefined && !draft.state.operation && draft.state.inbox.every((other) => !other.sendId))
+    unmarkSent(draft);
   // No timer has changed, but one may have been waiting for this item to go.
   if (item.timer !== undefined) changeTimers(draft, {});
+}
+
+/** Takes a stand-in's mark off a lane. */
+export function unmarkSent(draft: Draft): void {
+  draft.write(write.delete(addresses.sent(draft.state.name)));
+  draft.write(write.delete(addresses.sentDue(draft.state.name)));
 }
 
 /** Queues items that were checked when they were first stored. They cannot be refused now, so a full inbox takes them too. */
