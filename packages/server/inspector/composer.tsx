@@ -1,5 +1,6 @@
 import { useMemo, useState } from "preact/hooks";
 import { client } from "./api.ts";
+import { freshId } from "./format.ts";
 import { useAction } from "./hooks.ts";
 import { Problem } from "./parts.tsx";
 
@@ -14,7 +15,7 @@ interface Props {
 export function Composer({ session, lane, busy, onSent }: Props) {
   const [text, setText] = useState("");
   // One id for one text, so that trying again after a lost reply cannot send it twice.
-  const id = useMemo(() => crypto.getRandomValues(new Uint32Array(4)).join("-"), [text]);
+  const id = useMemo(freshId, [text]);
   const sending = useAction();
   const disabled = sending.busy || text.trim() === "";
   const send = (whenBusy: "followUp" | "steer") =>

@@ -3,6 +3,7 @@ import type {
   AssistantMessage,
   Entry,
   JsonValue,
+  Message,
   ToolCall,
   ToolOutput,
   ToolResultMessage,
@@ -24,6 +25,11 @@ export function Row(props: { who: string; class: string; note?: string; children
       </div>
     </article>
   );
+}
+
+/** A background subagent's report has the user's role, and must not pass for the user's words. */
+export function senderOf(message: Message): string {
+  return message.role === "user" && message.subagent ? "Subagent" : "User";
 }
 
 /** An entry. Entries never change, so each is drawn once. */
@@ -64,7 +70,7 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
   const { message, startedAt, recovered, approval } = entry;
   if (message.role === "user") {
     return (
-      <Row who="User" class="user" note={when(entry.timestamp)}>
+      <Row who={senderOf(message)} class="user" note={dotted(message.subagent?.name, when(entry.timestamp))}>
         <Content content={message.content} />
       </Row>
     );
@@ -146,7 +152,7 @@ export function Response({ message: { content, stopReason } }: { message: Assist
 
 interface ToolCardProps {
   readonly name: string;
-  readonly state: "running" | "completed" | "failed";
+  readonly state: "running" | "waiting" | "completed" | "failed";
   readonly args?: JsonValue;
   readonly output?: ToolOutput & Pick<ToolResultMessage, "leftOut">;
   /** Given once the result is an entry of this session. */
@@ -173,7 +179,7 @@ export function ToolCard({ name, state, args, output, session, note }: ToolCardP
             </Field>
           )}
           {output && (
-            <Field title={state === "running" ? "So far" : "Result"}>
+            <Field title={state === "running" || state === "waiting" ? "So far" : "Result"}>
               <Content class="code" content={output.content} />
             </Field>
           )}

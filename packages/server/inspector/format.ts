@@ -38,6 +38,11 @@ export function dotted(...parts: (string | false | undefined)[]): string {
   return parts.filter(Boolean).join(" · ");
 }
 
+/** An id for one command. `crypto.randomUUID` is missing from pages that come over plain HTTP. */
+export function freshId(): string {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 /** Indented JSON. Characters that hide or reorder text are spelled out, so that what is approved is what is seen. */
 export function pretty(value: unknown): string {
   const spell = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;

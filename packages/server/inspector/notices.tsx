@@ -1,10 +1,10 @@
-import type { LaneSnapshot, OperationSnapshot, SetAside, Wait } from "keelson";
-import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import type { LaneSnapshot, OperationSnapshot, SetAside } from "keelson";
 import { client } from "./api.ts";
-import { duration, pretty, when } from "./format.ts";
-import { useAction, useNow } from "./hooks.ts";
-import { Problem, Text } from "./parts.tsx";
+import { when } from "./format.ts";
+import { useAction } from "./hooks.ts";
+import { Notice, Problem } from "./parts.tsx";
+import { Upcoming } from "./upcoming.tsx";
+import { WaitNotice } from "./waits.tsx";
 
 interface Props {
   readonly session: string;
@@ -24,30 +24,18 @@ export function Notices({ session, snapshot, writable }: Props) {
       )}
       {setAside && <SetAsideNotice session={session} setAside={setAside} writable={writable} />}
       {operation && <Holdup operation={operation} />}
-      {operation?.waits.map((wait) =>
-        wait.kind === "approval" ? (
-          <Approval key={wait.invocationId} session={session} approval={wait} writable={writable} />
-        ) : (
-          !operation.missing && (
-            <Waiting key={"invocationId" in wait ? wait.invocationId : wait.lane} wait={wait} />
-          )
-        ),
-      )}
+      {operation?.waits
+        .filter(({ kind }) => !operation.missing || kind === "approval" || kind === "external")
+        .map((wait) => (
+          <WaitNotice key={JSON.stringify(wait)} session={session} wait={wait} writable={writable} />
+        ))}
+      <Upcoming session={session} snapshot={snapshot} writable={writable} />
       {!operation && lastResult?.error && (
         <Notice tone="bad" title={`The last ${lastResult.operation} failed`}>
           {lastResult.error.message} <span class="tag">{lastResult.error.code}</span>
         </Notice>
       )}
     </div>
-  );
-}
-
-function Notice(props: { tone: "bad" | "warn" | "plain"; title: string; children: ComponentChildren }) {
-  return (
-    <section class={`notice ${props.tone}`}>
-      <h2>{props.title}</h2>
-      <div>{props.children}</div>
-    </section>
   );
 }
 
@@ -107,83 +95,4 @@ function Holdup({ operation: { status, missing } }: { operation: OperationSnapsh
       </Notice>
     );
   return null;
-}
-
-function Waiting({ wait }: { wait: Exclude<Wait, { kind: "approval" }> }) {
-  const now = useNow(wait.kind === "retry");
-  const where = wait.lane === undefined ? "" : `, on lane ${wait.lane}`;
-  switch (wait.kind) {
-    case "retry":
-      return (
-        <Notice tone="warn" title={`Waiting to try again${where}`}>
-          The last request failed. Attempt {wait.attempt}
-          {wait.attempt <= wait.maxAttempts && ` of ${wait.maxAttempts}`} is due{" "}
-          {wait.until > now ? `in ${duration(wait.until - now)}` : "now"}.
-          {wait.giveUpAt !== undefined &&
-            ` The provider is down or busy, and is tried until ${when(wait.giveUpAt)}.`}
-        </Notice>
-      );
-    case "deferred":
-      return (
-        <Notice tone="plain" title={`Waiting for the provider${where}`}>
-          It will answer later, and is being polled for {wait.handle.id}.
-        </Notice>
-      );
-    case "child":
-      // The transcript shows its call, and its own waits follow.
-      return null;
-    default:
-      return (
-        <Notice tone="plain" title={`A tool is waiting${where}`}>
-          It runs again {wait.until === undefined ? "when the run is resumed" : `at ${when(wait.until)}`}.
-        </Notice>
-      );
-  }
-}
-
-function Approval({
-  session,
-  approval,
-  writable,
-}: Omit<Props, "snapshot"> & { approval: Extract<Wait, { kind: "approval" }> }) {
-  const { invocationId, toolName, args, until: expiresAt } = approval;
-  const [reason, setReason] = useState("");
-  const { run, busy, error } = useAction();
-  return (
-    <Notice tone="warn" title={`${toolName} waits for approval`}>
-      <Text class="code" text={pretty(args)} />
-      {expiresAt !== undefined && <p class="muted">It is denied at {when(expiresAt)} if nobody decides.</p>}
-      {writable ? (
-        <div class="actions">
-          <input
-            aria-label="Reason for denying"
-            placeholder="Reason, if you deny"
-            onInput={(event) => setReason(event.currentTarget.value)}
-          />
-          <button
-            type="button"
-            disabled={busy}
-            onClick={() =>
-              run(() => client.deny(session, invocationId, { reason: reason.trim() || undefined }))
-            }
-          >
-            Deny
-          </button>
-          <button
-            type="button"
-            class="primary"
-            disabled={busy}
-            onClick={() => run(() => client.approve(session, invocationId))}
-          >
-            Approve
-          </button>
-        </div>
-      ) : (
-        <p class="muted">
-          This server only shows the store. Decide on {invocationId} with keelson approve or keelson deny.
-        </p>
-      )}
-      <Problem text={error} />
-    </Notice>
-  );
 }

@@ -23,6 +23,20 @@ export function Problem({ text }: { text: string | undefined }) {
   ) : null;
 }
 
+/** A box above the composer. */
+export function Notice(props: {
+  tone: "bad" | "warn" | "plain";
+  title: string;
+  children: ComponentChildren;
+}) {
+  return (
+    <section class={`notice ${props.tone}`}>
+      <h2>{props.title}</h2>
+      <div>{props.children}</div>
+    </section>
+  );
+}
+
 /** Fills a view that has nothing to show. */
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
   return (

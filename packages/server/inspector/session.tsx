@@ -53,18 +53,18 @@ export function SessionView({ route, writable, onChange }: Props) {
           <h1>{detail?.name ?? session}</h1>
           {offline ? <Badge status="reconnecting" /> : status && <Badge status={status} />}
           <span class="muted name">{modelId && `${provider}/${modelId}`}</span>
-          {writable && operation && !snapshot?.setAside && (
+          {writable && (operation || snapshot?.background) && !snapshot?.setAside && (
             <button
               type="button"
               class="danger"
               disabled={stopping.busy || status === "aborting"}
-              onClick={() => stopping.run(() => client.abort(session, { lane, operationId: operation.id }))}
+              onClick={() => stopping.run(() => client.abort(session, { lane, operationId: operation?.id }))}
             >
               Stop
             </button>
           )}
         </div>
-        <Problem text={operation ? stopping.error : undefined} />
+        <Problem text={operation || snapshot?.background ? stopping.error : undefined} />
         <nav class="tabs" aria-label="Views">
           {VIEWS.map((tab) => (
             <a

@@ -10,7 +10,9 @@ const MAX_PAUSE_SHARE = 0.3;
 export function timeScale(spans: readonly Span[], startedAt: number, endedAt: number) {
   const changes = new Map([startedAt, endedAt].map((at) => [at, 0]));
   for (const span of spans) {
-    const works = Number(span.kind !== "approval" && span.kind !== "retry" && !span.recovered);
+    const works = Number(
+      span.kind !== "approval" && span.kind !== "retry" && !span.waiting && !span.recovered,
+    );
     const until = span.endedAt ?? endedAt;
     changes.set(span.startedAt, (changes.get(span.startedAt) ?? 0) + works);
     changes.set(until, (changes.get(until) ?? 0) - works);

@@ -120,7 +120,13 @@ function Timeline({ session, runId, open }: { session: string; runId: string; op
           {run.spans.slice(0, limit).map((span, index) => {
             const until = span.endedAt ?? endedAt;
             const [from, to] = [placeOf(span.startedAt), placeOf(until)];
-            const tone = span.recovered ? "recovered" : span.error ? "failed" : span.kind;
+            const tone = span.recovered
+              ? "recovered"
+              : span.error
+                ? "failed"
+                : span.waiting
+                  ? "waiting"
+                  : span.kind;
             const note = span.recovered ? "Its process stopped, and this was recovered" : span.error;
             return (
               <tr key={index}>

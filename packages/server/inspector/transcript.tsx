@@ -1,7 +1,7 @@
 import type { Entry, LaneSnapshot, ToolCall } from "keelson";
 import { useMemo, useRef, useState } from "preact/hooks";
 import { client } from "./api.ts";
-import { EntryRow, Response, Row, ToolCard } from "./entries.tsx";
+import { EntryRow, Response, Row, senderOf, ToolCard } from "./entries.tsx";
 import { PAGE_ENTRIES, useAction, useLoaded } from "./hooks.ts";
 import { Content, Empty, Problem } from "./parts.tsx";
 import { href } from "./route.ts";
@@ -73,6 +73,7 @@ function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot 
   const { streamingMessage, runningTools = [], finishedTools = [], waits = [] } = operation ?? {};
   const quiet =
     !streamingMessage && runningTools.length === 0 && waits.every(({ kind }) => kind === "deferred");
+  const waiting = new Set(waits.map((wait) => "invocationId" in wait && wait.invocationId));
   const queued = [
     ...queues.steer.map((item) => ({ ...item, note: "Queued to steer the next response" })),
     ...queues.followUp.map((item) => ({ ...item, note: "Queued for after this answer" })),
@@ -94,7 +95,13 @@ function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot 
         />
       ))}
       {runningTools.map(({ invocationId, toolName, args, partialResult }) => (
-        <ToolCard key={invocationId} name={toolName} state="running" args={args} output={partialResult} />
+        <ToolCard
+          key={invocationId}
+          name={toolName}
+          state={waiting.has(invocationId) ? "waiting" : "running"}
+          args={args}
+          output={partialResult}
+        />
       ))}
       {operation?.status === "running" && quiet && (
         <Row who="Agent" class="assistant streaming">
@@ -102,7 +109,7 @@ function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot 
         </Row>
       )}
       {queued.map(({ entryId, message, note }) => (
-        <Row key={entryId} who="User" class="user queued" note={note}>
+        <Row key={entryId} who={senderOf(message)} class="user queued" note={note}>
           {message.role !== "assistant" && <Content content={message.content} />}
         </Row>
       ))}

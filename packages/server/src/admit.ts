@@ -1,7 +1,8 @@
 // Every route gets its context here, after `authorize` has said yes. A plain yes lets a caller talk to an agent and no
 // more. The table below lists what that covers, so a command or a field that is added later is closed until it is
 // listed, and an `authorize` that was written before it grants nothing new.
-import { ApprovalNotFound, type Command, type CommandOf, type Context } from "keelson";
+import { ApprovalNotFound, CallNotFound, type Command, type CommandOf, type Context } from "keelson";
+import { toToolOutcome } from "keelson/hosting";
 import { readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
 import { Forbidden } from "./errors.ts";
@@ -9,6 +10,7 @@ import type { Access, Authorize, Grant } from "./options.ts";
 import { contextOf } from "./request.ts";
 
 type Right = Exclude<keyof Grant, "by">;
+type CallCommand = Extract<Command, { invocationId: string }>;
 
 interface Rule<Field> {
   /** What the command needs, whatever its fields. */
@@ -21,6 +23,7 @@ interface Rule<Field> {
 
 const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> } = {
   // Not `output`: the model reads a schema as the application's words, and the server runs its patterns.
+  // Not `notBefore`: its run would start after a ban, and outside any rate limit on `send`.
   send: { open: ["message", "lane", "id", "whenBusy"] },
   abort: { open: ["lane", "operationId"] },
   // Not `at`: it hides from the model what its tools have done, and they would do it again.
@@ -28,7 +31,9 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   continue: { open: ["lane", "operationId"], alsoAsks: "send" },
   approve: { needs: "mayDecide" },
   deny: { needs: "mayDecide" },
+  // But for a tool that is `external: "client"`, which `needOfResult` rules on.
   resolve: { needs: "mayDecide" },
+  // A customer must not signal their own payment.
   signal: { needs: "mayOperate" },
   cancelQueued: { needs: "mayOperate" },
   schedule: { needs: "mayOperate" },
@@ -76,8 +81,8 @@ export class Gate {
     command: C,
   ): Promise<{ readonly command: C; readonly context: Context }> {
     if ("invocationId" in command) {
-      const { context, by } = await this.#admitDecision(request, sessionId, command);
-      // A decision is stored under the name that `authorize` gives, whatever name the request claims.
+      const { context, by } = await this.#admitAnswer(request, sessionId, command);
+      // An answer is stored under the name that `authorize` gives, whatever name the request claims.
       return { command: { ...command, by }, context };
     }
     const { context } = await this.admit(
@@ -91,26 +96,28 @@ export class Gate {
   }
 
   /**
-   * Admits a decision on one call, which `authorize` is shown as the store has it. Whatever went wrong in looking
+   * Admits an answer to one call, which `authorize` is shown as the store has it. Whatever went wrong in looking
    * for it is told only after a yes, so that a refusal says nothing of what exists.
-   * @throws ApprovalNotFound if there is no such call. It might be asked a moment later, unseen by `authorize`, so
-   * that decision must not reach the host.
+   * @throws ApprovalNotFound or CallNotFound if there is no such call. It might be asked a moment later, unseen by
+   * `authorize`, so that answer must not reach the host.
    */
-  async #admitDecision(
-    request: Request,
-    sessionId: string,
-    command: Extract<Command, { invocationId: string }>,
-  ) {
-    const { kind: action, invocationId, by: claimedBy } = command;
+  async #admitAnswer(request: Request, sessionId: string, { by: claimedBy, ...command }: CallCommand) {
+    const { kind: action, invocationId } = command;
     const context = contextOf(request);
     const [found] = await Promise.allSettled([
       this.#backend.read(sessionId, context, (session) => readAskedCall(session, invocationId, context)),
     ]);
     const call = found.status === "fulfilled" ? found.value : undefined;
-    const admitted = await this.admit(request, { action, sessionId, claimedBy, call }, needOf(command));
+    const access = { action, sessionId, claimedBy, call, command };
+    const need = command.kind === "resolve" && call?.client ? needOfResult(command.result) : needOf(command);
+    const admitted = await this.admit(request, access, need);
     if (found.status === "rejected") throw found.reason;
+    if (action === "resolve" && !call?.external) throw new CallNotFound(invocationId);
     if (!call) throw new ApprovalNotFound(invocationId);
-    return admitted;
+    if (command.kind !== "approve" || !command.args) return admitted;
+    // Or whoever may approve a small refund could edit it into a large one.
+    const edited = { ...call, args: command.args };
+    return this.admit(request, { ...access, call: edited }, { right: "mayDecide", field: "these args" });
   }
 }
 
@@ -124,6 +131,13 @@ function needOf({ kind, ...fields }: Command): Need | undefined {
   if (needs) return { right: needs };
   const field = Object.keys(fields).find((name) => !open.includes(name));
   return field === undefined ? undefined : { right: "mayOperate", field };
+}
+
+/** A plain yes may answer a client's tool, but not end the run, add to its bill, or write what only the application reads. */
+function needOfResult(result: unknown): Need | undefined {
+  const { content: _content, isError: _isError, ...rest } = toToolOutcome(result);
+  const [field] = Object.keys(rest);
+  return field === undefined ? undefined : { right: "mayDecide", field };
 }
 
 /** Any other object, such as a `Response` that was meant as a refusal, is no yes. */

@@ -10,7 +10,7 @@ import {
   sessionName,
 } from "keelson";
 import { StoreFollower } from "keelson/hosting";
-import { readLanes, readStanding, viewSession } from "keelson/read";
+import { readLanes, readStanding, viewSession, waitsOfLanes } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
 import type { SessionDetail, SessionPage, SessionSummary } from "./protocol.ts";
@@ -71,7 +71,7 @@ export class Backend {
     return { sessions, cursor: found.length > query.limit ? sessions.at(-1)?.id : undefined };
   }
 
-  /** A session's name and lanes. It reads no transcript of a lane that is idle or waiting. */
+  /** A session's name, lanes and waits. It reads no transcript of a lane that is idle or waiting. */
   async describe(id: string, context: Context): Promise<SessionDetail> {
     const { name, stored } = await this.read(id, context, async (session) => ({
       name: await session.getValue(sessionName, context),
@@ -86,6 +86,6 @@ export class Backend {
       watch.unsubscribe();
       lanes[index] = { ...lane, status: watch.snapshot.operation?.status ?? "idle" };
     }
-    return { id, name, lanes, setAside: stored[0]?.setAside };
+    return { id, name, lanes, waits: waitsOfLanes(stored), setAside: stored[0]?.setAside };
   }
 }

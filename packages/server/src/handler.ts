@@ -2,7 +2,7 @@ import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import { InvalidInput } from "keelson";
-import { checkOptions } from "keelson/hosting";
+import { checkOptions, checkWhole } from "keelson/hosting";
 import { Gate } from "./admit.ts";
 import { Backend } from "./backend.ts";
 import { chatRoutes } from "./chat/routes.ts";
@@ -15,6 +15,7 @@ import { Feeds } from "./watch/feeds.ts";
 export type Handler = (request: Request) => Promise<Response>;
 
 const MAX_BODY_BYTES = 8 * 1024 * 1024;
+const CHAT_WAIT_MS = 10_000;
 /** Nobody reads the answer to a request whose caller has gone. This is nginx's status for one. */
 const CALLER_GONE = 499;
 
@@ -27,6 +28,7 @@ export function createHandler(options: HandlerOptions): Handler {
     "basePath",
     "allowedOrigins",
     "maxBodyBytes",
+    "chatWaitMs",
     "onError",
   ]);
   const { authorize, basePath = "/api", maxBodyBytes = MAX_BODY_BYTES, onError = console.error } = options;
@@ -40,12 +42,15 @@ export function createHandler(options: HandlerOptions): Handler {
     );
   }
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
+  const { chatWaitMs = CHAT_WAIT_MS } = options;
+  checkWhole("chatWaitMs", chatWaitMs, 0);
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
   const backend = new Backend(options, onError);
   const services = {
     backend,
     feeds: new Feeds(backend),
     gate: new Gate(authorize, backend),
+    chatWaitMs,
     report: onError,
   };
 

@@ -19,19 +19,19 @@ export type Access =
       readonly prefix?: never;
       /** Who the request says is deciding. Nothing has checked it. */
       readonly claimedBy?: string;
-      /** For `approve` and `deny`: the call that is being decided. Absent if the store has no such call. */
+      /** For `approve`, `deny` and `resolve`: the call that is being answered. Absent if the store has no such call. */
       readonly call?: AskedCall;
-      /** For any other change: the command, checked. Absent if the request's is not valid, which is then refused. */
+      /** For any change: the command, checked. Absent if the request's is not valid, which is then refused. */
       readonly command?: Command;
     };
 
 /** A yes that says more about the caller. */
 export interface Grant {
-  /** Names the caller in a decision's record. */
+  /** Names the caller in the record of a decision or a result. */
   readonly by?: string | undefined;
-  /** The caller may approve or deny this call. */
+  /** The caller may approve, deny or resolve this call. */
   readonly mayDecide?: boolean;
-  /** The caller is an operator, who may read the text of failures, compact, regenerate and ask for typed output. */
+  /** The caller is an operator, who may read all of a session, signal, schedule, compact, regenerate and more. */
   readonly mayOperate?: boolean;
 }
 
@@ -51,6 +51,8 @@ export interface HttpOptions {
   readonly allowedOrigins?: readonly string[];
   /** Defaults to 8 MiB. */
   readonly maxBodyBytes?: number;
+  /** How long a chat stays open for a sleep, a signal or an external tool's result. Defaults to 10 seconds. */
+  readonly chatWaitMs?: number;
   /** Hears the cause of what callers see only as a 500, or in a chat as a code. Defaults to `console.error`. */
   readonly onError?: (error: unknown) => void;
 }

@@ -1,4 +1,4 @@
-import type { Command, CommandOf, CommandReplies, InputContent, SessionInfo, SetAside } from "keelson";
+import type { Command, CommandReplies, InputContent, SessionInfo, SetAside, Wait } from "keelson";
 import type { LaneSummary, Status } from "keelson/read";
 
 /** What a server can do. */
@@ -25,6 +25,8 @@ export interface SessionDetail {
   readonly id: string;
   readonly name?: string;
   readonly lanes: readonly LaneSummary[];
+  /** All that its runs wait for, each with its lane. Those of background subagents are among them. */
+  readonly waits: readonly (Wait & { readonly lane: string })[];
   /** Why a host has set it aside, if it has. */
   readonly setAside?: SetAside | undefined;
 }
@@ -33,9 +35,12 @@ export interface SessionDetail {
 export type UserContent = string | readonly InputContent[];
 
 /** A command as it travels. A caller speaks only as the user, so a message is just its content. */
-export type ClientCommand =
-  | Exclude<Command, { kind: "send" }>
-  | (Omit<CommandOf<"send">, "message"> & { readonly message: UserContent });
+export type ClientCommand = AsUser<Command>;
+
+/** Some fields of a command, with a user's content as their `message` if they have one. */
+export type AsUser<Fields> = Fields extends { readonly message: unknown }
+  ? Omit<Fields, "message"> & { readonly message: UserContent }
+  : Fields;
 
 /** What a command gives once it is durable. */
 export type Reply<Kind extends Command["kind"]> = Extract<CommandReplies[Kind], { ok: true }>["value"];

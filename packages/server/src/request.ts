@@ -7,7 +7,7 @@ import {
   InvalidInput,
   withAbortSignal,
 } from "keelson";
-import { checkCommand, checkOptions, isContent } from "keelson/hosting";
+import { checkCommand, checkOptions, isContent, toToolOutcome } from "keelson/hosting";
 import { z } from "zod";
 import { type UserContent, withUserMessage } from "./protocol.ts";
 import { extractTrace } from "./trace.ts";
@@ -29,15 +29,22 @@ export function isPortable({ type, mimeType, data }: ImageContent | FileContent)
   return isKnown && BASE64.safeParse(data).success;
 }
 
+const CONTENT = z.custom<UserContent>(
+  (content) =>
+    typeof content === "string" ||
+    (isContent(content) && content.every((block) => block.type === "text" || isPortable(block))),
+  "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images, or base64 files",
+);
+
 /** What HTTP asks of a command, beyond what `checkCommand` does. */
 const COMMAND = z.looseObject({
   kind: z.never("the path names the command").optional(),
-  message: z
-    .custom<UserContent>(
-      (message) =>
-        typeof message === "string" ||
-        (isContent(message) && message.every((block) => block.type === "text" || isPortable(block))),
-      "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images, or base64 files",
+  message: CONTENT.optional(),
+  // JSON has no `Date`, and this is what one turns into.
+  notBefore: z
+    .union(
+      [z.number(), z.iso.datetime({ offset: true }).transform((text) => Date.parse(text))],
+      "expected milliseconds since 1970, or an ISO time with its zone, such as 2030-01-31T09:00:00Z",
     )
     .optional(),
 });
@@ -45,12 +52,19 @@ const COMMAND = z.looseObject({
 /** The command that a request posts. The request's body stays unread, for an `authorize` that looks at it. */
 export async function readCommand(http: HonoContext, kind: Command["kind"]): Promise<Command> {
   const fields = await readBody(http, COMMAND, http.req.raw.clone());
-  for (const block of typeof fields.message === "object" ? fields.message : []) {
+  checkBlockFields(fields.message ?? []);
+  const command = checkCommand(withUserMessage({ ...fields, kind }), Date.now());
+  if (command.kind === "resolve")
+    checkBlockFields(check(CONTENT, toToolOutcome(command.result).content, "result"));
+  return command;
+}
+
+function checkBlockFields(content: UserContent): void {
+  for (const block of typeof content === "string" ? [] : content) {
     if (block.type === "text") checkOptions(block, "a text block", ["type", "text", "textSignature"]);
     else if (block.type === "file") checkOptions(block, "a file", ["type", "data", "mimeType", "filename"]);
     else checkOptions(block, "an image", ["type", "data", "mimeType"]);
   }
-  return checkCommand(withUserMessage({ ...fields, kind }), Date.now());
 }
 
 /** A query parameter that counts items. */

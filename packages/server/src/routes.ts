@@ -1,5 +1,13 @@
 import { Hono, type Context as HonoContext } from "hono";
-import { type Context, EntryNotFound, LaneNotFound, MAIN_LANE, type Session, unwrap } from "keelson";
+import {
+  type Command,
+  type Context,
+  EntryNotFound,
+  LaneNotFound,
+  MAIN_LANE,
+  type Session,
+  unwrap,
+} from "keelson";
 import { laneHead } from "keelson/core";
 import { COMMAND_KINDS } from "keelson/hosting";
 import { listRuns, readEntries, readTimeline, readTree, toBranches } from "keelson/read";
@@ -17,6 +25,7 @@ import {
   withholdFromEntry,
   withholdFromRuns,
   withholdFromTimeline,
+  withholdFromWaits,
 } from "./withhold.ts";
 
 /** What routes work with. */
@@ -24,12 +33,16 @@ export interface Services {
   readonly backend: Backend;
   readonly feeds: Feeds;
   readonly gate: Gate;
+  readonly chatWaitMs: number;
   report(error: unknown): void;
 }
 
 const text = z.string().optional();
 const lane = z.string().default(MAIN_LANE);
 const limit = count(1000).default(100);
+
+/** The commands whose reply is the whole of their outcome. Any other has work that goes on. */
+const COMPLETE: readonly Command["kind"][] = ["approve", "deny", "resolve", "cancelQueued", "unschedule"];
 
 /** The routes for sessions. */
 export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
@@ -62,8 +75,9 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/sessions/:id", async (http) => {
     readQuery(http, {});
-    const { context } = await admitRead(http);
-    return http.json(await backend.describe(idOf(http), context));
+    const { context, mayOperate } = await admitRead(http);
+    const detail = await backend.describe(idOf(http), context);
+    return Response.json(mayOperate ? detail : { ...detail, waits: withholdFromWaits(detail.waits) });
   });
 
   app.get("/sessions/:id/entries", (http) => {
@@ -132,8 +146,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
       });
       const { command, context } = await gate.admitCommand(http.req.raw, sessionId, posted);
       const reply = unwrap<unknown>(await backend.writer().execute(sessionId, command, context));
-      // A decision is complete. Any other command has work that goes on.
-      return Response.json(reply, { status: "invocationId" in command ? 200 : 202 });
+      return Response.json(reply, { status: COMPLETE.includes(kind) ? 200 : 202 });
     });
   }
 

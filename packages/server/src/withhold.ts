@@ -1,13 +1,24 @@
-// What a caller who is no operator sees of a failure: that it happened, and its code. Its text comes from a provider,
-// a hook or a store, and can name an account, a key or a path.
+// What a caller who is no operator does not see. Of a failure they get that it happened, and its code: its text comes
+// from a provider, a hook or a store, and can name an account, a key or a path. Of a sleep or a signal they get no name,
+// which the application chose and may have put a secret in. Delayed messages and schedules are an operator's plans.
 //
 // Each field is named here. A search by key would also change a tool's own arguments and details.
-import type { Entry, HostWatch, LaneSnapshot, Message, OperationResult, WatchEvent } from "keelson";
+import type {
+  Entry,
+  HostWatch,
+  LaneSnapshot,
+  Message,
+  OperationProgress,
+  OperationResult,
+  Wait,
+  WatchEvent,
+} from "keelson";
 import type { EntryPage, RunPage, Timeline } from "keelson/read";
 
 type Failure = NonNullable<OperationResult["error"]>;
 
 const WITHHELD = "The cause is shown only to operators.";
+const OPERATORS_EVENTS: readonly WatchEvent["type"][] = ["wait_error", "timer_update"];
 
 /** How a failed operation is put to such a caller. */
 export const failureNotice = ({ code }: Failure) => `The run failed (${code}).`;
@@ -32,12 +43,20 @@ export function withholdFromTimeline(timeline: Timeline): Timeline {
   return { ...fromRun(timeline), spans };
 }
 
-/** The same watch, without the text of any failure. */
+/** Waits, without the names of sleeps and signals. */
+export function withholdFromWaits<Each extends Wait>(waits: readonly Each[]): Each[] {
+  return waits.map((wait) => ("name" in wait ? { ...wait, name: "" } : wait));
+}
+
+/** The same watch, with only what any reader may see. */
 export function withholdFromWatch(watch: HostWatch): HostWatch {
   return {
     snapshot: fromSnapshot(watch.snapshot),
     ended: watch.ended,
-    start: (listener) => watch.start((event, context) => listener(fromEvent(event), context)),
+    start: (listener) =>
+      watch.start((event, context) =>
+        OPERATORS_EVENTS.includes(event.type) ? undefined : listener(fromEvent(event), context),
+      ),
     unsubscribe: () => watch.unsubscribe(),
   };
 }
@@ -46,6 +65,10 @@ function fromEvent(event: WatchEvent): WatchEvent {
   switch (event.type) {
     case "resync":
       return { ...event, snapshot: fromSnapshot(event.snapshot) };
+    case "operation_update":
+      return fromProgress(event);
+    case "run_suspend":
+      return "waits" in event ? fromProgress(event) : event;
     case "entry_added":
       return { ...event, entry: withholdFromEntry(event.entry) };
     case "message_start":
@@ -60,10 +83,15 @@ function fromEvent(event: WatchEvent): WatchEvent {
   }
 }
 
-function fromSnapshot(snapshot: LaneSnapshot): LaneSnapshot {
-  const { transcript, lastResult } = snapshot;
+function fromProgress<Progress extends Pick<OperationProgress, "waits">>(progress: Progress): Progress {
+  return progress.waits ? { ...progress, waits: withholdFromWaits(progress.waits) } : progress;
+}
+
+function fromSnapshot({ timers: _timers, ...snapshot }: LaneSnapshot): LaneSnapshot {
+  const { transcript, operation, lastResult } = snapshot;
   return {
     ...snapshot,
+    operation: operation && fromProgress(operation),
     transcript: transcript.map(withholdFromEntry),
     lastResult: lastResult && fromResult(lastResult),
   };

@@ -3,7 +3,7 @@ import { createClient } from "@keelson/server/client";
 import { memoryRepo, messageText } from "keelson";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { gate, idle, served, until } from "./support.ts";
+import { clientUnder, gate, idle, served, until } from "./support.ts";
 
 const FAILURE = { error: { message: "No credit" } };
 const agent = { compaction: { keepRecentTokens: 1 } };
@@ -12,12 +12,6 @@ const OUTPUT = { type: "object", properties: { cents: { type: "integer" } }, req
 const resultOf = (client, { operationId }) =>
   until(client, "s", ({ lastResult }) => lastResult?.runId === operationId);
 const say = async (host, text) => (await host.send("s", text)).value.answer();
-
-/** A client of the same host behind another `authorize`. */
-function clientUnder(host, authorize) {
-  const handler = createHandler({ host, authorize });
-  return createClient({ url: "http://app.test/api", fetch: (url, init) => handler(new Request(url, init)) });
-}
 
 describe("every command travels", () => {
   test("continue retries a failed run, once for each operationId, and regenerates from an entry", async () => {

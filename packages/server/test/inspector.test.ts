@@ -1,10 +1,10 @@
 import { text } from "node:stream/consumers";
-import { AgentHarness, newEntryId, write } from "keelson";
+import { AgentHarness, newEntryId, subagent, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
 import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
-import { calls, clerkWith, gate, openPage, served, tool } from "./support.ts";
+import { calls, clerkWith, DAY, external, gate, openPage, served, tool, until } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
 const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
@@ -130,4 +130,64 @@ test("it fetches large details on request, and pages on after a page that was cu
   await click(page, "Show earlier entries");
   await page.getByText("Fetch them all").waitFor();
   expect(await page.locator(".tool").count()).toBe(5);
+});
+
+test("it says what a run waits for, and signals, resolves, edits and cancels", async (context) => {
+  const { page, problems } = await openPage(context);
+  const tools = [
+    tool("nap", (_, call) => call.sleep(MARKUP, DAY), { replay: "safe" }),
+    tool("pay", (_, call) => call.waitFor("paid", { timeoutMs: DAY }), { replay: "safe" }),
+    external("ask"),
+    tool("refund", ({ cents }) => `Paid ${cents}`, { approval: true }),
+  ];
+  const { server, client } = await served([calls("pay", "ask", "refund", "nap")], { agent: { tools } });
+  await client.send("s", "Go");
+  await client.send("s", MARKUP, { notBefore: Date.now() + DAY });
+  await client.schedule("s", "yearly", { cron: "0 0 1 1 *", message: "Report" });
+  await page.goto(linkTo(server, { session: "s" }));
+  const notice = (hasText) => page.locator(".notice", { hasText });
+  expect(await notice("A tool is sleeping").textContent()).toMatch(/<b>bold<\/b>" ends at .*\d/);
+  expect(await notice('the signal "paid"').textContent()).toMatch(/The wait ends at .*\d/);
+  expect(await page.locator("main img, main b").count()).toBe(0);
+
+  await page.getByLabel("Value").fill("{cents");
+  await click(page, "Signal");
+  await page.getByText("That is not JSON").waitFor();
+  await page.getByLabel("Value").fill('{ "cents": 5 }');
+  await click(page, "Signal");
+  await page.getByLabel("Result").fill("Red");
+  await click(page, "Resolve");
+  await click(page, "Edit");
+  await page.getByLabel("Arguments").fill('{ "cents": 7 }');
+  await click(page, "Approve");
+  for (const hasText of [MARKUP, "by yearly (0 0 1 1 *, UTC)"])
+    await page.locator(".item", { hasText }).getByRole("button", { name: "Cancel" }).click();
+
+  const { transcript } = await until(client, "s", (lane) => !lane.timers && lane.transcript.length === 5);
+  expect(transcript.slice(2).map(({ message }) => message.content.at(-1).text)).toEqual([
+    '{"cents":5}',
+    "Red",
+    "Paid 7",
+  ]);
+  expect(await page.locator(".tool.waiting").last().textContent()).toContain("nap");
+  expect(problems).toEqual([]);
+});
+
+test("it leads to a background subagent, and shows its report as that subagent's", async (context) => {
+  const { page } = await openPage(context);
+  const scout = subagent({ name: "scout", description: "Looks", background: true, tools: [external("ask")] });
+  const script = ({ messages, tools }) => {
+    if (tools.some(({ name }) => name === "ask")) return messages.length === 1 ? calls("ask") : "Found";
+    return messages.length === 1 ? { toolCalls: [{ name: "scout", args: { task: "Look" } }] } : "Fine";
+  };
+  const { server, client } = await served(script, { agent: { tools: [scout] } });
+  await client.send("s", "Go");
+  await page.goto(linkTo(server, { session: "s" }));
+  await page.getByRole("link", { name: "scout" }).click();
+  await click(page, "Resolve");
+  await page.getByText("Found", { exact: true }).waitFor();
+  await page.goBack();
+  expect(await page.locator(".row.user", { hasText: "Found" }).locator(".who").textContent()).toBe(
+    "Subagent",
+  );
 });

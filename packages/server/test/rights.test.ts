@@ -89,6 +89,7 @@ describe("the right to decide", () => {
       action: "approve",
       sessionId: chatId,
       call: { invocationId: large, toolName: "refund", args: { cents: 500 } },
+      command: { kind: "approve", invocationId: large },
     });
     const decision = await app.client.approve(chatId, small);
     await vi.waitFor(() => expect(paid).toEqual([50]), 20_000);

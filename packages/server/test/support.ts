@@ -1,10 +1,10 @@
 import { accessSync, constants } from "node:fs";
 import { delimiter, join } from "node:path";
 import { createCluster } from "@keelson/cluster";
-import { serve } from "@keelson/server";
+import { createHandler, serve } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
 import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import { createHost, memoryRepo, newId, readSnapshots, subagent } from "keelson";
+import { createHost, defineTool, memoryRepo, newId, readSnapshots, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { chromium } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
@@ -17,13 +17,13 @@ export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts
  */
 export async function served(
   script = [],
-  { agent = {}, repo, wrap = (host) => host, postgresUrl, ...options } = {},
+  { agent = {}, repo, wrap = (host) => host, postgresUrl, clock, ...options } = {},
 ) {
   const models = scriptedModels(script);
   const errors = [];
   const onError = (error) => errors.push(error);
   const retry = { baseDelayMs: 1 };
-  const running = { agent: () => ({ models, retry, ...agent }), onError };
+  const running = { agent: () => ({ models, retry, ...agent }), onError, ...(clock && { clock }) };
   const shared = { url: postgresUrl, schema: `test_${newId().toLowerCase()}`, onError };
   const worker = postgresUrl && (await createCluster({ ...shared, ...running }));
   const host = await (worker
@@ -45,6 +45,18 @@ export async function served(
   const client = createClient({ url: `${server.url}/api`, token: server.token });
   return { host, repo: host.repo, models, server, client, request, headers, errors, close };
 }
+
+/** A client of the same host behind another `authorize`. */
+export function clientUnder(host, authorize) {
+  const handler = createHandler({ host, authorize });
+  return createClient({ url: "http://app.test/api", fetch: (url, init) => handler(new Request(url, init)) });
+}
+
+export const DAY = 86_400_000;
+
+/** A tool whose result comes from `resolve`. */
+export const external = (name, options) =>
+  defineTool({ name, description: name, parameters: { type: "object" }, external: true, ...options });
 
 /** A subagent that has one tool. */
 export const clerkWith = (refund) =>
@@ -111,6 +123,12 @@ export function resyncOnly(host) {
 /** The first snapshot of a lane that `matches`. */
 export async function until(client, sessionId, matches, options = {}) {
   for await (const { snapshot } of client.watch(sessionId, options)) if (matches(snapshot)) return snapshot;
+}
+
+/** What a lane's run waits for, once it can do nothing else. */
+export async function waiting(client, sessionId, options) {
+  const isWaiting = ({ operation }) => operation?.status === "waiting";
+  return (await until(client, sessionId, isWaiting, options)).operation.waits;
 }
 
 export const idle = (snapshot) => !snapshot.operation && snapshot.lastResult !== null;

@@ -59,8 +59,7 @@ export class AnswerWriter {
     } else {
       const call = this.#calls.shift();
       if (!call) return;
-      this.call(call.id, call.block.name, entry.args ?? call.block.arguments);
-      this.outcome(call.id, { ...entry, message });
+      this.ended(call.id, call.block, { ...entry, message });
     }
   }
 
@@ -108,6 +107,13 @@ export class AnswerWriter {
     this.#announced.delete(toolCallId);
     this.call(toolCallId, toolName, input);
     this.write({ type: "tool-approval-request", toolCallId, approvalId });
+  }
+
+  /** Shows a call with its result. One that was edited is shown anew, so that its input is what ran. */
+  ended(toolCallId: string, made: ToolCall, result: ToolOutcome & { readonly args?: JsonObject }): void {
+    if (result.approval?.args) this.#announced.delete(toolCallId);
+    this.call(toolCallId, made.name, result.args ?? made.arguments);
+    this.outcome(toolCallId, result);
   }
 
   /** Ends a call that has been shown. */

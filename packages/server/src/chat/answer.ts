@@ -9,11 +9,12 @@ import {
 } from "keelson";
 import { addresses } from "keelson/core";
 import type { Backend } from "../backend.ts";
+import type { Services } from "../routes.ts";
 import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import type { Chunk } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
-import { askForApprovals, readPause, settleDelegated } from "./pause.ts";
+import { mayEndBy, type Pause, readPause, settleDelegated, showPause } from "./pause.ts";
 
 /** Where an answer starts. */
 export type Start = {
@@ -24,21 +25,33 @@ export type Start = {
 } & ({ readonly runId: string } | { readonly sendId: string });
 
 /**
- * Follows a run from an entry to its end, or to where it needs a person. A snapshot may lag behind the store or
+ * Follows a run from an entry to its end, or to a wait that is not soon over. A snapshot may lag behind the store or
  * skip ahead of it, so each only prompts a look, and the store settles whatever it leaves in doubt.
  */
 export class Answer {
   readonly writer: AnswerWriter;
   /** How the run ended, once the answer has shown that. */
   result: OperationResult | undefined;
+  /** While it sits through a wait: when it should look again, even if nothing has happened. */
+  lookAgainAt: number | undefined;
   readonly #start: Start;
   readonly #backend: Backend;
   readonly #sessionId: string;
   readonly #context: Context;
+  readonly #waitMs: number;
+  /** A batch gets `waitMs` in all, so that a tool which sleeps in a loop cannot hold the chat for ever. */
+  #patience: { readonly responseId: string; readonly endsAt: number } | undefined;
   #lastId: string;
   #runId: string | undefined;
 
-  constructor(writer: AnswerWriter, start: Start, backend: Backend, sessionId: string, context: Context) {
+  constructor(
+    writer: AnswerWriter,
+    start: Start,
+    { backend, chatWaitMs }: Services,
+    sessionId: string,
+    context: Context,
+  ) {
+    this.#waitMs = chatWaitMs;
     this.writer = writer;
     this.#start = start;
     this.#backend = backend;
@@ -51,6 +64,7 @@ export class Answer {
   /** Writes what is new, and says whether the answer is over. */
   async advance(snapshot: LaneSnapshot): Promise<boolean> {
     const { operation } = snapshot;
+    this.lookAgainAt = undefined;
     if (snapshot.faulted) return this.#fail("The session's store failed. The run goes on once it is back.");
     if (snapshot.setAside)
       return this.#fail(
@@ -84,7 +98,8 @@ export class Answer {
 
     const pause = await this.#read((session) => readPause(session, runId, this.#context));
     if (!pause || !(await this.#catchUp(pause.tipId, snapshot.transcript))) return false;
-    askForApprovals(this.writer, pause);
+    if (this.#sitsThrough(pause)) return false;
+    showPause(this.writer, pause);
     return this.#end({ type: "finish", finishReason: "tool-calls" });
   }
 
@@ -93,10 +108,24 @@ export class Answer {
     if (!operation || operation.status === "running" || operation.streamingMessage) return false;
     const outage = outageNotice(operation);
     if (outage) return this.#fail(`The message is queued. ${outage}`);
-    if (!(await this.#read((session) => readPause(session, operation.id, this.#context)))) return false;
+    const pause = await this.#read((session) => readPause(session, operation.id, this.#context));
+    if (!pause || this.#sitsThrough(pause)) return false;
     return this.#fail(
-      "The message is queued behind a tool call that waits for approval. Approve or deny that.",
+      pause.approvals.length > 0
+        ? "The message is queued behind a tool call that waits for approval. Approve or deny that."
+        : "The message is queued behind a tool call that is waiting. It is answered once that has ended.",
     );
+  }
+
+  /** A result or a signal often comes within seconds, and the chat should then just go on. */
+  #sitsThrough(pause: Pause): boolean {
+    const { responseId } = pause.batch;
+    const now = Date.now();
+    if (this.#patience?.responseId !== responseId)
+      this.#patience = { responseId, endsAt: now + this.#waitMs };
+    const { endsAt } = this.#patience;
+    if (now < endsAt && mayEndBy(pause, endsAt)) this.lookAgainAt = endsAt;
+    return this.lookAgainAt !== undefined;
   }
 
   /** Writes the entries up to `tipId`. False if that tip is not yet past what was written. */

@@ -1,4 +1,11 @@
-import { type Entry, type JsonObject, type JsonValue, messageText, type ToolResultMessage } from "keelson";
+import {
+  type Entry,
+  type JsonObject,
+  type JsonValue,
+  messageText,
+  type ToolResultMessage,
+  type Wait,
+} from "keelson";
 
 /** The chunks of the AI SDK's UI message stream that Keelson sends. */
 export type Chunk =
@@ -17,6 +24,7 @@ export type Chunk =
     }
   | { readonly type: "tool-approval-request"; readonly toolCallId: string; readonly approvalId: string }
   | { readonly type: `tool-${ToolEnding["state"]}`; readonly toolCallId: string }
+  | { readonly type: "data-waiting"; readonly data: { readonly waits: readonly Wait[] } }
   | { readonly type: "finish"; readonly finishReason: "stop" | "length" | "tool-calls" }
   | { readonly type: "error"; readonly errorText: string };
 

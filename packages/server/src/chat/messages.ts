@@ -11,17 +11,20 @@ interface UiMessage {
 export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] {
   const messages: UiMessage[] = [];
   let calls: { readonly id: string; readonly block: ToolCall }[] = [];
+  let unansweredId: string | undefined;
   const answer = (entryId: string) => {
-    const last = messages.at(-1);
-    if (last?.role !== "assistant")
-      messages.push({ id: answerId(last?.id ?? entryId), role: "assistant", parts: [] });
+    if (unansweredId !== undefined || messages.length === 0)
+      messages.push({ id: answerId(unansweredId ?? entryId), role: "assistant", parts: [] });
+    unansweredId = undefined;
     return (messages.at(-1) as UiMessage).parts;
   };
 
   for (const entry of entries) {
     const { message, approval } = entry;
     if (message.role === "user") {
-      messages.push({ id: entry.id, role: "user", parts: userParts(message) });
+      unansweredId = entry.id;
+      // A background subagent's report is for the agent, and would pass for the user's words.
+      if (!message.subagent) messages.push({ id: entry.id, role: "user", parts: userParts(message) });
     } else if (message.role === "toolResult") {
       const call = calls.shift();
       if (!call) continue;

@@ -1,15 +1,17 @@
-import { type Context, type Entry, MAIN_LANE, type PendingApproval, type Session } from "keelson";
-import type { ToolBatch } from "keelson/core";
+import { type Context, type Entry, MAIN_LANE, type PendingApproval, type Session, type Wait } from "keelson";
+import type { ToolBatch, ToolCallState } from "keelson/core";
 import { approvalsOf, readAskedCall, readLanes } from "keelson/read";
+import { withholdFromWaits } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import { callId } from "./chunks.ts";
 
-/** A run that only a decision can move. */
+/** A run that is waiting: for a person, a signal, a result or a time. */
 export interface Pause {
   readonly tipId: string | null;
   readonly batch: ToolBatch;
   readonly response: Entry | undefined;
-  /** The undecided calls, its subagents' included. */
+  /** Its subagents' are among them. */
+  readonly waits: readonly Wait[];
   readonly approvals: readonly PendingApproval[];
 }
 
@@ -22,33 +24,48 @@ export async function readPause(
   const main = (await readLanes(session, Date.now(), context)).find(({ name }) => name === MAIN_LANE);
   if (main?.status !== "waiting" || main.operation?.meta.id !== runId) return undefined;
   const { state } = main.operation;
-  const approvals = approvalsOf([main]);
-  if (state.at !== "tools" || approvals.length === 0) return undefined;
+  if (state.at !== "tools") return undefined;
   const response = await session.getEntry(state.batch.responseId, context);
-  return { tipId: main.tipId, batch: state.batch, response, approvals };
+  const waits = main.waits.filter(({ kind }) => kind !== "child");
+  return { tipId: main.tipId, batch: state.batch, response, waits, approvals: approvalsOf([main]) };
 }
 
-/** Shows a paused batch: what has finished behind the calls that wait, and a request for each of those. */
-export function askForApprovals(writer: AnswerWriter, { batch, response, approvals }: Pause): void {
+/** Whether a pause may well be over by a time, with nothing done by the person in the chat. */
+export function mayEndBy({ waits }: Pause, time: number): boolean {
+  if (waits.some((wait) => wait.kind === "approval" || (wait.kind === "external" && wait.client)))
+    return false;
+  return waits.some((wait) => wait.kind !== "sleep" || wait.until <= time);
+}
+
+/** Shows a paused batch: its calls that have begun or finished, then what it asks for or else what it waits for. */
+export function showPause(writer: AnswerWriter, { batch, response, waits, approvals }: Pause): void {
   const ask = (toolCallId: string, { toolName, args, invocationId }: PendingApproval) =>
     writer.ask(toolCallId, toolName, args, invocationId);
-  const unasked = new Map(approvals.map((approval) => [approval.invocationId, approval]));
+  const questions = new Map(approvals.map((approval) => [approval.invocationId, approval]));
+  const idOf = ({ contentIndex }: ToolCallState) => callId(batch.responseId, contentIndex);
+  // The client sends its decisions once every call of the last step is settled. A call that goes on waiting is not, so
+  // the questions then get a step of their own.
+  const needsStep = batch.calls.some(hasBegun);
   for (const call of batch.calls) {
-    const id = callId(batch.responseId, call.contentIndex);
-    const approval = unasked.get(call.invocationId);
-    if (approval) ask(id, approval);
-    unasked.delete(call.invocationId);
-    if (call.status === "effect_pending") writer.call(id, call.toolName, call.args);
+    const approval = questions.get(call.invocationId);
+    if (approval && !needsStep) ask(idOf(call), approval);
+    if (hasBegun(call)) writer.call(idOf(call), call.toolName, call.args);
     if (call.status !== "outcome_ready") continue;
     const block = response?.type === "message" ? response.message.content[call.contentIndex] : undefined;
-    const asked = typeof block === "object" && block.type === "toolCall" ? block.arguments : {};
-    writer.call(id, call.toolName, call.result.args ?? asked);
-    writer.outcome(id, call.result);
+    if (typeof block === "object" && block.type === "toolCall") writer.ended(idOf(call), block, call.result);
   }
-  // The rest are subagents' calls. They get a step of their own, because the client sends its decisions once every
-  // call of the last step is settled, which the call that runs a subagent is not.
-  if (unasked.size > 0) writer.step();
-  for (const [invocationId, approval] of unasked) ask(invocationId, approval);
+  if (!needsStep) return;
+  // With no question the step is needed too, or a client that has just decided would send that again, for ever.
+  writer.step();
+  // A subagent's call has no place in this batch, so it goes by its invocation id.
+  const ownIds = new Map(batch.calls.map((call) => [call.invocationId, idOf(call)]));
+  for (const approval of approvals) ask(ownIds.get(approval.invocationId) ?? approval.invocationId, approval);
+  if (approvals.length === 0)
+    writer.write({ type: "data-waiting", data: { waits: withholdFromWaits(waits) } });
+}
+
+function hasBegun(call: ToolCallState) {
+  return call.status === "effect_pending" || call.status === "awaiting_result";
 }
 
 /** Ends the parts of subagents' calls, whose results are on other lanes. */

@@ -38,7 +38,8 @@ const NO_REWRITING =
   "This chat cannot edit a message or answer it a second time. Send a new message instead.";
 
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
-export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
+export function chatRoutes(services: Services): Hono {
+  const { backend, feeds, gate, report } = services;
   const reportFailure = failureReporter(report);
   const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
     backend.read(sessionId, context, use).catch(unlessNew);
@@ -51,7 +52,7 @@ export function chatRoutes({ backend, feeds, gate, report }: Services): Hono {
     context: Context,
   ) {
     const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
-    const answer = new Answer(writer, start, backend, sessionId, context);
+    const answer = new Answer(writer, start, services, sessionId, context);
     const chunks = answerStream(
       answer,
       subscription,
@@ -178,7 +179,7 @@ async function* answerStream(
   const { writer } = answer;
   for (let over = false, position: number | undefined; !over; ) {
     try {
-      if (position !== undefined && !(await next(position))) {
+      if (position !== undefined && !(await next(position, answer.lookAgainAt))) {
         throw new Closed("The server stopped following this run. Resume the stream.");
       }
       position = feed.position;

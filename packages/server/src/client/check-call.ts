@@ -11,7 +11,10 @@ const isPlain = (value: unknown) =>
   typeof value === "object" && value !== null && !(Symbol.iterator in value);
 
 /** A command with its options, which cannot replace what it has already. @throws ApiError */
-export function withOptions<const C extends ClientCommand>(command: C, options: object = {}): C {
+export function withOptions<const C extends Pick<ClientCommand, "kind">, Options extends object>(
+  command: C,
+  options = {} as Options,
+): Options & C {
   if (!isPlain(options)) throw refusal("Options must be a plain object. Pass one, or leave it out.");
   const [taken] =
     Object.entries(options).find(([name, value]) => name in command && value !== undefined) ?? [];
@@ -19,11 +22,11 @@ export function withOptions<const C extends ClientCommand>(command: C, options: 
   return { ...options, ...command };
 }
 
-/** The same command, if the server's validator takes it. @throws ApiError */
+/** The command as plain JSON, if the server's validator takes it. @throws ApiError */
 export function checkClientCommand(command: ClientCommand): ClientCommand {
   try {
-    checkCommand(withUserMessage(command), 0);
-    return command;
+    const checked = checkCommand(withUserMessage(command), 0);
+    return ("message" in command ? { ...checked, message: command.message } : checked) as ClientCommand;
   } catch (error) {
     throw refusal(errorMessage(error));
   }

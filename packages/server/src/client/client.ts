@@ -1,6 +1,7 @@
 import type { Command, CommandOptions, Context, Entry, LaneChoice, SessionQuery } from "keelson";
 import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
+  type AsUser,
   type ClientCommand,
   type Reply,
   type ServerInfo,
@@ -50,6 +51,20 @@ export interface Client {
   abort: Method<"abort">;
   approve: Method<"approve", [invocationId: string]>;
   deny: Method<"deny", [invocationId: string]>;
+  /** Gives a call of an external tool its result. The first result stands. */
+  resolve: Method<"resolve", [invocationId: string, result: unknown]>;
+  /** Ends one `waitFor` of this name, or is kept for the next. With an `id`, it is safe to repeat. */
+  signal: Method<"signal", [name: string, value?: unknown]>;
+  /** Takes back a message that is queued, or that waits for its `notBefore`. */
+  cancelQueued: Method<"cancelQueued", [entryId: string]>;
+  /** Sends a message at each time that `cron` names. It replaces the session's schedule of that name. */
+  schedule(
+    sessionId: string,
+    name: string,
+    options: AsUser<CommandOptions<"schedule">>,
+    context?: Context,
+  ): Promise<Reply<"schedule">>;
+  unschedule(sessionId: string, name: string, context?: Context): Promise<Reply<"unschedule">>;
   /** Asks the model again, with no new message: after a failure, or from `at` to regenerate an answer. */
   continue: Method<"continue">;
   /** Replaces older history with a summary, in what the model sees. */
@@ -94,6 +109,15 @@ export function createClient(options: ClientOptions): Client {
       execute(id, withOptions({ kind: "approve", invocationId }, more), ...last),
     deny: async (id, invocationId, more, ...last) =>
       execute(id, withOptions({ kind: "deny", invocationId }, more), ...last),
+    resolve: async (id, invocationId, result, more, ...last) =>
+      execute(id, withOptions({ kind: "resolve", invocationId, result }, more), ...last),
+    signal: async (id, name, value, more, ...last) =>
+      execute(id, withOptions({ kind: "signal", name, value }, more), ...last),
+    cancelQueued: async (id, entryId, more, ...last) =>
+      execute(id, withOptions({ kind: "cancelQueued", entryId }, more), ...last),
+    schedule: async (id, name, more, ...last) =>
+      execute(id, withOptions({ kind: "schedule", name }, more), ...last),
+    unschedule: async (id, name, ...last) => execute(id, { kind: "unschedule", name }, ...last),
     continue: async (id, more, ...last) => execute(id, withOptions({ kind: "continue" }, more), ...last),
     compact: async (id, more, ...last) => execute(id, withOptions({ kind: "compact" }, more), ...last),
   };

@@ -2,12 +2,13 @@ import { BACKGROUND_CONTEXT, type Context } from "keelson";
 import type { Backend } from "../backend.ts";
 import { withholdFromWatch } from "../withhold.ts";
 import { Feed } from "./feed.ts";
+import { HEARTBEAT_MS } from "./sse.ts";
 
 /** One request's hold on a feed. */
 export interface Subscription {
   readonly feed: Feed;
-  /** Waits until the feed is past `position`, or a heartbeat is due. False means that nothing more will come. */
-  next(position: number): Promise<boolean>;
+  /** Waits until the feed is past `position`, a heartbeat is due, or the time `until`. False means that nothing more will come. */
+  next(position: number, until?: number): Promise<boolean>;
   release(): void;
 }
 
@@ -54,15 +55,18 @@ export class Feeds {
     abortSignal?.addEventListener("abort", release);
     if (abortSignal?.aborted) release();
 
-    const next = async (position: number) => {
+    const next = async (position: number, until?: number) => {
       if (!released && !feed.ended && feed.position === position) {
+        let timer: NodeJS.Timeout | undefined;
         await new Promise<void>((resolve) => {
           const cancel = feed.onNext(resolve);
           interrupt = () => {
             cancel();
             resolve();
           };
+          if (until !== undefined) timer = setTimeout(interrupt, Math.min(until - Date.now(), HEARTBEAT_MS));
         });
+        clearTimeout(timer);
       }
       return !released && !(feed.ended && feed.position === position);
     };
