@@ -67,7 +67,7 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
       </Aside>
     );
 
-  const { message, startedAt, recovered, approval } = entry;
+  const { message, startedAt, recovered, approval, external } = entry;
   if (message.role === "user") {
     return (
       <Row who={senderOf(message)} class="user" note={dotted(message.subagent?.name, when(entry.timestamp))}>
@@ -84,7 +84,7 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
         args={entry.args ?? call?.partialArguments ?? call?.arguments}
         output={message}
         session={session}
-        note={dotted(approval && decided(approval), recovered && "recovered", took)}
+        note={dotted(approval && decided(approval), external?.by && `resolved by ${external.by}`, recovered && "recovered", took)}
       />
     );
   }
@@ -106,7 +106,10 @@ const ENDINGS: Partial<Record<AssistantMessage["stopReason"], string>> = {
   deferred: "The provider will answer later",
 };
 
-const decided = ({ decision, by }: ApprovalDecision) => (by ? `${decision} by ${by}` : decision);
+function decided({ decision, by, args }: ApprovalDecision): string {
+  const what = args ? `edited and ${decision}` : decision;
+  return by ? `${what} by ${by}` : what;
+}
 
 /** A response's blocks. A settled call is shown by its own card, unless the response has nothing else. */
 export function Response({ message: { content, stopReason } }: { message: AssistantMessage }) {

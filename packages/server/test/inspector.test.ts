@@ -169,6 +169,7 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
     "Red",
     "Paid 7",
   ]);
+  await page.getByText("edited and approved").waitFor();
   expect(await page.locator(".tool.waiting").last().textContent()).toContain("nap");
   expect(problems).toEqual([]);
 });
