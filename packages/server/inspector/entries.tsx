@@ -84,7 +84,12 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
         args={entry.args ?? call?.partialArguments ?? call?.arguments}
         output={message}
         session={session}
-        note={dotted(approval && decided(approval), external?.by && `resolved by ${external.by}`, recovered && "recovered", took)}
+        note={dotted(
+          approval && decided(approval),
+          external?.by && `resolved by ${external.by}`,
+          recovered && "recovered",
+          took,
+        )}
       />
     );
   }
