@@ -1,4 +1,4 @@
-import { addresses, hydrateLanes } from "@keelson/core/internal";
+import { addresses, hydrateLanes, readLaneMarks, timersDueAt } from "@keelson/core/internal";
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
 import { readSetAside } from "keelson/read";
@@ -15,6 +15,9 @@ interface Open {
   readonly lanes: Map<string, string | null>;
   /** The ids of the open operations, and of their responses and calls. */
   readonly owners: Set<string>;
+  /** The keys of the timers that lanes have, and from when each lane has one to deliver. */
+  readonly timers: Set<string>;
+  readonly timersDue: Map<string, number>;
 }
 
 /**
@@ -60,6 +63,7 @@ export async function* checkSession(
     });
     if (problem) yield `${namespace}/${key} ${problem}`;
   }
+  yield* checkTimerMarks(session, open);
   yield* checkIndex(session, open, gainsRow);
 }
 
@@ -79,10 +83,19 @@ async function checkPendingMarks(session: Session): Promise<string[]> {
   return [...problems, ...[...marks.keys()].map(leftOver)];
 }
 
+/** A harness goes by the marks, so a timer without its mark is never delivered. */
+async function* checkTimerMarks(session: Session, { timersDue }: Open): AsyncIterable<string> {
+  const marks = (await readLaneMarks(session)).timersDue;
+  for (const lane of new Set([...marks.keys(), ...timersDue.keys()])) {
+    if (marks.get(lane) !== timersDue.get(lane))
+      yield `${PENDING.namespace}/${addresses.timersMark(lane).key} does not match that lane's timers`;
+  }
+}
+
 /** Work without a row is never woken, and a due row without work has a host open the session for ever. */
 async function* checkIndex(
   session: Session,
-  { lanes }: Open,
+  { lanes, timersDue }: Open,
   gainsRow: (key: string) => Promise<boolean>,
 ): AsyncIterable<string> {
   const work = new Set(
@@ -92,7 +105,7 @@ async function* checkIndex(
     if (await session.getValue(addresses.result(key.slice(OUTBOX.key.length)))) work.add(key);
   }
   for (const { key } of await session.scanValues(addresses.sent(""))) work.add(key);
-  for (const { key } of await session.scanValues(addresses.timersMark(""))) work.add(key);
+  for (const lane of timersDue.keys()) work.add(addresses.timersMark(lane).key);
   // A session that is set aside is not to be woken, and its release makes the rows again.
   const unwoken = new Set((await readSetAside(session)) ? [] : work);
   for (const { key, value } of await session.scanValues(indexRow<number>(DUE_PREFIX))) {
@@ -113,11 +126,14 @@ async function* checkIndex(
 
 /** @throws HarnessFault for whatever would keep a harness from attaching. */
 async function readOpen(session: Session): Promise<Open> {
-  const open: Open = { lanes: new Map(), owners: new Set() };
+  const open: Open = { lanes: new Map(), owners: new Set(), timers: new Set(), timersDue: new Map() };
   const views = hydrateLanes(session, undefined, BACKGROUND_CONTEXT, () => ({ transcriptBytes: 0 }));
   for await (const view of views) {
     const { name, operation } = view.state;
     open.lanes.set(name, operation?.meta.id ?? null);
+    for (const { key } of view.state.timers ?? []) open.timers.add(addresses.timer(name, key).key);
+    const timerAt = timersDueAt(view.state);
+    if (timerAt !== undefined) open.timersDue.set(name, timerAt);
     if (!operation) continue;
     const { meta, state } = operation;
     open.owners.add(meta.id);
@@ -134,7 +150,7 @@ async function checkAddress(
   session: Session,
   namespace: string,
   key: string,
-  { lanes, owners }: Open,
+  { lanes, owners, timers }: Open,
   entryIds: Set<string>,
 ): Promise<string | undefined> {
   const after = (prefix: { namespace: string; key: string }) =>
@@ -160,6 +176,8 @@ async function checkAddress(
       const lane = key.slice(0, key.lastIndexOf("/"));
       return [...lanes.keys()].some((name) => quote(name) === lane) ? undefined : "is queued on no lane";
     }
+    case addresses.timer("").namespace:
+      return timers.has(key) ? undefined : "is left over: no lane counts it among its timers";
     case entryLabel("").namespace:
       return entryIds.has(key) ? undefined : "labels a missing entry";
     default:

@@ -23,6 +23,8 @@ const FAULTS = [
   [write.set(result("old"), { tipId: "gone" }), "keelson.result/old names a missing entry"],
   [write.set(outbox("lost"), "lost"), "waits to deliver a missing result"],
   [write.set(inboxItem("side", "item"), {}), "is queued on no lane"],
+  [write.set(addresses.timer("main", "schedule/s"), {}), "no lane counts it among its timers"],
+  [write.set(addresses.timersMark("main"), 5), "lane.timers/main does not match that lane's timers"],
   [write.set(entryLabel("gone"), "Label"), "keelson.label/gone labels a missing entry"],
   [write.delete(laneDue(0, "main")), "keelson.pending/lane/main has no row in the index"],
   [write.set(laneDue(5, "side"), 5), "keelson.index/due/0000000000000005/lane/side is left over"],
@@ -38,6 +40,7 @@ test.each(STORES)("each fault in %s is reported once, with its session and place
       await harness.prompt({ prompt: "One", operationId: "ended" });
       await harness.accept({ kind: "prompt", prompt: "Two", operationId: "open" });
       if (fault) await session.commit([fault]);
+      else expect((await harness.schedule("sound", { cron: "@daily", message: "Tick" })).ok).toBe(true);
     });
   }
   const { code, stdout } = await w.run("check", "--store", store, "--json");
