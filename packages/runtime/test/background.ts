@@ -15,7 +15,7 @@ export const idsIn = ({ messages }) =>
   messages.flatMap((message) => /with the id ([\w-]+)/.exec(messageText(message))?.[1] ?? []);
 
 /** A reply that calls one of the parent's tools on the first helper. */
-export const onFirst = (name) => (request) => ({ toolCalls: [{ name, args: { id: idsIn(request)[0] } }] });
+const onFirst = (name) => (request) => ({ toolCalls: [{ name, args: { id: idsIn(request)[0] } }] });
 export const wait = onFirst("wait_for_subagent");
 export const stop = onFirst("stop_subagent");
 

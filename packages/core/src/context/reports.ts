@@ -84,7 +84,8 @@ export function remindOf(children: readonly BackgroundSubagent[] | undefined, su
   const lines = children?.map((child) => `- ${describeSubagent(child)}`).join("\n");
   const at = summary.lastIndexOf(REMINDER);
   // A model may have copied an earlier list, and gone on writing after it.
-  const endsWithList = at >= 0 && !summary.includes("\n\n", at + REMINDER.length);
+  const rest = at < 0 ? undefined : summary.slice(at + REMINDER.length).split("\n");
+  const endsWithList = rest?.every((line) => /^- [\w-]+ \(id /.test(line));
   return (endsWithList ? summary.slice(0, at) : summary) + (lines ? REMINDER + lines : "");
 }
 

@@ -508,14 +508,17 @@ describe("the limits of the run that started a child", () => {
 
 test("every summary ends with the children that are at work, and with no others", async () => {
   const { harness, work } = await scene([start("call work"), "Started."]);
-  harness.hooks.on("before_compaction", () => ({ summary: "They talked." }));
+  // Each summary starts from the one before, list and all.
+  let last = "They talked.";
+  harness.hooks.on("before_compaction", () => ({ summary: last }));
   await harness.prompt("Go");
   const [{ id }] = (await snapshotOf(harness)).background;
   await harness.setModels(scriptedModels(family([])));
   const summary = async () => {
     await harness.appendMessage("More");
     unwrap(await harness.compact());
-    return (await snapshotOf(harness)).transcript[0].summary;
+    last = (await snapshotOf(harness)).transcript[0].summary;
+    return last;
   };
   await summary();
   expect((await summary()).split("\n").filter((line) => line.includes(id))).toEqual([

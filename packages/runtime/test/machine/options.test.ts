@@ -43,7 +43,7 @@ test.each([
   ["as", async () => (await memoryRepo()).fork("s", { as: "t" })],
   ["from", async () => (await world().open()).harness.lane("side", { from: null })],
   ["timeout", async () => (await world().open()).harness.drain({ timeout: 1 })],
-  ["limits", () => subagent({ name: "a", description: "", systemPrompt: "", limits: {} })],
+  ["retry", () => subagent({ name: "a", description: "", systemPrompt: "", retry: {} })],
   ["strict", () => scriptedModels([], { strict: false })],
   ["crashes", () => crashAtEveryCommit(() => {}, { crashes: 1 })],
 ])("%s is thrown out where it is no option", async (name, call) => {
