@@ -1,5 +1,6 @@
 // Has many timers fall due in the same second, on the real clock, and sends messages while they fire. It fails unless
 // each fires once and on time or later, no node works on more sessions than its concurrency, and no message starves.
+// The timers are set for tomorrow, however long that takes. The clock is then put forward, and runs at its real pace.
 //
 //   npm run timers [-- sqlite|jsonl|cluster [TIMERS]]
 import assert from "node:assert/strict";
@@ -10,18 +11,23 @@ import { setTimeout } from "node:timers/promises";
 import { createCluster } from "@keelson/cluster";
 import { createHost, defineTool, jsonlRepo, messageText, sqliteRepo, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
+import pg from "pg";
 import { startPostgres } from "../postgres.mjs";
-import { measure } from "./measure.mjs";
 
 const [only, given = "10000"] = process.argv.slice(2);
 const COUNT = Number(given);
 const CONCURRENCY = 50;
 const MODEL_MS = 50;
 const MINUTE_MS = 60_000;
-/** This many timers are set first, to learn how long it takes to set them all. */
-const SAMPLE = 400;
+const DAY_MS = 86_400_000;
+/** Long enough for a host's scan to see that the clock has moved. */
+const LEAD_MS = 12_000;
 /** A message that is answered only after this many more timers has queued behind the backlog. */
 const STARVED = 20 * CONCURRENCY;
+
+const realNow = Date.now;
+let aheadMs = 0;
+Date.now = () => realNow() + aheadMs;
 
 const nap = defineTool({
   name: "nap",
@@ -54,7 +60,18 @@ const BACKENDS = {
     const { url, remove } = await startPostgres();
     const nodes = [await createCluster({ url, onError: (error) => seen.errors.push(error) })];
     while (nodes.length < 3) nodes.push(await createCluster({ url, ...nodeOptions(seen) }));
-    return { host: nodes[0], close: () => Promise.all(nodes.map((node) => node.close())).then(remove) };
+    /** The jobs of pg-boss go by the database's clock. */
+    async function putForward(ms) {
+      const client = new pg.Client(url);
+      await client.connect();
+      await client.query("UPDATE keelson.job SET start_after = start_after - $1 * interval '1 ms'", [ms]);
+      await client.end();
+    }
+    return {
+      host: nodes[0],
+      putForward,
+      close: () => Promise.all(nodes.map((node) => node.close())).then(remove),
+    };
   },
 };
 
@@ -91,11 +108,11 @@ function nodeOptions(seen) {
 }
 
 /** Resolves once every timer is stored, which is when the index has nothing that is due at once. */
-async function setTimers(host, prefix, count, at) {
+async function setTimers(host, at) {
   let next = 0;
   const caller = async () => {
-    for (let index = next++; index < count; index = next++)
-      unwrap(await KINDS[index % KINDS.length](host, `${prefix}${index}`, at + (index % 900)));
+    for (let index = next++; index < COUNT; index = next++)
+      unwrap(await KINDS[index % KINDS.length](host, `timer${index}`, at + (index % 900)));
   };
   await Promise.all(Array.from({ length: CONCURRENCY }, caller));
   while ((await host.repo.scanIndex({ prefix: "due/", limit: 1 }))[0]?.value === 0) await setTimeout(100);
@@ -103,25 +120,28 @@ async function setTimers(host, prefix, count, at) {
 
 async function sendMessagesUntil(isDone, host, seen) {
   const messages = [];
-  while (!isDone()) {
+  do {
     const [sentAt, firedBefore] = [Date.now(), seen.fired.length];
     await unwrap(await host.send(`message${messages.length}`, "Hello")).answer();
     messages.push({ ms: Date.now() - sentAt, overtakenBy: seen.fired.length - firedBefore });
     await setTimeout(200);
-  }
+  } while (!isDone());
   return messages;
 }
 
 async function run(name) {
   const seen = { fired: [], answered: new Set(), errors: [], mostAtOnce: 0 };
-  const { host, close } = await BACKENDS[name](seen);
+  const { host, putForward, close } = await BACKENDS[name](seen);
   try {
-    const sample = await measure(() => setTimers(host, "sample", SAMPLE, Date.now() + 1000 * MINUTE_MS));
-    const dueAt = Math.ceil((Date.now() + (1.5 * sample.wallMs * COUNT) / SAMPLE) / MINUTE_MS) * MINUTE_MS;
-    console.log(`${name}: setting ${COUNT} timers for ${new Date(dueAt).toISOString()}`);
-    await setTimers(host, "timer", COUNT, dueAt);
-    assert.ok(Date.now() < dueAt, "Setting the timers took too long. Run this again on a quiet machine.");
-    await setTimeout(dueAt + 1000 - Date.now());
+    const dueAt = Math.ceil((Date.now() + DAY_MS) / MINUTE_MS) * MINUTE_MS;
+    console.log(`${name}: setting ${COUNT} timers`);
+    await setTimers(host, dueAt);
+    // The last sessions are let go, and a cluster queues their jobs.
+    await setTimeout(5000);
+    const leapMs = dueAt - LEAD_MS - Date.now();
+    aheadMs += leapMs;
+    await putForward?.(leapMs);
+    await setTimeout(Math.max(0, dueAt + 1000 - Date.now()));
 
     const isDone = () => seen.answered.size >= COUNT || Date.now() > dueAt + 20 * MINUTE_MS;
     const messages = await sendMessagesUntil(isDone, host, seen);
