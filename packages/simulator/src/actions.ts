@@ -1,27 +1,25 @@
-import { applyEvent, type Models, type OperationResult } from "@keelson/core";
+import { applyEvent, type Models } from "@keelson/core";
 import type {
   AgentLane,
+  AnyTool,
   CompactionResult,
   NavigationResult,
   QueueResult,
   ResumeResult,
   RunResult,
-  Tool,
 } from "@keelson/runtime";
 import type { Context } from "@keelson/session";
+import { type Act, actor, type LaneCall, repeatable } from "./actor.ts";
 import { someModels, someTools } from "./application.ts";
-import type { Process, Success } from "./process.ts";
-import type { Promises } from "./promises.ts";
+import type { Process } from "./process.ts";
 import { MODELS } from "./provider.ts";
-import type { Run } from "./run.ts";
+import { deliver, resolve, SCHEDULES, schedule, signal, unschedule } from "./wait-actions.ts";
 import type { World } from "./world.ts";
 
 type Started = RunResult | CompactionResult | NavigationResult;
 
 const OUTPUT = { type: "object", required: ["done"] };
 
-type Act = ReturnType<typeof actor>;
-type LaneCall<Given> = (lane: AgentLane, context: Context) => Promise<Given>;
 export type ActionName = keyof typeof ACTIONS;
 
 /**
@@ -42,12 +40,14 @@ const ACTIONS = {
   appendMessage: [1, (act) => queue(act, "appendMessage")],
   appendCustomEntry: [1, appendCustomEntry],
   cancelQueued: [2, cancelQueued],
-  abort: [
-    2,
-    ({ call, promises }) => call("abort", (lane, context) => lane.abort(context), abortHeard(promises)),
-  ],
+  abort: [2, abort],
   requestAbort: [2, requestAbort],
-  decide: [6, (act) => decide(act, act.world.pick(act.records.gatedCalls()))],
+  decide: [6, (act) => decide(act, act.world.pick(act.records.callsThatAre("awaiting_approval")))],
+  signal: [6, signal],
+  resolve: [4, (act) => resolve(act, act.world.pick(act.records.callsThatAre("awaiting_result")))],
+  schedule: [2, schedule],
+  unschedule: [1, (act) => unschedule(act, act.world.pick(SCHEDULES))],
+  deliver: [3, deliver],
   resume: [4, (act) => goOn(act, "resume")],
   drive: [2, drive],
   waitForIdle: [1, ({ call }) => call("waitForIdle", (lane, context) => lane.waitForIdle(context))],
@@ -66,31 +66,9 @@ export function actionDeck(world: World) {
   ) as [ActionName, ...ActionName[]];
 }
 
-/** What an action on this lane is given. */
-export function actor(run: Run, owner: Process, name: string) {
-  const { world, promises } = run;
-  const { records } = run.disk;
-  const callAs = <Given>(
-    by: Process,
-    label: string,
-    make: LaneCall<Given>,
-    heard?: (value: Success<Given>) => void,
-  ) => by.call(`${name}.${label}`, async (context) => make(await laneOf(by, name), context), heard);
-  const call = <Given>(label: string, make: LaneCall<Given>, heard?: (value: Success<Given>) => void) =>
-    callAs(owner, label, make, heard);
-  return { run, world, promises, records, owner, name, call, callAs, head: records.all("lane").get(name) };
-}
-
 export function perform(action: ActionName, act: Act) {
   act.world.count("actions", action);
   ACTIONS[action][1](act);
-}
-
-/** A lane that is at hand is called in the same tick, with no sync before it. */
-async function laneOf(owner: Process, name: string) {
-  const lane = owner.lanes.get(name) ?? (await owner.harness.lane(name));
-  owner.lanes.set(name, lane);
-  return lane;
 }
 
 function newInput(world: World) {
@@ -111,18 +89,6 @@ function promptRequest(act: Act) {
     output: world.chance(0.1) ? OUTPUT : undefined,
     limits: world.chance(0.1) ? world.pick([{ maxTurns: 1 }, { maxTokens: 100 }]) : undefined,
   };
-}
-
-/** Makes a call that is safe to repeat, and keeps it to be repeated by any later process. */
-function repeatable<Given>(
-  { run, owner, callAs }: Act,
-  label: string,
-  make: LaneCall<Given>,
-  heard: (value: Success<Given>, by: Process) => void,
-) {
-  const again = (by: Process) => callAs(by, label, make, (value) => heard(value, by));
-  run.repeatable.push(again);
-  again(owner);
 }
 
 const newOperation = (world: World) => ({ operationId: `op${world.serial()}` });
@@ -175,7 +141,11 @@ function navigate(act: Act) {
 function send(act: Act) {
   const { world, promises } = act;
   const { token, text } = newInput(world);
-  const options = { id: token, whenBusy: world.pick(["steer", "followUp"]), drive: world.chance(0.9) };
+  const isDelayed = world.chance(0.25 * world.intensity("delayed messages"));
+  const notBefore = isDelayed ? world.now + world.pick([0, 20, 150, 2000]) : undefined;
+  const whenBusy = world.pick(["steer", "followUp"]);
+  const options = { id: token, whenBusy, drive: world.chance(0.9), notBefore };
+  if (notBefore) promises.notBefore.set(token, notBefore);
   const make = (lane: AgentLane, context: Context) => lane.send(text, options, context);
   repeatable(act, `send(${token})`, make, (receipt, by) => {
     promises.input(token);
@@ -219,26 +189,40 @@ function cancelQueued({ run, world, promises, owner }: Act) {
   });
 }
 
-const abortHeard = (promises: Promises) => (result: OperationResult) => {
-  promises.aborted.add(result.runId);
-  promises.outcome(result);
-};
-
-function requestAbort({ call, promises, head }: Act) {
-  const id = head?.operationId ?? head?.lastOperationId ?? "none";
+function abort({ world, call, promises }: Act) {
+  const keepBackground = world.chance(0.3);
   call(
-    `requestAbort(${id})`,
-    (lane, context) => lane.requestAbort(id, context),
-    () => promises.aborted.add(id),
+    `abort(${keepBackground})`,
+    (lane, context) => lane.abort({ keepBackground }, context),
+    (result) => {
+      promises.aborted.add(result.runId);
+      promises.outcome(result);
+    },
   );
 }
 
-export function decide({ world, call, promises }: Act, invocationId: string | undefined) {
+function requestAbort({ world, call, promises, head }: Act) {
+  const operationId = world.chance(0.7) ? (head?.operationId ?? head?.lastOperationId) : undefined;
+  call(
+    `requestAbort(${operationId})`,
+    (lane, context) => lane.requestAbort({ operationId }, context),
+    ({ operationId: id, background = [] }) => {
+      for (const stopped of [{ id }, ...background]) promises.aborted.add(stopped.id);
+    },
+  );
+}
+
+export function decide({ world, call, promises, records }: Act, invocationId: string | undefined) {
   if (!invocationId) return;
   const method = world.chance(0.7) ? "approve" : "deny";
   if (method === "approve") promises.approving.add(invocationId);
-  const make = (lane: AgentLane, context: Context) => lane[method](invocationId, {}, context);
-  call(`${method}(${invocationId})`, make, (decision) => promises.decision(invocationId, decision));
+  const asked = records.call(invocationId);
+  const isEdit = method === "approve" && world.chance(0.4);
+  const options = isEdit && asked && "args" in asked ? { args: { ...asked.args, edit: world.serial() } } : {};
+  const make = (lane: AgentLane, context: Context) => lane[method](invocationId, options, context);
+  call(`${method}(${invocationId}${isEdit ? ", edited" : ""})`, make, (decision) =>
+    promises.decision(invocationId, decision),
+  );
 }
 
 export function goOn({ call, promises }: Act, method: "resume" | "executeAction" | "runToCompletion") {
@@ -261,7 +245,7 @@ function setActiveTools({ world, owner, call }: Act) {
   call(`setActiveTools(${names})`, (lane) => lane.setActiveTools(names));
 }
 
-export function setTools(owner: Process, tools: readonly Tool[]) {
+export function setTools(owner: Process, tools: readonly AnyTool[]) {
   owner.options = { ...owner.options, tools };
   owner.call(`setTools(${tools.map(({ name }) => name)})`, () => owner.harness.setTools(tools));
 }

@@ -1,14 +1,21 @@
 import type { StoredResult, StoredState } from "@keelson/core/internal";
 import { messageText, type NewEntry, type ToolResultMessage, type Write } from "@keelson/session";
+import { checkIndex } from "./index-checks.ts";
 import type { Process } from "./process.ts";
 import { PROBE_ANSWER } from "./provider.ts";
-import type { Applied, Change, Records } from "./records.ts";
+import { type Applied, type Change, laneIn, type Records } from "./records.ts";
+import { checkReports } from "./report-checks.ts";
 import type { Run } from "./run.ts";
-
-const NEVER = Number.POSITIVE_INFINITY;
+import { checkSignals } from "./signal-checks.ts";
+import { checkTimers } from "./timer-checks.ts";
 
 /** Checks what must hold after every commit, since a crash can make any commit the last. */
-export function checkCommit(run: Run, writes: readonly Write[], { moved, changes }: Applied, owner: Process) {
+export function checkCommit(
+  run: Run,
+  writes: readonly Write[],
+  { moved, changes, said }: Applied,
+  owner: Process,
+) {
   const { world, promises } = run;
   const { records } = run.disk;
   world.story?.tell(`commit ${run.disk.log.length}: ${describe(writes, changes).join(", ")}`);
@@ -43,13 +50,16 @@ export function checkCommit(run: Run, writes: readonly Write[], { moved, changes
       checkToolResult(run, write.entry.id, write.entry.message);
   }
   checkIndex(run);
+  checkSignals(run, changes);
+  checkTimers(run, changes, said);
+  checkReports(run, changes, said);
   for (const change of changes) checkFallback(run, change, owner);
   checkLedger(run, writes, changes, owner);
   const stray = strayRecord(records);
   world.check("an ended operation leaves nothing behind", !stray, stray);
-  for (const { sendId, entryId } of records.all("inbox").values()) {
+  for (const [key, { sendId, entryId }] of records.all("inbox")) {
     if (sendId === undefined) continue;
-    const { lane } = records.get("send", sendId);
+    const lane = laneIn(key);
     world.check(
       "a sent message is answered",
       records.get("lane", lane).operationId,
@@ -62,7 +72,11 @@ function checkResult({ world, disk, parents, settings }: Run, result: StoredResu
   const { records } = disk;
   if (result.operation === "run" && !parents.has(result.runId)) {
     const kept = records.all("pending").has(`result/${result.runId}`);
-    world.check("the outbox holds each result", kept === settings.outbox, result.runId);
+    world.check(
+      "the outbox holds each result",
+      kept === (settings.outbox && !result.reportsTo),
+      result.runId,
+    );
   }
   // A run at its limit hands sent messages on to the run that its end starts.
   const idle = !records.get("lane", result.lane).operationId;
@@ -88,14 +102,20 @@ function checkEntry({ world }: Run, entry: NewEntry) {
     world.count("changes of a history", kind);
 }
 
-function checkToolResult({ world, invocations }: Run, id: string, message: ToolResultMessage) {
+function checkToolResult({ world, invocations, disk }: Run, id: string, message: ToolResultMessage) {
   const text = messageText(message);
+  if (message.toolName === "ask") {
+    // A hook may withhold a result, but nothing may say that none came.
+    const isResolved = disk.records.all("resolved").has(id);
+    const holds = isResolved ? !/before its result came|interrupted the wait/.test(text) : message.isError;
+    return world.check("the first result stands", holds, `${id} says: ${text.slice(0, 80)}`);
+  }
   const ran = invocations.has(id);
   const truthful = text.startsWith("The tool did not run") ? !ran : ran || message.isError;
   const detail = () =>
     `${message.toolName} ${id} ${ran ? "ran" : "did not run"}, but says: ${text.slice(0, 80)}`;
   // A subagent's runs are not the simulator's to count.
-  if (!message.toolName.endsWith("child")) world.check("a tool's result is true", truthful, detail);
+  if (!/child$|subagents?$/.test(message.toolName)) world.check("a tool's result is true", truthful, detail);
 }
 
 function responseIdOf(state: StoredState | undefined) {
@@ -150,50 +170,6 @@ function checkLedger({ world }: Run, writes: readonly Write[], changes: readonly
   world.check("the ledger matches the requests", !unexplained, "a row has no request");
 }
 
-/** A host finds work by the index alone. A row that is late strands a run, and one that is left over wakes it for ever. */
-function checkIndex({ world, disk: { records } }: Run) {
-  const rows = [...records.all("index")];
-  const owned = new Set<string>();
-  for (const [lane, { operationId }] of records.all("lane")) {
-    if (!operationId) continue;
-    const due = rows.find(([key]) => key.startsWith("due/") && key.endsWith(`/lane/${lane}`));
-    const at = due ? Number(due[1]) : NEVER;
-    const latest = movesBy(records, operationId);
-    world.check(
-      "no wake-up is lost",
-      latest === "some time" ? at < NEVER : at <= latest,
-      () => `${lane} is due at ${at}, and can move at ${latest}`,
-    );
-    if (due) owned.add(due[0]);
-  }
-  const stray = rows.find(([key, value]) => {
-    if (key.startsWith("wait/")) return !records.all("op.state").has((value as { runId: string }).runId);
-    if (key.startsWith("untold/")) return !records.all("index").has(key.replace("untold/", "wait/"));
-    return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
-  });
-  world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);
-}
-
-/** The time by which an operation can take a step of its own. */
-function movesBy(records: Records, operationId: string): number | "some time" {
-  const state = records.get("op.state", operationId);
-  if (state.control.status !== "running") return 0;
-  if ("notBefore" in state) return state.notBefore;
-  if (state.at === "deferred.suspended") return "some time";
-  if (state.at !== "tools") return 0;
-  const delegated = [...records.all("op.meta").values()].map(({ parent }) => parent?.invocationId);
-  const times = Array.from({ length: state.callCount }, (_, index) =>
-    records.get("op.call", `${state.responseId}/${index}`),
-  )
-    .filter(({ status }) => status !== "outcome_ready" && status !== "completed")
-    .slice(0, state.sequential ? 1 : undefined)
-    .map((call) => {
-      if (call.status === "awaiting_approval" && !call.approval) return call.expiresAt ?? NEVER;
-      return delegated.includes(call.invocationId) ? NEVER : 0;
-    });
-  return times.length > 0 ? Math.min(...times) : 0;
-}
-
 /** The address of a record that belongs to no open operation, if there is one. */
 function strayRecord(records: Records) {
   const open = new Set();
@@ -205,12 +181,12 @@ function strayRecord(records: Records) {
     owned.add(responseIdOf(records.all("op.state").get(operationId)));
   }
   for (const call of records.all("op.call").values()) {
-    if (call.status === "effect_pending") owned.add(call.invocationId);
+    if (call.status === "effect_pending" || call.status === "awaiting_result") owned.add(call.invocationId);
   }
   for (const name of ["op.meta", "op.state", "op.capture", "op.tally"] as const) {
     for (const key of records.all(name).keys()) if (!open.has(key)) return `${name}/${key}`;
   }
-  for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint"] as const) {
+  for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint", "op.external"] as const) {
     for (const key of records.all(name).keys()) if (!owned.has(key.split("/")[0])) return `${name}/${key}`;
   }
   for (const [key, { parent }] of records.all("op.meta")) {
@@ -239,5 +215,7 @@ function describeChange(type: Write["type"], { name, key, after }: Change) {
     return `${after.toolName} ${after.invocationId} → ${after.status}${"suspended" in after && after.suspended ? " (suspended)" : ""}`;
   if (name === "result") return `${key} ended ${after?.kind} ${after?.error?.code ?? ""}`;
   if (name === "admission") return `${key} accepted on ${after?.lane}`;
-  return /inbox|memo|frames|checkpoint|pins/.test(name) ? `${type} ${name}` : [];
+  return /inbox|memo|frames|checkpoint|pins|kept|timer|background|external/.test(name)
+    ? `${type} ${name}`
+    : [];
 }

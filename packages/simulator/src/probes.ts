@@ -6,7 +6,6 @@ import {
   type Registry,
   readOperation,
   readSnapshots,
-  type Suspension,
 } from "@keelson/core";
 import { AgentHarness } from "@keelson/runtime";
 import type { Process } from "./process.ts";
@@ -108,6 +107,9 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
     const lane = await owner.harness.lane(name);
     const { operation } = await snapshotOf(owner.harness, name);
     if (!operation || operation.status === "running" || operation.status === "aborting") continue;
+    // A resume also delivers what is due, of which the status says nothing.
+    if (Number(disk.records.all("pending").get(`lane.timers/${name}`)) <= world.now) continue;
+    const reason = operation.waits?.some(({ kind }) => kind === "approval") ? "approval" : "waiting";
     const commits = disk.log.length;
     const askedAt = world.now;
     // A crash can come between a subagent's question and the commit that says that its parent waits for it.
@@ -125,17 +127,16 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
     );
     await quiesce();
     // Commits take time even in a probe, and no status foretells an expiry that comes meanwhile.
-    if (operation.approvals.some(({ expiresAt = 0 }) => expiresAt > askedAt && expiresAt <= world.now))
-      continue;
+    if (operation.waits?.some(({ until = 0 }) => until > askedAt && until <= world.now)) continue;
     const wrote = disk.log.length > commits;
     const suspension = outcome?.kind === "suspended" ? outcome : undefined;
-    const stood = (reason: Suspension["reason"]) => !wrote && suspension?.reason === reason;
+    const stood = !wrote && suspension?.reason === reason;
     const holds = {
       blocked:
         !wrote &&
         suspension?.reason === "missing_identities" &&
         isDeepStrictEqual(suspension.missing, operation.missing),
-      waiting: hadStoredItsWaits ? stood("approval") : suspension?.reason === "approval",
+      waiting: hadStoredItsWaits ? stood : suspension?.reason === reason,
       resumable: wrote || operation.waits?.some((wait) => wait.kind === "retry" && wait.until > world.now),
     }[operation.status];
     world.count("statuses", operation.status);

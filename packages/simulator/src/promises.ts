@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasEnded, type OperationResult, type Outcome } from "@keelson/core";
-import type { ApprovalDecision } from "@keelson/session";
+import { type ApprovalDecision, messageText } from "@keelson/session";
 import type { Disk } from "./disk.ts";
 import type { World } from "./world.ts";
 
@@ -16,6 +16,12 @@ export class Promises {
   /** The invocations that someone tried to approve, and the decisions that were acknowledged. */
   approving = new Set<string>();
   decisions = new Map<string, ApprovalDecision["decision"]>();
+  /** The number of the edit in each of those decisions, or undefined. */
+  edits = new Map<string, unknown>();
+  /** The time before which each delayed input must not be delivered. */
+  notBefore = new Map<string, number>();
+  #signals = new Set<string>();
+  #resolutions = new Map<string, string>();
   #results = new Map<string, Pick<OperationResult, "kind" | "tipId" | "endedAt">>();
   #world: World;
   #disk: Disk;
@@ -48,10 +54,26 @@ export class Promises {
     this.#results.set(runId, told);
   }
 
-  decision(invocationId: string, { decision }: ApprovalDecision) {
+  decision(invocationId: string, { decision, args }: ApprovalDecision) {
+    const edit = this.edits.has(invocationId) ? this.edits.get(invocationId) : args?.edit;
+    this.#world.check("the first decision stands", edit === args?.edit, `edit ${edit}, then ${args?.edit}`);
+    this.edits.set(invocationId, edit);
     const first = this.decisions.get(invocationId) ?? decision;
     this.#world.check("the first decision stands", first === decision, `${first}, then ${decision}`);
     this.decisions.set(invocationId, decision);
+  }
+
+  signal(id: string) {
+    this.#world.check("acknowledged means synced", this.#disk.isDurable(`signal/${id}`), id);
+    this.#signals.add(id);
+  }
+
+  resolution(invocationId: string, result: string) {
+    const world = this.#world;
+    world.check("acknowledged means synced", this.#disk.isDurable(`resolved/${invocationId}`), result);
+    const first = this.#resolutions.get(invocationId) ?? result;
+    world.check("the first result stands", first === result, `${first}, then ${result}`);
+    this.#resolutions.set(invocationId, result);
   }
 
   /** Holds the disk to all of it. */
@@ -62,6 +84,15 @@ export class Promises {
       const places = records.places.get(token) ?? 0;
       const holds = this.cancelled.has(token) ? places === 0 : places === 1 || this.cancelling.has(token);
       world.check("input is in exactly one place", holds, `${token} is in ${places}`);
+    }
+    for (const id of this.#signals)
+      world.check("a signal is kept or taken once", records.all("signal").has(id), id);
+    for (const [invocationId, result] of this.#resolutions) {
+      const entry = records.entries.get(invocationId);
+      const shown =
+        entry?.type === "message" ? messageText(entry.message).match(/^answer\d+/)?.[0] : undefined;
+      const holds = records.all("resolved").has(invocationId) && (shown ?? result) === result;
+      world.check("the first result stands", holds, `${result}, then ${shown}`);
     }
     for (const [runId, told] of this.#results) {
       const { kind, tipId, endedAt } = records.all("result").get(runId) ?? {};

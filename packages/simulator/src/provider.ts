@@ -22,7 +22,7 @@ import {
 import type { Bill, Process } from "./process.ts";
 import type { Run } from "./run.ts";
 import { runOf } from "./tracer.ts";
-import { Injected, never, type World } from "./world.ts";
+import { Injected, never } from "./world.ts";
 
 type Poll = Parameters<NonNullable<Models["poll"]>>[0] & { readonly purpose: "poll" };
 type Block = AssistantMessage["content"][number];
@@ -88,7 +88,7 @@ async function respond(
 
   const messages = request.purpose === "poll" ? [] : request.messages;
   const tokens = Math.ceil(messages.reduce((sum, one) => sum + messageText(one).length, 0) / 4);
-  const { content = [], failure, ...ending } = plan(world, request, tokens);
+  const { content = [], failure, ...ending } = plan(run, request, tokens);
   const message = (
     fields: Partial<AssistantMessage> & Pick<AssistantMessage, "stopReason">,
   ): AssistantMessage => {
@@ -112,7 +112,7 @@ async function respond(
 }
 
 function checkRequest(
-  { world, disk, promises, settings }: Run,
+  { world, disk, promises, settings, invocations, invocationIds }: Run,
   owner: Process,
   request: ModelRequest | Poll,
   lane: string,
@@ -132,6 +132,17 @@ function checkRequest(
   world.check("limits hold", disk.records.get("op.tally", runId).turns < maxTurns, runId);
   const rule = brokenRule(request);
   world.check("every request is valid", !rule, rule);
+  for (const message of request.messages) {
+    for (const block of message.role === "assistant" ? message.content : []) {
+      if (block.type !== "toolCall") continue;
+      const { serial, edit } = block.arguments;
+      const id = invocationIds.get(serial) ?? "";
+      const ran = invocations.get(id)?.edit;
+      // A branch that leaves before the result shows a call that did not run.
+      if (ran && disk.records.transcript(lane).some((entry) => entry.id === id))
+        world.check("the model is shown what ran", edit === ran, `${id} ran with ${ran}, not ${edit}`);
+    }
+  }
   const own = disk.records.get("op.capture", runId).model.modelId;
   const isFallback = request.model.id !== own;
   if (isFallback) world.count("requests", `${purpose} to a fallback`);
@@ -149,7 +160,8 @@ function checkRequest(
   world.check("a request is the same after a restart", same, runId);
 }
 
-function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan {
+function plan(run: Run, request: ModelRequest | Poll, tokens: number): Plan {
+  const { world } = run;
   const { model, purpose } = request;
   const text = (words: string): Block => ({ type: "text", text: words });
   if (tokens > model.contextWindow || (purpose !== "poll" && world.fault("provider overflows", 0.04)))
@@ -186,7 +198,7 @@ function plan(world: World, request: ModelRequest | Poll, tokens: number): Plan 
     : [];
   const names = turn?.tools.map(({ name }) => name) ?? ["once"];
   if (names.length > 0 && world.chance(turn?.messages.at(-1)?.role === "user" ? 0.65 : 0.2)) {
-    for (let left = world.pick([1, 1, 2, 3]); left > 0; left--) content.push(toolCall(world, names));
+    for (let left = world.pick([1, 1, 2, 3]); left > 0; left--) content.push(toolCall(run, names));
   } else {
     const typed = turn?.systemPrompt.includes("JSON") && world.chance(0.5);
     content.push(
@@ -211,8 +223,19 @@ function breaksTemplate({ model, systemPrompt, messages }: ModelRequest): boolea
   return thinks || systemPrompt !== "";
 }
 
-function toolCall(world: World, names: readonly string[]): ToolCall {
+function toolCall({ world, disk }: Run, offered: readonly string[]): ToolCall {
   const serial = world.serial();
+  const children = [...disk.records.all("admission")].filter(([, { lane }]) =>
+    lane.startsWith("background_"),
+  );
+  // A model looks after its subagents once it has some. Runs that wait are rare unless their tools are favoured.
+  const weight = (name: string) =>
+    /subagents?$/.test(name)
+      ? 2 * Math.sign(children.length)
+      : /^(waiter|ask|background_child)$/.test(name)
+        ? 2
+        : 1;
+  const names = offered.flatMap((name) => Array<string>(weight(name)).fill(name));
   const name = world.fault("model calls an unknown tool", 0.02) ? "nonesuch" : String(world.pick(names));
   const call = {
     type: "toolCall",
@@ -221,7 +244,8 @@ function toolCall(world: World, names: readonly string[]): ToolCall {
   } as const;
   if (world.fault("model cuts its arguments", 0.03))
     return { ...call, arguments: { serial, task: "Go", forbidden: true }, partialArguments: '{"seri' };
-  return { ...call, arguments: { serial, task: "Go" } };
+  const subject = name.endsWith("subagent") && { id: world.pick(children)?.[0] ?? "none" };
+  return { ...call, arguments: { serial, task: "Go", ...subject } };
 }
 
 function framesOf(block: Block, contentIndex: number): Frame | Frame[] {

@@ -1,14 +1,19 @@
 import assert from "node:assert/strict";
 import type {
+  BackgroundSubagent,
   Capture,
   Drained,
   InboxItem,
+  KeptSignal,
   OperationMeta,
   QueuedItem,
   SendRecord,
+  SignalBody,
+  SignalTally,
   StoredResult,
   StoredState,
   Tally,
+  Timer,
   ToolCallState,
 } from "@keelson/core/internal";
 import {
@@ -17,6 +22,7 @@ import {
   messageText,
   type NewEntry,
   type NewUsageRow,
+  type UserMessage,
   type Write,
 } from "@keelson/session";
 
@@ -24,7 +30,7 @@ import {
 interface Values {
   lane: LaneHead;
   inbox: InboxItem;
-  pending: string;
+  pending: string | number;
   index: unknown;
   result: StoredResult;
   send: SendRecord;
@@ -35,8 +41,16 @@ interface Values {
   "op.tally": Tally;
   "op.capture": Capture;
   "op.frames": unknown;
-  "op.memo": unknown;
+  "op.memo": { readonly value?: unknown };
+  "op.external": unknown;
   "op.checkpoint": unknown;
+  resolved: string;
+  signal: string;
+  "signal.kept": KeptSignal;
+  "signal.body": SignalBody;
+  "signal.tally": SignalTally;
+  timer: Timer;
+  background: readonly BackgroundSubagent[];
 }
 
 /** One write to a value or a list. */
@@ -48,10 +62,15 @@ export type Change = {
 export interface Applied {
   readonly moved: ReadonlySet<string>;
   readonly changes: readonly Change[];
+  /** The user messages that came into being: they were in no queue or history under their entry's id. */
+  readonly said: readonly UserMessage[];
 }
 
+/** The lane that the key of an inbox item or a timer starts with. */
+export const laneIn = (key: string): string => JSON.parse(key.slice(0, key.indexOf('"/') + 1));
+
 /** Each input starts with a word of its own, such as `in7`, by which it is followed wherever it goes. */
-function tokenOf(body: EntryBody | QueuedItem): string[] {
+function tokenOf(body: EntryBody | QueuedItem | Timer): string[] {
   const said = "message" in body && body.message.role === "user" && messageText(body.message);
   const text = "data" in body ? body.data : said;
   return typeof text === "string" ? (text.match(/^in\d+/) ?? []) : [];
@@ -61,6 +80,7 @@ function tokensIn(change: Change, side: "before" | "after"): string[] {
   const drainedTokens = (drained?: Drained) =>
     drained ? [...drained.steer, ...drained.followUp].flatMap(tokenOf) : [];
   if (change.name === "inbox") return change[side] ? tokenOf(change[side].body) : [];
+  if (change.name === "timer") return change[side] ? tokenOf(change[side]) : [];
   if (change.name === "result") return drainedTokens(change[side]?.drained);
   const control = change.name === "op.state" ? change[side]?.control : undefined;
   return control?.status === "cancel_requested" ? drainedTokens(control.drained) : [];
@@ -74,6 +94,8 @@ export class Records {
   places = new Map<string, number>();
   /** The number of the commit that first stored each input or tool's intent, or that last wrote each address. */
   commitOf = new Map<string, number>();
+  /** Each user message that has ever been queued or placed, by its entry's id. */
+  messages = new Map<string, UserMessage>();
   #namespaces = new Map<string, Map<string, unknown>>();
 
   /** The values, or the lists, of one of Keelson's namespaces. */
@@ -92,10 +114,19 @@ export class Records {
     return [...this.all("op.call").values()].find((call) => call.invocationId === invocationId);
   }
 
-  /** The calls that have asked for approval, decided or not. */
-  gatedCalls() {
+  /** The calls that have asked for an approval or a result, answered or not. */
+  callsThatAre(status: "awaiting_approval" | "awaiting_result") {
     return [...this.all("op.call").values()].flatMap((call) =>
-      call.status === "awaiting_approval" ? call.invocationId : [],
+      call.status === status ? call.invocationId : [],
+    );
+  }
+
+  /** The calls of an operation's open batch, in order. */
+  callsOf(operationId: string | null | undefined) {
+    const state = operationId ? this.get("op.state", operationId) : undefined;
+    if (state?.at !== "tools") return [];
+    return Array.from({ length: state.callCount }, (_, index) =>
+      this.get("op.call", `${state.responseId}/${index}`),
     );
   }
 
@@ -114,6 +145,12 @@ export class Records {
   apply(writes: readonly Write[], commit: number): Applied {
     const moved = new Set<string>();
     const changes: Change[] = [];
+    const said: UserMessage[] = [];
+    const note = (entryId: string, body: EntryBody) => {
+      if (body.type !== "message" || body.message.role !== "user" || this.messages.has(entryId)) return;
+      this.messages.set(entryId, body.message);
+      said.push(body.message);
+    };
     const move = (token: string, step: number) => {
       moved.add(token);
       this.places.set(token, (this.places.get(token) ?? 0) + step);
@@ -124,6 +161,7 @@ export class Records {
         this.usage.push(write.row);
       } else if (write.type === "entry") {
         this.entries.set(write.entry.id, write.entry);
+        note(write.entry.id, write.entry);
         for (const token of tokenOf(write.entry)) move(token, 1);
       } else {
         const { key } = write;
@@ -142,9 +180,10 @@ export class Records {
           this.commitOf.set(`intent/${change.after.invocationId}`, commit);
         for (const token of tokensIn(change, "before")) move(token, -1);
         for (const token of tokensIn(change, "after")) move(token, 1);
+        if (change.name === "inbox" && change.after) note(change.after.entryId, change.after.body);
         changes.push(change);
       }
     }
-    return { moved, changes };
+    return { moved, changes, said };
   }
 }

@@ -9,6 +9,10 @@ export interface Invocation {
   readonly replay: "never" | "safe" | undefined;
   readonly steps: Set<string>;
   runs: number;
+  /** When each of its waits was first asked for, and what it gave. */
+  readonly waits: Map<string, { readonly askedAt: number; outcome?: unknown }>;
+  /** The number of the approver's edit that it ran with. */
+  readonly edit: unknown;
   /** It kills every process that runs it. */
   poisonous?: boolean;
 }

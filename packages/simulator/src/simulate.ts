@@ -1,6 +1,7 @@
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
-import { type ActionName, actionDeck, actor, decide, goOn, perform, setModels, setTools } from "./actions.ts";
+import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools } from "./actions.ts";
+import { actor } from "./actor.ts";
 import { attach, someModels, someTools } from "./application.ts";
 import { checkCommit } from "./commit-checks.ts";
 import { Disk } from "./disk.ts";
@@ -9,6 +10,7 @@ import { Process } from "./process.ts";
 import { Promises } from "./promises.ts";
 import { MODELS, PROJECTORS } from "./provider.ts";
 import type { Run } from "./run.ts";
+import { deliver, loadSchedules, resolve, SCHEDULES, signal, unschedule } from "./wait-actions.ts";
 import { type Coverage, Injected, stackOf, World } from "./world.ts";
 
 const MAX_EVENTS = 20_000;
@@ -20,6 +22,7 @@ const MAX_SETTLING_ROUNDS = 60;
  * @param lines If given, the story of the run is added to it.
  */
 export async function simulate(seed: number, coverage: Coverage = {}, lines?: string[]) {
+  await loadSchedules();
   const world = new World(seed, coverage, lines);
   const onRejection = (error: unknown) => world.check("no unhandled rejection", false, stackOf(error));
   process.on("unhandledRejection", onRejection);
@@ -119,7 +122,7 @@ class Simulation implements Run {
     this.#act(await this.#whenUp(), world.pick(["prompt", "prompt", "send"]));
     for (let left = steps; left > 0 && !world.violation; left--) {
       let due = false;
-      world.after(world.pick([0, 0, 2, 10, 25, 50, 100, 300]), () => {
+      world.after(world.pick([0, 0, 2, 10, 25, 50, 100, 300, 1200]), () => {
         due = true;
       });
       await this.#pass(() => due && this.#isUp());
@@ -188,7 +191,8 @@ class Simulation implements Run {
       const lanes = await owner.harness.lanes();
       world.probing = false;
       const open = lanes.flatMap(({ name, operation }) => (operation ? { name, operation } : []));
-      if (open.length === 0) return;
+      const { records } = this.disk;
+      if (open.length === 0 && records.all("timer").size === 0) return;
       const stuck = !this.#manual && open.some(({ operation }) => operation.status === "running");
       const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
       world.check("everything settles", !stuck && round < MAX_SETTLING_ROUNDS, statuses);
@@ -197,13 +201,28 @@ class Simulation implements Run {
         setModels(owner, someModels(this, owner));
         registered = owner;
       }
-      for (const id of this.disk.records.gatedCalls()) decide(actor(this, owner, "main"), id);
+      this.#answer(owner);
       for (const { name, operation } of open) {
         if (!operation.parent) goOn(actor(this, owner, name), this.#manual ? "runToCompletion" : "resume");
       }
       // A wait that is too long to sleep through has to pass too.
       world.after(1000, () => {});
     }
+  }
+
+  /** Does what the outside world owes: it answers each question, sends each signal that never times out, and ends each schedule. */
+  #answer(owner: Process) {
+    const act = actor(this, owner, "main");
+    const { records } = this.disk;
+    for (const id of records.callsThatAre("awaiting_approval")) decide(act, id);
+    for (const id of records.callsThatAre("awaiting_result")) resolve(act, id);
+    for (const call of records.all("op.call").values()) {
+      for (const { name, until, offer } of ("waits" in call && call.waits) || [])
+        if (until === undefined && !offer) signal(act, name);
+    }
+    if (records.all("timer").size === 0) return;
+    for (const name of SCHEDULES) unschedule(act, name);
+    deliver(act);
   }
 
   #isUp() {
@@ -218,9 +237,10 @@ class Simulation implements Run {
       await setImmediate();
       if (done()) return;
       const event = this.#owner.dead ? () => this.#restart() : world.take();
-      // A manual drive can wait for a turn of the event loop, so one idle tick does not prove a standstill.
-      idleTicks = event ? 0 : idleTicks + 1;
-      if (event && ++this.#events > MAX_EVENTS) world.check("everything settles", false, "it never stops");
+      // A manual drive and a tool that waits take turns of the event loop, so an idle tick does not prove a standstill.
+      idleTicks = event || process.getActiveResourcesInfo().includes("Immediate") ? 0 : idleTicks + 1;
+      if (idleTicks === 0 && ++this.#events > MAX_EVENTS)
+        world.check("everything settles", false, "it never stops");
       event?.();
     }
   }
@@ -232,7 +252,7 @@ class Simulation implements Run {
 
   #start() {
     const { world, disk } = this;
-    world.now += world.pick([1, 1, 200]);
+    world.now += world.pick([1, 1, 200, 2500]);
     world.story?.tell("START");
     const owner = new Process(world);
     void attach(this, owner).then((open) => {

@@ -1,7 +1,14 @@
-import { subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
+import {
+  type AnyTool,
+  type SubagentOptions,
+  subagent,
+  type Tool,
+  type ToolInvocation,
+} from "@keelson/runtime";
 import type { JsonObject } from "@keelson/session";
 import type { Process } from "./process.ts";
 import type { Invocation, Run } from "./run.ts";
+import { playWaits } from "./tool-waits.ts";
 import { Injected, never } from "./world.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
@@ -30,9 +37,20 @@ export function makeTools(run: Run, owner: Process) {
   const once = make("once");
   const again = make("again", { replay: "safe" });
   const gated = make("gated", { approval: true, approvalTimeoutMs: world.pick([undefined, 150]) });
-  const child = (name: string, tools: Tool[]) =>
-    subagent({ name, description: name, systemPrompt: name, tools });
-  const tools = [
+  const waiter = make("waiter", { replay: "safe", interruptible: world.chance(0.3) });
+  const ask: AnyTool = {
+    name: "ask",
+    description: "ask",
+    parameters: { type: "object" },
+    external: true,
+    approval: world.chance(0.2),
+    timeoutMs: world.pick([undefined, 150]),
+    interruptible: world.chance(0.3),
+  };
+  const waiting = [waiter, ask].filter(({ name }) => world.intensity(`tool ${name}`) > 0);
+  const child = (name: string, tools: AnyTool[], options?: Partial<SubagentOptions>) =>
+    subagent({ name, description: name, systemPrompt: name, tools: [...tools, ...waiting], ...options });
+  const tools: AnyTool[] = [
     once,
     again,
     gated,
@@ -40,9 +58,14 @@ export function makeTools(run: Run, owner: Process) {
     make("timed", { timeoutMs: 60 }),
     make("fickle", { replay: world.pick(["safe", "never"]) }),
   ].filter(({ name }) => name === "once" || world.intensity(`tool ${name}`) > 0);
-  if (world.intensity("subagents") === 0) return tools;
+  tools.push(...waiting);
   const nested = world.intensity("subagents") > 1 ? [child("grandchild", [once, gated])] : [];
-  return [...tools, child("child", [once, again, gated, ...nested])];
+  const own = [once, again, gated, ...nested];
+  const timeoutMs = world.pick([undefined, undefined, 200]);
+  if (world.intensity("subagents") > 0) tools.push(child("child", own, { timeoutMs }));
+  if (world.intensity("background subagents") > 0)
+    tools.push(child("background_child", own, { background: true, maxConcurrent: 2, timeoutMs }));
+  return tools;
 }
 
 async function execute(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
@@ -64,6 +87,7 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
     });
     invocation.steps.add(name);
   }
+  if (tool.name === "waiter") await playWaits(run, owner, invocation, Number(args.serial), call);
 
   if (world.fault("tool hangs", 0.08)) {
     await owner.sleep(4000, call.signal);
@@ -107,6 +131,10 @@ function checkStart(
       promises.approving.has(invocationId) && decision === "approved",
       what,
     );
+    const approved = stored && "approval" in stored ? stored.approval?.args?.edit : undefined;
+    const told = promises.edits.has(invocationId) ? promises.edits.get(invocationId) : approved;
+    world.check("what is approved is what runs", args.edit === approved && args.edit === told, what);
+    if (args.edit) world.count("endings", "an edited call runs");
   }
 
   // The model numbers its calls, so one that comes back under another id is seen too.
@@ -115,8 +143,14 @@ function checkStart(
   const earlier = invocations.get(invocationId);
   const mayRun = !earlier || (earlier.replay === "safe" && tool.replay === "safe");
   world.check("a never tool runs at most once", mayRun && sameId, what);
-  if (earlier) world.count("recoveries", "tool replayed");
-  const invocation: Invocation = earlier ?? { replay: tool.replay, runs: 0, steps: new Set() };
+  if (earlier && tool.name !== "waiter") world.count("recoveries", "tool replayed");
+  const invocation: Invocation = earlier ?? {
+    replay: tool.replay,
+    runs: 0,
+    steps: new Set(),
+    waits: new Map(),
+    edit: args.edit,
+  };
   invocation.runs++;
   invocations.set(invocationId, invocation);
   return invocation;

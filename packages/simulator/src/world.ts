@@ -23,6 +23,7 @@ interface Scheduled {
 
 /** One run's time, chance and verdict. Whatever takes time waits in its one queue, so the seed fixes the order. */
 export class World extends Random {
+  readonly seed: number;
   now = START;
   /** Faults have stopped, and everything must settle. */
   calm = false;
@@ -39,6 +40,7 @@ export class World extends Random {
 
   constructor(seed: number, coverage: Coverage, lines?: string[]) {
     super(seed);
+    this.seed = seed;
     this.#coverage = coverage;
     if (lines) this.story = { tell: (text) => lines.push(`${String(this.now - START).padStart(6)} ${text}`) };
   }
