@@ -5,10 +5,11 @@ import {
   modelName,
   pinSetting,
 } from "@keelson/core/internal";
-import { type Context, checkName, type ModelIdentity } from "@keelson/session";
+import { type Context, checkName, type LanePins, type ModelIdentity } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { checkModel } from "../config/agents.ts";
+import { resolveLane } from "../config/lane-settings.ts";
 import { requirePrice } from "../config/policies.ts";
 
 /** Pins one of a lane's settings, which from then on no longer follows the harness. */
@@ -18,7 +19,10 @@ export function pin<Property extends keyof LaneConfiguration>(
   value: LaneConfiguration[Property],
   context: Context,
 ): Promise<void> {
-  return commitDurably(lane, context, (tx) => pinSetting(tx, property, value, lane.drive !== undefined));
+  const resolve = (pins: LanePins) => resolveLane(lane.shared.config, pins).configuration;
+  return commitDurably(lane, context, (tx) =>
+    pinSetting(tx, property, value, lane.drive !== undefined, resolve),
+  );
 }
 
 /** Pins a lane's model. @throws InvalidInput if it is not valid, or has no price under a cap on cost. */
