@@ -3,156 +3,16 @@ import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { copyBuild } from "./copy-build.ts";
+import { MUTANTS } from "./planted-bugs.ts";
 
 const MOST_RUNS = 5000;
 
-/** The code is as the bundler prints it. Each bug must be caught by its own invariant, and first by that one. */
-const MUTANTS: [bug: string, file: string, code: string, replacement: string, invariant: string][] = [
-  [
-    "no intent is stored for a tool",
-    "core/src/state/state-writes.ts",
-    "if (sameBatch && old.batch.calls[index] === call)",
-    'if (sameBatch && (old.batch.calls[index] === call || call.status === "effect_pending"))',
-    "an effect follows its intent",
-  ],
-  [
-    "no sync before a tool starts",
-    "runtime/src/drive/tools/batch.ts",
-    "await shared.sync(context);",
-    ";",
-    "a tool's intent is synced first",
-  ],
-  [
-    "no sync before input is acknowledged",
-    "runtime/src/commit/committer.ts",
-    "await lane.shared.sync(context);",
-    "",
-    "acknowledged means synced",
-  ],
-  [
-    "a tool that is no longer safe is replayed",
-    "runtime/src/drive/tools/check-call.ts",
-    '|| tool.replay !== "safe"',
-    "",
-    "a never tool runs at most once",
-  ],
-  [
-    "an abort drops a queued steer",
-    "core/src/transitions/stop.ts",
-    "({ steer, followUp })",
-    "({ steer: [], followUp })",
-    "input is in exactly one place",
-  ],
-  [
-    "a redelivered message is taken again",
-    "runtime/src/api/send.ts",
-    "if (!record) {",
-    "if (!record || record.runId) {",
-    "input is in exactly one place",
-  ],
-  [
-    "a call id that the model repeats is sent twice",
-    "core/src/context/provider-context.ts",
-    "this.#callIds.add(id);",
-    "",
-    "every request is valid",
-  ],
-  [
-    "the answer to a probe is stored",
-    "core/src/transitions/response.ts",
-    "if (asksAgain || ",
-    "if (asksAgain && !",
-    "a probe's answer is thrown away",
-  ],
-  [
-    "a summary is not billed",
-    "core/src/transitions/summary.ts",
-    'charge(draft, { source: "summary",',
-    'void (draft, { source: "summary",',
-    "the ledger matches the requests",
-  ],
-  [
-    "memos outlive their call",
-    "core/src/transitions/calls.ts",
-    "end.memoNames ?? []",
-    "[]",
-    "an ended operation leaves nothing behind",
-  ],
-  [
-    "the inbox is read back in the wrong order",
-    "core/src/restore.ts",
-    "a.seq - b.seq",
-    "b.seq - a.seq",
-    "memory equals a fresh attachment",
-  ],
-  [
-    "a fold keeps a finished tool",
-    "core/src/observe/apply-event.ts",
-    "without(finishedTools, event.entry.id)",
-    "finishedTools",
-    "folded events equal the snapshot",
-  ],
-  [
-    "the classifier never says blocked",
-    "core/src/classify.ts",
-    'return { status: "blocked", missing: suspension.missing };',
-    'return { status: "resumable" };',
-    "the classifier foretells resume",
-  ],
-  [
-    "a waiting caller's abort listener stays on",
-    "runtime/src/commit/waiters.ts",
-    'abortSignal?.removeEventListener("abort", leave);',
-    "",
-    "no timer or listener leaks",
-  ],
-  [
-    "a tool's late write rejects unobserved",
-    "runtime/src/drive/tools/invocation.ts",
-    "promise.catch(() => {\n  });",
-    "",
-    "no unhandled rejection",
-  ],
-  [
-    "the end of a tool does not wake its drive",
-    "runtime/src/drive/tools/batch.ts",
-    "drive.wake();",
-    "",
-    "everything settles",
-  ],
-  [
-    "a question's expiry is not in the index",
-    "core/src/waits.ts",
-    "until: call.expiresAt",
-    "until: void 0",
-    "no wake-up is lost",
-  ],
-  [
-    "a fallback's overflow compacts the lane",
-    "core/src/transitions/response.ts",
-    "isFallback(draft, state.request.model)",
-    "false",
-    "no lane is compacted for a fallback",
-  ],
-  [
-    "any failure falls back",
-    "core/src/transitions/fallback.ts",
-    "(retryable || outOfQuota === true) && !overflow",
-    "!overflow",
-    "a lasting fault never falls back",
-  ],
-  [
-    "a reader does not look at a run's subagents",
-    "core/src/observe/read-snapshots.ts",
-    "classified(view, delegated)",
-    "classified(view, [])",
-    "readers agree with the harness",
-  ],
-];
-
+/** Words given on the command line pick the bugs whose description holds one. */
+const words = process.argv.slice(2);
 const { directory, root } = copyBuild();
 try {
   for (const [bug, path, code, replacement, invariant] of MUTANTS) {
+    if (words.length > 0 && !words.some((word) => bug.includes(word))) continue;
     const { file, original, section } = findBuilt(path);
     if (section.split(code).length !== 2) {
       console.log(`STALE   ${bug}: ${path} does not hold \`${code}\` exactly once. Update this mutant.`);

@@ -92,7 +92,7 @@ export class Records {
   usage: NewUsageRow[] = [];
   /** For each input, how many places hold it. */
   places = new Map<string, number>();
-  /** The number of the commit that first stored each input or tool's intent, or that last wrote each address. */
+  /** The number of the commit that first stored each input or tool's intent, took each signal, or last wrote each address. */
   commitOf = new Map<string, number>();
   /** Each user message that has ever been queued or placed, by its entry's id. */
   messages = new Map<string, UserMessage>();
@@ -178,6 +178,8 @@ export class Records {
           change.before?.status !== "effect_pending"
         )
           this.commitOf.set(`intent/${change.after.invocationId}`, commit);
+        if (change.name === "signal.body" && !after)
+          this.commitOf.set(`taken/${change.before?.value}`, commit);
         for (const token of tokensIn(change, "before")) move(token, -1);
         for (const token of tokensIn(change, "after")) move(token, 1);
         if (change.name === "inbox" && change.after) note(change.after.entryId, change.after.body);

@@ -236,9 +236,11 @@ class Simulation implements Run {
     for (let idleTicks = 0; idleTicks < 3 && !world.violation; ) {
       await setImmediate();
       if (done()) return;
-      const event = this.#owner.dead ? () => this.#restart() : world.take();
-      // A manual drive and a tool that waits take turns of the event loop, so an idle tick does not prove a standstill.
-      idleTicks = event || process.getActiveResourcesInfo().includes("Immediate") ? 0 : idleTicks + 1;
+      // A manual drive and a tool that waits take turns of the event loop. Mostly, no time passes during those.
+      const isBusy = process.getActiveResourcesInfo().includes("Immediate");
+      const mayPass = !isBusy || world.chance(0.1 * world.intensity("slow event loop"));
+      const event = this.#owner.dead ? () => this.#restart() : mayPass ? world.take() : undefined;
+      idleTicks = event || isBusy ? 0 : idleTicks + 1;
       if (idleTicks === 0 && ++this.#events > MAX_EVENTS)
         world.check("everything settles", false, "it never stops");
       event?.();

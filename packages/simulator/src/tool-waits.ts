@@ -41,7 +41,7 @@ export async function playWaits(
         : world.now >= askedAt + Number(ms);
       world.check("a wait ends only when it is over", isRight, `${call.invocationId} ${key} gave ${outcome}`);
       if (outcome)
-        world.check("a tool is given only what is synced", disk.isDurable(`signal/${outcome}`), key);
+        world.check("a tool is given only what is synced", disk.isDurable(`taken/${outcome}`), key);
       same(key, outcome);
       return key;
     });

@@ -27,10 +27,18 @@ test("2,000 simulated runs break no invariant, and reach every state, fault and 
       .split(/ \d+(?:, |$)/)
       .slice(0, -1);
   expect(counts("states")).toHaveLength(13);
-  expect(counts("call states")).toHaveLength(5);
+  expect(counts("call states")).toHaveLength(6);
   expect(counts("waits")).toEqual(
-    expect.arrayContaining(["child", "approval of a subagent", "retry of a subagent"]),
+    expect.arrayContaining([
+      "child",
+      "approval of a subagent",
+      "retry of a subagent",
+      "sleep",
+      "signal",
+      "external",
+    ]),
   );
+  expect(counts("endings")).toHaveLength(10);
   expect(counts("shared commits")).toHaveLength(3);
 
   const source = readdirSync(DIRECTORY)
