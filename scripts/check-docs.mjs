@@ -1,7 +1,7 @@
 // Compiles every TypeScript example in the manual against the built packages, and checks the links between pages.
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 
 const out = ".turbo/examples";
 const docs = readdirSync("docs", { recursive: true }).map((path) => join("docs", path));
@@ -11,8 +11,7 @@ const origins = new Map();
 
 rmSync(out, { recursive: true, force: true });
 mkdirSync(out, { recursive: true });
-function addExample(source, path, firstLine) {
-  const name = `example${origins.size}.ts`;
+function addExample(source, path, firstLine, name = `example${origins.size}.ts`) {
   origins.set(name, path);
   // Blank lines keep the compiler's line numbers those of the page.
   writeFileSync(join(out, name), "\n".repeat(firstLine - 1) + source);
@@ -39,12 +38,14 @@ for (const page of pages) {
       problems.push(`${page}: ${link} leads nowhere`);
   }
 }
+// These keep their names, since one may import another.
 for (const path of docs.filter((file) => file.endsWith(".ts")))
-  addExample(readFileSync(path, "utf8"), path, 1);
+  addExample(readFileSync(path, "utf8"), path, 1, basename(path));
 
 const compilerOptions = {
   strict: true,
   noEmit: true,
+  allowImportingTsExtensions: true,
   target: "es2023",
   module: "nodenext",
   moduleDetection: "force",
@@ -55,7 +56,9 @@ writeFileSync(join(out, "package.json"), JSON.stringify({ type: "module" }));
 writeFileSync(join(out, "tsconfig.json"), JSON.stringify({ compilerOptions }));
 const tsc = spawnSync(`npx tsc -p ${out} --pretty false`, { shell: true, encoding: "utf8" });
 if (tsc.status !== 0)
-  problems.push((tsc.stdout + tsc.stderr).replace(/\S*(example\d+\.ts)/g, (_, name) => origins.get(name)));
+  problems.push(
+    (tsc.stdout + tsc.stderr).replace(/\S*?([\w-]+\.ts)(?=\()/g, (found, name) => origins.get(name) ?? found),
+  );
 
 console.log(
   problems.join("\n") || `${origins.size} examples compile, and the links of ${pages.length} pages hold.`,
