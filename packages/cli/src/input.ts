@@ -52,10 +52,12 @@ export function parseArguments(text: string): JsonObject {
 export function duration(text: string): number {
   if (!/^(?:\d+[smhd])+$/.test(text))
     throw new InvalidArgumentError("Give whole numbers with the units s, m, h or d, as in 3d or 1h30m.");
-  return [...text.matchAll(/(\d+)(.)/g)].reduce(
+  const totalMs = [...text.matchAll(/(\d+)(.)/g)].reduce(
     (ms, [, number, unit]) => ms + Number(number) * UNIT_MS[unit as keyof typeof UNIT_MS],
     0,
   );
+  if (totalMs > 365_000 * UNIT_MS.d) throw new InvalidArgumentError("Give less than a thousand years.");
+  return totalMs;
 }
 
 /** A parser for an option that takes a date and a time, local unless it has an offset. It gives milliseconds. */

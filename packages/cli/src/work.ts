@@ -7,7 +7,7 @@ import { type LaneSummary, readTimers, sessionStatus } from "keelson/read";
 import { describeStatus } from "./view/describe.ts";
 
 /** The idle lanes that were sent a message while no agent was there to begin its run. */
-function lanesWithMessages(session: Session): Promise<string[]> {
+export function lanesWithMessages(session: Session): Promise<string[]> {
   return namesUnder(session, addresses.sent(""));
 }
 
@@ -17,11 +17,6 @@ export async function readAllTimers(session: Session): Promise<(Timer & { readon
   const lanes = new Set([...open, ...timersDue.keys(), ...(await lanesWithMessages(session))]);
   const read = async (lane: string) => (await readTimers(session, lane)).map((timer) => ({ ...timer, lane }));
   return (await Promise.all([...lanes].map(read))).flat().sort((a, b) => a.at - b.at);
-}
-
-/** Whether any idle lane has a message to take, now or later. */
-export async function hasMessagesToCome(session: Session): Promise<boolean> {
-  return (await readLaneMarks(session)).timersDue.size > 0 || (await lanesWithMessages(session)).length > 0;
 }
 
 /** A session's status in a word or two. With no open run, it says what else is to come. */

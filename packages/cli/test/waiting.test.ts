@@ -110,7 +110,7 @@ test("messages are left for now, for later and on a schedule, and can be taken b
     stderr: expect.stringContaining("next message is due at"),
   });
 
-  await keelson(["send", "Now", ...SESSION]);
+  await keelson(["send", "Now", "--in", "0h0m", ...SESSION]);
   expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "Read.\n" });
   expect([server.requests.length, texts(0)]).toEqual([1, ["Now"]]);
   expect((await paste(later.stderr, /To take it back: (.*)/)).stdout).toMatch(/^Cancelled message/);
@@ -152,10 +152,13 @@ test("bad input is refused by its cause, and makes no store", async () => {
   expect(existsSync(path(".keelson"))).toBe(false);
 });
 
-test("what is not there is not taken back or answered", async () => {
-  const { keelson } = await workspace();
-  await keelson(["send", "Hi", "--in", "1h30m", ...SESSION]);
-  expectRefusal(await keelson(["cancel", "none", ...SESSION]), /No message "none"/);
+test("a queued message comes before a prompt, and only what is there can be taken back or answered", async () => {
+  const { keelson, json, agent } = await waiting();
+  const { entryId } = await json(["send", "Hi", ...SESSION]);
+  expectRefusal(await keelson(["run", "go", ...agent]), /has a queued message.* resume /);
+  await keelson(["cancel", entryId, ...SESSION]);
+  expect(await json(["ls"])).toMatchObject([{ status: "idle", pending: false }]);
+  expectRefusal(await keelson(["cancel", entryId, ...SESSION]), /No message .* waits/);
   expectRefusal(await keelson(["unschedule", "none", ...SESSION]), /no schedule "none"/);
   expectRefusal(await keelson(["resolve", "none", "Yes"]), /not waiting for a result\. ls lists/);
 });
@@ -198,6 +201,10 @@ describe("a background subagent", () => {
   test("outlives abort --keep-background, and ends with an abort of its idle parent", async () => {
     const { keelson, agent, json } = await waiting(delegating(calls("nap", { ms: DAY })));
     await keelson(["run", "go", ...agent]);
+    expect(await keelson(["resume", ...agent])).toMatchObject({
+      code: 3,
+      stderr: expect.stringMatching(/sleeping.*In the background.* approve /s),
+    });
     expect((await json(["abort", "--keep-background"])).results).toMatchObject([{ lane: "main" }]);
     expect((await json(["abort"])).results).toMatchObject([{ reportsTo: "main", kind: "aborted" }]);
     expect(await json(["ls"])).toMatchObject([{ status: "idle", pending: false }]);

@@ -29,7 +29,9 @@ export async function checkContinuity(
   force = false,
 ): Promise<Continuity> {
   const { tools = [], model } = options;
-  const registered = tools.map(({ name }) => name);
+  // A background subagent brings tools of its own to the run.
+  const brought = tools.flatMap((tool) => tool.companions ?? []);
+  const registered = [...new Set([...tools, ...brought].map(({ name }) => name))];
   const now = modelName({ provider: model.provider, modelId: model.id });
   const lacking = new Set<string>();
   const switched: string[] = [];

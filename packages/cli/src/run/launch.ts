@@ -15,15 +15,16 @@ import {
 import { lanePins } from "keelson/core";
 import { PAGE_BYTES, readSetAside } from "keelson/read";
 import { type LoadedAgent, loadAgent } from "../agent/load-agent.ts";
-import { commandLine, releaseAdvice, type SessionRef } from "../command-line.ts";
+import { releaseAdvice, type SessionRef } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { type AgentFlags, addAgentOptions, sessionOption, storeOption } from "../options.ts";
 import { note } from "../output.ts";
 import { onlyPending } from "../sessions.ts";
 import { openStore } from "../store.ts";
-import { hasMessagesToCome } from "../work.ts";
-import { changedAgent, checkContinuity } from "./continuity.ts";
-import { type LaunchRecord, omittedFlags, readLaunch, recordLaunch, resumeAdvice } from "./launch-record.ts";
+import { lanesWithMessages } from "../work.ts";
+import { checkLaunch, type Purpose } from "./check-launch.ts";
+import { checkContinuity } from "./continuity.ts";
+import { omittedFlags, readLaunch, recordLaunch } from "./launch-record.ts";
 import { Runs } from "./runs.ts";
 
 /** The flags of every command that calls a model. */
@@ -42,8 +43,6 @@ export interface Launched {
   readonly lanes: readonly LaneSnapshot[];
   readonly runs: Runs;
 }
-
-type Purpose = "run" | "chat" | "resume" | "continue" | "compact";
 
 /** Adds the options that name a session and its agent. */
 export function addLaunchOptions(command: Command, sessionHelp: string): Command {
@@ -85,8 +84,8 @@ export async function launch(
       throw new CommandError(`Session "${id}" is set aside. ${setAside.reason} ${releaseAdvice(flags)}`);
     const lanes = existing ? await readOverview(existing) : [];
     const record = existing && (await readLaunch(existing));
-    const hasMessages = existing !== undefined && (await hasMessagesToCome(existing));
-    checkSession(purpose, flags, lanes, record, hasMessages);
+    const queued = existing ? await lanesWithMessages(existing) : [];
+    checkLaunch(purpose, flags, lanes, record, queued);
 
     agent = await agentFor(flags, existing, lanes);
     repo ??= await openStore(flags.store, { create: true });
@@ -137,39 +136,6 @@ async function speakersAmong(session: Session, lanes: readonly LaneSnapshot[]): 
   const speakers = [MAIN_LANE];
   for (const { lane } of lanes) if (!(await session.getValue(lanePins(lane)))?.profile) speakers.push(lane);
   return speakers;
-}
-
-function checkSession(
-  purpose: Purpose,
-  flags: LaunchFlags & SessionRef,
-  lanes: readonly LaneSnapshot[],
-  record: LaunchRecord | undefined,
-  hasMessages: boolean,
-): void {
-  const { store, session } = flags;
-  const open = lanes.some(({ lane, operation }) => operation && (purpose === "resume" || lane === MAIN_LANE));
-  if (purpose === "resume" && !open && !hasMessages) {
-    throw new CommandError(`Session "${session}" has no unfinished run. Start one with run or chat.`);
-  }
-  if (purpose !== "resume" && purpose !== "chat" && open) {
-    const abort = commandLine(["abort"], { store, session });
-    const resume = resumeAdvice(flags, record);
-    throw new CommandError(`Session "${session}" has an unfinished run. To drop it: ${abort} ; ${resume}`);
-  }
-  // The same name without its server is a provider's model, and the conversation would be sent there.
-  const sameName = !flags.model || flags.model === record?.model;
-  if (record?.baseUrl && !flags.baseUrl && sameName && !flags.force) {
-    throw new CommandError(
-      `Session "${session}" last ran with --base-url, which is not stored. Pass it again, or pass --force to go on without.`,
-    );
-  }
-  const lost = omittedFlags(record, flags).filter((flag) => /^--(?:agent|mcp)/.test(flag));
-  // A summary needs only a model.
-  const running = open ? lanes.some(({ operation }) => operation?.kind === "run") : purpose === "resume";
-  const hasChildren =
-    purpose !== "compact" && lanes.some(({ lane, background }) => background && lane === MAIN_LANE);
-  if ((running || hasChildren) && lost.length > 0 && !flags.force)
-    throw changedAgent(lost.join(" and "), "Pass that again");
 }
 
 async function agentFor(

@@ -97,7 +97,7 @@ export function describeSuspension(suspension: Suspension): string {
         ? `The provider asked to wait until ${describeTime(suspension.nextAttemptAt)}.`
         : `The provider is down or busy, so the run waits until ${describeTime(suspension.nextAttemptAt)}. It gives up at ${describeTime(suspension.giveUpAt)}.`;
     case "waiting":
-      return "The run waits, and needs no process meanwhile.";
+      return "The run is waiting.";
     case "deferred":
       return "The provider is still working on the answer.";
     case "missing_identities": {

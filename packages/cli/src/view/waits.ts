@@ -37,7 +37,7 @@ function awaited(wait: Wait): string {
     case "deferred":
       return "waiting for a deferred answer";
     case "child":
-      return "waiting for a subagent";
+      return `waiting for a subagent${until}`;
   }
 }
 
