@@ -64,7 +64,10 @@ export async function deliver<C extends Command>(
 export async function adviseNext(recipient: Recipient, ref: SessionRef): Promise<void> {
   const [main] = await recipient.read(lanesNow);
   if (main?.setAside) note(`This session is set aside. ${releaseAdvice(ref)}`);
-  else if (!recipient.isWorker) note(`A host on this store takes it up by itself. ${resumeAdvice(ref, await recipient.read(readLaunch))}`);
+  else if (!recipient.isWorker)
+    note(
+      `A host on this store takes it up by itself. ${resumeAdvice(ref, await recipient.read(readLaunch))}`,
+    );
 }
 
 /** Tries a command on a session that is thrown away, so that a bad one leaves no empty store or session behind. */

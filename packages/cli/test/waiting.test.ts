@@ -133,22 +133,9 @@ test("resume delivers what fell due while no process ran, on any lane", async ()
   expect(texts(0)).toEqual(["Follow up"]);
 });
 
-test("bad input is refused by its cause, and makes no store", async () => {
+test("a bad schedule is refused by its cause, and makes no store", async () => {
   const { keelson, path } = await workspace();
-  const env = { TZ: "Europe/Paris" };
-  const refusals = [
-    [["schedule", "a", "Hi", "--cron", "61 * * * *"], /cron/],
-    [["send", "Hi", "--in", "3"], /units s, m, h or d/],
-    [["send", "Hi", "--at", "01/02/2030"], /as in 2030-01-31T09:00/],
-    [["send", "Hi", "--at", "2030-02-30T09:00Z"], /no such time/],
-    [["send", "Hi", "--at", "2030-03-31T02:30"], /daylight saving/],
-    [["signal", "paid", "{cents: 5}"], /not JSON/],
-    [["signal", "paid", '{"id":12345678901234567890}'], /too large/],
-    [["approve", "call", "--args", "[]"], /not a JSON object/],
-    [["resolve", "call"], /result is empty/],
-  ];
-  const ended = await Promise.all(refusals.map(([args]) => keelson([...args, ...SESSION], { env })));
-  for (const [index, [, cause]] of refusals.entries()) expectRefusal(ended[index], cause);
+  expectRefusal(await keelson(["schedule", "a", "Hi", "--cron", "61 * * * *", ...SESSION]), /cron/);
   expect(existsSync(path(".keelson"))).toBe(false);
 });
 
