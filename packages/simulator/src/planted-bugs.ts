@@ -143,8 +143,8 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "a signal that is taken stays kept",
     "core/src/transitions/signals.ts",
-    "if (!signal || !tally) return;",
-    "return;",
+    "if (!signal ||",
+    "if (signal ||",
     "a signal is kept or taken once",
   ],
   [
@@ -213,8 +213,8 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "a stopped subagent reports as any other",
     "core/src/transitions/background.ts",
-    'result.kind !== "aborted"',
-    "true",
+    'control.status === "running" ||',
+    "true ||",
     "a stopped subagent wakes nobody",
   ],
   [

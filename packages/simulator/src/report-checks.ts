@@ -26,7 +26,7 @@ export function checkReports(
     if (name === "result" && after?.reportsTo) {
       const { queued, placed } = reportsOf(records, after.lane);
       world.count("endings", `a background subagent that is ${after.kind}`);
-      if (after.kind === "aborted") {
+      if (after.kind === "aborted" || wasStopped(changes, key)) {
         const isQuiet = placed === 0 && queued.every(({ kind }) => kind === "nextRun");
         world.check("a stopped subagent wakes nobody", isQuiet, key);
       } else {
@@ -56,6 +56,17 @@ export function checkReports(
         countOf(records, subagent.lane) === 1,
         `${subagent.lane} reports twice`,
       );
+}
+
+/** A run that was stopped can still fail as it winds down. One that is out of time was not stopped. */
+function wasStopped(changes: readonly Change[], runId: string) {
+  return changes.some(
+    ({ name, key, before }) =>
+      name === "op.state" &&
+      key === runId &&
+      before?.control.status === "cancel_requested" &&
+      before.control.cause !== "timeout",
+  );
 }
 
 function reportsOf(records: Records, lane: string) {
