@@ -9,7 +9,6 @@ import {
   type AgentHarness,
   type Clock,
   deliverDue,
-  type EventOf,
   HookFailed,
   isHookName,
   MissingIdentities,
@@ -21,14 +20,8 @@ import {
   resultShelf,
   systemClock,
 } from "@keelson/runtime";
-import {
-  BACKGROUND_CONTEXT,
-  type Context,
-  DUE_PREFIX,
-  dueRow,
-  indexRow,
-  withoutAbortSignal,
-} from "@keelson/session";
+import { DUE_PREFIX, dueRow, indexRow } from "@keelson/session";
+import { News } from "./news.ts";
 import type { Handlers } from "./options.ts";
 import { reportOutages } from "./outage.ts";
 import { Outbox, type OutboxBackoff } from "./outbox.ts";
@@ -64,16 +57,6 @@ export interface SessionDriverOptions extends Handlers {
   readonly clock?: Clock;
 }
 
-/** The events after which there may be work. */
-const NEWS = [
-  "run_start",
-  "compaction_start",
-  "navigation_start",
-  "run_resume",
-  "run_end",
-  "operation_abort",
-  "timer_update",
-] as const;
 /** A provider's waits are mostly short, and a child's are listed beside it. */
 const BRIEF_WAITS = new Set<Wait["kind"]>(["retry", "deferred", "child"]);
 const RUN = "run/";
@@ -94,10 +77,7 @@ export class SessionDriver {
   readonly #outboxes = new Map<keyof Handlers, Pick<Outbox<unknown>, keyof Outbox<unknown>>>();
   /** Each run is a task, and so is each outbox and the delivery of timers. */
   readonly #tasks: Tasks;
-  /** The trace of the call that last made work on each lane. */
-  readonly #contexts = new Map<string, Context>();
-  /** How many waits each lane that has any was last seen with. */
-  readonly #waitCounts = new Map<string, number>();
+  readonly #news: News;
   /** The keys of the session's due rows that were past when they were last read. */
   #overdue: string[] | undefined;
   #driving: Promise<Pause> | undefined;
@@ -113,9 +93,10 @@ export class SessionDriver {
     this.#tasks = new Tasks(this.clock, previous?.backoffs);
     if (onResult) this.#addOutbox("onResult", resultShelf(harness.session), onResult);
     if (onWait) this.#addOutbox("onWait", questionShelf(harness.session), onWait);
-    for (const type of NEWS) harness.events.on(type, (event, context) => this.#hear(event, context));
-    for (const { lane, waits } of openRuns(harness)) this.#waitCounts.set(lane, waits.length);
-    harness.events.on("operation_update", (event, context) => this.#hearOfWaits(event, context));
+    this.#news = new News(harness, {
+      isDriving: (runId) => this.#tasks.isRunning(RUN + runId),
+      onNews: (mayUnblock) => this.#announceWork(mayUnblock),
+    });
     harness.events.on("handler_error", ({ handler, error }) => {
       // A throw in `before_drive` rejects the drive, and is reported from there.
       if (handler !== "before_drive" && isHookName(handler)) options.onError(new HookFailed(handler, error));
@@ -168,29 +149,8 @@ export class SessionDriver {
     this.#outboxes.set(name, outbox);
   }
 
-  #hear({ type, lane, runId }: EventOf<(typeof NEWS)[number]>, context: Context): void {
-    // Only a drive by somebody else is news. Joining it is how the driver learns where it leaves the run.
-    if (type === "run_resume" && this.#tasks.isRunning(RUN + runId)) return;
-    if (type === "run_end") this.#contexts.delete(lane);
-    // What a timer begins is no part of the call that set it.
-    else if (type !== "timer_update") this.#contexts.set(lane, withoutAbortSignal(context));
-    // The event may be a subagent's, and it is the lane at the root that has to be driven.
-    if (type === "operation_abort") this.#tasks.reconsider();
-    this.#announceWork();
-  }
-
-  /** Whatever ends a wait, be it a decision, a result, a signal or a message, shows as an update with fewer waits. */
-  #hearOfWaits({ lane, waits = [] }: EventOf<"operation_update">, context: Context): void {
-    const before = this.#waitCounts.get(lane) ?? 0;
-    if (waits.length > 0) this.#waitCounts.set(lane, waits.length);
-    else this.#waitCounts.delete(lane);
-    if (waits.length >= before) return;
-    this.#contexts.set(lane, withoutAbortSignal(context));
-    this.#tasks.reconsider();
-    this.#announceWork();
-  }
-
-  #announceWork(): void {
+  #announceWork(mayUnblock = false): void {
+    if (mayUnblock) this.#tasks.reconsider();
     this.#change();
     this.#options.onWork?.();
   }
@@ -280,8 +240,7 @@ export class SessionDriver {
   async #driveRun(run: OpenRun, now: number): Promise<void> {
     const { lane, operationId, waits } = run;
     const key = keyOf(run);
-    const context = this.#contexts.get(lane) ?? BACKGROUND_CONTEXT;
-    this.#contexts.delete(lane);
+    const context = this.#news.takeContext(lane);
     const pollDeferred = waits.some(({ kind }) => kind === "deferred") && (run.dueAt ?? now) <= now;
     const driven = await (await this.harness.lane(lane)).drive({ operationId, pollDeferred }, context);
     if (driven.ok && hasEnded(driven.value)) return;
