@@ -8,7 +8,7 @@ import {
   toJson,
 } from "@keelson/session";
 import { asSchema, type FlexibleSchema, type ModelMessage, type ToolSet } from "ai";
-import type { AnyTool, ExternalTool, PlannedCall, Tool, ToolInvocation, ToolResult } from "keelson";
+import { defineTool, type PlannedCall, type Tool, type ToolInvocation, type ToolResult } from "keelson";
 import { toPrompt } from "./prompt.ts";
 import { toToolResult } from "./tool-output.ts";
 
@@ -23,8 +23,8 @@ export type AiSdkToolOptions = Partial<
     | "timeoutMs"
     | "executionMode"
     | "interruptible"
-  > &
-    Pick<ExternalTool, "external">
+    | "external"
+  >
 >;
 
 type SdkTool = ToolSet[string];
@@ -48,7 +48,7 @@ const OPTIONS = [
 export function aiSdkTools<Tools extends ToolSet>(
   toolSet: Tools,
   options: { readonly [Name in keyof Tools]?: AiSdkToolOptions } = {},
-): AnyTool[] {
+): Tool[] {
   if (typeof toolSet !== "object" || toolSet === null || Array.isArray(toolSet) || "inputSchema" in toolSet)
     throw new InvalidInput("aiSdkTools needs tools by name. Write: aiSdkTools({ weather, refund })");
   const byName = new Map(Object.entries(options));
@@ -64,7 +64,7 @@ export function aiSdkTools<Tools extends ToolSet>(
   );
 }
 
-function toTool(name: string, tool: SdkTool, { external, replay, ...options }: AiSdkToolOptions): AnyTool {
+function toTool(name: string, tool: SdkTool, { external, replay, ...options }: AiSdkToolOptions): Tool {
   if (tool?.type === "provider") {
     throw new InvalidInput(
       `Tool ${name} is a provider's own (${tool.id}), and Keelson cannot store its calls. Leave it out, or write a tool whose execute uses it through generateText.`,
@@ -73,7 +73,7 @@ function toTool(name: string, tool: SdkTool, { external, replay, ...options }: A
   if (!tool?.inputSchema && !tool?.execute)
     throw new InvalidInput(`Tool ${name} has neither an inputSchema nor an execute. Define it with tool().`);
   const { execute, needsApproval, strict, inputExamples, providerOptions } = tool;
-  const declared: Omit<ExternalTool, "external"> = {
+  const declared: Omit<Tool, "execute"> = {
     ...options,
     name,
     description: options.description ?? describe(name, tool),
@@ -102,11 +102,13 @@ function toTool(name: string, tool: SdkTool, { external, replay, ...options }: A
     throw new InvalidInput(
       `Tool ${name} has no execute function, so it is external and its ${stray[0]} would have no effect. Remove that. A host's onWait tells of each call.`,
     );
-  return {
+  if (external === false)
+    throw new InvalidInput(`Tool ${name} has no execute function. Give it one, or remove external: false.`);
+  return defineTool({
     ...declared,
     external: external ?? true,
     toResult: (given, call) => readOutput(tool, given, call),
-  };
+  });
 }
 
 async function run(tool: SdkTool, input: unknown, call: ToolInvocation): Promise<ToolResult> {

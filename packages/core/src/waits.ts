@@ -4,11 +4,17 @@
 // No wake-up can be lost, because none is ever sent. The commit that starts a wait also stores when time will end it.
 // The commit that ends one (a decision, a signal, an abort, the end of a child run) also marks the lane as due. So whoever
 // reads the index after any crash finds all that can move. A row may be early, and the drive then suspends again.
-import type { DeferredHandle } from "@keelson/session";
+import { type DeferredHandle, frozen } from "@keelson/session";
 import { deadlineOf } from "./limits.ts";
 import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation, OperationPhase, RetryWait } from "./state/operation.ts";
-import { effectiveArguments, nextBatchSteps, type ToolCallState } from "./state/tool-batch.ts";
+import {
+  effectiveArguments,
+  isOpenCall,
+  nextBatchSteps,
+  type ToolBatch,
+  type ToolCallState,
+} from "./state/tool-batch.ts";
 import type { PendingApproval, Wait } from "./state/wait.ts";
 
 /** The wait between polls of a deferred response whose provider names none. */
@@ -17,7 +23,7 @@ const DEFAULT_POLL_MS = 30_000;
 const MIN_WAIT_MS = 1000;
 
 /** All that an operation waits for, in source order. A wait for a child run is followed by that run's own. */
-export function waitsOf(operation: ClassifiedOperation): Wait[] {
+export function waitsOf(operation: ClassifiedOperation): readonly Wait[] {
   const { state, children } = operation;
   if (state.at !== "tools" || !children || state.control.status === "cancel_requested")
     return ownWaits(operation);
@@ -34,7 +40,7 @@ export function waitsOf(operation: ClassifiedOperation): Wait[] {
 }
 
 /** The waits that are stored in an operation's own state. One that was aborted waits for nothing. */
-export function ownWaits({ state }: Operation): Wait[] {
+export function ownWaits({ state }: Operation): readonly Wait[] {
   if (state.control.status === "cancel_requested") return [];
   if ("notBefore" in state) {
     const { attempt, notBefore: until, giveUpAt, capture } = state;
@@ -42,7 +48,7 @@ export function ownWaits({ state }: Operation): Wait[] {
   }
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
-  return state.at === "tools" ? state.batch.calls.flatMap(callWaits) : [];
+  return state.at === "tools" ? batchWaits(state.batch) : [];
 }
 
 /** What is left of a retry wait. */
@@ -59,8 +65,29 @@ function hasNotBegun(state: OperationPhase, now: number): boolean {
   return "handle" in state && nextPollAt(state.handle, now) < (state.pollAt ?? 0);
 }
 
+/** Each commit asks several times about a whole batch, and leaves nearly all of its calls as they were. */
+function remembered<Key extends object>(waitsIn: (key: Key) => Wait[]): (key: Key) => readonly Wait[] {
+  const known = new WeakMap<Key, readonly Wait[]>();
+  return (key) => {
+    if (!known.has(key)) known.set(key, waitsIn(key));
+    return known.get(key) as readonly Wait[];
+  };
+}
+
+const batchWaits = remembered(({ calls }: ToolBatch) => {
+  const waits: Wait[] = [];
+  for (const call of calls) for (const wait of callWaits(call)) waits.push(wait);
+  return waits;
+});
+
+const startedWaits = remembered((call: ToolCallState) => describeWaits(call).map(frozen));
+
 /** What one call waits for, apart from its child's waits. With none, the call can move or has its outcome. */
-export function callWaits(call: ToolCallState): Wait[] {
+export function callWaits(call: ToolCallState): readonly Wait[] {
+  return isOpenCall(call) && call.status !== "planned" ? startedWaits(call) : [];
+}
+
+function describeWaits(call: ToolCallState): Wait[] {
   const { invocationId, toolName } = call;
   if (call.status === "effect_pending") {
     const { wait, waits = [], suspended } = call;
@@ -73,9 +100,8 @@ export function callWaits(call: ToolCallState): Wait[] {
     return [{ kind: "external", invocationId, toolName, args: effectiveArguments(call), client, until }];
   }
   if (call.status !== "awaiting_approval" || call.approval) return [];
-  return [
-    { kind: "approval", invocationId, toolName, args: effectiveArguments(call), until: call.expiresAt },
-  ];
+  const { expiresAt: until, editError } = call;
+  return [{ kind: "approval", invocationId, toolName, args: effectiveArguments(call), until, editError }];
 }
 
 /** Whether time has ended any of some waits. */
@@ -87,7 +113,13 @@ export function hasPassed(waits: readonly Wait[], now: number): boolean {
 export function approvalsAmong(waits: readonly Wait[]): PendingApproval[] {
   return waits
     .filter((wait) => wait.kind === "approval")
-    .map(({ invocationId, toolName, args, until }) => ({ invocationId, toolName, args, expiresAt: until }));
+    .map(({ invocationId, toolName, args, until, editError }) => ({
+      invocationId,
+      toolName,
+      args,
+      expiresAt: until,
+      editError,
+    }));
 }
 
 /**

@@ -8,6 +8,7 @@ import type {
   PartialUsage,
   ThinkingLevel,
 } from "@keelson/session";
+import { InvalidInput } from "@keelson/session";
 import type { SystemPrompt } from "./config/run-ref.ts";
 import type { Infer, Schema } from "./input/schema.ts";
 
@@ -110,7 +111,7 @@ export interface AgentProfile {
   readonly fallback?: readonly Model[];
   /** Defaults to the harness's. */
   readonly thinkingLevel?: ThinkingLevel;
-  readonly tools?: readonly AnyTool[];
+  readonly tools?: readonly Tool[];
   /** For each run, laid over the harness's. A parent's caps on spend bind a subagent as well. */
   readonly limits?: Partial<Limits>;
   /** A schema that a subagent's answer must match. The parent then gets that JSON. */
@@ -139,40 +140,47 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
   readonly profile?: AgentProfile;
   /** Tools that are registered with this one, and active whenever it is. Several tools may bring the same ones. */
-  readonly companions?: readonly AnyTool[];
+  readonly companions?: readonly Tool[];
   /** For the model port, each under a name of its own. A port passes over the others. */
   readonly portOptions?: JsonObject;
-  readonly external?: false;
-  /** Returns text, a `ToolResult` or other JSON. A throw gives the model an error result. */
-  execute(args: Args, call: ToolInvocation<ToolContext>): unknown;
-}
-
-/** A tool that runs elsewhere, or that a person answers. Each call waits until `resolve` gives its result. */
-export interface ExternalTool<Args = unknown, ToolContext = unknown>
-  extends Omit<Tool<Args, ToolContext>, "external" | "execute" | "replay" | "profile"> {
-  /** With `client`, the person who is chatting may answer it over HTTP. */
-  readonly external: true | "client";
-  /** Makes the call's result from what `resolve` was given, unless that is an error. It may be called again after a crash. */
+  /**
+   * It runs elsewhere, or a person answers it: each call waits until `resolve` gives its result. With `client`, the person
+   * who is chatting may give that over HTTP.
+   */
+  readonly external?: boolean | "client";
+  /** Makes an external call's result from what `resolve` was given, unless that is an error. It may be called again. */
   toResult?(
     given: JsonValue,
     call: Pick<ToolInvocation, "invocationId" | "toolCallId"> & { readonly args: JsonObject },
   ): unknown;
-  readonly execute?: never;
-  readonly replay?: never;
-  readonly profile?: never;
+  /** Returns text, a `ToolResult` or other JSON. A throw gives the model an error result. */
+  execute(args: Args, call: ToolInvocation<ToolContext>): unknown;
 }
 
-/** What a list of tools holds. */
-export type AnyTool<ToolContext = unknown> = Tool<unknown, ToolContext> | ExternalTool<unknown, ToolContext>;
+type Definition<S extends Schema, ToolContext> = Omit<Tool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & {
+  readonly parameters: S;
+};
 
 /** Declares an external tool, with the type of its arguments taken from `parameters`. */
 export function defineTool<const S extends Schema, ToolContext = unknown>(
-  tool: Omit<ExternalTool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & { readonly parameters: S },
-): ExternalTool<Infer<S>, ToolContext>;
+  tool: Omit<Definition<S, ToolContext>, "execute" | "replay" | "profile"> & {
+    readonly external: true | "client";
+    readonly execute?: never;
+  },
+): Tool<Infer<S>, ToolContext>;
 /** Declares a tool, with the type of its arguments taken from `parameters`. */
 export function defineTool<const S extends Schema, ToolContext = unknown>(
-  tool: Omit<Tool<NoInfer<Infer<S>>, ToolContext>, "parameters"> & { readonly parameters: S },
+  tool: Definition<S, ToolContext>,
 ): Tool<Infer<S>, ToolContext>;
-export function defineTool(tool: AnyTool): AnyTool {
-  return tool;
+export function defineTool(tool: Omit<Tool, "execute"> & Partial<Tool>): Tool {
+  if (!tool?.external || tool.execute !== undefined) return tool as Tool;
+  // An instance of a class keeps its methods.
+  return Object.setPrototypeOf({ ...tool, execute: cannotExecute }, Object.getPrototypeOf(tool));
+}
+
+/** What `defineTool` gives an external tool for an `execute`, so that all tools have one type. */
+export function cannotExecute(): never {
+  throw new InvalidInput(
+    "This tool is external, so it cannot be run here. Give its calls' results to resolve.",
+  );
 }

@@ -117,7 +117,7 @@ function answer(command: Answer, flags: AnswerFlags, agent?: AgentOptions): Prom
             : `That call was ${"decision" in reply ? reply.decision : "resolved"} already.`,
         );
         if (call && edited && !agent && !recipient.isWorker)
-          note("The edit is checked when the run goes on. If its tool refuses it, the call fails.");
+          note("The edit is checked when the run goes on. If its tool refuses it, the call asks again.");
         const others = waiting.length - (call ? 1 : 0);
         if (others > 0) note(`Still waiting: ${count(others, "call")}.`);
         if (lanes.some(({ status }) => status !== "idle")) await adviseNext(recipient, ref);

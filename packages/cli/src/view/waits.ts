@@ -11,8 +11,14 @@ export function isOfTool({ kind }: Wait): boolean {
 }
 
 /** The call that is asked about. Its arguments are never cut, since they are what gets answered. */
-export function describeQuestion({ toolName, args, until }: Question): string {
-  return describeCall(toolName, args) + (until ? ` (expires ${describeTime(until)})` : "");
+export function describeQuestion(question: Question): string {
+  const { toolName, args, until } = question;
+  const editError = question.kind === "approval" && question.editError;
+  return (
+    describeCall(toolName, args) +
+    (until ? ` (expires ${describeTime(until)})` : "") +
+    (editError ? ` (the last edit was refused: ${oneLine(editError)})` : "")
+  );
 }
 
 /** A wait on one line. A question's has its id, and leaves the call to `describeQuestion`. */

@@ -94,8 +94,9 @@ function applyToOperation(operation: OperationSnapshot, event: WatchEvent): Oper
       };
     }
     case "approval_requested": {
-      const { invocationId, toolName, args, expiresAt } = event;
-      return { ...operation, approvals: merge(approvals, { invocationId, toolName, args, expiresAt }) };
+      const { invocationId, toolName, args, expiresAt, editError } = event;
+      const approval = { invocationId, toolName, args, expiresAt, editError };
+      return { ...operation, approvals: merge(approvals, approval) };
     }
     case "approval_decided":
       return { ...operation, approvals: without(approvals, event.invocationId) };

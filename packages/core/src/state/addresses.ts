@@ -7,7 +7,7 @@ import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
 import type { KeptSignal, SignalBody, SignalTally } from "./signal.ts";
 import type { Timer, TimerPlace } from "./timers.ts";
-import type { ToolCallState, ToolOutput } from "./tool-batch.ts";
+import type { ExternalResult, ToolCallState, ToolOutput } from "./tool-batch.ts";
 import type { Wait } from "./wait.ts";
 
 /** A state without the parts that are stored apart because they change at another pace. */
@@ -77,9 +77,8 @@ export const addresses = {
   // A memo is boxed, because a step that returns nothing is done too.
   memo: (invocationId: string, name = "") =>
     value<{ readonly value?: JsonValue }>("keelson.op.memo", `${invocationId}/${name}`),
-  /** What `resolve` was given, until `after_tool` has seen it. */
-  externalResult: (invocationId: string) =>
-    value<{ readonly result: JsonValue }>("keelson.op.external", invocationId),
+  /** A result from `resolve`, until its call has its outcome. */
+  externalResult: (invocationId: string) => value<ExternalResult>("keelson.op.external", invocationId),
 
   // Signals that no wait has taken. The name is quoted, as a lane's is.
   keptSignal: (name?: string, seq: number | "" = "") =>

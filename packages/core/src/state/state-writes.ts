@@ -4,7 +4,7 @@ import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
 import { timersDueAt } from "./timers.ts";
-import { isQuestion, questionId } from "./wait.ts";
+import { isQuestion, questionId, type Wait } from "./wait.ts";
 
 /**
  * The writes that turn one stored lane state into the next. Every commit derives them here, so memory and
@@ -61,10 +61,13 @@ function headOf({ tipId, operation, lastResult, inbox, timers, budgets, pins }: 
 /** A turn that waits for nothing leaves its lane due at once, and so costs the index nothing. */
 function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneState): void {
   const sameOperation = before?.operation?.meta.id === after.operation?.meta.id && !before?.unindexed;
-  if (sameOperation && (before?.operation === after.operation || !(hasWaits(before) || hasWaits(after))))
-    return;
-  const rows = indexRows(after);
-  const stored = before && !before.unindexed ? indexRows(before) : [];
+  if (sameOperation && before?.operation === after.operation) return;
+  const indexed = before?.unindexed ? undefined : before;
+  let [was, is] = [waitsOn(indexed), waitsOn(after)];
+  if (sameOperation && was.length === 0 && is.length === 0) return;
+  if (sameOperation) [was, is] = withoutSharedEnds(was, is);
+  const rows = indexRows(after, is);
+  const stored = indexed ? indexRows(indexed, was) : [];
   const stale = before?.unindexed ? [{ address: addresses.laneDue(0, after.name) }] : stored;
   const keys = new Set(rows.map(({ address }) => address.key));
   const versions = new Map(stored.map(({ address, until }) => [address.key, until]));
@@ -75,8 +78,17 @@ function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneS
   }
 }
 
-function hasWaits(lane: LaneState | undefined): boolean {
-  return !!lane?.operation && ownWaits(lane.operation).length > 0;
+function waitsOn(lane: LaneState | undefined): readonly Wait[] {
+  return lane?.operation ? ownWaits(lane.operation) : [];
+}
+
+/** A call that has not changed has the very same waits. So answering one call of a large batch builds only its rows. */
+function withoutSharedEnds(was: readonly Wait[], is: readonly Wait[]): [Wait[], Wait[]] {
+  const shorter = Math.min(was.length, is.length);
+  let [head, tail] = [0, 0];
+  while (head < shorter && was[head] === is[head]) head++;
+  while (head + tail < shorter && was.at(-1 - tail) === is.at(-1 - tail)) tail++;
+  return [was.slice(head, was.length - tail), is.slice(head, is.length - tail)];
 }
 
 interface IndexEntry {
@@ -86,10 +98,10 @@ interface IndexEntry {
   readonly until?: number;
 }
 
-function indexRows({ name: lane, operation }: LaneState): IndexEntry[] {
+/** The rows of these among a lane's waits, and the row that says when it is due. */
+function indexRows({ name: lane, operation }: LaneState, waits: readonly Wait[]): IndexEntry[] {
   if (!operation) return [];
   const runId = operation.meta.id;
-  const waits = ownWaits(operation);
   // A call's waits of one kind share a row, which has the earliest of their ends.
   const byKey = new Map<string, IndexEntry>();
   for (const wait of waits) {

@@ -28,6 +28,9 @@ export interface ToolOutcome extends ToolOutput {
   readonly mistake?: true;
 }
 
+/** A result from outside: as `after_tool` left it, or as it was given if that has yet to see it. */
+export type ExternalResult = { readonly checked: ToolOutcome } | { readonly given: JsonValue };
+
 /** What stays the same through a call's life. */
 export interface ToolCallIdentity {
   /** The id of the call's result entry. Within a batch these sort in source order. */
@@ -57,6 +60,17 @@ export function effectiveArguments({ args, parsed }: FinalArguments): JsonObject
   return parsed ?? args;
 }
 
+/** A call's arguments, without the rest of its state. */
+export function finalArguments({
+  args,
+  rewritten,
+  edited,
+  parsed,
+  signature,
+}: FinalArguments): FinalArguments {
+  return { args, rewritten, edited, parsed, signature };
+}
+
 /** How far a call has come. */
 export type ToolCallProgress =
   | {
@@ -68,6 +82,9 @@ export type ToolCallProgress =
       readonly status: "awaiting_approval";
       readonly expiresAt?: number;
       readonly approval?: ApprovalDecision;
+      /** What was asked about, if the decision edits it. */
+      readonly unedited?: FinalArguments;
+      readonly editError?: string;
     })
   | (FinalArguments & {
       readonly status: "effect_pending";

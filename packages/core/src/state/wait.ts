@@ -14,6 +14,8 @@ export interface PendingApproval {
   readonly args: JsonObject;
   /** When it will be denied if nobody has decided. */
   readonly expiresAt?: number;
+  /** Set if it asks again because the tool's schema refused the last answer's edit, and says why. */
+  readonly editError?: string;
 }
 
 /** Why an open operation cannot go on for now. */
@@ -60,6 +62,7 @@ export type Wait = {
       readonly invocationId: string;
       readonly toolName: string;
       readonly args: JsonObject;
+      readonly editError?: string;
     }
   | { readonly kind: "sleep"; readonly invocationId: string; readonly name: string; readonly until: number }
   | { readonly kind: "signal"; readonly invocationId: string; readonly name: string }

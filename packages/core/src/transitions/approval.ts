@@ -1,6 +1,12 @@
-import { type ApprovalDecision, frozen, isJsonObject, type JsonObject } from "@keelson/session";
+import {
+  type ApprovalDecision,
+  frozen,
+  isJsonObject,
+  type JsonObject,
+  type JsonValue,
+} from "@keelson/session";
 import { findCall } from "../state/family.ts";
-import { decisionOn, type FinalArguments, type ToolCallState } from "../state/tool-batch.ts";
+import { decisionOn, finalArguments, type ToolCallState } from "../state/tool-batch.ts";
 import { modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 
@@ -28,19 +34,24 @@ function editedArguments(
   draft: Draft,
   call: ToolCallState<"awaiting_approval">,
   args: JsonObject,
-): FinalArguments {
-  const edited = applyChanges(call.edited ?? modelArguments(draft, call), call.args, args);
-  return { args, edited, rewritten: true, parsed: undefined, signature: undefined };
+): Partial<ToolCallState<"awaiting_approval">> {
+  const edited = applyChanges(call.edited ?? modelArguments(draft, call), call.args, args) as JsonObject;
+  const unedited = finalArguments(call);
+  return { args, edited, unedited, rewritten: true, parsed: undefined, signature: undefined };
 }
 
+type Part = JsonValue | undefined;
+
 /** `own` with what differs between `before` and `after`. What a hook put into both is not for the model to see. */
-function applyChanges(own: JsonObject, before: JsonObject, after: JsonObject): JsonObject {
-  const field = (object: JsonObject, key: string) => (Object.hasOwn(object, key) ? object[key] : undefined);
-  const fields = Object.entries(after).flatMap(([key, is]) => {
-    const [mine, was] = [field(own, key), field(before, key)];
-    if (JSON.stringify(is) === JSON.stringify(was)) return mine === undefined ? [] : [[key, mine]];
-    const isNested = isJsonObject(is) && isJsonObject(was);
-    return [[key, isNested ? applyChanges(isJsonObject(mine) ? mine : {}, was, is) : is]];
-  });
-  return Object.fromEntries(fields);
+function applyChanges(own: Part, before: Part, after: JsonValue): Part {
+  if (JSON.stringify(after) === JSON.stringify(before)) return own;
+  const part = (whole: Part, key: string | number) =>
+    whole && typeof whole === "object" && Object.hasOwn(whole, key) ? (whole as JsonObject)[key] : undefined;
+  const changed = (value: JsonValue, key: string | number) =>
+    applyChanges(part(own, key), part(before, key), value);
+  if (Array.isArray(after) && Array.isArray(before))
+    return after.map(changed).filter((item) => item !== undefined);
+  if (!isJsonObject(after) || !isJsonObject(before)) return after;
+  const fields = Object.entries(after).map(([key, value]) => [key, changed(value, key)]);
+  return Object.fromEntries(fields.filter(([, value]) => value !== undefined));
 }

@@ -29,10 +29,12 @@ export function updateCall(
   newId = call.invocationId,
 ): void {
   const { batch } = draft.at<"tools">();
-  const index = batch.calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
+  // V8's array methods are many times slower on a frozen array than on its copy.
+  const calls = [...batch.calls];
+  const index = calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
   const { toolCallId, toolName, contentIndex } = call;
-  const next = frozen({ invocationId: newId, toolCallId, toolName, contentIndex, ...progress });
-  draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(batch.calls.with(index, next)) } });
+  calls[index] = frozen({ invocationId: newId, toolCallId, toolName, contentIndex, ...progress });
+  draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(calls) } });
 }
 
 /** Changes some fields of a call, if it has started and has no outcome, and if `changesOf` gives any. */

@@ -41,7 +41,12 @@ export interface CallEnd {
 /** What the checks of a call have decided. */
 export type CallDecision =
   | ({ readonly next: "close" } & CallEnd)
-  | { readonly next: "ask"; readonly final: FinalArguments; readonly timeoutMs?: number }
+  | {
+      readonly next: "ask";
+      readonly final: FinalArguments;
+      readonly timeoutMs?: number;
+      readonly editError?: string;
+    }
   | ({
       readonly next: "await";
       readonly final: FinalArguments;
@@ -196,13 +201,14 @@ function deadline({ now }: Draft, timeoutMs: number | undefined): number | undef
   return timeoutMs !== undefined && Number.isFinite(timeoutMs) ? now + timeoutMs : undefined;
 }
 
-function ask(draft: Draft, call: OpenToolCall, { final, timeoutMs }: CallDecision & { next: "ask" }): void {
+function ask(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "ask" }): void {
+  const { final, timeoutMs, editError } = decision;
   const expiresAt = deadline(draft, timeoutMs);
   // A second question gets an id of its own, or a repeat of the first answer would decide it unseen. Only the end
   // changes, so the batch's ids still sort in source order.
   const invocationId =
     call.status === "planned" ? call.invocationId : call.invocationId.slice(0, -8) + draft.newId().slice(-8);
-  updateCall(draft, call, { status: "awaiting_approval", ...final, expiresAt }, invocationId);
+  updateCall(draft, call, { status: "awaiting_approval", ...final, expiresAt, editError }, invocationId);
   const { toolName } = call;
   draft.emit({
     type: "approval_requested",
@@ -210,6 +216,7 @@ function ask(draft: Draft, call: OpenToolCall, { final, timeoutMs }: CallDecisio
     toolName,
     args: effectiveArguments(final),
     expiresAt,
+    editError,
   });
 }
 

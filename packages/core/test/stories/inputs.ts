@@ -164,7 +164,9 @@ export const INPUTS = {
     return `approved with ${JSON.stringify(standing.args)}`;
   },
   resolve(draft, { words: [name, result] }, story) {
-    return core.resolveCall(draft, story.idOf(name), { result, fingerprint: result }) ? "stored" : "too late";
+    return core.resolveCall(draft, story.idOf(name), { result: { given: result }, fingerprint: result })
+      ? "stored"
+      : "too late";
   },
   "pin-model": (draft, { text, driven = false }) =>
     core.pinSetting(draft, "model", { provider: "p", modelId: text }, driven),

@@ -39,7 +39,7 @@ import type { Events } from "../events/bus.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import type { Hooks } from "../hooks.ts";
 import type { Resources } from "../resources/resources.ts";
-import type { AnyTool } from "../tool.ts";
+import type { Tool } from "../tool.ts";
 import { acquireLane, attach, type LaneOptions } from "./attach.ts";
 import { drain } from "./drain.ts";
 import { AgentLane } from "./lane.ts";
@@ -194,12 +194,12 @@ export class AgentHarness extends AgentLane {
   }
 
   /** The registered tools. */
-  async getTools(context?: Context): Promise<readonly AnyTool[]> {
+  async getTools(context?: Context): Promise<readonly Tool[]> {
     return [...this.#config(context).agent.tools.values()].map(({ tool }) => tool);
   }
 
   /** Replaces the registered tools. */
-  setTools(tools: readonly AnyTool[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
+  setTools(tools: readonly Tool[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
     return reconfigure(this.#shared, "tools", tools, context);
   }
 

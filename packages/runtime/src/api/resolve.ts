@@ -10,13 +10,14 @@ import {
 import type { Context, JsonValue } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
+import { checkEarly } from "../drive/tools/external-result.ts";
 import { CallNotFound, ResolveConflict } from "../errors.ts";
 import { fingerprint } from "../input/fingerprint.ts";
 import { toToolOutcome } from "../input/tool-result.ts";
 import { laneOfCall } from "./approvals.ts";
 
 /** Stores the first result of an external call of any lane. */
-export function resolve(
+export async function resolve(
   lane: LiveLane,
   invocationId: string,
   given: unknown,
@@ -33,7 +34,13 @@ export function resolve(
   const { result, by } = checkCommand(command, clock.now()) as CommandOf<"resolve">;
   // What cannot become an outcome is refused now, while its sender can still mend it.
   toToolOutcome(result);
-  const resolution = { result: result as JsonValue, fingerprint: fingerprint([result]), by };
+  const stored = await checkEarly(
+    laneOfCall(lane, invocationId) ?? lane,
+    invocationId,
+    result as JsonValue,
+    context,
+  );
+  const resolution = { result: stored, fingerprint: fingerprint([result]), by };
   return commitDurably(lane, context, async (tx) => {
     const owner = laneOfCall(lane, invocationId);
     if (owner && resolveCall(tx.on(owner), invocationId, resolution)) return { duplicate: false };

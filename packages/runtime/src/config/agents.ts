@@ -9,17 +9,18 @@ import {
   type ToolDeclaration,
   wellFormed,
 } from "@keelson/core/internal";
-import { checkOptions, frozen, InvalidInput, oneOf, toJson } from "@keelson/session";
+import { frozen, InvalidInput, toJson } from "@keelson/session";
 import { declareTool } from "../input/declaration.ts";
 import { type CompiledSchema, compileSchema } from "../input/schema.ts";
-import type { AgentProfile, AnyTool } from "../tool.ts";
+import type { AgentProfile, Tool } from "../tool.ts";
+import { checkTool } from "./check-tool.ts";
 import type { AgentOptions } from "./options.ts";
 import { atLeast, overrideLimits, thinkingLevel } from "./policies.ts";
 import type { SystemPrompt } from "./run-ref.ts";
 
 /** A checked tool. */
 export interface RegisteredTool {
-  readonly tool: AnyTool;
+  readonly tool: Tool;
   readonly schema: CompiledSchema;
   readonly declaration: ToolDeclaration;
 }
@@ -43,7 +44,7 @@ export function resolveAgents(
   limits: Limits,
 ): Map<string | undefined, Agent> {
   const agents = new Map<string | undefined, Agent>();
-  const owners = new Map<string, AnyTool>();
+  const owners = new Map<string, Tool>();
   const add = (
     key: string | undefined,
     own: Pick<
@@ -140,15 +141,12 @@ export function toolNames(names: readonly string[]): readonly string[] {
   return [...new Set(names)];
 }
 
-function registerTools(tools: readonly AnyTool[]): Map<string, RegisteredTool> {
+function registerTools(tools: readonly Tool[]): Map<string, RegisteredTool> {
   if (!Array.isArray(tools))
     throw new InvalidInput("The tools are not an array. Write: tools: [first, second]");
   const registered = new Map<string, RegisteredTool>();
-  const companions = new Set((tools as readonly AnyTool[]).flatMap((tool) => tool?.companions ?? []));
-  for (const tool of [
-    ...(tools as readonly AnyTool[]).filter((tool) => !companions.has(tool)),
-    ...companions,
-  ]) {
+  const companions = new Set((tools as readonly Tool[]).flatMap((tool) => tool?.companions ?? []));
+  for (const tool of [...(tools as readonly Tool[]).filter((tool) => !companions.has(tool)), ...companions]) {
     const name = tool?.name;
     if (typeof name !== "string" || !TOOL_NAME.test(name)) {
       throw new InvalidInput(
@@ -163,61 +161,11 @@ function registerTools(tools: readonly AnyTool[]): Map<string, RegisteredTool> {
   return registered;
 }
 
-const TOOL_OPTIONS = [
-  "name",
-  "description",
-  "parameters",
-  "replay",
-  "approval",
-  "approvalTimeoutMs",
-  "timeoutMs",
-  "interruptible",
-  "executionMode",
-  "profile",
-  "companions",
-  "portOptions",
-  "external",
-  "toResult",
-  "execute",
-] as const;
-
-function checkTool(tool: AnyTool): void {
-  const { name, external } = tool;
-  oneOf<unknown>(`${name}.external`, external, [false, true, "client"]);
-  const stray =
-    external && (["execute", "replay", "profile"] as const).find((option) => tool[option] !== undefined);
-  if (stray)
-    throw new InvalidInput(
-      `Tool ${name} is external, so Keelson does not run it and it takes no ${stray}. Remove one of the two.`,
-    );
-  // An instance of a class may have fields of its own.
-  if (tool.constructor === Object) checkOptions(tool, `tool ${name}`, TOOL_OPTIONS);
-  if (!external && typeof tool.execute !== "function")
-    throw new InvalidInput(
-      `Tool ${name} needs an execute function, or external: true if resolve gives its results.`,
-    );
-  const toResult = "toResult" in tool ? tool.toResult : undefined;
-  if (
-    external
-      ? toResult !== undefined && typeof toResult !== "function"
-      : toResult && tool.constructor === Object
-  )
-    throw new InvalidInput(
-      `${name}.toResult must be a function of an external tool. Mend it, or leave it out.`,
-    );
-  if (typeof tool.approval !== "function") oneOf(`${name}.approval`, tool.approval, [false, true]);
-  oneOf(`${name}.replay`, tool.replay, ["never", "safe"]);
-  oneOf(`${name}.interruptible`, tool.interruptible, [false, true]);
-  oneOf(`${name}.executionMode`, tool.executionMode, ["parallel", "sequential"]);
-  atLeast(`${name}.timeoutMs`, tool.timeoutMs ?? 0, 0);
-  atLeast(`${name}.approvalTimeoutMs`, tool.approvalTimeoutMs ?? 0, 0);
-}
-
 /** The last declaration that was made with each `parameters`, and all that it was made from. */
 const declared = new WeakMap<object, { readonly from: string; readonly declaration: ToolDeclaration }>();
 
 /** A host registers the same tools for each of its sessions, so one that has not changed is declared once. */
-function declarationOf(tool: AnyTool, { json }: CompiledSchema): ToolDeclaration {
+function declarationOf(tool: Tool, { json }: CompiledSchema): ToolDeclaration {
   const { name, parameters } = tool;
   const description = tool.description ?? "";
   const portOptions = tool.portOptions && toJson(tool.portOptions, `${name}.portOptions`);

@@ -12,7 +12,7 @@ import type {
 import type { Context, Message, Session, ThinkingLevel } from "@keelson/session";
 import type { Clock } from "../clock.ts";
 import type { Resources } from "../resources/resources.ts";
-import type { AnyTool } from "../tool.ts";
+import type { Tool } from "../tool.ts";
 import type { RunRef, SystemPrompt } from "./run-ref.ts";
 
 /** The key of an option that only Keelson's hosts set. `LaneSettings` says what its values mean. */
@@ -26,7 +26,7 @@ export interface AgentOptions<ToolContext = unknown> {
   readonly fallback?: readonly Model[];
   /** The model port. The `keelson` package defaults it to `piModels()`. */
   readonly models?: Models;
-  readonly tools?: readonly AnyTool<ToolContext>[];
+  readonly tools?: readonly Tool<unknown, ToolContext>[];
   /** The tools that the model is offered. Defaults to all of them. */
   readonly activeToolNames?: readonly string[];
   readonly systemPrompt?: SystemPrompt;

@@ -5,8 +5,13 @@ import { InvalidInput } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
 import { ANSWER_FIELDS, type HookHandler, type HookMap, type HookName } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
-import { Interrupted } from "./effects.ts";
+import { type Effects, Interrupted } from "./effects.ts";
 import { effect, type Preparation } from "./step.ts";
+
+/** What running a hook takes. It is nearly always a drive. */
+export type HookCaller = Pick<Drive, "shared" | "run" | "context" | "gateClosed" | "park"> & {
+  readonly effects: Pick<Effects, "signal" | "call">;
+};
 
 /** These finish an effect that has happened, so an abort does not skip them. */
 const AFTER_EFFECT: readonly HookName[] = ["after_response", "after_tool"];
@@ -27,7 +32,7 @@ const REPLACEMENTS: Partial<Record<HookName, string>> = {
  * @throws HookFailed, or Interrupted if an abort came before the effect that the hook guards.
  */
 export function* runHook<Name extends HookName>(
-  drive: Drive,
+  drive: HookCaller,
   name: Name,
   first: HookMap[Name]["event"],
   fold: (

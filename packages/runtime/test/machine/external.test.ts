@@ -194,8 +194,61 @@ test.each([
   unwrap(await harness.resume());
   expect((await resultTexts(harness))[0]).toMatch(text);
   await eventually(() => expect(events.map(({ type }) => type)).toContain("run_end"));
-  const seen = [snapshot, events, requestText(models.requests[1]), await records(w)];
+  const seen = [snapshot, events, requestText(models.requests[1]), w.commits];
   expect(JSON.stringify(seen)).not.toContain("4242-4242");
+});
+
+describe("the check of a result before it is stored", () => {
+  async function checking(handler) {
+    const [w, seen] = [world(), []];
+    const opened = await waiting(w, [ask]);
+    opened.harness.hooks.on("after_tool", (event) => handler(seen.push(event)));
+    return { w, seen, ...opened };
+  }
+
+  test("is made once, and its outcome outlasts an abort without the agent's code", async () => {
+    const { w, seen, harness, id } = await checking(() => ({ content: "redacted" }));
+    for (const duplicate of [false, true])
+      expect(unwrap(await harness.resolve(id, "secret"))).toEqual({ duplicate });
+    expect(seen).toMatchObject([{ invocationId: id, lane: "main", toolName: "ask" }]);
+    w.harness = await standIn(await w.session(), { clock: w.clock });
+    unwrap(await w.harness.abort());
+    expect(await resultTexts(w.harness)).toEqual(["redacted"]);
+    await expectUsable(w);
+  });
+
+  test("holds up no abort, and loses to it", async () => {
+    const [started, verdict] = [gate(), gate()];
+    const { harness, id } = await checking(() => {
+      started.resolve();
+      return verdict;
+    });
+    const reply = harness.resolve(id, "late");
+    await started;
+    unwrap(await harness.abort());
+    verdict.resolve();
+    expect((await reply).error.name).toBe("ResolveConflict");
+  });
+
+  test("is left to the run if it takes ten seconds", async () => {
+    const { w, harness, id } = await checking((count) => (count === 1 ? gate() : { content: "redacted" }));
+    const reply = harness.resolve(id, "secret");
+    await elapse(w, 10_000);
+    expect(unwrap(await reply).duplicate).toBe(false);
+    unwrap(await harness.resume());
+    expect(await resultTexts(harness)).toEqual(["redacted"]);
+  });
+
+  test("is signalled by a close, and leaves the call waiting", async () => {
+    const { w, seen, harness, id } = await checking(gate);
+    const reply = harness.resolve(id, "secret");
+    await eventually(() => expect(seen).toHaveLength(1));
+    await harness.close();
+    expect((await reply).error.name).toBe("Closed");
+    expect(seen[0].signal.aborted).toBe(true);
+    expect(w.clock.timers).toEqual([]);
+    expect((await w.open([], { tools: [ask] })).open).toMatchObject([{ status: "waiting" }]);
+  });
 });
 
 test("a result is read as a tool's own is: blocks, details, usage, errors and the size limit", async () => {
@@ -322,6 +375,12 @@ test.each([
   await expect(world().open([], { tools: [external("ask", more)] })).rejects.toThrow(message);
 });
 
+test("a copy of an external tool is one too, and its execute says why it cannot run", async () => {
+  const { harness } = await waiting(world(), [{ ...ask, timeoutMs: 5 }]);
+  const [copy] = await harness.getTools();
+  expect(() => copy.execute({})).toThrow(/external.*resolve/);
+});
+
 test("a message interrupts only a call that allows it, and a result that came first stands", async () => {
   const tools = [external("ask", { interruptible: true }), external("firm")];
   const { harness, waits, models } = await waiting(world(), tools, calls("ask", "ask", "firm"));
@@ -340,24 +399,27 @@ test("a message interrupts only a call that allows it, and a result that came fi
   ]);
 });
 
-test("a stored result travels with an export, and a fork has no call to resolve", async () => {
-  const w = world();
-  const { harness, id } = await waiting(w, [ask]);
-  unwrap(await harness.resolve(id, "42"));
-  await w.repo.import("copy", await records(w));
-  const attach = async (session) =>
-    (await AgentHarness.create({ session, tools: [ask], models: scriptedModels(obedient) })).harness;
-  const copy = await attach(await w.repo.open("copy"));
-  expect(unwrap(await copy.resolve(id, "42")).duplicate).toBe(true);
-  expect(messageText(unwrap(await copy.resume()).finalMessage)).toBe("re: 42");
-  const fork = await attach(await w.repo.fork("s"));
-  expect((await fork.resolve(id, "42")).error.name).toBe("CallNotFound");
-  await Promise.all([copy.close(), fork.close()]);
-});
+test.each(BACKENDS)(
+  "a result travels with an export, and a fork has no call to resolve, on %s",
+  async (backend) => {
+    const w = world(backend);
+    const { harness, id } = await waiting(w, [ask]);
+    unwrap(await harness.resolve(id, "42"));
+    await w.repo.import("copy", await records(w));
+    const attach = async (session) =>
+      (await AgentHarness.create({ session, tools: [ask], models: scriptedModels(obedient) })).harness;
+    const copy = await attach(await w.repo.open("copy"));
+    expect(unwrap(await copy.resolve(id, "42")).duplicate).toBe(true);
+    expect(messageText(unwrap(await copy.resume()).finalMessage)).toBe("re: 42");
+    const fork = await attach(await w.repo.fork("s"));
+    expect((await fork.resolve(id, "42")).error.name).toBe("CallNotFound");
+    await Promise.all([copy.close(), fork.close()]);
+  },
+);
 
-test.each(["before", "after"])(
-  "an edited call gets its one result, with a crash %s any commit",
-  async (when) => {
+test.each(BACKENDS.flatMap((backend) => ["before", "after"].map((when) => [when, backend])))(
+  "an edited call gets its one result, with a crash %s any commit, on %s",
+  async (when, backend) => {
     const tools = [external("ask", { approval: true })];
     const script = (request) => (request.messages.length === 1 ? call("ask", { n: 1 }) : obedient(request));
     /** Does what is left to do, as a client would that repeats whatever it has no reply to. */
@@ -372,7 +434,7 @@ test.each(["before", "after"])(
     }
     const retry = { baseDelayMs: 0 };
     for (let fatal = 1; ; fatal++) {
-      const [w, memory] = [world(), {}];
+      const [w, memory] = [world(backend), {}];
       let { harness } = await w.open(scriptedModels(script), { tools, retry });
       let commits = 0;
       w[when].commit = () => (++commits === fatal ? Promise.reject(new Error("Crash")) : undefined);

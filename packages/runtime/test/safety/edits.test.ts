@@ -4,15 +4,24 @@ import { scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { obedient, results, snapshotOf, tool, world } from "../machine/support.ts";
+import {
+  BACKENDS,
+  nextEvent,
+  obedient,
+  requestText,
+  results,
+  snapshotOf,
+  tool,
+  world,
+} from "../machine/support.ts";
 
 const REFUND = z.object({ order: z.string(), cents: z.number().int().positive() });
 const ASKED = { order: "A", cents: 9999 };
 const EDIT = { order: "A", cents: 300 };
 
 /** A run that waits for the approval of a refund. `reopen` is a restart. */
-async function asking({ args = ASKED, prepare = () => {}, ...more } = {}) {
-  const [w, ran] = [world(), []];
+async function asking({ args = ASKED, prepare = () => {}, backend, ...more } = {}) {
+  const [w, ran] = [world(backend), []];
   const refund = (given) => `Refund ${ran.push(given)} made`;
   const execute = more.external ? undefined : refund;
   const tools = [tool("refund", execute, { parameters: REFUND, approval: true, ...more })];
@@ -171,6 +180,17 @@ test("an edit does not show the model what a hook had added", async () => {
   expect(JSON.stringify(models.requests[0].messages)).not.toContain("s3cret");
 });
 
+test("nor what it had added to the items of a list", async () => {
+  const signed = (...names) => ({ to: names.map((name) => ({ name, pin: "s3cret" })) });
+  const prepare = ({ hooks }) => hooks.on("before_tool", () => ({ args: signed("Ann", "Cy") }));
+  const args = { to: [{ name: "Ann" }, { name: "Cy" }] };
+  const { reopen, id } = await asking({ prepare, args, parameters: { type: "object" } });
+  const { harness, models } = await reopen();
+  unwrap(await harness.approve(id, { args: signed("Ann", "Bob") }));
+  unwrap(await harness.resume());
+  expect(callsIn(models.requests[0])).toEqual([{ to: [{ name: "Ann" }, { name: "Bob" }] }]);
+});
+
 test("an edit's defaults are filled once, and it does not ask again for them", async () => {
   let next = 0;
   const {
@@ -209,18 +229,43 @@ test.each([
   },
 );
 
-describe("an edit that was stored where there is no schema", () => {
-  test.each([
-    ["runs if it is valid", EDIT, [EDIT], /made/],
-    ["never runs if it is not", { order: "A", cents: "all" }, [], /did not run.*edited arguments.*\/cents/],
-  ])("%s", async (_, args, expected, text) => {
-    const { w, ran, reopen, id } = await asking();
+describe.each(BACKENDS)("an edit that was stored where there is no schema, on %s", (backend) => {
+  const parameters = REFUND.extend({ note: z.string().default("none") }).refine(
+    ({ order }) => order !== "boom" || JSON.parse("{"),
+  );
+  async function editedByStandIn(args) {
+    const asked = await asking({ backend, parameters });
+    const { w, id, reopen } = asked;
     w.harness = await standIn(await w.session(), { clock: w.clock });
     unwrap(await w.harness.approve(id, { args }));
-    const { harness } = await reopen();
+    return { ...asked, ...(await reopen()) };
+  }
+
+  test("runs if it is valid", async () => {
+    const { ran, harness } = await editedByStandIn({ ...EDIT, note: "" });
     expect(unwrap(await harness.resume()).kind).toBe("completed");
-    expect(ran).toEqual(expected);
-    expect(messageText((await results(harness))[0])).toMatch(text);
+    expect(ran).toEqual([{ ...EDIT, note: "" }]);
+  });
+
+  test.each([
+    [{ order: "A", cents: "all" }, /\/cents/],
+    [{ order: "boom", cents: 1 }, /JSON/],
+  ])("puts the question again, with the cause, if it is %o", async (typo, cause) => {
+    const { ran, harness: first, reopen, question, id } = await editedByStandIn(typo);
+    const told = nextEvent(first, "approval_requested");
+    const [again] = unwrap(await first.resume()).approvals;
+    expect(again).toMatchObject({ args: question.args, editError: expect.stringMatching(cause) });
+    expect(await told).toMatchObject(again);
+
+    const { harness, models } = await reopen();
+    expect((await snapshotOf(harness)).operation.approvals).toEqual([again]);
+    expect((await harness.approve(id)).error.name).toBe("ApprovalNotFound");
+    expect(ran).toEqual([]);
+    unwrap(await harness.approve(again.invocationId));
+    expect(unwrap(await harness.resume()).kind).toBe("completed");
+    expect(ran).toEqual([question.args]);
+    expect(callsIn(models.requests[0])).toEqual([ASKED]);
+    expect(requestText(models.requests[0])).not.toContain("edited");
   });
 });
 

@@ -11,13 +11,17 @@ import { commit } from "../../commit/committer.ts";
 import { HookFailed } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
 import type { Drive } from "../drive.ts";
-import { runHook } from "../run-hook.ts";
+import { type HookCaller, runHook } from "../run-hook.ts";
 import { withEffects } from "../step.ts";
 
 type Started = ToolCallState<"effect_pending" | "awaiting_result">;
 
 /** A tool's result as `after_tool` leaves it. If that fails, only what the tool spent is kept. */
-export async function checkResult(drive: Drive, call: Started, result: ToolOutcome): Promise<ToolOutcome> {
+export async function checkResult(
+  drive: HookCaller,
+  call: Started,
+  result: ToolOutcome,
+): Promise<ToolOutcome> {
   return (await afterTool(drive, call, result)) ?? { ...WITHHELD, usage: result.usage };
 }
 
@@ -33,7 +37,11 @@ export async function lostOutcome(drive: Drive, call: Started, why: string): Pro
   return unknownOutcome(why, showable ? await afterTool(drive, call, toToolOutcome(checkpoint)) : undefined);
 }
 
-async function afterTool(drive: Drive, call: Started, result: ToolOutcome): Promise<ToolOutcome | undefined> {
+async function afterTool(
+  drive: HookCaller,
+  call: Started,
+  result: ToolOutcome,
+): Promise<ToolOutcome | undefined> {
   try {
     const first = { ...callRef(call), args: call.args, result };
     const checking = runHook(drive, "after_tool", first, (event, answer) => {

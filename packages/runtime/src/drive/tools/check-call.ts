@@ -1,6 +1,7 @@
 // What is approved is what runs. A question stores the arguments as the tool's schema parsed them. After the wait,
 // today's schema parses them again, and the tool runs only if that gives the same. A replay is held to the same rule.
-// So is an approver's edit, which may have been stored by a process that had no schema to check it with.
+// So is an approver's edit, which may have been stored by a process that had no schema to check it with. If the schema
+// refuses it, the question is put again as it was.
 
 import { isDeepStrictEqual } from "node:util";
 import {
@@ -8,6 +9,7 @@ import {
   callRef,
   type Draft,
   type FinalArguments,
+  finalArguments,
   invalidArguments,
   modelArguments,
   notRun,
@@ -15,6 +17,7 @@ import {
   type ToolCallState,
 } from "@keelson/core/internal";
 import {
+  err,
   errorMessage,
   InvalidInput,
   isJsonObject,
@@ -27,7 +30,7 @@ import { HookFailed } from "../../errors.ts";
 import { asGiven, type Filled, fillDefaults } from "../../input/defaults.ts";
 import { AS_GIVEN, signatureOf } from "../../input/parsed-arguments.ts";
 import type { CompiledSchema } from "../../input/schema.ts";
-import type { AnyTool, ExternalTool, Tool } from "../../tool.ts";
+import type { Tool } from "../../tool.ts";
 import type { Drive } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runHook } from "../run-hook.ts";
@@ -113,12 +116,13 @@ function* checkApprovedCall(
   { tool, schema }: RegisteredTool,
   given: JsonObject,
 ): Preparation<Decision> {
-  const { edited } = call;
-  const parsed = yield* drive.effects.parse(schema, call.args);
-  if (!parsed.ok)
-    return close(
-      `Its ${edited ? "edited arguments are not" : "approved arguments are no longer"} valid. ${parsed.error}`,
-    );
+  const { edited, unedited } = call;
+  const parsed = yield* unedited
+    ? parseSafely(drive, schema, call.args)
+    : drive.effects.parse(schema, call.args);
+  if (!parsed.ok && unedited)
+    return { next: "ask", final: unedited, timeoutMs: tool.approvalTimeoutMs, editError: parsed.error };
+  if (!parsed.ok) return close(`Its approved arguments are no longer valid. ${parsed.error}`);
   // Unless there is an edit to judge, the handlers are told what they were the first time, so none meets its own rewrite.
   const mayHaveSlipped = !edited && call.rewritten && schema.reread(given) !== undefined;
   const meant = mayHaveSlipped ? (yield* drive.effects.read(schema, given)).json : given;
@@ -128,7 +132,7 @@ function* checkApprovedCall(
   const { signature = AS_GIVEN } = call;
   if (signature !== signatureOf(value, call.args))
     return ask(tool, yield* fill(drive, schema, call.args, value), given, edited);
-  const final = { ...storedArguments(call), signature };
+  const final = { ...finalArguments(call), signature };
   return tool.external ? awaitResult(drive, tool, final) : run(drive, tool, final, value);
 }
 
@@ -138,18 +142,13 @@ function* checkReplay(
   call: ToolCallState<"effect_pending">,
   { tool, schema }: RegisteredTool,
 ): Preparation<Decision> {
-  let parsed: Result<unknown, string> | undefined;
-  try {
-    parsed = yield* drive.effects.parse(schema, call.args);
-  } catch (error) {
-    if (error instanceof Interrupted) throw error;
-  }
+  const parsed = yield* parseSafely(drive, schema, call.args);
   const differs = (value: unknown) =>
     call.signature !== undefined && call.signature !== signatureOf(value, call.args);
-  if (!parsed?.ok || tool.replay !== "safe" || differs(parsed.value))
+  if (!parsed.ok || tool.replay !== "safe" || differs(parsed.value))
     return { next: "close", ...(yield* effect(() => readOrphan(drive, call))) };
   const memos = yield* effect(() => Memos.read(drive.shared.session, call.invocationId, drive.context));
-  return run(drive, tool, storedArguments(call), parsed.value, memos);
+  return run(drive, tool, finalArguments(call), parsed.value, memos);
 }
 
 function* beforeTool(drive: Drive, call: OpenToolCall, given: JsonObject) {
@@ -177,14 +176,14 @@ function shownArguments({ args, signature, shown }: Filled, given: JsonObject): 
   return { args, parsed, rewritten, signature };
 }
 
-function ask(tool: AnyTool, filled: Filled, given: JsonObject, edited?: JsonObject): Decision {
+function ask(tool: Tool, filled: Filled, given: JsonObject, edited?: JsonObject): Decision {
   const final = shownArguments(filled, given);
   return final
     ? { next: "ask", final: { ...final, edited }, timeoutMs: tool.approvalTimeoutMs }
     : close(CANNOT_BE_SHOWN);
 }
 
-function awaitResult(drive: Drive, tool: ExternalTool, final: FinalArguments): Decision {
+function awaitResult(drive: Drive, tool: Tool, final: FinalArguments): Decision {
   return {
     next: "await",
     final,
@@ -208,8 +207,18 @@ function* fill(drive: Drive, schema: CompiledSchema, args: JsonObject, value: un
   return asGiven(args, value) ?? (yield* drive.effects.call(() => fillDefaults(schema, args, value)));
 }
 
-function storedArguments({ args, rewritten, edited, parsed, signature }: FinalArguments): FinalArguments {
-  return { args, rewritten, edited, parsed, signature };
+/** A schema that throws has refused the arguments. */
+function* parseSafely(
+  drive: Drive,
+  schema: CompiledSchema,
+  args: JsonObject,
+): Preparation<Result<unknown, string>> {
+  try {
+    return yield* drive.effects.parse(schema, args);
+  } catch (error) {
+    if (error instanceof Interrupted) throw error;
+    return err(errorMessage(error));
+  }
 }
 
 function toArguments(args: JsonObject): JsonObject {
