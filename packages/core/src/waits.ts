@@ -100,8 +100,10 @@ function describeWaits(call: ToolCallState): Wait[] {
     return [{ kind: "external", invocationId, toolName, args: effectiveArguments(call), client, until }];
   }
   if (call.status !== "awaiting_approval" || call.approval) return [];
-  const { expiresAt: until, editError } = call;
-  return [{ kind: "approval", invocationId, toolName, args: effectiveArguments(call), until, editError }];
+  const args = effectiveArguments(call);
+  return [
+    { kind: "approval", invocationId, toolName, args, until: call.expiresAt, editError: call.editError },
+  ];
 }
 
 /** Whether time has ended any of some waits. */

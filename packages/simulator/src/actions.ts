@@ -1,12 +1,12 @@
 import { applyEvent, type Models } from "@keelson/core";
 import type {
   AgentLane,
-  AnyTool,
   CompactionResult,
   NavigationResult,
   QueueResult,
   ResumeResult,
   RunResult,
+  Tool,
 } from "@keelson/runtime";
 import type { Context } from "@keelson/session";
 import { type Act, actor, type LaneCall, repeatable } from "./actor.ts";
@@ -245,7 +245,7 @@ function setActiveTools({ world, owner, call }: Act) {
   call(`setActiveTools(${names})`, (lane) => lane.setActiveTools(names));
 }
 
-export function setTools(owner: Process, tools: readonly AnyTool[]) {
+export function setTools(owner: Process, tools: readonly Tool[]) {
   owner.options = { ...owner.options, tools };
   owner.call(`setTools(${tools.map(({ name }) => name)})`, () => owner.harness.setTools(tools));
 }

@@ -1,10 +1,4 @@
-import {
-  type AnyTool,
-  type SubagentOptions,
-  subagent,
-  type Tool,
-  type ToolInvocation,
-} from "@keelson/runtime";
+import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
 import type { JsonObject } from "@keelson/session";
 import type { Process } from "./process.ts";
 import type { Invocation, Run } from "./run.ts";
@@ -38,7 +32,7 @@ export function makeTools(run: Run, owner: Process) {
   const again = make("again", { replay: "safe" });
   const gated = make("gated", { approval: true, approvalTimeoutMs: world.pick([undefined, 150]) });
   const waiter = make("waiter", { replay: "safe", interruptible: world.chance(0.3) });
-  const ask: AnyTool = {
+  const ask = defineTool({
     name: "ask",
     description: "ask",
     parameters: { type: "object" },
@@ -46,11 +40,11 @@ export function makeTools(run: Run, owner: Process) {
     approval: world.chance(0.2),
     timeoutMs: world.pick([undefined, 150]),
     interruptible: world.chance(0.3),
-  };
+  });
   const waiting = [waiter, ask].filter(({ name }) => world.intensity(`tool ${name}`) > 0);
-  const child = (name: string, tools: AnyTool[], options?: Partial<SubagentOptions>) =>
+  const child = (name: string, tools: Tool[], options?: Partial<SubagentOptions>) =>
     subagent({ name, description: name, systemPrompt: name, tools: [...tools, ...waiting], ...options });
-  const tools: AnyTool[] = [
+  const tools: Tool[] = [
     once,
     again,
     gated,

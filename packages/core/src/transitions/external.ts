@@ -42,9 +42,8 @@ export function awaitedCall(
   invocationId: string,
 ): ToolCallState<"awaiting_result"> | undefined {
   const call = findCall(draft.state, invocationId);
-  return call?.status === "awaiting_result" && !externalEnd(call, draft.now) && !draft.cancelled
-    ? call
-    : undefined;
+  if (call?.status !== "awaiting_result" || externalEnd(call, draft.now) || draft.cancelled) return undefined;
+  return call;
 }
 
 function endWait(
