@@ -61,6 +61,21 @@ test("a run says all that it waits for, and the commands that it prints end each
   expect(after).toMatch(/tool refund \(approved by \S+, edited to \{"order":8\}\)/);
 });
 
+test("a typo in an edit that nobody could check costs no call", async () => {
+  const { keelson, agent, effects, json } = await waiting(inTurn(calls("refund", { order: 7 }), "Done."));
+  const approve = async (args) => {
+    const [{ waits }] = await json(["ls"]);
+    await keelson(["approve", waits[0].invocationId, "--args", args]);
+    return keelson(["resume", ...agent]);
+  };
+  await keelson(["run", "go", ...agent]);
+  expect((await approve('{"order":"8"}')).stderr).toMatch(
+    /refund \{"order":7\} \(the last edit was refused: .*order/,
+  );
+  expect((await approve('{"order":8}')).stdout).toBe("Done.\n");
+  expect(effects()).toEqual(["refund 8"]);
+});
+
 test("a signal that comes early is kept, once for its id, and a sleep is left to a later resume", async () => {
   const { keelson, agent, texts } = await waiting(
     inTurn("Hello.", calls("collect", { name: "paid" }), calls("nap", { ms: DAY })),
