@@ -88,12 +88,21 @@ test("a trial's host outlives a crash anywhere, which costs the scenario no time
   expect(report.states).toContain("assistant.effect_pending");
 });
 
-test("a trial's host outlives a second crash, anywhere in the recovery", async () => {
-  const { trials, commits } = await crashAtEveryCommit(async ({ createHost }) => {
-    const receipt = unwrap(await createHost({ agent: echo }).send("s", "Hi"));
-    expect(messageText((await receipt.answer()).finalMessage)).toBe("re: Hi");
+test("a trial's host outlives a second crash, and a call reaches the session that it has left suspected", async () => {
+  const tools = [
+    defineTool({ name: "ask", description: "Ask", parameters: { type: "object" }, external: true }),
+  ];
+  let suspected = 0;
+  await crashAtEveryCommit(async ({ createHost, clock, crashes }) => {
+    const models = scriptedModels(() => ({ toolCalls: [{ name: "ask" }] }));
+    const host = createHost({ agent: () => ({ models, tools }) });
+    await host.send("s", "Go");
+    await clock.advance(DAY);
+    const [earlier, calledAt] = [crashes.length, clock.now()];
+    unwrap(await host.signal("s", "paid"));
+    if (crashes.length === earlier && clock.now() > calledAt) suspected++;
   });
-  expect(trials).toBeGreaterThan(commits * 4);
+  expect(suspected).toBeGreaterThan(0);
 });
 
 test("a handler that is not safe to repeat fails the trial", async () => {

@@ -1,6 +1,6 @@
 import { EventEmitter, once } from "node:events";
 import type { Models } from "@keelson/core";
-import type { Trial } from "@keelson/runtime/testing";
+import { catchUp, type Trial } from "@keelson/runtime/testing";
 import { Repo } from "@keelson/session";
 import type { LocalHost } from "../create-host.ts";
 import { type HostBackend, hostOver } from "../host.ts";
@@ -48,9 +48,20 @@ export function restartingHost(trial: Trial, given: TrialHostOptions): LocalHost
   async function persist<T>(call: (host: LocalHost) => Promise<T>): Promise<T> {
     while (true) {
       const { host, crashed } = await life;
-      const reply = await Promise.race([call(host), crashed.then((): typeof CRASHED => CRASHED)]);
+      const replied = Promise.race([call(host), crashed.then((): typeof CRASHED => CRASHED)]);
+      if (trial.crashes.length > 0) void giveTurn(replied);
+      const reply = await replied;
       if (reply !== CRASHED) return reply;
     }
+  }
+
+  /** A session that was not due at the restart waits for its turn only when it is called, and the caller moves no clock. */
+  async function giveTurn(replied: Promise<unknown>): Promise<void> {
+    const isWaiting = await Promise.race([
+      Promise.allSettled([replied]).then(() => false),
+      catchUp().then(() => true),
+    ]);
+    if (isWaiting) await trial.skipTo(clock.now() + RESTART_MS);
   }
 
   const backend: HostBackend = {

@@ -59,7 +59,7 @@ export class FakeTime {
 let catchingUp = 0;
 
 /** Resolves once nothing else waits for a turn of the event loop, as a scripted response or a tool's next step does. */
-async function catchUp(): Promise<void> {
+export async function catchUp(): Promise<void> {
   for (let round = 0; round < MOST_ROUNDS; round++) {
     catchingUp++;
     for (let turn = 0; turn < TURNS_IN_A_ROUND; turn++) await setImmediate();

@@ -1,5 +1,6 @@
 export * from "./crash-at-every-commit.ts";
 export { type FakeClock, fakeClock } from "./fake-clock.ts";
+export { catchUp } from "./fake-time.ts";
 export * from "./harness-trial.ts";
 export { brokenRule } from "./request-rules.ts";
 export * from "./scripted-models.ts";
