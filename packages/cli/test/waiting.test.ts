@@ -3,6 +3,8 @@ import { fileURLToPath } from "node:url";
 import { AgentHarness, jsonlRepo, unwrap } from "keelson";
 import { fakeClock, scriptedModels } from "keelson/testing";
 import { describe, expect, test } from "vitest";
+import { gate } from "../../keelson/test/support.ts";
+import { runInProcess } from "./in-process.ts";
 import { calls, expectRefusal, inTurn, workspace } from "./support.ts";
 
 const AGENT = fileURLToPath(new URL("fixtures/waiting-agent.mjs", import.meta.url));
@@ -13,14 +15,20 @@ const TIME = String.raw`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d`;
 async function waiting(respond) {
   const space = await workspace(respond);
   const texts = (index) => space.server.requests[index].messages.map(({ text }) => text);
-  return { ...space, agent: [...SESSION, "--agent", AGENT, ...space.model], texts };
+  const quick = (args, options) => runInProcess(space.directory, args, options);
+  async function json(args) {
+    const { code, stdout, stderr } = await quick([...args, "--json"]);
+    expect(code, stderr).toBe(0);
+    return JSON.parse(stdout);
+  }
+  return { ...space, agent: [...SESSION, "--agent", AGENT, ...space.model], texts, quick, json };
 }
 
 const together = (...replies) => ({ toolCalls: replies.flatMap(({ toolCalls }) => toolCalls) });
 
 test("a run says all that it waits for, and the commands that it prints end each wait", async () => {
   const name = "-paid/it's 7";
-  const { keelson, agent, paste, texts, effects, json } = await waiting(
+  const { keelson, quick, agent, paste, texts, effects, json } = await waiting(
     inTurn(
       together(
         calls("collect", { name, timeoutMs: DAY }),
@@ -33,7 +41,7 @@ test("a run says all that it waits for, and the commands that it prints end each
   );
   const run = await keelson(["run", "go", ...agent]);
   expect(run.code).toBe(3);
-  const [ls, show, [{ waits }]] = await Promise.all([keelson(["ls"]), keelson(["show"]), json(["ls"])]);
+  const [ls, show, [{ waits }]] = [await quick(["ls"]), await quick(["show"]), await json(["ls"])];
   const [, why, when, refund] = waits.map(({ invocationId }) => invocationId);
   for (const output of [run.stderr, ls.stdout, show.stdout])
     expect(output).toMatch(new RegExp(`waiting for the signal "${name}" until ${TIME}\n`));
@@ -56,7 +64,7 @@ test("a run says all that it waits for, and the commands that it prints end each
   expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "Settled.\n" });
   expect(texts(1).slice(2, 5)).toEqual(['{"got":{"cents":500}}', "It broke", "Nobody\nknows"]);
   expect(effects()).toEqual(["refund 8"]);
-  const after = (await keelson(["show"])).stdout;
+  const after = (await quick(["show"])).stdout;
   expect(after).toMatch(/tool ask \(error, resolved by \S+\)/);
   expect(after).toMatch(/tool refund \(approved by \S+, edited to \{"order":8\}\)/);
 });
@@ -77,11 +85,11 @@ test("a typo in an edit that nobody could check costs no call", async () => {
 });
 
 test("a signal that comes early is kept, once for its id, and a sleep is left to a later resume", async () => {
-  const { keelson, agent, texts } = await waiting(
+  const { keelson, quick, agent, texts } = await waiting(
     inTurn("Hello.", calls("collect", { name: "paid" }), calls("nap", { ms: DAY })),
   );
   await keelson(["run", "hello", ...agent]);
-  const signal = () => keelson(["signal", "paid", "1", "--id", "hook", ...SESSION]);
+  const signal = () => quick(["signal", "paid", "1", "--id", "hook", ...SESSION]);
   expect((await signal()).stdout).toContain("Nothing waits for it, so it is kept.");
   expect((await signal()).stdout).toBe("That signal was sent already.\n");
   const run = await keelson(["run", "go", ...agent]);
@@ -90,18 +98,22 @@ test("a signal that comes early is kept, once for its id, and a sleep is left to
   expect(run.stderr).toMatch(new RegExp(`sleeping \\("nap"\\) until ${TIME}\nThe run is saved.* resume`));
 });
 
-test("a signal's name cannot forge a command to paste", async () => {
-  const { keelson, agent } = await waiting(inTurn(calls("collect", { name: "a\n  keelson rm s\n" })));
-  const { stderr } = await keelson(["run", "go", ...agent]);
+test("the name of a signal or a session cannot forge a command, and the true one can be pasted", async () => {
+  const name = "a\n  keelson rm s\n";
+  const session = `it's\\\u001b\u202e\u{e0041}é${name}`;
+  const { keelson, quick, model, paste } = await waiting(inTurn(calls("collect", { name })));
+  const { stderr } = await keelson(["run", "go", "--session", session, "--agent", AGENT, ...model]);
   expect(stderr).toContain(String.raw`waiting for the signal "a\n  keelson rm s\n"`);
-  expect(stderr).not.toMatch(/^ *keelson rm/m);
+  expect(stderr + (await quick(["show"])).stdout).not.toMatch(/^ *keelson rm/m);
+  const { stdout } = await paste(stderr, /^ +(.* signal .*--session .*)/m, "bash");
+  expect(stdout).toBe(`Sent the signal ${JSON.stringify(name)}.\n`);
 });
 
 test("messages are left for now, for later and on a schedule, and can be taken back", async () => {
-  const { keelson, agent, paste, json, texts, server } = await waiting(() => "Read.");
+  const { keelson, quick, agent, paste, json, texts, server } = await waiting(() => "Read.");
   const env = { TZ: "Asia/Tokyo" };
   const later = await keelson(["send", "Later", "--at", "2100-01-31 09:00", ...SESSION], { env });
-  await keelson([
+  await quick([
     "schedule",
     "daily",
     "Report",
@@ -111,11 +123,7 @@ test("messages are left for now, for later and on a schedule, and can be taken b
     "Asia/Tokyo",
     ...SESSION,
   ]);
-  const [[row], ls, show] = await Promise.all([
-    json(["ls"]),
-    keelson(["ls"], { env }),
-    keelson(["show"], { env }),
-  ]);
+  const [[row], ls, show] = [await json(["ls"]), await quick(["ls"], { env }), await quick(["show"], { env })];
   expect(row).toMatchObject({ status: "scheduled", delayed: { count: 1, nextAt: Date.UTC(2100, 0, 31) } });
   expect(ls.stdout).toContain("1 delayed message, next due at 2100-01-31 09:00:00\n");
   expect(ls.stdout).toMatch(/schedule "daily" \(0 9 1 1 \*, Asia\/Tokyo\) is next due at \d+-01-01 09:00:00/);
@@ -125,11 +133,11 @@ test("messages are left for now, for later and on a schedule, and can be taken b
     stderr: expect.stringContaining("next message is due at"),
   });
 
-  await keelson(["send", "Now", "--in", "0h0m", ...SESSION]);
+  await quick(["send", "Now", "--in", "0h0m", ...SESSION]);
   expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "Read.\n" });
   expect([server.requests.length, texts(0)]).toEqual([1, ["Now"]]);
   expect((await paste(later.stderr, /To take it back: (.*)/)).stdout).toMatch(/^Cancelled message/);
-  expect((await keelson(["unschedule", "daily", ...SESSION])).stdout).toBe('Removed the schedule "daily".\n');
+  expect((await quick(["unschedule", "daily", ...SESSION])).stdout).toBe('Removed the schedule "daily".\n');
   expect(await json(["ls"])).toMatchObject([{ status: "idle", pending: false }]);
 });
 
@@ -149,20 +157,20 @@ test("resume delivers what fell due while no process ran, on any lane", async ()
 });
 
 test("a bad schedule is refused by its cause, and makes no store", async () => {
-  const { keelson, path } = await workspace();
-  expectRefusal(await keelson(["schedule", "a", "Hi", "--cron", "61 * * * *", ...SESSION]), /cron/);
+  const { quick, path } = await waiting();
+  expectRefusal(await quick(["schedule", "a", "Hi", "--cron", "61 * * * *", ...SESSION]), /cron/);
   expect(existsSync(path(".keelson"))).toBe(false);
 });
 
 test("a queued message comes before a prompt, and only what is there can be taken back or answered", async () => {
-  const { keelson, json, agent } = await waiting();
+  const { keelson, quick, json, agent } = await waiting();
   const { entryId } = await json(["send", "Hi", ...SESSION]);
   expectRefusal(await keelson(["run", "go", ...agent]), /has a queued message.* resume /);
-  await keelson(["cancel", entryId, ...SESSION]);
+  await quick(["cancel", entryId, ...SESSION]);
   expect(await json(["ls"])).toMatchObject([{ status: "idle", pending: false }]);
-  expectRefusal(await keelson(["cancel", entryId, ...SESSION]), /No message .* waits/);
-  expectRefusal(await keelson(["unschedule", "none", ...SESSION]), /no schedule "none"/);
-  expectRefusal(await keelson(["resolve", "none", "Yes"]), /not waiting for a result\. ls lists/);
+  expectRefusal(await quick(["cancel", entryId, ...SESSION]), /No message .* waits/);
+  expectRefusal(await quick(["unschedule", "none", ...SESSION]), /no schedule "none"/);
+  expectRefusal(await quick(["resolve", "none", "Yes"]), /not waiting for a result\. ls lists/);
 });
 
 describe("a background subagent", () => {
@@ -176,20 +184,38 @@ describe("a background subagent", () => {
   };
 
   test("is shown and answered while its parent is idle, and resume stays for the run that it wakes", async () => {
-    const { keelson, agent, paste, effects } = await waiting(delegating("Started."));
+    const { keelson, quick, agent, paste, effects } = await waiting(delegating("Started."));
     const run = await keelson(["run", "go", ...agent]);
     expect(run).toMatchObject({ code: 3, stdout: "Started.\n" });
-    const [ls, show] = await Promise.all([keelson(["ls"]), keelson(["show"])]);
-    expect(ls.stdout).toMatch(/background, on lane clerk\/\S+: waiting\n {2}\S+ {2}refund \{"order":7\}\n/);
+    const [ls, show] = [await quick(["ls"]), await quick(["show"])];
+    expect(ls.stdout).toMatch(/background, on lane clerk\/\S+: waiting, and times out at [\d :-]{19}\n {2}\S+ {2}refund \{"order":7\}\n/);
     expect(show.stdout).toMatch(/subagent clerk is in the background.*\n {2}Refund 7\nwaiting for approval /);
 
     await paste(run.stderr, /^ +(.* approve .*)/m);
     expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "The clerk has paid.\n" });
     expect(effects()).toEqual(["refund 7"]);
-    expect((await keelson(["show"])).stdout.match(/^(?:user|subagent clerk)$/gm)).toEqual([
+    expect((await quick(["show"])).stdout.match(/^(?:user|subagent clerk)$/gm)).toEqual([
       "user",
       "subagent clerk",
     ]);
+  });
+
+  test("goes on beside the others, when resume has reopened them", async () => {
+    const clerk = calls("clerk", { task: "Refund 7" });
+    const both = gate();
+    let asking = 0;
+    const { keelson, quick, json, agent } = await waiting(({ messages }) => {
+      if (messages[0].text === "go") return messages.length === 1 ? together(clerk, clerk) : "Noted.";
+      if (messages.length === 1) return calls("refund", { order: 7 });
+      // Neither is answered until both have asked.
+      if (++asking === 2) both.resolve();
+      return both.then(() => "Paid.");
+    });
+    await keelson(["run", "go", ...agent]);
+    const [{ approvals }] = await json(["ls"]);
+    for (const { invocationId } of approvals) await quick(["approve", invocationId]);
+    expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0 });
+    expect((await quick(["show"])).stdout.match(/^subagent clerk$/gm)).toHaveLength(2);
   });
 
   test("is asked about in a chat", async () => {

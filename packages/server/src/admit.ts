@@ -47,6 +47,7 @@ const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "mayDecide", "mayOperate"]
 export interface Admitted {
   readonly context: Context;
   readonly by: string | undefined;
+  readonly mayDecide: boolean;
   readonly mayOperate: boolean;
 }
 
@@ -71,7 +72,13 @@ export class Gate {
       );
     }
     request.signal.throwIfAborted();
-    return { context: contextOf(request), by: grant.by, mayOperate: grant.mayOperate === true };
+    const { by, mayDecide, mayOperate } = grant;
+    return {
+      context: contextOf(request),
+      by,
+      mayDecide: mayDecide === true,
+      mayOperate: mayOperate === true,
+    };
   }
 
   /** Admits a checked command, and gives it as the host is to get it. */
@@ -114,6 +121,8 @@ export class Gate {
     if (found.status === "rejected") throw found.reason;
     if (action === "resolve" && !call?.external) throw new CallNotFound(invocationId);
     if (!call) throw new ApprovalNotFound(invocationId);
+    // A client's answer is the caller's own words to the model, so a ban or a rate limit on `send` must hold for it.
+    if (!admitted.mayDecide) await this.admit(request, { ...access, action: "send" });
     if (command.kind !== "approve" || !command.args) return admitted;
     // Or whoever may approve a small refund could edit it into a large one.
     const edited = { ...call, args: command.args };

@@ -140,6 +140,13 @@ describe("external tools", () => {
     expect(await customer.resolve("s", pick, answer)).toEqual({ duplicate: true });
   });
 
+  test("a ban on send holds for a plain yes's answer to a client's tool", async () => {
+    const { host, ids } = await waitingOn([external("pick", { external: "client" })]);
+    const banned = (verdict) => clientUnder(host, (_, { action }) => action !== "send" && verdict);
+    await forbidden(banned(true).resolve("s", ids[0], "Red"), "may not send");
+    expect(await banned({ mayDecide: true }).resolve("s", ids[0], "Blue")).toEqual({ duplicate: false });
+  });
+
   test("a client's tool that needs approval can be neither approved nor answered by a plain yes", async () => {
     const { host, client, ids } = await waitingOn([external("pick", { external: "client", approval: true })]);
     const customer = clientUnder(host, () => true);
@@ -153,16 +160,18 @@ describe("external tools", () => {
   });
 
   test("a timeline tells a call that waits from one that works", async () => {
-    const { client, ids } = await waitingOn([external("ask"), pay]);
+    const { client, ids } = await waitingOn([external("ask"), pay, tool("add", () => "2")]);
     const { runId } = (await client.runs("s")).runs[0];
     const spans = async () => (await client.timeline("s", runId)).spans.filter(({ kind }) => kind === "tool");
-    expect(await spans()).toMatchObject([{ waiting: true }, { waiting: true }]);
+    expect(await spans()).toMatchObject([{ waiting: true }, { waiting: true }, { name: "add" }]);
     await client.resolve("s", ids[0], "Yes");
     await client.signal("s", "paid/SECRET", { cents: 5 });
     await until(client, "s", idle);
-    expect((await spans()).find(({ name }) => name === "ask")).toMatchObject({
-      waiting: true,
-      endedAt: expect.any(Number),
+    const ended = (await spans()).filter(({ endedAt }) => endedAt);
+    expect(Object.fromEntries(ended.map(({ name, waiting }) => [name, waiting ?? false]))).toEqual({
+      ask: true,
+      pay: true,
+      add: false,
     });
   });
 });

@@ -53,6 +53,8 @@ export interface MessageBody {
   readonly external?: { readonly client?: true; readonly by?: string };
   /** On a response or a tool result: when its request or tool started. */
   readonly startedAt?: number;
+  /** On a tool result: its tool stopped to wait, so not all of the time since `startedAt` was work. */
+  readonly waited?: true;
   /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */
   readonly recovered?: true;
   /** On a response: the changes that its request needed. They hold for the later requests of its branch. */

@@ -6,7 +6,7 @@ import {
   type UsageRow,
 } from "@keelson/session";
 import type { Operation } from "../state/operation.ts";
-import { ownWaits } from "../waits.ts";
+import { hasWaited } from "../state/tool-batch.ts";
 import { detached } from "./pages.ts";
 import { previewOf } from "./tree.ts";
 
@@ -19,7 +19,7 @@ export interface Span {
   readonly error?: string;
   /** Its process died meanwhile, so its time includes the outage. */
   readonly recovered?: boolean;
-  /** A call that is waiting now, or whose tool is external. The time of any other call includes the waits that it had. */
+  /** A call whose time includes a wait: for a time, a signal, a subagent or an external result. */
   readonly waiting?: true;
   readonly tokens?: number;
   readonly costUsd?: number;
@@ -119,11 +119,11 @@ function isFallback(failed: Extract<Step, { kind: "response" }>, next: Span): bo
   return next.name !== failed.span.name && next.startedAt - failed.timestamp < AT_ONCE_MS;
 }
 
-type CallResult = Pick<Entry<"message">, "approval" | "external" | "startedAt" | "recovered"> & {
+type CallResult = Pick<Entry<"message">, "approval" | "external" | "startedAt" | "waited" | "recovered"> & {
   readonly message: Extract<Entry<"message">["message"], { role: "toolResult" }>;
 };
 
-function settledCall({ message, approval, external, startedAt, recovered }: CallResult): SettledCall {
+function settledCall({ message, approval, external, startedAt, waited, recovered }: CallResult): SettledCall {
   const { toolName: name, timestamp: endedAt } = message;
   const error = message.isError ? brief(messageText(message)) : undefined;
   return {
@@ -134,7 +134,7 @@ function settledCall({ message, approval, external, startedAt, recovered }: Call
       endedAt,
       recovered,
       error,
-      waiting: external && true,
+      waiting: external ? true : waited,
     },
     approval: approval && { decision: approval.decision, decidedAt: approval.decidedAt },
   };
@@ -152,8 +152,7 @@ function brief(error: string): string {
 }
 
 /** The spans of what an open operation has not placed yet. `tipAt` is when it last placed an entry. */
-export function openSpans(operation: Operation, tipAt: number): Span[] {
-  const { state } = operation;
+export function openSpans({ state }: Operation, tipAt: number): Span[] {
   if ("notBefore" in state) return [{ kind: "retry", name: "backoff", startedAt: tipAt }];
   if (state.at === "summary.effect_pending") return [{ kind: "summary", name: "summary", startedAt: tipAt }];
   if ("request" in state) {
@@ -166,14 +165,13 @@ export function openSpans(operation: Operation, tipAt: number): Span[] {
     ];
   }
   if (state.at !== "tools") return [];
-  const waitingIds = new Set(ownWaits(operation).map((wait) => "invocationId" in wait && wait.invocationId));
   return state.batch.calls.flatMap((call): Span[] => {
     if (call.status === "outcome_ready") return callSpans(settledCall(call.result), tipAt, []);
     if (call.status === "planned" || call.status === "completed") return [];
     const name = call.toolName;
     const wait: Span = { kind: "approval", name, startedAt: tipAt, endedAt: call.approval?.decidedAt };
     if (call.status === "awaiting_approval") return [wait];
-    const waiting = waitingIds.has(call.invocationId) || undefined;
+    const waiting = call.status === "awaiting_result" || hasWaited(call);
     return [...(call.approval ? [wait] : []), { kind: "tool", name, startedAt: call.startedAt, waiting }];
   });
 }

@@ -12,6 +12,7 @@ import {
   effectiveArguments,
   externalEnd,
   type FinalArguments,
+  hasWaited,
   isOpenCall,
   type OpenToolCall,
   type ToolCallState,
@@ -176,6 +177,7 @@ function start(
     replay,
     replays: before + (counts ? 1 : 0),
     waits: earlier?.waits,
+    waited: earlier && hasWaited(earlier),
     guarded: earlier?.guarded || guarded || undefined,
   });
   draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
@@ -254,6 +256,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     approval,
     external: call.status === "awaiting_result" ? { client: call.client, by: call.by } : undefined,
     startedAt,
+    waited: call.status === "effect_pending" ? hasWaited(call) : undefined,
     recovered: end.recovered,
   } as const;
   const staged = { ...call, status: "outcome_ready", result, terminate } as const;
