@@ -1,5 +1,5 @@
 import { basename, delimiter, dirname, relative } from "node:path";
-import { join } from "shlex";
+import { quote } from "shlex";
 import type { AgentFlags } from "./options.ts";
 import { DEFAULT_STORE } from "./store.ts";
 import { hidePassword } from "./text.ts";
@@ -22,7 +22,17 @@ export function commandLine(words: readonly string[], flags: SessionRef, more: s
   // A name that starts with a dash would be read as an option.
   const hasDash = words.some((word) => word.startsWith("-"));
   const line = hasDash ? [...words.slice(0, 1), ...options, "--", ...words.slice(1)] : [...words, ...options];
-  return join([...program(), ...line]);
+  return [...program(), ...line].map(quoteWord).join(" ");
+}
+
+/**
+ * A user or a model can choose a name. With a line break in it, a part could pass for a command of its own, and a
+ * control would not be pasted as it was stored. So those are written as the bytes of `$'…'`.
+ */
+function quoteWord(word: string): string {
+  if (!/[\p{Cc}\p{Cf}\u2028\u2029]/u.test(word)) return quote(word);
+  const octal = (byte: number) => `\\${byte.toString(8).padStart(3, "0")}`;
+  return `$'${word.replace(/[^\w./-]+/g, (text) => [...Buffer.from(text)].map(octal).join(""))}'`;
 }
 
 /**

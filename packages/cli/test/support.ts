@@ -75,8 +75,8 @@ export async function workspace(respond = () => "Hello.") {
       return JSON.parse(stdout);
     },
     /** Pastes the command that follows `lead` in some output into a shell. */
-    paste: (output, lead = /To go on: (.*)/) =>
-      launch("sh", ["-c", lead.exec(output)[1]], { input: "" }).done,
+    paste: (output, lead = /To go on: (.*)/, shell = "sh") =>
+      launch(shell, ["-c", lead.exec(output)[1]], { input: "" }).done,
     /** Runs the command inside a line of shell, in place of `keelson`. */
     inShell: (line, args) =>
       launch("sh", ["-c", line.replace("keelson", () => shellJoin([process.execPath, BIN, ...args]))], {

@@ -48,7 +48,7 @@ test("a run says all that it waits for, and the commands that it prints end each
   expect(ls.stdout).toContain(`  ${why}  needs the result of ask {"question":"Why?"}\n`);
   expect(show.stdout).toContain(`waiting for the result of ${when}\n  ask {"question":"When?"}\n`);
 
-  const signal = /^ +(.* signal --session .*)/m.exec(run.stderr)[1];
+  const signal = /add any value as JSON to: (.*)/.exec(run.stderr)[1];
   expect((await paste(`${signal} '{"cents":500}'`, /(.*)/)).stdout).toBe(`Sent the signal "${name}".\n`);
   const resolve = /add the result to: (.*)/.exec(run.stderr)[1];
   expect(await paste(`${resolve} It broke`, /(.*)/)).toMatchObject({
@@ -105,7 +105,7 @@ test("the name of a signal or a session cannot forge a command, and the true one
   const { stderr } = await keelson(["run", "go", "--session", session, "--agent", AGENT, ...model]);
   expect(stderr).toContain(String.raw`waiting for the signal "a\n  keelson rm s\n"`);
   expect(stderr + (await quick(["show"])).stdout).not.toMatch(/^ *keelson rm/m);
-  const { stdout } = await paste(stderr, /^ +(.* signal .*--session .*)/m, "bash");
+  const { stdout } = await paste(stderr, /as JSON to: (.*)/, "bash");
   expect(stdout).toBe(`Sent the signal ${JSON.stringify(name)}.\n`);
 });
 
@@ -113,17 +113,12 @@ test("messages are left for now, for later and on a schedule, and can be taken b
   const { keelson, quick, agent, paste, json, texts, server } = await waiting(() => "Read.");
   const env = { TZ: "Asia/Tokyo" };
   const later = await keelson(["send", "Later", "--at", "2100-01-31 09:00", ...SESSION], { env });
-  await quick([
-    "schedule",
-    "daily",
-    "Report",
-    "--cron",
-    "0 9 1 1 *",
-    "--timezone",
-    "Asia/Tokyo",
-    ...SESSION,
-  ]);
-  const [[row], ls, show] = [await json(["ls"]), await quick(["ls"], { env }), await quick(["show"], { env })];
+  await quick(["schedule", "daily", "Report", "--cron", "0 9 1 1 *", "--timezone", "Asia/Tokyo", ...SESSION]);
+  const [[row], ls, show] = [
+    await json(["ls"]),
+    await quick(["ls"], { env }),
+    await quick(["show"], { env }),
+  ];
   expect(row).toMatchObject({ status: "scheduled", delayed: { count: 1, nextAt: Date.UTC(2100, 0, 31) } });
   expect(ls.stdout).toContain("1 delayed message, next due at 2100-01-31 09:00:00\n");
   expect(ls.stdout).toMatch(/schedule "daily" \(0 9 1 1 \*, Asia\/Tokyo\) is next due at \d+-01-01 09:00:00/);
@@ -188,7 +183,9 @@ describe("a background subagent", () => {
     const run = await keelson(["run", "go", ...agent]);
     expect(run).toMatchObject({ code: 3, stdout: "Started.\n" });
     const [ls, show] = [await quick(["ls"]), await quick(["show"])];
-    expect(ls.stdout).toMatch(/background, on lane clerk\/\S+: waiting, and times out at [\d :-]{19}\n {2}\S+ {2}refund \{"order":7\}\n/);
+    expect(ls.stdout).toMatch(
+      /background, on lane clerk\/\S+: waiting, and times out at [\d :-]{19}\n {2}\S+ {2}refund \{"order":7\}\n/,
+    );
     expect(show.stdout).toMatch(/subagent clerk is in the background.*\n {2}Refund 7\nwaiting for approval /);
 
     await paste(run.stderr, /^ +(.* approve .*)/m);

@@ -1,5 +1,5 @@
 import type { Schedule } from "@keelson/core";
-import { isQuestion } from "@keelson/core/internal";
+import { deadlineOf, isQuestion } from "@keelson/core/internal";
 import type { Command } from "commander";
 import {
   errorMessage,
@@ -20,7 +20,7 @@ import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { count, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
 import type { Line } from "../view/transcript.ts";
-import { describeQuestion, describeSchedule, describeWait, isOfTool } from "../view/waits.ts";
+import { describeQuestion, describeSchedule, describeWait } from "../view/waits.ts";
 import { readAllTimers, readStatus } from "../work.ts";
 
 interface ListFlags {
@@ -44,8 +44,12 @@ interface Row extends SessionInfo {
     Schedule & { lane: string },
     "name" | "cron" | "timezone" | "at" | "lane"
   >[];
-  /** The subagents that work in the background, each by its lane. */
-  readonly background?: readonly { readonly lane: string; readonly status: string }[];
+  /** The subagents that work in the background, each by its lane, and when it times out. */
+  readonly background?: readonly {
+    readonly lane: string;
+    readonly status: string;
+    readonly until?: number;
+  }[];
   readonly setAside?: SetAside;
   readonly error?: string;
 }
@@ -97,9 +101,11 @@ async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>>
   const schedules = timers
     .filter((timer) => timer.kind === "schedule")
     .map(({ name, cron, timezone, at, lane }) => ({ name, cron, timezone, at, lane }));
-  const background = lanes
-    .filter(({ operation }) => operation?.meta.background)
-    .map(({ name, status }) => ({ lane: name, status: describeStatus(status) }));
+  const background = lanes.flatMap(({ name, status, operation }) =>
+    operation?.meta.background
+      ? { lane: name, status: describeStatus(status), until: deadlineOf(operation) }
+      : [],
+  );
   return {
     status: await readStatus(session, lanes),
     approvals: approvalsOf(lanes),
@@ -128,9 +134,11 @@ function printTable(rows: readonly Row[]): void {
 
 function* workLines(row: Row): Iterable<Line> {
   const { background = [], waits, nextAttemptAt, delayed, schedules = [], setAside, error } = row;
-  for (const { lane, status } of background)
-    yield [oneLine(`subagent in the background, on lane ${lane}: ${status}`), "cyan"];
-  for (const wait of waits.filter(isOfTool)) {
+  for (const { lane, status, until } of background) {
+    const end = until === undefined ? "" : `, and times out at ${describeTime(until)}`;
+    yield [oneLine(`subagent in the background, on lane ${lane}: ${status}${end}`), "cyan"];
+  }
+  for (const wait of waits.filter(({ kind }) => kind !== "retry")) {
     if (!isQuestion(wait)) yield [describeWait(wait), "yellow"];
     else {
       const needs = wait.kind === "external" ? "needs the result of " : "";

@@ -68,13 +68,23 @@ async function driveRuns({ harness, flags, runs }: Launched, screen: Screen): Pr
     if (result && runs.answers(result.lane)) ended.push(result);
     if (event.type === "run_resume" && event.runId) stops.delete(event.runId);
   });
-  const next = () => {
-    const open = runs.open();
-    return open.find(({ operationId }) => !stops.has(operationId)) ?? open.find(canMove);
-  };
+  const drive = async (lane: string) => ({
+    lane,
+    outcome: await runs.resume(lane, stepper && ((parked, first) => stepper.step(parked, first))),
+  });
+  const drives = new Map<string, ReturnType<typeof drive>>();
+  // Answers would mix on the screen, and so would steps. Subagents work side by side.
+  const takesTurns = (lane: string) => stepper !== undefined || runs.answers(lane);
 
-  for (let run = next(); run; run = next()) {
-    const outcome = await runs.resume(run.lane, stepper && ((lane, first) => stepper.step(lane, first)));
+  while (true) {
+    for (const run of runs.open()) {
+      if (drives.has(run.lane) || (stops.has(run.operationId) && !canMove(run))) continue;
+      if (!takesTurns(run.lane) || ![...drives.keys()].some(takesTurns))
+        drives.set(run.lane, drive(run.lane));
+    }
+    if (drives.size === 0) break;
+    const { lane, outcome } = await Promise.race(drives.values());
+    drives.delete(lane);
     for (const result of ended.splice(0)) reportOutcome(result, [], flags, screen);
     if (outcome?.kind === "action_required") return reportOutcome(outcome, [], flags, screen);
     if (outcome?.kind === "suspended") stops.set(outcome.runId, outcome);

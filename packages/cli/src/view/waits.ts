@@ -71,8 +71,7 @@ export function waitAdvice(wait: Wait, ref: SessionRef): string[] {
     case "external":
       return [`To answer, add the result to: ${commandLine(["resolve", wait.invocationId], ref)}`];
     case "signal":
-      // A model can choose the name, and one with a line break could forge a command of its own.
-      return oneLine(wait.name) === wait.name ? [commandLine(["signal", wait.name], ref)] : [];
+      return [`To send it, add any value as JSON to: ${commandLine(["signal", wait.name], ref)}`];
     default:
       return [];
   }
