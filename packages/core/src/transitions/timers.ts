@@ -57,11 +57,13 @@ export function findSchedule({ timers = [] }: LaneState, key: string): Schedule 
  * slot that the old one was waiting for, even a missed one.
  * @param asked Its `at` is its first slot from now.
  * @param holder The lane that has the old one.
+ * @param latestKept A later slot than this is not kept: it was worked out by a clock that was far ahead.
  */
 export function setSchedule(
   draft: Draft,
   asked: Pick<Schedule, "name" | "cron" | "timezone" | "message" | "at">,
   holder = draft,
+  latestKept = Number.POSITIVE_INFINITY,
 ): Timer {
   const { name, cron, timezone } = asked;
   const key = timerKey("schedule", name);
@@ -71,7 +73,7 @@ export function setSchedule(
   for (const { kind } of draft.state.timers ?? []) if (kind === "schedule") count++;
   if (count >= MAX_SCHEDULES) throw full(draft, "1,000 schedules");
   draft.write(write.set(addresses.scheduleLane(name), draft.state.name));
-  const at = old?.cron === cron && old.timezone === timezone ? old.at : asked.at;
+  const at = old?.cron === cron && old.timezone === timezone && old.at <= latestKept ? old.at : asked.at;
   return addTimer(draft, { kind: "schedule", key, ...asked, at, bytes: jsonSize(asked), runId: old?.runId });
 }
 

@@ -1,9 +1,18 @@
 // A caller of `answer` is never told of a suspension, so nobody would go on with its run. For as long as a lane has
 // such callers, one attendant does for it what a host would: it delivers its timers, and drives its run when that is due.
+// A decision, an approval's expiry and a poll are left to `resume`, whose caller expects to find the run still open.
 //
 // It cannot spin. It drives a run once for each state and time at which that is due, so a run that a drive cannot move,
 // for want of a tool or for a hook that throws, is left until something changes.
-import { dueAt, earliest, type Operation, waitsOf } from "@keelson/core/internal";
+import {
+  type ClassifiedOperation,
+  deadlineOf,
+  dueAt,
+  earliest,
+  type Operation,
+  ownWaits,
+  waitsOf,
+} from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, type Context, withoutAbortSignal } from "@keelson/session";
 import { commit } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
@@ -23,6 +32,20 @@ export function attend(lane: LiveLane, context: Context): () => void {
     attendants.delete(lane);
     attendant.interrupt();
   };
+}
+
+/** As `dueAt`, as if no approval were ever decided and no deferred response ever ready. */
+function attendedAt({ children = {}, ...operation }: ClassifiedOperation, now: number): number | undefined {
+  if (ownWaits(operation).some(({ kind }) => kind === "deferred")) return deadlineOf(operation);
+  let { state } = operation;
+  if (state.at === "tools") {
+    const calls = state.batch.calls.map((call) =>
+      call.status === "awaiting_approval" ? { ...call, approval: undefined, expiresAt: undefined } : call,
+    );
+    state = { ...state, batch: { ...state.batch, calls } };
+  }
+  const below = Object.values(children).flatMap((runs) => runs.map((child) => attendedAt(child, now)));
+  return earliest([dueAt({ ...operation, state }, now), ...below]);
 }
 
 class Attendant {
@@ -66,7 +89,7 @@ class Attendant {
     if (drive) return drive.permissions.retryWait === "always" ? undefined : 0;
     const operation = lane.classified();
     if (!operation) return undefined;
-    const at = dueAt(operation, lane.shared.clock.now());
+    const at = attendedAt(operation, lane.shared.clock.now());
     const isUntried = this.#tried?.operation !== lane.state.operation;
     if (isUntried && waitsOf(operation).some(({ kind }) => kind === "retry")) return 0;
     return isUntried || at !== this.#tried?.at ? at : undefined;
@@ -81,12 +104,10 @@ class Attendant {
         (this.#runDueAt() ?? Number.POSITIVE_INFINITY) > tx.now
       )
         return;
-      const operation = tx.classified();
-      const at = dueAt(operation, tx.now);
+      const at = attendedAt(tx.classified(), tx.now);
       const isDue = !lane.drive && at !== undefined && at <= tx.now;
       this.#tried = { operation: tx.state.operation, at: isDue ? at : undefined };
-      const pollDeferred = isDue && waitsOf(operation).some(({ kind }) => kind === "deferred");
-      claimDrive(tx, { retryWait: "always", pollDeferred }, this.#context);
+      claimDrive(tx, { retryWait: "always", pollDeferred: false }, this.#context);
     });
   }
 

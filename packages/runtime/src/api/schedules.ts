@@ -7,6 +7,9 @@ import { checkRecurrence, nextSlot } from "../input/cron.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { loadLane } from "./attach.ts";
 
+/** A clock that is set back by less than this repeats no slot. By more, it is taken to have been wrong. */
+const SET_BACK_MS = 86_400_000;
+
 /** What `schedule` takes. */
 export type ScheduleOptions = Omit<CommandOf<"schedule">, "kind" | "name" | "lane">;
 
@@ -32,13 +35,15 @@ export function schedule(
     // The library loads on the line, so that a call made after this one cannot overtake it.
     const at = await nextSlot({ cron, timezone }, tx.now);
     const old = findSchedule(tx.state, timerKey("schedule", name));
+    const latestKept = await nextSlot({ cron, timezone }, tx.now + SET_BACK_MS);
     const isSame =
       old?.cron === cron &&
       old.timezone === timezone &&
+      old.at <= latestKept &&
       messageFingerprint(old.message) === messageFingerprint(message);
     const stored = isSame
       ? old
-      : setSchedule(tx, { name, cron, timezone, message, at }, await holderOf(tx, name, context));
+      : setSchedule(tx, { name, cron, timezone, message, at }, await holderOf(tx, name, context), latestKept);
     return { name, nextAt: stored.at };
   });
 }

@@ -68,7 +68,8 @@ export interface SendReceipt<Answer = OperationResult | ParkedAnswer> {
   readonly duplicate: boolean;
   /**
    * Waits for the end of the run that took the message, through any suspension. Meanwhile it keeps the lane's
-   * timers and goes on with the run whenever that can move, unless `drive` was false.
+   * timers and goes on with the run when a wait ends, unless `drive` was false. An approval and a deferred response
+   * still need `resume`.
    */
   answer(context?: Context): Promise<Answer>;
 }

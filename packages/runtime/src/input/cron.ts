@@ -1,5 +1,6 @@
 import type { Schedule } from "@keelson/core";
 import { checkName, errorMessage, InvalidInput } from "@keelson/session";
+import { TimeZone } from "./time-zone.ts";
 
 /** The times that a schedule names. */
 export type Recurrence = Pick<Schedule, "cron" | "timezone">;
@@ -20,7 +21,14 @@ export function checkRecurrence(text: string, timezone = "UTC"): Recurrence {
     const zone = JSON.stringify(timezone.slice(0, 100));
     throw new InvalidInput(`The time zone ${zone} is not known. Pass an IANA name, such as "Europe/Paris".`);
   }
-  return { cron: text.trim().replace(/\s+/g, " "), timezone };
+  const cron = text.trim().replace(/\s+/g, " ");
+  // Some schedulers end with a year. Their "0 9 * * ? *" is daily, and would be hourly here.
+  const fields = cron.split(" ").reverse();
+  if (fields.some((field, index) => field === "?" && index !== 0 && index !== 2))
+    throw new InvalidInput(
+      `cron ${JSON.stringify(cron)} has a ? that is not a day or a weekday. A sixth field is the second, in front, and not a year. ${EXAMPLE}`,
+    );
+  return { cron, timezone };
 }
 
 /** Most programs have no schedule, so they do not load it. */
@@ -30,22 +38,39 @@ let library: Promise<typeof import("croner")> | undefined;
 export async function nextSlot({ cron, timezone }: Recurrence, after: number): Promise<number> {
   library ??= import("croner");
   const { Cron } = await library;
-  let next: Date | null;
+  // The library keeps an hourly pace through a change of the clocks, but so repeats or skips the times of "30 1,2 * * *".
+  const isHourly = /^@hourly$|(^| )(\*|\*\/1|0-23)( \S+){3}$/i.test(cron);
+  let at: number | undefined;
   try {
-    next = new Cron(cron, { timezone, mode: "5-or-6-parts" }).nextRun(new Date(after));
+    const times = new Cron(cron, {
+      timezone: isHourly ? timezone : "UTC",
+      mode: "5-or-6-parts",
+      sloppyRanges: true,
+    });
+    const next = (time: number) => times.nextRun(new Date(time))?.getTime();
+    at = isHourly ? next(after) : nextTimeOfDay(next, new TimeZone(timezone), after);
   } catch (cause) {
     const problem = JSON.stringify(errorMessage(cause).replace(/^\w+: /, ""));
     throw new InvalidInput(`cron ${JSON.stringify(cron)} cannot be read: ${problem}. ${EXAMPLE}`, { cause });
   }
-  if (next) return next.getTime();
+  if (at !== undefined) return at;
   throw new InvalidInput(`cron ${JSON.stringify(cron)} names no time to come. Check its day and its month.`);
+}
+
+/** Each time of day is one slot, whether the clocks show it once, twice or never. */
+function nextTimeOfDay(nextWallTime: (after: number) => number | undefined, zone: TimeZone, after: number) {
+  for (let wall = nextWallTime(zone.wallTime(after)); wall !== undefined; wall = nextWallTime(wall)) {
+    const at = zone.firstReaches(wall);
+    if (at > after) return at;
+  }
+  return undefined;
 }
 
 function isTimeZone(timeZone: string): boolean {
   // Only newer versions of Node know an offset as a zone, and any node of a cluster may have to read this one.
   if (!/^[a-z]/i.test(timeZone)) return false;
   try {
-    return !!new Intl.DateTimeFormat("en", { timeZone });
+    return !!new TimeZone(timeZone);
   } catch {
     return false;
   }

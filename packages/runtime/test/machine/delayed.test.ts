@@ -286,15 +286,23 @@ describe("answer()", () => {
     expect(clock.timers).toEqual([]);
   });
 
-  test("waits through an approval's expiry, also a subagent's", async () => {
+  test.each([
+    ["call helper_tool", "approve"],
+    ["call helper_tool", "deny"],
+    ["call helper_tool", "expire"],
+    ["call helper", "approve"],
+    ["call helper", "expire"],
+  ])("leaves the run of %j for resume to find after a decision to %s", async (text, decision) => {
     const timed = tool("helper_tool", () => "ran", { approval: true, approvalTimeoutMs: HOUR });
     const helper = subagent({ name: "helper", description: "Helps", tools: [timed] });
     const { clock, harness } = await start("memory", { tools: [timed, helper] });
-    for (const text of ["call helper_tool", "call helper"]) {
-      const answer = unwrap(await harness.send(text)).answer();
-      await clock.advance(HOUR);
-      expect((await answer).kind).toBe("completed");
-    }
+    const answer = unwrap(await harness.send(text)).answer();
+    await clock.advance(0);
+    const [{ invocationId }] = (await snapshotOf(harness)).operation.approvals;
+    if (decision !== "expire") unwrap(await harness[decision](invocationId));
+    await clock.advance(HOUR);
+    const result = unwrap(await harness.resume());
+    expect([result.kind, await answer]).toEqual(["completed", result]);
   });
 
   test("waits through sleeps and timeouts, also a subagent's, and goes on at once after a signal", async () => {
@@ -319,12 +327,15 @@ describe("answer()", () => {
     expect(clock.timers).toEqual([]);
   });
 
-  test("goes on after a decision", async () => {
-    const { harness } = await start();
-    const suspended = nextEvent(harness, "run_suspend");
-    const answer = answerText(unwrap(await harness.send("call ask")));
-    unwrap(await harness.approve((await suspended).approvals[0].invocationId));
-    expect(await answer).toBe("re: done");
+  test("leaves a deferred response for resume to poll", async () => {
+    const { site, clock } = await start();
+    const models = scriptedModels([{ deferred: "job" }], { polls: ["Done"] });
+    const { harness } = await site.open(models);
+    const answer = answerText(unwrap(await harness.send("Go")));
+    await clock.advance(HOUR);
+    expect(models.polled).toEqual([]);
+    unwrap(await harness.resume());
+    expect(await answer).toBe("Done");
   });
 
   test("does not spin on a run that cannot move", async () => {

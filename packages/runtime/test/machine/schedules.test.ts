@@ -1,7 +1,8 @@
 import { deliverDue, nextTimerAt, standIn } from "@keelson/runtime";
+import { fakeClock } from "@keelson/runtime/testing";
 import { unwrap, value } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, history } from "../support.ts";
+import { BACKENDS, history, tool } from "../support.ts";
 import { dueTimes, HOUR, HOURLY, said, start } from "./timer-support.ts";
 
 describe.each(BACKENDS)("on %s", (backend) => {
@@ -157,6 +158,15 @@ test.each([
   ["half an hour is repeated", "45 1 * * *", "Australia/Lord_Howe", "04-06T00:00", "04-06T14:45 04-07T15:15"],
   ["midnight is skipped", "0 0 * * *", "America/Havana", "03-09T12:00", "03-10T05:00 03-11T04:00"],
   ["two hours are repeated", "30 1 * * *", "Antarctica/Troll", "10-26T12:00", "10-26T23:30 10-28T01:30"],
+  ["a listed hour is repeated", "30 1,2 * * *", "America/New_York", "11-03T03:00", "11-03T05:30 11-03T07:30"],
+  ["a listed hour is skipped", "30 2,3 * * *", "America/New_York", "03-10T03:00", "03-10T07:00 03-10T07:30"],
+  [
+    "every other hour skips none",
+    "0 */2 * * *",
+    "America/New_York",
+    "03-10T06:00",
+    "03-10T07:00 03-10T08:00",
+  ],
   ["an offset has minutes", "0 9 * * *", "Asia/Kathmandu", "06-01T00:00", "06-01T03:15 06-02T03:15"],
 ])("daylight saving: %s", async (_, cron, timezone, from, slots) => {
   const { clock, harness } = await start("memory", { time: `2030-${from}Z` });
@@ -178,6 +188,51 @@ test("a slot that fires late, within the repeated hour, does not fire again in i
 });
 
 test.each([
+  ["*/10 * * * * *", "2030-01-01T00:00:10Z"],
+  ["0 9 * feb-mar mon", "2030-02-04T09:00Z"],
+  ["5/15 * * * *", "2030-01-01T00:05Z"],
+  ["0 0 12 ? * SAT-SUN", "2030-01-05T12:00Z"],
+  ["\t@DAILY ", "2030-01-02T00:00Z"],
+  ["0 0 29 2 *", "2032-02-29T00:00Z"],
+])("the first slot of %j is %s", async (cron, first) => {
+  const { harness } = await start();
+  expect(unwrap(await harness.schedule("s", { cron, message: "Tick" })).nextAt).toBe(Date.parse(first));
+});
+
+test("a clock that is set back repeats no slot, and one that was years ahead does not stop the schedule", async () => {
+  const { site, clock, open, harness: first } = await start();
+  const began = clock.now();
+  unwrap(await first.schedule("s", HOURLY));
+  await clock.advance(HOUR);
+  unwrap(await first.resume());
+  const restartAt = async (time) => {
+    site.clock = fakeClock(time);
+    return unwrap(await (await open()).schedule("s", HOURLY)).nextAt;
+  };
+  expect(await restartAt(began - 3 * HOUR)).toBe(began + 2 * HOUR);
+  expect(await restartAt(began - 20_000 * HOUR)).toBe(began - 19_999 * HOUR);
+});
+
+test("a run that fails counts as an answer, and one that is blocked holds the next slot back", async () => {
+  const { site, clock } = await start();
+  const { harness: first } = await site.open([{ error: "No credit" }], { tools: [tool("gone", () => "")] });
+  await first.setActiveTools(["gone"]);
+  unwrap(await first.schedule("s", HOURLY));
+  await clock.advance(HOUR);
+  expect(unwrap(await first.resume()).kind).toBe("failed");
+  expect(await dueTimes(first)).toEqual([clock.now() + HOUR]);
+
+  const { harness } = await site.open([]);
+  for (let hour = 0; hour < 3; hour++) {
+    await clock.advance(HOUR);
+    expect(unwrap(await harness.resume()).reason).toBe("missing_identities");
+  }
+  expect([nextTimerAt(harness), await said(harness)]).toEqual([undefined, ["user: Tick", "user: Tick"]]);
+});
+
+test.each([
+  [{ cron: "0 9 * * ? *" }, /not a year/],
+  [{ cron: "2031-01-01" }, /cannot be read/],
   [{ cron: "every day" }, /cron "every day" cannot be read.*Give a minute/],
   [{ cron: "61 * * * *" }, /minute: 61/],
   [{ cron: "0 0 0 1 1 * 2031" }, /cannot be read/],
