@@ -18,7 +18,7 @@ import {
   type Result,
 } from "keelson";
 import { addresses } from "keelson/core";
-import { checkCommand, dispatch, findLane, isStandIn, timerKey } from "keelson/hosting";
+import { checkCommand, dispatch, findLane, isStandIn } from "keelson/hosting";
 import type { StoredCommand, Taken } from "./mailbox.ts";
 
 type Abort = Extract<Command, { kind: "abort" }>;
@@ -71,7 +71,7 @@ async function foresee({ session }: AgentHarness, command: StoredCommand): Promi
     case "cancelQueued": {
       const { entryId, lane = MAIN_LANE } = command;
       const queued =
-        (await session.getValue(addresses.timer(lane, timerKey("delayed", entryId)))) ??
+        (await session.getValue(addresses.delayedPlace(lane, entryId))) ??
         (await session.getValue(addresses.inboxItem(lane, entryId)));
       return queued && "cancelled";
     }

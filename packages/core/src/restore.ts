@@ -14,7 +14,7 @@ import {
 } from "@keelson/session";
 import { HarnessFault } from "./fault.ts";
 import { holdCall } from "./left-out.ts";
-import { readTimers } from "./restore-timers.ts";
+import { restoreTimers } from "./restore-timers.ts";
 import { addresses } from "./state/addresses.ts";
 import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
@@ -22,7 +22,6 @@ import type { LaneState } from "./state/lane-state.ts";
 import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
 import { type LaneConfiguration, withPins } from "./state/settings.ts";
-import { bytesOfTimers } from "./state/timers.ts";
 import { isOpenCall, type ToolCallState } from "./state/tool-batch.ts";
 
 const RUN: OperationKind[] = ["run"];
@@ -91,9 +90,8 @@ export async function restoreLane(
   const { tipId, operationId, lastOperationId, queued, pinned } = head;
   if (pins === undefined ? pinned : !isJsonObject(pins)) throw HarnessFault.corrupt(name, lanePins(name));
   const inbox = skipsInbox ? [] : await restoreInbox(reader, name, queued ?? 0, context);
-  const timers =
-    head.timers && !skipsInbox ? await readTimers(reader, name, context, head.timers) : undefined;
-  const timerBytes = timers && bytesOfTimers(timers);
+  const timerTally = skipsInbox ? undefined : head.timers;
+  const timers = timerTally && (await restoreTimers(reader, name, timerTally, context));
   const operation =
     operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
   const lastResult =
@@ -108,7 +106,7 @@ export async function restoreLane(
     pins: pins ?? {},
     inbox,
     timers,
-    timerBytes,
+    timerTally,
     operation,
     lastResult,
     unindexed,

@@ -1,6 +1,7 @@
 export type { SummaryDecision, ToolOutcome } from "@keelson/core";
 export { type MessageInput, toPromptMessage } from "@keelson/session";
 export type { AbortOptions, AbortRequest } from "./api/abort.ts";
+export { answerReader, type ParkedAnswer } from "./api/answer.ts";
 export type { ApproveOptions, DecisionOptions } from "./api/approvals.ts";
 export type { LaneOptions } from "./api/attach.ts";
 export type { DriveOptions } from "./api/drive-options.ts";
@@ -30,12 +31,10 @@ export type {
   RunOptions,
 } from "./api/request.ts";
 export type { ScheduleOptions, ScheduleReceipt } from "./api/schedules.ts";
-export {
-  answerReader,
-  type CancelQueuedAnswer,
-  type ParkedAnswer,
-  type SendOptions,
-  type SendReceipt,
+export type {
+  CancelQueuedAnswer,
+  SendOptions,
+  SendReceipt,
 } from "./api/send.ts";
 export type { SignalReceipt } from "./api/signals.ts";
 export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";

@@ -18,12 +18,16 @@ interface Props {
 }
 
 /** What will send a lane a message by itself: its background subagents, delayed messages and schedules. */
-export function Upcoming({ session, snapshot: { lane, timers = [], background = [] }, writable }: Props) {
+export function Upcoming({
+  session,
+  snapshot: { lane, timers = [], timersLeftOut = 0, background = [] },
+  writable,
+}: Props) {
   const withdraw = (timer: Timer) =>
     timer.kind === "delayed"
       ? client.cancelQueued(session, timer.entryId, { lane })
       : client.unschedule(session, timer.name);
-  const later = counted(Math.max(0, timers.length - SHOWN_TIMERS), "later one");
+  const later = counted(Math.max(0, timers.length - SHOWN_TIMERS) + timersLeftOut, "later one");
   return (
     <>
       {background.length > 0 && (

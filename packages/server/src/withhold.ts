@@ -87,7 +87,7 @@ function fromProgress<Progress extends Pick<OperationProgress, "waits">>(progres
   return progress.waits ? { ...progress, waits: withholdFromWaits(progress.waits) } : progress;
 }
 
-function fromSnapshot({ timers: _timers, ...snapshot }: LaneSnapshot): LaneSnapshot {
+function fromSnapshot({ timers: _timers, timersLeftOut: _leftOut, ...snapshot }: LaneSnapshot): LaneSnapshot {
   const { transcript, operation, lastResult } = snapshot;
   return {
     ...snapshot,

@@ -15,8 +15,16 @@ export interface LaneHead {
   readonly lastOperationId?: string;
   /** How many items its inbox holds, so that a lost one is noticed. A head of format 1 or of a fork has no count. */
   readonly queued?: number;
-  /** How many delayed messages and schedules it has, if any. A lane with none costs no read for them. */
-  readonly timers?: number;
+  /** Counts its delayed messages and schedules, if it has any. A lane with none costs no read for them. */
+  readonly timers?: {
+    readonly schedules: number;
+    readonly delayed: number;
+    readonly delayedBytes: number;
+    /** Starts the keys of its delayed messages. A lane's name could be too long for a store to keep those in order. */
+    readonly queueId?: string;
+    /** The `seq` of the timer that was set last. */
+    readonly lastSeq: number;
+  };
   /** It has background subagents, or budgets that they have left. */
   readonly background?: boolean;
   /** It has pinned something, so that lost pins are noticed. */

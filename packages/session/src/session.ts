@@ -204,7 +204,7 @@ export class Session {
     return this.#walkBySeq(0, context, (storage, page) => storage.scanEntries(page, context));
   }
 
-  /** What `scanValues` gives, read a page at a time and in no fixed order. */
+  /** What `scanValues` gives, read a page at a time. Only ASCII keys of up to 200 characters keep their order. */
   walkValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): AsyncIterable<Scanned<T>> {
     checkAddress(prefix);
     const { namespace, key } = prefix;

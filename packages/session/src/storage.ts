@@ -81,7 +81,10 @@ export interface Storage {
   getValue(namespace: string, key: string, context: Context): Promise<Stored<unknown> | undefined>;
   /** The namespace's values whose keys start with `keyPrefix`, in `compareKeys` order. */
   scanValues(namespace: string, keyPrefix: string, context: Context): Promise<Scanned<unknown>[]>;
-  /** A page of the same values, in any one order. Without this, a walk holds them all at once. */
+  /**
+   * A page of the same values. ASCII keys of up to 200 characters come in order, and others in any one order. Without
+   * this, a walk holds them all at once.
+   */
   pageValues?(
     namespace: string,
     keyPrefix: string,

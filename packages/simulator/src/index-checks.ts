@@ -90,12 +90,13 @@ function movesBy(records: Records, operationId: string): number | "some time" {
 /** When a lane next has a message to deliver. A schedule has none while its last is unanswered. */
 function deliversAt(records: Records, lane: string): number {
   const queued = [...records.all("inbox")].flatMap(([key, { timer }]) => (laneIn(key) === lane ? timer : []));
-  const { operationId } = records.get("lane", lane);
+  const { operationId, timers } = records.get("lane", lane);
   const times = [...records.all("timer")].flatMap(([key, timer]) => {
     const isHeld =
       timer.kind === "schedule" &&
       (queued.includes(timer.key) || (operationId && timer.runId === operationId));
-    return laneIn(key) === lane && !isHeld ? timer.at : [];
+    const isOwn = timer.kind === "schedule" ? laneIn(key) === lane : key.startsWith(`${timers?.queueId}/`);
+    return isOwn && !isHeld ? timer.at : [];
   });
   return Math.min(...times);
 }

@@ -22,7 +22,7 @@ export function addResume(program: Command): void {
     .action((argument: string | undefined, flags: LaunchFlags) =>
       launch("resume", { ...flags, session: namedSession(argument, flags) }, (launched) => {
         const recovered = launched.lanes.flatMap((lane) =>
-          lane.operation ? [...stateLines({ ...lane, timers: [] })] : [],
+          lane.operation ? [...stateLines({ ...lane, timers: [], timersLeftOut: 0 })] : [],
         );
         if (!flags.json && recovered.length > 0) {
           note("Where it stopped:", "dim");

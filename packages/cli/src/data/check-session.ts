@@ -1,4 +1,11 @@
-import { addresses, hydrateLanes, readLaneMarks, timersDueAt } from "@keelson/core/internal";
+import {
+  addresses,
+  hydrateLanes,
+  readLaneMarks,
+  readTimers,
+  timerAddress,
+  timersDueAt,
+} from "@keelson/core/internal";
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
 import { readSetAside } from "keelson/read";
@@ -129,9 +136,14 @@ async function readOpen(session: Session): Promise<Open> {
   const open: Open = { lanes: new Map(), owners: new Set(), timers: new Set(), timersDue: new Map() };
   const views = hydrateLanes(session, undefined, BACKGROUND_CONTEXT, () => ({ transcriptBytes: 0 }));
   for await (const view of views) {
-    const { name, operation } = view.state;
+    const { name, operation, timerTally } = view.state;
     open.lanes.set(name, operation?.meta.id ?? null);
-    for (const { key } of view.state.timers ?? []) open.timers.add(addresses.timer(name, key).key);
+    if (timerTally) {
+      for (const timer of await readTimers(session, name)) {
+        open.timers.add(timerAddress(name, timerTally, timer).key);
+        if (timer.kind === "delayed") open.timers.add(addresses.delayedPlace(name, timer.entryId).key);
+      }
+    }
     const timerAt = timersDueAt(view.state);
     if (timerAt !== undefined) open.timersDue.set(name, timerAt);
     if (!operation) continue;
@@ -176,7 +188,8 @@ async function checkAddress(
       const lane = key.slice(0, key.lastIndexOf("/"));
       return [...lanes.keys()].some((name) => quote(name) === lane) ? undefined : "is queued on no lane";
     }
-    case addresses.timer("").namespace:
+    case addresses.schedule("").namespace:
+    case addresses.delayedPlace("", "").namespace:
       return timers.has(key) ? undefined : "is left over: no lane counts it among its timers";
     case entryLabel("").namespace:
       return entryIds.has(key) ? undefined : "labels a missing entry";

@@ -89,6 +89,7 @@ export function* stateLines(snapshot: LaneSnapshot): Iterable<Line> {
   }
   for (const timer of timers)
     yield* [[describeTimer(timer), "cyan"], ...indent(describeContent(timer.message))];
+  if (snapshot.timersLeftOut) yield [`later delayed messages: ${snapshot.timersLeftOut}`, "cyan"];
 }
 
 /** A wait, with the call that it asks about. */

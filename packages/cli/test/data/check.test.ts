@@ -23,7 +23,7 @@ const FAULTS = [
   [write.set(result("old"), { tipId: "gone" }), "keelson.result/old names a missing entry"],
   [write.set(outbox("lost"), "lost"), "waits to deliver a missing result"],
   [write.set(inboxItem("side", "item"), {}), "is queued on no lane"],
-  [write.set(addresses.timer("main", "schedule/s"), {}), "no lane counts it among its timers"],
+  [write.set(addresses.schedule("main", "schedule/s"), {}), "no lane counts it among its timers"],
   [write.set(addresses.timersMark("main"), 5), "lane.timers/main does not match that lane's timers"],
   [write.set(entryLabel("gone"), "Label"), "keelson.label/gone labels a missing entry"],
   [write.delete(laneDue(0, "main")), "keelson.pending/lane/main has no row in the index"],

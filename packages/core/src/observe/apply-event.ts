@@ -39,7 +39,7 @@ function laneChanges(snapshot: LaneSnapshot, event: WatchEvent): Partial<LaneSna
     case "queue_update":
       return { queues: event.queues, pendingWrites: event.pendingWrites };
     case "timer_update":
-      return { timers: updateTimers(snapshot.timers, frozen(event)) };
+      return { timers: updateTimers(snapshot.timers, frozen(event)), timersLeftOut: event.leftOut };
     case "background_update":
       return { background: event.background.length > 0 ? event.background : undefined };
     case "config_update":

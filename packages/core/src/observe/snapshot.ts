@@ -16,7 +16,7 @@ import type { LaneState } from "../state/lane-state.ts";
 import type { Operation, OperationKind } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
-import type { Timer } from "../state/timers.ts";
+import { type Timer, timersLeftOut } from "../state/timers.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
 import type { PendingApproval, Wait } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
@@ -68,8 +68,10 @@ export interface LaneSnapshot extends InboxView {
   readonly tipId: string | null;
   readonly configuration: LaneConfiguration;
   readonly operation: OperationSnapshot | null;
-  /** Its delayed messages and schedules, soonest first. Absent if it has none. */
+  /** Its schedules and its 100 soonest delayed messages, soonest first. Absent if it has none. */
   readonly timers?: readonly Timer[];
+  /** How many later delayed messages it has, if any. */
+  readonly timersLeftOut?: number;
   /** Its subagents that are at work in the background, oldest first. Absent if there are none. */
   readonly background?: readonly BackgroundSubagent[];
   readonly lastResult: OperationResult | null;
@@ -120,6 +122,7 @@ export function laneSnapshot(
     operation: operation && progress && operationSnapshot(view, operation, progress),
     ...viewInbox(inbox),
     timers,
+    timersLeftOut: timersLeftOut(view.state),
     background,
     lastResult,
     faulted: false,

@@ -1,4 +1,13 @@
-import { dueRow, indexRow, type JsonValue, list, PENDING_NAMESPACE, value } from "@keelson/session";
+import {
+  dueRow,
+  indexRow,
+  type JsonValue,
+  list,
+  PENDING_NAMESPACE,
+  timeKey,
+  type ValueAddress,
+  value,
+} from "@keelson/session";
 import type { Frame } from "../frames.ts";
 import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
@@ -6,7 +15,7 @@ import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tall
 import type { OperationResult } from "./outcome.ts";
 import type { Capture } from "./settings.ts";
 import type { KeptSignal, SignalBody, SignalTally } from "./signal.ts";
-import type { Timer, TimerPlace } from "./timers.ts";
+import type { DelayedMessage, Schedule, Timer, TimerPlace, TimerTally } from "./timers.ts";
 import type { ExternalResult, ToolCallState, ToolOutput } from "./tool-batch.ts";
 import type { Wait } from "./wait.ts";
 
@@ -39,8 +48,8 @@ export interface SendRecord {
   readonly entryId: string;
   /** The operation that placed it or drained it. */
   readonly runId?: string;
-  /** Of a message that was delayed: where its timer is, or was. */
-  readonly timer?: TimerPlace;
+  /** Its timer has yet to deliver it. */
+  readonly delayed?: true;
   readonly cancelled?: boolean;
   /** Of a delayed or cancelled message, which is in no queue or history to compare a repeat with. */
   readonly fingerprint?: string;
@@ -58,7 +67,15 @@ export const addresses = {
   // The lane's name is quoted, so that no lane's prefix is the start of another's.
   inboxItem: (lane: string, entryId = "") =>
     value<InboxItem>("keelson.inbox", `${JSON.stringify(lane)}/${entryId}`),
-  timer: (lane: string, key = "") => value<Timer>("keelson.timer", `${JSON.stringify(lane)}/${key}`),
+  schedule: (lane: string, key = "") => value<Schedule>("keelson.timer", `${JSON.stringify(lane)}/${key}`),
+  /** Their keys are in order of delivery. */
+  delayed: (queueId: string, place?: TimerPlace) =>
+    value<DelayedMessage>(
+      "keelson.timer",
+      `${queueId}/${place ? `${timeKey(place.at)}/${timeKey(place.seq)}` : ""}`,
+    ),
+  delayedPlace: (lane: string, entryId: string) =>
+    value<TimerPlace>("keelson.timer.place", `${JSON.stringify(lane)}/${entryId}`),
   /** The lane that has the session's schedule of this name. */
   scheduleLane: (name: string) => value<string>("keelson.schedule", name),
   background: (lane: string) => value<readonly BackgroundSubagent[]>("keelson.background", lane),
@@ -118,3 +135,10 @@ export const addresses = {
   /** A question that `onWait` has not heard, by its `questionId`. Like a due row it holds a time, which is 0. */
   untold: (questionId = "") => indexRow<number>(`untold/${questionId}`),
 };
+
+/** Where one of a lane's timers is stored. */
+export function timerAddress(lane: string, { queueId }: TimerTally, timer: Timer): ValueAddress<Timer> {
+  return timer.kind === "schedule"
+    ? addresses.schedule(lane, timer.key)
+    : addresses.delayed(queueId as string, timer);
+}

@@ -3,7 +3,7 @@ import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
 import type { Operation } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
-import type { Timer } from "./timers.ts";
+import type { Timer, TimerTally } from "./timers.ts";
 
 /** All that decides what a lane does next. It is immutable, and replaced whole after each commit. */
 export interface LaneState {
@@ -11,10 +11,9 @@ export interface LaneState {
   readonly tipId: string | null;
   readonly pins: LanePins;
   readonly inbox: readonly InboxItem[];
-  /** Its delayed messages and schedules, soonest first. Absent if it has none. */
+  /** Its schedules and its soonest delayed messages, soonest first. Absent if it has none. */
   readonly timers?: readonly Timer[];
-  /** About how much they take. */
-  readonly timerBytes?: number;
+  readonly timerTally?: TimerTally;
   /** Its subagents that are at work in the background, oldest first. Absent if there are none. */
   readonly background?: readonly BackgroundSubagent[];
   /** By key. Absent if there are none. */

@@ -21,7 +21,7 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     sameOperation &&
     before.lastResult === after.lastResult &&
     before.inbox.length === after.inbox.length &&
-    before.timers?.length === after.timers?.length &&
+    before.timerTally === after.timerTally &&
     !before.budgets === !after.budgets &&
     before.pins === after.pins;
   if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
@@ -45,13 +45,13 @@ function setOrDelete<T>(address: ValueAddress<T>, value: T | undefined): Write {
   return value === undefined ? write.delete(address) : write.set(address, value);
 }
 
-function headOf({ tipId, operation, lastResult, inbox, timers, budgets, pins }: LaneState): LaneHead {
+function headOf({ tipId, operation, lastResult, inbox, timerTally, budgets, pins }: LaneState): LaneHead {
   return {
     tipId,
     operationId: operation?.meta.id,
     lastOperationId: lastResult?.runId,
     queued: inbox.length,
-    timers: timers?.length,
+    timers: timerTally,
     // Each background subagent has a budget.
     background: budgets && true,
     pinned: Object.keys(pins).length > 0 || undefined,

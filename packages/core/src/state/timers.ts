@@ -3,7 +3,11 @@
 // Nothing fires twice or is lost, because a timer is delivered by one commit, which queues its message and removes the
 // timer or moves it to its next slot. Every commit also keeps the lane's row in the index at `timersDueAt`. So whoever
 // holds the session after a crash finds either the timer and its row, or the message.
-import type { JsonObject, Message } from "@keelson/session";
+//
+// Memory holds a lane's schedules, and only the soonest of its delayed messages: as many as could be delivered at once.
+// The rest are stored in order of time, and the commit that removes one from memory reads the next in. So opening a
+// lane costs the same however many it has.
+import type { JsonObject, LaneHead, Message } from "@keelson/session";
 import type { InboxItem } from "./inbox.ts";
 
 /** Where a timer stands among its lane's. They are kept in this order, so finding one takes no scan. */
@@ -45,15 +49,21 @@ export interface Schedule extends TimerBase {
 /** A message that a lane is to get later. */
 export type Timer = DelayedMessage | Schedule;
 
-/** A change to a lane's timers. A schedule that changes is in both lists. */
+/** What a lane's head says of all its timers, those that memory leaves out included. */
+export type TimerTally = NonNullable<LaneHead["timers"]>;
+
+/** A change to the timers that a lane's snapshot shows. A schedule that changes is in both lists. */
 export interface TimerUpdate {
   readonly added: readonly Timer[];
   readonly removed: readonly Timer[];
+  /** How many later delayed messages the snapshot now leaves out, if any. */
+  readonly leftOut?: number;
 }
 
 /** What decides which of a lane's timers can be delivered. */
 interface TimedLane {
   readonly timers?: readonly Timer[];
+  readonly timerTally?: TimerTally;
   readonly inbox: readonly InboxItem[];
   readonly operation: { readonly meta: { readonly id: string } } | null;
 }
@@ -71,9 +81,26 @@ export function compareTimers(a: TimerPlace, b: TimerPlace): number {
   return a.at - b.at || a.seq - b.seq;
 }
 
-/** Whether there is a timer at this place. */
-export function hasTimer(timers: readonly Timer[] | undefined, place: TimerPlace): boolean {
-  return timers?.[indexFor(timers, place)]?.seq === place.seq;
+/** Whether this many timers are as many as are queued, or delayed in memory, at once. */
+export function isFullLoad(items: number, bytes: number): boolean {
+  return items >= QUEUED_AT_ONCE.items || bytes >= QUEUED_AT_ONCE.bytes;
+}
+
+/** Those of some ordered timers that memory holds. */
+export function heldTimers(timers: readonly Timer[]): Timer[] {
+  let [items, bytes] = [0, 0];
+  return timers.filter((timer) => {
+    if (timer.kind === "schedule") return true;
+    if (isFullLoad(items, bytes)) return false;
+    items++;
+    bytes += timer.bytes;
+    return true;
+  });
+}
+
+/** How many of a lane's delayed messages are not in memory, if any. */
+export function timersLeftOut({ timers = [], timerTally }: Pick<TimedLane, "timers" | "timerTally">) {
+  return (timerTally && timerTally.schedules + timerTally.delayed - timers.length) || undefined;
 }
 
 /** Timers after a change, or undefined if none is left. */
@@ -83,7 +110,10 @@ export function updateTimers(
 ): readonly Timer[] | undefined {
   // V8 spreads a frozen array fifty times as fast as it slices one.
   const next = [...timers];
-  for (const timer of removed) if (hasTimer(next, timer)) next.splice(indexFor(next, timer), 1);
+  for (const timer of removed) {
+    const index = indexFor(next, timer);
+    if (next[index]?.seq === timer.seq) next.splice(index, 1);
+  }
   for (const timer of added) next.splice(indexFor(next, timer), 0, timer);
   return next.length > 0 ? Object.freeze(next) : undefined;
 }
@@ -100,7 +130,7 @@ export function* deliverableTimers({ timers, inbox, operation }: TimedLane): Ite
   let items = queued.length;
   let bytes = bytesOfTimers(queued);
   for (const timer of timers) {
-    if (items >= QUEUED_AT_ONCE.items || bytes >= QUEUED_AT_ONCE.bytes) return;
+    if (isFullLoad(items, bytes)) return;
     if (timer.kind === "schedule") {
       if (operation && timer.runId === operation.meta.id) continue;
       if (queued.some((item) => item.timer === timer.key)) continue;

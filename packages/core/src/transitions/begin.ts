@@ -165,6 +165,8 @@ function beginOperation(
   draft.change({
     operation: { meta, state: { ...phase, control: { status: "running" }, capture, tally, turn } },
   });
+  // What a stand-in has left is taken by this operation, or by the run that follows it.
+  if (hasMarkedRun(draft.lane)) unmarkSent(draft);
   draft.write(write.set(addresses.admission(id), { ...admissionOf(draft), fingerprint }));
   return { id, kind: meta.kind, startedAt, ...JUST_BEGUN };
 }

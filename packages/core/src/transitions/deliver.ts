@@ -16,15 +16,26 @@ export function dueTimers({ state, now }: Draft): Timer[] {
 /**
  * Queues the messages of the timers that are due, and begins their run if the lane is idle.
  * @param nextSlots By key, the first slot after now of each schedule that is due. So all that it has missed fire as one.
+ * @param following From `readFollowing`.
  */
-export function deliverTimers(draft: Draft, nextSlots: ReadonlyMap<string, number>): void {
+export function deliverTimers(
+  draft: Draft,
+  nextSlots: ReadonlyMap<string, number>,
+  following: readonly Timer[] = [],
+): void {
   const due = dueTimers(draft);
   if (due.length === 0) return;
   const added = due.flatMap((timer) => {
     const at = nextSlots.get(timer.key);
     return at === undefined ? [] : { ...timer, at };
   });
-  changeTimers(draft, { added, removed: due });
+  changeTimers(draft, { added, removed: due, following });
+  for (const timer of due) {
+    if (timer.kind === "delayed")
+      draft.write(
+        write.set(addresses.send(timer.sendId), { lane: draft.state.name, entryId: timer.entryId }),
+      );
+  }
   queueItems(
     draft,
     due.map((timer) => itemOf(draft, timer)),

@@ -1,25 +1,37 @@
 // Sets and removes a lane's timers. `deliver.ts` turns those that are due into messages.
 import { frozen, InvalidInput, jsonSize, write } from "@keelson/session";
-import { addresses, type SendRecord } from "../state/addresses.ts";
+import { addresses, type SendRecord, timerAddress } from "../state/addresses.ts";
 import { type InboxItem, isScheduled } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import {
   bytesOfTimers,
   type DelayedMessage,
+  heldTimers,
   type Schedule,
   type Timer,
+  type TimerTally,
   timerKey,
+  timersLeftOut,
   updateTimers,
 } from "../state/timers.ts";
 import type { Draft } from "./draft.ts";
 import { refuseFiles } from "./room.ts";
 
-const MAX_BYTES = 128 * 1024 * 1024;
-const MAX_TIMERS = 20_000;
-const MAX_SCHEDULES = 1000;
+const MAX_DELAYED = { count: 20_000, bytes: 128 * 1024 * 1024 };
+/** Memory holds all of these. */
+const MAX_SCHEDULES = { count: 1000, bytes: 16 * 1024 * 1024 };
+
+const NO_TIMERS: TimerTally = { schedules: 0, delayed: 0, delayedBytes: 0, lastSeq: 0 };
 
 /** A timer that is about to be stored, which gives it its `seq`. */
-export type NewTimer = Omit<DelayedMessage, "seq"> | Omit<Schedule, "seq">;
+type NewTimer = Omit<DelayedMessage, "seq"> | Omit<Schedule, "seq">;
+
+interface TimerChange {
+  readonly added?: readonly NewTimer[];
+  readonly removed?: readonly Timer[];
+  /** The stored ones that take the place in memory of those that are removed. */
+  readonly following?: readonly Timer[];
+}
 
 /**
  * Keeps a message under a new id until its time.
@@ -30,20 +42,34 @@ export function delayMessage(
   sent: Pick<DelayedMessage, "sendId" | "at" | "message" | "whenBusy" | "outputSchema">,
   fingerprint: string,
 ): SendRecord {
+  const bytes = jsonSize(sent);
+  const { delayed, delayedBytes } = draft.state.timerTally ?? NO_TIMERS;
+  refuseFiles(draft, sent.message);
+  if (delayed >= MAX_DELAYED.count || delayedBytes + bytes > MAX_DELAYED.bytes)
+    throw full(draft, "20,000 delayed messages, or 128 MiB of them");
   const entryId = draft.newId();
-  const key = timerKey("delayed", entryId);
-  const { at, seq } = addTimer(draft, { kind: "delayed", key, entryId, ...sent, bytes: jsonSize(sent) });
-  const record = { lane: draft.state.name, entryId, fingerprint, timer: { at, seq } };
+  changeTimers(draft, {
+    added: [{ kind: "delayed", key: timerKey("delayed", entryId), entryId, ...sent, bytes }],
+  });
+  const record = { lane: draft.state.name, entryId, fingerprint, delayed: true } as const;
   draft.write(write.set(addresses.send(sent.sendId), record));
   return record;
 }
 
-/** Takes a delayed message back. */
-export function withdrawDelayed(draft: Draft, timer: DelayedMessage, fingerprint: string): void {
+/**
+ * Takes a delayed message back.
+ * @param following From `readFollowing`.
+ */
+export function withdrawDelayed(
+  draft: Draft,
+  timer: DelayedMessage,
+  fingerprint: string,
+  following: readonly Timer[] = [],
+): void {
   const { sendId, entryId } = timer;
   const record = { lane: draft.state.name, entryId, cancelled: true, fingerprint };
   draft.write(write.set(addresses.send(sendId), record));
-  changeTimers(draft, { removed: [timer] });
+  changeTimers(draft, { removed: [timer], following });
 }
 
 /** A lane's schedule with this key. */
@@ -58,23 +84,27 @@ export function findSchedule({ timers = [] }: LaneState, key: string): Schedule 
  * @param asked Its `at` is its first slot from now.
  * @param holder The lane that has the old one.
  * @param latestKept A later slot than this is not kept: it was worked out by a clock that was far ahead.
+ * @returns The time of its next slot.
  */
 export function setSchedule(
   draft: Draft,
   asked: Pick<Schedule, "name" | "cron" | "timezone" | "message" | "at">,
   holder = draft,
   latestKept = Number.POSITIVE_INFINITY,
-): Timer {
+): number {
   const { name, cron, timezone } = asked;
   const key = timerKey("schedule", name);
   const old = findSchedule(holder.state, key);
   if (old) changeTimers(holder, { removed: [old] });
-  let count = 0;
-  for (const { kind } of draft.state.timers ?? []) if (kind === "schedule") count++;
-  if (count >= MAX_SCHEDULES) throw full(draft, "1,000 schedules");
+  const bytes = jsonSize(asked);
+  const others = draft.state.timers?.filter(({ kind }) => kind === "schedule") ?? [];
+  refuseFiles(draft, asked.message);
+  if (others.length >= MAX_SCHEDULES.count || bytesOfTimers(others) + bytes > MAX_SCHEDULES.bytes)
+    throw full(draft, "1,000 schedules, or 16 MiB of them");
   draft.write(write.set(addresses.scheduleLane(name), draft.state.name));
   const at = old?.cron === cron && old.timezone === timezone && old.at <= latestKept ? old.at : asked.at;
-  return addTimer(draft, { kind: "schedule", key, ...asked, at, bytes: jsonSize(asked), runId: old?.runId });
+  changeTimers(draft, { added: [{ kind: "schedule", key, ...asked, at, bytes, runId: old?.runId }] });
+  return at;
 }
 
 /** The open run has taken this item. If it is a schedule's, that has no next slot until the run ends. */
@@ -86,33 +116,47 @@ export function noteRunOfSlot(draft: Draft, item: InboxItem): void {
 
 /**
  * The one way in which timers change. Each is a value of its own, so a change writes and tells only what it touches.
- * @returns The timers that it added.
  */
-export function changeTimers(
-  draft: Draft,
-  change: { readonly added?: readonly NewTimer[]; readonly removed?: readonly Timer[] },
-): readonly Timer[] {
-  const { name: lane, timerBytes = 0 } = draft.state;
-  const { removed = [] } = change;
-  for (const { key } of removed) draft.write(write.delete(addresses.timer(lane, key)));
-  const added = (change.added ?? []).map((unplaced) => {
-    const timer = frozen({ ...unplaced, seq: draft.plan.around.lastSeq + draft.plan.writes.length + 1 });
-    draft.write(write.set(addresses.timer(lane, timer.key), timer));
+export function changeTimers(draft: Draft, { added = [], removed = [], following = [] }: TimerChange): void {
+  const { name: lane, timers: before = [] } = draft.state;
+  const tally = { ...(draft.state.timerTally ?? NO_TIMERS) };
+  const count = (timer: Timer, sign: 1 | -1) => {
+    tally[timer.kind === "schedule" ? "schedules" : "delayed"] += sign;
+    if (timer.kind === "delayed") tally.delayedBytes += sign * timer.bytes;
+  };
+  for (const timer of removed) {
+    count(timer, -1);
+    draft.write(write.delete(timerAddress(lane, tally, timer)));
+    if (timer.kind === "delayed") draft.write(write.delete(addresses.delayedPlace(lane, timer.entryId)));
+  }
+  const placed = added.map((unplaced) => {
+    const timer = frozen({ ...unplaced, seq: ++tally.lastSeq });
+    count(timer, 1);
+    if (timer.kind === "delayed") {
+      tally.queueId ??= timer.entryId;
+      draft.write(write.set(addresses.delayedPlace(lane, timer.entryId), { at: timer.at, seq: timer.seq }));
+    }
+    draft.write(write.set(timerAddress(lane, tally, timer), timer));
     return timer;
   });
-  const timers = updateTimers(draft.state.timers, { added, removed });
-  draft.change({ timers, timerBytes: timers && timerBytes + bytesOfTimers(added) - bytesOfTimers(removed) });
-  draft.emit({ type: "timer_update", added, removed });
-  return added;
+  const timers = heldTimers(updateTimers(before, { added: [...placed, ...following], removed }) ?? []);
+  draft.change(
+    timers.length > 0
+      ? { timers: Object.freeze(timers), timerTally: tally }
+      : { timers: undefined, timerTally: undefined },
+  );
+  const leftOut = timersLeftOut(draft.state);
+  draft.emitLazily("timer_update", () => ({
+    type: "timer_update",
+    added: without(timers, before),
+    removed: without(before, timers),
+    leftOut,
+  }));
 }
 
-/** @throws InvalidInput if the lane has no room for it, or its model cannot be sent the message. */
-function addTimer(draft: Draft, timer: NewTimer): Timer {
-  refuseFiles(draft, timer.message);
-  const { timers = [], timerBytes = 0 } = draft.state;
-  if (timers.length >= MAX_TIMERS || timerBytes + timer.bytes > MAX_BYTES)
-    throw full(draft, "20,000 delayed messages and schedules, or 128 MiB of them");
-  return changeTimers(draft, { added: [timer] })[0] as Timer;
+function without(timers: readonly Timer[], others: readonly Timer[]): Timer[] {
+  const unwanted = new Set(others);
+  return timers.filter((timer) => !unwanted.has(timer));
 }
 
 function full({ state }: Draft, limit: string): InvalidInput {

@@ -1,6 +1,6 @@
 // The pieces for building an add-on, such as another `Host`. An application needs none of them.
 export { COMMAND_KINDS, checkCommand } from "@keelson/core";
-export { cutSnapshot, makesSession, timerKey } from "@keelson/core/internal";
+export { cutSnapshot, makesSession } from "@keelson/core/internal";
 export {
   awaitAnswer,
   awaitResult,

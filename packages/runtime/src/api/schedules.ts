@@ -41,10 +41,9 @@ export function schedule(
       old.timezone === timezone &&
       old.at <= latestKept &&
       messageFingerprint(old.message) === messageFingerprint(message);
-    const stored = isSame
-      ? old
-      : setSchedule(tx, { name, cron, timezone, message, at }, await holderOf(tx, name, context), latestKept);
-    return { name, nextAt: stored.at };
+    if (isSame) return { name, nextAt: old.at };
+    const holder = await holderOf(tx, name, context);
+    return { name, nextAt: setSchedule(tx, { name, cron, timezone, message, at }, holder, latestKept) };
   });
 }
 

@@ -1,15 +1,13 @@
 import {
-  type ActionRequired,
   addresses,
   checkTime,
   delayMessage,
-  hasTimer,
-  type LaneState,
+  findDelayed,
   type OperationResult,
+  readFollowing,
   readResult,
   receiveMessage,
   type SendRecord,
-  timerKey,
   withdrawDelayed,
   withdrawItem,
 } from "@keelson/core/internal";
@@ -19,25 +17,21 @@ import {
   checkFlags,
   checkName,
   checkOptions,
-  frozen,
   type Message,
   type MessageInput,
   newId,
   oneOf,
-  type Session,
-  type SessionReader,
   toPromptMessage,
 } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { claimDrive } from "../drive/claim.ts";
-import { SendCancelled, SendConflict } from "../errors.ts";
+import { SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { requireIdentities } from "./accept.ts";
-import { acquireLane, attached } from "./attach.ts";
-import { attend } from "./attend.ts";
-import { refuseDeadlock } from "./refusals.ts";
+import { answerTo, type ParkedAnswer } from "./answer.ts";
+import { endDelay } from "./delays.ts";
 
 /** The options of `send`. */
 export interface SendOptions {
@@ -52,9 +46,6 @@ export interface SendOptions {
   /** If false, the message is only stored, and the caller sees to it that the lane is driven. */
   readonly drive?: boolean;
 }
-
-/** In place of an answer, while a manual drive is parked: its step, and the run so far. */
-export type ParkedAnswer = ActionRequired & Omit<OperationResult, "kind" | "endedAt">;
 
 /** What `cancelQueued` found. */
 export type CancelQueuedAnswer = "cancelled" | "already_consumed" | "not_found";
@@ -125,15 +116,16 @@ export async function send(
 /** Takes an item back, if it is still queued or delayed. */
 export function cancelQueued(lane: LiveLane, entryId: string, context: Context): Promise<CancelQueuedAnswer> {
   return commitDurably(lane, context, async (tx) => {
-    const address = addresses.timer(lane.name, timerKey("delayed", entryId));
-    const timer = tx.state.timers && (await lane.shared.session.getValue(address, context));
-    if (timer?.kind === "delayed") {
-      withdrawDelayed(tx, timer, messageFingerprint(timer.message));
+    const { session } = lane.shared;
+    const timer = await findDelayed(session, tx.state, entryId, context);
+    if (timer) {
+      const following = await readFollowing(session, tx.state, [timer], context);
+      withdrawDelayed(tx, timer, messageFingerprint(timer.message), following);
+      endDelay(tx, timer.sendId);
       return "cancelled";
     }
     const item = tx.state.inbox.find((candidate) => candidate.entryId === entryId);
-    if (!item)
-      return (await lane.shared.session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
+    if (!item) return (await session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
     const sent = item.sendId !== undefined && item.body.type === "message" ? item.body.message : undefined;
     withdrawItem(tx, item, sent && messageFingerprint(sent));
     return "cancelled";
@@ -158,82 +150,4 @@ async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, co
   const control = state?.operation?.state.control;
   const drained = result?.drained ?? (control?.status === "cancel_requested" ? control.drained : undefined);
   return drained && [...drained.steer, ...drained.followUp].find(named)?.message;
-}
-
-/**
- * Gives a function that reads the result of the run that took a sent message, once that run has ended. It throws
- * `SendCancelled` if the message was taken back. Whoever waits looks after every run, so a look is answered from
- * memory while the session's harness shows that the message is still delayed or queued, or that its run is open.
- */
-export function answerReader(sendId: string) {
-  let record: SendRecord | undefined;
-  return async (session: SessionReader, context?: Context): Promise<OperationResult | undefined> => {
-    if (record && isUnderWay(attached.get(session as Session), record)) return undefined;
-    record = await session.getValue(addresses.send(sendId), context);
-    if (record?.cancelled) throw new SendCancelled(sendId);
-    return record?.runId === undefined ? undefined : readResult(session, record.runId, context);
-  };
-}
-
-/** The entry ids in each inbox, which all who wait on its lane share. */
-const queuedIds = new WeakMap<LaneState["inbox"], Set<string>>();
-
-function isUnderWay(shared: Shared | undefined, record: SendRecord): boolean {
-  const state = shared?.stopped ? undefined : shared?.lanes.get(record.lane)?.state;
-  if (!state) return false;
-  if (record.runId !== undefined) return state.operation?.meta.id === record.runId;
-  if (isDelayed(state, record)) return true;
-  const ids = queuedIds.get(state.inbox) ?? new Set(state.inbox.map((item) => item.entryId));
-  queuedIds.set(state.inbox, ids);
-  return ids.has(record.entryId);
-}
-
-function isDelayed({ timers }: LaneState, { timer }: SendRecord): boolean {
-  return timer !== undefined && hasTimer(timers, timer);
-}
-
-async function answerTo(
-  shared: Shared,
-  id: string,
-  drives: boolean,
-  context: Context,
-): Promise<OperationResult | ParkedAnswer> {
-  shared.admit(context);
-  const record = (await shared.session.getValue(addresses.send(id), context)) as SendRecord;
-  // If it is not in memory it is idle. Then the first round has the answer, unless the message is still delayed.
-  const lane = (shared.lanes.get(record.lane) ??
-    (record.timer && (await acquireLane(shared, record.lane, {}, context)))) as LiveLane;
-  const readAnswer = answerReader(id);
-  let leave: (() => void) | undefined;
-  try {
-    while (true) {
-      const seen = lane?.state;
-      const result = await readAnswer(shared.session, context);
-      const moved = (state: LaneState) =>
-        isDelayed(seen, record)
-          ? !isDelayed(state, record)
-          : state.lastResult !== seen.lastResult || state.inbox !== seen.inbox;
-      const answer = result ?? (moved(lane.state) ? undefined : parkedAnswer(lane));
-      if (answer) {
-        await shared.sync(context);
-        return answer;
-      }
-      refuseDeadlock(lane, "answer");
-      if (drives) leave ??= attend(lane, context);
-      if (!moved(lane.state) && !lane.drive?.action)
-        await lane.waiters.wait(context, (state) => moved(state) || !!lane.drive?.action);
-    }
-  } finally {
-    leave?.();
-  }
-}
-
-function parkedAnswer({
-  drive,
-  state: { name: lane, tipId, operation },
-}: LiveLane): ParkedAnswer | undefined {
-  if (!drive?.action || !operation) return undefined;
-  const { kind, id: runId, fromTipId, startedAt } = operation.meta;
-  const soFar = { lane, fromTipId, tipId, startedAt, usage: operation.state.tally.usage };
-  return frozen({ operation: kind, runId, kind: "action_required", action: drive.action, ...soFar });
 }

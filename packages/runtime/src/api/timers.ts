@@ -7,6 +7,7 @@ import {
   earliest,
   HarnessFault,
   hasMarkedRun,
+  readFollowing,
   startMarkedRun,
   timersDueAt,
 } from "@keelson/core/internal";
@@ -15,6 +16,7 @@ import { commit } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { nextSlot } from "../input/cron.ts";
 import { acquireLane, attached } from "./attach.ts";
+import { endDelay } from "./delays.ts";
 
 /** From when `deliverDue` has something to do, on any lane. It reads memory only. */
 export function nextTimerAt(harness: { readonly session: Session }): number | undefined {
@@ -47,9 +49,12 @@ export function deliverIfDue(lane: LiveLane, context: Context): Promise<void> | 
       throw HarnessFault.corrupt(lane.name, addresses.timersMark(lane.name), "does not match its timers");
     if (canStartMarkedRun(lane)) startMarkedRun(tx);
     const nextSlots = new Map<string, number>();
-    for (const timer of dueTimers(tx))
+    const due = dueTimers(tx);
+    for (const timer of due) {
       if (timer.kind === "schedule") nextSlots.set(timer.key, await nextSlot(timer, tx.now));
-    deliverTimers(tx, nextSlots);
+      else endDelay(tx, timer.sendId);
+    }
+    deliverTimers(tx, nextSlots, await readFollowing(lane.shared.session, tx.state, due, context));
   });
 }
 

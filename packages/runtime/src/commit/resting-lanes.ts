@@ -48,12 +48,15 @@ export class RestingLanes<Lane extends RestingLane> {
 
   /** Takes in a lane that was read, or may have come to rest, and makes room if those that rest take too much. */
   note(lane: Lane): void {
-    const { name, operation, inbox, background, timerBytes = 0 } = lane.state;
+    const { name, operation, inbox, background, timers = [] } = lane.state;
     this.keep(lane);
     // The commits of a background subagent change its parent's lane too.
     const staysAsItIs = operation ? lane.isShelved || lane.weight.bytes < MIN_SHELVED_BYTES : background;
     if (name === MAIN_LANE || staysAsItIs) return;
-    const bytes = inbox.reduce((sum, item) => sum + item.bytes, LANE_BYTES + lane.weight.bytes + timerBytes);
+    const bytes = [...inbox, ...timers].reduce(
+      (sum, item) => sum + item.bytes,
+      LANE_BYTES + lane.weight.bytes,
+    );
     this.#kept.set(lane, bytes);
     this.#keptBytes += bytes;
     for (const oldest of this.#kept.keys()) {

@@ -530,7 +530,7 @@ test("every summary ends with the children that are at work, and with no others"
 });
 
 test.each([false, true])(
-  "answer() goes on when a child that it waits for is approved (background: %s)",
+  "answer() comes once a child that it waits for is approved and the run resumed (background: %s)",
   async (background) => {
     const { site, harness } = await scene([start("call ask"), ...(background ? [wait] : [])], {
       child: { background },
@@ -540,6 +540,7 @@ test.each([false, true])(
     const { approvals } = await suspended;
     await site.clock.advance(0);
     await harness.approve(approvals[0].invocationId);
+    await harness.resume();
     expect(messageText((await answer).finalMessage)).toBe("heard: re: allowed");
   },
 );

@@ -205,6 +205,21 @@ test("a stand-in takes one and begins no run for it, which the next resume does"
   expect(await dueTimes(harness)).toEqual([]);
 });
 
+test("a prompt takes a stand-in's mark off its lane, with the message", async () => {
+  const { site, clock, open } = await start();
+  const stand = await standIn(await site.session(), { clock });
+  unwrap(await stand.send("Left", { drive: false }));
+  await stand.close();
+  const harness = await open();
+  unwrap(await harness.prompt("Hi"));
+  await harness.waitForIdle();
+  expect((await said(harness)).sort()).toEqual(["user: Hi", "user: Left"]);
+  expect([await harness.session.scanValues(value("keelson.pending")), await dueTimes(harness)]).toEqual([
+    [],
+    [],
+  ]);
+});
+
 test("a fork has no timers, and an export keeps them", async () => {
   const { site, clock, later, harness } = await start();
   await later("Hi", HOUR);

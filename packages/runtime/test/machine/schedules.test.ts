@@ -2,7 +2,7 @@ import { deliverDue, nextTimerAt, standIn } from "@keelson/runtime";
 import { fakeClock } from "@keelson/runtime/testing";
 import { unwrap, value } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, history, tool } from "../support.ts";
+import { BACKENDS, history } from "../support.ts";
 import { dueTimes, HOUR, HOURLY, said, start } from "./timer-support.ts";
 
 describe.each(BACKENDS)("on %s", (backend) => {
@@ -215,8 +215,14 @@ test("a clock that is set back repeats no slot, and one that was years ahead doe
 
 test("a run that fails counts as an answer, and one that is blocked holds the next slot back", async () => {
   const { site, clock } = await start();
-  const { harness: first } = await site.open([{ error: "No credit" }], { tools: [tool("gone", () => "")] });
-  await first.setActiveTools(["gone"]);
+  const { harness: first } = await site.open([{ error: "No credit" }]);
+  await first.setModel({
+    provider: "scripted",
+    id: "gone",
+    api: "scripted",
+    contextWindow: 100_000,
+    maxTokens: 1000,
+  });
   unwrap(await first.schedule("s", HOURLY));
   await clock.advance(HOUR);
   expect(unwrap(await first.resume()).kind).toBe("failed");

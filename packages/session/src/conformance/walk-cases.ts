@@ -86,6 +86,18 @@ export const walkCases: Cases = {
     same(await all(session.walkUsage()), await session.readUsage(), "usage");
   },
 
+  async "values with short ASCII keys are walked in order"(fixture) {
+    const session = await fixture.session();
+    const keys = Array.from({ length: 600 }, (_, index) => `k/${(index * 7) % 600}/-_aZ`);
+    await session.commit(keys.map((key) => write.set(value("app", key), 0)));
+    const walked = await all(session.walkValues(value("app", "k/")));
+    same(
+      walked.map(({ key }) => key),
+      keys.sort(),
+      "the keys",
+    );
+  },
+
   async "values come once each, whichever key a page ends at"(fixture) {
     const session = await fixture.session();
     const keys = ["", ...AWKWARD_NAMES];
