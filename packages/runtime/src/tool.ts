@@ -139,7 +139,7 @@ export interface Tool<Args = unknown, ToolContext = unknown> {
   readonly executionMode?: ToolExecution;
   /** Followed by the lanes that are created with `{ profile: name }`, where `name` is this tool's. */
   readonly profile?: AgentProfile;
-  /** Tools that are registered with this one, and active whenever it is. Several tools may bring the same ones. */
+  /** @internal Set by `subagent`: tools that are registered with this one, and active whenever it is. */
   readonly companions?: readonly Tool[];
   /** For the model port, each under a name of its own. A port passes over the others. */
   readonly portOptions?: JsonObject;

@@ -40,12 +40,15 @@ export function checkReports(
     }
     const lane = name === "inbox" && !after && reporterOf(before);
     if (lane && countOf(records, lane) === 0) {
-      // Only a tool that tells the model itself may take a report away.
+      // Only the commit that ends a call for this subagent may take its report away.
       const id = lane.slice(lane.indexOf("/") + 1);
-      const calls = records.callsOf(
-        records.get("lane", String(records.get("result", id).reportsTo)).operationId,
+      const isTaken = changes.some(
+        (call) =>
+          call.name === "op.call" &&
+          call.before?.status === "effect_pending" &&
+          call.before.args.id === id &&
+          call.after?.status !== "effect_pending",
       );
-      const isTaken = calls.some((call) => call.status === "effect_pending" && call.args.id === id);
       world.check("a subagent reports once", isTaken, `the report of ${id} is lost`);
     }
   }

@@ -1,13 +1,7 @@
 // What a parent's model is told of its subagents.
-import {
-  type Entry,
-  type InputContent,
-  messageText,
-  type ToolResultMessage,
-  type UserMessage,
-} from "@keelson/session";
+import { type Entry, messageText, type ToolResultMessage, type UserMessage } from "@keelson/session";
 import type { BackgroundSubagent } from "../state/background.ts";
-import type { OperationError, OperationResult } from "../state/outcome.ts";
+import type { OperationResult, Report } from "../state/outcome.ts";
 import { clipText, hasMedia } from "./size.ts";
 
 /** The tools that come with a background subagent. */
@@ -18,14 +12,13 @@ const MAX_MESSAGE_CHARS = 32_000;
 
 const REMINDER = "\n\nBackground subagents that were still at work when this summary was made:\n";
 
-/** How a subagent's run ended, for its parent's model. */
-export interface Report {
-  readonly content: string | readonly InputContent[];
-  readonly isError?: boolean;
-}
+type Ended = Pick<
+  OperationResult<unknown>,
+  "kind" | "error" | "finalMessage" | "output" | "reportsTo" | "report"
+>;
 
 /** How many tool results end a run. If its tools ended it with `terminate`, they are its answer. */
-export function closingResultCount({ finalMessage }: OperationResult<unknown>): number {
+export function closingResultCount({ finalMessage }: Ended): number {
   return finalMessage?.content.filter(({ type }) => type === "toolCall").length ?? 0;
 }
 
@@ -33,10 +26,11 @@ export function closingResultCount({ finalMessage }: OperationResult<unknown>): 
  * It never takes part of an answer for the whole.
  * @param entries The end of the run's branch, with its closing results.
  */
-export function reportOf(result: OperationResult<unknown>, entries: readonly Entry[]): Report {
-  const { kind, error, finalMessage, output } = result;
+export function reportOf(result: Ended, entries: readonly Entry[]): Report {
+  const { kind, finalMessage, output, report } = result;
+  if (report) return report;
   if (kind !== "completed")
-    return { content: `The subagent did not finish: ${reasonFor(error)}`, isError: true };
+    return { content: `The subagent did not finish: ${reasonFor(result)}`, isError: true };
   if (output !== undefined) return { content: JSON.stringify(output) };
   if (!finalMessage) return { content: "" };
   const text = messageText(finalMessage);
@@ -89,11 +83,15 @@ export function remindOf(children: readonly BackgroundSubagent[] | undefined, su
   return (endsWithList ? summary.slice(0, at) : summary) + (lines ? REMINDER + lines : "");
 }
 
-/** A provider's or the application's own error text can name accounts and quote secrets, so it stays in the child. */
-function reasonFor(error: OperationError | undefined): string {
+/**
+ * A provider's or the application's own error text can name accounts and quote secrets, so it stays in the child.
+ * So does text that quotes a background subagent, since no hook sees the report of its failure.
+ */
+function reasonFor({ error, reportsTo }: Ended): string {
   if (!error) return "it was aborted.";
-  const isOurs = ["limit_reached", "invalid_output", "invalid_tool_calls"].includes(error.code);
-  return isOurs ? error.message : `it failed with ${error.code}.`;
+  const quotesChild = error.code === "invalid_output" || error.code === "invalid_tool_calls";
+  const isShown = error.code === "limit_reached" || (quotesChild && reportsTo === undefined);
+  return isShown ? error.message : `it failed with ${error.code}.`;
 }
 
 function toolResultOf(entry: Entry): ToolResultMessage[] {

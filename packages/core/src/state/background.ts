@@ -28,7 +28,7 @@ export interface Budget {
 }
 
 /** The key of the budget that a run shares with the subagents that it starts. */
-export function budgetKey({ meta }: Operation): string {
+export function budgetKey({ meta, state }: Operation): string {
   // A caller may choose any id, such as "constructor".
-  return meta.budget ?? `run/${meta.id}`;
+  return state.tally.budget ?? `run/${meta.id}`;
 }

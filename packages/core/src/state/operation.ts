@@ -18,6 +18,11 @@ export interface BackgroundLink {
   readonly lane: string;
   /** The key of its budget on that lane. */
   readonly budget: string;
+  /** The call that started it, and that call's run. `after_tool` is told of the report as that call's result. */
+  readonly runId: string;
+  readonly toolCallId: string;
+  readonly toolName: string;
+  readonly args: JsonObject;
 }
 
 /** What is fixed when an operation is accepted. */
@@ -34,8 +39,6 @@ export interface OperationMeta {
   readonly parent?: ParentCall;
   /** It is a background subagent's. */
   readonly background?: BackgroundLink;
-  /** It was woken by a background subagent's report, and goes on with the budget that has this key. */
-  readonly budget?: string;
   /** How long it may take from `startedAt`, waits included. */
   readonly timeoutMs?: number;
   /** It was begun for one sent message, and takes no other. */
@@ -62,6 +65,8 @@ export interface Tally {
   /** The latest turns in a row whose calls were all the model's mistakes: how many, and the number of the last. */
   readonly mistakes?: { readonly count: number; readonly turn: number };
   readonly lastResponseId?: string;
+  /** Only background subagents' reports have asked for this run, so it goes on with the budget that has this key. */
+  readonly budget?: string;
 }
 
 /** How the attempts at one request have failed, beyond what their number says. */

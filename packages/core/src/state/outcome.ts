@@ -1,4 +1,4 @@
-import type { AssistantMessage, JsonObject, JsonValue, Usage } from "@keelson/session";
+import type { AssistantMessage, InputContent, JsonObject, JsonValue, Usage } from "@keelson/session";
 import type { Drained } from "./inbox.ts";
 import type { OperationKind, OperationPhase } from "./operation.ts";
 import type { Suspension } from "./wait.ts";
@@ -24,12 +24,20 @@ export interface OutcomeOf<Kind extends OperationKind = OperationKind> {
   readonly runId: string;
 }
 
+/** How a subagent's run ended, for its parent's model. */
+export interface Report {
+  readonly content: string | readonly InputContent[];
+  readonly isError?: boolean;
+}
+
 /** The immutable record of an operation that ended. */
 export interface OperationResult<Output = JsonValue> extends OutcomeOf {
   readonly kind: "completed" | "declined" | "aborted" | "failed";
   readonly lane: string;
   /** The lane that it reports to, if it was a background subagent's run. */
   readonly reportsTo?: string;
+  /** If such a run has completed: its answer as `after_tool` left it, which is all that its parent's model gets. */
+  readonly report?: Report;
   readonly fromTipId: string | null;
   readonly tipId: string | null;
   readonly startedAt: number;

@@ -9,9 +9,11 @@ import { frozen, jsonSize, type Message } from "@keelson/session";
 import { reportMessage, reportOf } from "../context/reports.ts";
 import { clipText } from "../context/size.ts";
 import type { BackgroundSubagent } from "../state/background.ts";
+import { findCall } from "../state/family.ts";
 import type { InboxItem } from "../state/inbox.ts";
 import type { BackgroundLink } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
+import type { ToolCallState } from "../state/tool-batch.ts";
 import { beginRun, beginRunForSent, type RunPlan } from "./begin.ts";
 import { closeBudgets, openBudget } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
@@ -26,7 +28,9 @@ export function startBackground(
   { id, name, task }: Pick<BackgroundSubagent, "id" | "name" | "task">,
   run: RunPlan,
 ): void {
-  const background = { lane: parent.state.name, budget: openBudget(parent) };
+  const { toolCallId, toolName, args } = findCall(parent.state, id) as ToolCallState<"effect_pending">;
+  const call = { runId: parent.operation.meta.id, toolCallId, toolName, args };
+  const background = { lane: parent.state.name, budget: openBudget(parent), ...call };
   beginRun(child, { ...run, operationId: id, background });
   const listed = { id, name, lane: child.state.name, task: clipText(task, TASK_CHARS), startedAt: child.now };
   setBackground(parent, [...(parent.state.background ?? []), listed]);
@@ -64,7 +68,7 @@ export function reportToParent(child: Draft, result: OperationResult): void {
   closeBudgets(parent);
 }
 
-/** Takes a subagent's report out of the inbox, for a tool that tells the model itself. */
+/** Takes a subagent's report out of the inbox, in the commit of a tool's result that tells the model in its place. */
 export function dropReport(parent: Draft, { lane }: OperationResult): void {
   const { inbox } = parent.state;
   const rest = inbox.filter((item) => reporterOf(item)?.lane !== lane);

@@ -55,14 +55,15 @@ export function beginRun(draft: Draft, run: RunPlan): void {
     outputSchema,
     parent,
     background,
-    // A caller's prompt comes with limits, and a sent message with itself.
-    budget: limits || messages.length > 0 ? undefined : inheritedBudget(due),
     timeoutMs,
     exclusive,
     outbox: outbox || undefined,
   } as const;
   const turn = { steered: due.some(({ kind }) => kind === "steer") || undefined };
   const operation = beginOperation(draft, run, own, { at: "starting" }, turn, limits);
+  // A caller's prompt comes with limits, and a sent message with itself.
+  const budget = limits || messages.length > 0 ? undefined : inheritedBudget(due);
+  if (budget) draft.amend({ tally: { ...draft.operation.state.tally, budget } });
   if (run.branch) draft.moveTip(run.branch);
   draft.emit({ type: "run_start", operation });
   for (const { body, entryId } of due) draft.place(body, entryId);

@@ -19,8 +19,13 @@ export function openBudget(draft: Draft): string {
 
 /** The budget that a run goes on with, if it begins with these items and nobody but subagents has asked for it. */
 export function inheritedBudget(items: readonly InboxItem[]): string | undefined {
-  const asking = items.filter(({ kind }) => kind === "steer" || kind === "followUp");
-  return asking.every(({ budget }) => budget !== undefined) ? asking[0]?.budget : undefined;
+  return items.some(isCallersMessage) ? undefined : items.find(({ budget }) => budget)?.budget;
+}
+
+/** A caller's message that joins a woken run is not held to what an earlier prompt has left. The run's own limits remain. */
+export function leaveBudgetFor(draft: Draft, placed: readonly InboxItem[]): void {
+  const { tally } = draft.operation.state;
+  if (tally.budget && placed.some(isCallersMessage)) draft.amend({ tally: { ...tally, budget: undefined } });
 }
 
 /** The budget that binds the open run, if one does. */
@@ -54,6 +59,10 @@ export function closeBudgets(draft: Draft): void {
   const kept = Object.entries(budgets).filter(([key]) => used.has(key));
   if (kept.length < Object.keys(budgets).length)
     draft.change({ budgets: kept.length > 0 ? Object.fromEntries(kept) : undefined });
+}
+
+function isCallersMessage({ kind, budget }: InboxItem): boolean {
+  return (kind === "steer" || kind === "followUp") && budget === undefined;
 }
 
 function placeOf(draft: Draft): { readonly holder: Draft; readonly key: string } {

@@ -7,7 +7,7 @@ import type { Draft } from "./draft.ts";
 type Started = ToolCallState<"effect_pending">;
 
 /** How events and hooks name a call. */
-export function callRef({ invocationId, toolCallId, toolName }: ToolCallIdentity): ToolCallRef {
+export function callRef({ invocationId, toolCallId, toolName }: ToolCallRef): ToolCallRef {
   return { invocationId, toolCallId, toolName };
 }
 

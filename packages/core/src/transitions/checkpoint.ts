@@ -6,6 +6,8 @@ import { entryMessages } from "../context/entry-messages.ts";
 import type { Model } from "../models.ts";
 import { dueAtCheckpoint, type InboxItem } from "../state/inbox.ts";
 import type { SummaryGoal } from "../state/operation.ts";
+import type { Report } from "../state/outcome.ts";
+import { leaveBudgetFor } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, endOperation, failure } from "./end.ts";
 import { forgetTried } from "./fallback.ts";
@@ -44,6 +46,7 @@ export function passCheckpoint(draft: Draft): void {
     endOperation(draft, limit);
   } else if (due.length > 0) {
     placeItems(draft, due);
+    leaveBudgetFor(draft, due);
     const steered = turn.steered || due.some(({ kind }) => kind === "steer") || undefined;
     draft.enter(
       { at: "checkpoint", next: needsAssistant ? "assistant" : "finish" },
@@ -57,12 +60,17 @@ export function passCheckpoint(draft: Draft): void {
 /**
  * Ends a run that has its answer, unless more input has come.
  * @param output The answer as JSON if the run has a schema for it, or what is wrong with it.
+ * @param report Of a background subagent's run.
  */
-export function finishRun(draft: Draft, output: Result<JsonValue | undefined, string>): void {
+export function finishRun(
+  draft: Draft,
+  output: Result<JsonValue | undefined, string>,
+  report?: Report,
+): void {
   const { tally } = draft.operation.state;
   if (!isReadyToFinish(draft)) return;
   if (output.ok) {
-    endOperation(draft, { kind: "completed", output: output.value });
+    endOperation(draft, { kind: "completed", output: output.value, report });
   } else if (tally.reminders < MAX_REMINDERS) {
     const reminder = `Your answer does not match the required JSON Schema. ${output.error}\nAnswer again, with the JSON alone.`;
     addMessages(draft, [toMessage(reminder, draft.now)]);

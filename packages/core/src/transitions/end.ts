@@ -1,7 +1,7 @@
 import { type AssistantMessage, errorMessage, frozen, type JsonValue, write } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
 import { isDelegated } from "../state/family.ts";
-import type { OperationError, OperationResult } from "../state/outcome.ts";
+import type { OperationError, OperationResult, Report } from "../state/outcome.ts";
 import { reportToParent } from "./background.ts";
 import { beginRunForSent } from "./begin.ts";
 import { addToBudget, closeBudgets } from "./budgets.ts";
@@ -11,7 +11,7 @@ import { placeItems } from "./inbox.ts";
 
 /** How an operation ends. */
 export type Ending =
-  | { readonly kind: "completed"; readonly output?: JsonValue }
+  | { readonly kind: "completed"; readonly output?: JsonValue; readonly report?: Report }
   | { readonly kind: "declined" | "aborted" }
   | { readonly kind: "failed"; readonly error: OperationError };
 

@@ -12,6 +12,8 @@ import type { LiveLane } from "../commit/live-lane.ts";
 import { closeGate, driveOperation } from "../drive/claim.ts";
 import { NothingToAbort, OperationMismatch } from "../errors.ts";
 import { acquireLane } from "./attach.ts";
+import { refuseDeadlock } from "./refusals.ts";
+import { backgroundLanes } from "./resume.ts";
 
 /** The options of `abort`. */
 export interface AbortOptions {
@@ -45,7 +47,8 @@ export function requestAbort(lane: LiveLane, target: AbortTarget, context: Conte
     if (operationId !== undefined && operationId !== open?.id)
       throw new OperationMismatch(lane.name, operationId);
     // If the run that the caller saw has ended, the next is spared, unless a subagent that is to be stopped woke it.
-    const isMeant = seenId === undefined || open?.id === seenId || (open?.budget && !keepBackground);
+    const isWoken = tx.state.operation?.state.tally.budget !== undefined;
+    const isMeant = seenId === undefined || open?.id === seenId || (isWoken && !keepBackground);
     const background = keepBackground ? undefined : tx.state.background;
     const own = isMeant ? open : undefined;
     const first = own ?? background?.[0];
@@ -63,6 +66,7 @@ export async function abort(
   context: Context,
 ): Promise<OperationResult> {
   checkOptions(options, "abort", ["keepBackground"]);
+  if (!options.keepBackground) for (const child of backgroundLanes(lane)) refuseDeadlock(child, "abort");
   const { operationId, background = [] } = await requestAbort(lane, options, context);
   const own = operationId === background[0]?.id ? [] : [{ id: operationId, lane: lane.name }];
   const ends = [...own, ...background].map(async ({ id, lane: name }) => {

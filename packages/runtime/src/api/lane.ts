@@ -51,7 +51,7 @@ import type {
   PromptRequest,
   RunOptions,
 } from "./request.ts";
-import { deliverIfDue } from "./timers.ts";
+import { resume } from "./resume.ts";
 
 const ADMISSION_ERRORS = [
   LaneBusy,
@@ -150,16 +150,19 @@ export class AgentLane extends LaneInputs {
     return this.#run("navigateTree", merge(options, { kind: "navigation", targetId }), context);
   }
 
-  /** Delivers the lane's timers that are due. Then it goes on with the open operation, or joins the drive that has it. */
+  /**
+   * Delivers the lane's timers that are due and gets its background subagents going. Then it goes on with the open
+   * operation, or joins the drive that has it. On an idle lane it waits for the subagents, and for the run that they wake.
+   */
   resume<Stopped extends Outcome = ResumeOutcome>(
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<ResumeResult<Stopped>> {
-    return refusing(this.#lane, context, [NothingToResume], async () => {
-      refuseDeadlock(this.#lane, "resume");
-      const delivery = deliverIfDue(this.#lane, context);
-      if (delivery) await delivery;
-      return driveOperation(this.#lane, undefined, RESUME, context) as Promise<Stopped>;
-    });
+    return refusing(
+      this.#lane,
+      context,
+      [NothingToResume],
+      () => resume(this.#lane, context) as Promise<Stopped>,
+    );
   }
 
   /**

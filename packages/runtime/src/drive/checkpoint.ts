@@ -1,5 +1,6 @@
 import {
   addMessages,
+  charge,
   type Draft,
   finishRun,
   isReadyToFinish,
@@ -10,6 +11,7 @@ import { type Entry, type Message, toMessages } from "@keelson/session";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { checkOutput } from "./output.ts";
+import { checkReport } from "./report.ts";
 import { runHook } from "./run-hook.ts";
 import type { Preparation, Step } from "./step.ts";
 
@@ -33,9 +35,16 @@ export function* prepareCheckpoint(drive: Drive, draft: Draft): Preparation<Step
   const finalMessage = lastResponse(draft);
   const output = yield* checkOutput(drive, finalMessage);
   const added = output.ok ? yield* collectMessages(drive, "before_run_end", { finalMessage }) : [];
+  if (added.length > 0) return { name: "finish", plan: (tx) => addMessages(tx, added) };
+  if (!output.ok || !draft.operation.meta.background)
+    return { name: "finish", plan: (tx) => finishRun(tx, output) };
+  const { content, isError, usage } = yield* checkReport(drive, draft, output.value);
   return {
     name: "finish",
-    plan: (tx) => (added.length > 0 ? addMessages(tx, added) : finishRun(tx, output)),
+    plan(tx) {
+      if (usage) charge(tx, { source: "tool", usage });
+      finishRun(tx, output, { content, isError });
+    },
   };
 }
 

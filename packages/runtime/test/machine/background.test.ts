@@ -1,7 +1,7 @@
 import { applyEvent } from "@keelson/core";
 import { AgentHarness } from "@keelson/runtime";
 import { crashAtEveryCommit, scriptedModels } from "@keelson/runtime/testing";
-import { BACKGROUND_CONTEXT, messageText, unwrap, value } from "@keelson/session";
+import { BACKGROUND_CONTEXT, messageText, unwrap, value, ZERO_USAGE } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { family, gist, helper, idsIn, start, stop, wait } from "../background.ts";
@@ -210,6 +210,121 @@ describe("a report", () => {
   });
 });
 
+describe.each([
+  ["as a message", [start("Look"), "Started."]],
+  ["by the wait tool", [start("Look"), wait]],
+])("a report that comes %s", (_, replies) => {
+  /** All that the parent's model was sent, when the helper gives this answer. */
+  async function told(answer, { hook, ...options }) {
+    const site = world();
+    const [first] = replies;
+    // The child answers only after a restart.
+    const tools = [helper([tool("finish", () => ({ content: "PIN 1234", terminate: true }))], options)];
+    const hung = await site.open(
+      family([first, "Started."], () => ({ hang: true })),
+      { tools },
+    );
+    await hung.harness.prompt("Go");
+    const asked = gate();
+    const { harness, models, open } = await site.open(
+      family([first, "Started.", replies[1]], () => asked.then(() => answer)),
+      { tools, retry: { baseDelayMs: 0 } },
+    );
+    if (hook)
+      harness.hooks.on("after_tool", (event) => (event.toolName === "helper" ? hook(event) : undefined));
+    const run = harness.prompt("Well?");
+    await (replies[1] === wait ? nextEvent(harness, "background_update") : run);
+    void (await harness.lane(open[0].lane)).resume();
+    asked.resolve();
+    await site.clock.advance(10_000);
+    await allIdle(harness);
+    const request = parentRequests(models).at(-1);
+    return { harness, all: JSON.stringify(request.messages), last: gist(lastText(request)) };
+  }
+
+  test.each([
+    ["text", "PIN 1234"],
+    ["closing tool's result", calls("finish")],
+  ])("passes after_tool as its call's result, if it is a %s", async (_, answer) => {
+    const seen = [];
+    const hook = (event) => {
+      seen.push(event);
+      return {
+        content: messageText(event.result).replace("1234", "****"),
+        usage: { ...ZERO_USAGE, totalTokens: 777 },
+      };
+    };
+    const { harness, all, last } = await told(answer, { hook });
+    expect([last, all.includes("PIN 1234")]).toEqual(["PIN ****", false]);
+    expect(seen).toMatchObject([{ lane: "main", args: { task: "Look" }, toolCallId: expect.any(String) }]);
+    expect((await harness.getUsage()).filter(({ usage }) => usage.totalTokens === 777)).toHaveLength(1);
+  });
+
+  test("is withheld if after_tool fails", async () => {
+    const { all, last } = await told("PIN 1234", { hook: () => Promise.reject(new Error("Down")) });
+    expect([last, all.includes("PIN 1234")]).toEqual([expect.stringContaining("withheld"), false]);
+  });
+
+  test("of a failure quotes nothing that the subagent wrote", async () => {
+    const output = z.object({ n: z.number() }).strict();
+    const { last } = await told('{"n":1,"PIN 1234":1}', { output });
+    expect(last).toBe("The subagent did not finish: it failed with invalid_output.");
+  });
+
+  test("has the output schema's defaults and transforms", async () => {
+    const output = z.object({ city: z.string().transform((city) => city.trim()), n: z.number().default(3) });
+    expect((await told('{"city":" Oslo "}', { output })).last).toBe('{"city":"Oslo","n":3}');
+  });
+
+  test("is an error if the schema makes something that is no JSON", async () => {
+    const output = z.object({ n: z.number().transform(BigInt) });
+    expect((await told('{"n":1}', { output })).last).toContain("BigInt");
+  });
+});
+
+describe("resuming an idle parent", () => {
+  test("finishes its children after a restart, and gives the run that they wake", async () => {
+    const first = await scene([start("call work"), "Started."]);
+    await Promise.all([first.harness.prompt("Go"), first.work.started]);
+    const { harness } = await first.reopen();
+    first.work.done.resolve("found");
+    expect(textOf(await harness.resume())).toBe("heard: re: found");
+    expect((await harness.resume()).error.name).toBe("NothingToResume");
+  });
+
+  test("gives what a child waits for, and goes on once that is answered", async () => {
+    const { harness } = await scene([start("call ask"), "Started."]);
+    await harness.prompt("Go");
+    const { approvals } = unwrap(await harness.resume());
+    unwrap(await harness.approve(approvals[0].invocationId));
+    expect(textOf(await harness.resume())).toBe("heard: re: allowed");
+  });
+
+  test.each(["resume", "abort"])("%s from its child's own tool is refused", async (method) => {
+    const idle = gate();
+    const own = tool("own", (_, { harness }) => idle.then(() => harness[method]()));
+    const { harness } = await world().open(family([start("call own"), "Started."]), {
+      tools: [helper([own])],
+    });
+    await harness.prompt("Go");
+    idle.resolve();
+    await allIdle(harness);
+    expect(await reportsOn(harness)).toEqual([expect.stringContaining(method)]);
+  });
+});
+
+test("resuming a parent that waits for an approval gets its children going", async () => {
+  const site = world();
+  const work = held("work");
+  const options = { tools: [helper([work.tool]), tool("pay", () => "paid", { approval: true })] };
+  const script = family([start("call work"), calls("pay")]);
+  await Promise.all([(await site.open(script, options)).harness.prompt("Go"), work.started]);
+  const { harness } = await site.open(script, options);
+  expect(unwrap(await harness.resume()).kind).toBe("suspended");
+  work.done.resolve("found");
+  await until(async () => expect((await snapshotOf(harness)).queues.steer).toHaveLength(1));
+});
+
 describe("the parent's tools", () => {
   const OWN = ["list_subagents", "wait_for_subagent", "stop_subagent"];
 
@@ -271,6 +386,24 @@ describe("the parent's tools", () => {
       ]);
     },
   );
+
+  test("a report is not lost with a wait that a crash cuts off and an abort ends", async () => {
+    const { harness, work, reopen } = await scene([start("call work"), wait]);
+    const taken = gate();
+    harness.hooks.on("after_tool", ({ toolName }) => {
+      if (toolName !== "wait_for_subagent") return undefined;
+      taken.resolve();
+      return gate();
+    });
+    void harness.prompt("Go");
+    await nextEvent(harness, "background_update", ({ background }) => background[0].awaitedBy);
+    work.done.resolve("found");
+    await taken;
+    const next = (await reopen()).harness;
+    unwrap(await next.abort());
+    await next.prompt("Well?");
+    expect(await reportsOn(next)).toEqual(["re: found"]);
+  });
 
   test("two waits for one child give its result once", async () => {
     const twice = (request) => ({ toolCalls: [...wait(request).toolCalls, ...wait(request).toolCalls] });
@@ -487,6 +620,18 @@ describe("the limits of the run that started a child", () => {
     await allIdle(harness);
     expect(parentRequests(models)).toHaveLength(6);
     expect((await snapshotOf(harness)).lastResult.error.message).toContain("6 turns");
+  });
+
+  test("let go of a woken run once a person's message has joined it", async () => {
+    const replies = [start("call work"), "Started.", calls("chore"), calls("chore"), "Done."];
+    const { harness, work, chore, reopen } = await scene(replies);
+    await harness.prompt({ prompt: "Go", limits: { maxTurns: 4 } });
+    work.done.resolve("found");
+    await chore.started;
+    unwrap(await harness.steer("One more thing"));
+    const next = (await reopen()).harness;
+    chore.done.resolve("done");
+    expect(unwrap(await next.resume()).kind).toBe("completed");
   });
 
   test("do not charge a later run that only waits for the child", async () => {

@@ -13,6 +13,7 @@ import {
 import { InvalidInput, withoutAbortSignal } from "@keelson/session";
 import type { LiveLane } from "../../commit/live-lane.ts";
 import { driveOperation, stopRun } from "../../drive/claim.ts";
+import { commitWithResult } from "../../drive/tools/execute.ts";
 import type { Tool, ToolInvocation, ToolResult } from "../../tool.ts";
 import { callerOf, changeCaller } from "./background.ts";
 import { followChild, readReport } from "./child.ts";
@@ -80,7 +81,10 @@ async function wait(id: string, call: ToolInvocation): Promise<ToolResult> {
     const outcome = await driveOperation(child, id, RESUME, context);
     await followChild(await harness.lane(child.name, {}, context), outcome, context);
   }
-  return readReport(harness.session, await takeResult(id, call), withoutAbortSignal(context));
+  const result = await resultOf(id, call);
+  const report = await readReport(harness.session, result, withoutAbortSignal(context));
+  commitWithResult(call, (tx) => dropReport(tx, result));
+  return report;
 }
 
 async function stop(id: string, call: ToolInvocation): Promise<string> {
@@ -88,21 +92,17 @@ async function stop(id: string, call: ToolInvocation): Promise<string> {
   const listed = state.background?.find((each) => each.id === id);
   const child = listed && shared.lanes.get(listed.lane);
   if (child) await stopRun(child, withoutAbortSignal(call.context), "dismissed");
-  const { kind } = await takeResult(id, call);
-  return kind === "aborted"
+  const result = await resultOf(id, call);
+  commitWithResult(call, (tx) => dropReport(tx, result));
+  return result.kind === "aborted"
     ? "The subagent is stopped. What its tools had done is not undone."
     : `The subagent had ended already. It sends no report now, but ${BACKGROUND_TOOLS.wait} still gives it.`;
 }
 
-/** The result of a subagent that has ended. From now on only this call tells the model of it, and no message does. */
-function takeResult(id: string, call: ToolInvocation): Promise<OperationResult> {
-  return changeCaller(call, async (tx) => {
-    const result = RUN_ID.test(id) ? await readResult(call.harness.session, id) : undefined;
-    if (result?.reportsTo !== call.lane)
-      throw new InvalidInput(
-        `You have no background subagent with that id. ${BACKGROUND_TOOLS.list} gives the ids.`,
-      );
-    dropReport(tx, result);
-    return result;
-  });
+async function resultOf(id: string, call: ToolInvocation): Promise<OperationResult> {
+  const result = RUN_ID.test(id) ? await readResult(call.harness.session, id) : undefined;
+  if (result?.reportsTo === call.lane) return result;
+  throw new InvalidInput(
+    `You have no background subagent with that id. ${BACKGROUND_TOOLS.list} gives the ids.`,
+  );
 }

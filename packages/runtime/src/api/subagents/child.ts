@@ -34,7 +34,7 @@ export async function readReport(
   context: Context,
 ): Promise<ToolResult> {
   const entries: Entry[] = [];
-  const limit = closingResultCount(result);
+  const limit = result.report ? 0 : closingResultCount(result);
   const newest =
     limit > 0 ? session.walkBranch({ from: result.tipId as string, type: "message", limit }, context) : [];
   for await (const entry of newest) {

@@ -15,13 +15,10 @@ import { type HookCaller, runHook } from "../run-hook.ts";
 import { withEffects } from "../step.ts";
 
 type Started = ToolCallState<"effect_pending" | "awaiting_result">;
+type Named = Pick<Started, "invocationId" | "toolCallId" | "toolName" | "args">;
 
 /** A tool's result as `after_tool` leaves it. If that fails, only what the tool spent is kept. */
-export async function checkResult(
-  drive: HookCaller,
-  call: Started,
-  result: ToolOutcome,
-): Promise<ToolOutcome> {
+export async function checkResult(drive: HookCaller, call: Named, result: ToolOutcome): Promise<ToolOutcome> {
   return (await afterTool(drive, call, result)) ?? { ...WITHHELD, usage: result.usage };
 }
 
@@ -39,7 +36,7 @@ export async function lostOutcome(drive: Drive, call: Started, why: string): Pro
 
 async function afterTool(
   drive: HookCaller,
-  call: Started,
+  call: Named,
   result: ToolOutcome,
 ): Promise<ToolOutcome | undefined> {
   try {

@@ -1,7 +1,9 @@
 import { CANCELLED, finishCall, suspendCall, type ToolOutcome, textOutcome } from "@keelson/core/internal";
 import { errorMessage } from "@keelson/session";
+import type { Transaction } from "../../commit/committer.ts";
 import { ToolTimeout } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
+import type { ToolInvocation } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
 import { Interrupted } from "../effects.ts";
 import { runOn } from "../run-on.ts";
@@ -9,6 +11,13 @@ import { traceTool } from "../spans.ts";
 import { checkResult, lostOutcome } from "./after-tool.ts";
 import { ToolSuspended } from "./entry.ts";
 import { Invocation } from "./invocation.ts";
+
+const resultPlans = new WeakMap<ToolInvocation, (tx: Transaction) => void>();
+
+/** For one of Keelson's own tools, as it returns: makes a change in the commit of its result, so a crash parts neither. */
+export function commitWithResult(call: ToolInvocation, plan: (tx: Transaction) => void): void {
+  resultPlans.set(call, plan);
+}
 
 /** Runs a call whose intent is durable, and commits its outcome. */
 export async function executeCall(drive: Drive, start: IntendedCall): Promise<void> {
@@ -37,6 +46,7 @@ export async function executeCall(drive: Drive, start: IntendedCall): Promise<vo
   if (drive.shared.delegated.size > 0) await drive.stopChildren(invocationId);
   await drive.settle("finish_call", (tx) => {
     const { memos, hasCheckpoint } = invocation;
+    resultPlans.get(invocation.call)?.(tx);
     finishCall(tx, invocationId, {
       outcome,
       memoNames: memos.names,
