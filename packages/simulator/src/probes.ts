@@ -7,7 +7,7 @@ import {
   readOperation,
   readSnapshots,
 } from "@keelson/core";
-import { AgentHarness } from "@keelson/runtime";
+import { AgentHarness, type LaneInfo } from "@keelson/runtime";
 import type { Process } from "./process.ts";
 import type { Run } from "./run.ts";
 import { quiesce } from "./world.ts";
@@ -109,6 +109,9 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
     if (!operation || operation.status === "running" || operation.status === "aborting") continue;
     // A resume also delivers what is due, of which the status says nothing.
     if (Number(disk.records.all("pending").get(`lane.timers/${name}`)) <= world.now) continue;
+    // Nor does it of the background subagents that a resume gets going.
+    const canMove = ({ operation: run }: LaneInfo) => run?.reportsTo === name && run.status !== "waiting";
+    if ((await owner.harness.lanes()).some(canMove)) continue;
     const reason = operation.waits?.some(({ kind }) => kind === "approval") ? "approval" : "waiting";
     const commits = disk.log.length;
     const askedAt = world.now;
