@@ -8,6 +8,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
 import type { CallPause } from "@keelson/core/internal";
+import { WatchedPromise } from "./watched-promise.ts";
+
+/** A long replay lets the process do other work after this many outcomes. */
+const TURNS_AT_ONCE = 500;
+/** Small enough to fit thousands of places between two `seq`s. */
+const PLACE_STEP = 2 ** -14;
 
 /** Ends an entry of a tool with no result. */
 export class ToolSuspended extends Error {
@@ -25,6 +31,13 @@ export interface OpenWaits {
   advance(): Promise<CallPause | undefined>;
 }
 
+/** An outcome that the tool has asked for and not been given. */
+interface Outcome {
+  readonly promise: WatchedPromise<unknown>;
+  readonly place: number;
+  readonly read: () => unknown;
+}
+
 const runningStep = new AsyncLocalStorage<{ entry: Entry | undefined }>();
 
 /** One pass through a tool's `execute`, up to its result or until it stops to wait. */
@@ -34,8 +47,8 @@ export class Entry {
   /** It leaves `running` before the outcome is put on the line, so that nothing from the tool can land after that. */
   state: "running" | "stopped" | "ended" = "running";
   readonly #onLateWork: () => void;
-  /** The outcomes that the tool has asked for and not been given. */
-  readonly #ready: { readonly seq: number; readonly give: () => Promise<void> }[] = [];
+  readonly #ready: Outcome[] = [];
+  #lastPlace = 0;
   #isSorted = true;
   readonly #underWay = { step: 0, storage: 0 };
   #hasMoved = false;
@@ -103,14 +116,21 @@ export class Entry {
     }
   }
 
-  /** Gives the tool an outcome in its turn. @param seq When the outcome was stored. */
-  inOrder<T>(seq: number, read: () => Promise<T>): Promise<T> {
-    if (!this.waits || this.state === "ended") return read();
-    return new Promise((resolve, reject) => {
-      this.#ready.push({ seq, give: () => read().then(resolve, reject) });
-      this.#isSorted = false;
-      this.moved();
-    });
+  /** Settles a promise of the tool's in its turn. @param place The `seq` at which the outcome was stored, or `nextPlace`. */
+  give(promise: WatchedPromise<unknown>, place: number, read: () => unknown): void {
+    if (!this.waits || this.state === "ended") {
+      void this.#settle({ promise, place, read });
+      return;
+    }
+    this.#ready.push({ promise, place, read });
+    this.#isSorted = false;
+    this.moved();
+  }
+
+  /** The place of an outcome that is not stored yet: after all that the tool has had, and before any other. */
+  nextPlace(): number {
+    this.#lastPlace += PLACE_STEP;
+    return this.#lastPlace;
   }
 
   /** The tool has done something, so it needs another look. */
@@ -122,15 +142,17 @@ export class Entry {
   }
 
   async #takeTurns(waits: OpenWaits): Promise<void> {
-    while (this.#hasMoved && this.state !== "stopped") {
-      await afterMicrotasks();
-      if (this.#ready.length === 0) await setImmediate();
-      if (!this.#isSorted) this.#ready.sort((a, b) => b.seq - a.seq);
+    // A tick runs after all the microtasks only if one of them asked for it.
+    await undefined;
+    for (let turn = 1; this.#hasMoved && this.state !== "stopped"; turn++) {
+      await new Promise((resolve) => process.nextTick(resolve));
+      if (this.#ready.length === 0 || turn % TURNS_AT_ONCE === 0) await setImmediate();
+      if (!this.#isSorted) this.#ready.sort((a, b) => b.place - a.place);
       this.#isSorted = true;
       // Storage must not decide a race by its speed. A step cannot be waited for, as it may need a step within it.
       const next = this.#underWay.storage === 0 ? this.#ready.pop() : undefined;
       this.#hasMoved = next !== undefined;
-      await next?.give();
+      if (next) await this.#settle(next);
       const pause = this.isStill && (await waits.advance());
       if (!pause || !this.isStill) continue;
       this.state = "stopped";
@@ -138,11 +160,13 @@ export class Entry {
     }
     this.#isTurning = false;
   }
-}
 
-/** Cheaper than a turn of the event loop, which an entry that goes through many outcomes would take for each. */
-async function afterMicrotasks(): Promise<void> {
-  // A tick runs after the microtasks only if one of them asked for it.
-  await undefined;
-  await new Promise((resolve) => process.nextTick(resolve));
+  async #settle({ promise, place, read }: Outcome): Promise<void> {
+    this.#lastPlace = Math.max(this.#lastPlace, place);
+    try {
+      WatchedPromise.resolveWith(promise, await read());
+    } catch (error) {
+      WatchedPromise.rejectWith(promise, error);
+    }
+  }
 }

@@ -2,14 +2,10 @@ import { addresses, charge, noteProgress, type ToolOutput } from "@keelson/core/
 import {
   type Context,
   checkFlags,
-  checkName,
   checkOptions,
   checkUsage,
-  errorMessage,
   frozen,
-  InvalidInput,
   type JsonValue,
-  spellOutJson,
   toJson,
   withAbortSignal,
   write,
@@ -20,10 +16,10 @@ import { toToolOutcome } from "../../input/tool-result.ts";
 import type { AsJson, PlannedCall, ToolInvocation, WaitOptions } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
 import { Entry, ToolSuspended } from "./entry.ts";
-import { Memos, WAIT_MEMO } from "./memos.ts";
+import { checkMemoName, Memos } from "./memos.ts";
 import { NamedWaits } from "./named-waits.ts";
+import { Steps } from "./steps.ts";
 import { Updates } from "./updates.ts";
-import { WatchedPromise } from "./watched-promise.ts";
 
 /** For a `safe` tool whose child run has suspended: the tool is entered again when that run can go on or has ended. */
 export function waitForChild(): never {
@@ -61,7 +57,7 @@ export class Invocation {
   readonly entry = new Entry(() => this.#reportLateWork());
   readonly #drive: Drive;
   readonly #start: IntendedCall;
-  readonly #steps = new Map<string, Promise<unknown>>();
+  readonly #steps: Steps;
   #waits: NamedWaits | undefined;
   #nextCheckpoint: ToolOutput | undefined;
   #lastMemo: Promise<void> | undefined;
@@ -72,6 +68,13 @@ export class Invocation {
     this.memos = start.memos ?? new Memos(drive.shared.session, start.call.invocationId);
     this.updates = new Updates(drive, start.call);
     this.hasCheckpoint = start.memos !== undefined;
+    this.#steps = new Steps({
+      memos: this.memos,
+      entry: this.entry,
+      get: (name) => this.#getMemo(name),
+      set: (name, value) => this.#setMemo(name, value),
+      refuseIfEnded: () => this.#refuseIfEnded(),
+    });
     if (start.memos?.hasWaits) this.entry.waits = this.#namedWaits();
     const { invocationId } = start.call;
     const { signal } = this.controller;
@@ -84,10 +87,10 @@ export class Invocation {
           partial,
           checkFlags(checkOptions(options, "update", ["checkpoint"]), "checkpoint").checkpoint === true,
         ),
-      getMemo: <T>(name: string) => this.#track(() => this.#getMemo(name)) as Promise<T | undefined>,
+      getMemo: <T>(name: string) => this.#track(async () => this.#getMemo(name)) as Promise<T | undefined>,
       setMemo: (name, value) => this.#track(() => this.#setMemo(checkMemoName(name, "A memo's name"), value)),
       step: <T>(name: string, work: () => T | Promise<T>) =>
-        WatchedPromise.of(this.entry.track(() => this.#step(name, work), "step")) as Promise<AsJson<T>>,
+        this.#steps.run(name, work) as Promise<AsJson<T>>,
       sleep: (name, time) => this.#namedWaits().sleep(name, time) as Promise<void>,
       waitFor: (name: string, options?: WaitOptions) =>
         this.#namedWaits().waitFor(name, options) as Promise<never>,
@@ -108,7 +111,7 @@ export class Invocation {
   }
 
   #namedWaits(): NamedWaits {
-    this.#waits ??= new NamedWaits(this.#drive, this.#start, this.entry, this.memos);
+    this.#waits ??= new NamedWaits(this.#drive, this.#start, this.entry, this.memos, this.#steps);
     return this.#waits;
   }
 
@@ -144,9 +147,9 @@ export class Invocation {
   }
 
   /** A memo that is on its way to storage is read once it is there. */
-  async #getMemo(name: string): Promise<unknown> {
-    await this.#lastMemo;
-    return structuredClone(await this.memos.get(name, this.#drive.context));
+  #getMemo(name: string): unknown {
+    const get = () => this.memos.get(name, this.#drive.context);
+    return this.#lastMemo ? this.#lastMemo.then(get) : get();
   }
 
   async #setMemo(name: string, input: unknown): Promise<void> {
@@ -157,21 +160,6 @@ export class Invocation {
     this.memos.names.add(name);
     this.#lastMemo = this.#store((tx) => this.memos.write(tx, name, value), isNew);
     await this.#lastMemo;
-  }
-
-  async #step(name: string, work: () => unknown): Promise<unknown> {
-    checkMemoName(name, "A step's name");
-    if (!this.memos.names.has(name) && !this.#steps.has(name)) {
-      this.#refuseIfEnded();
-      const done = (async () => this.#setMemo(name, stepResult(name, await this.entry.inStep(work))))();
-      this.#steps.set(
-        name,
-        done.finally(() => this.#steps.delete(name)),
-      );
-    }
-    // One that is memoised takes its place in the order at once.
-    if (this.#steps.has(name)) await this.#steps.get(name);
-    return this.entry.inOrder(this.memos.seqOf(name), () => this.#getMemo(name));
   }
 
   async #store(planner: (tx: Transaction) => void, isProgress = true): Promise<void> {
@@ -185,19 +173,6 @@ export class Invocation {
   #refuseIfEnded(): void {
     if (this.#drive.shared.stopped) throw this.#drive.shared.stopped;
     if (this.entry.state !== "running") throw new InvocationEnded(this.#start.tool.name);
-  }
-}
-
-function checkMemoName(name: string, what: string): string {
-  if (!checkName(name, what).startsWith(WAIT_MEMO)) return name;
-  throw new InvalidInput(`${what} starts with ${WAIT_MEMO}, which is kept for waits. Choose another.`);
-}
-
-function stepResult(name: string, result: unknown): JsonValue | undefined {
-  try {
-    return result === undefined ? undefined : spellOutJson(result, "Its result");
-  } catch (cause) {
-    throw new InvalidInput(`Step ${name} did run. ${errorMessage(cause)}`, { cause });
   }
 }
 

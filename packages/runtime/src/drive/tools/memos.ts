@@ -1,11 +1,24 @@
 import { addresses } from "@keelson/core/internal";
-import { type Context, type JsonValue, jsonSize, type SessionReader, write } from "@keelson/session";
+import {
+  type Context,
+  checkName,
+  InvalidInput,
+  type JsonValue,
+  jsonSize,
+  type SessionReader,
+  write,
+} from "@keelson/session";
 import type { Transaction } from "../../commit/committer.ts";
 
 const MAX_HELD_BYTES = 1024 * 1024;
 
 /** The names of the memos that hold waits start with this. */
 export const WAIT_MEMO = "keelson.wait/";
+
+export function checkMemoName(name: string, what: string): string {
+  if (!checkName(name, what).startsWith(WAIT_MEMO)) return name;
+  throw new InvalidInput(`${what} starts with ${WAIT_MEMO}, which is kept for waits. Choose another.`);
+}
 
 /** The memos of one call. Memory has all their names, and their values up to a size. The others are read when asked for. */
 export class Memos {
@@ -46,6 +59,11 @@ export class Memos {
     tx.onCommit(() => this.#noteStored(name, value, seq));
   }
 
+  delete(tx: Transaction, name: string): void {
+    tx.write(write.delete(addresses.memo(this.#invocationId, name)));
+    tx.onCommit(() => this.names.delete(name));
+  }
+
   #noteStored(name: string, value: JsonValue | undefined, seq: number): void {
     this.names.add(name);
     this.#seqs.set(name, seq);
@@ -57,9 +75,15 @@ export class Memos {
     this.#heldBytes += bytes;
   }
 
-  async get(name: string, context: Context): Promise<JsonValue | undefined> {
+  /** A copy, which the tool may change. One that is held comes without a promise, as a replay asks for thousands. */
+  get(name: string, context: Context): JsonValue | undefined | Promise<JsonValue | undefined> {
     if (!this.names.has(name)) return undefined;
-    const address = addresses.memo(this.#invocationId, name);
-    return (this.#held.get(name) ?? (await this.#session.getValue(address, context)))?.value;
+    const held = this.#held.get(name);
+    if (held) return copy(held);
+    return this.#session.getValue(addresses.memo(this.#invocationId, name), context).then(copy);
   }
+}
+
+function copy(memo: { readonly value?: JsonValue | undefined } | undefined): JsonValue | undefined {
+  return typeof memo?.value === "object" ? JSON.parse(JSON.stringify(memo.value)) : memo?.value;
 }

@@ -1,4 +1,4 @@
-// `call.sleep` and `call.waitFor`. Each wait is two memos of its call: its deadline, and later its outcome.
+// `call.sleep` and `call.waitFor`. Each wait is a memo of its call: first its deadline, and then its outcome in place of that.
 import {
   addresses,
   type CallPause,
@@ -28,6 +28,7 @@ import type { WaitOptions } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
 import type { Entry, OpenWaits } from "./entry.ts";
 import { type Memos, WAIT_MEMO } from "./memos.ts";
+import type { Steps } from "./steps.ts";
 import { WatchedPromise } from "./watched-promise.ts";
 
 /** Each entry goes through all the waits before it. */
@@ -37,13 +38,14 @@ const MAX_AWAITED = 256;
 const BEGUN = `${WAIT_MEMO}begun/`;
 const ENDED = `${WAIT_MEMO}ended/`;
 
-/** A wait that this entry has asked for. */
+/** A wait that this entry has asked for, and that no earlier entry has ended. */
 interface Asked {
   /** Its kind, its name, and how many such came before it. */
   readonly key: string;
   readonly schema: CompiledSchema | undefined;
+  /** How many waits of other names had ended when it was made. */
+  readonly after: number;
   readonly promise: WatchedPromise<unknown>;
-  readonly resolve: (outcome: Promise<unknown>) => void;
   /** Set once its deadline is stored. */
   stored?: NamedWait;
   isOver?: true;
@@ -57,17 +59,20 @@ export class NamedWaits implements OpenWaits {
   readonly #start: IntendedCall;
   readonly #entry: Entry;
   readonly #memos: Memos;
-  /** How often each name has been waited for in this entry. */
-  readonly #uses = new Map<string, number>();
+  readonly #steps: Steps;
+  /** How many waits of each kind and name this entry has asked for, and has been given. */
+  readonly #uses = new Map<string, { asked: number; given: number }>();
+  #given = 0;
   #count = 0;
   /** Holds all that the tool awaits. */
   readonly #used = new Set<Asked>();
 
-  constructor(drive: Drive, start: IntendedCall, entry: Entry, memos: Memos) {
+  constructor(drive: Drive, start: IntendedCall, entry: Entry, memos: Memos, steps: Steps) {
     this.#drive = drive;
     this.#start = start;
     this.#entry = entry;
     this.#memos = memos;
+    this.#steps = steps;
   }
 
   sleep(name: string, time: number | Date): Promise<unknown> {
@@ -100,6 +105,7 @@ export class NamedWaits implements OpenWaits {
     const { invocationId } = this.#start.call;
     const waits = [...awaited.values()].map(({ stored }) => stored as NamedWait);
     const found = await this.#ifStill(async (tx) => {
+      this.#steps.storeFailures(tx);
       setWaits(tx, invocationId, waits);
       offerKeptSignals(tx, invocationId, await this.#keptFor(waits));
       const wait = firstEndedWait(tx, invocationId);
@@ -134,24 +140,45 @@ export class NamedWaits implements OpenWaits {
       this.#refuseMisuse();
       checkName(name, "A wait's name");
       const { schema, deadline } = check();
-      const use = this.#uses.get(`${kind}/${name}`) ?? 0;
-      const key = `${kind}/${use}/${name}`;
-      const until = this.#memos.names.has(BEGUN + key) ? undefined : deadline();
-      this.#uses.set(`${kind}/${name}`, use + 1);
+      const uses = this.#usesOf(kind, name);
+      const key = `${kind}/${uses.asked}/${name}`;
+      const after = this.#given - uses.given;
+      const hasEnded = this.#memos.names.has(ENDED + key);
+      const isNew = !hasEnded && !this.#memos.names.has(BEGUN + key);
+      if (isNew && kind === "signal") this.#refuseRival(name, after);
+      const until = isNew ? deadline() : undefined;
+      uses.asked++;
       this.#count++;
       entry.waits = this;
 
-      let resolve: Asked["resolve"] = () => {};
-      const outcome = new Promise((settle) => {
-        resolve = settle;
-      });
-      const promise = WatchedPromise.of(outcome, () => this.#noteUse(asked));
-      const asked: Asked = { key, schema, promise, resolve };
-      if (this.#memos.names.has(ENDED + key)) this.#give(asked, () => this.#replay(asked, name));
+      const promise = new WatchedPromise(hasEnded ? undefined : () => this.#noteUse(asked));
+      const asked: Asked = { key, schema, after, promise };
+      if (hasEnded) this.#give(asked, { kind, name }, () => this.#replay(asked, name));
       else entry.track(() => this.#begin(asked, { kind, name, until })).catch((error) => fail(asked, error));
       return promise;
     } catch (error) {
-      return WatchedPromise.of(Promise.reject(error));
+      const promise = new WatchedPromise();
+      WatchedPromise.rejectWith(promise, error);
+      return promise;
+    }
+  }
+
+  #usesOf(kind: NamedWait["kind"], name: string) {
+    const uses = this.#uses.get(`${kind}/${name}`) ?? { asked: 0, given: 0 };
+    this.#uses.set(`${kind}/${name}`, uses);
+    return uses;
+  }
+
+  /**
+   * A wait that has lost a race within an async function or a `Promise.all`, or to one, still looks awaited. It would
+   * swallow the signal of the next wait of its name, so that one is refused, whether or not a signal ever comes.
+   */
+  #refuseRival(name: string, after: number): void {
+    for (const older of this.#awaited().values()) {
+      if (older.stored?.kind !== "signal" || older.stored.name !== name || older.after === after) continue;
+      throw new InvalidInput(
+        `An earlier waitFor(${JSON.stringify(name)}) of this call is still awaited, and would take this one's signal. If it lost a race, keep its promise and race that again. Otherwise give each wait its own name.`,
+      );
     }
   }
 
@@ -179,8 +206,13 @@ export class NamedWaits implements OpenWaits {
   }
 
   /** What is stored is the value as it was sent, since a schema may make something of it that JSON cannot hold. */
-  async #replay({ key, schema }: Asked, name: string): Promise<unknown> {
-    const parsed = await parse(schema, await this.#memos.get(ENDED + key, this.#drive.context));
+  #replay({ key, schema }: Asked, name: string): unknown {
+    const value = this.#memos.get(ENDED + key, this.#drive.context);
+    return schema ? this.#parseAgain(schema, value, name) : value;
+  }
+
+  async #parseAgain(schema: CompiledSchema, value: unknown, name: string): Promise<unknown> {
+    const parsed = await parse(schema, (await value) as JsonValue | undefined);
     if (parsed.ok) return parsed.value;
     throw new InvalidInput(
       `Signal ${JSON.stringify(name)} was taken under another schema, and does not fit this one. ${parsed.error}`,
@@ -201,6 +233,7 @@ export class NamedWaits implements OpenWaits {
         wait,
         offer && (await shared.session.getValue(addresses.signalTally, context)),
       );
+      this.#memos.delete(tx, BEGUN + asked.key);
       this.#note(tx, ENDED + asked.key, body?.value);
       if (offer) tx.onCommit(() => shared.keptSignals.taken(offer));
       return true;
@@ -208,12 +241,16 @@ export class NamedWaits implements OpenWaits {
     if (!hasEnded) return;
     // The tool acts on the outcome, so power loss must not take that back.
     await shared.sync(context);
-    this.#give(asked, async () => value);
+    this.#give(asked, wait, () => value);
   }
 
-  #give(asked: Asked, read: () => Promise<unknown>): void {
+  #give(asked: Asked, { kind, name }: Pick<NamedWait, "kind" | "name">, read: () => unknown): void {
     asked.isOver = true;
-    asked.resolve(this.#entry.inOrder(this.#memos.seqOf(ENDED + asked.key), read));
+    this.#entry.give(asked.promise, this.#memos.seqOf(ENDED + asked.key), () => {
+      this.#given++;
+      this.#usesOf(kind, name).given++;
+      return read();
+    });
   }
 
   #noteUse(asked: Asked): void {
@@ -227,8 +264,8 @@ export class NamedWaits implements OpenWaits {
   #awaited(): Map<number, Asked> {
     const awaited = new Map<number, Asked>();
     for (const asked of this.#used) {
-      if (asked.stored && !asked.isOver && asked.promise.isAwaited) awaited.set(asked.stored.seq, asked);
-      else this.#used.delete(asked);
+      if (asked.isOver || !asked.promise.isAwaited) this.#used.delete(asked);
+      else if (asked.stored) awaited.set(asked.stored.seq, asked);
     }
     if (awaited.size <= MAX_AWAITED) return awaited;
     throw new InvalidInput(`A call can await ${MAX_AWAITED} waits at once. Await them one after another.`);
@@ -269,8 +306,9 @@ async function parse(schema: CompiledSchema | undefined, value: JsonValue | unde
 }
 
 function fail(asked: Asked, error: unknown): void {
-  if (!asked.isOver) asked.resolve(Promise.reject(error));
+  if (asked.isOver) return;
   asked.isOver = true;
+  WatchedPromise.rejectWith(asked.promise, error);
 }
 
 function waitInStep(): InvalidInput {
