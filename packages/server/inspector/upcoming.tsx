@@ -2,7 +2,7 @@ import type { LaneSnapshot } from "keelson";
 import { messageText, type Timer } from "keelson/core";
 import type { ComponentChildren } from "preact";
 import { client } from "./api.ts";
-import { counted, when } from "./format.ts";
+import { counted, pretty, when } from "./format.ts";
 import { useAction } from "./hooks.ts";
 import { Notice, Problem } from "./parts.tsx";
 import { href } from "./route.ts";
@@ -48,7 +48,7 @@ export function Upcoming({
               onCancel={writable ? () => withdraw(timer) : undefined}
             >
               {when(timer.at)}
-              {timer.kind === "schedule" && `, by ${timer.name} (${timer.cron}, ${timer.timezone})`}
+              {timer.kind === "schedule" && `, by ${pretty(timer.name)} (${timer.cron}, ${timer.timezone})`}
             </Item>
           ))}
           {later && <p class="muted">And {later}.</p>}

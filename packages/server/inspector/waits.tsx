@@ -57,7 +57,7 @@ function Retry({ wait }: Props<"retry">) {
 }
 
 function Approval({ session, wait, writable }: Props<"approval">) {
-  const { invocationId, toolName, args, until } = wait;
+  const { invocationId, toolName, args, until, editError } = wait;
   const [reason, setReason] = useState("");
   const [edit, setEdit] = useState<string>();
   const deny = () => client.deny(session, invocationId, { reason: reason.trim() || undefined });
@@ -75,6 +75,7 @@ function Approval({ session, wait, writable }: Props<"approval">) {
           onInput={(event) => setEdit(event.currentTarget.value)}
         />
       )}
+      <Problem text={editError && `The last edit was refused: ${editError}`} />
       {until !== undefined && <p class="muted">It is denied at {when(until)} if nobody decides.</p>}
       <Actions
         writable={writable}
@@ -142,10 +143,17 @@ function Signal({ session, wait, writable }: Props<"signal">) {
 
 function parse(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return JSON.parse(text, refuseRounded);
   } catch (cause) {
+    if (cause instanceof RangeError) throw cause;
     throw new Error("That is not JSON. Correct it and try again.", { cause });
   }
+}
+
+function refuseRounded(_key: string, value: unknown): unknown {
+  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER)
+    throw new RangeError("A number is too large to keep all its digits. Put it in double quotes.");
+  return value;
 }
 
 /** Some fields and their buttons, of which the last is the main one. */

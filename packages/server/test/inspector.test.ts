@@ -1,10 +1,11 @@
 import { text } from "node:stream/consumers";
 import { AgentHarness, newEntryId, subagent, write } from "keelson";
 import { laneHead } from "keelson/core";
+import { standIn } from "keelson/hosting";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
 import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
-import { calls, clerkWith, DAY, external, gate, openPage, served, tool, until } from "./support.ts";
+import { calls, clerkWith, DAY, external, gate, openPage, served, tool, until, waiting } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
 const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
@@ -153,6 +154,9 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
   await page.getByLabel("Value").fill("{cents");
   await click(page, "Signal");
   await page.getByText("That is not JSON").waitFor();
+  await page.getByLabel("Value").fill("9007199254740993");
+  await click(page, "Signal");
+  await page.getByText("too large to keep all its digits").waitFor();
   await page.getByLabel("Value").fill('{ "cents": 5 }');
   await click(page, "Signal");
   await page.getByLabel("Result").fill("Red");
@@ -160,7 +164,7 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
   await click(page, "Edit");
   await page.getByLabel("Arguments").fill('{ "cents": 7 }');
   await click(page, "Approve");
-  for (const hasText of [MARKUP, "by yearly (0 0 1 1 *, UTC)"])
+  for (const hasText of [MARKUP, 'by "yearly" (0 0 1 1 *, UTC)'])
     await page.locator(".item", { hasText }).getByRole("button", { name: "Cancel" }).click();
 
   const { transcript } = await until(client, "s", (lane) => !lane.timers && lane.transcript.length === 5);
@@ -172,6 +176,22 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
   await page.getByText("edited and approved").waitFor();
   expect(await page.locator(".tool.waiting").last().textContent()).toContain("nap");
   expect(problems).toEqual([]);
+});
+
+test("it says why a call asks again after an edit that nobody could check", async (context) => {
+  const { page } = await openPage(context);
+  const parameters = { type: "object", properties: { cents: { type: "integer" } } };
+  const agent = { tools: [tool("refund", () => "Paid", { approval: true, parameters })] };
+  const { client, repo, close } = await served([calls("refund")], { agent });
+  await client.send("s", "Go");
+  const [{ invocationId }] = await waiting(client, "s");
+  await close();
+  const stand = await standIn(await repo.open("s"));
+  await stand.approve(invocationId, { args: { cents: "many" } });
+  await stand.close();
+  const { server } = await served([], { agent, repo });
+  await page.goto(linkTo(server, { session: "s" }));
+  expect(await page.getByRole("alert").textContent()).toMatch(/last edit was refused.*cents/);
 });
 
 test("it leads to a background subagent, and shows its report as that subagent's", async (context) => {

@@ -14,7 +14,7 @@ import {
 import { approvalsOf, viewSession, waitsOfLanes } from "keelson/read";
 import { EXIT } from "../errors.ts";
 import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
-import { note, print, printJson } from "../output.ts";
+import { atPaceOfOutput, note, print, printJson } from "../output.ts";
 import { lanesNow, newestFirst } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
@@ -64,33 +64,39 @@ export function addLs(program: Command): void {
     .option("--prefix <text>", "only ids that start with this", onlyOne)
     .option("--limit <count>", "at most this many", wholeNumber(1))
     .addOption(jsonOption())
-    .action(async (flags: ListFlags) => {
-      const rows = await withStore(flags.store, { create: false }, (repo) => readRows(repo, flags)).catch(
-        (error) => {
-          // Before the first run there is no default store. A named one that is missing is a mistake.
-          if (error instanceof StoreNotFound && flags.store === DEFAULT_STORE) return [];
-          throw error;
-        },
-      );
-      if (rows.some(({ error }) => error)) process.exitCode = EXIT.failed;
-      if (flags.json) printJson(rows);
-      else if (rows.length === 0) note("No sessions in this store. --store names another.");
-      else printTable(rows);
-    });
+    .action((flags: ListFlags) =>
+      withStore(flags.store, { create: false }, (repo) => list(repo, flags)).catch((error) => {
+        // Before the first run there is no default store. A named one that is missing is a mistake.
+        if (!(error instanceof StoreNotFound && flags.store === DEFAULT_STORE)) throw error;
+        printNone(flags);
+      }),
+    );
 }
 
-async function readRows(repo: Repo, { pending, prefix, limit }: ListFlags): Promise<Row[]> {
+async function list(repo: Repo, flags: ListFlags): Promise<void> {
+  const { pending, prefix, limit, json } = flags;
+  const sessions = newestFirst(await repo.list({ pending, prefix })).slice(0, limit);
+  if (sessions.length === 0) return printNone(flags);
+  if (!json) return printTable(repo, sessions);
   const rows: Row[] = [];
-  for (const info of newestFirst(await repo.list({ pending, prefix })).slice(0, limit)) {
-    const idle = { ...info, status: "idle", approvals: [], waits: [] };
+  for (const info of sessions) rows.push(await readRow(repo, info));
+  printJson(rows);
+}
+
+function printNone({ json }: ListFlags): void {
+  if (json) printJson([]);
+  else note("No sessions in this store. --store names another.");
+}
+
+async function readRow(repo: Repo, info: SessionInfo): Promise<Row> {
+  const idle = { ...info, status: "idle", approvals: [], waits: [] };
+  try {
     // A session with no work is not read, so that a large store lists quickly.
-    const read = info.pending ? viewSession(repo, info.id, readWork) : Promise.resolve({});
-    rows.push({
-      ...idle,
-      ...(await read.catch((error) => ({ status: "unreadable", error: errorMessage(error) }))),
-    });
+    return info.pending ? { ...idle, ...(await viewSession(repo, info.id, readWork)) } : idle;
+  } catch (error) {
+    process.exitCode = EXIT.failed;
+    return { ...idle, status: "unreadable", error: errorMessage(error) };
   }
-  return rows;
 }
 
 async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>> {
@@ -118,15 +124,17 @@ async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>>
   };
 }
 
-function printTable(rows: readonly Row[]): void {
-  const width = rows.reduce(
+/** Each row is printed as soon as it is read, since thousands of waiting sessions take seconds. */
+async function printTable(repo: Repo, sessions: readonly SessionInfo[]): Promise<void> {
+  const width = sessions.reduce(
     (widest, { id }) => Math.max(widest, Math.min(oneLine(id).length, 40)),
     "SESSION".length,
   );
   const line = (id: string, created: string, status: string) =>
     `${oneLine(id).padEnd(width)}  ${created.padEnd(19)}  ${status}`;
   print(line("SESSION", "CREATED", "STATUS"), "dim");
-  for (const row of rows) {
+  for await (const info of atPaceOfOutput(sessions)) {
+    const row = await readRow(repo, info);
     print(line(row.id, describeTime(row.createdAt), row.status));
     for (const [text, style] of workLines(row)) print(`  ${text}`, style);
   }
