@@ -3,7 +3,8 @@ import { BACKGROUND_CONTEXT, Closed, type Context, checkName, enterContext } fro
 import { Semaphore } from "async-mutex";
 import { Suspects } from "./exits/suspects.ts";
 import { awaitResult } from "./follow.ts";
-import { type Host, hostOver } from "./host.ts";
+import type { Host } from "./host.ts";
+import { hostOver } from "./host-over.ts";
 import { HostedSession, type Pool } from "./hosted-session.ts";
 import { type HostOptions, resolveSettings } from "./options.ts";
 import { Scheduler } from "./scheduler.ts";

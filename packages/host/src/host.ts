@@ -1,49 +1,18 @@
-// What every host offers, and the calls that are the same wherever its sessions run.
-import {
-  type Admission,
-  type Command,
-  type CommandOptions,
-  checkCommand,
-  checkCommandOptions,
-  type OperationResult,
-  readResult,
-} from "@keelson/core/internal";
-import {
-  answerReader,
-  type Clock,
-  checkRecurrence,
-  compileSchema,
-  type DecisionOptions,
-  type Infer,
-  nextSlot,
-  type Schema,
-  type SendReceipt,
-  typedOutcome,
-  type Watch,
-} from "@keelson/runtime";
-import {
-  BACKGROUND_CONTEXT,
+// What every host offers.
+import type { Admission, Command, CommandOptions, OperationResult } from "@keelson/core/internal";
+import type { DecisionOptions, Infer, Schema, SendReceipt, Watch } from "@keelson/runtime";
+import type {
   Closed,
-  type Context,
-  checkName,
-  checkOptions,
-  enterContext,
-  err,
+  Context,
   InvalidInput,
-  type JsonValue,
-  MAIN_LANE,
-  type MessageInput,
-  newId,
-  ok,
-  type Repo,
-  type Result,
+  JsonValue,
+  MessageInput,
+  Repo,
+  Result,
   SessionInUse,
   SessionNotFound,
 } from "@keelson/session";
-import { Mutex } from "async-mutex";
-import { SessionSetAside } from "./exits/set-aside.ts";
-import type { ResultReader } from "./follow.ts";
-import { checkWhole } from "./options.ts";
+import type { SessionSetAside } from "./exits/set-aside.ts";
 import type { CommandReplies } from "./replies.ts";
 
 /** Picks a lane of a session. */
@@ -193,149 +162,4 @@ export interface Host {
    * Unfinished work stays pending for the next host.
    */
   close(options?: { readonly timeoutMs?: number }): Promise<void>;
-}
-
-/** What differs between one kind of host and another. Its arguments have been checked. */
-export interface HostBackend {
-  readonly repo: Repo;
-  readonly clock: Clock;
-  /** Has the command dispatched where its session runs, and gives the reply. It may throw a refusal. */
-  apply(sessionId: string, command: Command, context: Context): Promise<CommandReplies[Command["kind"]]>;
-  /** Waits until `read` has a result, and that is durable. */
-  awaitResult(sessionId: string, read: ResultReader, context: Context): Promise<OperationResult>;
-  watch(sessionId: string, lane: string): Promise<HostWatch>;
-  /** Called once. */
-  close(timeoutMs: number): Promise<void>;
-}
-
-/** The `Host` over a backend. */
-export function hostOver(backend: HostBackend): Host {
-  let closing: Promise<void> | undefined;
-  const cronChecks = new Mutex();
-
-  /** To read cron text is to wait for its library, and the calls that come meanwhile must not overtake that one. */
-  const apply: HostBackend["apply"] = async (sessionId, command, context) => {
-    if (command.kind === "schedule" || cronChecks.isLocked()) {
-      const release = await cronChecks.acquire();
-      try {
-        if (command.kind === "schedule")
-          await nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
-        // Not awaited, so the next call goes on as soon as this one has its place.
-        return backend.apply(sessionId, command, context);
-      } finally {
-        release();
-      }
-    }
-    return backend.apply(sessionId, command, context);
-  };
-
-  /** The command is checked before its session is made, so that a refusal leaves nothing behind. */
-  async function execute(
-    sessionId: string,
-    input: () => unknown,
-    context: Context = BACKGROUND_CONTEXT,
-    output?: Schema,
-  ) {
-    try {
-      enterContext(context);
-      const command = withId(checkCommand(input(), backend.clock.now()));
-      if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
-      const reply = await apply(checkName(sessionId, "A session id"), command, context);
-      return reply.ok ? ok(receipt(backend, sessionId, command.kind, reply.value, output)) : reply;
-    } catch (error) {
-      if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;
-      return err(error);
-    }
-  }
-
-  const call = <T>(
-    sessionId: string,
-    head: Pick<Command, "kind"> & Record<string, unknown>,
-    options: object = {},
-    context?: Context,
-  ) => {
-    const output = (options as HostSendOptions | null)?.output;
-    const command = () => ({
-      ...checkCommandOptions(head.kind, options),
-      ...(output !== undefined && { output: compileSchema(output, OUTPUT).json }),
-      ...head,
-    });
-    return execute(sessionId, command, context, output) as Promise<T>;
-  };
-
-  return {
-    repo: backend.repo,
-    execute: (id, command, context) => execute(id, () => command, context) as Promise<never>,
-    send: (id: string, message: MessageInput, options?: HostSendOptions, context?: Context) =>
-      call<never>(id, { kind: "send", message }, options, context),
-    approve: (id, invocationId, options, context) =>
-      call(id, { kind: "approve", invocationId }, options, context),
-    deny: (id, invocationId, options, context) => call(id, { kind: "deny", invocationId }, options, context),
-    resolve: (id, invocationId, result, options, context) =>
-      call(id, { kind: "resolve", invocationId, result }, options, context),
-    signal: (id, name, value, options, context) =>
-      call(id, { kind: "signal", name, value }, options, context),
-    cancelQueued: (id, entryId, options, context) =>
-      call(id, { kind: "cancelQueued", entryId }, options, context),
-    schedule: (id, name, options, context) => call(id, { kind: "schedule", name }, options, context),
-    unschedule: (id, name, context) => call(id, { kind: "unschedule", name }, {}, context),
-    abort: (id, options, context) => call(id, { kind: "abort" }, options, context),
-    continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
-    compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
-
-    async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
-      enterContext(context);
-      const { lane = MAIN_LANE } = checkOptions(choice, "watch", ["lane"]);
-      return backend.watch(checkName(sessionId, "A session id"), checkName(lane, "A lane's name"));
-    },
-
-    async close(patience = {}) {
-      const { timeoutMs = 30_000 } = checkOptions(patience, "close", ["timeoutMs"]);
-      checkWhole("timeoutMs", timeoutMs, 0);
-      closing ??= backend.close(timeoutMs);
-      return closing;
-    },
-  };
-}
-
-const OUTPUT = "The output schema";
-
-/** Whether an error kept a command from its session, and so is a call's result and no failure. */
-export function isRefusal(error: unknown): error is HostRefusal | SessionNotFound {
-  return [InvalidInput, SessionInUse, SessionNotFound, SessionSetAside, Closed].some(
-    (type) => error instanceof type,
-  );
-}
-
-/** Names what a command starts, so that it starts one thing even if it is applied twice. */
-export function withId(command: Command): Command {
-  if (command.kind === "send" || command.kind === "signal") return { id: newId(), ...command };
-  return startsOperation(command.kind) ? ({ operationId: newId(), ...command } as Command) : command;
-}
-
-function startsOperation(kind: Command["kind"]): boolean {
-  return kind === "continue" || kind === "compact";
-}
-
-/** Made apart from the call, so that a receipt which is kept holds neither the message nor the harness. */
-function receipt(
-  backend: HostBackend,
-  sessionId: string,
-  kind: Command["kind"],
-  value: object | string,
-  output?: Schema,
-) {
-  const waitFor =
-    (read: ResultReader) =>
-    async (context = BACKGROUND_CONTEXT) => {
-      enterContext(context);
-      const result = await backend.awaitResult(sessionId, read, context);
-      return output ? typedOutcome(result, compileSchema(output, OUTPUT)) : result;
-    };
-  if (typeof value === "string") return value;
-  const { id, operationId } = value as SendReceipt & Admission;
-  if (kind === "send") return { ...value, answer: waitFor(answerReader(id)) };
-  return startsOperation(kind)
-    ? { ...value, result: waitFor((session) => readResult(session, operationId)) }
-    : value;
 }

@@ -5,6 +5,7 @@ export { NotNow, Suspects } from "./exits/suspects.ts";
 export * from "./find-lane.ts";
 export * from "./follow.ts";
 export * from "./host.ts";
+export * from "./host-over.ts";
 export * from "./open-session.ts";
 export {
   checkCallbacks,

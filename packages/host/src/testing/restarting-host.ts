@@ -3,7 +3,7 @@ import type { Models } from "@keelson/core";
 import { catchUp, type Trial } from "@keelson/runtime/testing";
 import { Repo } from "@keelson/session";
 import type { LocalHost } from "../create-host.ts";
-import { type HostBackend, hostOver } from "../host.ts";
+import { type HostBackend, hostOver } from "../host-over.ts";
 import { resolveSettings } from "../options.ts";
 import { MortalHost, type TrialHostOptions } from "./mortal-host.ts";
 
