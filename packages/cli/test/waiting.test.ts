@@ -70,13 +70,15 @@ test("a run says all that it waits for, and the commands that it prints end each
 });
 
 test("a typo in an edit that nobody could check costs no call", async () => {
-  const { keelson, agent, effects, json } = await waiting(inTurn(calls("refund", { order: 7 }), "Done."));
+  const { keelson, quick, agent, effects, json } = await waiting(
+    inTurn(calls("refund", { order: 7 }), "Done."),
+  );
   const approve = async (args) => {
     const [{ waits }] = await json(["ls"]);
     await keelson(["approve", waits[0].invocationId, "--args", args]);
-    return keelson(["resume", ...agent]);
+    return quick(["resume", ...agent]);
   };
-  await keelson(["run", "go", ...agent]);
+  await quick(["run", "go", ...agent]);
   expect((await approve('{"order":"8"}')).stderr).toMatch(
     /refund \{"order":7\} \(the last edit was refused: .*order/,
   );
@@ -88,7 +90,7 @@ test("a signal that comes early is kept, once for its id, and a sleep is left to
   const { keelson, quick, agent, texts } = await waiting(
     inTurn("Hello.", calls("collect", { name: "paid" }), calls("nap", { ms: DAY })),
   );
-  await keelson(["run", "hello", ...agent]);
+  await quick(["run", "hello", ...agent]);
   const signal = () => quick(["signal", "paid", "1", "--id", "hook", ...SESSION]);
   expect((await signal()).stdout).toContain("Nothing waits for it, so it is kept.");
   expect((await signal()).stdout).toBe("That signal was sent already.\n");
@@ -110,9 +112,9 @@ test("the name of a signal or a session cannot forge a command, and the true one
 });
 
 test("messages are left for now, for later and on a schedule, and can be taken back", async () => {
-  const { keelson, quick, agent, paste, json, texts, server } = await waiting(() => "Read.");
+  const { quick, agent, paste, json, texts, server } = await waiting(() => "Read.");
   const env = { TZ: "Asia/Tokyo" };
-  const later = await keelson(["send", "Later", "--at", "2100-01-31 09:00", ...SESSION], { env });
+  const later = await quick(["send", "Later", "--at", "2100-01-31 09:00", ...SESSION], { env });
   await quick(["schedule", "daily", "Report", "--cron", "0 9 1 1 *", "--timezone", "Asia/Tokyo", ...SESSION]);
   const [[row], ls, show] = [
     await json(["ls"]),
@@ -123,13 +125,13 @@ test("messages are left for now, for later and on a schedule, and can be taken b
   expect(ls.stdout).toContain("1 delayed message, next due at 2100-01-31 09:00:00\n");
   expect(ls.stdout).toMatch(/schedule "daily" \(0 9 1 1 \*, Asia\/Tokyo\) is next due at \d+-01-01 09:00:00/);
   expect(show.stdout).toMatch(/09:00:00\n {2}Report\nmessage \S+ is due at 2100-01-31 09:00:00\n {2}Later\n/);
-  expect(await keelson(["resume", ...agent])).toMatchObject({
+  expect(await quick(["resume", ...agent])).toMatchObject({
     code: 3,
     stderr: expect.stringContaining("next message is due at"),
   });
 
   await quick(["send", "Now", "--in", "0h0m", ...SESSION]);
-  expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "Read.\n" });
+  expect(await quick(["resume", ...agent])).toMatchObject({ code: 0, stdout: "Read.\n" });
   expect([server.requests.length, texts(0)]).toEqual([1, ["Now"]]);
   expect((await paste(later.stderr, /To take it back: (.*)/)).stdout).toMatch(/^Cancelled message/);
   expect((await quick(["unschedule", "daily", ...SESSION])).stdout).toBe('Removed the schedule "daily".\n');
@@ -137,14 +139,14 @@ test("messages are left for now, for later and on a schedule, and can be taken b
 });
 
 test("resume delivers what fell due while no process ran, on any lane", async () => {
-  const { keelson, path, model, texts } = await waiting(() => "Read.");
+  const { quick, path, model, texts } = await waiting(() => "Read.");
   const repo = await jsonlRepo(path("store"));
   const clock = fakeClock(Date.now() - 2 * DAY);
   const session = await repo.create({ id: "s" });
   const { harness } = await AgentHarness.create({ session, clock, models: scriptedModels([]) });
   unwrap(await (await harness.lane("side")).send("Follow up", { notBefore: clock.now() + DAY }));
   await repo.close();
-  expect(await keelson(["resume", "--store", "jsonl:store", ...model])).toMatchObject({
+  expect(await quick(["resume", "--store", "jsonl:store", ...model])).toMatchObject({
     code: 0,
     stdout: "Read.\n",
   });
@@ -158,9 +160,9 @@ test("a bad schedule is refused by its cause, and makes no store", async () => {
 });
 
 test("a queued message comes before a prompt, and only what is there can be taken back or answered", async () => {
-  const { keelson, quick, json, agent } = await waiting();
+  const { quick, json, agent } = await waiting();
   const { entryId } = await json(["send", "Hi", ...SESSION]);
-  expectRefusal(await keelson(["run", "go", ...agent]), /has a queued message.* resume /);
+  expectRefusal(await quick(["run", "go", ...agent]), /has a queued message.* resume /);
   await quick(["cancel", entryId, ...SESSION]);
   expect(await json(["ls"])).toMatchObject([{ status: "idle", pending: false }]);
   expectRefusal(await quick(["cancel", entryId, ...SESSION]), /No message .* waits/);
@@ -179,8 +181,8 @@ describe("a background subagent", () => {
   };
 
   test("is shown and answered while its parent is idle, and resume stays for the run that it wakes", async () => {
-    const { keelson, quick, agent, paste, effects } = await waiting(delegating("Started."));
-    const run = await keelson(["run", "go", ...agent]);
+    const { quick, agent, paste, effects } = await waiting(delegating("Started."));
+    const run = await quick(["run", "go", ...agent]);
     expect(run).toMatchObject({ code: 3, stdout: "Started.\n" });
     const [ls, show] = [await quick(["ls"]), await quick(["show"])];
     expect(ls.stdout).toMatch(
@@ -189,7 +191,7 @@ describe("a background subagent", () => {
     expect(show.stdout).toMatch(/subagent clerk is in the background.*\n {2}Refund 7\nwaiting for approval /);
 
     await paste(run.stderr, /^ +(.* approve .*)/m);
-    expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0, stdout: "The clerk has paid.\n" });
+    expect(await quick(["resume", ...agent])).toMatchObject({ code: 0, stdout: "The clerk has paid.\n" });
     expect(effects()).toEqual(["refund 7"]);
     expect((await quick(["show"])).stdout.match(/^(?:user|subagent clerk)$/gm)).toEqual([
       "user",
@@ -201,17 +203,17 @@ describe("a background subagent", () => {
     const clerk = calls("clerk", { task: "Refund 7" });
     const both = gate();
     let asking = 0;
-    const { keelson, quick, json, agent } = await waiting(({ messages }) => {
+    const { quick, json, agent } = await waiting(({ messages }) => {
       if (messages[0].text === "go") return messages.length === 1 ? together(clerk, clerk) : "Noted.";
       if (messages.length === 1) return calls("refund", { order: 7 });
       // Neither is answered until both have asked.
       if (++asking === 2) both.resolve();
       return both.then(() => "Paid.");
     });
-    await keelson(["run", "go", ...agent]);
+    await quick(["run", "go", ...agent]);
     const [{ approvals }] = await json(["ls"]);
     for (const { invocationId } of approvals) await quick(["approve", invocationId]);
-    expect(await keelson(["resume", ...agent])).toMatchObject({ code: 0 });
+    expect(await quick(["resume", ...agent])).toMatchObject({ code: 0 });
     expect((await quick(["show"])).stdout.match(/^subagent clerk$/gm)).toHaveLength(2);
   });
 
@@ -224,9 +226,9 @@ describe("a background subagent", () => {
   });
 
   test("outlives abort --keep-background, and ends with an abort of its idle parent", async () => {
-    const { keelson, agent, json } = await waiting(delegating(calls("nap", { ms: DAY })));
-    await keelson(["run", "go", ...agent]);
-    expect(await keelson(["resume", ...agent])).toMatchObject({
+    const { quick, agent, json } = await waiting(delegating(calls("nap", { ms: DAY })));
+    await quick(["run", "go", ...agent]);
+    expect(await quick(["resume", ...agent])).toMatchObject({
       code: 3,
       stderr: expect.stringMatching(/sleeping.*In the background.* approve /s),
     });
