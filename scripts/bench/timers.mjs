@@ -49,6 +49,9 @@ const KINDS = [
   (host, id, at) => host.schedule(id, "yearly", { cron: cronOf(new Date(at)), message: "fired" }),
 ];
 
+/** A schedule's slot is on the minute. The other timers are spread over its first second. */
+const timeOf = (index, dueAt) => dueAt + (index % KINDS.length === KINDS.length - 1 ? 0 : index % 900);
+
 const cronOf = (date) =>
   `${date.getUTCMinutes()} ${date.getUTCHours()} ${date.getUTCDate()} ${date.getUTCMonth() + 1} *`;
 
@@ -87,22 +90,31 @@ async function onDisk(seen, open) {
   return { host, close };
 }
 
-/** The model notes each timer that reaches it, and how many sessions of its node are asking it at once. */
+/** The model notes each timer that reaches it. A session counts as at work until its result is handed over. */
 function nodeOptions(seen) {
-  let asking = 0;
+  const working = new Set();
   const respond = async (id, { messages }) => {
     const text = messageText(messages.at(-1));
     if (text.startsWith("{")) return { toolCalls: [{ name: "nap", args: JSON.parse(text) }] };
     if (text === "fired") seen.fired.push({ id, at: Date.now() });
-    seen.mostAtOnce = Math.max(seen.mostAtOnce, ++asking);
     await setTimeout(MODEL_MS);
-    asking--;
     return "Done.";
   };
   return {
     concurrency: CONCURRENCY,
     agent: (id) => ({ tools: [nap], models: scriptedModels((request) => respond(id, request)) }),
-    onResult: (_result, id) => id.startsWith("timer") && seen.answered.add(id),
+    onOpen(harness, id) {
+      if (Date.now() < seen.dueAt) return;
+      seen.openings++;
+      const begin = () => (seen.mostAtOnce = Math.max(seen.mostAtOnce, working.add(id).size));
+      // A message's run is stored without a place, and only its turn needs one.
+      const types = id.startsWith("timer") ? ["run_start", "run_resume"] : ["turn_start"];
+      for (const type of types) harness.events.on(type, begin);
+    },
+    onResult(_result, id) {
+      working.delete(id);
+      if (id.startsWith("timer")) seen.answered.add(id);
+    },
     onError: (error) => seen.errors.push(error),
   };
 }
@@ -112,7 +124,7 @@ async function setTimers(host, at) {
   let next = 0;
   const caller = async () => {
     for (let index = next++; index < COUNT; index = next++)
-      unwrap(await KINDS[index % KINDS.length](host, `timer${index}`, at + (index % 900)));
+      unwrap(await KINDS[index % KINDS.length](host, `timer${index}`, timeOf(index, at)));
   };
   await Promise.all(Array.from({ length: CONCURRENCY }, caller));
   while ((await host.repo.scanIndex({ prefix: "due/", limit: 1 }))[0]?.value === 0) await setTimeout(100);
@@ -130,10 +142,10 @@ async function sendMessagesUntil(isDone, host, seen) {
 }
 
 async function run(name) {
-  const seen = { fired: [], answered: new Set(), errors: [], mostAtOnce: 0 };
+  const dueAt = Math.ceil((Date.now() + DAY_MS) / MINUTE_MS) * MINUTE_MS;
+  const seen = { dueAt, fired: [], answered: new Set(), errors: [], mostAtOnce: 0, openings: 0 };
   const { host, putForward, close } = await BACKENDS[name](seen);
   try {
-    const dueAt = Math.ceil((Date.now() + DAY_MS) / MINUTE_MS) * MINUTE_MS;
     console.log(`${name}: setting ${COUNT} timers`);
     await setTimers(host, dueAt);
     // The last sessions are let go, and a cluster queues their jobs.
@@ -141,24 +153,28 @@ async function run(name) {
     const leapMs = dueAt - LEAD_MS - Date.now();
     aheadMs += leapMs;
     await putForward?.(leapMs);
-    await setTimeout(Math.max(0, dueAt + 1000 - Date.now()));
+    await setTimeout(Math.max(0, dueAt - 100 - Date.now()));
+    const cpuBefore = process.cpuUsage();
+    await setTimeout(1100);
 
     const isDone = () => seen.answered.size >= COUNT || Date.now() > dueAt + 20 * MINUTE_MS;
     const messages = await sendMessagesUntil(isDone, host, seen);
+    const { user, system } = process.cpuUsage(cpuBefore);
     // A timer that was going to fire twice has time to, past a scan and a sweep.
     await setTimeout(7000);
-    report(name, seen, messages, dueAt);
+    report(name, seen, messages, (user + system) / 1000);
   } finally {
     await close();
   }
 }
 
-function report(name, { fired, answered, errors, mostAtOnce }, messages, dueAt) {
+function report(name, { dueAt, fired, answered, errors, mostAtOnce, openings }, messages, cpuMs) {
   const lastS = (fired.at(-1).at - dueAt) / 1000;
   const waits = messages.map(({ ms }) => ms).sort((a, b) => a - b);
   const overtakenBy = Math.max(...messages.map((message) => message.overtakenBy));
   console.log(
     `${name}: ${fired.length} fired in ${lastS.toFixed(1)} s (${Math.round(fired.length / lastS)} a second), at most ${mostAtOnce} at once on a node.`,
+    `Each took ${(cpuMs / COUNT).toFixed(1)} ms of this process's CPU, and ${((openings - messages.length) / COUNT).toFixed(2)} openings.`,
     `${waits.length} messages meanwhile took ${waits[waits.length >> 1]} ms (median) and ${waits.at(-1)} ms at most, while up to ${overtakenBy} timers fired.`,
   );
   assert.deepEqual(errors, []);
@@ -166,9 +182,12 @@ function report(name, { fired, answered, errors, mostAtOnce }, messages, dueAt) 
     [fired.length, new Set(fired.map(({ id }) => id)).size, answered.size],
     [COUNT, COUNT, COUNT],
   );
-  assert.ok(fired[0].at >= dueAt, "A timer fired early.");
+  const early = fired.filter(({ id, at }) => at < timeOf(Number(id.slice("timer".length)), dueAt));
+  assert.deepEqual(early, [], "A timer fired early.");
   assert.ok(mostAtOnce <= CONCURRENCY, "A node passed its concurrency.");
   assert.ok(overtakenBy < STARVED, "A message was starved.");
+  if (COUNT < 2 * STARVED)
+    console.log(`${name}: it takes ${2 * STARVED} timers to show that no message starves.`);
 }
 
 assert.ok(!only || only in BACKENDS, `Name one of these backends: ${Object.keys(BACKENDS).join(", ")}.`);

@@ -1,13 +1,16 @@
 import { messageText, SendCancelled, subagent, systemClock, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { expect } from "vitest";
+import pg from "pg";
+import { expect, onTestFinished } from "vitest";
 import { gate, tool } from "../../keelson/test/support.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
 import { agentWith, answer, join } from "./support.ts";
 
-const { postgres, test } = usePostgres("the tests of waits on a cluster");
+const { postgres, test } = usePostgres("the tests of waits and timers on a cluster");
 
 const HOUR_MS = 3_600_000;
+/** A session that is only idle stays for longer than a test, so one that leaves does so because it waits. */
+const LONG_STAY = { idleMs: HOUR_MS / 2 };
 const text = async (sent) => messageText((await answer(sent)).finalMessage);
 
 /** An agent whose tool waits an hour for a payment, on a clock that can be put forward. `log` gets each outcome. */
@@ -23,39 +26,49 @@ function billing() {
   return Object.assign(self, { agent: agentWith(tools, { clock }) });
 }
 
+/** A new store, and SQL beside it. The tests poll, so they keep one connection. */
+async function newStore() {
+  const url = postgres.newUrl();
+  const options = `-c search_path=${new URL(url).searchParams.get("schema")}`;
+  const client = new pg.Client({ connectionString: url, options });
+  await client.connect();
+  onTestFinished(() => client.end());
+  return { url, sql: async (text) => (await client.query(text)).rows };
+}
+
+const released = (sql) =>
+  eventually(async () => expect(await sql("SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]));
+
 /** Resolves with what the session waits for, once no worker holds it. */
-const parked = (url, node) =>
+const parked = (sql, node) =>
   eventually(async () => {
     const watch = await node.watch("s");
     watch.unsubscribe();
     expect(watch.snapshot.operation.status).toBe("waiting");
-    expect(await postgres.sql(url, "SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]);
+    await released(sql);
     return watch.snapshot.operation.waits;
   });
 
 /** Has a worker apply a call and leave before its reply is stored, and gives the reply of the one that takes over. */
-async function throughTakeover(url, options, call) {
-  await postgres.sql(
-    url,
-    `CREATE OR REPLACE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''disk full''; END';
-     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`,
-  );
+async function throughTakeover({ url, sql }, options, call) {
+  await sql(`CREATE OR REPLACE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''disk full''; END';
+     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`);
   const reply = call();
   await eventually(() => expect(options.worker.errors).not.toEqual([]));
   await options.worker.close({ timeoutMs: 0 });
-  await postgres.sql(url, "DROP TRIGGER fail ON commands; UPDATE last_sweep SET at = '-infinity'");
+  await sql("DROP TRIGGER fail ON commands; UPDATE last_sweep SET at = '-infinity'");
   options.worker = await join(url, { agent: options.agent });
   return unwrap(await reply);
 }
 
 test("a signal races its timeout and an abort, in both orders, and is taken once", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   const bill = billing();
   // No drive begins until both rivals are stored.
   let bothIn = gate();
   bothIn.resolve();
   const onOpen = (harness) => harness.hooks.on("before_drive", () => bothIn);
-  await join(url, { agent: bill.agent, onOpen });
+  await join(url, { agent: bill.agent, onOpen, ...LONG_STAY });
   const front = await join(url);
   const signal = async () => unwrap(await front.signal("s", "paid", 5));
   const abort = async () => unwrap(await front.abort("s"));
@@ -70,7 +83,7 @@ test("a signal races its timeout and an abort, in both orders, and is taken once
   ];
   for (const [steps, kind, log] of races) {
     const sent = await front.send("s", "use bill");
-    await parked(url, front);
+    await parked(sql, front);
     bothIn = gate();
     for (const step of steps) await step();
     bothIn.resolve();
@@ -80,40 +93,42 @@ test("a signal races its timeout and an abort, in both orders, and is taken once
     bill.log = [];
   }
   await front.send("s", "use bill");
-  await parked(url, front);
+  await parked(sql, front);
 });
 
 test("a signal races a takeover, in both orders, and is taken once", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   const bill = billing();
   const nodes = { agent: bill.agent, worker: await join(url, { agent: bill.agent }) };
   const front = await join(url);
   const first = await front.send("s", "use bill");
-  await parked(url, front);
-  const reply = await throughTakeover(url, nodes, () => front.signal("s", "paid", 1, { id: "hook" }));
+  await parked(sql, front);
+  const reply = await throughTakeover({ url, sql }, nodes, () =>
+    front.signal("s", "paid", 1, { id: "hook" }),
+  );
   expect([reply, await text(first)]).toEqual([{ id: "hook", duplicate: false }, "re: 1"]);
   expect(unwrap(await front.signal("s", "paid", 1, { id: "hook" })).duplicate).toBe(true);
 
   const second = await front.send("s", "use bill");
-  await parked(url, front);
+  await parked(sql, front);
   await nodes.worker.close();
   const late = front.signal("s", "paid", 2);
   await Promise.all([join(url, { agent: bill.agent }), join(url, { agent: bill.agent })]);
   expect([unwrap(await late).duplicate, await text(second)]).toEqual([false, "re: 2"]);
   await front.send("s", "use bill");
-  await parked(url, front);
+  await parked(sql, front);
   expect(bill.log).toEqual([1, 2]);
 });
 
 test("a command that is repeated by the next worker answers as the first attempt would have", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   const { agent } = billing();
   const nodes = { agent, worker: await join(url, { agent }) };
   const front = await join(url);
-  const repeated = (call) => throughTakeover(url, nodes, call);
+  const repeated = (call) => throughTakeover({ url, sql }, nodes, call);
 
   const asked = await front.send("s", "use ask");
-  const [{ invocationId }] = await parked(url, front);
+  const [{ invocationId }] = await parked(sql, front);
   expect(await repeated(() => front.resolve("s", invocationId, "42"))).toEqual({ duplicate: false });
   expect(await repeated(() => front.resolve("s", invocationId, "42"))).toEqual({ duplicate: true });
   expect(await text(asked)).toBe("re: 42");
@@ -129,7 +144,7 @@ test("a command that is repeated by the next worker answers as the first attempt
 });
 
 test("a background subagent wakes its parent from another worker, and an abort of one is repeated as it was", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   const ask = tool("ask", undefined, { external: true });
   const helper = subagent({
     name: "helper",
@@ -160,7 +175,7 @@ test("a background subagent wakes its parent from another worker, and an abort o
 
   await answer(front.send("s", "use helper"));
   await eventually(() => expect(told).toHaveLength(2));
-  const { operationId, background } = await throughTakeover(url, nodes, () => front.abort("s"));
+  const { operationId, background } = await throughTakeover({ url, sql }, nodes, () => front.abort("s"));
   expect(background).toMatchObject([{ id: operationId, lane: told[1].lane }]);
   await eventually(async () => expect(await front.repo.scanIndex()).toEqual([]));
   expect((await front.abort("s")).error.name).toBe("NothingToAbort");
@@ -168,7 +183,7 @@ test("a background subagent wakes its parent from another worker, and an abort o
 });
 
 test("a slot has one job however often its session is visited, and fires once on three workers", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   // The workers' clock is two seconds short of a slot that has passed for the database, whose index calls it due.
   const slotAt = Math.floor(Date.now() / 60_000) * 60_000;
   let now = slotAt - 2000;
@@ -179,12 +194,9 @@ test("a slot has one job however often its session is visited, and fires once on
   const schedule = { cron: `${new Date(slotAt).getUTCMinutes()} * * * *`, message: "report" };
   for (const worker of workers) {
     expect(unwrap(await worker.schedule("s", "hourly", schedule)).nextAt).toBe(slotAt);
-    await eventually(async () =>
-      expect(await postgres.sql(url, "SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]),
-    );
+    await released(sql);
   }
-  const jobsFor = (at) =>
-    postgres.sql(url, `SELECT FROM job WHERE data->>'wake' LIKE '%${at}%' AND state = 'created'`);
+  const jobsFor = (at) => sql(`SELECT FROM job WHERE data->>'wake' LIKE '%${at}%' AND state = 'created'`);
   expect(await jobsFor(slotAt)).toHaveLength(1);
 
   now = slotAt;
@@ -197,13 +209,13 @@ test("a slot has one job however often its session is visited, and fires once on
 });
 
 test("a worker with no onWait leaves a wait alone, and one with it is told until it has answered", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   let opens = 0;
   const { agent } = billing();
-  const plain = await join(url, { agent, onOpen: () => opens++ });
+  const plain = await join(url, { agent, onOpen: () => opens++, ...LONG_STAY });
   const front = await join(url);
   const sent = await front.send("s", "use ask");
-  const waits = await parked(url, front);
+  const waits = await parked(sql, front);
   await plain.close();
   const told = [];
   async function onWait(wait, id) {
@@ -216,7 +228,7 @@ test("a worker with no onWait leaves a wait alone, and one with it is told until
 });
 
 test("a message does not queue behind the sessions that are due", async () => {
-  const url = postgres.newUrl();
+  const { url, sql } = await newStore();
   const front = await join(url);
   const nap = tool("nap", (_args, call) => call.sleep("nap", 1000), { replay: "safe" });
   const ids = Array.from({ length: 8 }, (_, index) => `s${index}`);
@@ -229,8 +241,10 @@ test("a message does not queue behind the sessions that are due", async () => {
   await eventually(async () =>
     expect(await front.repo.scanIndex({ prefix: "wait/sleep/" })).toHaveLength(ids.length),
   );
+  // A session that is cut off by the close would have no job, and wait for a sweep.
+  await released(sql);
   await first.close();
-  const count = async (rows) => (await postgres.sql(url, `SELECT FROM ${rows}`)).length;
+  const count = async (rows) => (await sql(`SELECT FROM ${rows}`)).length;
   await eventually(async () => expect(await count("job WHERE start_after > now()")).toBe(0));
 
   const sent = front.send("person", "hello");
@@ -239,4 +253,42 @@ test("a message does not queue behind the sessions that are due", async () => {
   await join(url, { agent: agentWith([nap]), onResult: (_result, id) => answered.push(id), concurrency: 1 });
   await eventually(() => expect(answered.toSorted()).toEqual(["person", ...ids].sort()));
   expect([(await sent).ok, answered.indexOf("person") < 3]).toEqual([true, true]);
+});
+
+test("more delayed messages than memory holds are each delivered once and in order, after their worker has gone", async () => {
+  const url = postgres.newUrl();
+  const at = Date.now() - 1000;
+  // Postgres indexes so long a name by its hash.
+  const lane = "a long name ".repeat(30);
+  const first = await join(url, {
+    agent: agentWith([], { clock: { ...systemClock, now: () => at - 1000 } }),
+  });
+  const places = Array.from({ length: 120 }, (_, index) => (index * 37) % 120);
+  const send = async (place) => unwrap(await first.send("s", `${place}`, { lane, notBefore: at + place }));
+  const receipts = await Promise.all(places.map(send));
+  for (const place of [110, 3]) {
+    const receipt = receipts[places.indexOf(place)];
+    const answer = receipt.answer().catch((error) => error.name);
+    expect(unwrap(await first.cancelQueued("s", receipt.entryId, { lane }))).toBe("cancelled");
+    expect(await answer).toBe("SendCancelled");
+  }
+  await first.close();
+
+  const results = [];
+  const options = {
+    agent: agentWith([], { followUpMode: "all" }),
+    onResult: (result) => results.push(result),
+  };
+  const workers = await Promise.all([1, 2].map(() => join(url, options)));
+  await eventually(() =>
+    expect(results.map(({ finalMessage }) => messageText(finalMessage))).toContain("re: 119"),
+  );
+  const watch = await workers[0].watch("s", { lane });
+  watch.unsubscribe();
+  const { transcript, timers } = watch.snapshot;
+  const said = transcript
+    .filter(({ message }) => message.role === "user")
+    .map(({ message }) => messageText(message));
+  expect(said).toEqual([...places.keys()].filter((place) => place !== 3 && place !== 110).map(String));
+  expect([timers, [first, ...workers].flatMap(({ errors }) => errors)]).toEqual([undefined, []]);
 });

@@ -20,7 +20,7 @@ import {
   resultShelf,
   systemClock,
 } from "@keelson/runtime";
-import { DUE_PREFIX, dueRow, indexRow } from "@keelson/session";
+import { DUE_PREFIX, dueRow, indexRow, MAIN_LANE } from "@keelson/session";
 import { News } from "./news.ts";
 import type { Handlers } from "./options.ts";
 import { reportOutages } from "./outage.ts";
@@ -244,7 +244,7 @@ export class SessionDriver {
     const pollDeferred = waits.some(({ kind }) => kind === "deferred") && (run.dueAt ?? now) <= now;
     const driven = await (await this.harness.lane(lane)).drive({ operationId, pollDeferred }, context);
     if (driven.ok && hasEnded(driven.value)) return;
-    const after = openRuns(this.harness).find((open) => open.operationId === operationId);
+    const after = openRuns(this.harness, lane).find((open) => open.operationId === operationId);
     if (driven.ok && driven.value.kind === "suspended" && driven.value.reason === "missing_identities") {
       // Beside the call that is blocked, another may have a time of its own.
       const orAt = earliest(after?.waits.map(({ until = 0 }) => (until > now ? until : undefined)) ?? []);
@@ -263,7 +263,7 @@ export class SessionDriver {
 
   #hasStopped(): boolean {
     try {
-      openRuns(this.harness);
+      openRuns(this.harness, MAIN_LANE);
       return false;
     } catch {
       return true;

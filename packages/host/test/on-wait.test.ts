@@ -80,6 +80,52 @@ test("the handler can decide, and wait for the answer, in the host's only place"
   expect([await answered, site.errors]).toEqual(["re: paid", []]);
 });
 
+test("an external call is told after its approval, and the handler can answer both at once", async () => {
+  const site = await hosting();
+  const kinds = [];
+  const onWait = async ({ kind, invocationId }, id) => {
+    kinds.push(kind);
+    unwrap(
+      await (kind === "approval" ? host.approve(id, invocationId) : host.resolve(id, invocationId, "42")),
+    );
+  };
+  const tools = [tool("ask", undefined, { external: true, approval: true })];
+  const host = site.start({ options: { tools }, onWait, concurrency: 1 });
+  // The clock stands still, so a backoff would never end.
+  expect(await answerText(await send(host, "s", "call ask"))).toBe("re: 42");
+  expect([kinds, site.errors]).toEqual([["approval", "external"], []]);
+});
+
+test("a handler that hangs holds up neither a timeout nor a result, and close only until its time is up", async () => {
+  const site = await hosting();
+  const called = gate();
+  const tools = [tool("ask", undefined, { external: true, timeoutMs: 500 })];
+  const host = site.start({ options: { tools }, onWait: () => called.resolve() ?? gate() });
+  await send(host, "s", "call ask");
+  await called;
+  await site.clock.advance(500);
+  await until(() => expect(site.results).toHaveLength(1));
+  expect(await answerText(await send(host, "s", "hi"))).toBe("re: hi");
+  const closing = host.close({ timeoutMs: 1000 });
+  await site.clock.advance(999);
+  expect(site.open.size).toBe(1);
+  await Promise.all([closing, site.clock.advance(1)]);
+  expect([site.open.size, await untold(site), site.errors]).toEqual([0, [], []]);
+});
+
+test("close waits for a slow handler, so the next host does not tell its wait again", async () => {
+  const site = await hosting();
+  const [called, slow] = [gate(), gate()];
+  const host = site.start({ options, onWait: () => called.resolve() ?? slow });
+  await send(host, "s", "call pay");
+  await called;
+  const closing = host.close();
+  await site.clock.advance(1000);
+  slow.resolve();
+  await closing;
+  expect([await untold(site), site.errors]).toEqual([[], []]);
+});
+
 test("a wait that is refused backs off with its session closed, and holds up no result", async () => {
   const site = await hosting();
   const hook = pager(true);

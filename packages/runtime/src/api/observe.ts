@@ -90,12 +90,15 @@ async function readTips({ restingLanes, session }: Shared, context: Context) {
 /**
  * The operations that a host has to drive, from memory. A subagent's is resumed by the call that it works for,
  * unless it is in the background.
+ * @param only The name of a lane, to look at no other.
  * @throws What stopped the harness, if it has stopped.
  */
-export function openRuns(harness: { readonly session: Session }): OpenRun[] {
+export function openRuns(harness: { readonly session: Session }, only?: string): OpenRun[] {
   const shared = attached.get(harness.session) as Shared;
   if (shared.stopped) throw shared.stopped;
-  return [...shared.lanes.values()].flatMap((lane) => {
+  const lanes = only === undefined ? [...shared.lanes.values()] : [shared.lanes.get(only)];
+  return lanes.flatMap((lane) => {
+    if (!lane) return [];
     const operation = lane.classified();
     const isOwn = operation?.meta.background !== undefined || lane.ancestors().length === 0;
     const progress = isOwn && lane.currentProgress();

@@ -2,13 +2,19 @@
 
 const DAY_MS = 86_400_000;
 
+/** A format takes far longer to make than to use. A name is known in any case, so there are a few hundred keys at most. */
+const formats = new Map<string, Intl.DateTimeFormat>();
+
 /** Converts between instants and a zone's wall times. */
 export class TimeZone {
   readonly #format: Intl.DateTimeFormat;
 
   /** @throws RangeError if the name is not known. */
   constructor(name: string) {
-    this.#format = new Intl.DateTimeFormat("en", { timeZone: name, timeZoneName: "longOffset" });
+    const key = name.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    this.#format =
+      formats.get(key) ?? new Intl.DateTimeFormat("en", { timeZone: name, timeZoneName: "longOffset" });
+    formats.set(key, this.#format);
   }
 
   wallTime(instant: number): number {
