@@ -34,7 +34,6 @@ import {
   SessionInUse,
   SessionNotFound,
 } from "@keelson/session";
-import { Mutex } from "async-mutex";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
 import type { Host, HostRefusal, HostSendOptions, HostWatch } from "./host.ts";
@@ -57,23 +56,6 @@ export interface HostBackend {
 /** The `Host` over a backend. */
 export function hostOver(backend: HostBackend): Host {
   let closing: Promise<void> | undefined;
-  const cronChecks = new Mutex();
-
-  /** To read cron text is to wait for its library, and the calls that come meanwhile must not overtake that one. */
-  const apply: HostBackend["apply"] = async (sessionId, command, context) => {
-    if (command.kind === "schedule" || cronChecks.isLocked()) {
-      const release = await cronChecks.acquire();
-      try {
-        if (command.kind === "schedule")
-          await nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
-        // Not awaited, so the next call goes on as soon as this one has its place.
-        return backend.apply(sessionId, command, context);
-      } finally {
-        release();
-      }
-    }
-    return backend.apply(sessionId, command, context);
-  };
 
   /** The command is checked before its session is made, so that a refusal leaves nothing behind. */
   async function execute(
@@ -86,7 +68,9 @@ export function hostOver(backend: HostBackend): Host {
       enterContext(context);
       const command = withId(checkCommand(input(), backend.clock.now()));
       if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
-      const reply = await apply(checkName(sessionId, "A session id"), command, context);
+      if (command.kind === "schedule")
+        nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
+      const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
       return reply.ok ? ok(receipt(backend, sessionId, command.kind, reply.value, output)) : reply;
     } catch (error) {
       if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;

@@ -32,10 +32,9 @@ export function schedule(
   const { cron, timezone } = checkRecurrence(options.cron, options.timezone);
   const message = toPromptMessage(options.message, lane.shared.clock.now());
   return commitDurably(lane, context, async (tx) => {
-    // The library loads on the line, so that a call made after this one cannot overtake it.
-    const at = await nextSlot({ cron, timezone }, tx.now);
+    const at = nextSlot({ cron, timezone }, tx.now);
     const old = findSchedule(tx.state, timerKey("schedule", name));
-    const latestKept = await nextSlot({ cron, timezone }, tx.now + SET_BACK_MS);
+    const latestKept = nextSlot({ cron, timezone }, tx.now + SET_BACK_MS);
     const isSame =
       old?.cron === cron &&
       old.timezone === timezone &&

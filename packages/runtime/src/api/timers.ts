@@ -51,7 +51,7 @@ export function deliverIfDue(lane: LiveLane, context: Context): Promise<void> | 
     const nextSlots = new Map<string, number>();
     const due = dueTimers(tx);
     for (const timer of due) {
-      if (timer.kind === "schedule") nextSlots.set(timer.key, await nextSlot(timer, tx.now));
+      if (timer.kind === "schedule") nextSlots.set(timer.key, nextSlot(timer, tx.now));
       else endDelay(tx, timer.sendId);
     }
     deliverTimers(tx, nextSlots, await readFollowing(lane.shared.session, tx.state, due, context));

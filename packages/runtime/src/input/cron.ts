@@ -1,5 +1,6 @@
 import type { Schedule } from "@keelson/core";
 import { checkName, errorMessage, InvalidInput } from "@keelson/session";
+import { Cron } from "croner";
 import { TimeZone } from "./time-zone.ts";
 
 /** The times that a schedule names. */
@@ -31,13 +32,8 @@ export function checkRecurrence(text: string, timezone = "UTC"): Recurrence {
   return { cron, timezone };
 }
 
-/** Most programs have no schedule, so they do not load it. */
-let library: Promise<typeof import("croner")> | undefined;
-
 /** The first slot after a time. @throws InvalidInput if the cron text is wrong, or names no such time. */
-export async function nextSlot({ cron, timezone }: Recurrence, after: number): Promise<number> {
-  library ??= import("croner");
-  const { Cron } = await library;
+export function nextSlot({ cron, timezone }: Recurrence, after: number): number {
   // The library keeps an hourly pace through a change of the clocks, but so repeats or skips the times of "30 1,2 * * *".
   const isHourly = /^@hourly$|(^| )(\*|\*\/1|0-23)( \S+){3}$/i.test(cron);
   let at: number | undefined;
