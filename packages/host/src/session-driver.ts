@@ -166,6 +166,8 @@ export class SessionDriver {
         const wakeAt = this.#startWhatIsDue(runs, now);
         if (this.#tasks.isRunning()) {
           if (!this.#changed) await this.#sleep(wakeAt);
+          // Each look goes through all the runs, so those that move together share one.
+          if (runs.length > 1) await this.clock.nextTurn?.();
           continue;
         }
         const pause = await this.#pause(runs, wakeAt, now);

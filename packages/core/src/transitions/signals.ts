@@ -87,10 +87,11 @@ export function setWaits(draft: Draft, invocationId: string, awaited: readonly N
 
 /** Offers each of a call's waits the oldest kept signal that it may have. */
 export function offerKeptSignals(draft: Draft, invocationId: string, kept: KeptSignals): void {
-  const offered = offeredSignals(draft);
+  let offered: Set<number> | undefined;
   for (const wait of namedWaitsOf(draft, invocationId)) {
     if (wait.kind !== "signal" || wait.offer) continue;
     for (const signal of kept(wait.name)) {
+      offered ??= offeredSignals(draft);
       if (offered.has(signal.seq) || !mayHave(wait, signal, draft.now)) continue;
       offered.add(signal.seq);
       amendWait(draft, invocationId, wait, { offer: signal });
@@ -141,9 +142,10 @@ export function declineSignal(
 
 /** Says whether there was a wait to offer it to. */
 function offer(draft: Draft, signal: KeptSignal): boolean {
-  const [oldest] = waiters(draft)
-    .filter(({ wait }) => !wait.offer && mayHave(wait, signal, draft.now))
-    .sort((a, b) => a.wait.seq - b.wait.seq);
+  const [oldest] = waiters(
+    draft,
+    (wait, isAborted) => !isAborted && !wait.offer && mayHave(wait, signal, draft.now),
+  ).sort((a, b) => a.wait.seq - b.wait.seq);
   if (oldest) amendWait(draft.on(oldest.lane), oldest.invocationId, oldest.wait, { offer: signal });
   return oldest !== undefined;
 }
@@ -157,21 +159,24 @@ function mayHave(wait: NamedWait, signal: KeptSignal, now: number): boolean {
   );
 }
 
-/** The waits of the session's runs, as this commit has them so far. A run that was aborted waits for nothing. */
-function waiters({ plan }: Draft, includesAborted = false): Waiter[] {
-  return [...plan.around.lanes.values()].flatMap((lane) => {
+/** Those waits of the session's runs that pass a test, as this commit has them so far. */
+function waiters({ plan }: Draft, test: (wait: NamedWait, isAborted: boolean) => boolean): Waiter[] {
+  const found: Waiter[] = [];
+  for (const lane of plan.around.lanes.values()) {
     const state = (plan.drafts.find((draft) => draft.lane === lane) ?? lane).state.operation?.state;
-    if (state?.at !== "tools" || (state.control.status !== "running" && !includesAborted)) return [];
-    return state.batch.calls.flatMap((call) => {
-      const waits = call.status === "effect_pending" ? call.waits : undefined;
-      return waits?.map((wait) => ({ lane, invocationId: call.invocationId, wait })) ?? [];
-    });
-  });
+    if (state?.at !== "tools") continue;
+    for (const call of state.batch.calls) {
+      for (const wait of (call.status === "effect_pending" && call.waits) || [])
+        if (test(wait, state.control.status !== "running"))
+          found.push({ lane, invocationId: call.invocationId, wait });
+    }
+  }
+  return found;
 }
 
 /** An aborted run holds its offers until it has wound down. */
 function offeredSignals(draft: Draft): Set<number> {
-  return new Set(waiters(draft, true).flatMap(({ wait }) => wait.offer?.seq ?? []));
+  return new Set(waiters(draft, (wait) => !!wait.offer).flatMap(({ wait }) => wait.offer?.seq ?? []));
 }
 
 function namedWaitsOf(draft: Draft, invocationId: string): readonly NamedWait[] {
