@@ -9,8 +9,8 @@ import { Interrupted } from "../effects.ts";
 import { runOn } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { checkResult, lostOutcome } from "./after-tool.ts";
-import { ToolSuspended } from "./entry.ts";
 import { Invocation } from "./invocation.ts";
+import { ToolSuspended } from "./tool-entry.ts";
 
 const resultPlans = new WeakMap<ToolInvocation, (tx: Transaction) => void>();
 

@@ -15,10 +15,10 @@ import { InvocationEnded } from "../../errors.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
 import type { AsJson, PlannedCall, ToolInvocation, WaitOptions } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
-import { Entry, ToolSuspended } from "./entry.ts";
 import { checkMemoName, Memos } from "./memos.ts";
 import { NamedWaits } from "./named-waits.ts";
 import { Steps } from "./steps.ts";
+import { ToolEntry, ToolSuspended } from "./tool-entry.ts";
 import { Updates } from "./updates.ts";
 
 /** For a `safe` tool whose child run has suspended: the tool is entered again when that run can go on or has ended. */
@@ -54,7 +54,7 @@ export class Invocation {
   readonly memos: Memos;
   readonly updates: Updates;
   hasCheckpoint: boolean;
-  readonly entry = new Entry(() => this.#reportLateWork());
+  readonly entry = new ToolEntry(() => this.#reportLateWork());
   readonly #drive: Drive;
   readonly #start: IntendedCall;
   readonly #steps: Steps;

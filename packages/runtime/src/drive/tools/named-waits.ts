@@ -2,7 +2,6 @@
 import {
   addresses,
   type CallPause,
-  checkTime,
   declineSignal,
   endWait,
   firstEndedWait,
@@ -12,23 +11,16 @@ import {
   type SignalBody,
   setWaits,
 } from "@keelson/core/internal";
-import {
-  checkName,
-  checkOptions,
-  err,
-  errorMessage,
-  InvalidInput,
-  type JsonValue,
-  ok,
-} from "@keelson/session";
+import { checkName, InvalidInput, type JsonValue } from "@keelson/session";
 import { commit, type Planner, type Transaction } from "../../commit/committer.ts";
 import { InvocationEnded } from "../../errors.ts";
-import { type CompiledSchema, compileSchema, type Parsed } from "../../input/schema.ts";
+import type { CompiledSchema } from "../../input/schema.ts";
 import type { WaitOptions } from "../../tool.ts";
 import type { Drive, IntendedCall } from "../drive.ts";
-import type { Entry, OpenWaits } from "./entry.ts";
 import { type Memos, WAIT_MEMO } from "./memos.ts";
 import type { Steps } from "./steps.ts";
+import type { OpenWaits, ToolEntry } from "./tool-entry.ts";
+import { parseSignal, signalTerms, sleepTerms, type WaitTerms } from "./wait-terms.ts";
 import { WatchedPromise } from "./watched-promise.ts";
 
 /** Each entry goes through all the waits before it. */
@@ -57,7 +49,7 @@ export class NamedWaits implements OpenWaits {
   committed: Promise<unknown> | undefined;
   readonly #drive: Drive;
   readonly #start: IntendedCall;
-  readonly #entry: Entry;
+  readonly #entry: ToolEntry;
   readonly #memos: Memos;
   readonly #steps: Steps;
   /** How many waits of each kind and name this entry has asked for, and has been given. */
@@ -67,7 +59,7 @@ export class NamedWaits implements OpenWaits {
   /** Holds all that the tool awaits. */
   readonly #used = new Set<Asked>();
 
-  constructor(drive: Drive, start: IntendedCall, entry: Entry, memos: Memos, steps: Steps) {
+  constructor(drive: Drive, start: IntendedCall, entry: ToolEntry, memos: Memos, steps: Steps) {
     this.#drive = drive;
     this.#start = start;
     this.#entry = entry;
@@ -76,26 +68,11 @@ export class NamedWaits implements OpenWaits {
   }
 
   sleep(name: string, time: number | Date): Promise<unknown> {
-    return this.#ask("sleep", name, () => ({
-      deadline: () =>
-        time instanceof Date
-          ? checkTime(time, "The end of the sleep")
-          : this.#after(time, "A sleep's length"),
-    }));
+    return this.#ask("sleep", name, () => sleepTerms(time));
   }
 
   waitFor(name: string, options: WaitOptions = {}): Promise<unknown> {
-    return this.#ask("signal", name, () => {
-      const { schema, timeoutMs = Number.POSITIVE_INFINITY } = checkOptions(options, "waitFor", [
-        "timeoutMs",
-        "schema",
-      ]);
-      return {
-        schema: schema === undefined ? undefined : compileSchema(schema, "The signal's schema"),
-        deadline: () =>
-          timeoutMs === Number.POSITIVE_INFINITY ? undefined : this.#after(timeoutMs, "timeoutMs"),
-      };
-    });
+    return this.#ask("signal", name, () => signalTerms(options));
   }
 
   async advance(): Promise<CallPause | undefined> {
@@ -116,7 +93,7 @@ export class NamedWaits implements OpenWaits {
 
     const { wait, body } = found;
     const asked = awaited.get(wait.seq) as Asked;
-    const parsed = await parse(asked.schema, body?.value);
+    const parsed = await parseSignal(asked.schema, body?.value);
     if (parsed.ok) {
       await this.#end(asked, wait, body, parsed.value);
     } else {
@@ -129,11 +106,7 @@ export class NamedWaits implements OpenWaits {
     return undefined;
   }
 
-  #ask(
-    kind: NamedWait["kind"],
-    name: string,
-    check: () => { readonly schema?: CompiledSchema | undefined; deadline(): number | undefined },
-  ): Promise<unknown> {
+  #ask(kind: NamedWait["kind"], name: string, check: () => WaitTerms): Promise<unknown> {
     const entry = this.#entry;
     if (entry.hasStopped()) return new Promise(() => {});
     try {
@@ -146,7 +119,7 @@ export class NamedWaits implements OpenWaits {
       const hasEnded = this.#memos.names.has(ENDED + key);
       const isNew = !hasEnded && !this.#memos.names.has(BEGUN + key);
       if (isNew && kind === "signal") this.#refuseRival(name, after);
-      const until = isNew ? deadline() : undefined;
+      const until = isNew ? deadline(this.#drive.shared.clock.now()) : undefined;
       uses.asked++;
       this.#count++;
       entry.waits = this;
@@ -212,7 +185,7 @@ export class NamedWaits implements OpenWaits {
   }
 
   async #parseAgain(schema: CompiledSchema, value: unknown, name: string): Promise<unknown> {
-    const parsed = await parse(schema, (await value) as JsonValue | undefined);
+    const parsed = await parseSignal(schema, (await value) as JsonValue | undefined);
     if (parsed.ok) return parsed.value;
     throw new InvalidInput(
       `Signal ${JSON.stringify(name)} was taken under another schema, and does not fit this one. ${parsed.error}`,
@@ -291,18 +264,6 @@ export class NamedWaits implements OpenWaits {
     this.committed = committed.catch(() => {});
     return committed;
   }
-
-  #after(ms: number, what: string): number {
-    if (typeof ms !== "number" || !(ms >= 0))
-      throw new InvalidInput(`${what} is ${String(ms)}. Pass a number of milliseconds from 0 up.`);
-    return checkTime(this.#drive.shared.clock.now() + ms, "The end of the wait");
-  }
-}
-
-/** What a tool gets for a signal's value. A schema that throws has refused it. */
-async function parse(schema: CompiledSchema | undefined, value: JsonValue | undefined): Promise<Parsed> {
-  if (!schema || value === undefined) return ok(structuredClone(value));
-  return schema.parse(value).catch((error: unknown) => err(errorMessage(error)));
 }
 
 function fail(asked: Asked, error: unknown): void {

@@ -2,8 +2,8 @@
 // then fail in the same place, or it would repeat the step's effect and could take another path.
 import { errorMessage, InvalidInput, type JsonValue, spellOutJson } from "@keelson/session";
 import type { Transaction } from "../../commit/committer.ts";
-import type { Entry } from "./entry.ts";
 import { checkMemoName, type Memos, WAIT_MEMO } from "./memos.ts";
+import type { ToolEntry } from "./tool-entry.ts";
 import { WatchedPromise } from "./watched-promise.ts";
 
 const FAILED = `${WAIT_MEMO}failed/`;
@@ -16,7 +16,7 @@ type ErrorFields = Record<string, JsonValue>;
 /** What steps need of their call. */
 interface StepStore {
   readonly memos: Memos;
-  readonly entry: Entry;
+  readonly entry: ToolEntry;
   get(name: string): unknown;
   set(name: string, value: unknown): Promise<void>;
   refuseIfEnded(): void;

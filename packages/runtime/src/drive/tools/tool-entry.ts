@@ -38,10 +38,10 @@ interface Outcome {
   readonly read: () => unknown;
 }
 
-const runningStep = new AsyncLocalStorage<{ entry: Entry | undefined }>();
+const runningStep = new AsyncLocalStorage<{ entry: ToolEntry | undefined }>();
 
 /** One pass through a tool's `execute`, up to its result or until it stops to wait. */
-export class Entry {
+export class ToolEntry {
   /** Set once the call has a wait. Until then, nothing is ordered and the entry cannot stop. */
   waits: OpenWaits | undefined;
   /** It leaves `running` before the outcome is put on the line, so that nothing from the tool can land after that. */
@@ -108,7 +108,7 @@ export class Entry {
 
   /** Runs the work of a step. */
   async inStep<T>(work: () => T): Promise<T> {
-    const step: { entry: Entry | undefined } = { entry: this };
+    const step: { entry: ToolEntry | undefined } = { entry: this };
     try {
       return await runningStep.run(step, async () => await work());
     } finally {
