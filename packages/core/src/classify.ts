@@ -1,5 +1,5 @@
 import type { ModelIdentity } from "@keelson/session";
-import { deadlineOf } from "./limits.ts";
+import { isOverdue } from "./limits.ts";
 import { modelName } from "./models.ts";
 import type { ClassifiedOperation } from "./state/family.ts";
 import { dueAtCheckpoint } from "./state/inbox.ts";
@@ -113,7 +113,7 @@ export function suspensionOf(
 ): Suspension | undefined {
   const { state } = operation;
   if (state.control.status === "cancel_requested") return undefined;
-  if ((deadlineOf(operation) ?? Number.POSITIVE_INFINITY) <= now) return undefined;
+  if (isOverdue(operation, now)) return undefined;
   if ("handle" in state && !permissions.pollDeferred) return { reason: "deferred", handle: state.handle };
   const missing = missingIdentities(operation, registry, now);
   if (missing) return { reason: "missing_identities", missing };

@@ -191,6 +191,18 @@ export function checkCommand(input: unknown, now: number): Command {
   return Object.freeze({ kind, ...Object.fromEntries(checked) });
 }
 
+/**
+ * The checked command that a call of a method stands for. Its options cannot replace its kind or its subjects.
+ * @throws InvalidInput
+ */
+export function commandOfCall<Kind extends Command["kind"]>(
+  head: { readonly kind: Kind } & Record<string, unknown>,
+  options: object,
+  now: number,
+): CommandOf<Kind> {
+  return checkCommand({ ...checkCommandOptions(head.kind, options), ...head }, now) as CommandOf<Kind>;
+}
+
 /** @throws InvalidInput unless `options` is an object that has only the options of this kind of command. */
 export function checkCommandOptions(kind: Command["kind"], options: object): Record<string, unknown> {
   const shape: Shape<string> = SHAPES[kind];

@@ -41,3 +41,9 @@ export function reachedSpend(caps: readonly Cap[]): string | undefined {
   }
   return undefined;
 }
+
+/** Whether a run has a deadline that has passed. */
+export function isOverdue(operation: Operation, now: number): boolean {
+  const deadline = deadlineOf(operation);
+  return deadline !== undefined && deadline <= now;
+}

@@ -2,8 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import {
   type CommandOf,
   type CommandOptions,
-  checkCommand,
-  checkCommandOptions,
+  commandOfCall,
   decideCall,
   decisionOn,
   effectiveArguments,
@@ -48,8 +47,11 @@ export async function decide(
 ): Promise<ApprovalDecision> {
   const { session, clock } = lane.shared;
   const kind = decision === "approved" ? "approve" : "deny";
-  const command = { ...checkCommandOptions(kind, options), kind, invocationId };
-  const { by, reason, args } = checkCommand(command, clock.now()) as CommandOf<"approve">;
+  const { by, reason, args } = commandOfCall(
+    { kind, invocationId },
+    options,
+    clock.now(),
+  ) as CommandOf<"approve">;
   // A schema is the application's code, so it runs off the line. A question never changes under its id.
   const checked = args && (await checkEdit(lane, invocationId, args));
   return commitDurably(lane, context, async (tx) => {

@@ -1,9 +1,7 @@
 import {
   addresses,
-  type CommandOf,
   type CommandOptions,
-  checkCommand,
-  checkCommandOptions,
+  commandOfCall,
   readAskedCall,
   resolveCall,
 } from "@keelson/core/internal";
@@ -25,13 +23,11 @@ export async function resolve(
   context: Context,
 ): Promise<{ readonly duplicate: boolean }> {
   const { session, clock } = lane.shared;
-  const command = {
-    ...checkCommandOptions("resolve", options),
-    kind: "resolve",
-    invocationId,
-    result: given,
-  };
-  const { result, by } = checkCommand(command, clock.now()) as CommandOf<"resolve">;
+  const { result, by } = commandOfCall(
+    { kind: "resolve", invocationId, result: given },
+    options,
+    clock.now(),
+  );
   // What cannot become an outcome is refused now, while its sender can still mend it.
   toToolOutcome(result);
   const stored = await checkEarly(

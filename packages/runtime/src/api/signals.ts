@@ -1,9 +1,7 @@
 import {
   addresses,
-  type CommandOf,
   type CommandOptions,
-  checkCommand,
-  checkCommandOptions,
+  commandOfCall,
   expireSignals,
   keepSignal,
   type SignalTally,
@@ -31,9 +29,9 @@ export function signal(
   context: Context,
 ): Promise<SignalReceipt> {
   const { session, clock, keptSignals } = lane.shared;
-  const command = { ...checkCommandOptions("signal", options), kind: "signal", name, value: given };
+  const command = commandOfCall({ kind: "signal", name, value: given }, options, clock.now());
   // A wait gives undefined for a timeout, so a signal always has a value.
-  const { id = newId(), value = true } = checkCommand(command, clock.now()) as CommandOf<"signal">;
+  const { id = newId(), value = true } = command;
   const body = { id, value: value as JsonValue };
   const sent = { name, fingerprint: fingerprint([name, value]), ...body };
 

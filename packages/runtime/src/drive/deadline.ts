@@ -4,12 +4,6 @@ import { cancelOperation, deadlineOf } from "@keelson/core/internal";
 import { commitDurably } from "../commit/committer.ts";
 import type { Drive } from "./drive.ts";
 
-/** Whether the run has a deadline that has passed. */
-export function isOverdue({ operation, shared }: Drive): boolean {
-  const deadline = deadlineOf(operation);
-  return deadline !== undefined && deadline <= shared.clock.now();
-}
-
 /** Stops the run at its deadline, if it has one and this drive lasts until then. */
 export function watchDeadline(drive: Drive): void {
   const deadline = drive.outcome ? undefined : deadlineOf(drive.operation);

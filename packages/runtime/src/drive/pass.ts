@@ -3,6 +3,7 @@ import {
   type ClassifiedOperation,
   commitNavigation,
   dueAt,
+  isOverdue,
   type OperationPhase,
   type RetryWait,
   recoverSummary,
@@ -15,7 +16,7 @@ import { frozen } from "@keelson/session";
 import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
 import { HookFailed } from "../errors.ts";
 import { prepareCheckpoint, prepareStart } from "./checkpoint.ts";
-import { isOverdue, timeOut, watchDeadline } from "./deadline.ts";
+import { timeOut, watchDeadline } from "./deadline.ts";
 import { preparePoll } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
@@ -46,7 +47,7 @@ export async function runPass(drive: Drive): Promise<void> {
         else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.
         else if (drive.gateClosed) await waitForLine(lane, context);
-        else if (isOverdue(drive)) await timeOut(drive);
+        else if (isOverdue(drive.operation, shared.clock.now())) await timeOut(drive);
         else if (mustSuspend(drive)) await (sleepThroughCalls(drive) ?? suspend(drive));
         else if (!shared.draining || isFinishing(drive)) await step(drive);
         else if (await giveUp(drive)) return drive.fail(shared.draining);
