@@ -1,4 +1,5 @@
 export * from "./addresses.ts";
+export * from "./attribution.ts";
 export * from "./branch.ts";
 export { checkFlags, checkName, optionalText } from "./check-input.ts";
 export * from "./check-message.ts";

@@ -1,4 +1,11 @@
-import type { DeferredHandle, HistoryChange, JsonObject, ModelIdentity, Usage } from "@keelson/session";
+import type {
+  Attribution,
+  DeferredHandle,
+  HistoryChange,
+  JsonObject,
+  ModelIdentity,
+  Usage,
+} from "@keelson/session";
 import type { FailedAttempt } from "../models.ts";
 import type { Drained } from "./inbox.ts";
 import type { Capture, OperationSettings } from "./settings.ts";
@@ -26,7 +33,7 @@ export interface BackgroundLink {
 }
 
 /** What is fixed when an operation is accepted. */
-export interface OperationMeta {
+export interface OperationMeta extends Attribution {
   readonly id: string;
   readonly kind: OperationKind;
   readonly startedAt: number;

@@ -1,4 +1,11 @@
-import type { AssistantMessage, InputContent, JsonObject, JsonValue, Usage } from "@keelson/session";
+import type {
+  AssistantMessage,
+  Attribution,
+  InputContent,
+  JsonObject,
+  JsonValue,
+  Usage,
+} from "@keelson/session";
 import type { Drained } from "./inbox.ts";
 import type { OperationKind, OperationPhase } from "./operation.ts";
 import type { Suspension } from "./wait.ts";
@@ -31,7 +38,7 @@ export interface Report {
 }
 
 /** The immutable record of an operation that ended. */
-export interface OperationResult<Output = JsonValue> extends OutcomeOf {
+export interface OperationResult<Output = JsonValue> extends OutcomeOf, Attribution {
   readonly kind: "completed" | "declined" | "aborted" | "failed";
   readonly lane: string;
   /** The lane that it reports to, if it was a background subagent's run. */
