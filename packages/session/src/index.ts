@@ -20,6 +20,8 @@ export * from "./repo.ts";
 export * from "./reserved.ts";
 export * from "./result.ts";
 export * from "./session.ts";
+export { type SharedRow, SharedRows, type SharedStore, type SharedSwap } from "./shared-store.ts";
+export type { Expiring, SharedChange, SharedOptions } from "./shared-values.ts";
 export { SortedMap } from "./sorted-map.ts";
 export * from "./storage.ts";
 export * from "./store-index.ts";

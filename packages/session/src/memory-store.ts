@@ -3,6 +3,7 @@ import { SessionExists, SessionInUse, SessionNotFound } from "./errors.ts";
 import { selectRows } from "./index-places.ts";
 import { MemoryStorage } from "./memory-storage.ts";
 import { Repo } from "./repo.ts";
+import { memoryShared } from "./shared-store.ts";
 import { SortedMap } from "./sorted-map.ts";
 import type { Store } from "./storage.ts";
 
@@ -58,6 +59,7 @@ export function memoryStore(): Store {
     async discard(id, lastSeq) {
       if (unlocked(id).lastSeq === lastSeq) sessions.delete(id);
     },
+    shared: memoryShared(),
     async close() {},
   };
 }

@@ -8,6 +8,7 @@ import { deepFreeze } from "./json.ts";
 import { refuseLossy } from "./json-replacers.ts";
 import { migrateRecords, migrateSession, unmigratedSessions } from "./migration.ts";
 import { Session } from "./session.ts";
+import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
 import type {
   IndexQuery,
   IndexRow,
@@ -105,6 +106,16 @@ export class Repo {
     });
   }
 
+  /** Reads or changes values that all the store's sessions and processes share, in one atomic step. */
+  updateShared<T, Result>(
+    keys: readonly string[],
+    change: SharedChange<T, Result>,
+    options: SharedOptions = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result> {
+    return this.#call(context, () => updateShared(this.#store.shared, keys, change, options));
+  }
+
   /** Brings a store of an older format to the present one, as the first open for writing would. It may be repeated. */
   migrate(context: Context = BACKGROUND_CONTEXT): Promise<void> {
     return this.#call(context, async () => {
@@ -185,9 +196,8 @@ export class Repo {
   #open(id: string, mode: OpenMode, context: Context): Promise<Session> {
     return this.#call(context, async () => {
       const storage = await this.#store.open(checkName(id, "A session id"), mode, context);
-      const session: Session = new Session(id, storage, mode === "read", () =>
-        this.#sessions.delete(session),
-      );
+      const forget = () => this.#sessions.delete(session);
+      const session: Session = new Session(id, storage, mode === "read", forget, this.#store.shared);
       this.#sessions.add(session);
       try {
         if (mode !== "read" && !this.#store.migrate) await migrateSession(session, context);

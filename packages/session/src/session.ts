@@ -6,6 +6,8 @@ import type { Entry } from "./entries.ts";
 import { Closed, CommitRefused, InvalidInput, SessionReadOnly } from "./errors.ts";
 import { deepFreeze } from "./json.ts";
 import { inTurns, WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
+import type { SharedStore } from "./shared-store.ts";
+import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
 import type { BranchQuery, PageBounds, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
 import type { UsageRow } from "./usage.ts";
 import { type SessionRecord, type Write, write } from "./writes.ts";
@@ -32,22 +34,25 @@ export class Session {
   readonly readOnly: boolean;
   readonly #storage: Storage;
   readonly #onClosed: () => void;
+  readonly #shared: SharedStore | undefined;
   readonly #closer = new AbortController();
   #line: Promise<unknown> = Promise.resolve();
   #syncedSeq: number;
   #syncing: Promise<void> | undefined;
-  readonly #confirming = new Set<Promise<void>>();
+  /** The calls to the store that are off the line, and that `close` waits for. */
+  readonly #calls = new Set<Promise<unknown>>();
   /** After a commit or sync of unknown outcome, memory and disk may disagree, so nothing more is written. */
   #failure: { readonly error: unknown } | undefined;
   #closing: Promise<void> | undefined;
   #released = false;
 
   /** Sessions come from a `Repo`. */
-  constructor(id: string, storage: Storage, readOnly: boolean, onClosed: () => void) {
+  constructor(id: string, storage: Storage, readOnly: boolean, onClosed: () => void, shared?: SharedStore) {
     this.id = id;
     this.readOnly = readOnly;
     this.#storage = storage;
     this.#onClosed = onClosed;
+    this.#shared = shared;
     this.#syncedSeq = storage.lastSeq;
   }
 
@@ -99,14 +104,20 @@ export class Session {
     // The caller acts on what was synced before, which is worth nothing if the store has gone since.
     const confirming = this.#released ? undefined : this.#usable().confirm?.(context);
     if (!confirming) return;
-    this.#confirming.add(confirming);
     try {
-      await confirming;
+      await this.#track(confirming);
     } catch (error) {
       this.#failure ??= { error };
       throw error;
+    }
+  }
+
+  async #track<T>(call: Promise<T>): Promise<T> {
+    this.#calls.add(call);
+    try {
+      return await call;
     } finally {
-      this.#confirming.delete(confirming);
+      this.#calls.delete(call);
     }
   }
 
@@ -268,6 +279,24 @@ export class Session {
     return this.commit([write.deleteList(address)], context);
   }
 
+  /** Whether the backend has what `updateShared` needs. */
+  get hasSharedValues(): boolean {
+    return this.#shared !== undefined;
+  }
+
+  /** As `Repo.updateShared`. It is no part of any commit of this session, and does not wait for the line. */
+  async updateShared<T, Result>(
+    keys: readonly string[],
+    change: SharedChange<T, Result>,
+    options: SharedOptions = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result> {
+    if (this.readOnly) throw new SessionReadOnly(this.id);
+    this.#usable();
+    checkContext(context);
+    return this.#track(updateShared(this.#shared, keys, change, options));
+  }
+
   /** Closes the session once the jobs on its line are done, and frees it for another writer. */
   close(context: Context = BACKGROUND_CONTEXT): Promise<void> {
     this.#closing ??= this.#release(context);
@@ -282,7 +311,7 @@ export class Session {
     } finally {
       await this.#syncing?.catch(() => {});
       this.#released = true;
-      await Promise.allSettled(this.#confirming);
+      await Promise.allSettled(this.#calls);
       await this.#storage.close(context).finally(this.#onClosed);
     }
   }

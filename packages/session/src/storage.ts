@@ -1,5 +1,6 @@
 import type { Context } from "./context.ts";
 import type { Entry, EntryType } from "./entries.ts";
+import type { SharedStore } from "./shared-store.ts";
 import type { UsageRow } from "./usage.ts";
 import type { SessionRecord, Write } from "./writes.ts";
 
@@ -189,6 +190,8 @@ export interface Store {
    * @throws SessionNotFound or SessionInUse.
    */
   discard?(id: string, lastSeq: number, context: Context): Promise<void>;
+  /** The values that all sessions share. Without this, the store cannot count quotas. */
+  readonly shared?: SharedStore;
   /** Called once, after every session was closed. */
   close(context: Context): Promise<void>;
 }

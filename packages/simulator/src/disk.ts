@@ -68,7 +68,7 @@ export class Disk {
       dump: (context) => storage.dump(context),
       close: async () => {},
     };
-    return new Session(ID, slow, false, () => {});
+    return new Session(ID, slow, false, () => {}, this.#store.shared);
   }
 
   async #replay() {

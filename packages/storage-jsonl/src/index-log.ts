@@ -19,18 +19,16 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
-import { setImmediate, setTimeout } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { crc32 } from "node:zlib";
-import { StoreFailed } from "@keelson/session";
 import { inBursts } from "./bursts.ts";
 import { isSealed, seal } from "./checksum.ts";
-import { errorCode, makeOwnDirectory, openOwn, writeAll } from "./files.ts";
+import { openOwn, writeAll } from "./files.ts";
 import { type Line, readLines } from "./lines.ts";
 import { sessionNames } from "./listing.ts";
-import { loadLocks } from "./locks.ts";
+import { underLock } from "./locks.ts";
 import { EXTENSION, OWN_DIRECTORY, type SessionPaths } from "./names.ts";
 
-const LOCK_LIMIT_MS = 60_000;
 /** The log is rewritten once it has grown by its size after the last rewrite, and by this much. */
 const MIN_GROWTH_BYTES = 1024 * 1024;
 const HEAD_BYTES = 64;
@@ -117,42 +115,16 @@ export class IndexLog {
     return this.#locked("read", look);
   }
 
-  async #locked<T>(mode: "read" | "write", work: () => T): Promise<T> {
-    const { tryLock } = await loadLocks();
-    for (
-      const deadline = performance.now() + LOCK_LIMIT_MS;
-      performance.now() < deadline;
-      await setTimeout(1)
-    ) {
-      const fd = this.#openLock(mode);
-      try {
-        if (fd !== undefined && !tryLock(fd, { shared: mode === "read" })) continue;
-        const result = work();
-        if (mode === "write" && this.#wantsRewrite) {
-          this.#wantsRewrite = false;
-          // The old log is as good, so a full disk does not fail a commit here.
-          await this.#rewrite().catch(() => (this.#rewriteAtBytes *= 2));
-        }
-        return result;
-      } finally {
-        if (fd !== undefined) closeSync(fd);
-      }
-    }
-    const cause = new Error("another process has kept its index locked for a minute");
-    throw new StoreFailed(this.#root, cause, "End that process or let it go on, then try again.");
-  }
-
-  /** A reader makes nothing. If it finds no lock, nobody has written to the log. */
-  #openLock(mode: "read" | "write"): number | undefined {
-    const path = `${this.path}.lock`;
-    try {
-      return openSync(path, mode === "read" ? "r" : "r+");
-    } catch (error) {
-      if (errorCode(error) !== "ENOENT") throw error;
-      if (mode === "read") return undefined;
-      makeOwnDirectory(join(this.#root, OWN_DIRECTORY));
-      return openOwn(path, "a+");
-    }
+  #locked<T>(mode: "read" | "write", work: () => T): Promise<T> {
+    return underLock(`${this.path}.lock`, mode, () => {
+      const result = work();
+      if (mode === "read" || !this.#wantsRewrite) return result;
+      this.#wantsRewrite = false;
+      // The old log is as good, so a full disk does not fail a commit here.
+      return this.#rewrite()
+        .catch(() => (this.#rewriteAtBytes *= 2))
+        .then(() => result);
+    });
   }
 
   #append(records: readonly LogRecord[]): void {

@@ -33,6 +33,7 @@ import { lockSession } from "./locks.ts";
 import { isMigrated, migrate } from "./migrate.ts";
 import { type SessionPaths, sessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
+import { SharedLog } from "./shared-log.ts";
 import { StoreDirectory } from "./store-directory.ts";
 import { StoreIndex } from "./store-index.ts";
 import { Writer } from "./writer.ts";
@@ -55,6 +56,7 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
   const root = resolve(checkName(path, "The store's directory"));
   const directory = await openDirectory(root, options.create ?? true, durable).catch(explain(root));
   const store = new JsonlStore(directory, durable);
+  const shared = new SharedLog(root, durable);
   /** Runs a call unless the store is gone. If it goes meanwhile, that is the call's outcome. */
   const inPlace = <T>(id: string | undefined, call: () => Promise<T>) => {
     const run = async () => {
@@ -72,7 +74,14 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
     migrate: () => inPlace(undefined, () => store.migrate()),
     delete: (id) => inPlace(id, () => store.delete(id)),
     discard: (id, lastSeq, context) => inPlace(id, () => store.discard(id, lastSeq, context)),
-    close: async () => store.close(),
+    shared: {
+      read: (keys) => inPlace(undefined, () => shared.read(keys)),
+      swap: (swap) => inPlace(undefined, () => store.migrate().then(() => shared.swap(swap))),
+    },
+    async close() {
+      shared.close();
+      store.close();
+    },
   };
 }
 

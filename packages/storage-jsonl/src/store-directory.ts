@@ -60,7 +60,8 @@ export class StoreDirectory {
   }
 }
 
-function isAt(path: string, { dev, ino }: Identity, size?: number): boolean {
+/** Whether `path` names this file, at this size if one is given. */
+export function isAt(path: string, { dev, ino }: Identity, size?: number): boolean {
   const found = statSync(path, { bigint: true, throwIfNoEntry: false });
   return found?.dev === dev && found.ino === ino && (size === undefined || Number(found.size) === size);
 }

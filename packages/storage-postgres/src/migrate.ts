@@ -9,7 +9,7 @@ import type { Database, Query } from "./database.ts";
 import { fromCodePoints } from "./names.ts";
 import { formatOf } from "./open-schema.ts";
 import { addressOf } from "./reader.ts";
-import { FORMAT_VERSION, INDEX } from "./schema.ts";
+import { FORMAT_VERSION, INDEX, SHARED } from "./schema.ts";
 import { WriteBatch } from "./writes.ts";
 
 const BATCH_SESSIONS = 500;
@@ -56,7 +56,7 @@ export async function migrate(database: Database): Promise<void> {
     await query("BEGIN; LOCK sessions IN EXCLUSIVE MODE");
     await database.confirm(query);
     if ((await formatOf(query)) >= FORMAT_VERSION) return;
-    await query(INDEX + FENCE);
+    await query(INDEX + SHARED + FENCE);
     await addDueRows(query);
     await query(`UPDATE keelson_format SET version = ${FORMAT_VERSION}; COMMIT`);
   } finally {

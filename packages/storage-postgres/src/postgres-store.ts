@@ -9,6 +9,7 @@ import {
   type SessionInfo,
   type SessionQuery,
   type SessionRecord,
+  type SharedStore,
   type Storage,
   type Store,
 } from "@keelson/session";
@@ -21,6 +22,7 @@ import { type PostgresOptions, resolveSettings } from "./options.ts";
 import { Owner } from "./owner.ts";
 import { restore } from "./restore.ts";
 import { FORMAT_VERSION, INDEXED_LENGTH, PLACE_LENGTH } from "./schema.ts";
+import { postgresShared } from "./shared.ts";
 import { SessionView } from "./view.ts";
 import { SessionWriter } from "./writer.ts";
 
@@ -56,6 +58,7 @@ export class PostgresStore implements Store {
   readonly database: Database;
   /** This process as a holder of sessions. */
   readonly owner: Pick<Owner, "id" | "onEvicted">;
+  readonly shared: SharedStore;
   readonly #owner: Owner;
   // Views and imports keep a connection for as long as their caller likes, so each kind has a pool of its own.
   readonly #views: Database;
@@ -78,6 +81,10 @@ export class PostgresStore implements Store {
     this.database = database;
     this.#owner = new Owner(database);
     this.owner = this.#owner;
+    this.shared = postgresShared(database, {
+      isMigrated: () => this.#isMigrated(),
+      migrate: () => this.migrate(),
+    });
     this.#views = database.sibling();
     this.#imports = database.sibling({ max: CONCURRENT_IMPORTS });
   }

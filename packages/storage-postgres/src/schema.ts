@@ -190,5 +190,38 @@ BEGIN
   END LOOP;
 END $$;`;
 
+/** A key may have no row to lock, so a swap locks numbers that its keys hash to. A few keep the lock table small. */
+const SWAP_LOCKS = 64;
+
+/** The values that belong to no session, and the function that swaps them. Format 1 had none of this. */
+export const SHARED = `
+CREATE TABLE shared_values (
+  key        text COLLATE "C" PRIMARY KEY,
+  version    text NOT NULL,
+  expires_at bigint NOT NULL,
+  json       text NOT NULL
+);
+CREATE INDEX shared_values_by_expiry ON shared_values (expires_at);
+
+CREATE FUNCTION swap_shared(read_keys text[], read_versions text[], new_rows json, now_ms bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE slot integer;
+BEGIN
+  -- In order, so that two swaps cannot deadlock.
+  FOR slot IN SELECT DISTINCT hashtext(key) & ${SWAP_LOCKS - 1} FROM unnest(read_keys) key ORDER BY 1 LOOP
+    PERFORM pg_advisory_xact_lock(hashtext(current_schema), slot);
+  END LOOP;
+  IF EXISTS (SELECT FROM unnest(read_keys, read_versions) expected (key, version)
+    WHERE version IS DISTINCT FROM (SELECT version FROM shared_values WHERE key = expected.key)) THEN
+    RETURN false;
+  END IF;
+  INSERT INTO shared_values
+    SELECT * FROM json_to_recordset(new_rows) AS (key text, version text, "expiresAt" bigint, json text)
+    ON CONFLICT (key) DO UPDATE SET version = excluded.version, expires_at = excluded.expires_at, json = excluded.json;
+  DELETE FROM shared_values WHERE key = ANY (ARRAY(SELECT key FROM shared_values WHERE expires_at <= now_ms
+    LIMIT 2 * json_array_length(new_rows) FOR UPDATE SKIP LOCKED));
+  RETURN true;
+END $$;`;
+
 /** Makes a store in the schema that the connection sees. */
-export const SCHEMA = TABLES + FUNCTIONS + INDEX;
+export const SCHEMA = TABLES + FUNCTIONS + INDEX + SHARED;

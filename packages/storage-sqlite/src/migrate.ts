@@ -8,7 +8,7 @@ import { applyWrites, joinIndex } from "./apply-writes.ts";
 import type { Connection } from "./connection.ts";
 import { decodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
-import { FORMAT_VERSION, INDEX_TABLE } from "./schema.ts";
+import { FORMAT_VERSION, INDEX_TABLE, SHARED_TABLE } from "./schema.ts";
 
 /** The store's format. Another process may migrate it at any time. */
 export function formatOf(connection: Connection): number {
@@ -18,7 +18,7 @@ export function formatOf(connection: Connection): number {
 /** Call it within a write transaction. */
 export function migrate(connection: Connection): void {
   if (formatOf(connection) >= FORMAT_VERSION) return;
-  connection.exec(`ALTER TABLE sessions RENAME COLUMN last_seq TO latest_seq; ${INDEX_TABLE}
+  connection.exec(`ALTER TABLE sessions RENAME COLUMN last_seq TO latest_seq; ${INDEX_TABLE} ${SHARED_TABLE}
     PRAGMA user_version = ${FORMAT_VERSION}`);
   const pending = connection.sql<{ number: number; id: string; latest_seq: number }>(
     "SELECT number, id, latest_seq FROM sessions WHERE pending = 1 AND id IS NOT NULL",

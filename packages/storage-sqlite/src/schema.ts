@@ -14,6 +14,16 @@ CREATE TABLE index_rows (
   json  TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;`;
 
+/** The values that belong to no session. */
+export const SHARED_TABLE = `
+CREATE TABLE shared_values (
+  key        TEXT PRIMARY KEY,
+  version    TEXT NOT NULL,    -- differs with each write
+  expires_at INTEGER NOT NULL, -- Unix milliseconds
+  json       TEXT NOT NULL
+) STRICT;
+CREATE INDEX shared_values_by_expiry ON shared_values (expires_at);`;
+
 /**
  * SQLite keeps this text, so its comments show in the shell's `.schema`. JSON is each table's last column and
  * is in no index, so a lookup never reads through a large neighbour.
@@ -67,6 +77,7 @@ CREATE TABLE list_items (
 ) STRICT;
 CREATE UNIQUE INDEX list_items_by_key ON list_items (session, namespace, key, seq);
 ${INDEX_TABLE}
+${SHARED_TABLE}
 
 PRAGMA application_id = ${APPLICATION_ID};
 PRAGMA user_version = ${FORMAT_VERSION};

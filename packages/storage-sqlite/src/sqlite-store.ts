@@ -11,6 +11,7 @@ import {
   SessionNotFound,
   type SessionQuery,
   type SessionRecord,
+  type SharedStore,
   type Storage,
   type Store,
   wantsSyncs,
@@ -25,6 +26,7 @@ import { openFile } from "./open-file.ts";
 import { purge, purgeAbandoned } from "./purge.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
 import { FORMAT_VERSION } from "./schema.ts";
+import { sqliteShared } from "./shared.ts";
 import { type SessionRow, SqliteStorage } from "./sqlite-storage.ts";
 import { Syncer } from "./syncer.ts";
 
@@ -38,6 +40,7 @@ interface Held extends SessionRow {
 
 /** The sessions of one SQLite file. */
 export class SqliteStore implements Store {
+  readonly shared: SharedStore;
   readonly #connection: Connection;
   readonly #syncer: Syncer;
   readonly #eraser: Eraser;
@@ -53,6 +56,7 @@ export class SqliteStore implements Store {
     this.#connection = connection;
     this.#syncer = syncer;
     this.#eraser = new Eraser(connection);
+    this.shared = sqliteShared(connection, () => this.migrate());
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {

@@ -47,7 +47,7 @@ async function run<T>(
     };
     const storage = await trial.store.open(SESSION_ID, "create", BACKGROUND_CONTEXT);
     const mortal = overriding(storage, { commit: (...args) => trial.commit(storage, crash, ...args) });
-    const session = new Session(SESSION_ID, mortal, false, () => {});
+    const session = new Session(SESSION_ID, mortal, false, () => {}, trial.store.shared);
     let harness: AgentHarness | undefined;
     const live = async () => {
       const retryAt = restarted ? await trial.survey([agent.models]) : 0;

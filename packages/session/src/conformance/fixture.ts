@@ -58,18 +58,21 @@ export class Fixture {
     return (await this.connect()).create({ id });
   }
 
-  /** Whether the backend has an optional method. */
-  async offers(method: keyof Store): Promise<boolean> {
+  /** A further connection, with no `Repo` before it. */
+  async store(): Promise<Store> {
     const store = await this.#store.open();
     this.#repos.push(new Repo(store));
-    return store[method] !== undefined;
+    return store;
+  }
+
+  /** Whether the backend has an optional method. */
+  async offers(method: keyof Store): Promise<boolean> {
+    return (await this.store())[method] !== undefined;
   }
 
   /** The backend's own view of a session, with no `Session` before it. The caller closes it. */
   async storage(id: string): Promise<Storage> {
-    const store = await this.#store.open();
-    this.#repos.push(new Repo(store));
-    return store.open(id, "read", BACKGROUND_CONTEXT);
+    return (await this.store()).open(id, "read", BACKGROUND_CONTEXT);
   }
 
   /** Runs `check` on the writer, on a reader elsewhere, and after reopening. Returns the reopened writer. */

@@ -1,0 +1,160 @@
+// Values that belong to a store and to none of its sessions, such as what a quota has left.
+//
+// An update reads its keys, computes, and swaps the results in only if no key has changed since the read. So updates
+// from any number of processes have the effect of running one at a time, and one that stops halfway holds no lock. Each
+// swap gives its values a random version, so a key that expired and came back is never taken for the one that was read.
+// A swap fails only because another has succeeded. Within a process nothing races: the updates that queue up during
+// one swap are applied in order to one read, and share the next.
+import { checkName } from "./check-input.ts";
+import { checkOptions } from "./check-options.ts";
+import { BACKGROUND_CONTEXT } from "./context.ts";
+import { InvalidInput } from "./errors.ts";
+import { newId } from "./ids.ts";
+import { deepFreeze, formatBytes, jsonSize, toJson } from "./json.ts";
+import type { SharedRow, SharedStore } from "./shared-store.ts";
+
+const MAX_VALUE_BYTES = 1024 * 1024;
+const MAX_KEYS = 100;
+/** Bounds a statement's size, and the time for which a batch keeps the event loop. */
+const MAX_BATCH_UPDATES = 200;
+
+/** A shared value, which counts as absent from `expiresAt` (Unix milliseconds) on. */
+export interface Expiring<T> {
+  readonly value: T;
+  readonly expiresAt: number;
+}
+
+/**
+ * Decides from the values of some keys, given in their order. `set` has the same order, and leaves a key alone where it
+ * has `undefined`. It must be pure, since it is called again after a lost race.
+ */
+export type SharedChange<T, Result> = (
+  values: readonly (T | undefined)[],
+  now: number,
+) => { readonly result: Result; readonly set?: readonly (Expiring<T> | undefined)[] };
+
+/** Options of `updateShared`. */
+export interface SharedOptions {
+  /** The time, on a store that has no clock of its own. Defaults to `Date.now`. */
+  readonly now?: () => number;
+}
+
+interface Update {
+  readonly keys: readonly string[];
+  readonly change: SharedChange<unknown, unknown>;
+  readonly now: () => number;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
+
+/** A store has a queue for as long as it has updates under way. */
+const queues = new WeakMap<SharedStore, Update[]>();
+
+/** Changes the values of all of `keys` or of none, and gives the `result` of the call of `change` that counted. */
+export function updateShared<T, Result>(
+  store: SharedStore | undefined,
+  keys: readonly string[],
+  change: SharedChange<T, Result>,
+  options: SharedOptions,
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    if (!store) {
+      throw new InvalidInput(
+        "This storage backend has no shared values. Upgrade it to one that has `shared`.",
+      );
+    }
+    const { now = Date.now } = checkOptions(options, "updateShared", ["now"]);
+    const update = { keys: checkKeys(keys), change, now, resolve, reject } as Update;
+    const queue = queues.get(store);
+    if (queue) queue.push(update);
+    else void drain(store, [update]);
+  });
+}
+
+async function drain(store: SharedStore, queue: Update[]): Promise<void> {
+  queues.set(store, queue);
+  // The updates of this same step get into the first batch.
+  await undefined;
+  while (queue.length > 0) {
+    const batch = queue.splice(0, MAX_BATCH_UPDATES);
+    try {
+      while (!(await tryBatch(store, batch)));
+    } catch (error) {
+      for (const update of batch) update.reject(error);
+    }
+  }
+  queues.delete(store);
+}
+
+/** False, with no update answered, if another process came between the read and the swap. */
+async function tryBatch(store: SharedStore, batch: readonly Update[]): Promise<boolean> {
+  const keys = [...new Set(batch.flatMap((update) => update.keys))];
+  const read = await store.read(keys, BACKGROUND_CONTEXT);
+  const values = new Map<string, Expiring<unknown>>();
+  for (const { key, json, expiresAt } of read.rows) {
+    values.set(key, { value: deepFreeze(JSON.parse(json)), expiresAt });
+  }
+  const changed = new Map<string, Expiring<unknown>>();
+  let earliest = Number.POSITIVE_INFINITY;
+  const answers = batch.map((update) => {
+    try {
+      const now = read.now ?? update.now();
+      earliest = Math.min(earliest, now);
+      const given = update.keys.map((key) => unlessExpired(changed.get(key) ?? values.get(key), now));
+      const { result, set = [] } = update.change(given, now);
+      for (const [key, value] of checkSet(update.keys, set)) changed.set(key, value);
+      return () => update.resolve(result);
+    } catch (error) {
+      return () => update.reject(error);
+    }
+  });
+  if (changed.size > 0) {
+    const versions = new Map(read.rows.map((row) => [row.key, row.version]));
+    const expected = keys.map((key) => ({ key, version: versions.get(key) }));
+    if (!(await store.swap({ expected, rows: toRows(changed), now: earliest }, BACKGROUND_CONTEXT)))
+      return false;
+  }
+  for (const answer of answers) answer();
+  return true;
+}
+
+function unlessExpired(stored: Expiring<unknown> | undefined, now: number): unknown {
+  return stored && stored.expiresAt > now ? stored.value : undefined;
+}
+
+function toRows(values: ReadonlyMap<string, Expiring<unknown>>): SharedRow[] {
+  const version = newId();
+  return [...values].map(([key, { value, expiresAt }]) => ({
+    key,
+    version,
+    expiresAt,
+    json: JSON.stringify(value),
+  }));
+}
+
+function checkKeys(keys: readonly string[]): readonly string[] {
+  if (!Array.isArray(keys) || keys.length > MAX_KEYS || new Set(keys).size < keys.length) {
+    throw new InvalidInput(`updateShared takes an array of up to ${MAX_KEYS} keys. Name each of them once.`);
+  }
+  return keys.map((key) => checkName(key, "A shared value's key"));
+}
+
+function checkSet(keys: readonly string[], set: readonly (Expiring<unknown> | undefined)[]) {
+  if (set.length > keys.length) {
+    throw new InvalidInput("`set` has more values than there are keys. Give them in the order of the keys.");
+  }
+  return keys.flatMap((key, position): [string, Expiring<unknown>][] => {
+    const given = set[position];
+    if (given === undefined) return [];
+    const what = `The shared value ${JSON.stringify(key)}`;
+    const expiresAt = Math.ceil(given.expiresAt);
+    if (!Number.isSafeInteger(expiresAt)) {
+      throw new InvalidInput(`${what} has no time in expiresAt. Pass Unix milliseconds.`);
+    }
+    const value = toJson(given.value, what);
+    if (jsonSize(value) > MAX_VALUE_BYTES) {
+      throw new InvalidInput(`${what} is over ${formatBytes(MAX_VALUE_BYTES)}. Keep less in it.`);
+    }
+    return [[key, { value, expiresAt }]];
+  });
+}
