@@ -1,7 +1,10 @@
 // A command is all that can be asked of a session from outside its process. It is plain JSON, so a host, a cluster's
 // mailbox, HTTP and the command line carry the same value, and each checks it here.
+
 import {
+  checkActor,
   checkFlags,
+  checkMetadata,
   checkName,
   checkOptions,
   errorMessage,
@@ -9,11 +12,13 @@ import {
   isJsonObject,
   type JsonObject,
   type MessageInput,
+  type Metadata,
   optionalText,
   spellOutJson,
   toJson,
   toPromptMessage,
 } from "@keelson/session";
+import type { Limits } from "./state/settings.ts";
 
 /** A change to a session. Wherever it has a `lane`, that defaults to `main`. */
 export type Command =
@@ -29,6 +34,13 @@ export type Command =
       readonly output?: JsonObject;
       /** Delivers it at this time or later: a `Date`, or milliseconds since 1970. */
       readonly notBefore?: Date | number;
+      /** It follows this entry (or with null, none) in place of the tip. The message then gets a run of its own. */
+      readonly at?: string | null;
+      /** Laid over the agent's. The message then gets a run of its own. */
+      readonly limits?: Partial<Limits>;
+      /** Who it is from. It never joins a run of another actor. */
+      readonly actor?: string;
+      readonly metadata?: Metadata;
     }
   | { readonly kind: "cancelQueued"; readonly entryId: string; readonly lane?: string }
   | {
@@ -64,6 +76,9 @@ export type Command =
       readonly timezone?: string;
       readonly message: MessageInput;
       readonly lane?: string;
+      /** Who each of its messages is from. */
+      readonly actor?: string;
+      readonly metadata?: Metadata;
     }
   | { readonly kind: "unschedule"; readonly name: string }
   | {
@@ -79,6 +94,8 @@ export type Command =
       readonly lane?: string;
       /** Moves the tip to this entry first, to regenerate the answer after it. */
       readonly at?: string | null;
+      /** Refuses to go on with the work of anyone but this actor. With null, that of any actor. */
+      readonly ifActor?: string | null;
       /** Session-wide. The same command under the same id starts one run, however often it is given. */
       readonly operationId?: string;
     }
@@ -113,20 +130,23 @@ interface Shape<Name> {
 }
 
 const SHAPES = {
-  send: { subjects: ["message"], options: ["lane", "id", "whenBusy", "output", "notBefore"] },
+  send: {
+    subjects: ["message"],
+    options: ["lane", "id", "whenBusy", "output", "notBefore", "at", "limits", "actor", "metadata"],
+  },
   approve: { subjects: ["invocationId"], options: ["by", "reason", "args"] },
   deny: { subjects: ["invocationId"], options: ["by", "reason"] },
   resolve: { subjects: ["invocationId", "result"], options: ["by"] },
   signal: { subjects: ["name", "value"], options: ["id"] },
   schedule: {
     subjects: ["name"],
-    options: ["cron", "timezone", "message", "lane"],
+    options: ["cron", "timezone", "message", "lane", "actor", "metadata"],
     needs: ["cron", "message"],
   },
   unschedule: { subjects: ["name"], options: [] },
   cancelQueued: { subjects: ["entryId"], options: ["lane"] },
   abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
-  continue: { subjects: [], options: ["lane", "at", "operationId"] },
+  continue: { subjects: [], options: ["lane", "at", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
 } as const satisfies { readonly [Kind in Command["kind"]]: Shape<Field<Kind>> };
 
@@ -142,6 +162,19 @@ const FIELDS: Record<Field, (value: never, field: string, now: number) => unknow
   invocationId: checkName,
   operationId: checkName,
   at: (at) => (at === null ? at : checkName(at, "at")),
+  actor: checkActor,
+  ifActor: (actor) => (actor === null ? actor : checkActor(actor)),
+  metadata: checkMetadata,
+  limits(limits: Partial<Limits>) {
+    if (!isJsonObject(limits))
+      throw new InvalidInput("limits is not an object. Pass one such as { maxTurns: 10 }.");
+    // JSON has no Infinity.
+    const finite = (limit: unknown) => (limit === Number.POSITIVE_INFINITY ? Number.MAX_SAFE_INTEGER : limit);
+    return toJson(
+      Object.fromEntries(Object.entries(limits).map(([name, limit]) => [name, finite(limit)])),
+      "limits",
+    );
+  },
   by: optionalText,
   reason: optionalText,
   customInstructions: optionalText,

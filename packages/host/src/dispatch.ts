@@ -46,8 +46,8 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
     case "signal":
       return lane.signal(command.name, command.value, { id: command.id }, context);
     case "schedule": {
-      const { cron, timezone, message } = command;
-      return lane.schedule(command.name, { cron, timezone, message }, context);
+      const { kind: _kind, lane: _lane, name, ...options } = command;
+      return lane.schedule(name, options, context);
     }
     case "unschedule":
       return lane.unschedule(command.name, context);
@@ -56,10 +56,10 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       return lane.requestAbort({ operationId, keepBackground }, context);
     }
     case "continue": {
-      const { at, operationId } = command;
+      const { at, ifActor, operationId } = command;
       const released =
         operationId && (await harness.session.getValue(addresses.release(operationId), context));
-      return released ? ok(released) : lane.accept({ kind: "continue", at, operationId }, context);
+      return released ? ok(released) : lane.accept({ kind: "continue", at, ifActor, operationId }, context);
     }
     case "compact": {
       const { customInstructions, operationId } = command;

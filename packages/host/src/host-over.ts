@@ -10,6 +10,7 @@ import {
 import {
   answerReader,
   type Clock,
+  checkLimits,
   checkRecurrence,
   compileSchema,
   nextSlot,
@@ -68,6 +69,7 @@ export function hostOver(backend: HostBackend): Host {
       enterContext(context);
       const command = withId(checkCommand(input(), backend.clock.now()));
       if (command.kind === "send" && command.output) compileSchema(command.output, OUTPUT);
+      if (command.kind === "send" && command.limits) checkLimits(command.limits);
       if (command.kind === "schedule")
         nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
       const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);

@@ -10,13 +10,16 @@ import type {
   SendConflict,
   SendReceipt,
 } from "@keelson/runtime";
-import type { Closed, InvalidInput, Result } from "@keelson/session";
+import type { Closed, EntryNotFound, InvalidInput, Result } from "@keelson/session";
 import type { SessionSetAside } from "./exits/set-aside.ts";
 import type { LaneNotFound } from "./find-lane.ts";
 
 /** What a harness replies to each kind of command. */
 export interface CommandReplies {
-  send: Result<Omit<SendReceipt, "answer">, InvalidInput | MissingIdentities | SendConflict | Closed>;
+  send: Result<
+    Omit<SendReceipt, "answer">,
+    InvalidInput | EntryNotFound | MissingIdentities | SendConflict | Closed
+  >;
   approve: DecisionResult;
   deny: DecisionResult;
   cancelQueued: LaneReply<"cancelQueued"> | Result<never, LaneNotFound>;

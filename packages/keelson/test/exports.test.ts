@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 
 const EXPORTS = {
   keelson: `
-    AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT CallNotFound Closed CommitRefused EntryNotFound
+    ActorMismatch AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT CallNotFound Closed CommitRefused EntryNotFound
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
     MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
     OperationMismatch ProviderUnavailable Repo ResolveConflict RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound

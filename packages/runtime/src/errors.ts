@@ -51,6 +51,14 @@ export class SendConflict extends Error {
   }
 }
 
+/** `continue` was told whose work it may go on with, and this is someone else's. */
+export class ActorMismatch extends Error {
+  override readonly name = "ActorMismatch";
+  constructor(lane: string) {
+    super(`The work on lane ${quote(lane)} is another actor's. Send a message of your own instead.`);
+  }
+}
+
 /** The id does not name the lane's open operation. */
 export class OperationMismatch extends Error {
   override readonly name = "OperationMismatch";

@@ -42,6 +42,7 @@ export { type SubagentOptions, subagent } from "./api/subagents/subagent.ts";
 export { deliverDue, nextTimerAt } from "./api/timers.ts";
 export { type Clock, systemClock } from "./clock.ts";
 export { type AgentHarnessOptions, type AgentOptions, HOSTING } from "./config/options.ts";
+export { checkLimits } from "./config/policies.ts";
 export type { RunRef, SystemPrompt } from "./config/run-ref.ts";
 export { typedOutcome } from "./drive/output.ts";
 export * from "./errors.ts";

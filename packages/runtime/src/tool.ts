@@ -5,6 +5,7 @@ import type {
   InputContent,
   JsonObject,
   JsonValue,
+  Metadata,
   PartialUsage,
   ThinkingLevel,
 } from "@keelson/session";
@@ -64,6 +65,10 @@ export interface ToolInvocation<ToolContext = unknown> {
   readonly operationId: string;
   /** The name of the lane that made the call. */
   readonly lane: string;
+  /** Who the run acts for, if it was told. */
+  readonly actor?: string;
+  /** What the message that began the run came with. */
+  readonly metadata?: Metadata;
   /** Whether the lane's model takes `file` blocks. If not, one makes the result an error. */
   readonly takesFiles: boolean;
   /** Its reason is a `RunAborted`, a `ToolTimeout`, or on close or fault a `Closed`. */
@@ -99,7 +104,15 @@ export interface ToolInvocation<ToolContext = unknown> {
 /** A call that has not started, as its tool's `approval` sees it. */
 export type PlannedCall<ToolContext = unknown> = Pick<
   ToolInvocation<ToolContext>,
-  "invocationId" | "toolCallId" | "operationId" | "lane" | "harness" | "toolContext" | "transcript"
+  | "invocationId"
+  | "toolCallId"
+  | "operationId"
+  | "lane"
+  | "actor"
+  | "metadata"
+  | "harness"
+  | "toolContext"
+  | "transcript"
 >;
 
 /** What the lanes that work for a tool follow, in place of the harness's options. */

@@ -1,3 +1,4 @@
+import type { Attribution } from "./attribution.ts";
 import type { JsonObject, JsonValue } from "./json.ts";
 import type { LeftOut, Message } from "./messages.ts";
 
@@ -41,8 +42,8 @@ export type HistoryChange = { readonly model: string } & (
     }
 );
 
-/** An entry that holds a message. */
-export interface MessageBody {
+/** An entry that holds a message. Who it is from is kept beside the message, so that no model port sees that. */
+export interface MessageBody extends Attribution {
   readonly type: "message";
   readonly message: Message;
   /** On a tool result: the arguments that ran or were decided on, if a hook or an approval's schema changed the model's. */

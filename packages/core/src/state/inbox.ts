@@ -1,28 +1,43 @@
-import type { CustomBody, EntryType, JsonObject, JsonValue, Message, MessageBody } from "@keelson/session";
-import type { OperationSettings, QueueMode } from "./settings.ts";
+import {
+  type CustomBody,
+  type EntryType,
+  frozen,
+  type JsonObject,
+  type JsonValue,
+  type Message,
+  type MessageBody,
+} from "@keelson/session";
+import type { Limits, OperationSettings, QueueMode } from "./settings.ts";
+
+/** What a sent message can ask of its run. With any of these it waits for a run of its own. */
+export interface RunTerms {
+  readonly outputSchema?: JsonObject;
+  readonly limits?: Partial<Limits>;
+  /** The entry that it is to follow, in place of the tip. */
+  readonly afterId?: string | null;
+}
 
 /** Input that waits on a lane, under the id that its entry will have. */
-export type InboxItem = {
+export type InboxItem = RunTerms & {
   readonly entryId: string;
   /** About how much its body takes. */
   readonly bytes: number;
   /** The id that `send` was given, if it came that way. */
   readonly sendId?: string;
-  /** A sent message with a schema for its answer waits for a run of its own. */
-  readonly outputSchema?: JsonObject;
   /** The key of the timer that delivered it, if one did. An abort leaves it queued. */
   readonly timer?: string;
   /** Of a background subagent's report: the key of the budget that a run which it wakes goes on with. */
   readonly budget?: string;
 } & (
-  | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
-  | { readonly kind: "write"; readonly body: MessageBody | CustomBody }
-);
+    | { readonly kind: "steer" | "followUp" | "nextRun"; readonly body: MessageBody }
+    | { readonly kind: "write"; readonly body: MessageBody | CustomBody }
+  );
 
 /** A queued message. */
 export interface QueuedItem {
   readonly entryId: string;
   readonly message: Message;
+  readonly actor?: string;
 }
 
 /** The messages that an abort took out of the inbox. */
@@ -51,13 +66,25 @@ export function isScheduled({ timer }: InboxItem): boolean {
   return timer?.startsWith("schedule/") === true;
 }
 
+/** Whether a sent message takes no part in another's run. */
+export function needsOwnRun({ outputSchema, limits, afterId }: RunTerms): boolean {
+  return outputSchema !== undefined || limits !== undefined || afterId !== undefined;
+}
+
+/** Whether an item is a message that is to be answered, and not only placed. */
+export function wantsAnswer(item: InboxItem): item is InboxItem & { readonly body: MessageBody } {
+  return item.kind === "steer" || item.kind === "followUp";
+}
+
+/** Whether an item is a message from anyone but a run's actor. Having no actor is being one more. */
+export function isForeign(item: InboxItem, { actor }: Taker): boolean {
+  return item.kind !== "write" && item.body.actor !== actor;
+}
+
 /** The first message of a person's that could join the open run, and so ends a wait that is `interruptible`. */
-export function firstInterruption(inbox: readonly InboxItem[], exclusive = false): InboxItem | undefined {
-  return openTo(inbox, exclusive).find(
-    (item) =>
-      (item.kind === "steer" || item.kind === "followUp") &&
-      !isScheduled(item) &&
-      !("subagent" in item.body.message),
+export function firstInterruption(inbox: readonly InboxItem[], run: Taker): InboxItem | undefined {
+  return openTo(inbox, run).find(
+    (item) => wantsAnswer(item) && !isScheduled(item) && !("subagent" in item.body.message),
   );
 }
 
@@ -66,17 +93,24 @@ export function viewInbox(inbox: readonly InboxItem[]): InboxView {
   const queues: Record<keyof InboxView["queues"], QueuedItem[]> = { steer: [], followUp: [], nextRun: [] };
   const pendingWrites: PendingWrite[] = [];
   for (const item of inbox) {
-    if (item.kind === "write") pendingWrites.push(Object.freeze({ entryId: item.entryId, ...item.body }));
-    else queues[item.kind].push(Object.freeze({ entryId: item.entryId, message: item.body.message }));
+    const { entryId } = item;
+    if (item.kind === "write") pendingWrites.push(Object.freeze({ entryId, ...item.body }));
+    else queues[item.kind].push(frozen({ entryId, message: item.body.message, actor: item.body.actor }));
   }
   return { queues, pendingWrites };
+}
+
+/** What decides which messages a run may take. */
+interface Taker {
+  readonly actor?: string;
+  readonly exclusive?: boolean;
 }
 
 type Modes = Pick<OperationSettings, "steeringMode" | "followUpMode">;
 
 /** The items that a new run places before its prompt, in inbox order. */
-export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes, exclusive = false): InboxItem[] {
-  return select(openTo(inbox, exclusive), {
+export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes, run: Taker): InboxItem[] {
+  return select(openTo(inbox, run), {
     steer: quota(modes.steeringMode),
     followUp: quota(modes.followUpMode),
     nextRun: inbox.length,
@@ -87,23 +121,32 @@ export function dueAtAcceptance(inbox: readonly InboxItem[], modes: Modes, exclu
 /** The items that a checkpoint places now, in inbox order. Follow-ups wait until nothing else is due. */
 export function dueAtCheckpoint(
   queued: readonly InboxItem[],
-  { settings: modes, exclusive = false }: { readonly settings: Modes; readonly exclusive?: boolean },
+  run: Taker & { readonly settings: Modes },
   checkpoint: { readonly next: "assistant" | "finish"; readonly turn: { readonly steered?: boolean } },
 ): InboxItem[] {
   if (queued.length === 0) return [];
-  const inbox = openTo(queued, exclusive);
+  const modes = run.settings;
+  const inbox = openTo(queued, run);
   const hadItsOne = checkpoint.turn.steered && modes.steeringMode === "one-at-a-time";
   const due = select(inbox, { steer: hadItsOne ? 0 : quota(modes.steeringMode), write: inbox.length });
   if (due.length > 0 || checkpoint.next === "assistant") return due;
-  return select(inbox, { followUp: quota(modes.followUpMode) });
+  // A follow-up does not pass another actor's message, or one actor could keep the lane for ever.
+  const next = queued.findIndex((item) => wantsAnswer(item) && isForeign(item, run));
+  return select(next < 0 ? inbox : openTo(queued.slice(0, next), run), {
+    followUp: quota(modes.followUpMode),
+  });
 }
 
-/** Sent messages keep their order, so one that waits for a run of its own holds back those behind it. */
-function openTo(inbox: readonly InboxItem[], exclusive: boolean): InboxItem[] {
-  let barred = exclusive;
-  return inbox.filter(({ sendId, outputSchema }) => {
-    barred ||= outputSchema !== undefined;
-    return !barred || sendId === undefined;
+/**
+ * The items that a run may take. Every way from the inbox into a run leads through here, so no message is acted on with
+ * another actor's rights. An actor's sent messages keep their order: one that needs its own run holds back the later ones.
+ */
+function openTo(inbox: readonly InboxItem[], run: Taker): InboxItem[] {
+  let barred = run.exclusive;
+  return inbox.filter((item) => {
+    if (isForeign(item, run)) return false;
+    barred ||= needsOwnRun(item);
+    return !barred || item.sendId === undefined;
   });
 }
 

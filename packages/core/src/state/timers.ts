@@ -7,8 +7,8 @@
 // Memory holds a lane's schedules, and only the soonest of its delayed messages: as many as could be delivered at once.
 // The rest are stored in order of time, and the commit that removes one from memory reads the next in. So opening a
 // lane costs the same however many it has.
-import type { JsonObject, LaneHead, Message } from "@keelson/session";
-import type { InboxItem } from "./inbox.ts";
+import type { Attribution, LaneHead, Message } from "@keelson/session";
+import type { InboxItem, RunTerms } from "./inbox.ts";
 
 /** Where a timer stands among its lane's. They are kept in this order, so finding one takes no scan. */
 export interface TimerPlace {
@@ -18,7 +18,7 @@ export interface TimerPlace {
   readonly seq: number;
 }
 
-interface TimerBase extends TimerPlace {
+interface TimerBase extends TimerPlace, Attribution {
   /** Tells it from the lane's other timers. */
   readonly key: string;
   readonly message: Message;
@@ -27,13 +27,12 @@ interface TimerBase extends TimerPlace {
 }
 
 /** A message that was sent with `notBefore`, and has not been delivered. */
-export interface DelayedMessage extends TimerBase {
+export interface DelayedMessage extends TimerBase, RunTerms {
   readonly kind: "delayed";
   /** The id that its entry will have, which `cancelQueued` takes. */
   readonly entryId: string;
   readonly sendId: string;
   readonly whenBusy: "steer" | "followUp";
-  readonly outputSchema?: JsonObject;
 }
 
 /** A message that is sent at each time that `cron` names. */

@@ -5,7 +5,7 @@
 // in the parent's inbox, where it is a sent message: the open run takes it, or it begins the next. An abort is ordered
 // with that commit like any other. If the abort is first, the child ends aborted, and if it is second, it finds the
 // report in the inbox. Either way the parent is told with its next prompt, and is not woken.
-import { frozen, jsonSize, type Message } from "@keelson/session";
+import { attributionOf, frozen, jsonSize, type MessageBody } from "@keelson/session";
 import { reportMessage, reportOf } from "../context/reports.ts";
 import { clipText } from "../context/size.ts";
 import type { BackgroundSubagent } from "../state/background.ts";
@@ -31,7 +31,7 @@ export function startBackground(
   const { toolCallId, toolName, args } = findCall(parent.state, id) as ToolCallState<"effect_pending">;
   const call = { runId: parent.operation.meta.id, toolCallId, toolName, args };
   const background = { lane: parent.state.name, budget: openBudget(parent), ...call };
-  beginRun(child, { ...run, operationId: id, background });
+  beginRun(child, { ...run, ...attributionOf(parent.operation.meta), operationId: id, background });
   const listed = { id, name, lane: child.state.name, task: clipText(task, TASK_CHARS), startedAt: child.now };
   setBackground(parent, [...(parent.state.background ?? []), listed]);
 }
@@ -55,15 +55,16 @@ export function reportToParent(child: Draft, result: OperationResult): void {
     children.filter((other) => other !== listed),
   );
   const message = reportMessage(listed, reportOf(result, child.transcript()), child.now);
+  const body = { type: "message", message, ...attributionOf(meta) } as const;
   const { control } = state;
   // Not by the result, since a run that was stopped can still fail as it winds down.
   if (control.status === "running" || control.cause === "timeout") {
     // It may pass the inbox's limit, since there is no caller to refuse. The cap on subagents bounds by how much.
     const report = { kind: "steer", sendId: reportId(meta.id), budget } as const;
-    setInbox(parent, [...parent.state.inbox, frozen({ ...itemOf(parent, message), ...report })]);
+    setInbox(parent, [...parent.state.inbox, frozen({ ...itemOf(parent, body), ...report })]);
     if (!parent.state.operation) beginRunForSent(parent);
   } else if (control.cause !== "dismissed") {
-    setInbox(parent, [...parent.state.inbox, quietItem(parent, message)]);
+    setInbox(parent, [...parent.state.inbox, quietItem(parent, body)]);
   }
   closeBudgets(parent);
 }
@@ -79,7 +80,7 @@ export function dropReport(parent: Draft, { lane }: OperationResult): void {
 export function holdReports(parent: Draft): void {
   const { inbox } = parent.state;
   const held = inbox.flatMap((item) =>
-    wakes(item) && item.kind === "steer" ? quietItem(parent, item.body.message) : [],
+    wakes(item) && item.kind === "steer" ? quietItem(parent, item.body) : [],
   );
   if (held.length === 0) return;
   setInbox(parent, [...inbox.filter((item) => !wakes(item)), ...held]);
@@ -99,13 +100,12 @@ function reportId(id: string): string {
   return `subagent/${id}`;
 }
 
-function itemOf(parent: Draft, message: Message) {
-  const body = { type: "message", message } as const;
+function itemOf(parent: Draft, body: MessageBody) {
   return { entryId: parent.newId(), body, bytes: jsonSize(body) };
 }
 
-function quietItem(parent: Draft, message: Message): InboxItem {
-  return frozen({ ...itemOf(parent, message), kind: "nextRun" });
+function quietItem(parent: Draft, body: MessageBody): InboxItem {
+  return frozen({ ...itemOf(parent, body), kind: "nextRun" });
 }
 
 function setBackground(parent: Draft, children: readonly BackgroundSubagent[]): void {

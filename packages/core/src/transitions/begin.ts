@@ -1,10 +1,19 @@
 // The transitions that open an operation on an idle lane. None runs a hook or starts an effect.
 
-import { type Entry, type JsonObject, type Message, write, ZERO_USAGE } from "@keelson/session";
+import {
+  type Attribution,
+  attributionOf,
+  type Entry,
+  type JsonObject,
+  type Message,
+  type MessageBody,
+  write,
+  ZERO_USAGE,
+} from "@keelson/session";
 import type { StartedOperation } from "../observe/events.ts";
 import { JUST_BEGUN } from "../observe/progress.ts";
 import { type Admission, addresses, type SendRecord } from "../state/addresses.ts";
-import { dueAtAcceptance, type InboxItem } from "../state/inbox.ts";
+import { dueAtAcceptance, type InboxItem, needsOwnRun, type RunTerms } from "../state/inbox.ts";
 import type {
   BackgroundLink,
   NavigationTarget,
@@ -20,8 +29,8 @@ import type { Draft } from "./draft.ts";
 import { enqueue, takeItems, unmarkSent } from "./inbox.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
-/** Names an operation that is about to begin, and the request that asked for it. */
-export interface Origin {
+/** Names an operation that is about to begin, and the request and the actor that asked for it. */
+export interface Origin extends Attribution {
   readonly operationId?: string;
   readonly fingerprint?: string;
 }
@@ -29,7 +38,8 @@ export interface Origin {
 /** A run that is checked and ready to begin. */
 export interface RunPlan extends Origin {
   readonly messages: readonly Message[];
-  readonly limits?: Limits;
+  /** Laid over the lane's. */
+  readonly limits?: Partial<Limits>;
   readonly outputSchema?: JsonObject;
   readonly parent?: ParentCall;
   readonly background?: BackgroundLink;
@@ -44,10 +54,10 @@ export interface RunPlan extends Origin {
 
 /** Opens a run: places the input that waited for it, then its prompt. */
 export function beginRun(draft: Draft, run: RunPlan): void {
-  const { messages, limits, outputSchema, parent, background, timeoutMs, exclusive } = run;
+  const { messages, limits, outputSchema, parent, background, timeoutMs, exclusive, actor, metadata } = run;
   for (const message of messages) refuseFiles(draft, message);
   const { operation: settings, outbox } = draft.lane.settings;
-  const due = dueAtAcceptance(draft.state.inbox, settings, exclusive).concat(run.item ?? []);
+  const due = dueAtAcceptance(draft.state.inbox, settings, run).concat(run.item ?? []);
   const promptEntryIds = messages.map(() => draft.newId());
   const own = {
     kind: "run",
@@ -68,24 +78,28 @@ export function beginRun(draft: Draft, run: RunPlan): void {
   draft.emit({ type: "run_start", operation });
   for (const { body, entryId } of due) draft.place(body, entryId);
   for (const [index, message] of messages.entries())
-    draft.place({ type: "message", message }, promptEntryIds[index]);
+    draft.place({ type: "message", message, actor, metadata }, promptEntryIds[index]);
   takeItems(draft, due);
 }
 
-/** A message under a new id: it starts a run, or queues if one is open. */
+/**
+ * A message under a new id: it starts a run, or queues if one is open.
+ * @param branch The transcript of its `afterId`, if that is not the tip of an idle lane.
+ */
 export function receiveMessage(
   draft: Draft,
   sendId: string,
   message: Message,
-  { whenBusy, outputSchema }: { readonly whenBusy: "steer" | "followUp"; readonly outputSchema?: JsonObject },
+  { whenBusy, ...terms }: Attribution & RunTerms & { readonly whenBusy: "steer" | "followUp" },
+  branch?: Entry[],
 ): SendRecord {
   const lane = draft.state.name;
   let record: SendRecord;
   if (draft.state.operation || draft.lane.settings.hosting === "stand-in") {
-    record = { lane, entryId: enqueue(draft, whenBusy, message, { sendId, outputSchema }) };
+    record = { lane, entryId: enqueue(draft, whenBusy, message, { sendId, ...terms }) };
     if (!draft.state.operation) beginRunForSent(draft);
   } else {
-    beginRun(draft, { messages: [message], outputSchema, exclusive: outputSchema && true });
+    beginRun(draft, { messages: [message], ...terms, branch, exclusive: needsOwnRun(terms) || undefined });
     refuseIfHistoryFull(draft);
     record = { lane, entryId: draft.state.tipId as string, runId: draft.operation.meta.id };
   }
@@ -97,13 +111,17 @@ export function receiveMessage(
 export function beginRunForSent(draft: Draft, operationId?: string): void {
   const item = firstSent(draft);
   if (!item) return;
-  const { outputSchema } = item;
+  const { outputSchema, limits, afterId = draft.state.tipId } = item;
+  const origin = { operationId, ...attributionOf(item.body as MessageBody) };
   if (draft.lane.settings.hosting === "stand-in" && operationId === undefined) {
     draft.write(write.set(addresses.sent(draft.state.name), item.entryId));
     draft.write(write.set(addresses.sentDue(draft.state.name), 0));
+  } else if (afterId !== draft.state.tipId) {
+    // A transition cannot read a branch. A navigation's drive can, and its end comes back here.
+    beginNavigation(draft, origin, { targetId: afterId });
   } else {
-    const own = outputSchema && { outputSchema, exclusive: true, item };
-    beginRun(draft, { messages: [], operationId, ...own });
+    const own = needsOwnRun(item) && { outputSchema, limits, exclusive: true, item };
+    beginRun(draft, { messages: [], ...origin, ...own });
   }
 }
 
@@ -150,18 +168,19 @@ export function admissionOf(draft: Draft): Admission {
 
 function beginOperation(
   draft: Draft,
-  { operationId: id = draft.plan.around.newOperationId(), fingerprint = "" }: Origin,
+  { operationId: id = draft.plan.around.newOperationId(), fingerprint = "", actor, metadata }: Origin,
   own: Omit<OperationMeta, "id" | "startedAt" | "fromTipId" | "settings">,
   phase: OperationPhase,
   turn: TurnMarks = {},
-  limits?: Limits,
+  limits?: Partial<Limits>,
 ): StartedOperation {
   const { operation: settings, capture } = draft.lane.settings;
   const {
     now: startedAt,
     state: { tipId: fromTipId },
   } = draft;
-  const meta = { id, startedAt, fromTipId, ...own, settings: limits ? { ...settings, limits } : settings };
+  const bounded = limits ? { ...settings, limits: { ...settings.limits, ...limits } } : settings;
+  const meta = { id, startedAt, fromTipId, actor, metadata, settings: bounded, ...own };
   const tally = { turns: 0, usage: ZERO_USAGE, reminders: 0 };
   draft.change({
     operation: { meta, state: { ...phase, control: { status: "running" }, capture, tally, turn } },

@@ -23,7 +23,8 @@ const MAX_REMINDERS = 2;
 
 /** From `starting`, or in place of the end: places what a hook added, for the model to answer. */
 export function addMessages(draft: Draft, messages: readonly Message[]): void {
-  for (const message of messages) draft.place({ type: "message", message });
+  const { actor, metadata } = draft.operation.meta;
+  for (const message of messages) draft.place({ type: "message", message, actor, metadata });
   draft.enter({ at: "checkpoint", next: "assistant" });
 }
 

@@ -1,5 +1,5 @@
 // Where timers meet the inbox. A message that a timer delivers is a sent message from then on.
-import { write } from "@keelson/session";
+import { attributionOf, write } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
 import type { InboxItem } from "../state/inbox.ts";
 import { deliverableTimers, type Timer, timerKey } from "../state/timers.ts";
@@ -55,19 +55,12 @@ export function removeSchedule(draft: Draft, name: string): void {
 
 function itemOf(draft: Draft, timer: Timer): InboxItem {
   const { key, bytes, message } = timer;
+  const body = { type: "message", message, ...attributionOf(timer) } as const;
   if (timer.kind === "delayed") {
-    const { entryId, sendId, whenBusy, outputSchema } = timer;
-    return {
-      entryId,
-      kind: whenBusy,
-      body: { type: "message", message },
-      bytes,
-      sendId,
-      outputSchema,
-      timer: key,
-    };
+    const { entryId, sendId, whenBusy, outputSchema, limits, afterId } = timer;
+    return { entryId, kind: whenBusy, body, bytes, sendId, outputSchema, limits, afterId, timer: key };
   }
   const entryId = draft.newId();
-  const body = { type: "message", message: { ...message, timestamp: draft.now } } as const;
-  return { entryId, kind: "followUp", body, bytes, sendId: entryId, timer: key };
+  const slot = { ...body, message: { ...message, timestamp: draft.now } };
+  return { entryId, kind: "followUp", body: slot, bytes, sendId: entryId, timer: key };
 }

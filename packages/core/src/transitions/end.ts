@@ -7,7 +7,7 @@ import { beginRunForSent } from "./begin.ts";
 import { addToBudget, closeBudgets } from "./budgets.ts";
 import { wakeParentCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
-import { placeItems } from "./inbox.ts";
+import { passOnForeign, placeItems } from "./inbox.ts";
 
 /** How an operation ends. */
 export type Ending =
@@ -32,6 +32,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
     draft,
     draft.state.inbox.filter(({ kind }) => kind === "write"),
   );
+  if (meta.kind === "run") passOnForeign(draft);
 
   const finalMessage = lastResponse(draft);
   const record = {
@@ -39,6 +40,8 @@ export function endOperation(draft: Draft, ending: Ending): void {
     runId: meta.id,
     ...(ending.kind === "aborted" ? stoppedEnding(draft) : ending),
     lane: draft.state.name,
+    actor: meta.actor,
+    metadata: meta.metadata,
     reportsTo: meta.background?.lane,
     fromTipId: meta.fromTipId,
     tipId: draft.state.tipId,

@@ -1,6 +1,7 @@
 // Input that comes while a lane is busy waits in its inbox, until a checkpoint or the next run places it.
 
 import {
+  type Attribution,
   type CustomBody,
   frozen,
   InvalidInput,
@@ -10,7 +11,14 @@ import {
   write,
 } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
-import { firstInterruption, type InboxItem, viewInbox } from "../state/inbox.ts";
+import {
+  firstInterruption,
+  type InboxItem,
+  isForeign,
+  type RunTerms,
+  viewInbox,
+  wantsAnswer,
+} from "../state/inbox.ts";
 import type { Draft } from "./draft.ts";
 import { interruptCall, interruptibleCalls } from "./interrupt.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
@@ -24,10 +32,10 @@ export function enqueue(
   draft: Draft,
   kind: "steer" | "followUp" | "nextRun",
   message: Message,
-  sent: Pick<InboxItem, "sendId" | "outputSchema"> = {},
+  { actor, metadata, ...sent }: Attribution & RunTerms & Pick<InboxItem, "sendId"> = {},
 ): string {
   refuseFiles(draft, message);
-  const body = { type: "message", message } as const;
+  const body = { type: "message", message, actor, metadata } as const;
   return add(draft, { entryId: draft.newId(), kind, body, bytes: jsonSize(body), ...sent });
 }
 
@@ -84,6 +92,18 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
   if (item.timer !== undefined) changeTimers(draft, {});
 }
 
+/** As a run ends: a `steer` or a `followUp` that could not join it becomes a sent message, which gets a run. */
+export function passOnForeign(draft: Draft): void {
+  const { inbox } = draft.state;
+  const isLeft = (item: InboxItem) =>
+    item.sendId === undefined && wantsAnswer(item) && isForeign(item, draft.operation.meta);
+  if (!inbox.some(isLeft)) return;
+  setInbox(
+    draft,
+    inbox.map((item) => (isLeft(item) ? frozen({ ...item, sendId: item.entryId }) : item)),
+  );
+}
+
 /** Takes a stand-in's mark off a lane. */
 export function unmarkSent(draft: Draft): void {
   draft.write(write.delete(addresses.sent(draft.state.name)));
@@ -100,7 +120,7 @@ export function queueItems(draft: Draft, items: readonly InboxItem[]): void {
 export function interruptCalls(draft: Draft): void {
   const { inbox } = draft.state;
   const calls = inbox.length > 0 ? interruptibleCalls(draft) : [];
-  const item = calls.length > 0 ? firstInterruption(inbox, draft.operation.meta.exclusive) : undefined;
+  const item = calls.length > 0 ? firstInterruption(inbox, draft.operation.meta) : undefined;
   if (!item) return;
   for (const call of calls) interruptCall(draft, call);
   // A follow-up would wait until the model had answered without it.

@@ -1,6 +1,6 @@
 // The ways in which an operation stops short: an abort, a timeout, and a hook that failed.
 import { frozen } from "@keelson/session";
-import { type Drained, type InboxItem, viewInbox } from "../state/inbox.ts";
+import { type Drained, type InboxItem, isForeign, viewInbox, wantsAnswer } from "../state/inbox.ts";
 import type { StopCause } from "../state/operation.ts";
 import { holdReports, reporterOf } from "./background.ts";
 import type { Draft } from "./draft.ts";
@@ -18,7 +18,7 @@ export function cancelOperation(draft: Draft, cause?: StopCause): Drained {
     return control.drained;
   }
   // Nobody has taken back what is queued behind a run that is out of time.
-  const items = cause === "timeout" ? [] : draft.state.inbox.filter(isDrained);
+  const items = cause === "timeout" ? [] : draft.state.inbox.filter((item) => isDrained(item, draft));
   const { steer, followUp } = viewInbox(items).queues;
   const drained = frozen({ steer, followUp });
   draft.amend({ control: { status: "cancel_requested", drained, cause } });
@@ -34,9 +34,11 @@ export function cancelBackground(draft: Draft): void {
   holdReports(draft);
 }
 
-/** What is drained goes back to the user as their own, so what a timer or a subagent has sent stays. */
-function isDrained(item: InboxItem): boolean {
-  return (item.kind === "steer" || item.kind === "followUp") && item.timer === undefined && !reporterOf(item);
+/** What is drained goes back to the user as their own, so what a timer, a subagent or another actor has sent stays. */
+function isDrained(item: InboxItem, { operation }: Draft): boolean {
+  return (
+    wantsAnswer(item) && !isForeign(item, operation.meta) && item.timer === undefined && !reporterOf(item)
+  );
 }
 
 /** Ends an operation that has no request and no call to settle first. */

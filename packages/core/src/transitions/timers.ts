@@ -1,7 +1,7 @@
 // Sets and removes a lane's timers. `deliver.ts` turns those that are due into messages.
-import { frozen, InvalidInput, jsonSize, write } from "@keelson/session";
+import { type Attribution, frozen, InvalidInput, jsonSize, write } from "@keelson/session";
 import { addresses, type SendRecord, timerAddress } from "../state/addresses.ts";
-import { type InboxItem, isScheduled } from "../state/inbox.ts";
+import { type InboxItem, isScheduled, type RunTerms } from "../state/inbox.ts";
 import type { LaneState } from "../state/lane-state.ts";
 import {
   bytesOfTimers,
@@ -39,7 +39,7 @@ interface TimerChange {
  */
 export function delayMessage(
   draft: Draft,
-  sent: Pick<DelayedMessage, "sendId" | "at" | "message" | "whenBusy" | "outputSchema">,
+  sent: Pick<DelayedMessage, "sendId" | "at" | "message" | "whenBusy"> & Attribution & RunTerms,
   fingerprint: string,
 ): SendRecord {
   const bytes = jsonSize(sent);
@@ -88,7 +88,7 @@ export function findSchedule({ timers = [] }: LaneState, key: string): Schedule 
  */
 export function setSchedule(
   draft: Draft,
-  asked: Pick<Schedule, "name" | "cron" | "timezone" | "message" | "at">,
+  asked: Pick<Schedule, "name" | "cron" | "timezone" | "message" | "at"> & Attribution,
   holder = draft,
   latestKept = Number.POSITIVE_INFINITY,
 ): number {

@@ -1,7 +1,14 @@
 // A session that is set aside keeps what it is given: messages, decisions, results, signals and schedules. None of
 // them makes it due. Only `continue` and `abort` release it.
 import { addresses, type Command, type CommandOf, namesUnder, type SetAside } from "@keelson/core/internal";
-import { type AbortRequest, type AgentHarness, NothingToAbort, openRuns, startSent } from "@keelson/runtime";
+import {
+  type AbortRequest,
+  ActorMismatch,
+  type AgentHarness,
+  NothingToAbort,
+  openRuns,
+  startSent,
+} from "@keelson/runtime";
 import {
   type Context,
   entryIdTimestamp,
@@ -40,7 +47,7 @@ export async function applyAside(
 /** Its reply names the operation that goes on, the lane's own if it has one, or else the last that ended. */
 async function continueAside(harness: AgentHarness, command: CommandOf<"continue">): Promise<Reply> {
   const { session } = harness;
-  const { lane = MAIN_LANE, operationId: givenId } = command;
+  const { lane = MAIN_LANE, operationId: givenId, ifActor } = command;
   const head = await session.getValue(laneHead(lane));
   if (!head) return err(new LaneNotFound(session.id, lane));
   // A repeat must not release a session that has been set aside again since.
@@ -54,6 +61,8 @@ async function continueAside(harness: AgentHarness, command: CommandOf<"continue
       new InvalidInput("The session is released, and has no history to continue from. Send it a message."),
     );
   }
+  const open = await session.getValue(addresses.meta(id));
+  if (open && ifActor !== undefined && (open.actor ?? null) !== ifActor) return err(new ActorMismatch(lane));
   // A queued message's run is still to begin, under the id of the message's entry.
   const begun = await session.getValue(addresses.admission(id));
   const { kind = "run", startedAt = entryIdTimestamp(id) } = begun ?? {};

@@ -23,6 +23,7 @@ import type { LiveLane } from "../commit/live-lane.ts";
 import { subagentsOf } from "../config/agents.ts";
 import { requirePrice } from "../config/policies.ts";
 import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
+import { attributeRun } from "./attribute.ts";
 import { type CheckedRequest, checkRequest, type OperationRequest } from "./request.ts";
 
 type Checked<Kind> = Extract<CheckedRequest, { kind: Kind }>;
@@ -68,12 +69,11 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
       );
     }
   }
-  const { at = tx.state.tipId } = request;
-  const branch =
-    at === tx.state.tipId
-      ? undefined
-      : await readTranscript(shared.session, at, shared.entryMemory(), context);
-  const queued = dueAtAcceptance(tx.state.inbox, shared.config).some(({ body }) => body.type === "message");
+  const branch = await readOtherBranch(tx, request.at, context);
+  const who = await attributeRun(tx, request, branch, context);
+  const queued = dueAtAcceptance(tx.state.inbox, shared.config, who).some(
+    ({ body }) => body.type === "message",
+  );
   if (
     !queued &&
     request.messages.length === 0 &&
@@ -82,8 +82,18 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
     const problem = request.continues ? "There is no history to continue from" : "The prompt is empty";
     throw new InvalidInput(`${problem}. Prompt with some text, an image or a message.`);
   }
-  beginRun(tx, { ...request, branch });
+  beginRun(tx, { ...request, ...who, branch });
   refuseIfHistoryFull(tx);
+}
+
+/** The transcript of the entry that a run is to start from, unless that is the tip. @throws EntryNotFound */
+export function readOtherBranch(
+  { lane: { shared }, state }: Transaction,
+  at: string | null | undefined,
+  context: Context,
+) {
+  if (at === undefined || at === state.tipId) return undefined;
+  return readTranscript(shared.session, at, shared.entryMemory(), context);
 }
 
 /** As `requireIdentities`, for a run, whose cap on cost binds its fallbacks and its subagents too. */

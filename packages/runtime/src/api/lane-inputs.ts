@@ -1,11 +1,16 @@
 import { append, type CommandOptions, enqueue } from "@keelson/core/internal";
 import {
   type ApprovalDecision,
+  type Attribution,
   BACKGROUND_CONTEXT,
   type Closed,
   type Context,
+  checkAttribution,
   checkName,
+  checkOptions,
+  EntryNotFound,
   InvalidInput,
+  isContext,
   type JsonValue,
   type MessageInput,
   type Result,
@@ -50,6 +55,8 @@ export type ResolveResult = Result<
   InstanceType<(typeof RESOLVE_ERRORS)[number]> | Closed
 >;
 
+type FromWhom = [context?: Context] | [from: Attribution | undefined, context?: Context];
+
 /** The part of a lane that takes messages and answers. Each call stores what it was given, and waits for no run. */
 export class LaneInputs extends LaneBase {
   readonly #lane: LiveLane;
@@ -65,25 +72,25 @@ export class LaneInputs extends LaneBase {
     message: MessageInput,
     options: SendOptions = {},
     context: Context = BACKGROUND_CONTEXT,
-  ): Promise<Result<SendReceipt, InvalidInput | MissingIdentities | SendConflict | Closed>> {
-    return refusing(this.#lane, context, [InvalidInput, MissingIdentities, SendConflict], () =>
+  ): Promise<Result<SendReceipt, InvalidInput | EntryNotFound | MissingIdentities | SendConflict | Closed>> {
+    return refusing(this.#lane, context, [InvalidInput, EntryNotFound, MissingIdentities, SendConflict], () =>
       send(this.#lane, message, options, context),
     );
   }
 
   /** Queues a message for the run's next checkpoint. */
-  steer(message: MessageInput, context?: Context): Promise<QueueResult> {
-    return this.#enqueue("steer", message, context);
+  steer(message: MessageInput, ...rest: FromWhom): Promise<QueueResult> {
+    return this.#enqueue("steer", message, rest);
   }
 
   /** Queues a message for when the run would finish. */
-  followUp(message: MessageInput, context?: Context): Promise<QueueResult> {
-    return this.#enqueue("followUp", message, context);
+  followUp(message: MessageInput, ...rest: FromWhom): Promise<QueueResult> {
+    return this.#enqueue("followUp", message, rest);
   }
 
-  /** Queues a message to go before the next run's prompt. */
-  nextRun(message: MessageInput, context?: Context): Promise<QueueResult> {
-    return this.#enqueue("nextRun", message, context);
+  /** Queues a message to go before the prompt of its actor's next run. */
+  nextRun(message: MessageInput, ...rest: FromWhom): Promise<QueueResult> {
+    return this.#enqueue("nextRun", message, rest);
   }
 
   /** Takes a queued message or write back. */
@@ -185,11 +192,15 @@ export class LaneInputs extends LaneBase {
   #enqueue(
     kind: "steer" | "followUp" | "nextRun",
     input: MessageInput,
-    context: Context = BACKGROUND_CONTEXT,
+    [first = {}, second = BACKGROUND_CONTEXT]: FromWhom,
   ): Promise<QueueResult> {
+    const [from, context] = isContext(first) ? [{}, first] : [first, second];
     return refusing(this.#lane, context, [InvalidInput], () => {
+      const who = checkAttribution(
+        checkOptions<Attribution, keyof Attribution>(from, kind, ["actor", "metadata"]),
+      );
       const message = toPromptMessage(input, this.#lane.shared.clock.now());
-      return commitDurably(this.#lane, context, (tx) => ({ entryId: enqueue(tx, kind, message) }));
+      return commitDurably(this.#lane, context, (tx) => ({ entryId: enqueue(tx, kind, message, who) }));
     });
   }
 }

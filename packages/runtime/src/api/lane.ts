@@ -28,6 +28,7 @@ import { merge } from "../config/policies.ts";
 import { driveOperation, executeAction } from "../drive/claim.ts";
 import { typedOutcome } from "../drive/output.ts";
 import {
+  ActorMismatch,
   LaneBusy,
   MissingIdentities,
   NothingToAbort,
@@ -62,6 +63,7 @@ const ADMISSION_ERRORS = [
   UnknownSkill,
   UnknownTemplate,
   NothingToCompact,
+  ActorMismatch,
 ] as const;
 
 /** Why an operation was not accepted. `Closed` can also mean that it was, and stays open for the next process. */

@@ -1,5 +1,8 @@
 import type { Limits, OperationKind, ParentCall, RunPlan } from "@keelson/core/internal";
 import {
+  type Attribution,
+  checkActor,
+  checkAttribution,
   checkFlags,
   checkName,
   checkOptions,
@@ -29,7 +32,7 @@ export interface OperationOptions {
 }
 
 /** What every run can be given. */
-export interface RunOptions extends OperationOptions {
+export interface RunOptions extends OperationOptions, Attribution {
   /** Moves the tip to this entry (or with null, to the root) in the accepting commit. */
   readonly at?: string | null;
   /** Laid over the limits of the harness, or of the lane's profile. */
@@ -68,7 +71,7 @@ export type OperationRequest =
   | ({ readonly kind: "prompt" } & PromptRequest)
   | ({ readonly kind: "skill"; readonly name: string; readonly instructions?: string } & RunOptions)
   | ({ readonly kind: "template"; readonly name: string; readonly args?: readonly string[] } & RunOptions)
-  | ({ readonly kind: "continue" } & RunOptions)
+  | ({ readonly kind: "continue"; readonly ifActor?: string | null } & RunOptions)
   | ({ readonly kind: "compaction" } & CompactOptions)
   | ({ readonly kind: "navigation"; readonly targetId: string | null } & NavigateOptions);
 
@@ -78,6 +81,7 @@ export type CheckedRequest = { readonly operationId?: string; readonly fingerpri
       readonly kind: "run";
       readonly at?: string | null;
       readonly continues: boolean;
+      readonly ifActor?: string | null;
       readonly limits: Limits;
       /** Not thrown yet, since a repeat of an accepted request needs its skill or template no longer. */
       readonly unknown?: UnknownSkill | UnknownTemplate;
@@ -110,6 +114,8 @@ export function checkRequest(request: OperationRequest, lane: LiveLane): Checked
 
   const { kind, at, output, parent } = request;
   if (at !== undefined && at !== null) checkName(at, "at");
+  const { actor, metadata } = checkAttribution(request);
+  const ifActor = kind === "continue" ? request.ifActor : undefined;
   const prompt = promptOf(request, config, clock.now());
   const messages = prompt instanceof Error ? [] : prompt.filter((message) => !isBlank(message));
   // A retry after a deploy can bring new timestamps, limits and skill text, and is still the same request.
@@ -120,8 +126,11 @@ export function checkRequest(request: OperationRequest, lane: LiveLane): Checked
   return {
     kind: "run",
     operationId,
-    fingerprint: requestFingerprint(operationId, { kind, asked, at, typed: output !== undefined }),
+    fingerprint: requestFingerprint(operationId, { kind, asked, at, actor, typed: output !== undefined }),
     at,
+    actor,
+    metadata,
+    ifActor: ifActor && checkActor(ifActor),
     continues: kind === "continue",
     unknown: prompt instanceof Error ? prompt : undefined,
     messages,
@@ -139,7 +148,17 @@ export function checkTimeout(timeoutMs: number | undefined): number | undefined 
 }
 
 function checkFields(request: OperationRequest): object {
-  const run = ["kind", "operationId", "at", "limits", "timeoutMs", "output", "parent"] as const;
+  const run = [
+    "kind",
+    "operationId",
+    "at",
+    "limits",
+    "timeoutMs",
+    "output",
+    "parent",
+    "actor",
+    "metadata",
+  ] as const;
   const summary = ["kind", "operationId", "customInstructions"] as const;
   switch (request?.kind) {
     case "prompt":
@@ -149,7 +168,7 @@ function checkFields(request: OperationRequest): object {
     case "template":
       return checkOptions(request, "a template", ["name", "args", ...run]);
     case "continue":
-      return checkOptions(request, "continue", run);
+      return checkOptions(request, "continue", ["ifActor", ...run]);
     case "compaction":
       return checkOptions(request, "a compaction", summary);
     case "navigation":

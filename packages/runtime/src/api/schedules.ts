@@ -1,10 +1,10 @@
 import type { CommandOf } from "@keelson/core";
 import { addresses, findSchedule, removeSchedule, setSchedule, timerKey } from "@keelson/core/internal";
-import { type Context, checkName, checkOptions, toPromptMessage } from "@keelson/session";
+import { type Context, checkAttribution, checkName, checkOptions, toPromptMessage } from "@keelson/session";
 import { commitDurably, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { checkRecurrence, nextSlot } from "../input/cron.ts";
-import { messageFingerprint } from "../input/fingerprint.ts";
+import { fingerprint, messageFingerprint } from "../input/fingerprint.ts";
 import { loadLane } from "./attach.ts";
 
 /** A clock that is set back by less than this repeats no slot. By more, it is taken to have been wrong. */
@@ -28,7 +28,8 @@ export function schedule(
   context: Context,
 ): Promise<ScheduleReceipt> {
   checkName(name, "A schedule's name");
-  checkOptions(options, "schedule", ["cron", "timezone", "message"]);
+  checkOptions(options, "schedule", ["cron", "timezone", "message", "actor", "metadata"]);
+  const who = checkAttribution(options);
   const { cron, timezone } = checkRecurrence(options.cron, options.timezone);
   const message = toPromptMessage(options.message, lane.shared.clock.now());
   return commitDurably(lane, context, async (tx) => {
@@ -39,10 +40,14 @@ export function schedule(
       old?.cron === cron &&
       old.timezone === timezone &&
       old.at <= latestKept &&
-      messageFingerprint(old.message) === messageFingerprint(message);
+      messageFingerprint(old) === messageFingerprint({ message, ...who }) &&
+      fingerprint([old.metadata]) === fingerprint([who.metadata]);
     if (isSame) return { name, nextAt: old.at };
     const holder = await holderOf(tx, name, context);
-    return { name, nextAt: setSchedule(tx, { name, cron, timezone, message, at }, holder, latestKept) };
+    return {
+      name,
+      nextAt: setSchedule(tx, { name, cron, timezone, message, at, ...who }, holder, latestKept),
+    };
   });
 }
 

@@ -3,6 +3,7 @@ import {
   checkTime,
   delayMessage,
   findDelayed,
+  type Limits,
   type OperationResult,
   readFollowing,
   readResult,
@@ -12,12 +13,15 @@ import {
   withdrawItem,
 } from "@keelson/core/internal";
 import {
+  type Attribution,
   BACKGROUND_CONTEXT,
   type Context,
+  checkAttribution,
   checkFlags,
   checkName,
   checkOptions,
-  type Message,
+  EntryNotFound,
+  type MessageBody,
   type MessageInput,
   newId,
   oneOf,
@@ -25,16 +29,17 @@ import {
 } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
+import { checkLimits, overrideLimits } from "../config/policies.ts";
 import { claimDrive } from "../drive/claim.ts";
 import { SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
-import { requireIdentities } from "./accept.ts";
+import { readOtherBranch, requireIdentities, requireRunnable } from "./accept.ts";
 import { answerTo, type ParkedAnswer } from "./answer.ts";
 import { endDelay } from "./delays.ts";
 
 /** The options of `send`. */
-export interface SendOptions {
+export interface SendOptions extends Attribution {
   /** Session-wide. A message is taken once for each id, so a webhook's delivery id fits. Another message under a used id is refused. */
   readonly id?: string;
   /** How it queues if a run is open. Defaults to `followUp`. */
@@ -43,6 +48,10 @@ export interface SendOptions {
   readonly output?: Schema;
   /** Delivers it at this time or later: a `Date`, or milliseconds since 1970. */
   readonly notBefore?: Date | number;
+  /** It follows this entry (or with null, none) in place of the tip. The message then gets a run of its own. */
+  readonly at?: string | null;
+  /** Laid over the lane's. The message then gets a run of its own. */
+  readonly limits?: Partial<Limits>;
   /** If false, the message is only stored, and the caller sees to it that the lane is driven. */
   readonly drive?: boolean;
 }
@@ -74,29 +83,46 @@ export async function send(
 ): Promise<SendReceipt> {
   const { shared } = lane;
   const { id = newId() } = checkFlags(
-    checkOptions(options, "send", ["id", "whenBusy", "output", "notBefore", "drive"]),
+    checkOptions(options, "send", [
+      "id",
+      "whenBusy",
+      "output",
+      "notBefore",
+      "at",
+      "limits",
+      "actor",
+      "metadata",
+      "drive",
+    ]),
     "drive",
   );
   checkName(id, "A message's id");
   const whenBusy = oneOf("whenBusy", options.whenBusy, ["followUp", "steer"]);
   const message = toPromptMessage(input, shared.clock.now());
   const notBefore = options.notBefore === undefined ? 0 : checkTime(options.notBefore, "notBefore");
-  const outputSchema =
-    options.output === undefined ? undefined : compileSchema(options.output, "The output schema").json;
+  const terms = { whenBusy, ...checkTerms(options) };
+  const { actor, limits, afterId } = terms;
 
   const { entryId, duplicate } = await commitDurably(lane, context, async (tx) => {
     let record = await shared.session.getValue(addresses.send(id), context);
     const duplicate = record !== undefined;
-    if (record && !(await isRepeat(shared, record, message, context))) throw new SendConflict(id);
+    if (record && !(await isRepeat(shared, record, { message, actor }, context))) throw new SendConflict(id);
+    const hasAgent = shared.config.hosting !== "stand-in";
+    // Its run may begin much later, when there is nobody to refuse.
+    if (!record && afterId && !(await shared.session.getEntry(afterId, context)))
+      throw new EntryNotFound(afterId);
+    if (!record && limits && hasAgent)
+      requireRunnable(lane, overrideLimits(lane.settings.operation.limits, limits));
     if (notBefore > tx.now) {
-      const delayed = { sendId: id, at: notBefore, message, whenBusy, outputSchema };
-      record ??= delayMessage(tx, delayed, messageFingerprint(message));
+      const delayed = { sendId: id, at: notBefore, message, ...terms };
+      record ??= delayMessage(tx, delayed, messageFingerprint(delayed));
       return { entryId: record.entryId, duplicate };
     }
     if (!record) {
-      if (!tx.state.operation && shared.config.hosting !== "stand-in")
-        requireIdentities(lane, lane.configuration.activeToolNames);
-      record = receiveMessage(tx, id, message, { whenBusy, outputSchema });
+      const begins = !tx.state.operation && hasAgent;
+      if (begins) requireIdentities(lane, lane.configuration.activeToolNames);
+      const branch = begins ? await readOtherBranch(tx, afterId, context) : undefined;
+      record = receiveMessage(tx, id, message, terms, branch);
     }
     // A redelivery after a crash finds its run open and undriven, and gets it going again.
     if (options.drive !== false && tx.state.operation && !shared.draining) {
@@ -113,6 +139,15 @@ export async function send(
   };
 }
 
+function checkTerms({ output, limits, at, ...options }: SendOptions) {
+  return {
+    ...checkAttribution(options),
+    outputSchema: output === undefined ? undefined : compileSchema(output, "The output schema").json,
+    limits: limits === undefined ? undefined : checkLimits(limits),
+    afterId: at === undefined || at === null ? at : checkName(at, "at"),
+  };
+}
+
 /** Takes an item back, if it is still queued or delayed. */
 export function cancelQueued(lane: LiveLane, entryId: string, context: Context): Promise<CancelQueuedAnswer> {
   return commitDurably(lane, context, async (tx) => {
@@ -120,23 +155,28 @@ export function cancelQueued(lane: LiveLane, entryId: string, context: Context):
     const timer = await findDelayed(session, tx.state, entryId, context);
     if (timer) {
       const following = await readFollowing(session, tx.state, [timer], context);
-      withdrawDelayed(tx, timer, messageFingerprint(timer.message), following);
+      withdrawDelayed(tx, timer, messageFingerprint(timer), following);
       endDelay(tx, timer.sendId);
       return "cancelled";
     }
     const item = tx.state.inbox.find((candidate) => candidate.entryId === entryId);
     if (!item) return (await session.getEntry(entryId, context)) ? "already_consumed" : "not_found";
-    const sent = item.sendId !== undefined && item.body.type === "message" ? item.body.message : undefined;
+    const sent = item.sendId !== undefined && item.body.type === "message" ? item.body : undefined;
     withdrawItem(tx, item, sent && messageFingerprint(sent));
     return "cancelled";
   });
 }
 
-/** Whether `message` is the one that was sent under a used id. */
-async function isRepeat(shared: Shared, record: SendRecord, message: Message, context: Context) {
+/** Whether this is the message that was sent under a used id, and from the same actor. */
+async function isRepeat(
+  shared: Shared,
+  record: SendRecord,
+  sent: Pick<MessageBody, "message" | "actor">,
+  context: Context,
+) {
   const first = await findSent(shared, record, context);
   const expected = first ? messageFingerprint(first) : record.fingerprint;
-  return expected === undefined || expected === messageFingerprint(message);
+  return expected === undefined || expected === messageFingerprint(sent);
 }
 
 /** Unless it is delayed or was cancelled, a sent message is in the queue, in the history, or among what an abort drained. */
@@ -145,9 +185,9 @@ async function findSent(shared: Shared, { lane, entryId, runId }: SendRecord, co
   const state = shared.lanes.get(lane)?.state;
   const named = (item: { readonly entryId: string }) => item.entryId === entryId;
   const stored = state?.inbox.find(named)?.body ?? (await shared.session.getEntry(entryId, context));
-  if (stored?.type === "message") return stored.message;
+  if (stored?.type === "message") return stored;
   const result = runId === undefined ? undefined : await readResult(shared.session, runId, context);
   const control = state?.operation?.state.control;
   const drained = result?.drained ?? (control?.status === "cancel_requested" ? control.drained : undefined);
-  return drained && [...drained.steer, ...drained.followUp].find(named)?.message;
+  return drained && [...drained.steer, ...drained.followUp].find(named);
 }

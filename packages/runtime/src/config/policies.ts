@@ -88,6 +88,12 @@ export function overrideLimits(base: Limits, changes: Partial<Limits> | undefine
   return override("limits", { ...DEFAULT_LIMITS, ...base }, changes);
 }
 
+/** Some limits, checked, to be laid over others later. @throws InvalidInput */
+export function checkLimits(changes: Partial<Limits>): Partial<Limits> {
+  const all = Object.entries(overrideLimits(DEFAULT_LIMITS, changes));
+  return Object.fromEntries(all.filter(([name]) => changes[name as keyof Limits] !== undefined));
+}
+
 /** @throws InvalidInput if the limits cap cost, and the model has no price. */
 export function requirePrice(limits: Limits, model: Model): void {
   const problem = unenforceableCap(limits, model);

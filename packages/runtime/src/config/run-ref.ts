@@ -1,8 +1,8 @@
-import type { Context } from "@keelson/session";
+import type { Attribution, Context } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
 
-/** Names the run that a hook or callback is called for. */
-export interface RunRef {
+/** Names the run that a hook or callback is called for, and says who it acts for. */
+export interface RunRef extends Attribution {
   readonly lane: string;
   readonly runId: string;
 }

@@ -19,7 +19,7 @@ import type {
   ToolCallState,
 } from "@keelson/core/internal";
 import { isDelegated } from "@keelson/core/internal";
-import { Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
+import { attributionOf, Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import { commit, type Planner } from "../commit/committer.ts";
 import type { LaneDriver, LiveLane, Shared } from "../commit/live-lane.ts";
 import { Waiters } from "../commit/waiters.ts";
@@ -108,7 +108,7 @@ export class Drive implements LaneDriver {
   constructor(lane: LiveLane, permissions: DrivePermissions, context: Context, others: OtherDrives) {
     this.lane = lane;
     this.shared = lane.shared;
-    this.run = { lane: lane.name, runId: this.operation.meta.id };
+    this.run = { lane: lane.name, runId: this.operation.meta.id, ...attributionOf(this.operation.meta) };
     this.context = context;
     this.span = traceDrive(this.shared.session.id, lane.state, withoutAbortSignal(context));
     this.effects = new Effects(lane, this.span.context);

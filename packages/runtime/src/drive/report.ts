@@ -24,7 +24,14 @@ export function* checkReport(
   const { lane, runId, toolCallId, toolName, args } = draft.operation.meta.background as BackgroundLink;
   const result = yield* unchecked(drive, draft, output);
   const { shared, context, effects, gateClosed, operationId: invocationId } = drive;
-  const caller = { shared, context, effects, gateClosed, park: drive.park.bind(drive), run: { lane, runId } };
+  const caller = {
+    shared,
+    context,
+    effects,
+    gateClosed,
+    park: drive.park.bind(drive),
+    run: { ...drive.run, lane, runId },
+  };
   return yield* effect(() => checkResult(caller, { invocationId, toolCallId, toolName, args }, result));
 }
 

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { isJsonObject, type Message } from "@keelson/session";
+import { isJsonObject, type MessageBody } from "@keelson/session";
 
 /** A hash of JSON data, whatever the order of its fields. It is stored, so it is part of the format. */
 export function fingerprint(data: object): string {
@@ -10,7 +10,9 @@ export function fingerprint(data: object): string {
   return createHash("sha256").update(JSON.stringify(data, sorted)).digest("base64url");
 }
 
-/** The fingerprint of what a message says. A redelivery has another timestamp, and may give its text in a block. */
-export function messageFingerprint({ role, content }: Message): string {
-  return fingerprint([role, typeof content === "string" ? [{ type: "text", text: content }] : content]);
+/** The fingerprint of who says what. A redelivery has another timestamp, and may have other metadata or its text in a block. */
+export function messageFingerprint({ message, actor }: Pick<MessageBody, "message" | "actor">): string {
+  const { role, content } = message;
+  const said = [role, typeof content === "string" ? [{ type: "text", text: content }] : content];
+  return fingerprint(actor === undefined ? said : [...said, actor]);
 }

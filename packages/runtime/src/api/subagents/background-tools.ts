@@ -1,17 +1,18 @@
-// The tools with which a model looks after its background subagents. Each reaches only those of its own lane.
+// The tools with which a model looks after its background subagents. Each reaches only those of its own lane and actor.
 import {
   awaitBackground,
   BACKGROUND_TOOLS,
+  type BackgroundSubagent,
   describeSubagent,
   dropReport,
   findCall,
+  isForeign,
   type OperationResult,
   RESUME,
   readResult,
   reporterOf,
 } from "@keelson/core/internal";
 import { InvalidInput, withoutAbortSignal } from "@keelson/session";
-import type { LiveLane } from "../../commit/live-lane.ts";
 import { driveOperation, stopRun } from "../../drive/claim.ts";
 import { commitWithResult } from "../../drive/tools/execute.ts";
 import type { Tool, ToolInvocation, ToolResult } from "../../tool.ts";
@@ -34,7 +35,7 @@ export const backgroundTools: readonly Tool[] = [
     description: "Lists your background subagents that are still at work.",
     parameters: { type: "object", properties: {} },
     replay: "safe",
-    execute: (_, call) => list(callerOf(call)),
+    execute: (_, call) => list(call),
   },
   {
     name: BACKGROUND_TOOLS.wait,
@@ -53,13 +54,21 @@ export const backgroundTools: readonly Tool[] = [
   },
 ];
 
-function list({ state, shared }: LiveLane): string {
-  const lines = (state.background ?? []).map((child) => {
+function ownSubagents(call: ToolInvocation): BackgroundSubagent[] {
+  const { state, shared } = callerOf(call);
+  const isOwn = ({ lane }: BackgroundSubagent) =>
+    shared.lanes.get(lane)?.state.operation?.meta.actor === call.actor;
+  return state.background?.filter(isOwn) ?? [];
+}
+
+function list(call: ToolInvocation): string {
+  const { state, shared } = callerOf(call);
+  const lines = ownSubagents(call).map((child) => {
     const waits = shared.lanes.get(child.lane)?.currentProgress()?.waits ?? [];
     const kinds = [...new Set(waits.map(({ kind }) => kind))];
     return `${describeSubagent(child)}: ${kinds.length > 0 ? `waiting (${kinds.join(", ")})` : "working"}`;
   });
-  const ended = state.inbox.filter(reporterOf).length;
+  const ended = state.inbox.filter((item) => reporterOf(item) && !isForeign(item, call)).length;
   if (lines.length === 0) lines.push("No background subagent is at work.");
   if (ended > 0) lines.push(`Reports that are still to reach you, of those that have ended: ${ended}.`);
   return lines.join("\n");
@@ -67,7 +76,7 @@ function list({ state, shared }: LiveLane): string {
 
 async function wait(id: string, call: ToolInvocation): Promise<ToolResult> {
   const child = await changeCaller(call, (tx) => {
-    const listed = tx.state.background?.find((each) => each.id === id);
+    const listed = ownSubagents(call).find((each) => each.id === id);
     if (!listed) return undefined;
     const { awaitedBy = call.invocationId } = listed;
     if (awaitedBy !== call.invocationId && findCall(tx.state, awaitedBy)?.status === "effect_pending")
@@ -88,9 +97,8 @@ async function wait(id: string, call: ToolInvocation): Promise<ToolResult> {
 }
 
 async function stop(id: string, call: ToolInvocation): Promise<string> {
-  const { state, shared } = callerOf(call);
-  const listed = state.background?.find((each) => each.id === id);
-  const child = listed && shared.lanes.get(listed.lane);
+  const listed = ownSubagents(call).find((each) => each.id === id);
+  const child = listed && callerOf(call).shared.lanes.get(listed.lane);
   if (child) await stopRun(child, withoutAbortSignal(call.context), "dismissed");
   const result = await resultOf(id, call);
   commitWithResult(call, (tx) => dropReport(tx, result));
@@ -101,7 +109,7 @@ async function stop(id: string, call: ToolInvocation): Promise<string> {
 
 async function resultOf(id: string, call: ToolInvocation): Promise<OperationResult> {
   const result = RUN_ID.test(id) ? await readResult(call.harness.session, id) : undefined;
-  if (result?.reportsTo === call.lane) return result;
+  if (result?.reportsTo === call.lane && result.actor === call.actor) return result;
   throw new InvalidInput(
     `You have no background subagent with that id. ${BACKGROUND_TOOLS.list} gives the ids.`,
   );

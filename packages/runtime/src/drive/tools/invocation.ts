@@ -28,7 +28,7 @@ export function waitForChild(): never {
 
 /** What a tool is told of a call, both before it starts and while it runs. */
 export function plannedCall(
-  { operationId, lane, shared }: Drive,
+  { operationId, lane, shared, run }: Drive,
   { invocationId, toolCallId }: Pick<PlannedCall, "invocationId" | "toolCallId">,
   toolContext: unknown,
 ): PlannedCall {
@@ -41,6 +41,8 @@ export function plannedCall(
     toolCallId,
     operationId,
     lane: lane.name,
+    actor: run.actor,
+    metadata: run.metadata,
     harness: shared.harness,
     toolContext,
     transcript,
