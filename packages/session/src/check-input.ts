@@ -51,13 +51,21 @@ export function checkBranchQuery(query: BranchQuery): BranchQuery {
 
 /** @throws InvalidInput for a field or a choice that does not exist, which would select other rows. */
 export function checkIndexQuery(query: IndexQuery): IndexQuery {
-  checkOptions(query, "an index scan", ["prefix", "from", "before", "order", "limit", "cursor"]);
+  checkOptions(query, "an index scan", [
+    "sessionPrefix",
+    "prefix",
+    "from",
+    "before",
+    "order",
+    "limit",
+    "cursor",
+  ]);
   oneOf("order", query.order, ["ascending", "descending"]);
   const { cursor } = query;
   if (cursor !== undefined && (typeof cursor?.key !== "string" || typeof cursor.sessionId !== "string")) {
     throw new InvalidInput("cursor is not a row of the index. Pass the last row that you read.");
   }
-  return checkLimit(checkTexts(query, "prefix", "from", "before"));
+  return checkLimit(checkTexts(query, "sessionPrefix", "prefix", "from", "before"));
 }
 
 /** Text that may be left out, ready to be stored. @throws InvalidInput */

@@ -1,7 +1,6 @@
 // For backends: the order of the index, worked out once. A row's place is its key and its session's id as one ASCII
 // text, which sorts as the row does in JavaScript, in bytes and in any binary collation. So a backend needs only an
 // ordered map from places to values, and a query is a range of it.
-import type { SortedMap } from "./sorted-map.ts";
 import type { IndexQuery, IndexRow } from "./storage.ts";
 
 const SEPARATOR = "\x01";
@@ -48,17 +47,9 @@ export function placeRanges({ prefix = "", from = "", before, order, cursor }: I
   return (descending ? ranges.reverse() : ranges).filter(({ first, end }) => first < end);
 }
 
-/** Answers a query from the values of rows by their places. */
-export function selectRows(rows: SortedMap<unknown>, query: IndexQuery): IndexRow[] {
-  const { limit = Number.POSITIVE_INFINITY, order } = query;
-  const found: IndexRow[] = [];
-  for (const { first, end } of placeRanges(query)) {
-    for (const place of order === "descending" ? rows.keysBefore(end) : rows.keysFrom(first)) {
-      if (found.length >= limit || place < first || place >= end) break;
-      found.push(rowAt(place, rows.get(place)));
-    }
-  }
-  return found;
+/** For a query with a `sessionPrefix`: the ranges to read in one of its sessions. A cursor binds only its own. */
+export function placeRangesIn(sessionId: string, query: IndexQuery): PlaceRange[] {
+  return placeRanges(query.cursor?.sessionId === sessionId ? query : { ...query, cursor: undefined });
 }
 
 function encode(text: string): string {

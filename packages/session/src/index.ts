@@ -13,6 +13,7 @@ export * from "./ids.ts";
 export * from "./index-places.ts";
 export * from "./json.ts";
 export { spellOutLossy } from "./json-replacers.ts";
+export * from "./memory-index.ts";
 export * from "./memory-store.ts";
 export * from "./messages.ts";
 export { fitPage, selectPage, takePage, WALK_PAGE, walkPages } from "./pages.ts";

@@ -1,8 +1,8 @@
 import { selectBranch } from "./branch.ts";
 import { checkCommit } from "./commit-rules.ts";
 import type { Entry } from "./entries.ts";
-import { indexPlace } from "./index-places.ts";
 import { jsonSize } from "./json.ts";
+import type { MemoryIndex } from "./memory-index.ts";
 import { fitPage, selectPage } from "./pages.ts";
 import { PENDING_NAMESPACE } from "./reserved.ts";
 import { SortedMap } from "./sorted-map.ts";
@@ -22,7 +22,7 @@ export class MemoryStorage implements Storage {
   readonly #usageIds = new Set<string>();
   readonly #values = new Map<string, SortedMap<Stored<unknown>>>();
   readonly #lists = new Map<string, Map<string, Stored<unknown>[]>>();
-  #index: { readonly rows: SortedMap<unknown>; readonly sessionId: string } | undefined;
+  #index: { readonly rows: MemoryIndex; readonly sessionId: string } | undefined;
 
   get pending(): boolean {
     return (this.#values.get(PENDING_NAMESPACE)?.size ?? 0) > 0;
@@ -37,15 +37,9 @@ export class MemoryStorage implements Storage {
   }
 
   /** Puts its rows in a store's index, and keeps them up to date there. */
-  joinIndex(rows: SortedMap<unknown>, sessionId: string): void {
+  joinIndex(rows: MemoryIndex, sessionId: string): void {
     this.#index = { rows, sessionId };
-    for (const [key, { value }] of this.#values.get(INDEX_NAMESPACE) ?? [])
-      rows.set(indexPlace(key, sessionId), value);
-  }
-
-  leaveIndex(): void {
-    for (const [key] of this.#values.get(INDEX_NAMESPACE) ?? [])
-      this.#index?.rows.delete(indexPlace(key, this.#index.sessionId));
+    for (const [key, { value }] of this.#values.get(INDEX_NAMESPACE) ?? []) rows.set(sessionId, key, value);
   }
 
   restore(record: SessionRecord): void {
@@ -117,9 +111,9 @@ export class MemoryStorage implements Storage {
 
   #apply(write: Write, seq: number): void {
     if (this.#index && isIndexWrite(write)) {
-      const place = indexPlace(write.key, this.#index.sessionId);
-      if (write.type === "set") this.#index.rows.set(place, write.value);
-      else this.#index.rows.delete(place);
+      const { rows, sessionId } = this.#index;
+      if (write.type === "set") rows.set(sessionId, write.key, write.value);
+      else rows.delete(sessionId, write.key);
     }
     switch (write.type) {
       case "entry": {

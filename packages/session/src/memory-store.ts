@@ -1,16 +1,15 @@
 import { compareKeys } from "./addresses.ts";
 import { SessionExists, SessionInUse, SessionNotFound } from "./errors.ts";
-import { selectRows } from "./index-places.ts";
+import { MemoryIndex } from "./memory-index.ts";
 import { MemoryStorage } from "./memory-storage.ts";
 import { Repo } from "./repo.ts";
 import { memoryShared } from "./shared-store.ts";
-import { SortedMap } from "./sorted-map.ts";
 import type { Store } from "./storage.ts";
 
 /** A backend that keeps sessions in this process. They outlive `close`, so a new `Repo` can reopen them. */
 export function memoryStore(): Store {
   const sessions = new Map<string, { createdAt: number; storage: MemoryStorage }>();
-  const index = new SortedMap<unknown>();
+  const index = new MemoryIndex();
   const add = (id: string, storage: MemoryStorage) => {
     if (sessions.has(id)) throw new SessionExists(id);
     sessions.set(id, { createdAt: Date.now(), storage });
@@ -49,11 +48,12 @@ export function memoryStore(): Store {
         .sort((a, b) => compareKeys(a.id, b.id))
         .slice(0, limit);
     },
-    scanIndex: async (query) => selectRows(index, query),
+    scanIndex: async (query) => index.scan(query),
     revisions: async (ids) => ids.map((id) => sessions.get(id)?.storage.lastSeq),
     async migrate() {},
     async delete(id) {
-      unlocked(id).leaveIndex();
+      unlocked(id);
+      index.deleteSession(id);
       sessions.delete(id);
     },
     async discard(id, lastSeq) {

@@ -137,6 +137,11 @@ export interface SessionInfo {
 
 /** Selects rows of the index. They are ordered by key and then by session id, each as `compareKeys` does. */
 export interface IndexQuery {
+  /**
+   * Only the sessions whose id starts with this. Rows then come session by session, with the ids ascending, and
+   * `order` is that of the keys within each. It costs a look at each such session, and nothing for the others.
+   */
+  readonly sessionPrefix?: string;
   /** Only the keys that start with this. */
   readonly prefix?: string;
   /** Only this key and those after it. */

@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, statSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { sep } from "node:path";
-import { dueRow, type IndexQuery, type IndexRow, indexPlace, SortedMap, selectRows } from "@keelson/session";
+import { dueRow, type IndexQuery, type IndexRow, MemoryIndex } from "@keelson/session";
 import { inBursts } from "./bursts.ts";
 import { errorCode } from "./files.ts";
 import { FORMAT } from "./format.ts";
@@ -23,7 +23,7 @@ const UNREADABLE: Rows = [[dueRow(0, "unreadable").key, 0]];
 interface Known {
   /** Of the file that the rows were read from. Undefined if they must be read again. */
   stamp: string | undefined;
-  readonly places: readonly string[];
+  readonly id: string;
 }
 
 /** A store's index in memory. It is built at the first scan, and each later one reads only what the log has gained. */
@@ -32,7 +32,7 @@ export class StoreIndex {
   readonly writers = new Map<string, { readonly id: string; readonly session: Reader }>();
   readonly #root: string;
   readonly #log: IndexLog;
-  readonly #rows = new SortedMap<unknown>();
+  readonly #rows = new MemoryIndex();
   readonly #known = new Map<string, Known>();
   /** The log as it was last read. While it is open, no other file can get its inode. */
   #read: { readonly fd: number; readonly ino: bigint; bytes: number } | undefined;
@@ -42,13 +42,11 @@ export class StoreIndex {
   constructor(root: string, log: IndexLog) {
     this.#root = root;
     this.#log = log;
-    // A map that has been walked keeps its order as it grows. Otherwise the first scan would sort all the rows at once.
-    selectRows(this.#rows, {});
   }
 
   async scan(query: IndexQuery): Promise<IndexRow[]> {
     if (query.limit === 0) return [];
-    const rows = this.#updating.then(() => this.#update()).then(() => selectRows(this.#rows, query));
+    const rows = this.#updating.then(() => this.#update()).then(() => this.#rows.scan(query));
     this.#updating = rows.catch(() => (this.#surveyAt = 0));
     return rows;
   }
@@ -144,17 +142,14 @@ export class StoreIndex {
   }
 
   #replace(name: string, session: { id: string; rows: Rows; stamp?: string | undefined } | undefined): void {
-    for (const place of this.#known.get(name)?.places ?? []) this.#rows.delete(place);
+    const known = this.#known.get(name);
+    if (known) this.#rows.deleteSession(known.id);
     if (!session) {
       this.#known.delete(name);
       return;
     }
-    const places = session.rows.map(([key, value]) => {
-      const place = indexPlace(key, session.id);
-      this.#rows.set(place, value);
-      return place;
-    });
-    this.#known.set(name, { stamp: session.stamp, places });
+    for (const [key, value] of session.rows) this.#rows.set(session.id, key, value);
+    this.#known.set(name, { stamp: session.stamp, id: session.id });
   }
 
   #stampOf(name: string): string | undefined {

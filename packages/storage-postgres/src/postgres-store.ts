@@ -1,12 +1,8 @@
 import {
   type IndexQuery,
-  type IndexRow,
   MigrationNeeded,
   type OpenMode,
-  placeRanges,
-  rowAt,
   SessionExists,
-  type SessionInfo,
   type SessionQuery,
   type SessionRecord,
   type SharedStore,
@@ -15,33 +11,20 @@ import {
 } from "@keelson/session";
 import { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
+import { listSessions } from "./listing.ts";
 import { migrate } from "./migrate.ts";
-import { codePointRanges, fromCodePoints, storedName, toCodePoints } from "./names.ts";
+import { storedName } from "./names.ts";
 import { createOnce, formatOf, openSchema } from "./open-schema.ts";
 import { type PostgresOptions, resolveSettings } from "./options.ts";
 import { Owner } from "./owner.ts";
 import { restore } from "./restore.ts";
-import { FORMAT_VERSION, INDEXED_LENGTH, PLACE_LENGTH } from "./schema.ts";
+import { scanIndex } from "./scan-index.ts";
+import { FORMAT_VERSION } from "./schema.ts";
 import { postgresShared } from "./shared.ts";
 import { SessionView } from "./view.ts";
 import { SessionWriter } from "./writer.ts";
 
 const CONCURRENT_IMPORTS = 2;
-
-const head = (codePoints: string) => `(${codePoints})[1:${INDEXED_LENGTH}]`;
-
-/** Reads a page of the pending sessions and a page of the others, each in index order, and merges them. */
-const LIST = `SELECT found.* FROM unnest($1::boolean[]) wanted (pending), LATERAL (
-    SELECT code_points, pending, floor(extract(epoch FROM created_at) * 1000)::bigint AS created_at FROM sessions
-    WHERE pending = wanted.pending AND code_points >= $2 AND code_points < $3 AND code_points > $4
-      AND ${head("code_points")} BETWEEN ${head("greatest($2::integer[], $4::integer[])")} AND ${head("$3::integer[]")}
-    ORDER BY ${head("code_points")}, code_points LIMIT $5) found
-  ORDER BY code_points LIMIT $5`;
-
-/** The bounds on `place` alone are for the index. Rows sort among themselves only if their long places start alike. */
-const scanIndex = (order: "ASC" | "DESC") => `SELECT place || rest AS whole, json FROM index_rows
-  WHERE place BETWEEN left($1, ${PLACE_LENGTH}) AND left($2, ${PLACE_LENGTH}) AND place || rest >= $1 AND place || rest < $2
-  ORDER BY place ${order}, rest ${order} LIMIT $3`;
 
 const REVISIONS = `SELECT (SELECT number || '/' || last_seq FROM sessions WHERE id = asked.id) AS revision
   FROM unnest($1::text[]) WITH ORDINALITY asked (id, position) ORDER BY position`;
@@ -108,35 +91,17 @@ export class PostgresStore implements Store {
     await restore(this.#imports, id, records);
   }
 
-  async list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
-    const found: SessionInfo[] = [];
-    for (const range of codePointRanges(prefix)) {
-      const rows = await this.database.query<{ code_points: number[]; created_at: number; pending: boolean }>(
-        LIST,
-        [pending === undefined ? [false, true] : [Boolean(pending)], ...range, toCodePoints(cursor), limit],
-      );
-      for (const row of rows) {
-        found.push({ id: fromCodePoints(row.code_points), createdAt: row.created_at, pending: row.pending });
-      }
-    }
+  async list(query: SessionQuery) {
+    const found = await listSessions(this.database.query, query);
     await this.database.confirm();
-    return found.slice(0, limit);
+    return found.map(({ info }) => info);
   }
 
   async scanIndex(query: IndexQuery) {
     if (!(await this.#isMigrated())) throw new MigrationNeeded(this.database.settings.location);
-    const text = scanIndex(query.order === "descending" ? "DESC" : "ASC");
-    const found: IndexRow[] = [];
-    for (const { first, end } of placeRanges(query)) {
-      const rows = await this.database.query<{ whole: string; json: string }>(text, [
-        first,
-        end,
-        query.limit,
-      ]);
-      for (const { whole, json } of rows) found.push(rowAt(whole, JSON.parse(json)));
-    }
+    const found = await scanIndex(this.database.query, query);
     await this.database.confirm();
-    return found.slice(0, query.limit);
+    return found;
   }
 
   async revisions(ids: readonly string[]) {

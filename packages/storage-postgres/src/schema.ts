@@ -8,7 +8,7 @@ export const REFUSED = "KL001";
 export const INDEXED_LENGTH = 64;
 
 /** How much of a row's place in the index is in the column `place`, for the same reason. The remainder is in `rest`. */
-export const PLACE_LENGTH = 2000;
+export const PLACE_LENGTH = 1500;
 
 const TABLES = `
 CREATE TABLE keelson_format (version integer NOT NULL);
@@ -146,7 +146,7 @@ CREATE TABLE index_rows (
   place   text COLLATE "C" NOT NULL,
   rest    text COLLATE "C" NOT NULL,
   json    text NOT NULL,
-  PRIMARY KEY (session, key)
+  PRIMARY KEY (session, place, key)
 );
 CREATE INDEX index_rows_in_order ON index_rows (place);
 
@@ -166,11 +166,13 @@ BEGIN
       IF w.place IS NOT NULL THEN
         INSERT INTO index_rows
           VALUES (target, w.key, left(w.place, ${PLACE_LENGTH}), substr(w.place, ${PLACE_LENGTH + 1}), w.json)
-          ON CONFLICT (session, key) DO UPDATE SET json = excluded.json;
+          ON CONFLICT (session, place, key) DO UPDATE SET json = excluded.json;
       END IF;
     WHEN 'delete' THEN
       DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
-      IF w.place IS NOT NULL THEN DELETE FROM index_rows WHERE session = target AND key = w.key; END IF;
+      IF w.place IS NOT NULL THEN
+        DELETE FROM index_rows WHERE session = target AND place = left(w.place, ${PLACE_LENGTH}) AND key = w.key;
+      END IF;
     WHEN 'append' THEN
       INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
     WHEN 'deleteList' THEN

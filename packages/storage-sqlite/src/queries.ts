@@ -4,6 +4,12 @@ const ADDRESS = "session = ? AND namespace = ? AND key = ?";
 const SESSIONS = "SELECT id, created_at, pending FROM sessions";
 const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff' ORDER BY id LIMIT :limit";
 const INDEX_RANGE = "SELECT place, json FROM index_rows WHERE place >= ? AND place < ? ORDER BY place";
+/** `CROSS JOIN` keeps the sessions outermost. No text reaches `x'ff'`, so it stands for no bound. */
+const sessionRows = (order: "ASC" | "DESC", afterCursor: string, beforeCursor: string) =>
+  `SELECT id, key, json FROM sessions CROSS JOIN session_values ON session = number AND namespace = :namespace
+    AND key >= max(:first, :from, ${afterCursor})
+    AND key < min(:last || x'ff', coalesce(:before, x'ff' || ''), ${beforeCursor})
+    WHERE id >= max(:firstId, :cursorId) AND id < :lastId || x'ff' ORDER BY id, number, key ${order} LIMIT :limit`;
 /** The `latest_seq` of a session that is deleted, and whose text may still be in the files. */
 const DELETED = -1;
 
@@ -49,6 +55,8 @@ export const QUERIES = {
 
   indexAscending: `${INDEX_RANGE} LIMIT ?`,
   indexDescending: `${INDEX_RANGE} DESC LIMIT ?`,
+  sessionRowsAscending: sessionRows("ASC", "iif(id = :cursorId, :cursorKey || x'00', '')", "x'ff' || ''"),
+  sessionRowsDescending: sessionRows("DESC", "''", "iif(id = :cursorId, :cursorKey, x'ff' || '')"),
   setIndexRow: "INSERT INTO index_rows VALUES (?, ?) ON CONFLICT (place) DO UPDATE SET json = excluded.json",
   deleteIndexRow: "DELETE FROM index_rows WHERE place = ?",
 

@@ -3,9 +3,7 @@ import {
   type IndexQuery,
   MigrationNeeded,
   type OpenMode,
-  placeRanges,
   type RepoOptions,
-  rowAt,
   SessionExists,
   SessionInUse,
   SessionNotFound,
@@ -25,6 +23,7 @@ import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { purge, purgeAbandoned } from "./purge.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
+import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
 import { sqliteShared } from "./shared.ts";
 import { type SessionRow, SqliteStorage } from "./sqlite-storage.ts";
@@ -128,13 +127,7 @@ export class SqliteStore implements Store {
     await connection.confirm();
     return connection.read(() => {
       if (!this.#isMigrated()) throw new MigrationNeeded(connection.path);
-      const scan = connection.sql<{ place: string; json: string }>(
-        query.order === "descending" ? QUERIES.indexDescending : QUERIES.indexAscending,
-      );
-      return placeRanges(query)
-        .flatMap(({ first, end }) => scan.all(first, end, query.limit ?? NO_LIMIT))
-        .slice(0, query.limit)
-        .map(({ place, json }) => rowAt(place, JSON.parse(json)));
+      return scanIndex(connection, query);
     });
   }
 

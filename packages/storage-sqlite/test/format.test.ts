@@ -62,6 +62,8 @@ test("every statement finds its rows through an index, and none sorts", async ()
     repo.list({ pending: true }),
     repo.scanIndex({ prefix: "due/" }),
     repo.scanIndex({ order: "descending" }),
+    repo.scanIndex({ sessionPrefix: "s" }),
+    repo.scanIndex({ sessionPrefix: "s", order: "descending" }),
   ]);
   await repo.import("copy", repo.export("s"));
   await repo.delete("copy");

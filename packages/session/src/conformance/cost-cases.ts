@@ -31,6 +31,8 @@ function costCase(make: (index: number) => Write[], reads: Record<string, Read>)
       const repo = await place.connect();
       const session = await repo.create({ id: "s" });
       const writes = range(size).flatMap(make);
+      const neighbour = await repo.create({ id: "t" });
+      await neighbour.commit(range(PAGE).map((index) => write.set(indexRow(`late/${index}`), index)));
       while (writes.length > 0) await session.commit(writes.splice(0, BATCH));
       return async (read: Read) => {
         const startedAt = performance.now();
@@ -100,6 +102,16 @@ export const costCases: Cases = {
     "the index's first page": (_, __, repo) => repo.scanIndex({ limit: PAGE }),
     "the index by prefix": (_, size, repo) => repo.scanIndex({ prefix: middleGroup(size) }),
     "the index before a key": (_, __, repo) => repo.scanIndex({ before: groupKey(PAGE) }),
+    "the rows of a small session": (_, __, repo) => repo.scanIndex({ sessionPrefix: "t" }),
+    "a session's rows by prefix": (_, size, repo) =>
+      repo.scanIndex({ sessionPrefix: "s", prefix: middleGroup(size) }),
+    "a session's next page of rows": (_, size, repo) =>
+      repo.scanIndex({
+        sessionPrefix: "",
+        order: "descending",
+        cursor: { key: middleGroup(size), sessionId: "s" },
+        limit: PAGE,
+      }),
     "the index's next page, descending": (_, size, repo) =>
       repo.scanIndex({
         order: "descending",

@@ -10,17 +10,21 @@ import { AWKWARD_NAMES, addEntry, COLOUR, exported, pendingWork, range, seededRa
 const set = (key: string, data: unknown = key) => write.set(indexRow(key), data);
 const remove = (key: string) => write.delete(indexRow(key));
 const row = (key: string, sessionId: string, value: unknown = key): IndexRow => ({ sessionId, key, value });
-const compareRows = (a: Omit<IndexRow, "value">, b: Omit<IndexRow, "value">) =>
-  compareKeys(a.key, b.key) || compareKeys(a.sessionId, b.sessionId);
 
 /** What a query must give, worked out the slow and plain way. */
-function expected(rows: IndexRow[], { prefix = "", from = "", before, order, limit, cursor }: IndexQuery) {
+function expected(rows: IndexRow[], query: IndexQuery) {
+  const { sessionPrefix, prefix = "", from = "", before, order, limit, cursor } = query;
   const direction = order === "descending" ? -1 : 1;
+  const compareRows = (a: Omit<IndexRow, "value">, b: Omit<IndexRow, "value">) => {
+    const [keys, ids] = [compareKeys(a.key, b.key), compareKeys(a.sessionId, b.sessionId)];
+    return sessionPrefix === undefined ? direction * (keys || ids) : ids || direction * keys;
+  };
   return rows
+    .filter(({ sessionId }) => sessionId.startsWith(sessionPrefix ?? ""))
     .filter(({ key }) => key.startsWith(prefix) && compareKeys(key, from) >= 0)
     .filter(({ key }) => before === undefined || compareKeys(key, before) < 0)
-    .filter((found) => !cursor || direction * compareRows(found, cursor) > 0)
-    .sort((a, b) => direction * compareRows(a, b))
+    .filter((found) => !cursor || compareRows(found, cursor) > 0)
+    .sort(compareRows)
     .slice(0, limit);
 }
 
@@ -44,7 +48,10 @@ export const indexCases: Cases = {
   async "rows follow each commit at once, on every connection"(fixture) {
     const repos = [await fixture.connect(), await fixture.connect()] as const;
     const everywhere = async (...rows: IndexRow[]) => {
-      for (const repo of repos) await check(repo, rows);
+      for (const repo of repos) {
+        await check(repo, rows);
+        await check(repo, rows, { sessionPrefix: "s" });
+      }
     };
     await everywhere();
     const session = await repos[0].create({ id: "s" });
@@ -90,7 +97,9 @@ export const indexCases: Cases = {
       const cursor = random(2) ? undefined : { key: any([...keys, "a/15"]), sessionId: any([...ids, "s/"]) };
       const order = any([undefined, "ascending", "descending"] as const);
       const limit = any([undefined, 0, 1, 3, 100]);
-      await check(repo, rows, { prefix: bound(), from: bound(), before: bound(), order, limit, cursor });
+      const query = { prefix: bound(), from: bound(), before: bound(), order, limit, cursor };
+      await check(repo, rows, query);
+      await check(repo, rows, { ...query, sessionPrefix: any(["", "s", "s0", "t", "q"]) });
     }
   },
 
@@ -103,6 +112,11 @@ export const indexCases: Cases = {
       for (const order of ["ascending", "descending"] as const) {
         for (const query of [{ prefix: name }, { from: name }, { before: name }]) {
           await check(repo, rows, { ...query, order, limit: 8 });
+          await check(repo, rows, { ...query, order, limit: 8, sessionPrefix: "k" });
+        }
+        await check(repo, rows, { sessionPrefix: name, order, limit: 8 });
+        for (const sessionId of [name, "keys"]) {
+          await check(repo, rows, { sessionPrefix: "", cursor: { key: name, sessionId }, order, limit: 3 });
         }
         for (const key of [name, "shared"]) {
           await check(repo, rows, { cursor: { key, sessionId: name }, order, limit: 2 });
@@ -139,6 +153,14 @@ export const indexCases: Cases = {
     }
   },
 
+  async "a scan by session passes over any number of sessions that have no such rows"(fixture) {
+    const repo = await fixture.connect();
+    const rows = range(24).map((index) => row(index % 11 ? "other" : "wanted", `s/${10 + index}`));
+    await store(repo, rows);
+    for (const limit of [undefined, 2, 3, 4])
+      await check(repo, rows, { sessionPrefix: "s/", prefix: "w", limit });
+  },
+
   async "rows go with their session, come with an import, and stay out of a fork"(fixture) {
     const [repo, other] = [await fixture.connect(), await fixture.connect()];
     const rowsOf = (...ids: string[]) => ids.flatMap((id) => [row("a", id), row("b", id)]);
@@ -157,7 +179,10 @@ export const indexCases: Cases = {
     await check(other, rowsOf("copy", "s", "t"));
     await repo.delete("s");
     await repo.create({ id: "s" });
-    for (const each of [repo, other]) await check(each, rowsOf("copy", "t"));
+    for (const each of [repo, other]) {
+      await check(each, rowsOf("copy", "t"));
+      await check(each, rowsOf("copy", "t"), { sessionPrefix: "" });
+    }
     await (await repo.open("copy")).commit([remove("a"), remove("b")]);
     await check(await fixture.reconnect(), rowsOf("t"));
   },
