@@ -59,7 +59,7 @@ const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS c
     FROM commands WHERE session = $3 AND ${WAITING}) waiting
   LEFT JOIN sessions ON sessions.id = $3
   WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
-    SELECT FROM ${WORK}, index_rows WHERE session = sessions.number AND key >= first AND key < past))`;
+    SELECT FROM ${WORK}, index_rows WHERE session = sessions.number AND place >= first AND place < past))`;
 
 const KINDS_THAT_MAKE = COMMAND_KINDS.filter((kind) => makesSession({ kind }));
 
