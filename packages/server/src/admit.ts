@@ -1,15 +1,23 @@
 // Every route gets its context here, after `authorize` has said yes. A plain yes lets a caller talk to an agent and no
 // more. The table below lists what that covers, so a command or a field that is added later is closed until it is
 // listed, and an `authorize` that was written before it grants nothing new.
-import { ApprovalNotFound, CallNotFound, type Command, type CommandOf, type Context } from "keelson";
-import { toToolOutcome } from "keelson/hosting";
+import {
+  ApprovalNotFound,
+  type Attribution,
+  CallNotFound,
+  type Command,
+  type CommandOf,
+  type Context,
+  errorMessage,
+} from "keelson";
+import { checkAttribution, toToolOutcome } from "keelson/hosting";
 import { readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
 import { Forbidden } from "./errors.ts";
 import type { Access, Authorize, Grant } from "./options.ts";
 import { contextOf } from "./request.ts";
 
-type Right = Exclude<keyof Grant, "by">;
+type Right = Exclude<keyof Grant, "by" | keyof Attribution>;
 type CallCommand = Extract<Command, { invocationId: string }>;
 
 interface Rule<Field> {
@@ -24,6 +32,7 @@ interface Rule<Field> {
 const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> } = {
   // Not `output`: the model reads a schema as the application's words, and the server runs its patterns.
   // Not `notBefore`: its run would start after a ban, and outside any rate limit on `send`.
+  // Not `limits`, which could lift the agent's, nor `at`.
   send: { open: ["message", "lane", "id", "whenBusy"] },
   abort: { open: ["lane", "operationId"] },
   // Not `at`: it hides from the model what its tools have done, and they would do it again.
@@ -41,12 +50,13 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   compact: { needs: "mayOperate" },
 };
 
-const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "mayDecide", "mayOperate"];
+const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "actor", "metadata", "mayDecide", "mayOperate"];
 
 /** A request that `authorize` let in. */
 export interface Admitted {
   readonly context: Context;
   readonly by: string | undefined;
+  readonly who: Attribution;
   readonly mayDecide: boolean;
   readonly mayOperate: boolean;
 }
@@ -64,18 +74,13 @@ export class Gate {
   /** @param needs A right that the answer must name, and what it is needed for. */
   async admit(request: Request, access: Access, needs?: Need): Promise<Admitted> {
     const grant = toGrant(await this.#authorize(request, access));
-    if (!grant || (needs && grant[needs.right] !== true)) {
-      const field = needs?.field ? ` with ${needs.field}` : "";
-      const why = needs ? `${field}, which needs ${needs.right} from the server's authorize` : "";
-      throw new Forbidden(
-        `You may not ${access.action} here${why}. Ask for access, or sign in as someone who has it.`,
-      );
-    }
+    if (!grant || (needs && grant[needs.right] !== true)) throw forbidden(access, needs);
     request.signal.throwIfAborted();
-    const { by, mayDecide, mayOperate } = grant;
+    const { actor, by = actor, mayDecide, mayOperate } = grant;
     return {
       context: contextOf(request),
       by,
+      who: attributionIn(grant),
       mayDecide: mayDecide === true,
       mayOperate: mayOperate === true,
     };
@@ -92,14 +97,10 @@ export class Gate {
       // An answer is stored under the name that `authorize` gives, whatever name the request claims.
       return { command: { ...command, by }, context };
     }
-    const { context } = await this.admit(
-      request,
-      { action: command.kind, sessionId, command },
-      needOf(command),
-    );
+    const admitted = await this.admit(request, { action: command.kind, sessionId, command }, needOf(command));
     const { alsoAsks } = RULES[command.kind];
     if (alsoAsks) await this.admit(request, { action: alsoAsks, sessionId, command });
-    return { command, context };
+    return { command: asCaller(command, admitted), context: admitted.context };
   }
 
   /**
@@ -121,6 +122,9 @@ export class Gate {
     if (found.status === "rejected") throw found.reason;
     if (action === "resolve" && !call?.external) throw new CallNotFound(invocationId);
     if (!call) throw new ApprovalNotFound(invocationId);
+    // A result steers its run as a message would, with the rights of that run's actor.
+    if (!admitted.mayDecide && call.actor !== admitted.who.actor)
+      throw forbidden(access, { right: "mayDecide", field: "another actor's call" });
     // A client's answer is the caller's own words to the model, so a ban or a rate limit on `send` must hold for it.
     if (!admitted.mayDecide) await this.admit(request, { ...access, action: "send" });
     if (command.kind !== "approve" || !command.args) return admitted;
@@ -133,6 +137,30 @@ export class Gate {
 interface Need {
   readonly right: Right;
   readonly field?: string;
+}
+
+function forbidden({ action }: Access, needs: Need | undefined): Forbidden {
+  const field = needs?.field ? ` with ${needs.field}` : "";
+  const why = needs ? `${field}, which needs ${needs.right} from the server's authorize` : "";
+  return new Forbidden(`You may not ${action} here${why}. Ask for access, or sign in as someone who has it.`);
+}
+
+/**
+ * A command in the name of its caller. `continue` goes on as whoever last asked, so only an operator may give it for
+ * another. The host checks that in the commit that begins the run, since the lane could change after a look from here.
+ */
+function asCaller<C extends Command>(command: C, { who, mayOperate }: Admitted): C {
+  if (command.kind === "send" || command.kind === "schedule") return { ...command, ...who };
+  return command.kind === "continue" && !mayOperate ? { ...command, ifActor: who.actor ?? null } : command;
+}
+
+/** A bad one is the application's fault, and its caller is not told to correct the request. */
+function attributionIn(grant: Grant): Attribution {
+  try {
+    return checkAttribution(grant);
+  } catch (cause) {
+    throw new Error(`The answer of authorize is not valid. ${errorMessage(cause)}`, { cause });
+  }
 }
 
 function needOf({ kind, ...fields }: Command): Need | undefined {

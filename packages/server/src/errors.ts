@@ -34,7 +34,7 @@ export class CannotListen extends Error {
 const NAMES_BY_STATUS = {
   400: ["InvalidInput"],
   401: ["Unauthorized"],
-  403: ["Forbidden", "ServerReadOnly"],
+  403: ["Forbidden", "ActorMismatch", "ServerReadOnly"],
   404: ["NotFound", "SessionNotFound", "LaneNotFound", "EntryNotFound", "ApprovalNotFound", "CallNotFound"],
   409: [
     "ApprovalConflict",

@@ -1,4 +1,4 @@
-import type { Command, Host, Repo } from "keelson";
+import type { Attribution, Command, Host, Repo } from "keelson";
 import type { AskedCall } from "keelson/read";
 
 /** What a request wants to do. */
@@ -25,9 +25,9 @@ export type Access =
       readonly command?: Command;
     };
 
-/** A yes that says more about the caller. */
-export interface Grant {
-  /** Names the caller in the record of a decision or a result. */
+/** A yes that says more about the caller. Its `actor` and `metadata` go with the caller's messages and schedules. */
+export interface Grant extends Attribution {
+  /** Names the caller in the record of a decision or a result. Defaults to `actor`. */
   readonly by?: string | undefined;
   /** The caller may approve, deny or resolve this call. */
   readonly mayDecide?: boolean;

@@ -1,4 +1,12 @@
-import type { Command, CommandReplies, InputContent, SessionInfo, SetAside, Wait } from "keelson";
+import type {
+  Attribution,
+  Command,
+  CommandReplies,
+  InputContent,
+  SessionInfo,
+  SetAside,
+  Wait,
+} from "keelson";
 import type { LaneSummary, Status } from "keelson/read";
 
 /** What a server can do. */
@@ -34,12 +42,12 @@ export interface SessionDetail {
 /** What a caller may say to an agent. */
 export type UserContent = string | readonly InputContent[];
 
-/** A command as it travels. A caller speaks only as the user, so a message is just its content. */
+/** A command as it travels. A caller speaks only as the user, and does not say which, so a message is just its content. */
 export type ClientCommand = AsUser<Command>;
 
 /** Some fields of a command, with a user's content as their `message` if they have one. */
 export type AsUser<Fields> = Fields extends { readonly message: unknown }
-  ? Omit<Fields, "message"> & { readonly message: UserContent }
+  ? Omit<Fields, "message" | keyof Attribution> & { readonly message: UserContent }
   : Fields;
 
 /** What a command gives once it is durable. */

@@ -40,6 +40,8 @@ const CONTENT = z.custom<UserContent>(
 const COMMAND = z.looseObject({
   kind: z.never("the path names the command").optional(),
   message: CONTENT.optional(),
+  actor: z.never("only the server's authorize says who is acting").optional(),
+  metadata: z.never("only the server's authorize sets it").optional(),
   // JSON has no `Date`, and this is what one turns into.
   notBefore: z
     .union(

@@ -1,6 +1,7 @@
 // What a caller who is no operator does not see. Of a failure they get that it happened, and its code: its text comes
 // from a provider, a hook or a store, and can name an account, a key or a path. Of a sleep or a signal they get no name,
 // which the application chose and may have put a secret in. Delayed messages and schedules are an operator's plans.
+// `metadata` is the application's note to its own tools, and may be another actor's.
 //
 // Each field is named here. A search by key would also change a tool's own arguments and details.
 import type {
@@ -97,7 +98,7 @@ function fromSnapshot({ timers: _timers, timersLeftOut: _leftOut, ...snapshot }:
   };
 }
 
-function fromResult(result: OperationResult): OperationResult {
+function fromResult({ metadata: _metadata, ...result }: OperationResult): OperationResult {
   const { finalMessage } = result;
   return { ...fromRun(result), finalMessage: finalMessage && fromMessage(finalMessage) };
 }
@@ -106,12 +107,12 @@ function fromRun<Run extends { readonly error?: Failure }>(run: Run): Run {
   return run.error ? { ...run, error: { code: run.error.code, message: failureNotice(run.error) } } : run;
 }
 
-/** An entry, without the text of any failure. */
+/** An entry, without its metadata or the text of any failure. */
 export function withholdFromEntry(entry: Entry): Entry {
   if (entry.type === "compaction") return { ...entry, retainedTail: entry.retainedTail.map(fromMessage) };
-  return entry.type === "message" && "errorMessage" in entry.message
-    ? { ...entry, message: fromMessage(entry.message) }
-    : entry;
+  if (entry.type !== "message") return entry;
+  const { metadata: _metadata, ...shown } = entry;
+  return { ...shown, message: fromMessage(entry.message) };
 }
 
 function fromMessage<Kind extends Message>(message: Kind): Kind {

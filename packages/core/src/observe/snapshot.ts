@@ -45,6 +45,8 @@ export interface OperationHeader {
   readonly id: string;
   readonly kind: OperationKind;
   readonly startedAt: number;
+  /** Who it acts for, if it was told. */
+  readonly actor?: string;
 }
 
 /** An open operation, for display. */
@@ -150,6 +152,7 @@ function operationSnapshot(
     id: meta.id,
     kind: meta.kind,
     startedAt: meta.startedAt,
+    actor: meta.actor,
     ...progress,
     drained: state.control.status === "cancel_requested" ? state.control.drained : undefined,
     streamingMessage: streaming ? applyFrames(blankResponse(state.request), view.frames) : undefined,

@@ -5,6 +5,8 @@ import type { PendingApproval } from "../state/wait.ts";
 
 /** A tool call that asked for approval or for its result, as the store has it. */
 export interface AskedCall extends Pick<PendingApproval, "invocationId" | "toolName" | "args"> {
+  /** Who the run that made it acts for. */
+  readonly actor?: string;
   /** It has asked for its result. An external call that is still to be approved has not. */
   readonly external?: true;
   /** It has, and the person who is chatting may give that. */
@@ -25,14 +27,16 @@ export async function readAskedCall(
     const { calls, responseId } = operation.state.batch;
     const position = calls.findIndex((call) => call.invocationId === invocationId);
     const call = calls[position];
+    const { actor } = operation.meta;
     if (call?.status === "awaiting_approval" || (call?.status === "effect_pending" && call.approval)) {
-      return { invocationId, toolName: call.toolName, args: effectiveArguments(call) };
+      return { invocationId, toolName: call.toolName, args: effectiveArguments(call), actor };
     }
     if (call?.status === "awaiting_result") {
       return {
         invocationId,
         toolName: call.toolName,
         args: effectiveArguments(call),
+        actor,
         ...externalMarks(call),
       };
     }
@@ -62,8 +66,12 @@ function hasAsked({ approval, external }: MessageBody): boolean {
   return approval !== undefined || external !== undefined;
 }
 
-function answeredCall(invocationId: string, made: ToolCall, { args, external }: MessageBody): AskedCall {
-  const call = { invocationId, toolName: made.name, args: args ?? made.arguments };
+function answeredCall(
+  invocationId: string,
+  made: ToolCall,
+  { args, external, actor }: MessageBody,
+): AskedCall {
+  const call = { invocationId, toolName: made.name, args: args ?? made.arguments, actor };
   return external ? { ...call, ...externalMarks(external) } : call;
 }
 

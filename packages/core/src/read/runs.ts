@@ -8,7 +8,7 @@ import { type Charge, openSpans, type Span, type Step, settledSpans, toStep } fr
 
 /** An operation, ended or open. */
 export interface RunSummary
-  extends Pick<OperationResult, "runId" | "operation" | "lane" | "startedAt" | "usage" | "error"> {
+  extends Pick<OperationResult, "runId" | "operation" | "lane" | "actor" | "startedAt" | "usage" | "error"> {
   readonly kind: OperationResult["kind"] | "open";
   readonly endedAt?: number;
 }
@@ -109,18 +109,19 @@ function endedSummary({
   runId,
   operation,
   lane,
+  actor,
   kind,
   startedAt,
   endedAt,
   usage,
   error,
 }: StoredResult): RunSummary {
-  return { runId, operation, lane, kind, startedAt, endedAt, usage, error };
+  return { runId, operation, lane, actor, kind, startedAt, endedAt, usage, error };
 }
 
 function openSummary({ meta, state }: Operation, lane: string): RunSummary {
-  const { id: runId, kind: operation, startedAt } = meta;
-  return { runId, operation, lane, kind: "open", startedAt, usage: state.tally.usage };
+  const { id: runId, kind: operation, actor, startedAt } = meta;
+  return { runId, operation, lane, actor, kind: "open", startedAt, usage: state.tally.usage };
 }
 
 /** An operation that moved the tip never leads back to `fromTipId`, so its start time bounds the walk too. */

@@ -188,5 +188,5 @@ function beginOperation(
   // What a stand-in has left is taken by this operation, or by the run that follows it.
   if (hasMarkedRun(draft.lane)) unmarkSent(draft);
   draft.write(write.set(addresses.admission(id), { ...admissionOf(draft), fingerprint }));
-  return { id, kind: meta.kind, startedAt, ...JUST_BEGUN };
+  return { id, kind: meta.kind, startedAt, actor, ...JUST_BEGUN };
 }

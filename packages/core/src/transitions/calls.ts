@@ -254,6 +254,8 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     message,
     args: final?.rewritten ? effectiveArguments(final) : undefined,
     approval,
+    // An answer that is repeated is judged by whose call it was.
+    actor: approval || call.status === "awaiting_result" ? draft.operation.meta.actor : undefined,
     external: call.status === "awaiting_result" ? { client: call.client, by: call.by } : undefined,
     startedAt,
     waited: call.status === "effect_pending" ? hasWaited(call) : undefined,

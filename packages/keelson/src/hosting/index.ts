@@ -49,6 +49,7 @@ export {
   toToolOutcome,
 } from "@keelson/runtime";
 export {
+  checkAttribution,
   checkOptions,
   DUE_PREFIX,
   isContent,

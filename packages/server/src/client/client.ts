@@ -1,4 +1,4 @@
-import type { Command, CommandOptions, Context, Entry, LaneChoice, SessionQuery } from "keelson";
+import type { Attribution, Command, CommandOptions, Context, Entry, LaneChoice, SessionQuery } from "keelson";
 import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
   type AsUser,
@@ -15,7 +15,12 @@ import { type ClientOptions, createTransport } from "./transport.ts";
 import { type LaneUpdate, type WatchOptions, watchLane } from "./watch.ts";
 
 type Method<Kind extends Command["kind"], Subject extends unknown[] = []> = (
-  ...args: [sessionId: string, ...Subject, options?: CommandOptions<Kind>, context?: Context]
+  ...args: [
+    sessionId: string,
+    ...Subject,
+    options?: Omit<CommandOptions<Kind>, keyof Attribution>,
+    context?: Context,
+  ]
 ) => Promise<Reply<Kind>>;
 
 /** The API, typed. A call throws `ApiError` if it is refused. Its context's signal never aborts a run. */
