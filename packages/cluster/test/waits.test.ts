@@ -2,6 +2,7 @@ import { messageText, SendCancelled, subagent, systemClock, unwrap } from "keels
 import { scriptedModels } from "keelson/testing";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
+import { workRows } from "../../../scripts/work-rows.mjs";
 import { gate, tool } from "../../keelson/test/support.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
 import { agentWith, answer, join } from "./support.ts";
@@ -177,7 +178,7 @@ test("a background subagent wakes its parent from another worker, and an abort o
   await eventually(() => expect(told).toHaveLength(2));
   const { operationId, background } = await throughTakeover({ url, sql }, nodes, () => front.abort("s"));
   expect(background).toMatchObject([{ id: operationId, lane: told[1].lane }]);
-  await eventually(async () => expect(await front.repo.scanIndex()).toEqual([]));
+  await eventually(async () => expect(await workRows(front.repo)).toEqual([]));
   expect((await front.abort("s")).error.name).toBe("NothingToAbort");
   expect(results).toEqual(["main", "main", "main"]);
 });

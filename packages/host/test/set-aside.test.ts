@@ -1,10 +1,12 @@
 // A death is played in this process: the host's store stops answering, and its locks are freed. The CLI's and
 // the cluster's tests of this kill real processes.
+
 import { createHost } from "@keelson/host";
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { fakeClock, scriptedModels } from "@keelson/runtime/testing";
 import { DUE_PREFIX, memoryStore, messageText, Repo, unwrap, value } from "@keelson/session";
 import { expect, test } from "vitest";
+import { workRows } from "../../../scripts/work-rows.mjs";
 import { family, helper, start } from "../../runtime/test/background.ts";
 import { answerText, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
@@ -121,7 +123,7 @@ test("a wait that kills in onWait sets its session aside, which keeps its timers
   await site.restart(() => ({ tools, concurrency: 1 }));
   void site.host.use("other", never);
   unwrap(await site.host.continue("s"));
-  const rows = (await site.repo.scanIndex()).map(({ key }) => key.replace(/\/\d+\//, "/"));
+  const rows = (await workRows(site.repo)).map(({ key }) => key.replace(/\/\d+\//, "/"));
   expect(rows).toEqual(
     expect.arrayContaining(["due/lane/main", "due/lane.timers/delayed", "due/lane.timers/scheduled"]),
   );
@@ -177,7 +179,7 @@ test("a session that is set aside costs nothing, keeps its messages, tells its c
   expect([await answerText(queued), await answerText(other)]).toEqual(["re: second", "re: on the side"]);
   expect(unwrap(await host.continue("s", { operationId: "go" })).operationId).toBe(released.operationId);
   await until(async () => expect(await site.repo.list({ pending: true })).toEqual([]));
-  expect([site.results, await site.repo.scanIndex()]).toEqual([["s completed", "s completed"], []]);
+  expect([site.results, await workRows(site.repo)]).toEqual([["s completed", "s completed"], []]);
 });
 
 test("a session that is released unmended is set aside again after two deaths", async () => {

@@ -1,52 +1,61 @@
-// Format 1 marked unfinished work only by pending values. These add the due rows where no backend's own migration does.
+// Gives sessions of format 1 their rows where no backend's own migration does: in an import, and in a store that has no
+// `migrate`. In format 2, whatever a harness has done has left a row, so a session with none at all is of format 1.
 import { value } from "./addresses.ts";
 import type { Context } from "./context.ts";
-import { PENDING_NAMESPACE } from "./reserved.ts";
+import { Migration } from "./format-1.ts";
+import { walkPages } from "./pages.ts";
+import { laneHead, PENDING_NAMESPACE } from "./reserved.ts";
 import type { Session } from "./session.ts";
-import type { IndexRow, SessionInfo, Store } from "./storage.ts";
-import { indexRow, isIndexWrite, migrationWrites } from "./store-index.ts";
+import type { SessionInfo, Storage, Store } from "./storage.ts";
+import { INDEX_NAMESPACE, isIndexWrite, type SetWrite } from "./store-index.ts";
 import type { SessionRecord } from "./writes.ts";
 
 const PAGE_SIZE = 1000;
+/** A session with a value in neither of these has had no harness. */
+const HARNESS_NAMESPACES = [laneHead("").namespace, PENDING_NAMESPACE];
 
-/** Records in format 2. There, pending work always has a row, so records with none at all are of format 1. */
+/** Records in format 2. The new rows take the last `seq`s, so they are held until the end. */
 export async function* migrateRecords(records: AsyncIterable<SessionRecord>): AsyncIterable<SessionRecord> {
-  const pendingKeys = new Set<string>();
-  let indexed = false;
-  let lastSeq = 0;
+  const migration = new Migration();
+  const rows: SetWrite[] = [];
+  let [isIndexed, hadHarness, lastSeq] = [false, false, 0];
   for await (const record of records) {
-    if (record.type === "set" && record.namespace === PENDING_NAMESPACE) pendingKeys.add(record.key);
-    indexed ||= isIndexWrite(record);
+    isIndexed ||= isIndexWrite(record);
+    hadHarness ||= record.type === "set" && HARNESS_NAMESPACES.includes(record.namespace);
+    if (!isIndexed) rows.push(...migration.add(record));
     lastSeq = Math.max(lastSeq, record.seq);
     yield record;
   }
-  if (!indexed) for (const write of migrationWrites(pendingKeys)) yield { ...write, seq: ++lastSeq };
+  if (isIndexed || !hadHarness) return;
+  for (const row of rows.concat(migration.finish())) yield { ...row, seq: ++lastSeq };
 }
 
-/** For a store that has no `migrate`: migrates a session that was just opened for writing, if it is of format 1. */
-export async function migrateSession(session: Session, context: Context): Promise<void> {
-  const pending = await session.scanValues(value(PENDING_NAMESPACE), context);
-  if (pending.length === 0 || (await session.scanValues(indexRow(""), context)).length > 0) return;
-  await session.commit(migrationWrites(pending.map(({ key }) => key)), context);
-}
-
-/** The pending sessions that have no rows, in a store that has no `migrate`. */
-export async function* unmigratedSessions(store: Store, context: Context): AsyncIterable<string> {
-  const limit = PAGE_SIZE;
-  const indexed = new Set<string>();
-  for await (const row of pages<IndexRow>((cursor) => store.scanIndex({ limit, cursor }, context))) {
-    indexed.add(row.sessionId);
+/** The rows that an open session lacks because it is of format 1. One that has its rows costs one small read. */
+export async function missingRows(session: Session, storage: Storage, context: Context): Promise<SetWrite[]> {
+  const holds = async (namespace: string) => {
+    const first = storage.pageValues?.(namespace, "", { limit: 1 }, context);
+    return (await (first ?? storage.scanValues(namespace, "", context))).length > 0;
+  };
+  if (await holds(INDEX_NAMESPACE)) return [];
+  if (!(await Promise.all(HARNESS_NAMESPACES.map(holds))).includes(true)) return [];
+  const migration = new Migration();
+  const rows: SetWrite[] = [];
+  for await (const row of session.walkUsage({}, context))
+    rows.push(...migration.add({ type: "usage", seq: row.seq, row }));
+  for (const namespace of Migration.namespaces) {
+    for await (const found of session.walkValues(value(namespace), context))
+      rows.push(...migration.add({ type: "set", namespace, ...found }));
   }
-  const pending = pages<SessionInfo>((last) =>
-    store.list({ pending: true, limit, cursor: last?.id }, context),
-  );
-  for await (const { id } of pending) if (!indexed.has(id)) yield id;
+  return rows.concat(migration.finish());
 }
 
-async function* pages<T>(read: (last: T | undefined) => Promise<T[]>): AsyncIterable<T> {
-  let page: T[] = [];
-  do {
-    page = await read(page.at(-1));
-    yield* page;
-  } while (page.length === PAGE_SIZE);
+/** The sessions that have no rows, in a store that has no `migrate`. */
+export async function* sessionsWithoutRows(store: Store, context: Context): AsyncIterable<string> {
+  const sessions = walkPages<SessionInfo>((last) =>
+    store.list({ limit: PAGE_SIZE, cursor: last?.id }, context),
+  );
+  for await (const { id } of sessions) {
+    const [row] = await store.scanIndex({ sessionPrefix: id, limit: 1 }, context);
+    if (row?.sessionId !== id) yield id;
+  }
 }

@@ -1,12 +1,13 @@
 import { checkFlags, checkIndexQuery, checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context, enterContext } from "./context.ts";
-import { Closed, InvalidInput, SessionNotFound } from "./errors.ts";
+import { Closed, InvalidInput, SessionInUse, SessionNotFound } from "./errors.ts";
+import { type FoundRuns, findRuns, type RunQuery } from "./find-runs.ts";
 import { type ForkOptions, forkRecords } from "./fork.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze } from "./json.ts";
 import { refuseLossy } from "./json-replacers.ts";
-import { migrateRecords, migrateSession, unmigratedSessions } from "./migration.ts";
+import { migrateRecords, missingRows, sessionsWithoutRows } from "./migration.ts";
 import { Session } from "./session.ts";
 import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
 import type {
@@ -18,6 +19,7 @@ import type {
   SessionQuery,
   Store,
 } from "./storage.ts";
+import { type Spend, type SpendQuery, sumSpend } from "./sum-spend.ts";
 import type { SessionRecord } from "./writes.ts";
 
 /** How to open a session. */
@@ -80,6 +82,22 @@ export class Repo {
   }
 
   /**
+   * Finds runs across sessions, newest first, without opening any.
+   * @throws MigrationNeeded on a store of format 1.
+   */
+  runs(query: RunQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<FoundRuns> {
+    return this.#call(context, () => findRuns((page) => this.scanIndex(page, context), query));
+  }
+
+  /**
+   * Sums the ledgers of sessions, open runs included.
+   * @throws MigrationNeeded on a store of format 1.
+   */
+  spend(query: SpendQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<Spend> {
+    return this.#call(context, () => sumSpend(this, query, context));
+  }
+
+  /**
    * Reads the index across sessions, without opening them.
    * @throws MigrationNeeded on a store of format 1.
    */
@@ -120,11 +138,12 @@ export class Repo {
   migrate(context: Context = BACKGROUND_CONTEXT): Promise<void> {
     return this.#call(context, async () => {
       if (this.#store.migrate) return this.#store.migrate(context);
-      for await (const id of unmigratedSessions(this.#indexed(), context)) {
+      for await (const id of sessionsWithoutRows(this.#indexed(), context)) {
         try {
           await (await this.#open(id, "write", context)).close(context);
         } catch (error) {
-          if (!(error instanceof SessionNotFound)) throw error;
+          // Its writer has migrated it, by opening it.
+          if (!(error instanceof SessionNotFound || error instanceof SessionInUse)) throw error;
         }
       }
     });
@@ -200,7 +219,9 @@ export class Repo {
       const session: Session = new Session(id, storage, mode === "read", forget, this.#store.shared);
       this.#sessions.add(session);
       try {
-        if (mode !== "read" && !this.#store.migrate) await migrateSession(session, context);
+        const rows =
+          mode === "read" || this.#store.migrate ? [] : await missingRows(session, storage, context);
+        if (rows.length > 0) await session.commit(rows, context);
       } catch (error) {
         // The first error is the one that explains.
         await session.close(context).catch(() => {});

@@ -8,6 +8,7 @@ import { deepFreeze } from "./json.ts";
 import { inTurns, WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
 import type { SharedStore } from "./shared-store.ts";
 import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
+import { withSpendRows } from "./spend-rows.ts";
 import type { BranchQuery, PageBounds, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
 import type { UsageRow } from "./usage.ts";
 import { type SessionRecord, type Write, write } from "./writes.ts";
@@ -70,7 +71,7 @@ export class Session {
   async commit(writes: readonly Write[], context: Context = BACKGROUND_CONTEXT): Promise<void> {
     enterContext(context);
     const normalized = writes.map(normalizeWrite);
-    await this.mutate((commit) => commit(normalized, context));
+    await this.mutate((commit) => commit(withSpendRows(normalized, this.lastSeq), context));
     await this.sync(context);
   }
 

@@ -2,6 +2,9 @@
 // values in one namespace, so the commit that changes a session changes its rows too, and they move with an export.
 // A backend only has to scan that namespace in key order across its sessions.
 import { value } from "./addresses.ts";
+import { WALK_PAGE } from "./pages.ts";
+import type { IndexQuery, IndexRow } from "./storage.ts";
+import { nextTurn } from "./turns.ts";
 import type { AddingWrite, Write } from "./writes.ts";
 
 /** The values in this namespace are the rows of the store's index. */
@@ -12,6 +15,9 @@ export const indexRow = <T>(key: string) => value<T>(INDEX_NAMESPACE, key);
 
 /** The keys of the work that is due, now or later, start with this. */
 export const DUE_PREFIX = "due/";
+
+/** Marks a session that a host has set aside, and holds when. */
+export const ASIDE_ROW = indexRow<number>("aside");
 
 /** Unix milliseconds as text that sorts as the times do. */
 export function timeKey(time: number): string {
@@ -35,13 +41,29 @@ export function isIndexWrite<T extends Write>(
   return (write.type === "set" || write.type === "delete") && write.namespace === INDEX_NAMESPACE;
 }
 
-/**
- * The rows that a session of format 1 gains, given the keys of its pending values. Only the runtime can tell when
- * each piece of work is due, so all of it is due at once: that is early and never late, and its first drive corrects it.
- */
-export function migrationWrites(pendingKeys: Iterable<string>): SetWrite[] {
-  return Array.from(pendingKeys, (pendingKey) => {
-    const { namespace, key } = dueRow(0, pendingKey);
-    return { type: "set", namespace, key, value: 0 };
-  });
+/** Reads a page of the index. */
+export type ScanIndex = (query: IndexQuery) => Promise<IndexRow[]>;
+
+/** The pages of a scan, of which the first has `firstLimit` rows. The last is returned, so its reader knows at once. */
+export async function* indexPages(
+  scan: ScanIndex,
+  query: IndexQuery,
+  firstLimit: number = WALK_PAGE.limit,
+): AsyncGenerator<IndexRow[], IndexRow[]> {
+  for (let [limit, cursor] = [firstLimit, query.cursor]; ; limit = WALK_PAGE.limit) {
+    const page = await scan({ ...query, limit, cursor });
+    if (page.length < limit) return page;
+    yield page;
+    cursor = page.at(-1);
+    await nextTurn();
+  }
+}
+
+/** Every row of a scan, in bounded memory. */
+export async function* walkIndex(scan: ScanIndex, query: IndexQuery): AsyncIterable<IndexRow> {
+  for (const pages = indexPages(scan, query); ; ) {
+    const { value: page, done } = await pages.next();
+    yield* page;
+    if (done) return;
+  }
 }

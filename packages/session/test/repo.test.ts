@@ -105,7 +105,7 @@ test("a backend without a migration of its own gets the due rows of what 0.1.0 l
   opened.length = 0;
   await repo.migrate();
   await repo.migrate();
-  expect(opened).toEqual(old.slice(1));
+  expect(opened).toEqual(["idle", ...old.slice(1), "idle"]);
   const key = "due/0000000000000000/lane/main";
   expect(await repo.scanIndex({ prefix: "due/" })).toEqual(
     old.map((sessionId) => ({ sessionId, key, value: 0 })),

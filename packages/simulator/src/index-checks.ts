@@ -1,6 +1,7 @@
 // A host finds work by the index alone. A row that is late strands a run, and one that is left over wakes it for ever.
 import { isDeepStrictEqual } from "node:util";
 import type { ToolCallState } from "@keelson/core/internal";
+import { hasSums, type StretchStart, usageOf } from "@keelson/session";
 import { laneIn, type Records } from "./records.ts";
 import type { Run } from "./run.ts";
 
@@ -8,7 +9,7 @@ const NEVER = Number.POSITIVE_INFINITY;
 
 /** Works out from the state which rows there must be, and compares. */
 export function checkIndex({ world, disk: { records } }: Run) {
-  const rows = [...records.all("index")];
+  const rows = [...records.all("index")].filter(([key]) => /^(due|untold|wait)\//.test(key));
   const owned = new Set<string>();
   const dueAt = (suffix: string) => {
     const due = rows.find(([key]) => key.startsWith("due/") && key.endsWith(suffix));
@@ -48,7 +49,56 @@ export function checkIndex({ world, disk: { records } }: Run) {
     return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
   });
   world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);
+  const [runs, expected] = [indexedRuns(records), storedRuns(records)];
+  world.check(
+    "the index agrees with the state",
+    isDeepStrictEqual(runs, expected),
+    () => `[${runs}], not [${expected}]`,
+  );
+  const [indexed, spent] = [indexedTokens(records), sum(records.usage.map(({ usage }) => usage.totalTokens))];
+  world.check("the index agrees with the state", indexed === spent, () => `${indexed} tokens, not ${spent}`);
 }
+
+function indexedRuns(records: Records): string[] {
+  return [...records.all("index").keys()]
+    .filter((key) => key.startsWith("run/"))
+    .map((key) => key.replace(/\/\d{16}\//, "/"))
+    .sort();
+}
+
+/** Each run has one row, under its status. */
+function storedRuns(records: Records): string[] {
+  const ended = [...records.all("result").values()].filter(({ operation }) => operation === "run");
+  const open = [...records.all("op.meta").values()].filter(({ kind }) => kind === "run");
+  const keys = [...records.all("index").keys()];
+  const statusOf = (id: string) => {
+    if (records.get("op.state", id).control.status !== "running") return "aborting";
+    const isDueNow = keys.includes(`due/${"0".repeat(16)}/lane/${laneOf(records, id)}`);
+    const isTrying = keys.includes(`wait/retry/${id}`) || keys.includes(`wait/deferred/${id}`);
+    return isDueNow || isTrying ? "resumable" : "waiting";
+  };
+  return [
+    ...ended.map(({ kind, runId }) => `run/${kind}/${runId}`),
+    ...open.map(({ id }) => `run/${statusOf(id)}/${id}`),
+  ].sort();
+}
+
+function laneOf(records: Records, operationId: string): string | undefined {
+  return [...records.all("lane")].find(([, head]) => head.operationId === operationId)?.[0];
+}
+
+/** A row without sums is that of an open operation, whose tally has them. */
+function indexedTokens(records: Records): number {
+  const growing = [...records.all("op.tally").values()].flatMap(({ stretch }) => stretch ?? []);
+  const stretches = [...records.all("index")].flatMap(([key, value]) => {
+    const row = value as StretchStart;
+    if (!key.startsWith("spend/")) return [];
+    return hasSums(row) ? row : growing.filter(({ firstSeq }) => firstSeq === row.firstSeq);
+  });
+  return sum(stretches.flatMap(({ sums }) => Object.values(sums).map((each) => usageOf(each).totalTokens)));
+}
+
+const sum = (numbers: readonly number[]) => numbers.reduce((total, each) => total + each, 0);
 
 const CALL_WAIT = /^wait\/(approval|external|sleep|signal)\//;
 

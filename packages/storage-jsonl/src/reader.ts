@@ -6,9 +6,8 @@ import {
   type Entry,
   fitPage,
   INDEX_NAMESPACE,
-  migrationWrites,
+  Migration,
   type PageQuery,
-  PENDING_NAMESPACE,
   type SessionRecord,
   type SetWrite,
   StoreCorrupt,
@@ -101,7 +100,15 @@ export class Reader {
 
   /** What the session gains as it is migrated, if its file has format 1. */
   migrationWrites(): SetWrite[] {
-    return migrationWrites(Array.from(this.catalog.values.get(PENDING_NAMESPACE) ?? [], ([key]) => key));
+    const { usage, values } = this.catalog;
+    const slots = Migration.namespaces.flatMap((namespace) =>
+      Array.from(values.get(namespace) ?? [], ([, slot]) => slot),
+    );
+    const migration = new Migration();
+    return usage
+      .concat(slots)
+      .flatMap((slot) => migration.add({ ...this.#read<AddingWrite>(slot), seq: slot.seq }))
+      .concat(migration.finish());
   }
 
   close(): Promise<void> {

@@ -4,7 +4,7 @@
 // holds back the rest. No lock is taken that a reader would meet, since the caller may itself have a view open.
 // Keelson 0.1.0 checks the format only as it opens a store, so triggers refuse whatever it sends afterwards: its
 // connections do not set `keelson.format`. Its leases are ended, which frees its sessions at once.
-import { migrationWrites, PENDING_NAMESPACE } from "@keelson/session";
+import { Migration, type SetWrite } from "@keelson/session";
 import type { Database, Query } from "./database.ts";
 import { fromCodePoints } from "./names.ts";
 import { formatOf } from "./open-schema.ts";
@@ -12,7 +12,7 @@ import { addressOf } from "./reader.ts";
 import { FORMAT_VERSION, INDEX, SHARED } from "./schema.ts";
 import { WriteBatch } from "./writes.ts";
 
-const BATCH_SESSIONS = 500;
+const PAGE_ROWS = 200;
 
 const FENCE = `
 CREATE FUNCTION refuse_format_1() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -33,20 +33,36 @@ END $$;
 DELETE FROM owners;
 UPDATE sessions SET owner = NULL, claim = NULL WHERE owner IS NOT NULL;`;
 
-const PENDING = `SELECT number, code_points, last_seq, (
-    SELECT coalesce(json_agg(json_build_object('namespace', namespace, 'key', key, 'address', address)), '[]')
-    FROM session_values WHERE session = number AND namespace = $1) AS addresses
-  FROM sessions WHERE pending AND number > $2 ORDER BY number LIMIT ${BATCH_SESSIONS}`;
+/** What each session's rows are made from. A cursor does not see the rows that are added while it is read. */
+const SOURCES = `DECLARE sources NO SCROLL CURSOR FOR
+  SELECT number, code_points, last_seq, source.* FROM sessions LEFT JOIN LATERAL (
+    SELECT seq, json, NULL AS namespace, NULL AS key, NULL AS address FROM usage WHERE session = number
+    UNION ALL
+    SELECT seq, json, namespace, key, address FROM session_values WHERE session = number AND namespace = ANY ($1)
+  ) source ON true ORDER BY number, seq`;
 
 const ADD_ROWS = `UPDATE sessions SET last_seq = last_seq + cardinality(jsons), parked_until = '-infinity'
   FROM json_to_recordset($1) AS added (target bigint, writes text, jsons text[]), apply_writes(target, writes::json, jsons)
   WHERE number = target`;
 
-interface PendingSession {
+/** A usage row or a value of a session. One that has neither comes once, with no `json`. */
+interface Source {
   readonly number: number;
   readonly code_points: number[];
   readonly last_seq: number;
-  readonly addresses: Parameters<typeof addressOf>[0][];
+  readonly seq: number;
+  readonly json: string | null;
+  readonly namespace: string | null;
+  readonly key: string;
+  readonly address: string | null;
+}
+
+/** The session whose sources are being read. */
+interface Migrating {
+  readonly number: number;
+  readonly id: string;
+  readonly migration: Migration;
+  lastSeq: number;
 }
 
 /** Any number of processes may call it at once. */
@@ -57,25 +73,44 @@ export async function migrate(database: Database): Promise<void> {
     await database.confirm(query);
     if ((await formatOf(query)) >= FORMAT_VERSION) return;
     await query(INDEX + SHARED + FENCE);
-    await addDueRows(query);
+    await addRows(query);
     await query(`UPDATE keelson_format SET version = ${FORMAT_VERSION}; COMMIT`);
   } finally {
     await release();
   }
 }
 
-async function addDueRows(query: Query): Promise<void> {
-  let page: PendingSession[] = [];
-  do {
-    page = await query(PENDING, [PENDING_NAMESPACE, page.at(-1)?.number ?? 0]);
-    const added = page.map(({ number, code_points, last_seq, addresses }) => {
-      const batch = new WriteBatch(fromCodePoints(code_points));
-      for (const write of migrationWrites(addresses.map((row) => addressOf(row).key))) {
-        batch.add(write, last_seq + batch.size + 1);
+async function addRows(query: Query): Promise<void> {
+  await query(SOURCES, [Migration.namespaces]);
+  let session: Migrating | undefined;
+  for (let isDone = false; !isDone; ) {
+    const batches = new Map<number, WriteBatch>();
+    const add = (to: Migrating, rows: readonly SetWrite[]) => {
+      const batch = batches.get(to.number) ?? new WriteBatch(to.id);
+      for (const row of rows) batch.add(row, ++to.lastSeq);
+      if (batch.size > 0) batches.set(to.number, batch);
+    };
+    const page = await query<Source>(`FETCH ${PAGE_ROWS} FROM sources`);
+    for (const { number, code_points, last_seq: lastSeq, seq, json, namespace, ...rest } of page) {
+      if (session?.number !== number) {
+        if (session) add(session, session.migration.finish());
+        session = { number, id: fromCodePoints(code_points), migration: new Migration(), lastSeq };
       }
-      const [writes, jsons] = batch.arguments;
-      return { target: number, writes, jsons };
-    });
+      const address = namespace === null ? undefined : addressOf({ namespace, ...rest });
+      if (json !== null) add(session, session.migration.addJson(seq, json, address));
+    }
+    isDone = page.length < PAGE_ROWS;
+    if (isDone && session) add(session, session.migration.finish());
+    const added = Array.from(
+      batches,
+      ([
+        target,
+        {
+          arguments: [writes, jsons],
+        },
+      ]) => ({ target, writes, jsons }),
+    );
     await query(ADD_ROWS, [JSON.stringify(added)]);
-  } while (page.length === BATCH_SESSIONS);
+  }
+  await query("CLOSE sources");
 }

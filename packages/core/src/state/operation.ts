@@ -4,6 +4,7 @@ import type {
   HistoryChange,
   JsonObject,
   ModelIdentity,
+  Stretch,
   Usage,
 } from "@keelson/session";
 import type { FailedAttempt } from "../models.ts";
@@ -67,6 +68,8 @@ export interface Tally {
   readonly turns: number;
   /** Includes what its tools and their child runs spent. */
   readonly usage: Usage;
+  /** Its own latest charges, which one row of the index stands for. */
+  readonly stretch?: Stretch;
   /** How often the model was reminded of the output schema. */
   readonly reminders: number;
   /** The latest turns in a row whose calls were all the model's mistakes: how many, and the number of the last. */

@@ -1,4 +1,13 @@
-import { type AssistantMessage, errorMessage, frozen, type JsonValue, write } from "@keelson/session";
+import {
+  type AssistantMessage,
+  endedRun,
+  errorMessage,
+  frozen,
+  type JsonValue,
+  runRows,
+  stretchRow,
+  write,
+} from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
 import { isDelegated } from "../state/family.ts";
 import type { OperationError, OperationResult, Report } from "../state/outcome.ts";
@@ -53,6 +62,9 @@ export function endOperation(draft: Draft, ending: Ending): void {
   const result: OperationResult = frozen({ ...record, finalMessage });
   const finalEntryId = finalMessage && state.tally.lastResponseId;
   draft.write(write.set(addresses.result(meta.id), { ...record, finalEntryId }));
+  if (meta.kind === "run")
+    for (const row of runRows(endedRun(result, isDelegated(draft.state)))) draft.write(row);
+  if (state.tally.stretch) draft.write(stretchRow(state.tally.stretch));
   if (meta.kind === "run" && !isDelegated(draft.state) && (meta.outbox || draft.lane.settings.outbox)) {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));
     draft.write(write.set(addresses.resultDue(meta.id), 0));

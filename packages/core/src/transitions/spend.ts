@@ -1,4 +1,17 @@
-import { addUsage, frozen, type NewUsageRow, type Usage, write } from "@keelson/session";
+import {
+  addUsage,
+  beginStretch,
+  continues,
+  extendStretch,
+  frozen,
+  type NewUsageRow,
+  type Stretch,
+  standsAlone,
+  stretchRow,
+  type Usage,
+  type UsageRow,
+  write,
+} from "@keelson/session";
 import { type Cap, reachedSpend, reachedTurns, unenforceableCap } from "../limits.ts";
 import { addToBudget, budgetOf } from "./budgets.ts";
 import { noteProgress } from "./call-state.ts";
@@ -16,15 +29,30 @@ export function charge(
   const runId = draft.state.operation?.meta.id;
   const { id = draft.newId(), ...rest } = fields;
   const row = frozen({ id, timestamp: draft.now, lane: draft.state.name, runId, ...rest });
-  draft.emit({ type: "usage", row: { ...row, seq: draft.write(write.usage(row)) } });
+  const stored = { ...row, seq: draft.write(write.usage(row)) };
+  draft.emit({ type: "usage", row: stored });
+  const stretch = stretchAfter(draft, stored);
   if (runId === undefined) return;
-  addToTally(draft, row.usage);
+  addToTally(draft, row.usage, stretch);
   const above = principalsOf(draft);
   for (const { lane, invocationId } of above) {
     addToTally(lane, row.usage);
     noteProgress(lane, invocationId);
   }
   addToBudget(above.at(-1)?.lane ?? draft, { usage: row.usage });
+}
+
+/** The operation's stretch of the ledger once it has this charge. A stretch that is over gets its sums written. */
+function stretchAfter(draft: Draft, row: UsageRow): Stretch | undefined {
+  const { operation } = draft.state;
+  const stretch = operation?.state.tally.stretch;
+  if (standsAlone(row)) {
+    draft.write(stretchRow(beginStretch(row, operation?.meta.actor)));
+    return stretch;
+  }
+  if (stretch && continues(stretch, row)) return extendStretch(stretch, row);
+  if (stretch) draft.write(stretchRow(stretch));
+  return beginStretch(row, operation?.meta.actor);
 }
 
 /** How a run ends if a limit keeps it from making another request. */
@@ -66,7 +94,7 @@ function principalsOf(draft: Draft) {
   return top < 0 ? above : above.slice(0, top + 1);
 }
 
-function addToTally(draft: Draft, usage: Usage): void {
+function addToTally(draft: Draft, usage: Usage, stretch = draft.operation.state.tally.stretch): void {
   const { tally } = draft.operation.state;
-  draft.amend({ tally: { ...tally, usage: addUsage(tally.usage, usage) } });
+  draft.amend({ tally: { ...tally, usage: addUsage(tally.usage, usage), stretch } });
 }

@@ -12,6 +12,7 @@ import {
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, indexRow, memoryRepo } from "@keelson/session";
 import { expect } from "vitest";
+import { isWorkRow } from "../../../../scripts/work-rows.mjs";
 import { INPUTS, MODEL } from "./inputs.ts";
 import { showEntry, showEvents, showState, showWait, showWrite } from "./outputs.ts";
 
@@ -79,7 +80,7 @@ export class Story {
       if (state !== lane.state) expect(stored.lanes.get(state.name).state, line).toEqual(state);
     // Each question has one of these beside its wait, so they would say nothing new.
     const rows = (await this.session.scanValues(indexRow(""))).filter(
-      ({ key }) => !key.startsWith("untold/"),
+      (row) => isWorkRow(row) && !row.key.startsWith("untold/"),
     );
     const outputs = [
       ...answers.flatMap((answer) => (typeof answer === "string" ? [["answer", answer]] : [])),

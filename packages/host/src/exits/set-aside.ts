@@ -20,12 +20,17 @@ import {
   type SetAside,
   timerRows,
 } from "@keelson/core/internal";
-import { BACKGROUND_CONTEXT, DUE_PREFIX, indexRow, type Session, type Write, write } from "@keelson/session";
+import {
+  ASIDE_ROW,
+  BACKGROUND_CONTEXT,
+  DUE_PREFIX,
+  indexRow,
+  type Session,
+  type Write,
+  write,
+} from "@keelson/session";
 import type { Handlers } from "../options.ts";
 import { EXITS, type Exits, RELEASED } from "./record.ts";
-
-/** Pending work with no row at all would be taken for format 1's, and made due. */
-const ROW = indexRow<number>("aside");
 
 /** A host has stopped running the session, because it kept killing its process. */
 export class SessionSetAside extends Error {
@@ -52,7 +57,7 @@ export async function setAside(
     : "being opened (agent, loading its history, or onOpen)";
   const reason = `Its process died ${count} times in a row, the last ${alone} with no other suspect at work. It was ${doing}.`;
   const aside = { at, exits: count, reason };
-  const marks = [write.set(SET_ASIDE, aside), write.set(ROW, at), write.delete(EXITS)];
+  const marks = [write.set(SET_ASIDE, aside), write.set(ASIDE_ROW, at), write.delete(EXITS)];
   await change(session, async () => [...marks, ...(await dueRowDeletions(session))]);
   return aside;
 }
@@ -74,7 +79,7 @@ export async function releaseSession(session: Session, { aborted, reply }: Relea
   if (!(await readSetAside(session))) return false;
   await change(session, async () => [
     write.delete(SET_ASIDE),
-    write.delete(ROW),
+    write.delete(ASIDE_ROW),
     write.set(EXITS, { ...RELEASED, aborted }),
     ...(reply ? [write.set(addresses.release(reply[0]), reply[1])] : []),
     ...(await dueRows(session)),

@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageText } from "keelson";
 import { expect, onTestFinished, vi } from "vitest";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { tempDir } from "../support.ts";
 
 /** Takes a background subagent from its start to its parent's answer, with a kill at each stage. */
@@ -24,7 +25,7 @@ export async function killAroundReport(backend, location, repo) {
   await dieAt("reported");
   await dieAt("woken");
   start();
-  await vi.waitFor(async () => expect(await repo.scanIndex()).toEqual([]), { timeout: 45_000, interval: 20 });
+  await vi.waitFor(async () => expect(await workRows(repo)).toEqual([]), { timeout: 45_000, interval: 20 });
 
   const results = [...new Set(readFileSync(ledger, "utf8").trim().split("\n"))];
   expect(results).toEqual([expect.stringMatching(/^main Started/), expect.stringMatching(/^main Heard/)]);

@@ -3,9 +3,10 @@ import { execFile, execFileSync, spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { memoryRepo } from "keelson";
+import { addUsage, memoryRepo, memoryStore, Repo } from "keelson";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { findPostgres } from "../../../../scripts/postgres.mjs";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { SESSION_ID } from "./agent.mjs";
 import { openStore } from "./open.mjs";
 import { expectResumes, SAMPLES, useSamples } from "./sample.ts";
@@ -19,6 +20,8 @@ const CHANGING_CALLS = {
   jsonl: ["mkdir", "unlink", "rmdir", "write", "pwrite64", "fsync", "fdatasync", "rename"],
   postgres: ["write", "writev"],
 };
+
+const OPEN_STATUSES = { aborting: "aborting", approval: "waiting" };
 
 const copies = useSamples();
 const run = promisify(execFile);
@@ -45,11 +48,31 @@ function dueRows(records) {
   return keys.sort().map((key) => ({ sessionId: SESSION_ID, key: `due/0000000000000000/${key}`, value: 0 }));
 }
 
-/** The sample holds what it held, and its due rows once each. */
+/** The sample's runs and spend are found, as its records have them. */
+async function expectIndexed(repo, records) {
+  expect(await workRows(repo)).toEqual(dueRows(records));
+  const valuesOf = (name) => records.filter(({ namespace }) => namespace === name).map(({ value }) => value);
+  const ended = valuesOf("keelson.result").filter(({ operation }) => operation === "run");
+  const open = valuesOf("keelson.op.meta").filter(({ kind }) => kind === "run");
+  const statusOf = ({ id, parent }) =>
+    parent || id === "subagent" ? "waiting" : (OPEN_STATUSES[id] ?? "resumable");
+  const { runs } = await repo.runs();
+  expect(runs.map(({ runId, status, subagent }) => [runId, status, subagent]).sort()).toEqual(
+    [
+      ...ended.map(({ runId, kind }) => [runId, kind, undefined]),
+      ...open.map((meta) => [meta.id, statusOf(meta), meta.parent && true]),
+    ].sort(),
+  );
+  const ledger = records.flatMap(({ row }) => row?.usage ?? []);
+  expect((await repo.spend()).total).toEqual(ledger.reduce(addUsage));
+}
+
+/** The sample holds what it held, and its rows once each. */
 async function expectMigrated(repo, before) {
-  expect(await repo.scanIndex()).toEqual(dueRows(before));
+  await expectIndexed(repo, before);
+  const rows = await repo.scanIndex();
   await (await repo.open(SESSION_ID)).close();
-  expect(await repo.scanIndex()).toEqual(dueRows(before));
+  expect(await repo.scanIndex()).toEqual(rows);
   const after = await recordsOf(repo);
   expect(after.filter((record) => !isRow(record))).toEqual(before);
   expect(
@@ -57,7 +80,7 @@ async function expectMigrated(repo, before) {
       .slice(before.length)
       .map(({ key }) => key)
       .sort(),
-  ).toEqual(dueRows(before).map(({ key }) => key));
+  ).toEqual(rows.flatMap(({ sessionId, key }) => (sessionId === SESSION_ID ? key : [])));
   expect(new Set(after.map(({ seq }) => seq)).size).toBe(after.length);
 }
 
@@ -90,7 +113,8 @@ describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
     expect(await repo.list()).toMatchObject([{ id: SESSION_ID, pending: true }]);
     expect(await recordsOf(repo)).toHaveLength(EXPORTED.length);
     expect(await repo.revisions([SESSION_ID, "missing"])).toEqual([expect.anything(), undefined]);
-    await expect(repo.scanIndex()).rejects.toMatchObject(NEEDS_MIGRATION);
+    for (const ask of [() => repo.scanIndex(), () => repo.runs(), () => repo.spend()])
+      await expect(ask()).rejects.toMatchObject(NEEDS_MIGRATION);
     await repo.close();
     expect(await keelson(location, "export", "--session", SESSION_ID)).toMatch(
       /^\{"keelson":"export","format":1,/,
@@ -153,7 +177,7 @@ describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
           .scanIndex()
           .catch((error) => expect(error).toMatchObject(NEEDS_MIGRATION) && undefined);
         formatsLeft.add(rows ? 2 : 1);
-        if (rows) expect(rows, `${call} ${count}`).toEqual(dueRows(before));
+        if (rows) await expectIndexed(repo, before);
         else expect(await recordsOf(repo), `${call} ${count}`).toEqual(before);
         await repo.migrate();
         await expectMigrated(repo, before);
@@ -192,9 +216,18 @@ async function isKilledAt(call, count, backend, location) {
   }
 }
 
-test("an export of format 1 gains its due rows as it is imported", async () => {
+test("an export of format 1 gains its rows as it is imported", async () => {
   const repo = memoryRepo();
   const records = EXPORTED.map((line) => JSON.parse(line));
   await repo.import(SESSION_ID, records);
+  await expectMigrated(repo, bySeq(records));
+});
+
+test("a store without a migration of its own gains the same rows", async () => {
+  const store = memoryStore();
+  const records = EXPORTED.map((line) => JSON.parse(line));
+  await store.restore(SESSION_ID, records);
+  const repo = new Repo({ ...store, migrate: undefined });
+  await repo.migrate();
   await expectMigrated(repo, bySeq(records));
 });

@@ -2,6 +2,7 @@ import { unwrap } from "keelson";
 import { crashAtEveryCommit } from "keelson/testing";
 import { expect, test } from "vitest";
 import { DAY, supportBot } from "../../../../docs/examples/support-bot.ts";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { countsOf, EFFECTS, effectsOf } from "./ledger.ts";
 
 /** One ticket's life. Gives the calls that the shop got. */
@@ -26,7 +27,7 @@ async function ticket({ createHost, clock }, keyOf = (key) => key) {
   unwrap(await host.approve("t", await after(1, 3), { args: { order: "7", cents: 1500 } }));
   await after(2.99, 4);
   await after(0.01, 5);
-  expect(await host.repo.scanIndex()).toEqual([]);
+  expect(await workRows(host.repo)).toEqual([]);
   return attempts;
 }
 

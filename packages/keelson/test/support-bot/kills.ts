@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { buildSync } from "esbuild";
 import { expect, onTestFinished, vi } from "vitest";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { tempDir } from "../support.ts";
 import { countsOf, EFFECTS, effectsOf } from "./ledger.ts";
 
@@ -54,7 +55,7 @@ export async function killAtEachStage(backend, location, repo) {
   /** Runs a process until the index holds only these rows, and kills it. */
   async function killAtRest(...rows) {
     const { child, ended } = start();
-    const keys = async () => (await repo.scanIndex()).map(({ key }) => key);
+    const keys = async () => (await workRows(repo)).map(({ key }) => key);
     await vi.waitFor(async () => expect(await keys()).toEqual(rows), { timeout: 45_000, interval: 20 });
     child.kill("SIGKILL");
     expect(await ended).toEqual(KILLED);

@@ -1,6 +1,7 @@
 import { defineTool, subagent } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { answerText, BACKENDS, gate, history, obedient, tool, until, world } from "../support.ts";
 
 const DAY = 86_400_000;
@@ -36,7 +37,7 @@ describe.each(BACKENDS)("interruption on %s", (backend) => {
   ])("the wait of %s is ended by %s, whose message comes next", async (name, method) => {
     const w = await started(`call ${name}`, { backend });
     unwrap(await w.harness[method]("Stop", ...(method === "send" ? [{ drive: false }] : [])));
-    expect(await w.repo.scanIndex()).toMatchObject([{ value: 0 }]);
+    expect(await workRows(w.repo)).toMatchObject([{ value: 0 }]);
     // The message was first, so this stays kept.
     await w.harness.signal("a", "kept");
     expect(unwrap(await (await w.reopen()).resume()).kind).toBe("completed");

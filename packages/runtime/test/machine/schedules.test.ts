@@ -2,6 +2,7 @@ import { deliverDue, nextTimerAt, standIn } from "@keelson/runtime";
 import { fakeClock } from "@keelson/runtime/testing";
 import { unwrap, value } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { isWorkRow } from "../../../../scripts/work-rows.mjs";
 import { BACKENDS, history } from "../support.ts";
 import { dueTimes, HOUR, HOURLY, said, start } from "./timer-support.ts";
 
@@ -60,8 +61,9 @@ describe.each(BACKENDS)("on %s", (backend) => {
     const harness = await open();
     expect(unwrap(await harness.unschedule("s"))).toEqual({ removed: true });
     expect(unwrap(await harness.unschedule("s"))).toEqual({ removed: false });
-    for (const namespace of ["keelson.timer", "keelson.schedule", "keelson.pending", "keelson.index"])
+    for (const namespace of ["keelson.timer", "keelson.schedule", "keelson.pending"])
       expect(await harness.session.scanValues(value(namespace))).toEqual([]);
+    expect((await harness.session.scanValues(value("keelson.index"))).filter(isWorkRow)).toEqual([]);
     expect(nextTimerAt(harness)).toBeUndefined();
   });
 });

@@ -1,6 +1,7 @@
 import { standIn } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { BACKENDS } from "../support.ts";
 import { DAY, flow, said, show } from "./waiting-flow.ts";
 
@@ -30,7 +31,7 @@ describe.each(BACKENDS)("sleeps and signals on %s", (backend) => {
     await w.clock.advance(DAY);
     expect([unwrap(await w.resume()).waits, w.commits]).toMatchObject([waits, []]);
     await w.signal("paid", { cents: 500 });
-    expect(await w.repo.scanIndex()).toMatchObject([{ value: 0 }]);
+    expect(await workRows(w.repo)).toMatchObject([{ value: 0 }]);
     expect(unwrap(await w.resume()).waits).toMatchObject([{ kind: "sleep", until: start + 2 * DAY }]);
     await w.clock.advance(DAY);
     expect(said(await w.resume())).toBe('{"cents":500}');
@@ -90,7 +91,7 @@ describe.each(BACKENDS)("sleeps and signals on %s", (backend) => {
     const records = [];
     for await (const record of w.repo.export("s")) records.push(record);
     await w.repo.delete("s");
-    expect(await w.repo.scanIndex()).toEqual([]);
+    expect(await workRows(w.repo)).toEqual([]);
     await w.repo.import("s", records);
     expect((await w.signal("c", "c", { id: "hook" })).duplicate).toBe(true);
     await w.signal("a", "a2");

@@ -1,4 +1,5 @@
 import { messageText, unwrap, value } from "@keelson/session";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { obedient, tool, world } from "../support.ts";
 
 export const DAY = 86_400_000;
@@ -26,6 +27,6 @@ export async function flow(execute, { backend = "memory", others = [], ...more }
     resume: async (lane = "main") => (await (await open()).lane(lane)).resume(),
     signal: async (...args) => unwrap(await (await open()).signal(...args)),
     kept: async () => (await stored("keelson.signal.body")).map((body) => body.value.value).sort(),
-    leftovers: async () => [...(await stored("keelson.op.memo")), ...(await w.repo.scanIndex())],
+    leftovers: async () => [...(await stored("keelson.op.memo")), ...(await workRows(w.repo))],
   });
 }

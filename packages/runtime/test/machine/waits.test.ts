@@ -1,9 +1,11 @@
 // Whoever asks what a run waits for, be it a live harness, a fresh one, a reader or the index, is told the same.
+
 import { applyEvent, operationStatus, readOperation, readSnapshots } from "@keelson/core";
 import { openRuns, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { dueRow, indexRow, laneHead, messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { workRows } from "../../../../scripts/work-rows.mjs";
 import { BACKENDS, gate, obedient, tool, until, world } from "../support.ts";
 
 const EVERYTHING = { hasModel: () => true, hasTool: () => true };
@@ -15,7 +17,7 @@ const childOf = async (harness) =>
 
 /** When the index says that the session is due, as milliseconds from now, and the kinds of its waits. */
 async function indexed({ repo, clock }) {
-  const rows = await repo.scanIndex();
+  const rows = await workRows(repo);
   const [due, waits] = ["due/", "wait/"].map((prefix) => rows.filter(({ key }) => key.startsWith(prefix)));
   return {
     due: due.map(({ value }) => (value === 0 ? "now" : value - clock.now())),
@@ -51,7 +53,7 @@ describe.each(BACKENDS)("waits on %s", (backend) => {
     expect(await indexed(w)).toEqual({ due: [120_000], waits: ["retry"] });
     await w.clock.advance(120_000);
     await w.harness.resume();
-    expect(await w.repo.scanIndex()).toEqual([]);
+    expect(await workRows(w.repo)).toEqual([]);
   });
 
   test("a deferred response is due at its next poll, which each poll moves on", async () => {
@@ -92,7 +94,7 @@ describe.each(BACKENDS)("waits on %s", (backend) => {
     const { runId } = unwrap(await harness.prompt("Go"));
     expect(await indexed(w)).toEqual({ due: ["now"], waits: [] });
     await harness.acknowledgeResult(runId);
-    expect(await w.repo.scanIndex()).toEqual([]);
+    expect(await workRows(w.repo)).toEqual([]);
   });
 
   describe("a subagent that waits for approval", () => {

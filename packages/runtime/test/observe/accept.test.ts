@@ -136,6 +136,7 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
         "entry",
         "set keelson.admission",
         "set keelson.index",
+        "set keelson.index",
         "set keelson.lane",
         "set keelson.op.capture",
         "set keelson.op.meta",

@@ -1,0 +1,58 @@
+// Keeps the rows by which `Repo.runs` and `Repo.spend` see an open operation. Its last rows are written as it ends.
+import {
+  type IndexedRun,
+  OPEN_RUN_STATUSES,
+  runAddresses,
+  runRows,
+  stretchRow,
+  type Write,
+  write,
+} from "@keelson/session";
+import { dueAt, ownWaits } from "../waits.ts";
+import { isDelegated } from "./family.ts";
+import type { LaneState } from "./lane-state.ts";
+import type { Operation } from "./operation.ts";
+
+/**
+ * An operation's status as the index has it. A row changes only with a commit to its own lane, so this knows no clock
+ * and no other lane: a run is `waiting` until it has been woken, and for as long as its subagent has stopped.
+ */
+export function storedStatus(operation: Operation): (typeof OPEN_RUN_STATUSES)[number] {
+  if (operation.state.control.status === "cancel_requested") return "aborting";
+  const [first] = ownWaits(operation);
+  if (!first || first.kind === "retry" || first.kind === "deferred") return "resumable";
+  return dueAt(operation) === 0 ? "resumable" : "waiting";
+}
+
+/** A lane's open run, if it has one. */
+export function openRun(lane: LaneState | undefined): IndexedRun | undefined {
+  if (lane?.operation?.meta.kind !== "run") return undefined;
+  const { id: runId, startedAt, actor } = lane.operation.meta;
+  const subagent = isDelegated(lane) || undefined;
+  return { runId, status: storedStatus(lane.operation), lane: lane.name, startedAt, actor, subagent };
+}
+
+/** Moves the rows of a lane's open run, if its status has changed. */
+export function writeOpenRun(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  const [was, is] = [openRun(before), openRun(after)];
+  if (was?.runId === is?.runId && was?.status === is?.status && !before?.unindexed) return;
+  // The migration from format 1 had to judge the status by itself.
+  const stale = !was
+    ? []
+    : before?.unindexed
+      ? OPEN_RUN_STATUSES.map((status) => ({ ...was, status }))
+      : [was];
+  writes.push(...stale.flatMap(runAddresses).map(write.delete), ...(is ? runRows(is) : []));
+}
+
+/** Writes the row of an open operation's stretch: its start as it begins or goes on, and its sums when it waits. */
+export function writeOpenStretch(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  const [was, is] = [before?.operation, after.operation];
+  const [old, stretch] = [was?.state.tally.stretch, is?.state.tally.stretch];
+  if (!is || !stretch) return;
+  const hadSums = Boolean(was && ownWaits(was).length > 0);
+  const { firstSeq, firstAt, actor, lastSeq } = stretch;
+  if (ownWaits(is).length > 0) {
+    if (!hadSums || old?.lastSeq !== lastSeq) writes.push(stretchRow(stretch));
+  } else if (hadSums || old?.firstSeq !== firstSeq) writes.push(stretchRow({ firstSeq, firstAt, actor }));
+}
