@@ -5,6 +5,7 @@ import { addAnswers } from "./commands/answer.ts";
 import { addChat } from "./commands/chat.ts";
 import { addHistoryCommands } from "./commands/history.ts";
 import { addLs } from "./commands/ls.ts";
+import { addReplay } from "./commands/replay.ts";
 import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
 import { addSchedules } from "./commands/schedule.ts";
@@ -43,6 +44,7 @@ export function createProgram(): Command {
   addSchedules(program);
   addAbort(program);
   addHistoryCommands(program);
+  addReplay(program);
   addDataCommands(program);
   addServe(program);
   addWorker(program);

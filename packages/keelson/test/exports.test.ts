@@ -15,7 +15,7 @@ const EXPORTS = {
     piModels readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
   "keelson/testing": `
-    CrashTestFailed brokenRule crashAtEveryCommit fakeClock scriptedModels`,
+    CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,
   "@keelson/core": `
     COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded modelName nextResumeIdentityRequirement operationStatus
     readOperation readResult readSnapshots`,

@@ -18,24 +18,28 @@ export interface LoadedAgent {
  */
 export async function loadAgent(flags: AgentFlags, lastUsed?: ModelIdentity): Promise<LoadedAgent> {
   const own = flags.agent ? await loadAgentFile(flags.agent) : {};
-  const chosen = await chooseModel(own, flags, lastUsed);
+  const agent = await withServers({ ...own, ...(await chooseModel(own, flags, lastUsed)) }, flags);
+  try {
+    await check(agent.options);
+  } catch (error) {
+    await agent.close();
+    throw error;
+  }
+  return agent;
+}
+
+/** An agent with the tools of the servers of `--mcp`, and the means to disconnect from those. */
+export async function withServers<Options extends AgentOptions>(own: Options, flags: AgentFlags) {
   const servers = await connectServers(flags.mcp ?? []);
   const close = async () => void (await Promise.all(servers.map((server) => server.close())));
   const added = servers.flatMap((server) => server.tools);
   const options = {
     ...own,
-    ...chosen,
     tools: [...(own.tools ?? []), ...added],
     activeToolNames: Array.isArray(own.activeToolNames)
       ? [...own.activeToolNames, ...added.map(({ name }) => name)]
       : own.activeToolNames,
   };
-  try {
-    await check(options);
-  } catch (error) {
-    await close();
-    throw error;
-  }
   return { options, close };
 }
 

@@ -21,6 +21,9 @@ import { limitFailure } from "./spend.ts";
 /** How often the model is told that its answer does not match, before the run fails. */
 const MAX_REMINDERS = 2;
 
+/** How that reminder starts. A replay knows a stored one by this. */
+export const REMINDER_LEAD = "Your answer does not match the required JSON Schema.";
+
 /** From `starting`, or in place of the end: places what a hook added, for the model to answer. */
 export function addMessages(draft: Draft, messages: readonly Message[]): void {
   const { actor, metadata } = draft.operation.meta;
@@ -73,7 +76,7 @@ export function finishRun(
   if (output.ok) {
     endOperation(draft, { kind: "completed", output: output.value, report });
   } else if (tally.reminders < MAX_REMINDERS) {
-    const reminder = `Your answer does not match the required JSON Schema. ${output.error}\nAnswer again, with the JSON alone.`;
+    const reminder = `${REMINDER_LEAD} ${output.error}\nAnswer again, with the JSON alone.`;
     addMessages(draft, [toMessage(reminder, draft.now)]);
     draft.amend({ tally: { ...tally, reminders: tally.reminders + 1 } });
   } else {

@@ -7,6 +7,9 @@ export {
   CrashTestFailed,
   type FakeClock,
   fakeClock,
+  type ReplayDifference,
+  type ReplayOptions,
+  type ReplayReport,
   type Script,
   type ScriptedCall,
   type ScriptedModels,
@@ -14,3 +17,4 @@ export {
   type ScriptedReply,
   scriptedModels,
 } from "@keelson/runtime/testing";
+export { replayRun } from "./replay.ts";
