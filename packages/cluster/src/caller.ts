@@ -1,8 +1,9 @@
 import { storedName } from "@keelson/storage-postgres";
 import { Closed, type Command, type Context, type Result, withoutAbortSignal } from "keelson";
+import { eraseSession } from "./erase.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
-import { decodeReply } from "./replies.ts";
+import { decodeReply, encodeReply } from "./replies.ts";
 import { route, type Worker } from "./worker.ts";
 
 const POLL_INTERVAL_MS = 500;
@@ -32,6 +33,7 @@ export class Caller {
     this.#worker = worker;
     this.#collecting = repeat(POLL_INTERVAL_MS, () => this.#collect(), node.settings.report);
     node.signals.on("reply", (number) => node.calls.has(Number(number)) && this.#collecting.trigger());
+    node.signals.on("deleted", this.#collecting.trigger);
   }
 
   /** Stores a command, and waits until the holder of its session has applied it. */
@@ -41,7 +43,12 @@ export class Caller {
     context: Context,
   ): Promise<T> {
     if (this.closed) throw this.closed;
-    return decodeReply(await this.#post(sessionId, command, context));
+    const { store, signals } = this.#node;
+    const reply =
+      command.kind === "delete"
+        ? encodeReply(await this.#inTurn(sessionId, () => eraseSession(store.database, signals, sessionId)))
+        : await this.#post(sessionId, command, context);
+    return decodeReply(reply, sessionId);
   }
 
   /** Takes no more calls, and waits until those that were made are stored. */
@@ -75,15 +82,21 @@ export class Caller {
           // If this fails, the holder's poll or the sweep finds the command.
           route(this.#node, this.#worker, storedName(sessionId)).catch(() => {});
         };
-        const turn = (this.#inserts.get(sessionId) ?? Promise.resolve()).then(insert).catch(reject);
-        this.#inserts.set(sessionId, turn);
-        void turn.then(() => this.#inserts.get(sessionId) === turn && this.#inserts.delete(sessionId));
+        this.#inTurn(sessionId, insert).catch(reject);
       });
     } finally {
       if (leave) abortSignal?.removeEventListener("abort", leave);
       leave = undefined;
       if (number !== undefined) calls.delete(number);
     }
+  }
+
+  #inTurn<T>(sessionId: string, work: () => Promise<T>): Promise<T> {
+    const done = (this.#inserts.get(sessionId) ?? Promise.resolve()).then(work);
+    const turn = done.catch(() => {});
+    this.#inserts.set(sessionId, turn);
+    void turn.then(() => this.#inserts.get(sessionId) === turn && this.#inserts.delete(sessionId));
+    return done;
   }
 
   async #collect(): Promise<void> {

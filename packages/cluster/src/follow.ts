@@ -35,10 +35,11 @@ export class ClusterFollower extends StoreFollower {
       resultPollMs: RESULT_POLL_INTERVAL_MS,
     });
     this.#database = database;
-    signals.on("end", (name) => {
+    const lookAgain = (name: string) => {
       const awaited = this.#awaited.get(name);
       if (awaited) this.ended(awaited.id);
-    });
+    };
+    signals.on("end", lookAgain).on("deleted", lookAgain);
   }
 
   /** Waits for a result, through takeovers and outages. */
@@ -74,13 +75,13 @@ export class ClusterFollower extends StoreFollower {
 }
 
 async function readStamps(database: Database, ids: readonly string[]): Promise<SessionStamp[]> {
-  const rows = await database.query<{ last_seq: number | null; missing: string | null }>(
-    `SELECT last_seq, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
+  const rows = await database.query<{ revision: string | null; missing: string | null }>(
+    `SELECT number || '/' || last_seq AS revision, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
       LEFT JOIN sessions ON id = name ORDER BY position`,
     [ids.map(storedName)],
   );
   return rows.map((row) => ({
-    revision: row.last_seq ?? undefined,
+    revision: row.revision ?? undefined,
     missing: parsePause(row.missing)?.missing,
   }));
 }

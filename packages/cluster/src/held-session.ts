@@ -2,7 +2,7 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
-import { systemClock } from "keelson";
+import { HarnessFault, Repo, type Session, SessionNotFound, systemClock } from "keelson";
 import {
   type OpenSession,
   type OpenSettings,
@@ -13,6 +13,7 @@ import {
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyNext } from "./apply.ts";
+import { deletedAmong } from "./erase.ts";
 import type { Node } from "./node.ts";
 import type { Need, Wake } from "./wakes.ts";
 
@@ -37,6 +38,8 @@ export class HeldSession {
   #cancelLeaving = () => {};
   #draining = false;
   #ended = false;
+  #deleted = false;
+  #closing = false;
 
   static async open(node: Node, settings: OpenSettings, wake: Wake, need: Need, signal: AbortSignal) {
     const { sessionId, create } = need;
@@ -46,6 +49,7 @@ export class HeldSession {
     const driver = await openSession(sessionId, settings, {
       async claim(creates) {
         const claimed = await claim(node, sessionId, creates);
+        if (creates) await discardIfDeleted(node, claimed.session, wake, need);
         owner = claimed.owner;
         return claimed.session;
       },
@@ -108,6 +112,16 @@ export class HeldSession {
       this.#fail(new OwnershipLost(this.#driver.harness.session.id));
   }
 
+  /** Ends the stay if the session has been deleted. Says whether it has. */
+  async checkDeleted(): Promise<boolean> {
+    const [deleted] = await deletedAmong(this.#node.store.database, this.#owner, [this.#session]);
+    // Once it is being closed, its claim may be gone for that reason.
+    if (deleted === undefined || this.#closing) return this.#deleted;
+    this.#deleted = true;
+    this.leave();
+    return true;
+  }
+
   /** Starts no new effect, and leaves once the running ones and their results are done. */
   async drain(timeoutMs: number): Promise<void> {
     this.#draining = true;
@@ -122,7 +136,7 @@ export class HeldSession {
     const { harness, clock } = this.#driver;
     try {
       await this.#over;
-      if (this.#pause)
+      if (this.#pause && !this.#deleted)
         await this.#node.wakes.park(
           this.#session,
           this.#owner,
@@ -130,8 +144,15 @@ export class HeldSession {
           this.#pause,
           clock.now(),
         );
+    } catch (error) {
+      // A commit can meet a delete before its signal comes.
+      const wasRefused = error instanceof HarnessFault && error.cause instanceof OwnershipLost;
+      if (!(wasRefused && (await this.checkDeleted().catch(() => false)))) throw error;
     } finally {
-      await this.#driver.close(this.#pause?.missing);
+      this.#closing = true;
+      await this.#driver
+        .close(this.#pause?.missing)
+        .catch((error: unknown) => this.#deleted || Promise.reject(error));
     }
   }
 
@@ -195,6 +216,18 @@ export async function serveSetAside(
     const holder = { node, session: wake.session, owner, harness, clock: systemClock };
     while ((await readSetAside(session)) && (await applyNext(holder)));
   });
+}
+
+/** The message that was to make a session may have gone with a delete since. See erase.ts. */
+async function discardIfDeleted({ mailbox, repo }: Node, session: Session, wake: Wake, need: Need) {
+  try {
+    if (session.lastSeq > 0 || (await mailbox.stillWaits(wake.session, need.lastCommand))) return;
+    throw new SessionNotFound(session.id, "deleted");
+  } catch (error) {
+    await session.close().catch(() => {});
+    await Repo.discard(repo, session.id, 0).catch(() => {});
+    throw error;
+  }
 }
 
 async function claim(node: Node, sessionId: string, create: boolean) {

@@ -85,6 +85,13 @@ export class Mailbox {
     return (await this.#database.query("SELECT WHERE to_regclass('commands') IS NOT NULL", [])).length > 0;
   }
 
+  /** Whether a command of the session up to `last` still waits. A delete that is under way is waited for. */
+  async stillWaits(session: string, last: number): Promise<boolean> {
+    const text = `SELECT FROM commands, set_config('synchronous_commit', 'off', true)
+      WHERE session = $1 AND number <= $2 AND ${WAITING} LIMIT 1 FOR SHARE OF commands`;
+    return (await this.#database.query(text, [session, last])).length > 0;
+  }
+
   /** Takes back a command that nobody has begun. Says whether it did. */
   async withdraw(number: number): Promise<boolean> {
     const text =

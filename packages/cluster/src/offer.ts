@@ -7,8 +7,10 @@ import { postgresStore } from "@keelson/storage-postgres";
 import type { Command, CommandReplies } from "keelson";
 import { checkCommand, withId } from "keelson/hosting";
 import { ReplyLost } from "./caller.ts";
+import { eraseSession } from "./erase.ts";
 import { Mailbox } from "./mailbox.ts";
 import { decodeReply } from "./replies.ts";
+import { Signals } from "./signals.ts";
 
 const POLL_MS = 100;
 /** A holder looks for commands every second. */
@@ -16,7 +18,7 @@ const TAKEN_WITHIN_MS = 5000;
 const ANSWERED_WITHIN_MS = 60_000;
 
 /**
- * Gives a command to the worker that holds a session, without joining its cluster.
+ * Gives a command to the worker that holds a session, without joining its cluster. A `delete` needs no worker.
  * @returns The worker's reply, or undefined if no worker took the command. Then nothing has changed.
  * @throws ReplyLost if a worker took it and has not replied in a minute.
  */
@@ -30,11 +32,16 @@ export async function offerCommand<C extends Command>(
   try {
     const mailbox = new Mailbox(store.database);
     if (!(await mailbox.exists())) return undefined;
+    if (checked.kind === "delete") {
+      const signals = new Signals(store.database, () => {});
+      const reply = await eraseSession(store.database, signals, sessionId).finally(() => signals.close());
+      return reply as CommandReplies[C["kind"]];
+    }
     const number = await mailbox.add(sessionId, checked, TAKEN_WITHIN_MS);
     for (let waitedMs = 0; waitedMs < ANSWERED_WITHIN_MS; waitedMs += POLL_MS) {
       await sleep(POLL_MS);
       const [found] = await mailbox.replies([number]);
-      if (found?.reply) return decodeReply<CommandReplies[C["kind"]]>(found.reply);
+      if (found?.reply) return decodeReply<CommandReplies[C["kind"]]>(found.reply, sessionId);
       if (waitedMs >= TAKEN_WITHIN_MS && (await mailbox.withdraw(number))) return undefined;
     }
     throw new ReplyLost("its worker has not replied in a minute");

@@ -1,6 +1,9 @@
 import * as keelson from "keelson";
-import { err, errorMessage, type Result } from "keelson";
+import { err, errorMessage, type Result, SessionNotFound } from "keelson";
 import { isRefusal } from "keelson/hosting";
+
+/** Takes the place of any reply once the command's session is deleted. */
+export const DELETED_REPLY = "deleted";
 
 /** A command's outcome, as text for the node that waits for it. */
 export function encodeReply(result: Result<unknown, Error>): string {
@@ -18,7 +21,8 @@ export function encodeFailure(error: unknown): string {
 }
 
 /** The result that the holder got, with its error as an instance of the same class. It throws what the holder threw. */
-export function decodeReply<T extends Result<unknown, Error>>(text: string): T {
+export function decodeReply<T extends Result<unknown, Error>>(text: string, sessionId: string): T {
+  if (text === DELETED_REPLY) return err(new SessionNotFound(sessionId, "deleted")) as T;
   const reply = JSON.parse(text);
   if (reply.ok) return reply;
   const { message, ...fields } = reply.error ?? reply.thrown;

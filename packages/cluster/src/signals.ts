@@ -5,8 +5,11 @@ import { type Repeating, repeat } from "./repeat.ts";
 
 const LISTEN_INTERVAL_MS = 2000;
 
-/** A session has a command, a command has its reply, the queue has a job, or an operation has ended. */
-type Kind = "command" | "reply" | "job" | "end";
+/**
+ * A session has a command, a command has its reply, the queue has a job, or an operation has ended. Or a session was
+ * deleted, and then its holder has left it.
+ */
+type Kind = "command" | "reply" | "job" | "end" | "deleted" | "left";
 
 /** Hints between nodes, over LISTEN and NOTIFY. One that is lost costs only time: all that they tell of is polled. */
 export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
@@ -18,6 +21,8 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
 
   constructor(database: Database, report: (error: unknown) => void) {
     super();
+    // Any number of deletes may be waiting for their holders.
+    this.setMaxListeners(0);
     this.#database = database;
     this.#channel = `keelson.${database.settings.schema}`;
     this.#line = database.sibling({ max: 1, idleTimeoutMillis: 0 });
@@ -48,7 +53,8 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
   }
 
   #hear(payload = ""): void {
-    const [, sender, kind, subject = ""] = /^(\S+) (command|reply|job|end) (.*)$/s.exec(payload) ?? [];
+    const [, sender, kind, subject = ""] =
+      /^(\S+) (command|reply|job|end|deleted|left) (.*)$/s.exec(payload) ?? [];
     if (kind && sender !== this.#sender) this.emit(kind as Kind, subject);
   }
 }

@@ -1,5 +1,6 @@
 import { SessionInUse, SessionNotFound, SessionSetAside, systemClock } from "keelson";
 import { NotNow, type OpenSettings, retryAt, Suspects, withDefaultModels } from "keelson/hosting";
+import { deletedAmong } from "./erase.ts";
 import { isTransient } from "./follow.ts";
 import { HeldSession, serveSetAside } from "./held-session.ts";
 import type { Node } from "./node.ts";
@@ -57,6 +58,7 @@ export class Worker {
     ];
     signals.on("job", this.#fetching.trigger);
     signals.on("command", (session) => this.deliver(session));
+    signals.on("deleted", (session) => void this.#letGo(session).catch(settings.report));
     store.owner.onEvicted = () => {
       for (const { held } of this.#places.values()) held?.checkOwner();
     };
@@ -181,6 +183,18 @@ export class Worker {
   async #pollMail(): Promise<void> {
     if (this.#places.size === 0) return;
     for (const session of await this.#node.mailbox.waiting([...this.#places.keys()])) this.deliver(session);
+    const { database, owner } = this.#node.store;
+    const held = [...this.#places].flatMap(([session, { held }]) => (held ? [session] : []));
+    if (owner.id === undefined || held.length === 0) return;
+    await Promise.all((await deletedAmong(database, owner.id, held)).map((session) => this.#letGo(session)));
+  }
+
+  /** Stops a session that is here, if it has been deleted. A signal may be late, and the session a new one. */
+  async #letGo(session: string): Promise<void> {
+    const place = this.#places.get(session);
+    if (!(await place?.held?.checkDeleted())) return;
+    await place?.done;
+    this.#node.signals.send("left", session);
   }
 
   #room(): number {

@@ -81,6 +81,7 @@ export type Command =
       readonly metadata?: Metadata;
     }
   | { readonly kind: "unschedule"; readonly name: string }
+  | { readonly kind: "delete" }
   | {
       readonly kind: "abort";
       readonly lane?: string;
@@ -148,6 +149,7 @@ const SHAPES = {
   abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
   continue: { subjects: [], options: ["lane", "at", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
+  delete: { subjects: [], options: [] },
 } as const satisfies { readonly [Kind in Command["kind"]]: Shape<Field<Kind>> };
 
 /** Each gives the value to keep, which its caller can no longer change. */

@@ -2,7 +2,7 @@
 // holds the session drives it afterwards. So a reply never waits for a run, and is plain JSON that can cross machines.
 import { addresses, type Command, makesSession, readSetAside } from "@keelson/core/internal";
 import { type AgentHarness, isStandIn } from "@keelson/runtime";
-import { BACKGROUND_CONTEXT, type Context, err, MAIN_LANE, ok } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, err, InvalidInput, MAIN_LANE, ok } from "@keelson/session";
 import { applyAside } from "./exits/aside-commands.ts";
 import { findLane, LaneNotFound } from "./find-lane.ts";
 import type { CommandReplies, Reply } from "./replies.ts";
@@ -51,6 +51,8 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
     }
     case "unschedule":
       return lane.unschedule(command.name, context);
+    case "delete":
+      throw new InvalidInput("A harness cannot delete its own session. Call host.delete, or close it first.");
     case "abort": {
       const { operationId, keepBackground } = command;
       return lane.requestAbort({ operationId, keepBackground }, context);

@@ -1,6 +1,7 @@
 // The calls of a host that are the same wherever its sessions run.
 import {
   type Admission,
+  addresses,
   type Command,
   checkCommand,
   checkCommandOptions,
@@ -73,7 +74,7 @@ export function hostOver(backend: HostBackend): Host {
       if (command.kind === "schedule")
         nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
       const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
-      return reply.ok ? ok(receipt(backend, sessionId, command.kind, reply.value, output)) : reply;
+      return reply.ok ? ok(receipt(backend, sessionId, command, reply.value, output)) : reply;
     } catch (error) {
       if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;
       return err(error);
@@ -114,6 +115,7 @@ export function hostOver(backend: HostBackend): Host {
     abort: (id, options, context) => call(id, { kind: "abort" }, options, context),
     continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
     compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
+    delete: (id, context) => call(id, { kind: "delete" }, {}, context),
 
     async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
       enterContext(context);
@@ -153,7 +155,7 @@ function startsOperation(kind: Command["kind"]): boolean {
 function receipt(
   backend: HostBackend,
   sessionId: string,
-  kind: Command["kind"],
+  { kind, operationId: askedId }: Pick<Command, "kind"> & { readonly operationId?: string },
   value: object | string,
   output?: Schema,
 ) {
@@ -167,7 +169,12 @@ function receipt(
   if (typeof value === "string") return value;
   const { id, operationId } = value as SendReceipt & Admission;
   if (kind === "send") return { ...value, answer: waitFor(answerReader(id)) };
-  return startsOperation(kind)
-    ? { ...value, result: waitFor((session) => readResult(session, operationId)) }
-    : value;
+  const read: ResultReader = async (session) => {
+    const result = await readResult(session, operationId);
+    // An admission is kept for good, so a session without it is a later one of the same id. A release may have none yet.
+    if (result || operationId !== askedId || (await session.getValue(addresses.admission(operationId))))
+      return result;
+    throw new SessionNotFound(sessionId, "deleted");
+  };
+  return startsOperation(kind) ? { ...value, result: waitFor(read) } : value;
 }

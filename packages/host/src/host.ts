@@ -153,6 +153,11 @@ export interface Host {
     context?: Context,
   ): Promise<CommandResult<"compact">>;
   /**
+   * Stops a session's work and erases it, whatever state it is in. Its results and waits go untold, and those who
+   * wait for it or watch it get `SessionNotFound`. A later message under its id begins a new session.
+   */
+  delete(sessionId: string, context?: Context): Promise<CommandResult<"delete">>;
+  /**
    * A snapshot of a lane, and every event after it. Looking creates nothing and takes no lock.
    * @throws SessionNotFound, LaneNotFound, InvalidInput or Closed.
    */

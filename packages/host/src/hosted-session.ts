@@ -4,12 +4,16 @@
 // during another is run after it. A session that has paused is then the scheduler's to wake, unless it is stalled or
 // has failed. Its rows stay due then, so it ignores the scheduler and wakes itself when its backoff is over.
 // A suspect that waits for its turn is closed and has no slot, and its turn wakes it.
+//
+// Nothing undoes a delete. It ends every call and drive that came before it, wherever that waits, so none can make the
+// session again. It then has the line until the session is erased, so a later call finds no session, or makes a new one.
 import { type Command, makesSession, readSetAside } from "@keelson/core/internal";
-import { Closed, type Context, SessionInUse, SessionNotFound } from "@keelson/session";
+import { Closed, type Context, ok, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
 import { dispatch } from "./dispatch.ts";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import { NotNow } from "./exits/suspects.ts";
+import { Lifetime } from "./lifetime.ts";
 import { type OpenSession, type OpenSettings, openSession, withStandIn } from "./open-session.ts";
 import type { Settings } from "./options.ts";
 import type { Reply } from "./replies.ts";
@@ -63,6 +67,7 @@ export class HostedSession {
   /** Set while it is being opened. */
   #opening: AbortController | undefined;
   #gone = false;
+  #lifetime = new Lifetime();
 
   constructor(id: string, pool: Pool) {
     this.#id = id;
@@ -73,6 +78,7 @@ export class HostedSession {
 
   /** Applies a command. One for a session that must not run now goes to a stand-in, if that can take it. */
   apply(command: Command, context: Context): Promise<Reply> {
+    if (command.kind === "delete") return this.#delete();
     const { repo, follower } = this.#pool;
     const isUrgent = command.kind === "send" || command.kind === "abort";
     const instead = async (error: unknown) => {
@@ -88,7 +94,7 @@ export class HostedSession {
       if (command.kind === "cancelQueued") follower.endedHere(this.#id);
       return reply;
     };
-    return this.#inTurn(() => this.#visit(makesSession(command), job, instead));
+    return this.#inTurn((lifetime) => this.#visit(lifetime, makesSession(command), job, instead));
   }
 
   /** Runs a job that does work of its own and so needs a slot. Whatever it leaves is driven. */
@@ -100,7 +106,7 @@ export class HostedSession {
         // The job may have taken back a message that someone waits on.
         this.#pool.follower.ended(this.#id);
       });
-    return this.#inTurn(() => this.#inSlot(() => this.#visit(true, work)));
+    return this.#inTurn((lifetime) => this.#inSlot(() => this.#visit(lifetime, true, work)));
   }
 
   /** The index says that it is due. Resolves once it is not waiting for a slot. */
@@ -131,11 +137,36 @@ export class HostedSession {
     await this.#evict(() => true);
   }
 
+  /** It neither opens the session nor waits for its code, so it works on one that is damaged, hangs or is set aside. */
+  #delete(): Promise<Reply> {
+    const { repo, follower, suspects } = this.#pool;
+    const reason = new SessionNotFound(this.#id, "deleted");
+    this.#lifetime.end(reason);
+    this.#lifetime = new Lifetime();
+    this.#opening?.abort(reason);
+    const erase = async () => {
+      const driver = this.#driver;
+      this.#dropped = driver && new WeakRef(driver);
+      // What it fails to store no longer matters.
+      await driver?.close().catch(() => {});
+      this.#driver = this.pause = undefined;
+      this.#failures = 0;
+      this.#stopIdling();
+      this.#stopBackingOff();
+      await repo.delete(this.#id);
+      suspects.leave(this.#id);
+      follower.deleted(this.#id);
+      return ok({ deleted: true } as const);
+    };
+    return this.#hold(() => this.#line.runExclusive(erase));
+  }
+
   /**
    * Runs `job` with the session open.
    * @param instead Runs in the opening's place on the line, if that fails.
    */
   #visit<T>(
+    lifetime: Lifetime,
     create: boolean,
     job: (driver: SessionDriver) => Promise<T>,
     instead: (error: unknown) => Promise<T> = (error) => Promise.reject(error),
@@ -144,10 +175,11 @@ export class HostedSession {
       this.#users++;
       this.#stopIdling();
       try {
-        const found = await this.#line.runExclusive(
-          () => this.#driver ?? this.#open(create).catch(async (error) => ({ reply: await instead(error) })),
-        );
-        return "reply" in found ? found.reply : await job(found);
+        const found = await this.#line.runExclusive(() => {
+          lifetime.check();
+          return this.#driver ?? this.#open(create).catch(async (error) => ({ reply: await instead(error) }));
+        });
+        return "reply" in found ? found.reply : await lifetime.during(() => job(found));
       } finally {
         if (--this.#users === 0) this.#becomeIdle();
       }
@@ -155,11 +187,12 @@ export class HostedSession {
   }
 
   /** Repeats a call until its session may be opened. */
-  #inTurn<T>(call: () => Promise<T>): Promise<T> {
+  #inTurn<T>(call: (lifetime: Lifetime) => Promise<T>): Promise<T> {
+    const lifetime = this.#lifetime;
     return this.#hold(async () => {
       while (true) {
         try {
-          return await call();
+          return await call(lifetime);
         } catch (error) {
           if (!(error instanceof NotNow)) throw error;
           await error.turn;
@@ -183,19 +216,23 @@ export class HostedSession {
 
   async #work(): Promise<void> {
     while (this.#wanted && !this.#pool.closed) {
+      const lifetime = this.#lifetime;
       let used: SessionDriver | undefined;
       // A suspect's turn can come while the opening that put it in line is still being closed.
       this.#wanted = false;
       try {
-        await this.#visit(false, async (driver) => {
+        await this.#visit(lifetime, false, async (driver) => {
           used = driver;
           do {
             this.#wanted = false;
-            this.pause = await driver.drive();
+            const pause = await driver.drive();
+            lifetime.check();
+            this.pause = pause;
           } while (this.#wanted && !this.#pool.closed);
           this.#paused(this.pause);
         });
       } catch (error) {
+        if (lifetime !== this.#lifetime) continue;
         if (!(error instanceof NotNow)) this.#wanted = false;
         // The next scan finds a session that another process holds, if it is still due.
         const absent = [SessionInUse, SessionNotFound, SessionSetAside, NotNow].some(

@@ -10,7 +10,7 @@ import type {
   SendConflict,
   SendReceipt,
 } from "@keelson/runtime";
-import type { Closed, EntryNotFound, InvalidInput, Result } from "@keelson/session";
+import type { Closed, EntryNotFound, InvalidInput, Result, SessionNotFound } from "@keelson/session";
 import type { SessionSetAside } from "./exits/set-aside.ts";
 import type { LaneNotFound } from "./find-lane.ts";
 
@@ -27,12 +27,13 @@ export interface CommandReplies {
   signal: LaneReply<"signal">;
   schedule: LaneReply<"schedule">;
   unschedule: LaneReply<"unschedule">;
+  delete: Result<{ readonly deleted: true }, SessionNotFound>;
   abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
   continue: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
   compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
 }
 
-type LaneReply<Kind extends Command["kind"]> = Awaited<ReturnType<AgentLane[Kind]>>;
+type LaneReply<Kind extends Command["kind"] & keyof AgentLane> = Awaited<ReturnType<AgentLane[Kind]>>;
 
 /** The reply to a command of any kind. */
 export type Reply = CommandReplies[Command["kind"]];

@@ -7,7 +7,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { HarnessFault, type MissingIdentityInfo } from "@keelson/core";
 import { type AgentHarness, type Clock, systemClock } from "@keelson/runtime";
-import { type Repo, type Revision, StoreFailed } from "@keelson/session";
+import { type Repo, type Revision, SessionNotFound, StoreFailed } from "@keelson/session";
 import { Mutex, Semaphore } from "async-mutex";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
@@ -159,6 +159,12 @@ export class StoreFollower {
   endedHere(id: string): void {
     this.ended(id);
     this.#options.onEnded?.(id);
+  }
+
+  /** Ends every watch and wait in a session that has just been deleted. */
+  deleted(id: string): void {
+    const reason = new SessionNotFound(id, "deleted");
+    for (const follower of this.#sessions.get(id)?.followers ?? []) follower.end(reason);
   }
 
   /** Lets the reads that are under way finish, and ends every watch and wait. */

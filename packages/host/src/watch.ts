@@ -9,7 +9,14 @@ import {
   type WatchEvent,
 } from "@keelson/core/internal";
 import { Backlog, type Clock, type Watch } from "@keelson/runtime";
-import { BACKGROUND_CONTEXT, type Context, InvalidInput, MAIN_LANE, type Session } from "@keelson/session";
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  InvalidInput,
+  MAIN_LANE,
+  type Session,
+  SessionNotFound,
+} from "@keelson/session";
 import { findLane, LaneNotFound } from "./find-lane.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
@@ -46,6 +53,8 @@ class Watcher implements Follower {
   #behind = false;
   #listener: Listener | undefined;
   #pumping = false;
+  /** An entry that it has shown. Entries are never removed, so a session without it is a later one of the same id. */
+  #shownId: string | undefined;
   #finish: ((reason: Error | undefined) => void) | undefined;
 
   constructor(session: FollowedSession, lane: string, settings: WatchSettings) {
@@ -56,6 +65,7 @@ class Watcher implements Follower {
 
   async open(view: View): Promise<HostWatch> {
     const snapshot = await this.#attach(view);
+    this.#shownId = snapshot.transcript[0]?.id;
     const unfollow = this.#session.follow(this);
     const ended = new Promise<Error | undefined>((resolve) => {
       this.#finish = (reason) => {
@@ -83,6 +93,7 @@ class Watcher implements Follower {
   async look(view: View): Promise<void> {
     if (this.#behind) return;
     const snapshot = await this.#attach(view);
+    await this.#checkSameSession(view.session, snapshot);
     if (!this.#finish) return this.#detach();
     this.#push({ type: "resync", snapshot }, BACKGROUND_CONTEXT);
     this.#listen();
@@ -114,6 +125,14 @@ class Watcher implements Follower {
     throw new LaneNotFound(session.id, this.#lane);
   }
 
+  async #checkSameSession(session: Session, { transcript }: LaneSnapshot): Promise<void> {
+    const shownId = this.#shownId;
+    const isShown = shownId === undefined || transcript.some(({ id }) => id === shownId);
+    if (!isShown && !(await session.getEntry(shownId))) throw new SessionNotFound(session.id, "deleted");
+    // The oldest is the least likely to be lost with a commit that was not synced.
+    this.#shownId = transcript[0]?.id ?? shownId;
+  }
+
   #listen(): void {
     this.#live?.start((event, context) => this.#push(event, context));
   }
@@ -130,6 +149,7 @@ class Watcher implements Follower {
   }
 
   #push(event: WatchEvent, context: Context): void {
+    if (event.type === "entry_added") this.#shownId ??= event.entry.id;
     if (event.type === "resync") this.#backlog.clear();
     if (!this.#backlog.push(Object.freeze(event), context)) {
       this.#behind = true;

@@ -48,6 +48,7 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   schedule: { needs: "mayOperate" },
   unschedule: { needs: "mayOperate" },
   compact: { needs: "mayOperate" },
+  delete: { needs: "mayOperate" },
 };
 
 const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "actor", "metadata", "mayDecide", "mayOperate"];

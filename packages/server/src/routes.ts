@@ -42,7 +42,14 @@ const lane = z.string().default(MAIN_LANE);
 const limit = count(1000).default(100);
 
 /** The commands whose reply is the whole of their outcome. Any other has work that goes on. */
-const COMPLETE: readonly Command["kind"][] = ["approve", "deny", "resolve", "cancelQueued", "unschedule"];
+const COMPLETE: readonly Command["kind"][] = [
+  "approve",
+  "deny",
+  "resolve",
+  "cancelQueued",
+  "delete",
+  "unschedule",
+];
 
 /** The routes for sessions. */
 export function sessionRoutes({ backend, feeds, gate }: Services): Hono {

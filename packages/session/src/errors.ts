@@ -71,8 +71,12 @@ export class SessionInUse extends Error {
 /** The store has no session with this id. */
 export class SessionNotFound extends Error {
   override readonly name = "SessionNotFound";
-  constructor(id: string) {
-    super(`Session ${JSON.stringify(id)} does not exist in this store. Check the id, or create it.`);
+  /** @param when `deleted` is for a caller that knew the session. Its id may stand for a new one by now. */
+  constructor(id: string, when?: "deleted") {
+    const why = when
+      ? "was deleted, with all its work. Stop waiting for it, or begin a new one."
+      : "does not exist in this store. Check the id, or create it.";
+    super(`Session ${JSON.stringify(id)} ${why}`);
   }
 }
 

@@ -1,11 +1,12 @@
 import type { Command } from "commander";
-import { CommandError, EXIT } from "../errors.ts";
+import { EXIT } from "../errors.ts";
 import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { namedSession, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { counted, withProgress } from "./progress.ts";
+import { removeSession } from "./remove.ts";
 
 interface Flags {
   readonly store: string;
@@ -36,9 +37,11 @@ export function addDataCommands(program: Command): void {
     .addOption(jsonOption())
     .action(runFork);
   command("rm", "delete a session")
+    .alias("delete")
     .argument("[session]", "the same as --session")
     .addOption(sessionOption("the session to delete"))
     .option("--force", "delete it even if it has unfinished work")
+    .addOption(jsonOption())
     .action(runRemove);
   command("check", "verify a store, and say what is wrong and where")
     .argument("[session]", "the same as --session")
@@ -85,16 +88,12 @@ async function runFork(
 
 async function runRemove(argument: string | undefined, flags: Flags & { force?: boolean }): Promise<void> {
   const session = requiredSession(argument, flags);
-  const { store, force } = flags;
-  const name = JSON.stringify(session);
-  await withStore(store, { create: false }, async (repo) => {
-    const [first] = await repo.list({ prefix: session, limit: 1 });
-    if (first?.id === session && first.pending && !force) {
-      throw new CommandError(`Session ${name} has unfinished work. Let it finish, or add --force.`);
-    }
-    await withProgress("Deleting", () => repo.delete(session));
-  });
-  note(`Deleted session ${name}.`);
+  const { store, force, json } = flags;
+  await withStore(store, { create: false }, (repo) =>
+    withProgress("Deleting", () => removeSession(repo, store, session, force)),
+  );
+  if (json) printJson({ sessionId: session, deleted: true });
+  else note(`Deleted session ${JSON.stringify(session)}.`);
 }
 
 async function runCheck(argument: string | undefined, flags: Flags): Promise<void> {

@@ -6,7 +6,7 @@ import {
   readResult,
   type SendRecord,
 } from "@keelson/core/internal";
-import { type Context, frozen, type Session, type SessionReader } from "@keelson/session";
+import { type Context, frozen, type Session, SessionNotFound, type SessionReader } from "@keelson/session";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import { SendCancelled } from "../errors.ts";
 import { acquireLane, attached } from "./attach.ts";
@@ -33,10 +33,12 @@ export function answerReader(sendId: string) {
     if (record && (isStillDelayed || isUnderWay(shared, record))) return undefined;
     const taken = shared && delayOf(shared, sendId);
     record = await session.getValue(addresses.send(sendId), context);
-    if (shared && !record?.delayed) forgetDelay(shared, sendId);
+    // A record is kept for good, so this is a later session of the same id.
+    if (!record) throw new SessionNotFound((session as Session).id, "deleted");
+    if (shared && !record.delayed) forgetDelay(shared, sendId);
     [delay, readUnder] = [taken, shared && new WeakRef(shared)];
-    if (record?.cancelled) throw new SendCancelled(sendId);
-    return record?.runId === undefined ? undefined : readResult(session, record.runId, context);
+    if (record.cancelled) throw new SendCancelled(sendId);
+    return record.runId === undefined ? undefined : readResult(session, record.runId, context);
   };
 }
 

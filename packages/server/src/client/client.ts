@@ -74,6 +74,8 @@ export interface Client {
   continue: Method<"continue">;
   /** Replaces older history with a summary, in what the model sees. */
   compact: Method<"compact">;
+  /** Stops the session's work, and erases it. */
+  delete(sessionId: string, context?: Context): Promise<Reply<"delete">>;
 }
 
 /** A client of the API, for browsers and for Node. */
@@ -125,5 +127,6 @@ export function createClient(options: ClientOptions): Client {
     unschedule: async (id, name, ...last) => execute(id, { kind: "unschedule", name }, ...last),
     continue: async (id, more, ...last) => execute(id, withOptions({ kind: "continue" }, more), ...last),
     compact: async (id, more, ...last) => execute(id, withOptions({ kind: "compact" }, more), ...last),
+    delete: async (id, ...last) => execute(id, { kind: "delete" }, ...last),
   };
 }

@@ -1,0 +1,105 @@
+import { offerCommand } from "@keelson/cluster";
+import { messageText, SessionNotFound, unwrap } from "keelson";
+import pg from "pg";
+import { expect } from "vitest";
+import { gate, tool } from "../../keelson/test/support.ts";
+import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
+import { agentWith, answer, join } from "./support.ts";
+
+const { postgres, test } = usePostgres("the cluster's tests of delete");
+const DELETED = { ok: true, value: { deleted: true } };
+const failure = (promise) => promise.then(() => "no failure").catch((error) => error);
+
+/** The tables that have this text anywhere in a row. */
+async function tablesWith(url, text) {
+  const tables = await postgres.sql(
+    url,
+    "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+  );
+  const each = tables.map(
+    ({ tablename }) => `SELECT '${tablename}' AS name FROM "${tablename}" t WHERE strpos(t::text, $1) > 0`,
+  );
+  return (await postgres.sql(url, each.join(" UNION "), [text])).map(({ name }) => name).sort();
+}
+
+function hangingTool() {
+  const [started, late] = [gate(), gate()];
+  return { started, late, work: tool("work", (_args, call) => started.resolve(call.signal) ?? late) };
+}
+
+test("a delete stops the worker on another node, and leaves nothing of the session in any table", async () => {
+  const url = postgres.newUrl();
+  const id = "ticket '$$-7f3a";
+  const { started, late, work } = hangingTool();
+  const worker = await join(url, { agent: agentWith([work]), idleMs: 0 });
+  const caller = await join(url);
+  await answer(caller.send("kept", "hello"));
+  unwrap(await caller.send(id, "the SECRET, later", { notBefore: Date.now() + 3_600_000 }));
+  await eventually(async () => expect(await tablesWith(url, "7f3a")).toContain("job"));
+  const waits = [caller, worker].map((node) => failure(answer(node.send(id, "use work", { id: "m" }))));
+  const signal = await started;
+  const watches = [await caller.watch(id), await worker.watch(id)];
+  // The reply to an abort holds the messages that it took out of the queue.
+  unwrap(await caller.send(id, "the SECRET, queued"));
+  unwrap(await caller.send(id, "use work", { lane: "side" }));
+  unwrap(await caller.send(id, "the SECRET, drained", { lane: "side" }));
+  unwrap(await caller.abort(id, { lane: "side" }));
+  expect(await tablesWith(url, "SECRET")).toEqual(["commands", "session_values"]);
+
+  expect(await caller.delete(id)).toEqual(DELETED);
+  expect(signal.aborted).toBe(true);
+  for (const end of [...waits, ...watches.map(({ ended }) => ended)])
+    expect(await end).toBeInstanceOf(SessionNotFound);
+  late.resolve("the SECRET, too late");
+  expect((await caller.delete(id)).error).toBeInstanceOf(SessionNotFound);
+  expect([await tablesWith(url, "SECRET"), await tablesWith(url, "7f3a")]).toEqual([[], []]);
+
+  const [deleted, again] = [caller.delete("kept"), caller.send("kept", "again")];
+  expect([await deleted, messageText((await answer(again)).finalMessage)]).toEqual([DELETED, "re: again"]);
+  expect(await tablesWith(url, "hello")).toEqual([]);
+  expect([worker.errors, caller.errors]).toEqual([[], []]);
+});
+
+test("it needs no worker, and refuses the commands that wait for one", async () => {
+  const url = postgres.newUrl();
+  const caller = await join(url);
+  const sent = caller.send("s", "the SECRET");
+  await eventually(async () => expect(await tablesWith(url, "SECRET")).toEqual(["commands"]));
+  expect(await offerCommand(url, "s", { kind: "delete" })).toEqual(DELETED);
+  expect((await sent).error.message).toMatch(/"s" was deleted/);
+  expect(await tablesWith(url, "SECRET")).toEqual([]);
+});
+
+test("a worker that has seen a message does not make its session after the delete", async () => {
+  const url = postgres.newUrl();
+  const asked = [];
+  const worker = await join(url, { agent: (id) => asked.push(id) && agentWith()() });
+  await answer(worker.send("first", "hello"));
+  // A row that is not committed holds up the worker just where it makes the session, and nobody else sees it.
+  const schema = new URL(url).searchParams.get("schema");
+  const obstacle = new pg.Client({ connectionString: url, options: `-c search_path=${schema}` });
+  await obstacle.connect();
+  await obstacle.query(
+    "SET keelson.format = 2; BEGIN; INSERT INTO sessions (id, code_points) VALUES ('s', '{115}')",
+  );
+  const sent = worker.send("s", "hello");
+  const blocked = () => postgres.sql(url, "SELECT FROM pg_locks WHERE NOT granted");
+  await eventually(async () => expect(await blocked()).toHaveLength(1));
+  expect(await worker.delete("s")).toEqual(DELETED);
+  await obstacle.end();
+  expect((await sent).error).toBeInstanceOf(SessionNotFound);
+  await worker.close();
+  expect(await postgres.sql(url, "SELECT id FROM sessions")).toEqual([{ id: "first" }]);
+  expect([asked, worker.errors]).toEqual([["first"], []]);
+});
+
+test("a holder that hears no signal stops by itself", async () => {
+  const url = postgres.newUrl();
+  const { started, work } = hangingTool();
+  const worker = await join(url, { agent: agentWith([work]) });
+  const waiting = failure(answer(worker.send("s", "use work")));
+  const signal = await started;
+  await postgres.sql(url, "SET keelson.format = 2; DELETE FROM sessions");
+  expect(await waiting).toBeInstanceOf(SessionNotFound);
+  expect([signal.aborted, worker.errors]).toEqual([true, []]);
+});
