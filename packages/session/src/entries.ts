@@ -101,7 +101,9 @@ export type NewEntry = EntryBody & {
   readonly id: string;
   readonly parentId: string | null;
   readonly timestamp: number;
+  /** When `redact` erased its content. */
+  readonly redactedAt?: number;
 };
 
-/** A write-once node of a session's tree. `Entry<"message">` is one kind of it. */
+/** A node of a session's tree, which only `redact` can change. `Entry<"message">` is one kind of it. */
 export type Entry<T extends EntryType = EntryType> = NewEntry & { readonly type: T; readonly seq: number };

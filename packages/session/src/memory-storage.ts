@@ -9,7 +9,7 @@ import { SortedMap } from "./sorted-map.ts";
 import type { BranchQuery, PageQuery, Storage, Stored, ValuePage } from "./storage.ts";
 import { INDEX_NAMESPACE, isIndexWrite } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
-import type { SessionRecord, Write } from "./writes.ts";
+import type { Replacement, SessionRecord, Write } from "./writes.ts";
 
 /** One session's content, in memory. It is the reference that other backends are compared with. */
 export class MemoryStorage implements Storage {
@@ -51,6 +51,21 @@ export class MemoryStorage implements Storage {
   async commit(writes: readonly Write[]) {
     checkCommit(writes, this.#entriesById, this.#usageIds);
     for (const write of writes) this.#apply(write, ++this.lastSeq);
+  }
+
+  async replace(records: readonly Replacement[]) {
+    const entries = new Map<number, Entry>();
+    const rows = new Map<number, UsageRow>();
+    for (const record of records) {
+      const { seq } = record;
+      if (record.type === "entry") entries.set(seq, { ...record.entry, seq });
+      else if (record.type === "usage") rows.set(seq, { ...record.row, seq });
+      else this.#apply(record, seq);
+    }
+    for (const entry of entries.values()) this.#entriesById.set(entry.id, entry);
+    for (const [at, entry] of this.#entries.entries()) this.#entries[at] = entries.get(entry.seq) ?? entry;
+    for (const [at, row] of this.#usage.entries()) this.#usage[at] = rows.get(row.seq) ?? row;
+    this.lastSeq++;
   }
 
   async sync() {}

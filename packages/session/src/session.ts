@@ -11,7 +11,7 @@ import { type SharedChange, type SharedOptions, updateShared } from "./shared-va
 import { withSpendRows } from "./spend-rows.ts";
 import type { BranchQuery, PageBounds, PageQuery, Scanned, Storage, Stored } from "./storage.ts";
 import type { UsageRow } from "./usage.ts";
-import { type SessionRecord, type Write, write } from "./writes.ts";
+import { type Replacement, type SessionRecord, type Write, write } from "./writes.ts";
 
 /** Commits from within a job on the mutation line. It trusts its writes to be frozen JSON. */
 export type Commit = (writes: readonly Write[], context: Context) => Promise<void>;
@@ -320,6 +320,31 @@ export class Session {
   /** Whether `job`, which `mutate` returned, is on the line with none behind it. For the runtime's shared commits. */
   static isLastJob(session: Session, job: Promise<unknown>): boolean {
     return session.#line === job;
+  }
+
+  /**
+   * Stores a redaction's records, from within a job on the line. It trusts them to be frozen JSON.
+   * @throws InvalidInput, with nothing changed, if the backend cannot do that.
+   */
+  static async replace(session: Session, records: readonly Replacement[], context: Context): Promise<void> {
+    if (session.readOnly) throw new SessionReadOnly(session.id);
+    const storage = session.#usable();
+    if (!storage.replace) {
+      throw new InvalidInput(
+        "This backend cannot redact, since its Storage has no replace. Add that, or delete the session.",
+      );
+    }
+    if (records.length === 0) return;
+    await storage.replace(records, context).catch((error: unknown) => {
+      session.#failure = { error };
+      throw error;
+    });
+  }
+
+  /** After `replace` and a sync: removes the old text from the store's files. A failure leaves the session usable. */
+  static async erase(session: Session, context: Context): Promise<void> {
+    const erasing = session.#usable().erase?.(context);
+    if (erasing) await session.#track(erasing);
   }
 
   /** Every live record. Only a read-only session holds still for long enough, so users call `Repo.export`. */

@@ -2,7 +2,7 @@ import type { Context } from "./context.ts";
 import type { Entry, EntryType } from "./entries.ts";
 import type { SharedStore } from "./shared-store.ts";
 import type { UsageRow } from "./usage.ts";
-import type { SessionRecord, Write } from "./writes.ts";
+import type { Replacement, SessionRecord, Write } from "./writes.ts";
 
 /** Selects entries on the path from one entry towards the root. */
 export interface BranchQuery {
@@ -74,6 +74,16 @@ export interface Storage {
   sync(context: Context): Promise<void>;
   /** Takes the place of `sync` when there is nothing new to flush. It fails if the store was removed or replaced. */
   confirm?(context: Context): Promise<void>;
+  /**
+   * For `redact`, which is refused without it. It is a commit that takes one `seq`, and that changes what these records
+   * hold. Each exists, and keeps its `seq`, id, address, parent and types. None is a pending mark or a row of the index.
+   */
+  replace?(records: readonly Replacement[], context: Context): Promise<void>;
+  /**
+   * Follows a `replace` that is synced, and removes from the store's files what was replaced or deleted. It may overlap
+   * a commit. If it is cut short, the next writer to open the store finishes it.
+   */
+  erase?(context: Context): Promise<void>;
   getEntry(id: string, context: Context): Promise<Entry | undefined>;
   /** @throws EntryNotFound if `from` or `cursor` names no entry. */
   scanBranch(query: BranchQuery & PageBounds, context: Context): Promise<Entry[]>;

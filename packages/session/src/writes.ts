@@ -20,6 +20,9 @@ export type Write = AddingWrite | (Addressed & { readonly type: "delete" | "dele
 /** A live piece of a session, with the `seq` of the write that made it. Dumps and restores carry these. */
 export type SessionRecord = AddingWrite & { readonly seq: number };
 
+/** An entry, a usage row or a value, to take the place of the one that has its `seq` and its id or address. */
+export type Replacement = Exclude<SessionRecord, { readonly type: "append" }>;
+
 /** Builds the writes of a commit. */
 export const write = {
   entry: (entry: NewEntry): Write => ({ type: "entry", entry }),

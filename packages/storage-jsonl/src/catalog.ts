@@ -1,4 +1,11 @@
-import { type BranchNode, PENDING_NAMESPACE, SortedMap, type Write } from "@keelson/session";
+import {
+  type BranchNode,
+  PENDING_NAMESPACE,
+  type Replacement,
+  SortedMap,
+  selectPage,
+  type Write,
+} from "@keelson/session";
 import type { Span, WriteHead } from "./format.ts";
 
 /** About what a record's own line adds to it in a rewritten file. */
@@ -83,6 +90,20 @@ export class Catalog {
         throw new TypeError("A write has an unknown type");
     }
     this.liveBytes += length + LINE_OVERHEAD_BYTES;
+  }
+
+  /** Where the record is that another is to replace. */
+  slotOf(record: Replacement): Slot | undefined {
+    if (record.type === "entry") return this.entriesById.get(record.entry.id);
+    if (record.type === "usage") return selectPage(this.usage, { cursor: record.seq - 1, limit: 1 })[0];
+    return this.values.get(record.namespace)?.get(record.key);
+  }
+
+  /** Points a slot at its record in a rewritten file. */
+  move(slot: Slot, offset: number, length = slot.length): void {
+    this.liveBytes += length - slot.length;
+    slot.offset = offset;
+    slot.length = length;
   }
 
   /** Every live record: entries, usage rows, values, then lists. */

@@ -43,7 +43,7 @@ export interface Envelope {
 /** Where one write's JSON is, in a line or a file. */
 export interface Span {
   offset: number;
-  readonly length: number;
+  length: number;
 }
 
 /** A write that may lack its value, or its entry's body. */

@@ -1,5 +1,5 @@
 import type { FileHandle } from "node:fs/promises";
-import type { SetWrite } from "@keelson/session";
+import type { Replacement, SetWrite } from "@keelson/session";
 import type { Catalog } from "./catalog.ts";
 import { isSealed } from "./checksum.ts";
 import { Draft } from "./draft.ts";
@@ -17,9 +17,18 @@ interface Source {
   checkPlace(): void;
 }
 
+/** How the new file is to differ from the old. */
+export interface Changes {
+  /** Values that it holds besides, each with the next `seq`. */
+  readonly added?: readonly SetWrite[];
+  /** Records that it holds in place of others. Together they take one `seq`. */
+  readonly replaced?: readonly Replacement[];
+}
+
 /** A file that has taken the old one's name. */
 interface Rewritten {
   readonly draft: Draft;
+  readonly lastSeq: number;
   /** Points the catalog at the new file. */
   moveSlots(): void;
 }
@@ -27,7 +36,6 @@ interface Rewritten {
 /**
  * Copies the live records, byte for byte and in their order, to a file that replaces the old one. If that fails, as on
  * a full disk, the old file is untouched.
- * @param added Values that the new file holds besides, each with the next `seq`.
  * @throws StoreCorrupt if the old file was damaged since it was opened.
  */
 export async function rewrite(
@@ -35,11 +43,18 @@ export async function rewrite(
   header: Header,
   durable: boolean,
   source: Source,
-  added: readonly SetWrite[],
+  { added = [], replaced = [] }: Changes,
 ): Promise<Rewritten> {
   const slots = [...source.catalog.slots()].sort((a, b) => a.offset - b.offset);
   const offsets: number[] = [];
   const additions: Parameters<Catalog["apply"]>[] = [];
+  const substitutes = new Map(
+    replaced.map((record) => {
+      const { seq: _, ...write } = record;
+      return [source.catalog.slotOf(record), Buffer.from(encodeWrite(write))];
+    }),
+  );
+  let lastSeq = source.lastSeq + (replaced.length > 0 ? 1 : 0);
 
   const fill = async (draft: Draft) => {
     await copyAccess(source.handle, draft.handle);
@@ -58,20 +73,20 @@ export async function rewrite(
           if (!isWriteAt(bytes, start, slot.length)) {
             throw damage(paths.file, number, "the line moved while the session was open");
           }
-          offsets.push(draft.keep(slot.seq, write));
+          offsets.push(draft.keep(slot.seq, substitutes.get(slot) ?? write));
         }
       }
     }
     if (slot) throw damage(paths.file, lineNumber + 1, "the rest of the file is missing");
-    let seq = source.lastSeq;
     for (const write of added) {
       const json = Buffer.from(encodeWrite(write));
-      additions.push([write, ++seq, draft.keep(seq, json), json.length]);
+      additions.push([write, ++lastSeq, draft.keep(lastSeq, json), json.length]);
     }
-    draft.mark(seq, source.catalog.pendingAfter([]));
+    draft.mark(lastSeq, source.catalog.pendingAfter([]));
   };
   const moveSlots = () => {
-    for (const [index, slot] of slots.entries()) slot.offset = offsets[index] as number;
+    for (const [index, slot] of slots.entries())
+      source.catalog.move(slot, offsets[index] as number, substitutes.get(slot)?.length);
     for (const addition of additions) source.catalog.apply(...addition);
   };
 
@@ -79,7 +94,8 @@ export async function rewrite(
     source.checkPlace();
     rename();
   };
-  return { draft: await Draft.publish(paths, header, durable, fill, place), moveSlots };
+  const draft = await Draft.publish(paths, header, durable, fill, place);
+  return { draft, lastSeq, moveSlots };
 }
 
 /** A rewrite by root must not take the file from its owner. */

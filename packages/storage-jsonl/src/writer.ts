@@ -1,5 +1,13 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
-import { checkCommit, inTurn, isIndexWrite, type SetWrite, type Storage, type Write } from "@keelson/session";
+import {
+  checkCommit,
+  inTurn,
+  isIndexWrite,
+  type Replacement,
+  type Storage,
+  type Write,
+} from "@keelson/session";
+import { removeAbandonedDrafts } from "./draft.ts";
 import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
 import { encodeLine, encodeWrite, FORMAT, type Header, writeSpans } from "./format.ts";
 import { type IndexLog, stampOf } from "./index-log.ts";
@@ -7,7 +15,7 @@ import type { Loaded } from "./load.ts";
 import type { Lock } from "./locks.ts";
 import type { SessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
-import { rewrite } from "./rewrite.ts";
+import { type Changes, rewrite } from "./rewrite.ts";
 import { type Identity, identify, type StoreDirectory } from "./store-directory.ts";
 import type { StoreIndex } from "./store-index.ts";
 
@@ -61,7 +69,7 @@ export class Writer extends Reader implements Storage {
     if ((await handle.stat()).size > loaded.goodBytes) await writer.#setTailAside();
     if (loaded.needsNewline) writeAll(handle.fd, Buffer.from("\n"), writer.#size++);
     // The index has counted these rows already, so it needs no notice.
-    if (loaded.header.format < FORMAT) await writer.#rewrite(writer.migrationWrites());
+    if (loaded.header.format < FORMAT) await writer.#rewrite({ added: writer.migrationWrites() });
     else if (options.durable) {
       await handle.datasync();
       await syncDirectory(options.paths.directory);
@@ -88,6 +96,20 @@ export class Writer extends Reader implements Storage {
     } catch (error) {
       this.#failed = true;
       explain(this.#options.paths.directory)(error);
+    }
+  }
+
+  /** The new file has no dead records. Other copies go first, so a kill leaves the text erased or the redaction undone. */
+  async replace(records: readonly Replacement[]): Promise<void> {
+    const { paths } = this.#options;
+    try {
+      this.#checkPlace();
+      await rm(paths.tails, { force: true });
+      await removeAbandonedDrafts(paths.directory);
+      await this.#rewrite({ replaced: records });
+    } catch (error) {
+      this.#failed = true;
+      explain(paths.directory)(error);
     }
   }
 
@@ -202,31 +224,31 @@ export class Writer extends Reader implements Storage {
     );
   }
 
-  /** @param migration Given for a file of format 1, which cannot go on as it is. */
-  #rewrite(migration?: readonly SetWrite[]): Promise<void> {
-    const done = this.#replaceFile(migration).finally(() => {
+  /** @param changes Given for a file that cannot go on as it is: one of format 1, or one that is redacted. */
+  #rewrite(changes?: Changes): Promise<void> {
+    const done = this.#replaceFile(changes).finally(() => {
       this.#rewriting = undefined;
     });
     this.#rewriting = done.catch(() => {});
     return done;
   }
 
-  /** Replaces the file with its live records. No commit runs meanwhile, so the two files say the same. */
-  async #replaceFile(migration: readonly SetWrite[] | undefined): Promise<void> {
+  /** Replaces the file with its live records. No commit runs meanwhile, so the new file misses nothing. */
+  async #replaceFile(changes: Changes | undefined): Promise<void> {
     const { paths, durable } = this.#options;
     const old = { handle: this.handle, size: this.#size, catalog: this.catalog, lastSeq: this.lastSeq };
     const source = { ...old, checkPlace: () => this.#checkPlace() };
-    const rewritten = await rewrite(paths, this.#header, durable, source, migration ?? []).catch(
+    const rewritten = await rewrite(paths, this.#header, durable, source, changes ?? {}).catch(
       (error: unknown) => {
         // If the system refuses, as on a full disk, the old file is as good.
-        if (migration || !(error instanceof Error && "syscall" in error)) throw error;
+        if (changes || !(error instanceof Error && "syscall" in error)) throw error;
       },
     );
     if (!rewritten) {
       this.#noRewriteBelowBytes = this.#size * RETRY_GROWTH;
       return;
     }
-    const { draft, moveSlots } = rewritten;
+    const { draft, lastSeq, moveSlots } = rewritten;
     try {
       // Until the new name is safe, power loss brings the old file back, so syncs must still go to that one.
       if (durable) await syncDirectory(paths.directory);
@@ -237,7 +259,7 @@ export class Writer extends Reader implements Storage {
     this.handle = draft.handle;
     this.#identity = identify(draft.handle.fd);
     moveSlots();
-    this.lastSeq += migration?.length ?? 0;
+    this.lastSeq = lastSeq;
     this.#size = draft.size;
     this.#lineCount = draft.lineCount;
     this.#syncedLineCount = draft.lineCount;

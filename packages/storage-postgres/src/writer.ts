@@ -1,9 +1,25 @@
-import { PENDING_NAMESPACE, type Storage, type Write } from "@keelson/session";
+import { PENDING_NAMESPACE, type Replacement, type Storage, type Write } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
 import type { Claim, Owner } from "./owner.ts";
 import { SessionReader } from "./reader.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
+
+/** One statement, under the conditions of `commit_writes`, whose first four arguments it has. */
+const REPLACE = `WITH held AS (
+    UPDATE sessions SET last_seq = last_seq + 1
+    WHERE number = $1 AND owner IS NOT DISTINCT FROM $2 AND claim = $3 AND last_seq = $4
+      AND EXISTS (SELECT FROM owners WHERE id = $2) RETURNING number),
+  given AS (SELECT * FROM held, ROWS FROM (
+    json_to_recordset($5) AS (kind text, seq bigint, namespace text, key text), unnest($6::text[])
+  ) AS record (kind, seq, namespace, key, json)),
+  new_entries AS (UPDATE entries kept SET json = given.json FROM given
+    WHERE kind = 'entry' AND session = $1 AND kept.seq = given.seq),
+  new_usage AS (UPDATE usage kept SET json = given.json FROM given
+    WHERE kind = 'usage' AND session = $1 AND kept.seq = given.seq),
+  new_values AS (UPDATE session_values kept SET json = given.json FROM given
+    WHERE kind = 'set' AND session = $1 AND kept.namespace = given.namespace AND kept.key = given.key)
+  SELECT true AS stored FROM held`;
 
 /** A session that this process has claimed. It holds no connection between statements. */
 export class SessionWriter extends SessionReader implements Storage {
@@ -37,11 +53,24 @@ export class SessionWriter extends SessionReader implements Storage {
         ...batch.arguments,
       ])
       .catch(explainRefusal);
+    await this.#advance(row, writes.length);
+  }
+
+  async replace(records: readonly Replacement[]) {
+    const { sessionId, sessionNumber, ownerId, number } = this.#claim;
+    const batch = new WriteBatch(sessionId);
+    for (const record of records) batch.add(record, record.seq);
+    const values = [sessionNumber, ownerId, number, this.lastSeq, ...batch.arguments];
+    const [row] = await this.#database.queryPatiently<{ stored: boolean }>(REPLACE, values);
+    await this.#advance(row, 1);
+  }
+
+  async #advance(row: { stored: boolean } | undefined, count: number) {
     if (!row?.stored) {
       await this.confirm();
-      throw new OwnershipLost(sessionId);
+      throw new OwnershipLost(this.#claim.sessionId);
     }
-    this.lastSeq += writes.length;
+    this.lastSeq += count;
   }
 
   sync() {

@@ -5,6 +5,7 @@ import {
   indexPlace,
   isIndexWrite,
   PENDING_NAMESPACE,
+  type Replacement,
   type UsageRow,
   type Write,
 } from "@keelson/session";
@@ -32,6 +33,25 @@ export function applyWrites<T extends Write>(
   if (writes.some((write) => "namespace" in write && write.namespace === PENDING_NAMESPACE)) {
     connection.sql(QUERIES.flipPending).run({ session, namespace: PENDING_NAMESPACE });
   }
+}
+
+/**
+ * Replaces records, within the caller's transaction. It adds an empty session that counts as deleted, so that the
+ * eraser of whichever process comes next knows that the files hold old text.
+ */
+export function replaceRecords(
+  connection: Connection,
+  session: number,
+  records: readonly Replacement[],
+): void {
+  for (const record of records) {
+    if (record.type !== "set")
+      connection
+        .sql(record.type === "entry" ? QUERIES.removeEntry : QUERIES.removeUsage)
+        .run(session, record.seq);
+    applyWrite(connection, session, record, record.seq);
+  }
+  connection.sql(QUERIES.markReplaced).run();
 }
 
 /** Makes the index follow the writes of a commit, within the caller's transaction. */

@@ -25,6 +25,7 @@ export const QUERIES = {
   addSession: "INSERT INTO sessions (id, created_at) VALUES (?, ?)",
   nameSession: "UPDATE sessions SET id = ? WHERE number = ?",
   markDeleted: `UPDATE sessions SET id = NULL, latest_seq = ${DELETED} WHERE number = ?`,
+  markReplaced: `INSERT INTO sessions (created_at, latest_seq) VALUES (0, ${DELETED})`,
   removeUnfinished: `DELETE FROM sessions WHERE number = ? AND latest_seq != ${DELETED}`,
   removeSession: "DELETE FROM sessions WHERE number = ?",
   advanceSession: "UPDATE sessions SET latest_seq = ? WHERE number = ? AND latest_seq = ?",
@@ -37,10 +38,12 @@ export const QUERIES = {
   entryAt: `${ENTRY} WHERE rowid = ?`,
   getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
   scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,
+  removeEntry: "DELETE FROM entries WHERE session = ? AND seq = ?",
   addEntry: "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
 
   hasUsage: "SELECT 1 FROM usage WHERE session = ? AND id = ?",
   readUsage: `SELECT seq, id, json FROM usage WHERE session = ? AND ${PAGE}`,
+  removeUsage: "DELETE FROM usage WHERE session = ? AND seq = ?",
   addUsage: "INSERT INTO usage VALUES (?, ?, ?, ?)",
 
   getValue: `SELECT seq, json FROM session_values WHERE ${ADDRESS}`,

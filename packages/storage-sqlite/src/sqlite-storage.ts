@@ -6,6 +6,7 @@ import {
   fitPage,
   type PageBounds,
   type PageQuery,
+  type Replacement,
   SessionInUse,
   type SessionRecord,
   type Storage,
@@ -13,7 +14,7 @@ import {
   type ValuePage,
   type Write,
 } from "@keelson/session";
-import { applyWrites, indexWrites } from "./apply-writes.ts";
+import { applyWrites, indexWrites, replaceRecords } from "./apply-writes.ts";
 import { type Connection, damaged, explain } from "./connection.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
@@ -26,12 +27,18 @@ import {
   toStored,
   toUsage,
 } from "./rows.ts";
-import type { Syncer } from "./syncer.ts";
 
 /** Where a session is in its file. */
 export interface SessionRow {
   readonly number: number;
   readonly lastSeq: number;
+}
+
+/** What a writer needs of its store. */
+export interface Upkeep {
+  sync(): Promise<void>;
+  /** Removes what has been deleted or replaced from the files. */
+  erase(): Promise<void>;
 }
 
 type Node = BranchNode & { readonly rowid: number; readonly seq: number; readonly bytes: number };
@@ -52,32 +59,47 @@ export class SqliteStorage implements Storage {
   readonly #number: number;
   readonly #connection: Connection;
   readonly #release: () => unknown;
-  readonly #syncer: Syncer | undefined;
+  readonly #upkeep: Upkeep | undefined;
 
-  constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, syncer?: Syncer) {
+  constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, upkeep?: Upkeep) {
     this.lastSeq = row.lastSeq;
     this.#id = id;
     this.#number = row.number;
     this.#connection = connection;
     this.#release = release;
-    this.#syncer = syncer;
+    this.#upkeep = upkeep;
   }
 
-  async commit(writes: readonly Write[]) {
+  commit(writes: readonly Write[]) {
+    return this.#advance(writes.length, (before) => {
+      applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
+      indexWrites(this.#connection, this.#id, writes);
+    });
+  }
+
+  replace(records: readonly Replacement[]) {
+    return this.#advance(1, () => replaceRecords(this.#connection, this.#number, records));
+  }
+
+  /** One transaction that takes `count` seqs. */
+  async #advance(count: number, change: (lastSeq: number) => void) {
     const before = this.lastSeq;
-    const after = before + writes.length;
+    const after = before + count;
     await this.#connection.write(() => {
       // Two writers can meet if a lock file is deleted just after it was checked. The one that is behind stops here.
       const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
       if (changes === 0) throw new SessionInUse(this.#id);
-      applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
-      indexWrites(this.#connection, this.#id, writes);
+      change(before);
     });
     this.lastSeq = after;
   }
 
   async sync() {
-    await this.#syncer?.sync();
+    await this.#upkeep?.sync();
+  }
+
+  async erase() {
+    await this.#upkeep?.erase();
   }
 
   async confirm() {

@@ -70,7 +70,8 @@ export class SqliteStore implements Store {
       held.release();
       throw error;
     }
-    return new SqliteStorage(id, held, this.#connection, held.release, this.#syncer);
+    const upkeep = { sync: () => this.#syncer.sync(), erase: () => this.#erase() };
+    return new SqliteStorage(id, held, this.#connection, held.release, upkeep);
   }
 
   /** Fills a session that has no id yet, in short transactions, and then names it. */
@@ -159,8 +160,12 @@ export class SqliteStore implements Store {
       release();
     }
     await this.#syncer.sync();
+    await this.#erase();
+  }
+
+  async #erase() {
     // A fork or an import that was killed may hold a copy of the text.
-    await purgeAbandoned(connection);
+    await purgeAbandoned(this.#connection);
     await this.#eraser.erase();
     await this.#syncer.sync();
   }

@@ -24,7 +24,7 @@ export async function vacuum(path: string): Promise<void> {
     await once(new Worker(THREAD, { eval: true, workerData: { driver, path }, execArgv: [] }), "exit");
   } catch (cause) {
     const advice =
-      "The session is deleted, but its text is not erased yet. Check the disk, then open it again.";
+      "The session is deleted or redacted, but its text is not erased yet. Check the disk, then open it again.";
     throw new StoreFailed(path, cause, advice);
   }
 }

@@ -6,6 +6,7 @@ import { dataCases } from "./data-cases.ts";
 import { type Backend, Fixture } from "./fixture.ts";
 import { indexCases } from "./index-cases.ts";
 import { randomCases } from "./random-cases.ts";
+import { replaceCases } from "./replace-cases.ts";
 import { sharedCases } from "./shared-cases.ts";
 import { storeCases } from "./store-cases.ts";
 import { textCases } from "./text-cases.ts";
@@ -31,6 +32,7 @@ export function conformance({ test, backend, seeds = [1, 2, 3] }: ConformanceOpt
     walks: walkCases,
     store: storeCases,
     copies: copyCases,
+    replacing: replaceCases,
     text: textCases,
     index: indexCases,
     shared: sharedCases,
