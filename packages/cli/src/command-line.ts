@@ -1,4 +1,5 @@
 import { basename, delimiter, dirname, relative } from "node:path";
+import type { Attribution } from "keelson";
 import { quote } from "shlex";
 import type { AgentFlags } from "./options.ts";
 import { DEFAULT_STORE } from "./store.ts";
@@ -41,13 +42,16 @@ function quoteWord(word: string): string {
  */
 export function goOnAdvice(
   verb: "resume" | "chat",
-  flags: SessionRef & AgentFlags,
+  flags: SessionRef & AgentFlags & Attribution,
   unknown: readonly string[] = [],
 ): string {
   const { agent, model, fallback = [], baseUrl, mcp = [] } = flags;
   const shown = [agent ? ["--agent", agent] : [], model ? ["--model", model] : []];
   shown.push(...fallback.map((name) => ["--fallback", name]));
   const named = [...unknown];
+  // A run keeps these, but a chat's next message would be nobody's.
+  if (verb === "chat" && flags.actor !== undefined) shown.push(["--actor", flags.actor]);
+  if (verb === "chat" && flags.metadata) named.push("--metadata");
   for (const [flag, values] of Object.entries({ "--base-url": baseUrl ? [baseUrl] : [], "--mcp": mcp })) {
     if (values.every((value) => PLAIN_URL.test(value))) shown.push(...values.map((value) => [flag, value]));
     else named.push(flag);

@@ -1,6 +1,7 @@
 import { earliest, isQuestion, questionId } from "@keelson/core/internal";
 import {
   type AgentHarness,
+  type Attribution,
   errorMessage,
   type HarnessEvent,
   MAIN_LANE,
@@ -37,16 +38,18 @@ export class Conversation {
   readonly #harness: AgentHarness;
   readonly #runs: Runs;
   readonly #view: ConversationView;
+  readonly #speaker: Attribution;
   /** The call that a line answers. It has been shown. */
   #asked: Question | undefined;
   /** The lines that have told of the other waits which are still open. */
   #told = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(harness: AgentHarness, runs: Runs, view: ConversationView) {
+  constructor(harness: AgentHarness, runs: Runs, view: ConversationView, speaker: Attribution) {
     this.#harness = harness;
     this.#runs = runs;
     this.#view = view;
+    this.#speaker = speaker;
     harness.events.on("*", (event) => this.#hear(event));
     this.#refresh();
   }
@@ -79,7 +82,7 @@ export class Conversation {
 
   async #give(text: string, asked: Question | undefined): Promise<void> {
     const command = commandFor(text, asked);
-    await give(this.#harness, command);
+    await give(this.#harness, command.kind === "send" ? { ...command, ...this.#speaker } : command);
     if (command.kind === "signal") this.#view.line(`Sent the signal ${safeJson(command.name)}.`, "dim");
     if (command.kind !== "send") return;
     const [wait] = this.#main()?.waits.filter(isOfTool) ?? [];

@@ -1,6 +1,7 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import { MAIN_LANE, modelName } from "keelson";
+import { addAttributionOptions } from "../attribution.ts";
 import { Conversation, type ConversationView, type Mode } from "../chat/conversation.ts";
 import { Terminal } from "../chat/terminal.ts";
 import { goOnAdvice } from "../command-line.ts";
@@ -23,7 +24,7 @@ export function addChat(program: Command): void {
   const command = program
     .command("chat")
     .description("talk with an agent; typing steers its run, and Esc aborts it");
-  addLaunchOptions(command, "the session to go on with or create (default: a new one)")
+  addLaunchOptions(addAttributionOptions(command), "the session to go on with or create (default: a new one)")
     .addOption(forceOption())
     .action((flags: LaunchFlags) => launch("chat", flags, chat));
 }
@@ -45,10 +46,13 @@ async function chat(launched: Launched): Promise<void> {
   if (tipId !== null) note(`${isOpen ? "The run" : "The chat"} is saved. ${goOnAdvice("chat", flags)}`);
 }
 
-function converse({ harness, runs }: Launched, view: ConversationView): Conversation {
+function converse(
+  { harness, runs, flags: { actor, metadata } }: Launched,
+  view: ConversationView,
+): Conversation {
   showProgress(harness, view, (lane) => runs.answers(lane));
   if (runs.open().length > 0) view.line("Going on with the unfinished run.", "dim");
-  return new Conversation(harness, runs, view);
+  return new Conversation(harness, runs, view, { actor, metadata });
 }
 
 async function atTerminal(launched: Launched, ended: Promise<number>): Promise<number> {

@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import type { Attribution } from "keelson";
+import { addAttributionOptions } from "../attribution.ts";
 import { type DeliveryFlags, deliver, deliveryCommand } from "../deliver.ts";
 import { CommandError } from "../errors.ts";
 import { notBlank, onlyOne } from "../options.ts";
@@ -6,7 +8,7 @@ import { readPrompt } from "../run/prompt.ts";
 import { safeJson } from "../text.ts";
 import { describeTime } from "../view/describe.ts";
 
-interface ScheduleFlags extends DeliveryFlags {
+interface ScheduleFlags extends DeliveryFlags, Attribution {
   readonly cron: string;
   readonly timezone?: string;
   readonly lane?: string;
@@ -14,7 +16,12 @@ interface ScheduleFlags extends DeliveryFlags {
 
 /** Adds `keelson schedule` and `keelson unschedule`. */
 export function addSchedules(program: Command): void {
-  deliveryCommand(program, "schedule", "have a message sent at each time that a cron expression names")
+  const command = deliveryCommand(
+    program,
+    "schedule",
+    "have a message sent at each time that a cron expression names",
+  );
+  addAttributionOptions(command)
     .argument("<name>", "it replaces the session's schedule of this name", notBlank)
     .argument("[message...]", "the message; without one, or for a - at its end, standard input")
     .requiredOption("--cron <expression>", 'the times, in quotes, as in "0 9 * * MON"', onlyOne)
@@ -27,12 +34,16 @@ export function addSchedules(program: Command): void {
 }
 
 async function schedule(name: string, words: string[], flags: ScheduleFlags): Promise<void> {
-  const { cron, timezone, lane } = flags;
+  const { cron, timezone, lane, actor, metadata } = flags;
   const message = await readPrompt(words, "message");
-  await deliver(flags, { kind: "schedule", name, cron, timezone, message, lane }, ({ nextAt }) => ({
-    text: `Scheduled ${safeJson(name)}. It is next due at ${describeTime(nextAt)}, local time.`,
-    hint: "A host on this store sends it, such as serve with an agent. So does a chat or a resume.",
-  }));
+  await deliver(
+    flags,
+    { kind: "schedule", name, cron, timezone, message, lane, actor, metadata },
+    ({ nextAt }) => ({
+      text: `Scheduled ${safeJson(name)}. It is next due at ${describeTime(nextAt)}, local time.`,
+      hint: "A host on this store sends it, such as serve with an agent. So does a chat or a resume.",
+    }),
+  );
 }
 
 function unschedule(name: string, flags: DeliveryFlags): Promise<void> {

@@ -1,4 +1,6 @@
 import { type Command, Option } from "commander";
+import type { Attribution } from "keelson";
+import { addAttributionOptions } from "../attribution.ts";
 import { commandLine } from "../command-line.ts";
 import { type DeliveryFlags, deliver, deliveryCommand } from "../deliver.ts";
 import { CommandError } from "../errors.ts";
@@ -12,7 +14,7 @@ interface CancelFlags extends DeliveryFlags {
   readonly lane?: string;
 }
 
-interface SendFlags extends CancelFlags {
+interface SendFlags extends CancelFlags, Attribution {
   readonly id?: string;
   readonly in?: number;
   readonly at?: number;
@@ -20,7 +22,12 @@ interface SendFlags extends CancelFlags {
 
 /** Adds `keelson send` and `keelson cancel`. */
 export function addSending(program: Command): void {
-  deliveryCommand(program, "send", "leave a message for a host or for resume, now or for later")
+  const command = deliveryCommand(
+    program,
+    "send",
+    "leave a message for a host or for resume, now or for later",
+  );
+  addAttributionOptions(command)
     .argument("[message...]", "the message; without one, or for a - at its end, standard input")
     .addOption(new Option("--in <duration>", "deliver it after this long, as in 3d").argParser(duration))
     .addOption(
@@ -38,18 +45,22 @@ export function addSending(program: Command): void {
 }
 
 async function send(words: string[], flags: SendFlags): Promise<void> {
-  const { id, lane } = flags;
+  const { id, lane, actor, metadata } = flags;
   const message = await readPrompt(words, "message");
   const notBefore = flags.in === undefined ? flags.at : Date.now() + flags.in;
-  await deliver(flags, { kind: "send", message, id, lane, notBefore }, ({ entryId, duplicate }) => {
-    if (duplicate) return { text: `Message ${entryId} was sent already.` };
-    if (notBefore === undefined || notBefore <= Date.now())
-      return { text: `Message ${entryId} is queued.`, leftWork: true };
-    return {
-      text: `Message ${entryId} is due at ${describeTime(notBefore)}.`,
-      hint: `To take it back: ${commandLine(["cancel", entryId], flags, lane ? [["--lane", lane]] : [])}`,
-    };
-  });
+  await deliver(
+    flags,
+    { kind: "send", message, id, lane, notBefore, actor, metadata },
+    ({ entryId, duplicate }) => {
+      if (duplicate) return { text: `Message ${entryId} was sent already.` };
+      if (notBefore === undefined || notBefore <= Date.now())
+        return { text: `Message ${entryId} is queued.`, leftWork: true };
+      return {
+        text: `Message ${entryId} is due at ${describeTime(notBefore)}.`,
+        hint: `To take it back: ${commandLine(["cancel", entryId], flags, lane ? [["--lane", lane]] : [])}`,
+      };
+    },
+  );
 }
 
 function cancel(entryId: string, flags: CancelFlags): Promise<void> {

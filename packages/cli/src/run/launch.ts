@@ -2,6 +2,7 @@ import { Console } from "node:console";
 import { type Command, Option } from "commander";
 import {
   AgentHarness,
+  type Attribution,
   type LaneSnapshot,
   MAIN_LANE,
   modelName,
@@ -28,7 +29,7 @@ import { omittedFlags, readLaunch, recordLaunch } from "./launch-record.ts";
 import { Runs } from "./runs.ts";
 
 /** The flags of every command that calls a model. */
-export interface LaunchFlags extends AgentFlags {
+export interface LaunchFlags extends AgentFlags, Attribution {
   readonly store: string;
   readonly session?: string;
   readonly json?: boolean;

@@ -40,10 +40,10 @@ export function describeContent({ content }: { readonly content: Readonly<Messag
 }
 
 /** Whose a message is. A background subagent's report has the user's role, and must not pass for the user's words. */
-export function authorOf(message: Message): string {
-  return message.role === "user" && message.subagent
-    ? oneLine(`subagent ${message.subagent.name}`)
-    : message.role;
+export function authorOf(message: Message, actor?: string): string {
+  if (message.role !== "user") return message.role;
+  if (message.subagent) return oneLine(`subagent ${message.subagent.name}`);
+  return actor === undefined ? message.role : oneLine(`user ${actor}`);
 }
 
 /** A tool call on one line. */

@@ -44,7 +44,8 @@ export function entryLines(entry: Entry, usual: ModelIdentity | undefined, whole
       return [[`custom ${oneLine(entry.customType)}`, "dim"]];
     case "message": {
       const { message, approval, external } = entry;
-      if (message.role === "user") return [[authorOf(message), "cyan"], ...indent(describeContent(message))];
+      if (message.role === "user")
+        return [[authorOf(message, entry.actor), "cyan"], ...indent(describeContent(message))];
       if (message.role === "assistant") return responseLines(message, usual, whole);
       const remarks = [
         approval && `${approval.decision}${approval.by ? ` by ${approval.by}` : ""}`,
@@ -81,9 +82,9 @@ export function* stateLines(snapshot: LaneSnapshot): Iterable<Line> {
     yield* excerpt(task);
   }
   for (const [queue, items] of Object.entries(queues)) {
-    for (const { entryId, message } of items)
+    for (const { entryId, message, actor } of items)
       yield* [
-        [oneLine(`queued (${queue}) ${entryId}, from ${authorOf(message)}`), "cyan"],
+        [oneLine(`queued (${queue}) ${entryId}, from ${authorOf(message, actor)}`), "cyan"],
         ...indent(describeContent(message)),
       ];
   }

@@ -83,8 +83,8 @@ function remains(draft, invocationId) {
 
 const queue =
   (kind) =>
-  (draft, { text }) =>
-    void core.enqueue(draft, kind, user(draft, text));
+  (draft, { text, actor }) =>
+    void core.enqueue(draft, kind, user(draft, text), { actor });
 
 export const INPUTS = {
   // The world.
@@ -96,8 +96,9 @@ export const INPUTS = {
   },
 
   // What callers do.
-  prompt(draft, { text, at, typed }) {
+  prompt(draft, { text, at, typed, actor }) {
     core.beginRun(draft, {
+      actor,
       messages: [user(draft, text)],
       branch: at && branchTo(draft, at),
       outputSchema: typed && SCHEMA,
@@ -109,8 +110,8 @@ export const INPUTS = {
       parent: { lane: from, invocationId: story.idOf(call) },
     });
   },
-  send(draft, { text, whenBusy = "followUp", typed }) {
-    core.receiveMessage(draft, text, user(draft, text), { whenBusy, outputSchema: typed && SCHEMA });
+  send(draft, { text, whenBusy = "followUp", typed, actor }) {
+    core.receiveMessage(draft, text, user(draft, text), { whenBusy, actor, outputSchema: typed && SCHEMA });
   },
   delay: (draft, { text, until: at, whenBusy = "followUp" }) =>
     void core.delayMessage(draft, { sendId: text, at, message: user(draft, text), whenBusy }, "fingerprint"),

@@ -70,7 +70,8 @@ export function showState({ operation, lastResult }, { status, missing } = {}) {
     ...(batch?.calls.map(showCall) ?? []),
   );
   const lacks = missing && spaced("without", missing.model, ...missing.tools);
-  return `${spaced("at", at, details)}, ${spaced(operation.meta.id, status, lacks)}`;
+  const { actor } = operation.meta;
+  return `${spaced("at", at, details)}, ${spaced(operation.meta.id, actor && `for ${actor}`, status, lacks)}`;
 }
 
 function showCall({ invocationId, status, refusal, approval, ended, replays, suspended }) {
