@@ -6,8 +6,11 @@ import { join } from "node:path";
 import pg from "pg";
 import { startPostgres } from "../postgres.mjs";
 
-/** A PostgreSQL server with its default settings, and worker processes on it. All go when this process does. */
-export async function startFleet({ size, concurrency }) {
+/**
+ * A PostgreSQL server with its default settings, and worker processes on it. All go when this process does. Each worker
+ * runs `program`, and is handed the other options.
+ */
+export async function startFleet({ size, program = new URL("worker.mjs", import.meta.url), ...options }) {
   const directory = mkdtempSync(join(tmpdir(), "keelson-chaos-"));
   const logFile = join(directory, "log.jsonl");
   writeFileSync(logFile, "");
@@ -37,8 +40,8 @@ export async function startFleet({ size, concurrency }) {
     /** Starts a worker in one of the places. */
     async start(place) {
       const name = `worker-${children.length}`;
-      const settings = { url: `${postgres.url}?application_name=${name}`, logFile, concurrency };
-      const child = fork(new URL("worker.mjs", import.meta.url), {
+      const settings = { url: `${postgres.url}?application_name=${name}`, logFile, name, ...options };
+      const child = fork(program, {
         env: { ...process.env, WORKER_SETTINGS: JSON.stringify(settings) },
       });
       children.push(child);
