@@ -53,12 +53,21 @@ const compilerOptions = {
   skipLibCheck: true,
 };
 writeFileSync(join(out, "package.json"), JSON.stringify({ type: "module" }));
-writeFileSync(join(out, "tsconfig.json"), JSON.stringify({ compilerOptions }));
-const tsc = spawnSync(`npx tsc -p ${out} --pretty false`, { shell: true, encoding: "utf8" });
-if (tsc.status !== 0)
-  problems.push(
-    (tsc.stdout + tsc.stderr).replace(/\S*?([\w-]+\.ts)(?=\()/g, (found, name) => origins.get(name) ?? found),
-  );
+// An example that adds to a module's types would change them for all the others.
+const apart = [...origins.keys()].filter((name) =>
+  /^declare module/m.test(readFileSync(join(out, name), "utf8")),
+);
+for (const sources of [{ exclude: apart }, ...apart.map((name) => ({ files: [name] }))]) {
+  writeFileSync(join(out, "tsconfig.json"), JSON.stringify({ compilerOptions, ...sources }));
+  const tsc = spawnSync(`npx tsc -p ${out} --pretty false`, { shell: true, encoding: "utf8" });
+  if (tsc.status !== 0)
+    problems.push(
+      (tsc.stdout + tsc.stderr).replace(
+        /\S*?([\w-]+\.ts)(?=\()/g,
+        (found, name) => origins.get(name) ?? found,
+      ),
+    );
+}
 
 console.log(
   problems.join("\n") || `${origins.size} examples compile, and the links of ${pages.length} pages hold.`,

@@ -164,6 +164,7 @@ test("a session that is set aside costs nothing, keeps its messages, tells its c
   const other = await send(host, "s", "on the side", { lane: "side" });
   expect((await send(host, "s", "second", { id: "m" })).duplicate).toBe(true);
   expect((await host.send("s", "changed", { id: "m" })).error.name).toBe("SendConflict");
+  expect((await host.continue("s", { ifActor: "ann" })).error.name).toBe("ActorMismatch");
   await expect(queued.answer()).rejects.toMatchObject({ name: "SessionSetAside", setAside: { exits: 6 } });
   await expect(host.use("s", () => {})).rejects.toThrow(/is set aside.*continue it, or abort it/);
   expect((await host.compact("s")).error.name).toBe("SessionSetAside");
