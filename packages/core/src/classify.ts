@@ -18,7 +18,7 @@ export type IdentityRequirement =
  * - `running`: this process is driving it.
  * - `resumable`: `resume` will make progress.
  * - `blocked`: its next step needs a model or tool that is not registered.
- * - `waiting`: only a decision, a result, a signal or the end of a sleep can move it.
+ * - `waiting`: only a decision, a result, a signal, the end of a sleep or its turn at a quota can move it.
  * - `aborting`: it was aborted, and has yet to wind down.
  */
 export type OperationStatus = "running" | "resumable" | "blocked" | "waiting" | "aborting";
@@ -118,6 +118,8 @@ export function suspensionOf(
   const missing = missingIdentities(operation, registry, now);
   if (missing) return { reason: "missing_identities", missing };
   if ("notBefore" in state) {
+    if (state.quota)
+      return retryLeftMs(state, now) > 0 ? { reason: "waiting", waits: waitsOf(operation) } : undefined;
     const { attempt, notBefore, giveUpAt, capture } = state;
     const { maxAttempts, maxDelayMs } = capture.retry;
     const isLong = giveUpAt !== undefined && attempt > maxAttempts;

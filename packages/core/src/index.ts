@@ -49,6 +49,8 @@ export type {
   RunningTool,
   ToolCallRef,
 } from "./observe/snapshot.ts";
+export type { QuotaUsage } from "./quotas/admission.ts";
+export type { Quota } from "./quotas/quota.ts";
 export { readOperation, readResult } from "./restore.ts";
 export type { SetAside } from "./set-aside.ts";
 export {

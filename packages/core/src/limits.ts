@@ -1,15 +1,28 @@
 import type { Usage } from "@keelson/session";
 import { type Model, modelName } from "./models.ts";
+import type { Quota } from "./quotas/quota.ts";
 import type { Operation } from "./state/operation.ts";
 import type { Limits } from "./state/settings.ts";
+
+/** Whether somebody has stated what a model costs, if only that it is free. */
+function hasPrice({ cost }: Model): boolean {
+  const { input = Number.NaN, output = Number.NaN, known = true } = cost ?? {};
+  return input >= 0 && output >= 0 && (known || input + output > 0);
+}
 
 /** Why a cap on cost cannot bind this model, if it cannot: each of its requests would count as free. */
 export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string | undefined {
   if (maxCostUsd === undefined || maxCostUsd >= Number.MAX_SAFE_INTEGER) return undefined;
-  const { input = Number.NaN, output = Number.NaN, known = true } = model.cost ?? {};
-  if (input >= 0 && output >= 0 && (known || input + output > 0)) return undefined;
+  if (hasPrice(model)) return undefined;
   const name = modelName(model);
   return `limits.maxCostUsd cannot work with ${name}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or use limits.maxTokens.`;
+}
+
+/** Why these quotas cannot bind this model, if they cannot: each of its requests would count as free. */
+export function unenforceableQuota(quotas: readonly Quota[], model: Model): string | undefined {
+  const quota = quotas.find(({ costUsd }) => costUsd !== undefined);
+  if (!quota || hasPrice(model)) return undefined;
+  return `The costUsd of the quota ${JSON.stringify(quota.key)} cannot work with ${modelName(model)}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or limit tokens.`;
 }
 
 /** Some limits, and what has been spent against them. */

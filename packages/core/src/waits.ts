@@ -43,7 +43,8 @@ export function waitsOf(operation: ClassifiedOperation): readonly Wait[] {
 export function ownWaits({ state }: Operation): readonly Wait[] {
   if (state.control.status === "cancel_requested") return [];
   if ("notBefore" in state) {
-    const { attempt, notBefore: until, giveUpAt, capture } = state;
+    const { attempt, notBefore: until, giveUpAt, capture, quota } = state;
+    if (quota) return [{ kind: "quota", ...quota }];
     return [{ kind: "retry", until, attempt, maxAttempts: capture.retry.maxAttempts, giveUpAt }];
   }
   if ("handle" in state)
@@ -144,6 +145,8 @@ export function dueAt(
   }
   return earliest([
     deadlineOf(operation),
+    // A run asks its quota again before a long wait is over.
+    "notBefore" in state ? state.notBefore : undefined,
     ...waits.map(({ until }) => until),
     ...Object.values(children)
       .flat()

@@ -12,7 +12,7 @@ const EXPORTS = {
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
     jsonlStore list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
     messageText missingKey modelName newEntryId newId nextResumeIdentityRequirement ok operationStatus
-    piModels readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
+    piModels quotaUsage readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,

@@ -22,6 +22,7 @@ export type {
 export type { DecisionResult, QueueResult, ResolveResult } from "./api/lane-inputs.ts";
 export { type CurrentOperationInfo, type LaneInfo, type OpenRun, openRuns } from "./api/observe.ts";
 export { type OutboxShelf, questionShelf, resultShelf } from "./api/outbox.ts";
+export { quotaUsage } from "./api/quota-usage.ts";
 export type {
   CompactOptions,
   NavigateOptions,

@@ -29,6 +29,12 @@ export function WaitNotice({ wait, ...props }: Props) {
       );
     case "retry":
       return <Retry {...props} wait={wait} />;
+    case "quota":
+      return (
+        <Notice tone="plain" title={`Waiting for a quota${where(wait)}`}>
+          Its turn {wait.key && `at ${pretty(wait.key)} `}comes at {when(wait.until)} or later.
+        </Notice>
+      );
     case "deferred":
       return (
         <Notice tone="plain" title={`Waiting for the provider${where(wait)}`}>

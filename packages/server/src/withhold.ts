@@ -44,9 +44,12 @@ export function withholdFromTimeline(timeline: Timeline): Timeline {
   return { ...fromRun(timeline), spans };
 }
 
-/** Waits, without the names of sleeps and signals. */
+/** Waits, without the names of sleeps and signals, and the keys of quotas. */
 export function withholdFromWaits<Each extends Wait>(waits: readonly Each[]): Each[] {
-  return waits.map((wait) => ("name" in wait ? { ...wait, name: "" } : wait));
+  return waits.map((wait) => {
+    if (wait.kind === "quota") return { ...wait, key: "" };
+    return "name" in wait ? { ...wait, name: "" } : wait;
+  });
 }
 
 /** The same watch, with only what any reader may see. */

@@ -5,7 +5,7 @@ import { commandLine, type SessionRef } from "../command-line.ts";
 import { oneLine, safeJson } from "../text.ts";
 import { describeAttempt, describeCall, describeTime } from "./describe.ts";
 
-/** Whether a tool has asked for a wait. Those for a provider or a subagent are told of in other ways. */
+/** Whether a wait gets a line of its own. Those for a provider or a subagent are told of in other ways. */
 export function isOfTool({ kind }: Wait): boolean {
   return kind !== "retry" && kind !== "deferred" && kind !== "child";
 }
@@ -40,6 +40,8 @@ function awaited(wait: Wait): string {
       return `sleeping (${safeJson(wait.name)})${until}`;
     case "retry":
       return `attempt ${describeAttempt(wait)} is due at ${describeTime(wait.until)}`;
+    case "quota":
+      return `waiting for the quota ${safeJson(wait.key)}${until}`;
     case "deferred":
       return "waiting for a deferred answer";
     case "child":

@@ -153,7 +153,8 @@ function brief(error: string): string {
 
 /** The spans of what an open operation has not placed yet. `tipAt` is when it last placed an entry. */
 export function openSpans({ state }: Operation, tipAt: number): Span[] {
-  if ("notBefore" in state) return [{ kind: "retry", name: "backoff", startedAt: tipAt }];
+  if ("notBefore" in state)
+    return [{ kind: "retry", name: state.quota ? "quota" : "backoff", startedAt: tipAt }];
   if (state.at === "summary.effect_pending") return [{ kind: "summary", name: "summary", startedAt: tipAt }];
   if ("request" in state) {
     return [

@@ -8,6 +8,7 @@ import type {
   Usage,
 } from "@keelson/session";
 import type { FailedAttempt } from "../models.ts";
+import type { Place, QuotaHold } from "../quotas/quota.ts";
 import type { Drained } from "./inbox.ts";
 import type { Capture, OperationSettings } from "./settings.ts";
 import type { ToolBatch } from "./tool-batch.ts";
@@ -137,6 +138,8 @@ export interface TurnMarks {
   readonly shrinks?: number;
   /** The room for output that a model's own count has shown, after an estimate left it too little. */
   readonly room?: { readonly model: string; readonly tokens: number };
+  /** Where the next request stands in the lines of its quotas. */
+  readonly places?: readonly Place[];
 }
 
 /** What every state carries. */
@@ -163,6 +166,8 @@ export interface RetryWait {
   readonly since?: number;
   /** Set once an outage has passed `maxAttempts`, or this wait `maxDelayMs`: when the attempts end. */
   readonly giveUpAt?: number;
+  /** Set if no failure but a quota holds the attempt back. `notBefore` is then when it asks again. */
+  readonly quota?: QuotaHold;
 }
 
 /** A response that the provider is still working on. */

@@ -18,6 +18,7 @@ export interface OperationError {
     | "context_overflow"
     | "summary_failed"
     | "limit_reached"
+    | "quota_reached"
     | "invalid_output"
     | "invalid_tool_calls"
     | "hook_failed"

@@ -30,7 +30,7 @@ export type Suspension =
       readonly giveUpAt?: number;
     }
   | { readonly reason: "approval"; readonly approvals: readonly PendingApproval[] }
-  /** For a time, a signal or an external tool's result, and for no approval. */
+  /** For a time, a signal, a quota or an external tool's result, and for no approval. */
   | { readonly reason: "waiting"; readonly waits: readonly Wait[] };
 
 /** Which attempt comes next, and which is the last. */
@@ -50,6 +50,8 @@ export type Wait = {
   readonly lane?: string;
 } & (
   | ({ readonly kind: "retry"; readonly until: number } & RetryCount)
+  /** `until` is the earliest that its turn can come. */
+  | { readonly kind: "quota"; readonly key: string; readonly until: number }
   /** `until` is when a host polls next. */
   | {
       readonly kind: "deferred";

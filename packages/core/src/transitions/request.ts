@@ -17,6 +17,7 @@ import { endRecovery, isProbing, noteTrial } from "./recovery.ts";
 export function intendRequest(draft: Draft, model: Model, trial?: Trial, omitted?: number): RequestIntent {
   const request = newIntent(draft, model);
   draft.enter({ at: "assistant.effect_pending", attempt: draft.at<"assistant.ready">().attempt, request });
+  forgetPlaces(draft);
   noteTrial(draft, request.model, trial);
   if (isProbing(draft)) return request;
   announceFallback(draft, request.model, omitted);
@@ -28,6 +29,7 @@ export function intendRequest(draft: Draft, model: Model, trial?: Trial, omitted
 export function intendSummary(draft: Draft, model: Model, trial?: Trial): RequestIntent {
   const { task, attempt } = draft.at<"summary.ready">();
   draft.enter({ at: "summary.effect_pending", task, attempt });
+  forgetPlaces(draft);
   noteTrial(draft, modelIdentity(model), trial);
   if (!isProbing(draft)) announceFallback(draft, modelIdentity(model));
   return newIntent(draft, model);
@@ -59,6 +61,12 @@ export function discardPoll(draft: Draft): void {
   const { frames } = draft.lane;
   if (frames.length > 0)
     draft.emit({ type: "message_end", message: applyFrames(blankResponse(state.request), frames) });
+}
+
+/** The grant of a request has taken its run out of every quota's line. */
+function forgetPlaces(draft: Draft): void {
+  const { turn } = draft.operation.state;
+  if (turn.places) draft.amend({ turn: { ...turn, places: undefined } });
 }
 
 function newIntent(draft: Draft, model: Model): RequestIntent {

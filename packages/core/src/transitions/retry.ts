@@ -71,11 +71,12 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
 export function startRetry(draft: Draft): void {
   const state = draft.at<"assistant.retry_wait" | "summary.retry_wait">();
   const { attempt } = state;
-  nextRound(draft, state.notBefore);
+  // A wait for a quota follows no failure, so the same attempt goes on.
+  if (!state.quota) nextRound(draft, state.notBefore);
   draft.enter(
     "task" in state ? { at: "summary.ready", task: state.task, attempt } : { at: "assistant.ready", attempt },
   );
-  draft.emit({ type: "retry_start", attempt });
+  if (!state.quota) draft.emit({ type: "retry_start", attempt });
 }
 
 /** From when a failure ends a run whose outage began at `firstAt`. */

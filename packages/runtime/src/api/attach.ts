@@ -50,6 +50,10 @@ export async function attach(
       "This session has a harness. Use that one, or close it and open the session again.",
     );
   const shared: Shared = new SharedState(session, resolveConfig(options));
+  if (shared.config.quotas.length > 0 && !session.hasSharedValues)
+    throw new InvalidInput(
+      "This storage backend has no shared values, so it cannot count `quotas`. Use one that has, such as SQLite.",
+    );
   attached.set(session, shared);
   try {
     await session

@@ -38,7 +38,8 @@ export async function pinModel(
   const given = "modelId" in model ? undefined : model;
   if (!shared.findModel(identity, given)) await shared.config.models.load?.();
   const found = shared.findModel(identity, given);
-  if (found) requirePrice((lane.state.operation?.meta.settings ?? shared.config).limits, found);
+  if (found)
+    requirePrice((lane.state.operation?.meta.settings ?? shared.config).limits, found, shared.config.quotas);
   if (given) shared.pinnedModels.set(modelName(identity), given);
   await pin(lane, "model", identity, context);
 }

@@ -5,12 +5,14 @@ import {
   type Models,
   modelIdentity,
   NEWER_MODELS,
+  type Quota,
 } from "@keelson/core/internal";
 import { checkFlags, checkOptions, frozen, InvalidInput, oneOf, toJson, toMessages } from "@keelson/session";
 import type { Resources } from "../resources/resources.ts";
 import { type Agent, modelsOf, resolveAgents } from "./agents.ts";
 import { type AgentOptions, HOSTING } from "./options.ts";
 import { type Policies, requirePrice, resolvePolicies } from "./policies.ts";
+import { resolveQuotas } from "./quotas.ts";
 
 /** What this process knows beyond the session. It is never stored, and a setter replaces it whole. */
 export interface Config extends Policies {
@@ -21,6 +23,7 @@ export interface Config extends Policies {
   readonly agent: Agent;
   /** The model objects that the agents were given. */
   readonly supplied: readonly Model[];
+  readonly quotas: readonly Quota[];
   readonly resources: Resources;
   readonly projectors: EntryProjectors;
   readonly manual: boolean;
@@ -43,6 +46,7 @@ export function resolveConfig(options: AgentOptions): Config {
     "retry",
     "compaction",
     "limits",
+    "quotas",
     "steeringMode",
     "followUpMode",
     "toolExecution",
@@ -64,9 +68,10 @@ export function resolveConfig(options: AgentOptions): Config {
   const policies = resolvePolicies(options);
   const agents = resolveAgents(options, model, policies.limits);
   const supplied = modelsOf(agents);
+  const quotas = resolveQuotas(options.quotas);
   for (const { limits, model, fallback } of agents.values())
     for (const each of [model, ...fallback])
-      requirePrice(limits, models.find(modelIdentity(each), each) ?? each);
+      requirePrice(limits, models.find(modelIdentity(each), each) ?? each, quotas);
   return {
     ...policies,
     options: { ...options, model },
@@ -74,6 +79,7 @@ export function resolveConfig(options: AgentOptions): Config {
     agents,
     agent: agents.get(undefined) as Agent,
     supplied,
+    quotas,
     resources: frozen(toJson(resources, "The resources")),
     projectors: checkedProjectors(options.entryProjectors ?? {}),
     manual: oneOf("drive", options.drive, ["automatic", "manual"]) === "manual",

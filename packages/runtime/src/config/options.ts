@@ -5,6 +5,7 @@ import type {
   Model,
   Models,
   QueueMode,
+  Quota,
   RetryPolicy,
   StreamOptions,
   ToolExecution,
@@ -40,6 +41,8 @@ export interface AgentOptions<ToolContext = unknown> {
   readonly retry?: Partial<RetryPolicy>;
   readonly compaction?: Partial<CompactionSettings>;
   readonly limits?: Partial<Limits>;
+  /** Limits that it shares with every agent of the store that names the same keys. They bind its subagents too. */
+  readonly quotas?: readonly Quota[];
   readonly steeringMode?: QueueMode;
   readonly followUpMode?: QueueMode;
   readonly toolExecution?: ToolExecution;

@@ -4,10 +4,12 @@ import {
   type Limits,
   type Model,
   type QueueMode,
+  type Quota,
   type RetryPolicy,
   type StreamOptions,
   type ToolExecution,
   unenforceableCap,
+  unenforceableQuota,
 } from "@keelson/core/internal";
 import { checkOptions, frozen, InvalidInput, oneOf, type ThinkingLevel, toJson } from "@keelson/session";
 import type { AgentOptions } from "./options.ts";
@@ -94,9 +96,9 @@ export function checkLimits(changes: Partial<Limits>): Partial<Limits> {
   return Object.fromEntries(all.filter(([name]) => changes[name as keyof Limits] !== undefined));
 }
 
-/** @throws InvalidInput if the limits cap cost, and the model has no price. */
-export function requirePrice(limits: Limits, model: Model): void {
-  const problem = unenforceableCap(limits, model);
+/** @throws InvalidInput if the limits or a quota cap cost, and the model has no price. */
+export function requirePrice(limits: Limits, model: Model, quotas: readonly Quota[] = []): void {
+  const problem = unenforceableCap(limits, model) ?? unenforceableQuota(quotas, model);
   if (problem) throw new InvalidInput(problem);
 }
 

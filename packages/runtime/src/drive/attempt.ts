@@ -24,6 +24,7 @@ import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { type Choice, credentialOf } from "./fallback.ts";
 import { ProviderHealth } from "./provider-health.ts";
+import { askQuotas } from "./quotas.ts";
 import { attemptOptions } from "./request.ts";
 import type { Preparation, Step } from "./step.ts";
 
@@ -66,6 +67,10 @@ export function* prepareAttempt(
   const counted = draft.operation.state.turn.room;
   const room = counted?.model === modelName(model) ? counted.tokens : outputRoom(model, question.size);
   const fitted = fitOutput({ model, options }, room);
+  if (drive.shared.config.quotas.length > 0) {
+    const turnedAway = yield* askQuotas(drive, draft, { ...fitted, inputTokens: question.size.tokens });
+    if (turnedAway) return turnedAway;
+  }
   const call = attempt.watch((signal, onFrame, context, callbacks) => {
     const request: ModelRequest = {
       purpose: question.purpose,

@@ -48,6 +48,20 @@ export interface IntendedRequest {
   readonly call: PortCall;
 }
 
+/** The leave of its quotas to send one request. They count it from then on. */
+export interface RequestGrant {
+  /** Whether the request, if it were sent now, would arrive when its quotas expect it. */
+  readonly isFresh: boolean;
+  /** Asks for it anew, and says whether there was still room. */
+  renew(): Promise<boolean>;
+  /** For a request that is not sent. */
+  giveBack(): Promise<void>;
+  /** The provider is known to have the request by now. */
+  answered(): void;
+  /** Counts what the request came to. */
+  settle(response: ModelResponse): Promise<void>;
+}
+
 /** A call whose intent is committed, with all that its tool needs. */
 export interface IntendedCall {
   readonly call: ToolCallState<"effect_pending">;
@@ -91,6 +105,8 @@ export class Drive implements LaneDriver {
   /** The effects that a commit has promised, and that the drive performs next. */
   request: IntendedRequest | undefined;
   readonly calls: IntendedCall[] = [];
+  /** For the next request, until that is sent. */
+  grant: RequestGrant | undefined;
   /** The tools that are running, by invocation id. */
   readonly running = new Map<string, Promise<void>>();
   /** The calls that suspended themselves in this pass. */
@@ -136,6 +152,13 @@ export class Drive implements LaneDriver {
 
   get action(): ActionInfo | undefined {
     return this.#parked[0]?.action;
+  }
+
+  /** Hands the grant over to whoever uses it or gives it back. */
+  takeGrant(): RequestGrant | undefined {
+    const { grant } = this;
+    this.grant = undefined;
+    return grant;
   }
 
   /** Commits a step, unless an abort came first, or it promises an effect and none may start. */

@@ -11,6 +11,7 @@ import {
   startRetry,
   suspendOperation,
   suspensionOf,
+  waitsForQuota,
 } from "@keelson/core/internal";
 import { frozen } from "@keelson/session";
 import { commit, commitDurably, waitForLine } from "../commit/committer.ts";
@@ -38,11 +39,15 @@ export async function runPass(drive: Drive): Promise<void> {
     watchDeadline(drive);
     const refusal = await askLeave(drive);
     if (refusal && (await giveUp(drive))) return drive.fail(refusal.error);
+    // Whoever resumes a run before its turn may have raised the limit. It keeps its place if it is held again.
+    if (waitsForQuota(drive.operation)) await drive.take({ name: "retry", intends: true, plan: startRetry });
 
     while (!drive.outcome) {
       if (shared.stopped) return;
       try {
         if (drive.request) await receiveResponse(drive, drive.request);
+        // An abort, a drain or a change of model came between a grant and its request.
+        else if (drive.grant) await drive.takeGrant()?.giveBack();
         else if (drive.calls.length > 0) await runBatch(drive);
         else if (drive.cancelled) await reconcile(drive);
         // An abort is on the line. Once it is committed, the next round winds down.

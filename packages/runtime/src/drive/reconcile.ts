@@ -4,6 +4,7 @@ import { CANCELLED, isOpenCall, stopForHook, stopOperation } from "@keelson/core
 import type { HookFailed } from "../errors.ts";
 import { cancelDeferred } from "./deferred.ts";
 import type { Drive } from "./drive.ts";
+import { leaveQuotaLines } from "./quotas.ts";
 import { settleOrphan } from "./receive.ts";
 import { hookFailure } from "./run-hook.ts";
 import { withEffects } from "./step.ts";
@@ -25,6 +26,7 @@ export async function reconcile(drive: Drive): Promise<void> {
     return drive.settle(name, plan);
   }
   if ("handle" in state) await cancelDeferred(drive, state);
+  if (state.turn.places) await leaveQuotaLines(drive, state.turn.places);
   return drive.settle("abort", (tx) => stopOperation(tx, ABORTED));
 }
 

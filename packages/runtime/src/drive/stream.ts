@@ -2,6 +2,8 @@ import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } fro
 import { type AssistantMessage, errorMessage, jsonSize, toResponse } from "@keelson/session";
 import { HookFailed } from "../errors.ts";
 import type { Drive, PortCall } from "./drive.ts";
+import { Interrupted } from "./effects.ts";
+import { countPoll } from "./quotas.ts";
 import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";
 import { withEffects } from "./step.ts";
@@ -17,6 +19,7 @@ const KEEP_ALIVE_FACTOR = 12;
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
  * result is a response that can be stored, with the text that had arrived.
  * @throws HookFailed if `before_payload` failed, and so nothing was sent.
+ * @throws Interrupted if the process has stood still since its grant, and a quota is full. The intent is then an orphan.
  */
 export async function streamResponse(
   drive: Drive,
@@ -26,9 +29,14 @@ export async function streamResponse(
   show?: (frame: Frame) => void,
 ): Promise<ModelResponse> {
   const model = { provider: blank.provider, modelId: blank.model };
+  const grant = drive.takeGrant();
   await drive.park({ kind: "request", purpose, model: modelName(model) });
+  if (grant && !grant.isFresh && !drive.gateClosed && !(await grant.renew())) throw new Interrupted();
   // No request is made. The abort is ahead on the line, so this is stored as aborted.
-  if (drive.gateClosed) return { message: { ...blank, stopReason: "aborted" } };
+  if (drive.gateClosed) {
+    await grant?.giveBack();
+    return { message: { ...blank, stopReason: "aborted" } };
+  }
   const span = traceRequest(drive.shared.session.id, blank, purpose, drive.span.context);
   const controller = new AbortController();
   const onPayload = async (payload: unknown) => {
@@ -47,10 +55,18 @@ export async function streamResponse(
     controller,
     (onFrame, onKeepAlive) =>
       span.within(() => call(controller.signal, onFrame, span.context, { onPayload: hook, onKeepAlive })),
-    show,
+    (frame) => {
+      grant?.answered();
+      show?.(frame);
+    },
   );
   endRequest(span, response);
-  if (controller.signal.reason instanceof HookFailed) throw controller.signal.reason;
+  if (controller.signal.reason instanceof HookFailed) {
+    await grant?.giveBack();
+    throw controller.signal.reason;
+  }
+  if (grant) await grant.settle(response);
+  else if (purpose === "poll") await countPoll(drive, response);
   return response;
 }
 
@@ -59,7 +75,7 @@ async function callPort(
   blank: AssistantMessage,
   controller: AbortController,
   call: (onFrame: (frame: Frame) => void, onKeepAlive: () => void) => Promise<ModelResponse>,
-  show: ((frame: Frame) => void) | undefined,
+  show: (frame: Frame) => void,
 ): Promise<ModelResponse> {
   const { effects, shared } = drive;
   const { streamIdleMs } = drive.operation.meta.settings.limits;
@@ -81,7 +97,7 @@ async function callPort(
       );
     }
     pushFrame(frames, frame);
-    show?.(frame);
+    show(frame);
   };
   const onKeepAlive = () => {
     heardAt = shared.clock.now();

@@ -40,7 +40,7 @@ export class Answer {
   readonly #context: Context;
   readonly #waitMs: number;
   /** A batch gets `waitMs` in all, so that a tool which sleeps in a loop cannot hold the chat for ever. */
-  #patience: { readonly responseId: string; readonly endsAt: number } | undefined;
+  #patience: { readonly at: string | null; readonly endsAt: number } | undefined;
   #lastId: string;
   #runId: string | undefined;
 
@@ -113,16 +113,15 @@ export class Answer {
     return this.#fail(
       pause.approvals.length > 0
         ? "The message is queued behind a tool call that waits for approval. Approve or deny that."
-        : "The message is queued behind a tool call that is waiting. It is answered once that has ended.",
+        : `The message is queued behind a ${pause.batch ? "tool call" : "run"} that is waiting. It is answered once that has ended.`,
     );
   }
 
   /** A result or a signal often comes within seconds, and the chat should then just go on. */
   #sitsThrough(pause: Pause): boolean {
-    const { responseId } = pause.batch;
+    const at = pause.batch?.responseId ?? pause.tipId;
     const now = Date.now();
-    if (this.#patience?.responseId !== responseId)
-      this.#patience = { responseId, endsAt: now + this.#waitMs };
+    if (this.#patience?.at !== at) this.#patience = { at, endsAt: now + this.#waitMs };
     const { endsAt } = this.#patience;
     if (now < endsAt && mayEndBy(pause, endsAt)) this.lookAgainAt = endsAt;
     return this.lookAgainAt !== undefined;

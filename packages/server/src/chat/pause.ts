@@ -5,10 +5,11 @@ import { withholdFromWaits } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import { callId } from "./chunks.ts";
 
-/** A run that is waiting: for a person, a signal, a result or a time. */
+/** A run that is waiting: for a person, a signal, a result, a time or a quota. */
 export interface Pause {
   readonly tipId: string | null;
-  readonly batch: ToolBatch;
+  /** Undefined if the run's own request waits for a quota. */
+  readonly batch: ToolBatch | undefined;
   readonly response: Entry | undefined;
   /** Its subagents' are among them. */
   readonly waits: readonly Wait[];
@@ -24,21 +25,26 @@ export async function readPause(
   const main = (await readLanes(session, Date.now(), context)).find(({ name }) => name === MAIN_LANE);
   if (main?.status !== "waiting" || main.operation?.meta.id !== runId) return undefined;
   const { state } = main.operation;
-  if (state.at !== "tools") return undefined;
-  const response = await session.getEntry(state.batch.responseId, context);
+  const batch = state.at === "tools" ? state.batch : undefined;
+  const response = batch && (await session.getEntry(batch.responseId, context));
   const waits = main.waits.filter(({ kind }) => kind !== "child");
-  return { tipId: main.tipId, batch: state.batch, response, waits, approvals: approvalsOf([main]) };
+  return { tipId: main.tipId, batch, response, waits, approvals: approvalsOf([main]) };
 }
 
 /** Whether a pause may well be over by a time, with nothing done by the person in the chat. */
 export function mayEndBy({ waits }: Pause, time: number): boolean {
   if (waits.some((wait) => wait.kind === "approval" || (wait.kind === "external" && wait.client)))
     return false;
-  return waits.some((wait) => wait.kind !== "sleep" || wait.until <= time);
+  return waits.some((wait) => (wait.kind !== "sleep" && wait.kind !== "quota") || wait.until <= time);
 }
 
 /** Shows a paused batch: its calls that have begun or finished, then what it asks for or else what it waits for. */
 export function showPause(writer: AnswerWriter, { batch, response, waits, approvals }: Pause): void {
+  if (!batch) {
+    writer.step();
+    showWaits(writer, waits);
+    return;
+  }
   const ask = (toolCallId: string, { toolName, args, invocationId }: PendingApproval) =>
     writer.ask(toolCallId, toolName, args, invocationId);
   const questions = new Map(approvals.map((approval) => [approval.invocationId, approval]));
@@ -60,8 +66,11 @@ export function showPause(writer: AnswerWriter, { batch, response, waits, approv
   // A subagent's call has no place in this batch, so it goes by its invocation id.
   const ownIds = new Map(batch.calls.map((call) => [call.invocationId, idOf(call)]));
   for (const approval of approvals) ask(ownIds.get(approval.invocationId) ?? approval.invocationId, approval);
-  if (approvals.length === 0)
-    writer.write({ type: "data-waiting", data: { waits: withholdFromWaits(waits) } });
+  if (approvals.length === 0) showWaits(writer, waits);
+}
+
+function showWaits(writer: AnswerWriter, waits: readonly Wait[]): void {
+  writer.write({ type: "data-waiting", data: { waits: withholdFromWaits(waits) } });
 }
 
 function hasBegun(call: ToolCallState) {

@@ -1,0 +1,52 @@
+/** A limit on model requests, counted in the store for all the sessions and processes that name its `key` and `per`. */
+export interface Quota {
+  readonly key: string;
+  /** A minute and an hour slide. A day and a month are UTC's. */
+  readonly per: "minute" | "hour" | "day" | "month";
+  readonly requests?: number;
+  readonly tokens?: number;
+  readonly costUsd?: number;
+  /** What a run does at the limit. By default it waits for a minute's or an hour's, and fails at a day's or a month's. */
+  readonly onReach?: "wait" | "fail";
+}
+
+/** A run's number in the line of a quota. */
+export interface Place extends Pick<Quota, "key" | "per"> {
+  readonly number: number;
+}
+
+/** The quota that holds a run, and the earliest that the run's turn can come. */
+export interface QuotaHold {
+  readonly key: string;
+  readonly until: number;
+}
+
+/** What a quota can limit. */
+export const MEASURES = ["requests", "tokens", "costUsd"] as const;
+
+/** So much of each thing that a quota can limit. */
+export type Amount = Readonly<Record<(typeof MEASURES)[number], number>>;
+
+/** No amount at all. */
+export const NOTHING: Amount = { requests: 0, tokens: 0, costUsd: 0 };
+
+/** The length of each period. A month's is only good for comparing. */
+export const PERIOD_MS = { minute: 60_000, hour: 3_600_000, day: 86_400_000, month: 30 * 86_400_000 };
+
+/** Whether a period ends at every moment, and not at one of the calendar's. */
+export function slides(per: Quota["per"]): boolean {
+  return per === "minute" || per === "hour";
+}
+
+/** When something that happened at `at` stops counting, or with `periods`, the end of a later period. */
+export function periodEnd(per: Quota["per"], at: number, periods = 1): number {
+  if (slides(per)) return at + periods * PERIOD_MS[per];
+  if (per === "day") return (Math.floor(at / PERIOD_MS.day) + periods) * PERIOD_MS.day;
+  const date = new Date(at);
+  return Date.UTC(date.getUTCFullYear(), date.getUTCMonth() + periods);
+}
+
+/** The key of a quota's counter among the store's shared values. Its limits are no part of it, so they can change. */
+export function counterKey({ per, key }: Pick<Quota, "key" | "per">): string {
+  return `keelson.quota/${per}/${key}`;
+}

@@ -1,0 +1,31 @@
+// A run that a quota holds stands where one that waits for a retry does, but has not failed and spends no attempt.
+import type { QuotaAnswer } from "../quotas/admission.ts";
+import type { Operation } from "../state/operation.ts";
+import type { Draft } from "./draft.ts";
+import { failure } from "./end.ts";
+import { stopOperation } from "./stop.ts";
+
+/** From a `ready` state: a quota has turned the request away, so the operation waits or fails. */
+export function turnAway(draft: Draft, answer: Exclude<QuotaAnswer, { kind: "granted" }>): void {
+  if (answer.kind === "refused") {
+    stopOperation(draft, failure("quota_reached", answer.message));
+    return;
+  }
+  const state = draft.at<"assistant.ready" | "summary.ready">();
+  const { key, until, asksAt, places } = answer;
+  // The store's clock need not be this one.
+  const skewMs = draft.now - answer.now;
+  const quota = { key, until: until + skewMs };
+  const wait = { attempt: state.attempt, notBefore: asksAt + skewMs, since: draft.now, quota };
+  draft.enter(
+    "task" in state
+      ? { at: "summary.retry_wait", task: state.task, ...wait }
+      : { at: "assistant.retry_wait", ...wait },
+    { turn: { ...state.turn, places } },
+  );
+}
+
+/** Whether a quota holds the operation. */
+export function waitsForQuota({ state }: Operation): boolean {
+  return "notBefore" in state && state.quota !== undefined;
+}
