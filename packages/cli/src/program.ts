@@ -5,6 +5,7 @@ import { addAnswers } from "./commands/answer.ts";
 import { addChat } from "./commands/chat.ts";
 import { addHistoryCommands } from "./commands/history.ts";
 import { addLs } from "./commands/ls.ts";
+import { addRedact } from "./commands/redact.ts";
 import { addReplay } from "./commands/replay.ts";
 import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
@@ -45,6 +46,7 @@ export function createProgram(): Command {
   addAbort(program);
   addHistoryCommands(program);
   addReplay(program);
+  addRedact(program);
   addDataCommands(program);
   addServe(program);
   addWorker(program);

@@ -2,3 +2,4 @@ export { ReplyLost } from "./caller.ts";
 export { createCluster } from "./cluster.ts";
 export { offerCommand } from "./offer.ts";
 export type { ClusterOptions } from "./options.ts";
+export { redactMailbox } from "./redact.ts";

@@ -80,6 +80,7 @@ export type Command =
       readonly actor?: string;
       readonly metadata?: Metadata;
     }
+  | { readonly kind: "redact"; readonly entryId: string }
   | { readonly kind: "unschedule"; readonly name: string }
   | { readonly kind: "delete" }
   | {
@@ -150,6 +151,7 @@ const SHAPES = {
   continue: { subjects: [], options: ["lane", "at", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
   delete: { subjects: [], options: [] },
+  redact: { subjects: ["entryId"], options: [] },
 } as const satisfies { readonly [Kind in Command["kind"]]: Shape<Field<Kind>> };
 
 /** Each gives the value to keep, which its caller can no longer change. */

@@ -51,6 +51,7 @@ export type {
 } from "./observe/snapshot.ts";
 export type { QuotaUsage } from "./quotas/admission.ts";
 export type { Quota } from "./quotas/quota.ts";
+export type { Redaction } from "./redact/plan.ts";
 export { readOperation, readResult } from "./restore.ts";
 export type { SetAside } from "./set-aside.ts";
 export {

@@ -53,6 +53,8 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       return lane.unschedule(command.name, context);
     case "delete":
       throw new InvalidInput("A harness cannot delete its own session. Call host.delete, or close it first.");
+    case "redact":
+      return lane.redact(command.entryId, context);
     case "abort": {
       const { operationId, keepBackground } = command;
       return lane.requestAbort({ operationId, keepBackground }, context);

@@ -116,6 +116,7 @@ export function hostOver(backend: HostBackend): Host {
     continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
     compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
     delete: (id, context) => call(id, { kind: "delete" }, {}, context),
+    redact: (id, entryId, context) => call(id, { kind: "redact", entryId }, {}, context),
 
     async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
       enterContext(context);

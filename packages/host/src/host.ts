@@ -157,6 +157,8 @@ export interface Host {
    * wait for it or watch it get `SessionNotFound`. A later message under its id begins a new session.
    */
   delete(sessionId: string, context?: Context): Promise<CommandResult<"delete">>;
+  /** Erases an entry's content and its copies for good. The lanes that hold it must be idle. */
+  redact(sessionId: string, entryId: string, context?: Context): Promise<CommandResult<"redact">>;
   /**
    * A snapshot of a lane, and every event after it. Looking creates nothing and takes no lock.
    * @throws SessionNotFound, LaneNotFound, InvalidInput or Closed.

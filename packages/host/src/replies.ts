@@ -28,6 +28,7 @@ export interface CommandReplies {
   schedule: LaneReply<"schedule">;
   unschedule: LaneReply<"unschedule">;
   delete: Result<{ readonly deleted: true }, SessionNotFound>;
+  redact: LaneReply<"redact">;
   abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
   continue: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
   compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;

@@ -60,6 +60,7 @@ export {
   type QueueMode,
   type Quota,
   type QuotaUsage,
+  type Redaction,
   type Registry,
   type ResumeOutcome,
   type RetryPolicy,

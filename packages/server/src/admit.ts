@@ -48,6 +48,7 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   schedule: { needs: "mayOperate" },
   unschedule: { needs: "mayOperate" },
   compact: { needs: "mayOperate" },
+  redact: { needs: "mayOperate" },
   delete: { needs: "mayOperate" },
 };
 

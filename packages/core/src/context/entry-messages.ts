@@ -16,6 +16,8 @@ export function entryMessages(entry: Entry, projectors: EntryProjectors): readon
     case "branch_summary":
       return [summaryMessage("Another branch of this conversation was tried and left. In summary:", entry)];
     case "custom":
+      // Its projector would expect the data.
+      if (entry.redactedAt !== undefined) return [];
       return (Object.hasOwn(projectors, entry.customType) && projectors[entry.customType]?.(entry)) || [];
   }
 }

@@ -44,6 +44,8 @@ export class ProviderContext {
   readonly #meter = new Meter();
   #slots: Slot[] = [];
   #results: ToolResultMessage[] | undefined;
+  /** Responses up to this time counted content that has been redacted since. */
+  #redactedAt = Number.NEGATIVE_INFINITY;
 
   constructor(model: Model, projectors: EntryProjectors = {}) {
     this.#model = model;
@@ -60,6 +62,8 @@ export class ProviderContext {
     }
     for (const message of messages) this.addMessage(message);
     if ("adapted" in entry) for (const change of changesFor([entry], this.#model)) this.changes.push(change);
+    this.#redactedAt = Math.max(this.#redactedAt, entry.redactedAt ?? this.#redactedAt);
+    if (entry.timestamp <= this.#redactedAt) return;
     // Usage in a retained tail measured the context before its compaction, so only entries report.
     const message = entry.type === "message" ? entry.message : undefined;
     // Another model has its own tokenizer, and may have been shown less.

@@ -73,6 +73,14 @@ export function describeSubagent({ name, id, task }: BackgroundSubagent): string
   return `${name} (id ${id}), with the task ${JSON.stringify(task)}`;
 }
 
+/** Text in which `describeSubagent` has named some of these subagents, with other words for their tasks. */
+export function replaceTasks(text: string, ids: ReadonlySet<string>, task: string): string {
+  if (ids.size === 0) return text;
+  return text.replace(/\(id ([\w-]+)\), with the task "(?:[^"\\]|\\.){0,2000}"/g, (whole, id: string) =>
+    ids.has(id) ? `(id ${id}), with the task ${JSON.stringify(task)}` : whole,
+  );
+}
+
 /** A summary that ends with the subagents that are at work, in place of any that it ended with before. */
 export function remindOf(children: readonly BackgroundSubagent[] | undefined, summary: string): string {
   const lines = children?.map((child) => `- ${describeSubagent(child)}`).join("\n");

@@ -28,6 +28,8 @@ export { ARRIVAL_MS, type Counter, type Timed } from "../quotas/counter.ts";
 export { HAD_TURN } from "../quotas/line.ts";
 export * from "../quotas/quota.ts";
 export * from "../read/asked-call.ts";
+export { REDACTED } from "../redact/blank.ts";
+export * from "../redact/plan.ts";
 export * from "../refusals/changes.ts";
 export * from "../refusals/search.ts";
 export * from "../refusals/summary.ts";

@@ -23,6 +23,7 @@ import type { LiveLane } from "../commit/live-lane.ts";
 import { subagentsOf } from "../config/agents.ts";
 import { requirePrice } from "../config/policies.ts";
 import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
+import { repeats } from "../input/fingerprint.ts";
 import { attributeRun } from "./attribute.ts";
 import { type CheckedRequest, checkRequest, type OperationRequest } from "./request.ts";
 
@@ -41,7 +42,7 @@ export function accept(
     const earlier = operationId && (await shared.session.getValue(addresses.admission(operationId), context));
     if (earlier) {
       const { fingerprint, ...admission } = earlier;
-      if (fingerprint !== request.fingerprint || admission.lane !== lane.name)
+      if (!repeats(fingerprint, request.fingerprint) || admission.lane !== lane.name)
         throw new OperationConflict(operationId);
       return { admission: frozen(admission), repeated: true };
     }

@@ -1,4 +1,4 @@
-import { append, type CommandOptions, enqueue } from "@keelson/core/internal";
+import { append, type CommandOptions, enqueue, type Redaction } from "@keelson/core/internal";
 import {
   type ApprovalDecision,
   type Attribution,
@@ -24,6 +24,7 @@ import {
   ApprovalConflict,
   ApprovalNotFound,
   CallNotFound,
+  LaneBusy,
   MissingIdentities,
   ResolveConflict,
   SendConflict,
@@ -31,6 +32,7 @@ import {
 } from "../errors.ts";
 import { type ApproveOptions, type DecisionOptions, decide } from "./approvals.ts";
 import { LaneBase } from "./lane-base.ts";
+import { redact } from "./redact.ts";
 import { refusing } from "./refusals.ts";
 import { resolve } from "./resolve.ts";
 import { type ScheduleOptions, type ScheduleReceipt, schedule, unschedule } from "./schedules.ts";
@@ -187,6 +189,19 @@ export class LaneInputs extends LaneBase {
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Result<{ readonly removed: boolean }, InvalidInput | Closed>> {
     return refusing(this.#lane, context, [InvalidInput], () => unschedule(this.#lane, name, context));
+  }
+
+  /**
+   * Erases the content of an entry of any lane for good, with its copies. The lanes that hold it must be idle. It says
+   * which summaries may still paraphrase it.
+   */
+  redact(
+    entryId: string,
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<Result<Redaction, EntryNotFound | LaneBusy | InvalidInput | Closed>> {
+    return refusing(this.#lane, context, [EntryNotFound, LaneBusy, InvalidInput], () =>
+      redact(this.#lane.shared, checkName(entryId, "entryId"), context),
+    );
   }
 
   #enqueue(

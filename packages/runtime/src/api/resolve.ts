@@ -10,7 +10,7 @@ import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { checkEarly } from "../drive/tools/external-result.ts";
 import { CallNotFound, ResolveConflict } from "../errors.ts";
-import { fingerprint } from "../input/fingerprint.ts";
+import { fingerprint, repeats } from "../input/fingerprint.ts";
 import { toToolOutcome } from "../input/tool-result.ts";
 import { laneOfCall } from "./approvals.ts";
 
@@ -41,7 +41,7 @@ export async function resolve(
     const owner = laneOfCall(lane, invocationId);
     if (owner && resolveCall(tx.on(owner), invocationId, resolution)) return { duplicate: false };
     const first = await session.getValue(addresses.resolved(invocationId), context);
-    if (first === resolution.fingerprint) return { duplicate: true };
+    if (repeats(first, resolution.fingerprint)) return { duplicate: true };
     const asked = await readAskedCall(session, invocationId, context);
     throw asked?.external ? new ResolveConflict(invocationId) : new CallNotFound(invocationId);
   });

@@ -5,6 +5,7 @@ import {
   findDelayed,
   type Limits,
   type OperationResult,
+  REDACTED,
   readFollowing,
   readResult,
   receiveMessage,
@@ -175,6 +176,7 @@ async function isRepeat(
   context: Context,
 ) {
   const first = await findSent(shared, record, context);
+  if (record.fingerprint === REDACTED) return !first || first.actor === sent.actor;
   const expected = first ? messageFingerprint(first) : record.fingerprint;
   return expected === undefined || expected === messageFingerprint(sent);
 }

@@ -11,7 +11,7 @@ import { type Context, type JsonValue, jsonSize, newId } from "@keelson/session"
 import { commitDurably, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { SignalConflict } from "../errors.ts";
-import { fingerprint } from "../input/fingerprint.ts";
+import { fingerprint, repeats } from "../input/fingerprint.ts";
 
 /** A signal that was durably taken. */
 export interface SignalReceipt {
@@ -37,7 +37,7 @@ export function signal(
 
   return commitDurably(lane, context, async (tx) => {
     const earlier = await session.getValue(addresses.signalId(id), context);
-    if (earlier !== undefined && earlier !== sent.fingerprint) throw new SignalConflict(id);
+    if (earlier !== undefined && !repeats(earlier, sent.fingerprint)) throw new SignalConflict(id);
     if (earlier === undefined) {
       const kept = keepSignal(tx, sent, await tallyAfterExpiry(tx, jsonSize([name, body]), context));
       tx.onCommit(() => keptSignals.added(kept));

@@ -56,7 +56,7 @@ export interface LaneDriver {
   close(error: Error): void;
 }
 
-/** One lane in memory. Its state is what was last committed, and only `adopt` replaces it. */
+/** One lane in memory. Its state is what was last committed, and only `adopt` and `reload` replace it. */
 export class LiveLane implements LaneView, LaneInput {
   readonly shared: Shared;
   state: LaneState;
@@ -210,6 +210,17 @@ export class LiveLane implements LaneView, LaneInput {
     const { shared, state } = this;
     this.transcript = await readLaneTranscript(shared.session, state, shared.entryMemory(), context);
     this.isShelved = false;
+  }
+
+  /** Takes over an idle lane as it was read after a redaction. */
+  reload({ state, transcript }: LaneView, context: Context): void {
+    const { config, restingLanes, bus } = this.shared;
+    this.state = state;
+    this.transcript = [...transcript];
+    this.weight = weigh(transcript, config.projectors);
+    this.projection = new ProjectionCache();
+    restingLanes.note(this);
+    bus.resync(this.name, context);
   }
 
   /** Takes over a draft that was committed. */

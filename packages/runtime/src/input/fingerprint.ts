@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { REDACTED } from "@keelson/core/internal";
 import { isJsonObject, type MessageBody } from "@keelson/session";
 
 /** A hash of JSON data, whatever the order of its fields. It is stored, so it is part of the format. */
@@ -15,4 +16,9 @@ export function messageFingerprint({ message, actor }: Pick<MessageBody, "messag
   const { role, content } = message;
   const said = [role, typeof content === "string" ? [{ type: "text", text: content }] : content];
   return fingerprint(actor === undefined ? said : [...said, actor]);
+}
+
+/** Whether a call repeats the one whose fingerprint was stored. After a redaction nothing can tell, so it does. */
+export function repeats(stored: string | undefined, given: string): boolean {
+  return stored === given || stored === REDACTED;
 }

@@ -74,6 +74,8 @@ export interface Client {
   continue: Method<"continue">;
   /** Replaces older history with a summary, in what the model sees. */
   compact: Method<"compact">;
+  /** Erases an entry's content and its copies for good. */
+  redact(sessionId: string, entryId: string, context?: Context): Promise<Reply<"redact">>;
   /** Stops the session's work, and erases it. */
   delete(sessionId: string, context?: Context): Promise<Reply<"delete">>;
 }
@@ -126,6 +128,7 @@ export function createClient(options: ClientOptions): Client {
       execute(id, withOptions({ kind: "schedule", name }, more), ...last),
     unschedule: async (id, name, ...last) => execute(id, { kind: "unschedule", name }, ...last),
     continue: async (id, more, ...last) => execute(id, withOptions({ kind: "continue" }, more), ...last),
+    redact: async (id, entryId, ...last) => execute(id, { kind: "redact", entryId }, ...last),
     compact: async (id, more, ...last) => execute(id, withOptions({ kind: "compact" }, more), ...last),
     delete: async (id, ...last) => execute(id, { kind: "delete" }, ...last),
   };

@@ -1,0 +1,101 @@
+// The runtime's values as a redaction leaves them. The table in docs/architecture.md lists them all. Those that an
+// open operation owns are not here, since they are deleted when it ends, and it must have ended.
+import { type Context, entryLabel, type Session, type ValueAddress, value } from "@keelson/session";
+import { addresses, type StoredResult } from "../state/addresses.ts";
+import type { Drained, InboxItem, QueuedItem } from "../state/inbox.ts";
+import { blankMessage, REDACTED } from "./blank.ts";
+import type { EntryRedactor } from "./entries.ts";
+import type { Scope } from "./scope.ts";
+
+/** A value before and after. */
+export interface ValueEdit {
+  readonly namespace: string;
+  readonly key: string;
+  readonly seq: number;
+  readonly before: unknown;
+  readonly value: unknown;
+}
+
+/** The items of every lane's inbox. */
+export const EVERY_INBOX = value<InboxItem>(addresses.inboxItem("").namespace);
+
+/** Each value that could hold a copy of what is erased, or a hash of it. A hash of a short text gives it away. */
+export async function* editValues(
+  session: Session,
+  scope: Scope,
+  entries: EntryRedactor,
+  context: Context,
+): AsyncIterable<ValueEdit> {
+  const { erasedIds, placers } = scope;
+  async function* each<T>(all: ValueAddress<T>, edit: (value: T, key: string, seq: number) => T) {
+    for await (const { key, seq, value: before } of session.walkValues(all, context))
+      yield { namespace: all.namespace, key, seq, before, value: edit(before, key, seq) };
+  }
+  const ofEntry = (text: string, id: string) => (erasedIds.has(id) ? REDACTED : text);
+  /** The operations that were asked for with something that goes: a prompt, a summary's instructions, or a label. */
+  const asked = new Set<string>();
+  for (const [id, { erased }] of placers)
+    if (erased.some(({ kind }) => kind !== "assistant" && kind !== "toolResult")) asked.add(id);
+
+  yield* each(addresses.result(""), (result, id) => {
+    if (result.operation === "navigation" && erasedIds.has(result.tipId ?? "")) asked.add(id);
+    return editResult(result, scope);
+  });
+  yield* each(addresses.admission(""), (admission, id) =>
+    asked.has(id) && admission.fingerprint ? { ...admission, fingerprint: REDACTED } : admission,
+  );
+  yield* each(addresses.send(""), (sent) =>
+    erasedIds.has(sent.entryId) ? { ...sent, fingerprint: REDACTED } : sent,
+  );
+  yield* each(addresses.resolved(""), ofEntry);
+  yield* each(entryLabel(""), ofEntry);
+  // Nothing says which signal a call took, so this is each that came while it could have.
+  const waits = [...placers.values()].flatMap(({ startSeq, erased }) =>
+    erased.flatMap(({ call, seq }) => (call?.waited ? { startSeq, endSeq: seq } : [])),
+  );
+  yield* each(addresses.signalId(""), (fingerprint, _id, seq) =>
+    waits.some(({ startSeq, endSeq }) => startSeq < seq && seq < endSeq) ? REDACTED : fingerprint,
+  );
+  const answered = new Set([...scope.answered].map(({ lane }) => lane));
+  yield* each(EVERY_INBOX, (item) => {
+    const { body } = item;
+    if (body.type !== "message" || body.message.role !== "user" || !body.message.subagent) return item;
+    const isErased = answered.has(body.message.subagent.lane);
+    const message = isErased ? blankMessage(body.message) : entries.withoutTasks(body.message);
+    const metadata = scope.ownsMetadata && scope.isMetadata(body.metadata) ? undefined : body.metadata;
+    return { ...item, body: { ...body, message, metadata } };
+  });
+}
+
+/** Whether an abort took this message out of the inbox. */
+export function wasDrained(drained: Drained | undefined, entryId: string): boolean {
+  return [...(drained?.steer ?? []), ...(drained?.followUp ?? [])].some((item) => item.entryId === entryId);
+}
+
+/** What an abort drained, without the content of one message. */
+export function blankDrained({ steer, followUp }: Drained, entryId: string): Drained {
+  const edit = (item: QueuedItem) =>
+    item.entryId === entryId ? { ...item, message: blankMessage(item.message) } : item;
+  return { steer: steer.map(edit), followUp: followUp.map(edit) };
+}
+
+function editResult(result: StoredResult, scope: Scope): StoredResult {
+  const { runId, finalEntryId, tipId, drained } = result;
+  let { output, report, error, metadata } = result;
+  const isPlacer = scope.placers.has(runId);
+  if (isPlacer && [finalEntryId, tipId].some((id) => scope.erasedIds.has(id ?? ""))) {
+    output = undefined;
+    report &&= { ...report, content: REDACTED };
+  }
+  // A provider's or a hook's error may quote what it refused.
+  if (isPlacer) error &&= { code: error.code, message: REDACTED };
+  if ((isPlacer || scope.ownsMetadata) && scope.isMetadata(metadata)) metadata = undefined;
+  return {
+    ...result,
+    output,
+    report,
+    error,
+    metadata,
+    drained: drained && blankDrained(drained, scope.entryId),
+  };
+}
