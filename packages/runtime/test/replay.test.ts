@@ -3,7 +3,7 @@ import { replayRun, scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { calls, gate, lines, nextEvent, obedient, tool, world } from "./support.ts";
+import { answerText, calls, gate, lines, nextEvent, obedient, tool, world } from "./support.ts";
 
 const call = (name, args = {}) => ({ toolCalls: [{ name, args }] });
 const ORDER = z.object({ order: z.number() });
@@ -181,6 +181,26 @@ describe("a run replays with no difference", () => {
     };
     const run = await record([calls("busy"), "One", "Two"], { tools: [tool("busy", busy)] });
     await expectSame(run, {}, { turns: 3, answer: "Two" });
+    await expectSame(run, { runTools: ["busy"] }, { turns: 3, answer: "Two" });
+  });
+
+  test("with a wait that a message interrupted, whose tool does not go on now", async () => {
+    const remind = vi.fn();
+    const later = (_, call) => call.sleep("later", 1000).then(remind);
+    const tools = [tool("later", later, { replay: "safe", interruptible: true })];
+    const run = await record([calls("later"), "Dropped"], { tools }, async (harness) => {
+      await harness.prompt("Go");
+      await answerText(unwrap(await harness.send("Never mind")));
+    });
+    await expectSame(run, { runTools: ["later"] }, { turns: 2 });
+    expect(remind).not.toHaveBeenCalled();
+  });
+
+  test("if it was aborted in its last allowed turn", async () => {
+    const agent = { tools: [refund({ approval: true })], limits: { maxTurns: 1 } };
+    await expectSame(
+      await record(REFUND, agent, (harness) => harness.prompt("Go").then(() => harness.abort())),
+    );
   });
 
   test("with a tool that ends it", async () => {
@@ -339,6 +359,19 @@ describe("changed code", () => {
     expect(tools[0].execute).not.toHaveBeenCalled();
   });
 
+  test("nor does one that was blocked after its approval", async () => {
+    const tools = [refund({ approval: true })];
+    const run = await record(REFUND, { tools }, (harness) => {
+      harness.events.on("approval_decided", () => harness.hooks.on("before_tool", () => ({ block: "Late" })));
+      return approving()(harness);
+    });
+    expect(await run.withTools(tools, { runTools: ["refund"] })).toMatchObject({
+      kind: "call",
+      now: "would run",
+    });
+    expect(tools[0].execute).not.toHaveBeenCalled();
+  });
+
   test("a schema that drops an argument of an ordinary call is pointed out", async () => {
     const run = await record(REFUND, { tools: [refund()] });
     const tools = [refund({ parameters: z.object({ orderId: z.number().optional() }) })];
@@ -386,6 +419,8 @@ describe.each([false, true])("a subagent (background: %s)", (background) => {
     const { within, ...own } = difference;
     expect((await run.replay({ ...options, runId: within[0].runId })).difference).toEqual(own);
     await expect(run.replay({ agent: {}, runId: within[0].runId })).rejects.toThrow(/subagent clerk/);
+    const onOpen = vi.fn().mockReturnValueOnce().mockRejectedValue(new Error("Broken"));
+    await expect(run.replay({ runId: "parent", onOpen })).rejects.toThrow("Broken");
     await expect(run.replay({ runTools: ["clerk"] })).rejects.toThrow(/is a subagent/);
   });
 });
@@ -483,6 +518,15 @@ test("it reads no more of a long session than of a short one", async () => {
     return [run.place.log.length, entries.length];
   };
   expect(await itemsRead(60)).toEqual(await itemsRead(2));
+});
+
+test("a context's signal stops it, and the tool that is running", async () => {
+  const { harness } = await record(REFUND, { tools: [refund()] });
+  const stop = new AbortController();
+  const execute = vi.fn(() => new Promise(() => stop.abort(new Error("Enough"))));
+  const options = { session: harness.session, agent: { tools: [refund({}, execute)] }, runTools: ["refund"] };
+  await expect(replayRun(options, { abortSignal: stop.signal })).rejects.toThrow("Enough");
+  expect(execute.mock.calls[0][1].signal.aborted).toBe(true);
 });
 
 test("what cannot be replayed is refused with its cause", async () => {

@@ -26,9 +26,12 @@ export const WITHHELD = textOutcome(
   true,
 );
 
+/** How the text of an unknown outcome starts. A replay knows a stored one by this. */
+export const UNKNOWN_LEAD = "The outcome of this call is unknown:";
+
 /** The result of a call that started, and may or may not have had its effect. */
 export function unknownOutcome(why: string, checkpoint: ToolOutput | undefined): ToolOutcome {
-  const text = `The outcome of this call is unknown: ${why}. It may or may not have taken effect, so check before you repeat it.`;
+  const text = `${UNKNOWN_LEAD} ${why}. It may or may not have taken effect, so check before you repeat it.`;
   if (!checkpoint) return textOutcome(text, true);
   const content = [{ type: "text", text: `${text} Its last checkpoint:\n` } as const, ...checkpoint.content];
   return { content, details: checkpoint.details, isError: true };

@@ -42,6 +42,8 @@ const STOPPED: ToolResult = { content: "The replay stopped at this call.", isErr
 
 /** The calls of one replay. */
 export class Calls {
+  /** What a subagent's replay has thrown. Thrown on, it would only become its call's result. */
+  failure: { readonly error: unknown } | undefined;
   readonly #referee: Referee;
   readonly #lane: LiveLane;
   readonly #settings: CallSettings;
@@ -67,7 +69,7 @@ export class Calls {
     if (!played) return STOPPED;
     const { recorded, block, number } = played;
     const isNamed = this.#settings.runTools.has(tool.name) && !tool.profile;
-    if (isNamed && !recorded?.cutShort && !this.#referee.hasStopped(number)) {
+    if (isNamed && !recorded?.cutShort && !this.#referee.stopsBefore(number)) {
       // The same idempotency key as before, so that a service which has seen the call does not act on it again.
       const invocationId = recorded?.result.id ?? call.invocationId;
       this.#ran.add(call.invocationId);
@@ -121,7 +123,8 @@ export class Calls {
     if (!played.recorded) return played;
     const now = {
       args: call.rewritten ? effectiveArguments(call) : played.block.arguments,
-      needsApproval: call.status === "awaiting_approval" || call.approval !== undefined,
+      asks: call.status === "awaiting_approval",
+      isApproved: call.approval !== undefined,
     };
     const { schema } = (this.#lane.agent as Agent).tools.get(call.toolName) as RegisteredTool;
     const finding = await compareCall(played.recorded, now, schema);
@@ -150,7 +153,10 @@ export class Calls {
 
   async #replayChild(played: PlayedCall, runId: string): Promise<void> {
     const step = { turn: this.#referee.turns, call: played.number, toolName: played.block.name, runId };
-    const difference = await this.#settings.replayChild(runId);
+    const difference = await this.#settings.replayChild(runId).catch((error: unknown) => {
+      this.failure ??= { error };
+      return undefined;
+    });
     if (difference)
       this.#referee.judge(played, { ...difference, within: [step, ...(difference.within ?? [])] });
   }

@@ -52,15 +52,16 @@ export function describeResponse(response: AssistantMessage): string {
   return calls.length > 0 ? describeCalls(calls) : `answers ${JSON.stringify(messageText(response))}`;
 }
 
-/** A call that has passed its checks, and is about to be put up for approval or to run. */
+/** A call that has passed its checks. It is about to ask for approval, or else to run, with an approval or without. */
 export async function compareCall(
   recorded: RecordedCall,
-  now: { readonly args: JsonObject; readonly needsApproval: boolean },
+  now: { readonly args: JsonObject; readonly asks: boolean; readonly isApproved: boolean },
   schema: CompiledSchema,
 ): Promise<Finding | undefined> {
   const { approval, startedAt, message } = recorded.result;
-  const next = now.needsApproval ? "asks for approval" : "would run";
-  if (!approval && startedAt === undefined) {
+  const next = now.asks ? "asks for approval" : "would run";
+  // A hook can block a call before its question, and again after its approval.
+  if (startedAt === undefined && (!approval || now.isApproved)) {
     if (recorded.cutShort) return undefined;
     return {
       kind: "call",
@@ -69,11 +70,13 @@ export async function compareCall(
       now: next,
     };
   }
-  if (now.needsApproval !== (approval !== undefined)) {
+  if ((now.asks || now.isApproved) !== (approval !== undefined)) {
     const change = approval ? "no longer needs approval" : "needs approval now";
     const fate = approval ? `asked, and the decision was "${approval.decision}"` : "ran without asking";
     return { kind: "approval", message: `The call ${change}.`, recorded: fate, now: next };
   }
+  // A denial after an edit was of the edit, which is not made again.
+  if (message.editedArgs && approval?.decision !== "approved") return undefined;
   if (await hasSameArguments(recorded, now.args, schema)) return undefined;
   return {
     kind: "arguments",

@@ -6,6 +6,7 @@ import {
   isQuestion,
   type OperationResult,
   type Outcome,
+  takeItems,
 } from "@keelson/core/internal";
 import {
   type AssistantMessage,
@@ -22,8 +23,7 @@ import type { RunOptions } from "../../api/request.ts";
 import { commit } from "../../commit/committer.ts";
 import type { LiveLane, Shared } from "../../commit/live-lane.ts";
 import type { AgentOptions } from "../../config/options.ts";
-import type { CallSettings } from "./calls.ts";
-import { Calls } from "./calls.ts";
+import { type CallSettings, Calls } from "./calls.ts";
 import { isReminder, isResponse, type Recording } from "./recording.ts";
 import { Referee } from "./referee.ts";
 import { openStage, type Prompter } from "./stage.ts";
@@ -44,7 +44,7 @@ export class Player {
   readonly #context: Context;
   // These are set as the stage opens.
   #lane!: AgentLane;
-  #live!: LiveLane;
+  #liveLane!: LiveLane;
   #calls!: Calls;
   #output: RunOptions["output"];
   /** The newest entry that has been judged, and how many of the turn's results have. */
@@ -86,9 +86,9 @@ export class Player {
     const { result, pins } = this.#recording;
     const shared = attached.get(harness.session) as Shared;
     this.#lane = await harness.lane(result.lane, {}, this.#context);
-    this.#live = await acquireLane(shared, result.lane, {}, this.#context);
-    this.#calls = new Calls(this.referee, this.#live, this.#settings);
-    const { agent } = this.#live;
+    this.#liveLane = await acquireLane(shared, result.lane, {}, this.#context);
+    this.#calls = new Calls(this.referee, this.#liveLane, this.#settings);
+    const { agent } = this.#liveLane;
     if (!agent)
       throw new InvalidInput(
         `This is a run of the subagent ${pins.profile}, which the agent lacks. Pass one that has it.`,
@@ -114,6 +114,7 @@ export class Player {
     const context = this.#context;
     let outcome: Outcome = unwrap(await this.#lane.continue(request, context));
     for (;;) {
+      if (this.#calls.failure) throw this.#calls.failure.error;
       await this.#judgeNewEntries();
       if (hasEnded(outcome)) return outcome;
       if (outcome.kind === "action_required") await this.#before(outcome.action);
@@ -130,8 +131,8 @@ export class Player {
     const { referee } = this;
     if (action.kind === "request") this.#response = referee.nextResponse;
     if (action.kind !== "transition") return;
-    if (action.at === "checkpoint" && !referee.hasStopped()) await this.#placeInputs();
-    else if (action.at === "checkpoint" || (action.name === "request" && !referee.mayAsk)) await this.#end();
+    if (action.at === "checkpoint") await (referee.isOver ? this.#end() : this.#placeInputs());
+    else if (action.name === "request" && !referee.mayAsk) await this.#end();
   }
 
   async #placeInputs(): Promise<void> {
@@ -140,10 +141,13 @@ export class Player {
     const inputs = entries.filter((entry) =>
       entry.type === "compaction" ? !this.#settings.live : !(this.#output && isReminder(entry)),
     );
-    if (inputs.length === 0) return;
-    const asks =
-      answered || inputs.some((entry) => entry.type === "message" && entry.message.role === "user");
-    this.#seenId = await commit(this.#live, this.#context, (tx) => {
+    if (inputs.length === 0 && this.#liveLane.state.inbox.length === 0) return;
+    const asks = inputs.some(
+      (entry) => answered || (entry.type === "message" && entry.message.role === "user"),
+    );
+    this.#seenId = await commit(this.#liveLane, this.#context, (tx) => {
+      // What a tool or a listener queues now, it queued then, and the recording has it.
+      takeItems(tx, tx.state.inbox);
       for (const entry of inputs) tx.place(bodyOf(entry), entry.id);
       if (asks) tx.enter({ at: "checkpoint", next: "assistant" });
       return tx.state.tipId;
@@ -151,7 +155,7 @@ export class Player {
   }
 
   async #answerWaits(why: Extract<Outcome, { kind: "suspended" }>): Promise<void> {
-    const questions = this.#live.currentProgress()?.waits?.filter(isQuestion) ?? [];
+    const questions = this.#liveLane.currentProgress()?.waits?.filter(isQuestion) ?? [];
     if (questions.length === 0)
       throw new InvalidInput(
         `The replay cannot go on, because its run is suspended (${why.reason}). Try again later.`,
@@ -165,7 +169,7 @@ export class Player {
   }
 
   async #judgeNewEntries(): Promise<void> {
-    const { tipId } = this.#live.state;
+    const { tipId } = this.#liveLane.state;
     if (tipId === null || tipId === this.#seenId) return;
     const query = { from: tipId, order: "oldestFirst", cursor: this.#seenId ?? undefined } as const;
     this.#seenId = tipId;

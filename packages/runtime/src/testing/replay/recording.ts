@@ -7,6 +7,7 @@ import {
   REMINDER_LEAD,
   readResult,
   readTranscript,
+  UNKNOWN_LEAD,
 } from "@keelson/core/internal";
 import {
   type AssistantMessage,
@@ -27,7 +28,7 @@ export interface RecordedCall {
   readonly block: ToolCall;
   /** Its id is the call's `invocationId`. */
   readonly result: Entry<"message"> & { readonly message: ToolResultMessage };
-  /** An abort or a crash gave it its result, so that says nothing of its tool. */
+  /** An abort, a crash or an interruption gave it its result, so that says nothing of its tool. */
   readonly cutShort: boolean;
   /** Its tool ended the run. That is not stored, but no request follows. */
   readonly terminates: boolean;
@@ -62,6 +63,10 @@ export async function readRecording(
 ): Promise<Recording> {
   const result = await readEndedRun(session, runId, context);
   const entries = await readEntries(session, result, context);
+  if (entries.some(isErasedTurn))
+    throw new InvalidInput(
+      `Run ${JSON.stringify(runId)} has a response or a result that was redacted. Replay another run.`,
+    );
   const first = entries.find(isResponse);
   const historyTip = first ? first.parentId : result.tipId;
   const history = await readTranscript(session, historyTip, { known: new Map(), projectors }, context);
@@ -87,6 +92,12 @@ export function callsOf({ content }: AssistantMessage): ToolCall[] {
 
 function isAttempt(entry: Entry): entry is Entry<"message"> {
   return entry.type === "message" && entry.message.role === "assistant" && entry.startedAt !== undefined;
+}
+
+/** Its calls have lost their arguments, and a tool that was run with none could do anything. */
+function isErasedTurn(entry: Entry): boolean {
+  if (entry.type !== "message" || entry.message.role === "user") return false;
+  return entry.message.role === "assistant" ? entry.message.api === "redacted" : "redactedAt" in entry;
 }
 
 async function readEndedRun(session: Session, runId: string, context: Context): Promise<OperationResult> {
@@ -133,7 +144,9 @@ function toTurns(entries: readonly Entry[], run: OperationResult, unparsed: bool
     const terminates = next ? inputs.some(isReminder) : run.kind === "completed";
     const calls = blocks.map((block, position): RecordedCall => {
       const result = after[position] as RecordedCall["result"];
-      const cutShort = result.message.isError && (result.recovered === true || (wasStopped && !next));
+      const { message } = result;
+      const cutShort =
+        message.isError && ((wasStopped && !next) || messageText(message).startsWith(UNKNOWN_LEAD));
       return { block, result, cutShort, terminates, unparsed };
     });
     return { response, calls, inputs };

@@ -56,15 +56,20 @@ export class Referee {
     return this.#recording.turns[this.#played]?.response;
   }
 
-  /** Whether there is anything to learn from another request. A live model may get past the recording's failure. */
-  get mayAsk(): boolean {
-    if (this.hasStopped()) return false;
-    return !!this.nextResponse || (this.#live && this.#recording.result.kind !== "aborted");
+  /** Whether the replay has stopped, or has come to where the run was aborted. */
+  get isOver(): boolean {
+    const isAborted = !this.nextResponse && this.#recording.result.kind === "aborted";
+    return isAborted || this.stopsBefore(Number.POSITIVE_INFINITY);
   }
 
-  /** Whether the replay has stopped, or has before this call. */
-  hasStopped(before = Number.POSITIVE_INFINITY): boolean {
-    return this.#stopsAt < before;
+  /** Whether a request can be answered. A live model may get further than the recording. */
+  get mayAsk(): boolean {
+    return this.#live || this.nextResponse !== undefined;
+  }
+
+  /** Whether an earlier call of this turn has stopped the replay. */
+  stopsBefore(callNumber: number): boolean {
+    return this.#stopsAt < callNumber;
   }
 
   /** Takes in a response, and pairs its calls with recorded ones. */

@@ -5,8 +5,7 @@
 // those. Its port, unless it is live, has no connection to the application's.
 
 import type { Models } from "@keelson/core/internal";
-import type { AssistantMessage, Context } from "@keelson/session";
-import { laneHead, lanePins, memoryRepo, write } from "@keelson/session";
+import { type AssistantMessage, type Context, laneHead, lanePins, memoryRepo, write } from "@keelson/session";
 import { AgentHarness } from "../../api/harness.ts";
 import { systemClock } from "../../clock.ts";
 import type { AgentOptions } from "../../config/options.ts";
@@ -96,19 +95,16 @@ function standIns(
   return tools?.map((tool) => {
     const known = made.get(tool);
     if (known) return known;
-    const { name, description, parameters, replay, approval, executionMode, portOptions, external } = tool;
-    const declared = {
+    const { name, description, parameters, external } = tool;
+    const standIn: Tool = {
       name,
       description,
       parameters,
-      replay,
-      approval,
-      executionMode,
-      portOptions,
       external,
-    };
-    const standIn: Tool = {
-      ...declared,
+      replay: tool.replay,
+      approval: tool.approval,
+      executionMode: tool.executionMode,
+      portOptions: tool.portOptions,
       timeoutMs: external || tool.profile ? undefined : tool.timeoutMs,
       execute: external ? cannotExecute : (args, call) => prompter.execute(tool, args, call),
     };
