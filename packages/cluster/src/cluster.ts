@@ -1,6 +1,6 @@
 import { postgresStore } from "@keelson/storage-postgres";
 import { type Host, Repo, systemClock } from "keelson";
-import { hostOver } from "keelson/hosting";
+import { hostOver, type ToolList } from "keelson/hosting";
 import { Caller } from "./caller.ts";
 import { ClusterFollower } from "./follow.ts";
 import { Mailbox } from "./mailbox.ts";
@@ -14,9 +14,10 @@ import { Worker } from "./worker.ts";
  * Joins the nodes that share a PostgreSQL store. With an `agent` it is a worker too, and starts on pending work.
  * It keeps the process alive until `close`, which also closes its `repo`.
  */
-export async function createCluster<ToolContext = unknown>(
-  options: ClusterOptions<ToolContext>,
-): Promise<Host> {
+export async function createCluster<
+  ToolContext = unknown,
+  Tools extends ToolList<ToolContext> = ToolList<ToolContext>,
+>(options: ClusterOptions<ToolContext, Tools>): Promise<Host> {
   const node = await connect(options);
   const { settings, repo, follower } = node;
   const worker = settings.agent && new Worker(node, settings.agent);

@@ -1,15 +1,15 @@
 import type { PostgresOptions } from "@keelson/storage-postgres";
 import { type HostOptions, InvalidInput } from "keelson";
-import { checkCallbacks, checkOptions, checkWhole, errorReporter } from "keelson/hosting";
+import { checkCallbacks, checkOptions, checkWhole, errorReporter, type ToolList } from "keelson/hosting";
 
 /** What `createCluster` takes. Every worker on a store should have the same `agent`, `onResult` and `onWait`. */
-export interface ClusterOptions<ToolContext = unknown>
+export interface ClusterOptions<ToolContext = unknown, Tools extends ToolList = ToolList>
   extends PostgresOptions,
-    Pick<HostOptions<ToolContext>, "onOpen" | "onResult" | "onWait" | "onError"> {
+    Pick<HostOptions, "onOpen" | "onResult" | "onWait" | "onError"> {
   /** The store: `postgres://user:password@host/database`. */
   readonly url: string;
   /** Asked each time that a session is opened here. A node without it runs nothing, and only calls and watches. */
-  readonly agent?: HostOptions<ToolContext>["agent"];
+  readonly agent?: HostOptions<ToolContext, Tools>["agent"];
   /** How many sessions this node holds at once (100). */
   readonly concurrency?: number;
   /** How long a session with nothing to do stays here, unless its place is needed (2,000). */

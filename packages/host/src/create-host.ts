@@ -1,4 +1,4 @@
-import type { AgentHarness } from "@keelson/runtime";
+import type { AgentHarness, ToolList } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, Closed, type Context, checkName, enterContext } from "@keelson/session";
 import { Semaphore } from "async-mutex";
 import { Suspects } from "./exits/suspects.ts";
@@ -25,7 +25,10 @@ export interface LocalHost extends Host {
 }
 
 /** Takes charge of a store's sessions, and starts on their pending work. It keeps the process alive until `close`. */
-export function createHost<ToolContext = unknown>(options: HostOptions<ToolContext>): LocalHost {
+export function createHost<
+  ToolContext = unknown,
+  Tools extends ToolList<ToolContext> = ToolList<ToolContext>,
+>(options: HostOptions<ToolContext, Tools>): LocalHost {
   const settings = resolveSettings(options);
   const { repo, clock, report } = settings;
   const closed = new Closed("The host is closed. Unfinished work is stored, and the next host resumes it.");

@@ -1,5 +1,13 @@
 import type { OperationResult, Question } from "@keelson/core/internal";
-import { type AgentHarness, type AgentOptions, type Clock, systemClock } from "@keelson/runtime";
+import {
+  type AgentFields,
+  type AgentHarness,
+  type Clock,
+  type Serving,
+  type Supplying,
+  systemClock,
+  type ToolList,
+} from "@keelson/runtime";
 import { checkOptions, InvalidInput, type Repo } from "@keelson/session";
 
 /** Hears of a run that ended. It is called again, also after a crash, until it returns without throwing. */
@@ -12,13 +20,16 @@ export type WaitHandler = (wait: Question, sessionId: string) => unknown;
 export type Handlers = Pick<HostOptions, "onResult" | "onWait">;
 
 /** The harness options of a hosted session. The host sets the others. */
-export type HostedAgent<ToolContext = unknown> = Omit<AgentOptions<ToolContext>, "drive" | "outbox">;
+export type HostedAgent<ToolContext = unknown> = Omit<AgentFields<ToolContext>, "drive" | "outbox"> &
+  Supplying<ToolContext>;
+
+type Awaitable<T> = T | Promise<T>;
 
 /** What `createHost` takes. */
-export interface HostOptions<ToolContext = unknown> {
+export interface HostOptions<ToolContext = unknown, Tools extends ToolList = ToolList> {
   readonly repo: Repo;
   /** Asked each time that a session is opened. */
-  readonly agent: (sessionId: string) => HostedAgent<ToolContext> | Promise<HostedAgent<ToolContext>>;
+  readonly agent: (sessionId: string) => Awaitable<HostedAgent<ToolContext> & Serving<Tools>>;
   /** Called with each new harness before it does any work: the place to add hooks and listeners. */
   readonly onOpen?: (harness: AgentHarness, sessionId: string) => unknown;
   /** Called at least once for each run that ends. The session stays pending until it returns. */

@@ -1,10 +1,15 @@
 import { piModels } from "@keelson/pi-ai";
-import { type AgentHarnessConstructor, AgentHarness as Harness } from "@keelson/runtime";
+import {
+  type AgentHarnessConstructor,
+  type AgentHarnessOptions,
+  AgentHarness as Harness,
+} from "@keelson/runtime";
 
 /** Runs agents on one session. It is also that session's `main` lane. */
 export type AgentHarness = Harness;
 
 /** Where harnesses come from. */
 export const AgentHarness: AgentHarnessConstructor = {
-  create: (options, context) => Harness.create({ ...options, models: options.models ?? piModels() }, context),
+  create: (options: AgentHarnessOptions, context) =>
+    Harness.create({ ...options, models: options.models ?? piModels() }, context),
 };

@@ -46,6 +46,7 @@ export {
   openRuns,
   standIn,
   startSent,
+  type ToolList,
   toToolOutcome,
 } from "@keelson/runtime";
 export {

@@ -35,6 +35,7 @@ import type { LiveLane, Shared } from "../commit/live-lane.ts";
 import type { Config } from "../config/config.ts";
 import type { AgentHarnessOptions } from "../config/options.ts";
 import { merge } from "../config/policies.ts";
+import type { Serving, ToolList } from "../config/tool-context.ts";
 import type { Events } from "../events/bus.ts";
 import { type Watch, Watcher } from "../events/watcher.ts";
 import type { Hooks } from "../hooks.ts";
@@ -89,8 +90,8 @@ export class AgentHarness extends AgentLane {
   readonly #lanes = new WeakMap<LiveLane, AgentLane>();
 
   /** Attaches to a session, and says which operations are open in it. It starts none of them. */
-  static async create<ToolContext = unknown>(
-    options: AgentHarnessOptions<ToolContext>,
+  static async create<ToolContext = unknown, Tools extends ToolList<ToolContext> = ToolList<ToolContext>>(
+    options: AgentHarnessOptions<ToolContext> & Serving<Tools>,
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<{ readonly harness: AgentHarness; readonly open: readonly OpenOperation[] }> {
     const shared = await attach(options, context);

@@ -14,27 +14,29 @@ import type { Context, Message, Session, ThinkingLevel } from "@keelson/session"
 import type { Clock } from "../clock.ts";
 import type { Resources } from "../resources/resources.ts";
 import type { Tool } from "../tool.ts";
-import type { RunRef, SystemPrompt } from "./run-ref.ts";
+import type { SystemPrompt } from "./run-ref.ts";
+import type { Supplying, ToolContextSource } from "./tool-context.ts";
 
 /** The key of an option that only Keelson's hosts set. `LaneSettings` says what its values mean. */
 export const HOSTING = Symbol("hosting");
 
-/** All that makes an agent, apart from its session. */
-export interface AgentOptions<ToolContext = unknown> {
+/** All that makes an agent, apart from its session. Name a `ToolContext`, and `toolContext` is required. */
+export type AgentOptions<ToolContext = unknown> = AgentFields<ToolContext> & Supplying<ToolContext>;
+
+/** The fields of `AgentOptions`, each of them optional. */
+export interface AgentFields<ToolContext> {
   /** The model of every lane that has not pinned one. It can be left out if the port has a default. */
   readonly model?: Model;
   /** The models that answer in its place, in order, while it is down, overloaded or out of quota. */
   readonly fallback?: readonly Model[];
   /** The model port. The `keelson` package defaults it to `piModels()`. */
   readonly models?: Models;
-  readonly tools?: readonly Tool<unknown, ToolContext>[];
+  readonly tools?: readonly Tool<unknown, NoInfer<ToolContext>>[];
   /** The tools that the model is offered. Defaults to all of them. */
   readonly activeToolNames?: readonly string[];
   readonly systemPrompt?: SystemPrompt;
   /** Given to tools as `call.toolContext`. A function is asked once for each batch. */
-  readonly toolContext?:
-    | ToolContext
-    | ((run: RunRef, context: Context) => ToolContext | Promise<ToolContext>);
+  readonly toolContext?: ToolContextSource<ToolContext>;
   readonly resources?: Resources;
   readonly thinkingLevel?: ThinkingLevel;
   readonly streamOptions?: StreamOptions;
@@ -61,7 +63,7 @@ export interface AgentOptions<ToolContext = unknown> {
 }
 
 /** What `AgentHarness.create` takes. */
-export interface AgentHarnessOptions<ToolContext = unknown> extends AgentOptions<ToolContext> {
+export type AgentHarnessOptions<ToolContext = unknown> = AgentOptions<ToolContext> & {
   /** The harness owns it from here on, and closes it. */
   readonly session: Session;
-}
+};

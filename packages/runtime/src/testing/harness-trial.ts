@@ -1,6 +1,7 @@
 import { BACKGROUND_CONTEXT, InvalidInput, Session } from "@keelson/session";
 import { AgentHarness } from "../api/harness.ts";
-import type { AgentOptions } from "../config/options.ts";
+import type { AgentFields, AgentOptions } from "../config/options.ts";
+import type { Supplying } from "../config/tool-context.ts";
 import type { FakeClock } from "./fake-clock.ts";
 import { type Crash, overriding, type Trial } from "./trial.ts";
 
@@ -12,7 +13,7 @@ export interface HarnessTrial {
    * harness. Call it again for a later process on the same session.
    */
   run<T, ToolContext = unknown>(
-    agent: Omit<AgentOptions<ToolContext>, "clock">,
+    agent: Omit<AgentFields<ToolContext>, "clock"> & Supplying<ToolContext>,
     main: (harness: AgentHarness) => T | Promise<T>,
   ): Promise<T>;
   /** The clock of every process. It skips the waits between retries by itself, on top of any `advance`. */

@@ -1,4 +1,5 @@
 import { checkFlags, checkOptions, InvalidInput, unwrap, withoutAbortSignal } from "@keelson/session";
+import type { NeededBy, ToolList } from "../../config/tool-context.ts";
 import type { Infer, Schema } from "../../input/schema.ts";
 import type { AgentProfile, Tool, ToolInvocation, ToolResult } from "../../tool.ts";
 import { checkTimeout, type PromptRequest } from "../request.ts";
@@ -30,11 +31,13 @@ const DEFAULT_CONCURRENT = 8;
 /** Each is listed in its parent's state, and in every summary of its history. */
 const MAX_CONCURRENT = 100;
 
-/** A tool that hands a task to another agent, on a lane of its own in the same session. */
-export function subagent<const S extends Schema>(
-  options: SubagentOptions & { readonly parameters: S },
-): Tool<Infer<S>>;
-export function subagent(options: SubagentOptions): Tool<{ task: string }>;
+/** A tool that hands a task to another agent, on a lane of its own in the same session. It needs the context that its tools do. */
+export function subagent<const S extends Schema, Tools extends ToolList = ToolList>(
+  options: SubagentOptions & { readonly parameters: S; readonly tools?: Tools },
+): Tool<Infer<S>, NeededBy<Tools>>;
+export function subagent<Tools extends ToolList = ToolList>(
+  options: SubagentOptions & { readonly tools?: Tools },
+): Tool<{ task: string }, NeededBy<Tools>>;
 export function subagent(options: SubagentOptions): Tool {
   const { name, description, parameters, timeoutMs, background, maxConcurrent, ...profile } =
     checkSubagent(options);
