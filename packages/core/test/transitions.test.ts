@@ -37,6 +37,7 @@ test("the stories give every input, and reach every state, status of a call and 
     "child",
     "deferred",
     "external",
+    "quota",
     "retry",
     "signal",
     "sleep",

@@ -2,6 +2,7 @@
 // has it shown as its answer.
 import * as core from "@keelson/core/internal";
 import { completeUsage, err, messageText, ok, toMessage, write } from "@keelson/session";
+import { QUOTA_INPUTS } from "./quota-inputs.ts";
 import { SIGNAL_INPUTS } from "./signal-inputs.ts";
 
 export const MODEL = { provider: "p", id: "m", api: "a", contextWindow: 1000, maxTokens: 100 };
@@ -267,6 +268,7 @@ export const INPUTS = {
   },
 
   ...SIGNAL_INPUTS,
+  ...QUOTA_INPUTS,
 
   // Summaries and navigation.
   "decide-summary": (draft, { decline, text }) =>

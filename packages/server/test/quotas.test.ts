@@ -1,0 +1,25 @@
+import { expect, test } from "vitest";
+import { calls, clientUnder, openChat, served, tool, waiting } from "./support.ts";
+
+test("a chat ends at a long wait for a quota, whose key only operators see", async () => {
+  const agent = {
+    tools: [tool("look", () => "seen")],
+    quotas: [{ key: "SECRET", per: "hour", requests: 1 }],
+  };
+  const world = await served([calls("look")], { agent });
+  const chat = openChat(world);
+  await chat.sendMessage({ text: "Go" });
+  const [wait] = await waiting(world.client, "chat/1");
+  expect(wait).toEqual({ kind: "quota", key: "SECRET", until: expect.any(Number) });
+  expect(chat.status).toBe("ready");
+  expect(chat.lastMessage.parts.slice(-3)).toMatchObject([
+    { type: "tool-look", output: "seen" },
+    { type: "step-start" },
+    { type: "data-waiting", data: { waits: [{ ...wait, key: "" }] } },
+  ]);
+  const customer = clientUnder(world.host, () => true);
+  expect(await waiting(customer, "chat/1")).toEqual([{ ...wait, key: "" }]);
+
+  await chat.sendMessage({ text: "Well?" });
+  expect(chat.error.message).toMatch(/queued behind a run that is waiting/);
+});
