@@ -14,7 +14,7 @@ import { canMove, type OpenRun, type Runs, wakeTime } from "../run/runs.ts";
 import { oneLine, safeJson } from "../text.ts";
 import { describeContent, describeResult, describeSuspension, resultOf, wasCut } from "../view/describe.ts";
 import type { Screen } from "../view/screen.ts";
-import { describeQuestion, describeWait, isOfTool } from "../view/waits.ts";
+import { describeQuestion, describeWait, isListed } from "../view/waits.ts";
 import { commandFor } from "./read-line.ts";
 
 /** What the next line that is typed will do: start a run, steer one, or answer this call. */
@@ -85,7 +85,7 @@ export class Conversation {
     await give(this.#harness, command.kind === "send" ? { ...command, ...this.#speaker } : command);
     if (command.kind === "signal") this.#view.line(`Sent the signal ${safeJson(command.name)}.`, "dim");
     if (command.kind !== "send") return;
-    const [wait] = this.#main()?.waits.filter(isOfTool) ?? [];
+    const [wait] = this.#main()?.waits.filter(isListed) ?? [];
     if (wait) this.#view.line(queuedBehind(wait), "dim");
   }
 
@@ -112,7 +112,7 @@ export class Conversation {
   /** Shows what the runs have come to wait for, and sets the one timer for whatever is due next. */
   #refresh(): void {
     const runs = this.#runs.open();
-    const waits = runs.flatMap(({ waits }) => waits).filter(isOfTool);
+    const waits = runs.flatMap(({ waits }) => waits).filter(isListed);
     const lines = new Set(waits.filter((wait) => !isQuestion(wait)).map(noticeOf));
     for (const line of lines) if (!this.#told.has(line)) this.#view.line(line, "yellow");
     this.#told = lines;

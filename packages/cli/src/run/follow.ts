@@ -16,7 +16,7 @@ import {
 } from "../view/describe.ts";
 import { showProgress } from "../view/progress.ts";
 import { plainScreen, type Screen } from "../view/screen.ts";
-import { describeQuestion, describeWait, isOfTool, waitAdvice } from "../view/waits.ts";
+import { describeQuestion, describeWait, isListed, waitAdvice } from "../view/waits.ts";
 import type { Launched } from "./launch.ts";
 import { canMove } from "./runs.ts";
 import { Stepper } from "./stepper.ts";
@@ -111,7 +111,7 @@ export function reportOutcome(
     process.exitCode ||= EXIT.suspended;
     if (outcome.kind !== "suspended") return;
     note(describeSuspension(outcome), "yellow");
-    for (const wait of waits.filter(isOfTool)) {
+    for (const wait of waits.filter(isListed)) {
       note(`  ${isQuestion(wait) ? describeQuestion(wait) : describeWait(wait)}`, "bold");
       for (const advice of waitAdvice(wait, flags)) note(`    ${advice}`);
     }

@@ -6,7 +6,7 @@ import { oneLine, safeJson } from "../text.ts";
 import { describeAttempt, describeCall, describeTime } from "./describe.ts";
 
 /** Whether a wait gets a line of its own. Those for a provider or a subagent are told of in other ways. */
-export function isOfTool({ kind }: Wait): boolean {
+export function isListed({ kind }: Wait): boolean {
   return kind !== "retry" && kind !== "deferred" && kind !== "child";
 }
 
