@@ -1,4 +1,4 @@
-import { defineTool, subagent } from "@keelson/runtime";
+import { defineTool, quotaUsage, subagent } from "@keelson/runtime";
 import { replayRun, scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test, vi } from "vitest";
@@ -518,6 +518,25 @@ test("it reads no more of a long session than of a short one", async () => {
     return [run.place.log.length, entries.length];
   };
   expect(await itemsRead(60)).toEqual(await itemsRead(2));
+});
+
+test("a quota neither holds it up nor counts it", async () => {
+  const quota = { key: "tenant", per: "day" };
+  const agent = { tools: [refund()], quotas: [{ ...quota, requests: 2 }] };
+  const { replay, repo, clock } = await record(REFUND, agent);
+  const lowered = { ...agent, quotas: [{ ...quota, requests: 1 }], models: scriptedModels(REFUND) };
+  for (const live of [false, true])
+    expect(await replay({ agent: lowered, live })).toMatchObject({ answer: "Done" });
+  expect(await quotaUsage(repo, quota, { clock })).toMatchObject({ requests: 2 });
+});
+
+test("a run whose prompt was redacted replays, and one whose call or result was is refused", async () => {
+  for (const at of [0, 1, 2]) {
+    const { harness, replay } = await record(REFUND, { tools: [refund()] });
+    unwrap(await harness.redact((await harness.session.scanEntries())[at].id));
+    if (at === 0) expect(await replay()).toMatchObject({ difference: undefined, turns: 2 });
+    else await expect(replay()).rejects.toThrow(/redacted/);
+  }
 });
 
 test("a context's signal stops it, and the tool that is running", async () => {

@@ -97,7 +97,9 @@ function isAttempt(entry: Entry): entry is Entry<"message"> {
 /** Its calls have lost their arguments, and a tool that was run with none could do anything. */
 function isErasedTurn(entry: Entry): boolean {
   if (entry.type !== "message" || entry.message.role === "user") return false;
-  return entry.message.role === "assistant" ? entry.message.api === "redacted" : "redactedAt" in entry;
+  return entry.message.role === "assistant"
+    ? entry.message.api === "redacted"
+    : entry.redactedAt !== undefined;
 }
 
 async function readEndedRun(session: Session, runId: string, context: Context): Promise<OperationResult> {

@@ -66,6 +66,7 @@ export async function openStage(
     tools,
     drive: "manual",
     outbox: false,
+    quotas: undefined,
     // A clock of its own keeps what it learns of a provider's health from the process's other runs.
     clock: { ...systemClock },
     streamOptions: { ...agent.streamOptions, deferred: undefined },
