@@ -15,8 +15,10 @@ import {
   checkRecurrence,
   compileSchema,
   nextSlot,
+  observeWaits,
   type Schema,
   type SendReceipt,
+  stopwatch,
   typedOutcome,
 } from "@keelson/runtime";
 import {
@@ -38,6 +40,7 @@ import {
 } from "@keelson/session";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
+import { storeHealth } from "./health.ts";
 import type { Host, HostRefusal, HostSendOptions, HostWatch } from "./host.ts";
 import { checkWhole } from "./options.ts";
 import type { CommandReplies } from "./replies.ts";
@@ -58,6 +61,8 @@ export interface HostBackend {
 /** The `Host` over a backend. */
 export function hostOver(backend: HostBackend): Host {
   let closing: Promise<void> | undefined;
+  const checkStore = storeHealth(backend.repo, backend.clock);
+  const stopObserving = observeWaits(backend.repo);
 
   /** The command is checked before its session is made, so that a refusal leaves nothing behind. */
   async function execute(
@@ -73,7 +78,7 @@ export function hostOver(backend: HostBackend): Host {
       if (command.kind === "send" && command.limits) checkLimits(command.limits);
       if (command.kind === "schedule")
         nextSlot(checkRecurrence(command.cron, command.timezone), backend.clock.now());
-      const reply = await backend.apply(checkName(sessionId, "A session id"), command, context);
+      const reply = await applyTimed(backend, checkName(sessionId, "A session id"), command, context);
       return reply.ok ? ok(receipt(backend, sessionId, command, reply.value, output)) : reply;
     } catch (error) {
       if (!isRefusal(error) || error === context?.abortSignal?.reason) throw error;
@@ -124,9 +129,15 @@ export function hostOver(backend: HostBackend): Host {
       return backend.watch(checkName(sessionId, "A session id"), checkName(lane, "A lane's name"));
     },
 
+    async health() {
+      const health = closing ? undefined : await checkStore();
+      return health && !closing ? health : { ok: false, reason: "closing" };
+    },
+
     async close(patience = {}) {
       const { timeoutMs = 30_000 } = checkOptions(patience, "close", ["timeoutMs"]);
       checkWhole("timeoutMs", timeoutMs, 0);
+      stopObserving();
       closing ??= backend.close(timeoutMs);
       return closing;
     },
@@ -134,6 +145,22 @@ export function hostOver(backend: HostBackend): Host {
 }
 
 const OUTPUT = "The output schema";
+
+/** On a cluster, this time holds the command's wait for a worker. */
+async function applyTimed(backend: HostBackend, sessionId: string, command: Command, context: Context) {
+  const recordDuration = stopwatch("commandDuration");
+  let errorType: string | undefined;
+  try {
+    const reply = await backend.apply(sessionId, command, context);
+    if (!reply.ok) errorType = reply.error.name;
+    return reply;
+  } catch (error) {
+    errorType = error instanceof Error ? error.name : "_OTHER";
+    throw error;
+  } finally {
+    recordDuration(() => ({ "keelson.command": command.kind }), errorType);
+  }
+}
 
 /** Whether an error kept a command from its session, and so is a call's result and no failure. */
 export function isRefusal(error: unknown): error is HostRefusal | SessionNotFound {

@@ -13,6 +13,7 @@ import type {
   SessionNotFound,
 } from "@keelson/session";
 import type { SessionSetAside } from "./exits/set-aside.ts";
+import type { Health } from "./health.ts";
 import type { CommandReplies } from "./replies.ts";
 
 /** Picks a lane of a session. */
@@ -164,6 +165,8 @@ export interface Host {
    * @throws SessionNotFound, LaneNotFound, InvalidInput or Closed.
    */
   watch(sessionId: string, options?: LaneChoice, context?: Context): Promise<HostWatch>;
+  /** Whether it can take work: it is not closing, and its store answers within three seconds. It never rejects. */
+  health(): Promise<Health>;
   /**
    * Starts no new effect, waits up to `timeoutMs` (30 s) for the running ones, and lets every session go.
    * Unfinished work stays pending for the next host.

@@ -4,6 +4,7 @@ export { SessionSetAside } from "./exits/set-aside.ts";
 export { NotNow, Suspects } from "./exits/suspects.ts";
 export * from "./find-lane.ts";
 export * from "./follow.ts";
+export * from "./health.ts";
 export * from "./host.ts";
 export * from "./host-over.ts";
 export * from "./open-session.ts";

@@ -90,6 +90,7 @@ export {
 export {
   type CommandReplies,
   type CommandResult,
+  type Health,
   type Host,
   type HostAbortOptions,
   type HostAbortResult,

@@ -62,6 +62,7 @@ export {
 export { checkRecurrence, nextSlot } from "./input/cron.ts";
 export { compileSchema, type Infer, type Schema } from "./input/schema.ts";
 export { toToolOutcome } from "./input/tool-result.ts";
+export { observeWaits, stopwatch } from "./metrics.ts";
 export { InvalidResource, loadPromptTemplates, loadSkills } from "./resources/load.ts";
 export { formatSkillList, type PromptTemplate, type Resources, type Skill } from "./resources/resources.ts";
 export * from "./tool.ts";

@@ -2,7 +2,7 @@ import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import { InvalidInput } from "keelson";
-import { checkOptions, checkWhole } from "keelson/hosting";
+import { checkOptions, checkWhole, storeHealth } from "keelson/hosting";
 import { Gate } from "./admit.ts";
 import { Backend } from "./backend.ts";
 import { chatRoutes } from "./chat/routes.ts";
@@ -67,6 +67,13 @@ export function createHandler(options: HandlerOptions): Handler {
     throw new BodyTooLarge(`The body is over ${maxBodyBytes} bytes. Send less, or raise maxBodyBytes.`);
   };
   app.use(bodyLimit({ maxSize: maxBodyBytes, onError: tooLarge }));
+  const { host } = backend;
+  const checkHealth = host ? () => host.health() : storeHealth(backend.repo);
+  // A load balancer has no credentials, so `authorize` is not asked.
+  app.get("/health", async (http) => {
+    const health = await checkHealth();
+    return http.json(health, health.ok ? 200 : 503);
+  });
   app.route("/", sessionRoutes(services));
   app.route("/chat", chatRoutes(services));
   app.notFound(({ req }) => {

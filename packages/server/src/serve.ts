@@ -67,10 +67,11 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
     const url = new URL(request.url);
     try {
       checkHost(url.hostname);
-      // The inspector's files hold no data, and a browser sends no token with a preflight.
+      // The inspector's files and the health route hold no data, and a browser sends no token with a preflight.
       const file = inspector(url.pathname);
       if (file) return file;
-      if (request.method !== "OPTIONS") checkToken(request.headers.get("authorization"));
+      const isPublic = request.method === "OPTIONS" || url.pathname === "/api/health";
+      if (!isPublic) checkToken(request.headers.get("authorization"));
     } catch (error) {
       return refusalResponse(toRefusal(error, onError));
     }

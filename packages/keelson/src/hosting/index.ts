@@ -30,6 +30,7 @@ export {
   StoreFollower,
   type StoreFollowerOptions,
   Suspects,
+  storeHealth,
   UNTOLD_PREFIX,
   type View,
   type WatchSettings,

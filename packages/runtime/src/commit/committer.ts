@@ -16,6 +16,7 @@ import {
 } from "@keelson/session";
 import { currentWaiter } from "../events/callback-scope.ts";
 import type { LiveLane, Shared } from "./live-lane.ts";
+import { measureCommit } from "./measure-commit.ts";
 
 /** A draft that is going to be committed. */
 export class Transaction extends Draft {
@@ -128,7 +129,10 @@ async function perform(shared: Shared, group: Group, store: Commit, context: Con
   if (shared.stopped) throw shared.stopped;
 
   try {
-    if (writes.length > 0) await store(writes, context);
+    if (writes.length > 0) {
+      await store(writes, context);
+      measureCommit(writes, planned);
+    }
     for (const { change, tx, result } of planned)
       change.resolve({ result, delivery: publish(tx, change.context) });
   } catch (error) {

@@ -10,22 +10,11 @@ import {
   SpanStatusCode,
   trace,
 } from "@opentelemetry/api";
+import { inputTokens, requestAttributes, requestErrorType } from "../conventions.ts";
 
 // These follow OpenTelemetry's GenAI conventions. None holds a message, an argument, a result or an error's text.
 
 const tracer = trace.getTracer("keelson");
-
-/** The conventions' names for the providers that either pi-ai or the AI SDK calls something else. */
-const PROVIDER_NAMES: readonly (readonly [ids: RegExp, name: string])[] = [
-  [/^(?:amazon-bedrock|bedrock(?:-mantle)?)(?:\.|$)/, "aws.bedrock"],
-  [/^azure(?:-openai-responses)?$/, "azure.ai.openai"],
-  [/^(?:google[-.]vertex|googleVertex|vertex)(?:\.|$)/, "gcp.vertex_ai"],
-  [/^google$/, "gcp.gemini"],
-  [/^mistral$/, "mistral_ai"],
-  [/^(?:moonshotai(?:-cn)?|kimi-coding)$/, "moonshot_ai"],
-  [/^openai-codex$/, "openai"],
-  [/^xai$/, "x_ai"],
-];
 
 /** A span, and the context of the work within it. With no OpenTelemetry SDK registered it records nothing. */
 export class Traced {
@@ -91,21 +80,20 @@ export function traceRequest(
 ): Traced {
   const attributes = {
     "gen_ai.conversation.id": sessionId,
-    "gen_ai.provider.name": PROVIDER_NAMES.find(([ids]) => ids.test(provider))?.[1] ?? provider,
-    "gen_ai.request.model": model,
+    ...requestAttributes(provider, model),
     "keelson.request.purpose": purpose,
   };
   return new Traced("chat", model, attributes, parent, SpanKind.CLIENT);
 }
 
 /** Ends a request's span. */
-export function endRequest(span: Traced, { message, failure }: ModelResponse): void {
-  const { input, output, cacheRead, cacheWrite } = message.usage;
-  span.end(failure && String(failure.status ?? "_OTHER"), () => ({
+export function endRequest(span: Traced, response: ModelResponse): void {
+  const { message } = response;
+  const { output, cacheRead, cacheWrite } = message.usage;
+  span.end(requestErrorType(response), () => ({
     "gen_ai.response.id": message.responseId,
     "gen_ai.response.finish_reasons": [message.stopReason],
-    // The convention counts cached tokens as input too.
-    "gen_ai.usage.input_tokens": input + cacheRead + cacheWrite,
+    "gen_ai.usage.input_tokens": inputTokens(message.usage),
     "gen_ai.usage.cache_read.input_tokens": cacheRead,
     "gen_ai.usage.cache_write.input_tokens": cacheWrite,
     // The earlier name of the same count, which OpenTelemetry's own package of constants still has.

@@ -1,6 +1,8 @@
 import { applyFrames, type Frame, type ModelResponse, modelName, pushFrame } from "@keelson/core/internal";
 import { type AssistantMessage, errorMessage, jsonSize, toResponse } from "@keelson/session";
+import { requestAttributes, requestErrorType } from "../conventions.ts";
 import { HookFailed } from "../errors.ts";
+import { stopwatch } from "../metrics.ts";
 import type { Drive, PortCall } from "./drive.ts";
 import { Interrupted } from "./effects.ts";
 import { countPoll } from "./quotas.ts";
@@ -38,6 +40,7 @@ export async function streamResponse(
     return { message: { ...blank, stopReason: "aborted" } };
   }
   const span = traceRequest(drive.shared.session.id, blank, purpose, drive.span.context);
+  const recordDuration = stopwatch("requestDuration");
   const controller = new AbortController();
   const onPayload = async (payload: unknown) => {
     try {
@@ -61,6 +64,7 @@ export async function streamResponse(
     },
   );
   endRequest(span, response);
+  recordDuration(() => requestAttributes(blank.provider, blank.model), requestErrorType(response));
   if (controller.signal.reason instanceof HookFailed) {
     await grant?.giveBack();
     throw controller.signal.reason;
