@@ -6,6 +6,6 @@ export const statements = { roundTrips: 0, commits: 0 };
 const { query } = pg.Client.prototype;
 pg.Client.prototype.query = function (statement, ...rest) {
   statements.roundTrips++;
-  if (statement.text?.startsWith("SELECT commit_writes")) statements.commits++;
+  if (statement.text?.includes("commit_writes($1")) statements.commits++;
   return query.call(this, statement, ...rest);
 };

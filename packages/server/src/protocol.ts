@@ -16,7 +16,7 @@ export interface ServerInfo {
 }
 
 /** A row of the list of sessions. Its status is that of the lane that most needs a person. */
-export interface SessionSummary extends SessionInfo {
+export interface SessionSummary extends Omit<SessionInfo, "status"> {
   readonly status: Status | "unreadable";
   /** Why, if its status is `set_aside`. */
   readonly setAside?: SetAside | undefined;

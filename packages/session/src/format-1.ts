@@ -1,6 +1,6 @@
 // Format 1 had no index. This works out a session's rows from what it stored, for every backend and for imports.
 // It reads the runtime's values as 0.1.0 wrote them, so it stays as it is when the runtime changes.
-import { PENDING_NAMESPACE } from "./reserved.ts";
+import { MAIN_LANE, PENDING_NAMESPACE } from "./reserved.ts";
 import { ENDED_RUN_STATUSES, type EndedRun, endedRun, type RunStatus, runRows } from "./run-rows.ts";
 import {
   beginStretch,
@@ -10,6 +10,7 @@ import {
   standsAlone,
   stretchRow,
 } from "./spend-rows.ts";
+import { LAST_RUN_FAILED } from "./standing.ts";
 import { dueRow, type SetWrite } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
 import type { SessionRecord } from "./writes.ts";
@@ -51,6 +52,7 @@ export class Migration {
   readonly #metas = new Map<string, Meta>();
   readonly #states = new Map<string, State>();
   readonly #calls = new Map<string, Call>();
+  #lastOfMain: { readonly seq: number; readonly runId: string; readonly failed: boolean } | undefined;
   #last: { readonly runId: string | undefined; readonly stretch: Stretch } | undefined;
 
   /** Takes the next record, and gives the rows that are ready. Usage rows come in order, and values in any. */
@@ -63,6 +65,9 @@ export class Migration {
     else if (namespace === METAS) this.#metas.set(key, value);
     else if (namespace === STATES) this.#states.set(key, value);
     else if (namespace === CALLS) this.#calls.set(key, { ...value, args: undefined, result: undefined });
+    const isOfMain = namespace === RESULTS && value.lane === MAIN_LANE && value.operation === "run";
+    if (isOfMain && record.seq > (this.#lastOfMain?.seq ?? 0))
+      this.#lastOfMain = { seq: record.seq, runId: key, failed: value.kind === "failed" };
     return namespace === RESULTS ? endedRows(value) : [];
   }
 
@@ -96,6 +101,11 @@ export class Migration {
       rows.push(
         ...runRows({ runId, status, lane, startedAt: meta.startedAt, subagent: meta.parent && true }),
       );
+    }
+    const mainIsRunning = this.#metas.get(String(this.#pending.get(`lane/${MAIN_LANE}`)))?.kind === "run";
+    if (this.#lastOfMain?.failed && !mainIsRunning) {
+      const { namespace, key } = LAST_RUN_FAILED;
+      rows.push({ type: "set", namespace, key, value: this.#lastOfMain.runId });
     }
     return rows;
   }

@@ -4,8 +4,9 @@ import type { Entry } from "./entries.ts";
 import { jsonSize } from "./json.ts";
 import type { MemoryIndex } from "./memory-index.ts";
 import { fitPage, selectPage } from "./pages.ts";
-import { PENDING_NAMESPACE } from "./reserved.ts";
+import type { SessionStanding } from "./session-info.ts";
 import { SortedMap } from "./sorted-map.ts";
+import { isActivity, standingOf } from "./standing.ts";
 import type { BranchQuery, PageQuery, Storage, Stored, ValuePage } from "./storage.ts";
 import { INDEX_NAMESPACE, isIndexWrite } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
@@ -14,6 +15,8 @@ import type { Replacement, SessionRecord, Write } from "./writes.ts";
 /** One session's content, in memory. It is the reference that other backends are compared with. */
 export class MemoryStorage implements Storage {
   lastSeq = 0;
+  /** When it was last committed to, if that was activity. */
+  activeAt: number | undefined;
   /** Whether a writer holds it. */
   locked = false;
   readonly #entries: Entry[] = [];
@@ -24,8 +27,11 @@ export class MemoryStorage implements Storage {
   readonly #lists = new Map<string, Map<string, Stored<unknown>[]>>();
   #index: { readonly rows: MemoryIndex; readonly sessionId: string } | undefined;
 
-  get pending(): boolean {
-    return (this.#values.get(PENDING_NAMESPACE)?.size ?? 0) > 0;
+  get standing(): SessionStanding {
+    return standingOf(({ namespace, key }) => {
+      const [first] = this.#values.get(namespace)?.walk(key) ?? [];
+      return first !== undefined;
+    });
   }
 
   /** An independent copy, which shares the immutable records. */
@@ -51,6 +57,7 @@ export class MemoryStorage implements Storage {
   async commit(writes: readonly Write[]) {
     checkCommit(writes, this.#entriesById, this.#usageIds);
     for (const write of writes) this.#apply(write, ++this.lastSeq);
+    if (isActivity(writes)) this.activeAt = Date.now();
   }
 
   async replace(records: readonly Replacement[]) {

@@ -1,5 +1,5 @@
-import { compareKeys } from "./addresses.ts";
 import { SessionExists, SessionInUse, SessionNotFound } from "./errors.ts";
+import { selectSessions, takesId } from "./listing.ts";
 import { MemoryIndex } from "./memory-index.ts";
 import { MemoryStorage } from "./memory-storage.ts";
 import { Repo } from "./repo.ts";
@@ -40,13 +40,15 @@ export function memoryStore(): Store {
       for await (const record of records) storage.restore(record);
       add(id, storage);
     },
-    async list({ pending, prefix = "", limit, cursor }) {
-      return [...sessions]
-        .map(([id, { createdAt, storage }]) => ({ id, createdAt, pending: storage.pending }))
-        .filter((info) => info.id.startsWith(prefix) && (pending === undefined || info.pending === pending))
-        .filter((info) => cursor === undefined || compareKeys(info.id, cursor) > 0)
-        .sort((a, b) => compareKeys(a.id, b.id))
-        .slice(0, limit);
+    async list(query) {
+      const named = [...sessions].filter(([id]) => takesId(query, id));
+      const infos = named.map(([id, { createdAt, storage }]) => ({
+        id,
+        createdAt,
+        ...storage.standing,
+        activeAt: storage.activeAt ?? createdAt,
+      }));
+      return selectSessions(infos, query);
     },
     scanIndex: async (query) => index.scan(query),
     revisions: async (ids) => ids.map((id) => sessions.get(id)?.storage.lastSeq),

@@ -6,7 +6,8 @@ import { Migration } from "./format-1.ts";
 import { walkPages } from "./pages.ts";
 import { laneHead, PENDING_NAMESPACE } from "./reserved.ts";
 import type { Session } from "./session.ts";
-import type { SessionInfo, Storage, Store } from "./storage.ts";
+import type { BareSessionInfo } from "./session-info.ts";
+import type { Storage, Store } from "./storage.ts";
 import { INDEX_NAMESPACE, isIndexWrite, type SetWrite } from "./store-index.ts";
 import type { SessionRecord } from "./writes.ts";
 
@@ -51,7 +52,7 @@ export async function missingRows(session: Session, storage: Storage, context: C
 
 /** The sessions that have no rows, in a store that has no `migrate`. */
 export async function* sessionsWithoutRows(store: Store, context: Context): AsyncIterable<string> {
-  const sessions = walkPages<SessionInfo>((last) =>
+  const sessions = walkPages<BareSessionInfo>((last) =>
     store.list({ limit: PAGE_SIZE, cursor: last?.id }, context),
   );
   for await (const { id } of sessions) {

@@ -1,4 +1,4 @@
-import { checkFlags, checkIndexQuery, checkLimit, checkName, checkTexts, checkWrite } from "./check-input.ts";
+import { checkFlags, checkIndexQuery, checkName, checkTexts, checkWrite } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context, enterContext } from "./context.ts";
 import { Closed, InvalidInput, SessionInUse, SessionNotFound } from "./errors.ts";
@@ -7,18 +7,13 @@ import { type ForkOptions, forkRecords } from "./fork.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze } from "./json.ts";
 import { refuseLossy } from "./json-replacers.ts";
+import { listByOpening } from "./list-by-opening.ts";
+import { checkSessionQuery } from "./listing.ts";
 import { migrateRecords, missingRows, sessionsWithoutRows } from "./migration.ts";
 import { Session } from "./session.ts";
+import type { SessionInfo, SessionQuery } from "./session-info.ts";
 import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
-import type {
-  IndexQuery,
-  IndexRow,
-  OpenMode,
-  Revision,
-  SessionInfo,
-  SessionQuery,
-  Store,
-} from "./storage.ts";
+import type { IndexQuery, IndexRow, OpenMode, Revision, Store } from "./storage.ts";
 import { type Spend, type SpendQuery, sumSpend } from "./sum-spend.ts";
 import type { SessionRecord } from "./writes.ts";
 
@@ -73,12 +68,13 @@ export class Repo {
     return this.#open(id, "createNew", context);
   }
 
-  /** Lists sessions in order of id, without opening them. */
+  /** Lists sessions, without opening them. */
   async list(query: SessionQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<SessionInfo[]> {
-    checkFlags(checkOptions(query, "list", ["pending", "prefix", "limit", "cursor"]), "pending");
-    return this.#call(context, () =>
-      this.#store.list(checkLimit(checkTexts(query, "prefix", "cursor")), context),
-    );
+    const checked = checkSessionQuery(query);
+    return this.#call(context, async () => {
+      const found = await this.#store.list(checked, context);
+      return found.every((info) => "status" in info) ? found : listByOpening(this.#store, checked, context);
+    });
   }
 
   /**

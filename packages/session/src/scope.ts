@@ -30,7 +30,8 @@ export function checkScope(scope: Scope): CheckedScope {
   return { since, until, actor, prefix };
 }
 
-function checkTime(time: Date | number | undefined, name: string): number | undefined {
+/** A time as Unix milliseconds. @throws InvalidInput */
+export function checkTime(time: Date | number | undefined, name: string): number | undefined {
   const ms = time instanceof Date ? time.getTime() : time;
   if (ms === undefined || Number.isFinite(ms)) return ms;
   throw new InvalidInput(`${name} is not a time. Pass a valid Date, or Unix milliseconds.`);

@@ -1,5 +1,6 @@
 import type { Context } from "./context.ts";
 import type { Entry, EntryType } from "./entries.ts";
+import type { BareSessionInfo, ListQuery, SessionInfo } from "./session-info.ts";
 import type { SharedStore } from "./shared-store.ts";
 import type { UsageRow } from "./usage.ts";
 import type { Replacement, SessionRecord, Write } from "./writes.ts";
@@ -125,26 +126,6 @@ export interface Storage {
  */
 export type OpenMode = "read" | "write" | "create" | "createNew";
 
-/** Selects sessions. They are listed in `compareKeys` order of their ids. */
-export interface SessionQuery {
-  /** Only the sessions with (or, if false, without) unfinished work. */
-  readonly pending?: boolean;
-  /** Only the ids that start with this. */
-  readonly prefix?: string;
-  readonly limit?: number;
-  /** The id of the previous page's last session. */
-  readonly cursor?: string;
-}
-
-/** What is known of a session without opening it. */
-export interface SessionInfo {
-  readonly id: string;
-  /** Unix milliseconds. */
-  readonly createdAt: number;
-  /** Whether it has unfinished work. */
-  readonly pending: boolean;
-}
-
 /** Selects rows of the index. They are ordered by key and then by session id, each as `compareKeys` does. */
 export interface IndexQuery {
   /**
@@ -185,7 +166,8 @@ export interface Store {
    * @throws SessionExists, SessionInUse or CommitRefused.
    */
   restore(id: string, records: AsyncIterable<SessionRecord>, context: Context): Promise<void>;
-  list(query: SessionQuery, context: Context): Promise<SessionInfo[]>;
+  /** If what it gives is bare, a `Repo` reads the rest from each session. */
+  list(query: ListQuery, context: Context): Promise<(SessionInfo | BareSessionInfo)[]>;
   /**
    * The values in `INDEX_NAMESPACE`, across sessions, as of every commit that has resolved in any process.
    * @throws MigrationNeeded if the store has a format without the index.

@@ -19,6 +19,9 @@ export const DUE_PREFIX = "due/";
 /** Marks a session that a host has set aside, and holds when. */
 export const ASIDE_ROW = indexRow<number>("aside");
 
+/** The keys of the rows that tell of runs and their spending start with these. Most stay for good, and no host reads them. */
+export const HISTORY_PREFIXES: readonly string[] = ["run/", "actor/", "spend/"];
+
 /** Unix milliseconds as text that sorts as the times do. */
 export function timeKey(time: number): string {
   return String(Math.min(Math.max(Math.ceil(time), 0), Number.MAX_SAFE_INTEGER)).padStart(16, "0");

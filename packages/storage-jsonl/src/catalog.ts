@@ -1,9 +1,12 @@
 import {
   type BranchNode,
-  PENDING_NAMESPACE,
+  isMarkWrite,
+  isUnder,
   type Replacement,
+  type SessionStanding,
   SortedMap,
   selectPage,
+  standingOf,
   type Write,
 } from "@keelson/session";
 import type { Span, WriteHead } from "./format.ts";
@@ -30,20 +33,17 @@ export class Catalog {
   /** About the size that the file would have after a rewrite. */
   liveBytes = 0;
 
-  /** Whether the session has unfinished work once `writes` are applied. */
-  pendingAfter(writes: readonly Write[]): boolean {
-    const keys = this.values.get(PENDING_NAMESPACE);
-    let count = keys?.size ?? 0;
-    let changed: Map<string, boolean> | undefined;
-    for (const write of writes) {
-      if ((write.type !== "set" && write.type !== "delete") || write.namespace !== PENDING_NAMESPACE)
-        continue;
-      changed ??= new Map();
-      if (changed.get(write.key) ?? keys?.get(write.key)) count--;
-      if (write.type === "set") count++;
-      changed.set(write.key, write.type === "set");
-    }
-    return count > 0;
+  /** Where the session stands once `writes` are applied. */
+  standingAfter(writes: readonly Write[]): SessionStanding {
+    const changes = writes.filter(isMarkWrite);
+    return standingOf((mark) => {
+      const changed = new Map(
+        changes.filter((write) => isUnder(mark, write)).map(({ key, type }) => [key, type === "set"]),
+      );
+      for (const [key] of this.values.get(mark.namespace)?.walk(mark.key) ?? [])
+        if (!changed.has(key)) return true;
+      return [...changed.values()].includes(true);
+    });
   }
 
   /**

@@ -1,7 +1,7 @@
 import { renameSync, rmSync } from "node:fs";
 import { type FileHandle, open, readdir, rm } from "node:fs/promises";
 import { PRIVATE_FILE, writeAll } from "./files.ts";
-import { encodeHeader, encodeLine, type Header } from "./format.ts";
+import { encodeHeader, encodeLine, type Header, type Listed } from "./format.ts";
 import { unlessInUse } from "./locks.ts";
 import { DRAFT_EXTENSION, idOf, isShortened, pathsOfName, type SessionPaths } from "./names.ts";
 
@@ -56,10 +56,10 @@ export class Draft {
   }
 
   /** Adds a commit with no writes. The first ends the snapshot. */
-  mark(lastSeq: number, pending: boolean): void {
+  mark(lastSeq: number, listed: Listed): void {
     // Nobody sees this line before all that precedes it is as safe as it will be.
     const synced = this.lineCount;
-    this.#add(encodeLine({ n: ++this.lineCount, seq: lastSeq + 1, synced, pending }, []));
+    this.#add(encodeLine({ n: ++this.lineCount, seq: lastSeq + 1, synced, ...listed }, []));
   }
 
   #add(line: Buffer): void {

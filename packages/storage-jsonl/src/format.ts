@@ -1,4 +1,11 @@
-import { type BranchNode, FormatTooNew, StoreCorrupt, type Write } from "@keelson/session";
+import {
+  type BranchNode,
+  FormatTooNew,
+  SESSION_STATUSES,
+  type SessionStanding,
+  StoreCorrupt,
+  type Write,
+} from "@keelson/session";
 import { isSealed, SEAL_BYTES, seal } from "./checksum.ts";
 import type { Line } from "./lines.ts";
 import { Scanner } from "./scanner.ts";
@@ -26,8 +33,13 @@ export interface StoredHeader extends Header {
   readonly format: number;
 }
 
-/** What a line says besides its writes. */
-export interface Envelope {
+/** What a listing says of a session, as of some line. */
+export interface Listed extends SessionStanding {
+  readonly activeAt: number;
+}
+
+/** What a line says besides its writes. A commit says what is `Listed` after it, and in format 1 only `pending`. */
+export interface Envelope extends Partial<Listed> {
   /** Counts the lines after the header, so that a lost or repeated one shows. */
   readonly n: number;
   /** The `seq` of the first write, or, on a line with none, of the next. */
@@ -36,8 +48,6 @@ export interface Envelope {
   readonly kept?: boolean;
   /** The `n` up to which the file had been synced when this line was written. */
   readonly synced?: number | undefined;
-  /** The session has unfinished work after this line. */
-  readonly pending?: boolean;
 }
 
 /** Where one write's JSON is, in a line or a file. */
@@ -91,6 +101,9 @@ export function encodeLine(envelope: Envelope, writes: readonly (string | Buffer
   if (envelope.kept) opening += ',"kept":true';
   if (envelope.synced !== undefined) opening += `,"synced":${envelope.synced}`;
   if (envelope.pending) opening += ',"pending":true';
+  if (envelope.status && envelope.status !== "idle") opening += `,"status":"${envelope.status}"`;
+  if (envelope.lastRunFailed) opening += ',"failed":true';
+  if (envelope.activeAt !== undefined) opening += `,"activeAt":${envelope.activeAt}`;
   const parts: (string | Buffer)[] = [`${opening},"writes":[`];
   for (const write of writes) parts.push(parts.length === 1 ? "\t" : ",\t", write);
   parts.push("]");
@@ -109,8 +122,13 @@ export function decodeEnvelope(line: Buffer): Envelope | undefined {
   const kept = scanner.skip(',"kept":true');
   const synced = scanner.count(',"synced":');
   const pending = scanner.skip(',"pending":true');
+  const status = scanner.skip(',"status":"')
+    ? SESSION_STATUSES.find((each) => scanner.skip(each) && scanner.skip('"'))
+    : "idle";
+  const lastRunFailed = scanner.skip(',"failed":true');
+  const activeAt = scanner.count(',"activeAt":');
   if (n === undefined || seq === undefined || !scanner.skip(',"writes":[')) return undefined;
-  return { n, seq, kept, synced, pending };
+  return { n, seq, kept, synced, pending, status, lastRunFailed, activeAt };
 }
 
 /** Finds the writes of a line that has no newline. */

@@ -24,6 +24,8 @@ import { crc32 } from "node:zlib";
 import { inBursts } from "./bursts.ts";
 import { isSealed, seal } from "./checksum.ts";
 import { openOwn, writeAll } from "./files.ts";
+import type { Listed } from "./format.ts";
+import type { WorkRows } from "./history.ts";
 import { type Line, readLines } from "./lines.ts";
 import { sessionNames } from "./listing.ts";
 import { underLock } from "./locks.ts";
@@ -35,15 +37,13 @@ const HEAD_BYTES = 64;
 const SUMMARY_HEAD = /^\{"name":"([^"]+)","stamp"/;
 const SUMMARY_HEAD_BYTES = 160;
 
-/** A session's rows of the index. */
-export type Rows = readonly (readonly [key: string, value: unknown])[];
-
-/** A session's rows, while its file has this stamp. */
-export interface Summary {
+/** A session's rows but for its history, while its file has this stamp. */
+export interface Summary extends WorkRows {
   readonly name: string;
   readonly stamp: string;
   readonly id: string;
-  readonly rows: Rows;
+  /** Given for a file of format 1, whose lines do not say it. */
+  readonly listed?: Listed | undefined;
 }
 
 /** A line of the log. The notice of a delete has only the `tagOf` a name, so that the id goes with the session. */

@@ -9,9 +9,11 @@ import {
   type IndexQuery,
   InvalidInput,
   isIndexWrite,
+  isMarkWrite,
+  type ListQuery,
+  type Mark,
   MigrationNeeded,
   type OpenMode,
-  PENDING_NAMESPACE,
   Repo,
   type RepoOptions,
   SessionExists,
@@ -21,13 +23,15 @@ import {
   type Storage,
   type Store,
   StoreNotFound,
+  standingAmong,
   wantsSyncs,
 } from "@keelson/session";
 import { Draft, removeAbandonedDrafts } from "./draft.ts";
 import { explain, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
 import { encodeWrite } from "./format.ts";
+import { reachesHistory, withoutHistory } from "./history.ts";
 import { IndexLog, stampOf } from "./index-log.ts";
-import { listSessions, sessionNames } from "./listing.ts";
+import { listBare, listSessions, sessionNames } from "./listing.ts";
 import { load, loadBesideWriter } from "./load.ts";
 import { lockSession } from "./locks.ts";
 import { isMigrated, migrate } from "./migrate.ts";
@@ -35,7 +39,7 @@ import { type SessionPaths, sessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
 import { SharedLog } from "./shared-log.ts";
 import { StoreDirectory } from "./store-directory.ts";
-import { StoreIndex } from "./store-index.ts";
+import { StoreIndex, type Writers } from "./store-index.ts";
 import { Writer } from "./writer.ts";
 
 /** Options of a JSON Lines store. */
@@ -68,7 +72,7 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
   return {
     open: (id, mode) => store.open(id, mode).catch(explain(root)),
     restore: (id, records) => inPlace(id, () => store.restore(id, records)),
-    list: (query) => inPlace(undefined, () => listSessions(root, query)),
+    list: (query) => inPlace(undefined, () => store.list(query)),
     scanIndex: (query) => inPlace(undefined, () => store.scanIndex(query)),
     revisions: (ids) => inPlace(undefined, async () => ids.map((id) => stampOf(sessionPaths(root, id).file))),
     migrate: () => inPlace(undefined, () => store.migrate()),
@@ -105,7 +109,10 @@ class JsonlStore {
   readonly #directory: StoreDirectory;
   readonly #durable: boolean;
   readonly #log: IndexLog;
-  readonly #index: StoreIndex;
+  readonly #writers: Writers = new Map();
+  readonly #work: StoreIndex;
+  /** Like the other, it stays empty until it is first scanned. */
+  readonly #all: StoreIndex;
   #migrated = false;
   #migrating: Promise<void> | undefined;
 
@@ -113,7 +120,8 @@ class JsonlStore {
     this.#directory = directory;
     this.#durable = durable;
     this.#log = new IndexLog(directory.path);
-    this.#index = new StoreIndex(directory.path, this.#log);
+    this.#work = new StoreIndex(directory.path, this.#log, this.#writers, "work");
+    this.#all = new StoreIndex(directory.path, this.#log, this.#writers, "all");
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
@@ -136,7 +144,7 @@ class JsonlStore {
         lock,
         directory,
         log: this.#log,
-        index: this.#index,
+        writers: this.#writers,
       });
       // From here on the writer checks only its own files, which must be in this store's directory.
       directory.check(id);
@@ -161,19 +169,26 @@ class JsonlStore {
       });
       await draft.handle.close();
       const stamp = stampOf(paths.file);
-      if (stamp) await this.#log.summarize([{ name: paths.name, stamp, id, rows: [...rows] }]);
+      if (stamp) await this.#log.summarize([{ name: paths.name, stamp, id, ...withoutHistory([...rows]) }]);
       if (this.#durable) await syncDirectory(this.#directory.path);
     } finally {
       lock.release();
     }
   }
 
-  async scanIndex(query: IndexQuery) {
+  async list(query: ListQuery) {
     const root = this.#directory.path;
-    if (this.#isMigrated()) return this.#index.scan(query);
+    if (!this.#isMigrated()) return listBare(root, query);
+    return listSessions(root, query, () => this.#work.listedOfFormat1());
+  }
+
+  async scanIndex(query: IndexQuery) {
+    const index = reachesHistory(query) ? this.#all : this.#work;
+    const root = this.#directory.path;
+    if (this.#isMigrated()) return index.scan(query);
     if ((await sessionNames(root)).length === 0) return [];
     // The first writer of a new store may have come meanwhile.
-    if (this.#isMigrated()) return this.#index.scan(query);
+    if (this.#isMigrated()) return index.scan(query);
     throw new MigrationNeeded(root);
   }
 
@@ -218,7 +233,8 @@ class JsonlStore {
   }
 
   close(): void {
-    this.#index.close();
+    this.#work.close();
+    this.#all.close();
     this.#directory.close();
   }
 
@@ -270,17 +286,18 @@ async function keepAll(
   const entryIds = new Set<string>();
   const usageIds = new Set<string>();
   let lastSeq = 0;
-  let pending = false;
+  const marks: Mark[] = [];
   for await (const { seq, ...write } of records) {
     checkCommit([write], entryIds, usageIds);
     if (write.type === "entry") entryIds.add(write.entry.id);
     if (write.type === "usage") usageIds.add(write.row.id);
-    if (write.type === "set" && write.namespace === PENDING_NAMESPACE) pending = true;
+    if (isMarkWrite(write)) marks.push({ namespace: write.namespace, key: write.key });
     if (write.type === "set" && isIndexWrite(write)) rows.set(write.key, write.value);
     lastSeq = Math.max(lastSeq, seq);
     draft.keep(seq, encodeWrite(write));
   }
+  const listed = { ...standingAmong(marks), activeAt: Date.now() };
   // One line ends the snapshot and one stands for the close, so that losing the last line loses nothing.
-  draft.mark(lastSeq, pending);
-  draft.mark(lastSeq, pending);
+  draft.mark(lastSeq, listed);
+  draft.mark(lastSeq, listed);
 }

@@ -2,15 +2,28 @@ import { closeSync, type Dir, type Dirent, fstatSync, opendirSync, openSync, rea
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import {
+  type BareSessionInfo,
   compareKeys,
   FormatTooNew,
+  isByActivity,
+  type ListQuery,
   type SessionInfo,
-  type SessionQuery,
   StoreCorrupt,
+  selectSessions,
+  takesId,
+  takesSession,
+  unreadableSession,
 } from "@keelson/session";
 import { inBursts } from "./bursts.ts";
 import { errorCode } from "./files.ts";
-import { decodeEnvelope, decodeHeader, type Envelope, type Header } from "./format.ts";
+import {
+  decodeEnvelope,
+  decodeHeader,
+  type Envelope,
+  FORMAT,
+  type Listed,
+  type StoredHeader,
+} from "./format.ts";
 import { type Line, readLines, splitLines } from "./lines.ts";
 import { EXTENSION, idOf, isShortened, nameOf } from "./names.ts";
 
@@ -19,27 +32,54 @@ const PEEK_BYTES = 1024;
 const FILES_PER_BURST = 32;
 const UNREADABLE: readonly unknown[] = ["EACCES", "EPERM", "EIO", "ELOOP", "EISDIR"];
 
-/** Lists sessions from their file names and the two ends of each file. */
-export async function listSessions(directory: string, query: SessionQuery): Promise<SessionInfo[]> {
-  const { pending, prefix = "", limit = Number.POSITIVE_INFINITY, cursor } = query;
-  const candidates: { id: string; file: string }[] = [];
+/**
+ * Lists sessions from their file names and the two ends of each file.
+ * @param readFormat1 Gives what the ends of a file of format 1 do not say. It is called only if there is one.
+ */
+export async function listSessions(
+  directory: string,
+  query: ListQuery,
+  readFormat1: () => Promise<(name: string) => Listed | undefined>,
+): Promise<SessionInfo[]> {
+  const found: SessionInfo[] = [];
+  let ofFormat1: Awaited<ReturnType<typeof readFormat1>> | undefined;
+  for await (const { name, seen } of describeAll(directory, query)) {
+    if (seen.isOld) ofFormat1 ??= await readFormat1();
+    // An old file that the index does not know has been rewritten meanwhile.
+    const listed = seen.isOld
+      ? (ofFormat1?.(name) ?? (await describe(seen.bare.id, join(directory, name + EXTENSION)))?.listed)
+      : seen.listed;
+    const info = listed ? { ...seen.bare, ...listed } : unreadableSession(seen.bare);
+    if (takesSession(query, info)) found.push(info);
+    if (found.length === query.limit && !isByActivity(query)) break;
+  }
+  return selectSessions(found, query);
+}
+
+/** What a store of format 1 can list, which has no index to ask. */
+export async function listBare(directory: string, query: ListQuery): Promise<BareSessionInfo[]> {
+  const found: BareSessionInfo[] = [];
+  for await (const { seen } of describeAll(directory, query)) {
+    if (found.length === query.limit) break;
+    found.push(seen.bare);
+  }
+  return found;
+}
+
+/** The sessions that a query's `prefix`, `cursor` and `pending` take, in order of id. */
+async function* describeAll(directory: string, query: ListQuery) {
+  const candidates: { id: string; name: string; file: string }[] = [];
   for (const name of await sessionNames(directory)) {
     const file = join(directory, name + EXTENSION);
     const id = await idOfFile(file, name);
-    if (id?.startsWith(prefix) && (cursor === undefined || compareKeys(id, cursor) > 0)) {
-      candidates.push({ id, file });
-    }
+    if (id !== undefined && takesId(query, id)) candidates.push({ id, name, file });
   }
   candidates.sort((a, b) => compareKeys(a.id, b.id));
-
-  const found: SessionInfo[] = [];
-  for (const [index, { id, file }] of candidates.entries()) {
-    if (found.length >= limit) break;
+  for (const [index, { id, name, file }] of candidates.entries()) {
     if (index % FILES_PER_BURST === 0) await setImmediate();
-    const info = await describe(id, file);
-    if (info && (pending === undefined || info.pending === pending)) found.push(info);
+    const seen = await describe(id, file);
+    if (seen && (query.pending ?? seen.bare.pending) === seen.bare.pending) yield { name, seen };
   }
-  return found;
 }
 
 /** The names, without their ending, of the files that may be sessions. */
@@ -78,21 +118,39 @@ export async function idOfFile(file: string, name: string): Promise<string | und
   return id !== undefined && nameOf(id) === name ? id : undefined;
 }
 
+/** What the two ends of a file say. */
+interface Seen {
+  readonly bare: BareSessionInfo;
+  /** Absent if the file is damaged or old. */
+  readonly listed?: Listed;
+  /** It has format 1. */
+  readonly isOld?: boolean;
+}
+
 /** What a listing says of a session, unless its file is gone. */
-export function describe(id: string, file: string): Promise<SessionInfo | undefined> {
+export function describe(id: string, file: string): Promise<Seen | undefined> {
   // Nobody can say that an unreadable session is finished. As pending, it gets opened and its fault is reported.
-  return peek(file, { id, createdAt: 0, pending: true }, ({ createdAt }, fd, size) => ({
-    id,
-    createdAt,
-    pending: readPending(fd, size),
-  }));
+  return peek<Seen>(
+    file,
+    { bare: { id, createdAt: 0, pending: true } },
+    ({ createdAt, format }, fd, size) => {
+      const last = readLastEnvelope(fd, size);
+      // The file ends inside its snapshot, so it is damaged.
+      if (last?.kept) return { bare: { id, createdAt, pending: true } };
+      const { pending = false, status = "idle", lastRunFailed = false, activeAt = createdAt } = last ?? {};
+      const bare = { id, createdAt, pending };
+      return format < FORMAT
+        ? { bare, isOld: true }
+        : { bare, listed: { pending, status, lastRunFailed, activeAt } };
+    },
+  );
 }
 
 /** Reads from a file that has a good header. Resolves to `undefined` if the file is gone. */
 async function peek<T>(
   file: string,
   ifUnreadable: T,
-  read: (header: Header, fd: number, size: number) => T,
+  read: (header: StoredHeader, fd: number, size: number) => T,
 ): Promise<T | undefined> {
   let fd: number | undefined;
   try {
@@ -111,7 +169,7 @@ async function peek<T>(
 }
 
 /** Reads back from the end, only as far as a crash could have spoiled, to the line that an open would stop at. */
-function readPending(fd: number, size: number): boolean {
+function readLastEnvelope(fd: number, size: number): Envelope | undefined {
   for (let windowBytes = PEEK_BYTES; ; windowBytes *= 8) {
     const start = Math.max(0, size - windowBytes);
     const window = Buffer.allocUnsafe(size - start);
@@ -126,12 +184,11 @@ function readPending(fd: number, size: number): boolean {
       const envelope = decodeEnvelope(bytes);
       last = envelope && (last ?? envelope);
       if (!envelope) continue;
-      // The file ends inside its snapshot, so it is damaged.
-      if (last?.kept) return true;
+      if (last?.kept) return last;
       // A writer that never syncs promises nothing about power loss, so its last line is taken at its word.
       synced = Math.max(synced, envelope.synced ?? envelope.n);
-      if (synced >= envelope.n - 1) return last?.pending === true;
+      if (synced >= envelope.n - 1) return last;
     }
-    if (start === 0) return last?.pending === true;
+    if (start === 0) return last;
   }
 }

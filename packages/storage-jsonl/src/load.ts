@@ -8,6 +8,7 @@ import {
   decodeHeader,
   decodeWriteHead,
   type Envelope,
+  FORMAT,
   type StoredHeader,
   writeSpans,
 } from "./format.ts";
@@ -18,6 +19,8 @@ export interface Loaded {
   readonly header: StoredHeader;
   readonly catalog: Catalog;
   readonly lastSeq: number;
+  /** Format 1 did not record it, so there it is when the file was last written. */
+  readonly activeAt: number;
   /** The `n` of the last good line. */
   readonly lineCount: number;
   /** Where the good part ends. What follows is a crash tail. */
@@ -33,10 +36,10 @@ export interface Loaded {
  * @throws StoreCorrupt or FormatTooNew.
  */
 export async function load(file: string, handle: FileHandle): Promise<Loaded> {
-  const { size } = await handle.stat();
+  const { size, mtimeMs } = await handle.stat();
   const loader = new Loader(file);
   for await (const lines of readLines(handle.fd, size)) for (const line of lines) loader.read(line);
-  return loader.finish(size);
+  return loader.finish(size, mtimeMs);
 }
 
 /** As `load`, for one who does not hold the session's lock. */
@@ -54,6 +57,7 @@ class Loader {
   #header: StoredHeader | undefined;
   #inSnapshot = false;
   #lastSeq = 0;
+  #activeAt: number | undefined;
   #lineCount = 0;
   #isSynced = true;
   #lastGood: Line | undefined;
@@ -83,7 +87,7 @@ class Loader {
     this.#lastGood = line;
   }
 
-  finish(size: number): Loaded {
+  finish(size: number, mtimeMs: number): Loaded {
     const header = this.#header ?? decodeHeader(this.#file, undefined);
     if (this.#inSnapshot) {
       throw damage(this.#file, (this.#lastGood?.number ?? 0) + 1, "the rest of the file is missing");
@@ -92,6 +96,7 @@ class Loader {
       header,
       catalog: this.#catalog,
       lastSeq: this.#lastSeq,
+      activeAt: header.format < FORMAT ? Math.floor(mtimeMs) : (this.#activeAt ?? header.createdAt),
       lineCount: this.#lineCount,
       goodBytes: this.#tail?.offset ?? size,
       needsNewline: !this.#lastGood?.ended,
@@ -117,7 +122,7 @@ class Loader {
     }
   }
 
-  #apply(line: Line, { n, seq, kept, synced }: Envelope): void {
+  #apply(line: Line, { n, seq, kept, synced, activeAt }: Envelope): void {
     const due = this.#lineCount + 1;
     if (n !== due) {
       const fault = n > due ? "a line is missing before this one" : "the line is repeated or out of place";
@@ -138,6 +143,7 @@ class Loader {
     }
     this.#inSnapshot = kept === true;
     this.#lastSeq = Math.max(this.#lastSeq, seq + spans.length - 1);
+    this.#activeAt = activeAt;
     this.#lineCount = n;
     this.#isSynced = synced === undefined || (spans.length === 0 && synced >= n - 1);
   }

@@ -10,6 +10,7 @@ import {
   type PageQuery,
   type SessionRecord,
   type SetWrite,
+  SortedMap,
   StoreCorrupt,
   type Stored,
   selectBranch,
@@ -18,7 +19,7 @@ import {
   type ValuePage,
 } from "@keelson/session";
 import type { Catalog, EntrySlot, Slot } from "./catalog.ts";
-import type { Rows } from "./index-log.ts";
+import { endOfHistory, type Rows, type WorkRows } from "./history.ts";
 import type { Loaded } from "./load.ts";
 
 const sizeOf = (slot: Slot) => slot.length;
@@ -96,6 +97,24 @@ export class Reader {
   indexRows(): Rows {
     const slots = [...(this.catalog.values.get(INDEX_NAMESPACE) ?? [])];
     return slots.map(([key, slot]) => [key, this.#stored(slot).value]);
+  }
+
+  /** Those of them that are not history. That is stepped over, so its length costs nothing. */
+  workRows(): WorkRows {
+    const slots = this.catalog.values.get(INDEX_NAMESPACE) ?? new SortedMap<Slot>();
+    const rows: Rows[number][] = [];
+    let hasHistory = false;
+    for (let from: string | undefined = ""; from !== undefined; ) {
+      const keys = slots.keysFrom(from);
+      from = undefined;
+      for (const key of keys) {
+        from = endOfHistory(key);
+        hasHistory ||= from !== undefined;
+        if (from !== undefined) break;
+        rows.push([key, this.#stored(slots.get(key) as Slot).value]);
+      }
+    }
+    return { rows, hasHistory };
   }
 
   /** What the session gains as it is migrated, if its file has format 1. */

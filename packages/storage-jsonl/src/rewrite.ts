@@ -3,7 +3,7 @@ import type { Replacement, SetWrite } from "@keelson/session";
 import type { Catalog } from "./catalog.ts";
 import { isSealed } from "./checksum.ts";
 import { Draft } from "./draft.ts";
-import { BAD_CHECKSUM, damage, encodeWrite, type Header, isWriteAt } from "./format.ts";
+import { BAD_CHECKSUM, damage, encodeWrite, type Header, isWriteAt, type Listed } from "./format.ts";
 import { readLines } from "./lines.ts";
 import type { SessionPaths } from "./names.ts";
 
@@ -13,6 +13,8 @@ interface Source {
   readonly size: number;
   readonly catalog: Catalog;
   readonly lastSeq: number;
+  /** As of the new file. */
+  readonly listed: Listed;
   /** Throws if it has been removed or replaced. */
   checkPlace(): void;
 }
@@ -82,7 +84,7 @@ export async function rewrite(
       const json = Buffer.from(encodeWrite(write));
       additions.push([write, ++lastSeq, draft.keep(lastSeq, json), json.length]);
     }
-    draft.mark(lastSeq, source.catalog.pendingAfter([]));
+    draft.mark(lastSeq, source.listed);
   };
   const moveSlots = () => {
     for (const [index, slot] of slots.entries())

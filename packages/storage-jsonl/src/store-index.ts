@@ -4,8 +4,9 @@ import { sep } from "node:path";
 import { dueRow, type IndexQuery, type IndexRow, MemoryIndex } from "@keelson/session";
 import { inBursts } from "./bursts.ts";
 import { errorCode } from "./files.ts";
-import { FORMAT } from "./format.ts";
-import { decodeRecord, type IndexLog, type Rows, type Summary, stampOf, tagOf } from "./index-log.ts";
+import { FORMAT, type Listed } from "./format.ts";
+import { type Rows, withoutHistory } from "./history.ts";
+import { decodeRecord, type IndexLog, type Summary, stampOf, tagOf } from "./index-log.ts";
 import { readLines } from "./lines.ts";
 import { describe, idOfFile, isUnreadable, sessionNames } from "./listing.ts";
 import { loadBesideWriter } from "./load.ts";
@@ -24,12 +25,16 @@ interface Known {
   /** Of the file that the rows were read from. Undefined if they must be read again. */
   stamp: string | undefined;
   readonly id: string;
+  readonly listed: Listed | undefined;
 }
+
+/** The sessions that this process is writing, by name. Their rows are at hand. */
+export type Writers = Map<string, { readonly id: string; readonly session: Reader }>;
 
 /** A store's index in memory. It is built at the first scan, and each later one reads only what the log has gained. */
 export class StoreIndex {
-  /** The sessions that this process is writing, by name. Their rows are at hand. */
-  readonly writers = new Map<string, { readonly id: string; readonly session: Reader }>();
+  readonly #writers: Writers;
+  readonly #holdsHistory: boolean;
   readonly #root: string;
   readonly #log: IndexLog;
   readonly #rows = new MemoryIndex();
@@ -39,21 +44,33 @@ export class StoreIndex {
   #surveyAt = 0;
   #updating: Promise<unknown> = Promise.resolve();
 
-  constructor(root: string, log: IndexLog) {
+  /** @param holds The log has no history, so an index that holds `all` reads the file of each session that has some. */
+  constructor(root: string, log: IndexLog, writers: Writers, holds: "work" | "all") {
+    this.#writers = writers;
+    this.#holdsHistory = holds === "all";
     this.#root = root;
     this.#log = log;
   }
 
   async scan(query: IndexQuery): Promise<IndexRow[]> {
     if (query.limit === 0) return [];
-    const rows = this.#updating.then(() => this.#update()).then(() => this.#rows.scan(query));
-    this.#updating = rows.catch(() => (this.#surveyAt = 0));
-    return rows;
+    return this.#upToDate(() => this.#rows.scan(query));
+  }
+
+  /** Gives a way to look up, by name, what to list of the sessions whose files have format 1. */
+  listedOfFormat1(): Promise<(name: string) => Listed | undefined> {
+    return this.#upToDate(() => (name: string) => this.#known.get(name)?.listed);
   }
 
   close(): void {
     if (this.#read) closeSync(this.#read.fd);
     this.#read = undefined;
+  }
+
+  #upToDate<T>(read: () => T): Promise<T> {
+    const result = this.#updating.then(() => this.#update()).then(read);
+    this.#updating = result.catch(() => (this.#surveyAt = 0));
+    return result;
   }
 
   async #update(): Promise<void> {
@@ -101,19 +118,25 @@ export class StoreIndex {
         if (!record || !("name" in record)) continue;
         news.names.add(record.name);
         const known = this.#known.get(record.name);
-        if ("stamp" in record) this.#replace(record.name, record);
-        else if (known) known.stamp = undefined;
+        if (!("stamp" in record)) {
+          if (known) known.stamp = undefined;
+        } else if (this.#canUse(record)) this.#replace(record.name, record);
       }
     }
     this.#read.bytes = size;
     return news;
   }
 
+  #canUse(summary: Summary): boolean {
+    return !(this.#holdsHistory && summary.hasHistory);
+  }
+
   /** Brings a session's rows up to date, unless that takes reading its file. */
   #recall(name: string): boolean {
-    const writer = this.writers.get(name);
+    const writer = this.#writers.get(name);
     if (writer) {
-      this.#replace(name, { id: writer.id, rows: writer.session.indexRows() });
+      const { id, session } = writer;
+      this.#replace(name, { id, rows: this.#holdsHistory ? session.indexRows() : session.workRows().rows });
       return true;
     }
     const stamp = this.#stampOf(name);
@@ -130,18 +153,18 @@ export class StoreIndex {
     this.#replace(name, undefined);
     if (id === undefined || stamp === undefined) return undefined;
     try {
-      const { rows, isSynced } = await readRows(file);
-      const summary = { name, stamp, id, rows };
-      this.#replace(name, summary);
-      return isSynced ? summary : undefined;
+      const { rows, listed, isSynced } = await readRows(file);
+      const summary = { name, stamp, id, listed, ...withoutHistory(rows) };
+      this.#replace(name, this.#holdsHistory ? { ...summary, rows } : summary);
+      return isSynced && this.#canUse(summary) ? summary : undefined;
     } catch (error) {
       if (errorCode(error) !== "ENOENT" && !isUnreadable(error)) throw error;
-      if ((await describe(id, file))?.pending) this.#replace(name, { id, rows: UNREADABLE });
+      if ((await describe(id, file))?.bare.pending) this.#replace(name, { id, rows: UNREADABLE });
       return undefined;
     }
   }
 
-  #replace(name: string, session: { id: string; rows: Rows; stamp?: string | undefined } | undefined): void {
+  #replace(name: string, session: (Pick<Summary, "id" | "rows"> & Partial<Summary>) | undefined): void {
     const known = this.#known.get(name);
     if (known) this.#rows.deleteSession(known.id);
     if (!session) {
@@ -149,7 +172,7 @@ export class StoreIndex {
       return;
     }
     for (const [key, value] of session.rows) this.#rows.set(session.id, key, value);
-    this.#known.set(name, { stamp: session.stamp, id: session.id });
+    this.#known.set(name, { stamp: session.stamp, id: session.id, listed: session.listed });
   }
 
   #stampOf(name: string): string | undefined {
@@ -167,14 +190,16 @@ export class StoreIndex {
   }
 }
 
-async function readRows(file: string): Promise<{ rows: Rows; isSynced: boolean }> {
+async function readRows(file: string): Promise<{ rows: Rows; listed?: Listed; isSynced: boolean }> {
   const handle = await open(file, "r");
   try {
     const loaded = await loadBesideWriter(file, handle);
     const session = new Reader(file, handle, loaded);
-    const gained = loaded.header.format < FORMAT ? session.migrationWrites() : [];
+    const { header, catalog, activeAt, isSynced } = loaded;
+    if (header.format >= FORMAT) return { rows: session.indexRows(), isSynced };
+    const gained = session.migrationWrites();
     const rows = [...session.indexRows(), ...gained.map(({ key, value }) => [key, value] as const)];
-    return { rows, isSynced: loaded.isSynced };
+    return { rows, listed: { ...catalog.standingAfter(gained), activeAt }, isSynced };
   } finally {
     await handle.close();
   }

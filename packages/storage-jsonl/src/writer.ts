@@ -2,14 +2,16 @@ import { type FileHandle, open, rm } from "node:fs/promises";
 import {
   checkCommit,
   inTurn,
+  isActivity,
   isIndexWrite,
+  isMarkWrite,
   type Replacement,
   type Storage,
   type Write,
 } from "@keelson/session";
 import { removeAbandonedDrafts } from "./draft.ts";
 import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
-import { encodeLine, encodeWrite, FORMAT, type Header, writeSpans } from "./format.ts";
+import { encodeLine, encodeWrite, FORMAT, type Header, type Listed, writeSpans } from "./format.ts";
 import { type IndexLog, stampOf } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
 import type { Lock } from "./locks.ts";
@@ -17,7 +19,7 @@ import type { SessionPaths } from "./names.ts";
 import { Reader } from "./reader.ts";
 import { type Changes, rewrite } from "./rewrite.ts";
 import { type Identity, identify, type StoreDirectory } from "./store-directory.ts";
-import type { StoreIndex } from "./store-index.ts";
+import type { Writers } from "./store-index.ts";
 
 /** Waiting until half the file is dead keeps the cost of rewrites in proportion to the bytes committed. */
 const WHILE_OPEN = { deadShare: 1, minDeadBytes: 4 * 1024 * 1024 };
@@ -35,7 +37,7 @@ export interface WriterOptions {
   readonly lock: Lock;
   readonly directory: StoreDirectory;
   readonly log: IndexLog;
-  readonly index: StoreIndex;
+  readonly writers: Writers;
 }
 
 /** A session that is open for writing. */
@@ -45,6 +47,7 @@ export class Writer extends Reader implements Storage {
   #identity: Identity;
   /** While a rewrite runs, the session's name may lead to either file. */
   #rewriting: Promise<unknown> | undefined;
+  #listed: Listed;
   #size: number;
   #lineCount: number;
   #syncedLineCount: number;
@@ -57,6 +60,7 @@ export class Writer extends Reader implements Storage {
     this.#options = options;
     this.#header = { id: options.id, createdAt: loaded.header.createdAt, snapshot: true };
     this.#identity = identify(handle.fd);
+    this.#listed = { ...loaded.catalog.standingAfter([]), activeAt: loaded.activeAt };
     this.#size = loaded.goodBytes;
     this.#lineCount = loaded.lineCount;
     this.#syncedLineCount = loaded.lineCount;
@@ -74,7 +78,7 @@ export class Writer extends Reader implements Storage {
       await handle.datasync();
       await syncDirectory(options.paths.directory);
     }
-    options.index.writers.set(options.paths.name, { id: options.id, session: writer });
+    options.writers.set(options.paths.name, { id: options.id, session: writer });
     return writer;
   }
 
@@ -146,7 +150,7 @@ export class Writer extends Reader implements Storage {
   }
 
   override async close(): Promise<void> {
-    const { id, paths, durable, log, index } = this.#options;
+    const { id, paths, durable, log, writers } = this.#options;
     try {
       // A file that is no longer this writer's is left alone. Whoever was owed a sync has been told.
       await this.confirm().catch(() => {});
@@ -156,9 +160,9 @@ export class Writer extends Reader implements Storage {
       const isSynced = !durable || this.#syncedLineCount === this.#lineCount;
       this.#markClosed();
       const stamp = isSynced && stampOf(paths.file);
-      if (stamp) await log.summarize([{ name: paths.name, stamp, id, rows: this.indexRows() }]);
+      if (stamp) await log.summarize([{ name: paths.name, stamp, id, ...this.workRows() }]);
     } finally {
-      index.writers.delete(paths.name);
+      writers.delete(paths.name);
       await super.close().finally(this.#options.lock.release);
     }
   }
@@ -171,20 +175,27 @@ export class Writer extends Reader implements Storage {
   }
 
   #append(writes: readonly Write[]): void {
+    const listed = this.#listedAfter(writes);
     const envelope = {
       n: this.#lineCount + 1,
       seq: this.lastSeq + 1,
       synced: this.#options.durable ? this.#syncedLineCount : undefined,
-      pending: this.catalog.pendingAfter(writes),
+      ...listed,
     };
     const line = encodeLine(envelope, writes.map(encodeWrite));
     appendWhole(this.handle.fd, line, this.#size);
     for (const [index, { offset, length }] of writeSpans(line.subarray(0, -1)).entries()) {
       this.catalog.apply(writes[index] as Write, ++this.lastSeq, this.#size + offset, length);
     }
+    this.#listed = listed;
     this.#size += line.length;
     this.#lineCount++;
     this.#wrote = true;
+  }
+
+  #listedAfter(writes: readonly Write[]): Listed {
+    const standing = writes.some(isMarkWrite) ? this.catalog.standingAfter(writes) : this.#listed;
+    return { ...standing, activeAt: isActivity(writes) ? Date.now() : this.#listed.activeAt };
   }
 
   /** An empty commit records that the last real ones were synced, and spares a listing from reading them. */
@@ -237,7 +248,8 @@ export class Writer extends Reader implements Storage {
   async #replaceFile(changes: Changes | undefined): Promise<void> {
     const { paths, durable } = this.#options;
     const old = { handle: this.handle, size: this.#size, catalog: this.catalog, lastSeq: this.lastSeq };
-    const source = { ...old, checkPlace: () => this.#checkPlace() };
+    const listed = this.#listedAfter(changes?.added ?? []);
+    const source = { ...old, listed, checkPlace: () => this.#checkPlace() };
     const rewritten = await rewrite(paths, this.#header, durable, source, changes ?? {}).catch(
       (error: unknown) => {
         // If the system refuses, as on a full disk, the old file is as good.
@@ -260,6 +272,7 @@ export class Writer extends Reader implements Storage {
     this.#identity = identify(draft.handle.fd);
     moveSlots();
     this.lastSeq = lastSeq;
+    this.#listed = listed;
     this.#size = draft.size;
     this.#lineCount = draft.lineCount;
     this.#syncedLineCount = draft.lineCount;

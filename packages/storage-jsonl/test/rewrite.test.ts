@@ -32,7 +32,7 @@ test("a long session stays small, and holds what the memory backend holds", asyn
 
   expect(statSync(file).size).toBeLessThan(10_000);
   expect(await exported(repo)).toEqual(await exported(reference));
-  expect(await repo.list()).toEqual([{ id: "s", createdAt, pending: true }]);
+  expect(await repo.list()).toMatchObject([{ id: "s", createdAt, pending: true }]);
   // The last write was a delete, which leaves no record to carry its seq.
   expect((await repo.open("s")).lastSeq).toBe(expected.lastSeq);
 });

@@ -14,12 +14,21 @@ test("each commit is one line of JSON that ends in its CRC-32", async () => {
   await session.close();
 
   const lines = linesOf(file);
+  const activeAt = expect.any(Number);
   const crc = (index) => crc32(lines[index].slice(0, -19)).toString(16).padStart(8, "0");
   expect(lines.map((line) => JSON.parse(line))).toEqual([
     { keelson: "session", format: 2, id: "s", createdAt: expect.any(Number), crc: crc(0) },
-    { n: 1, seq: 1, synced: 0, pending: true, writes: [entry(1), write.set(pendingFlag, true)], crc: crc(1) },
-    { n: 2, seq: 3, synced: 1, writes: [write.delete(pendingFlag)], crc: crc(2) },
-    { n: 3, seq: 4, synced: 2, writes: [], crc: crc(3) },
+    {
+      n: 1,
+      seq: 1,
+      synced: 0,
+      pending: true,
+      activeAt,
+      writes: [entry(1), write.set(pendingFlag, true)],
+      crc: crc(1),
+    },
+    { n: 2, seq: 3, synced: 1, activeAt, writes: [write.delete(pendingFlag)], crc: crc(2) },
+    { n: 3, seq: 4, synced: 2, activeAt, writes: [], crc: crc(3) },
   ]);
 });
 

@@ -1,30 +1,89 @@
-import type { SessionInfo, SessionQuery } from "@keelson/session";
+import {
+  type BareSessionInfo,
+  isByActivity,
+  type ListQuery,
+  type SessionInfo,
+  type SessionStatus,
+  selectSessions,
+  standingsIn,
+} from "@keelson/session";
 import type { Query } from "./database.ts";
 import { codePointRanges, fromCodePoints, toCodePoints } from "./names.ts";
-import { INDEXED_LENGTH } from "./schema.ts";
+import { head, unixMs } from "./standings.ts";
 
-const head = (codePoints: string) => `(${codePoints})[1:${INDEXED_LENGTH}]`;
+const HEAD = head("code_points");
+/** The ids from `$1` up to `$2`, and after `$3`. The bounds on their heads are for an index. */
+const ID_RANGE = `code_points >= $1 AND code_points < $2 AND code_points > $3`;
+const HEAD_RANGE = `${HEAD} BETWEEN ${head("greatest($1::integer[], $3::integer[])")} AND ${head("$2::integer[]")}`;
+
+/** Reads a page of each standing, and merges them. `$10` and `$11` are where an order by activity starts. */
+function listStatement(query: ListQuery): string {
+  const [direction, beyond] = query.order === "newest" ? ["DESC", "<"] : ["ASC", ">"];
+  const ofStanding = `SELECT * FROM standings
+    WHERE pending = wanted.pending AND status = wanted.status AND failed = wanted.failed`;
+  const inTime = "active_at >= $8 AND active_at < $9";
+  const afterStart = `(active_at, ${HEAD}) ${beyond}= ($10, ${head("$11::integer[]")}) AND (active_at, code_points) ${beyond} ($10, $11)`;
+  // `OFFSET 0` keeps the other conditions from drawing the planner to the wrong index. With a prefix, any number of
+  // other sessions may have been active between two of its own, so those are sorted.
+  const ofIds = `SELECT * FROM (${ofStanding} AND ${HEAD_RANGE} ORDER BY ${HEAD} OFFSET 0) ids WHERE ${ID_RANGE}`;
+  const order = isByActivity(query)
+    ? `ORDER BY active_at ${direction}, ${HEAD} ${direction}, code_points ${direction} LIMIT $4`
+    : `ORDER BY ${HEAD}, code_points LIMIT $4`;
+  const page = !isByActivity(query)
+    ? `${ofIds} AND ${inTime}`
+    : `${query.prefix ? ofIds : `${ofStanding} AND ${ID_RANGE}`} AND ${inTime} AND ${afterStart}`;
+  return `SELECT found.* FROM unnest($5::boolean[], $6::text[], $7::boolean[]) wanted (pending, status, failed),
+    LATERAL (${page} ${order}) found ${order}`;
+}
+
+interface StandingRow {
+  readonly code_points: number[];
+  readonly created_at: number;
+  readonly active_at: number;
+  readonly pending: boolean;
+  readonly status: SessionStatus;
+  readonly failed: boolean;
+}
+
+/** The sessions that a query selects. */
+export async function listSessions(sql: Query, query: ListQuery): Promise<SessionInfo[]> {
+  const { prefix = "", cursor = "", limit, after } = query;
+  const { activeSince = Number.MIN_SAFE_INTEGER, activeBefore = Number.MAX_SAFE_INTEGER } = query;
+  const standings = standingsIn(query);
+  const wanted = (["pending", "status", "lastRunFailed"] as const).map((field) =>
+    standings.map((each) => each[field]),
+  );
+  const start = after ?? { activeAt: query.order === "newest" ? activeBefore : activeSince, id: "" };
+  const starts = isByActivity(query) ? [start.activeAt, toCodePoints(start.id)] : [];
+  const found: SessionInfo[] = [];
+  for (const range of codePointRanges(prefix)) {
+    const values = [...range, toCodePoints(cursor), limit, ...wanted, activeSince, activeBefore, ...starts];
+    for (const row of await sql<StandingRow>(listStatement(query), values))
+      found.push({ ...bare(row), status: row.status, lastRunFailed: row.failed, activeAt: row.active_at });
+  }
+  return selectSessions(found, query);
+}
 
 /** Reads a page of the pending sessions and a page of the others, each in index order, and merges them. */
-const LIST = `SELECT found.* FROM unnest($1::boolean[]) wanted (pending), LATERAL (
-    SELECT number, code_points, pending, floor(extract(epoch FROM created_at) * 1000)::bigint AS created_at FROM sessions
-    WHERE pending = wanted.pending AND code_points >= $2 AND code_points < $3 AND code_points > $4
-      AND ${head("code_points")} BETWEEN ${head("greatest($2::integer[], $4::integer[])")} AND ${head("$3::integer[]")}
-    ORDER BY ${head("code_points")}, code_points LIMIT $5) found
-  ORDER BY code_points LIMIT $5`;
+const LIST_BARE = `SELECT found.* FROM unnest($5::boolean[]) wanted (pending), LATERAL (
+    SELECT number, code_points, pending, ${unixMs("created_at")} AS created_at FROM sessions
+    WHERE pending = wanted.pending AND ${ID_RANGE} AND ${HEAD_RANGE}
+    ORDER BY ${HEAD}, code_points LIMIT $4) found
+  ORDER BY code_points LIMIT $4`;
 
-/** The sessions that a query selects, each with its number in the other tables. */
-export async function listSessions(query: Query, { pending, prefix = "", limit, cursor = "" }: SessionQuery) {
-  const found: { number: number; info: SessionInfo }[] = [];
+type BareRow = Pick<StandingRow, "code_points" | "created_at" | "pending">;
+
+/** What `sessions` alone can list, as in format 1. Each comes with its number in the other tables. */
+export async function listBare(sql: Query, { pending, prefix = "", limit, cursor = "" }: ListQuery) {
+  const found: { number: number; info: BareSessionInfo }[] = [];
   for (const range of codePointRanges(prefix)) {
-    const rows = await query<{ number: number; code_points: number[]; created_at: number; pending: boolean }>(
-      LIST,
-      [pending === undefined ? [false, true] : [Boolean(pending)], ...range, toCodePoints(cursor), limit],
-    );
-    for (const row of rows) {
-      const info = { id: fromCodePoints(row.code_points), createdAt: row.created_at, pending: row.pending };
-      found.push({ number: row.number, info });
-    }
+    const values = [...range, toCodePoints(cursor), limit, pending === undefined ? [false, true] : [pending]];
+    for (const row of await sql<BareRow & { number: number }>(LIST_BARE, values))
+      found.push({ number: row.number, info: bare(row) });
   }
   return found.slice(0, limit);
+}
+
+function bare(row: BareRow): BareSessionInfo {
+  return { id: fromCodePoints(row.code_points), createdAt: row.created_at, pending: row.pending };
 }

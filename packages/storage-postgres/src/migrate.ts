@@ -4,12 +4,13 @@
 // holds back the rest. No lock is taken that a reader would meet, since the caller may itself have a view open.
 // Keelson 0.1.0 checks the format only as it opens a store, so triggers refuse whatever it sends afterwards: its
 // connections do not set `keelson.format`. Its leases are ended, which frees its sessions at once.
-import { Migration, type SetWrite } from "@keelson/session";
+import { Migration, migratedActiveAt, type SetWrite } from "@keelson/session";
 import type { Database, Query } from "./database.ts";
 import { fromCodePoints } from "./names.ts";
 import { formatOf } from "./open-schema.ts";
 import { addressOf } from "./reader.ts";
 import { FORMAT_VERSION, INDEX, SHARED } from "./schema.ts";
+import { STANDINGS, unixMs } from "./standings.ts";
 import { WriteBatch } from "./writes.ts";
 
 const PAGE_ROWS = 200;
@@ -45,6 +46,26 @@ const ADD_ROWS = `UPDATE sessions SET last_seq = last_seq + cardinality(jsons), 
   FROM json_to_recordset($1) AS added (target bigint, writes text, jsons text[]), apply_writes(target, writes::json, jsons)
   WHERE number = target`;
 
+const lastRowOf = (table: string) => `(SELECT json_build_object('seq', seq, 'json', json) FROM ${table}
+  WHERE session = number ORDER BY seq DESC LIMIT 1)`;
+const lastOwnSeqOf = (table: string) =>
+  `(SELECT max(seq) FROM ${table} WHERE session = number AND namespace NOT LIKE 'keelson.%')`;
+
+const LAST_WRITES = `SELECT number, ${unixMs("created_at")} AS created_at,
+    json_build_array(${lastRowOf("entries")}, ${lastRowOf("usage")}) AS last_rows,
+    greatest(0, ${lastOwnSeqOf("session_values")}, ${lastOwnSeqOf("list_items")}) AS last_own_seq
+  FROM sessions WHERE number > $1 ORDER BY number LIMIT ${PAGE_ROWS}`;
+
+const ADD_STANDINGS = `INSERT INTO standings SELECT number, code_points, ${unixMs("created_at")}, active_at
+  FROM unnest($1::bigint[], $2::bigint[]) added (number, active_at) JOIN sessions USING (number)`;
+
+interface LastWrites {
+  readonly number: number;
+  readonly created_at: number;
+  readonly last_rows: Parameters<typeof migratedActiveAt>[1];
+  readonly last_own_seq: number;
+}
+
 /** A usage row or a value of a session. One that has neither comes once, with no `json`. */
 interface Source {
   readonly number: number;
@@ -72,8 +93,9 @@ export async function migrate(database: Database): Promise<void> {
     await query("BEGIN; LOCK sessions IN EXCLUSIVE MODE");
     await database.confirm(query);
     if ((await formatOf(query)) >= FORMAT_VERSION) return;
-    await query(INDEX + SHARED + FENCE);
+    await query(INDEX + SHARED + STANDINGS + FENCE);
     await addRows(query);
+    await addStandings(query);
     await query(`UPDATE keelson_format SET version = ${FORMAT_VERSION}; COMMIT`);
   } finally {
     await release();
@@ -113,4 +135,15 @@ async function addRows(query: Query): Promise<void> {
     await query(ADD_ROWS, [JSON.stringify(added)]);
   }
   await query("CLOSE sources");
+}
+
+async function addStandings(query: Query): Promise<void> {
+  let page: LastWrites[] = [];
+  do {
+    page = await query(LAST_WRITES, [page.at(-1)?.number ?? 0]);
+    const numbers = page.map(({ number }) => number);
+    const times = page.map((row) => migratedActiveAt(row.created_at, row.last_rows, row.last_own_seq));
+    await query(ADD_STANDINGS, [numbers, times]);
+    await query("SELECT restate(number, false) FROM unnest($1::bigint[]) number", [numbers]);
+  } while (page.length === PAGE_ROWS);
 }

@@ -1,6 +1,7 @@
 import { FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
 import type { Database, Query } from "./database.ts";
 import { FORMAT_VERSION, SCHEMA } from "./schema.ts";
+import { STANDINGS } from "./standings.ts";
 
 const INSPECT = `SELECT current_setting('server_encoding') AS encoding, count(*) AS tables,
   count(*) FILTER (WHERE tablename = 'keelson_format') AS marks FROM pg_tables WHERE schemaname = $1`;
@@ -22,7 +23,7 @@ export async function openSchema(database: Database): Promise<number> {
     if (found?.encoding !== "UTF8") {
       throw new InvalidInput(`${location} has the encoding ${found?.encoding}. Use a database in UTF8.`);
     }
-    await database.query(createOnce(schema, "keelson_format", SCHEMA));
+    await database.query(createOnce(schema, "keelson_format", SCHEMA + STANDINGS));
   }
   const format = await formatOf(database.query);
   if (format > FORMAT_VERSION) throw new FormatTooNew(location, format, FORMAT_VERSION);

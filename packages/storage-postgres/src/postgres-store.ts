@@ -1,17 +1,18 @@
 import {
   type IndexQuery,
+  type ListQuery,
   MigrationNeeded,
   type OpenMode,
   SessionExists,
-  type SessionQuery,
   type SessionRecord,
   type SharedStore,
   type Storage,
   type Store,
 } from "@keelson/session";
+import { CONTENT_TABLES } from "./content-tables.ts";
 import { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
-import { listSessions } from "./listing.ts";
+import { listBare, listSessions } from "./listing.ts";
 import { migrate } from "./migrate.ts";
 import { storedName } from "./names.ts";
 import { createOnce, formatOf, openSchema } from "./open-schema.ts";
@@ -30,9 +31,9 @@ const REVISIONS = `SELECT (SELECT number || '/' || last_seq FROM sessions WHERE 
   FROM unnest($1::text[]) WITH ORDINALITY asked (id, position) ORDER BY position`;
 
 const DELETE = `WITH gone AS (DELETE FROM sessions WHERE number = $1 AND owner = $2 RETURNING number),
-  ${["entries", "usage", "session_values", "list_items", "index_rows"]
-    .map((table) => `gone_${table} AS (DELETE FROM ${table} WHERE session = (SELECT number FROM gone))`)
-    .join(", ")}
+  ${CONTENT_TABLES.map(
+    (table) => `gone_${table} AS (DELETE FROM ${table} WHERE session = (SELECT number FROM gone))`,
+  ).join(", ")}
   SELECT FROM gone`;
 
 /** The sessions in one schema. */
@@ -91,10 +92,13 @@ export class PostgresStore implements Store {
     await restore(this.#imports, id, records);
   }
 
-  async list(query: SessionQuery) {
-    const found = await listSessions(this.database.query, query);
+  async list(query: ListQuery) {
+    const sql = this.database.query;
+    const found = (await this.#isMigrated())
+      ? await listSessions(sql, query)
+      : (await listBare(sql, query)).map(({ info }) => info);
     await this.database.confirm();
-    return found.map(({ info }) => info);
+    return found;
   }
 
   async scanIndex(query: IndexQuery) {

@@ -1,6 +1,6 @@
 import { type IndexQuery, type IndexRow, placeRanges, placeRangesIn, rowAt } from "@keelson/session";
 import type { Query } from "./database.ts";
-import { listSessions } from "./listing.ts";
+import { listBare } from "./listing.ts";
 import { storedName } from "./names.ts";
 import { PLACE_LENGTH } from "./schema.ts";
 
@@ -60,7 +60,7 @@ async function* batchesOf(sql: Query, prefix: string, from: string | undefined) 
     yield rows.map(({ number }) => ({ number, id: from }));
   }
   for (let cursor = from, limit = FIRST_BATCH; ; limit = Math.min(4 * limit, LARGEST_BATCH)) {
-    const sessions = await listSessions(sql, { prefix, cursor, limit });
+    const sessions = await listBare(sql, { prefix, cursor, limit });
     yield sessions.map(({ number, info }) => ({ number, id: info.id }));
     if (sessions.length < limit) return;
     cursor = sessions.at(-1)?.info.id;

@@ -1,9 +1,20 @@
-import { PENDING_NAMESPACE, type Replacement, type Storage, type Write } from "@keelson/session";
+import {
+  ActivityPace,
+  isMarkWrite,
+  PENDING_NAMESPACE,
+  type Replacement,
+  type Storage,
+  type Write,
+} from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
 import type { Claim, Owner } from "./owner.ts";
 import { SessionReader } from "./reader.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
+
+const COMMIT_WRITES = "commit_writes($1, $2, $3, $4, $5, $6, $7)";
+const COMMIT = `SELECT ${COMMIT_WRITES} AS stored`;
+const COMMIT_AND_RESTATE = `SELECT CASE WHEN ${COMMIT_WRITES} THEN restate($1, $8) END AS stored`;
 
 /** One statement, under the conditions of `commit_writes`, whose first four arguments it has. */
 const REPLACE = `WITH held AS (
@@ -27,6 +38,7 @@ export class SessionWriter extends SessionReader implements Storage {
   readonly #database: Database;
   readonly #owner: Owner;
   readonly #claim: Claim;
+  readonly #activity = new ActivityPace();
 
   constructor(database: Database, owner: Owner, claim: Claim) {
     super(database.queryPatiently, claim.sessionNumber);
@@ -43,14 +55,17 @@ export class SessionWriter extends SessionReader implements Storage {
     const touchesPending = writes.some(
       (write) => "namespace" in write && write.namespace === PENDING_NAMESPACE,
     );
+    const isActive = this.#activity.counts(writes, Date.now());
+    const restates = isActive || writes.some(isMarkWrite);
     const [row] = await this.#database
-      .queryPatiently<{ stored: boolean }>("SELECT commit_writes($1, $2, $3, $4, $5, $6, $7) AS stored", [
+      .queryPatiently<{ stored: boolean }>(restates ? COMMIT_AND_RESTATE : COMMIT, [
         sessionNumber,
         ownerId,
         number,
         this.lastSeq,
         touchesPending ? PENDING_NAMESPACE : null,
         ...batch.arguments,
+        ...(restates ? [isActive] : []),
       ])
       .catch(explainRefusal);
     await this.#advance(row, writes.length);

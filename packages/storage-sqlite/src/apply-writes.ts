@@ -4,12 +4,13 @@ import {
   INDEX_NAMESPACE,
   indexPlace,
   isIndexWrite,
-  PENDING_NAMESPACE,
+  isMarkWrite,
   type Replacement,
   type UsageRow,
   type Write,
 } from "@keelson/session";
 import type { Connection } from "./connection.ts";
+import { restate } from "./listing.ts";
 import { decodeName, encodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
 
@@ -30,9 +31,7 @@ export function applyWrites<T extends Write>(
   writes.forEach((write, index) => {
     applyWrite(connection, session, write, seqOf(write, index));
   });
-  if (writes.some((write) => "namespace" in write && write.namespace === PENDING_NAMESPACE)) {
-    connection.sql(QUERIES.flipPending).run({ session, namespace: PENDING_NAMESPACE });
-  }
+  if (writes.some(isMarkWrite)) restate(connection, session);
 }
 
 /**

@@ -3,22 +3,29 @@
 // Keelson 0.1.0 checks the format only as it opens a store. But it names the column `last_seq` whenever it looks a
 // session up, commits or ends an import. Format 2 calls that column `latest_seq`, so a process that is still alive
 // fails at its next statement, and the fence costs a commit nothing.
-import { Migration, type SetWrite } from "@keelson/session";
+import { Migration, migratedActiveAt, type SetWrite } from "@keelson/session";
 import { applyWrites, indexWrites } from "./apply-writes.ts";
 import type { Connection } from "./connection.ts";
+import { restate } from "./listing.ts";
 import { decodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
 import type { AddressedRow, Row } from "./rows.ts";
-import { FORMAT_VERSION, INDEX_TABLE, SHARED_TABLE } from "./schema.ts";
+import { FORMAT_VERSION, INDEX_TABLE, SHARED_TABLE, STANDING } from "./schema.ts";
 
 /** Few, since a result or a call can be large. */
 const PAGE_ROWS = 32;
-const SESSIONS = `SELECT number, id, latest_seq FROM sessions
+const SESSIONS = `SELECT number, id, created_at, latest_seq FROM sessions
   WHERE number > ? AND id IS NOT NULL ORDER BY number LIMIT ${PAGE_ROWS}`;
+
+const lastRowOf = (table: string) =>
+  `SELECT seq, json FROM ${table} WHERE session = ? ORDER BY seq DESC LIMIT 1`;
+const lastOwnSeqOf = (table: string) =>
+  `SELECT coalesce(max(seq), 0) FROM ${table} WHERE session = ? AND namespace NOT GLOB 'keelson.*'`;
 
 interface OldSession {
   readonly number: number;
   readonly id: string;
+  readonly created_at: number;
   readonly latest_seq: number;
 }
 
@@ -32,9 +39,23 @@ export function migrate(connection: Connection): void {
   if (formatOf(connection) >= FORMAT_VERSION) return;
   connection.exec(`ALTER TABLE sessions RENAME COLUMN last_seq TO latest_seq; ${INDEX_TABLE} ${SHARED_TABLE}
     PRAGMA user_version = ${FORMAT_VERSION}`);
+  connection.exec(`DROP INDEX sessions_by_pending; ${STANDING}`);
   const sessions = connection.sql<OldSession>(SESSIONS);
-  for (const session of paged<OldSession>((last) => sessions.all(last?.number ?? 0)))
+  for (const session of paged<OldSession>((last) => sessions.all(last?.number ?? 0))) {
     addRows(connection, session);
+    addStanding(connection, session);
+  }
+}
+
+function addStanding(connection: Connection, { number, created_at: createdAt }: OldSession): void {
+  const lastRows = ["entries", "usage"].map((table) => connection.sql<Row>(lastRowOf(table)).get(number));
+  const ownSeqs = ["session_values", "list_items"].map(
+    (table) => connection.sql<number>(lastOwnSeqOf(table)).pluck().get(number) ?? 0,
+  );
+  connection
+    .sql(QUERIES.setActiveAt)
+    .run(migratedActiveAt(createdAt, lastRows, Math.max(...ownSeqs)), number);
+  restate(connection, number);
 }
 
 function addRows(connection: Connection, { number, id, latest_seq: oldSeq }: OldSession): void {

@@ -1,8 +1,18 @@
 const ENTRY = "SELECT seq, id, parent_id, type, json FROM entries";
 const PAGE = "seq > ? ORDER BY seq LIMIT ?";
 const ADDRESS = "session = ? AND namespace = ? AND key = ?";
-const SESSIONS = "SELECT id, created_at, pending FROM sessions";
-const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff' ORDER BY id LIMIT :limit";
+const BARE_SESSIONS = "SELECT id, created_at, pending FROM sessions";
+const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff'";
+const BY_ID = "ORDER BY id LIMIT :limit";
+const NEWEST = `active_at >= :activeSince AND (active_at, id) < (:startAt, :startId) AND id IS NOT NULL
+  ORDER BY active_at DESC, id DESC LIMIT :limit`;
+const OLDEST = `active_at < :activeBefore AND (active_at, id) > (:startAt, :startId) AND id IS NOT NULL
+  ORDER BY active_at, id LIMIT :limit`;
+const ofStanding = (
+  index: string,
+) => `SELECT id, created_at, pending, active_at FROM sessions INDEXED BY ${index}
+  WHERE pending = :pending AND status = :status AND failed = :failed`;
+const IDS_OF_STANDING = `${ofStanding("sessions_by_id")} AND ${ID_RANGE}`;
 const INDEX_RANGE = "SELECT place, json FROM index_rows WHERE place >= ? AND place < ? ORDER BY place";
 /** `CROSS JOIN` keeps the sessions outermost. No text reaches `x'ff'`, so it stands for no bound. */
 const sessionRows = (order: "ASC" | "DESC", afterCursor: string, beforeCursor: string) =>
@@ -13,24 +23,33 @@ const sessionRows = (order: "ASC" | "DESC", afterCursor: string, beforeCursor: s
 /** The `latest_seq` of a session that is deleted, and whose text may still be in the files. */
 const DELETED = -1;
 
-/** The statements that run while a store is in use. Each finds its rows through an index, and none sorts. */
+/** The statements that run while a store is in use. Each finds its rows through an index, and only two sort. */
 export const QUERIES = {
   // Format 1 is read too, and has another name for a column.
   findSession: "SELECT * FROM sessions WHERE id = ?",
-  listSessions: `${SESSIONS} WHERE ${ID_RANGE}`,
-  listByPending: `${SESSIONS} WHERE pending = :pending AND ${ID_RANGE}`,
+  listById: `${IDS_OF_STANDING} AND active_at >= :activeSince AND active_at < :activeBefore ${BY_ID}`,
+  listNewest: `${ofStanding("sessions_by_activity")} AND ${NEWEST}`,
+  listOldest: `${ofStanding("sessions_by_activity")} AND ${OLDEST}`,
+  // These sort the sessions that have the prefix, since any number of others may have been active between them.
+  listNewestOfPrefix: `${IDS_OF_STANDING} AND ${NEWEST}`,
+  listOldestOfPrefix: `${IDS_OF_STANDING} AND ${OLDEST}`,
+  listBare: `${BARE_SESSIONS} WHERE ${ID_RANGE} ${BY_ID}`,
+  listBareByPending: `${BARE_SESSIONS} WHERE pending = :pending AND ${ID_RANGE} ${BY_ID}`,
   listUnfinished: `SELECT number FROM sessions WHERE id IS NULL AND latest_seq != ${DELETED}`,
   listDeleted: `SELECT number FROM sessions WHERE id IS NULL AND latest_seq = ${DELETED}`,
   isUnnamed: "SELECT 1 FROM sessions WHERE number = ? AND id IS NULL",
-  addSession: "INSERT INTO sessions (id, created_at) VALUES (?, ?)",
+  addSession: "INSERT INTO sessions (id, created_at, active_at) VALUES (:id, :now, :now)",
   nameSession: "UPDATE sessions SET id = ? WHERE number = ?",
   markDeleted: `UPDATE sessions SET id = NULL, latest_seq = ${DELETED} WHERE number = ?`,
   markReplaced: `INSERT INTO sessions (created_at, latest_seq) VALUES (0, ${DELETED})`,
   removeUnfinished: `DELETE FROM sessions WHERE number = ? AND latest_seq != ${DELETED}`,
   removeSession: "DELETE FROM sessions WHERE number = ?",
   advanceSession: "UPDATE sessions SET latest_seq = ? WHERE number = ? AND latest_seq = ?",
-  flipPending: `UPDATE sessions SET pending = NOT pending WHERE number = :session
-    AND pending != EXISTS (SELECT 1 FROM session_values WHERE session = :session AND namespace = :namespace)`,
+  setActiveAt: "UPDATE sessions SET active_at = ? WHERE number = ?",
+  setStanding: `UPDATE sessions SET pending = :pending, status = :status, failed = :failed
+    WHERE number = :session AND (pending, status, failed) != (:pending, :status, :failed)`,
+  holdsPrefix:
+    "SELECT 1 FROM session_values WHERE session = ? AND namespace = ? AND key >= ? AND key < ? || x'ff'",
 
   hasEntry: "SELECT 1 FROM entries WHERE session = ? AND id = ?",
   findNode:

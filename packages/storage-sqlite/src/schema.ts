@@ -25,6 +25,17 @@ CREATE TABLE shared_values (
 CREATE INDEX shared_values_by_expiry ON shared_values (expires_at);`;
 
 /**
+ * What a listing says of a session beyond `pending`, which format 1 lacked. A listing reads a page of each standing that
+ * it takes, so the two indexes serve every filter and order.
+ */
+export const STANDING = `
+ALTER TABLE sessions ADD COLUMN status TEXT NOT NULL DEFAULT 'idle';
+ALTER TABLE sessions ADD COLUMN failed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN active_at INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_id ON sessions (pending, status, failed, id);
+CREATE INDEX sessions_by_activity ON sessions (pending, status, failed, active_at, id);`;
+
+/**
  * SQLite keeps this text, so its comments show in the shell's `.schema`. JSON is each table's last column and
  * is in no index, so a lookup never reads through a large neighbour.
  */
@@ -35,8 +46,7 @@ CREATE TABLE sessions (
   created_at INTEGER NOT NULL, -- Unix milliseconds
   latest_seq INTEGER NOT NULL DEFAULT 0,
   pending    INTEGER NOT NULL DEFAULT 0 -- 1 while it has a value in keelson.pending
-) STRICT;
-CREATE INDEX sessions_by_pending ON sessions (pending, id, created_at);
+) STRICT;${STANDING}
 
 CREATE TABLE entries (
   session     INTEGER NOT NULL,

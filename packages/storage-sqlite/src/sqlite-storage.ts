@@ -1,4 +1,5 @@
 import {
+  ActivityPace,
   type BranchNode,
   type BranchQuery,
   type Entry,
@@ -60,6 +61,7 @@ export class SqliteStorage implements Storage {
   readonly #connection: Connection;
   readonly #release: () => unknown;
   readonly #upkeep: Upkeep | undefined;
+  readonly #activity = new ActivityPace();
 
   constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, upkeep?: Upkeep) {
     this.lastSeq = row.lastSeq;
@@ -71,9 +73,12 @@ export class SqliteStorage implements Storage {
   }
 
   commit(writes: readonly Write[]) {
+    const now = Date.now();
+    const isActive = this.#activity.counts(writes, now);
     return this.#advance(writes.length, (before) => {
       applyWrites(this.#connection, this.#number, writes, (_, index) => before + 1 + index);
       indexWrites(this.#connection, this.#id, writes);
+      if (isActive) this.#connection.sql(QUERIES.setActiveAt).run(now, this.#number);
     });
   }
 

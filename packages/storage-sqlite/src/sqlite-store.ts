@@ -1,13 +1,13 @@
 import { setImmediate } from "node:timers/promises";
 import {
   type IndexQuery,
+  type ListQuery,
   MigrationNeeded,
   type OpenMode,
   type RepoOptions,
   SessionExists,
   SessionInUse,
   SessionNotFound,
-  type SessionQuery,
   type SessionRecord,
   type SharedStore,
   type Storage,
@@ -17,12 +17,13 @@ import {
 import { applyWrites, joinIndex, leaveIndex } from "./apply-writes.ts";
 import { type Connection, whenFree } from "./connection.ts";
 import { Eraser } from "./eraser.ts";
+import { listBare, listSessions } from "./listing.ts";
 import { lockPath, type Release, takeLock } from "./lock.ts";
 import { formatOf, migrate } from "./migrate.ts";
-import { decodeName, encodeName, prefixRanges } from "./names.ts";
+import { encodeName } from "./names.ts";
 import { openFile } from "./open-file.ts";
 import { purge, purgeAbandoned } from "./purge.ts";
-import { NO_LIMIT, QUERIES } from "./queries.ts";
+import { QUERIES } from "./queries.ts";
 import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
 import { sqliteShared } from "./shared.ts";
@@ -109,18 +110,10 @@ export class SqliteStore implements Store {
     await this.#syncer.sync();
   }
 
-  async list({ pending, prefix = "", limit, cursor = "" }: SessionQuery) {
-    await this.#connection.confirm();
-    return this.#connection.read(() => {
-      const query = this.#connection.sql<{ id: string; created_at: number; pending: number }>(
-        pending === undefined ? QUERIES.listSessions : QUERIES.listByPending,
-      );
-      const filter = { pending: pending ? 1 : 0, after: encodeName(cursor), limit: limit ?? NO_LIMIT };
-      return prefixRanges(prefix)
-        .flatMap((range) => query.all({ ...range, ...filter }))
-        .slice(0, limit)
-        .map((row) => ({ id: decodeName(row.id), createdAt: row.created_at, pending: row.pending === 1 }));
-    });
+  async list(query: ListQuery) {
+    const connection = this.#connection;
+    await connection.confirm();
+    return connection.read(() => (this.#isMigrated() ? listSessions : listBare)(connection, query));
   }
 
   async scanIndex(query: IndexQuery) {
@@ -245,7 +238,9 @@ export class SqliteStore implements Store {
         release?.();
         release = undefined;
         if (findSession(connection, id)) throw new SessionExists(id);
-        const number = Number(connection.sql(QUERIES.addSession).run(storedId, Date.now()).lastInsertRowid);
+        const number = Number(
+          connection.sql(QUERIES.addSession).run({ id: storedId, now: Date.now() }).lastInsertRowid,
+        );
         release = this.#lock(id, number);
         return { number, lastSeq: 0, release };
       });

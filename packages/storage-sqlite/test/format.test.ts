@@ -28,7 +28,7 @@ test("format 2 stores these rows", async () => {
   withSql(await filledStore(), (sql) => {
     const rows = (table) => sql.prepare(`SELECT * FROM ${table}`).raw().all();
     expect(rows("pragma_application_id, pragma_user_version")).toEqual([[0x4b65656c, 2]]);
-    expect(rows("sessions")).toEqual([[1, "s", expect.any(Number), 6, 1]]);
+    expect(rows("sessions")).toEqual([[1, "s", expect.any(Number), 6, 1, "idle", 0, expect.any(Number)]]);
     const json = '{"timestamp":5,"customType":"note"}';
     expect(rows("entries")).toEqual([
       [1, 1, "a", null, "custom", "note", json],
@@ -60,6 +60,8 @@ test("every statement finds its rows through an index, and none sorts", async ()
     session.readUsage(),
     repo.list({ prefix: "s" }),
     repo.list({ pending: true }),
+    repo.list({ order: "newest", status: "waiting" }),
+    repo.list({ order: "oldest", activeBefore: 5 }),
     repo.scanIndex({ prefix: "due/" }),
     repo.scanIndex({ order: "descending" }),
     repo.scanIndex({ sessionPrefix: "s" }),
@@ -82,8 +84,10 @@ test("every statement finds its rows through an index, and none sorts", async ()
   expect(steps.filter((step) => !/^SEARCH|SUBQUERY/.test(step))).toEqual([]);
   expect(steps).toEqual(
     expect.arrayContaining([
-      "SEARCH sessions USING COVERING INDEX sessions_by_pending (pending=? AND id>? AND id<?)",
-      "SEARCH sessions USING INDEX sqlite_autoindex_sessions_1 (id>? AND id<?)",
+      "SEARCH sessions USING INDEX sessions_by_id (pending=? AND status=? AND failed=? AND id>? AND id<?)",
+      "SEARCH sessions USING INDEX sessions_by_activity (pending=? AND status=? AND failed=? AND active_at>? AND (active_at,id)<(?,?))",
+      "SEARCH sessions USING INDEX sessions_by_activity (pending=? AND status=? AND failed=? AND (active_at,id)>(?,?) AND active_at<?)",
+      "SEARCH sessions USING COVERING INDEX sqlite_autoindex_sessions_1 (id>? AND id<?)",
       "SEARCH index_rows USING PRIMARY KEY (place>? AND place<?)",
       "SEARCH entries USING INDEX entries_by_id (session=? AND id=?)",
       "SEARCH entries USING INDEX entries_by_seq (session=? AND seq>?)",

@@ -31,7 +31,7 @@ interface ListFlags {
   readonly json?: boolean;
 }
 
-interface Row extends SessionInfo {
+interface Row extends Omit<SessionInfo, "status"> {
   readonly status: string;
   readonly approvals: readonly PendingApproval[];
   /** All that its runs wait for, approvals included, each with its lane. */
@@ -99,7 +99,7 @@ async function readRow(repo: Repo, info: SessionInfo): Promise<Row> {
   }
 }
 
-async function readWork(session: Session): Promise<Omit<Row, keyof SessionInfo>> {
+async function readWork(session: Session): Promise<Omit<Row, Exclude<keyof SessionInfo, "status">>> {
   const lanes = await lanesNow(session);
   const waits = waitsOfLanes(lanes);
   const timers = await readAllTimers(session);

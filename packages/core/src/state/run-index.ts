@@ -1,6 +1,8 @@
 // Keeps the rows by which `Repo.runs` and `Repo.spend` see an open operation. Its last rows are written as it ends.
 import {
   type IndexedRun,
+  LAST_RUN_FAILED,
+  MAIN_LANE,
   OPEN_RUN_STATUSES,
   runAddresses,
   runRows,
@@ -55,4 +57,20 @@ export function writeOpenStretch(writes: Write[], before: LaneState | undefined,
   if (ownWaits(is).length > 0) {
     if (!hadSums || old?.lastSeq !== lastSeq) writes.push(stretchRow(stretch));
   } else if (hadSums || old?.firstSeq !== firstSeq) writes.push(stretchRow({ firstSeq, firstAt, actor }));
+}
+
+/** Keeps the row that tells a listing that `main`'s last run failed. After a run that did not, it costs no write. */
+export function writeLastRunFailed(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  const [was, is] = [newestRun(before), newestRun(after)];
+  if (after.name !== MAIN_LANE || !is || (was?.id === is.id && was.failed === is.failed)) return;
+  // A compaction or a navigation hides how the run before it ended.
+  const mayBeSet = was ? was.failed : before?.lastResult !== undefined;
+  if (is.failed) writes.push(write.set(LAST_RUN_FAILED, is.id));
+  else if (mayBeSet) writes.push(write.delete(LAST_RUN_FAILED));
+}
+
+function newestRun(lane: LaneState | undefined) {
+  if (lane?.operation?.meta.kind === "run") return { id: lane.operation.meta.id, failed: false };
+  const result = lane?.lastResult;
+  return result?.operation === "run" ? { id: result.runId, failed: result.kind === "failed" } : undefined;
 }

@@ -3,7 +3,7 @@ import { dueAt, earliest, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
-import { writeOpenRun, writeOpenStretch } from "./run-index.ts";
+import { writeLastRunFailed, writeOpenRun, writeOpenStretch } from "./run-index.ts";
 import { timersDueAt } from "./timers.ts";
 import { isQuestion, questionId, type Wait } from "./wait.ts";
 
@@ -40,6 +40,7 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
   writeIndex(writes, before, after);
   writeOpenRun(writes, before, after);
   writeOpenStretch(writes, before, after);
+  writeLastRunFailed(writes, before, after);
   writeTimersDue(writes, before, after);
   return writes;
 }

@@ -5,6 +5,7 @@ import { costCases } from "./cost-cases.ts";
 import { dataCases } from "./data-cases.ts";
 import { type Backend, Fixture } from "./fixture.ts";
 import { indexCases } from "./index-cases.ts";
+import { listingCases } from "./listing-cases.ts";
 import { randomCases } from "./random-cases.ts";
 import { replaceCases } from "./replace-cases.ts";
 import { sharedCases } from "./shared-cases.ts";
@@ -31,6 +32,7 @@ export function conformance({ test, backend, seeds = [1, 2, 3] }: ConformanceOpt
     branches: branchCases,
     walks: walkCases,
     store: storeCases,
+    listing: listingCases,
     copies: copyCases,
     replacing: replaceCases,
     text: textCases,

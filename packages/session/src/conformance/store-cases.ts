@@ -2,7 +2,7 @@ import { list, value } from "../addresses.ts";
 import { Repo } from "../repo.ts";
 import { PENDING_NAMESPACE } from "../reserved.ts";
 import type { Session } from "../session.ts";
-import type { SessionQuery } from "../storage.ts";
+import type { SessionQuery } from "../session-info.ts";
 import { write } from "../writes.ts";
 import { refuses, same, show } from "./expect.ts";
 import type { Cases } from "./fixture.ts";
@@ -186,7 +186,12 @@ export const storeCases: Cases = {
     same(Math.abs(createdAt - Date.now()) < CLOCK_SKEW_MS, true, `${createdAt} is about now`);
     await writer.commit(oneOfEach("a"));
     await (await fixture.reconnect()).open("s", { create: true });
-    same(await (await fixture.connect()).list(), [{ id: "s", createdAt, pending: false }], "list");
+    const found = await (await fixture.connect()).list();
+    same(
+      found.map(({ id, createdAt, pending }) => ({ id, createdAt, pending })),
+      [{ id: "s", createdAt, pending: false }],
+      "list",
+    );
   },
 };
 
