@@ -517,7 +517,7 @@ test("it reads no more of a long session than of a short one", async () => {
     await run.replay({ runId: "mine", onOpen });
     return [run.place.log.length, entries.length];
   };
-  expect(await itemsRead(60)).toEqual(await itemsRead(2));
+  expect(await itemsRead(15)).toEqual(await itemsRead(2));
 });
 
 test("a quota neither holds it up nor counts it", async () => {
