@@ -3,6 +3,7 @@ import { replayRun, scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { recordMetrics } from "./observe/meter.ts";
 import { answerText, calls, gate, lines, nextEvent, obedient, tool, world } from "./support.ts";
 
 const call = (name, args = {}) => ({ toolCalls: [{ name, args }] });
@@ -518,6 +519,14 @@ test("it reads no more of a long session than of a short one", async () => {
     return [run.place.log.length, entries.length];
   };
   expect(await itemsRead(15)).toEqual(await itemsRead(2));
+});
+
+test("it adds to no metric", async () => {
+  const { points } = recordMetrics();
+  const { replay } = await record(REFUND, { tools: [refund()] });
+  expect(points.splice(0)).not.toEqual([]);
+  await replay();
+  expect(points).toEqual([]);
 });
 
 test("a quota neither holds it up nor counts it", async () => {

@@ -131,7 +131,7 @@ async function perform(shared: Shared, group: Group, store: Commit, context: Con
   try {
     if (writes.length > 0) {
       await store(writes, context);
-      measureCommit(writes, planned);
+      if (shared.isMeasured) measureCommit(writes, planned);
     }
     for (const { change, tx, result } of planned)
       change.resolve({ result, delivery: publish(tx, change.context) });

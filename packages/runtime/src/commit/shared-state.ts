@@ -47,6 +47,8 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   config: Config;
   /** The public face, which tools are handed. */
   harness!: ToolInvocation["harness"];
+  /** Whether its work counts in the metrics. A replay's would count a run twice. */
+  isMeasured = true;
   /** Set once no new effect may start. */
   draining: Closed | undefined;
   /** Set once nothing more may be written. */

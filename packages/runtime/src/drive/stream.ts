@@ -64,7 +64,8 @@ export async function streamResponse(
     },
   );
   endRequest(span, response);
-  recordDuration(() => requestAttributes(blank.provider, blank.model), requestErrorType(response));
+  if (drive.shared.isMeasured)
+    recordDuration(() => requestAttributes(blank.provider, blank.model), requestErrorType(response));
   if (controller.signal.reason instanceof HookFailed) {
     await grant?.giveBack();
     throw controller.signal.reason;

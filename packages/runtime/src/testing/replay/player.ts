@@ -85,6 +85,7 @@ export class Player {
   async #takeLane(harness: AgentHarness): Promise<void> {
     const { result, pins } = this.#recording;
     const shared = attached.get(harness.session) as Shared;
+    shared.isMeasured = false;
     this.#lane = await harness.lane(result.lane, {}, this.#context);
     this.#liveLane = await acquireLane(shared, result.lane, {}, this.#context);
     this.#calls = new Calls(this.referee, this.#liveLane, this.#settings);
