@@ -9,10 +9,8 @@ export class LaneBusy extends Error {
   override readonly name = "LaneBusy";
   /** The operation that is open. */
   readonly operationId: string;
-  constructor(lane: string, operationId: string) {
-    super(
-      `Lane ${quote(lane)} is busy with operation ${quote(operationId)}. Resume or abort it, or queue with send.`,
-    );
+  constructor(lane: string, operationId: string, advice = "Resume or abort it, or queue with send.") {
+    super(`Lane ${quote(lane)} is busy with operation ${quote(operationId)}. ${advice}`);
     this.operationId = operationId;
   }
 }

@@ -83,7 +83,7 @@ export async function planRedaction(
     const held = inbox.map((item) => nameOf(addresses.inboxItem(name, item.entryId)));
     if (lastResult) held.push(nameOf(addresses.result(lastResult.runId)));
     return (
-      [tipId, lastResult?.tipId].some((id) => stale.has(id ?? "")) ||
+      [tipId, lastResult?.tipId, targetOf(operation)].some((id) => stale.has(id ?? "")) ||
       held.some((address) => changedValues.has(address)) ||
       (operation !== null && records.length > 0 && mayCopy(operation, scope))
     );
@@ -95,10 +95,16 @@ export async function planRedaction(
   return { redaction: frozen({ entryIds: [...scope.erasedIds], summaries }), records, touches };
 }
 
+/** The entry that a navigation leads to, whose branch it reads. */
+function targetOf(operation: Operation | null): string | null | undefined {
+  const state = operation?.state;
+  const goal = state && "task" in state ? state.task.goal : state;
+  return goal && "targetId" in goal ? goal.targetId : undefined;
+}
+
 /** Whether an operation has its own copy of something that is erased, apart from its lane's history. */
 function mayCopy({ meta, state }: Operation, scope: Scope): boolean {
-  // A navigation reads another branch.
-  if (meta.kind === "navigation" || (scope.ownsMetadata && scope.isMetadata(meta.metadata))) return true;
+  if (scope.ownsMetadata && scope.isMetadata(meta.metadata)) return true;
   if (state.control.status === "cancel_requested" && wasDrained(state.control.drained, scope.entryId))
     return true;
   // A call holds its subagent's task and answer until its result is placed.

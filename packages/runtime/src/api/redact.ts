@@ -19,7 +19,9 @@ async function replaceEntry(shared: Shared, entryId: string, context: Context): 
   if (shared.stopped) throw shared.stopped;
   // A lane that is not in memory is idle, and is read at its next use.
   const lanes = shared.lanesInUse().filter(({ state }) => touches(state));
-  for (const { name, state } of lanes) if (state.operation) throw new LaneBusy(name, state.operation.meta.id);
+  for (const { name, state } of lanes)
+    if (state.operation)
+      throw new LaneBusy(name, state.operation.meta.id, "Let it end, or abort it, and then redact.");
   try {
     await Session.replace(session, records, context);
     const memory = { ...shared.entryMemory(), known: new Map() };

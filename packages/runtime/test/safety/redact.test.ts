@@ -146,15 +146,14 @@ describe("a message", () => {
   });
 
   test("no longer counts towards the size of the context", async () => {
-    const replies = [{ text: "ok", usage: { input: 95_000, output: 1 } }];
-    const models = scriptedModels((_, index) => replies[index] ?? "ok", {
-      model: { contextWindow: 100_000 },
-    });
+    const script = (_, index) => (index === 0 ? { text: "ok", usage: { input: 80_000, output: 1 } } : "ok");
+    const models = scriptedModels(script, { model: { contextWindow: 100_000, maxTokens: 50_000 } });
     const { harness, session } = await world().open(models);
-    await harness.prompt("Long");
+    const { tipId } = unwrap(await harness.prompt("Long"));
+    await harness.prompt("Before");
     unwrap(await harness.redact((await session.scanEntries())[0].id));
-    await harness.prompt("Next");
-    expect(await history(harness)).toEqual([`user: ${GONE}`, "assistant: ok", "user: Next", "assistant: ok"]);
+    await harness.prompt({ prompt: "After", at: tipId });
+    expect(models.requests.map(({ options }) => options.maxTokens < 20_000)).toEqual([false, true, false]);
   });
 });
 
@@ -377,6 +376,16 @@ describe("lanes", () => {
     await sharing.prompt("Again");
     expect(lines(models.requests.at(-1).messages)[0]).toBe(`user: ${GONE}`);
     expect(unwrap(await apart.abort()).kind).toBe("aborted");
+  });
+
+  test("that are navigating hold only the branch that they lead to", async () => {
+    const { harness, ask, find } = await site();
+    const { tipId } = await ask("Root");
+    await ask(SECRET);
+    const other = await harness.lane("other");
+    unwrap(await other.accept({ kind: "navigation", targetId: tipId }));
+    unwrap(await harness.redact((await find()).id));
+    expect((await harness.redact(tipId)).error.message).toMatch(/"other" is busy.*then redact/);
   });
 
   test("refuse an unknown entry and a backend that cannot redact, and go on", async () => {
