@@ -119,10 +119,21 @@ test("a wait that kills in onWait sets its session aside, which keeps its timers
   await site.clock.advance(600_000);
   expect([site.agents, told, await site.repo.scanIndex({ prefix: DUE_PREFIX })]).toEqual([[], [], []]);
 
+  const runsThatAre = async (status) =>
+    (await site.repo.runs({ status })).runs.map(({ lane }) => lane).sort();
+  expect([await runsThatAre("set_aside"), await runsThatAre(["resumable", "waiting"])]).toEqual([
+    ["main", "side"],
+    [],
+  ]);
+
   // This host has no place for it, so only the index can bring the next to it.
   await site.restart(() => ({ tools, concurrency: 1 }));
   void site.host.use("other", never);
   unwrap(await site.host.continue("s"));
+  expect([await runsThatAre("set_aside"), await runsThatAre(["resumable", "waiting"])]).toEqual([
+    [],
+    ["main", "side"],
+  ]);
   const rows = (await workRows(site.repo)).map(({ key }) => key.replace(/\/\d+\//, "/"));
   expect(rows).toEqual(
     expect.arrayContaining(["due/lane/main", "due/lane.timers/delayed", "due/lane.timers/scheduled"]),

@@ -9,6 +9,7 @@ import {
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
 import { readSetAside } from "keelson/read";
+import { checkRunRows, checkSpendRows } from "./check-run-rows.ts";
 import { entryShape, misfit } from "./shapes.ts";
 
 const OWNED_BY_OPERATIONS = "keelson.op.";
@@ -29,12 +30,12 @@ interface Open {
 
 /**
  * Reads every record of a read-only session, and yields what is wrong. `onRecord` hears of each record.
- * @param gainsRow Whether the migration from format 1 gives the session a row that it does not hold yet.
+ * @param isUnmigrated Whether the session is of format 1, and so has yet to be given its rows of the index.
  */
 export async function* checkSession(
   session: Session,
   onRecord: () => void,
-  gainsRow: (key: string) => Promise<boolean>,
+  isUnmigrated: boolean,
 ): AsyncIterable<string> {
   const entryIds = new Set<string>();
   const reserved: { namespace: string; key: string }[] = [];
@@ -71,7 +72,10 @@ export async function* checkSession(
     if (problem) yield `${namespace}/${key} ${problem}`;
   }
   yield* checkTimerMarks(session, open);
-  yield* checkIndex(session, open, gainsRow);
+  if (isUnmigrated) return;
+  yield* checkIndex(session, open);
+  yield* checkRunRows(session);
+  yield* checkSpendRows(session);
 }
 
 /** A lane is marked as pending exactly while it has an open operation. */
@@ -100,11 +104,7 @@ async function* checkTimerMarks(session: Session, { timersDue }: Open): AsyncIte
 }
 
 /** Work without a row is never woken, and a due row without work has a host open the session for ever. */
-async function* checkIndex(
-  session: Session,
-  { lanes, timersDue }: Open,
-  gainsRow: (key: string) => Promise<boolean>,
-): AsyncIterable<string> {
+async function* checkIndex(session: Session, { lanes, timersDue }: Open): AsyncIterable<string> {
   const work = new Set(
     [...lanes].filter(([, id]) => id !== null).map(([lane]) => addresses.pending(lane).key),
   );
@@ -125,10 +125,8 @@ async function* checkIndex(
   for (const { value } of await session.scanValues(indexRow<{ lane?: string } | null>("wait/"))) {
     if (value?.lane !== undefined) unwoken.delete(addresses.pending(value.lane).key);
   }
-  for (const key of unwoken) {
-    if (!(await gainsRow(dueRow(0, key).key)))
-      yield `${PENDING.namespace}/${key} has no row in the index, so no host will wake it`;
-  }
+  for (const key of unwoken)
+    yield `${PENDING.namespace}/${key} has no row in the index, so no host will wake it`;
 }
 
 /** @throws HarnessFault for whatever would keep a harness from attaching. */

@@ -1,9 +1,11 @@
 import { readdir } from "node:fs/promises";
+import { indexRow } from "@keelson/session";
 import {
   checkSqliteFile,
   errorMessage,
   MigrationNeeded,
   type Repo,
+  type Session,
   SessionNotFound,
   StoreCorrupt,
 } from "keelson";
@@ -62,7 +64,7 @@ async function checkOne(repo: Repo, id: string, findings: Findings, report: Repo
   try {
     const session = await repo.open(id, { readOnly: true });
     try {
-      for await (const problem of checkSession(session, onRecord, (key) => gainsRow(repo, id, key)))
+      for await (const problem of checkSession(session, onRecord, await isUnmigrated(repo, session)))
         findings.problems.push({ session: id, problem });
     } finally {
       await session.close();
@@ -75,15 +77,12 @@ async function checkOne(repo: Repo, id: string, findings: Findings, report: Repo
   findings.sessions++;
 }
 
-/** A migrated JSONL store may still hold files of format 1, and its index has their rows. */
-async function gainsRow(repo: Repo, id: string, key: string): Promise<boolean> {
+/** A migrated JSONL store may still hold files of format 1. They have no rows, though its index has some for them. */
+async function isUnmigrated(repo: Repo, session: Session): Promise<boolean> {
+  for await (const _ of session.walkValues(indexRow(""))) return false;
   try {
-    const [row] = await repo.scanIndex({
-      order: "descending",
-      cursor: { key, sessionId: `${id}\0` },
-      limit: 1,
-    });
-    return row?.key === key && row.sessionId === id;
+    const [row] = await repo.scanIndex({ sessionPrefix: session.id, limit: 1 });
+    return row?.sessionId === session.id;
   } catch (error) {
     if (error instanceof MigrationNeeded) return true;
     throw error;

@@ -1,15 +1,16 @@
 import { existsSync, readFileSync } from "node:fs";
 import { addresses } from "@keelson/core";
-import { entryLabel, subagent, write } from "keelson";
+import { entryLabel, subagent, value, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { expect, test } from "vitest";
 import { calls, tool } from "../../../keelson/test/support.ts";
 import { STORES, workspace } from "./support.ts";
 
 const { pending, result, state, memo, frames, outbox, inboxItem, laneDue } = addresses;
+const row = (key) => value("keelson.index", key);
 const entry = { id: "bad", parentId: null, timestamp: 0, type: "message", message: { role: "user" } };
 
-/** Each session has ended the operation `ended`, has `open` open, and then gets one wrong write. */
+/** Each session has ended the operation `ended`, has `open` open, and then gets one wrong write, or one to its row with a prefix. */
 const FAULTS = [
   [write.set(state("ended"), {}), "keelson.op.state/ended is left over"],
   [write.set(memo("call", "step"), {}), "keelson.op.memo/call/step is left over"],
@@ -29,6 +30,17 @@ const FAULTS = [
   [write.delete(laneDue(0, "main")), "keelson.pending/lane/main has no row in the index"],
   [write.set(laneDue(5, "side"), 5), "keelson.index/due/0000000000000005/lane/side is left over"],
   [write.set(laneDue(0, "main"), 5), "holds another time than it names"],
+  [write.set(row("run/failed/0000000000000005/lost"), {}), "is left over: there is no such run"],
+  [write.set(row("spend/0000000000000005/1"), null), "spend/0000000000000005/1 does not match the ledger"],
+  [
+    write.usage({ id: "stray", timestamp: 5, lane: "main", source: "tool" }),
+    "leaves out 1 of the ledger's rows",
+  ],
+  [["run/resumable/", write.delete], 'run "open" lacks a row in the index'],
+  [["run/completed/", write.delete], 'run "ended" lacks a row in the index'],
+  [["run/completed/", (at, was) => write.set(at, { ...was, costUsd: 5 })], "ended does not match its run"],
+  [["spend/", write.delete], "so spend is too low"],
+  [["spend/", (at, was) => write.set(at, { ...was, sums: {} })], "does not match the ledger"],
   [write.entry(entry), "is malformed: message.content"],
 ];
 
@@ -39,7 +51,10 @@ test.each(STORES)("each fault in %s is reported once, with its session and place
     await w.agent(store, idOf(index), { script: ["Hi"] }, async (harness, { session }) => {
       await harness.prompt({ prompt: "One", operationId: "ended" });
       await harness.accept({ kind: "prompt", prompt: "Two", operationId: "open" });
-      if (fault) await session.commit([fault]);
+      if (Array.isArray(fault)) {
+        const [found] = await session.scanValues(row(fault[0]));
+        await session.commit([fault[1](row(found.key), found.value)]);
+      } else if (fault) await session.commit([fault]);
       else expect((await harness.schedule("sound", { cron: "@daily", message: "Tick" })).ok).toBe(true);
     });
   }

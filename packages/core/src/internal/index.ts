@@ -45,6 +45,7 @@ export * from "../state/inbox.ts";
 export * from "../state/lane-state.ts";
 export * from "../state/operation.ts";
 export * from "../state/outcome.ts";
+export { openRun } from "../state/run-index.ts";
 export * from "../state/settings.ts";
 export * from "../state/signal.ts";
 export * from "../state/state-writes.ts";

@@ -3,6 +3,7 @@ import { execFile, execFileSync, spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
+import Database from "better-sqlite3";
 import { addUsage, memoryRepo, memoryStore, Repo } from "keelson";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { findPostgres } from "../../../../scripts/postgres.mjs";
@@ -84,6 +85,13 @@ async function expectMigrated(repo, before) {
   expect(new Set(after.map(({ seq }) => seq)).size).toBe(after.length);
 }
 
+function runSql(backend, location, sql) {
+  if (backend === "sqlite") return new Database(location).exec(sql).close();
+  const [url, schema] = location.split("?schema=");
+  const flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", "-c", `SET search_path = ${schema}; ${sql}`, url];
+  execFileSync(join(findPostgres(), "psql"), flags, { stdio: "pipe" });
+}
+
 function contentOf(backend, location) {
   if (backend === "sqlite") return readFileSync(location, "hex");
   if (backend === "jsonl")
@@ -146,6 +154,37 @@ describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
     await write(writer);
     await expectMigrated(early, before);
   });
+
+  test.skipIf(backend === "jsonl")(
+    "gains the rows of a long session, and passes over its damaged records",
+    async () => {
+      const location = copy();
+      const result = `'{"operation":"run","runId":"old' || n || '","kind":"failed","lane":"main","startedAt":1,"endedAt":'
+      || n || ',"usage":{"totalTokens":1,"cost":{"total":0}},"error":{"code":"hook_failed","message":"Why"}}'`;
+      const charge = `'{"timestamp":' || n || ',"runId":"old' || (n / 7) || '","source":"tool","usage":{"input":1}}'`;
+      const each =
+        "WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < 302)";
+      const orDamage = (json) =>
+        `CASE n WHEN 301 THEN '{' WHEN 302 THEN 'null' ELSE ${json} END FROM counted, sessions`;
+      runSql(
+        backend,
+        location,
+        `UPDATE sessions SET last_seq = 3000;
+      ${each} INSERT INTO session_values (session, seq, namespace, key, json)
+        SELECT number, 1000 + n, 'keelson.result', 'old' || n, ${orDamage(result)};
+      ${each} INSERT INTO usage SELECT number, 2000 + (n + 2) % 303, 'old' || n, ${orDamage(charge)}`,
+      );
+      const repo = await open(backend, location);
+      await repo.migrate();
+      const { runs } = await repo.runs({ status: "failed", limit: 1000 });
+      expect(runs.map(({ endedAt }) => endedAt)).toEqual(
+        Array.from({ length: 300 }, (_, index) => 300 - index),
+      );
+      expect(runs[0].error).toEqual({ code: "hook_failed" });
+      expect((await repo.spend({ until: 1000 })).total.input).toBe(300);
+      expect((await repo.spend({ since: 10, until: 110 })).total.input).toBe(100);
+    },
+  );
 
   test("is migrated by a delete, which leaves no rows", async () => {
     const repo = await open(backend, copy());

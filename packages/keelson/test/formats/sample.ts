@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { AgentHarness, list, messageText, readOperation, unwrap, value } from "keelson";
+import { AgentHarness, addUsage, list, messageText, readOperation, unwrap, value } from "keelson";
 import { fakeClock, scriptedModels } from "keelson/testing";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { canTestPostgres, findPostgres, startPostgres } from "../../../../scripts/postgres.mjs";
@@ -118,6 +118,9 @@ export async function expectResumes(repo) {
   for (const { runId } of await harness.unacknowledgedResults()) await harness.acknowledgeResult(runId);
   expect(await repo.list({ pending: true })).toEqual([]);
   for (const prefix of ["due/", "wait/"]) expect(await repo.scanIndex({ prefix })).toEqual([]);
+  expect(await repo.runs({ status: ["resumable", "waiting", "aborting"] })).toEqual({ runs: [] });
+  const ledger = (await session.readUsage()).map(({ usage }) => usage);
+  expect((await repo.spend()).total.totalTokens).toBe(ledger.reduce(addUsage).totalTokens);
 }
 
 async function expectStored(harness) {
