@@ -472,3 +472,25 @@ test("an agent that throws takes away only a session that was made for it", asyn
   for (const id of ["new", "empty", "new"]) await expect(host.send(id, "hi")).rejects.toThrow("no tenant");
   expect(await site.repo.list()).toMatchObject([{ id: "empty" }]);
 });
+
+test("a session that is set aside can be redacted, but for what its open run holds, and stays set aside", async () => {
+  const site = lives(killingTool);
+  await site.store("s", "call kill");
+  const { harness } = await AgentHarness.create({
+    session: await site.repo.open("s"),
+    models: scriptedModels([]),
+  });
+  const { entryId } = unwrap(await (await harness.lane("notes")).appendMessage("secret"));
+  await harness.close();
+  await site.setAside("s");
+  site.agents = [];
+
+  unwrap(await site.host.redact("s", entryId));
+  const [main, notes] = [
+    await snapshotOf(site.host, "s"),
+    await snapshotOf(site.host, "s", { lane: "notes" }),
+  ];
+  expect(messageText(notes.transcript[0].message)).toBe("[redacted]");
+  expect((await site.host.redact("s", main.transcript[0].id)).error.name).toBe("LaneBusy");
+  expect([Boolean(main.setAside), site.agents]).toEqual([true, []]);
+});
