@@ -8,6 +8,8 @@ export interface AgentFlags {
   readonly fallback?: readonly string[];
   readonly baseUrl?: string;
   readonly mcp?: readonly string[];
+  /** No flag sets this. The command asks no model anything, so it needs no key. */
+  readonly sendsNothing?: boolean;
 }
 
 /** `--store STORE`. Pass its value to `openStore` or `withStore`. */

@@ -30,6 +30,7 @@ export {
   type StreamOptions,
   type ToolDeclaration,
 } from "./models.ts";
+export { laneNeeds, type Need } from "./needs.ts";
 export { applyEvent } from "./observe/apply-event.ts";
 export type {
   HarnessEvent,

@@ -30,6 +30,7 @@ export {
   type LaneEventFields,
   type LaneSnapshot,
   type Limits,
+  laneNeeds,
   type MissingIdentityInfo,
   type Model,
   type ModelCall,
@@ -41,6 +42,7 @@ export {
   modelName,
   type NavigationOperationOutcome,
   type NavigationOutcome,
+  type Need,
   nextResumeIdentityRequirement,
   type OperationError,
   type OperationHeader,
@@ -211,6 +213,7 @@ export {
   ToolTimeout,
   UnknownSkill,
   UnknownTemplate,
+  type UnmetNeed,
   type WaitOptions,
   type Watch,
   WouldDeadlock,
@@ -322,5 +325,5 @@ export {
 } from "@keelson/session";
 export { type JsonlOptions, jsonlRepo, jsonlStore } from "@keelson/storage-jsonl";
 export { checkSqliteFile, type SqliteOptions, sqliteRepo, sqliteStore } from "@keelson/storage-sqlite";
-export { AgentHarness } from "./harness.ts";
+export { AgentHarness, checkAgent } from "./harness.ts";
 export { createHost } from "./host.ts";

@@ -8,16 +8,16 @@ const EXPORTS = {
     MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume OperationConflict
     OperationMismatch ProviderUnavailable Repo ResolveConflict RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly SessionSetAside SignalConflict StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
-    WouldDeadlock ZERO_USAGE addUsage applyEvent checkSqliteFile completeUsage createHost defineTool
+    WouldDeadlock ZERO_USAGE addUsage applyEvent checkAgent checkSqliteFile completeUsage createHost defineTool
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
-    jsonlStore list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
+    jsonlStore laneNeeds list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
     messageText missingKey modelName newEntryId newId nextResumeIdentityRequirement ok operationStatus
     piModels quotaUsage readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,
   "@keelson/core": `
-    COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded modelName nextResumeIdentityRequirement operationStatus
+    COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded laneNeeds modelName nextResumeIdentityRequirement operationStatus
     readOperation readResult readSnapshots`,
 };
 

@@ -4,6 +4,7 @@ export type { AbortOptions, AbortRequest } from "./api/abort.ts";
 export { answerReader, type ParkedAnswer } from "./api/answer.ts";
 export type { ApproveOptions, DecisionOptions } from "./api/approvals.ts";
 export type { LaneOptions } from "./api/attach.ts";
+export { checkAgent, type UnmetNeed } from "./api/check-agent.ts";
 export type { DriveOptions } from "./api/drive-options.ts";
 export {
   AgentHarness,

@@ -60,7 +60,7 @@ export async function chooseModel(
       throw new CommandError([unknown, ...advice.flat()].join(" "));
     }
     // A port of the agent's own has its own keys.
-    if (!agent.models) await requireKey(model, successor);
+    if (!agent.models && !flags.sendsNothing) await requireKey(model, successor);
     return model;
   };
 

@@ -1,6 +1,14 @@
 import type { Command } from "commander";
-import { EXIT } from "../errors.ts";
-import { jsonOption, notBlank, onlyOne, sessionOption, storeOption } from "../options.ts";
+import { CommandError, EXIT } from "../errors.ts";
+import {
+  type AgentFlags,
+  addAgentOptions,
+  jsonOption,
+  notBlank,
+  onlyOne,
+  sessionOption,
+  storeOption,
+} from "../options.ts";
 import { note, print, printJson } from "../output.ts";
 import { namedSession, requiredSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -43,9 +51,10 @@ export function addDataCommands(program: Command): void {
     .option("--force", "delete it even if it has unfinished work")
     .addOption(jsonOption())
     .action(runRemove);
-  command("check", "verify a store, and say what is wrong and where")
+  addAgentOptions(command("check", "verify a store, or with --agent that new code can finish its open work"))
     .argument("[session]", "the same as --session")
     .addOption(sessionOption("check only this session"))
+    .option("--prefix <text>", "with --agent: only the sessions whose id starts with this", onlyOne)
     .addOption(jsonOption())
     .action(runCheck);
   command("migrate", "bring a store to the format of this release")
@@ -96,8 +105,19 @@ async function runRemove(argument: string | undefined, flags: Flags & { force?: 
   else note(`Deleted session ${JSON.stringify(session)}.`);
 }
 
-async function runCheck(argument: string | undefined, flags: Flags): Promise<void> {
-  const { store, json } = flags;
+async function runCheck(
+  argument: string | undefined,
+  flags: Flags & AgentFlags & { prefix?: string },
+): Promise<void> {
+  const { store, json, agent, model, fallback, baseUrl, mcp, prefix } = flags;
+  if (agent !== undefined) {
+    const { checkDeploy } = await import("./check-deploy.ts");
+    return checkDeploy({ ...flags, session: namedSession(argument, flags) });
+  }
+  if ((model ?? fallback ?? baseUrl ?? mcp ?? prefix) !== undefined)
+    throw new CommandError(
+      "--model, --fallback, --base-url, --mcp and --prefix are for the check of an agent. Add --agent FILE.",
+    );
   const { checkStore } = await import("./check.ts");
   const findings = await checkStore(store, namedSession(argument, flags));
   const { sessions, records, problems } = findings;

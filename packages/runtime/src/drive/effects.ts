@@ -64,17 +64,9 @@ export class Effects {
     return schema.parseNow?.(value) ?? (yield* this.call(() => schema.parse(value)));
   }
 
-  /** As `parse`, for what a model wrote: if the schema refuses it, its slips are read. `json` is what was parsed. */
-  *read<Json extends JsonValue>(
-    schema: CompiledSchema,
-    given: Json,
-  ): Preparation<{ readonly json: Json; readonly parsed: Parsed }> {
-    for (let json = given, readings = 0; ; readings++) {
-      const parsed = yield* this.parse(schema, json);
-      const next = parsed.ok || readings === MAX_READINGS ? undefined : schema.reread(json, parsed.slips);
-      if (next === undefined) return { json, parsed };
-      json = next as Json;
-    }
+  /** As `parse`, for what a model wrote. */
+  read<Json extends JsonValue>(schema: CompiledSchema, given: Json) {
+    return readWithSlips(schema, given, (json) => this.parse(schema, json));
   }
 
   /** A timer that cannot outlive the drive. Returns a function that cancels it. */
@@ -111,5 +103,19 @@ export class Effects {
     detached(() => {
       for (const controller of [this.#controller, ...this.#children]) controller.abort(reason);
     });
+  }
+}
+
+/** Parses what a model wrote. If the schema refuses it, its slips are read. `json` is what was parsed. */
+export function* readWithSlips<Json extends JsonValue>(
+  schema: CompiledSchema,
+  given: Json,
+  parse: (json: Json) => Preparation<Parsed>,
+): Preparation<{ readonly json: Json; readonly parsed: Parsed }> {
+  for (let json = given, readings = 0; ; readings++) {
+    const parsed = yield* parse(json);
+    const next = parsed.ok || readings === MAX_READINGS ? undefined : schema.reread(json, parsed.slips);
+    if (next === undefined) return { json, parsed };
+    json = next as Json;
   }
 }

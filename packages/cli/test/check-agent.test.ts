@@ -1,0 +1,55 @@
+import { fileURLToPath } from "node:url";
+import { createHost, sqliteRepo, unwrap, write } from "keelson";
+import { addresses } from "keelson/core";
+import { scriptedModels } from "keelson/testing";
+import { expect, onTestFinished, test } from "vitest";
+import { until } from "../../runtime/test/support.ts";
+import agent from "./fixtures/waiting-agent.mjs";
+import { runInProcess } from "./in-process.ts";
+import { expectRefusal, workspace } from "./support.ts";
+
+const SAME = fileURLToPath(new URL("fixtures/waiting-agent.mjs", import.meta.url));
+
+test("check --agent fails a deploy that drops the tool of a waiting approval, beside a live host and with no key", async () => {
+  const space = await workspace();
+  const repo = await sqliteRepo(space.path("agent.db"));
+  const models = scriptedModels(() => ({ toolCalls: [{ name: "refund", args: { order: 7 } }] }));
+  const host = createHost({ repo, agent: () => ({ ...agent, models }) });
+  onTestFinished(() => host.close().then(() => repo.close()));
+  for (const id of ["a/1", "b/1"]) unwrap(await host.send(id, "Refund order 7"));
+  await until(async () => expect((await repo.runs({ status: "waiting" })).runs).toHaveLength(2));
+  await host.use("b/1", async () => {
+    space.write("next.mjs", "export default { tools: [] };");
+    const flags = ["--store", "agent.db", "--model", "anthropic/claude-sonnet-4-6"];
+    const check = (...args) =>
+      runInProcess(space.directory, ["check", ...flags, ...args], { env: { ANTHROPIC_API_KEY: undefined } });
+
+    const revision = await repo.revisions(["b/1"]);
+    const same = await check("--agent", SAME);
+    expect(same).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/^Checked 2 sessions .*no problems/),
+    });
+    const next = await check("--agent", "next.mjs", "--prefix", "b/");
+    expect(next.code).toBe(1);
+    expect(next.stdout).toMatch(/^Session "b\/1", lane "main": The agent has no tool refund.*\n.*1 problem/);
+    expect(await repo.revisions(["b/1"])).toEqual(revision);
+
+    const damaged = await repo.create({ id: "damaged" });
+    await damaged.mutate((commit) => commit([write.set(addresses.pending("main"), "lost")], {}));
+    const all = await check("--agent", "next.mjs", "--json");
+    expect([all.code, JSON.parse(all.stdout)]).toMatchObject([
+      1,
+      {
+        sessions: 3,
+        problems: [
+          { session: "a/1", reason: "missing", need: { name: "refund", status: "awaiting_approval" } },
+          { session: "b/1" },
+          { session: "damaged", reason: "unreadable" },
+        ],
+      },
+    ]);
+    expectRefusal(await check(), /Add --agent FILE/);
+    expectRefusal(await check("--agent", SAME, "--session", "none"), /"none" does not exist/);
+  });
+});

@@ -1,0 +1,192 @@
+// Holds an agent against what a session's unfinished work needs. Each rule here is one that a drive would apply later,
+// when the old code is gone. Of the agent's own code, only its tools' schemas and its port's catalogue are called.
+import { laneNeeds, type Need } from "@keelson/core";
+import {
+  addresses,
+  HarnessFault,
+  type LaneState,
+  modelIdentity,
+  modelName,
+  namesUnder,
+  readLaneMarks,
+  restoreLane,
+  unenforceableCap,
+} from "@keelson/core/internal";
+import {
+  BACKGROUND_CONTEXT,
+  type Context,
+  enterContext,
+  err,
+  errorMessage,
+  laneHead,
+  type ModelIdentity,
+  type Session,
+} from "@keelson/session";
+import type { Agent } from "../config/agents.ts";
+import { type Config, resolveConfig } from "../config/config.ts";
+import type { AgentFields, AgentOptions } from "../config/options.ts";
+import { readWithSlips } from "../drive/effects.ts";
+import { effect, withEffects } from "../drive/step.ts";
+import { signatureOf } from "../input/parsed-arguments.ts";
+import type { CompiledSchema, Parsed } from "../input/schema.ts";
+
+/** Something that a session's unfinished work needs, and that an agent does not give it. */
+export interface UnmetNeed {
+  readonly lane: string;
+  /** The lane's open operation. Absent if its work is only queued or delayed. */
+  readonly operationId?: string;
+  readonly need: Need;
+  readonly reason: Shortfall[0];
+  /** What is wrong, and what would come of it. */
+  readonly message: string;
+}
+
+type Shortfall = readonly [
+  reason: "missing" | "invalid_arguments" | "changed_arguments" | "not_safe" | "changed_output" | "unpriced",
+  message: string,
+];
+
+const CALLS = {
+  planned: "a call that has yet to start",
+  awaiting_approval: "a call that was put up for approval",
+  effect_pending: "a call that has begun or is waiting",
+  awaiting_result: "a call that is answered from outside",
+};
+
+/**
+ * Says which of a session's unfinished work this agent could not finish. It writes nothing, so give it a read-only view.
+ * @throws InvalidInput for options that a harness would refuse, and HarnessFault if the session is damaged.
+ */
+export async function checkAgent<ToolContext = unknown>(
+  session: Session,
+  options: AgentFields<ToolContext>,
+  context: Context = BACKGROUND_CONTEXT,
+): Promise<UnmetNeed[]> {
+  enterContext(context);
+  const config = resolveConfig(options as AgentOptions);
+  const now = options.clock?.now() ?? Date.now();
+  const unmet: UnmetNeed[] = [];
+  for await (const lane of lanesWithWork(session, context)) {
+    const agent = config.agents.get(lane.pins.profile);
+    const told = new Set<string>();
+    for (const need of laneNeeds(lane, now, await readResponse(session, lane, context))) {
+      const [reason, message = ""] = (await shortfall(need, config, agent)) ?? [];
+      // A run often needs one model twice, for this turn and for the next.
+      if (!reason || (need.kind !== "call" && told.has(message))) continue;
+      told.add(message);
+      unmet.push({ lane: lane.name, operationId: lane.operation?.meta.id, need, reason, message });
+    }
+  }
+  return unmet;
+}
+
+async function* lanesWithWork(session: Session, context: Context): AsyncIterable<LaneState> {
+  const { open, timersDue } = await readLaneMarks(session, context);
+  const sent = await namesUnder(session, addresses.sent(""), context);
+  const names = new Set([...open, ...timersDue.keys(), ...sent]);
+  for (const name of names) {
+    const lane = await restoreLane(session, name, context);
+    if (!lane) throw HarnessFault.corrupt(name, laneHead(name));
+    // Its report will wake the lane that started it.
+    if (lane.operation?.meta.background) names.add(lane.operation.meta.background.lane);
+    yield lane;
+  }
+}
+
+async function readResponse(session: Session, { operation }: LaneState, context: Context) {
+  if (operation?.state.at !== "tools") return undefined;
+  const entry = await session.getEntry(operation.state.batch.responseId, context);
+  return entry?.type === "message" && entry.message.role === "assistant" ? entry.message : undefined;
+}
+
+async function shortfall(
+  need: Need,
+  config: Config,
+  agent: Agent | undefined,
+): Promise<Shortfall | undefined> {
+  // Without its subagent a lane has nothing, which is said once.
+  if (!agent)
+    return need.kind === "subagent"
+      ? ["missing", `The agent has no subagent ${need.name}, whose run would be blocked.`]
+      : undefined;
+  switch (need.kind) {
+    case "subagent": {
+      if (need.typed === undefined || need.typed === (agent.output !== undefined)) return undefined;
+      const change = need.typed ? "lost its" : "gained an";
+      return [
+        "changed_output",
+        `The subagent ${need.name} has ${change} output schema, so its call would fail.`,
+      ];
+    }
+    case "model": {
+      const identity = need.model ?? modelIdentity(agent.model);
+      const model = await reach(config, identity);
+      if (!model)
+        return [
+          "missing",
+          `The agent cannot reach the model ${modelName(identity)}, so the run would be blocked.`,
+        ];
+      if (need.polled && !config.models.poll)
+        return [
+          "missing",
+          `The model port cannot poll, so the response of ${modelName(identity)} would be lost.`,
+        ];
+      const problem = need.limits && unenforceableCap(need.limits, model);
+      return problem ? ["unpriced", `The run would fail. ${problem}`] : undefined;
+    }
+    case "fallback":
+      for (const model of agent.fallback) if (await reach(config, modelIdentity(model))) return undefined;
+      return [
+        "missing",
+        `The agent has no fallback, and the run is using one since ${modelName(need.model)} failed.`,
+      ];
+    case "tool":
+      return agent.tools.has(need.name)
+        ? undefined
+        : [
+            "missing",
+            `The agent has no tool ${need.name}, which the lane has pinned, so it would refuse messages.`,
+          ];
+    case "call":
+      return callShortfall(need, agent);
+  }
+}
+
+async function callShortfall(
+  { name, status, args, signature }: Extract<Need, { kind: "call" }>,
+  agent: Agent,
+): Promise<Shortfall | undefined> {
+  const { tool, schema } = agent.tools.get(name) ?? {};
+  const call = CALLS[status];
+  if (!tool || !schema) return ["missing", `The agent has no tool ${name}, so ${call} would block its run.`];
+  const hasBegun = status === "effect_pending";
+  const ends = hasBegun ? "would end with an unknown outcome" : "would end with an error";
+  if (hasBegun && tool.replay !== "safe")
+    return ["not_safe", `The tool ${name} is no longer replay: "safe", so ${call} ${ends}.`];
+  if (!args) return undefined;
+
+  const reading = readWithSlips(schema, args, (json) => effect(() => parse(schema, json)));
+  const parsed = status === "planned" ? (await withEffects(reading)).parsed : await parse(schema, args);
+  if (!parsed.ok)
+    return [
+      "invalid_arguments",
+      `The schema of ${name} refuses the arguments of ${call}, which ${ends}. ${parsed.error}`,
+    ];
+  if (signature === undefined || signature === signatureOf(parsed.value, args)) return undefined;
+  const outcome = hasBegun ? ends : "would be asked about again";
+  return ["changed_arguments", `The schema of ${name} changes the arguments of ${call}, which ${outcome}.`];
+}
+
+function parse(schema: CompiledSchema, args: unknown): Promise<Parsed> {
+  return schema.parse(args).catch((error: unknown) => err(errorMessage(error)));
+}
+
+async function reach(config: Config, identity: ModelIdentity) {
+  const find = () =>
+    config.models.find(
+      identity,
+      config.supplied.find((model) => modelName(model) === modelName(identity)),
+    );
+  if (!find()) await config.models.load?.();
+  return find();
+}
