@@ -37,7 +37,7 @@ export interface RecordedCall {
 }
 
 /** A response that the model completed, and all that came before the next. */
-export interface RecordedTurn {
+interface RecordedTurn {
   readonly response: AssistantMessage;
   readonly calls: readonly RecordedCall[];
   /** What joined the history after it: messages, custom entries and summaries. */
