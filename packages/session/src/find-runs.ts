@@ -16,6 +16,8 @@ import { ASIDE_ROW, indexPages, type ScanIndex, timeKey, walkIndex } from "./sto
 
 const DEFAULT_LIMIT = 50;
 const MAX_LIMIT = 1000;
+/** A prefix that has this share of the latest runs fills a page soon, so its sessions are not gone through. */
+const LARGE_SHARE = 1 / 8;
 const STATUSES = [...OPEN_RUN_STATUSES, "set_aside", ...ENDED_RUN_STATUSES] as const;
 
 /** Selects runs. A run's time is when it ended, or while it is open, when it began. */
@@ -94,11 +96,12 @@ async function newestOf(
   const byTime = indexPages(scan, { ...range, order: "descending", cursor }, count);
   const bySession = prefix === "" ? undefined : indexPages(scan, { ...range, sessionPrefix: prefix });
   const [latest, best]: [RunInfo[], RunInfo[]] = [[], []];
-  for (;;) {
+  for (let seen = 0; ; ) {
     const recent = await byTime.next();
     latest.push(...matches(recent.value));
     if (recent.done || latest.length >= count) return latest.slice(0, count);
-    if (!bySession) continue;
+    seen += recent.value.length;
+    if (!bySession || latest.length >= seen * LARGE_SHARE) continue;
     const own = await bySession.next();
     best.push(...matches(own.value));
     newestFirst(best).splice(count);

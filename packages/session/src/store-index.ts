@@ -53,7 +53,7 @@ export async function* indexPages(
   query: IndexQuery,
   firstLimit: number = WALK_PAGE.limit,
 ): AsyncGenerator<IndexRow[], IndexRow[]> {
-  for (let [limit, cursor] = [firstLimit, query.cursor]; ; limit = WALK_PAGE.limit) {
+  for (let [limit, cursor] = [firstLimit, query.cursor]; ; limit = Math.min(2 * limit, WALK_PAGE.limit)) {
     const page = await scan({ ...query, limit, cursor });
     if (page.length < limit) return page;
     yield page;

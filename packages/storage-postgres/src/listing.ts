@@ -16,24 +16,30 @@ const HEAD = head("code_points");
 const ID_RANGE = `code_points >= $1 AND code_points < $2 AND code_points > $3`;
 const HEAD_RANGE = `${HEAD} BETWEEN ${head("greatest($1::integer[], $3::integer[])")} AND ${head("$2::integer[]")}`;
 
-/** Reads a page of each standing, and merges them. `$10` and `$11` are where an order by activity starts. */
-function listStatement(query: ListQuery): string {
-  const [direction, beyond] = query.order === "newest" ? ["DESC", "<"] : ["ASC", ">"];
-  const ofStanding = `SELECT * FROM standings
-    WHERE pending = wanted.pending AND status = wanted.status AND failed = wanted.failed`;
-  const inTime = "active_at >= $8 AND active_at < $9";
-  const afterStart = `(active_at, ${HEAD}) ${beyond}= ($10, ${head("$11::integer[]")}) AND (active_at, code_points) ${beyond} ($10, $11)`;
-  // `OFFSET 0` keeps the other conditions from drawing the planner to the wrong index. With a prefix, any number of
-  // other sessions may have been active between two of its own, so those are sorted.
-  const ofIds = `SELECT * FROM (${ofStanding} AND ${HEAD_RANGE} ORDER BY ${HEAD} OFFSET 0) ids WHERE ${ID_RANGE}`;
-  const order = isByActivity(query)
-    ? `ORDER BY active_at ${direction}, ${HEAD} ${direction}, code_points ${direction} LIMIT $4`
-    : `ORDER BY ${HEAD}, code_points LIMIT $4`;
-  const page = !isByActivity(query)
-    ? `${ofIds} AND ${inTime}`
-    : `${query.prefix ? ofIds : `${ofStanding} AND ${ID_RANGE}`} AND ${inTime} AND ${afterStart}`;
-  return `SELECT found.* FROM unnest($5::boolean[], $6::text[], $7::boolean[]) wanted (pending, status, failed),
-    LATERAL (${page} ${order}) found ${order}`;
+const OF_STANDING = `SELECT * FROM standings
+  WHERE pending = wanted.pending AND status = wanted.status AND failed = wanted.failed`;
+const IN_RANGES = `${ID_RANGE} AND active_at >= $8 AND active_at < $9`;
+
+/** Reads a page of each standing, and merges them. */
+const merged = (rows: string, order: string) => `SELECT found.*
+  FROM unnest($5::boolean[], $6::text[], $7::boolean[]) wanted (pending, status, failed),
+    LATERAL (${rows} AND ${IN_RANGES} ORDER BY ${order} LIMIT $4) found
+  ORDER BY ${order} LIMIT $4`;
+
+const BY_ID = merged(`${OF_STANDING} AND ${HEAD_RANGE}`, `${HEAD}, code_points`);
+
+/** The order starts after the time `$10` and the id `$11`. */
+function byActivity({ order, prefix }: ListQuery): string {
+  const [direction, beyond] = order === "newest" ? ["DESC", "<"] : ["ASC", ">"];
+  // Any number of other sessions may have been active between two that have the prefix, so its sessions are found by id and
+  // sorted. `OFFSET 0` keeps the planner to that.
+  const rows = prefix
+    ? `SELECT * FROM (${OF_STANDING} AND ${HEAD_RANGE} ORDER BY ${HEAD} OFFSET 0) ids WHERE`
+    : `${OF_STANDING} AND (active_at, ${HEAD}) ${beyond}= ($10, ${head("$11::integer[]")}) AND`;
+  return merged(
+    `${rows} (active_at, code_points) ${beyond} ($10, $11)`,
+    `active_at ${direction}, ${HEAD} ${direction}, code_points ${direction}`,
+  );
 }
 
 interface StandingRow {
@@ -58,7 +64,7 @@ export async function listSessions(sql: Query, query: ListQuery): Promise<Sessio
   const found: SessionInfo[] = [];
   for (const range of codePointRanges(prefix)) {
     const values = [...range, toCodePoints(cursor), limit, ...wanted, activeSince, activeBefore, ...starts];
-    for (const row of await sql<StandingRow>(listStatement(query), values))
+    for (const row of await sql<StandingRow>(isByActivity(query) ? byActivity(query) : BY_ID, values))
       found.push({ ...bare(row), status: row.status, lastRunFailed: row.failed, activeAt: row.active_at });
   }
   return selectSessions(found, query);
