@@ -16,6 +16,7 @@ import {
 import type { AgentHarness } from "../../api/harness.ts";
 import { resolveConfig } from "../../config/config.ts";
 import type { AgentOptions } from "../../config/options.ts";
+import type { Serving, ToolList } from "../../config/tool-context.ts";
 import type { Schema } from "../../input/schema.ts";
 import { Player, type PlaySettings } from "./player.ts";
 import { checkRealTools } from "./real-tool.ts";
@@ -24,13 +25,16 @@ import { describeEnding, type ReplayReport, summarize } from "./report.ts";
 import { RECORDED_PORT } from "./stage.ts";
 
 /** What `replayRun` takes. */
-export interface ReplayOptions<ToolContext = unknown> {
+export interface ReplayOptions<
+  ToolContext = unknown,
+  Tools extends ToolList<ToolContext> = ToolList<ToolContext>,
+> {
   /** The session that has the run. It is only read, so a read-only view will do. */
   readonly session: Session;
   /** Defaults to the last run of `main`. */
   readonly runId?: string;
   /** The agent as it is now. */
-  readonly agent: AgentOptions<ToolContext>;
+  readonly agent: AgentOptions<ToolContext> & Serving<Tools>;
   /** Asks the agent's model, in place of giving the recorded responses. */
   readonly live?: boolean;
   /** The names of the tools that really run. All others get their recorded results. */
@@ -45,10 +49,10 @@ export interface ReplayOptions<ToolContext = unknown> {
 }
 
 /** Plays a stored run again in memory, and reports where it first differs. `keelson/testing` adds the default port. */
-export async function replayRun<ToolContext = unknown>(
-  options: ReplayOptions<ToolContext>,
-  context: Context = BACKGROUND_CONTEXT,
-): Promise<ReplayReport> {
+export async function replayRun<
+  ToolContext = unknown,
+  Tools extends ToolList<ToolContext> = ToolList<ToolContext>,
+>(options: ReplayOptions<ToolContext, Tools>, context: Context = BACKGROUND_CONTEXT): Promise<ReplayReport> {
   const { session, agent, live = false, runTools, signals = {}, output, limits, onOpen } = check(options);
   const { projectors } = resolveConfig(live ? agent : { ...agent, models: RECORDED_PORT });
   checkRealTools(runTools ?? [], agent.tools ?? []);
