@@ -73,7 +73,7 @@ export function wasDrained(drained: Drained | undefined, entryId: string): boole
 }
 
 /** What an abort drained, without the content of one message. */
-export function blankDrained({ steer, followUp }: Drained, entryId: string): Drained {
+function blankDrained({ steer, followUp }: Drained, entryId: string): Drained {
   const edit = (item: QueuedItem) =>
     item.entryId === entryId ? { ...item, message: blankMessage(item.message) } : item;
   return { steer: steer.map(edit), followUp: followUp.map(edit) };
