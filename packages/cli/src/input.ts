@@ -72,3 +72,12 @@ export function instant(text: string): number {
     throw new InvalidArgumentError("There is no such time. Check the day of the month, and daylight saving.");
   return unixMs;
 }
+
+/** A parser for an option that takes how long ago, a local day's start, or an `instant`. It gives milliseconds. */
+export function pastTime(text: string): number {
+  if (/^\d+[smhd]/.test(text)) return Date.now() - duration(text);
+  if (/^\d{4}-\d\d-\d\d/.test(text)) return instant(text.length === 10 ? `${text}T00:00` : text);
+  throw new InvalidArgumentError(
+    "Give how long ago, as in 1d or 90m, or a date, as in 2030-01-31 or 2030-01-31T09:00Z.",
+  );
+}

@@ -96,6 +96,8 @@ export type Command =
       readonly lane?: string;
       /** Moves the tip to this entry first, to regenerate the answer after it. */
       readonly at?: string | null;
+      /** Tries this failed run again, with its `output` and `limits`, and is refused if its lane has gone on since. */
+      readonly failedRun?: string;
       /** Refuses to go on with the work of anyone but this actor. With null, that of any actor. */
       readonly ifActor?: string | null;
       /** Session-wide. The same command under the same id starts one run, however often it is given. */
@@ -148,7 +150,7 @@ const SHAPES = {
   unschedule: { subjects: ["name"], options: [] },
   cancelQueued: { subjects: ["entryId"], options: ["lane"] },
   abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
-  continue: { subjects: [], options: ["lane", "at", "ifActor", "operationId"] },
+  continue: { subjects: [], options: ["lane", "at", "failedRun", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
   delete: { subjects: [], options: [] },
   redact: { subjects: ["entryId"], options: [] },
@@ -165,6 +167,7 @@ const FIELDS: Record<Field, (value: never, field: string, now: number) => unknow
   entryId: checkName,
   invocationId: checkName,
   operationId: checkName,
+  failedRun: checkName,
   at: (at) => (at === null ? at : checkName(at, "at")),
   actor: checkActor,
   ifActor: (actor) => (actor === null ? actor : checkActor(actor)),

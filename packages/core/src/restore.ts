@@ -109,6 +109,7 @@ export async function restoreLane(
     timerTally,
     operation,
     lastResult,
+    rerunId: head.rerunId,
     unindexed,
     ...family,
   });

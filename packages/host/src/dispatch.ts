@@ -1,7 +1,7 @@
 // The one place where a command meets a harness. A command only stores what was asked, and starts no work: whoever
 // holds the session drives it afterwards. So a reply never waits for a run, and is plain JSON that can cross machines.
 import { addresses, type Command, makesSession, readSetAside } from "@keelson/core/internal";
-import { type AgentHarness, isStandIn } from "@keelson/runtime";
+import { type AgentHarness, isStandIn, rerunFailed } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, err, InvalidInput, MAIN_LANE, ok } from "@keelson/session";
 import { applyAside } from "./exits/aside-commands.ts";
 import { findLane, LaneNotFound } from "./find-lane.ts";
@@ -60,7 +60,9 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       return lane.requestAbort({ operationId, keepBackground }, context);
     }
     case "continue": {
-      const { at, ifActor, operationId } = command;
+      const { at, failedRun, ifActor, operationId } = command;
+      if (failedRun !== undefined)
+        return rerunFailed(harness, { ...command, lane: name, failedRun }, context);
       const released =
         operationId && (await harness.session.getValue(addresses.release(operationId), context));
       return released ? ok(released) : lane.accept({ kind: "continue", at, ifActor, operationId }, context);

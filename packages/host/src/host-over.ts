@@ -37,6 +37,7 @@ import {
   type Repo,
   SessionInUse,
   SessionNotFound,
+  unwrap,
 } from "@keelson/session";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import type { ResultReader } from "./follow.ts";
@@ -44,6 +45,7 @@ import { storeHealth } from "./health.ts";
 import type { Host, HostRefusal, HostSendOptions, HostWatch } from "./host.ts";
 import { checkWhole } from "./options.ts";
 import type { CommandReplies } from "./replies.ts";
+import { retryFailed } from "./retry-failed.ts";
 
 /** What differs between one kind of host and another. Its arguments have been checked. */
 export interface HostBackend {
@@ -119,6 +121,13 @@ export function hostOver(backend: HostBackend): Host {
     unschedule: (id, name, context) => call(id, { kind: "unschedule", name }, {}, context),
     abort: (id, options, context) => call(id, { kind: "abort" }, options, context),
     continue: (id, options, context) => call(id, { kind: "continue" }, options, context),
+    retry: (query, context) =>
+      retryFailed(
+        backend.repo,
+        query,
+        (id, command) => execute(id, () => command, context).then(unwrap),
+        context,
+      ),
     compact: (id, options, context) => call(id, { kind: "compact" }, options, context),
     delete: (id, context) => call(id, { kind: "delete" }, {}, context),
     redact: (id, entryId, context) => call(id, { kind: "redact", entryId }, {}, context),

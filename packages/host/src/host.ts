@@ -15,6 +15,7 @@ import type {
 import type { SessionSetAside } from "./exits/set-aside.ts";
 import type { Health } from "./health.ts";
 import type { CommandReplies } from "./replies.ts";
+import type { Retried, RetryQuery } from "./retry-failed.ts";
 
 /** Picks a lane of a session. */
 export interface LaneChoice {
@@ -147,6 +148,11 @@ export interface Host {
     options?: CommandOptions<"continue">,
     context?: Context,
   ): Promise<CommandResult<"continue">>;
+  /**
+   * `continue` in bulk: tries again each failed run of a page that is still the last of its lane. It is safe to repeat.
+   * @throws InvalidInput
+   */
+  retry(query: RetryQuery, context?: Context): Promise<Retried>;
   /** Replaces an idle lane's older history with a summary, in what the model sees. */
   compact(
     sessionId: string,

@@ -19,6 +19,7 @@ export {
 } from "./options.ts";
 export { ProviderUnavailable } from "./outage.ts";
 export type { CommandReplies } from "./replies.ts";
+export * from "./retry-failed.ts";
 export {
   OUTBOX_PREFIX,
   type Pause,

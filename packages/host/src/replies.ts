@@ -6,6 +6,7 @@ import type {
   DecisionResult,
   MissingIdentities,
   NothingToAbort,
+  NothingToRetry,
   OperationMismatch,
   SendConflict,
   SendReceipt,
@@ -30,7 +31,7 @@ export interface CommandReplies {
   delete: Result<{ readonly deleted: true }, SessionNotFound>;
   redact: LaneReply<"redact">;
   abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
-  continue: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
+  continue: Result<Admission, LaneNotFound | AdmissionError | NothingToRetry | SessionSetAside>;
   compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
 }
 

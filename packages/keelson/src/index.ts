@@ -109,6 +109,8 @@ export {
   type OperationReceipt,
   ProviderUnavailable,
   type ResultHandler,
+  type Retried,
+  type RetryQuery,
   SessionSetAside,
   type WaitHandler,
 } from "@keelson/host";
@@ -171,6 +173,7 @@ export {
   NothingToAbort,
   NothingToCompact,
   NothingToResume,
+  NothingToRetry,
   type OpenOperation,
   OperationConflict,
   OperationMismatch,

@@ -83,6 +83,16 @@ export class NothingToAbort extends Error {
   }
 }
 
+/** The run that was to be tried again has not failed, or is no longer the last of its lane. */
+export class NothingToRetry extends Error {
+  override readonly name = "NothingToRetry";
+  constructor(lane: string, runId: string) {
+    super(
+      `Run ${quote(runId)} is not a failed run that lane ${quote(lane)} still stands at. To go on from where it stands, continue without failedRun.`,
+    );
+  }
+}
+
 /** The lane has no history that a summary could replace. */
 export class NothingToCompact extends Error {
   override readonly name = "NothingToCompact";

@@ -32,6 +32,7 @@ export type {
   PromptRequest,
   RunOptions,
 } from "./api/request.ts";
+export { rerunFailed } from "./api/rerun.ts";
 export type { ScheduleOptions, ScheduleReceipt } from "./api/schedules.ts";
 export type {
   CancelQueuedAnswer,

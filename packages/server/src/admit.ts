@@ -9,15 +9,17 @@ import {
   type CommandOf,
   type Context,
   errorMessage,
+  type RunQuery,
 } from "keelson";
 import { checkAttribution, toToolOutcome } from "keelson/hosting";
 import { readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
+import { confine } from "./confine.ts";
 import { Forbidden } from "./errors.ts";
 import type { Access, Authorize, Grant } from "./options.ts";
 import { contextOf } from "./request.ts";
 
-type Right = Exclude<keyof Grant, "by" | keyof Attribution>;
+type Right = Exclude<keyof Grant, "by" | "prefix" | keyof Attribution>;
 type CallCommand = Extract<Command, { invocationId: string }>;
 
 interface Rule<Field> {
@@ -52,13 +54,22 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   delete: { needs: "mayOperate" },
 };
 
-const GRANT_FIELDS: readonly (keyof Grant)[] = ["by", "actor", "metadata", "mayDecide", "mayOperate"];
+const GRANT_FIELDS: readonly (keyof Grant)[] = [
+  "by",
+  "actor",
+  "metadata",
+  "prefix",
+  "mayDecide",
+  "mayOperate",
+];
 
 /** A request that `authorize` let in. */
 export interface Admitted {
   readonly context: Context;
   readonly by: string | undefined;
   readonly who: Attribution;
+  /** What the request asks about, cut down to what the caller is confined to. */
+  readonly prefix: string;
   readonly mayDecide: boolean;
   readonly mayOperate: boolean;
 }
@@ -83,9 +94,23 @@ export class Gate {
       context: contextOf(request),
       by,
       who: attributionIn(grant),
+      prefix: confine(access, grant),
       mayDecide: mayDecide === true,
       mayOperate: mayOperate === true,
     };
+  }
+
+  /** Admits a question about runs across sessions. A tenant may see its own, but only an operator their cost or retry. */
+  admitQuery(
+    request: Request,
+    action: "runs" | "spend" | "retry",
+    { prefix, actor }: Pick<RunQuery, "prefix" | "actor">,
+  ): Promise<Admitted> {
+    return this.admit(
+      request,
+      { action, prefix, actor },
+      action === "runs" ? undefined : { right: "mayOperate" },
+    );
   }
 
   /** Admits a checked command, and gives it as the host is to get it. */

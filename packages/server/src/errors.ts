@@ -41,6 +41,7 @@ const NAMES_BY_STATUS = {
     "LaneBusy",
     "NothingToAbort",
     "NothingToCompact",
+    "NothingToRetry",
     "OperationConflict",
     "OperationMismatch",
     "ResolveConflict",

@@ -9,6 +9,7 @@ import { chatRoutes } from "./chat/routes.ts";
 import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from "./errors.ts";
 import type { HandlerOptions } from "./options.ts";
 import { sessionRoutes } from "./routes.ts";
+import { storeRoutes } from "./store-routes.ts";
 import { Feeds } from "./watch/feeds.ts";
 
 /** Answers requests. Any framework that speaks `Request` and `Response` can mount it. */
@@ -75,6 +76,7 @@ export function createHandler(options: HandlerOptions): Handler {
     return http.json(health, health.ok ? 200 : 503);
   });
   app.route("/", sessionRoutes(services));
+  app.route("/", storeRoutes(services));
   app.route("/chat", chatRoutes(services));
   app.notFound(({ req }) => {
     const error = new NotFound(

@@ -5,10 +5,12 @@ import type { AskedCall } from "keelson/read";
 export type Access =
   | {
       /** `info` reveals only whether the server is read-only. */
-      readonly action: "info" | "list";
+      readonly action: "info" | "list" | "runs" | "spend" | "retry";
       readonly sessionId?: never;
-      /** For `list`: only ids that start with this are shown. */
+      /** The request asks only about the sessions whose id starts with this. */
       readonly prefix?: string;
+      /** For `runs`, `spend` and `retry`: the request asks only about this actor. */
+      readonly actor?: string;
       readonly claimedBy?: never;
       readonly call?: never;
       readonly command?: never;
@@ -17,6 +19,7 @@ export type Access =
       readonly action: "read" | Command["kind"];
       readonly sessionId: string;
       readonly prefix?: never;
+      readonly actor?: never;
       /** Who the request says is deciding. Nothing has checked it. */
       readonly claimedBy?: string;
       /** For `approve`, `deny` and `resolve`: the call that is being answered. Absent if the store has no such call. */
@@ -29,6 +32,11 @@ export type Access =
 export interface Grant extends Attribution {
   /** Names the caller in the record of a decision or a result. Defaults to `actor`. */
   readonly by?: string | undefined;
+  /**
+   * Confines the caller to the sessions whose id starts with this: others are refused, and left out of every list and
+   * sum. `runs`, `spend` and `retry` need one, so that they never show all tenants by accident. `""` is all sessions.
+   */
+  readonly prefix?: string;
   /** The caller may approve, deny or resolve this call. */
   readonly mayDecide?: boolean;
   /** The caller is an operator, who may read all of a session, signal, schedule, compact, regenerate and more. */

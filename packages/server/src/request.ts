@@ -36,19 +36,23 @@ const CONTENT = z.custom<UserContent>(
   "expected text, or an array of text blocks and base64 PNG, JPEG, GIF or WebP images, or base64 files",
 );
 
+/** A time in a body or a query, as milliseconds. JSON has no `Date`, and turns one into an ISO time. */
+export const instant = z.union(
+  [
+    z.number(),
+    z.string().regex(/^\d+$/).transform(Number),
+    z.iso.datetime({ offset: true }).transform(Date.parse),
+  ],
+  "expected milliseconds since 1970, or an ISO time with its zone, such as 2030-01-31T09:00:00Z",
+);
+
 /** What HTTP asks of a command, beyond what `checkCommand` does. */
 const COMMAND = z.looseObject({
   kind: z.never("the path names the command").optional(),
   message: CONTENT.optional(),
   actor: z.never("only the server's authorize says who is acting").optional(),
   metadata: z.never("only the server's authorize sets it").optional(),
-  // JSON has no `Date`, and this is what one turns into.
-  notBefore: z
-    .union(
-      [z.number(), z.iso.datetime({ offset: true }).transform((text) => Date.parse(text))],
-      "expected milliseconds since 1970, or an ISO time with its zone, such as 2030-01-31T09:00:00Z",
-    )
-    .optional(),
+  notBefore: instant.optional(),
 });
 
 /** The command that a request posts. The request's body stays unread, for an `authorize` that looks at it. */

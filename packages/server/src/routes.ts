@@ -76,8 +76,8 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/sessions", async (http) => {
     const query = readQuery(http, { prefix: text, cursor: text, pending: z.stringbool().optional(), limit });
-    const { context } = await gate.admit(http.req.raw, { action: "list", prefix: query.prefix });
-    return http.json(await backend.list(query, context));
+    const { context, prefix } = await gate.admit(http.req.raw, { action: "list", prefix: query.prefix });
+    return http.json(await backend.list({ ...query, prefix }, context));
   });
 
   app.get("/sessions/:id", async (http) => {

@@ -59,7 +59,7 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
   const api = createHandler({
     ...served,
     basePath: "/api",
-    authorize: (_, { claimedBy }) => ({ by: claimedBy, mayDecide: true, mayOperate: true }),
+    authorize: (_, { claimedBy }) => ({ by: claimedBy, mayDecide: true, mayOperate: true, prefix: "" }),
   });
   const inspector = await loadInspector();
 

@@ -27,6 +27,8 @@ export interface LaneHead {
   };
   /** It has background subagents, or budgets that they have left. */
   readonly background?: boolean;
+  /** Its failed run is to be tried again, by the run with this id. */
+  readonly rerunId?: string;
   /** It has pinned something, so that lost pins are noticed. */
   readonly pinned?: boolean;
 }

@@ -20,6 +20,8 @@ export interface LaneState {
   readonly budgets?: Readonly<Record<string, Budget>>;
   readonly operation: Operation | null;
   readonly lastResult: OperationResult | null;
+  /** The id of the run that is to follow its failed one, if a stand-in was asked for that. */
+  readonly rerunId?: string;
   /** Its operation was stored in format 1, so the index only says that it is due. The next commit mends that. */
   readonly unindexed?: boolean;
 }

@@ -6,7 +6,7 @@ import type {
   JsonValue,
   Usage,
 } from "@keelson/session";
-import type { Drained } from "./inbox.ts";
+import type { Drained, RunTerms } from "./inbox.ts";
 import type { OperationKind, OperationPhase } from "./operation.ts";
 import type { Suspension } from "./wait.ts";
 
@@ -57,6 +57,8 @@ export interface OperationResult<Output = JsonValue> extends OutcomeOf, Attribut
   /** The validated answer of a run that was given an `output` schema. */
   readonly output?: Output;
   readonly drained?: Drained;
+  /** Of a failed run that had an output schema or limits of its own: what a retry keeps. */
+  readonly terms?: Pick<RunTerms, "outputSchema" | "limits">;
 }
 
 /** The operation is still open, and no process needs to stay alive for it. */

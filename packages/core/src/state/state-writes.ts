@@ -24,6 +24,7 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     before.inbox.length === after.inbox.length &&
     before.timerTally === after.timerTally &&
     !before.budgets === !after.budgets &&
+    before.rerunId === after.rerunId &&
     before.pins === after.pins;
   if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
   if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
@@ -49,7 +50,8 @@ function setOrDelete<T>(address: ValueAddress<T>, value: T | undefined): Write {
   return value === undefined ? write.delete(address) : write.set(address, value);
 }
 
-function headOf({ tipId, operation, lastResult, inbox, timerTally, budgets, pins }: LaneState): LaneHead {
+function headOf(lane: LaneState): LaneHead {
+  const { tipId, operation, lastResult, inbox, timerTally, budgets, rerunId, pins } = lane;
   return {
     tipId,
     operationId: operation?.meta.id,
@@ -58,6 +60,7 @@ function headOf({ tipId, operation, lastResult, inbox, timerTally, budgets, pins
     timers: timerTally,
     // Each background subagent has a budget.
     background: budgets && true,
+    rerunId,
     pinned: Object.keys(pins).length > 0 || undefined,
   };
 }

@@ -23,10 +23,11 @@ import type {
   SummaryTask,
   TurnMarks,
 } from "../state/operation.ts";
+import type { OperationResult } from "../state/outcome.ts";
 import type { Limits } from "../state/settings.ts";
 import { inheritedBudget } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
-import { enqueue, takeItems, unmarkSent } from "./inbox.ts";
+import { enqueue, firstSent, hasMarkedRun, markSent, takeItems, unmarkSent } from "./inbox.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
 /** Names an operation that is about to begin, and the request and the actor that asked for it. */
@@ -114,8 +115,7 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
   const { outputSchema, limits, afterId = draft.state.tipId } = item;
   const origin = { operationId, ...attributionOf(item.body as MessageBody) };
   if (draft.lane.settings.hosting === "stand-in" && operationId === undefined) {
-    draft.write(write.set(addresses.sent(draft.state.name), item.entryId));
-    draft.write(write.set(addresses.sentDue(draft.state.name), 0));
+    markSent(draft, item.entryId);
   } else if (afterId !== draft.state.tipId) {
     // A transition cannot read a branch. A navigation's drive can, and its end comes back here.
     beginNavigation(draft, origin, { targetId: afterId });
@@ -129,15 +129,28 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
 export function startMarkedRun(draft: Draft): void {
   unmarkSent(draft);
   if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
+  // Any other operation has taken the retry's place, and cleared this.
+  if (draft.state.rerunId !== undefined) beginRerun(draft, draft.state.rerunId);
 }
 
-/** Whether a lane is idle with messages that a stand-in took, which only a marked one is. */
-export function hasMarkedRun(lane: Pick<Draft, "state">): boolean {
-  return !lane.state.operation && firstSent(lane) !== undefined;
+/** Whether this run has failed, and nothing has happened on its lane since or is about to. */
+export function canRerun(draft: Draft, runId: string): boolean {
+  const { operation, lastResult: last } = draft.state;
+  const isLast = !operation && !hasMarkedRun(draft) && last?.runId === runId;
+  return isLast && last.operation === "run" && last.kind === "failed";
 }
 
-function firstSent({ state }: Pick<Draft, "state">): InboxItem | undefined {
-  return state.inbox.find(({ sendId }) => sendId !== undefined);
+/** Gives a lane's failed run another try. A stand-in leaves that to the next real harness. */
+export function rerun(draft: Draft, operationId: string): void {
+  if (draft.lane.settings.hosting === "stand-in") {
+    draft.change({ rerunId: operationId });
+    markSent(draft, operationId);
+  } else beginRerun(draft, operationId);
+}
+
+function beginRerun(draft: Draft, operationId: string): void {
+  const { actor, metadata, terms } = draft.state.lastResult as OperationResult;
+  beginRun(draft, { messages: [], operationId, actor, metadata, ...terms, exclusive: terms && true });
 }
 
 /** Opens a compaction that was asked for. */
@@ -187,6 +200,7 @@ function beginOperation(
   });
   // What a stand-in has left is taken by this operation, or by the run that follows it.
   if (hasMarkedRun(draft.lane)) unmarkSent(draft);
+  if (draft.state.rerunId !== undefined) draft.change({ rerunId: undefined });
   draft.write(write.set(addresses.admission(id), { ...admissionOf(draft), fingerprint }));
   return { id, kind: meta.kind, startedAt, actor, ...JUST_BEGUN };
 }

@@ -10,6 +10,7 @@ import {
 } from "@keelson/session";
 import { addresses } from "../state/addresses.ts";
 import { isDelegated } from "../state/family.ts";
+import type { OperationMeta } from "../state/operation.ts";
 import type { OperationError, OperationResult, Report } from "../state/outcome.ts";
 import { reportToParent } from "./background.ts";
 import { beginRunForSent } from "./begin.ts";
@@ -58,6 +59,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
     endedAt: draft.now,
     usage: state.tally.usage,
     drained: state.control.status === "cancel_requested" ? state.control.drained : undefined,
+    terms: ending.kind === "failed" ? ownTerms(meta) : undefined,
   };
   const result: OperationResult = frozen({ ...record, finalMessage });
   const finalEntryId = finalMessage && state.tally.lastResponseId;
@@ -79,6 +81,14 @@ export function endOperation(draft: Draft, ending: Ending): void {
   draft.change({ operation: null, lastResult: result });
   beginRunForSent(draft);
   closeBudgets(draft);
+}
+
+function ownTerms({
+  exclusive,
+  outputSchema,
+  settings: { limits },
+}: OperationMeta): OperationResult["terms"] {
+  return exclusive || outputSchema ? { outputSchema, limits } : undefined;
 }
 
 /** A run that is out of time winds down as an aborted one does, but has failed. */

@@ -86,8 +86,7 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
     inbox.filter((other) => other !== item),
   );
   // A stand-in's mark would otherwise keep the session listed as pending.
-  if (sendId !== undefined && !draft.state.operation && draft.state.inbox.every((other) => !other.sendId))
-    unmarkSent(draft);
+  if (sendId !== undefined && !draft.state.operation && !hasMarkedRun(draft)) unmarkSent(draft);
   // No timer has changed, but one may have been waiting for this item to go.
   if (item.timer !== undefined) changeTimers(draft, {});
 }
@@ -102,6 +101,22 @@ export function passOnForeign(draft: Draft): void {
     draft,
     inbox.map((item) => (isLeft(item) ? frozen({ ...item, sendId: item.entryId }) : item)),
   );
+}
+
+/** The first message in a lane's inbox that is owed a run. */
+export function firstSent({ state }: Pick<Draft, "state">): InboxItem | undefined {
+  return state.inbox.find(({ sendId }) => sendId !== undefined);
+}
+
+/** Whether a lane is idle with messages or a retry that a stand-in took, which only a marked one is. */
+export function hasMarkedRun(lane: Pick<Draft, "state">): boolean {
+  return !lane.state.operation && (firstSent(lane) ?? lane.state.rerunId) !== undefined;
+}
+
+/** Has the next real harness begin a run on this idle lane. */
+export function markSent(draft: Draft, runId: string): void {
+  draft.write(write.set(addresses.sent(draft.state.name), runId));
+  draft.write(write.set(addresses.sentDue(draft.state.name), 0));
 }
 
 /** Takes a stand-in's mark off a lane. */

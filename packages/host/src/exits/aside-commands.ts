@@ -35,7 +35,10 @@ export async function applyAside(
   context: Context,
 ): Promise<Reply> {
   const { session } = harness;
-  if (command.kind === "compact" || (command.kind === "continue" && command.at !== undefined))
+  if (
+    command.kind === "compact" ||
+    (command.kind === "continue" && (command.failedRun ?? command.at) !== undefined)
+  )
     return err(new SessionSetAside(session.id, aside));
   if (command.kind === "continue") return continueAside(harness, command);
   if (command.kind === "abort") return abortAside(harness, command, apply, context);

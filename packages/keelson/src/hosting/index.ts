@@ -23,6 +23,7 @@ export {
   type Pause,
   type ResultReader,
   retryAt,
+  retryFailed,
   ScanPace,
   SessionDriver,
   type SessionDriverOptions,

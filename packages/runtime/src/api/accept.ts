@@ -38,14 +38,8 @@ export function accept(
   const { shared } = lane;
   const request = checkRequest(input, lane);
   return commit(lane, context, async (tx) => {
-    const { operationId } = request;
-    const earlier = operationId && (await shared.session.getValue(addresses.admission(operationId), context));
-    if (earlier) {
-      const { fingerprint, ...admission } = earlier;
-      if (!repeats(fingerprint, request.fingerprint) || admission.lane !== lane.name)
-        throw new OperationConflict(operationId);
-      return { admission: frozen(admission), repeated: true };
-    }
+    const earlier = request.operationId && (await earlierAdmission(lane, request, context));
+    if (earlier) return { admission: earlier, repeated: true };
     if (request.kind === "run" && request.unknown) throw request.unknown;
     if (tx.state.operation) throw new LaneBusy(lane.name, tx.state.operation.meta.id);
     if (shared.draining) throw shared.draining;
@@ -55,6 +49,19 @@ export function accept(
     else await acceptNavigation(tx, request, context);
     return { admission: frozen(admissionOf(tx)), repeated: false };
   });
+}
+
+/** How a request was admitted, if it was before. @throws OperationConflict if another request has its id. */
+export async function earlierAdmission(
+  lane: LiveLane,
+  { operationId = "", fingerprint }: Pick<CheckedRequest, "operationId" | "fingerprint">,
+  context: Context,
+): Promise<Admission | undefined> {
+  const earlier = await lane.shared.session.getValue(addresses.admission(operationId), context);
+  if (!earlier) return undefined;
+  const { fingerprint: first, ...admission } = earlier;
+  if (!repeats(first, fingerprint) || admission.lane !== lane.name) throw new OperationConflict(operationId);
+  return frozen(admission);
 }
 
 async function acceptRun(tx: Transaction, request: Checked<"run">, context: Context): Promise<void> {

@@ -66,8 +66,16 @@ export function checkId(id: string): string {
 
 /** A query as text, without its undefined fields. @throws ApiError */
 export function toSearch(query: object): URLSearchParams {
-  const fields = Object.entries(query).filter(([, value]) => value !== undefined);
+  const fields = Object.entries(query)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => [name, spell(name, value)]);
   const [name] = fields.find(([, value]) => typeof value === "object" || typeof value === "function") ?? [];
   if (name) throw refusal(`${name} is not text, a number or a boolean. Pass one, or leave it out.`);
-  return new URLSearchParams(fields);
+  return new URLSearchParams(fields as [string, string][]);
+}
+
+/** A time travels as milliseconds, and a list of statuses with commas. */
+function spell(name: string, value: unknown) {
+  if (value instanceof Date) return value.getTime();
+  return name === "status" && Array.isArray(value) ? value.join() : value;
 }

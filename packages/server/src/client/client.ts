@@ -1,4 +1,18 @@
-import type { Attribution, Command, CommandOptions, Context, Entry, LaneChoice, SessionQuery } from "keelson";
+import type {
+  Attribution,
+  Command,
+  CommandOptions,
+  Context,
+  Entry,
+  FoundRuns,
+  LaneChoice,
+  Retried,
+  RetryQuery,
+  RunQuery,
+  SessionQuery,
+  Spend,
+  SpendQuery,
+} from "keelson";
 import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
   type AsUser,
@@ -27,6 +41,11 @@ type Method<Kind extends Command["kind"], Subject extends unknown[] = []> = (
 export interface Client {
   info(context?: Context): Promise<ServerInfo>;
   sessions(query?: SessionQuery, context?: Context): Promise<SessionPage>;
+  /** A page of runs across sessions, newest first. */
+  findRuns(query?: RunQuery, context?: Context): Promise<FoundRuns>;
+  spend(query?: SpendQuery, context?: Context): Promise<Spend>;
+  /** Tries again each failed run of a page that is still the last of its lane. It is safe to repeat. */
+  retry(query: RetryQuery, context?: Context): Promise<Retried>;
   session(sessionId: string, context?: Context): Promise<SessionDetail>;
   /** Pages back through a branch, from an entry or else from a lane's tip. Only a page without `next` is the last. */
   entries(
@@ -80,6 +99,8 @@ export interface Client {
   delete(sessionId: string, context?: Context): Promise<Reply<"delete">>;
 }
 
+const SCOPE = ["since", "until", "actor", "prefix"] as const;
+
 /** A client of the API, for browsers and for Node. */
 export function createClient(options: ClientOptions): Client {
   only(options, "url", "token", "fetch");
@@ -95,6 +116,13 @@ export function createClient(options: ClientOptions): Client {
     info: async (...last) => get("", {}, last),
     sessions: async (query, ...last) =>
       get("/sessions", only(query, "prefix", "pending", "cursor", "limit"), last),
+    findRuns: async (query, ...last) =>
+      get("/runs", only(query, ...SCOPE, "status", "limit", "cursor"), last),
+    spend: async (query, ...last) => get("/spend", only(query, ...SCOPE, "groupBy"), last),
+    async retry(query, ...last) {
+      const body = only(query, ...SCOPE, "limit", "cursor");
+      return (await (await transport("/retry", { body }, contextIn(last))).json()) as Retried;
+    },
     session: async (id, ...last) => get(at(id), {}, last),
     entries: async (id, query, ...last) =>
       get(at(id, "/entries"), only(query, "lane", "from", "limit"), last),

@@ -1,0 +1,36 @@
+import { Hono } from "hono";
+import type { RunStatus, SpendQuery } from "keelson";
+import { z } from "zod";
+import { count, instant, readBody, readQuery } from "./request.ts";
+import type { Services } from "./routes.ts";
+
+const text = z.string().optional();
+const SCOPE = { since: instant.optional(), until: instant.optional(), actor: text, prefix: text };
+const PAGE = { ...SCOPE, cursor: text, limit: count(1000).optional() };
+
+/** The routes that ask across sessions. The repo checks the values that are left as text here. */
+export function storeRoutes({ backend, gate }: Services): Hono {
+  const app = new Hono();
+
+  app.get("/runs", async (http) => {
+    const { status, ...query } = readQuery(http, { ...PAGE, status: text });
+    const { context, prefix } = await gate.admitQuery(http.req.raw, "runs", query);
+    const statuses = status?.split(",") as RunStatus[] | undefined;
+    return Response.json(await backend.repo.runs({ ...query, status: statuses, prefix }, context));
+  });
+
+  app.get("/spend", async (http) => {
+    const query = readQuery(http, { ...SCOPE, groupBy: text });
+    const { context, prefix } = await gate.admitQuery(http.req.raw, "spend", query);
+    return Response.json(await backend.repo.spend({ ...query, prefix } as SpendQuery, context));
+  });
+
+  app.post("/retry", async (http) => {
+    const query = await readBody(http, z.strictObject(PAGE), http.req.raw.clone());
+    const { context, prefix } = await gate.admitQuery(http.req.raw, "retry", query);
+    const page = await backend.writer().retry({ ...query, prefix }, context);
+    return Response.json(page, { status: 202 });
+  });
+
+  return app;
+}
