@@ -2,8 +2,8 @@ import { messageText, SendCancelled, subagent, systemClock, unwrap } from "keels
 import { scriptedModels } from "keelson/testing";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
-import { workRows } from "../../../scripts/work-rows.mjs";
 import { gate, tool } from "../../keelson/test/support.ts";
+import { workRows } from "../../session/test/work-rows.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
 import { agentWith, answer, join } from "./support.ts";
 

@@ -6,9 +6,9 @@ import { AgentHarness, subagent } from "@keelson/runtime";
 import { fakeClock, scriptedModels } from "@keelson/runtime/testing";
 import { DUE_PREFIX, memoryStore, messageText, Repo, unwrap, value } from "@keelson/session";
 import { expect, test } from "vitest";
-import { workRows } from "../../../scripts/work-rows.mjs";
 import { family, helper, start } from "../../runtime/test/background.ts";
 import { answerText, gate, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
+import { workRows } from "../../session/test/work-rows.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
 
 const EXITS = value("keelson.exits");

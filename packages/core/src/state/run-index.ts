@@ -19,7 +19,7 @@ import type { Operation } from "./operation.ts";
  * An operation's status as the index has it. A row changes only with a commit to its own lane, so this knows no clock
  * and no other lane: a run is `waiting` until it has been woken, and for as long as its subagent has stopped.
  */
-export function storedStatus(operation: Operation): (typeof OPEN_RUN_STATUSES)[number] {
+function storedStatus(operation: Operation): (typeof OPEN_RUN_STATUSES)[number] {
   if (operation.state.control.status === "cancel_requested") return "aborting";
   const [first] = ownWaits(operation);
   if (!first || first.kind === "retry" || first.kind === "deferred") return "resumable";
@@ -64,7 +64,7 @@ export function writeLastRunFailed(writes: Write[], before: LaneState | undefine
   const [was, is] = [newestRun(before), newestRun(after)];
   if (after.name !== MAIN_LANE || !is || (was?.id === is.id && was.failed === is.failed)) return;
   // A compaction or a navigation hides how the run before it ended.
-  const mayBeSet = was ? was.failed : before?.lastResult !== undefined;
+  const mayBeSet = was ? was.failed : Boolean(before?.lastResult);
   if (is.failed) writes.push(write.set(LAST_RUN_FAILED, is.id));
   else if (mayBeSet) writes.push(write.delete(LAST_RUN_FAILED));
 }

@@ -12,7 +12,7 @@ import {
 } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, indexRow, memoryRepo } from "@keelson/session";
 import { expect } from "vitest";
-import { isWorkRow } from "../../../../scripts/work-rows.mjs";
+import { isWorkRow } from "../../../session/test/work-rows.ts";
 import { INPUTS, MODEL } from "./inputs.ts";
 import { showEntry, showEvents, showState, showWait, showWrite } from "./outputs.ts";
 

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageText } from "keelson";
 import { expect, onTestFinished, vi } from "vitest";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { tempDir } from "../support.ts";
 
 /** Takes a background subagent from its start to its parent's answer, with a kill at each stage. */

@@ -7,7 +7,7 @@ import Database from "better-sqlite3";
 import { addUsage, memoryRepo, memoryStore, Repo } from "keelson";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { findPostgres } from "../../../../scripts/postgres.mjs";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { SESSION_ID } from "./agent.mjs";
 import { openStore } from "./open.mjs";
 import { expectResumes, SAMPLES, useSamples } from "./sample.ts";

@@ -2,7 +2,7 @@ import { unwrap } from "keelson";
 import { crashAtEveryCommit } from "keelson/testing";
 import { expect, test } from "vitest";
 import { DAY, supportBot } from "../../../../docs/examples/support-bot.ts";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { countsOf, EFFECTS, effectsOf } from "./ledger.ts";
 
 /** One ticket's life. Gives the calls that the shop got. */

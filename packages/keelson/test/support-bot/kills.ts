@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { buildSync } from "esbuild";
 import { expect, onTestFinished, vi } from "vitest";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { tempDir } from "../support.ts";
 import { countsOf, EFFECTS, effectsOf } from "./ledger.ts";
 

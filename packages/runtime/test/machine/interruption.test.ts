@@ -1,7 +1,7 @@
 import { defineTool, subagent } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { answerText, BACKENDS, gate, history, obedient, tool, until, world } from "../support.ts";
 
 const DAY = 86_400_000;

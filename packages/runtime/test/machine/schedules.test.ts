@@ -2,7 +2,7 @@ import { deliverDue, nextTimerAt, standIn } from "@keelson/runtime";
 import { fakeClock } from "@keelson/runtime/testing";
 import { unwrap, value } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { isWorkRow } from "../../../../scripts/work-rows.mjs";
+import { isWorkRow } from "../../../session/test/work-rows.ts";
 import { BACKENDS, history } from "../support.ts";
 import { dueTimes, HOUR, HOURLY, said, start } from "./timer-support.ts";
 

@@ -1,7 +1,7 @@
 import { standIn } from "@keelson/runtime";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { BACKENDS } from "../support.ts";
 import { DAY, flow, said, show } from "./waiting-flow.ts";
 

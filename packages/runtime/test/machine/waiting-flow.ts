@@ -1,5 +1,5 @@
 import { messageText, unwrap, value } from "@keelson/session";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { obedient, tool, world } from "../support.ts";
 
 export const DAY = 86_400_000;

@@ -5,7 +5,7 @@ import { openRuns, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { dueRow, indexRow, laneHead, messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { workRows } from "../../../../scripts/work-rows.mjs";
+import { workRows } from "../../../session/test/work-rows.ts";
 import { BACKENDS, gate, obedient, tool, until, world } from "../support.ts";
 
 const EVERYTHING = { hasModel: () => true, hasTool: () => true };
