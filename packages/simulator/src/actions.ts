@@ -9,7 +9,7 @@ import type {
   Tool,
 } from "@keelson/runtime";
 import type { Context } from "@keelson/session";
-import { type Act, actor, type LaneCall, repeatable } from "./actor.ts";
+import { type Act, actOn, type LaneCall, repeatable, someSender } from "./act.ts";
 import { someModels, someTools } from "./application.ts";
 import type { Process } from "./process.ts";
 import { MODELS } from "./provider.ts";
@@ -37,7 +37,7 @@ const ACTIONS = {
   steer: [4, (act) => queue(act, "steer")],
   followUp: [2, (act) => queue(act, "followUp")],
   nextRun: [1, (act) => queue(act, "nextRun")],
-  appendMessage: [1, (act) => queue(act, "appendMessage")],
+  appendMessage: [1, appendMessage],
   appendCustomEntry: [1, appendCustomEntry],
   cancelQueued: [2, cancelQueued],
   abort: [2, abort],
@@ -76,15 +76,24 @@ function newInput(world: World) {
   return { token, text: world.chance(0.2) ? token + " wordy".repeat(200) : token };
 }
 
+/** An input that a run is to act on, and who it is from. */
+function newMessage({ world, promises }: Act) {
+  const [input, from] = [newInput(world), someSender(world)];
+  promises.senders.set(input.token, from);
+  return { ...input, from };
+}
+
 function someEntry({ world, records }: Act) {
   return world.pick([null, ...records.entries.keys()]);
 }
 
 function promptRequest(act: Act) {
   const { world } = act;
+  const { text, from } = newMessage(act);
   return {
     kind: "prompt" as const,
-    prompt: newInput(world).text,
+    prompt: text,
+    ...from,
     at: world.chance(0.05) ? someEntry(act) : undefined,
     output: world.chance(0.1) ? OUTPUT : undefined,
     limits: world.chance(0.1) ? world.pick([{ maxTurns: 1 }, { maxTokens: 100 }]) : undefined,
@@ -140,11 +149,15 @@ function navigate(act: Act) {
 
 function send(act: Act) {
   const { world, promises } = act;
-  const { token, text } = newInput(world);
+  const { token, text, from } = newMessage(act);
   const isDelayed = world.chance(0.25 * world.intensity("delayed messages"));
   const notBefore = isDelayed ? world.now + world.pick([0, 20, 150, 2000]) : undefined;
   const whenBusy = world.pick(["steer", "followUp"]);
-  const options = { id: token, whenBusy, drive: world.chance(0.9), notBefore };
+  const asks = () => world.chance(0.1 * world.intensity("runs of their own"));
+  const at = asks() || asks() ? someEntry(act) : undefined;
+  const terms = { at, output: asks() ? OUTPUT : undefined, limits: asks() ? { maxTurns: 1 } : undefined };
+  const options = { id: token, whenBusy, drive: world.chance(0.9), notBefore, ...terms, ...from };
+  if (at !== undefined) promises.follows.set(token, at);
   if (notBefore) promises.notBefore.set(token, notBefore);
   const make = (lane: AgentLane, context: Context) => lane.send(text, options, context);
   repeatable(act, `send(${token})`, make, (receipt, by) => {
@@ -156,21 +169,28 @@ function send(act: Act) {
 
 function appendCustomEntry(act: Act) {
   const customType = act.world.pick(["shown", "odd", "hidden"]);
-  addInput(act, "appendCustomEntry", (lane, text, context) =>
+  addInput(act, "appendCustomEntry", newInput(act.world), (lane, text, context) =>
     lane.appendCustomEntry(customType, text, context),
   );
 }
 
-function queue(act: Act, method: "steer" | "followUp" | "nextRun" | "appendMessage") {
-  addInput(act, method, (lane, text, context) => lane[method](text, context));
+function appendMessage(act: Act) {
+  addInput(act, "appendMessage", newInput(act.world), (lane, text, context) =>
+    lane.appendMessage(text, context),
+  );
+}
+
+function queue(act: Act, method: "steer" | "followUp" | "nextRun") {
+  const { from, ...input } = newMessage(act);
+  addInput(act, method, input, (lane, text, context) => lane[method](text, from, context));
 }
 
 function addInput(
-  { run, world, promises, name, call }: Act,
+  { run, promises, name, call }: Act,
   method: string,
+  { token, text }: { readonly token: string; readonly text: string },
   add: (lane: AgentLane, text: string, context: Context) => Promise<QueueResult>,
 ) {
-  const { token, text } = newInput(world);
   const make = (lane: AgentLane, context: Context) => add(lane, text, context);
   call(`${method}(${token})`, make, ({ entryId }) => {
     promises.input(token);
@@ -184,7 +204,7 @@ function cancelQueued({ run, world, promises, owner }: Act) {
   const { token, name, entryId } = item;
   promises.cancelling.add(token);
   const make = (lane: AgentLane, context: Context) => lane.cancelQueued(entryId, context);
-  actor(run, owner, name).call(`cancelQueued(${token})`, make, (answer) => {
+  actOn(run, owner, name).call(`cancelQueued(${token})`, make, (answer) => {
     if (answer === "cancelled") promises.cancelled.add(token);
   });
 }

@@ -1,5 +1,6 @@
 import type { StoredResult, StoredState } from "@keelson/core/internal";
 import { messageText, type NewEntry, type ToolResultMessage, type Write } from "@keelson/session";
+import { checkActors } from "./actor-checks.ts";
 import { checkIndex } from "./index-checks.ts";
 import type { Process } from "./process.ts";
 import { PROBE_ANSWER } from "./provider.ts";
@@ -50,6 +51,7 @@ export function checkCommit(
       checkToolResult(run, write.entry.id, write.entry.message);
   }
   checkIndex(run);
+  checkActors(run, writes, changes);
   checkSignals(run, changes);
   checkTimers(run, changes, said);
   checkReports(run, changes, said);

@@ -224,4 +224,25 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
     "of [])",
     "an abort holds",
   ],
+  [
+    "any actor's message joins the open run",
+    "core/src/state/inbox.ts",
+    "item.body.actor !== actor",
+    "false",
+    "a message is placed in its own actor's run",
+  ],
+  [
+    "a background subagent works for no actor",
+    "core/src/transitions/background.ts",
+    "...attributionOf(parent.operation.meta),",
+    "",
+    "a subagent keeps its parent's actor",
+  ],
+  [
+    "a tool is told of no actor",
+    "runtime/src/drive/tools/invocation.ts",
+    "actor: run.actor,",
+    "",
+    "a tool sees its run's actor",
+  ],
 ];

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasEnded, type OperationResult, type Outcome } from "@keelson/core";
-import { type ApprovalDecision, messageText } from "@keelson/session";
+import { type ApprovalDecision, type Attribution, messageText } from "@keelson/session";
 import type { Disk } from "./disk.ts";
 import type { World } from "./world.ts";
 
@@ -20,6 +20,9 @@ export class Promises {
   edits = new Map<string, unknown>();
   /** The time before which each delayed input must not be delivered. */
   notBefore = new Map<string, number>();
+  /** Who each message is from, and the entry that one is to follow. */
+  senders = new Map<string, Attribution>();
+  follows = new Map<string, string | null>();
   #signals = new Set<string>();
   #resolutions = new Map<string, string>();
   #results = new Map<string, Pick<OperationResult, "kind" | "tipId" | "endedAt">>();

@@ -1,7 +1,7 @@
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
+import { actOn } from "./act.ts";
 import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools } from "./actions.ts";
-import { actor } from "./actor.ts";
 import { attach, someModels, someTools } from "./application.ts";
 import { checkCommit } from "./commit-checks.ts";
 import { Disk } from "./disk.ts";
@@ -165,13 +165,13 @@ class Simulation implements Run {
     );
     // Users can reach a subagent's lane too.
     const child = children.length > 0 && world.chance(0.3) ? world.pick(children) : undefined;
-    perform(action, actor(this, owner, child?.[0] ?? world.pick(this.#laneNames)));
+    perform(action, actOn(this, owner, child?.[0] ?? world.pick(this.#laneNames)));
   }
 
   #release(owner: Process, steps: number) {
     const name = this.world.pick(this.#laneNames);
     for (let step = 0; step < steps; step++) {
-      const release = () => owner.stopping || goOn(actor(this, owner, name), "executeAction");
+      const release = () => owner.stopping || goOn(actOn(this, owner, name), "executeAction");
       this.world.after(step * 3, release, owner);
     }
   }
@@ -203,7 +203,7 @@ class Simulation implements Run {
       }
       this.#answer(owner);
       for (const { name, operation } of open) {
-        if (!operation.parent) goOn(actor(this, owner, name), this.#manual ? "runToCompletion" : "resume");
+        if (!operation.parent) goOn(actOn(this, owner, name), this.#manual ? "runToCompletion" : "resume");
       }
       // A wait that is too long to sleep through has to pass too.
       world.after(1000, () => {});
@@ -212,7 +212,7 @@ class Simulation implements Run {
 
   /** Does what the outside world owes: it answers each question, sends each signal that never times out, and ends each schedule. */
   #answer(owner: Process) {
-    const act = actor(this, owner, "main");
+    const act = actOn(this, owner, "main");
     const { records } = this.disk;
     for (const id of records.callsThatAre("awaiting_approval")) decide(act, id);
     for (const id of records.callsThatAre("awaiting_result")) resolve(act, id);
@@ -259,9 +259,9 @@ class Simulation implements Run {
     const owner = new Process(world);
     void attach(this, owner).then((open) => {
       for (const state of disk.records.all("op.state").values()) world.count("recoveries", state.at);
-      if (world.chance(0.5)) perform("watch", actor(this, owner, world.pick(this.#laneNames)));
+      if (world.chance(0.5)) perform("watch", actOn(this, owner, world.pick(this.#laneNames)));
       if (world.chance(0.4)) return;
-      for (const { lane, parent } of open) if (!parent) goOn(actor(this, owner, lane), "resume");
+      for (const { lane, parent } of open) if (!parent) goOn(actOn(this, owner, lane), "resume");
     });
     return owner;
   }

@@ -1,5 +1,6 @@
 import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
 import type { JsonObject } from "@keelson/session";
+import { isSameSender } from "./actor-checks.ts";
 import type { Process } from "./process.ts";
 import type { Invocation, Run } from "./run.ts";
 import { playWaits } from "./tool-waits.ts";
@@ -116,6 +117,11 @@ function checkStart(
   const stored = disk.records.call(invocationId);
   world.check("an effect follows its intent", stored?.status === "effect_pending", what);
   world.check("a tool's intent is synced first", disk.isDurable(`intent/${invocationId}`), what);
+  world.check(
+    "a tool sees its run's actor",
+    isSameSender(call, disk.records.get("op.meta", call.operationId)),
+    what,
+  );
   world.check("an abort holds", !promises.aborted.has(call.operationId), what);
   world.check("a call that was cut short never runs", !args.forbidden, what);
   if (tool.approval) {

@@ -2,7 +2,7 @@
 import { AgentHarness, deliverDue } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { memoryRepo } from "@keelson/session";
-import { type Act, repeatable } from "./actor.ts";
+import { type Act, repeatable, someSender } from "./act.ts";
 
 export const SIGNALS = ["paid", "shipped"] as const;
 export const SCHEDULES = ["daily", "weekly"] as const;
@@ -35,7 +35,7 @@ export function resolve(act: Act, invocationId: string | undefined) {
 /** A repeat of it is what each start of a process would do. */
 export function schedule(act: Act) {
   const name = act.world.pick(SCHEDULES);
-  const options = { cron: act.world.pick(CRONS), message: `slot ${name}` };
+  const options = { cron: act.world.pick(CRONS), message: `slot ${name}`, ...someSender(act.world) };
   repeatable(
     act,
     `schedule(${name}, ${options.cron})`,

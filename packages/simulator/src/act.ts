@@ -1,13 +1,14 @@
 import type { AgentLane } from "@keelson/runtime";
-import type { Context } from "@keelson/session";
+import type { Attribution, Context } from "@keelson/session";
 import type { Process, Success } from "./process.ts";
 import type { Run } from "./run.ts";
+import type { World } from "./world.ts";
 
-export type Act = ReturnType<typeof actor>;
+export type Act = ReturnType<typeof actOn>;
 export type LaneCall<Given> = (lane: AgentLane, context: Context) => Promise<Given>;
 
 /** What an action on this lane is given. */
-export function actor(run: Run, owner: Process, name: string) {
+export function actOn(run: Run, owner: Process, name: string) {
   const { world, promises } = run;
   const { records } = run.disk;
   const callAs = <Given>(
@@ -38,4 +39,18 @@ async function laneOf(owner: Process, name: string) {
   const lane = owner.lanes.get(name) ?? (await owner.harness.lane(name));
   owner.lanes.set(name, lane);
   return lane;
+}
+
+const SENDERS = [
+  {},
+  { metadata: { role: "guest" } },
+  { actor: "ann" },
+  { actor: "ann", metadata: { role: "guest" } },
+  { actor: "ann", metadata: { role: "owner" } },
+  { actor: "bob", metadata: { role: "owner" } },
+] as const;
+
+/** Who a message is from. Some runs know nobody, some meet a stranger now and then, and some have a crowd. */
+export function someSender(world: World): Attribution {
+  return world.chance(0.3 * world.intensity("actors")) ? world.pick(SENDERS) : {};
 }
