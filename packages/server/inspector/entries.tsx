@@ -32,6 +32,11 @@ export function senderOf(message: Message): string {
   return message.role === "user" && message.subagent ? "Subagent" : "User";
 }
 
+/** Names the actor of a message or a run, if it has one. */
+export function actorNote({ actor }: { readonly actor?: string }): string | undefined {
+  return actor && `as ${actor}`;
+}
+
 /** An entry. Entries never change, so each is drawn once. */
 export function EntryRow({
   session,
@@ -70,7 +75,11 @@ function drawEntry(session: string, entry: Entry, call: ToolCall | undefined) {
   const { message, startedAt, recovered, approval, external } = entry;
   if (message.role === "user") {
     return (
-      <Row who={senderOf(message)} class="user" note={dotted(message.subagent?.name, when(entry.timestamp))}>
+      <Row
+        who={senderOf(message)}
+        class="user"
+        note={dotted(message.subagent?.name, actorNote(entry), when(entry.timestamp))}
+      >
         <Content content={message.content} />
       </Row>
     );

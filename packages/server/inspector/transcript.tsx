@@ -1,7 +1,8 @@
 import type { Entry, LaneSnapshot, ToolCall } from "keelson";
 import { useMemo, useRef, useState } from "preact/hooks";
 import { client } from "./api.ts";
-import { EntryRow, Response, Row, senderOf, ToolCard } from "./entries.tsx";
+import { actorNote, EntryRow, Response, Row, senderOf, ToolCard } from "./entries.tsx";
+import { dotted } from "./format.ts";
 import { PAGE_ENTRIES, useAction, useLoaded } from "./hooks.ts";
 import { Content, Empty, Problem } from "./parts.tsx";
 import { href } from "./route.ts";
@@ -108,8 +109,13 @@ function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot 
           <div class="text" />
         </Row>
       )}
-      {queued.map(({ entryId, message, note }) => (
-        <Row key={entryId} who={senderOf(message)} class="user queued" note={note}>
+      {queued.map(({ entryId, message, note, actor }) => (
+        <Row
+          key={entryId}
+          who={senderOf(message)}
+          class="user queued"
+          note={dotted(actorNote({ actor }), note)}
+        >
           {message.role !== "assistant" && <Content content={message.content} />}
         </Row>
       ))}
