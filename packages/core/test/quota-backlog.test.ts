@@ -1,5 +1,5 @@
 // Backlogs too large for real sessions, played against the pure decisions. The provider keeps its own log.
-import { admit, counterKey, leaveLines, NOTHING, recount } from "@keelson/core/internal";
+import { admit, counterKey, leaveLines, NOTHING, periodEnd, recount } from "@keelson/core/internal";
 import { expect, test } from "vitest";
 
 const MINUTE = 60_000;
@@ -129,6 +129,31 @@ test("a tenant's backlog stays in its own line, even if it comes while the provi
   expect(longestWait(backlog)).toBeLessThan(51 * MINUTE * 1.1);
 });
 
+test.each([
+  ["a provider's hour", { ...PROVIDER, per: "hour", requests: 100 }, tenant("acme", 5), 62],
+  ["a provider's tokens", { ...PROVIDER, requests: undefined, tokens: 12_000 }, tenant("acme", 10), 1.2],
+  ["a quota as large as its own", PROVIDER, tenant("acme", 120), 2.2],
+])("nor does it fill the line of %s", (_, shared, own, minutes) => {
+  const play = new Play();
+  many(100, (n) => play.run(n, [shared]));
+  many(400, (n) => play.run(1000 + n, [shared, own]));
+  const other = play.run(3000, [shared, { ...own, key: "other" }]);
+  play.toEnd();
+  expect(longestWait([other])).toBeLessThan(minutes * MINUTE);
+});
+
+test("a tenant that has used up its hour at one provider holds nothing of another, though it was alone there", () => {
+  const play = new Play();
+  const acme = { ...tenant("acme", 300), per: "hour" };
+  const small = tenant("small provider", 2);
+  many(300, (n) => play.run(n, [acme, tenant("large provider", 1000)]));
+  const backlog = many(20, (n) => play.run(1000 + n, [acme, small]));
+  const others = many(5, (n) => play.run((n + 1) * 5 * MINUTE, [small]));
+  play.toEnd();
+  expect(longestWait(others)).toBe(0);
+  expect(longestWait(backlog)).toBeLessThan(75 * MINUTE);
+});
+
 test("tenants that are all at their limits share a full provider evenly", () => {
   const play = new Play();
   const byTenant = many(4, (t) => many(600, (n) => play.run(t * 1000 + n, [tenant(`t${t}`, 50), PROVIDER])));
@@ -170,10 +195,17 @@ test("a backlog on tokens goes at the rate of the quota, and is not woken as a h
   expect(play.vainWakes.length).toBeLessThan(4 * 2000);
 });
 
-test.each(["minute", "hour", "month"])("the value of a %s stays small at any rate", (per) => {
+test.each(["minute", "hour", "month"])("the value of a quota per %s stays small at any rate", (per) => {
   const play = new Play();
   const quotas = [{ key: "k", per, requests: 1e9, onReach: "wait" }];
   many(1500, (n) => play.run(n < 750 ? n * 150 : n * 5000, quotas, { dies: n % 2 === 0 }));
   play.toEnd();
   expect(play.largestValue).toBeLessThanOrEqual(92);
+});
+
+test("a month ends with the calendar's, from its first moment to its last", () => {
+  for (let month = 0; month < 12 * 9; month++) {
+    const [start, end] = [Date.UTC(2024, month), Date.UTC(2024, month + 1)];
+    expect([periodEnd("month", start), periodEnd("month", end - 1)]).toEqual([end, end]);
+  }
 });

@@ -2,8 +2,9 @@
 // one quota turns away takes nothing from the others.
 //
 // For the same reason a run stands in line only where it is held, so that a tenant's backlog keeps nobody from the
-// provider's quota. It also keeps its turn at each narrower quota. Otherwise a tenant's whole backlog would pass its own
-// quota, which none of them had used yet, and fill the provider's line.
+// provider's quota. It also keeps its turn at each quota inside that one, which costs nobody anything, since all who use
+// those are held by the same. Otherwise a tenant's whole backlog would pass its own quota, which none of them had used
+// yet, and fill the provider's line. Turns are taken from the inside out, so no two runs can each keep one for the other.
 import type { Expiring } from "@keelson/session";
 import {
   addOpen,
@@ -31,7 +32,13 @@ export type NextCounters = readonly (Expiring<Counter> | undefined)[];
 /** What the quotas say to a request. Its times are the store's. */
 export type QuotaAnswer =
   | { readonly kind: "granted"; readonly estimate: Timed }
-  | { readonly kind: "refused"; readonly message: string }
+  /** `limit` is in words. It has room again at `until`, unless it is zero. */
+  | {
+      readonly kind: "refused";
+      readonly key: string;
+      readonly limit: string;
+      readonly until: number | undefined;
+    }
   | (QuotaHold & {
       readonly kind: "held";
       readonly now: number;
@@ -47,16 +54,11 @@ export function admit(
   amount: Amount,
   places: readonly Place[] = [],
 ): { result: QuotaAnswer; set: NextCounters } {
-  const all = quotas.map((quota, index) => {
-    const place = places.find(({ key, per }) => key === quota.key && per === quota.per);
-    return new Standing(quota, counters[index], now, amount, place?.number);
-  });
+  const asking = { quotas, estimate: amount, places };
+  const all = quotas.map((quota, index) => new Standing(quota, counters[index], now, asking));
   const against = all.filter(({ admits }) => !admits);
   const spent = against.find(({ quota }) => quota.onReach === "fail");
-  if (spent) {
-    const result = { kind: "refused", message: refusal(spent) } as const;
-    return { result, set: all.map((each) => withoutRun(each, now)) };
-  }
+  if (spent) return { result: refusal(spent), set: all.map((each) => withoutRun(each, now)) };
   if (against.length > 0) return hold(all, against, now);
 
   const estimate = { ...amount, at: now };
@@ -104,7 +106,7 @@ export function usageAt(stored: Counter | undefined, per: Quota["per"], now: num
 
 function hold(all: readonly Standing[], against: readonly Standing[], now: number) {
   const { standing, line, number, until } = against
-    .filter((each) => !against.some((other) => other.isNarrowerThan(each)))
+    .filter((each) => !against.some((other) => other.isInside(each)))
     .map((standing) => {
       const { line, number } = join(standing.line, standing.number);
       return { standing, line, number, until: standing.turnAt(aheadOf(line, number)) };
@@ -122,7 +124,7 @@ function hold(all: readonly Standing[], against: readonly Standing[], now: numbe
   const set = all.map((each) => {
     const { quota, counter } = each;
     if (each === standing) return toStored(quota, counter, now, line);
-    if (quota.onReach === "wait" && each.isNarrowerThan(standing)) {
+    if (quota.onReach === "wait" && each.isInside(standing)) {
       const kept = join(each.line, each.number);
       places.push(placeIn(quota, kept.number));
       return toStored(quota, counter, now, keepTurn(kept.line, asksAt));
@@ -141,15 +143,11 @@ function withoutRun({ quota, counter, line, number }: Standing, now: number): Ex
   return number === undefined ? undefined : toStored(quota, counter, now, leave(line, number));
 }
 
-function refusal(standing: Standing): string {
+function refusal(standing: Standing): QuotaAnswer {
   const { quota, reached = "requests" } = standing;
-  const limit = reached === "costUsd" ? `$${quota.costUsd}` : `${quota[reached]} ${reached}`;
-  const period = `${quota.per === "hour" ? "an" : "a"} ${quota.per}`;
-  const next =
-    quota[reached] === 0
-      ? "Raise it"
-      : `Raise it, or go on after ${new Date(standing.turnAt(0)).toISOString()}`;
-  return `The quota ${JSON.stringify(quota.key)} has reached its limit of ${limit} ${period}. ${next}.`;
+  const amount = reached === "costUsd" ? `$${quota.costUsd}` : `${quota[reached]} ${reached}`;
+  const limit = `${amount} ${quota.per === "hour" ? "an" : "a"} ${quota.per}`;
+  return { kind: "refused", key: quota.key, limit, until: quota[reached] ? standing.turnAt(0) : undefined };
 }
 
 /** A counter lasts while anything in it counts, or anybody in its line may come back. */

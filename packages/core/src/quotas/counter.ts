@@ -29,6 +29,8 @@ export interface Counter {
   /** What a request came to on average, when the period last had any. */
   readonly typical?: Amount | undefined;
   readonly line?: Line | undefined;
+  /** The counters that every request to this one has also been for, as a tenant's are all for the provider's. */
+  readonly within?: readonly string[] | undefined;
 }
 
 type Per = Quota["per"];
@@ -66,7 +68,7 @@ export function withdraw(counter: Counter, per: Per, estimate: Timed): Counter {
 
 /** What binds a new request, slice by slice. An estimate of tokens or cost is too rough to turn anybody away. */
 export function binding({ used, open }: Counter): Timed[] {
-  return [...used, ...open.map(({ at, requests }) => ({ ...NOTHING, at, requests }))].sort(byTime);
+  return [...used, ...open.map(({ at, requests }) => ({ requests, tokens: 0, costUsd: 0, at }))].sort(byTime);
 }
 
 /** When all that a counter holds has stopped counting. */
@@ -81,8 +83,11 @@ export function total(amounts: readonly Amount[]): Amount {
 
 /** `a` and so many times `b`, but no less than nothing. */
 export function plus(a: Amount, b: Amount, times = 1): Amount {
-  const sum = (measure: keyof Amount) => Math.max(a[measure] + times * b[measure], 0);
-  return { requests: sum("requests"), tokens: sum("tokens"), costUsd: sum("costUsd") };
+  return {
+    requests: Math.max(a.requests + times * b.requests, 0),
+    tokens: Math.max(a.tokens + times * b.tokens, 0),
+    costUsd: Math.max(a.costUsd + times * b.costUsd, 0),
+  };
 }
 
 function arrived(estimate: Timed): Timed {

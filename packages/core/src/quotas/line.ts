@@ -69,6 +69,16 @@ export function leave(line: Line, number: number | undefined): Line {
   return { ...line, served: Math.min(line.served + 1, line.drawn), misses: 0 };
 }
 
+/** Whether a line takes more than a period, or waits for runs that are held elsewhere. */
+export function isSlow(line: Line, now: number, capacity: number): boolean {
+  return aheadOf(line) > capacity || line.looksAt > now + TURN_KEPT_MS;
+}
+
+/** The line with all who stand in it passed. */
+export function dissolve(line: Line): Line {
+  return { ...NO_LINE, drawn: line.drawn, served: line.drawn, passed: line.drawn };
+}
+
 /** Has the line wait for a run that has its turn, and will be back at `at`. */
 export function keepTurn(line: Line, at: number): Line {
   return { ...line, looksAt: Math.max(line.looksAt, at + TURN_KEPT_MS), spare: 0 };

@@ -42,8 +42,10 @@ export function slides(per: Quota["per"]): boolean {
 export function periodEnd(per: Quota["per"], at: number, periods = 1): number {
   if (slides(per)) return at + periods * PERIOD_MS[per];
   if (per === "day") return (Math.floor(at / PERIOD_MS.day) + periods) * PERIOD_MS.day;
-  const date = new Date(at);
-  return Date.UTC(date.getUTCFullYear(), date.getUTCMonth() + periods);
+  // No month is longer, so the count since 1970 starts too low.
+  let months = Math.floor(at / (31 * PERIOD_MS.day));
+  while (Date.UTC(1970, months + 1) <= at) months++;
+  return Date.UTC(1970, months + periods);
 }
 
 /** The key of a quota's counter among the store's shared values. Its limits are no part of it, so they can change. */

@@ -1,9 +1,16 @@
 import { binding, type Counter, counterAt, plus, total } from "./counter.ts";
-import { aheadOf, type Line, lineAt } from "./line.ts";
-import { type Amount, MEASURES, NOTHING, PERIOD_MS, periodEnd, type Quota } from "./quota.ts";
+import { aheadOf, dissolve, isSlow, type Line, lineAt } from "./line.ts";
+import { type Amount, counterKey, MEASURES, NOTHING, type Place, periodEnd, type Quota } from "./quota.ts";
 
 /** No wait is said to last for more periods than this, so that a `Date` can show its end. */
 const MAX_PERIODS = 100_000;
+
+/** A run that asks to make a request. */
+export interface Asking {
+  readonly quotas: readonly Quota[];
+  readonly estimate: Amount;
+  readonly places: readonly Place[];
+}
 
 /** How one quota stands towards a run that asks to make a request. Tokens and cost are reckoned in typical requests. */
 export class Standing {
@@ -22,16 +29,12 @@ export class Standing {
   readonly #used: Amount;
   readonly #now: number;
 
-  constructor(
-    quota: Quota,
-    stored: Counter | undefined,
-    now: number,
-    estimate: Amount,
-    number: number | undefined,
-  ) {
+  constructor(quota: Quota, stored: Counter | undefined, now: number, { quotas, estimate, places }: Asking) {
+    const others = quotas.filter((other) => other !== quota).map(counterKey);
+    const within = stored?.within?.filter((key) => others.includes(key)) ?? others;
     this.quota = quota;
-    this.counter = counterAt(stored, quota.per, now);
-    this.number = number;
+    this.counter = { ...counterAt(stored, quota.per, now), within };
+    this.number = places.find(({ key, per }) => key === quota.key && per === quota.per)?.number;
     this.#now = now;
     this.#typical = this.counter.typical?.tokens ? this.counter.typical : estimate;
     this.#used = total(binding(this.counter));
@@ -39,7 +42,10 @@ export class Standing {
     const underWay = total(this.counter.open).requests;
     this.unclaimed = this.#roomAfter(plus(this.#used, { ...this.#typical, requests: 0 }, underWay));
     this.capacity = Math.max(this.#roomAfter(NOTHING), 1);
-    this.line = lineAt(this.counter.line, now, this.unclaimed, this.capacity);
+    const line = lineAt(this.counter.line, now, this.unclaimed, this.capacity);
+    // The line formed while this quota seemed to be one tenant's own, and is no reason for the next tenant to wait long.
+    const provesShared = within.length < (stored?.within?.length ?? 0);
+    this.line = provesShared && isSlow(line, now, this.capacity) ? dissolve(line) : line;
   }
 
   /** Whether the quota lets the run go now. Nobody stands in line for one that fails runs. */
@@ -52,10 +58,10 @@ export class Standing {
     return MEASURES.find((measure) => this.#roomAfter(this.#used, [measure]) === 0);
   }
 
-  /** Whether this quota alone could never fill the other, as with a tenant's and the provider's. */
-  isNarrowerThan(other: Standing): boolean {
-    const rate = ({ capacity, quota }: Standing) => capacity / PERIOD_MS[quota.per];
-    return this.capacity < other.capacity && rate(this) < rate(other);
+  /** Whether all who use this quota use the other too, and not the reverse. */
+  isInside(other: Standing): boolean {
+    const isWithin = (a: Standing, b: Standing) => a.counter.within?.includes(counterKey(b.quota)) === true;
+    return isWithin(this, other) && !isWithin(other, this);
   }
 
   /** The earliest that a run's turn can come, with so many ahead of it. */

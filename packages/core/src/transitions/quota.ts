@@ -2,15 +2,9 @@
 import type { QuotaAnswer } from "../quotas/admission.ts";
 import type { Operation } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
-import { failure } from "./end.ts";
-import { stopOperation } from "./stop.ts";
 
-/** From a `ready` state: a quota has turned the request away, so the operation waits or fails. */
-export function turnAway(draft: Draft, answer: Exclude<QuotaAnswer, { kind: "granted" }>): void {
-  if (answer.kind === "refused") {
-    stopOperation(draft, failure("quota_reached", answer.message));
-    return;
-  }
+/** From a `ready` state: a quota has no room for the request yet. */
+export function waitForQuota(draft: Draft, answer: Extract<QuotaAnswer, { kind: "held" }>): void {
   const state = draft.at<"assistant.ready" | "summary.ready">();
   const { key, until, asksAt, places } = answer;
   // The store's clock need not be this one.

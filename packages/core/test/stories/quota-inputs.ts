@@ -5,7 +5,11 @@ export const QUOTA_INPUTS = {
   /** The store's clock is `ahead` of the story's. */
   "quota-holds"(draft, { until, asksAt = until, ahead = 0 }) {
     const times = { now: draft.now + ahead, until: until + ahead, asksAt: asksAt + ahead };
-    core.turnAway(draft, { kind: "held", key: "k", places: [{ key: "k", per: "day", number: 0 }], ...times });
+    core.waitForQuota(draft, {
+      kind: "held",
+      key: "k",
+      places: [{ key: "k", per: "day", number: 0 }],
+      ...times,
+    });
   },
-  "quota-refuses": (draft) => core.turnAway(draft, { kind: "refused", message: "It is spent." }),
 };

@@ -17,6 +17,7 @@ import {
   type ModelResponse,
   type NextCounters,
   NOTHING,
+  type OperationError,
   PERIOD_MS,
   type Place,
   type Quota,
@@ -27,8 +28,8 @@ import {
   spentBy,
   stopOperation,
   type Timed,
-  turnAway,
   unenforceableQuota,
+  waitForQuota,
 } from "@keelson/core/internal";
 import type { DeferredHandle, SharedChange } from "@keelson/session";
 import { fingerprint } from "../input/fingerprint.ts";
@@ -49,13 +50,25 @@ export function* askQuotas(drive: Drive, draft: Draft, request: Sized): Preparat
   const { quotas } = drive.shared.config;
   // The options were checked, but a lane may have pinned this model before a deploy brought the quota.
   const problem = unenforceableQuota(quotas, request.model);
-  if (problem)
-    return { name: "fail", plan: (tx) => stopOperation(tx, failure("configuration_error", problem)) };
+  if (problem) return failing("configuration_error", problem);
   const grant = new Grant(drive, quotas, request);
   const answer = yield* effect(() => grant.ask(draft.operation.state.turn.places));
-  if (answer.kind !== "granted") return { name: "quota", plan: (tx) => turnAway(tx, answer) };
+  if (answer.kind === "held") return { name: "wait", plan: (tx) => waitForQuota(tx, answer) };
+  if (answer.kind === "refused") {
+    const { key, limit, until } = answer;
+    const next =
+      until === undefined ? "Raise it" : `Raise it, or go on after ${new Date(until).toISOString()}`;
+    return failing(
+      "quota_reached",
+      `The quota ${JSON.stringify(key)} has reached its limit of ${limit}. ${next}.`,
+    );
+  }
   drive.grant = grant;
   return undefined;
+}
+
+function failing(code: OperationError["code"], message: string): Step {
+  return { name: "fail", plan: (tx) => stopOperation(tx, failure(code, message)) };
 }
 
 /** Lets those behind a run that is stopped move up. */
