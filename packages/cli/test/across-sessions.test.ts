@@ -1,0 +1,68 @@
+import { join } from "node:path";
+import { createHost, jsonlRepo, sqliteRepo, unwrap } from "keelson";
+import { scriptedModels } from "keelson/testing";
+import { expect, onTestFinished, test } from "vitest";
+import { tempDir } from "../../keelson/test/support.ts";
+import { runInProcess } from "./in-process.ts";
+import { expectRefusal } from "./support.ts";
+
+const refusal = { error: { message: "bad key", retryable: false } };
+
+/** A live host, on whose store Ann's run has completed and two others have failed. */
+async function store(kind = "sqlite") {
+  const directory = await tempDir();
+  const path = join(directory, "store");
+  const repo = await (kind === "sqlite" ? sqliteRepo(path) : jsonlRepo(path));
+  const paid = { text: "ok", usage: { input: 1500, cost: { total: 0.25 } } };
+  const models = scriptedModels([paid, refusal, refusal, paid, paid]);
+  const results = [];
+  const host = createHost({ repo, agent: () => ({ models }), idleMs: 0, onResult: (result) => results.push(result) });
+  onTestFinished(() => host.close().then(() => repo.close()));
+  for (const [id, actor] of [["acme/1", "ann"], ["acme/2", "bob"], ["zeta/\u001b[2J"]])
+    await unwrap(await host.send(id, "hi", { actor })).answer();
+  await expect.poll(() => repo.list({ pending: true })).toEqual([]);
+  const keelson = (...args) =>
+    runInProcess(directory, [...args, "--store", kind === "sqlite" ? path : `jsonl:${path}`]);
+  const json = async (...args) => JSON.parse((await keelson(...args, "--json")).stdout);
+  return { keelson, json, results };
+}
+
+test("runs lists across sessions, by status, time, actor and prefix", async () => {
+  const { keelson, json } = await store();
+  const { stdout } = await keelson("runs", "--failed", "--since", "1d");
+  expect(stdout).toMatch(/^TIME +STATUS +SESSION +RUN +ACTOR +USAGE\n/);
+  expect(stdout).toMatch(/failed \(provider_error\) +acme\/2 +\S+ +bob/);
+  expect(stdout).toContain("zeta/\\u001b[2J");
+  expect(stdout).not.toContain("acme/1");
+
+  const ids = async (...args) => (await json("runs", ...args)).runs.map(({ sessionId }) => sessionId).sort();
+  expect(await ids("--actor", "ann")).toEqual(["acme/1"]);
+  expect(await ids("--prefix", "acme/", "--failed", "--status", "completed")).toEqual(["acme/1", "acme/2"]);
+  expect(await ids("--until", "1h")).toEqual([]);
+  expect(await ids("--since", "2020-01-31", "--all")).toHaveLength(3);
+  const cut = await keelson("runs", "--limit", "2");
+  expect([cut.stdout.split("\n").length, cut.stderr]).toEqual([4, expect.stringContaining("older ones")]);
+  expectRefusal(await keelson("runs", "--status", "lost", "--json"), /status/);
+  expect((await keelson("runs", "--since", "yesterday")).stderr).toContain("as in 1d");
+});
+
+test("spend sums by day unless told otherwise", async () => {
+  const { keelson, json } = await store();
+  expect((await keelson("spend")).stdout).toMatch(/^DAY \(UTC\).*\n\d{4}-\d\d-\d\d +1,5\d\d +\$0\.2500\nTotal/);
+  expect((await json("spend", "--by", "actor")).groups[0]).toMatchObject({ key: "ann" });
+  expect((await json("spend", "--prefix", "zeta/")).total.cost.total).toBe(0);
+});
+
+test.each(["sqlite", "jsonl"])("retry needs no agent, and the host on %s delivers the result", async (kind) => {
+  const { keelson, json, results } = await store(kind);
+  expectRefusal(await keelson("retry"), /--since 1d/);
+  const rehearsal = await keelson("retry", "--all", "--dry-run");
+  expect(rehearsal.stderr).toContain("Would retry 2 runs.");
+
+  const args = ["retry", "--since", "1d", "--prefix", "acme/"];
+  // The host lets a session go a moment after its last result.
+  await expect.poll(() => json(...args)).toMatchObject({ retried: [{ sessionId: "acme/2" }], refused: [] });
+  expect((await json(...args)).retried).toEqual([]);
+  await expect.poll(() => results.slice(3), { timeout: 20_000 }).toMatchObject([{ kind: "completed", actor: "bob" }]);
+  expect((await keelson("check")).code).toBe(0);
+});
