@@ -16,7 +16,12 @@ async function store(kind = "sqlite") {
   const paid = { text: "ok", usage: { input: 1500, cost: { total: 0.25 } } };
   const models = scriptedModels([paid, refusal, refusal, paid, paid]);
   const results = [];
-  const host = createHost({ repo, agent: () => ({ models }), idleMs: 0, onResult: (result) => results.push(result) });
+  const host = createHost({
+    repo,
+    agent: () => ({ models }),
+    idleMs: 0,
+    onResult: (result) => results.push(result),
+  });
   onTestFinished(() => host.close().then(() => repo.close()));
   for (const [id, actor] of [["acme/1", "ann"], ["acme/2", "bob"], ["zeta/\u001b[2J"]])
     await unwrap(await host.send(id, "hi", { actor })).answer();
@@ -48,21 +53,28 @@ test("runs lists across sessions, by status, time, actor and prefix", async () =
 
 test("spend sums by day unless told otherwise", async () => {
   const { keelson, json } = await store();
-  expect((await keelson("spend")).stdout).toMatch(/^DAY \(UTC\).*\n\d{4}-\d\d-\d\d +1,5\d\d +\$0\.2500\nTotal/);
+  expect((await keelson("spend")).stdout).toMatch(
+    /^DAY \(UTC\).*\n\d{4}-\d\d-\d\d +1,5\d\d +\$0\.2500\nTotal/,
+  );
   expect((await json("spend", "--by", "actor")).groups[0]).toMatchObject({ key: "ann" });
   expect((await json("spend", "--prefix", "zeta/")).total.cost.total).toBe(0);
 });
 
-test.each(["sqlite", "jsonl"])("retry needs no agent, and the host on %s delivers the result", async (kind) => {
-  const { keelson, json, results } = await store(kind);
-  expectRefusal(await keelson("retry"), /--since 1d/);
-  const rehearsal = await keelson("retry", "--all", "--dry-run");
-  expect(rehearsal.stderr).toContain("Would retry 2 runs.");
+test.each(["sqlite", "jsonl"])(
+  "retry needs no agent, and the host on %s delivers the result",
+  async (kind) => {
+    const { keelson, json, results } = await store(kind);
+    expectRefusal(await keelson("retry"), /--since 1d/);
+    const rehearsal = await keelson("retry", "--all", "--dry-run");
+    expect(rehearsal.stderr).toContain("Would retry 2 runs.");
 
-  const args = ["retry", "--since", "1d", "--prefix", "acme/"];
-  // The host lets a session go a moment after its last result.
-  await expect.poll(() => json(...args)).toMatchObject({ retried: [{ sessionId: "acme/2" }], refused: [] });
-  expect((await json(...args)).retried).toEqual([]);
-  await expect.poll(() => results.slice(3), { timeout: 20_000 }).toMatchObject([{ kind: "completed", actor: "bob" }]);
-  expect((await keelson("check")).code).toBe(0);
-});
+    const args = ["retry", "--since", "1d", "--prefix", "acme/"];
+    // The host lets a session go a moment after its last result.
+    await expect.poll(() => json(...args)).toMatchObject({ retried: [{ sessionId: "acme/2" }], refused: [] });
+    expect((await json(...args)).retried).toEqual([]);
+    await expect
+      .poll(() => results.slice(3), { timeout: 20_000 })
+      .toMatchObject([{ kind: "completed", actor: "bob" }]);
+    expect((await keelson("check")).code).toBe(0);
+  },
+);

@@ -114,7 +114,8 @@ test("a retry is refused once its lane has gone on, and for a run that did not f
   expect(await refusalOf({ failedRun: failed.runId, ifActor: "bob" })).toBe("ActorMismatch");
   mend();
   const later = await run("s", "again");
-  for (const { runId } of [failed, later]) expect(await refusalOf({ failedRun: runId })).toBe("NothingToRetry");
+  for (const { runId } of [failed, later])
+    expect(await refusalOf({ failedRun: runId })).toBe("NothingToRetry");
 });
 
 test.each([

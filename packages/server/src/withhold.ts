@@ -101,7 +101,7 @@ function fromSnapshot({ timers: _timers, timersLeftOut: _leftOut, ...snapshot }:
   };
 }
 
-function fromResult({ metadata: _metadata, ...result }: OperationResult): OperationResult {
+function fromResult({ metadata: _metadata, terms: _terms, ...result }: OperationResult): OperationResult {
   const { finalMessage } = result;
   return { ...fromRun(result), finalMessage: finalMessage && fromMessage(finalMessage) };
 }

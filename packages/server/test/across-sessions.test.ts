@@ -62,7 +62,9 @@ test("without a prefix no answer shows runs, and without mayOperate none sums or
   const { host } = await twoTenants();
   for (const verdict of [true, { actor: "ann" }, { mayOperate: true }])
     for (const method of ["findRuns", "spend", "retry"])
-      await expect(clientUnder(host, () => verdict)[method]({ prefix: "acme/" })).rejects.toMatchObject(FORBIDDEN);
+      await expect(clientUnder(host, () => verdict)[method]({ prefix: "acme/" })).rejects.toMatchObject(
+        FORBIDDEN,
+      );
   const tenant = clientUnder(host, () => ({ prefix: "acme/" }));
   const [{ runId }] = (await tenant.findRuns({ status: "failed" })).runs;
   await expect(tenant.spend()).rejects.toMatchObject(FORBIDDEN);
@@ -82,7 +84,13 @@ test("authorize is told the actor that is asked about, and a tenant that it fail
 
 test("a query that is not valid is a 400, and retries nothing", async () => {
   const { client, request } = await twoTenants();
-  const queries = ["runs?status=lost", "runs?since=", "runs?since=today", "runs?cursor=x", "spend?groupBy=week"];
+  const queries = [
+    "runs?status=lost",
+    "runs?since=",
+    "runs?since=today",
+    "runs?cursor=x",
+    "spend?groupBy=week",
+  ];
   for (const query of queries) expect([query, (await request(`/api/${query}`)).status]).toEqual([query, 400]);
   await expect(client.retry({ since: new Date("never") })).rejects.toMatchObject({ status: 400 });
   expect((await client.findRuns()).runs).toHaveLength(4);
