@@ -5,6 +5,7 @@ import { addAnswers } from "./commands/answer.ts";
 import { addChat } from "./commands/chat.ts";
 import { addHistoryCommands } from "./commands/history.ts";
 import { addLs } from "./commands/ls.ts";
+import { addPrune } from "./commands/prune.ts";
 import { addRedact } from "./commands/redact.ts";
 import { addReplay } from "./commands/replay.ts";
 import { addResume } from "./commands/resume.ts";
@@ -53,6 +54,7 @@ export function createProgram(): Command {
   addReplay(program);
   addRedact(program);
   addRetry(program);
+  addPrune(program);
   addDataCommands(program);
   addServe(program);
   addWorker(program);

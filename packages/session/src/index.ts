@@ -21,6 +21,7 @@ export * from "./memory-index.ts";
 export * from "./memory-store.ts";
 export * from "./messages.ts";
 export { fitPage, selectPage, takePage, WALK_PAGE, walkPages } from "./pages.ts";
+export type { Pruned, PruneOptions } from "./prune.ts";
 export * from "./repo.ts";
 export * from "./reserved.ts";
 export * from "./result.ts";

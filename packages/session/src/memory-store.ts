@@ -25,6 +25,11 @@ export function memoryStore(): Store {
     if (storage.locked) throw new SessionInUse(id);
     return storage;
   };
+  const remove = (id: string) => {
+    unlocked(id);
+    index.deleteSession(id);
+    return sessions.delete(id);
+  };
 
   return {
     async open(id, mode) {
@@ -53,11 +58,8 @@ export function memoryStore(): Store {
     scanIndex: async (query) => index.scan(query),
     revisions: async (ids) => ids.map((id) => sessions.get(id)?.storage.lastSeq),
     async migrate() {},
-    async delete(id) {
-      unlocked(id);
-      index.deleteSession(id);
-      sessions.delete(id);
-    },
+    delete: async (id) => void remove(id),
+    deleteMany: (work) => work(async (id, revision) => unlocked(id).lastSeq === revision && remove(id)),
     async discard(id, lastSeq) {
       if (unlocked(id).lastSeq === lastSeq) sessions.delete(id);
     },

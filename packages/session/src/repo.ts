@@ -10,6 +10,7 @@ import { refuseLossy } from "./json-replacers.ts";
 import { listByOpening } from "./list-by-opening.ts";
 import { checkSessionQuery } from "./listing.ts";
 import { migrateRecords, missingRows, sessionsWithoutRows } from "./migration.ts";
+import { type Pruned, type PruneOptions, prune } from "./prune.ts";
 import { Session } from "./session.ts";
 import type { SessionInfo, SessionQuery } from "./session-info.ts";
 import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
@@ -188,6 +189,14 @@ export class Repo {
   /** Deletes a session that no writer holds. */
   delete(id: string, context: Context = BACKGROUND_CONTEXT): Promise<void> {
     return this.#call(context, () => this.#store.delete(checkName(id, "A session id"), context));
+  }
+
+  /**
+   * Deletes the sessions that have been idle for a time. It leaves any that has unfinished work, a timer, a result that
+   * was not delivered or a writer. The context's signal stops it, and it can be repeated.
+   */
+  prune(options: PruneOptions, context: Context = BACKGROUND_CONTEXT): Promise<Pruned> {
+    return this.#call(context, () => prune(this, this.#store, options, context));
   }
 
   /** For hosts: takes back a session that was left empty at `lastSeq`, unless it has been committed to since. */

@@ -156,6 +156,12 @@ export interface IndexRow {
 /** Differs once its session has been committed to, and means nothing else. Undefined if there is no such session. */
 export type Revision = string | number | undefined;
 
+/**
+ * Deletes a session if, under its writer lock, it still has this revision. Says whether it did.
+ * @throws SessionNotFound or SessionInUse.
+ */
+export type DeleteUnchanged = (id: string, revision: NonNullable<Revision>) => Promise<boolean>;
+
 /** A storage backend: a set of sessions. `new Repo(store)` makes it usable. */
 export interface Store {
   /** @throws SessionNotFound, SessionExists, SessionInUse, StoreCorrupt or FormatTooNew. */
@@ -182,6 +188,11 @@ export interface Store {
   migrate?(context: Context): Promise<void>;
   /** @throws SessionNotFound or SessionInUse. */
   delete(id: string, context: Context): Promise<void>;
+  /**
+   * Lends `work` a way to delete sessions, one at a time. What an erasure costs for the whole store is paid once, when
+   * `work` settles, whether or not it succeeds. Without this, `prune` is refused.
+   */
+  deleteMany?(work: (remove: DeleteUnchanged) => Promise<void>, context: Context): Promise<void>;
   /**
    * Deletes a session that was left empty at `lastSeq`, unless it has been committed to since. There is nothing to erase.
    * @throws SessionNotFound or SessionInUse.

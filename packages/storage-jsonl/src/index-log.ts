@@ -94,20 +94,26 @@ export class IndexLog {
     await this.#locked("write", () => this.#append(summaries.filter(isCurrent))).catch(() => {});
   }
 
-  /** Takes all that the log says of a session out of it, then runs `remove`. */
-  forget({ name }: SessionPaths, remove: () => void): Promise<void> {
+  /**
+   * Takes all that the log says of a session out of it, then runs `remove`.
+   * @param lines Finding them reads the whole log, so many deletes leave that for `dropDeleted`.
+   */
+  forget({ name }: SessionPaths, lines: "now" | "later", remove: () => void): Promise<void> {
     return this.#locked("write", () => {
       try {
         rmSync(this.#draft, { force: true });
         this.#append([{ erased: tagOf(name) }]);
-        this.#blankOut(name);
+        if (lines === "now") this.#blankOut(name);
       } catch {
-        // A delete must work on a full disk. An empty log needs no room, and has readers look at every file.
-        closeSync(openOwn(this.#draft, "w"));
-        renameSync(this.#draft, this.path);
+        this.#empty();
       }
       remove();
     });
+  }
+
+  /** Takes out the lines of every session that has no file. */
+  dropDeleted(): Promise<void> {
+    return underLock(`${this.path}.lock`, "write", () => this.#rewrite().catch(() => this.#empty()));
   }
 
   /** Runs `look` while no change is under way. */
@@ -147,6 +153,12 @@ export class IndexLog {
     const keptBytes = Number(/^\{"keptBytes":(\d+)/.exec(head.toString("latin1"))?.[1] ?? 0);
     this.#rewriteAtBytes = 2 * keptBytes + MIN_GROWTH_BYTES;
     return size >= this.#rewriteAtBytes;
+  }
+
+  /** A delete must work on a full disk. An empty log needs no room, and has readers look at every file. */
+  #empty(): void {
+    closeSync(openOwn(this.#draft, "w"));
+    renameSync(this.#draft, this.path);
   }
 
   /** Writes spaces over a session's lines. A rewrite would cost every process a look at every file. */

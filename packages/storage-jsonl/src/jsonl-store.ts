@@ -16,6 +16,7 @@ import {
   type OpenMode,
   Repo,
   type RepoOptions,
+  type Revision,
   SessionExists,
   SessionNotFound,
   SessionReadOnly,
@@ -77,6 +78,10 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
     revisions: (ids) => inPlace(undefined, async () => ids.map((id) => stampOf(sessionPaths(root, id).file))),
     migrate: () => inPlace(undefined, () => store.migrate()),
     delete: (id) => inPlace(id, () => store.delete(id)),
+    deleteMany: (work) =>
+      work((id, revision) => inPlace(id, () => store.remove(id, "later", revision))).finally(() =>
+        inPlace(undefined, () => store.eraseRemoved()),
+      ),
     discard: (id, lastSeq, context) => inPlace(id, () => store.discard(id, lastSeq, context)),
     shared: {
       read: (keys) => inPlace(undefined, () => shared.read(keys)),
@@ -206,17 +211,37 @@ class JsonlStore {
     // A draft's lock means something only once no writer of format 1 is left.
     if (stampOf(paths.file)) await this.migrate();
     if (this.#isMigrated()) await removeAbandonedDrafts(this.#directory.path);
+    await this.remove(id, "now");
+    await this.#syncRemovals();
+  }
+
+  /** Removes a session's files, unless it has moved on from `revision`. Says whether it did. */
+  async remove(id: string, logLines: "now" | "later", revision?: Revision): Promise<boolean> {
+    const paths = sessionPaths(this.#directory.path, id);
     const { lock } = await this.#hold(id, paths, "write");
     try {
-      await this.#log.forget(paths, () => {
+      if (revision !== undefined && revision !== stampOf(paths.file)) return false;
+      await this.#log.forget(paths, logLines, () => {
         // The session's own file goes last, so that a delete that is cut short can be repeated.
         for (const path of [paths.draft, paths.tails, paths.file]) rmSync(path, { force: true });
       });
-      const changed = [this.#log.path, dirname(this.#log.path), this.#directory.path];
-      if (this.#durable) await Promise.all(changed.map(syncDirectory));
+      return true;
     } finally {
       lock.release();
     }
+  }
+
+  /** Ends a prune, and any earlier one that was killed. */
+  async eraseRemoved(): Promise<void> {
+    await this.migrate();
+    await removeAbandonedDrafts(this.#directory.path);
+    await this.#log.dropDeleted();
+    await this.#syncRemovals();
+  }
+
+  async #syncRemovals(): Promise<void> {
+    const changed = [this.#log.path, dirname(this.#log.path), this.#directory.path];
+    if (this.#durable) await Promise.all(changed.map(syncDirectory));
   }
 
   /** An empty session has no rows, so the index need not hear of this. */

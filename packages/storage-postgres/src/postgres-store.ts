@@ -1,4 +1,5 @@
 import {
+  type DeleteUnchanged,
   type IndexQuery,
   type ListQuery,
   MigrationNeeded,
@@ -17,7 +18,7 @@ import { migrate } from "./migrate.ts";
 import { storedName } from "./names.ts";
 import { createOnce, formatOf, openSchema } from "./open-schema.ts";
 import { type PostgresOptions, resolveSettings } from "./options.ts";
-import { Owner } from "./owner.ts";
+import { type Claim, Owner } from "./owner.ts";
 import { restore } from "./restore.ts";
 import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
@@ -120,17 +121,28 @@ export class PostgresStore implements Store {
     await this.#migrating;
   }
 
-  delete(id: string) {
-    return this.discard(id);
+  async delete(id: string) {
+    await this.#deleteIf(id, () => true);
   }
 
-  async discard(id: string, lastSeq?: number) {
+  deleteMany(work: (remove: DeleteUnchanged) => Promise<void>) {
+    return work((id, revision) =>
+      this.#deleteIf(id, (claim) => revision === `${claim.sessionNumber}/${claim.lastSeq}`),
+    );
+  }
+
+  async discard(id: string, lastSeq: number) {
+    await this.#deleteIf(id, (claim) => claim.lastSeq === lastSeq);
+  }
+
+  async #deleteIf(id: string, isWanted: (claim: Claim) => boolean): Promise<boolean> {
     await this.migrate();
     const claim = await this.#owner.claim(id, "write");
     try {
-      if (lastSeq !== undefined && claim.lastSeq !== lastSeq) return;
+      if (!isWanted(claim)) return false;
       const deleted = await this.database.query(DELETE, [claim.sessionNumber, claim.ownerId]);
       if (deleted.length === 0) throw new OwnershipLost(id);
+      return true;
     } finally {
       await this.#owner.release(claim);
     }

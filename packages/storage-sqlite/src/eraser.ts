@@ -1,4 +1,6 @@
+import { setImmediate } from "node:timers/promises";
 import type { Connection } from "./connection.ts";
+import { PRUNE_LOCK, takeLock } from "./lock.ts";
 import { formatOf } from "./migrate.ts";
 import { purge } from "./purge.ts";
 import { QUERIES } from "./queries.ts";
@@ -50,6 +52,12 @@ export class Eraser {
     if (!this.#failed) await this.erase(0).catch(() => {});
   }
 
+  /** Keeps every process from catching up during `work`, since each would rebuild the store for a few of its deletes. */
+  async putOff(work: () => Promise<void>): Promise<void> {
+    const release = takeLock(this.#connection.path, PRUNE_LOCK);
+    await work().finally(release);
+  }
+
   async close(): Promise<void> {
     await this.catchUp();
     clearTimeout(this.#retry);
@@ -60,20 +68,28 @@ export class Eraser {
     const connection = this.#connection;
     const patienceMs = this.#patienceMs;
     this.#patienceMs = 0;
-    const numbers = await connection.read(() =>
-      // Format 1 has no marks of deleted sessions.
-      formatOf(connection) === 1 ? [] : connection.sql<number>(QUERIES.listDeleted).pluck().all(),
-    );
-    if (numbers.length === 0) return;
-    for (const number of numbers) await purge(connection, number);
+    const deleted = () => connection.sql<number>(QUERIES.listDeleted).pluck();
+    // Format 1 has no marks of deleted sessions.
+    if (await connection.read(() => formatOf(connection) === 1 || deleted().get() === undefined)) return;
+    if (patienceMs === 0 && this.#isPutOff()) return this.#retryLater();
+    const numbers = await connection.read(() => deleted().all());
+    for (const number of numbers) await purge(connection, number).then(setImmediate);
     const isNeeded = () => numbers.some((number) => connection.sql(QUERIES.isUnnamed).get(number));
     if (await connection.rebuild(isNeeded, patienceMs)) {
       await connection.write(() => {
         for (const number of numbers) connection.sql(QUERIES.removeSession).run(number);
       });
-    } else {
-      // A view's close comes here too, but its process may be killed first, or be another program.
-      this.#retry = setTimeout(() => void this.catchUp(), RETRY_MS).unref();
-    }
+    } else this.#retryLater();
+  }
+
+  #isPutOff(): boolean {
+    const release = takeLock(this.#connection.path, PRUNE_LOCK);
+    release?.();
+    return !release;
+  }
+
+  /** A view's close and a prune's end come here too, but that process may be killed first, or be another program. */
+  #retryLater(): void {
+    this.#retry = setTimeout(() => void this.catchUp(), RETRY_MS).unref();
   }
 }

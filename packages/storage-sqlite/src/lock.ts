@@ -9,6 +9,9 @@ import { tryLock } from "fs-native-extensions";
 /** The lock that guards the making of the store. Sessions are numbered from 1. */
 export const CREATION_LOCK = 0;
 
+/** The lock that is held while many sessions are being deleted. No session's number comes near it. */
+export const PRUNE_LOCK = 2 ** 40;
+
 /** Lets go of a lock. */
 export type Release = () => void;
 

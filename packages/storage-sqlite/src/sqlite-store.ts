@@ -1,10 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import {
+  type DeleteUnchanged,
   type IndexQuery,
   type ListQuery,
   MigrationNeeded,
   type OpenMode,
   type RepoOptions,
+  type Revision,
   SessionExists,
   SessionInUse,
   SessionNotFound,
@@ -129,7 +131,7 @@ export class SqliteStore implements Store {
     const connection = this.#connection;
     await connection.confirm();
     const rows = await connection.read(() => ids.map((id) => findSession(connection, id)));
-    return rows.map((row) => row && `${row.number}/${row.lastSeq}`);
+    return rows.map((row) => row && revisionOf(row));
   }
 
   async migrate() {
@@ -139,21 +141,38 @@ export class SqliteStore implements Store {
     await this.#syncer.sync();
   }
 
-  /** Takes the session's id away, which deletes it at once, and then erases its text. */
   async delete(id: string) {
-    const connection = this.#connection;
-    await this.migrate();
-    const { number, release } = await this.#hold(id, "write");
-    try {
-      await connection.write(() => {
-        connection.sql(QUERIES.markDeleted).run(number);
-        leaveIndex(connection, number, id);
-      });
-    } finally {
-      release();
-    }
+    await this.#unname(id);
     await this.#syncer.sync();
     await this.#erase();
+  }
+
+  async deleteMany(work: (remove: DeleteUnchanged) => Promise<void>) {
+    // Nothing here leaves the event loop by itself.
+    const remove: DeleteUnchanged = (id, revision) => setImmediate().then(() => this.#unname(id, revision));
+    try {
+      await this.#eraser.putOff(() => work(remove));
+    } finally {
+      await this.#syncer.sync();
+      await this.#erase();
+    }
+  }
+
+  /** Takes a session's id away, which deletes it at once. Its text is still to be erased. */
+  async #unname(id: string, revision?: Revision): Promise<boolean> {
+    const connection = this.#connection;
+    await this.migrate();
+    const held = await this.#hold(id, "write");
+    try {
+      if (revision !== undefined && revision !== revisionOf(held)) return false;
+      await connection.write(() => {
+        connection.sql(QUERIES.markDeleted).run(held.number);
+        leaveIndex(connection, held.number, id);
+      });
+      return true;
+    } finally {
+      held.release();
+    }
   }
 
   async #erase() {
@@ -258,6 +277,10 @@ export class SqliteStore implements Store {
     files.watch(lockPath(path));
     return release;
   }
+}
+
+function revisionOf({ number, lastSeq }: SessionRow): string {
+  return `${number}/${lastSeq}`;
 }
 
 function findSession(connection: Connection, id: string): SessionRow | undefined {

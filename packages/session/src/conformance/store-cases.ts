@@ -1,8 +1,11 @@
 import { list, value } from "../addresses.ts";
+import { BACKGROUND_CONTEXT } from "../context.ts";
 import { Repo } from "../repo.ts";
 import { PENDING_NAMESPACE } from "../reserved.ts";
 import type { Session } from "../session.ts";
 import type { SessionQuery } from "../session-info.ts";
+import type { DeleteUnchanged } from "../storage.ts";
+import { indexRow } from "../store-index.ts";
 import { write } from "../writes.ts";
 import { refuses, same, show } from "./expect.ts";
 import type { Cases } from "./fixture.ts";
@@ -109,6 +112,32 @@ export const storeCases: Cases = {
     same((await repo.list()).length, 1, "sessions, after a discard that came too late");
     await Repo.discard(repo, "s", 2);
     same((await (await fixture.reconnect()).list()).length, storeHasIt ? 0 : 1, "sessions, after a discard");
+  },
+
+  async "deleteMany takes only what is unchanged and free, and keeps to it if its work fails"(fixture) {
+    const [repo, store] = [await fixture.connect(), await fixture.store()];
+    if (!store.deleteMany) return refuses(repo.prune({ idleForMs: 0 }), "InvalidInput");
+    const names = ["changed", "held", "idle"];
+    for (const id of names) {
+      const session = await repo.create({ id });
+      await session.commit([...oneOfEach("a"), write.set(indexRow("row"), 1)]);
+      await session.close();
+    }
+    const [changed = "", held = "", idle = ""] = await repo.revisions(names);
+    const writer = await repo.open("changed");
+    await writer.setValue(COLOUR, "red");
+    await writer.close();
+    await repo.open("held");
+    const work = async (remove: DeleteUnchanged) => {
+      same(await remove("changed", changed), false, "the delete of a session that has changed");
+      await refuses(remove("held", held), "SessionInUse");
+      same(await remove("idle", idle), true, "the delete of an unchanged session");
+      await remove("idle", idle);
+    };
+    await refuses(store.deleteMany(work, BACKGROUND_CONTEXT), "SessionNotFound");
+    const rows = (await repo.scanIndex({ prefix: "row" })).map(({ sessionId }) => sessionId);
+    same(rows, ["changed", "held"], "the sessions in the index");
+    same(ids(await (await fixture.reconnect()).list()), ["changed", "held"], "sessions");
   },
 
   async "a delete leaves nothing of its session, and all of the others"(fixture) {
