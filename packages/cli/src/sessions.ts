@@ -1,4 +1,4 @@
-import type { Repo, Session, SessionInfo } from "keelson";
+import type { Repo, Session } from "keelson";
 import { type LaneStanding, readLanes } from "keelson/read";
 import { CommandError } from "./errors.ts";
 
@@ -28,11 +28,6 @@ export async function onlyPending(repo: Repo, verb: string): Promise<string> {
   if (another)
     throw new CommandError("Several sessions are unfinished. Name one with --session; ls lists them.");
   return only.id;
-}
-
-/** Sorts sessions, newest first. */
-export function newestFirst(sessions: readonly SessionInfo[]): SessionInfo[] {
-  return sessions.toSorted((a, b) => b.createdAt - a.createdAt);
 }
 
 /** Where each lane stands now. */

@@ -297,6 +297,7 @@ export {
   type SessionReader,
   SessionReadOnly,
   type SessionRecord,
+  type SessionStatus,
   type Spend,
   type SpendQuery,
   type StopReason,

@@ -14,7 +14,7 @@ async function loadPages(prefix: string, pending: boolean, pageCount: number, co
   let all: SessionPage = { sessions: [] };
   do {
     const page = await client.sessions(
-      { prefix, pending, cursor: all.cursor, limit: PAGE_SESSIONS },
+      { prefix, pending, order: "newest", cursor: all.cursor, limit: PAGE_SESSIONS },
       context,
     );
     all = { ...page, sessions: [...all.sessions, ...page.sessions] };
@@ -60,10 +60,10 @@ export function Sidebar(props: { selected?: string; readOnly?: boolean; changes:
           sessions.length === 0 ? null : (
             <section key={index}>
               <h2>{index === 0 ? "Active" : "Idle"}</h2>
-              {sessions.map(({ id, status, createdAt }) => (
+              {sessions.map(({ id, status, activeAt }) => (
                 <a key={id} href={href({ session: id })} aria-current={id === props.selected} title={id}>
                   <span class="name">{id}</span>
-                  {index === 0 ? <Badge status={status} /> : <time>{when(createdAt)}</time>}
+                  {index === 0 ? <Badge status={status} /> : <time>{when(activeAt)}</time>}
                 </a>
               ))}
               {cursor !== undefined && (

@@ -4,6 +4,7 @@ import {
   type Context,
   type Host,
   type HostWatch,
+  InvalidInput,
   type Repo,
   type Session,
   type SessionQuery,
@@ -13,7 +14,7 @@ import { StoreFollower } from "keelson/hosting";
 import { readLanes, readStanding, viewSession, waitsOfLanes } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
-import type { SessionDetail, SessionPage, SessionSummary } from "./protocol.ts";
+import type { SessionDetail, SessionPage, SessionPageQuery, SessionSummary } from "./protocol.ts";
 
 /** How often a bare store is asked which of the watched sessions have changed. */
 const POLL_MS = 200;
@@ -55,8 +56,11 @@ export class Backend {
   }
 
   /** A page of sessions. The cause of an `unreadable` is reported when that session is asked for by id. */
-  async list(query: SessionQuery & { readonly limit: number }, context: Context): Promise<SessionPage> {
-    const found = await this.repo.list({ ...query, limit: query.limit + 1 }, context);
+  async list(query: SessionPageQuery & { readonly limit: number }, context: Context): Promise<SessionPage> {
+    const found = await this.repo.list(
+      { ...query, limit: query.limit + 1, cursor: readCursor(query) },
+      context,
+    );
     const sessions: SessionSummary[] = [];
     for (const info of found.slice(0, query.limit)) {
       const { status, lanes } = await readStanding(
@@ -64,11 +68,12 @@ export class Backend {
         async (id) => (await this.describe(id, context)).lanes,
       );
       // A store may answer without ever leaving the event loop, and a page can name a thousand sessions to open.
-      if (info.pending) await setImmediate();
+      if (lanes.length > 0) await setImmediate();
       context.abortSignal?.throwIfAborted();
       sessions.push({ ...info, status, setAside: lanes[0]?.setAside });
     }
-    return { sessions, cursor: found.length > query.limit ? sessions.at(-1)?.id : undefined };
+    const last = found.length > query.limit ? sessions.at(-1) : undefined;
+    return { sessions, cursor: last && (isById(query) ? last.id : `${last.activeAt}/${last.id}`) };
   }
 
   /** A session's name, lanes and waits. It reads no transcript of a lane that is idle or waiting. */
@@ -88,4 +93,15 @@ export class Backend {
     }
     return { id, name, lanes, waits: waitsOfLanes(stored), setAside: stored[0]?.setAside };
   }
+}
+
+function isById({ order = "id" }: SessionPageQuery): boolean {
+  return order === "id";
+}
+
+function readCursor(query: SessionPageQuery): SessionQuery["cursor"] {
+  if (query.cursor === undefined || isById(query)) return query.cursor;
+  const [, time, id] = /^(\d+)\/(.+)$/s.exec(query.cursor) ?? [];
+  if (id) return { activeAt: Number(time), id };
+  throw new InvalidInput("cursor is not one of this order. Pass the cursor of the page before.");
 }

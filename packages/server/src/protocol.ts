@@ -4,6 +4,7 @@ import type {
   CommandReplies,
   InputContent,
   SessionInfo,
+  SessionQuery,
   SetAside,
   Wait,
 } from "keelson";
@@ -22,7 +23,10 @@ export interface SessionSummary extends Omit<SessionInfo, "status"> {
   readonly setAside?: SetAside | undefined;
 }
 
-/** A page of sessions, in order of id. `cursor` asks for the next one. */
+/** Selects sessions. Its `cursor` is that of the page before. */
+export type SessionPageQuery = Omit<SessionQuery, "cursor"> & { readonly cursor?: string };
+
+/** A page of sessions. `cursor` asks for the next one. */
 export interface SessionPage {
   readonly sessions: readonly SessionSummary[];
   readonly cursor?: string;

@@ -6,6 +6,7 @@ import {
   LaneNotFound,
   MAIN_LANE,
   type Session,
+  type SessionStatus,
   unwrap,
 } from "keelson";
 import { laneHead } from "keelson/core";
@@ -16,7 +17,7 @@ import type { Gate } from "./admit.ts";
 import type { Backend } from "./backend.ts";
 import { NotFound } from "./errors.ts";
 import { fromSegment, type ServerInfo } from "./protocol.ts";
-import { count, readCommand, readQuery } from "./request.ts";
+import { count, instant, readCommand, readQuery } from "./request.ts";
 import type { Feeds } from "./watch/feeds.ts";
 import { sseResponse } from "./watch/sse.ts";
 import { watchStream } from "./watch/watch-stream.ts";
@@ -40,6 +41,22 @@ export interface Services {
 const text = z.string().optional();
 const lane = z.string().default(MAIN_LANE);
 const limit = count(1000).default(100);
+
+/** The repo checks the statuses. */
+const SESSION_QUERY = {
+  prefix: text,
+  pending: z.stringbool().optional(),
+  status: z
+    .string()
+    .transform((words) => words.split(",") as SessionStatus[])
+    .optional(),
+  lastRunFailed: z.stringbool().optional(),
+  activeSince: instant.optional(),
+  activeBefore: instant.optional(),
+  order: z.enum(["id", "newest", "oldest"]).optional(),
+  cursor: text,
+  limit,
+};
 
 /** The commands whose reply is the whole of their outcome. Any other has work that goes on. */
 const COMPLETE: readonly Command["kind"][] = [
@@ -75,7 +92,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
   });
 
   app.get("/sessions", async (http) => {
-    const query = readQuery(http, { prefix: text, cursor: text, pending: z.stringbool().optional(), limit });
+    const query = readQuery(http, SESSION_QUERY);
     const { context, prefix } = await gate.admit(http.req.raw, { action: "list", prefix: query.prefix });
     return http.json(await backend.list({ ...query, prefix }, context));
   });

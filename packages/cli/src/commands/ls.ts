@@ -1,21 +1,24 @@
 import type { Schedule } from "@keelson/core";
 import { deadlineOf, isQuestion } from "@keelson/core/internal";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import {
   errorMessage,
   type PendingApproval,
   type Repo,
   type Session,
   type SessionInfo,
+  type SessionQuery,
+  type SessionStatus,
   type SetAside,
   StoreNotFound,
   type Wait,
 } from "keelson";
 import { approvalsOf, viewSession, waitsOfLanes } from "keelson/read";
 import { EXIT } from "../errors.ts";
-import { jsonOption, onlyOne, storeOption, wholeNumber } from "../options.ts";
+import { pastTime } from "../input.ts";
+import { jsonOption, onlyOne, repeated, storeOption, wholeNumber } from "../options.ts";
 import { atPaceOfOutput, note, print, printJson } from "../output.ts";
-import { lanesNow, newestFirst } from "../sessions.ts";
+import { lanesNow } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { count, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
@@ -23,15 +26,19 @@ import type { Line } from "../view/transcript.ts";
 import { describeQuestion, describeSchedule, describeWait } from "../view/waits.ts";
 import { readAllTimers, readStatus } from "../work.ts";
 
-interface ListFlags {
+/** What a session waits for is read from it. A table of more unfinished sessions than this opens none, unless asked to. */
+const MAX_DETAILED = 50;
+
+interface ListFlags extends Omit<SessionQuery, "status" | "lastRunFailed" | "cursor"> {
   readonly store: string;
-  readonly pending?: boolean;
-  readonly prefix?: string;
-  readonly limit?: number;
+  readonly status?: readonly string[];
+  readonly failed?: boolean;
+  readonly details?: boolean;
   readonly json?: boolean;
 }
 
-interface Row extends Omit<SessionInfo, "status"> {
+/** What only opening a session tells. */
+interface Work {
   readonly status: string;
   readonly approvals: readonly PendingApproval[];
   /** All that its runs wait for, approvals included, each with its lane. */
@@ -54,14 +61,31 @@ interface Row extends Omit<SessionInfo, "status"> {
   readonly error?: string;
 }
 
+type Row = Omit<SessionInfo, "status"> & Pick<Work, "status"> & Partial<Work>;
+
 /** Adds `keelson ls`. */
 export function addLs(program: Command): void {
   program
     .command("ls")
-    .description("list sessions, newest first, and what each waits for")
+    .description("list sessions, the last active first, and what each waits for")
     .addOption(storeOption())
     .option("--pending", "only those with unfinished work")
     .option("--prefix <text>", "only ids that start with this", onlyOne)
+    .option("--status <status>", "idle, unfinished, waiting, aborting or set_aside (repeatable)", repeated)
+    .option("--failed", "only those whose last run failed")
+    .option(
+      "--active-since <time>",
+      "last active from this time on: how long ago, as in 1d, or a date or a time",
+      pastTime,
+    )
+    .option("--active-before <time>", "last active before this time", pastTime)
+    .addOption(
+      new Option("--order <order>", "by last activity, or by id")
+        .choices(["newest", "oldest", "id"])
+        .default("newest"),
+    )
+    .option("--details", "open each unfinished session, however many there are, to show what it waits for")
+    .option("--no-details", "open none")
     .option("--limit <count>", "at most this many", wholeNumber(1))
     .addOption(jsonOption())
     .action((flags: ListFlags) =>
@@ -74,22 +98,62 @@ export function addLs(program: Command): void {
 }
 
 async function list(repo: Repo, flags: ListFlags): Promise<void> {
-  const { pending, prefix, limit, json } = flags;
-  const sessions = newestFirst(await repo.list({ pending, prefix })).slice(0, limit);
+  const sessions = await repo.list(queryOf(flags));
   if (sessions.length === 0) return printNone(flags);
-  if (!json) return printTable(repo, sessions);
-  const rows: Row[] = [];
-  for (const info of sessions) rows.push(await readRow(repo, info));
-  printJson(rows);
+  // A program must get the same fields from a store of any size.
+  const { json, details = json || sessions.filter(({ pending }) => pending).length <= MAX_DETAILED } = flags;
+  const rowOf = async (info: SessionInfo) => (details ? readRow(repo, info) : briefRow(info));
+  if (json) {
+    const rows: Row[] = [];
+    for (const info of sessions) rows.push(await rowOf(info));
+    return printJson(rows);
+  }
+  await printTable(sessions, rowOf);
+  if (!details && flags.details === undefined) note("--details shows what each waits for, as does show.");
 }
 
-function printNone({ json }: ListFlags): void {
-  if (json) printJson([]);
+function queryOf({
+  pending,
+  prefix,
+  status,
+  failed,
+  activeSince,
+  activeBefore,
+  order,
+  limit,
+}: ListFlags): SessionQuery {
+  const statuses = status?.map(
+    (word) => (word === "unfinished" ? "resumable" : word.replace(" ", "_")) as SessionStatus,
+  );
+  return {
+    pending,
+    prefix,
+    status: statuses,
+    lastRunFailed: failed,
+    activeSince,
+    activeBefore,
+    order,
+    limit,
+  };
+}
+
+function printNone(flags: ListFlags): void {
+  const { order: _order, limit: _limit, ...filters } = queryOf(flags);
+  if (flags.json) printJson([]);
+  else if (Object.values(filters).some((filter) => filter !== undefined)) note("No sessions match.");
   else note("No sessions in this store. --store names another.");
 }
 
+/** An idle session that has work is `queued`, `scheduled` or `undelivered`, and only opening it tells which. */
+function briefRow(info: SessionInfo): Row {
+  return {
+    ...info,
+    status: info.pending && info.status === "idle" ? "pending" : describeStatus(info.status),
+  };
+}
+
 async function readRow(repo: Repo, info: SessionInfo): Promise<Row> {
-  const idle = { ...info, status: "idle", approvals: [], waits: [] };
+  const idle = { ...info, approvals: [], waits: [] };
   try {
     // A session with no work is not read, so that a large store lists quickly.
     return info.pending ? { ...idle, ...(await viewSession(repo, info.id, readWork)) } : idle;
@@ -99,7 +163,7 @@ async function readRow(repo: Repo, info: SessionInfo): Promise<Row> {
   }
 }
 
-async function readWork(session: Session): Promise<Omit<Row, Exclude<keyof SessionInfo, "status">>> {
+async function readWork(session: Session): Promise<Work> {
   const lanes = await lanesNow(session);
   const waits = waitsOfLanes(lanes);
   const timers = await readAllTimers(session);
@@ -124,24 +188,29 @@ async function readWork(session: Session): Promise<Omit<Row, Exclude<keyof Sessi
   };
 }
 
-/** Each row is printed as soon as it is read, since thousands of waiting sessions take seconds. */
-async function printTable(repo: Repo, sessions: readonly SessionInfo[]): Promise<void> {
+/** Each row is printed as soon as it is read, since opening thousands of sessions takes seconds. */
+async function printTable(
+  sessions: readonly SessionInfo[],
+  rowOf: (info: SessionInfo) => Promise<Row>,
+): Promise<void> {
   const width = sessions.reduce(
     (widest, { id }) => Math.max(widest, Math.min(oneLine(id).length, 40)),
     "SESSION".length,
   );
-  const line = (id: string, created: string, status: string) =>
-    `${oneLine(id).padEnd(width)}  ${created.padEnd(19)}  ${status}`;
-  print(line("SESSION", "CREATED", "STATUS"), "dim");
+  const line = (id: string, active: string, status: string) =>
+    `${oneLine(id).padEnd(width)}  ${active.padEnd(19)}  ${status}`;
+  print(line("SESSION", "ACTIVE", "STATUS"), "dim");
   for await (const info of atPaceOfOutput(sessions)) {
-    const row = await readRow(repo, info);
-    print(line(row.id, describeTime(row.createdAt), row.status));
+    const row = await rowOf(info);
+    print(
+      line(row.id, describeTime(row.activeAt), row.status + (row.lastRunFailed ? ", last run failed" : "")),
+    );
     for (const [text, style] of workLines(row)) print(`  ${text}`, style);
   }
 }
 
 function* workLines(row: Row): Iterable<Line> {
-  const { background = [], waits, nextAttemptAt, delayed, schedules = [], setAside, error } = row;
+  const { background = [], waits = [], nextAttemptAt, delayed, schedules = [], setAside, error } = row;
   for (const { lane, status, until } of background) {
     const end = until === undefined ? "" : `, and times out at ${describeTime(until)}`;
     yield [oneLine(`subagent in the background, on lane ${lane}: ${status}${end}`), "cyan"];

@@ -15,7 +15,7 @@ import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
 import { atPaceOfOutput, print, printJson, printJsonWith } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
-import { lanesNow, namedSession, newestFirst } from "../sessions.ts";
+import { lanesNow, namedSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeSetAside, describeStatus, describeUsage } from "../view/describe.ts";
@@ -54,7 +54,7 @@ export function addShow(program: Command): void {
 }
 
 async function newest(repo: Repo): Promise<string> {
-  const [session] = newestFirst(await repo.list());
+  const [session] = await repo.list({ order: "newest", limit: 1 });
   if (!session) throw new CommandError("This store has no sessions. Start one with run or chat.");
   return session.id;
 }

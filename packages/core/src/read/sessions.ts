@@ -107,15 +107,17 @@ export function sessionStatus(lanes: readonly LaneSummary[]): Status {
 }
 
 /**
- * Where a session of a list stands. One with no unfinished work is not read, so that a large store lists quickly.
+ * Where a session of a list stands. It is read only if the list cannot say all: one that is `resumable` may be running,
+ * blocked or damaged, and one that is set aside has a reason.
  * It never throws, so that one damaged session does not hide the others.
  */
 export async function readStanding<Lane extends LaneSummary>(
-  { id, pending }: SessionInfo,
+  { id, status }: SessionInfo,
   lanesOf: (sessionId: string) => Promise<readonly Lane[]>,
 ): Promise<Standing<Lane>> {
+  if (status !== "resumable" && status !== "set_aside") return { status, lanes: [] };
   try {
-    const lanes = pending ? await lanesOf(id) : [];
+    const lanes = await lanesOf(id);
     return { status: sessionStatus(lanes), lanes };
   } catch (error) {
     return { status: "unreadable", lanes: [], error };

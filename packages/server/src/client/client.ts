@@ -9,7 +9,6 @@ import type {
   Retried,
   RetryQuery,
   RunQuery,
-  SessionQuery,
   Spend,
   SpendQuery,
 } from "keelson";
@@ -21,6 +20,7 @@ import {
   type ServerInfo,
   type SessionDetail,
   type SessionPage,
+  type SessionPageQuery,
   toSegment,
   type UserContent,
 } from "../protocol.ts";
@@ -40,7 +40,7 @@ type Method<Kind extends Command["kind"], Subject extends unknown[] = []> = (
 /** The API, typed. A call throws `ApiError` if it is refused. Its context's signal never aborts a run. */
 export interface Client {
   info(context?: Context): Promise<ServerInfo>;
-  sessions(query?: SessionQuery, context?: Context): Promise<SessionPage>;
+  sessions(query?: SessionPageQuery, context?: Context): Promise<SessionPage>;
   /** A page of runs across sessions, newest first. */
   findRuns(query?: RunQuery, context?: Context): Promise<FoundRuns>;
   spend(query?: SpendQuery, context?: Context): Promise<Spend>;
@@ -99,6 +99,14 @@ export interface Client {
   delete(sessionId: string, context?: Context): Promise<Reply<"delete">>;
 }
 
+const SESSION_FILTERS = [
+  "prefix",
+  "pending",
+  "status",
+  "lastRunFailed",
+  "activeSince",
+  "activeBefore",
+] as const;
 const SCOPE = ["since", "until", "actor", "prefix"] as const;
 
 /** A client of the API, for browsers and for Node. */
@@ -115,7 +123,7 @@ export function createClient(options: ClientOptions): Client {
   return {
     info: async (...last) => get("", {}, last),
     sessions: async (query, ...last) =>
-      get("/sessions", only(query, "prefix", "pending", "cursor", "limit"), last),
+      get("/sessions", only(query, ...SESSION_FILTERS, "order", "cursor", "limit"), last),
     findRuns: async (query, ...last) =>
       get("/runs", only(query, ...SCOPE, "status", "limit", "cursor"), last),
     spend: async (query, ...last) => get("/spend", only(query, ...SCOPE, "groupBy"), last),
