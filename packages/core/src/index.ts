@@ -30,7 +30,7 @@ export {
   type StreamOptions,
   type ToolDeclaration,
 } from "./models.ts";
-export { laneNeeds, type Need } from "./needs.ts";
+export { laneNeeds, type Need, type UnfinishedLane } from "./needs.ts";
 export { applyEvent } from "./observe/apply-event.ts";
 export type {
   HarnessEvent,
@@ -52,6 +52,7 @@ export type {
 } from "./observe/snapshot.ts";
 export type { QuotaUsage } from "./quotas/admission.ts";
 export type { Quota } from "./quotas/quota.ts";
+export { readUnfinishedLanes } from "./read-unfinished.ts";
 export type { Redaction } from "./redact/plan.ts";
 export { readOperation, readResult } from "./restore.ts";
 export type { SetAside } from "./set-aside.ts";

@@ -47,13 +47,15 @@ export type Need =
       readonly signature?: string;
     };
 
-/**
- * All that a lane's open operation, its queued messages and its timers still need. A subagent's needs are its own lane's.
- * @param response The response whose calls the operation is at, if it is in the state `tools`. Without it, the
- * arguments of calls that are only planned are left out.
- */
-export function laneNeeds(lane: LaneState, now: number, response?: AssistantMessage): Need[] {
-  const { pins, inbox, timers = [], background = [] } = lane;
+/** A lane's state, with all else that decides what it needs. */
+export interface UnfinishedLane extends LaneState {
+  /** The response whose calls its operation is at, in the state `tools`. */
+  readonly response?: AssistantMessage;
+}
+
+/** All that a lane's open operation, its queued messages and its timers still need. A subagent's needs are its own lane's. */
+export function laneNeeds(lane: UnfinishedLane, now: number): Need[] {
+  const { pins, inbox, timers = [], background = [], response } = lane;
   const operation = lane.operation?.state.control.status === "running" ? lane.operation : undefined;
   const hasRunToCome =
     timers.length + background.length > 0 ||

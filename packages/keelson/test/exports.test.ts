@@ -12,13 +12,13 @@ const EXPORTS = {
     entryIdTimestamp entryLabel err errorMessage findPiModel formatSkillList hasEnded jsonlRepo
     jsonlStore laneNeeds list loadPromptTemplates loadSkills localModel memoryRepo memoryStore
     messageText missingKey modelName newEntryId newId nextResumeIdentityRequirement ok operationStatus
-    piModels quotaUsage readOperation readResult readSnapshots sessionName sqliteRepo sqliteStore subagent
+    piModels quotaUsage readOperation readResult readSnapshots readUnfinishedLanes sessionName sqliteRepo sqliteStore subagent
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,
   "@keelson/core": `
     COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded laneNeeds modelName nextResumeIdentityRequirement operationStatus
-    readOperation readResult readSnapshots`,
+    readOperation readResult readSnapshots readUnfinishedLanes`,
 };
 
 test.each(Object.keys(EXPORTS))("%s exports what it promises, and no more", async (specifier) => {

@@ -1,11 +1,10 @@
-import { laneNeeds } from "@keelson/core";
-import { restoreLane } from "@keelson/core/internal";
+import { laneNeeds, readUnfinishedLanes } from "@keelson/core";
 import { checkAgent, defineTool, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { BACKGROUND_CONTEXT, unwrap } from "@keelson/session";
+import { unwrap } from "@keelson/session";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { calls, gate, history, obedient, tool, world } from "./support.ts";
+import { gate, history, obedient, tool, world } from "./support.ts";
 
 const DAY = 86_400_000;
 const order = z.object({ order: z.number() });
@@ -190,8 +189,20 @@ test("it finds a background subagent, and messages that have no run yet", async 
   ]);
 });
 
-test("an idle lane needs nothing", async () => {
-  const { harness, session } = await world().open([calls("notify"), "done"], { tools: [notify()] });
-  unwrap(await harness.prompt("hello"));
-  expect(laneNeeds(await restoreLane(session, "main", BACKGROUND_CONTEXT), 0)).toEqual([]);
+test("laneNeeds lists all that a run still needs, and an idle session has no unfinished lane", async () => {
+  const { harness } = await waiting([{ toolCalls: [call("refund")] }, "done"], { tools: [refund()] });
+  const needs = async () => {
+    const found = [];
+    for await (const lane of readUnfinishedLanes(harness.session))
+      found.push([lane.name, laneNeeds(lane, 0)]);
+    return found;
+  };
+  const expected = [
+    { kind: "call", name: "refund", args: { order: 7 } },
+    { kind: "model", model: undefined },
+  ];
+  expect(await needs()).toMatchObject([["main", expected]]);
+  unwrap(await harness.approve((await operationOf(harness)).approvals[0].invocationId));
+  unwrap(await harness.resume());
+  expect(await needs()).toEqual([]);
 });

@@ -1,24 +1,13 @@
 // Holds an agent against what a session's unfinished work needs. Each rule here is one that a drive would apply later,
 // when the old code is gone. Of the agent's own code, only its tools' schemas and its port's catalogue are called.
-import { laneNeeds, type Need } from "@keelson/core";
-import {
-  addresses,
-  HarnessFault,
-  type LaneState,
-  modelIdentity,
-  modelName,
-  namesUnder,
-  readLaneMarks,
-  restoreLane,
-  unenforceableCap,
-} from "@keelson/core/internal";
+import { laneNeeds, type Need, readUnfinishedLanes } from "@keelson/core";
+import { modelIdentity, modelName, unenforceableCap } from "@keelson/core/internal";
 import {
   BACKGROUND_CONTEXT,
   type Context,
   enterContext,
   err,
   errorMessage,
-  laneHead,
   type ModelIdentity,
   type Session,
 } from "@keelson/session";
@@ -66,10 +55,10 @@ export async function checkAgent<ToolContext = unknown>(
   const config = resolveConfig(options as AgentOptions);
   const now = options.clock?.now() ?? Date.now();
   const unmet: UnmetNeed[] = [];
-  for await (const lane of lanesWithWork(session, context)) {
+  for await (const lane of readUnfinishedLanes(session, context)) {
     const agent = config.agents.get(lane.pins.profile);
     const told = new Set<string>();
-    for (const need of laneNeeds(lane, now, await readResponse(session, lane, context))) {
+    for (const need of laneNeeds(lane, now)) {
       const [reason, message = ""] = (await shortfall(need, config, agent)) ?? [];
       // A run often needs one model twice, for this turn and for the next.
       if (!reason || (need.kind !== "call" && told.has(message))) continue;
@@ -78,25 +67,6 @@ export async function checkAgent<ToolContext = unknown>(
     }
   }
   return unmet;
-}
-
-async function* lanesWithWork(session: Session, context: Context): AsyncIterable<LaneState> {
-  const { open, timersDue } = await readLaneMarks(session, context);
-  const sent = await namesUnder(session, addresses.sent(""), context);
-  const names = new Set([...open, ...timersDue.keys(), ...sent]);
-  for (const name of names) {
-    const lane = await restoreLane(session, name, context);
-    if (!lane) throw HarnessFault.corrupt(name, laneHead(name));
-    // Its report will wake the lane that started it.
-    if (lane.operation?.meta.background) names.add(lane.operation.meta.background.lane);
-    yield lane;
-  }
-}
-
-async function readResponse(session: Session, { operation }: LaneState, context: Context) {
-  if (operation?.state.at !== "tools") return undefined;
-  const entry = await session.getEntry(operation.state.batch.responseId, context);
-  return entry?.type === "message" && entry.message.role === "assistant" ? entry.message : undefined;
 }
 
 async function shortfall(

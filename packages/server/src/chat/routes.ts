@@ -180,6 +180,7 @@ async function* answerStream(
   for (let over = false, position: number | undefined; !over; ) {
     try {
       if (position !== undefined && !(await next(position, answer.lookAgainAt))) {
+        if (feed.endedBy instanceof SessionNotFound) throw feed.endedBy;
         throw new Closed("The server stopped following this run. Resume the stream.");
       }
       position = feed.position;

@@ -25,6 +25,8 @@ export class Feed {
   snapshot: LaneSnapshot;
   /** Set once the last batch is published. */
   ended = false;
+  /** What ended it, unless its last reader did. */
+  endedBy: Error | undefined;
   readonly #watch: HostWatch;
   readonly #readerCount: () => number;
   readonly #heartbeat: NodeJS.Timeout;
@@ -44,10 +46,11 @@ export class Feed {
     this.snapshot = this.#latest = watch.snapshot;
     this.#heartbeat = setInterval(() => void this.#wake(), HEARTBEAT_MS).unref();
     watch.start((event, context) => this.#receive(event, context));
-    void watch.ended.then(() => {
+    void watch.ended.then((reason) => {
       clearInterval(this.#heartbeat);
       this.#publish();
       this.ended = true;
+      this.endedBy = reason;
       return this.#wake();
     });
   }
