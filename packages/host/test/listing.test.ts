@@ -2,7 +2,7 @@ import { AgentHarness } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { memoryRepo, unwrap } from "@keelson/session";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { BACKENDS, lastText, obedient, tool } from "../../runtime/test/support.ts";
+import { BACKENDS, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
 import { approvalOf, hosting, send } from "./support.ts";
 
 const options = { tools: [tool("pay", () => "paid", { approval: true })] };
@@ -65,4 +65,28 @@ test("main's last run has failed until its next run begins, whatever else happen
   unwrap(await harness.accept({ kind: "prompt", prompt: "Hi" }));
   expect(await repo.list()).toMatchObject([{ status: "resumable", lastRunFailed: false }]);
   await harness.close();
+});
+
+test("a host that only brings a waiting session of format 1 up to date leaves its activity alone", async () => {
+  const [source, site] = [memoryRepo(), await hosting()];
+  const session = await source.create({ id: "s" });
+  const { harness } = await AgentHarness.create({ session, models: scriptedModels(script), ...options });
+  await harness.prompt("call pay");
+  await harness.close();
+  const records = [];
+  for await (const record of source.export("s")) {
+    const { namespace, value } = record;
+    if (namespace === "keelson.lane") records.push({ ...record, value: { ...value, queued: undefined } });
+    else if (namespace === "keelson.op.tally")
+      records.push({ ...record, value: { ...value, stretch: undefined } });
+    else if (namespace !== "keelson.index") records.push(record);
+  }
+  const setTime = useTime(1000);
+  await site.repo.import("s", records);
+
+  setTime(2000);
+  site.start({ script, options, idleMs: 0 });
+  await until(async () => expect(await site.repo.scanIndex({ prefix: "due/" })).toEqual([]));
+  await site.allClosed();
+  expect(await site.repo.list()).toMatchObject([{ status: "waiting", activeAt: 1000 }]);
 });

@@ -1,5 +1,6 @@
 import { INDEX_NAMESPACE, indexPlace, PENDING_NAMESPACE, StoreCorrupt, StoreFailed } from "@keelson/session";
 import type { Connection } from "./connection.ts";
+import { findStanding } from "./listing.ts";
 import { formatOf } from "./migrate.ts";
 import { decodeName } from "./names.ts";
 import { openFile } from "./open-file.ts";
@@ -60,7 +61,7 @@ function findProblems(connection: Connection): string[] {
     return report.flatMap((text) => text.split("\n")).map((line) => `${connection.path}: ${line}`);
   }
   if (formatOf(connection) === 1) return checkRules(connection, "last_seq");
-  return [...checkRules(connection, "latest_seq"), ...checkIndex(connection)];
+  return [...checkRules(connection, "latest_seq"), ...checkIndex(connection), ...checkStandings(connection)];
 }
 
 function checkRules(connection: Connection, lastSeq: string): string[] {
@@ -98,4 +99,19 @@ function checkIndex(connection: Connection): string[] {
   }
   if (strays > 0) problems.push(`index_rows has rows that no session holds (${strays})`);
   return problems.map((problem) => `${connection.path}: ${problem}`);
+}
+
+/** What a listing says of each session must follow from its values. */
+function checkStandings(connection: Connection): string[] {
+  const sessions = connection.stream<{ number: number; id: string; status: string; failed: number }>(
+    "SELECT number, id, status, failed FROM sessions WHERE id IS NOT NULL",
+  );
+  const problems: string[] = [];
+  for (const { number, id, status, failed } of sessions) {
+    const found = findStanding(connection, number);
+    if (found.status === status && Number(found.lastRunFailed) === failed) continue;
+    const problem = `session ${JSON.stringify(decodeName(id))}: its listed status disagrees with its values`;
+    if (problems.push(`${connection.path}: ${problem}`) >= MAX_PER_RULE) break;
+  }
+  return problems;
 }

@@ -3,6 +3,7 @@ import {
   isByActivity,
   type ListQuery,
   type SessionInfo,
+  type SessionStanding,
   selectSessions,
   standingOf,
   standingsIn,
@@ -60,12 +61,15 @@ export function listBare(connection: Connection, query: ListQuery): BareSessionI
     .map(bare);
 }
 
-/** Works out a session's standing from its values and stores it, within the caller's transaction. */
-export function restate(connection: Connection, session: number): void {
+/** A session's standing, as its values have it. */
+export function findStanding(connection: Connection, session: number): SessionStanding {
   const probe = connection.sql(QUERIES.holdsPrefix).pluck();
-  const { pending, status, lastRunFailed } = standingOf(
-    ({ namespace, key }) => probe.get(session, namespace, key, key) !== undefined,
-  );
+  return standingOf(({ namespace, key }) => probe.get(session, namespace, key, key) !== undefined);
+}
+
+/** Stores that, within the caller's transaction. */
+export function restate(connection: Connection, session: number): void {
+  const { pending, status, lastRunFailed } = findStanding(connection, session);
   connection
     .sql(QUERIES.setStanding)
     .run({ session, pending: Number(pending), status, failed: Number(lastRunFailed) });

@@ -116,6 +116,8 @@ test.each([
   ["UPDATE usage SET json = '{'", 'session "s", seq 3: a row of usage is not JSON'],
   ["UPDATE sessions SET latest_seq = 5", "seq 6: a row of session_values is later than"],
   ["UPDATE sessions SET pending = 0", "pending flag disagrees"],
+  ["UPDATE sessions SET status = 'waiting'", 'session "s": its listed status disagrees'],
+  ["UPDATE sessions SET failed = 1", 'session "s": its listed status disagrees'],
   ["UPDATE usage SET session = 9", "session number 9, seq 3: rows of usage belong to no session"],
   ["DELETE FROM index_rows", 'session "s", seq 6: index_rows has no copy of this value'],
   ["UPDATE index_rows SET json = '8'", 'session "s", seq 6: index_rows has no copy of this value'],

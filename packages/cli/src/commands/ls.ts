@@ -22,6 +22,7 @@ import { lanesNow } from "../sessions.ts";
 import { DEFAULT_STORE, withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { count, describeSetAside, describeStatus, describeTime } from "../view/describe.ts";
+import { startTable } from "../view/table.ts";
 import type { Line } from "../view/transcript.ts";
 import { describeQuestion, describeSchedule, describeWait } from "../view/waits.ts";
 import { readAllTimers, readStatus } from "../work.ts";
@@ -193,18 +194,15 @@ async function printTable(
   sessions: readonly SessionInfo[],
   rowOf: (info: SessionInfo) => Promise<Row>,
 ): Promise<void> {
-  const width = sessions.reduce(
-    (widest, { id }) => Math.max(widest, Math.min(oneLine(id).length, 40)),
-    "SESSION".length,
-  );
-  const line = (id: string, active: string, status: string) =>
-    `${oneLine(id).padEnd(width)}  ${active.padEnd(19)}  ${status}`;
-  print(line("SESSION", "ACTIVE", "STATUS"), "dim");
+  const cellsOf = ({ id, activeAt, status, lastRunFailed }: Row) => [
+    id,
+    describeTime(activeAt),
+    lastRunFailed ? `${status}, last run failed` : status,
+  ];
+  const printRow = startTable(["SESSION", "ACTIVE", "STATUS"], sessions.map(cellsOf));
   for await (const info of atPaceOfOutput(sessions)) {
     const row = await rowOf(info);
-    print(
-      line(row.id, describeTime(row.activeAt), row.status + (row.lastRunFailed ? ", last run failed" : "")),
-    );
+    printRow(cellsOf(row));
     for (const [text, style] of workLines(row)) print(`  ${text}`, style);
   }
 }

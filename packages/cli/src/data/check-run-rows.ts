@@ -11,6 +11,7 @@ import {
   INDEX_NAMESPACE,
   type IndexedRun,
   indexRow,
+  LAST_RUN_FAILED,
   OPEN_RUN_STATUSES,
   runRows,
   type Session,
@@ -41,6 +42,12 @@ export async function* checkRunRows(session: Session): AsyncIterable<string> {
     }
   }
   for (const key of rows.keys()) yield `${INDEX_NAMESPACE}/${key} is left over: there is no such run`;
+  const failedId = await session.getValue(LAST_RUN_FAILED);
+  if (
+    failedId !== undefined &&
+    (await session.getValue(addresses.result(String(failedId))))?.kind !== "failed"
+  )
+    yield `${INDEX_NAMESPACE}/${LAST_RUN_FAILED.key} is left over: it names no run that failed`;
 }
 
 /** Each run, in every form that its rows may have. One that format 1 left open may be under any open status. */
