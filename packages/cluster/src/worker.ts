@@ -17,6 +17,7 @@ const FETCH_SIZE = 10;
 interface Place {
   /** Gives up on an `agent` or `onOpen` that hangs. */
   readonly opening: AbortController;
+  readonly need: Need;
   held?: HeldSession | undefined;
   done?: Promise<void>;
 }
@@ -76,7 +77,7 @@ export class Worker {
     if (this.deliver(wake.session)) return true;
     if (this.#room() <= 0) return false;
     if (this.#places.size >= this.#node.settings.concurrency) this.#idle()[0]?.leave();
-    const place: Place = { opening: new AbortController() };
+    const place: Place = { opening: new AbortController(), need };
     this.#places.set(wake.session, place);
     place.done = this.#stay(place, wake, need);
     return true;
@@ -192,9 +193,18 @@ export class Worker {
   /** Stops a session that is here, if it has been deleted. A signal may be late, and the session a new one. */
   async #letGo(session: string): Promise<void> {
     const place = this.#places.get(session);
-    if (!(await place?.held?.checkDeleted())) return;
-    await place?.done;
+    if (!place || !(await (place.held?.checkDeleted() ?? this.#abandonOpening(session, place)))) return;
+    await place.done;
     this.#node.signals.send("left", session);
+  }
+
+  /** Gives up on an opening that has neither its session nor a caller. If it was only early, the sweep brings it back. */
+  async #abandonOpening(session: string, { opening, need }: Place): Promise<boolean> {
+    const { store, mailbox } = this.#node;
+    const [gone] = store.owner.id ? await deletedAmong(store.database, store.owner.id, [session]) : [];
+    if (gone === undefined || (await mailbox.stillWaits(session, need.lastCommand))) return false;
+    opening.abort(new SessionNotFound(need.sessionId, "deleted"));
+    return true;
   }
 
   #room(): number {

@@ -103,3 +103,16 @@ test("a holder that hears no signal stops by itself", async () => {
   expect(await waiting).toBeInstanceOf(SessionNotFound);
   expect([signal.aborted, worker.errors]).toEqual([true, []]);
 });
+
+test("a delete frees the place of a session whose agent hangs", async () => {
+  const asked = gate();
+  let opens = 0;
+  const agent = () => (opens++ === 0 ? (asked.resolve() ?? new Promise(() => {})) : agentWith()());
+  const worker = await join(postgres.newUrl(), { agent, concurrency: 1 });
+  const sent = worker.send("s", "hello");
+  await asked;
+  expect(await worker.delete("s")).toEqual(DELETED);
+  expect((await sent).error).toBeInstanceOf(SessionNotFound);
+  expect(messageText((await answer(worker.send("s", "again"))).finalMessage)).toBe("re: again");
+  expect(worker.errors).toEqual([]);
+});
