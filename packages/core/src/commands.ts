@@ -90,6 +90,8 @@ export type Command =
       readonly operationId?: string;
       /** Lets the lane's background subagents go on. */
       readonly keepBackground?: boolean;
+      /** Stops only the work of this actor. With null, only that of no actor. */
+      readonly ifActor?: string | null;
     }
   | {
       readonly kind: "continue";
@@ -149,7 +151,7 @@ const SHAPES = {
   },
   unschedule: { subjects: ["name"], options: [] },
   cancelQueued: { subjects: ["entryId"], options: ["lane"] },
-  abort: { subjects: [], options: ["lane", "operationId", "keepBackground"] },
+  abort: { subjects: [], options: ["lane", "operationId", "keepBackground", "ifActor"] },
   continue: { subjects: [], options: ["lane", "at", "failedRun", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
   delete: { subjects: [], options: [] },

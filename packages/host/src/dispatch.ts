@@ -56,8 +56,8 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
     case "redact":
       return lane.redact(command.entryId, context);
     case "abort": {
-      const { operationId, keepBackground } = command;
-      return lane.requestAbort({ operationId, keepBackground }, context);
+      const { operationId, keepBackground, ifActor } = command;
+      return lane.requestAbort({ operationId, keepBackground, ifActor }, context);
     }
     case "continue": {
       const { at, failedRun, ifActor, operationId } = command;

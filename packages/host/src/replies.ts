@@ -1,6 +1,7 @@
 import type { Admission, Command } from "@keelson/core/internal";
 import type {
   AbortRequest,
+  ActorMismatch,
   AdmissionError,
   AgentLane,
   DecisionResult,
@@ -30,7 +31,7 @@ export interface CommandReplies {
   unschedule: LaneReply<"unschedule">;
   delete: Result<{ readonly deleted: true }, SessionNotFound>;
   redact: LaneReply<"redact">;
-  abort: Result<AbortRequest, LaneNotFound | NothingToAbort | OperationMismatch | Closed>;
+  abort: Result<AbortRequest, LaneNotFound | ActorMismatch | NothingToAbort | OperationMismatch | Closed>;
   continue: Result<Admission, LaneNotFound | AdmissionError | NothingToRetry | SessionSetAside>;
   compact: Result<Admission, LaneNotFound | AdmissionError | SessionSetAside>;
 }

@@ -54,6 +54,9 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   delete: { needs: "mayOperate" },
 };
 
+/** A subagent's lane is named after its tool and its call, whose id is a UUID of version 7. */
+const SUBAGENT_LANE = /\/[\da-f]{8}-[\da-f]{4}-7[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/;
+
 const GRANT_FIELDS: readonly (keyof Grant)[] = [
   "by",
   "actor",
@@ -173,12 +176,13 @@ function forbidden({ action }: Access, needs: Need | undefined): Forbidden {
 }
 
 /**
- * A command in the name of its caller. `continue` goes on as whoever last asked, so only an operator may give it for
- * another. The host checks that in the commit that begins the run, since the lane could change after a look from here.
+ * A command in the name of its caller. `continue` goes on as whoever last asked, and `abort` undoes their work, so only an operator may
+ * give either for another. The host checks that as it commits, since the lane could change after a look from here.
  */
 function asCaller<C extends Command>(command: C, { who, mayOperate }: Admitted): C {
   if (command.kind === "send" || command.kind === "schedule") return { ...command, ...who };
-  return command.kind === "continue" && !mayOperate ? { ...command, ifActor: who.actor ?? null } : command;
+  const isConfined = !mayOperate && (command.kind === "continue" || command.kind === "abort");
+  return isConfined ? { ...command, ifActor: who.actor ?? null } : command;
 }
 
 /** A bad one is the application's fault, and its caller is not told to correct the request. */
@@ -193,6 +197,10 @@ function attributionIn(grant: Grant): Attribution {
 function needOf({ kind, ...fields }: Command): Need | undefined {
   const { needs, open = [] }: Rule<string> = RULES[kind];
   if (needs) return { right: needs };
+  // Or whatever guards the subagent's tool, such as an approval, could be passed by. It goes by the name, so that nobody
+  // can write to the lane before its call makes it.
+  if (kind !== "abort" && "lane" in fields && SUBAGENT_LANE.test(fields.lane ?? ""))
+    return { right: "mayOperate", field: "a subagent's lane" };
   const field = Object.keys(fields).find((name) => !open.includes(name));
   return field === undefined ? undefined : { right: "mayOperate", field };
 }

@@ -98,12 +98,50 @@ test("a message to another actor's subagent, or under their id, is not acted on 
   await as(ADMIN).send("s", "use clerk", { id: "first" });
   const { invocationId, lane } = (await waiting(client, "s")).find(({ kind }) => kind === "approval");
   await expect(as(ANN).send("s", "use clerk", { id: "first" })).rejects.toMatchObject({ status: 409 });
-  await as(ANN).send("s", "use refund", { lane, whenBusy: "steer" });
+  await as({ ...ANN, mayOperate: true }).send("s", "use refund", { lane, whenBusy: "steer" });
   await client.approve("s", invocationId);
   const isAnns = ({ operation }) => operation?.actor === "ann" && operation.status === "waiting";
   await client.approve("s", (await until(client, "s", isAnns, { lane })).operation.waits[0].invocationId);
   await until(client, "s", idle, { lane });
   expect(acted).toEqual([ADMIN, ANN]);
+});
+
+test("a plain yes reaches a subagent only through the agent that has it", async () => {
+  const { as, client } = await application();
+  await as(ADMIN).send("s", "use clerk");
+  const { invocationId, lane } = (await waiting(client, "s")).find(({ kind }) => kind === "approval");
+  await client.approve("s", invocationId);
+  await until(client, "s", idle);
+  for (const grant of [ANN, ADMIN, true]) {
+    await expect(as(grant).send("s", "use refund", { lane })).rejects.toMatchObject(FORBIDDEN);
+    await expect(as(grant).continue("s", { lane })).rejects.toMatchObject(FORBIDDEN);
+  }
+  await as(ANN).send("s", "Hi", { lane: "clerk/notes" });
+});
+
+test("a plain yes aborts only its own actor's run", async () => {
+  const { as, client } = await application();
+  for (const allowed of [ADMIN, { ...ANN, mayOperate: true }]) {
+    await as(ADMIN).send("s", "use clerk");
+    const { lane } = (await waiting(client, "s")).find(({ kind }) => kind === "approval");
+    for (const grant of [ANN, true])
+      for (const options of [{}, { lane }, { ifActor: "admin" }])
+        await expect(as(grant).abort("s", options)).rejects.toMatchObject(FORBIDDEN);
+    await as(allowed).abort("s");
+    expect((await until(client, "s", idle)).lastResult.kind).toBe("aborted");
+  }
+});
+
+test("two actors who chat in one session at once each get their own answer", async () => {
+  const { acted, request } = await application();
+  const chat = async (grant, text) => {
+    const messages = [{ id: `${grant.actor} ${text}`, role: "user", parts: [{ type: "text", text }] }];
+    return (await request(grant, "/chat", { id: "s", messages })).text();
+  };
+  const answers = await Promise.all([chat(ADMIN, "use note"), chat(ANN, "hers"), chat(ADMIN, "his")]);
+  const shows = (answer) => ["tool-output", "hers", "his"].filter((word) => answer.includes(word));
+  expect(answers.slice(1).map(shows)).toEqual([["hers"], ["his"]]);
+  expect([shows(answers[0]).includes("hers"), acted]).toEqual([false, [ADMIN]]);
 });
 
 test("only an operator reads metadata", async () => {

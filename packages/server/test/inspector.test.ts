@@ -66,6 +66,17 @@ test("it offers a file to save under its name, whatever its type", async (contex
   expect([await page.locator("main img, main b").count(), problems]).toEqual([0, []]);
 });
 
+test("it says whose each message is, in the history and in the queue", async (context) => {
+  const { page } = await openPage(context);
+  const { server, host } = await served([{ text: "On and on", hang: true }]);
+  await host.send("s", "Go", { actor: "ann" });
+  await host.send("s", "Me too", { actor: MARKUP });
+  await page.goto(linkTo(server, { session: "s" }));
+  await page.locator(".user:not(.queued) .note", { hasText: "as ann" }).waitFor();
+  expect(await page.locator(".queued .note").textContent()).toContain(`as ${MARKUP}`);
+  await host.abort("s");
+});
+
 test("it says what a subagent waits for", async (context) => {
   const { page } = await openPage(context);
   const script = [

@@ -220,7 +220,7 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "an abort leaves background subagents at work",
     "core/src/transitions/stop.ts",
-    "of draft.backgroundRuns())",
+    "of stopped)",
     "of [])",
     "an abort holds",
   ],
@@ -234,15 +234,15 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "a background subagent works for no actor",
     "core/src/transitions/background.ts",
-    "...attributionOf(parent.operation.meta),",
-    "",
+    "operationId: id,",
+    "actor: void 0, operationId: id,",
     "a subagent keeps its parent's actor",
   ],
   [
     "a tool is told of no actor",
     "runtime/src/drive/tools/invocation.ts",
-    "actor: run.actor,",
-    "",
+    ".actor,",
+    ".nobody,",
     "a tool sees its run's actor",
   ],
 ];

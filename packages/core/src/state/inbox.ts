@@ -1,4 +1,5 @@
 import {
+  type Attribution,
   type CustomBody,
   type EntryType,
   frozen,
@@ -7,6 +8,7 @@ import {
   type Message,
   type MessageBody,
 } from "@keelson/session";
+import { sameJson } from "../redact/same-json.ts";
 import type { Limits, OperationSettings, QueueMode } from "./settings.ts";
 
 /** What a sent message can ask of its run. With any of these it waits for a run of its own. */
@@ -81,9 +83,25 @@ export function isForeign(item: InboxItem, { actor }: Taker): boolean {
   return item.kind !== "write" && item.body.actor !== actor;
 }
 
-/** The first message of a person's that could join the open run, and so ends a wait that is `interruptible`. */
+/** Whether something is of the actor that a command is confined to, if it is to one. Null stands for no actor. */
+export function meetsIfActor({ actor }: Attribution, ifActor: string | null | undefined): boolean {
+  return ifActor === undefined || ifActor === (actor ?? null);
+}
+
+/**
+ * Whether a run may act on an item. A run's tools see only the metadata that it began with, so a follow-up with other
+ * metadata is better off in the next run. A steer asks for this one, which is safe if it names the same person.
+ */
+export function mayJoin(item: InboxItem, run: Taker, kind = item.kind): boolean {
+  if (isForeign(item, run)) return false;
+  if (!wantsAnswer(item)) return true;
+  const { actor, metadata } = item.body;
+  return (actor !== undefined && (kind === "steer" || !metadata)) || sameJson(metadata, run.metadata);
+}
+
+/** The first message of a person's that could steer the open run, and so ends a wait that is `interruptible`. */
 export function firstInterruption(inbox: readonly InboxItem[], run: Taker): InboxItem | undefined {
-  return openTo(inbox, run).find(
+  return openTo(inbox, run, "steer").find(
     (item) => wantsAnswer(item) && !isScheduled(item) && !("subagent" in item.body.message),
   );
 }
@@ -101,8 +119,7 @@ export function viewInbox(inbox: readonly InboxItem[]): InboxView {
 }
 
 /** What decides which messages a run may take. */
-interface Taker {
-  readonly actor?: string;
+interface Taker extends Attribution {
   readonly exclusive?: boolean;
 }
 
@@ -130,8 +147,8 @@ export function dueAtCheckpoint(
   const hadItsOne = checkpoint.turn.steered && modes.steeringMode === "one-at-a-time";
   const due = select(inbox, { steer: hadItsOne ? 0 : quota(modes.steeringMode), write: inbox.length });
   if (due.length > 0 || checkpoint.next === "assistant") return due;
-  // A follow-up does not pass another actor's message, or one actor could keep the lane for ever.
-  const next = queued.findIndex((item) => wantsAnswer(item) && isForeign(item, run));
+  // A follow-up does not pass a message that waits for the next run, or one actor could keep the lane for ever.
+  const next = queued.findIndex((item) => !mayJoin(item, run) && wantsAnswer(item));
   return select(next < 0 ? inbox : openTo(queued.slice(0, next), run), {
     followUp: quota(modes.followUpMode),
   });
@@ -139,13 +156,21 @@ export function dueAtCheckpoint(
 
 /**
  * The items that a run may take. Every way from the inbox into a run leads through here, so no message is acted on with
- * another actor's rights. An actor's sent messages keep their order: one that needs its own run holds back the later ones.
+ * another actor's rights. An actor's sent messages keep their order: one that needs its own run holds back the later ones,
+ * and one that has other metadata holds back the later follow-ups.
+ * @param asKind Judges each message as if it were of this kind.
  */
-function openTo(inbox: readonly InboxItem[], run: Taker): InboxItem[] {
+function openTo(inbox: readonly InboxItem[], run: Taker, asKind?: "steer"): InboxItem[] {
   let barred = run.exclusive;
+  let followUpsBarred = false;
   return inbox.filter((item) => {
     if (isForeign(item, run)) return false;
     barred ||= needsOwnRun(item);
+    if (!mayJoin(item, run, asKind)) {
+      followUpsBarred ||= item.sendId !== undefined;
+      return false;
+    }
+    if (followUpsBarred && (asKind ?? item.kind) === "followUp") return false;
     return !barred || item.sendId === undefined;
   });
 }

@@ -185,6 +185,8 @@ export interface DeferredWait {
 export interface NavigationTarget {
   readonly targetId: string | null;
   readonly label?: string;
+  /** It leads the way for this queued message, which is to follow the target. */
+  readonly forEntryId?: string;
 }
 
 /** Names a message of the context: an entry can hold several. */

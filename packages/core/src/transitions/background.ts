@@ -10,7 +10,7 @@ import { reportMessage, reportOf } from "../context/reports.ts";
 import { clipText } from "../context/size.ts";
 import type { BackgroundSubagent } from "../state/background.ts";
 import { findCall } from "../state/family.ts";
-import type { InboxItem } from "../state/inbox.ts";
+import { type InboxItem, meetsIfActor } from "../state/inbox.ts";
 import type { BackgroundLink } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { ToolCallState } from "../state/tool-batch.ts";
@@ -77,8 +77,10 @@ export function dropReport(parent: Draft, { lane }: OperationResult): void {
 }
 
 /** Makes the reports that are queued wait for the next prompt. */
-export function holdReports(parent: Draft): void {
+export function holdReports(parent: Draft, ifActor?: string | null): void {
   const { inbox } = parent.state;
+  const wakes = ({ budget, body }: InboxItem) =>
+    budget !== undefined && meetsIfActor(body as MessageBody, ifActor);
   const held = inbox.flatMap((item) =>
     wakes(item) && item.kind === "steer" ? quietItem(parent, item.body) : [],
   );
@@ -90,10 +92,6 @@ export function holdReports(parent: Draft): void {
 /** The subagent whose report an item is, if it is one. */
 export function reporterOf({ body }: InboxItem) {
   return body.type === "message" && body.message.role === "user" ? body.message.subagent : undefined;
-}
-
-function wakes({ budget }: InboxItem): boolean {
-  return budget !== undefined;
 }
 
 function reportId(id: string): string {

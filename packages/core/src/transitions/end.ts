@@ -17,7 +17,7 @@ import { beginRunForSent } from "./begin.ts";
 import { addToBudget, closeBudgets } from "./budgets.ts";
 import { wakeParentCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
-import { passOnForeign, placeItems } from "./inbox.ts";
+import { passOnUnjoined, placeWrites } from "./inbox.ts";
 
 /** How an operation ends. */
 export type Ending =
@@ -38,11 +38,8 @@ export function callbackFailure(what: string, error: unknown): Ending {
 /** Ends the operation: places queued writes, stores the result and idles the lane. */
 export function endOperation(draft: Draft, ending: Ending): void {
   const { meta, state } = draft.operation;
-  placeItems(
-    draft,
-    draft.state.inbox.filter(({ kind }) => kind === "write"),
-  );
-  if (meta.kind === "run") passOnForeign(draft);
+  placeWrites(draft);
+  if (meta.kind === "run") passOnUnjoined(draft);
 
   const finalMessage = lastResponse(draft);
   const record = {

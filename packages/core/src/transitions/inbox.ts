@@ -14,7 +14,7 @@ import { addresses } from "../state/addresses.ts";
 import {
   firstInterruption,
   type InboxItem,
-  isForeign,
+  mayJoin,
   type RunTerms,
   viewInbox,
   wantsAnswer,
@@ -92,14 +92,33 @@ export function withdrawItem(draft: Draft, item: InboxItem, fingerprint: string 
 }
 
 /** As a run ends: a `steer` or a `followUp` that could not join it becomes a sent message, which gets a run. */
-export function passOnForeign(draft: Draft): void {
+export function passOnUnjoined(draft: Draft): void {
   const { inbox } = draft.state;
   const isLeft = (item: InboxItem) =>
-    item.sendId === undefined && wantsAnswer(item) && isForeign(item, draft.operation.meta);
+    item.sendId === undefined && wantsAnswer(item) && !mayJoin(item, draft.operation.meta);
   if (!inbox.some(isLeft)) return;
   setInbox(
     draft,
     inbox.map((item) => (isLeft(item) ? frozen({ ...item, sendId: item.entryId }) : item)),
+  );
+}
+
+/** Places the appends that have waited for an operation to end. */
+export function placeWrites(draft: Draft): void {
+  placeItems(
+    draft,
+    draft.state.inbox.filter(({ kind }) => kind === "write"),
+  );
+}
+
+/** The tip has reached the entry that a queued message is to follow. What was appended on the way stays on its branch. */
+export function leadToTip(draft: Draft, entryId: string): void {
+  if (!draft.state.inbox.some(({ kind }) => kind === "write")) return;
+  placeWrites(draft);
+  const { inbox, tipId: afterId } = draft.state;
+  setInbox(
+    draft,
+    inbox.map((item) => (item.entryId === entryId ? frozen({ ...item, afterId }) : item)),
   );
 }
 

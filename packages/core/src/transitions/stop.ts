@@ -1,6 +1,13 @@
 // The ways in which an operation stops short: an abort, a timeout, and a hook that failed.
 import { frozen } from "@keelson/session";
-import { type Drained, type InboxItem, isForeign, viewInbox, wantsAnswer } from "../state/inbox.ts";
+import {
+  type Drained,
+  type InboxItem,
+  isForeign,
+  meetsIfActor,
+  viewInbox,
+  wantsAnswer,
+} from "../state/inbox.ts";
 import type { StopCause } from "../state/operation.ts";
 import { holdReports, reporterOf } from "./background.ts";
 import type { Draft } from "./draft.ts";
@@ -28,10 +35,16 @@ export function cancelOperation(draft: Draft, cause?: StopCause): Drained {
   return drained;
 }
 
-/** Aborts the lane's background subagents, and keeps those that have ended from waking it. */
-export function cancelBackground(draft: Draft): void {
-  for (const child of draft.backgroundRuns()) cancelOperation(child);
-  holdReports(draft);
+/**
+ * Aborts the lane's background subagents, and keeps those that have ended from waking it.
+ * @param ifActor Leaves alone those that work for anyone else.
+ * @returns The ids of the runs that it stops.
+ */
+export function cancelBackground(draft: Draft, ifActor?: string | null): string[] {
+  const stopped = draft.backgroundRuns().filter((child) => meetsIfActor(child.operation.meta, ifActor));
+  for (const child of stopped) cancelOperation(child);
+  holdReports(draft, ifActor);
+  return stopped.map((child) => child.operation.meta.id);
 }
 
 /** What is drained goes back to the user as their own, so what a timer, a subagent or another actor has sent stays. */

@@ -1,4 +1,5 @@
 // A summary serves a compaction or a navigation. History and the tip stay as they are until it is whole.
+
 import { type Entry, entryLabel, messageText, write } from "@keelson/session";
 import type { SummarySource } from "../context/compaction.ts";
 import { remindOf } from "../context/reports.ts";
@@ -8,6 +9,7 @@ import type { NavigationTarget, SummaryTask } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
 import { canPutOffSummary, forgetTried, isDown, passOver } from "./fallback.ts";
+import { leadToTip } from "./inbox.ts";
 import { advanceRecovery, attemptAfter, carriedChanges, endRecovery, isProbing } from "./recovery.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
@@ -119,12 +121,18 @@ export function stopSummary(draft: Draft, ending: Ending): void {
  */
 export function commitNavigation(
   draft: Draft,
-  { label }: NavigationTarget,
+  { label, forEntryId }: NavigationTarget,
   branch: Entry[] | undefined,
   summary?: string,
 ): void {
-  const fromId = draft.state.tipId;
+  const { tipId: fromId, inbox } = draft.state;
+  // Or taking an edit back would still hide the history after its entry.
+  if (forEntryId !== undefined && !inbox.some(({ entryId }) => entryId === forEntryId)) {
+    endOperation(draft, { kind: "declined" });
+    return;
+  }
   if (branch) draft.moveTip(branch);
+  if (forEntryId !== undefined) leadToTip(draft, forEntryId);
   if (summary) draft.place({ type: "branch_summary", summary, fromId });
   if (label && draft.state.tipId !== null) draft.write(write.set(entryLabel(draft.state.tipId), label));
   endOperation(draft, { kind: "completed" });

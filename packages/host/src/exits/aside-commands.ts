@@ -1,6 +1,13 @@
 // A session that is set aside keeps what it is given: messages, decisions, results, signals and schedules. None of
 // them makes it due. Only `continue` and `abort` release it.
-import { addresses, type Command, type CommandOf, namesUnder, type SetAside } from "@keelson/core/internal";
+import {
+  addresses,
+  type Command,
+  type CommandOf,
+  meetsIfActor,
+  namesUnder,
+  type SetAside,
+} from "@keelson/core/internal";
 import {
   type AbortRequest,
   ActorMismatch,
@@ -65,7 +72,7 @@ async function continueAside(harness: AgentHarness, command: CommandOf<"continue
     );
   }
   const open = await session.getValue(addresses.meta(id));
-  if (open && ifActor !== undefined && (open.actor ?? null) !== ifActor) return err(new ActorMismatch(lane));
+  if (open && !meetsIfActor(open, ifActor)) return err(new ActorMismatch(lane));
   // A queued message's run is still to begin, under the id of the message's entry.
   const begun = await session.getValue(addresses.admission(id));
   const { kind = "run", startedAt = entryIdTimestamp(id) } = begun ?? {};

@@ -3,14 +3,15 @@ import {
   cancelBackground,
   cancelOperation,
   type Drained,
+  meetsIfActor,
   type OperationResult,
   RESUME,
 } from "@keelson/core/internal";
-import { type Context, checkFlags, checkName, checkOptions, frozen } from "@keelson/session";
+import { type Context, checkActor, checkFlags, checkName, checkOptions, frozen } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { closeGate, driveOperation } from "../drive/claim.ts";
-import { NothingToAbort, OperationMismatch } from "../errors.ts";
+import { ActorMismatch, NothingToAbort, OperationMismatch } from "../errors.ts";
 import { acquireLane } from "./attach.ts";
 import { refuseDeadlock } from "./refusals.ts";
 import { backgroundLanes } from "./resume.ts";
@@ -24,6 +25,8 @@ export interface AbortOptions {
 /** What `requestAbort` is to stop. With no `operationId`, that is whatever the lane is doing. */
 export interface AbortTarget extends AbortOptions {
   readonly operationId?: string;
+  /** Stops only the run and the background subagents of this actor. With null, only those of no actor. */
+  readonly ifActor?: string | null;
 }
 
 /** An abort that is durable, though what it stops may not have wound down yet. */
@@ -37,11 +40,12 @@ export interface AbortRequest {
 
 /** Closes the effect gate and commits `cancel_requested`, which signals the effects that are running. */
 export function requestAbort(lane: LiveLane, target: AbortTarget, context: Context): Promise<AbortRequest> {
-  checkOptions(target, "requestAbort", ["operationId", "keepBackground"]);
-  const { operationId, keepBackground } = checkFlags(target, "keepBackground");
-  const seenId =
-    operationId === undefined ? lane.state.operation?.meta.id : checkName(operationId, "operationId");
-  closeGate(lane, seenId);
+  checkOptions(target, "requestAbort", ["operationId", "keepBackground", "ifActor"]);
+  const { operationId, keepBackground, ifActor } = checkFlags(target, "keepBackground");
+  if (ifActor !== undefined && ifActor !== null) checkActor(ifActor);
+  const seen = lane.state.operation?.meta;
+  const seenId = operationId === undefined ? seen?.id : checkName(operationId, "operationId");
+  if (seen && meetsIfActor(seen, ifActor)) closeGate(lane, seenId);
   return commitDurably(lane, context, (tx) => {
     const open = tx.state.operation?.meta;
     if (operationId !== undefined && operationId !== open?.id)
@@ -49,13 +53,20 @@ export function requestAbort(lane: LiveLane, target: AbortTarget, context: Conte
     // If the run that the caller saw has ended, the next is spared, unless a subagent that is to be stopped woke it.
     const isWoken = tx.state.operation?.state.tally.budget !== undefined;
     const isMeant = seenId === undefined || open?.id === seenId || (isWoken && !keepBackground);
-    const background = keepBackground ? undefined : tx.state.background;
-    const own = isMeant ? open : undefined;
-    const first = own ?? background?.[0];
-    if (!first) throw new NothingToAbort(lane.name);
+    const meant = isMeant ? open : undefined;
+    const own = meant && meetsIfActor(meant, ifActor) ? meant : undefined;
+    const listed = (!keepBackground && tx.state.background) || [];
     const drained = own ? cancelOperation(tx) : { steer: [], followUp: [] };
-    if (!keepBackground) cancelBackground(tx);
-    return frozen({ operationId: first.id, drained, background });
+    const stoppedIds = keepBackground ? [] : cancelBackground(tx, ifActor);
+    const background = listed.filter(({ id }) => stoppedIds.includes(id));
+    const first = own ?? background[0];
+    if (!first)
+      throw meant || listed.length > 0 ? new ActorMismatch(lane.name) : new NothingToAbort(lane.name);
+    return frozen({
+      operationId: first.id,
+      drained,
+      background: background.length > 0 ? background : undefined,
+    });
   });
 }
 

@@ -1,4 +1,5 @@
 // Who a run acts for, when it goes on from other work: a subagent's from its parent's, and a `continue` from the history.
+import { meetsIfActor } from "@keelson/core/internal";
 import { type Attribution, attributionOf, type Context, type Entry } from "@keelson/session";
 import type { Transaction } from "../commit/committer.ts";
 import { ActorMismatch } from "../errors.ts";
@@ -20,7 +21,7 @@ export async function attributeRun(
   if (parent) source = tx.lane.shared.lanes.get(parent.lane)?.state.operation?.meta ?? {};
   else if (continues) source = await lastToAsk(tx, branch ?? tx.lane.transcript, context);
   const { actor = source.actor, metadata = actor === source.actor ? source.metadata : undefined } = request;
-  if (ifActor !== undefined && ifActor !== (actor ?? null)) throw new ActorMismatch(tx.state.name);
+  if (!meetsIfActor({ actor }, ifActor)) throw new ActorMismatch(tx.state.name);
   return { actor, metadata };
 }
 

@@ -214,9 +214,9 @@ export class AgentLane extends LaneInputs {
   requestAbort(
     target: AbortTarget,
     context?: Context,
-  ): Promise<Result<AbortRequest, NothingToAbort | OperationMismatch | Closed>>;
+  ): Promise<Result<AbortRequest, ActorMismatch | NothingToAbort | OperationMismatch | Closed>>;
   requestAbort(target: string | AbortTarget, context: Context = BACKGROUND_CONTEXT) {
-    return refusing(this.#lane, context, [NothingToAbort, OperationMismatch], () => {
+    return refusing(this.#lane, context, [ActorMismatch, NothingToAbort, OperationMismatch], () => {
       const named = typeof target === "object" ? target : { operationId: checkName(target, "operationId") };
       return requestAbort(this.#lane, named, context);
     });

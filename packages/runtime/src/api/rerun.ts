@@ -1,6 +1,6 @@
 // Whoever finds a failed run in a list can give it another try. By then its lane may have gone on, and a plain `continue`
 // would answer some other message twice. So a retry names the run, and is taken only while that is the lane's last.
-import { type Admission, type CommandOf, canRerun, rerun } from "@keelson/core/internal";
+import { type Admission, type CommandOf, canRerun, meetsIfActor, rerun } from "@keelson/core/internal";
 import { type Context, InvalidInput, newId, type Session } from "@keelson/session";
 import { commitDurably } from "../commit/committer.ts";
 import type { Shared } from "../commit/live-lane.ts";
@@ -30,7 +30,7 @@ export async function rerunFailed(
       const { lastResult: failed, rerunId } = tx.state;
       if (rerunId !== operationId) {
         if (!canRerun(tx, failedRun)) throw new NothingToRetry(lane.name, failedRun);
-        if (ifActor !== undefined && ifActor !== (failed?.actor ?? null)) throw new ActorMismatch(lane.name);
+        if (!meetsIfActor(failed ?? {}, ifActor)) throw new ActorMismatch(lane.name);
         if (shared.draining) throw shared.draining;
         if (shared.config.hosting !== "stand-in")
           requireRunnable(lane, overrideLimits(lane.settings.operation.limits, failed?.terms?.limits));

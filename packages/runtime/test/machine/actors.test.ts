@@ -240,6 +240,75 @@ describe("a message of another actor", () => {
   });
 });
 
+describe("a message with other metadata", () => {
+  const inThread = (thread, actor) => ({ actor, metadata: { thread, plan: "free" } });
+
+  test.each(["ann", undefined])(
+    "gets the next run as a follow-up, in its order (actor %s)",
+    async (actor) => {
+      const { harness, send, busy, finish, runs, acted } = await office({ followUpMode: "all" });
+      await busy(inThread(1, actor));
+      await send("a", { actor, metadata: { plan: "free", thread: 1 } });
+      await send("b", inThread(2, actor));
+      await send("c", inThread(1, actor));
+      await send("d", inThread(2, actor));
+      unwrap(await harness.followUp("call note", inThread(3, actor)));
+      await finish();
+      expect(runs.map(({ metadata }) => metadata.thread)).toEqual([1, 2, 1, 2, 3]);
+      expect((await said(harness)).join().replaceAll("user: ", "")).toBe("call hold,a,b,c,d,call note");
+      expect(acted).toEqual([inThread(3, actor)]);
+    },
+  );
+
+  test("still steers and interrupts its actor's run, which a follow-up with none joins too", async () => {
+    const { harness, send, finish } = await office();
+    unwrap(await harness.prompt({ prompt: "call nap", ...inThread(1, "ann") }));
+    await send("Wake up", { ...inThread(2, "ann"), drive: false });
+    await send("This way", { ...inThread(3, "ann"), drive: false, whenBusy: "steer" });
+    await send("And then", { actor: "ann" });
+    expect([await finish(), (await said(harness)).length]).toEqual([["ann"], 4]);
+  });
+
+  test("steers no run when there are no actors, since nothing says that one person sent both", async () => {
+    for (const guest of [{ metadata: { role: "guest" } }, {}]) {
+      const { harness, busy, finish, acted } = await office();
+      await busy({ metadata: { role: "admin" } });
+      unwrap(await harness.steer("call note", guest));
+      await finish();
+      expect(acted).toEqual([guest]);
+    }
+  });
+});
+
+describe("an abort with ifActor", () => {
+  test("leaves another actor's run alone", async () => {
+    const { harness, busy, finish, runs } = await office();
+    await busy(ADMIN);
+    for (const ifActor of ["ann", null])
+      expect((await harness.requestAbort({ ifActor })).error.name).toBe("ActorMismatch");
+    await finish();
+    expect(runs).toMatchObject([{ kind: "completed" }]);
+  });
+
+  test.each([
+    ["ann", ["aborted", "completed"]],
+    ["admin", ["completed", "aborted"]],
+  ])("stops only the run or the background subagents of %s", async (ifActor, endings) => {
+    const [work, hold, held] = [gate(), gate(), gate()];
+    const tools = [helper([tool("work", () => work)]), tool("hold", () => held.resolve() ?? hold)];
+    const script = family([start("call work"), "Started.", { toolCalls: [{ name: "hold" }] }, "Done."]);
+    const { harness, runs, send } = await office({ tools }, script);
+    unwrap(await harness.prompt({ prompt: "Go", ...ANN }));
+    await send("Meanwhile", ADMIN);
+    await held;
+    unwrap(await harness.requestAbort({ ifActor }));
+    work.resolve("worked");
+    hold.resolve("held");
+    const ended = () => [runs.find((run) => run.reportsTo), runs.find((run) => run.actor === "admin")];
+    await until(() => expect(ended().map((run) => run?.kind)).toEqual(endings));
+  });
+});
+
 describe("a message with a run of its own", () => {
   test.each(["idle", "busy", "delayed"])("has its limits, and no other message has (%s)", async (when) => {
     const { harness, place, send, busy, finish, runs } = await office();
