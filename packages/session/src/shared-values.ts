@@ -5,6 +5,9 @@
 // swap gives its values a random version, so a key that expired and came back is never taken for the one that was read.
 // A swap fails only because another has succeeded. Within a process nothing races: the updates that queue up during
 // one swap are applied in order to one read, and share the next.
+//
+// A process that is slower than the others could lose every race. So after a few it stores a claim, and the others pause
+// until it has swapped. A claim only decides who tries when, and lapses soon, since its process may have died.
 import { checkName } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT } from "./context.ts";
@@ -17,6 +20,11 @@ const MAX_VALUE_BYTES = 1024 * 1024;
 const MAX_KEYS = 100;
 /** Bounds a statement's size, and the time for which a batch keeps the event loop. */
 const MAX_BATCH_UPDATES = 200;
+
+const CLAIM_KEY = "keelson.claim";
+const LOSSES_BEFORE_CLAIM = 8;
+const CLAIM_MS = 1000;
+const PAUSE_MS = 5;
 
 /** A shared value, which counts as absent from `expiresAt` (Unix milliseconds) on. */
 export interface Expiring<T> {
@@ -78,7 +86,7 @@ async function drain(store: SharedStore, queue: Update[]): Promise<void> {
   while (queue.length > 0) {
     const batch = queue.splice(0, MAX_BATCH_UPDATES);
     try {
-      while (!(await tryBatch(store, batch)));
+      await applyBatch(store, batch);
     } catch (error) {
       for (const update of batch) update.reject(error);
     }
@@ -86,10 +94,46 @@ async function drain(store: SharedStore, queue: Update[]): Promise<void> {
   queues.delete(store);
 }
 
-/** False, with no update answered, if another process came between the read and the swap. */
-async function tryBatch(store: SharedStore, batch: readonly Update[]): Promise<boolean> {
+async function applyBatch(store: SharedStore, batch: readonly Update[]): Promise<void> {
   const keys = [...new Set(batch.flatMap((update) => update.keys))];
-  const read = await store.read(keys, BACKGROUND_CONTEXT);
+  let ownClaim: SharedRow | undefined;
+  let losses = 0;
+  for (;;) {
+    const read = await store.read([...keys, CLAIM_KEY], BACKGROUND_CONTEXT);
+    const stored = new Map(read.rows.map((row) => [row.key, row]));
+    const { rows, answer, now } = decide(batch, read);
+    const swap = (compared: readonly string[], rows: readonly SharedRow[]) => {
+      const expected = compared.map((key) => ({ key, version: stored.get(key)?.version }));
+      return store.swap({ expected, rows, now }, BACKGROUND_CONTEXT);
+    };
+    const claim = stored.get(CLAIM_KEY);
+    // A claim goes by real time, whatever clock the updates have. That time may have been set back.
+    const realNow = read.now ?? Date.now();
+    const isClaimed = claim && realNow < claim.expiresAt && claim.expiresAt <= realNow + CLAIM_MS;
+
+    if (rows.length === 0) return answer();
+    if (isClaimed && claim.version === ownClaim?.version) {
+      if (await swap([...keys, CLAIM_KEY], [...rows, claimUntil(0)])) return answer();
+    } else if (isClaimed) {
+      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    } else if (losses < LOSSES_BEFORE_CLAIM) {
+      if (await swap(keys, rows)) return answer();
+      losses++;
+    } else {
+      ownClaim = claimUntil(realNow + CLAIM_MS);
+      await swap([CLAIM_KEY], [ownClaim]);
+      // If the claim has lapsed by the next read, the swap must still be tried.
+      losses--;
+    }
+  }
+}
+
+function claimUntil(expiresAt: number): SharedRow {
+  return { key: CLAIM_KEY, version: newId(), expiresAt, json: "true" };
+}
+
+/** Applies a batch to what was read. `answer` tells its callers, once the rows are stored. */
+function decide(batch: readonly Update[], read: { rows: readonly SharedRow[]; now?: number }) {
   const values = new Map<string, Expiring<unknown>>();
   for (const { key, json, expiresAt } of read.rows) {
     values.set(key, { value: deepFreeze(JSON.parse(json)), expiresAt });
@@ -108,14 +152,10 @@ async function tryBatch(store: SharedStore, batch: readonly Update[]): Promise<b
       return () => update.reject(error);
     }
   });
-  if (changed.size > 0) {
-    const versions = new Map(read.rows.map((row) => [row.key, row.version]));
-    const expected = keys.map((key) => ({ key, version: versions.get(key) }));
-    if (!(await store.swap({ expected, rows: toRows(changed), now: earliest }, BACKGROUND_CONTEXT)))
-      return false;
-  }
-  for (const answer of answers) answer();
-  return true;
+  const answer = () => {
+    for (const each of answers) each();
+  };
+  return { rows: toRows(changed), answer, now: earliest };
 }
 
 function unlessExpired(stored: Expiring<unknown> | undefined, now: number): unknown {

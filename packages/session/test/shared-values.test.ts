@@ -1,5 +1,5 @@
 import { memoryRepo, memoryStore, Repo } from "@keelson/session";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { gate } from "./wrap.ts";
 
 const add = ([count = 0], now) => ({ result: count, set: [{ value: count + 1, expiresAt: now + 1000 }] });
@@ -31,6 +31,35 @@ test("an update that was overtaken decides again", async () => {
   const overtakers = [new Repo(store), new Repo(store)];
   const repo = watched(() => overtakers.pop()?.updateShared(["k"], add), store);
   expect(await repo.updateShared(["k"], add)).toBe(2);
+});
+
+test("a process that loses every race has the others pause for it", async () => {
+  const store = memoryStore();
+  const fast = new Repo(store);
+  const rivals = [];
+  // A rival has a whole turn of the event loop before each of its swaps.
+  const slow = watched(() => {
+    if (rivals.length < 100) rivals.push(fast.updateShared(["k"], add));
+    return new Promise(setImmediate);
+  }, store);
+  const count = await slow.updateShared(["k"], add);
+  expect(count).toBeLessThan(12);
+  const counts = [count, ...(await Promise.all(rivals))];
+  expect(counts.sort((a, b) => a - b)).toEqual(counts.map((_, index) => index));
+});
+
+test("the claim of a process that has died lapses", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const store = memoryStore();
+  const rows = [{ key: "keelson.claim", version: "dead", expiresAt: Date.now() + 1000, json: "true" }];
+  await store.shared.swap({ expected: [], rows, now: 0 });
+  const counts = [];
+  void new Repo(store).updateShared(["k"], add).then((count) => counts.push(count));
+  await vi.advanceTimersByTimeAsync(990);
+  expect(counts).toEqual([]);
+  await vi.advanceTimersByTimeAsync(20);
+  expect(counts).toEqual([0]);
 });
 
 test("values expire by the caller's clock, unless the store has its own", async () => {
