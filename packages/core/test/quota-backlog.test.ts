@@ -15,6 +15,7 @@ class Play {
   vainWakes = [];
   values = new Map();
   largestValue = 0;
+  mostLines = 0;
   #events = [];
   #seed = 7;
 
@@ -47,6 +48,7 @@ class Play {
         if (answer.asksAt <= this.now) expect.unreachable("A run would ask again without a pause");
         return this.at(answer.asksAt + Math.floor(this.random() * 500), ask);
       }
+      if (answer.kind === "refused") return;
       run.sentAt = this.now;
       const arrivesAt = this.now + Math.floor(this.random() * 2000);
       this.arrivals.push(arrivesAt);
@@ -79,6 +81,7 @@ class Play {
       if (!stored) continue;
       this.values.set(keys[index], stored);
       this.largestValue = Math.max(this.largestValue, stored.value.open.length + stored.value.used.length);
+      this.mostLines = Math.max(this.mostLines, stored.value.lines?.length ?? 0);
     }
     return result;
   }
@@ -165,9 +168,67 @@ test("tenants that are all at their limits share a full provider evenly", () => 
   }
 });
 
+const budget = (key, requests = 1e6) => ({ key, per: "month", requests, onReach: "fail" });
+const vanish = (_, run) => Object.assign(run, { isGone: true });
+
+test.each([
+  ["runs out of budget", budget("acme", 130), () => {}],
+  ["is aborted", budget("acme"), (play, run) => run.places && play.abort(run)],
+  ["is deleted", budget("acme"), vanish],
+])("a tenant's backlog at the provider that %s costs the others no time", (_, own, end) => {
+  const play = new Play();
+  play.run(0, [PROVIDER, budget("first")]);
+  const backlog = many(2000, (n) => play.run(1 + n, [PROVIDER, own]));
+  const single = play.run(6000, [PROVIDER, budget("single")]);
+  const busy = many(600, (n) => play.run(7000 + n, [PROVIDER, budget("busy")]));
+  play.at(10_000, () => backlog.map((run) => end(play, run)));
+  play.toEnd();
+  expect(mostInAMinute(play.arrivals)).toBe(120);
+  expect(longestWait([single])).toBeLessThan(1.1 * MINUTE);
+  // Alone at a full provider, 600 runs take over five minutes.
+  expect(longestWait(busy)).toBeLessThan(7 * MINUTE);
+});
+
+test.each([
+  ["a budget", (key) => [PROVIDER, budget(key)]],
+  ["a larger rate", (key) => [PROVIDER, tenant(key, 5000)]],
+  ["a quota for each user", (key, n) => [PROVIDER, budget(key), budget(`${key}/${n % 3}`)]],
+])("tenants with %s take turns at a full provider", (_, quotasOf) => {
+  const play = new Play();
+  play.run(0, quotasOf("first", 0));
+  const backlog = many(1200, (n) => play.run(1 + n, quotasOf("acme", n)));
+  const others = many(16, (n) => play.run(5000 + n * 30_000, quotasOf(`t${n}`, n)));
+  play.toEnd();
+  expect(mostInAMinute(play.arrivals)).toBe(120);
+  expect(longestWait(others)).toBeLessThan(1.2 * MINUTE);
+  expect(longestWait(backlog)).toBeLessThan((1216 / 120) * MINUTE * 1.1);
+});
+
+test("a thousand tenants that all wait keep the value small, the provider busy and the wakes few", () => {
+  const play = new Play();
+  const runs = many(3000, (n) => play.run(n, [PROVIDER, budget(`t${n % 1000}`)]));
+  play.toEnd();
+  expect(play.mostLines).toBeLessThanOrEqual(48);
+  expect(mostInAMinute(play.arrivals)).toBe(120);
+  expect(longestWait(runs)).toBeLessThan(25 * MINUTE * 1.15);
+  expect(play.vainWakes.length).toBeLessThan(6 * 3000);
+});
+
+test.each([
+  ["aborted", (play, run) => run.places && play.abort(run)],
+  ["deleted", vanish],
+])("a run soon finds that those ahead in its own line were %s", (_, end) => {
+  const play = new Play();
+  const backlog = many(500, (n) => play.run(n, [tenant("acme", 10)]));
+  const last = play.run(2000, [tenant("acme", 10)]);
+  play.at(10_000, () => backlog.map((run) => end(play, run)));
+  play.toEnd();
+  expect(longestWait([last])).toBeLessThan(9 * MINUTE);
+});
+
 test.each([
   ["aborted", (play, run) => play.abort(run), 1.1],
-  ["deleted", (_, run) => Object.assign(run, { isGone: true }), 5],
+  ["deleted", vanish, 5],
 ])("a backlog that is %s does not hold up the next run for long", (_, end, minutes) => {
   const play = new Play();
   const runs = many(3000, (n) => play.run(n, [PROVIDER]));

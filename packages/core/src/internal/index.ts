@@ -25,7 +25,7 @@ export * from "../observe/snapshot.ts";
 export * from "../quotas/admission.ts";
 export * from "../quotas/amounts.ts";
 export { ARRIVAL_MS, type Counter, type Timed } from "../quotas/counter.ts";
-export { HAD_TURN } from "../quotas/line.ts";
+export { HAD_TURN } from "../quotas/lines.ts";
 export * from "../quotas/quota.ts";
 export * from "../read/asked-call.ts";
 export { REDACTED } from "../redact/blank.ts";

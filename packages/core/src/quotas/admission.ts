@@ -1,10 +1,8 @@
 // The changes that a request makes to its quotas' counters. Each is applied to all of them at once, so a request that
 // one quota turns away takes nothing from the others.
 //
-// For the same reason a run stands in line only where it is held, so that a tenant's backlog keeps nobody from the
-// provider's quota. It also keeps its turn at each quota inside that one, which costs nobody anything, since all who use
-// those are held by the same. Otherwise a tenant's whole backlog would pass its own quota, which none of them had used
-// yet, and fill the provider's line. Turns are taken from the inside out, so no two runs can each keep one for the other.
+// For the same reason a run stands in line only at the quota that holds it. So the backlog of a tenant at its own limit
+// claims none of the room that the provider's quota has.
 import type { Expiring } from "@keelson/session";
 import {
   addOpen,
@@ -16,12 +14,26 @@ import {
   total,
   withdraw,
 } from "./counter.ts";
-import { aheadOf, HAD_TURN, join, keepTurn, type Line, leave, TURN_KEPT_MS } from "./line.ts";
-import type { Amount, Place, Quota, QuotaHold } from "./quota.ts";
+import { TURN_KEPT_MS } from "./line.ts";
+import {
+  aheadOf,
+  dismiss,
+  HAD_TURN,
+  isValid,
+  join,
+  type Lines,
+  leave,
+  waitingIn,
+  withRoom,
+} from "./lines.ts";
+import type { Amount, Place, Quota, QuotaHold, Ticket } from "./quota.ts";
 import { Standing } from "./standing.ts";
 
-/** A waiting run asks again at least this often, so that it finds a limit that a deploy has raised. */
-const MAX_SLEEP_MS = 3_600_000;
+/**
+ * A waiting run asks again before its turn, since a deploy may have raised the limit, or those ahead may be gone. It sleeps
+ * longer the further back it stands, so that a backlog of any size asks only a few times a second.
+ */
+const SLEEP_MS = { least: 300_000, forEachAhead: 600, most: 3_600_000 };
 
 /** The stored counters of some quotas, in their order. */
 export type Counters = readonly (Counter | undefined)[];
@@ -58,12 +70,12 @@ export function admit(
   const all = quotas.map((quota, index) => new Standing(quota, counters[index], now, asking));
   const against = all.filter(({ admits }) => !admits);
   const spent = against.find(({ quota }) => quota.onReach === "fail");
-  if (spent) return { result: refusal(spent), set: all.map((each) => withoutRun(each, now)) };
+  if (spent) return { result: refusal(spent), set: all.map((each) => withoutRun(each, now, dismiss)) };
   if (against.length > 0) return hold(all, against, now);
 
   const estimate = { ...amount, at: now };
-  const set = all.map(({ quota, counter, line, number, unclaimed }) => {
-    const left = { ...leave(line, number), spare: Math.min(line.spare, Math.max(unclaimed - 1, 0)) };
+  const set = all.map(({ quota, counter, lines, ticket, unclaimed }) => {
+    const left = withRoom(leave(lines, ticket), Math.max(unclaimed - 1, 0));
     return toStored(quota, addOpen(counter, estimate), now, left);
   });
   return { result: { kind: "granted", estimate }, set };
@@ -88,7 +100,7 @@ export function recount(
 export function leaveLines(places: readonly Place[], counters: Counters, now: number): NextCounters {
   return places.map((place, index) => {
     const counter = counters[index];
-    return counter?.line && toStored(place, counter, now, leave(counter.line, place.number));
+    return counter?.lines && toStored(place, counter, now, leave(counter.lines, place));
   });
 }
 
@@ -100,47 +112,51 @@ export interface QuotaUsage extends Amount {
 
 /** What a stored counter says at `now`. */
 export function usageAt(stored: Counter | undefined, per: Quota["per"], now: number): QuotaUsage {
-  const { open, used, line } = counterAt(stored, per, now);
-  return { ...total([...open, ...used]), waiting: line ? aheadOf(line) : 0 };
+  const { open, used, lines } = counterAt(stored, per, now);
+  return { ...total([...open, ...used]), waiting: waitingIn(lines) };
 }
 
 function hold(all: readonly Standing[], against: readonly Standing[], now: number) {
-  const { standing, line, number, until } = against
-    .filter((each) => !against.some((other) => other.isInside(each)))
-    .map((standing) => {
-      const { line, number } = join(standing.line, standing.number);
-      return { standing, line, number, until: standing.turnAt(aheadOf(line, number)) };
-    })
-    .reduce((a, b) => (b.until > a.until ? b : a));
-  // Runs that came together must not all ask again together.
-  const longest = now + MAX_SLEEP_MS - ((number * 1000) % (MAX_SLEEP_MS / 2));
-  // If room lies unused, those ahead may be gone.
-  const asksAt = Math.min(
-    until <= now + MAX_SLEEP_MS ? until : longest,
-    line.spare > 0 ? line.looksAt : until,
-  );
-
-  const places = [placeIn(standing.quota, number)];
+  const turn = against.map((each) => turnIn(each, now)).reduce((a, b) => (b.until > a.until ? b : a));
+  const { standing, lines, ticket, until } = turn;
+  const places = [placeIn(standing.quota, ticket)];
   const set = all.map((each) => {
-    const { quota, counter } = each;
-    if (each === standing) return toStored(quota, counter, now, line);
-    if (quota.onReach === "wait" && each.isInside(standing)) {
-      const kept = join(each.line, each.number);
-      places.push(placeIn(quota, kept.number));
-      return toStored(quota, counter, now, keepTurn(kept.line, asksAt));
-    }
-    if (each.number !== undefined && each.admits) places.push(placeIn(quota, HAD_TURN));
-    return withoutRun(each, now);
+    if (each === standing) return toStored(each.quota, each.counter, now, lines);
+    if (each.ticket && each.admits) places.push(placeIn(each.quota, HAD_TURN));
+    return withoutRun(each, now, leave);
   });
-  return { result: { kind: "held", key: standing.quota.key, until, now, asksAt, places } as const, set };
+  const { key } = standing.quota;
+  return { result: { kind: "held", key, until, now, asksAt: asksAt(turn, now), places } as const, set };
 }
 
-function placeIn({ key, per }: Quota, number: number): Place {
-  return { key, per, number };
+/** Where a run would stand if this quota held it. One that has a place keeps it. */
+function turnIn(standing: Standing, now: number) {
+  const { lines, ticket } = isValid(standing.lines, standing.ticket)
+    ? { lines: standing.lines, ticket: standing.ticket }
+    : { lines: join(standing.lines, standing.nextTicket, now), ticket: standing.nextTicket };
+  const ahead = aheadOf(lines, ticket);
+  return { standing, lines, ticket, ahead, until: standing.turnAt(ahead.all) };
 }
 
-function withoutRun({ quota, counter, line, number }: Standing, now: number): Expiring<Counter> | undefined {
-  return number === undefined ? undefined : toStored(quota, counter, now, leave(line, number));
+function asksAt({ standing, lines, ticket, ahead, until }: ReturnType<typeof turnIn>, now: number): number {
+  // Another party's runs may fail or be stopped, so a wait of over a period does not count on all of them.
+  const sure = Math.max(ahead.own, Math.floor(ahead.all / 2), standing.capacity - 1);
+  const turnAt = sure < ahead.all ? standing.turnAt(sure) : until;
+  const { least, forEachAhead, most } = SLEEP_MS;
+  const longest = Math.min(Math.max(ahead.all * forEachAhead, least), most);
+  // Runs that came together must not all ask again together.
+  const spread = (ticket.number * 1000) % (longest / 2);
+  // If room lies unused, those ahead may be gone.
+  const looks = lines.filter(({ spare }) => spare > 0).map(({ looksAt }) => looksAt);
+  return Math.min(turnAt <= now + longest ? turnAt : now + longest - spread, ...looks);
+}
+
+function placeIn({ key, per }: Quota, { line, number }: Ticket): Place {
+  return { key, per, line, number };
+}
+
+function withoutRun({ quota, counter, lines, ticket }: Standing, now: number, remove: typeof leave) {
+  return ticket && toStored(quota, counter, now, remove(lines, ticket));
 }
 
 function refusal(standing: Standing): QuotaAnswer {
@@ -150,13 +166,13 @@ function refusal(standing: Standing): QuotaAnswer {
   return { kind: "refused", key: quota.key, limit, until: quota[reached] ? standing.turnAt(0) : undefined };
 }
 
-/** A counter lasts while anything in it counts, or anybody in its line may come back. */
+/** A counter lasts while anything in it counts, or anybody in its lines may come back. */
 function toStored(
   { per }: Pick<Quota, "per">,
   counter: Counter,
   now: number,
-  line: Line | undefined = counter.line,
+  lines: Lines = counter.lines ?? [],
 ): Expiring<Counter> {
-  const lineEndsAt = line && aheadOf(line) > 0 ? now + MAX_SLEEP_MS + TURN_KEPT_MS : now;
-  return { value: { ...counter, line }, expiresAt: Math.max(emptyAt(counter, per), lineEndsAt) };
+  const lineEndsAt = lines.length > 0 ? now + SLEEP_MS.most + TURN_KEPT_MS : now;
+  return { value: { ...counter, lines }, expiresAt: Math.max(emptyAt(counter, per), lineEndsAt) };
 }

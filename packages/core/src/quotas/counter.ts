@@ -8,7 +8,7 @@
 //
 // Amounts are summed by slices of time, each of which counts for as long as its latest part. That bounds the value
 // whatever the rate, and errs only towards waiting.
-import type { Line } from "./line.ts";
+import type { Lines } from "./lines.ts";
 import { type Amount, MEASURES, NOTHING, PERIOD_MS, periodEnd, type Quota, slides } from "./quota.ts";
 
 /** How long after its grant a request may reach the provider. */
@@ -28,9 +28,7 @@ export interface Counter {
   readonly used: readonly Timed[];
   /** What a request came to on average, when the period last had any. */
   readonly typical?: Amount | undefined;
-  readonly line?: Line | undefined;
-  /** The counters that every request to this one has also been for, as a tenant's are all for the provider's. */
-  readonly within?: readonly string[] | undefined;
+  readonly lines?: Lines;
 }
 
 type Per = Quota["per"];

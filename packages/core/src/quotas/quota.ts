@@ -10,12 +10,16 @@ export interface Quota {
   readonly onReach?: "wait" | "fail";
 }
 
-/** A run's number in the line of a quota. */
-export interface Place extends Pick<Quota, "key" | "per"> {
+/** One of a quota's lines, and a number in it. */
+export interface Ticket {
+  readonly line: string;
   readonly number: number;
 }
 
-/** The quota that holds a run, and the earliest that the run's turn can come. */
+/** A run's ticket at a quota. */
+export interface Place extends Ticket, Pick<Quota, "key" | "per"> {}
+
+/** The quota that holds a run, and when the run's turn is expected. */
 export interface QuotaHold {
   readonly key: string;
   readonly until: number;

@@ -1,6 +1,15 @@
 import { binding, type Counter, counterAt, plus, total } from "./counter.ts";
-import { aheadOf, dissolve, isSlow, type Line, lineAt } from "./line.ts";
-import { type Amount, counterKey, MEASURES, NOTHING, type Place, periodEnd, type Quota } from "./quota.ts";
+import { aheadOf, HAD_TURN, type Lines, linesAt, nextTicket } from "./lines.ts";
+import {
+  type Amount,
+  counterKey,
+  MEASURES,
+  NOTHING,
+  type Place,
+  periodEnd,
+  type Quota,
+  type Ticket,
+} from "./quota.ts";
 
 /** No wait is said to last for more periods than this, so that a `Date` can show its end. */
 const MAX_PERIODS = 100_000;
@@ -16,9 +25,11 @@ export interface Asking {
 export class Standing {
   readonly quota: Quota;
   readonly counter: Counter;
-  readonly line: Line;
-  /** The run's number in the line, if it has one. */
-  readonly number: number | undefined;
+  readonly lines: Lines;
+  /** The ticket that the run came with, which may have lost its place. */
+  readonly ticket: Ticket | undefined;
+  /** The one that it would draw now. */
+  readonly nextTicket: Ticket;
   /** How many more requests the quota takes now. */
   readonly room: number;
   /** How many of those are left once the requests under way have brought their tokens and cost. */
@@ -30,11 +41,9 @@ export class Standing {
   readonly #now: number;
 
   constructor(quota: Quota, stored: Counter | undefined, now: number, { quotas, estimate, places }: Asking) {
-    const others = quotas.filter((other) => other !== quota).map(counterKey);
-    const within = stored?.within?.filter((key) => others.includes(key)) ?? others;
     this.quota = quota;
-    this.counter = { ...counterAt(stored, quota.per, now), within };
-    this.number = places.find(({ key, per }) => key === quota.key && per === quota.per)?.number;
+    this.counter = counterAt(stored, quota.per, now);
+    this.ticket = places.find(({ key, per }) => key === quota.key && per === quota.per);
     this.#now = now;
     this.#typical = this.counter.typical?.tokens ? this.counter.typical : estimate;
     this.#used = total(binding(this.counter));
@@ -42,26 +51,20 @@ export class Standing {
     const underWay = total(this.counter.open).requests;
     this.unclaimed = this.#roomAfter(plus(this.#used, { ...this.#typical, requests: 0 }, underWay));
     this.capacity = Math.max(this.#roomAfter(NOTHING), 1);
-    const line = lineAt(this.counter.line, now, this.unclaimed, this.capacity);
-    // The line formed while this quota seemed to be one tenant's own, and is no reason for the next tenant to wait long.
-    const provesShared = within.length < (stored?.within?.length ?? 0);
-    this.line = provesShared && isSlow(line, now, this.capacity) ? dissolve(line) : line;
+    this.lines = linesAt(this.counter.lines, now, this.unclaimed, this.capacity);
+    this.nextTicket = nextTicket(this.lines, quotas.filter((other) => other !== quota).map(counterKey), now);
   }
 
   /** Whether the quota lets the run go now. Nobody stands in line for one that fails runs. */
   get admits(): boolean {
-    return (this.quota.onReach === "wait" ? aheadOf(this.line, this.number) : 0) < this.room;
+    const { lines, ticket = this.nextTicket } = this;
+    const isFirst = this.quota.onReach === "fail" || ticket.line === HAD_TURN.line;
+    return (isFirst ? 0 : aheadOf(lines, ticket).all) < this.room;
   }
 
   /** The limit that has been reached, if one has. */
   get reached(): keyof Amount | undefined {
     return MEASURES.find((measure) => this.#roomAfter(this.#used, [measure]) === 0);
-  }
-
-  /** Whether all who use this quota use the other too, and not the reverse. */
-  isInside(other: Standing): boolean {
-    const isWithin = (a: Standing, b: Standing) => a.counter.within?.includes(counterKey(b.quota)) === true;
-    return isWithin(this, other) && !isWithin(other, this);
   }
 
   /** The earliest that a run's turn can come, with so many ahead of it. */

@@ -8,7 +8,7 @@ export const QUOTA_INPUTS = {
     core.waitForQuota(draft, {
       kind: "held",
       key: "k",
-      places: [{ key: "k", per: "day", number: 0 }],
+      places: [{ key: "k", per: "day", line: "a", number: 0 }],
       ...times,
     });
   },

@@ -126,7 +126,7 @@ class Grant implements RequestGrant {
 
   async renew(): Promise<boolean> {
     await this.giveBack();
-    const answer = await this.ask(this.#quotas.map(({ key, per }) => ({ key, per, number: HAD_TURN })));
+    const answer = await this.ask(this.#quotas.map(({ key, per }) => ({ key, per, ...HAD_TURN })));
     if (answer.kind === "held") await leaveQuotaLines(this.#drive, answer.places);
     return answer.kind === "granted";
   }
