@@ -64,17 +64,7 @@ export async function withRecipient(
   await use({
     isWorker: false,
     read: (read) => read(session),
-    async give(command) {
-      const reply = await give(harness, command);
-      // A worker that held the session earlier may have left copies in its replies.
-      if (command.kind === "redact" && parseStore(ref.store).kind === "postgres")
-        await (await loadCluster().catch(() => undefined))?.redactMailbox(
-          ref.store,
-          ref.session,
-          command.entryId,
-        );
-      return reply;
-    },
+    give: (command) => give(harness, command),
     async finish(lane, operationId) {
       const outcome = unwrap(await (await harness.lane(lane)).drive({ operationId }));
       return hasEnded(outcome) ? outcome : undefined;

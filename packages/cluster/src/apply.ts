@@ -1,7 +1,6 @@
 import { type AgentHarness, BACKGROUND_CONTEXT, type Clock, Closed } from "keelson";
 import { isTransient } from "./follow.ts";
 import type { Node } from "./node.ts";
-import { redactReplies } from "./redact.ts";
 import { applyRepeatably, makeRepeatable } from "./repeats.ts";
 import { encodeFailure, encodeReply } from "./replies.ts";
 
@@ -28,8 +27,6 @@ export async function applyNext({ node, session, owner, harness, clock }: Holder
   try {
     const result = await applyRepeatably(harness, { ...taken, command }, clock.now(), context);
     if (!result.ok && result.error instanceof Closed) throw result.error;
-    if (result.ok && command.kind === "redact")
-      await redactReplies(node.store.database, harness.session.id, command.entryId);
     reply = encodeReply(result);
   } catch (error) {
     if (isTransient(error) || error instanceof Closed) throw error;

@@ -2,4 +2,3 @@ export { ReplyLost } from "./caller.ts";
 export { createCluster } from "./cluster.ts";
 export { offerCommand } from "./offer.ts";
 export type { ClusterOptions } from "./options.ts";
-export { redactMailbox } from "./redact.ts";

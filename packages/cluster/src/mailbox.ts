@@ -5,6 +5,8 @@
 // stored only after the effect is durable. Only the holder of the session takes, oldest first. Anyone else can refuse
 // or withdraw only what nobody has taken. So a crash can at worst have the oldest command applied again, which
 // repeats.ts makes harmless.
+//
+// A reply that quotes its session must be known to redact-mailbox.ts in the storage package.
 import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
 import { type AbortRequest, type Command, InvalidInput } from "keelson";
 

@@ -1,5 +1,6 @@
-import { redactMailbox } from "@keelson/cluster";
+import { postgresRepo } from "@keelson/storage-postgres";
 import { applyEvent, unwrap } from "keelson";
+import { standIn } from "keelson/hosting";
 import { expect } from "vitest";
 import { tool } from "../../keelson/test/support.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
@@ -54,12 +55,15 @@ test("no table has the text once it is redacted, and a watcher on another node f
   expect((await unwrap(await node.send("s", "Next")).answer()).kind).toBe("completed");
   expect([await holders(url), worker.errors]).toEqual([[], []]);
 
-  // An offer that lapsed, as one of a command that was killed does.
+  // An offer that lapsed, as one of a command that was killed does, is reached by a harness that is no node too.
+  await Promise.all([worker.close(), node.close()]);
   await postgres.sql(
     url,
     `INSERT INTO commands (session, code_points, kind, body, replied_at) VALUES ('s', '{115}', 'send', $1, now())`,
     [SECRET],
   );
-  await redactMailbox(url, "s", sent.entryId);
+  const repo = await postgresRepo(url);
+  unwrap(await (await standIn(await repo.open("s"))).redact(sent.entryId));
+  await repo.close();
   expect(await holders(url)).toEqual([]);
 });

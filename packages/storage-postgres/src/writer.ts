@@ -10,6 +10,7 @@ import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
 import type { Claim, Owner } from "./owner.ts";
 import { SessionReader } from "./reader.ts";
+import { redactMailbox } from "./redact-mailbox.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
 
 const COMMIT_WRITES = "commit_writes($1, $2, $3, $4, $5, $6, $7)";
@@ -73,6 +74,8 @@ export class SessionWriter extends SessionReader implements Storage {
 
   async replace(records: readonly Replacement[]) {
     const { sessionId, sessionNumber, ownerId, number } = this.#claim;
+    // Other copies go first, so a kill leaves the text erased or the redaction undone.
+    await redactMailbox(this.#database, sessionId);
     const batch = new WriteBatch(sessionId);
     for (const record of records) batch.add(record, record.seq);
     const values = [sessionNumber, ownerId, number, this.lastSeq, ...batch.arguments];
