@@ -8,7 +8,7 @@
 // Nothing undoes a delete. It ends every call and drive that came before it, wherever that waits, so none can make the
 // session again. It then has the line until the session is erased, so a later call finds no session, or makes a new one.
 import { type Command, makesSession, readSetAside } from "@keelson/core/internal";
-import { Closed, type Context, ok, SessionInUse, SessionNotFound } from "@keelson/session";
+import { Closed, type Context, NotErased, ok, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
 import { dispatch } from "./dispatch.ts";
 import { SessionSetAside } from "./exits/set-aside.ts";
@@ -153,9 +153,14 @@ export class HostedSession {
       this.#failures = 0;
       this.#stopIdling();
       this.#stopBackingOff();
-      await repo.delete(this.#id);
-      suspects.leave(this.#id);
-      follower.deleted(this.#id);
+      const forget = () => {
+        suspects.leave(this.#id);
+        follower.deleted(this.#id);
+      };
+      await repo.delete(this.#id).then(forget, (error: unknown) => {
+        if (error instanceof NotErased) forget();
+        throw error;
+      });
       return ok({ deleted: true } as const);
     };
     return this.#hold(() => this.#line.runExclusive(erase));

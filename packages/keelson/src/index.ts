@@ -275,6 +275,7 @@ export {
   messageText,
   type NewEntry,
   type NewUsageRow,
+  NotErased,
   newEntryId,
   newId,
   type OpenMode,

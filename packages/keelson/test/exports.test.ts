@@ -5,7 +5,7 @@ const EXPORTS = {
   keelson: `
     ActorMismatch AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT CallNotFound Closed CommitRefused EntryNotFound
     FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
-    MAIN_LANE MigrationNeeded MissingIdentities NothingToAbort NothingToCompact NothingToResume NothingToRetry OperationConflict
+    MAIN_LANE MigrationNeeded MissingIdentities NotErased NothingToAbort NothingToCompact NothingToResume NothingToRetry OperationConflict
     OperationMismatch ProviderUnavailable Repo ResolveConflict RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly SessionSetAside SignalConflict StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate
     WouldDeadlock ZERO_USAGE addUsage applyEvent checkAgent checkSqliteFile completeUsage createHost defineTool

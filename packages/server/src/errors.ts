@@ -39,6 +39,7 @@ const NAMES_BY_STATUS = {
   409: [
     "ApprovalConflict",
     "LaneBusy",
+    "NotErased",
     "NothingToAbort",
     "NothingToCompact",
     "NothingToRetry",

@@ -60,6 +60,16 @@ export class StoreFailed extends Error {
   }
 }
 
+/** A delete or a redaction has taken effect, but a reader keeps the old text in the store's files. */
+export class NotErased extends Error {
+  override readonly name = "NotErased";
+  constructor() {
+    super(
+      "The delete or redaction has taken effect, but the text is still in the store's files, because a read-only session, an export or another program is reading the store. Let that end, and call again.",
+    );
+  }
+}
+
 /** Another writer holds the session. */
 export class SessionInUse extends Error {
   override readonly name = "SessionInUse";

@@ -324,6 +324,7 @@ export class Session {
 
   /**
    * Stores a redaction's records, from within a job on the line. It trusts them to be frozen JSON.
+   * Even with none the files are cleared, since they may hold a copy that has been deleted since an earlier redaction.
    * @throws InvalidInput, with nothing changed, if the backend cannot do that.
    */
   static async replace(session: Session, records: readonly Replacement[], context: Context): Promise<void> {
@@ -334,7 +335,6 @@ export class Session {
         "This backend cannot redact, since its Storage has no replace. Add that, or delete the session.",
       );
     }
-    if (records.length === 0) return;
     await storage.replace(records, context).catch((error: unknown) => {
       session.#failure = { error };
       throw error;

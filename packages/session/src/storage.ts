@@ -83,6 +83,7 @@ export interface Storage {
   /**
    * Follows a `replace` that is synced, and removes from the store's files what was replaced or deleted. It may overlap
    * a commit. If it is cut short, the next writer to open the store finishes it.
+   * @throws NotErased if a view keeps the old text in them.
    */
   erase?(context: Context): Promise<void>;
   getEntry(id: string, context: Context): Promise<Entry | undefined>;

@@ -45,18 +45,18 @@ export async function rewrite(
   header: Header,
   durable: boolean,
   source: Source,
-  { added = [], replaced = [] }: Changes,
+  { added = [], replaced }: Changes,
 ): Promise<Rewritten> {
   const slots = [...source.catalog.slots()].sort((a, b) => a.offset - b.offset);
   const offsets: number[] = [];
   const additions: Parameters<Catalog["apply"]>[] = [];
   const substitutes = new Map(
-    replaced.map((record) => {
+    replaced?.map((record) => {
       const { seq: _, ...write } = record;
       return [source.catalog.slotOf(record), Buffer.from(encodeWrite(write))];
     }),
   );
-  let lastSeq = source.lastSeq + (replaced.length > 0 ? 1 : 0);
+  let lastSeq = source.lastSeq + (replaced ? 1 : 0);
 
   const fill = async (draft: Draft) => {
     await copyAccess(source.handle, draft.handle);

@@ -142,7 +142,11 @@ export class SqliteStore implements Store {
   }
 
   async delete(id: string) {
-    await this.#unname(id);
+    await this.#unname(id).catch(async (error: unknown) => {
+      // This may repeat a delete that was not erased, and its caller takes the answer to mean that nothing is left.
+      if (error instanceof SessionNotFound) await this.#eraser.erase();
+      throw error;
+    });
     await this.#syncer.sync();
     await this.#erase();
   }

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { list, value, write } from "@keelson/session";
+import { list, NotErased, value, write } from "@keelson/session";
 import { checkSqliteFile } from "@keelson/storage-sqlite";
 import { expect, test } from "vitest";
 import { openRepo, place, startWorker, withSql } from "./setup.ts";
@@ -64,20 +64,23 @@ test("a delete also erases what earlier writers left in free space", async () =>
   expect(holders(directory, "secret")).toEqual([]);
 });
 
-test("a view keeps its text through a delete, and its close erases it", async () => {
+test("a delete waits for a view, which keeps its text meanwhile", async () => {
   const { directory, repo } = await storeWithSecret();
   const view = await repo.open("secret-id", { readOnly: true });
-  await repo.delete("secret-id");
+  const left = repo.delete("secret-id").then(() => holders(directory, "secret"));
+  await expect.poll(() => repo.list()).toHaveLength(1);
+  // This gets its turn only after the first try has given up.
+  await repo.create({ id: "new" });
   expect(await view.scanEntries()).toHaveLength(30);
   await view.close();
-  expect(holders(directory, "secret")).toEqual([]);
+  expect(await left).toEqual([]);
 });
 
 test("a view in another process erases as it closes, though the deleter has gone", async () => {
   const { directory, path, repo } = await storeWithSecret();
   const viewer = startWorker("view", path, "other");
   await viewer.said(1);
-  await repo.delete("secret-id");
+  await expect(repo.delete("secret-id")).rejects.toThrow(NotErased);
   await repo.close();
   viewer.go();
   await viewer.said(2);
@@ -88,7 +91,11 @@ test("the deleter erases once a view's process has been killed", async () => {
   const { directory, path, repo } = await storeWithSecret();
   const viewer = startWorker("view", path, "other");
   await viewer.said(1);
-  await repo.delete("secret-id");
+  const first = repo.delete("secret-id").catch((error) => error.name);
+  await expect.poll(() => repo.list()).toHaveLength(1);
+  // A repeat must not say that the session is gone while its text is not.
+  await expect(repo.delete("secret-id")).rejects.toThrow(NotErased);
+  expect(await first).toBe("NotErased");
   await viewer.kill();
   await expect.poll(() => holders(directory, "secret"), { timeout: 40_000 }).toEqual([]);
 });

@@ -16,7 +16,7 @@ test("opening for writing, committing, importing and deleting each sync the log;
   expect(flush).toHaveBeenCalledTimes(1);
   for (const [call, flushes] of [
     [() => session.setValue(value("a"), 1), 1],
-    [() => repo.open("s", { readOnly: true }), 0],
+    [async () => (await repo.open("s", { readOnly: true })).close(), 0],
     [() => session.close(), 0],
     [() => repo.open("s"), 1],
     [() => repo.import("copy", repo.export("s")), 1],

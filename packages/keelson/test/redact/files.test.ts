@@ -9,6 +9,7 @@ import {
   createHost,
   jsonlRepo,
   messageText,
+  NotErased,
   sqliteRepo,
   subagent,
   unwrap,
@@ -110,13 +111,22 @@ describe.each(Object.keys(KINDS))("on %s", (kind) => {
     expect(holders(directory)).toEqual([]);
   });
 
-  test("a view that is open holds nothing up, and the text goes with it", async () => {
+  test("beside a view that stays open, a success still means that no file has the text", async () => {
     const { directory, id, connect } = await stored();
     const repo = await connect();
     const view = await repo.open("s", { readOnly: true });
-    const { harness } = await AgentHarness.create({ ...agent(), session: await repo.open("s") });
-    unwrap(await harness.redact(id));
+    const host = createHost({ repo, agent });
+    const outcome = await host
+      .redact("s", id)
+      .then(unwrap)
+      .catch((error) => error);
+    expect([outcome instanceof NotErased, holders(directory).length > 0]).toEqual([
+      kind === "sqlite",
+      kind === "sqlite",
+    ]);
+    expect((await unwrap(await host.send("s", "Next")).answer()).kind).toBe("completed");
     await view.close();
     expect(holders(directory)).toEqual([]);
+    await host.close();
   });
 });

@@ -1,4 +1,5 @@
 import { BACKGROUND_CONTEXT } from "../context.ts";
+import { NotErased } from "../errors.ts";
 import { Repo } from "../repo.ts";
 import type { Session } from "../session.ts";
 import type { Storage, Store } from "../storage.ts";
@@ -16,6 +17,13 @@ export type Backend = () => TestStore | Promise<TestStore>;
 
 /** Tests by name. */
 export type Cases = Record<string, (fixture: Fixture) => Promise<void>>;
+
+/** Waits for a delete or an erasure beside open views. A backend whose views keep the old text may say so. */
+export async function besideViews(erasing: Promise<unknown>): Promise<void> {
+  await erasing.catch((error: unknown) => {
+    if (!(error instanceof NotErased)) throw error;
+  });
+}
 
 /** One test's store, and the repos that it has opened there. */
 export class Fixture {

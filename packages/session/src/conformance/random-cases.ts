@@ -97,7 +97,12 @@ function repoCall(random: RandomCalls, id: string, isOpen: boolean): Call<Side> 
     open: async (side) => hold(side, await side.repo.open(id)),
     "open or create": async (side) => hold(side, await side.repo.open(id, { create: true })),
     create: async (side) => hold(side, await side.repo.create({ id })),
-    delete: (side) => side.repo.delete(id),
+    async delete(side) {
+      // A backend may wait for them. Another case reads a view through a delete.
+      for (const reader of side.readers.values()) await reader.close();
+      side.readers.clear();
+      await side.repo.delete(id);
+    },
     ...(isOpen
       ? {
           close,

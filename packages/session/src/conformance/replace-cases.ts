@@ -4,7 +4,7 @@ import { deepFreeze } from "../json.ts";
 import { Session } from "../session.ts";
 import type { Replacement, SessionRecord } from "../writes.ts";
 import { same } from "./expect.ts";
-import type { Cases } from "./fixture.ts";
+import { besideViews, type Cases } from "./fixture.ts";
 import { addEntry, COLOUR, entry, exported, oneOfEach } from "./samples.ts";
 
 /** Replaces as `redact` does. False for a backend that does not offer it. */
@@ -16,7 +16,7 @@ async function replace(session: Session, records: Replacement[]): Promise<boolea
     throw error;
   }
   await session.sync();
-  await Session.erase(session, BACKGROUND_CONTEXT);
+  await besideViews(Session.erase(session, BACKGROUND_CONTEXT));
   return true;
 }
 
@@ -70,7 +70,15 @@ export const replaceCases: Cases = {
     });
   },
 
-  async "a view that was open does not change, and does not hold it up"(fixture) {
+  async "with no records it still takes one seq"(fixture) {
+    const session = await fixture.session();
+    await session.commit(oneOfEach("a"));
+    const expected = session.lastSeq + 1;
+    if (await replace(session, []))
+      await fixture.everyView(session, async (view) => same(view.lastSeq, expected, "lastSeq"));
+  },
+
+  async "a view that was open does not change"(fixture) {
     const repo = await fixture.connect();
     const session = await repo.create({ id: "s" });
     await session.commit([...oneOfEach("a"), ...oneOfEach("b", "a")]);

@@ -8,7 +8,7 @@ import type { DeleteUnchanged } from "../storage.ts";
 import { indexRow } from "../store-index.ts";
 import { write } from "../writes.ts";
 import { refuses, same, show } from "./expect.ts";
-import type { Cases } from "./fixture.ts";
+import { besideViews, type Cases } from "./fixture.ts";
 import { COLOUR, exported, ids, LOG, oneOfEach, pendingWork, range } from "./samples.ts";
 
 const CLOCK_SKEW_MS = 600_000;
@@ -93,7 +93,7 @@ export const storeCases: Cases = {
     const second = await there.open("s");
     await second.commit(oneOfEach("c", "b"));
     await second.close();
-    await there.delete("s");
+    await besideViews(there.delete("s"));
     await (await there.create({ id: "s" })).commit(oneOfEach("b"));
     for (const reader of readers) {
       same(await everything(reader), expected, "the view after a delete");
