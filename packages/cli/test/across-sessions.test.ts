@@ -1,11 +1,14 @@
 import { join } from "node:path";
+import { createCluster } from "@keelson/cluster";
 import { createHost, jsonlRepo, sqliteRepo, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { tempDir } from "../../keelson/test/support.ts";
+import { usePostgres } from "../../storage-postgres/test/setup.ts";
 import { runInProcess } from "./in-process.ts";
 import { expectRefusal } from "./support.ts";
 
+const { postgres } = usePostgres("retries on a cluster");
 const refusal = { error: { message: "bad key", retryable: false } };
 
 /** A live host, on whose store Ann's run has completed and two others have failed. */
@@ -29,7 +32,7 @@ async function store(kind = "sqlite") {
   const keelson = (...args) =>
     runInProcess(directory, [...args, "--store", kind === "sqlite" ? path : `jsonl:${path}`]);
   const json = async (...args) => JSON.parse((await keelson(...args, "--json")).stdout);
-  return { keelson, json, results };
+  return { keelson, json, results, host };
 }
 
 test("runs lists across sessions, by status, time, actor and prefix", async () => {
@@ -78,3 +81,39 @@ test.each(["sqlite", "jsonl"])(
     expect((await keelson("check")).code).toBe(0);
   },
 );
+
+test("a retry that no host has taken up is not offered again, and abort takes it back", async () => {
+  const { keelson, json, host } = await store();
+  await host.close();
+  expect((await json("retry", "--all", "--prefix", "acme/")).retried).toHaveLength(1);
+  expect((await json("retry", "--all", "--prefix", "acme/", "--dry-run")).retried).toEqual([]);
+  expect(await json("abort", "acme/2")).toMatchObject({ results: [{ kind: "aborted", actor: "bob" }] });
+  expect((await json("runs", "--actor", "bob")).runs).toMatchObject([
+    { status: "aborted" },
+    { status: "failed" },
+  ]);
+  expect((await keelson("check")).code).toBe(0);
+});
+
+test("retry reaches a cluster's worker, whether or not that holds the session", async ({ skip }) => {
+  if (!postgres) skip();
+  const [url, directory, results] = [postgres.newUrl(), await tempDir(), []];
+  let reply = refusal;
+  const options = {
+    url,
+    agent: () => ({ models: scriptedModels(() => reply) }),
+    onResult: ({ kind }, id) => results.push(`${id} ${kind}`),
+  };
+  for (const id of ["free", "held"]) {
+    const worker = await createCluster({ ...options, idleMs: 60_000 });
+    onTestFinished(() => worker.close());
+    await unwrap(await worker.send(id, "hi")).answer();
+    if (id === "free") await worker.close();
+  }
+  reply = "fine";
+  const { stdout } = await runInProcess(directory, ["retry", "--all", "--json", "--store", url]);
+  expect(JSON.parse(stdout)).toMatchObject({ retried: [{}, {}], refused: [] });
+  await expect
+    .poll(() => results.filter((line) => line.endsWith("completed")).sort(), { timeout: 20_000 })
+    .toEqual(["free completed", "held completed"]);
+});

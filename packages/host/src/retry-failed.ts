@@ -7,6 +7,7 @@ import {
   checkOptions,
   errorMessage,
   laneHead,
+  newId,
   type Repo,
   type RunInfo,
   type RunQuery,
@@ -63,11 +64,14 @@ export async function retryFailed(
       const last = await stillLast(repo, sessionId, failed, context).catch((error: unknown) =>
         failed.flatMap((run) => refuse(run, error)),
       );
-      for (const run of last)
-        await give(sessionId, { kind: "continue", lane: run.lane, failedRun: run.runId }).then(
+      for (const run of last) {
+        // With an id, a command that the next worker repeats is answered as the first was.
+        const retry = { lane: run.lane, failedRun: run.runId, operationId: newId() };
+        await give(sessionId, { kind: "continue", ...retry }).then(
           () => retried.push(run),
           (error: unknown) => refuse(run, error),
         );
+      }
     }
   };
   await Promise.all(Array.from({ length: SESSIONS_AT_ONCE }, work));
@@ -81,9 +85,10 @@ function stillLast(repo: Repo, sessionId: string, failed: readonly RunName[], co
     sessionId,
     async (session) => {
       const heads = await Promise.all(failed.map(({ lane }) => session.getValue(laneHead(lane), context)));
-      return failed.filter(
-        ({ runId }, at) => !heads[at]?.operationId && heads[at]?.lastOperationId === runId,
-      );
+      return failed.filter(({ runId }, at) => {
+        const { operationId, rerunId, lastOperationId } = heads[at] ?? {};
+        return (operationId ?? rerunId ?? lastOperationId) === runId;
+      });
     },
     context,
   );

@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import type { RunStatus, SpendQuery } from "keelson";
 import { z } from "zod";
+import { toRefusal } from "./errors.ts";
 import { count, instant, readBody, readQuery } from "./request.ts";
 import type { Services } from "./routes.ts";
 
@@ -9,7 +10,7 @@ const SCOPE = { since: instant.optional(), until: instant.optional(), actor: tex
 const PAGE = { ...SCOPE, cursor: text, limit: count(1000).optional() };
 
 /** The routes that ask across sessions. The repo checks the values that are left as text here. */
-export function storeRoutes({ backend, gate }: Services): Hono {
+export function storeRoutes({ backend, gate, report }: Services): Hono {
   const app = new Hono();
 
   app.get("/runs", async (http) => {
@@ -29,7 +30,11 @@ export function storeRoutes({ backend, gate }: Services): Hono {
     const query = await readBody(http, z.strictObject(PAGE), http.req.raw.clone());
     const { context, prefix } = await gate.admitQuery(http.req.raw, "retry", query);
     const page = await backend.writer().retry({ ...query, prefix }, context);
-    return Response.json(page, { status: 202 });
+    const refused = page.refused.map(({ error, ...run }) => {
+      const { name, message } = toRefusal(Object.assign(new Error(), error), report);
+      return { ...run, error: { name, message } };
+    });
+    return Response.json({ ...page, refused }, { status: 202 });
   });
 
   return app;

@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { createHost } from "keelson";
+import { expect, onTestFinished, test } from "vitest";
 import { usePostgres } from "../../storage-postgres/test/setup.ts";
 import { clientUnder, served } from "./support.ts";
 
@@ -94,4 +95,17 @@ test("a query that is not valid is a 400, and retries nothing", async () => {
   for (const query of queries) expect([query, (await request(`/api/${query}`)).status]).toEqual([query, 400]);
   await expect(client.retry({ since: new Date("never") })).rejects.toMatchObject({ status: 400 });
   expect((await client.findRuns()).runs).toHaveLength(4);
+});
+
+test("a fault that refuses a retry goes to the log, and not to the caller", async () => {
+  const { host, repo } = await twoTenants();
+  await host.close();
+  const agent = () => Promise.reject(new Error("No route to db.internal"));
+  const broken = createHost({ repo, agent, onError: () => {} });
+  const { client, errors } = await served([], { wrap: () => broken });
+  onTestFinished(() => broken.close());
+  const { refused } = await client.retry({ prefix: "acme/" });
+  expect(refused).toMatchObject([{ sessionId: "acme/2", error: { name: "ServerError" } }]);
+  expect(JSON.stringify(refused)).not.toContain("db.internal");
+  expect(String(errors)).toContain("db.internal");
 });

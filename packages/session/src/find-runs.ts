@@ -18,6 +18,8 @@ const DEFAULT_LIMIT = 50;
 const MAX_LIMIT = 1000;
 /** A prefix that has this share of the latest runs fills a page soon, so its sessions are not gone through. */
 const LARGE_SHARE = 1 / 8;
+/** With fewer sessions set aside, reading all their rows is quicker than going through a prefix's sessions. */
+const FEW_ASIDE = 100;
 const STATUSES = [...OPEN_RUN_STATUSES, "set_aside", ...ENDED_RUN_STATUSES] as const;
 
 /** Selects runs. A run's time is when it ended, or while it is open, when it began. */
@@ -56,7 +58,8 @@ export async function findRuns(scan: ScanIndex, query: RunQuery): Promise<FoundR
     );
   const wanted = checkStatuses(query.status);
   const search: Search = { ...checkScope(query), count: limit + 1, after: readCursor(query.cursor) };
-  const aside = await readAside(scan);
+  const wantsOpen = wanted.has("set_aside") || OPEN_RUN_STATUSES.some((open) => wanted.has(open));
+  const aside = wantsOpen ? await readAside(scan, search.prefix) : new Set();
 
   // A run that moves on between two scans is met twice, and the later row is the truer.
   const found = new Map<string, RunInfo>();
@@ -109,10 +112,14 @@ async function newestOf(
   }
 }
 
-/** The sessions that are set aside. Their runs keep the rows that they had. */
-async function readAside(scan: ScanIndex): Promise<Set<string>> {
+/** The sessions that are set aside, or at least those with this prefix. Their runs keep the rows that they had. */
+async function readAside(scan: ScanIndex, prefix: string): Promise<Set<string>> {
+  const query = { prefix: ASIDE_ROW.key };
+  const first = await scan({ ...query, limit: FEW_ASIDE });
+  const rows =
+    first.length < FEW_ASIDE ? first : walkIndex(scan, { ...query, sessionPrefix: prefix || undefined });
   const ids = new Set<string>();
-  for await (const { sessionId } of walkIndex(scan, { prefix: ASIDE_ROW.key })) ids.add(sessionId);
+  for await (const { sessionId } of rows) ids.add(sessionId);
   return ids;
 }
 

@@ -3,7 +3,7 @@ import { compareKeys } from "./addresses.ts";
 import { checkFlags, checkLimit, checkTexts } from "./check-input.ts";
 import { checkOptions, oneOf } from "./check-options.ts";
 import { InvalidInput } from "./errors.ts";
-import { checkTime } from "./scope.ts";
+import { checkBound } from "./scope.ts";
 import {
   type ListQuery,
   SESSION_STATUSES,
@@ -30,7 +30,7 @@ export function checkSessionQuery(query: SessionQuery): ListQuery {
   const status = query.status === undefined ? undefined : [query.status].flat();
   for (const each of status ?? []) oneOf("status", each ?? null, SESSION_STATUSES);
   const time = (name: "activeSince" | "activeBefore") => {
-    const ms = checkTime(query[name], name);
+    const ms = checkBound(query[name], name);
     return ms && wholeMs(ms);
   };
   const times = { activeSince: time("activeSince"), activeBefore: time("activeBefore") };

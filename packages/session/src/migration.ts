@@ -1,5 +1,5 @@
 // Gives sessions of format 1 their rows where no backend's own migration does: in an import, and in a store that has no
-// `migrate`. In format 2, whatever a harness has done has left a row, so a session with none at all is of format 1.
+// `migrate`. In format 2, whatever a harness has done and all spend has left a row, so a session with none is of format 1.
 import { value } from "./addresses.ts";
 import type { Context } from "./context.ts";
 import { Migration } from "./format-1.ts";
@@ -7,6 +7,7 @@ import { walkPages } from "./pages.ts";
 import { laneHead, PENDING_NAMESPACE } from "./reserved.ts";
 import type { Session } from "./session.ts";
 import type { BareSessionInfo } from "./session-info.ts";
+import { isOwnCharge } from "./spend-rows.ts";
 import type { Storage, Store } from "./storage.ts";
 import { INDEX_NAMESPACE, isIndexWrite, type SetWrite } from "./store-index.ts";
 import type { SessionRecord } from "./writes.ts";
@@ -19,15 +20,15 @@ const HARNESS_NAMESPACES = [laneHead("").namespace, PENDING_NAMESPACE];
 export async function* migrateRecords(records: AsyncIterable<SessionRecord>): AsyncIterable<SessionRecord> {
   const migration = new Migration();
   const rows: SetWrite[] = [];
-  let [isIndexed, hadHarness, lastSeq] = [false, false, 0];
+  let [isIndexed, needsRows, lastSeq] = [false, false, 0];
   for await (const record of records) {
     isIndexed ||= isIndexWrite(record);
-    hadHarness ||= record.type === "set" && HARNESS_NAMESPACES.includes(record.namespace);
+    needsRows ||= record.type === "set" ? HARNESS_NAMESPACES.includes(record.namespace) : isOwnCharge(record);
     if (!isIndexed) rows.push(...migration.add(record));
     lastSeq = Math.max(lastSeq, record.seq);
     yield record;
   }
-  if (isIndexed || !hadHarness) return;
+  if (isIndexed || !needsRows) return;
   for (const row of rows.concat(migration.finish())) yield { ...row, seq: ++lastSeq };
 }
 

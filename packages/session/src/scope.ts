@@ -24,14 +24,14 @@ export interface CheckedScope {
 /** @throws InvalidInput */
 export function checkScope(scope: Scope): CheckedScope {
   const { actor, prefix = "" } = checkTexts(scope, "actor", "prefix");
-  const since = checkTime(scope.since, "since") ?? Number.NEGATIVE_INFINITY;
-  const until = checkTime(scope.until, "until") ?? Number.POSITIVE_INFINITY;
+  const since = checkBound(scope.since, "since") ?? Number.NEGATIVE_INFINITY;
+  const until = checkBound(scope.until, "until") ?? Number.POSITIVE_INFINITY;
   if (since > until) throw new InvalidInput("since is after until. Pass the earlier time as since.");
   return { since, until, actor, prefix };
 }
 
-/** A time as Unix milliseconds. @throws InvalidInput */
-export function checkTime(time: Date | number | undefined, name: string): number | undefined {
+/** An end of the period that a query asks about, as Unix milliseconds. It need not be a time that can be stored. @throws InvalidInput */
+export function checkBound(time: Date | number | undefined, name: string): number | undefined {
   const ms = time instanceof Date ? time.getTime() : time;
   if (ms === undefined || Number.isFinite(ms)) return ms;
   throw new InvalidInput(`${name} is not a time. Pass a valid Date, or Unix milliseconds.`);

@@ -18,7 +18,7 @@ export const SPEND_PREFIX = "spend/";
 export const STRETCH_MS = 3_600_000;
 
 /** A `Usage` as a list of its figures, which is less than half the size. */
-type Figures = readonly number[];
+export type Figures = readonly number[];
 
 /** Where a stretch of the ledger starts. */
 export interface StretchStart {
@@ -59,8 +59,7 @@ export function beginStretch(row: UsageRow, actor: string | undefined): Stretch 
 /** The stretch with one more charge. */
 export function extendStretch({ firstSeq, firstAt, actor, sums }: Stretch, row: UsageRow): Stretch {
   const model = modelKey(row);
-  const before = sums[model];
-  const sum = figuresOf(row.usage).map((figure, index) => figure + (before?.[index] ?? 0));
+  const sum = addFigures(figuresOf(row.usage), sums[model]);
   return {
     firstSeq,
     firstAt,
@@ -77,12 +76,15 @@ export function stretchRow(value: Stretch | StretchStart): SetWrite {
   return { type: "set", namespace, key, value: frozen(value) };
 }
 
+/** Whether a write adds a charge of the application's to the ledger. */
+export function isOwnCharge(write: Write): write is Extract<Write, { readonly type: "usage" }> {
+  return write.type === "usage" && write.row.source === "application" && Number.isFinite(write.row.timestamp);
+}
+
 /** An application's commit, with a row for each charge of its own in it. The runtime writes its rows itself. */
 export function withSpendRows(writes: readonly Write[], lastSeq: number): readonly Write[] {
   const rows = writes.flatMap((write, index) =>
-    write.type === "usage" && write.row.source === "application" && Number.isFinite(write.row.timestamp)
-      ? stretchRow(beginStretch({ ...write.row, seq: lastSeq + 1 + index }, undefined))
-      : [],
+    isOwnCharge(write) ? stretchRow(beginStretch({ ...write.row, seq: lastSeq + 1 + index }, undefined)) : [],
   );
   return writes.concat(rows);
 }
@@ -129,6 +131,11 @@ export function figuresOf(usage: Partial<Usage> | undefined): Figures {
   return [input, output, cacheRead, cacheWrite, totalTokens, ...costs].map((figure) =>
     Number.isFinite(figure) ? (figure as number) : 0,
   );
+}
+
+/** The sum of two lists of figures. */
+export function addFigures(figures: Figures, before: Figures | undefined): Figures {
+  return before ? figures.map((figure, index) => figure + (before[index] ?? 0)) : figures;
 }
 
 /** The inverse of `figuresOf`. */

@@ -6,6 +6,8 @@ import type { Usage } from "./messages.ts";
 import { checkScope, type Scope } from "./scope.ts";
 import type { Session } from "./session.ts";
 import {
+  addFigures,
+  type Figures,
   figuresOf,
   hasSums,
   modelKey,
@@ -17,7 +19,7 @@ import {
 } from "./spend-rows.ts";
 import type { IndexQuery, IndexRow } from "./storage.ts";
 import { timeKey, walkIndex } from "./store-index.ts";
-import { addUsage, type UsageRow, ZERO_USAGE } from "./usage.ts";
+import type { UsageRow } from "./usage.ts";
 
 /** Selects spend, by the time at which it entered the ledger. */
 export interface SpendQuery extends Scope {
@@ -46,7 +48,7 @@ interface Spent {
   readonly at: number;
   readonly actor: string | undefined;
   readonly model: string;
-  readonly usage: Usage;
+  readonly figures: Figures;
 }
 
 const GROUP_KEYS = {
@@ -60,18 +62,18 @@ const GROUP_KEYS = {
 export async function sumSpend(repo: Source, query: SpendQuery, context: Context): Promise<Spend> {
   const { groupBy } = checkOptions(query, "spend", ["since", "until", "actor", "prefix", "groupBy"]);
   if (groupBy !== undefined) oneOf("groupBy", groupBy, ["day", "model", "actor", "session"]);
-  let total = ZERO_USAGE;
-  const sums = new Map<string | null, Usage>();
+  let total: Figures = [];
+  const sums = new Map<string | null, Figures>();
   await findSpent(repo, query, context, (spent) => {
-    total = addUsage(total, spent.usage);
+    total = addFigures(spent.figures, total);
     if (groupBy === undefined) return;
     const key = GROUP_KEYS[groupBy](spent);
-    sums.set(key, addUsage(sums.get(key) ?? ZERO_USAGE, spent.usage));
+    sums.set(key, addFigures(spent.figures, sums.get(key)));
   });
-  const groups = Array.from(sums, ([key, usage]) => ({ key, usage }));
+  const groups = Array.from(sums, ([key, figures]) => ({ key, usage: usageOf(figures) }));
   groups.sort((a, b) => compareKeys(a.key ?? "", b.key ?? ""));
   if (groupBy !== "day") groups.sort((a, b) => b.usage.cost.total - a.usage.cost.total);
-  return { total, groups };
+  return { total: usageOf(total), groups };
 }
 
 /** Gives `add` all that is in scope, once. It holds only the stretches that their rows cannot answer for. */
@@ -90,7 +92,7 @@ async function findSpent(repo: Source, scope: Scope, context: Context, add: (spe
     if (hasSums(stretch) && stretch.lastAt < since) continue;
     if (hasSums(stretch) && stretch.firstAt >= since && stretch.lastAt < until) {
       for (const [model, figures] of Object.entries(stretch.sums))
-        add({ sessionId, at: stretch.firstAt, actor: stretch.actor, model, usage: usageOf(figures) });
+        add({ sessionId, at: stretch.firstAt, actor: stretch.actor, model, figures });
     } else if (unsummed.has(sessionId)) unsummed.get(sessionId)?.push(stretch);
     else unsummed.set(sessionId, [stretch]);
   }
@@ -105,7 +107,7 @@ async function findSpent(repo: Source, scope: Scope, context: Context, add: (spe
       for await (const [{ actor }, row] of chargesOf(session, stretches, context)) {
         const { timestamp: at, usage } = row;
         if (at >= since && at < until)
-          add({ sessionId, at, actor, model: modelKey(row), usage: usageOf(figuresOf(usage)) });
+          add({ sessionId, at, actor, model: modelKey(row), figures: figuresOf(usage) });
       }
     } finally {
       await session.close(context);

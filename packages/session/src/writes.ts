@@ -26,6 +26,7 @@ export type Replacement = Exclude<SessionRecord, { readonly type: "append" }>;
 /** Builds the writes of a commit. */
 export const write = {
   entry: (entry: NewEntry): Write => ({ type: "entry", entry }),
+  /** An application's own row has the `source` "application". `Repo.spend` counts no other that the runtime did not write. */
   usage: (row: NewUsageRow): Write => ({ type: "usage", row }),
   set: <T>({ namespace, key }: ValueAddress<T>, value: NoInfer<T>): Write => ({
     type: "set",

@@ -1,4 +1,13 @@
-import { compareKeys, memoryRepo, memoryStore, Repo, runRows } from "@keelson/session";
+import {
+  ASIDE_ROW,
+  compareKeys,
+  completeUsage,
+  memoryRepo,
+  memoryStore,
+  Repo,
+  runRows,
+  write,
+} from "@keelson/session";
 import { expect, test } from "vitest";
 
 const STATUSES = ["resumable", "waiting", "aborting", "completed", "failed", "aborted"];
@@ -71,7 +80,8 @@ test("the pages of any query hold exactly its runs, newest first", async () => {
   }
 });
 
-test("a page reads few rows, whether its prefix has few of the store's runs or most of them", async () => {
+/** A repo, and a way to get the end of a page's first run with the number of rows that the page took. */
+function counting() {
   const inner = memoryStore();
   let rowsRead = 0;
   const scanIndex = async (query) => {
@@ -80,6 +90,16 @@ test("a page reads few rows, whether its prefix has few of the store's runs or m
     return rows;
   };
   const repo = new Repo({ ...inner, scanIndex });
+  const cost = async (query) => {
+    rowsRead = 0;
+    const { runs: found } = await repo.runs({ limit: 10, ...query });
+    return [found[0]?.endedAt, rowsRead];
+  };
+  return { repo, cost };
+}
+
+test("a page reads few rows, whether its prefix has few of the store's runs or most of them", async () => {
+  const { repo, cost } = counting();
   const runs = (count, from) =>
     Array.from({ length: count }, (_, index) => ({
       runId: `${index}`,
@@ -90,16 +110,32 @@ test("a page reads few rows, whether its prefix has few of the store's runs or m
     }));
   await store(repo, "small/1", runs(600, 0));
   await store(repo, "large/1", runs(8000, 1000));
-  const cost = async (query) => {
-    rowsRead = 0;
-    const { runs: found } = await repo.runs({ limit: 10, ...query });
-    return [found[0]?.endedAt, rowsRead];
-  };
   expect(await cost({})).toEqual([8999, 11]);
   expect(await cost({ prefix: "large/", until: 5000 })).toEqual([4999, 11]);
-  expect(await cost({ prefix: "small/" })).toEqual([599, 11 + 500 + 600]);
+  expect(await cost({ prefix: "small/" })).toEqual([599, 11 + 22 + 600]);
   expect(await cost({ prefix: "none/" })).toEqual([undefined, 11]);
   expect(await cost({ status: "completed" })).toEqual([undefined, 0]);
+});
+
+test("sessions that are set aside cost nothing to a search for ended runs, and little to another tenant's", async () => {
+  const { repo, cost } = counting();
+  const open = { runId: "r", status: "resumable", lane: "main", startedAt: 1 };
+  for (const id of ["own/", ...Array.from({ length: 400 }, (_, index) => `other/${index}`)]) {
+    const session = await repo.create({ id });
+    await session.commit([write.set(ASIDE_ROW, 1), ...(id === "own/" ? runRows(open) : [])]);
+  }
+  expect(await cost({ status: "failed" })).toEqual([undefined, 0]);
+  expect(await cost({ prefix: "own/" })).toEqual([undefined, 100 + 1 + 1]);
+  for (const prefix of ["own/", ""])
+    expect((await repo.runs({ prefix })).runs).toMatchObject([{ status: "set_aside" }]);
+});
+
+test("an import of format 1 brings what the application recorded, also from a session that had no harness", async () => {
+  const repo = memoryRepo();
+  const usage = completeUsage({ input: 5 });
+  const row = { id: "u", timestamp: 1, lane: "main", source: "application", usage };
+  await repo.import("s", [{ type: "usage", seq: 1, row }]);
+  expect((await repo.spend()).total).toEqual(usage);
 });
 
 test.each([

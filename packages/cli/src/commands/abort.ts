@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { type AgentOptions, NothingToAbort, type OperationResult, readResult, type Session } from "keelson";
+import { laneHead } from "keelson/core";
 import { NO_AGENT } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { loadAgentFile } from "../agent/agent-file.ts";
@@ -12,6 +13,7 @@ import { lanesNow, namedSession, onlyPending } from "../sessions.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { describeContent } from "../view/describe.ts";
+import { lanesWithMessages } from "../work.ts";
 
 interface AbortFlags {
   readonly store: string;
@@ -108,9 +110,9 @@ async function abortSetAside(
   return results.filter((result) => result !== undefined);
 }
 
-/** The runs that the command ends. That of a subagent in the foreground ends as a part of its parent's. */
+/** The runs that the command ends, with retries that have yet to begin. That of a subagent in the foreground ends as a part of its parent's. */
 async function findRuns(session: Session, { lane: only, keepBackground }: AbortFlags): Promise<Run[]> {
-  return (await lanesNow(session)).flatMap(({ name: lane, operation }) => {
+  const runs = (await lanesNow(session)).flatMap(({ name: lane, operation }) => {
     if (!operation) return [];
     const { id: operationId, parent, background } = operation.meta;
     if (lane === only) return { lane, operationId, abortedBy: lane };
@@ -118,4 +120,9 @@ async function findRuns(session: Session, { lane: only, keepBackground }: AbortF
     const isSpared = parent || (background && keepBackground) || (only ?? abortedBy) !== abortedBy;
     return isSpared ? [] : { lane, operationId, abortedBy };
   });
+  for (const lane of only === undefined ? await lanesWithMessages(session) : [only]) {
+    const retryId = (await session.getValue(laneHead(lane)))?.rerunId;
+    if (retryId) runs.push({ lane, operationId: retryId, abortedBy: lane });
+  }
+  return runs;
 }
