@@ -17,7 +17,9 @@ test("a run replays with no model, no effect and no write, beside the session's 
   await repo.open("s");
   const before = await repo.revisions(["s"]);
   const { code, stdout } = await replay("--agent", AGENT);
-  expect(stdout).toMatch(/^Run \S+ replays with no difference: 2 turns and 1 call\.\n$/);
+  expect(stdout).toMatch(
+    /^Run \S+ replays with no difference: 2 turns and 1 call\.\nNo model .* No tool ran\.\n$/,
+  );
   expect({ code, effects: effects() }).toEqual({ code: 0, effects: ["milk"] });
   expect(await repo.revisions(["s"])).toEqual(before);
 });

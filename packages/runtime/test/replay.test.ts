@@ -72,7 +72,10 @@ describe("a run replays with no difference", () => {
       { session: run.harness.session, agent: { tools, models: run.models } },
       { turns: 3, calls: 5, answer: "Done", unchecked: [] },
     );
-    expect(report.summary).toBe(`Run ${report.runId} replays with no difference: 3 turns and 5 calls.`);
+    expect(report.summary.split("\n")).toEqual([
+      `Run ${report.runId} replays with no difference: 3 turns and 5 calls.`,
+      "No model was asked, so no prompt or description was tried. No tool ran.",
+    ]);
     expect([look, tools[0].execute].map(({ mock }) => mock.calls.length)).toEqual([2, 1]);
     expect(run.models.requests).toHaveLength(3);
     expect(run.harness.session.lastSeq).toBe(lastSeq);
@@ -98,6 +101,35 @@ describe("a run replays with no difference", () => {
     const { actor, metadata, transcript } = who.mock.calls[0][1];
     expect({ actor, metadata }).toEqual({ actor: "ann", metadata: { plan: "pro" } });
     expect(transcript()[0].type).toBe("compaction");
+  });
+
+  test("of each actor of a session, and of none", async () => {
+    const who = tool("who", (_, { actor, metadata }) => JSON.stringify([actor, metadata]));
+    const senders = [{ actor: "ann", metadata: { plan: "pro" } }, { actor: "bob" }, {}, { actor: "ann" }];
+    const runIds = new Set();
+    const run = await record(obedient, { tools: [who] }, async (harness) => {
+      const receipts = await Promise.all(
+        senders.map((sender) => harness.send("call who", { ...sender, whenBusy: "followUp" })),
+      );
+      for (const receipt of receipts) runIds.add((await unwrap(receipt).answer()).runId);
+    });
+    expect(runIds.size).toBeGreaterThan(2);
+    for (const runId of runIds)
+      await expectSame(run, { runId, runTools: ["who"] }, { ran: ["who"], unchecked: [] });
+  });
+
+  test("if it waited for a quota", async () => {
+    const agent = { tools: [refund()], quotas: [{ key: "tenant", per: "minute", requests: 1 }] };
+    const run = await record(REFUND, agent, async (harness, { clock }) => {
+      const ended = nextEvent(harness, "run_end");
+      const outcome = harness.prompt("Go");
+      expect(unwrap(await outcome)).toMatchObject({ kind: "suspended", waits: [{ kind: "quota" }] });
+      await clock.advance(120_000);
+      await outcome;
+      await harness.resume();
+      await ended;
+    });
+    await expectSame(run, {}, { turns: 2, unchecked: [] });
   });
 
   test("if it began at an earlier entry", async () => {
@@ -147,6 +179,9 @@ describe("a run replays with no difference", () => {
       await harness.resume();
     });
     await expectSame(run, {}, { turns: 2 });
+    expect(await run.withTools([tool("ask", () => "", { parameters })])).toMatchObject({
+      message: "The tool is no longer external.",
+    });
     expect(toResult).toHaveBeenCalledOnce();
   });
 
@@ -257,7 +292,7 @@ describe("a run replays with no difference", () => {
       expect(unwrap(await harness.prompt({ prompt: "Go", ...options })).error.code).toBe(code);
     });
     await expectSame(run, {}, { turns });
-    await expectSame(run, options, { turns });
+    await expectSame(run, { output: options.output }, { turns });
   });
 
   test.each(["abort", "crash"])(
@@ -277,7 +312,11 @@ describe("a run replays with no difference", () => {
       });
       const report = await run.replay({ runTools: ["slow"] });
       expect(report.difference).toBeUndefined();
-      expect(report.unchecked).toEqual(end === "abort" ? [expect.stringContaining("was aborted")] : []);
+      expect(report.unchecked).toEqual(
+        ["cut short", ...(end === "abort" ? ["was aborted"] : [])].map((words) =>
+          expect.stringContaining(words),
+        ),
+      );
       expect(slow).toHaveBeenCalledOnce();
     },
   );
@@ -371,14 +410,6 @@ describe("changed code", () => {
       now: "would run",
     });
     expect(tools[0].execute).not.toHaveBeenCalled();
-  });
-
-  test("a schema that drops an argument of an ordinary call is pointed out", async () => {
-    const run = await record(REFUND, { tools: [refund()] });
-    const tools = [refund({ parameters: z.object({ orderId: z.number().optional() }) })];
-    expect((await run.replay({ agent: { tools } })).summary).toMatch(
-      /Not checked: The schema of refund drops/,
-    );
   });
 
   test("a lower limit, or a callback that throws, ends the run sooner", async () => {
@@ -577,4 +608,140 @@ test("what cannot be replayed is refused with its cause", async () => {
     [{ session: undefined }, /needs a `session`/],
   ])
     await expect(replay(options)).rejects.toThrow(message);
+});
+
+describe("what a host's onOpen does stays in the replay", () => {
+  test("tools that it sets run only by name, and a port that it sets is asked only when live", async () => {
+    const tools = [refund()];
+    const run = await record(REFUND, { tools });
+    const models = scriptedModels(REFUND);
+    const onOpen = async (harness) => {
+      await harness.setTools(tools);
+      const wrap = (inner) => ({ ...inner, execute: (...args) => inner.execute(...args) });
+      await harness.setTools((await harness.getTools()).map(wrap));
+      await harness.setModels(models);
+    };
+    const options = { agent: { models: scriptedModels([]) }, onOpen };
+    const counts = () => [tools[0].execute.mock.calls.length, models.requests.length];
+    expect((await run.replay(options)).difference).toBeUndefined();
+    expect(counts()).toEqual([1, 0]);
+    expect((await run.replay({ ...options, live: true, runTools: ["refund"] })).difference).toBeUndefined();
+    expect(counts()).toEqual([2, 2]);
+  });
+
+  test("so do tools that a named tool sets", async () => {
+    const loaded = refund();
+    const load = tool("load", async (_, { harness }) =>
+      harness.setTools([...(await harness.getTools()), loaded]),
+    );
+    const run = await record([calls("load"), ...REFUND], { tools: [load] });
+    await expectSame(run, { runTools: ["load"] }, { turns: 3 });
+    expect(loaded.execute).toHaveBeenCalledOnce();
+  });
+
+  test("a named tool cannot run another through the harness", async () => {
+    const tools = [
+      refund(),
+      tool("relay", async (_, call) => (await call.harness.getTools())[0].execute({ order: 7 }, call)),
+    ];
+    const run = await record([calls("relay"), "Done"], { tools });
+    expect((await run.withTools(tools, { runTools: ["relay"] })).now).toContain("refund was not named");
+    expect(tools[0].execute).toHaveBeenCalledOnce();
+  });
+
+  test("its listeners are not told of the run again", async () => {
+    const run = await record(REFUND, { tools: [refund({ approval: true })] }, approving());
+    const tell = vi.fn();
+    const onOpen = ({ events }) => {
+      for (const type of ["approval_requested", "tool_start", "run_end"]) events.on(type, tell);
+    };
+    await expectSame(run, { onOpen }, { turns: 2 });
+    expect(tell).not.toHaveBeenCalled();
+  });
+});
+
+test("of two tools with one name, only the one that is meant runs", async () => {
+  const ran = [];
+  const own = (owner) => tool("clerk_tool", () => void ran.push(owner));
+  const clerk = (name) => subagent({ name, description: "", systemPrompt: "", tools: [own(name)] });
+  const run = await record(obedient, { tools: [own("main"), clerk("clerk")] }, (harness) =>
+    harness.prompt("call clerk clerk_tool"),
+  );
+  for (const [name, owner] of [
+    ["clerk_tool", "main"],
+    ["clerk/clerk_tool", "clerk"],
+  ]) {
+    ran.length = 0;
+    expect(await run.replay({ runTools: [name] })).toMatchObject({ difference: undefined, ran: [name] });
+    expect(ran).toEqual([owner]);
+  }
+  await expect(
+    run.withTools([clerk("clerk"), clerk("porter")], { runTools: ["clerk_tool"] }),
+  ).rejects.toThrow("clerk/clerk_tool or porter/clerk_tool");
+});
+
+describe.each(["never", "safe"])("the schema of an ordinary call (replay: %s)", (replay) => {
+  const cents = (factor) => z.object({ order: z.number().transform((order) => order * factor) });
+  const all = (value) => ORDER.extend({ all: z.boolean().default(value) });
+  const by = (parameters) => [refund({ parameters, replay })];
+
+  test.each([
+    ["drops an argument", ORDER, z.object({ id: z.number().optional() })],
+    ["has another default", all(false), all(true)],
+    ["transforms otherwise", cents(10), cents(100)],
+    ["no longer transforms", cents(10), ORDER],
+  ])("differs if it %s, and the call does not run", async (_, before, now) => {
+    const run = await record(REFUND, { tools: by(before) });
+    await expectSame(run, {}, { unchecked: [] });
+    const tools = by(now);
+    expect(await run.withTools(tools, { runTools: ["refund"] })).toMatchObject({
+      kind: "arguments",
+      call: 1,
+    });
+    expect(tools[0].execute).not.toHaveBeenCalled();
+  });
+
+  test("cannot be judged if it gives other arguments each time", async () => {
+    const tools = by(ORDER.extend({ key: z.string().default(() => crypto.randomUUID()) }));
+    await expectSame(
+      await record(REFUND, { tools }),
+      {},
+      { unchecked: [expect.stringContaining("each time")] },
+    );
+  });
+
+  test("leaves no hash of arguments that are redacted", async () => {
+    const { harness } = await record(REFUND, { tools: by(cents(10)) });
+    const hashes = async () => (await harness.session.scanEntries()).filter((entry) => entry.parsedHash);
+    expect(await hashes()).toHaveLength(1);
+    unwrap(await harness.redact((await harness.session.scanEntries())[1].id));
+    expect(await hashes()).toEqual([]);
+  });
+});
+
+test("a run's own limits hold again, and the agent's others are today's", async () => {
+  const agent = { tools: [refund()], limits: { maxTurns: 1 } };
+  const request = { prompt: "Go", operationId: "own", limits: { maxTurns: 9 } };
+  const run = await record(REFUND, agent, (harness) => harness.prompt(request));
+  await expectSame(run, {}, { turns: 2, unchecked: [] });
+  const { difference } = await run.replay({ agent: { ...agent, limits: { maxTokens: 1 } } });
+  expect(difference.now).toContain("maxTokens");
+  expect(unwrap(await run.harness.accept({ kind: "prompt", ...request }))).not.toHaveProperty("limits");
+});
+
+test("a live model is not asked without the output schema of a run that failed", async () => {
+  const run = await record([{ error: { message: "Bad key" } }], {}, (h) =>
+    h.prompt({ prompt: "Go", output: ORDER }),
+  );
+  const agent = { models: scriptedModels(["Seven"]) };
+  await expect(run.replay({ live: true, agent })).rejects.toThrow(/output schema/);
+});
+
+test("a tool that was made active in mid-run is not taken for gone", async () => {
+  const unlock = tool("unlock", (_, { harness }) => harness.setActiveTools(["refund"]));
+  const run = await record([calls("unlock"), ...REFUND], {
+    tools: [unlock, refund()],
+    activeToolNames: ["unlock"],
+  });
+  await expectSame(run, {}, { turns: 3, unchecked: [expect.stringContaining("Which tools")] });
 });

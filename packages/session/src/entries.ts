@@ -48,6 +48,8 @@ export interface MessageBody extends Attribution {
   readonly message: Message;
   /** On a tool result: the arguments that ran or were decided on, if a hook or an approval's schema changed the model's. */
   readonly args?: JsonObject;
+  /** On a tool result: a hash of what the tool's schema made of arguments that nobody was shown, if it changed them. */
+  readonly parsedHash?: string;
   /** On a tool result: the decision, if the call needed approval. */
   readonly approval?: ApprovalDecision;
   /** On the result of an external call: whether its tool is a `client` one, and who resolved it. */

@@ -87,7 +87,7 @@ export class EntryRedactor {
   /** Takes out of an entry that stays the parts which are copies. */
   #trim(entry: NewEntry & MessageBody, node: Node): NewEntry {
     const { calls, ownsMetadata } = this.#scope;
-    let { message, args, approval } = entry;
+    let { message, args, parsedHash, approval } = entry;
     if (message.role === "assistant") {
       const ids = new Set(node.results?.flatMap(({ id, call }) => (call && calls.has(id) ? call.id : [])));
       if (ids.size > 0)
@@ -96,11 +96,11 @@ export class EntryRedactor {
         message = { ...message, errorMessage: REDACTED };
     } else if (calls.has(node.id)) {
       message = this.#edit(message, (each) => ({ ...each, editedArgs: undefined }));
-      args = undefined;
+      args = parsedHash = undefined;
       approval &&= { ...approval, args: undefined };
     }
     const metadata = ownsMetadata && node.hasMetadata ? undefined : entry.metadata;
-    return { ...entry, message: this.withoutTasks(message), args, approval, metadata };
+    return { ...entry, message: this.withoutTasks(message), args, parsedHash, approval, metadata };
   }
 
   #edit(message: Message, edit: (message: Message) => Message): Message {

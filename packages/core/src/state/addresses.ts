@@ -13,7 +13,7 @@ import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
-import type { Capture } from "./settings.ts";
+import type { Capture, Limits } from "./settings.ts";
 import type { KeptSignal, SignalBody, SignalTally } from "./signal.ts";
 import type { DelayedMessage, Schedule, Timer, TimerPlace, TimerTally } from "./timers.ts";
 import type { ExternalResult, ToolCallState, ToolOutput } from "./tool-batch.ts";
@@ -30,6 +30,13 @@ export type StoredState = Pick<OperationScope, "control" | "turn"> &
         readonly callCount: number;
       }
   );
+
+/** An admission, with what its request asked for. */
+type StoredAdmission = Admission & {
+  readonly fingerprint: string;
+  /** Those of a run's limits that were not its agent's, for a replay. */
+  readonly limits?: Partial<Limits>;
+};
 
 /** A result that names its final message instead of copying it. */
 export type StoredResult = Omit<OperationResult, "finalMessage"> & { readonly finalEntryId?: string };
@@ -104,8 +111,7 @@ export const addresses = {
   signalTally: value<SignalTally>("keelson.signal.tally", ""),
 
   // Kept for good: they make repeated calls harmless.
-  admission: (operationId: string) =>
-    value<Admission & { readonly fingerprint: string }>("keelson.admission", operationId),
+  admission: (operationId: string) => value<StoredAdmission>("keelson.admission", operationId),
   result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
   send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
   /** The fingerprint of a signal's name and value. */

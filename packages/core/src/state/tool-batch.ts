@@ -53,6 +53,8 @@ export interface FinalArguments {
   readonly parsed?: JsonObject;
   /** Stands for what the schema made of `args`, to hold a later run to. It is null if that differs each time. */
   readonly signature?: string | null;
+  /** For its result's entry. Unlike `signature`, it counts the defaults that were filled in as a change. */
+  readonly parsedHash?: string;
 }
 
 /** A call's arguments as they are shown for a decision, and recorded with its result. */
@@ -67,8 +69,9 @@ export function finalArguments({
   edited,
   parsed,
   signature,
+  parsedHash,
 }: FinalArguments): FinalArguments {
-  return { args, rewritten, edited, parsed, signature };
+  return { args, rewritten, edited, parsed, signature, parsedHash };
 }
 
 /** How far a call has come. */

@@ -201,6 +201,13 @@ function beginOperation(
   // What a stand-in has left is taken by this operation, or by the run that follows it.
   if (hasMarkedRun(draft.lane)) unmarkSent(draft);
   if (draft.state.rerunId !== undefined) draft.change({ rerunId: undefined });
-  draft.write(write.set(addresses.admission(id), { ...admissionOf(draft), fingerprint }));
+  const admission = { ...admissionOf(draft), fingerprint, limits: limits && beyond(settings.limits, limits) };
+  draft.write(write.set(addresses.admission(id), admission));
   return { id, kind: meta.kind, startedAt, actor, ...JUST_BEGUN };
+}
+
+/** The limits that are not the agent's, if there are any. */
+function beyond(agent: Limits, limits: Partial<Limits>): Partial<Limits> | undefined {
+  const own = Object.entries(limits).filter(([name, value]) => value !== agent[name as keyof Limits]);
+  return own.length > 0 ? Object.fromEntries(own) : undefined;
 }

@@ -253,6 +253,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     type: "message",
     message,
     args: final?.rewritten ? effectiveArguments(final) : undefined,
+    parsedHash: final?.parsedHash,
     approval,
     // An answer that is repeated is judged by whose call it was.
     actor: approval || call.status === "awaiting_result" ? draft.operation.meta.actor : undefined,

@@ -59,7 +59,7 @@ export async function earlierAdmission(
 ): Promise<Admission | undefined> {
   const earlier = await lane.shared.session.getValue(addresses.admission(operationId), context);
   if (!earlier) return undefined;
-  const { fingerprint: first, ...admission } = earlier;
+  const { fingerprint: first, limits: _, ...admission } = earlier;
   if (!repeats(first, fingerprint) || admission.lane !== lane.name) throw new OperationConflict(operationId);
   return frozen(admission);
 }

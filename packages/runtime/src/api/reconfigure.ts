@@ -18,7 +18,7 @@ export async function reconfigure<Property extends keyof AgentOptions>(
   const before = new Map(shared.lanesInUse().map((lane) => [lane, lane.configuration]));
   // The projectors stay, since they decided which custom entries memory holds whole.
   const { options, projectors } = shared.config;
-  shared.config = { ...resolveConfig({ ...options, [property]: value }), projectors };
+  shared.config = { ...resolveConfig(shared.confine({ ...options, [property]: value })), projectors };
 
   const events: HarnessEvent[] = [{ type: "config_update", property }];
   for (const [lane, old] of before) {

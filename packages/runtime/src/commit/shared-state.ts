@@ -49,6 +49,8 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   harness!: ToolInvocation["harness"];
   /** Whether its work counts in the metrics. A replay's would count a run twice. */
   isMeasured = true;
+  /** Has the last word on the options that a setter makes. A replay keeps real tools and ports out with it. */
+  confine = (options: Config["options"]) => options;
   /** Set once no new effect may start. */
   draining: Closed | undefined;
   /** Set once nothing more may be written. */

@@ -94,8 +94,10 @@ function* checkNewCall(
     return close(`A hook gave it arguments that are not valid. ${parsed.error}`, { args, rewritten });
 
   const { approval } = tool;
+  // Only by this can `replayRun` tell that a new schema makes something else of the same call.
+  const parsedHash = signatureOf(parsed.value, args) || undefined;
   if (!approval && !tool.external && tool.replay !== "safe")
-    return run(drive, tool, { args, rewritten }, parsed.value);
+    return run(drive, tool, { args, rewritten, parsedHash }, parsed.value);
   const filled = yield* fill(drive, schema, args, parsed.value);
   const { value, signature } = filled;
   // Only a plain no lets the call go unasked: a function that forgets to answer has not said so.
@@ -104,7 +106,7 @@ function* checkNewCall(
       ? yield* drive.effects.call(() => approval(value, plannedCall(drive, call, toolContext)))
       : approval === true;
   if (answer !== false) return ask(tool, filled, given);
-  if (!tool.external) return run(drive, tool, { args: filled.args, rewritten, signature }, value);
+  if (!tool.external) return run(drive, tool, { args: filled.args, rewritten, signature, parsedHash }, value);
   const final = shownArguments(filled, given);
   return final ? awaitResult(drive, tool, final) : close(CANNOT_BE_SHOWN);
 }

@@ -3,7 +3,6 @@
 // Why no effect comes unasked: a tool runs only in `execute`, only if it was named, and only once its call has been found
 // to be handled as the recording has it. So a recorded approval covers only the arguments that it was given for, and a
 // call that was denied, blocked or never started does not run now.
-import { isDeepStrictEqual } from "node:util";
 import {
   effectiveArguments,
   type FinalArguments,
@@ -22,17 +21,18 @@ import type { AgentLane } from "../../api/lane.ts";
 import type { LiveLane } from "../../commit/live-lane.ts";
 import type { Agent, RegisteredTool } from "../../config/agents.ts";
 import type { Tool, ToolInvocation, ToolResult } from "../../tool.ts";
-import { argumentsOf, compareCall, compareRefusal, compareResult } from "./compare.ts";
-import { runRealTool } from "./real-tool.ts";
+import { argumentsOf, compareCall, compareParsed, compareRefusal, compareResult } from "./compare.ts";
+import { chooseTools, fullName, type RealOutcome, runRealTool } from "./real-tool.ts";
 import type { RecordedCall } from "./recording.ts";
 import type { PlayedCall, Referee } from "./referee.ts";
 import type { ReplayDifference } from "./report.ts";
 
 /** What the calls of a replay share with those of its subagents. */
 export interface CallSettings {
-  readonly runTools: ReadonlySet<string>;
+  readonly runTools: readonly string[];
   readonly signals: Readonly<Record<string, JsonValue | undefined>>;
-  /** Takes the sentences of the report's `unchecked`. */
+  /** These take the report's `ran` and `unchecked`. */
+  readonly ran: Set<string>;
   readonly unchecked: Set<string>;
   /** Replays the run that a subagent's call started, and gives its first difference. */
   replayChild(runId: string): Promise<ReplayDifference | undefined>;
@@ -47,6 +47,9 @@ export class Calls {
   readonly #referee: Referee;
   readonly #lane: LiveLane;
   readonly #settings: CallSettings;
+  readonly #named: ReadonlySet<string>;
+  /** The invocation ids that real tools were given. */
+  readonly #handedOut = new Set<string>();
   /** By invocation id: the calls whose tool has given their result, and those that were denied here. */
   readonly #ran = new Set<string>();
   readonly #denied = new Set<string>();
@@ -56,6 +59,7 @@ export class Calls {
     this.#referee = referee;
     this.#lane = lane;
     this.#settings = settings;
+    this.#named = chooseTools(settings.runTools, lane.shared.config.agents);
   }
 
   hasRun(invocationId: string): boolean {
@@ -65,24 +69,22 @@ export class Calls {
   /** Takes the place of a tool's `execute`. */
   async execute(tool: Tool, args: unknown, call: ToolInvocation): Promise<unknown> {
     if (call.lane !== this.#lane.name) throw new InvalidInput("A replay has no results for another lane.");
+    const name = fullName(this.#lane.state.pins.profile, tool.name);
+    // A tool that runs has called one that it got from the harness, as a wrapper does.
+    if (this.#handedOut.has(call.invocationId)) {
+      if (this.#named.has(name)) return tool.execute(args, call);
+      throw new InvalidInput(`Tool ${name} was not named, so a replay does not run it.`);
+    }
     const played = await this.#admit(call.invocationId);
     if (!played) return STOPPED;
-    const { recorded, block, number } = played;
-    const isNamed = this.#settings.runTools.has(tool.name) && !tool.profile;
-    if (isNamed && !recorded?.cutShort && !this.#referee.stopsBefore(number)) {
-      // The same idempotency key as before, so that a service which has seen the call does not act on it again.
-      const invocationId = recorded?.result.id ?? call.invocationId;
-      this.#ran.add(call.invocationId);
-      const outcome = await runRealTool(tool, args, { ...call, invocationId }, this.#settings.signals);
+    const { recorded, number } = played;
+    if (tool.profile) {
+      if (recorded) await this.#replayChild(played, recorded.result.id);
+    } else if (this.#named.has(name) && !this.#referee.stopsBefore(number)) {
+      const outcome = await this.#run(tool, args, call, recorded);
       if ("returned" in outcome) return outcome.returned;
       this.#ran.delete(call.invocationId);
-      this.#settings.unchecked.add(`The result of ${tool.name}, because ${outcome.stuck}.`);
-    } else if (recorded && tool.profile) {
-      await this.#replayChild(played, recorded.result.id);
-    } else if (recorded && !recorded.result.args && !keepsArguments(args, block.arguments)) {
-      this.#settings.unchecked.add(
-        `The schema of ${tool.name} drops or changes an argument. Whether it did so in the run is not stored.`,
-      );
+      this.#settings.unchecked.add(`The result of ${name}, because ${outcome.stuck}.`);
     }
     return this.#recordedResult(played);
   }
@@ -117,6 +119,21 @@ export class Calls {
     this.#referee.judge(played, compareRefusal(recorded, result, isOffered));
   }
 
+  #run(
+    tool: Tool,
+    args: unknown,
+    call: ToolInvocation,
+    recorded?: RecordedCall,
+  ): RealOutcome | Promise<RealOutcome> {
+    if (recorded?.cutShort) return { stuck: "the run's call of it was cut short" };
+    // The same idempotency key as before, so that a service which has seen the call does not act on it again.
+    const invocationId = recorded?.result.id ?? call.invocationId;
+    this.#handedOut.add(invocationId);
+    this.#ran.add(call.invocationId);
+    this.#settings.ran.add(fullName(this.#lane.state.pins.profile, tool.name));
+    return runRealTool(tool, args, { ...call, invocationId }, this.#settings.signals);
+  }
+
   /** The call with this id, unless it is not handled as it was. The replay then stops there. */
   async #admit(invocationId: string): Promise<PlayedCall | undefined> {
     const { played, call } = this.#find(invocationId);
@@ -125,10 +142,15 @@ export class Calls {
       args: call.rewritten ? effectiveArguments(call) : played.block.arguments,
       asks: call.status === "awaiting_approval",
       isApproved: call.approval !== undefined,
+      isExternal: call.status === "awaiting_result",
     };
     const { schema } = (this.#lane.agent as Agent).tools.get(call.toolName) as RegisteredTool;
-    const finding = await compareCall(played.recorded, now, schema);
-    if (!finding) return played;
+    const finding =
+      (await compareCall(played.recorded, now, schema)) ??
+      (await compareParsed(played.recorded, call, schema));
+    if (typeof finding === "string")
+      this.#settings.unchecked.add(`The arguments of ${call.toolName}, because ${finding}.`);
+    if (typeof finding !== "object") return played;
     this.#referee.judge(played, finding);
     this.#referee.stop(played.number);
     return undefined;
@@ -185,11 +207,4 @@ export class Calls {
 function toResult({ result, terminates }: RecordedCall): ToolResult {
   const { content, details, isError } = result.message;
   return { content, details, isError, terminate: terminates };
-}
-
-/** Whether a schema has left the model's arguments as they were. It may have added defaults. */
-function keepsArguments(parsed: unknown, given: JsonValue): boolean {
-  if (typeof given !== "object" || given === null) return isDeepStrictEqual(parsed, given);
-  if (typeof parsed !== "object" || parsed === null) return false;
-  return Object.entries(given).every(([key, value]) => keepsArguments(Reflect.get(parsed, key), value));
 }

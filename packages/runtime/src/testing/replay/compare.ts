@@ -1,16 +1,16 @@
 // What counts as a difference. Each function sets one thing that happened now against its recording.
 import { setTimeout } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import type { OperationResult } from "@keelson/core";
+import type { FinalArguments, OperationResult } from "@keelson/core/internal";
 import {
   type AssistantMessage,
   type JsonObject,
   messageText,
-  spellOutJson,
   type ToolCall,
   type ToolResultMessage,
 } from "@keelson/session";
 import { fingerprint } from "../../input/fingerprint.ts";
+import { showArguments } from "../../input/parsed-arguments.ts";
 import type { CompiledSchema } from "../../input/schema.ts";
 import { callsOf, type RecordedCall } from "./recording.ts";
 import { describeEnding, type ReplayDifference } from "./report.ts";
@@ -55,17 +55,22 @@ export function describeResponse(response: AssistantMessage): string {
 /** A call that has passed its checks. It is about to ask for approval, or else to run, with an approval or without. */
 export async function compareCall(
   recorded: RecordedCall,
-  now: { readonly args: JsonObject; readonly asks: boolean; readonly isApproved: boolean },
+  now: {
+    readonly args: JsonObject;
+    readonly asks: boolean;
+    readonly isApproved: boolean;
+    readonly isExternal: boolean;
+  },
   schema: CompiledSchema,
 ): Promise<Finding | undefined> {
-  const { approval, startedAt, message } = recorded.result;
+  const { approval, external, startedAt, message } = recorded.result;
   const next = now.asks ? "asks for approval" : "would run";
   // A hook can block a call before its question, and again after its approval.
   if (startedAt === undefined && (!approval || now.isApproved)) {
     if (recorded.cutShort) return undefined;
     return {
       kind: "call",
-      message: "The call is no longer refused.",
+      message: "The call is no longer refused, or the replay lacks the hook that blocked it.",
       recorded: describeResult(message),
       now: next,
     };
@@ -75,6 +80,16 @@ export async function compareCall(
     const fate = approval ? `asked, and the decision was "${approval.decision}"` : "ran without asking";
     return { kind: "approval", message: `The call ${change}.`, recorded: fate, now: next };
   }
+  if (startedAt !== undefined && !now.asks && now.isExternal !== (external !== undefined)) {
+    const how = (isExternal: boolean) => (isExternal ? "waits for a result from outside" : "runs its tool");
+    const change = now.isExternal ? "is external now" : "is no longer external";
+    return {
+      kind: "call",
+      message: `The tool ${change}.`,
+      recorded: how(!now.isExternal),
+      now: how(now.isExternal),
+    };
+  }
   // A denial after an edit was of the edit, which is not made again.
   if (message.editedArgs && approval?.decision !== "approved") return undefined;
   if (await hasSameArguments(recorded, now.args, schema)) return undefined;
@@ -83,6 +98,29 @@ export async function compareCall(
     message: "The call has other arguments, from its schema or a before_tool hook.",
     recorded: JSON.stringify(argumentsOf(recorded)),
     now: JSON.stringify(now.args),
+  };
+}
+
+/**
+ * What a schema has made of arguments that nobody was shown, of which only a hash is stored.
+ * @returns The reason, if the two cannot be compared.
+ */
+export async function compareParsed(
+  recorded: RecordedCall,
+  now: Pick<FinalArguments, "args" | "parsedHash">,
+  schema: CompiledSchema,
+): Promise<Finding | string | undefined> {
+  const { parsedHash, startedAt } = recorded.result;
+  if (parsedHash === now.parsedHash || startedAt === undefined) return undefined;
+  if (recorded.unparsed && !parsedHash) return "the run did not store what its schema made of them";
+  const [first, second] = await parseTwice(schema, recorded.block.arguments);
+  if (!isDeepStrictEqual(first, second)) return "its schema gives others each time";
+  const given = JSON.stringify(argumentsOf(recorded));
+  return {
+    kind: "arguments",
+    message: "The tool's schema makes something else of the call's arguments.",
+    recorded: parsedHash ? `another value, made from ${given}` : given,
+    now: JSON.stringify(await parseToShow(schema, now.args)),
   };
 }
 
@@ -138,7 +176,6 @@ export function argumentsOf({ result, block }: RecordedCall): JsonObject {
   return result.args ?? block.arguments;
 }
 
-/** A default that is random, or the time, was another in the recording too. It shows by differing between two parses. */
 async function hasSameArguments(
   call: RecordedCall,
   now: JsonObject,
@@ -146,16 +183,24 @@ async function hasSameArguments(
 ): Promise<boolean> {
   if (isDeepStrictEqual(argumentsOf(call), now)) return true;
   const given = call.unparsed ? argumentsOf(call) : (call.result.approval?.args ?? call.block.arguments);
-  const parse = async () => {
-    const parsed = await schema.parse(given);
-    return parsed.ok ? spellOutJson(parsed.value, "The arguments") : given;
-  };
+  const [first, second] = await parseTwice(schema, given);
+  return agree(call.unparsed ? first : argumentsOf(call), now, first, second);
+}
+
+/** A default that is random, or the time, was another in the recording too. It shows by differing between two parses. */
+async function parseTwice(schema: CompiledSchema, args: JsonObject): Promise<[JsonObject, JsonObject]> {
+  const first = await parseToShow(schema, args);
+  await setTimeout(2);
+  return [first, await parseToShow(schema, args)];
+}
+
+/** What a schema makes of arguments, or they themselves if it refuses them. */
+async function parseToShow(schema: CompiledSchema, args: JsonObject): Promise<JsonObject> {
   try {
-    const first = await parse();
-    await setTimeout(2);
-    return agree(call.unparsed ? first : argumentsOf(call), now, first, await parse());
+    const parsed = await schema.parse(args);
+    return parsed.ok ? showArguments(parsed.value).json : args;
   } catch {
-    return false;
+    return args;
   }
 }
 

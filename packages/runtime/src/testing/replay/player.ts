@@ -16,7 +16,7 @@ import {
   InvalidInput,
   unwrap,
 } from "@keelson/session";
-import { acquireLane, attached } from "../../api/attach.ts";
+import { acquireLane } from "../../api/attach.ts";
 import type { AgentHarness } from "../../api/harness.ts";
 import type { AgentLane } from "../../api/lane.ts";
 import type { RunOptions } from "../../api/request.ts";
@@ -29,7 +29,7 @@ import { Referee } from "./referee.ts";
 import { openStage, type Prompter } from "./stage.ts";
 
 /** How a recording is to be played. */
-export interface PlaySettings extends CallSettings, Pick<RunOptions, "limits" | "output"> {
+export interface PlaySettings extends CallSettings, Pick<RunOptions, "output"> {
   readonly sessionId: string;
   readonly agent: AgentOptions;
   readonly live: boolean;
@@ -70,10 +70,11 @@ export class Player {
       execute: (...args) => this.#calls.execute(...args),
       hasRun: (invocationId) => this.#calls.hasRun(invocationId),
     };
-    const harness = await openStage(sessionId, this.#recording, agent, prompter, this.#context);
+    const shared = await openStage(sessionId, this.#recording, agent, prompter, this.#context);
+    const { harness } = shared;
     try {
-      await this.#takeLane(harness);
       await onOpen?.(harness, sessionId);
+      await this.#takeLane(shared);
       const result = await this.#run();
       this.referee.end(this.#wasEnded ? undefined : result, this.#output !== undefined);
       return result;
@@ -82,26 +83,31 @@ export class Player {
     }
   }
 
-  async #takeLane(harness: AgentHarness): Promise<void> {
+  async #takeLane(shared: Shared): Promise<void> {
     const { result, pins } = this.#recording;
-    const shared = attached.get(harness.session) as Shared;
-    shared.isMeasured = false;
-    this.#lane = await harness.lane(result.lane, {}, this.#context);
+    this.#lane = await shared.harness.lane(result.lane, {}, this.#context);
     this.#liveLane = await acquireLane(shared, result.lane, {}, this.#context);
-    this.#calls = new Calls(this.referee, this.#liveLane, this.#settings);
     const { agent } = this.#liveLane;
     if (!agent)
       throw new InvalidInput(
         `This is a run of the subagent ${pins.profile}, which the agent lacks. Pass one that has it.`,
       );
-    const active = pins.activeToolNames?.filter((name) => agent.tools.has(name));
-    if (active) await this.#lane.setActiveTools(active, this.#context);
+    this.#calls = new Calls(this.referee, this.#liveLane, this.#settings);
+    // What `onOpen` has pinned is today's code, and goes before what was stored.
+    const active = this.#liveLane.state.pins.activeToolNames ? undefined : this.#pinnedTools();
+    if (active)
+      await this.#lane.setActiveTools(
+        active.filter((name) => agent.tools.has(name)),
+        this.#context,
+      );
 
     const profiles = [...shared.config.agents.values()].map(
       ({ tools }) => tools.get(pins.profile ?? "")?.tool.profile,
     );
     this.#output = this.#settings.output ?? profiles.find(Boolean)?.output;
-    if (this.#output || (result.output === undefined && result.error?.code !== "invalid_output")) return;
+    const { output, terms, error } = result;
+    const wasTyped = output !== undefined || terms?.outputSchema || error?.code === "invalid_output";
+    if (this.#output || !wasTyped) return;
     if (this.#settings.live)
       throw new InvalidInput(
         "This run had an output schema, which is not stored. Pass it, so that the model is told of it.",
@@ -109,9 +115,23 @@ export class Player {
     this.#settings.unchecked.add("The answer's form, because the run's output schema is not stored.");
   }
 
+  /** The tools that the lane was pinned to. If that has changed since the run began, those that it used are among them. */
+  #pinnedTools(): readonly string[] | undefined {
+    const { pins, pinsAreNewer, turns } = this.#recording;
+    if (!pins.activeToolNames || !pinsAreNewer) return pins.activeToolNames;
+    this.#settings.unchecked.add(
+      "Which tools were active, because the lane's have been set since the run began.",
+    );
+    const used = turns
+      .flatMap(({ calls }) => calls)
+      .filter(({ result }) => result.approval || result.startedAt !== undefined);
+    return [...pins.activeToolNames, ...used.map(({ block }) => block.name)];
+  }
+
   async #run(): Promise<OperationResult> {
-    const { runId: operationId, actor, metadata } = this.#recording.result;
-    const request = { operationId, actor, metadata, limits: this.#settings.limits, output: this.#output };
+    const { result, limits } = this.#recording;
+    const { runId: operationId, actor, metadata } = result;
+    const request = { operationId, actor, metadata, limits, output: this.#output };
     const context = this.#context;
     let outcome: Outcome = unwrap(await this.#lane.continue(request, context));
     for (;;) {

@@ -1,6 +1,7 @@
 // A tool that was passed in by name runs as it is, but its waits are answered here, since a replay waits for nothing.
 import { setImmediate } from "node:timers/promises";
 import { InvalidInput, type JsonValue } from "@keelson/session";
+import type { Agent } from "../../config/agents.ts";
 import { compileSchema } from "../../input/schema.ts";
 import type { Tool, ToolInvocation, WaitOptions } from "../../tool.ts";
 
@@ -39,20 +40,40 @@ export function runRealTool(
   });
 }
 
-/** @throws InvalidInput unless each name is that of a tool which a replay can run. */
-export function checkRealTools(names: readonly string[], tools: readonly Tool[]): void {
-  if (!Array.isArray(names)) throw new InvalidInput("runTools is not an array. Pass the names of tools.");
-  const all = new Set(tools);
-  for (const tool of all) for (const inner of tool.profile?.tools ?? []) all.add(inner);
-  for (const name of names) {
-    const named = [...all].filter((tool) => tool.name === name);
-    if (named.length === 0)
+/** A tool's name in `runTools`, when nothing but it can be meant. */
+export function fullName(profile: string | undefined, name: string): string {
+  return profile === undefined ? name : `${profile}/${name}`;
+}
+
+/**
+ * The full names of the tools that are to run. A subagent's tool may share its name with another, and do far more.
+ * @throws InvalidInput unless each name means one tool, and a replay can run that.
+ */
+export function chooseTools(
+  names: readonly string[],
+  agents: ReadonlyMap<string | undefined, Agent>,
+): Set<string> {
+  const all = [...agents].flatMap(([profile, { tools }]) =>
+    [...tools.values()].map(({ tool }) => ({ tool, full: fullName(profile, tool.name) })),
+  );
+  const chosen = names.flatMap((name) => {
+    const named = all.filter(({ tool, full }) => name === full || name === tool.name);
+    const exact = named.find(({ full }) => name === full);
+    const tool = (exact ?? named[0])?.tool;
+    if (!tool)
       throw new InvalidInput(`The agent has no tool ${JSON.stringify(name)} to run. Check the name.`);
-    if (named.every((tool) => tool.external))
-      throw new InvalidInput(`Tool ${name} is external, so it has no code to run. Leave it out.`);
-    if (named.every((tool) => tool.profile))
+    const same = named.filter((each) => each.tool === tool);
+    if (!exact && same.length < named.length)
       throw new InvalidInput(
-        `${name} is a subagent, whose run is replayed with its parent's. Name its tools, or replay its run by id.`,
+        `Several subagents have a tool ${name}. Name ${named.map(({ full }) => full).join(" or ")}.`,
       );
-  }
+    if (tool.external)
+      throw new InvalidInput(`Tool ${name} is external, so it has no code to run. Leave it out.`);
+    if (tool.profile || all.some((each) => each.tool.companions?.includes(tool)))
+      throw new InvalidInput(
+        `${name} is a subagent or looks after one, whose run is replayed with its parent's. Name its tools, or replay its run by id.`,
+      );
+    return same.map(({ full }) => full);
+  });
+  return new Set(chosen);
 }

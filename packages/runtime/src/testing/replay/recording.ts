@@ -3,6 +3,7 @@ import {
   addresses,
   type EntryProjectors,
   isFailedResponse,
+  type Limits,
   type OperationResult,
   REMINDER_LEAD,
   readResult,
@@ -32,7 +33,7 @@ export interface RecordedCall {
   readonly cutShort: boolean;
   /** Its tool ended the run. That is not stored, but no request follows. */
   readonly terminates: boolean;
-  /** Format 1 stored an approved call's arguments as they were before its schema parsed them. */
+  /** Format 1 stored nothing of what a schema made of a call's arguments. */
   readonly unparsed: boolean;
 }
 
@@ -47,8 +48,11 @@ interface RecordedTurn {
 /** All that a replay needs of a run. */
 export interface Recording {
   readonly result: OperationResult;
-  /** Its lane's. */
+  /** Those that were not its agent's. */
+  readonly limits: Partial<Limits> | undefined;
+  /** Its lane's. They keep no history, so they may have been set since the run began. */
   readonly pins: LanePins;
+  readonly pinsAreNewer: boolean;
   /** What the first turn was asked with, from the newest compaction on. */
   readonly history: readonly Entry[];
   readonly turns: readonly RecordedTurn[];
@@ -62,7 +66,8 @@ export async function readRecording(
   context: Context,
 ): Promise<Recording> {
   const result = await readEndedRun(session, runId, context);
-  const entries = await readEntries(session, result, context);
+  const admission = await readStored(session, addresses.admission(runId), context);
+  const entries = await readEntries(session, result, admission?.seq ?? 0, context);
   if (entries.some(isErasedTurn))
     throw new InvalidInput(
       `Run ${JSON.stringify(runId)} has a response or a result that was redacted. Replay another run.`,
@@ -72,12 +77,9 @@ export async function readRecording(
   const history = await readTranscript(session, historyTip, { known: new Map(), projectors }, context);
   const [charge] = first ? await session.readUsage({ cursor: first.seq, limit: 1 }, context) : [];
   const turns = toTurns(entries, result, charge !== undefined && charge.model === undefined);
-
-  // Pins keep no history, so those that were set since say nothing of this run. A lane's profile never changes.
   const pins = await readStored(session, lanePins(result.lane), context);
-  const held = pins && pins.seq < (first?.seq ?? 0);
-  const { profile, activeToolNames } = pins?.value ?? {};
-  return { result, history, turns, pins: { profile, activeToolNames: held ? activeToolNames : undefined } };
+  const pinsAreNewer = pins !== undefined && first !== undefined && pins.seq > first.seq;
+  return { result, history, turns, limits: admission?.value.limits, pins: pins?.value ?? {}, pinsAreNewer };
 }
 
 /** Whether an entry is a turn's response. An application can append one of its own, which has no `startedAt`. */
@@ -115,11 +117,15 @@ async function readEndedRun(session: Session, runId: string, context: Context): 
 }
 
 /** The entries that a run placed. One that began with `at` never leads back to the tip that it left. */
-async function readEntries(session: Session, run: OperationResult, context: Context): Promise<Entry[]> {
+async function readEntries(
+  session: Session,
+  run: OperationResult,
+  admittedSeq: number,
+  context: Context,
+): Promise<Entry[]> {
   const entries: Entry[] = [];
   if (run.tipId === null) return entries;
   const left = run.fromTipId === null ? undefined : await session.getEntry(run.fromTipId, context);
-  const admittedSeq = (await readStored(session, addresses.admission(run.runId), context))?.seq ?? 0;
   for await (const entry of session.walkBranch({ from: run.tipId }, context)) {
     // An earlier time alone could be that of another node's clock.
     if (entry.seq <= (left?.seq ?? 0) || (entry.seq < admittedSeq && entry.timestamp < run.startedAt)) break;

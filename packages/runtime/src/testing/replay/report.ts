@@ -40,6 +40,8 @@ export interface ReplayReport {
   readonly answer?: string;
   /** What a live model used. */
   readonly usage?: Usage;
+  /** The names of the tools that really ran. */
+  readonly ran: readonly string[];
   /** What the replay could not check, in sentences. */
   readonly unchecked: readonly string[];
   /** All of this for a person to read, with long values cut down to where they differ. */
@@ -57,10 +59,15 @@ export function describeEnding({ kind, error }: Pick<OperationResult, "kind" | "
 
 /** A report with its summary. */
 export function summarize(report: Omit<ReplayReport, "summary">): ReplayReport {
-  const { runId, difference, turns, calls, answer, usage, unchecked } = report;
+  const { runId, difference, turns, calls, answer, usage, ran, unchecked } = report;
   const lines = difference
     ? describeDifference(runId, difference)
     : [`Run ${runId} replays with no difference: ${count(turns, "turn")} and ${count(calls, "call")}.`];
+  // "No difference" says nothing of the parts that the recording stood in for.
+  if (!difference) {
+    const tools = ran.length > 0 ? `Only these tools ran: ${ran.join(", ")}.` : "No tool ran.";
+    lines.push(usage ? tools : `No model was asked, so no prompt or description was tried. ${tools}`);
+  }
   if (difference && answer !== undefined && usage && !difference.now.endsWith(JSON.stringify(answer)))
     lines.push(`The replay went on, and answered ${excerpt(JSON.stringify(answer), 0)}`);
   if (usage)

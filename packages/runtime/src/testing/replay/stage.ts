@@ -2,12 +2,15 @@
 //
 // Why nothing real is touched: its session is a copy in a new store in memory, which shares nothing with the source. Its
 // tools, at any depth, are copies that lack the application's `execute` and `toResult`, so the player alone can reach
-// those. Its port, unless it is live, has no connection to the application's.
+// those. Its port, unless it is live, has no connection to the application's. Whatever a setter brings in later, from
+// `onOpen` or from a tool that runs, is confined in the same way. Its `events` tell the application nothing.
 
 import type { Models } from "@keelson/core/internal";
 import { type AssistantMessage, type Context, laneHead, lanePins, memoryRepo, write } from "@keelson/session";
+import { attached } from "../../api/attach.ts";
 import { AgentHarness } from "../../api/harness.ts";
 import { systemClock } from "../../clock.ts";
+import type { Shared } from "../../commit/live-lane.ts";
 import type { AgentOptions } from "../../config/options.ts";
 import type { HookHandler, HookName } from "../../hooks.ts";
 import { cannotExecute, type Tool, type ToolInvocation } from "../../tool.ts";
@@ -49,8 +52,7 @@ export async function openStage(
   agent: AgentOptions,
   prompter: Prompter,
   context: Context,
-): Promise<AgentHarness> {
-  const tools = standIns(agent.tools, prompter, new Map());
+): Promise<Shared> {
   const session = await memoryRepo().create({ id: sessionId }, context);
   const writes = [
     ...history.map(({ seq: _, ...entry }, at) =>
@@ -60,10 +62,22 @@ export async function openStage(
     write.set(lanePins(result.lane), { profile: pins.profile }),
   ];
   await session.mutate((commit) => commit(writes, context));
+  const made = new Map<Tool, Tool>();
+  const confine = (options: AgentOptions) => confined(options, prompter, made);
+  const { harness } = await AgentHarness.create({ ...confine(agent), session }, context);
+  // A commit goes on through the steps that need no effect. A listener ends it, so the drive parks at each checkpoint.
+  harness.events.on("turn_end", () => {});
+  // The application's listeners would tell a manager of the approval again, and a customer of the answer.
+  harness.events.on = () => () => {};
+  muteRecordedHooks(harness, prompter);
+  return Object.assign(attached.get(session) as Shared, { confine, isMeasured: false });
+}
+
+function confined(agent: AgentOptions, prompter: Prompter, made: Map<Tool, Tool>): AgentOptions {
   const { respond } = prompter;
-  const options: AgentOptions = {
+  return {
     ...agent,
-    tools,
+    tools: standIns(agent.tools, prompter, made),
     drive: "manual",
     outbox: false,
     quotas: undefined,
@@ -80,11 +94,6 @@ export async function openStage(
       compaction: { ...agent.compaction, enabled: false },
     }),
   };
-  const { harness } = await AgentHarness.create({ ...options, session }, context);
-  // A commit goes on through the steps that need no effect. A listener ends it, so the drive parks at each checkpoint.
-  harness.events.on("turn_end", () => {});
-  muteRecordedHooks(harness, prompter);
-  return harness;
 }
 
 /** @param made One tool may be listed in several places, or within itself, and must stay one. */
@@ -109,7 +118,7 @@ function standIns(
       timeoutMs: external || tool.profile ? undefined : tool.timeoutMs,
       execute: external ? cannotExecute : (args, call) => prompter.execute(tool, args, call),
     };
-    made.set(tool, standIn);
+    made.set(tool, standIn).set(standIn, standIn);
     return Object.assign(standIn, {
       profile: tool.profile && { ...tool.profile, tools: standIns(tool.profile.tools, prompter, made) },
       companions: standIns(tool.companions, prompter, made),
