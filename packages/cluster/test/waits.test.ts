@@ -1,4 +1,4 @@
-import { messageText, SendCancelled, subagent, systemClock, unwrap } from "keelson";
+import { messageText, ok, SendCancelled, subagent, systemClock, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
@@ -142,6 +142,21 @@ test("a command that is repeated by the next worker answers as the first attempt
   unwrap(await front.schedule("new", "daily", { cron: "0 9 * * *", message: "report" }));
   expect(await repeated(() => front.unschedule("new", "daily"))).toEqual({ removed: true });
   expect(unwrap(await front.unschedule("new", "daily"))).toEqual({ removed: false });
+});
+
+test("a retry that is repeated by the next worker starts one run, and is reported as made", async () => {
+  const { url, sql } = await newStore();
+  const models = scriptedModels(() => ({ error: { message: "bad key", retryable: false } }));
+  const agent = () => ({ models });
+  const [worker, front] = await Promise.all([join(url, { agent }), join(url)]);
+  const { runId } = await answer(front.send("s", "hi"));
+  const retry = () => front.retry({}).then(ok);
+  expect(await throughTakeover({ url, sql }, { agent, worker }, retry)).toMatchObject({
+    retried: [{ runId }],
+  });
+  await eventually(async () =>
+    expect((await front.repo.runs()).runs).toMatchObject([{ status: "failed" }, { runId }]),
+  );
 });
 
 test("a background subagent wakes its parent from another worker, and an abort of one is repeated as it was", async () => {

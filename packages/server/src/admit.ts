@@ -90,20 +90,23 @@ export class Gate {
   /** @param needs A right that the answer must name, and what it is needed for. */
   async admit(request: Request, access: Access, needs?: Need): Promise<Admitted> {
     const grant = toGrant(await this.#authorize(request, access));
-    if (!grant || (needs && grant[needs.right] !== true)) throw forbidden(access, needs);
+    // What a result needs depends on its call, and a caller who is not let near the session must not learn of that.
+    if (!grant) throw forbidden(access, access.action === "resolve" ? { right: "mayDecide" } : needs);
+    const prefix = confine(access, grant);
+    if (needs && grant[needs.right] !== true) throw forbidden(access, needs);
     request.signal.throwIfAborted();
     const { actor, by = actor, mayDecide, mayOperate } = grant;
     return {
       context: contextOf(request),
       by,
       who: attributionIn(grant),
-      prefix: confine(access, grant),
+      prefix,
       mayDecide: mayDecide === true,
       mayOperate: mayOperate === true,
     };
   }
 
-  /** Admits a question about runs across sessions. A tenant may see its own, but only an operator their cost or retry. */
+  /** Admits a question about runs across sessions. A tenant may see its own, but only an operator sums or retries them. */
   admitQuery(
     request: Request,
     action: "runs" | "spend" | "retry",

@@ -1,7 +1,7 @@
 import { createHost } from "keelson";
 import { expect, onTestFinished, test } from "vitest";
 import { usePostgres } from "../../storage-postgres/test/setup.ts";
-import { clientUnder, served } from "./support.ts";
+import { calls, clientUnder, external, served } from "./support.ts";
 
 const { postgres } = usePostgres("queries across a cluster's sessions");
 const refusal = { error: { message: "bad key for account 7", retryable: false } };
@@ -108,4 +108,21 @@ test("a fault that refuses a retry goes to the log, and not to the caller", asyn
   expect(refused).toMatchObject([{ sessionId: "acme/2", error: { name: "ServerError" } }]);
   expect(JSON.stringify(refused)).not.toContain("db.internal");
   expect(String(errors)).toContain("db.internal");
+});
+
+test("a refusal does not tell a confined caller whether another tenant has a call", async () => {
+  const { host } = await served([calls("pick")], {
+    agent: { tools: [external("pick", { external: "client" })] },
+  });
+  await host.send("zeta/1", "hi");
+  const waitOf = async () => (await clientUnder(host, () => true).session("zeta/1")).waits[0];
+  await expect.poll(waitOf).toBeDefined();
+  const { invocationId } = await waitOf();
+  for (const verdict of [{ prefix: "acme/" }, false]) {
+    const refusalOf = (id) =>
+      clientUnder(host, () => verdict)
+        .resolve("zeta/1", id, "red")
+        .catch(({ status, message }) => [status, message]);
+    expect(await refusalOf(invocationId)).toEqual([403, (await refusalOf("none"))[1]]);
+  }
 });

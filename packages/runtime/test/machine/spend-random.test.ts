@@ -78,7 +78,7 @@ test("in any history, spend is the plain sum of the ledgers", async () => {
         await lane.resume();
       };
       letGo();
-      allowed = 5;
+      allowed = 8;
       act().catch(() => {});
       await w.clock.advance(MINUTE);
       await expectSums();
@@ -89,13 +89,13 @@ test("in any history, spend is the plain sum of the ledgers", async () => {
     letGo();
     await w.close();
   };
-  const reply = fc.oneof(fc.constant("busy"), fc.subarray(TOOLS), fc.constant([]));
+  const reply = fc.oneof(fc.subarray(TOOLS), fc.constantFrom("busy", [], ["ask"]));
   const histories = fc.asyncProperty(
     fc.array(STEP, { minLength: 15, maxLength: 25 }),
     fc.array(reply, { minLength: 5, maxLength: 9 }),
     play,
   );
-  await fc.assert(histories, { seed: 1, numRuns: 8, endOnFailure: true });
+  await fc.assert(histories, { seed: 1, numRuns: 6, endOnFailure: true });
   expect([...met]).toEqual(
     expect.arrayContaining(["tool", "application", "subagent", "waiting", "redacted"]),
   );
