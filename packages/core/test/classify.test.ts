@@ -20,7 +20,7 @@ function operation(phase, queued = [], steeringMode = "all") {
     meta: { settings: { steeringMode, followUpMode: "all" } },
     state: { control: { status: "running" }, capture, turn: {}, ...phase },
     configuration: { model: { provider: "p", modelId: "lane" }, activeToolNames: ["lane-tool"] },
-    inbox: queued.map((kind) => ({ kind })),
+    inbox: queued.map((kind) => ({ kind, body: {} })),
   });
 }
 
