@@ -1,6 +1,6 @@
 import type { Usage } from "@keelson/session";
 import { type Model, modelName } from "./models.ts";
-import type { Quota } from "./quotas/quota.ts";
+import { type Quota, quotasFor } from "./quotas/quota.ts";
 import type { Operation } from "./state/operation.ts";
 import type { Limits } from "./state/settings.ts";
 
@@ -20,7 +20,7 @@ export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string |
 
 /** Why these quotas cannot bind this model, if they cannot: each of its requests would count as free. */
 export function unenforceableQuota(quotas: readonly Quota[], model: Model): string | undefined {
-  const quota = quotas.find(({ costUsd }) => costUsd !== undefined);
+  const quota = quotasFor(quotas, model.provider).find(({ costUsd }) => costUsd !== undefined);
   if (!quota || hasPrice(model)) return undefined;
   return `The costUsd of the quota ${JSON.stringify(quota.key)} cannot work with ${modelName(model)}, whose price is not known. Give the model a \`cost\`, with \`known: true\` in it if it is free, or limit tokens.`;
 }

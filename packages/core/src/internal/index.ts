@@ -24,7 +24,7 @@ export * from "../observe/read-snapshots.ts";
 export * from "../observe/snapshot.ts";
 export * from "../quotas/admission.ts";
 export * from "../quotas/amounts.ts";
-export { ARRIVAL_MS, type Counter, type Timed } from "../quotas/counter.ts";
+export { ARRIVAL_MS, type Counter, plus, type Timed } from "../quotas/counter.ts";
 export { HAD_TURN } from "../quotas/lines.ts";
 export * from "../quotas/quota.ts";
 export * from "../read/asked-call.ts";

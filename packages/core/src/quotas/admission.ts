@@ -96,6 +96,13 @@ export function recount(
   });
 }
 
+/** Adds to the estimate of a granted request. `extra` has the time of its grant. */
+export function raise(quotas: readonly Quota[], counters: Counters, now: number, extra: Timed): NextCounters {
+  return quotas.map((quota, index) =>
+    toStored(quota, addOpen(counterAt(counters[index], quota.per, now), extra), now),
+  );
+}
+
 /** Gives up a run's places. */
 export function leaveLines(places: readonly Place[], counters: Counters, now: number): NextCounters {
   return places.map((place, index) => {

@@ -6,6 +6,8 @@ export interface Quota {
   readonly requests?: number;
   readonly tokens?: number;
   readonly costUsd?: number;
+  /** Counts only the requests to this provider's models. Without it, all count, and so does the cost of tools. */
+  readonly provider?: string;
   /** What a run does at the limit. By default it waits for a minute's or an hour's, and fails at a day's or a month's. */
   readonly onReach?: "wait" | "fail";
 }
@@ -50,6 +52,11 @@ export function periodEnd(per: Quota["per"], at: number, periods = 1): number {
   let months = Math.floor(at / (31 * PERIOD_MS.day));
   while (Date.UTC(1970, months + 1) <= at) months++;
   return Date.UTC(1970, months + periods);
+}
+
+/** The quotas that count a request to a provider, or without one, a cost that is no request's. */
+export function quotasFor(quotas: readonly Quota[], provider: string | undefined): readonly Quota[] {
+  return quotas.filter((quota) => quota.provider === undefined || quota.provider === provider);
 }
 
 /** The key of a quota's counter among the store's shared values. Its limits are no part of it, so they can change. */

@@ -17,6 +17,7 @@ import {
 import { currentWaiter } from "../events/callback-scope.ts";
 import type { LiveLane, Shared } from "./live-lane.ts";
 import { measureCommit } from "./measure-commit.ts";
+import { countReportedCost } from "./quota-counters.ts";
 
 /** A draft that is going to be committed. */
 export class Transaction extends Draft {
@@ -130,6 +131,10 @@ async function perform(shared: Shared, group: Group, store: Commit, context: Con
 
   try {
     if (writes.length > 0) {
+      if (shared.config.quotas.length > 0) {
+        await countReportedCost({ shared, context }, writes);
+        if (shared.stopped) throw shared.stopped;
+      }
       await store(writes, context);
       if (shared.isMeasured) measureCommit(writes, planned);
     }

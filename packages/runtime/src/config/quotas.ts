@@ -33,7 +33,7 @@ export function checkCounter({ key, per }: Pick<Quota, "key" | "per">, what: str
 }
 
 function resolveQuota(quota: Quota, what: string): Quota {
-  checkOptions(quota, what, ["key", "per", "requests", "tokens", "costUsd", "onReach"]);
+  checkOptions(quota, what, ["key", "per", "requests", "tokens", "costUsd", "provider", "onReach"]);
   checkCounter(quota, what);
   const { key, per, onReach = slides(per) ? "wait" : "fail" } = quota;
   const limits = MEASURES.filter((measure) => quota[measure] !== undefined).map(
@@ -47,6 +47,7 @@ function resolveQuota(quota: Quota, what: string): Quota {
     key,
     per,
     ...Object.fromEntries(limits),
+    ...(quota.provider !== undefined && { provider: checkName(quota.provider, `${what}.provider`) }),
     onReach: oneOf(`${what}.onReach`, onReach, ["wait", "fail"]),
   };
 }

@@ -68,7 +68,12 @@ export function* prepareAttempt(
   const room = counted?.model === modelName(model) ? counted.tokens : outputRoom(model, question.size);
   const fitted = fitOutput({ model, options }, room);
   if (drive.shared.config.quotas.length > 0) {
-    const turnedAway = yield* askQuotas(drive, draft, { ...fitted, inputTokens: question.size.tokens });
+    const request = {
+      ...fitted,
+      inputTokens: question.size.tokens,
+      thinks: question.thinkingLevel !== "off",
+    };
+    const turnedAway = yield* askQuotas(drive, draft, request);
     if (turnedAway) return turnedAway;
   }
   const call = attempt.watch((signal, onFrame, context, callbacks) => {

@@ -50,14 +50,17 @@ export interface IntendedRequest {
 
 /** The leave of its quotas to send one request. They count it from then on. */
 export interface RequestGrant {
-  /** Whether the request, if it were sent now, would arrive when its quotas expect it. */
-  readonly isFresh: boolean;
-  /** Asks for it anew, and says whether there was still room. */
-  renew(): Promise<boolean>;
+  /**
+   * Asks for it anew, if the request would by now arrive later than its quotas expect.
+   * @throws Interrupted if they have no room for it any more. It is then given back.
+   */
+  keepFresh(): Promise<void>;
   /** For a request that is not sent. */
   giveBack(): Promise<void>;
-  /** The provider is known to have the request by now. */
-  answered(): void;
+  /** The request is on its way. */
+  sent(): void;
+  /** A part of its answer has come. */
+  heard(frame: Frame): void;
   /** Counts what the request came to. */
   settle(response: ModelResponse): Promise<void>;
 }

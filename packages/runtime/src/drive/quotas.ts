@@ -1,7 +1,8 @@
-// Takes each request to the counters of its quotas, which are among the store's shared values. `core/src/quotas/` decides.
+// Takes each request to the counters of its quotas.
 //
 // A grant is stored before the request's intent, and what the request came to before its outcome. So no crash can leave
-// a request that the provider has seen, or a response that the session holds, out of the counters.
+// a request that the provider has seen, or a response that the session holds, out of the counters. In between, the
+// stored estimate is kept ahead of the output, so a crash loses none of that either.
 import {
   type Amount,
   ARRIVAL_MS,
@@ -11,6 +12,7 @@ import {
   counterKey,
   type Draft,
   estimateOf,
+  type Frame,
   failure,
   HAD_TURN,
   leaveLines,
@@ -20,20 +22,28 @@ import {
   type OperationError,
   PERIOD_MS,
   type Place,
+  plus,
   type Quota,
   type QuotaAnswer,
+  quotasFor,
+  raise,
   recount,
   reportedBy,
   type Sized,
   spentBy,
   stopOperation,
+  THINKING_TOKENS_PER_MS,
   type Timed,
+  textTokens,
   unenforceableQuota,
   waitForQuota,
+  writtenBy,
 } from "@keelson/core/internal";
-import type { DeferredHandle, SharedChange } from "@keelson/session";
+import type { DeferredHandle } from "@keelson/session";
+import { updateCounters, updateShared } from "../commit/quota-counters.ts";
 import { fingerprint } from "../input/fingerprint.ts";
 import type { Drive, RequestGrant } from "./drive.ts";
+import { Interrupted } from "./effects.ts";
 import { effect, type Preparation, type Step } from "./step.ts";
 
 /** A request is sent within this time of its grant, which leaves it the rest to arrive in. */
@@ -47,7 +57,8 @@ interface DeferredCount {
 
 /** From a `ready` state: leaves the request's grant with the drive, or else gives the step that stands in for it. */
 export function* askQuotas(drive: Drive, draft: Draft, request: Sized): Preparation<Step | undefined> {
-  const { quotas } = drive.shared.config;
+  const quotas = quotasFor(drive.shared.config.quotas, request.model.provider);
+  if (quotas.length === 0) return undefined;
   // The options were checked, but a lane may have pinned this model before a deploy brought the quota.
   const problem = unenforceableQuota(quotas, request.model);
   if (problem) return failing("configuration_error", problem);
@@ -72,15 +83,15 @@ function failing(code: OperationError["code"], message: string): Step {
 }
 
 /** Lets those behind a run that is stopped move up. */
-export async function leaveQuotaLines(drive: Drive, places: readonly Place[]): Promise<void> {
+export async function leaveQuotaLines(drive: Drive, places: readonly Place[] | undefined): Promise<void> {
   // The session may have been imported from another store.
-  if (drive.shared.session.hasSharedValues)
-    await update(drive, places, (counters, now) => leaveLines(places, counters, now));
+  if (places && drive.shared.session.hasSharedValues)
+    await updateCounters(drive, places, (counters, now) => leaveLines(places, counters, now));
 }
 
 /** Counts what a poll reports. A poll is made again after a crash, so the same change notes that it was counted. */
 export async function countPoll(drive: Drive, response: ModelResponse): Promise<void> {
-  const { quotas } = drive.shared.config;
+  const quotas = quotasFor(drive.shared.config.quotas, response.message.provider);
   const { state } = drive.operation;
   const spent = reportedBy(response);
   if (!spent || quotas.length === 0 || !("handle" in state)) return;
@@ -100,7 +111,14 @@ class Grant implements RequestGrant {
   #estimate: Timed | undefined;
   /** By this process's clock, so only the time since then means anything to the store. */
   #askedAt = 0;
+  #sentAt = 0;
   #answeredAt: number | undefined;
+  #seenTokens = 0;
+  /** The output at which the estimate is next raised. */
+  #goodUntil = 0;
+  #stopTimer = () => {};
+  /** Each change starts from the estimate that the last one left, so they go one at a time. */
+  #lastChange: Promise<unknown> = Promise.resolve();
 
   constructor(drive: Drive, quotas: readonly Quota[], request: Sized) {
     this.#drive = drive;
@@ -109,7 +127,8 @@ class Grant implements RequestGrant {
   }
 
   async ask(places: readonly Place[] | undefined): Promise<QuotaAnswer> {
-    const amount = estimateOf(this.#request);
+    const { amount, goodUntil } = estimateOf(this.#request);
+    this.#goodUntil = goodUntil;
     this.#askedAt = this.#now;
     const answer = await updateShared<Counter, QuotaAnswer>(
       this.#drive,
@@ -120,29 +139,83 @@ class Grant implements RequestGrant {
     return answer;
   }
 
-  get isFresh(): boolean {
-    return Math.abs(this.#now - this.#askedAt) <= SEND_WITHIN_MS;
+  async keepFresh(): Promise<void> {
+    if (Math.abs(this.#now - this.#askedAt) <= SEND_WITHIN_MS) return;
+    this.#stopTimer();
+    await this.#inTurn(async () => {
+      await this.#withdraw();
+      const answer = await this.ask(this.#quotas.map(({ key, per }) => ({ key, per, ...HAD_TURN })));
+      if (answer.kind === "held") await leaveQuotaLines(this.#drive, answer.places);
+      if (answer.kind !== "granted") throw new Interrupted();
+    });
+    this.sent();
   }
 
-  async renew(): Promise<boolean> {
-    await this.giveBack();
-    const answer = await this.ask(this.#quotas.map(({ key, per }) => ({ key, per, ...HAD_TURN })));
-    if (answer.kind === "held") await leaveQuotaLines(this.#drive, answer.places);
-    return answer.kind === "granted";
+  giveBack(): Promise<void> {
+    this.#stopTimer();
+    return this.#inTurn(() => this.#withdraw());
   }
 
-  async giveBack(): Promise<void> {
-    const estimate = this.#estimate;
-    this.#estimate = undefined;
-    if (estimate) await this.#update((counters, now) => recount(this.#quotas, counters, now, estimate, []));
+  sent(): void {
+    this.#sentAt = this.#now;
+    this.#watchThinking();
   }
 
-  answered(): void {
+  heard(frame: Frame): void {
     this.#answeredAt ??= this.#now;
+    if ("delta" in frame) this.#seenTokens += textTokens(frame.delta);
+    if (this.#seenTokens >= this.#goodUntil) this.#keepAhead();
   }
 
   async settle(response: ModelResponse): Promise<void> {
-    const estimate = this.#estimate as Timed;
+    this.#stopTimer();
+    // If this fails the estimate stands, which is no reason to lose an answer that has been paid for.
+    await this.#inTurn(() => this.#count(response)).catch(() => {});
+  }
+
+  #takeEstimate(): Timed | undefined {
+    const estimate = this.#estimate;
+    this.#estimate = undefined;
+    return estimate;
+  }
+
+  async #withdraw(): Promise<void> {
+    const estimate = this.#takeEstimate();
+    if (estimate) await this.#update((counters, now) => recount(this.#quotas, counters, now, estimate, []));
+  }
+
+  /** Thinking may bring no frames. */
+  #watchThinking(): void {
+    this.#stopTimer();
+    if (!this.#request.thinks || !Number.isFinite(this.#goodUntil)) return;
+    const delayMs = this.#sentAt + this.#goodUntil / THINKING_TOKENS_PER_MS - this.#now;
+    this.#stopTimer = this.#drive.effects.setTimer(() => this.#keepAhead(), delayMs);
+  }
+
+  #keepAhead(): void {
+    const written = writtenBy(this.#request, this.#seenTokens, this.#now - this.#sentAt);
+    const { amount, goodUntil } = estimateOf(this.#request, written);
+    this.#goodUntil = goodUntil;
+    this.#watchThinking();
+    // Nothing waits for it, and the next one makes up for one that fails.
+    void this.#inTurn(async () => {
+      const estimate = this.#estimate;
+      if (!estimate) return;
+      const extra = { ...plus(amount, estimate, -1), at: estimate.at };
+      await this.#update((counters, now) => raise(this.#quotas, counters, now, extra));
+      this.#estimate = { ...plus(estimate, extra), at: estimate.at };
+    });
+  }
+
+  #inTurn<T>(change: () => Promise<T>): Promise<T> {
+    const done = this.#lastChange.then(change);
+    this.#lastChange = done.catch(() => {});
+    return done;
+  }
+
+  async #count(response: ModelResponse): Promise<void> {
+    const estimate = this.#takeEstimate();
+    if (!estimate) return;
     const sinceAnswerMs = Math.max(this.#now - (this.#answeredAt ?? this.#now), 0);
     const replace = (counters: Counters, now: number, part: Timed, spent: Amount) =>
       recount(this.#quotas, counters, now, part, [
@@ -162,7 +235,10 @@ class Grant implements RequestGrant {
         count: { estimate: { ...estimate, requests: 0 } },
       }));
     }
-    const spent = spentBy(this.#request, response, this.#drive.gateClosed);
+    const spent = spentBy(this.#request, response, {
+      elapsedMs: this.#now - this.#sentAt,
+      wasAborted: this.#drive.gateClosed,
+    });
     if (spent) await this.#update((counters, now) => replace(counters, now, estimate, spent));
   }
 
@@ -171,22 +247,11 @@ class Grant implements RequestGrant {
   }
 
   #update(change: (counters: Counters, now: number) => NextCounters): Promise<void> {
-    return update(this.#drive, this.#quotas, change);
+    return updateCounters(this.#drive, this.#quotas, change);
   }
 }
 
-function update(
-  drive: Drive,
-  quotas: readonly Pick<Quota, "key" | "per">[],
-  change: (counters: Counters, now: number) => NextCounters,
-): Promise<void> {
-  return updateShared<Counter, void>(drive, quotas.map(counterKey), (counters, now) => ({
-    result: undefined,
-    set: change(counters, now),
-  }));
-}
-
-/** As `update`, together with the note of what a deferred response has been counted as. */
+/** As `updateCounters`, together with the note of what a deferred response has been counted as. */
 function updateDeferred(
   drive: Drive,
   quotas: readonly Quota[],
@@ -204,12 +269,4 @@ function updateDeferred(
     const set = changed && [{ value: changed.count, expiresAt: now + 2 * PERIOD_MS.month }, ...changed.next];
     return { result: undefined, set };
   });
-}
-
-function updateShared<T, Result>(
-  { shared, span }: Drive,
-  keys: readonly string[],
-  change: SharedChange<T, Result>,
-): Promise<Result> {
-  return shared.session.updateShared(keys, change, { now: () => shared.clock.now() }, span.context);
 }

@@ -26,7 +26,7 @@ export async function reconcile(drive: Drive): Promise<void> {
     return drive.settle(name, plan);
   }
   if ("handle" in state) await cancelDeferred(drive, state);
-  if (state.turn.places) await leaveQuotaLines(drive, state.turn.places);
+  await leaveQuotaLines(drive, state.turn.places);
   return drive.settle("abort", (tx) => stopOperation(tx, ABORTED));
 }
 
@@ -34,5 +34,6 @@ export async function reconcile(drive: Drive): Promise<void> {
 export async function stopAfterHook(drive: Drive, error: HookFailed): Promise<void> {
   const { state } = drive.operation;
   if ("handle" in state) await cancelDeferred(drive, state);
+  await leaveQuotaLines(drive, state.turn.places);
   await drive.take({ name: "fail", plan: (tx) => stopForHook(tx, hookFailure(error), error.message) });
 }

@@ -4,7 +4,6 @@ import { requestAttributes, requestErrorType } from "../conventions.ts";
 import { HookFailed } from "../errors.ts";
 import { stopwatch } from "../metrics.ts";
 import type { Drive, PortCall } from "./drive.ts";
-import { Interrupted } from "./effects.ts";
 import { countPoll } from "./quotas.ts";
 import { checkPayload, type Purpose } from "./request.ts";
 import { endRequest, traceRequest } from "./spans.ts";
@@ -21,7 +20,7 @@ const KEEP_ALIVE_FACTOR = 12;
  * Performs one request whose intent is committed. Whatever the port does (throw, stall, ignore its signal), the
  * result is a response that can be stored, with the text that had arrived.
  * @throws HookFailed if `before_payload` failed, and so nothing was sent.
- * @throws Interrupted if the process has stood still since its grant, and a quota is full. The intent is then an orphan.
+ * @throws Interrupted if its grant has grown old before it was sent, and a quota is full. The intent is then an orphan.
  */
 export async function streamResponse(
   drive: Drive,
@@ -33,7 +32,7 @@ export async function streamResponse(
   const model = { provider: blank.provider, modelId: blank.model };
   const grant = drive.takeGrant();
   await drive.park({ kind: "request", purpose, model: modelName(model) });
-  if (grant && !grant.isFresh && !drive.gateClosed && !(await grant.renew())) throw new Interrupted();
+  if (grant && !drive.gateClosed) await grant.keepFresh();
   // No request is made. The abort is ahead on the line, so this is stored as aborted.
   if (drive.gateClosed) {
     await grant?.giveBack();
@@ -42,9 +41,17 @@ export async function streamResponse(
   const span = traceRequest(drive.shared.session.id, blank, purpose, drive.span.context);
   const recordDuration = stopwatch("requestDuration");
   const controller = new AbortController();
+  let turnedAway: unknown;
   const onPayload = async (payload: unknown) => {
     try {
-      return await withEffects(checkPayload(drive, model, purpose, payload));
+      const checked = await withEffects(checkPayload(drive, model, purpose, payload));
+      // The hook may have taken long. If the request has been given up meanwhile, its grant is settled.
+      if (!controller.signal.aborted)
+        await grant?.keepFresh().catch((error: unknown) => {
+          turnedAway = error;
+          throw error;
+        });
+      return checked;
     } catch (error) {
       // The signal stops a port that would catch the error and go on.
       controller.abort(error);
@@ -52,6 +59,7 @@ export async function streamResponse(
     }
   };
   const hook = drive.shared.hooks.has("before_payload") ? onPayload : undefined;
+  grant?.sent();
   const response = await callPort(
     drive,
     blank,
@@ -59,7 +67,7 @@ export async function streamResponse(
     (onFrame, onKeepAlive) =>
       span.within(() => call(controller.signal, onFrame, span.context, { onPayload: hook, onKeepAlive })),
     (frame) => {
-      grant?.answered();
+      grant?.heard(frame);
       show?.(frame);
     },
   );
@@ -70,6 +78,7 @@ export async function streamResponse(
     await grant?.giveBack();
     throw controller.signal.reason;
   }
+  if (turnedAway) throw turnedAway;
   if (grant) await grant.settle(response);
   else if (purpose === "poll") await countPoll(drive, response);
   return response;
