@@ -143,7 +143,7 @@ export class ProviderContext {
     const own = this.#isOwn(stored);
     const content: AssistantMessage["content"][number][] = [];
     for (const original of stored.content) {
-      const block = wellFormed(own ? original : unsigned(original));
+      const block = wellFormed(own ? original : withoutSignature(original));
       if (block.type === "toolCall" && original.type === "toolCall") {
         const call = this.#sendable(block, own);
         this.#slots.push({ storedId: original.id, call, timestamp: stored.timestamp });
@@ -268,7 +268,9 @@ function resultOf({ call, result, timestamp }: Slot): ToolResultMessage {
 }
 
 /** A signature is valid only for the model that made it, and redacted thinking is nothing but one. */
-function unsigned(block: AssistantMessage["content"][number]): AssistantMessage["content"][number] {
+export function withoutSignature(
+  block: AssistantMessage["content"][number],
+): AssistantMessage["content"][number] {
   if (block.type === "toolCall")
     return block.thoughtSignature ? { ...block, thoughtSignature: undefined } : block;
   if (block.type === "text") return block.textSignature ? { type: "text", text: block.text } : block;

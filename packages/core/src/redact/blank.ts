@@ -1,6 +1,7 @@
 // What a redaction leaves. Each function lists the fields that stay, so one that an import brought, or that is added
 // later, goes by default. What stays is the shape of the history: who spoke and when, and which result answers which call.
 import type { AssistantMessage, Message, NewEntry, ToolCall } from "@keelson/session";
+import { withoutSignature } from "../context/provider-context.ts";
 
 /** Stands in for text that was erased, and for a fingerprint of it. */
 export const REDACTED = "[redacted]";
@@ -24,11 +25,11 @@ export function blankMessage(message: Message): Message {
   }
 }
 
-/** A response without the arguments of some of its calls, and without the reasoning that led to them. */
+/** A response without the arguments of some of its calls, and without the reasoning, which a signature may hold too. */
 export function blankCalls(message: AssistantMessage, callIds: ReadonlySet<string>): AssistantMessage {
   const content = message.content.flatMap((block): AssistantMessage["content"] => {
     if (block.type === "thinking") return [];
-    return [block.type === "toolCall" && callIds.has(block.id) ? blankCall(block) : block];
+    return [block.type === "toolCall" && callIds.has(block.id) ? blankCall(block) : withoutSignature(block)];
   });
   return { ...unsigned(message, content), errorMessage: message.errorMessage };
 }

@@ -1,6 +1,6 @@
 // The entries of a session as a redaction leaves them.
 import type { Context, Entry, Message, MessageBody, NewEntry, Session } from "@keelson/session";
-import { entryMessages } from "../context/entry-messages.ts";
+import { type EntryProjectors, entryMessages } from "../context/entry-messages.ts";
 import { BACKGROUND_TOOLS, remindOf, replaceTasks } from "../context/reports.ts";
 import { attachmentsOf, isForm, textsOf } from "../refusals/changes.ts";
 import { blankCalls, blankEntry, blankMessage, REDACTED } from "./blank.ts";
@@ -12,10 +12,9 @@ import { projectionsOf, RetainedCopies } from "./tails.ts";
 export class EntryRedactor {
   readonly #session: Session;
   readonly #scope: Scope;
+  readonly #projectors: EntryProjectors;
   readonly #now: number;
   readonly #subagentLanes: ReadonlySet<string>;
-  /** The entries of the runs that placed an erased one. The text of a failure there may quote it. */
-  readonly #sameRun: ReadonlySet<Node>;
   readonly #copies = new RetainedCopies();
   /** The hashes by which a refusal's record knows what has now gone. */
   readonly #hashes = new Set<number>();
@@ -23,12 +22,12 @@ export class EntryRedactor {
   #erasedSummary: string | undefined;
   #erasedCustomId: string | undefined;
 
-  constructor(session: Session, scope: Scope, now: number) {
+  constructor(session: Session, scope: Scope, projectors: EntryProjectors, now: number) {
     this.#session = session;
     this.#scope = scope;
+    this.#projectors = projectors;
     this.#now = now;
     this.#subagentLanes = new Set(scope.outline.subagents.map(({ lane }) => lane));
-    this.#sameRun = new Set([...scope.placers.values()].flatMap(({ placed }) => placed));
   }
 
   async redact(stored: Entry, context: Context): Promise<NewEntry> {
@@ -43,8 +42,10 @@ export class EntryRedactor {
       entry = isErased ? this.#keepLane(entry, stored.message) : this.#trim(entry, node);
     } else if (entry.type === "compaction" && stored.type === "compaction") {
       const customId = this.#erasedCustomId;
-      for (const message of customId ? await projectionsOf(this.#session, stored, customId, context) : [])
-        this.#edit(message, blankMessage);
+      if (customId) {
+        for (const message of await projectionsOf(this.#session, stored, customId, this.#projectors, context))
+          this.#edit(message, blankMessage);
+      }
       const retainedTail = entry.retainedTail.map((kept) => this.withoutTasks(this.#copies.follow(kept)));
       entry = { ...entry, retainedTail };
     }
@@ -86,13 +87,13 @@ export class EntryRedactor {
 
   /** Takes out of an entry that stays the parts which are copies. */
   #trim(entry: NewEntry & MessageBody, node: Node): NewEntry {
-    const { calls, ownsMetadata } = this.#scope;
+    const { calls, attempts, ownsMetadata } = this.#scope;
     let { message, args, parsedHash, approval } = entry;
     if (message.role === "assistant") {
       const ids = new Set(node.results?.flatMap(({ id, call }) => (call && calls.has(id) ? call.id : [])));
       if (ids.size > 0)
         message = this.#edit(message, (each) => (each.role === "assistant" ? blankCalls(each, ids) : each));
-      if (this.#sameRun.has(node) && message.role === "assistant" && message.errorMessage)
+      if (attempts.has(node) && message.role === "assistant" && message.errorMessage)
         message = { ...message, errorMessage: REDACTED };
     } else if (calls.has(node.id)) {
       message = this.#edit(message, (each) => ({ ...each, editedArgs: undefined }));

@@ -20,8 +20,8 @@ export interface Node {
   readonly kind: Message["role"] | Exclude<EntryType, "message">;
   /** Of a response: the results of its calls. */
   readonly results?: Node[];
-  /** Of a tool result: its call, and whether that stopped to wait. */
-  readonly call?: { readonly response: Node; readonly id: string; readonly waited: boolean };
+  /** Of a tool result: its call. */
+  readonly call?: { readonly response: Node; readonly id: string };
   /** The lane of the background subagent whose answer it brings. */
   readonly reportOf?: string;
   /** Of a branch summary: the tip of the branch that it tells of. */
@@ -87,7 +87,7 @@ function nodeOf(entry: Entry, nodes: ReadonlyMap<string, Node>, hasMetadata: boo
   if (message.role === "assistant") return { ...node, kind: message.role, results: [] };
   if (message.role === "user") return { ...node, kind: message.role, reportOf: message.subagent?.lane };
   const response = parent?.kind === "assistant" ? parent : parent?.call?.response;
-  const call = response && { response, id: message.toolCallId, waited: entry.waited === true };
+  const call = response && { response, id: message.toolCallId };
   const reportOf = message.toolName === BACKGROUND_TOOLS.wait ? laneNamedBy(message) : undefined;
   return { ...node, kind: message.role, call, reportOf };
 }

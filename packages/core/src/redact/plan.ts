@@ -4,7 +4,7 @@
 // Why nothing else breaks: no record is added, removed or moved. Each keeps its id and its `seq`, so every link and
 // every order stays true, and every id stays used. Why no copy is made afterwards: only an open operation makes one,
 // from its lane's memory. So each lane that the plan `touches` must be idle, and is read anew.
-// Why a repeat is harmless: it follows the same links, and finds nothing left to change.
+// Why a repeat is harmless: it follows the same links, and finds no record left to change.
 import {
   type Context,
   EntryNotFound,
@@ -13,6 +13,7 @@ import {
   type Replacement,
   type Session,
 } from "@keelson/session";
+import type { EntryProjectors } from "../context/entry-messages.ts";
 import { BACKGROUND_TOOLS } from "../context/reports.ts";
 import { addresses } from "../state/addresses.ts";
 import type { LaneState } from "../state/lane-state.ts";
@@ -42,12 +43,13 @@ export interface RedactionPlan {
 
 /**
  * Reads every entry twice. Call it on the mutation line.
- * @param entryId Of an entry, of a message that an abort drained, or of a sent one that was cancelled.
+ * @param entryId Of an entry, of a signal, of a message that an abort drained, or of a sent one that was cancelled.
  * @throws EntryNotFound, or InvalidInput for a message that is still queued.
  */
 export async function planRedaction(
   session: Session,
   entryId: string,
+  projectors: EntryProjectors,
   now: number,
   context: Context,
 ): Promise<RedactionPlan> {
@@ -57,7 +59,7 @@ export async function planRedaction(
   const records: Replacement[] = [];
   const changed: Node[] = [];
   const blank = new Set<string>();
-  const redactor = new EntryRedactor(session, scope, now);
+  const redactor = new EntryRedactor(session, scope, projectors, now);
   for await (const stored of session.walkEntries(context)) {
     const { seq, ...before } = stored;
     const entry = await redactor.redact(stored, context);
@@ -67,7 +69,7 @@ export async function planRedaction(
     changed.push(outline.nodes.get(entry.id) as Node);
   }
   for await (const { seq, details, ...row } of session.walkUsage({}, context)) {
-    if (details !== undefined && scope.placers.has(row.runId ?? ""))
+    if (details !== undefined && scope.attemptIds.has(row.runId ?? ""))
       records.push(frozen({ type: "usage", seq, row }));
   }
   const changedValues = new Set<string>();
@@ -107,6 +109,8 @@ function mayCopy({ meta, state }: Operation, scope: Scope): boolean {
   if (scope.ownsMetadata && scope.isMetadata(meta.metadata)) return true;
   if (state.control.status === "cancel_requested" && wasDrained(state.control.drained, scope.entryId))
     return true;
+  // A call that has been offered a signal may have it among its memos.
+  if (scope.isSignal && state.at === "tools") return true;
   // A call holds its subagent's task and answer until its result is placed.
   const answered = new Set([...scope.answered].map(({ id }) => id));
   return (state.at === "tools" ? state.batch.calls : []).some(
@@ -115,8 +119,9 @@ function mayCopy({ meta, state }: Operation, scope: Scope): boolean {
   );
 }
 
-/** @throws Unless a message that never became an entry has left something behind. */
+/** @throws Unless a signal, or a message that never became an entry, has left something behind. */
 async function requireWithdrawn(session: Session, entryId: string, context: Context): Promise<void> {
+  if (await session.getValue(addresses.signalId(entryId), context)) return;
   const queued = new InvalidInput(
     `Message ${JSON.stringify(entryId)} is still queued. Take it back with cancelQueued, or wait for its run, and then redact it.`,
   );

@@ -6,8 +6,7 @@ import { andAfter } from "./reach.ts";
 
 /** An operation, and the entries that it put on its lane. */
 export interface Placement {
-  /** The `seq` of its admission. */
-  readonly startSeq: number;
+  readonly tip: Node | undefined;
   /** Newest first. */
   readonly placed: readonly Node[];
 }
@@ -23,14 +22,23 @@ export async function readPlacements(
   const placements = new Map<string, Placement>();
   for await (const { key, value: result } of session.walkValues(addresses.result(""), context)) {
     const startSeq = starts.get(key) ?? 0;
+    const tip = nodes.get(result.tipId ?? "");
     const placed: Node[] = [];
-    for (const node of pathFrom(nodes.get(result.tipId ?? ""))) {
+    for (const node of pathFrom(tip)) {
       if (node.seq < startSeq) break;
       placed.push(node);
     }
-    placements.set(key, { startSeq, placed });
+    placements.set(key, { tip, placed });
   }
   return placements;
+}
+
+/** These entries, and those that follow one of them before anybody says anything more, as a retry's do. */
+export function andRetries(first: Iterable<Node>, { nodes }: Outline): Set<Node> {
+  const found = new Set(first);
+  for (const node of nodes.values())
+    if (node.kind !== "user" && node.parent && found.has(node.parent)) found.add(node);
+  return found;
 }
 
 /**

@@ -3,6 +3,7 @@
 import { type Context, entryLabel, type Session, type ValueAddress, value } from "@keelson/session";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Drained, InboxItem, QueuedItem } from "../state/inbox.ts";
+import type { SignalBody } from "../state/signal.ts";
 import { blankMessage, REDACTED } from "./blank.ts";
 import type { EntryRedactor } from "./entries.ts";
 import type { Scope } from "./scope.ts";
@@ -19,6 +20,8 @@ export interface ValueEdit {
 /** The items of every lane's inbox. */
 export const EVERY_INBOX = value<InboxItem>(addresses.inboxItem("").namespace);
 
+const EVERY_SIGNAL_BODY = value<SignalBody>(addresses.signalBody(0).namespace);
+
 /** Each value that could hold a copy of what is erased, or a hash of it. A hash of a short text gives it away. */
 export async function* editValues(
   session: Session,
@@ -26,7 +29,7 @@ export async function* editValues(
   entries: EntryRedactor,
   context: Context,
 ): AsyncIterable<ValueEdit> {
-  const { erasedIds, placers } = scope;
+  const { entryId, erasedIds, placers } = scope;
   async function* each<T>(all: ValueAddress<T>, edit: (value: T, key: string, seq: number) => T) {
     for await (const { key, seq, value: before } of session.walkValues(all, context))
       yield { namespace: all.namespace, key, seq, before, value: edit(before, key, seq) };
@@ -34,7 +37,7 @@ export async function* editValues(
   const ofEntry = (text: string, id: string) => (erasedIds.has(id) ? REDACTED : text);
   /** The operations that were asked for with something that goes: a prompt, a summary's instructions, or a label. */
   const asked = new Set<string>();
-  for (const [id, { erased }] of placers)
+  for (const [id, erased] of placers)
     if (erased.some(({ kind }) => kind !== "assistant" && kind !== "toolResult")) asked.add(id);
 
   yield* each(addresses.result(""), (result, id) => {
@@ -49,12 +52,20 @@ export async function* editValues(
   );
   yield* each(addresses.resolved(""), ofEntry);
   yield* each(entryLabel(""), ofEntry);
-  // Nothing says which signal a call took, so this is each that came while it could have.
-  const waits = [...placers.values()].flatMap(({ startSeq, erased }) =>
-    erased.flatMap(({ call, seq }) => (call?.waited ? { startSeq, endSeq: seq } : [])),
-  );
-  yield* each(addresses.signalId(""), (fingerprint, _id, seq) =>
-    waits.some(({ startSeq, endSeq }) => startSeq < seq && seq < endSeq) ? REDACTED : fingerprint,
+  // A kept signal is known by the `seq` of its fingerprint. Once it is dated 1970 it has expired, so no wait gets it.
+  const kept = new Set<number>();
+  let named: number | undefined;
+  yield* each(EVERY_SIGNAL_BODY, (body, key) => {
+    kept.add(Number(key));
+    if (body.id !== entryId) return body;
+    named = Number(key);
+    return { id: body.id, value: REDACTED };
+  });
+  yield* each(addresses.keptSignal(), (signal) => (signal.seq === named ? { ...signal, at: 0 } : signal));
+  // Nothing says which signal a call took, so this is each that came before its result and is no longer kept.
+  const resultSeq = [...scope.entries].reduce((last, { call, seq }) => Math.max(last, call ? seq : 0), 0);
+  yield* each(addresses.signalId(""), (fingerprint, id, seq) =>
+    id === entryId || (seq < resultSeq && !kept.has(seq)) ? REDACTED : fingerprint,
   );
   const answered = new Set([...scope.answered].map(({ lane }) => lane));
   yield* each(EVERY_INBOX, (item) => {
@@ -88,7 +99,7 @@ function editResult(result: StoredResult, scope: Scope): StoredResult {
     report &&= { ...report, content: REDACTED };
   }
   // A provider's or a hook's error may quote what it refused.
-  if (isPlacer) error &&= { code: error.code, message: REDACTED };
+  if (scope.attemptIds.has(runId)) error &&= { code: error.code, message: REDACTED };
   if ((isPlacer || scope.ownsMetadata) && scope.isMetadata(metadata)) metadata = undefined;
   return {
     ...result,

@@ -14,8 +14,14 @@ export async function redact(shared: Shared, entryId: string, context: Context):
 }
 
 async function replaceEntry(shared: Shared, entryId: string, context: Context): Promise<Redaction> {
-  const { session, clock } = shared;
-  const { redaction, records, touches } = await planRedaction(session, entryId, clock.now(), context);
+  const { session, clock, config } = shared;
+  const { redaction, records, touches } = await planRedaction(
+    session,
+    entryId,
+    config.projectors,
+    clock.now(),
+    context,
+  );
   if (shared.stopped) throw shared.stopped;
   // A lane that is not in memory is idle, and is read at its next use.
   const lanes = shared.lanesInUse().filter(({ state }) => touches(state));
@@ -24,6 +30,7 @@ async function replaceEntry(shared: Shared, entryId: string, context: Context): 
       throw new LaneBusy(name, state.operation.meta.id, "Let it end, or abort it, and then redact.");
   try {
     await Session.replace(session, records, context);
+    shared.keptSignals.forget();
     const memory = { ...shared.entryMemory(), known: new Map() };
     for (const lane of lanes)
       lane.reload((await hydrateLane(session, lane.name, false, () => memory, context)) as LaneView, context);

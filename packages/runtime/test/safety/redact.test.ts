@@ -32,8 +32,8 @@ async function site(replies = [], options = {}) {
       expect(await stored()).toContain(text);
       const redaction = unwrap(await harness.redact(entryId));
       expect(await stored()).not.toContain(text);
-      const { lastSeq } = session;
-      expect([unwrap(await harness.redact(entryId)), session.lastSeq]).toEqual([redaction, lastSeq]);
+      const before = await stored();
+      expect([unwrap(await harness.redact(entryId)), await stored()]).toEqual([redaction, before]);
       expect(JSON.stringify((await harness.watch()).snapshot)).not.toContain(text);
       expect(unwrap(await harness.prompt("Next")).kind).toBe("completed");
       expect(JSON.stringify(models.requests.at(-1).messages)).not.toContain(text);
@@ -215,6 +215,22 @@ describe("a tool's result", () => {
   });
 });
 
+describe("a signal", () => {
+  test("is refused while a call may hold it", async () => {
+    const both = async (_, call) => `${await call.waitFor("pin")} ${await call.waitFor("go")}`;
+    const { harness, ask, stored } = await site([calls("both")], {
+      tools: [tool("both", both, { replay: "safe" })],
+    });
+    await ask("Listen");
+    await harness.signal("pin", SECRET, { id: "a" });
+    await harness.resume();
+    expect((await harness.redact("a")).error.name).toBe("LaneBusy");
+    await harness.abort();
+    unwrap(await harness.redact("a"));
+    expect(await stored()).not.toContain(SECRET);
+  });
+});
+
 describe("summaries", () => {
   const projectors = { note: ({ data }) => [{ role: "user", content: `Note: ${data.text}`, timestamp: 1 }] };
 
@@ -281,6 +297,20 @@ describe("summaries", () => {
     expect(lines((await session.getEntry(tipId)).retainedTail)).toEqual([`user: ${GONE}`, "assistant: Seen"]);
     expect(unwrap(await early.prompt("Go")).kind).toBe("completed");
   });
+
+  test("keep what was projected from the custom entries beside it", async () => {
+    const { harness, ask, find, erase, session } = await site([], {
+      entryProjectors: projectors,
+      compaction: { keepRecentTokens: 200 },
+    });
+    await ask("Old ".repeat(1000));
+    for (const text of ["Left", SECRET, "Right"]) await harness.appendCustomEntry("note", { text });
+    const { tipId } = unwrap(await harness.compact());
+    const tail = async () => lines((await session.getEntry(tipId)).retainedTail).slice(-3);
+    expect(await tail()).toEqual(["user: Note: Left", `user: Note: ${SECRET}`, "user: Note: Right"]);
+    await erase((await find()).id);
+    expect(await tail()).toEqual(["user: Note: Left", `user: ${GONE}`, "user: Note: Right"]);
+  });
 });
 
 describe("a subagent", () => {
@@ -303,6 +333,21 @@ describe("a subagent", () => {
       answers.map(({ id }) => id).toSorted(),
     );
     expect(await holders(app, "Nothing")).toHaveLength(2);
+  });
+
+  test("takes with its task the signatures of the response that gave it", async () => {
+    const signed = ({ message }) => ({
+      message: {
+        ...message,
+        content: message.content.map((block) => ({ ...block, thoughtSignature: "Signed" })),
+      },
+    });
+    const app = await site(family([tasks("clerk"), "Done"], child), { tools: [clerk] });
+    app.harness.hooks.on("after_response", (event) =>
+      event.message.stopReason === "toolUse" ? signed(event) : undefined,
+    );
+    await app.ask("Go");
+    await app.erase((await holders(app, SECRET))[1].id, "Signed");
   });
 
   test.each([
