@@ -118,7 +118,7 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
     markSent(draft, item.entryId);
   } else if (afterId !== draft.state.tipId) {
     // A transition cannot read a branch. A navigation's drive can, and its end comes back here.
-    beginNavigation(draft, origin, { targetId: afterId });
+    beginNavigation(draft, origin, { targetId: afterId, forEntryId: item.entryId });
   } else {
     const own = needsOwnRun(item) && { outputSchema, limits, exclusive: true, item };
     beginRun(draft, { messages: [], ...origin, ...own });
@@ -163,12 +163,12 @@ export function beginCompaction(draft: Draft, origin: Origin, task: SummaryTask)
 export function beginNavigation(
   draft: Draft,
   origin: Origin,
-  { targetId, label }: NavigationTarget,
+  { targetId, label, forEntryId }: NavigationTarget,
   task?: SummaryTask,
 ): void {
   const phase: OperationPhase = task
     ? { at: "summary.deciding", task }
-    : { at: "navigation.ready_to_commit", targetId, label };
+    : { at: "navigation.ready_to_commit", targetId, label, forEntryId };
   const operation = beginOperation(draft, origin, { kind: "navigation" }, phase);
   draft.emit({ type: "navigation_start", targetId, operation });
 }

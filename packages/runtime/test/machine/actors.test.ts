@@ -309,6 +309,42 @@ describe("an abort with ifActor", () => {
   });
 });
 
+describe("a queued message's way to its entry", () => {
+  /** A restart finds the lane in the navigation that goes before the run of "edited". */
+  async function navigating() {
+    const { harness, place, open, send } = await office({ drive: "manual" });
+    const answer = async (text) => {
+      await harness.prompt({ prompt: text, ...ANN });
+      return unwrap(await harness.runToCompletion());
+    };
+    const { tipId } = await answer("one");
+    await harness.prompt({ prompt: "two", ...ANN });
+    const { entryId } = await send("edited", { ...ANN, at: tipId });
+    await harness.runToCompletion();
+    const reopened = (await open()).harness;
+    expect((await reopened.watch()).snapshot.operation.kind).toBe("navigation");
+    const finish = async () => {
+      while ((await reopened.runToCompletion()).ok);
+      return said(reopened);
+    };
+    return { harness: reopened, place, entryId, finish };
+  }
+
+  test("keeps what is appended meanwhile on the branch", async () => {
+    const { harness, finish } = await navigating();
+    unwrap(await harness.appendMessage("note"));
+    expect(await finish()).toEqual(["user: one", "user: note", "user: edited"]);
+  });
+
+  test("is not taken if the message is cancelled or aborted meanwhile", async () => {
+    for (const stop of ["cancelQueued", "requestAbort"]) {
+      const { harness, entryId, finish } = await navigating();
+      unwrap(await harness[stop](stop === "cancelQueued" ? entryId : {}));
+      expect(await finish()).toEqual(["user: one", "user: two"]);
+    }
+  });
+});
+
 describe("a message with a run of its own", () => {
   test.each(["idle", "busy", "delayed"])("has its limits, and no other message has (%s)", async (when) => {
     const { harness, place, send, busy, finish, runs } = await office();
