@@ -1,4 +1,4 @@
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { createHost, sqliteRepo, unwrap, write } from "keelson";
 import { addresses } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
@@ -33,6 +33,14 @@ test("check --agent fails a deploy that drops the tool of a waiting approval, be
     const next = await check("--agent", "next.mjs", "--prefix", "b/");
     expect(next.code).toBe(1);
     expect(next.stdout).toMatch(/^Session "b\/1", lane "main": The agent has no tool refund.*\n.*1 problem/);
+    expect(next.stderr).toMatch(/export onOpen from next.mjs/);
+    space.write(
+      "opens.mjs",
+      `import agent from ${JSON.stringify(pathToFileURL(SAME))};
+      export default {};
+      export const onOpen = (harness) => harness.setTools(agent.tools);`,
+    );
+    expect(await check("--agent", "opens.mjs")).toMatchObject({ code: 0, stderr: "" });
     expect(await repo.revisions(["b/1"])).toEqual(revision);
 
     const damaged = await repo.create({ id: "damaged" });

@@ -22,13 +22,14 @@ export type Need =
       readonly model?: ModelIdentity;
       /** A response is to be fetched from it, which takes a port that can poll. */
       readonly polled?: boolean;
-      /** The run's own. A cap on cost needs the model to have a price. */
+      /** Those with the lowest cap on cost that binds the lane. A cap needs the model to have a price. */
       readonly limits?: Limits;
     }
   | {
       /** Any fallback, since this model has failed the request that is under way. */
       readonly kind: "fallback";
       readonly model: ModelIdentity;
+      readonly limits?: Limits;
     }
   | {
       /** A tool that the lane has pinned among its active ones. */
@@ -45,25 +46,32 @@ export type Need =
       readonly args?: JsonObject;
       /** Stands for what the schema must make of them, if that was approved or has begun to run. */
       readonly signature?: string;
+      /** They bind the model of a subagent that the call starts. */
+      readonly limits?: Limits;
     };
 
 /** A lane's state, with all else that decides what it needs. */
 export interface UnfinishedLane extends LaneState {
   /** The response whose calls its operation is at, in the state `tools`. */
   readonly response?: AssistantMessage;
+  /** For a subagent: the limits of the runs that it works for, and of the budget that it spends from. */
+  readonly inherited?: readonly Limits[];
 }
 
 /** All that a lane's open operation, its queued messages and its timers still need. A subagent's needs are its own lane's. */
 export function laneNeeds(lane: UnfinishedLane, now: number): Need[] {
-  const { pins, inbox, timers = [], background = [], response } = lane;
+  const { pins, inbox, timers = [], background = [], budgets = {}, inherited = [], response } = lane;
   const operation = lane.operation?.state.control.status === "running" ? lane.operation : undefined;
   const hasRunToCome =
     timers.length + background.length > 0 ||
     inbox.some(({ kind }) => kind === "steer" || kind === "followUp");
   const isRun = operation?.meta.kind === "run";
-  const needs = operation ? stepNeeds(operation, now, response) : [];
+  // A lane's budgets bind the runs that its subagents' reports will begin.
+  const woken = Object.values(budgets).map(({ limits }) => limits);
+  const limits = lowestCap([operation?.meta.settings.limits, ...inherited, ...woken]);
+  const needs = operation ? stepNeeds(operation, now, response, limits) : [];
   if (isRun || hasRunToCome || operation?.state.at === "summary.deciding")
-    needs.push({ kind: "model", model: pins.model, limits: operation?.meta.settings.limits });
+    needs.push({ kind: "model", model: pins.model, limits });
   if (isRun || hasRunToCome)
     for (const name of pins.activeToolNames ?? []) needs.push({ kind: "tool", name });
   if (pins.profile === undefined || needs.length === 0) return needs;
@@ -71,8 +79,18 @@ export function laneNeeds(lane: UnfinishedLane, now: number): Need[] {
   return [{ kind: "subagent", name: pins.profile, typed }, ...needs];
 }
 
+function lowestCap(all: readonly (Limits | undefined)[]): Limits | undefined {
+  const cap = (limits: Limits | undefined) => limits?.maxCostUsd ?? Number.POSITIVE_INFINITY;
+  return all.reduce((lowest, limits) => (cap(limits) < cap(lowest) ? limits : lowest));
+}
+
 /** What the operation has captured, and so keeps whatever the agent is changed to. */
-function stepNeeds({ state }: Operation, now: number, response: AssistantMessage | undefined): Need[] {
+function stepNeeds(
+  { state }: Operation,
+  now: number,
+  response: AssistantMessage | undefined,
+  limits: Limits | undefined,
+): Need[] {
   const { model } = state.capture;
   switch (state.at) {
     case "starting":
@@ -87,7 +105,7 @@ function stepNeeds({ state }: Operation, now: number, response: AssistantMessage
     case "summary.effect_pending":
     case "summary.retry_wait": {
       const hasFailed = state.turn.tried?.some(({ name, passed }) => passed && name === modelName(model));
-      return [{ kind: "model", model }, ...(hasFailed ? [{ kind: "fallback", model } as const] : [])];
+      return [{ kind: "model", model }, ...(hasFailed ? [{ kind: "fallback", model, limits } as const] : [])];
     }
     case "deferred.suspended":
     case "deferred.effect_pending": {
@@ -106,6 +124,7 @@ function stepNeeds({ state }: Operation, now: number, response: AssistantMessage
           name: call.toolName,
           invocationId: call.invocationId,
           status: call.status,
+          limits,
           ...argumentsToParse(call, response),
         }));
   }

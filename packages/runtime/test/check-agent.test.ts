@@ -1,7 +1,7 @@
 import { laneNeeds, readUnfinishedLanes } from "@keelson/core";
 import { checkAgent, defineTool, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { unwrap } from "@keelson/session";
+import { unwrap, value } from "@keelson/session";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { gate, history, obedient, tool, world } from "./support.ts";
@@ -205,4 +205,47 @@ test("laneNeeds lists all that a run still needs, and an idle session has no unf
   unwrap(await harness.approve((await operationOf(harness)).approvals[0].invocationId));
   unwrap(await harness.resume());
   expect(await needs()).toEqual([]);
+});
+
+const PRICED = modelNamed("priced", { cost: { input: 1, output: 1, cacheRead: 0, cacheWrite: 0 } });
+const UNPRICED = modelNamed("unpriced", { cost: undefined });
+
+test.each([
+  ["its parent's call", {}],
+  ["the budget of its start in the background", { background: true }],
+  ["the call that is to start it", { approval: true }],
+])("a subagent needs a price under the cap of %s", async (_, more) => {
+  const site = world();
+  const tools = (model) => [{ ...clerk({ model, background: more.background }), approval: more.approval }];
+  const { harness } = await site.open(obedient, { model: PRICED, tools: tools(PRICED) });
+  unwrap(await harness.prompt({ prompt: "call clerk", limits: { maxCostUsd: 1 } }));
+  const view = await site.repo.open("s", { readOnly: true });
+  const check = (model) =>
+    checkAgent(view, { models: scriptedModels([]), model: PRICED, tools: tools(model) });
+  expect(await check(PRICED)).toEqual([]);
+  expect(await check(UNPRICED)).toMatchObject([{ reason: "unpriced" }]);
+});
+
+test("a new quota on cost needs a price of the model that a lane has pinned", async () => {
+  const find = ({ modelId }) => (modelId === "priced" ? PRICED : UNPRICED);
+  const options = { model: PRICED, tools: [refund()] };
+  const { harness, found } = await waiting([{ toolCalls: [call("refund")] }], options);
+  await harness.setModel(UNPRICED);
+  const next = { ...options, models: { ...scriptedModels([]), find } };
+  expect(await found({ ...next, quotas: [{ key: "k", per: "day", tokens: 5 }] })).toEqual([]);
+  expect(await found({ ...next, quotas: [{ key: "k", per: "day", costUsd: 5 }] })).toEqual([
+    "model unpriced",
+  ]);
+});
+
+test("the tools that count are those which onOpen leaves", async () => {
+  const { site, found } = await waiting([{ toolCalls: [call("refund")] }], { tools: [refund()] });
+  const commits = site.commits.length;
+  const sets = (tools) => async (harness, id) => {
+    await harness.session.setValue(value("opened"), id);
+    await harness.setTools(tools);
+  };
+  expect(await found({ tools: [], onOpen: sets([refund()]) })).toEqual([]);
+  expect(await found({ tools: [refund()], onOpen: sets([]) })).toEqual(["refund missing"]);
+  expect(site.commits.length).toBe(commits);
 });

@@ -1,9 +1,11 @@
+import { resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { checkAgent, errorMessage, type Repo, SessionNotFound, type UnmetNeed } from "keelson";
 import { viewSession } from "keelson/read";
 import { loadAgent } from "../agent/load-agent.ts";
 import { EXIT } from "../errors.ts";
 import type { AgentFlags } from "../options.ts";
-import { print, printJson } from "../output.ts";
+import { note, print, printJson } from "../output.ts";
 import { withStore } from "../store.ts";
 import { oneLine } from "../text.ts";
 import { counted, withProgress } from "./progress.ts";
@@ -14,6 +16,7 @@ type Problem = { readonly session: string } & (
 );
 
 interface Flags extends AgentFlags {
+  readonly agent: string;
   readonly store: string;
   readonly session?: string | undefined;
   readonly prefix?: string;
@@ -23,6 +26,8 @@ interface Flags extends AgentFlags {
 /** Says which unfinished work an agent could not finish. It works beside a live host, and changes nothing. */
 export async function checkDeploy(flags: Flags): Promise<void> {
   const agent = await loadAgent({ ...flags, sendsNothing: true });
+  const { onOpen } = await import(pathToFileURL(resolve(flags.agent)).href);
+  const options = { ...agent.options, onOpen };
   const problems: Problem[] = [];
   let sessions = 0;
   const checkAll = (repo: Repo) =>
@@ -30,7 +35,7 @@ export async function checkDeploy(flags: Flags): Promise<void> {
       const { session: only, prefix } = flags;
       for (const { id } of only === undefined ? await repo.list({ pending: true, prefix }) : [{ id: only }]) {
         try {
-          for (const unmet of await viewSession(repo, id, (view) => checkAgent(view, agent.options)))
+          for (const unmet of await viewSession(repo, id, (view) => checkAgent(view, options)))
             problems.push({ session: id, ...unmet });
         } catch (error) {
           if (error instanceof SessionNotFound && only !== undefined) throw error;
@@ -54,4 +59,6 @@ export async function checkDeploy(flags: Flags): Promise<void> {
       ? "no problems."
       : `${counted(problems.length, "problem")}. Keep what they need until that work has ended, or abort it.`;
   print(`Checked ${counted(sessions, "session")} with unfinished work against ${flags.agent}: ${verdict}`);
+  if (!onOpen && sessions > 0)
+    note(`If your host's onOpen sets tools or models, export onOpen from ${flags.agent} and check again.`);
 }

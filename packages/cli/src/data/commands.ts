@@ -112,7 +112,7 @@ async function runCheck(
   const { store, json, agent, model, fallback, baseUrl, mcp, prefix } = flags;
   if (agent !== undefined) {
     const { checkDeploy } = await import("./check-deploy.ts");
-    return checkDeploy({ ...flags, session: namedSession(argument, flags) });
+    return checkDeploy({ ...flags, agent, session: namedSession(argument, flags) });
   }
   if ((model ?? fallback ?? baseUrl ?? mcp ?? prefix) !== undefined)
     throw new CommandError(

@@ -1,7 +1,14 @@
 // Holds an agent against what a session's unfinished work needs. Each rule here is one that a drive would apply later,
-// when the old code is gone. Of the agent's own code, only its tools' schemas and its port's catalogue are called.
+// when the old code is gone. Of the agent's own code, only `onOpen`, its tools' schemas and its port's catalogue are called.
 import { laneNeeds, type Need, readUnfinishedLanes } from "@keelson/core";
-import { modelIdentity, modelName, unenforceableCap } from "@keelson/core/internal";
+import {
+  type Limits,
+  type Model,
+  modelIdentity,
+  modelName,
+  unenforceableCap,
+  unenforceableQuota,
+} from "@keelson/core/internal";
 import {
   BACKGROUND_CONTEXT,
   type Context,
@@ -9,6 +16,7 @@ import {
   err,
   errorMessage,
   type ModelIdentity,
+  memoryRepo,
   type Session,
 } from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
@@ -18,6 +26,10 @@ import { readWithSlips } from "../drive/effects.ts";
 import { effect, withEffects } from "../drive/step.ts";
 import { signatureOf } from "../input/parsed-arguments.ts";
 import type { CompiledSchema, Parsed } from "../input/schema.ts";
+import { AgentHarness } from "./harness.ts";
+
+/** A host's `onOpen`, which may set other tools or another port. Here it gets a harness on an empty session in memory. */
+type OnOpen = (harness: AgentHarness, sessionId: string) => unknown;
 
 /** Something that a session's unfinished work needs, and that an agent does not give it. */
 export interface UnmetNeed {
@@ -48,11 +60,12 @@ const CALLS = {
  */
 export async function checkAgent<ToolContext = unknown>(
   session: Session,
-  options: AgentFields<ToolContext>,
+  { onOpen, ...fields }: AgentFields<ToolContext> & { readonly onOpen?: OnOpen | undefined },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<UnmetNeed[]> {
   enterContext(context);
-  const config = resolveConfig(options as AgentOptions);
+  const options = fields as AgentOptions;
+  const config = resolveConfig(onOpen ? await asOpened(options, onOpen, session.id) : options);
   const now = options.clock?.now() ?? Date.now();
   const unmet: UnmetNeed[] = [];
   for await (const lane of readUnfinishedLanes(session, context)) {
@@ -67,6 +80,18 @@ export async function checkAgent<ToolContext = unknown>(
     }
   }
   return unmet;
+}
+
+async function asOpened(options: AgentOptions, onOpen: OnOpen, id: string): Promise<AgentOptions> {
+  const session = await memoryRepo().create({ id });
+  // A manual harness takes no step by itself, whatever `onOpen` sends to it.
+  const { harness } = await AgentHarness.create({ ...options, session, drive: "manual" });
+  try {
+    await onOpen(harness, id);
+    return { ...options, tools: await harness.getTools(), models: await harness.getModels() };
+  } finally {
+    await harness.close();
+  }
 }
 
 async function shortfall(
@@ -101,14 +126,17 @@ async function shortfall(
           "missing",
           `The model port cannot poll, so the response of ${modelName(identity)} would be lost.`,
         ];
-      const problem = need.limits && unenforceableCap(need.limits, model);
+      const problem = need.polled ? undefined : whyUnpriced(model, need.limits, config);
       return problem ? ["unpriced", `The run would fail. ${problem}`] : undefined;
     }
     case "fallback":
-      for (const model of agent.fallback) if (await reach(config, modelIdentity(model))) return undefined;
+      for (const fallback of agent.fallback) {
+        const model = await reach(config, modelIdentity(fallback));
+        if (model && !whyUnpriced(model, need.limits, config)) return undefined;
+      }
       return [
         "missing",
-        `The agent has no fallback, and the run is using one since ${modelName(need.model)} failed.`,
+        `The agent has no fallback that the run can use, and it is using one since ${modelName(need.model)} failed.`,
       ];
     case "tool":
       return agent.tools.has(need.name)
@@ -118,8 +146,25 @@ async function shortfall(
             `The agent has no tool ${need.name}, which the lane has pinned, so it would refuse messages.`,
           ];
     case "call":
-      return callShortfall(need, agent);
+      return (await callShortfall(need, agent)) ?? subagentShortfall(need, config, agent);
   }
+}
+
+/** A subagent that has begun has a lane, which says this itself. */
+async function subagentShortfall(
+  { name, status, limits }: Extract<Need, { kind: "call" }>,
+  config: Config,
+  agent: Agent,
+): Promise<Shortfall | undefined> {
+  const subagent =
+    status !== "effect_pending" && agent.tools.get(name)?.tool.profile && config.agents.get(name);
+  const model = subagent && (await reach(config, modelIdentity(subagent.model)));
+  const problem = model && whyUnpriced(model, limits, config);
+  return problem ? ["unpriced", `The subagent ${name} would fail. ${problem}`] : undefined;
+}
+
+function whyUnpriced(model: Model, limits: Limits | undefined, { quotas }: Config): string | undefined {
+  return (limits && unenforceableCap(limits, model)) ?? unenforceableQuota(quotas, model);
 }
 
 async function callShortfall(
