@@ -1,6 +1,7 @@
+import { setImmediate } from "node:timers/promises";
 import { subagent } from "@keelson/runtime";
-import { unwrap } from "@keelson/session";
-import { describe, expect, test } from "vitest";
+import { indexRow, unwrap, write } from "@keelson/session";
+import { describe, expect, test, vi } from "vitest";
 import { recordMetrics } from "../../runtime/test/observe/meter.ts";
 import { calls, gate, tool, until } from "../../runtime/test/support.ts";
 import { approvalOf, hosting, send } from "./support.ts";
@@ -34,6 +35,19 @@ describe("metrics", () => {
     expect(meter.values("keelson.queue.delay", queue("wake"))).toEqual([7]);
     expect(meter.values("keelson.command.duration", { "keelson.command": "approve" })).toHaveLength(1);
     expect(JSON.stringify(meter.points)).not.toContain("secret");
+  });
+
+  test("a count of thousands of waits is not made again at once", async () => {
+    const site = await hosting();
+    const meter = recordMetrics();
+    const { repo } = site.start();
+    const session = await repo.create();
+    const rows = Array.from({ length: 5000 }, (_, n) => write.set(indexRow(`wait/signal/${n}`), 1));
+    await session.mutate((commit) => commit(rows, {}));
+    expect(await meter.openWaits()).toMatchObject({ signal: 5000 });
+    const scans = vi.spyOn(repo, "scanIndex");
+    expect(await meter.openWaits()).toMatchObject({ signal: 5000 });
+    expect(scans.mock.calls.filter(([{ prefix }]) => prefix === "wait/")).toEqual([]);
   });
 
   test("tokens and cost equal the ledger, with a subagent's and a tool's once", async () => {
@@ -143,6 +157,15 @@ describe("health", () => {
     site.store.revisions = revisions;
     expect(await host.health()).toEqual({ ok: true });
     await site.clock.advance(2000);
+  });
+
+  test("a caller that asks without a pause cannot keep the store busy", async () => {
+    const site = await hosting();
+    const host = site.start();
+    const reads = vi.spyOn(site.store, "revisions");
+    for (let turn = 0; turn < 50; turn++) await Promise.race([host.health(), setImmediate()]);
+    expect(await host.health()).toEqual({ ok: true });
+    expect(reads.mock.calls.length).toBeLessThan(25);
   });
 
   test("it fails as soon as the host starts to close, while work still drains", async () => {

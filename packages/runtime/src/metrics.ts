@@ -1,6 +1,6 @@
 // OpenTelemetry's instruments. No attribute names a session, a lane or an actor, since each value of an attribute is a
 // series that a collector keeps for good.
-import { type IndexRow, type Repo, walkPages } from "@keelson/session";
+import { type Repo, walkIndex } from "@keelson/session";
 import {
   type Attributes,
   createNoopMeter,
@@ -13,7 +13,8 @@ import {
 
 /** The index has a row `wait/KIND/ID` for each open wait. */
 const WAIT_PREFIX = "wait/";
-const WAIT_PAGE = 1000;
+/** Each node counts the whole store, so a count stands for this long for each full thousand of rows that it read. */
+const REST_MS_PER_THOUSAND = 1000;
 
 const series = (first: number, factor: number, length: number) =>
   Array.from({ length }, (_, step) => first * factor ** step);
@@ -86,6 +87,10 @@ export function stopwatch(histogram: "commandDuration" | "requestDuration") {
 
 /** The stores of the open hosts. */
 const observed = new Set<{ readonly repo: Repo }>();
+const lastCounts = new WeakMap<
+  Repo,
+  { readonly counts: Map<string, number>; readonly standsUntil: number }
+>();
 /** A kind that was once reported goes on being reported, or a collector would keep its last count. */
 const knownKinds = new Set<string>();
 
@@ -101,20 +106,25 @@ export function observeWaits(repo: Repo): () => void {
 async function countOpenWaits(gauge: ObservableResult): Promise<void> {
   const counts = new Map([...knownKinds].map((kind) => [kind, 0]));
   for (const repo of new Set([...observed].map(({ repo }) => repo))) {
-    const rows = walkPages<IndexRow>((last) =>
-      repo.scanIndex({
-        prefix: WAIT_PREFIX,
-        limit: WAIT_PAGE,
-        cursor: last && { key: last.key, sessionId: last.sessionId },
-      }),
-    );
-    for await (const { key } of rows) {
-      const kind = key.slice(WAIT_PREFIX.length, key.indexOf("/", WAIT_PREFIX.length));
-      counts.set(kind, (counts.get(kind) ?? 0) + 1);
-    }
+    for (const [kind, count] of await waitsByKind(repo)) counts.set(kind, (counts.get(kind) ?? 0) + count);
   }
   for (const [kind, count] of counts) {
     knownKinds.add(kind);
     gauge.observe(count, { "keelson.wait.kind": kind });
   }
+}
+
+async function waitsByKind(repo: Repo): Promise<Map<string, number>> {
+  const last = lastCounts.get(repo);
+  if (last && performance.now() < last.standsUntil) return last.counts;
+  const counts = new Map<string, number>();
+  let rows = 0;
+  for await (const { key } of walkIndex((query) => repo.scanIndex(query), { prefix: WAIT_PREFIX })) {
+    const kind = key.slice(WAIT_PREFIX.length, key.indexOf("/", WAIT_PREFIX.length));
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    rows++;
+  }
+  const standsUntil = performance.now() + Math.floor(rows / 1000) * REST_MS_PER_THOUSAND;
+  lastCounts.set(repo, { counts, standsUntil });
+  return counts;
 }
