@@ -1,8 +1,9 @@
+import { SET_ASIDE } from "@keelson/core/internal";
 import { AgentHarness, standIn } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { messageText, unwrap } from "@keelson/session";
+import { ASIDE_ROW, messageText, unwrap, write } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BACKENDS, until } from "../../runtime/test/support.ts";
+import { BACKENDS, calls, tool, until } from "../../runtime/test/support.ts";
 import { dispatch } from "../src/index.ts";
 import { hosting, send } from "./support.ts";
 
@@ -71,7 +72,7 @@ test("a retry keeps the output schema and the limits that its message had, howev
   await run("s", "How many?", { output, limits: { maxTurns: 3 } });
   await host.retry({});
   await until(() => expect(site.results).toHaveLength(2));
-  expect(site.results[1].terms.limits.maxTurns).toBe(3);
+  expect(site.results[1].terms.limits).toEqual({ maxTurns: 3 });
   mend();
   await host.retry({});
   await until(() => expect(completed(site)).toMatchObject([{ output: { total: 7 } }]));
@@ -136,4 +137,95 @@ test.each([
   expect((await harness.resume()).error.name).toBe("NothingToResume");
   await harness.close();
   expect(await site.pending()).toEqual([]);
+});
+
+test("a retry keeps the limits that a prompt had, and takes the agent's present ones for the rest", async () => {
+  const site = await hosting();
+  const tools = [tool("work", () => "Worked")];
+  const models = scriptedModels(() => calls("work"));
+  const output = { type: "object" };
+  for (const [id, terms] of Object.entries({
+    typed: { output },
+    capped: { limits: { maxTurns: 1 }, timeoutMs: 5000 },
+  })) {
+    const session = await site.repo.create({ id });
+    const { harness } = await AgentHarness.create({ session, models, tools, limits: { maxTurns: 2 } });
+    expect(unwrap(await harness.prompt({ prompt: "Go", ...terms })).error.code).toBe("limit_reached");
+    await harness.close();
+  }
+  await site.start({ models, options: { tools, limits: { maxTurns: 4 } } }).retry({});
+  await until(() => expect(site.results).toHaveLength(2));
+  expect(Object.fromEntries(site.results.map(({ sessionId, error }) => [sessionId, error.message]))).toEqual({
+    typed: expect.stringContaining("4 turns"),
+    capped: expect.stringContaining("1 turn"),
+  });
+  expect(site.results.find(({ sessionId }) => sessionId === "capped").terms.timeoutMs).toBe(5000);
+});
+
+test("a message that was answered by hand is not retried, and a note in the history is no answer", async () => {
+  const { site, host, run, mend } = await failing("memory");
+  await Promise.all([run("answered", "hi"), run("noted", "hi")]);
+  await site.allClosed();
+  const append = async (id, act) => {
+    const session = await site.repo.open(id);
+    const { harness } = await AgentHarness.create({ session, models: scriptedModels([]) });
+    unwrap(await act(harness));
+    await harness.close();
+  };
+  await append("answered", (lane) => lane.appendMessage("Support has called them back."));
+  await append("noted", (lane) => lane.appendCustomEntry("alerted"));
+  mend();
+  expect(await host.retry({})).toMatchObject({ retried: [{ sessionId: "noted" }], skipped: 1 });
+});
+
+describe("a retry that a stand-in left", () => {
+  /** Gives the stand-in more commands after it, and then starts a host. */
+  async function leave(more) {
+    const { site, host, run, mend, script } = await failing("memory");
+    const { runId } = await run("s", "hi", { actor: "ann" });
+    await host.close();
+    mend();
+    const harness = await standIn(await site.repo.open("s"));
+    const give = async (command) => unwrap(await dispatch(harness, command));
+    await give({ kind: "continue", failedRun: runId, operationId: "again" });
+    await more(give);
+    await harness.close();
+    site.start({ script, idleMs: 0 });
+    await until(async () => expect(await site.pending()).toEqual([]));
+    return site.results.slice(1);
+  }
+  const message = { kind: "send", message: "Me too", id: "m", actor: "bob" };
+  const retried = { runId: "again", kind: "completed", actor: "ann" };
+
+  test("runs before a message that came after it", async () => {
+    expect(await leave((give) => give(message))).toMatchObject([retried, { actor: "bob" }]);
+  });
+
+  test("stays when that message is taken back", async () => {
+    const cancel = async (give) => give({ kind: "cancelQueued", entryId: (await give(message)).entryId });
+    expect(await leave(cancel)).toMatchObject([retried]);
+  });
+});
+
+test("of two retries that race one is taken, and one that loses to a message is not", async () => {
+  const { site, host, run, mend } = await failing("memory");
+  const failed = { twice: await run("twice", "hi"), late: await run("late", "hi") };
+  mend();
+  const retry = (id) => host.continue(id, { failedRun: failed[id].runId });
+  const race = async (...replies) => (await Promise.all(replies)).map(({ error }) => error?.name);
+  expect(await race(retry("twice"), retry("twice"))).toEqual([undefined, "NothingToRetry"]);
+  expect(await race(host.send("late", "Me too"), retry("late"))).toEqual([undefined, "NothingToRetry"]);
+  await until(async () => expect(await site.pending()).toEqual([]));
+  expect(completed(site)).toHaveLength(2);
+});
+
+test("a retry does not release a session that is set aside", async () => {
+  const { site, host, run } = await failing("memory");
+  await run("s", "hi");
+  await site.allClosed();
+  const session = await site.repo.open("s");
+  await session.commit([write.set(SET_ASIDE, { at: 1, exits: 3, reason: "" }), write.set(ASIDE_ROW, 1)]);
+  await session.close();
+  expect((await host.retry({})).refused).toMatchObject([{ error: { name: "SessionSetAside" } }]);
+  expect(await site.repo.list()).toMatchObject([{ status: "set_aside" }]);
 });

@@ -10,7 +10,7 @@ import type {
 import type { FailedAttempt } from "../models.ts";
 import type { Place, QuotaHold } from "../quotas/quota.ts";
 import type { Drained } from "./inbox.ts";
-import type { Capture, OperationSettings } from "./settings.ts";
+import type { Capture, Limits, OperationSettings } from "./settings.ts";
 import type { ToolBatch } from "./tool-batch.ts";
 
 /** The kinds of work that a lane does, one at a time. */
@@ -41,6 +41,8 @@ export interface OperationMeta extends Attribution {
   readonly startedAt: number;
   readonly fromTipId: string | null;
   readonly settings: OperationSettings;
+  /** Those of its limits that were not the agent's. */
+  readonly ownLimits?: Partial<Limits>;
   /** The entries of a run's own prompt. */
   readonly promptEntryIds?: readonly string[];
   /** The JSON Schema that a run's answer must match. */

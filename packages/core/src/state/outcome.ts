@@ -57,8 +57,8 @@ export interface OperationResult<Output = JsonValue> extends OutcomeOf, Attribut
   /** The validated answer of a run that was given an `output` schema. */
   readonly output?: Output;
   readonly drained?: Drained;
-  /** Of a failed run that had an output schema or limits of its own: what a retry keeps. */
-  readonly terms?: Pick<RunTerms, "outputSchema" | "limits">;
+  /** Of a failed run that had an output schema, limits or a timeout of its own: what a retry keeps. */
+  readonly terms?: Pick<RunTerms, "outputSchema" | "limits"> & { readonly timeoutMs?: number };
 }
 
 /** The operation is still open, and no process needs to stay alive for it. */

@@ -115,7 +115,7 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
   const { outputSchema, limits, afterId = draft.state.tipId } = item;
   const origin = { operationId, ...attributionOf(item.body as MessageBody) };
   if (draft.lane.settings.hosting === "stand-in" && operationId === undefined) {
-    markSent(draft, item.entryId);
+    markSent(draft, draft.state.rerunId ?? item.entryId);
   } else if (afterId !== draft.state.tipId) {
     // A transition cannot read a branch. A navigation's drive can, and its end comes back here.
     beginNavigation(draft, origin, { targetId: afterId, forEntryId: item.entryId });
@@ -128,16 +128,19 @@ export function beginRunForSent(draft: Draft, operationId?: string): void {
 /** Takes a stand-in's mark off a lane, and begins the run that it stood for, unless another has begun since. */
 export function startMarkedRun(draft: Draft): void {
   unmarkSent(draft);
-  if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
-  // Any other operation has taken the retry's place, and cleared this.
+  // A retry is only taken while no message waits, so it came before any that waits now.
   if (draft.state.rerunId !== undefined) beginRerun(draft, draft.state.rerunId);
+  else if (!draft.state.operation) beginRunForSent(draft, firstSent(draft)?.entryId);
 }
 
 /** Whether this run has failed, and nothing has happened on its lane since or is about to. */
 export function canRerun(draft: Draft, runId: string): boolean {
   const { operation, lastResult: last } = draft.state;
   const isLast = !operation && !hasMarkedRun(draft) && last?.runId === runId;
-  return isLast && last.operation === "run" && last.kind === "failed";
+  if (!isLast || last.operation !== "run" || last.kind !== "failed") return false;
+  // A message that was appended since may be the answer, given by hand. A custom entry is only a note.
+  const newest = draft.lane.transcript.findLast(({ id, type }) => id === last.tipId || type === "message");
+  return !newest || newest.id === last.tipId;
 }
 
 /** Gives a lane's failed run another try. A stand-in leaves that to the next real harness. */
@@ -193,7 +196,8 @@ function beginOperation(
     state: { tipId: fromTipId },
   } = draft;
   const bounded = limits ? { ...settings, limits: { ...settings.limits, ...limits } } : settings;
-  const meta = { id, startedAt, fromTipId, actor, metadata, settings: bounded, ...own };
+  const ownLimits = limits && beyond(settings.limits, limits);
+  const meta = { id, startedAt, fromTipId, actor, metadata, settings: bounded, ownLimits, ...own };
   const tally = { turns: 0, usage: ZERO_USAGE, reminders: 0 };
   draft.change({
     operation: { meta, state: { ...phase, control: { status: "running" }, capture, tally, turn } },
@@ -201,8 +205,7 @@ function beginOperation(
   // What a stand-in has left is taken by this operation, or by the run that follows it.
   if (hasMarkedRun(draft.lane)) unmarkSent(draft);
   if (draft.state.rerunId !== undefined) draft.change({ rerunId: undefined });
-  const admission = { ...admissionOf(draft), fingerprint, limits: limits && beyond(settings.limits, limits) };
-  draft.write(write.set(addresses.admission(id), admission));
+  draft.write(write.set(addresses.admission(id), { ...admissionOf(draft), fingerprint, limits: ownLimits }));
   return { id, kind: meta.kind, startedAt, actor, ...JUST_BEGUN };
 }
 

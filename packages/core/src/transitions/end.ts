@@ -80,12 +80,8 @@ export function endOperation(draft: Draft, ending: Ending): void {
   closeBudgets(draft);
 }
 
-function ownTerms({
-  exclusive,
-  outputSchema,
-  settings: { limits },
-}: OperationMeta): OperationResult["terms"] {
-  return exclusive || outputSchema ? { outputSchema, limits } : undefined;
+function ownTerms({ outputSchema, ownLimits: limits, timeoutMs }: OperationMeta): OperationResult["terms"] {
+  return outputSchema || limits || timeoutMs ? { outputSchema, limits, timeoutMs } : undefined;
 }
 
 /** A run that is out of time winds down as an aborted one does, but has failed. */

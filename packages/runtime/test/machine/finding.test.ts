@@ -1,7 +1,7 @@
 import { subagent } from "@keelson/runtime";
 import { addUsage, completeUsage, unwrap, write, ZERO_USAGE } from "@keelson/session";
 import { describe, expect, test, vi } from "vitest";
-import { BACKENDS, calls, heldTool, tool, world } from "./support.ts";
+import { BACKENDS, BUSY, calls, eventually, heldTool, storedAt, tool, world } from "./support.ts";
 
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
@@ -174,4 +174,14 @@ test("a run's later turns write no row", async () => {
     return w.commits.flat().filter(({ key }) => /^(run|spend)\//.test(key)).length;
   };
   expect([await rowsWritten(0), await rowsWritten(1), await rowsWritten(20)]).toEqual([4, 5, 5]);
+});
+
+test("spend opens no session whose run waits to retry", async () => {
+  const w = world();
+  const { harness } = await w.open([{ ...BUSY, usage: usage(8) }]);
+  void harness.prompt("Go").catch(() => {});
+  await eventually(async () => expect(await storedAt(harness)).toBe("assistant.retry_wait"));
+  const open = vi.spyOn(w.repo, "open");
+  expect((await w.repo.spend()).total.input).toBe(8);
+  expect(open).not.toHaveBeenCalled();
 });
