@@ -11,10 +11,11 @@ import { sqliteRepo } from "keelson";
 import pg from "pg";
 import { startPostgres } from "../postgres.mjs";
 import { checkPostgresPlans, checkSqlitePlans } from "./plans.mjs";
-import { fill, PAGE, questionsOf } from "./tenant-store.mjs";
+import { fill, PAGE, questionsOf, TURNS } from "./tenant-store.mjs";
 
 const TARGET_MS = 20;
-const TRIES = 21;
+/** A prefix that matches no more than this is held to the time too. */
+const FEW_MATCHES = 1000;
 const RUNS_EACH = 50;
 
 const BACKENDS = {
@@ -60,30 +61,29 @@ async function measure(backend, size) {
   const repo = await backend.open();
   const slow = [];
   console.log(
-    `| A page of up to ${PAGE} | Items | First, ms | Median of ${TRIES}, ms | CPU here, ms |\n| --- | --: | --: | --: | --: |`,
+    `| A page of up to ${PAGE} | Items | First, ms | Median of ${TURNS}, ms | Worst, ms | CPU here, ms |`,
   );
-  for (const [name, ask] of Object.entries(await questionsOf(repo, size))) {
+  console.log("| --- | --: | --: | --: | --: | --: |");
+  for (const [name, { ask, matches }] of Object.entries(await questionsOf(repo, size))) {
     const times = [];
-    let items;
+    let most = 0;
     const cpu = process.cpuUsage();
-    while (times.length < TRIES) {
+    for (let turn = 0; turn < TURNS; turn++) {
       const askedAt = performance.now();
-      items = await ask();
+      const { length } = await ask(turn);
       times.push(performance.now() - askedAt);
+      assert.ok(length > 0, `Nothing was found for: ${name}`);
+      most = Math.max(most, length);
     }
     const { user, system } = process.cpuUsage(cpu);
-    const cpuMs = (user + system) / 1000 / TRIES;
-    assert.ok(items.length > 0, `Nothing was found for: ${name}`);
-    const medianMs = times.toSorted((a, b) => a - b)[TRIES >> 1];
-    console.log(
-      `| ${name} | ${items.length} | ${times[0].toFixed(1)} | ${medianMs.toFixed(1)} | ${cpuMs.toFixed(1)} |`,
-    );
-    // A prefix may cost what it matches, which the plans are held to.
-    if (medianMs >= TARGET_MS && !name.includes("tenant")) slow.push(name);
+    const medianMs = times.toSorted((a, b) => a - b)[TURNS >> 1];
+    const figures = [times[0], medianMs, Math.max(...times), (user + system) / 1000 / TURNS];
+    console.log(`| ${name} | ${most} | ${figures.map((ms) => ms.toFixed(1)).join(" | ")} |`);
+    if (medianMs >= TARGET_MS && matches <= FEW_MATCHES) slow.push(name);
   }
   await repo.close();
   await backend.checkPlans(size);
-  console.log("\nEvery plan goes through an index.");
+  console.log("\nEvery plan goes through an index, and reads no more than its page or its prefix needs.");
   return slow;
 }
 

@@ -6,12 +6,13 @@ import { sqliteRepo } from "keelson";
 import pg from "pg";
 import { PAGE, questionsOf } from "./tenant-store.mjs";
 
-/** Runs `work` while each call of a method is first shown to `see`. */
+/** Runs `work` while each call of a method is shown to `see`, with its result. */
 async function watching(prototype, method, see, work) {
   const original = prototype[method];
   prototype[method] = function (...args) {
-    see(this, ...args);
-    return original.apply(this, args);
+    const result = original.apply(this, args);
+    see(this, result);
+    return result;
   };
   try {
     await work();
@@ -20,22 +21,32 @@ async function watching(prototype, method, see, work) {
   }
 }
 
-/** SQLite plans a statement once, whatever its arguments. Only a list of a prefix by activity may sort. */
+/**
+ * SQLite plans a statement once, whatever its arguments. Only a list of a prefix by activity may sort. The other
+ * statements read ranges, so the rows that they give, and one for each seek, are what a question costs.
+ */
 export async function checkSqlitePlans(path, size) {
-  const sources = new Set();
-  const repo = await sqliteRepo(path);
-  await watching(
-    Database.prototype,
-    "prepare",
-    (_, source) => sources.add(source),
-    async () => {
-      for (const ask of Object.values(await questionsOf(repo, size))) await ask();
-    },
-  );
-  await repo.close();
   const database = new Database(path, { readonly: true });
-  const selects = [...sources].filter((source) => /^SELECT.* LIMIT /s.test(source));
-  assert.ok(selects.length >= 7, "The statements of runs and list were not all seen");
+  const statements = Object.getPrototypeOf(database.prepare("SELECT 1"));
+  const sources = new Set();
+  let read = 0;
+  const count = ({ source }, rows) => {
+    sources.add(source);
+    read += rows.length || 1;
+  };
+  const repo = await sqliteRepo(path);
+  const questions = await questionsOf(repo, size);
+  await watching(statements, "all", count, () =>
+    watching(statements, "iterate", count, async () => {
+      for (const [name, { ask, matches }] of Object.entries(questions)) {
+        read = 0;
+        await ask(0);
+        assert.ok(read > 0 && read <= mostRows(name, matches), `${read} rows were read for ${name}`);
+      }
+    }),
+  ).finally(() => repo.close());
+  const selects = [...sources].filter((source) => /^SELECT.* ORDER BY /s.test(source));
+  assert.ok(selects.length >= 8, "The statements of runs and list were not all seen");
   for (const source of selects) {
     const unbound = source.replace(/\?|:\w+/g, "unicode(random())");
     const maySort = /sessions_by_id.*ORDER BY active_at/s.test(source);
@@ -70,13 +81,15 @@ export async function checkPostgresPlans(url, size) {
   await watching(pg.Client.prototype, "connect", listen, async () => {
     const repo = await postgresRepo(explaining.href);
     try {
-      for (const [name, ask] of Object.entries(await questionsOf(repo, size))) {
+      for (const [name, { ask, matches }] of Object.entries(await questionsOf(repo, size))) {
         plans.length = 0;
-        await ask();
+        await ask(0);
         const scans = plans.flatMap(({ Plan }) => scansIn(Plan));
         const read = scans.reduce((sum, { rows }) => sum + rows, 0);
         const what = `${read} rows were read for ${name}: ${JSON.stringify(scans)}`;
-        assert.ok(scans.length > 0 && read <= mostRows(name, size), what);
+        assert.ok(scans.length > 0 && read <= mostRows(name, matches), what);
+        if (!/tenant|aside/.test(name))
+          assert.ok(plans.length <= 2, `${plans.length} statements were run for ${name}`);
         assert.ok(
           scans.every(({ type }) => type.startsWith("Index")),
           what,
@@ -88,10 +101,9 @@ export async function checkPostgresPlans(url, size) {
   });
 }
 
-/** A few ranges are merged for a page. A prefix may also cost what it matches. */
-function mostRows(name, { sessions, runsEach }) {
-  if (name.startsWith("runs") && name.includes("tenant")) return 20 * PAGE + 40 * runsEach;
-  return 5 * PAGE + (/(newest|oldest).*large tenant/.test(name) ? sessions / 2 : 0);
+/** A page is merged from a few ranges, of which a prefix takes a few pages. It may also cost twice what it matches. */
+function mostRows(name, matches) {
+  return (/^runs.*(tenant|aside)/.test(name) ? 20 : 7) * PAGE + 2 * matches;
 }
 
 function scansIn(node) {

@@ -9,7 +9,7 @@ const { postgres, test } = usePostgres("the test of PostgreSQL's query plans", {
 
 plainTest("SQLite answers runs and list through ranges of its indexes", async () => {
   const { path } = place();
-  const size = { sessions: 20, runsEach: 10 };
+  const size = { sessions: 400, runsEach: 10 };
   const repo = await sqliteRepo(path, { durability: "process" });
   await fill(repo, size).finally(() => repo.close());
   await checkSqlitePlans(path, size);

@@ -53,6 +53,7 @@ export function checkBranchQuery(query: BranchQuery): BranchQuery {
 export function checkIndexQuery(query: IndexQuery): IndexQuery {
   checkOptions(query, "an index scan", [
     "sessionPrefix",
+    "folders",
     "prefix",
     "from",
     "before",
@@ -65,7 +66,18 @@ export function checkIndexQuery(query: IndexQuery): IndexQuery {
   if (cursor !== undefined && (typeof cursor?.key !== "string" || typeof cursor.sessionId !== "string")) {
     throw new InvalidInput("cursor is not a row of the index. Pass the last row that you read.");
   }
+  if (query.folders !== undefined) checkFolders(query.folders, cursor?.key);
   return checkLimit(checkTexts(query, "sessionPrefix", "prefix", "from", "before"));
+}
+
+function checkFolders(folders: readonly string[], cursorKey: string | undefined): void {
+  const isFolder = (folder: unknown) => typeof folder === "string" && folder.endsWith("/");
+  const isInside = (folder: string, index: number, sorted: string[]) =>
+    index > 0 && folder.startsWith(sorted[index - 1] as string);
+  if (!Array.isArray(folders) || !folders.every(isFolder) || [...folders].sort().some(isInside))
+    throw new InvalidInput("folders is wrong. Pass texts that each end with a slash, none inside another.");
+  if (cursorKey !== undefined && !folders.some((folder) => cursorKey.startsWith(folder)))
+    throw new InvalidInput("cursor is in none of the folders. Pass the last row that you read.");
 }
 
 /** Text that may be left out, ready to be stored. @throws InvalidInput */

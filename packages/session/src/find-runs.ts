@@ -46,6 +46,9 @@ interface Search extends CheckedScope {
   readonly count: number;
   /** Only the runs before this one. */
   readonly after: Place | undefined;
+  readonly wanted: ReadonlySet<RunStatus>;
+  /** The sessions that are set aside. */
+  readonly aside: ReadonlySet<string>;
 }
 
 /** Answers `Repo.runs`. */
@@ -57,59 +60,93 @@ export async function findRuns(scan: ScanIndex, query: RunQuery): Promise<FoundR
       `limit is ${limit}. Pass a whole number from 1 to ${MAX_LIMIT}, and page by cursor.`,
     );
   const wanted = checkStatuses(query.status);
-  const search: Search = { ...checkScope(query), count: limit + 1, after: readCursor(query.cursor) };
+  const [scope, after] = [checkScope(query), readCursor(query.cursor)];
   const wantsOpen = wanted.has("set_aside") || OPEN_RUN_STATUSES.some((open) => wanted.has(open));
-  const aside = wantsOpen ? await readAside(scan, search.prefix) : new Set();
-
-  // A run that moves on between two scans is met twice, and the later row is the truer.
-  const found = new Map<string, RunInfo>();
-  for (const stored of [...OPEN_RUN_STATUSES, ...ENDED_RUN_STATUSES]) {
-    const mayBeAside = aside.size > 0 && OPEN_RUN_STATUSES.some((open) => open === stored);
-    if (!wanted.has(stored) && !(mayBeAside && wanted.has("set_aside"))) continue;
-    const statusIn = (sessionId: string) => (mayBeAside && aside.has(sessionId) ? "set_aside" : stored);
-    for (const run of await newestOf(scan, stored, search, (sessionId) => wanted.has(statusIn(sessionId))))
-      found.set(JSON.stringify([run.sessionId, run.runId]), { ...run, status: statusIn(run.sessionId) });
-  }
-  const runs = newestFirst([...found.values()]).slice(0, limit);
-  return found.size > limit ? { runs, cursor: writeCursor(placeOf(runs.at(-1) as RunInfo)) } : { runs };
+  const aside = wantsOpen ? await readAside(scan, scope.prefix) : new Set<string>();
+  const found = await newestRuns(scan, { ...scope, count: limit + 1, after, wanted, aside });
+  const runs = found.slice(0, limit);
+  return found.length > limit ? { runs, cursor: writeCursor(placeOf(runs.at(-1) as RunInfo)) } : { runs };
 }
 
 /**
- * The newest runs that are stored under one status.
- *
- * With a prefix there are two ways to find them. Going back in time is quick if the prefix has many of the store's runs,
- * and going through the prefix's sessions is quick if it has few. The two take turns, and the first to finish answers. So
- * a page costs at most about twice its prefix's runs, and a walk of all the pages about twice the store's.
+ * If the runs can only be in some sessions, there are two ways to find them. Going back in time is quick if those have
+ * many of the store's runs, and going through them is quick if they have few. The two take turns, and the first to finish
+ * answers. So a page costs at most about twice those sessions' runs, and a walk of all the pages about twice the store's.
  */
-async function newestOf(
-  scan: ScanIndex,
-  status: RunStatus,
-  { since, until, actor, prefix, count, after }: Search,
-  takes: (sessionId: string) => boolean,
-): Promise<RunInfo[]> {
-  const keys = runPrefix(status, actor);
-  const range: IndexQuery = { prefix: keys, from: keys + timeKey(since), before: keys + timeKey(until) };
-  const matches = (rows: readonly IndexRow[]) =>
-    rows
-      .filter(({ sessionId }) => sessionId.startsWith(prefix) && takes(sessionId))
-      .map((row) => runOfRow(row, status, actor))
-      .filter((run) => !after || comparePlaces(placeOf(run), after) < 0);
-
-  const cursor = after && { key: keys + after[0], sessionId: after[1] };
-  const byTime = indexPages(scan, { ...range, order: "descending", cursor }, count);
-  const bySession = prefix === "" ? undefined : indexPages(scan, { ...range, sessionPrefix: prefix });
-  const [latest, best]: [RunInfo[], RunInfo[]] = [[], []];
+async function newestRuns(scan: ScanIndex, search: Search): Promise<RunInfo[]> {
+  const { since, until, actor, count, after, wanted, aside } = search;
+  const mayBeAside = wanted.has("set_aside") && aside.size > 0;
+  const folders = [...OPEN_RUN_STATUSES, ...ENDED_RUN_STATUSES]
+    .filter((status) => wanted.has(status) || (mayBeAside && isOpen(status)))
+    .map((status) => runPrefix(status, actor));
+  if (folders.length === 0) return [];
+  const range: IndexQuery = { folders, from: timeKey(since), before: timeKey(until), order: "descending" };
+  const cursor = after && { key: folders[0] + after[0], sessionId: after[1] };
+  const byTime = indexPages(scan, { ...range, cursor }, count);
+  const prefixes = sessionPrefixesOf(search);
+  const bySession = prefixes && throughSessions(scan, range, prefixes, search);
+  const latest: RunInfo[] = [];
   for (let seen = 0; ; ) {
     const recent = await byTime.next();
-    latest.push(...matches(recent.value));
+    latest.push(...matches(recent.value, search));
     if (recent.done || latest.length >= count) return latest.slice(0, count);
     seen += recent.value.length;
     if (!bySession || latest.length >= seen * LARGE_SHARE) continue;
     const own = await bySession.next();
-    best.push(...matches(own.value));
-    newestFirst(best).splice(count);
-    if (own.done) return best;
+    if (own.done) return own.value;
   }
+}
+
+/** What the ids of the sessions that can hold the runs start with, unless they can be anywhere. */
+function sessionPrefixesOf({ prefix, wanted, aside }: Search): string[] | undefined {
+  if (wanted.size > 1 || !wanted.has("set_aside")) return prefix === "" ? undefined : [prefix];
+  // An id that starts with another is reached through that one.
+  const ids: string[] = [];
+  for (const id of [...aside].sort())
+    if (id.startsWith(prefix) && !id.startsWith(ids.at(-1) ?? `${id}/`)) ids.push(id);
+  return ids;
+}
+
+/** Finds the newest runs of these sessions, and pauses between two scans. */
+async function* throughSessions(
+  scan: ScanIndex,
+  range: IndexQuery,
+  prefixes: readonly string[],
+  search: Search,
+): AsyncGenerator<void, RunInfo[]> {
+  const { count, after, until } = search;
+  const before = after && compareKeys(after[0], timeKey(until)) < 0 ? `${after[0]}\0` : range.before;
+  const best: RunInfo[] = [];
+  // Once a page's worth is at hand, nothing older than its last run is read.
+  const scanForBetter: ScanIndex = (page) => {
+    const last = best[count - 1];
+    return scan({ ...page, before, from: last ? runPosition(last) : range.from });
+  };
+  for (const [index, sessionPrefix] of prefixes.entries()) {
+    for (const pages = indexPages(scanForBetter, { ...range, sessionPrefix }); ; ) {
+      const { value: rows, done } = await pages.next();
+      best.push(...matches(rows, search).filter((run) => !after || comparePlaces(placeOf(run), after) < 0));
+      newestFirst(best).splice(count);
+      if (!done || index < prefixes.length - 1) yield;
+      if (done) break;
+    }
+  }
+  return best;
+}
+
+function matches(rows: readonly IndexRow[], { prefix, actor, wanted, aside }: Search): RunInfo[] {
+  return rows
+    .filter(({ sessionId }) => sessionId.startsWith(prefix))
+    .map((row) => runOfRow(row, actor))
+    .map(
+      (run): RunInfo =>
+        aside.has(run.sessionId) && isOpen(run.status) ? { ...run, status: "set_aside" } : run,
+    )
+    .filter(({ status }) => wanted.has(status));
+}
+
+function isOpen(status: RunStatus): boolean {
+  return OPEN_RUN_STATUSES.some((open) => open === status);
 }
 
 /** The sessions that are set aside, or at least those with this prefix. Their runs keep the rows that they had. */

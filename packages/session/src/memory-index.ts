@@ -1,4 +1,4 @@
-import { indexPlace, type PlaceRange, placeRanges, placeRangesIn, rowAt } from "./index-places.ts";
+import { indexPlace, mergeRows, type PlaceRange, placeRanges, queryIn, rowAt } from "./index-places.ts";
 import { SortedMap } from "./sorted-map.ts";
 import type { IndexQuery, IndexRow } from "./storage.ts";
 
@@ -33,32 +33,35 @@ export class MemoryIndex {
   }
 
   scan(query: IndexQuery): IndexRow[] {
+    const { sessionPrefix, cursor, limit } = query;
+    if (sessionPrefix === undefined) return pageOf(this.#rows, query);
     const found: IndexRow[] = [];
-    for (const place of this.#places(query)) {
-      if (found.length === query.limit) break;
-      found.push(rowAt(place, this.#rows.get(place)));
+    for (const ids of placeRanges({ prefix: sessionPrefix, from: cursor?.sessionId })) {
+      for (const place of within(this.#sessions, ids)) {
+        if (found.length === limit) return found;
+        const session = this.#sessions.get(place);
+        if (!session) continue;
+        for (const row of pageOf(session.rows, queryIn(session.id, query, found.length))) found.push(row);
+      }
     }
     return found;
-  }
-
-  *#places(query: IndexQuery): Iterable<string> {
-    const { sessionPrefix, order, cursor } = query;
-    if (sessionPrefix === undefined) return yield* within(this.#rows, placeRanges(query), order);
-    const ids = placeRanges({ prefix: sessionPrefix, from: cursor?.sessionId });
-    for (const place of within(this.#sessions, ids)) {
-      const session = this.#sessions.get(place);
-      if (session) yield* within(session.rows, placeRangesIn(session.id, query), order);
-    }
   }
 }
 
 const placeOfId = (id: string) => indexPlace(id, "");
 
-function* within<T>(map: SortedMap<T>, ranges: readonly PlaceRange[], order?: IndexQuery["order"]) {
-  for (const { first, end } of ranges) {
-    for (const place of order === "descending" ? map.keysBefore(end) : map.keysFrom(first)) {
-      if (place < first || place >= end) break;
-      yield place;
-    }
+function pageOf(rows: SortedMap<unknown>, query: IndexQuery): IndexRow[] {
+  const found = placeRanges(query).flatMap((range) => [...within(rows, range, query)]);
+  return mergeRows(
+    query,
+    found.map((place) => rowAt(place, rows.get(place))),
+  );
+}
+
+function* within<T>(map: SortedMap<T>, { first, end }: PlaceRange, { order, limit }: IndexQuery = {}) {
+  let count = 0;
+  for (const place of order === "descending" ? map.keysBefore(end) : map.keysFrom(first)) {
+    if (place < first || place >= end || count++ === limit) return;
+    yield place;
   }
 }

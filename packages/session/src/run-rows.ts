@@ -49,8 +49,12 @@ export interface EndedRun {
 
 /** The keys of the runs with this status, or of this actor's among them, start with this. */
 export function runPrefix(status: RunStatus, actor: string | undefined): string {
+  return `${runsOf(actor)}${status}/`;
+}
+
+function runsOf(actor: string | undefined): string {
   // The actor is quoted, so that no actor's prefix is the start of another's.
-  return actor === undefined ? `run/${status}/` : `actor/${JSON.stringify(actor)}/${status}/`;
+  return actor === undefined ? "run/" : `actor/${JSON.stringify(actor)}/`;
 }
 
 /** What follows the prefix in a run's key. Runs are ordered by it, whatever their status. */
@@ -87,8 +91,11 @@ export function endedRun(result: EndedRun, isSubagent: boolean): IndexedRun {
   };
 }
 
-/** The run of a row that was found under `runPrefix(status, actor)`. */
-export function runOfRow(row: IndexRow, status: RunStatus, actor: string | undefined): RunInfo {
-  const runId = row.key.slice(`${runPrefix(status, actor)}${timeKey(0)}/`.length);
-  return { sessionId: row.sessionId, runId, status, ...(row.value as Omit<IndexedRun, "runId" | "status">) };
+/** The run of a row that was found under `runPrefix(status, actor)`, for some status. */
+export function runOfRow({ sessionId, key, value }: IndexRow, actor: string | undefined): RunInfo {
+  const statusAt = runsOf(actor).length;
+  const slashAt = key.indexOf("/", statusAt);
+  const status = key.slice(statusAt, slashAt) as RunStatus;
+  const runId = key.slice(key.indexOf("/", slashAt + 1) + 1);
+  return { sessionId, runId, status, ...(value as Omit<IndexedRun, "runId" | "status">) };
 }

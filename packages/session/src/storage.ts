@@ -134,6 +134,11 @@ export interface IndexQuery {
    * `order` is that of the keys within each. It costs a look at each such session, and nothing for the others.
    */
   readonly sessionPrefix?: string;
+  /**
+   * Reads these folders of keys as one. Each ends with a slash, and none is inside another. The order, `prefix`, `from`
+   * and `before` then go by a key's name: what follows its folder. A session must not use one name in two of them.
+   */
+  readonly folders?: readonly string[];
   /** Only the keys that start with this. */
   readonly prefix?: string;
   /** Only this key and those after it. */

@@ -112,7 +112,7 @@ test("a page reads few rows, whether its prefix has few of the store's runs or m
   await store(repo, "large/1", runs(8000, 1000));
   expect(await cost({})).toEqual([8999, 11]);
   expect(await cost({ prefix: "large/", until: 5000 })).toEqual([4999, 11]);
-  expect(await cost({ prefix: "small/" })).toEqual([599, 11 + 22 + 600]);
+  expect(await cost({ prefix: "small/" })).toEqual([599, 11 + 22 + 500]);
   expect(await cost({ prefix: "none/" })).toEqual([undefined, 11]);
   expect(await cost({ status: "completed" })).toEqual([undefined, 0]);
 });
@@ -128,6 +128,31 @@ test("sessions that are set aside cost nothing to a search for ended runs, and l
   expect(await cost({ prefix: "own/" })).toEqual([undefined, 100 + 1 + 1]);
   for (const prefix of ["own/", ""])
     expect((await repo.runs({ prefix })).runs).toMatchObject([{ status: "set_aside" }]);
+});
+
+test("a page does not go through a prefix's old runs, nor through other open runs for those that are set aside", async () => {
+  const { repo, cost } = counting();
+  const runs = (count, status, from) =>
+    Array.from({ length: count }, (_, index) => ({
+      runId: `${index}`,
+      status,
+      lane: "main",
+      startedAt: from + index,
+      endedAt: status === "failed" ? from + index : undefined,
+    }));
+  await store(repo, "old/1", runs(5000, "failed", 0));
+  await store(repo, "busy", runs(8000, "waiting", 9000));
+  for (const id of ["a", "ab", "c"]) {
+    const session = await repo.create({ id });
+    await session.commit([write.set(ASIDE_ROW, 1), ...runs(1, "resumable", 0).flatMap(runRows)]);
+  }
+  expect(await cost({ prefix: "old/" })).toEqual([4999, 3 + 11 + 500 + 22]);
+  expect(await cost({ status: "set_aside" })).toEqual([undefined, 3 + 11 + 2 + 22 + 1]);
+  expect((await repo.runs({ status: "set_aside" })).runs.map((run) => run.sessionId)).toEqual([
+    "c",
+    "ab",
+    "a",
+  ]);
 });
 
 test("an import of format 1 brings what the application recorded, also from a session that had no harness", async () => {

@@ -1,6 +1,6 @@
 // Most rows of the index are history: every run leaves some, for good. The others are about work that is still to do,
 // and are few. A host asks only for those, so only those are kept in the log, and it never holds or reads the history.
-import { HISTORY_PREFIXES, type IndexQuery } from "@keelson/session";
+import { folderQueries, HISTORY_PREFIXES, type IndexQuery } from "@keelson/session";
 
 /** A session's rows of the index. */
 export type Rows = readonly (readonly [key: string, value: unknown])[];
@@ -25,6 +25,8 @@ export function withoutHistory(all: Rows): WorkRows {
 }
 
 /** Whether a query may select any of the history. */
-export function reachesHistory({ prefix = "" }: IndexQuery): boolean {
-  return HISTORY_PREFIXES.some((history) => prefix.startsWith(history) || history.startsWith(prefix));
+export function reachesHistory(query: IndexQuery): boolean {
+  return folderQueries(query).some(({ prefix = "" }) =>
+    HISTORY_PREFIXES.some((history) => prefix.startsWith(history) || history.startsWith(prefix)),
+  );
 }

@@ -84,9 +84,18 @@ export class Database {
    */
   async confirm(query: Query = this.query): Promise<void> {
     const [row] = await query<{ oid: number | null }>(IDENTIFY, []);
-    this.#identity.oid ??= row?.oid;
-    if (!row?.oid || row.oid !== this.#identity.oid) throw this.#lose();
+    this.#recognize(row?.oid);
   }
+
+  /** Runs a SELECT and confirms the store, both in one statement. */
+  readonly queryConfirmed: Query = async <Row>(text: string, values: readonly unknown[] = []) => {
+    const rows = await this.query<Row & { oid: number | null; is_row: true | null }>(
+      `SELECT * FROM (${IDENTIFY}) store LEFT JOIN (SELECT true AS is_row, * FROM (${text}) asked) found ON true`,
+      values,
+    );
+    this.#recognize(rows[0]?.oid);
+    return rows.filter(({ is_row }) => is_row);
+  };
 
   /** Runs a statement as a transaction of its own. With `values` it is prepared, once for each connection. */
   readonly query: Query = async (text, values) => this.#runOnce(await this.#connect(0), text, values);
@@ -155,6 +164,11 @@ export class Database {
       }
       throw this.#identity.loss ?? new StoreFailed(this.settings.location, error, ADVICE);
     }
+  }
+
+  #recognize(oid: number | null | undefined): void {
+    this.#identity.oid ??= oid;
+    if (!oid || oid !== this.#identity.oid) throw this.#lose();
   }
 
   #lose(): StoreFailed {

@@ -87,31 +87,25 @@ export class PostgresStore implements Store {
 
   async restore(id: string, records: AsyncIterable<SessionRecord>) {
     await this.migrate();
-    const taken = await this.database.query("SELECT FROM sessions WHERE id = $1", [storedName(id)]);
-    await this.database.confirm();
+    const taken = await this.database.queryConfirmed("SELECT FROM sessions WHERE id = $1", [storedName(id)]);
     if (taken.length > 0) throw new SessionExists(id);
     await restore(this.#imports, id, records);
   }
 
   async list(query: ListQuery) {
-    const sql = this.database.query;
-    const found = (await this.#isMigrated())
-      ? await listSessions(sql, query)
-      : (await listBare(sql, query)).map(({ info }) => info);
-    await this.database.confirm();
-    return found;
+    const sql = this.database.queryConfirmed;
+    if (await this.#isMigrated()) return listSessions(sql, query);
+    return (await listBare(sql, query)).map(({ info }) => info);
   }
 
   async scanIndex(query: IndexQuery) {
     if (!(await this.#isMigrated())) throw new MigrationNeeded(this.database.settings.location);
-    const found = await scanIndex(this.database.query, query);
-    await this.database.confirm();
-    return found;
+    return scanIndex(this.database.queryConfirmed, query);
   }
 
   async revisions(ids: readonly string[]) {
-    const rows = await this.database.query<{ revision: string | null }>(REVISIONS, [ids.map(storedName)]);
-    await this.database.confirm();
+    const names = ids.map(storedName);
+    const rows = await this.database.queryConfirmed<{ revision: string | null }>(REVISIONS, [names]);
     return rows.map(({ revision }) => revision ?? undefined);
   }
 

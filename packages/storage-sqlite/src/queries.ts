@@ -1,25 +1,26 @@
+// SQLite compiles a statement again whenever a bare parameter of `LIMIT` is bound. With `+ 0` it does not.
 const ENTRY = "SELECT seq, id, parent_id, type, json FROM entries";
-const PAGE = "seq > ? ORDER BY seq LIMIT ?";
+const PAGE = "seq > ? ORDER BY seq LIMIT ? + 0";
 const ADDRESS = "session = ? AND namespace = ? AND key = ?";
 const BARE_SESSIONS = "SELECT id, created_at, pending FROM sessions";
 const ID_RANGE = "id >= max(:first, :after || x'00') AND id < :last || x'ff'";
-const BY_ID = "ORDER BY id LIMIT :limit";
+const BY_ID = "ORDER BY id LIMIT :limit + 0";
 const NEWEST = `active_at >= :activeSince AND (active_at, id) < (:startAt, :startId) AND id IS NOT NULL
-  ORDER BY active_at DESC, id DESC LIMIT :limit`;
+  ORDER BY active_at DESC, id DESC LIMIT :limit + 0`;
 const OLDEST = `active_at < :activeBefore AND (active_at, id) > (:startAt, :startId) AND id IS NOT NULL
-  ORDER BY active_at, id LIMIT :limit`;
+  ORDER BY active_at, id LIMIT :limit + 0`;
 const ofStanding = (
   index: string,
 ) => `SELECT id, created_at, pending, active_at FROM sessions INDEXED BY ${index}
   WHERE pending = :pending AND status = :status AND failed = :failed`;
 const IDS_OF_STANDING = `${ofStanding("sessions_by_id")} AND ${ID_RANGE}`;
 const INDEX_RANGE = "SELECT place, json FROM index_rows WHERE place >= ? AND place < ? ORDER BY place";
-/** `CROSS JOIN` keeps the sessions outermost. No text reaches `x'ff'`, so it stands for no bound. */
+/** No text reaches `x'ff'`, so it stands for no bound. */
 const sessionRows = (order: "ASC" | "DESC", afterCursor: string, beforeCursor: string) =>
-  `SELECT id, key, json FROM sessions CROSS JOIN session_values ON session = number AND namespace = :namespace
-    AND key >= max(:first, :from, ${afterCursor})
-    AND key < min(:last || x'ff', coalesce(:before, x'ff' || ''), ${beforeCursor})
-    WHERE id >= max(:firstId, :cursorId) AND id < :lastId || x'ff' ORDER BY id, number, key ${order} LIMIT :limit`;
+  `SELECT key, json FROM session_values WHERE session = :session AND namespace = :namespace
+    AND key >= max(:first, :from, coalesce(${afterCursor}, ''))
+    AND key < min(:last || x'ff', coalesce(:before, x'ff' || ''), coalesce(${beforeCursor}, x'ff' || ''))
+    ORDER BY key ${order} LIMIT :limit + 0`;
 /** The `latest_seq` of a session that is deleted, and whose text may still be in the files. */
 const DELETED = -1;
 
@@ -75,10 +76,12 @@ export const QUERIES = {
     ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json`,
   deleteValue: `DELETE FROM session_values WHERE ${ADDRESS}`,
 
-  indexAscending: `${INDEX_RANGE} LIMIT ?`,
-  indexDescending: `${INDEX_RANGE} DESC LIMIT ?`,
-  sessionRowsAscending: sessionRows("ASC", "iif(id = :cursorId, :cursorKey || x'00', '')", "x'ff' || ''"),
-  sessionRowsDescending: sessionRows("DESC", "''", "iif(id = :cursorId, :cursorKey, x'ff' || '')"),
+  indexAscending: `${INDEX_RANGE} LIMIT ? + 0`,
+  indexDescending: `${INDEX_RANGE} DESC LIMIT ? + 0`,
+  sessionsFrom:
+    "SELECT number, id FROM sessions WHERE id >= max(:first, :from) AND id < :last || x'ff' ORDER BY id",
+  sessionRowsAscending: sessionRows("ASC", ":cursorKey || x'00'", "NULL"),
+  sessionRowsDescending: sessionRows("DESC", "NULL", ":cursorKey"),
   setIndexRow: "INSERT INTO index_rows VALUES (?, ?) ON CONFLICT (place) DO UPDATE SET json = excluded.json",
   deleteIndexRow: "DELETE FROM index_rows WHERE place = ?",
 

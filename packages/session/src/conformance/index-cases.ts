@@ -14,15 +14,19 @@ const row = (key: string, sessionId: string, value: unknown = key): IndexRow => 
 /** What a query must give, worked out the slow and plain way. */
 function expected(rows: IndexRow[], query: IndexQuery) {
   const { sessionPrefix, prefix = "", from = "", before, order, limit, cursor } = query;
+  const { folders = [""] } = query;
+  const folderOf = (key: string) => folders.find((folder) => key.startsWith(folder));
+  const nameOf = (key: string) => key.slice(folderOf(key)?.length);
   const direction = order === "descending" ? -1 : 1;
   const compareRows = (a: Omit<IndexRow, "value">, b: Omit<IndexRow, "value">) => {
-    const [keys, ids] = [compareKeys(a.key, b.key), compareKeys(a.sessionId, b.sessionId)];
+    const [keys, ids] = [compareKeys(nameOf(a.key), nameOf(b.key)), compareKeys(a.sessionId, b.sessionId)];
     return sessionPrefix === undefined ? direction * (keys || ids) : ids || direction * keys;
   };
   return rows
     .filter(({ sessionId }) => sessionId.startsWith(sessionPrefix ?? ""))
-    .filter(({ key }) => key.startsWith(prefix) && compareKeys(key, from) >= 0)
-    .filter(({ key }) => before === undefined || compareKeys(key, before) < 0)
+    .filter(({ key }) => folderOf(key) !== undefined)
+    .filter(({ key }) => nameOf(key).startsWith(prefix) && compareKeys(nameOf(key), from) >= 0)
+    .filter(({ key }) => before === undefined || compareKeys(nameOf(key), before) < 0)
     .filter((found) => !cursor || compareRows(found, cursor) > 0)
     .sort(compareRows)
     .slice(0, limit);
@@ -101,6 +105,32 @@ export const indexCases: Cases = {
       await check(repo, rows, query);
       await check(repo, rows, { ...query, sessionPrefix: any(["", "s", "s0", "t", "q"]) });
     }
+  },
+
+  async "folders are read as one, in the order of the names in them"(fixture) {
+    const repo = await fixture.connect();
+    const all = ["a/", "long/er/", "é~/", "z/"];
+    const names = ["", "1", "10", "2", "Z", "a/1", "é", "\uffff", "😀"];
+    const ids = ["t", "s", "s0", "r"];
+    const random = seededRandom(2);
+    const any = <T>(choices: readonly T[]) => choices[random(choices.length)] as T;
+    const rows = ids.flatMap((id) => [row("a0", id), ...names.map((name) => row(any(all) + name, id))]);
+    await store(repo, rows);
+    const bound = () => (random(3) ? undefined : any([...names, "15"]));
+    for (const _ of range(100)) {
+      const folders = [...all, "empty/"].filter(() => random(4) > 0);
+      const hasCursor = folders.length > 0 && random(2);
+      const cursor = hasCursor ? { key: any(folders) + any(names), sessionId: any(ids) } : undefined;
+      const order = any(["ascending", "descending"] as const);
+      const limit = any([undefined, 0, 1, 4, 100]);
+      const query = { folders, prefix: bound(), from: bound(), before: bound(), order, limit, cursor };
+      await check(repo, rows, query);
+      await check(repo, rows, { ...query, sessionPrefix: any(["", "s", "q"]) });
+    }
+    await check(repo, rows, { folders: [] });
+    for (const folders of [["a"], ["a/", "a/"], ["a/b/", "z/", "a/"]])
+      await refuses(repo.scanIndex({ folders }), "InvalidInput");
+    await refuses(repo.scanIndex({ folders: all, cursor: row("a0", "s") }), "InvalidInput");
   },
 
   async "any text is a row's key or its session's id"(fixture) {
