@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { calls, clientUnder, openChat, served, tool, waiting } from "./support.ts";
+import { calls, clientUnder, openChat, openPage, served, tool, waiting } from "./support.ts";
 
 test("a chat ends at a long wait for a quota, whose key only operators see", async () => {
   const agent = {
@@ -22,4 +22,17 @@ test("a chat ends at a long wait for a quota, whose key only operators see", asy
 
   await chat.sendMessage({ text: "Well?" });
   expect(chat.error.message).toMatch(/queued behind a run that is waiting/);
+});
+
+test("the inspector shows a wait for a quota, with its key as text, and can stop it", async (context) => {
+  const { page, problems } = await openPage(context);
+  const quotas = [{ key: "<b>acme</b>", per: "hour", requests: 0 }];
+  const { server, host } = await served([], { agent: { quotas } });
+  await host.send("s", "Go");
+  await page.goto(`${server.url}/#${new URLSearchParams({ token: server.token, session: "s" })}`);
+  const notice = page.locator(".notice", { hasText: /Waiting for a quota.*<b>acme<\/b>/ });
+  await notice.waitFor();
+  await page.getByRole("button", { name: "Stop", exact: true }).click();
+  await notice.waitFor({ state: "detached" });
+  expect(problems).toEqual([]);
 });
