@@ -35,7 +35,14 @@ export function checkCommit(
     if (name === "op.meta" && after?.parent) {
       run.parents.set(key, records.get("lane", after.parent.lane).operationId ?? undefined);
     }
-    if (name === "op.state" && before && "notBefore" in before && after && after.at !== before.at) {
+    if (
+      name === "op.state" &&
+      before &&
+      "notBefore" in before &&
+      !before.quota &&
+      after &&
+      after.at !== before.at
+    ) {
       world.check("a retry waits its time", world.now >= before.notBefore, key);
     }
     if (name === "result") {

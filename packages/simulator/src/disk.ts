@@ -14,6 +14,8 @@ export class Disk {
   /** How many of them survive power loss. */
   synced = 0;
   records = new Records();
+  /** When the requests were made that the shared values count. Power loss takes those values. */
+  requestTimes: number[] = [];
   #world: World;
   #onCommit: OnCommit;
   #store = memoryStore();
@@ -41,7 +43,8 @@ export class Disk {
 
   /** An unchanging view, with no delay and no fault. */
   async view() {
-    return new Session(ID, await this.#store.open(ID, "read", BACKGROUND_CONTEXT), true, () => {});
+    const storage = await this.#store.open(ID, "read", BACKGROUND_CONTEXT);
+    return new Session(ID, storage, true, () => {}, this.#store.shared);
   }
 
   /** Opens the session for a process. As on every backend, that syncs. */
@@ -73,6 +76,7 @@ export class Disk {
 
   async #replay() {
     this.#store = memoryStore();
+    this.requestTimes = [];
     const storage = await this.#store.open(ID, "create", BACKGROUND_CONTEXT);
     this.#storage = storage;
     this.records = new Records();

@@ -112,6 +112,8 @@ export async function compareClassifier({ world, disk, promises }: Run, owner: P
     // Nor does it of the background subagents that a resume gets going.
     const canMove = ({ operation: run }: LaneInfo) => run?.reportsTo === name && run.status !== "waiting";
     if ((await owner.harness.lanes()).some(canMove)) continue;
+    // A resume asks a quota again, in case its limit has been raised.
+    if (operation.waits?.some(({ kind }) => kind === "quota")) continue;
     const reason = operation.waits?.some(({ kind }) => kind === "approval") ? "approval" : "waiting";
     const commits = disk.log.length;
     const askedAt = world.now;

@@ -128,6 +128,13 @@ function checkRequest(
   );
   world.check("an abort holds", !promises.aborted.has(runId), `a request for ${runId}`);
   if (purpose === "poll") return;
+  disk.requestTimes.push(world.now);
+  const inAMinute = disk.requestTimes.filter((time) => time > world.now - 60_000).length;
+  world.check(
+    "a quota is kept",
+    inAMinute <= (settings.quotas?.[0]?.requests ?? inAMinute),
+    `${inAMinute} requests`,
+  );
   const { maxTurns } = disk.records.get("op.meta", runId).settings.limits;
   world.check("limits hold", disk.records.get("op.tally", runId).turns < maxTurns, runId);
   const rule = brokenRule(request);

@@ -77,6 +77,7 @@ class Simulation implements Run {
       // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
       ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
       fallback: world.chance(0.4) ? MODELS : undefined,
+      quotas: world.chance(0.1) ? [{ key: "sim", per: "minute", requests: world.pick([2, 6]) }] : undefined,
       steeringMode: world.pick(["all", "one-at-a-time"]),
       followUpMode: world.pick(["all", "one-at-a-time"]),
       toolExecution: world.chance(0.2) ? "sequential" : "parallel",
@@ -206,7 +207,7 @@ class Simulation implements Run {
         if (!operation.parent) goOn(actOn(this, owner, name), this.#manual ? "runToCompletion" : "resume");
       }
       // A wait that is too long to sleep through has to pass too.
-      world.after(1000, () => {});
+      world.after(this.settings.quotas ? 30_000 : 1000, () => {});
     }
   }
 
