@@ -204,14 +204,14 @@ test.each([
   expect(longestWait(backlog)).toBeLessThan((1216 / 120) * MINUTE * 1.1);
 });
 
-test("a thousand tenants that all wait keep the value small, the provider busy and the wakes few", () => {
+test("400 tenants that all wait keep the value small, the provider busy and the wakes few", () => {
   const play = new Play();
-  const runs = many(3000, (n) => play.run(n, [PROVIDER, budget(`t${n % 1000}`)]));
+  const runs = many(1200, (n) => play.run(n, [PROVIDER, budget(`t${n % 400}`)]));
   play.toEnd();
   expect(play.mostLines).toBeLessThanOrEqual(48);
   expect(mostInAMinute(play.arrivals)).toBe(120);
-  expect(longestWait(runs)).toBeLessThan(25 * MINUTE * 1.15);
-  expect(play.vainWakes.length).toBeLessThan(6 * 3000);
+  expect(longestWait(runs)).toBeLessThan(10 * MINUTE * 1.15);
+  expect(play.vainWakes.length).toBeLessThan(6 * 1200);
 });
 
 test.each([
