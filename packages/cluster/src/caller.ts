@@ -46,7 +46,7 @@ export class Caller {
     const { store, signals } = this.#node;
     const reply =
       command.kind === "delete"
-        ? encodeReply(await this.#inTurn(sessionId, () => eraseSession(store.database, signals, sessionId)))
+        ? encodeReply(await this.#inTurn(sessionId, () => eraseSession(store, signals, sessionId)))
         : await this.#post(sessionId, command, context);
     return decodeReply(reply, sessionId);
   }

@@ -13,7 +13,7 @@ import {
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyNext } from "./apply.ts";
-import { deletedAmong } from "./erase.ts";
+import { isDeleted } from "./erase.ts";
 import type { Node } from "./node.ts";
 import type { Need, Wake } from "./wakes.ts";
 
@@ -114,9 +114,9 @@ export class HeldSession {
 
   /** Ends the stay if the session has been deleted. Says whether it has. */
   async checkDeleted(): Promise<boolean> {
-    const [deleted] = await deletedAmong(this.#node.store.database, this.#owner, [this.#session]);
+    const deleted = await isDeleted(this.#node.store.database, this.#owner, this.#session);
     // Once it is being closed, its claim may be gone for that reason.
-    if (deleted === undefined || this.#closing) return this.#deleted;
+    if (!deleted || this.#closing) return this.#deleted;
     this.#deleted = true;
     this.leave();
     return true;

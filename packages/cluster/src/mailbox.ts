@@ -7,7 +7,7 @@
 // repeats.ts makes harmless.
 //
 // A reply that quotes its session must be known to redact-mailbox.ts in the storage package.
-import { type Database, storedName, toCodePoints } from "@keelson/storage-postgres";
+import { type Database, storedName, toCodePoints, WAITING } from "@keelson/storage-postgres";
 import { type AbortRequest, type Command, InvalidInput } from "keelson";
 
 /** A command on its way to the node that holds its session. */
@@ -27,9 +27,6 @@ export interface Taken {
   /** When an earlier attempt began, whose reply was never stored. It may have been applied. */
   readonly triedAt: number | undefined;
 }
-
-/** The commands that are still to be applied. Before there is a reply, `replied_at` can only be when an offer lapses. */
-export const WAITING = "reply IS NULL AND (replied_at IS NULL OR replied_at > now())";
 
 /** A former owner neither takes nor answers. $1 is the session and $2 the owner. */
 const HOLDS =
@@ -126,12 +123,6 @@ export class Mailbox {
     return (await this.#database.query<{ number: number }>(text, [session, last, reply])).map(
       (row) => row.number,
     );
-  }
-
-  /** Those of the sessions that have a command that waits. */
-  async waiting(sessions: readonly string[]): Promise<string[]> {
-    const text = `SELECT DISTINCT session FROM commands WHERE session = ANY ($1) AND ${WAITING}`;
-    return (await this.#database.query<{ session: string }>(text, [sessions])).map((row) => row.session);
   }
 
   /** Those of the commands that are over. A reply is null if it was kept for as long as replies are. */

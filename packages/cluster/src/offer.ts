@@ -34,7 +34,7 @@ export async function offerCommand<C extends Command>(
     if (!(await mailbox.exists())) return undefined;
     if (checked.kind === "delete") {
       const signals = new Signals(store.database, () => {});
-      const reply = await eraseSession(store.database, signals, sessionId).finally(() => signals.close());
+      const reply = await eraseSession(store, signals, sessionId).finally(() => signals.close());
       return reply as CommandReplies[C["kind"]];
     }
     const number = await mailbox.add(sessionId, checked, TAKEN_WITHIN_MS);

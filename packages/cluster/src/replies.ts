@@ -1,9 +1,7 @@
+import { DELETED_REPLY } from "@keelson/storage-postgres";
 import * as keelson from "keelson";
 import { err, errorMessage, type Result, SessionNotFound } from "keelson";
 import { isRefusal } from "keelson/hosting";
-
-/** Takes the place of any reply once the command's session is deleted. */
-export const DELETED_REPLY = "deleted";
 
 /** A command's outcome, as text for the node that waits for it. */
 export function encodeReply(result: Result<unknown, Error>): string {

@@ -5,7 +5,7 @@
 // anything, and the sweep queues any session that is in need and unattended. So no job has to share a transaction
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
-import { type Database, fromCodePoints, type PostgresStore } from "@keelson/storage-postgres";
+import { type Database, fromCodePoints, type PostgresStore, WAITING } from "@keelson/storage-postgres";
 import {
   COMMAND_KINDS,
   DUE_PREFIX,
@@ -18,7 +18,6 @@ import {
   UNTOLD_PREFIX,
 } from "keelson/hosting";
 import PgBoss from "pg-boss";
-import { WAITING } from "./mailbox.ts";
 import type { Settings } from "./options.ts";
 import { addClusterTables, WAKE_QUEUE } from "./schema.ts";
 import type { Signals } from "./signals.ts";
@@ -69,7 +68,8 @@ const BEGIN_SWEEP = `WITH turn AS (
     UPDATE last_sweep SET at = now() FROM set_config('synchronous_commit', 'off', true)
     WHERE at < now() - interval '${SWEEP_INTERVAL_MS * 0.9} ms' RETURNING at),
   forgotten AS (DELETE FROM commands WHERE number = ANY (ARRAY(SELECT number FROM commands
-    WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour' ORDER BY replied_at LIMIT 10000))),
+    WHERE reply IS NOT NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour' ORDER BY replied_at LIMIT 10000
+    FOR UPDATE SKIP LOCKED))),
   lapsed AS (DELETE FROM commands WHERE reply IS NULL AND replied_at < (SELECT at FROM turn) - interval '1 hour')
   SELECT evict_dead_owners($1) FROM turn`;
 

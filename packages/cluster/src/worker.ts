@@ -1,6 +1,6 @@
 import { SessionInUse, SessionNotFound, SessionSetAside, systemClock } from "keelson";
 import { NotNow, type OpenSettings, retryAt, Suspects, withDefaultModels } from "keelson/hosting";
-import { deletedAmong } from "./erase.ts";
+import { isDeleted, newsOf } from "./erase.ts";
 import { isTransient } from "./follow.ts";
 import { HeldSession, serveSetAside } from "./held-session.ts";
 import type { Node } from "./node.ts";
@@ -183,11 +183,14 @@ export class Worker {
 
   async #pollMail(): Promise<void> {
     if (this.#places.size === 0) return;
-    for (const session of await this.#node.mailbox.waiting([...this.#places.keys()])) this.deliver(session);
-    const { database, owner } = this.#node.store;
-    const held = [...this.#places].flatMap(([session, { held }]) => (held ? [session] : []));
-    if (owner.id === undefined || held.length === 0) return;
-    await Promise.all((await deletedAmong(database, owner.id, held)).map((session) => this.#letGo(session)));
+    const { store, settings } = this.#node;
+    for (const { session, hasMail, isGone } of await newsOf(store.database, store.owner.id, [
+      ...this.#places.keys(),
+    ])) {
+      if (hasMail) this.deliver(session);
+      // One that is being opened may not have been claimed yet.
+      if (isGone && this.#places.get(session)?.held) this.#letGo(session).catch(settings.report);
+    }
   }
 
   /** Stops a session that is here, if it has been deleted. A signal may be late, and the session a new one. */
@@ -201,8 +204,8 @@ export class Worker {
   /** Gives up on an opening that has neither its session nor a caller. If it was only early, the sweep brings it back. */
   async #abandonOpening(session: string, { opening, need }: Place): Promise<boolean> {
     const { store, mailbox } = this.#node;
-    const [gone] = store.owner.id ? await deletedAmong(store.database, store.owner.id, [session]) : [];
-    if (gone === undefined || (await mailbox.stillWaits(session, need.lastCommand))) return false;
+    const isGone = await isDeleted(store.database, store.owner.id, session);
+    if (!isGone || (await mailbox.stillWaits(session, need.lastCommand))) return false;
     opening.abort(new SessionNotFound(need.sessionId, "deleted"));
     return true;
   }

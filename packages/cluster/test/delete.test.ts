@@ -1,9 +1,9 @@
 import { offerCommand } from "@keelson/cluster";
 import { messageText, SessionNotFound, unwrap } from "keelson";
 import pg from "pg";
-import { expect } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { gate, tool } from "../../keelson/test/support.ts";
-import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
+import { eventually, openRepo, usePostgres } from "../../storage-postgres/test/setup.ts";
 import { agentWith, answer, join } from "./support.ts";
 
 const { postgres, test } = usePostgres("the cluster's tests of delete");
@@ -115,4 +115,78 @@ test("a delete frees the place of a session whose agent hangs", async () => {
   expect((await sent).error).toBeInstanceOf(SessionNotFound);
   expect(messageText((await answer(worker.send("s", "again"))).finalMessage)).toBe("re: again");
   expect(worker.errors).toEqual([]);
+});
+
+test.for(["delete", "prune"])("repo.%s takes a session's replies and wakes too", async (method) => {
+  const url = postgres.newUrl();
+  const { started, work } = hangingTool();
+  const worker = await join(url, { agent: agentWith([work], { limits: { abortGraceMs: 1 } }), idleMs: 0 });
+  await answer(worker.send("kept", "hello"));
+  const later = unwrap(await worker.send("a/7f3a", "later", { notBefore: Date.now() + 3_600_000 }));
+  await eventually(async () => expect(await tablesWith(url, "7f3a")).toContain("job"));
+  unwrap(await worker.cancelQueued("a/7f3a", later.entryId));
+  const sent = unwrap(await worker.send("a/7f3a", "use work"));
+  await started;
+  unwrap(await worker.send("a/7f3a", "the SECRET, drained"));
+  unwrap(await worker.abort("a/7f3a"));
+  await sent.answer();
+  await worker.close();
+  expect(await tablesWith(url, "SECRET")).toContain("commands");
+
+  const repo = await openRepo(url);
+  await (method === "delete" ? repo.delete("a/7f3a") : repo.prune({ idleForMs: 0, prefix: "a/" }));
+  expect([await tablesWith(url, "SECRET"), await tablesWith(url, "7f3a")]).toEqual([[], []]);
+  expect(await tablesWith(url, "kept")).toContain("commands");
+});
+
+test("a prune goes by the database's clock, and spares a session whose message waits for a worker", async () => {
+  const url = postgres.newUrl();
+  const caller = await join(url);
+  for (const id of ["called", "idle"]) await (await caller.repo.create({ id })).close();
+  vi.setSystemTime(Date.now() + 7_200_000);
+  onTestFinished(() => vi.useRealTimers());
+  expect(await caller.repo.prune({ idleForMs: 3_600_000 })).toEqual({ deleted: [], skipped: [] });
+  vi.useRealTimers();
+
+  const sent = caller.send("called", "the message");
+  await eventually(async () => expect(await tablesWith(url, "the message")).toEqual(["commands"]));
+  expect(await caller.repo.prune({ idleForMs: 0 })).toEqual({ deleted: ["idle"], skipped: ["called"] });
+  await join(url, { agent: agentWith() });
+  expect(messageText((await answer(sent)).finalMessage)).toBe("re: the message");
+});
+
+test("a delete does not wait for onResult, whose late return leaves a new session of the id alone", async () => {
+  const url = postgres.newUrl();
+  const [entered, late] = [gate(), gate()];
+  const told = [];
+  const onResult = (result) =>
+    told.push(messageText(result.finalMessage)) === 1 ? (entered.resolve() ?? late) : undefined;
+  const worker = await join(url, { agent: agentWith(), onResult });
+  const caller = await join(url);
+  unwrap(await caller.send("s", "the SECRET", { id: "m" }));
+  await entered;
+  expect(await caller.delete("s")).toEqual(DELETED);
+  expect(messageText((await answer(caller.send("s", "anew", { id: "m" }))).finalMessage)).toBe("re: anew");
+  late.resolve();
+  await eventually(async () => expect(await caller.repo.list({ pending: false })).toHaveLength(1));
+  expect(told).toEqual(["re: the SECRET", "re: anew"]);
+  expect([await tablesWith(url, "SECRET"), worker.errors]).toEqual([[], []]);
+});
+
+test("a send that races a delete is refused, is deleted, or begins a new session", async () => {
+  const url = postgres.newUrl();
+  const workers = [await join(url, { agent: agentWith() }), await join(url, { agent: agentWith() })];
+  const deleter = await join(url);
+  const race = async (n) => {
+    const [id, worker] = [`s${n}`, workers[n % 2]];
+    await answer(worker.send(id, "the SECRET"));
+    const deleted = deleter.delete(id);
+    for (let turn = 0; turn < n % 4; turn++) await worker.repo.revisions([id]);
+    const ending = failure(worker.send(id, "racing").then((sent) => unwrap(sent).answer()));
+    expect(await deleted).toEqual(DELETED);
+    expect(String(await ending)).toMatch(/^(no failure|SessionNotFound)/);
+    expect(messageText((await answer(deleter.send(id, "after"))).finalMessage)).toBe("re: after");
+  };
+  await Promise.all(Array.from({ length: 12 }, (_, n) => race(n)));
+  expect([await tablesWith(url, "SECRET"), ...workers.map(({ errors }) => errors)]).toEqual([[], [], []]);
 });

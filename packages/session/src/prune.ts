@@ -26,7 +26,7 @@ export interface PruneOptions {
 /** What a prune has done. Both lists are in order of id. */
 export interface Pruned {
   readonly deleted: readonly string[];
-  /** The idle sessions that a writer held, or that were changed meanwhile. */
+  /** The idle sessions that a writer held, or that were changed or called meanwhile. */
   readonly skipped: readonly string[];
 }
 
@@ -45,7 +45,9 @@ export async function prune(
   context: Context,
 ): Promise<Pruned> {
   const { idleForMs, prefix, dryRun, onProgress } = checkPrune(options);
-  const idle = { pending: false, activeBefore: Date.now() - idleForMs + 1, prefix, limit: PAGE_SIZE };
+  // A store that has a clock dates its activity by that, and this machine's may be ahead.
+  const now = (await store.shared?.read([], context))?.now ?? Date.now();
+  const idle = { pending: false, activeBefore: Math.max(now - idleForMs + 1, 0), prefix, limit: PAGE_SIZE };
   const list = async (cursor?: string) => (await repo.list({ ...idle, cursor }, context)).map(({ id }) => id);
   const [deleted, skipped]: [string[], string[]] = [[], []];
 

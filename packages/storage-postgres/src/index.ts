@@ -3,8 +3,8 @@ import type { PostgresOptions } from "./options.ts";
 import { PostgresStore } from "./postgres-store.ts";
 
 export { StoreFailed } from "@keelson/session";
-export { CONTENT_TABLES } from "./content-tables.ts";
 export type { Database } from "./database.ts";
+export { DELETED_REPLY, SESSION_OF_WAKE, WAITING } from "./deletion.ts";
 export { OwnershipLost } from "./errors.ts";
 export { fromCodePoints, storedName, toCodePoints } from "./names.ts";
 export type { PostgresOptions } from "./options.ts";

@@ -6,6 +6,7 @@
 // connections do not set `keelson.format`. Its leases are ended, which frees its sessions at once.
 import { Migration, migratedActiveAt, type SetWrite } from "@keelson/session";
 import type { Database, Query } from "./database.ts";
+import { DELETION } from "./deletion.ts";
 import { fromCodePoints } from "./names.ts";
 import { formatOf } from "./open-schema.ts";
 import { addressOf } from "./reader.ts";
@@ -93,7 +94,7 @@ export async function migrate(database: Database): Promise<void> {
     await query("BEGIN; LOCK sessions IN EXCLUSIVE MODE");
     await database.confirm(query);
     if ((await formatOf(query)) >= FORMAT_VERSION) return;
-    await query(INDEX + SHARED + STANDINGS + FENCE);
+    await query(INDEX + SHARED + STANDINGS + DELETION + FENCE);
     await addRows(query);
     await addStandings(query);
     await query(`UPDATE keelson_format SET version = ${FORMAT_VERSION}; COMMIT`);

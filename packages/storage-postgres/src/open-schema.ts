@@ -1,5 +1,6 @@
 import { FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
 import type { Database, Query } from "./database.ts";
+import { DELETION } from "./deletion.ts";
 import { FORMAT_VERSION, SCHEMA } from "./schema.ts";
 import { STANDINGS } from "./standings.ts";
 
@@ -23,7 +24,7 @@ export async function openSchema(database: Database): Promise<number> {
     if (found?.encoding !== "UTF8") {
       throw new InvalidInput(`${location} has the encoding ${found?.encoding}. Use a database in UTF8.`);
     }
-    await database.query(createOnce(schema, "keelson_format", SCHEMA + STANDINGS));
+    await database.query(createOnce(schema, "keelson_format", SCHEMA + STANDINGS + DELETION));
   }
   const format = await formatOf(database.query);
   if (format > FORMAT_VERSION) throw new FormatTooNew(location, format, FORMAT_VERSION);

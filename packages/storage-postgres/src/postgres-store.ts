@@ -10,8 +10,8 @@ import {
   type Storage,
   type Store,
 } from "@keelson/session";
-import { CONTENT_TABLES } from "./content-tables.ts";
 import { Database } from "./database.ts";
+import type { DeletionKind, DeletionOutcome } from "./deletion.ts";
 import { OwnershipLost } from "./errors.ts";
 import { listBare, listSessions } from "./listing.ts";
 import { migrate } from "./migrate.ts";
@@ -30,12 +30,6 @@ const CONCURRENT_IMPORTS = 2;
 
 const REVISIONS = `SELECT (SELECT number || '/' || last_seq FROM sessions WHERE id = asked.id) AS revision
   FROM unnest($1::text[]) WITH ORDINALITY asked (id, position) ORDER BY position`;
-
-const DELETE = `WITH gone AS (DELETE FROM sessions WHERE number = $1 AND owner = $2 RETURNING number),
-  ${CONTENT_TABLES.map(
-    (table) => `gone_${table} AS (DELETE FROM ${table} WHERE session = (SELECT number FROM gone))`,
-  ).join(", ")}
-  SELECT FROM gone`;
 
 /** The sessions in one schema. */
 export class PostgresStore implements Store {
@@ -116,30 +110,43 @@ export class PostgresStore implements Store {
   }
 
   async delete(id: string) {
-    await this.#deleteIf(id, () => true);
+    await this.#deleteIf(id, "delete", () => true);
   }
 
   deleteMany(work: (remove: DeleteUnchanged) => Promise<void>) {
     return work((id, revision) =>
-      this.#deleteIf(id, (claim) => revision === `${claim.sessionNumber}/${claim.lastSeq}`),
+      this.#deleteIf(id, "prune", (claim) => revision === `${claim.sessionNumber}/${claim.lastSeq}`),
     );
   }
 
   async discard(id: string, lastSeq: number) {
-    await this.#deleteIf(id, (claim) => claim.lastSeq === lastSeq);
+    await this.#deleteIf(id, "discard", (claim) => claim.lastSeq === lastSeq);
   }
 
-  async #deleteIf(id: string, isWanted: (claim: Claim) => boolean): Promise<boolean> {
+  /** For add-ons: deletes a session whoever holds it. That holder's commits fail from then on, and nothing tells it. */
+  async forceDelete(id: string): Promise<DeletionOutcome> {
+    await this.migrate();
+    return this.#delete(id, "delete");
+  }
+
+  async #deleteIf(id: string, kind: DeletionKind, isWanted: (claim: Claim) => boolean): Promise<boolean> {
     await this.migrate();
     const claim = await this.#owner.claim(id, "write");
     try {
       if (!isWanted(claim)) return false;
-      const deleted = await this.database.query(DELETE, [claim.sessionNumber, claim.ownerId]);
-      if (deleted.length === 0) throw new OwnershipLost(id);
-      return true;
+      const outcome = await this.#delete(id, kind, claim);
+      if (outcome === "lost") throw new OwnershipLost(id);
+      return outcome === "deleted";
     } finally {
       await this.#owner.release(claim);
     }
+  }
+
+  async #delete(id: string, kind: DeletionKind, claim?: Claim): Promise<DeletionOutcome> {
+    const text = "SELECT delete_session($1, $2, $3, $4) AS outcome";
+    const values = [storedName(id), kind, claim?.ownerId ?? null, claim?.number ?? null];
+    const [row] = await this.database.queryPatiently(text, values);
+    return (row as { outcome: DeletionOutcome }).outcome;
   }
 
   async close() {
