@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { calls, served, tool, until } from "./support.ts";
+import { calls, clientUnder, served, tool, until } from "./support.ts";
 
 test("sessions are filtered and paged by activity, and one that waits or is idle is not opened", async () => {
   const tools = [tool("refund", () => "ok", { approval: true })];
@@ -32,4 +32,28 @@ test("sessions are filtered and paged by activity, and one that waits or is idle
   expect(open).not.toHaveBeenCalled();
   for (const query of [{ order: "newest", cursor: "a/done" }, { status: "failed" }, { order: "latest" }])
     await expect(client.sessions(query)).rejects.toMatchObject({ status: 400 });
+});
+
+test("no cursor leads a confined caller out of its prefix, or tells it of another's session", async () => {
+  const { host, client: operator } = await served(() => "Done");
+  for (const id of ["a/1", "m/1", "z/1", "m/é 2", "a/2", "m/3", "z/2"])
+    await (await host.send(id, "Go")).value.answer();
+  const client = clientUnder(host, () => ({ prefix: "m/", mayOperate: true }));
+  for (const order of ["id", "newest", "oldest"]) {
+    const all = (await operator.sessions({ order })).sessions.map(({ id }) => id);
+    for (let limit = 1; limit < all.length; limit++) {
+      const walked = [];
+      let { cursor } = await operator.sessions({ order, limit });
+      while (cursor) {
+        const page = await client.sessions({ order, cursor, limit: 1 });
+        walked.push(...page.sessions.map(({ id }) => id));
+        cursor = page.cursor;
+        if (cursor) expect(cursor).toContain("m/");
+      }
+      expect(walked).toEqual(all.slice(limit).filter((id) => id.startsWith("m/")));
+    }
+  }
+  const { cursor } = await operator.findRuns({ limit: 1 });
+  const { runs } = await client.findRuns({ cursor });
+  expect(runs.map(({ sessionId }) => sessionId).sort()).toEqual(["m/1", "m/3", "m/é 2"]);
 });

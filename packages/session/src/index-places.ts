@@ -39,10 +39,11 @@ export function placeRanges(query: IndexQuery): PlaceRange[] {
 
 /** A query for each of a query's folders, in terms of whole keys. With no `folders`, it is the query itself. */
 export function folderQueries(query: IndexQuery): (IndexQuery & { readonly folder: string })[] {
-  const { folders = [""], prefix = "", from = "", before, cursor, ...rest } = query;
+  const { folders = [""], prefix = "", from = "", before, order, limit, cursor } = query;
   return folders.map((folder) => ({
-    ...rest,
     folder,
+    order,
+    limit,
     prefix: folder + prefix,
     from: folder + from,
     before: before === undefined ? undefined : folder + before,

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { indexRow, write } from "@keelson/session";
 import { jsonlRepo } from "@keelson/storage-jsonl";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { newStore } from "./support.ts";
+import { newStore, note } from "./support.ts";
 
 const set = (key) => write.set(indexRow(key), 0);
 const keysOf = async (repo, prefix) => (await repo.scanIndex({ prefix })).map(({ key }) => key);
@@ -51,6 +51,60 @@ test("a commit, a close, a scheduler and a host's start cost the same after 1,00
     ],
   });
   expect(await costsAfter(1000)).toEqual(few);
+});
+
+test("repos agree on the history through any mix of commits, closes, rewrites, imports and deletes", async () => {
+  const { repo, directory } = await newStore({ durability: "process" });
+  const connect = async () => {
+    const another = await jsonlRepo(directory, { durability: "process" });
+    onTestFinished(() => another.close());
+    return another;
+  };
+  const repos = [repo, await connect(), await connect()];
+  let state = 5;
+  const pick = (items) => {
+    state = (state * 48271) % 2147483647;
+    return items[state % items.length];
+  };
+  const [stored, open] = [new Map(), new Map()];
+  const close = async (id) => {
+    await open.get(id)?.close();
+    open.delete(id);
+  };
+  const steps = {
+    async commit(id, step) {
+      if (!open.has(id)) open.set(id, await pick(repos).open(id, { create: true }));
+      const rows = stored.get(id) ?? new Map();
+      const [added, dropped] = [0, 1].map(() => pick(["run/1", "run/2", "spend/1", "due/1"]));
+      // The filler dies with the next commit, so the file is rewritten as it closes.
+      const filler = write.set(note, "x".repeat(pick([0, 9000])));
+      await open.get(id).commit([write.set(indexRow(added), step), write.delete(indexRow(dropped)), filler]);
+      stored.set(id, rows.set(added, step));
+      rows.delete(dropped);
+    },
+    close,
+    async remove(id) {
+      await close(id);
+      if (stored.delete(id)) await pick(repos).delete(id);
+    },
+    async copy(id) {
+      if (stored.has(id) || !stored.has("a")) return;
+      await pick(repos).import(id, repo.export("a"));
+      stored.set(id, new Map(stored.get("a")));
+    },
+    async restart() {
+      repos[2] = await connect();
+    },
+  };
+  for (let step = 0; step < 200; step++) {
+    await steps[pick(["commit", "commit", "commit", ...Object.keys(steps)])](pick(["a", "b", "c"]), step);
+    const prefix = pick(["", "run/", "due/"]);
+    const found = await pick(repos).scanIndex({ prefix });
+    const expected = [...stored].flatMap(([id, rows]) => [...rows].map(([key, at]) => `${key} ${id} ${at}`));
+    expect(found.map(({ key, sessionId, value }) => `${key} ${sessionId} ${value}`)).toEqual(
+      expected.filter((row) => row.startsWith(prefix)).sort(),
+    );
+  }
 });
 
 test("a repo that has read the history follows it, through another's commits, closes and deletes", async () => {
