@@ -1,3 +1,4 @@
+import { copyFileSync, readFileSync } from "node:fs";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { createHost, sqliteRepo, unwrap, write } from "keelson";
 import { addresses } from "keelson/core";
@@ -60,4 +61,24 @@ test("check --agent fails a deploy that drops the tool of a waiting approval, be
     expectRefusal(await check(), /Add --agent FILE/);
     expectRefusal(await check("--agent", SAME, "--session", "none"), /"none" does not exist/);
   });
+});
+
+test("it finds the same in a store of 0.1.0, which it leaves as it was", async () => {
+  const formats = new URL("../../keelson/test/formats/", import.meta.url);
+  const sample = new URL("samples/0.1.0/store.db", formats);
+  const space = await workspace();
+  copyFileSync(sample, space.path("old.db"));
+  space.write(
+    "next.mjs",
+    `import { agent } from ${JSON.stringify(new URL("agent.mjs", formats))};
+    export default { tools: agent().tools.filter(({ name }) => name !== "refund") };`,
+  );
+  const flags = ["--store", "old.db", "--model", "anthropic/claude-sonnet-4-6", "--json"];
+  const { code, stdout } = await runInProcess(space.directory, ["check", "--agent", "next.mjs", ...flags]);
+  const calls = JSON.parse(stdout).problems.filter(({ need }) => need.kind === "call");
+  expect([code, calls]).toMatchObject([
+    1,
+    [{ lane: "approval", reason: "missing", need: { name: "refund" } }],
+  ]);
+  expect(readFileSync(space.path("old.db")).equals(readFileSync(sample))).toBe(true);
 });

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { value } from "@keelson/session";
+import { postgresStore } from "@keelson/storage-postgres";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
 import { findPostgres } from "../../../scripts/postgres.mjs";
@@ -140,4 +141,13 @@ test("every pending session gains its rows and is due at once, whatever its name
   const states =
     "SELECT DISTINCT last_seq::int, parked_until::text FROM sessions WHERE pending AND id <> 'Sample'";
   expect(await postgres.sql(url, states)).toEqual([{ last_seq: 2, parked_until: "-infinity" }]);
+});
+
+test("the delete of a cluster migrates the store first", async () => {
+  const store = await postgresStore(storeOfFormat1());
+  onTestFinished(() => store.close());
+  expect([await store.forceDelete("Sample"), await store.forceDelete("Sample")]).toEqual([
+    "deleted",
+    "missing",
+  ]);
 });

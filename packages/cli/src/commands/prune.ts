@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
-import { BACKGROUND_CONTEXT, type Repo, withAbortSignal } from "keelson";
-import { counted, type Report, withProgress } from "../data/progress.ts";
+import { BACKGROUND_CONTEXT, type Pruned, type Repo, withAbortSignal } from "keelson";
+import { counted, withProgress } from "../data/progress.ts";
 import { duration } from "../input.ts";
 import { jsonOption, onlyOne, storeOption } from "../options.ts";
 import { note, print, printJson } from "../output.ts";
@@ -33,35 +33,42 @@ export function addPrune(program: Command): void {
     .action(runPrune);
 }
 
-async function runPrune(flags: Flags): Promise<void> {
-  const { store, dryRun, json } = flags;
-  const outcome = await withStore(store, { create: false }, (repo) =>
-    withProgress("Pruning", (report) => pruneUntilStopped(repo, flags, report)),
-  );
-  if (json) return printJson({ ...outcome, dryRun: dryRun === true });
-  const { deleted, skipped, stopped } = outcome;
-  if (dryRun) for (const id of deleted) print(oneLine(id));
-  note(`${dryRun ? "Would delete" : "Deleted"} ${counted(deleted.length, "session")}.`);
-  if (skipped.length > 0) note(`Skipped ${counted(skipped.length, "session")} in use.`);
-  if (stopped) note("Stopped before the end. Run it again to go on.");
+interface Outcome extends Pruned {
+  readonly stopped: boolean;
 }
 
-async function pruneUntilStopped(repo: Repo, { idleFor, prefix, dryRun }: Flags, report: Report) {
+async function runPrune(flags: Flags): Promise<void> {
+  const { store, idleFor, prefix, dryRun } = flags;
   const stop = new AbortController();
   void stopRequested().then((exitCode) => {
     process.exitCode = exitCode;
     stop.abort();
   });
   const deleted: string[] = [];
-  const onProgress = (id: string) => report(counted(deleted.push(id), "session"));
+  const prune = (repo: Repo) =>
+    withProgress("Pruning", (report) => {
+      const onProgress = (id: string) => report(counted(deleted.push(id), "session"));
+      const context = withAbortSignal(stop.signal, BACKGROUND_CONTEXT);
+      return repo.prune({ idleForMs: idleFor, prefix, dryRun, onProgress }, context);
+    });
   try {
-    const context = withAbortSignal(stop.signal, BACKGROUND_CONTEXT);
-    return {
-      ...(await repo.prune({ idleForMs: idleFor, prefix, dryRun, onProgress }, context)),
-      stopped: false,
-    };
+    printOutcome({ ...(await withStore(store, { create: false }, prune)), stopped: false }, flags);
   } catch (error) {
-    if (error !== stop.signal.reason) throw error;
-    return { deleted, skipped: [], stopped: true };
+    const wasAsked = stop.signal.aborted && error === stop.signal.reason;
+    // Nothing else is left to say which sessions are gone.
+    if (wasAsked || deleted.length > 0) printOutcome({ deleted, skipped: [], stopped: true }, flags);
+    if (!wasAsked) throw error;
   }
+}
+
+function printOutcome(outcome: Outcome, { dryRun, json }: Flags): void {
+  if (json) {
+    printJson({ ...outcome, dryRun: dryRun === true });
+    return;
+  }
+  const { deleted, skipped, stopped } = outcome;
+  if (dryRun) for (const id of deleted) print(oneLine(id));
+  note(`${dryRun ? "Would delete" : "Deleted"} ${counted(deleted.length, "session")}.`);
+  if (skipped.length > 0) note(`Skipped ${counted(skipped.length, "session")} in use.`);
+  if (stopped) note("Stopped before the end. Run it again to go on.");
 }

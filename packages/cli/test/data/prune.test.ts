@@ -39,3 +39,17 @@ test.each(STORES)("prune on %s lists in a dry run, deletes, and stops at Ctrl-C"
   });
   expect(await space.ids(store)).toEqual(["new"]);
 });
+
+test("a prune that fails still says which sessions it has deleted", async () => {
+  const space = workspace();
+  await space.repo("agent.db", async (repo) => {
+    for (const id of ["old", "viewed"]) await (await repo.create({ id })).close();
+    const view = await repo.open("viewed", { readOnly: true });
+    const flags = ["--store", "agent.db", "--idle-for", "1s", "--prefix", "old", "--json"];
+    vi.setSystemTime(Date.now() + 2000);
+    const pruned = await runInProcess(space.path(""), ["prune", ...flags]).finally(() => vi.useRealTimers());
+    await view.close();
+    expect(pruned).toMatchObject({ code: 1, stderr: expect.stringMatching(/still in the store's files/) });
+    expect(JSON.parse(pruned.stdout)).toMatchObject({ deleted: ["old"], stopped: true });
+  });
+});
