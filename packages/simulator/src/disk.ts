@@ -1,4 +1,11 @@
-import { BACKGROUND_CONTEXT, memoryStore, Session, type Storage, type Write } from "@keelson/session";
+import {
+  BACKGROUND_CONTEXT,
+  memoryStore,
+  Session,
+  type SessionInfo,
+  type Storage,
+  type Write,
+} from "@keelson/session";
 import type { Process } from "./process.ts";
 import { type Applied, Records } from "./records.ts";
 import { never, type World } from "./world.ts";
@@ -45,6 +52,12 @@ export class Disk {
   async view() {
     const storage = await this.#store.open(ID, "read", BACKGROUND_CONTEXT);
     return new Session(ID, storage, true, () => {}, this.#store.shared);
+  }
+
+  /** What a listing says of the session. */
+  async listed() {
+    const [info] = await this.#store.list({}, BACKGROUND_CONTEXT);
+    return info as SessionInfo;
   }
 
   /** Opens the session for a process. As on every backend, that syncs. */

@@ -5,6 +5,7 @@ import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools
 import { attach, someModels, someTools } from "./application.ts";
 import { checkCommit } from "./commit-checks.ts";
 import { Disk } from "./disk.ts";
+import { compareListing } from "./listing-checks.ts";
 import { compareAttachment, compareClassifier, compareReaders, compareWatchers, probe } from "./probes.ts";
 import { Process } from "./process.ts";
 import { Promises } from "./promises.ts";
@@ -131,7 +132,10 @@ class Simulation implements Run {
       if (world.violation) return;
       if (world.chance(0.3)) await probe(this, owner, compareWatchers);
       if (world.chance(0.04)) await probe(this, owner, compareAttachment);
-      if (world.chance(0.3)) await probe(this, owner, compareReaders);
+      if (world.chance(0.3)) {
+        await probe(this, owner, compareReaders);
+        await probe(this, owner, compareListing);
+      }
       if (world.chance(0.1)) await probe(this, owner, compareClassifier);
       if (owner.dead) continue;
       // Several calls in one tick race on the mutation line.
