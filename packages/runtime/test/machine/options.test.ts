@@ -39,7 +39,7 @@ test.each([
 test.each([
   ["readonly", async () => (await memoryRepo()).open("s", { readonly: true })],
   ["sessionId", async () => (await memoryRepo()).create({ sessionId: "s" })],
-  ["status", async () => (await memoryRepo()).list({ status: "pending" })],
+  ["state", async () => (await memoryRepo()).list({ state: "pending" })],
   ["as", async () => (await memoryRepo()).fork("s", { as: "t" })],
   ["from", async () => (await world().open()).harness.lane("side", { from: null })],
   ["timeout", async () => (await world().open()).harness.drain({ timeout: 1 })],

@@ -84,7 +84,7 @@ exactly<Keelson.SessionSnapshot>()((await harness.watchSession()).snapshot);
 exactly<Keelson.LaneSnapshot>()((await harness.watch()).snapshot);
 exactly<Keelson.OperationStatus>()(unknownOperation.status);
 exactly<Keelson.IdentityRequirement>()({} as ReturnType<typeof Keelson.nextResumeIdentityRequirement>);
-exactly<"retry" | "deferred" | "approval" | "child" | "sleep" | "signal" | "external">()(
+exactly<"retry" | "deferred" | "approval" | "child" | "sleep" | "signal" | "external" | "quota">()(
   (unknownOperation.waits[0] as Keelson.Wait).kind,
 );
 
