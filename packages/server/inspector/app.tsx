@@ -2,6 +2,7 @@ import { MAIN_LANE } from "keelson/core";
 import { useEffect, useState } from "preact/hooks";
 import { client, credentials, signIn } from "./api.ts";
 import { useLoaded } from "./hooks.ts";
+import { PAGES } from "./pages.tsx";
 import { Empty } from "./parts.tsx";
 import { useRoute } from "./route.ts";
 import { SessionView } from "./session.tsx";
@@ -18,11 +19,21 @@ export function App() {
   if (locked) return <SignIn />;
 
   const { session, lane = MAIN_LANE } = route;
+  const page = session === undefined ? PAGES.find(({ view }) => view === route.view) : undefined;
   const writable = info?.readOnly === false;
   return (
-    <div class={session === undefined ? "app" : "app in-session"}>
+    <div class={session === undefined && !page ? "app" : "app in-session"}>
       <Sidebar selected={session} readOnly={info?.readOnly} changes={changes} />
-      {session === undefined ? (
+      {page ? (
+        <main>
+          <header class="page-header">
+            <h1>{page.title}</h1>
+          </header>
+          <div class="scroller page">
+            <page.Page route={route} writable={writable} />
+          </div>
+        </main>
+      ) : session === undefined ? (
         <main>
           <Empty title="Choose a session">Its transcript, timeline and branches appear here, live.</Empty>
         </main>

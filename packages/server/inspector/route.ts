@@ -9,11 +9,13 @@ export interface Route {
   readonly run?: string;
   /** Shows the branch that ends at this entry, in place of the live lane. */
   readonly tip?: string;
+  /** The filters of a page across sessions. */
+  readonly [filter: string]: string | undefined;
 }
 
 /** The link to a route. */
 export function href(route: Route): string {
-  return `#${new URLSearchParams(Object.entries(route).filter(([, value]) => value !== undefined))}`;
+  return `#${new URLSearchParams(Object.entries(route).filter((pair): pair is [string, string] => pair[1] !== undefined))}`;
 }
 
 const current = (): Route => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
