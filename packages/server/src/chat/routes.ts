@@ -1,15 +1,12 @@
 import { Hono, type Context as HonoContext } from "hono";
 import {
-  Closed,
   type CommandOf,
   type Context,
   type InputContent,
   InvalidInput,
   MAIN_LANE,
-  type OperationResult,
   readResult,
   type Session,
-  SessionNotFound,
   unwrap,
 } from "keelson";
 import { addresses, laneHead } from "keelson/core";
@@ -17,13 +14,9 @@ import { checkCommand } from "keelson/hosting";
 import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
-import type { Subscription } from "../watch/feeds.ts";
-import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
-import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { answerId, responseOf } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
-import { failureReporter } from "./failures.ts";
 import { toUiMessages } from "./messages.ts";
 import {
   CHAT_REQUEST,
@@ -33,34 +26,17 @@ import {
   unsentContent,
   unsentNote,
 } from "./posted.ts";
+import { answerStreams, unlessNew } from "./stream.ts";
 
 const NO_REWRITING =
   "This chat cannot edit a message or answer it a second time. Send a new message instead.";
 
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes(services: Services): Hono {
-  const { backend, feeds, gate, report } = services;
-  const reportFailure = failureReporter(report);
+  const { backend, gate } = services;
+  const { respond, resume } = answerStreams(services);
   const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
     backend.read(sessionId, context, use).catch(unlessNew);
-
-  async function respond(
-    http: HonoContext,
-    sessionId: string,
-    writer: AnswerWriter,
-    start: Start,
-    context: Context,
-  ) {
-    const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
-    const answer = new Answer(writer, start, services, sessionId, context);
-    const chunks = answerStream(
-      answer,
-      subscription,
-      (error) => context.abortSignal?.aborted || report(error),
-      (result) => reportFailure(sessionId, result),
-    );
-    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
-  }
 
   /**
    * Stores the decisions that a message carries, or none if `authorize` refuses any. One that comes too late changes
@@ -134,16 +110,7 @@ export function chatRoutes(services: Services): Hono {
     );
   });
 
-  app.get("/:id/stream", async (http) => {
-    const sessionId = http.req.param("id");
-    readQuery(http, {});
-    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
-    const start = await backend
-      .readLong(sessionId, context, (session) => openAnswer(session, context))
-      .catch(unlessNew);
-    if (!start) return http.body(null, 204);
-    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
-  });
+  app.get("/:id/stream", (http) => resume(http, http.req.param("id")));
 
   app.get("/:id/messages", async (http) => {
     const sessionId = http.req.param("id");
@@ -161,51 +128,8 @@ export function chatRoutes(services: Services): Hono {
   return app;
 }
 
-/** A chat that nobody has written to yet has no session. */
-function unlessNew(error: unknown): undefined {
-  if (!(error instanceof SessionNotFound)) throw error;
-}
-
 function unlessTooLate(error: unknown): undefined {
   if (!(error instanceof Error && ["ApprovalConflict", "ApprovalNotFound"].includes(error.name))) throw error;
-}
-
-async function* answerStream(
-  answer: Answer,
-  { feed, next }: Subscription,
-  report: (error: unknown) => void,
-  onResult: (result: OperationResult) => void,
-) {
-  const { writer } = answer;
-  for (let over = false, position: number | undefined; !over; ) {
-    try {
-      if (position !== undefined && !(await next(position, answer.lookAgainAt))) {
-        if (feed.endedBy instanceof SessionNotFound) throw feed.endedBy;
-        throw new Closed("The server stopped following this run. Resume the stream.");
-      }
-      position = feed.position;
-      over = await answer.advance(feed.snapshot);
-    } catch (error) {
-      writer.end({ type: "error", errorText: toRefusal(error, report).message });
-      over = true;
-    }
-    const messages = writer.take().map((chunk) => sseMessage(chunk));
-    if (over) messages.push("data: [DONE]\n\n");
-    // A client stops reading at an error, so this cannot wait for the end of the stream.
-    if (answer.result) onResult(answer.result);
-    yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
-  }
-}
-
-/** Where the answer that is being written began: at the newest user message. */
-async function openAnswer(session: Session, context: Context): Promise<Start | undefined> {
-  const { tipId, operationId: runId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
-  if (!runId) return undefined;
-  if ((await session.getValue(addresses.meta(runId), context))?.kind !== "run") return undefined;
-  for await (const entry of tipId ? session.walkBranch({ from: tipId }, context) : []) {
-    if (entry.type === "message" && entry.message.role === "user") return { afterId: entry.id, runId };
-  }
-  return undefined;
 }
 
 /** Picks an answer up at the response whose calls the client has last seen. */

@@ -1,0 +1,98 @@
+import type { Context as HonoContext } from "hono";
+import {
+  Closed,
+  type Context,
+  MAIN_LANE,
+  type OperationResult,
+  type Session,
+  SessionNotFound,
+} from "keelson";
+import { addresses, laneHead } from "keelson/core";
+import { toRefusal } from "../errors.ts";
+import { readQuery } from "../request.ts";
+import type { Services } from "../routes.ts";
+import type { Subscription } from "../watch/feeds.ts";
+import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
+import { Answer, type Start } from "./answer.ts";
+import { AnswerWriter } from "./answer-writer.ts";
+import { answerId } from "./chunks.ts";
+import { failureReporter } from "./failures.ts";
+
+/** Answers as UI message streams: `respond` streams one from a given start, and `resume` finds the one that is open. */
+export function answerStreams(services: Services) {
+  const { backend, feeds, gate, report } = services;
+  const reportFailure = failureReporter(report);
+
+  async function respond(
+    http: HonoContext,
+    sessionId: string,
+    writer: AnswerWriter,
+    start: Start,
+    context: Context,
+  ) {
+    const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
+    const answer = new Answer(writer, start, services, sessionId, context);
+    const chunks = answerStream(
+      answer,
+      subscription,
+      (error) => context.abortSignal?.aborted || report(error),
+      (result) => reportFailure(sessionId, result),
+    );
+    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
+  }
+
+  async function resume(http: HonoContext, sessionId: string) {
+    readQuery(http, {});
+    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
+    const start = await backend
+      .readLong(sessionId, context, (session) => openAnswer(session, context))
+      .catch(unlessNew);
+    if (!start) return http.body(null, 204);
+    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
+  }
+
+  return { respond, resume };
+}
+
+/** A chat that nobody has written to yet has no session. */
+export function unlessNew(error: unknown): undefined {
+  if (!(error instanceof SessionNotFound)) throw error;
+}
+
+async function* answerStream(
+  answer: Answer,
+  { feed, next }: Subscription,
+  report: (error: unknown) => void,
+  onResult: (result: OperationResult) => void,
+) {
+  const { writer } = answer;
+  for (let over = false, position: number | undefined; !over; ) {
+    try {
+      if (position !== undefined && !(await next(position, answer.lookAgainAt))) {
+        if (feed.endedBy instanceof SessionNotFound) throw feed.endedBy;
+        throw new Closed("The server stopped following this run. Resume the stream.");
+      }
+      position = feed.position;
+      over = await answer.advance(feed.snapshot);
+    } catch (error) {
+      writer.end({ type: "error", errorText: toRefusal(error, report).message });
+      over = true;
+    }
+    const messages = writer.take().map((chunk) => sseMessage(chunk));
+    if (over) messages.push("data: [DONE]\n\n");
+    // A client stops reading at an error, so this cannot wait for the end of the stream.
+    if (answer.result) onResult(answer.result);
+    yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
+  }
+}
+
+/** Where the answer that is being written began: at the newest user message. */
+async function openAnswer(session: Session, context: Context): Promise<Start | undefined> {
+  const { tipId, operationId: runId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
+  if (!runId) return undefined;
+  if ((await session.getValue(addresses.meta(runId), context))?.kind !== "run") return undefined;
+  for await (const entry of tipId ? session.walkBranch({ from: tipId }, context) : []) {
+    if (entry.type === "message" && entry.message.role === "user") return { afterId: entry.id, runId };
+  }
+  return undefined;
+}
