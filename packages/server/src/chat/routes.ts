@@ -1,4 +1,4 @@
-import { Hono, type Context as HonoContext } from "hono";
+import { Hono } from "hono";
 import {
   type CommandOf,
   type Context,
@@ -15,7 +15,7 @@ import { toRefusal } from "../errors.ts";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import { AnswerWriter } from "./answer-writer.ts";
-import { answerId, responseOf } from "./chunks.ts";
+import { answerId } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
 import { toUiMessages } from "./messages.ts";
 import {
@@ -26,6 +26,7 @@ import {
   unsentContent,
   unsentNote,
 } from "./posted.ts";
+import { chatReplies } from "./replies.ts";
 import { answerStreams, unlessNew } from "./stream.ts";
 
 const NO_REWRITING =
@@ -35,29 +36,9 @@ const NO_REWRITING =
 export function chatRoutes(services: Services): Hono {
   const { backend, gate } = services;
   const { respond, resume } = answerStreams(services);
+  const replies = chatReplies(services);
   const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
     backend.read(sessionId, context, use).catch(unlessNew);
-
-  /**
-   * Stores the decisions that a message carries, or none if `authorize` refuses any. One that comes too late changes
-   * nothing, and the stream shows what stands.
-   */
-  async function decide(http: HonoContext, sessionId: string, { parts }: PostedMessage): Promise<void> {
-    const decisions = [];
-    for (const { state, approval } of parts) {
-      if (state !== "approval-responded" || approval?.approved === undefined) continue;
-      const { id: invocationId, reason } = approval;
-      const kind = approval.approved ? "approve" : "deny";
-      const admitted = await gate
-        .admitCommand(http.req.raw, sessionId, { kind, invocationId, reason })
-        .catch(unlessTooLate);
-      if (admitted) decisions.push(admitted);
-    }
-    for (const { command, context } of decisions) {
-      const result = await backend.writer().execute(sessionId, command, context);
-      if (!result.ok) unlessTooLate(result.error);
-    }
-  }
 
   const app = new Hono();
 
@@ -68,10 +49,7 @@ export function chatRoutes(services: Services): Hono {
     const message = resubmitted || (messages.at(-1) as PostedMessage);
 
     if (message.role === "assistant") {
-      await decide(http, sessionId, message);
-      const { writer, start } = await backend.read(sessionId, context, (session) =>
-        goOn(session, message, context),
-      );
+      const { writer, start } = await replies.goOn(http, sessionId, message, context);
       return respond(http, sessionId, writer, start, context);
     }
 
@@ -91,7 +69,7 @@ export function chatRoutes(services: Services): Hono {
       const input = { role: "user" as const, content: [...before, ...content] };
       const send = checkCommand({ kind: "send", message: input, id: message.id }, Date.now());
       const { command } = await gate.admitCommand(http.req.raw, sessionId, send as CommandOf<"send">);
-      if (previous) await decide(http, sessionId, previous);
+      await replies.storeBefore(http, sessionId, earlier);
       return unwrap(await backend.writer().execute(sessionId, command, context));
     };
     const unsent = unsentContent(earlier, lastSentId);
@@ -126,30 +104,6 @@ export function chatRoutes(services: Services): Hono {
   });
 
   return app;
-}
-
-function unlessTooLate(error: unknown): undefined {
-  if (!(error instanceof Error && ["ApprovalConflict", "ApprovalNotFound"].includes(error.name))) throw error;
-}
-
-/** Picks an answer up at the response whose calls the client has last seen. */
-async function goOn(session: Session, { id, parts }: PostedMessage, context: Context) {
-  const known = parts.flatMap(({ toolCallId }) => toolCallId ?? []);
-  const responseId = known.map(responseOf).findLast(Boolean);
-  const response = responseId ? await session.getEntry(responseId, context) : undefined;
-  // A response and its usage row are written together, and the row names their run.
-  const [row] = response ? await session.readUsage({ cursor: response.seq, limit: 1 }, context) : [];
-  if (response?.type !== "message" || response.message.role !== "assistant" || !row?.runId) {
-    throw new InvalidInput(
-      "The last message is neither a user's nor one that asked for approval. Send one that is.",
-    );
-  }
-  const writer = new AnswerWriter(id, known);
-  writer.expectResults(response.id, response.message);
-  const delegated = parts.flatMap(({ state, toolCallId }) =>
-    state === "approval-responded" && toolCallId && !responseOf(toolCallId) ? toolCallId : [],
-  );
-  return { writer, start: { afterId: response.id, runId: row.runId, delegated } };
 }
 
 /** A message from the history counts as answered. One that the client sent is, once its run has ended. */
