@@ -1,3 +1,5 @@
+import { MigrationNeeded } from "keelson";
+
 /** The request carries no credentials that count. `authorize` throws it to answer 401. */
 export class Unauthorized extends Error {
   override readonly name = "Unauthorized";
@@ -77,6 +79,11 @@ export function toRefusal(error: unknown, report: (error: unknown) => void): Ref
       name: error.name,
       message: "The server has let this session go. Try again in a moment.",
     };
+  }
+  if (error instanceof MigrationNeeded) {
+    // Its own message names the store's path or address.
+    const { name, message } = new MigrationNeeded("The store");
+    return { status: 409, name, message };
   }
   report(error);
   return { status: 500, name: "ServerError", message: "The server failed. Its log has the cause." };
