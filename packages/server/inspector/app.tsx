@@ -1,12 +1,12 @@
 import { MAIN_LANE } from "keelson/core";
 import { useEffect, useState } from "preact/hooks";
-import { client, credentials, signIn } from "./api.ts";
+import { client, credentials } from "./api.ts";
 import { useLoaded } from "./hooks.ts";
-import { PAGES } from "./pages.tsx";
-import { Empty } from "./parts.tsx";
+import { PageView } from "./page-view.tsx";
 import { useRoute } from "./route.ts";
 import { SessionView } from "./session.tsx";
 import { Sidebar } from "./sidebar.tsx";
+import { SignIn } from "./sign-in.tsx";
 
 /** The whole page. */
 export function App() {
@@ -18,25 +18,16 @@ export function App() {
   const info = useLoaded((context) => client.info(context), [], locked ? undefined : 5000).value;
   if (locked) return <SignIn />;
 
-  const { session, lane = MAIN_LANE } = route;
-  const page = session === undefined ? PAGES.find(({ view }) => view === route.view) : undefined;
+  const { session, lane = MAIN_LANE, view } = route;
   const writable = info?.readOnly === false;
   return (
-    <div class={session === undefined && !page ? "app" : "app in-session"}>
-      <Sidebar selected={session} readOnly={info?.readOnly} changes={changes} />
-      {page ? (
-        <main>
-          <header class="page-header">
-            <h1>{page.title}</h1>
-          </header>
-          <div class="scroller page">
-            <page.Page route={route} writable={writable} />
-          </div>
-        </main>
-      ) : session === undefined ? (
-        <main>
-          <Empty title="Choose a session">Its transcript, timeline and branches appear here, live.</Empty>
-        </main>
+    <div class={session === undefined && view === undefined ? "app at-home" : "app"}>
+      <button type="button" class="skip" onClick={focusMain}>
+        Skip to the content
+      </button>
+      <Sidebar route={route} readOnly={info?.readOnly} changes={changes} />
+      {session === undefined ? (
+        <PageView route={route} writable={writable} />
       ) : (
         <SessionView
           key={JSON.stringify([session, lane])}
@@ -49,30 +40,9 @@ export function App() {
   );
 }
 
-function SignIn() {
-  const [token, setToken] = useState("");
-  return (
-    <form
-      class="sign-in"
-      onSubmit={(event) => {
-        event.preventDefault();
-        signIn(token.trim());
-      }}
-    >
-      <img src="icon.svg" alt="" width="40" height="40" />
-      <h1>This server needs its token</h1>
-      <p>Open the address that it printed when it started, or paste the token here.</p>
-      <input
-        type="password"
-        autoComplete="off"
-        aria-label="Token"
-        required
-        pattern="\s*[!-~]+\s*"
-        onInput={(event) => setToken(event.currentTarget.value)}
-      />
-      <button type="submit" class="primary">
-        Open
-      </button>
-    </form>
-  );
+/** A link to an anchor would replace the route, which is in the fragment too. */
+function focusMain(): void {
+  const main = document.querySelector("main");
+  main?.setAttribute("tabindex", "-1");
+  main?.focus();
 }

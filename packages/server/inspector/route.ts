@@ -9,6 +9,8 @@ export interface Route {
   readonly run?: string;
   /** Shows the branch that ends at this entry, in place of the live lane. */
   readonly tip?: string;
+  /** The session is yet to be made, by its first message. */
+  readonly new?: string;
   /** The filters of a page across sessions. */
   readonly [filter: string]: string | undefined;
 }
@@ -31,3 +33,6 @@ export function useRoute(): Route {
   }, []);
   return route;
 }
+
+/** The page that an empty route shows. */
+export const HOME_VIEW = "waiting";

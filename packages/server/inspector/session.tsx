@@ -1,12 +1,14 @@
 import { useEffect, useState } from "preact/hooks";
+import { nextRetry } from "../src/protocol.ts";
 import { client } from "./api.ts";
 import { Branches } from "./branches.tsx";
 import { Composer } from "./composer.tsx";
-import { dotted } from "./format.ts";
+import { dotted, pretty } from "./format.ts";
 import { useAction, useLane, useLoaded } from "./hooks.ts";
 import { Notices } from "./notices.tsx";
 import { Badge, Empty, Problem } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
+import { SessionBadge } from "./status.tsx";
 import { Runs } from "./timeline.tsx";
 import { PastBranch, Transcript } from "./transcript.tsx";
 
@@ -40,7 +42,12 @@ export function SessionView({ route, writable, onChange }: Props) {
     document.title = dotted(session, "Keelson");
   }, [session]);
 
-  const isNew = writable && refusal?.name === "SessionNotFound";
+  const isMissing = refusal?.name === "SessionNotFound";
+  const isNew = writable && isMissing && route.new !== undefined;
+  useEffect(() => {
+    // Once it is stored, its link must not offer to make it again.
+    if (snapshot && route.new !== undefined) location.replace(href({ ...route, new: undefined }));
+  }, [!snapshot, route.new]);
   const { provider, modelId } = snapshot?.configuration.model ?? {};
   const live = view === undefined && tip === undefined;
   return (
@@ -51,7 +58,17 @@ export function SessionView({ route, writable, onChange }: Props) {
             ←
           </a>
           <h1>{detail?.name ?? session}</h1>
-          {offline ? <Badge status="reconnecting" /> : status && <Badge status={status} />}
+          {offline ? (
+            <Badge status="reconnecting" />
+          ) : (
+            status && (
+              <SessionBadge
+                status={status}
+                retryAt={nextRetry(operation?.waits)}
+                lastRunFailed={snapshot.lastResult?.kind === "failed"}
+              />
+            )
+          )}
           <span class="muted name">{modelId && `${provider}/${modelId}`}</span>
           {writable && (operation || snapshot?.background) && !snapshot?.setAside && (
             <button
@@ -96,7 +113,13 @@ export function SessionView({ route, writable, onChange }: Props) {
       </header>
 
       {isNew && <Empty title="A new session">It is stored with its first message.</Empty>}
-      {refusal && !isNew && <Empty title="This cannot be shown">{refusal.message}</Empty>}
+      {isMissing && !isNew && (
+        <Empty title="There is no such session">Its id may be mistyped, or it may have been deleted.</Empty>
+      )}
+      {refusal && !isMissing && <Empty title="This cannot be shown">{refusal.message}</Empty>}
+      {snapshot && !VIEWS.some((tab) => tab.view === view) && (
+        <Empty title={`A session has no view named ${pretty(view)}`}>Choose one of the tabs above.</Empty>
+      )}
       {!refusal && !snapshot && <div class="empty" />}
       {snapshot && live && <Transcript session={session} entries={snapshot.transcript} live={snapshot} />}
       {snapshot && view === undefined && tip !== undefined && (

@@ -1,83 +1,95 @@
-import type { Context } from "keelson";
 import { useState } from "preact/hooks";
-import type { SessionPage } from "../src/client/index.ts";
-import { client } from "./api.ts";
-import { when } from "./format.ts";
+import { freshId, when } from "./format.ts";
 import { useLoaded } from "./hooks.ts";
-import { Badge, Problem } from "./parts.tsx";
-import { href } from "./route.ts";
+import { PAGES } from "./pages.tsx";
+import { Problem } from "./parts.tsx";
+import { HOME_VIEW, href, type Route } from "./route.ts";
+import { type Group, loadGroups, type Sizes } from "./session-groups.ts";
+import { SessionBadge } from "./status.tsx";
 
-const PAGE_SESSIONS = 50;
+const MORE_SESSIONS = 50;
 
-/** The first `pageCount` pages of the sessions with, or without, unfinished work. */
-async function loadPages(prefix: string, pending: boolean, pageCount: number, context: Context) {
-  let all: SessionPage = { sessions: [] };
-  do {
-    const page = await client.sessions(
-      { prefix, pending, order: "newest", cursor: all.cursor, limit: PAGE_SESSIONS },
-      context,
-    );
-    all = { ...page, sessions: [...all.sessions, ...page.sessions] };
-  } while (all.cursor !== undefined && all.sessions.length < pageCount * PAGE_SESSIONS);
-  return all;
-}
-
-/** The list of sessions, those with unfinished work first. */
-export function Sidebar(props: { selected?: string; readOnly?: boolean; changes: number }) {
+/** The way to every page and session. */
+export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?: boolean; changes: number }) {
   const [prefix, setPrefix] = useState("");
-  const [pageCount, setPageCount] = useState(1);
+  const [sizes, setSizes] = useState<Sizes>({});
   const { value, error } = useLoaded(
-    (context) => Promise.all([true, false].map((pending) => loadPages(prefix, pending, pageCount, context))),
-    [prefix, pageCount, props.changes],
+    (context) => loadGroups(prefix, sizes, context),
+    [prefix, sizes, changes],
     2000,
   );
-  const startSession = () => {
-    const suffix = crypto.getRandomValues(new Uint32Array(1))[0]?.toString(36);
-    location.hash = href({ session: `session-${suffix}` });
-  };
+  const view = route.session === undefined && (route.view ?? HOME_VIEW);
 
   return (
-    <nav class="sidebar" aria-label="Sessions">
+    <div class="sidebar">
       <header>
         <img src="icon.svg" alt="" width="24" height="24" />
         <strong>Keelson</strong>
-        {props.readOnly && <span class="tag">read-only</span>}
-        {props.readOnly === false && (
-          <button type="button" onClick={startSession}>
+        {readOnly && <span class="tag">read-only</span>}
+        {readOnly === false && (
+          <button
+            type="button"
+            onClick={() => location.assign(href({ session: `session-${freshId().split("-")[0]}`, new: "1" }))}
+          >
             New session
           </button>
         )}
       </header>
+      <nav class="links" aria-label="Pages">
+        {PAGES.map((page) => (
+          <a key={page.view} href={href({ view: page.view })} aria-current={page.view === view}>
+            <span class="name">{page.title}</span>
+          </a>
+        ))}
+      </nav>
       <input
         type="search"
         aria-label="Find sessions by the start of their id"
         placeholder="Id starts with…"
         onInput={(event) => setPrefix(event.currentTarget.value)}
       />
-      <div class="sessions">
+      <nav class="links sessions" aria-label="Sessions">
         <Problem text={error} />
-        {value?.map(({ sessions, cursor }, index) =>
-          sessions.length === 0 ? null : (
-            <section key={index}>
-              <h2>{index === 0 ? "Active" : "Idle"}</h2>
-              {sessions.map(({ id, status, activeAt }) => (
-                <a key={id} href={href({ session: id })} aria-current={id === props.selected} title={id}>
-                  <span class="name">{id}</span>
-                  {index === 0 ? <Badge status={status} /> : <time>{when(activeAt)}</time>}
-                </a>
-              ))}
-              {cursor !== undefined && (
-                <button type="button" class="link" onClick={() => setPageCount(pageCount + 1)}>
-                  Show more
-                </button>
-              )}
-            </section>
-          ),
-        )}
-        {value?.every(({ sessions }) => sessions.length === 0) && (
+        {value?.map((group) => (
+          <Sessions
+            key={group.title}
+            group={group}
+            selected={route.session}
+            onMore={() => setSizes({ ...sizes, [group.title]: group.size + MORE_SESSIONS })}
+          />
+        ))}
+        {value?.length === 0 && (
           <p class="muted">{prefix ? "No session's id starts with that." : "No sessions yet."}</p>
         )}
-      </div>
-    </nav>
+      </nav>
+    </div>
+  );
+}
+
+function Sessions({ group, selected, onMore }: { group: Group; selected?: string; onMore(): void }) {
+  return (
+    <section aria-label={group.title}>
+      <h2>{group.title}</h2>
+      {group.sessions.map((session) => (
+        <a
+          key={session.id}
+          href={href({ session: session.id })}
+          aria-current={session.id === selected}
+          title={session.id}
+        >
+          <span class="name">{session.id}</span>
+          {session.status === "idle" && !session.lastRunFailed ? (
+            <time>{session.activeAt && when(session.activeAt)}</time>
+          ) : (
+            <SessionBadge {...session} />
+          )}
+        </a>
+      ))}
+      {group.hasMore && (
+        <button type="button" class="link" onClick={onMore}>
+          Show more
+        </button>
+      )}
+    </section>
   );
 }

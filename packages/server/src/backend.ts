@@ -14,7 +14,13 @@ import { StoreFollower } from "keelson/hosting";
 import { readLanes, readStanding, viewSession, waitsOfLanes } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
-import type { SessionDetail, SessionPage, SessionPageQuery, SessionSummary } from "./protocol.ts";
+import {
+  nextRetry,
+  type SessionDetail,
+  type SessionPage,
+  type SessionPageQuery,
+  type SessionSummary,
+} from "./protocol.ts";
 
 /** How often a bare store is asked which of the watched sessions have changed. */
 const POLL_MS = 200;
@@ -63,14 +69,15 @@ export class Backend {
     );
     const sessions: SessionSummary[] = [];
     for (const info of found.slice(0, query.limit)) {
-      const { status, lanes } = await readStanding(
-        info,
-        async (id) => (await this.describe(id, context)).lanes,
-      );
+      let detail: SessionDetail | undefined;
+      const { status, lanes } = await readStanding(info, async (id) => {
+        detail = await this.describe(id, context);
+        return detail.lanes;
+      });
       // A store may answer without ever leaving the event loop, and a page can name a thousand sessions to open.
       if (lanes.length > 0) await setImmediate();
       context.abortSignal?.throwIfAborted();
-      sessions.push({ ...info, status, setAside: lanes[0]?.setAside });
+      sessions.push({ ...info, status, setAside: detail?.setAside, retryAt: nextRetry(detail?.waits) });
     }
     const last = found.length > query.limit ? sessions.at(-1) : undefined;
     return { sessions, cursor: last && (isById(query) ? last.id : `${last.activeAt}/${last.id}`) };

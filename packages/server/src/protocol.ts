@@ -21,6 +21,14 @@ export interface SessionSummary extends Omit<SessionInfo, "status"> {
   readonly status: Status | "unreadable";
   /** Why, if its status is `set_aside`. */
   readonly setAside?: SetAside | undefined;
+  /** When its next attempt is due, if it is `resumable` because a request has failed. */
+  readonly retryAt?: number | undefined;
+}
+
+/** When the first of some waits' retries is due. */
+export function nextRetry(waits: readonly Wait[] = []): number | undefined {
+  const times = waits.flatMap((wait) => (wait.kind === "retry" ? wait.until : []));
+  return times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : undefined;
 }
 
 /** Selects sessions. Its `cursor` is that of the page before. */

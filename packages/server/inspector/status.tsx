@@ -1,0 +1,12 @@
+import type { SessionSummary } from "../src/client/index.ts";
+import { when } from "./format.ts";
+import { Badge } from "./parts.tsx";
+
+type Standing = Pick<SessionSummary, "status"> & Partial<Pick<SessionSummary, "retryAt" | "lastRunFailed">>;
+
+/** How a session or a lane stands. The stored status alone would hide both a retry and a failure. */
+export function SessionBadge({ status, retryAt, lastRunFailed }: Standing) {
+  if (status === "resumable" && retryAt !== undefined)
+    return <span class="badge warn">retrying at {when(retryAt)}</span>;
+  return <Badge status={status === "idle" && lastRunFailed ? "failed" : status} />;
+}

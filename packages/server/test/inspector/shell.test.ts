@@ -1,0 +1,90 @@
+import { expect, test } from "vitest";
+import { calls, openPage, served, tool, until, waiting } from "../support.ts";
+
+test("it says what is wrong with a token or an address, and takes the printed address for a token", async (context) => {
+  const { page, problems } = await openPage(context);
+  const { server, client, repo } = await served(() => "Hello");
+  await client.send("ticket-1", "Hi");
+
+  await page.goto(`${server.url}/#token=%D0%BA%D0%BB%D1%8E%D1%87&session=ticket-1`);
+  await page.getByText("The server refused that token").waitFor();
+  const field = page.getByLabel("Token");
+  for (const [typed, answer] of [
+    ["two words", "That is not a token"],
+    ["wrong", "The server refused that token"],
+  ]) {
+    await field.fill(typed);
+    await field.press("Enter");
+    await page.getByRole("alert").getByText(answer).waitFor();
+    expect(await field.inputValue()).toBe(typed);
+  }
+  await field.fill(` ${server.url}/#token=${server.token} `);
+  await field.press("Enter");
+  await page.getByText("Hello", { exact: true }).waitFor();
+  expect(page.url()).toBe(`${server.url}/#session=ticket-1`);
+
+  for (const [fragment, answer] of [
+    ["session=ticket-l", "There is no such session"],
+    ["session=ticket-1&view=foo", 'A session has no view named "foo"'],
+    ["session=ticket-1&lane=foo", "This cannot be shown"],
+    ["view=foo", 'There is no page named "foo"'],
+  ]) {
+    await page.goto(`${server.url}/#${fragment}`);
+    await page.getByText(answer).waitFor();
+    expect(await page.getByLabel("Message", { exact: true }).isVisible()).toBe(false);
+  }
+  expect(await repo.list()).toHaveLength(1);
+  expect(problems).toEqual([]);
+});
+
+test("a session that needs a person is on top of any crowd, and a retry and a failure are marked", async (context) => {
+  const { page, problems } = await openPage(context);
+  const tools = [
+    tool("refund", () => "Refunded", { approval: true }),
+    tool("nap", (_, call) => call.sleep("nap", 3_600_000), { replay: "safe" }),
+  ];
+  const replies = {
+    refund: calls("refund"),
+    nap: calls("nap"),
+    busy: { error: "Try later", retryable: true },
+    fail: { error: "No." },
+    idle: "Done",
+  };
+  const script = ({ messages }) => replies[messages[0].content];
+  const retry = { baseDelayMs: 3_600_000, maxDelayMs: 3_600_000 };
+  const { server, client, host } = await served(script, { agent: { tools, retry } });
+  await client.send("zed", "refund");
+  await waiting(client, "zed");
+  for (const [id, text] of [
+    ["broken", "fail"],
+    ["a-older", "idle"],
+    ["b-newer", "idle"],
+  ])
+    await (await host.send(id, text)).value.answer();
+  for (let count = 0; count < 60; count++) {
+    await client.send(`retrying-${count}`, "busy");
+    await client.send(`sleeping-${count}`, "nap");
+  }
+  await waiting(client, "sleeping-59");
+  const { operation } = await until(client, "retrying-59", ({ operation }) => operation?.retry);
+
+  await page.goto(`${server.url}/#token=${server.token}&session=retrying-59`);
+  const time = await page.evaluate(
+    (at) => new Date(at).toLocaleTimeString(undefined, { timeStyle: "short" }).slice(0, 4),
+    operation.waits[0].until,
+  );
+  await page
+    .locator("main header")
+    .getByText(new RegExp(`retrying at .*${time}`))
+    .waitFor();
+  const list = page.getByRole("navigation", { name: "Sessions" });
+  await list.getByRole("link", { name: /^retrying-59 retrying at/ }).waitFor();
+  const rows = await list.getByRole("link").allInnerTexts();
+  expect(rows.slice(0, 2)).toEqual(["zed\nwaiting", "broken\nfailed"]);
+  expect(rows.slice(-2).map((row) => row.split("\n")[0])).toEqual(["b-newer", "a-older"]);
+
+  const active = list.getByRole("region", { name: "Active" });
+  await active.getByRole("button", { name: "Show more" }).click();
+  await expect.poll(() => active.getByRole("link").count(), { timeout: 30_000 }).toBe(60);
+  expect(problems).toEqual([]);
+});
