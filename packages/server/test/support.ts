@@ -1,5 +1,3 @@
-import { accessSync, constants } from "node:fs";
-import { delimiter, join } from "node:path";
 import { createCluster } from "@keelson/cluster";
 import { createHandler, serve } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
@@ -8,6 +6,7 @@ import { createHost, defineTool, memoryRepo, newId, readSnapshots, subagent } fr
 import { scriptedModels } from "keelson/testing";
 import { chromium } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
+import { findChromium } from "../../../scripts/chromium.mjs";
 
 export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts";
 
@@ -139,20 +138,6 @@ export async function* paced(...pieces) {
     if (typeof piece === "string") yield piece;
     else await piece;
   }
-}
-
-function findChromium() {
-  const candidates = process.env.PATH.split(delimiter).flatMap((directory) =>
-    ["chromium", "chromium-browser"].map((name) => join(directory, name)),
-  );
-  return candidates.find((path) => {
-    try {
-      accessSync(path, constants.X_OK);
-      return true;
-    } catch {
-      return false;
-    }
-  });
 }
 
 /** A page in a real Chromium, and what went wrong on it. Without Chromium the test is skipped, and fails in CI. */

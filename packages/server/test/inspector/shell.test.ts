@@ -46,7 +46,7 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   const replies = {
     refund: calls("refund"),
     nap: calls("nap"),
-    busy: { error: "Try later", retryable: true },
+    busy: { error: { message: "Try later", status: 429, retryable: true } },
     fail: { error: "No." },
     idle: "Done",
   };
