@@ -133,4 +133,5 @@ export type {
   Suspension,
   Wait,
 } from "./state/wait.ts";
+export { isUnknownOutcome } from "./transitions/call-outcomes.ts";
 export type { SummaryDecision } from "./transitions/summary.ts";

@@ -17,7 +17,7 @@ const EXPORTS = {
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,
   "@keelson/core": `
-    COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded laneNeeds modelName nextResumeIdentityRequirement operationStatus
+    COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded isUnknownOutcome laneNeeds modelName nextResumeIdentityRequirement operationStatus
     readOperation readResult readSnapshots readUnfinishedLanes`,
 };
 

@@ -73,6 +73,8 @@ function fromEvent(event: WatchEvent): WatchEvent {
       return fromProgress(event);
     case "run_suspend":
       return "waits" in event ? fromProgress(event) : event;
+    case "tool_end":
+      return { ...event, causes: undefined };
     case "entry_added":
       return { ...event, entry: withholdFromEntry(event.entry) };
     case "message_start":
@@ -95,7 +97,10 @@ function fromSnapshot({ timers: _timers, timersLeftOut: _leftOut, ...snapshot }:
   const { transcript, operation, lastResult } = snapshot;
   return {
     ...snapshot,
-    operation: operation && fromProgress(operation),
+    operation: operation && {
+      ...fromProgress(operation),
+      finishedTools: operation.finishedTools.map(({ causes: _causes, ...finished }) => finished),
+    },
     transcript: transcript.map(withholdFromEntry),
     lastResult: lastResult && fromResult(lastResult),
   };
@@ -114,7 +119,7 @@ function fromRun<Run extends { readonly error?: Failure }>(run: Run): Run {
 export function withholdFromEntry(entry: Entry): Entry {
   if (entry.type === "compaction") return { ...entry, retainedTail: entry.retainedTail.map(fromMessage) };
   if (entry.type !== "message") return entry;
-  const { metadata: _metadata, ...shown } = entry;
+  const { metadata: _metadata, causes: _causes, ...shown } = entry;
   return { ...shown, message: fromMessage(entry.message) };
 }
 

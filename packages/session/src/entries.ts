@@ -60,6 +60,8 @@ export interface MessageBody extends Attribution {
   readonly waited?: true;
   /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */
   readonly recovered?: true;
+  /** On the result of a tool that threw: the error's `cause`, and that one's, and so on. No model is shown them. */
+  readonly causes?: readonly string[];
   /** On a response: the changes that its request needed. They hold for the later requests of its branch. */
   readonly adapted?: readonly HistoryChange[];
 }

@@ -2,7 +2,7 @@ import { frozen } from "@keelson/session";
 import { applyFrames } from "../frames.ts";
 import { updateTimers } from "../state/timers.ts";
 import type { WatchEvent } from "./events.ts";
-import type { LaneSnapshot, OperationSnapshot } from "./snapshot.ts";
+import { type LaneSnapshot, type OperationSnapshot, runningTool } from "./snapshot.ts";
 
 /** The snapshot after one more of its watch's events. It changes neither argument. */
 export function applyEvent(snapshot: LaneSnapshot, event: WatchEvent): LaneSnapshot {
@@ -70,13 +70,8 @@ function applyToOperation(operation: OperationSnapshot, event: WatchEvent): Oper
       return streamingMessage ? { ...operation, streamingMessage: undefined } : operation;
     case "entry_added":
       return { ...operation, finishedTools: without(finishedTools, event.entry.id) };
-    case "tool_start": {
-      const { invocationId, toolCallId, toolName, args } = event;
-      return {
-        ...operation,
-        runningTools: merge(runningTools, { invocationId, toolCallId, toolName, args }),
-      };
-    }
+    case "tool_start":
+      return { ...operation, runningTools: merge(runningTools, runningTool(event)) };
     case "tool_update": {
       const { invocationId, partialResult } = event;
       const updated = runningTools.map((row) =>
@@ -85,12 +80,12 @@ function applyToOperation(operation: OperationSnapshot, event: WatchEvent): Oper
       return { ...operation, runningTools: updated };
     }
     case "tool_end": {
-      const { invocationId, toolCallId, toolName, result } = event;
+      const { type: _type, lane: _lane, runId: _runId, ...finished } = event;
       return {
         ...operation,
-        runningTools: without(runningTools, invocationId),
-        approvals: without(approvals, invocationId),
-        finishedTools: merge(finishedTools, { invocationId, toolCallId, toolName, result }),
+        runningTools: without(runningTools, event.invocationId),
+        approvals: without(approvals, event.invocationId),
+        finishedTools: merge(finishedTools, finished),
       };
     }
     case "approval_requested": {

@@ -2,7 +2,6 @@ import type {
   ApprovalDecision,
   Entry,
   HistoryChange,
-  JsonObject,
   Message,
   ModelIdentity,
   UsageRow,
@@ -16,7 +15,7 @@ import type { TimerUpdate } from "../state/timers.ts";
 import type { ToolOutput } from "../state/tool-batch.ts";
 import type { PendingApproval, RetryCount, Suspension } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
-import type { FinishedTool, LaneSnapshot, OperationHeader, ToolCallRef } from "./snapshot.ts";
+import type { FinishedTool, LaneSnapshot, OperationHeader, RunningTool, ToolCallRef } from "./snapshot.ts";
 
 /** An operation as it starts. */
 export type StartedOperation = OperationHeader & OperationProgress;
@@ -33,7 +32,7 @@ export interface LaneEventFields {
   message_update: { frame: Frame };
   message_end: { message: Message };
   entry_added: { entry: Entry };
-  tool_start: ToolCallRef & { args: JsonObject };
+  tool_start: Omit<RunningTool, "partialResult">;
   tool_update: ToolCallRef & { partialResult: ToolOutput };
   tool_end: FinishedTool;
   approval_requested: PendingApproval;

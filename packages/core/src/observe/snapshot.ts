@@ -1,10 +1,12 @@
 import {
+  type ApprovalDecision,
   type AssistantMessage,
   type Entry,
   fitPage,
   frozen,
   type JsonObject,
   jsonSize,
+  type MessageBody,
   type ToolResultMessage,
 } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
@@ -17,7 +19,7 @@ import type { Operation, OperationKind } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import type { LaneConfiguration } from "../state/settings.ts";
 import { type Timer, timersLeftOut } from "../state/timers.ts";
-import type { ToolOutput } from "../state/tool-batch.ts";
+import type { ToolCallIdentity, ToolCallState, ToolOutput } from "../state/tool-batch.ts";
 import type { PendingApproval, Wait } from "../state/wait.ts";
 import type { OperationProgress } from "./progress.ts";
 
@@ -29,15 +31,33 @@ export interface ToolCallRef {
 }
 
 /** A call that has started and has no outcome yet. */
-export interface RunningTool extends ToolCallRef {
+export interface RunningTool extends ToolCallIdentity {
   readonly args: JsonObject;
+  /** The decision that let it start, if it needed one. */
+  readonly approval?: ApprovalDecision;
   /** Its latest update, or after a restart its last checkpoint. */
   readonly partialResult?: ToolOutput;
 }
 
-/** A call whose result waits for those before it. */
-export interface FinishedTool extends ToolCallRef {
+/** A call whose result waits for those before it, with what its entry will say of it. */
+export interface FinishedTool
+  extends ToolCallIdentity,
+    Pick<MessageBody, "args" | "approval" | "external" | "startedAt" | "recovered" | "causes"> {
   readonly result: ToolResultMessage;
+}
+
+/** A call that has started, as snapshots and `tool_start` show it. */
+export function runningTool(call: RunningTool): RunningTool {
+  const { invocationId, toolCallId, toolName, contentIndex, args, approval } = call;
+  return { invocationId, toolCallId, toolName, contentIndex, args, approval };
+}
+
+/** A call that has its outcome, as snapshots and `tool_end` show it. */
+export function finishedTool(call: ToolCallState<"outcome_ready">): FinishedTool {
+  const { invocationId, toolCallId, toolName, contentIndex } = call;
+  const { message: result, args, approval, external, startedAt, recovered, causes } = call.result;
+  const facts = { args, approval, external, startedAt, recovered, causes };
+  return { invocationId, toolCallId, toolName, contentIndex, result, ...facts };
 }
 
 /** Names an open operation. */
@@ -139,12 +159,10 @@ function operationSnapshot(
   const runningTools: RunningTool[] = [];
   const finishedTools: FinishedTool[] = [];
   for (const call of state.at === "tools" ? state.batch.calls : []) {
-    const { invocationId, toolCallId, toolName } = call;
     if (call.status === "effect_pending" || call.status === "awaiting_result") {
-      const partialResult = view.toolUpdates.get(invocationId);
-      runningTools.push({ invocationId, toolCallId, toolName, args: call.args, partialResult });
+      runningTools.push({ ...runningTool(call), partialResult: view.toolUpdates.get(call.invocationId) });
     } else if (call.status === "outcome_ready") {
-      finishedTools.push({ invocationId, toolCallId, toolName, result: call.result.message });
+      finishedTools.push(finishedTool(call));
     }
   }
   const streaming = "request" in state && view.frames.length > 0;

@@ -24,6 +24,8 @@ export interface ToolOutcome extends ToolOutput {
   readonly isError: boolean;
   readonly usage?: Usage;
   readonly terminate?: boolean;
+  /** What led to the error that its tool threw. */
+  readonly causes?: readonly string[];
   /** The call was refused for how the model wrote it, and not by a person or a hook. */
   readonly mistake?: true;
 }

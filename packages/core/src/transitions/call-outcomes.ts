@@ -1,5 +1,5 @@
 // The results that Keelson gives a call in its tool's place.
-import { type ApprovalDecision, frozen } from "@keelson/session";
+import { type ApprovalDecision, frozen, type ToolResultMessage } from "@keelson/session";
 import type { OpenToolCall, ToolOutcome, ToolOutput } from "../state/tool-batch.ts";
 
 /** An outcome that is one piece of text. */
@@ -26,8 +26,12 @@ export const WITHHELD = textOutcome(
   true,
 );
 
-/** How the text of an unknown outcome starts. A replay knows a stored one by this. */
-export const UNKNOWN_LEAD = "The outcome of this call is unknown:";
+const UNKNOWN_LEAD = "The outcome of this call is unknown:";
+
+/** Whether a result says that its call may or may not have had its effect. */
+export function isUnknownOutcome({ isError, content: [first] }: ToolResultMessage): boolean {
+  return isError && first?.type === "text" && first.text.startsWith(UNKNOWN_LEAD);
+}
 
 /** The result of a call that started, and may or may not have had its effect. */
 export function unknownOutcome(why: string, checkpoint: ToolOutput | undefined): ToolOutcome {

@@ -4,6 +4,7 @@
 
 import { type AssistantMessage, entryIdTimestamp, frozen, write } from "@keelson/session";
 import { holdCall } from "../left-out.ts";
+import { finishedTool, runningTool } from "../observe/snapshot.ts";
 import { argumentsRefusal } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import { findCall } from "../state/family.ts";
@@ -19,7 +20,7 @@ import {
   type ToolOutcome,
 } from "../state/tool-batch.ts";
 import { refusal, unresolved } from "./call-outcomes.ts";
-import { callRef, modelArguments, updateCall } from "./call-state.ts";
+import { modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { interruptCalls } from "./inbox.ts";
@@ -180,7 +181,7 @@ function start(
     waited: earlier && hasWaited(earlier),
     guarded: earlier?.guarded || guarded || undefined,
   });
-  draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
+  draft.emit({ type: "tool_start", ...runningTool({ ...call, args: final.args }) });
 }
 
 function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "await" }): void {
@@ -195,7 +196,7 @@ function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & 
     interruptible,
     guarded: guarded || undefined,
   });
-  draft.emit({ type: "tool_start", ...callRef(call), args: final.args });
+  draft.emit({ type: "tool_start", ...runningTool({ ...call, args: final.args }) });
   interruptCalls(draft);
 }
 
@@ -231,8 +232,10 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
   if (call.status === "awaiting_approval" && approval && !call.approval)
     draft.emit({ type: "approval_decided", invocationId, toolName, ...approval });
   const startedAt = "startedAt" in call ? call.startedAt : undefined;
-  if (startedAt === undefined)
-    draft.emit({ type: "tool_start", ...callRef(call), args: final?.args ?? modelArguments(draft, call) });
+  if (startedAt === undefined) {
+    const args = final?.args ?? modelArguments(draft, call);
+    draft.emit({ type: "tool_start", ...runningTool({ ...call, args, approval }) });
+  }
 
   const { content, details, isError, usage, terminate } = refuseResultFiles(
     draft,
@@ -261,11 +264,12 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     startedAt,
     waited: call.status === "effect_pending" ? hasWaited(call) : undefined,
     recovered: end.recovered,
+    causes: end.outcome.causes,
   } as const;
   const staged = { ...call, status: "outcome_ready", result, terminate } as const;
   updateCall(draft, call, { status: staged.status, result, terminate, mistake: end.outcome.mistake });
-  const shown = holdCall(staged, draft.at<"tools">().batch.calls.length).result.message;
-  draft.emit({ type: "tool_end", ...callRef(call), result: shown });
+  const shown = holdCall(staged, draft.at<"tools">().batch.calls.length);
+  draft.emit({ type: "tool_end", ...finishedTool(shown) });
   if (usage) charge(draft, { source: "tool", entryId: invocationId, usage });
 
   for (const name of end.memoNames ?? []) draft.write(write.delete(addresses.memo(invocationId, name)));

@@ -356,10 +356,10 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
       toolName,
     });
     expect(operation.runningTools).toStrictEqual([
-      { ...ref("a", 0), args: { n: 1 }, partialResult: output("Stored part") },
-      { ...ref("c", 2), args: { n: 1 } },
+      { ...ref("a", 0), contentIndex: 0, args: { n: 1 }, partialResult: output("Stored part") },
+      { ...ref("c", 2), contentIndex: 2, args: { n: 1 } },
     ]);
-    expect(operation.finishedTools).toStrictEqual([{ ...ref("b", 1), result: result("b") }]);
+    expect(operation.finishedTools).toStrictEqual([{ ...ref("b", 1), contentIndex: 1, result: result("b") }]);
 
     const updated = nextEvent(harness, "tool_update");
     const run = harness.resume();

@@ -10,6 +10,7 @@ import { runOn } from "../run-on.ts";
 import { traceTool } from "../spans.ts";
 import { checkResult, lostOutcome } from "./after-tool.ts";
 import { Invocation } from "./invocation.ts";
+import { thrownOutcome } from "./thrown.ts";
 import { ToolSuspended } from "./tool-entry.ts";
 
 const resultPlans = new WeakMap<ToolInvocation, (tx: Transaction) => void>();
@@ -89,7 +90,7 @@ async function perform(
     // A run that the tool was driving was refused its next step. The next process goes on with both.
     if (error && error === drive.shared.draining && tool.replay === "safe")
       return new ToolSuspended({ for: "drain" });
-    if (!(error instanceof Interrupted)) result = textOutcome(thrownText(error, controller.signal), true);
+    if (!(error instanceof Interrupted)) result = thrownOutcome(error, controller.signal);
   } finally {
     entry.end();
     cancelTimer();
@@ -97,6 +98,8 @@ async function perform(
   await invocation.updates.heard();
   if (drive.shared.stopped) throw drive.shared.stopped;
 
+  // `after_tool` is there to check all that is stored of a result, and it looks for no causes.
+  if (result?.causes && drive.shared.hooks.has("after_tool")) result = { ...result, causes: undefined };
   if (result) return checkResult(drive, call, result);
   const timedOut = controller.signal.reason instanceof ToolTimeout;
   const why = timedOut ? `it timed out after ${tool.timeoutMs} ms` : "the run was aborted";
@@ -109,10 +112,4 @@ function storable(returned: unknown): ToolOutcome {
   } catch (error) {
     return textOutcome(`The tool did run, but its result is lost. ${errorMessage(error)}`, true);
   }
-}
-
-/** Libraries say only "aborted" when a signal fires, so the model is also told why it did. */
-function thrownText(error: unknown, { aborted, reason }: AbortSignal): string {
-  const text = errorMessage(error) || "The tool failed.";
-  return aborted && error !== reason ? `${errorMessage(reason)} ${text}` : text;
 }

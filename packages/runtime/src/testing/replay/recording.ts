@@ -3,12 +3,12 @@ import {
   addresses,
   type EntryProjectors,
   isFailedResponse,
+  isUnknownOutcome,
   type Limits,
   type OperationResult,
   REMINDER_LEAD,
   readResult,
   readTranscript,
-  UNKNOWN_LEAD,
 } from "@keelson/core/internal";
 import {
   type AssistantMessage,
@@ -153,8 +153,7 @@ function toTurns(entries: readonly Entry[], run: OperationResult, unparsed: bool
     const calls = blocks.map((block, position): RecordedCall => {
       const result = after[position] as RecordedCall["result"];
       const { message } = result;
-      const cutShort =
-        message.isError && ((wasStopped && !next) || messageText(message).startsWith(UNKNOWN_LEAD));
+      const cutShort = (message.isError && wasStopped && !next) || isUnknownOutcome(message);
       return { block, result, cutShort, terminates, unparsed };
     });
     return { response, calls, inputs };
