@@ -10,6 +10,7 @@
 import { type Command, makesSession, readSetAside } from "@keelson/core/internal";
 import { Closed, type Context, NotErased, ok, SessionInUse, SessionNotFound } from "@keelson/session";
 import { Mutex, type Semaphore } from "async-mutex";
+import { Backoff, type Retries } from "./backoff.ts";
 import { dispatch } from "./dispatch.ts";
 import { SessionSetAside } from "./exits/set-aside.ts";
 import { NotNow } from "./exits/suspects.ts";
@@ -18,10 +19,10 @@ import { type OpenSession, type OpenSettings, openSession, withStandIn } from ".
 import type { Settings } from "./options.ts";
 import type { Reply } from "./replies.ts";
 import type { Pause, SessionDriver } from "./session-driver.ts";
-import { Alarm, retryAt } from "./timing.ts";
+import { Alarm } from "./timing.ts";
 
 /** What the sessions of one host share. */
-export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens" | "suspects"> {
+export interface Pool extends Settings, Retries, Pick<OpenSettings, "follower" | "opens" | "suspects"> {
   /** The sessions that are open, in use or backing off. One that is idle or waits costs nothing. */
   readonly sessions: Map<string, HostedSession>;
   /** The sessions that are open and unused, longest so first. */
@@ -30,8 +31,6 @@ export interface Pool extends Settings, Pick<OpenSettings, "follower" | "opens" 
   readonly slots: Semaphore;
   /** Has the scheduler look at the index at this time. */
   expect(at: number): void;
-  /** Calls `wake` when it is this session's turn among those whose backoff is over. It resolves once it has a slot. */
-  retry(wake: () => Promise<void>): void;
   /** Set once the host takes no more calls. */
   closed?: Closed;
 }
@@ -55,14 +54,8 @@ export class HostedSession {
   #slotSharers = 0;
   #working = false;
   #wanted = false;
-  #failures = 0;
-  /** Only a session that the index cannot wake has a timer of its own. */
-  readonly #backoffAlarm: Alarm;
-  /** Its backoff is over, and it waits for its turn to ask for a slot. */
-  #awaitsRetry = false;
+  readonly #backoff: Backoff;
   readonly #idleAlarm: Alarm;
-  /** Set while it is stalled: a change by another process is then what wakes it early. */
-  #unfollow: (() => void) | undefined;
   #awaitsTurn = false;
   /** Set while it is being opened. */
   #opening: AbortController | undefined;
@@ -72,7 +65,10 @@ export class HostedSession {
   constructor(id: string, pool: Pool) {
     this.#id = id;
     this.#pool = pool;
-    this.#backoffAlarm = new Alarm(pool.clock, () => this.#retry());
+    this.#backoff = new Backoff(pool, async () => {
+      this.#wake();
+      await this.#slot?.catch(() => {});
+    });
     this.#idleAlarm = new Alarm(pool.clock, () => this.#evictIdle());
   }
 
@@ -111,7 +107,7 @@ export class HostedSession {
 
   /** The index says that it is due. Resolves once it is not waiting for a slot. */
   async due(): Promise<void> {
-    if (!this.#working && !this.#awaitsTurn && !this.#isBackingOff()) this.#wake();
+    if (!this.#working && !this.#awaitsTurn && !this.#backoff.isOn) this.#wake();
     await this.#slot?.catch(() => {});
   }
 
@@ -122,7 +118,7 @@ export class HostedSession {
 
   /** Drains until the deadline at the latest, then closes for good. */
   async close(timeoutMs: number, deadline: Promise<void>): Promise<void> {
-    this.#stopBackingOff();
+    this.#backoff.stop();
     const drain = async () => {
       const driver = await this.#line.runExclusive(() => this.#driver);
       if (!driver) return;
@@ -150,9 +146,8 @@ export class HostedSession {
       // What it fails to store no longer matters.
       await driver?.close().catch(() => {});
       this.#driver = this.pause = undefined;
-      this.#failures = 0;
       this.#stopIdling();
-      this.#stopBackingOff();
+      this.#backoff.reset();
       const forget = () => {
         suspects.leave(this.#id);
         follower.deleted(this.#id);
@@ -212,7 +207,7 @@ export class HostedSession {
     this.#wanted = true;
     if (this.#working || this.#pool.closed) return;
     this.#working = true;
-    this.#stopBackingOff();
+    this.#backoff.stop();
     this.#inSlot(() => this.#work()).catch(() => {
       // Only a host that has closed refuses a slot.
       this.#working = false;
@@ -251,13 +246,11 @@ export class HostedSession {
   }
 
   #paused({ wakeAt, stalled }: Pause): void {
-    this.#failures = 0;
-    this.#stopBackingOff();
+    this.#backoff.reset();
     if (this.#pool.closed) return;
     if (stalled) {
-      this.#backoffAlarm.set(wakeAt);
       const look = async () => this.#wake();
-      this.#unfollow = this.#pool.follower.session(this.#id).follow({ look, end: () => this.#wake() });
+      this.#backoff.stall(wakeAt, this.#pool.follower.session(this.#id).follow({ look, end: look }));
     } else if (wakeAt !== undefined) this.#pool.expect(wakeAt);
   }
 
@@ -305,7 +298,7 @@ export class HostedSession {
 
   /** A session that is set aside costs nothing, and those who wait for it are told. */
   #forgetWork(): void {
-    this.#stopBackingOff();
+    this.#backoff.stop();
     this.#pool.follower.ended(this.#id);
   }
 
@@ -353,32 +346,10 @@ export class HostedSession {
   }
 
   #backOff(error: unknown): void {
-    const { clock, report, closed } = this.#pool;
     this.#wanted = false;
-    this.#stopBackingOff();
-    if (!closed) this.#backoffAlarm.set(retryAt(++this.#failures, clock));
-    report(error, this.#id);
-  }
-
-  #retry(): void {
-    this.#awaitsRetry = true;
-    this.#pool.retry(async () => {
-      if (!this.#awaitsRetry) return;
-      this.#awaitsRetry = false;
-      this.#wake();
-      await this.#slot?.catch(() => {});
-    });
-  }
-
-  #isBackingOff(): boolean {
-    return this.#backoffAlarm.at !== undefined || this.#awaitsRetry || this.#unfollow !== undefined;
-  }
-
-  #stopBackingOff(): void {
-    this.#backoffAlarm.set(undefined);
-    this.#awaitsRetry = false;
-    this.#unfollow?.();
-    this.#unfollow = undefined;
+    if (this.#pool.closed) this.#backoff.stop();
+    else this.#backoff.fail();
+    this.#pool.report(error, this.#id);
   }
 
   /** Runs `job` once the slot is had. It rejects without running it if the host closes first. */
@@ -401,7 +372,7 @@ export class HostedSession {
   #hold<T>(job: () => Promise<T>): Promise<T> {
     const held = job().finally(() => {
       this.#holds.delete(held);
-      const needed = this.isInUse || this.#isBackingOff();
+      const needed = this.isInUse || this.#backoff.isOn;
       if (!needed && this.#pool.sessions.get(this.#id) === this) this.#pool.sessions.delete(this.#id);
     });
     this.#holds.add(held);
