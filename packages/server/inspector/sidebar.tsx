@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { freshId, when } from "./format.ts";
+import { freshId } from "./format.ts";
 import { useLoaded } from "./hooks.ts";
 import { PAGES } from "./pages.tsx";
 import { Problem } from "./parts.tsx";
@@ -8,6 +8,8 @@ import { type Group, loadGroups, type Sizes } from "./session-groups.ts";
 import { SessionBadge } from "./status.tsx";
 
 const MORE_SESSIONS = 50;
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 /** The way to every page and session. */
 export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?: boolean; changes: number }) {
@@ -66,6 +68,13 @@ export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?:
   );
 }
 
+/** Short, so that the id has the room. */
+function LastActive({ at }: { at: number }) {
+  const date = new Date(at);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return <time title={date.toLocaleString()}>{(isToday ? TIME : DAY).format(at)}</time>;
+}
+
 function Sessions({ group, selected, onMore }: { group: Group; selected?: string; onMore(): void }) {
   return (
     <section aria-label={group.title}>
@@ -79,7 +88,7 @@ function Sessions({ group, selected, onMore }: { group: Group; selected?: string
         >
           <span class="name">{session.id}</span>
           {session.status === "idle" && !session.lastRunFailed ? (
-            <time>{session.activeAt && when(session.activeAt)}</time>
+            <LastActive at={session.activeAt ?? 0} />
           ) : (
             <SessionBadge {...session} />
           )}

@@ -7,6 +7,6 @@ type Standing = Pick<SessionSummary, "status"> & Partial<Pick<SessionSummary, "r
 /** How a session or a lane stands. The stored status alone would hide both a retry and a failure. */
 export function SessionBadge({ status, retryAt, lastRunFailed }: Standing) {
   if (status === "resumable" && retryAt !== undefined)
-    return <span class="badge warn">retrying at {when(retryAt)}</span>;
+    return <span class="badge warn retrying">retrying at {when(retryAt)}</span>;
   return <Badge status={status === "idle" && lastRunFailed ? "failed" : status} />;
 }
