@@ -1,23 +1,20 @@
 import type { Context, LaneSnapshot } from "keelson";
-import { errorMessage } from "keelson/core";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ApiError } from "../src/client/index.ts";
 import { client } from "./api.ts";
+import { explain, isOutage, showRefusal, whenOver } from "./refusals.tsx";
 
 /** How many entries are fetched and shown at a time. */
 export const PAGE_ENTRIES = 120;
 const RETRY_MS = 1500;
+/** A refusal that has been on show for this long has been read. */
+const READING_MS = 8000;
 
 const contextOf = ({ signal }: AbortController): Context => ({
   abortSignal: signal,
   telemetryContext: undefined,
 });
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
-
-/** An error as a sentence. */
-function explain(error: unknown): string {
-  return error instanceof TypeError ? "The server cannot be reached." : errorMessage(error);
-}
 
 /** Loads again whenever `keys` change, and every `everyMs`. The last value stays on show meanwhile. */
 export function useLoaded<T>(load: (context: Context) => Promise<T>, keys: unknown[], everyMs?: number) {
@@ -33,7 +30,7 @@ export function useLoaded<T>(load: (context: Context) => Promise<T>, keys: unkno
         } catch (error) {
           if (stop.signal.aborted) return;
           setState(({ value }) => ({ value, error: explain(error) }));
-          if (error instanceof ApiError && everyMs === undefined) return;
+          if (error instanceof ApiError && !isOutage(error) && everyMs === undefined) return;
         }
         // What is slow to load is loaded less often.
         await pause((everyMs ?? RETRY_MS) + 4 * Math.min(Date.now() - startedAt, 2000));
@@ -71,8 +68,9 @@ export function useLane(sessionId: string, lane: string, attempt: number): LiveL
     void (async () => {
       while (!stop.signal.aborted) {
         try {
-          for await (const { snapshot } of client.watch(sessionId, options, contextOf(stop)))
-            show({ snapshot });
+          // Between a response's end and its entry, a snapshot has it nowhere, and its row would lose its place.
+          for await (const { snapshot, event } of client.watch(sessionId, options, contextOf(stop)))
+            if (event.type !== "message_end") show({ snapshot });
         } catch (error) {
           show({ refusal: error as ApiError });
           await pause(RETRY_MS);
@@ -94,16 +92,36 @@ export function useNow(ticking: boolean): number {
   return Date.now();
 }
 
-/** Runs what a button does, and keeps whether it is under way and why it failed. */
-export function useAction() {
+/**
+ * Runs what a button does, and keeps whether it is under way and why it failed. A refusal often comes with the change
+ * that takes its button away, such as a colleague's decision. It then goes to the page's bar.
+ * @param what Names the action there.
+ */
+export function useAction(what?: string) {
   const [state, setState] = useState<{ busy?: boolean; error?: string }>({});
+  const place = useRef<{ isGone?: boolean; onGone?: () => void }>({}).current;
+  useLayoutEffect(
+    () => () => {
+      place.isGone = true;
+      place.onGone?.();
+    },
+    [],
+  );
   const run = async (action: () => Promise<unknown>) => {
+    place.onGone = undefined;
     setState({ busy: true });
     try {
       await action();
       setState({});
     } catch (error) {
-      setState({ error: explain(error) });
+      if (place.isGone) return showRefusal(what, error);
+      const [failed, failedAt, { hash }] = [{ error: explain(error) }, Date.now(), location];
+      setState(failed);
+      whenOver(error, () => setState((current) => (current === failed ? {} : current)));
+      // Someone who has left for another view has read it.
+      place.onGone = () => {
+        if (Date.now() - failedAt < READING_MS && location.hash === hash) showRefusal(what, error);
+      };
     }
   };
   return { ...state, run };

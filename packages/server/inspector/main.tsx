@@ -1,4 +1,11 @@
 import { render } from "preact";
 import { App } from "./app.tsx";
+import { RefusalBar } from "./refusals.tsx";
 
-render(<App />, document.body);
+render(
+  <>
+    <App />
+    <RefusalBar />
+  </>,
+  document.body,
+);
