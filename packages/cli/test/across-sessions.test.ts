@@ -57,10 +57,14 @@ test("runs lists across sessions, by status, time, actor and prefix", async () =
 test("spend sums by day unless told otherwise", async () => {
   const { keelson, json } = await store();
   expect((await keelson("spend")).stdout).toMatch(
-    /^DAY \(UTC\).*\n\d{4}-\d\d-\d\d +1,5\d\d +\$0\.2500\nTotal/,
+    /^DAY \(UTC\).*\n\d{4}-\d\d-\d\d +1,5\d\d +\$0\.2500, and 2 tokens with no price\nTotal/,
   );
   expect((await json("spend", "--by", "actor")).groups[0]).toMatchObject({ key: "ann" });
   expect((await json("spend", "--prefix", "zeta/")).total.cost.total).toBe(0);
+  expect((await keelson("spend", "--by", "session", "--per", "hour", "--top", "1")).stdout).toMatch(
+    /^SESSION +HOUR \(UTC\).*\nacme\/1 +\S+T\d\d:00Z +1,5\d\d +\$0\.2500\n\(2 more\) .*\nTotal +1,5\d\d +\$0\.2500/s,
+  );
+  expectRefusal(await keelson("spend", "--by", "day", "--per", "hour"), /Group by model/);
 });
 
 test.each(["sqlite", "jsonl"])(

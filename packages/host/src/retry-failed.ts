@@ -46,11 +46,6 @@ export async function retryFailed(
   const { runs, cursor } = await repo.runs({ ...query, status: "failed" }, context);
   const retried: RunName[] = [];
   const refused: Retried["refused"][number][] = [];
-  const bySession = new Map<string, RunName[]>();
-  for (const { sessionId, lane, runId, subagent } of runs)
-    if (!subagent)
-      bySession.set(sessionId, [...(bySession.get(sessionId) ?? []), { sessionId, lane, runId }]);
-
   const refuse = (run: RunName, error: unknown) => {
     context.abortSignal?.throwIfAborted();
     const name = error instanceof Error ? error.name : "Error";
@@ -58,24 +53,61 @@ export async function retryFailed(
       refused.push({ ...run, error: { name, message: errorMessage(error) } });
     return [];
   };
+  await eachSession(runs, async (sessionId, failed) => {
+    const last = await stillLast(repo, sessionId, failed, context).catch((error: unknown) =>
+      failed.flatMap((run) => refuse(run, error)),
+    );
+    for (const run of last) {
+      // With an id, a command that the next worker repeats is answered as the first was.
+      const retry = { lane: run.lane, failedRun: run.runId, operationId: newId() };
+      await give(sessionId, { kind: "continue", ...retry }).then(
+        () => retried.push(run),
+        (error: unknown) => refuse(run, error),
+      );
+    }
+  });
+  return { retried, skipped: runs.length - retried.length - refused.length, refused, cursor };
+}
+
+/**
+ * Says of each failed run whether a retry would take it up, and changes nothing. Of one whose session cannot be read it
+ * does not say, and a retry is then refused with the cause.
+ */
+export async function withRetryable(
+  repo: Repo,
+  runs: readonly RunInfo[],
+  context: Context = BACKGROUND_CONTEXT,
+): Promise<(RunInfo & { readonly retryable?: boolean })[]> {
+  const lastOf = new Map<string, readonly RunName[]>();
+  await eachSession(runs, async (sessionId, failed) => {
+    try {
+      lastOf.set(sessionId, await stillLast(repo, sessionId, failed, context));
+    } catch (error) {
+      context.abortSignal?.throwIfAborted();
+      if (error instanceof SessionNotFound) lastOf.set(sessionId, []);
+    }
+  });
+  return runs.map((run) => {
+    if (run.status !== "failed") return run;
+    const isLast = lastOf.get(run.sessionId)?.some(({ runId }) => runId === run.runId);
+    return { ...run, retryable: !run.subagent && isLast };
+  });
+}
+
+/** Visits a few sessions at a time, each with its failed runs. A subagent's are left out, since its parent was told. */
+async function eachSession(
+  runs: readonly RunInfo[],
+  visit: (sessionId: string, failed: readonly RunName[]) => Promise<void>,
+): Promise<void> {
+  const bySession = new Map<string, RunName[]>();
+  for (const { sessionId, lane, runId, status, subagent } of runs)
+    if (status === "failed" && !subagent)
+      bySession.set(sessionId, [...(bySession.get(sessionId) ?? []), { sessionId, lane, runId }]);
   const sessions = bySession.entries();
   const work = async () => {
-    for (const [sessionId, failed] of sessions) {
-      const last = await stillLast(repo, sessionId, failed, context).catch((error: unknown) =>
-        failed.flatMap((run) => refuse(run, error)),
-      );
-      for (const run of last) {
-        // With an id, a command that the next worker repeats is answered as the first was.
-        const retry = { lane: run.lane, failedRun: run.runId, operationId: newId() };
-        await give(sessionId, { kind: "continue", ...retry }).then(
-          () => retried.push(run),
-          (error: unknown) => refuse(run, error),
-        );
-      }
-    }
+    for (const [sessionId, failed] of sessions) await visit(sessionId, failed);
   };
   await Promise.all(Array.from({ length: SESSIONS_AT_ONCE }, work));
-  return { retried, skipped: runs.length - retried.length - refused.length, refused, cursor };
 }
 
 /** The command checks this again. Looking first spares most sessions an opening, with its call of `agent`. */

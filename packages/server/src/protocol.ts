@@ -3,6 +3,7 @@ import type {
   Command,
   CommandReplies,
   InputContent,
+  RunInfo,
   SessionInfo,
   SessionQuery,
   SetAside,
@@ -38,6 +39,12 @@ export type SessionPageQuery = Omit<SessionQuery, "cursor"> & { readonly cursor?
 export interface SessionPage {
   readonly sessions: readonly SessionSummary[];
   readonly cursor?: string;
+}
+
+/** A run in a list across sessions. */
+export interface ListedRun extends RunInfo {
+  /** With `withRetryable`, whether a failed run is still its lane's last, and no subagent's. */
+  readonly retryable?: boolean;
 }
 
 /** A session and its lanes. */

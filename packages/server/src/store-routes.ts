@@ -1,5 +1,6 @@
 import { Hono } from "hono";
 import type { RunStatus, SpendQuery } from "keelson";
+import { withRetryable } from "keelson/hosting";
 import { z } from "zod";
 import { toRefusal } from "./errors.ts";
 import { count, instant, readBody, readQuery } from "./request.ts";
@@ -14,14 +15,17 @@ export function storeRoutes({ backend, gate, report }: Services): Hono {
   const app = new Hono();
 
   app.get("/runs", async (http) => {
-    const { status, ...query } = readQuery(http, { ...PAGE, status: text });
+    const shape = { ...PAGE, status: text, withRetryable: z.stringbool().optional() };
+    const { status, withRetryable: looksAtLanes, ...query } = readQuery(http, shape);
     const { context, prefix } = await gate.admitQuery(http.req.raw, "runs", query);
     const statuses = status?.split(",") as RunStatus[] | undefined;
-    return Response.json(await backend.repo.runs({ ...query, status: statuses, prefix }, context));
+    const page = await backend.repo.runs({ ...query, status: statuses, prefix }, context);
+    const runs = looksAtLanes ? await withRetryable(backend.repo, page.runs, context) : page.runs;
+    return Response.json({ ...page, runs });
   });
 
   app.get("/spend", async (http) => {
-    const query = readQuery(http, { ...SCOPE, groupBy: text });
+    const query = readQuery(http, { ...SCOPE, groupBy: text, per: text, top: z.coerce.number().optional() });
     const { context, prefix } = await gate.admitQuery(http.req.raw, "spend", query);
     return Response.json(await backend.repo.spend({ ...query, prefix } as SpendQuery, context));
   });

@@ -14,8 +14,9 @@ import { type Pruned, type PruneOptions, prune } from "./prune.ts";
 import { Session } from "./session.ts";
 import type { SessionInfo, SessionQuery } from "./session-info.ts";
 import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
+import type { Spend, SpendQuery } from "./spend-groups.ts";
 import type { IndexQuery, IndexRow, OpenMode, Revision, Store } from "./storage.ts";
-import { type Spend, type SpendQuery, sumSpend } from "./sum-spend.ts";
+import { sumSpend } from "./sum-spend.ts";
 import type { SessionRecord } from "./writes.ts";
 
 /** How to open a session. */

@@ -138,11 +138,17 @@ export function addFigures(figures: Figures, before: Figures | undefined): Figur
   return before ? figures.map((figure, index) => figure + (before[index] ?? 0)) : figures;
 }
 
+/** The tokens and the cost in all. */
+export function totalsOf(figures: Figures): readonly [tokens: number, costUsd: number] {
+  return [figures[4] ?? 0, figures[9] ?? 0];
+}
+
 /** The inverse of `figuresOf`. */
 export function usageOf(figures: Figures): Usage {
   const partsFrom = (start: number) => {
     const [input = 0, output = 0, cacheRead = 0, cacheWrite = 0] = figures.slice(start);
     return { input, output, cacheRead, cacheWrite };
   };
-  return { ...partsFrom(0), totalTokens: figures[4] ?? 0, cost: { ...partsFrom(5), total: figures[9] ?? 0 } };
+  const [totalTokens, total] = totalsOf(figures);
+  return { ...partsFrom(0), totalTokens, cost: { ...partsFrom(5), total } };
 }

@@ -1,13 +1,9 @@
-import { compareKeys } from "./addresses.ts";
-import { checkOptions, oneOf } from "./check-options.ts";
 import type { Context } from "./context.ts";
 import { SessionNotFound } from "./errors.ts";
-import type { Usage } from "./messages.ts";
 import { checkScope, type Scope } from "./scope.ts";
 import type { Session } from "./session.ts";
+import { type Spend, SpendGroups, type SpendQuery, type Spent } from "./spend-groups.ts";
 import {
-  addFigures,
-  type Figures,
   figuresOf,
   hasSums,
   modelKey,
@@ -15,26 +11,10 @@ import {
   STRETCH_MS,
   StretchFinder,
   type StretchStart,
-  usageOf,
 } from "./spend-rows.ts";
 import type { IndexQuery, IndexRow } from "./storage.ts";
 import { timeKey, walkIndex } from "./store-index.ts";
 import type { UsageRow } from "./usage.ts";
-
-/** Selects spend, by the time at which it entered the ledger. */
-export interface SpendQuery extends Scope {
-  readonly groupBy?: "day" | "model" | "actor" | "session";
-}
-
-/** What was spent. */
-export interface Spend {
-  readonly total: Usage;
-  /**
-   * Days in order, and others with the dearest first. A key is a UTC day as `2026-01-31`, a model as `provider/id`, an
-   * actor or a session's id, and null for spend that has no model or no actor. Without `groupBy` there are none.
-   */
-  readonly groups: readonly { readonly key: string | null; readonly usage: Usage }[];
-}
 
 /** What is needed of a `Repo`. */
 interface Source {
@@ -42,38 +22,11 @@ interface Source {
   open(id: string, options: { readonly readOnly: true }, context: Context): Promise<Session>;
 }
 
-/** Some usage, with all that it can be grouped by. */
-interface Spent {
-  readonly sessionId: string;
-  readonly at: number;
-  readonly actor: string | undefined;
-  readonly model: string;
-  readonly figures: Figures;
-}
-
-const GROUP_KEYS = {
-  day: ({ at }: Spent) => new Date(at).toJSON()?.slice(0, -"T00:00:00.000Z".length) ?? null,
-  model: ({ model }: Spent) => model || null,
-  actor: ({ actor }: Spent) => actor ?? null,
-  session: ({ sessionId }: Spent) => sessionId,
-};
-
 /** Answers `Repo.spend`. */
 export async function sumSpend(repo: Source, query: SpendQuery, context: Context): Promise<Spend> {
-  const { groupBy } = checkOptions(query, "spend", ["since", "until", "actor", "prefix", "groupBy"]);
-  if (groupBy !== undefined) oneOf("groupBy", groupBy, ["day", "model", "actor", "session"]);
-  let total: Figures = [];
-  const sums = new Map<string | null, Figures>();
-  await findSpent(repo, query, context, (spent) => {
-    total = addFigures(spent.figures, total);
-    if (groupBy === undefined) return;
-    const key = GROUP_KEYS[groupBy](spent);
-    sums.set(key, addFigures(spent.figures, sums.get(key)));
-  });
-  const groups = Array.from(sums, ([key, figures]) => ({ key, usage: usageOf(figures) }));
-  groups.sort((a, b) => compareKeys(a.key ?? "", b.key ?? ""));
-  if (groupBy !== "day") groups.sort((a, b) => b.usage.cost.total - a.usage.cost.total);
-  return { total: usageOf(total), groups };
+  const groups = new SpendGroups(query);
+  await findSpent(repo, query, context, (spent) => groups.add(spent));
+  return groups.result();
 }
 
 /** Gives `add` all that is in scope, once. It holds only the stretches that their rows cannot answer for. */

@@ -176,7 +176,7 @@ test.each([
   ["spend", { since: 2, until: 1 }, "since is after until"],
   ["spend", { actor: null }, "actor is null"],
   ["spend", { prefix: 7 }, "prefix is number"],
-  ["spend", { groupBy: "lane" }, "Use one of day, model, actor, session"],
+  ["spend", { groupBy: "lane" }, "Use one of day, hour, model, actor, session"],
 ])("%s refuses %j", async (method, query, message) => {
   await expect(memoryRepo()[method](query)).rejects.toMatchObject({
     name: "InvalidInput",

@@ -37,6 +37,7 @@ export {
   type WatchSettings,
   watchLane,
   withId,
+  withRetryable,
   withStandIn,
 } from "@keelson/host";
 export {

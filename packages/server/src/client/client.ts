@@ -16,6 +16,7 @@ import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
 import {
   type AsUser,
   type ClientCommand,
+  type ListedRun,
   type Reply,
   type ServerInfo,
   type SessionDetail,
@@ -42,7 +43,10 @@ export interface Client {
   info(context?: Context): Promise<ServerInfo>;
   sessions(query?: SessionPageQuery, context?: Context): Promise<SessionPage>;
   /** A page of runs across sessions, newest first. */
-  findRuns(query?: RunQuery, context?: Context): Promise<FoundRuns>;
+  findRuns(
+    query?: RunQuery & { readonly withRetryable?: boolean },
+    context?: Context,
+  ): Promise<Omit<FoundRuns, "runs"> & { readonly runs: readonly ListedRun[] }>;
   spend(query?: SpendQuery, context?: Context): Promise<Spend>;
   /** Tries again each failed run of a page that is still the last of its lane. It is safe to repeat. */
   retry(query: RetryQuery, context?: Context): Promise<Retried>;
@@ -125,8 +129,8 @@ export function createClient(options: ClientOptions): Client {
     sessions: async (query, ...last) =>
       get("/sessions", only(query, ...SESSION_FILTERS, "order", "cursor", "limit"), last),
     findRuns: async (query, ...last) =>
-      get("/runs", only(query, ...SCOPE, "status", "limit", "cursor"), last),
-    spend: async (query, ...last) => get("/spend", only(query, ...SCOPE, "groupBy"), last),
+      get("/runs", only(query, ...SCOPE, "status", "limit", "cursor", "withRetryable"), last),
+    spend: async (query, ...last) => get("/spend", only(query, ...SCOPE, "groupBy", "per", "top"), last),
     async retry(query, ...last) {
       const body = only(query, ...SCOPE, "limit", "cursor");
       return (await (await transport("/retry", { body }, contextIn(last))).json()) as Retried;

@@ -10,6 +10,7 @@ export type {
 } from "keelson/read";
 export type {
   ClientCommand,
+  ListedRun,
   Reply,
   Sent,
   ServerInfo,
