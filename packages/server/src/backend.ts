@@ -11,7 +11,15 @@ import {
   sessionName,
 } from "keelson";
 import { StoreFollower } from "keelson/hosting";
-import { readLanes, readStanding, viewSession, waitsOfLanes } from "keelson/read";
+import {
+  findWaits,
+  readLanes,
+  readStanding,
+  viewSession,
+  type WaitPage,
+  type WaitQuery,
+  waitsOfLanes,
+} from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
 import type { Served } from "./options.ts";
 import {
@@ -54,6 +62,11 @@ export class Backend {
   /** As `read`, for one that may go through many entries. It waits for its turn. */
   readLong<T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>): Promise<T> {
     return this.#longReads.runExclusive(() => this.read(sessionId, context, use));
+  }
+
+  /** A page of the calls that wait for a person. It opens their sessions, so it waits for its turn too. */
+  findWaits(query: WaitQuery, context: Context): Promise<WaitPage> {
+    return this.#longReads.runExclusive(() => findWaits(this.repo, query, Date.now(), context));
   }
 
   /** Watches a lane, wherever it is being written. */

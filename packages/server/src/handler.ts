@@ -10,6 +10,7 @@ import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from ".
 import type { HandlerOptions } from "./options.ts";
 import { sessionRoutes } from "./routes.ts";
 import { storeRoutes } from "./store-routes.ts";
+import { waitRoutes } from "./wait-routes.ts";
 import { Feeds } from "./watch/feeds.ts";
 
 /** Answers requests. Any framework that speaks `Request` and `Response` can mount it. */
@@ -77,6 +78,7 @@ export function createHandler(options: HandlerOptions): Handler {
   });
   app.route("/", sessionRoutes(services));
   app.route("/", storeRoutes(services));
+  app.route("/", waitRoutes(services));
   app.route("/chat", chatRoutes(services));
   app.notFound(({ req }) => {
     const error = new NotFound(

@@ -15,6 +15,8 @@ import type { LaneSummary, Status } from "keelson/read";
 export interface ServerInfo {
   /** It has no agent, so it only shows its store. */
   readonly readOnly: boolean;
+  /** The name that `authorize` gives the caller, if it gives one. */
+  readonly by?: string | undefined;
 }
 
 /** A row of the list of sessions. Its status is that of the lane that most needs a person. */

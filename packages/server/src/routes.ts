@@ -87,8 +87,8 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
 
   app.get("/", async (http) => {
     readQuery(http, {});
-    await gate.admit(http.req.raw, { action: "info" });
-    return http.json({ readOnly: !backend.host } satisfies ServerInfo);
+    const { by } = await gate.admit(http.req.raw, { action: "info" });
+    return http.json({ readOnly: !backend.host, by } satisfies ServerInfo);
   });
 
   app.get("/sessions", async (http) => {

@@ -2,6 +2,7 @@
 export { readTimers } from "../restore-timers.ts";
 export { readSetAside } from "../set-aside.ts";
 export * from "./asked-call.ts";
+export * from "./find-waits.ts";
 export { PAGE_BYTES } from "./pages.ts";
 export * from "./runs.ts";
 export * from "./sessions.ts";
@@ -15,3 +16,4 @@ export {
   type TreeOptions,
   toBranches,
 } from "./tree.ts";
+export * from "./wait-outcome.ts";

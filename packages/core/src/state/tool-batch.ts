@@ -160,6 +160,19 @@ export interface BatchSteps {
   readonly run: readonly OpenToolCall[];
 }
 
+/** A call that asks again keeps all of its id but this many characters, so a batch's ids still sort in source order. */
+const RENEWED_CHARS = 8;
+
+/** The id of a call's next question. */
+export function renewedId(invocationId: string, freshId: string): string {
+  return invocationId.slice(0, -RENEWED_CHARS) + freshId.slice(-RENEWED_CHARS);
+}
+
+/** Whether two ids are those of questions of one call. */
+export function isSameCall(invocationId: string, otherId: string): boolean {
+  return invocationId.slice(0, -RENEWED_CHARS) === otherId.slice(0, -RENEWED_CHARS);
+}
+
 /** Whether a call has no outcome yet. */
 export function isOpenCall(call: ToolCallState): call is OpenToolCall {
   return call.status !== "outcome_ready" && call.status !== "completed";

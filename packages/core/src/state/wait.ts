@@ -94,6 +94,6 @@ export function isQuestion(wait: Wait): wait is Question {
 }
 
 /** One call can ask twice: for an approval, and then for its result. */
-export function questionId({ kind, invocationId }: Question): string {
+export function questionId({ kind, invocationId }: Pick<Question, "kind" | "invocationId">): string {
   return `${kind}/${invocationId}`;
 }

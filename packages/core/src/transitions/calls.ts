@@ -16,6 +16,7 @@ import {
   hasWaited,
   isOpenCall,
   type OpenToolCall,
+  renewedId,
   type ToolCallState,
   type ToolOutcome,
 } from "../state/tool-batch.ts";
@@ -207,10 +208,9 @@ function deadline({ now }: Draft, timeoutMs: number | undefined): number | undef
 function ask(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "ask" }): void {
   const { final, timeoutMs, editError } = decision;
   const expiresAt = deadline(draft, timeoutMs);
-  // A second question gets an id of its own, or a repeat of the first answer would decide it unseen. Only the end
-  // changes, so the batch's ids still sort in source order.
+  // A second question gets an id of its own, or a repeat of the first answer would decide it unseen.
   const invocationId =
-    call.status === "planned" ? call.invocationId : call.invocationId.slice(0, -8) + draft.newId().slice(-8);
+    call.status === "planned" ? call.invocationId : renewedId(call.invocationId, draft.newId());
   updateCall(draft, call, { status: "awaiting_approval", ...final, expiresAt, editError }, invocationId);
   const { toolName } = call;
   draft.emit({

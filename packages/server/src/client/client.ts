@@ -12,7 +12,16 @@ import type {
   Spend,
   SpendQuery,
 } from "keelson";
-import type { Branch, EntryPage, RunPage, Timeline } from "keelson/read";
+import type {
+  Branch,
+  EntryPage,
+  RunPage,
+  Timeline,
+  WaitOutcome,
+  WaitPage,
+  WaitPlace,
+  WaitQuery,
+} from "keelson/read";
 import {
   type AsUser,
   type ClientCommand,
@@ -50,6 +59,15 @@ export interface Client {
   spend(query?: SpendQuery, context?: Context): Promise<Spend>;
   /** Tries again each failed run of a page that is still the last of its lane. It is safe to repeat. */
   retry(query: RetryQuery, context?: Context): Promise<Retried>;
+  /** A page of the approvals and external calls that wait, across sessions, oldest first. `brief` opens no session. */
+  waits(query: WaitQuery & { readonly brief: true }, context?: Context): Promise<WaitPage<WaitPlace>>;
+  waits(query?: WaitQuery & { readonly brief?: false }, context?: Context): Promise<WaitPage>;
+  /** Whether such a wait is still open, or else how it ended and who ended it. */
+  waitOutcome(
+    sessionId: string,
+    wait: Pick<WaitPlace, "kind" | "invocationId">,
+    context?: Context,
+  ): Promise<WaitOutcome>;
   session(sessionId: string, context?: Context): Promise<SessionDetail>;
   /** Pages back through a branch, from an entry or else from a lane's tip. Only a page without `next` is the last. */
   entries(
@@ -135,6 +153,14 @@ export function createClient(options: ClientOptions): Client {
       const body = only(query, ...SCOPE, "limit", "cursor");
       return (await (await transport("/retry", { body }, contextIn(last))).json()) as Retried;
     },
+    waits: async (query?: WaitQuery & { readonly brief?: boolean }, ...last: [context?: Context]) =>
+      get<WaitPage>("/waits", only(query, "prefix", "limit", "cursor", "brief"), last),
+    waitOutcome: async (id, wait, ...last) =>
+      get(
+        at(id, `/waits/${toSegment(checkId(wait?.kind))}/${toSegment(checkId(wait.invocationId))}`),
+        {},
+        last,
+      ),
     session: async (id, ...last) => get(at(id), {}, last),
     entries: async (id, query, ...last) =>
       get(at(id, "/entries"), only(query, "lane", "from", "limit"), last),

@@ -1,12 +1,17 @@
 export type {
   Branch,
   EntryPage,
+  FoundWait,
   LaneSummary,
   RunPage,
   RunSummary,
   Span,
   Status,
   Timeline,
+  WaitOutcome,
+  WaitPage,
+  WaitPlace,
+  WaitQuery,
 } from "keelson/read";
 export type {
   ClientCommand,
