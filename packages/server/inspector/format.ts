@@ -1,3 +1,6 @@
+export const HOUR_MS = 3_600_000;
+export const DAY_MS = 24 * HOUR_MS;
+
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -43,8 +46,13 @@ export function freshId(): string {
   return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }
 
-/** Indented JSON. Characters that hide or reorder text are spelled out, so that what is approved is what is seen. */
-export function pretty(value: unknown): string {
+/** Text in which the characters that hide or reorder others are spelled out, so that no name passes for another. */
+export function spelled(text: string): string {
   const spell = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value, null, 2).replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(spell).join(""));
+  return text.replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(spell).join(""));
+}
+
+/** Indented JSON, `spelled` so that what is approved is what is seen. */
+export function pretty(value: unknown): string {
+  return spelled(JSON.stringify(value, null, 2));
 }

@@ -1,8 +1,8 @@
 import { useEffect } from "preact/hooks";
 import { dotted, pretty } from "./format.ts";
-import { PAGES, type PageProps } from "./pages.tsx";
+import { PAGES } from "./pages.tsx";
 import { Empty } from "./parts.tsx";
-import { HOME_VIEW, href } from "./route.ts";
+import { HOME_VIEW, href, type PageProps } from "./route.ts";
 
 /** The page across sessions that a route names, under its title. */
 export function PageView({ route, writable }: PageProps) {

@@ -1,11 +1,7 @@
 import type { ComponentType } from "preact";
-import type { Route } from "./route.ts";
-
-/** What a page across sessions is given. Its filters are in the route. */
-export interface PageProps {
-  readonly route: Route;
-  readonly writable: boolean;
-}
+import type { PageProps } from "./route.ts";
+import { RunsPage } from "./runs/page.tsx";
+import { SpendPage } from "./spend/page.tsx";
 
 interface PageEntry {
   readonly view: string;
@@ -16,6 +12,7 @@ interface PageEntry {
 /** The pages that look across sessions, in the order of the navigation. */
 export const PAGES: readonly PageEntry[] = [
   // waiting
-  // runs, spend
+  { view: "runs", title: "Runs", Page: RunsPage },
+  { view: "spend", title: "Spend", Page: SpendPage },
   // quotas, schedules
 ];

@@ -15,6 +15,12 @@ export interface Route {
   readonly [filter: string]: string | undefined;
 }
 
+/** What a page across sessions is given. Its filters are in the route. */
+export interface PageProps {
+  readonly route: Route;
+  readonly writable: boolean;
+}
+
 /** The link to a route. */
 export function href(route: Route): string {
   return `#${new URLSearchParams(Object.entries(route).filter((pair): pair is [string, string] => pair[1] !== undefined))}`;
