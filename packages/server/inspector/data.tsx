@@ -14,8 +14,9 @@ interface Props extends Pick<ToolResultMessage, "leftOut"> {
 /** A result's `details` or a custom entry's `data`. What a snapshot left out is fetched on request. */
 export function Data({ data, leftOut, session }: Props) {
   const [entry, setEntry] = useState<Entry>();
-  const loading = useAction();
-  if (!leftOut || entry) return <Text class="code" text={pretty((entry ? dataOf(entry) : data) ?? null)} />;
+  const loading = useAction("Loading details");
+  if (!leftOut) return <Text class="code" text={pretty(data ?? null)} />;
+  if (entry) return <Text class="code" text={pretty(dataOf(entry) ?? null)} />;
   if (session === undefined)
     return <p class="muted">{size(leftOut.bytes)}, not shown until the turn's calls have ended</p>;
   const load = async () => setEntry(await client.entry(session, leftOut.entryId));

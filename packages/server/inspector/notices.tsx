@@ -1,8 +1,10 @@
-import type { LaneSnapshot, OperationSnapshot, SetAside } from "keelson";
+import type { LaneSnapshot, OperationResult, OperationSnapshot, SetAside } from "keelson";
+import { useState } from "preact/hooks";
+import { ActionButton } from "./action-button.tsx";
 import { client } from "./api.ts";
-import { when } from "./format.ts";
+import { freshId, when } from "./format.ts";
 import { useAction } from "./hooks.ts";
-import { Notice, Problem } from "./parts.tsx";
+import { Notice, Problem, Text } from "./parts.tsx";
 import { Upcoming } from "./upcoming.tsx";
 import { WaitNotice } from "./waits.tsx";
 
@@ -31,16 +33,51 @@ export function Notices({ session, snapshot, writable }: Props) {
         ))}
       <Upcoming session={session} snapshot={snapshot} writable={writable} />
       {!operation && lastResult?.error && (
-        <Notice tone="bad" title={`The last ${lastResult.operation} failed`}>
-          {lastResult.error.message} <span class="tag">{lastResult.error.code}</span>
-        </Notice>
+        <Failure
+          key={lastResult.runId}
+          session={session}
+          result={lastResult}
+          mayRetry={writable && !setAside}
+        />
       )}
     </div>
   );
 }
 
+function Failure({
+  session,
+  result,
+  mayRetry,
+}: {
+  session: string;
+  result: OperationResult;
+  mayRetry: boolean;
+}) {
+  const { runId, lane, operation, endedAt } = result;
+  const { run, busy, error } = useAction(`Retrying ${session}`);
+  // With one id, a second press after a lost reply is a repeat, and not a refusal.
+  const [operationId] = useState(freshId);
+  const retry = () => run(() => client.continue(session, { lane, failedRun: runId, operationId }));
+  return (
+    <Notice tone="bad" title={`The last ${operation} failed`}>
+      <Text text={result.error?.message ?? ""} />
+      <div class="actions failure">
+        <span class="tag">{result.error?.code}</span>
+        <span class="muted">{when(endedAt)}</span>
+        {mayRetry && operation === "run" && (
+          <ActionButton subject={runId} class="primary" disabled={busy} onAction={retry}>
+            Retry
+          </ActionButton>
+        )}
+      </div>
+      <Problem text={error} />
+    </Notice>
+  );
+}
+
 function SetAsideNotice({ session, setAside, writable }: Omit<Props, "snapshot"> & { setAside: SetAside }) {
-  const { run, busy, error } = useAction();
+  const { run, busy, error } = useAction(`Releasing ${session}`);
+  const subject = `${session} ${setAside.at}`;
   return (
     <Notice tone="bad" title="Set aside">
       <p>
@@ -48,22 +85,22 @@ function SetAsideNotice({ session, setAside, writable }: Omit<Props, "snapshot">
       </p>
       {writable ? (
         <div class="actions">
-          <button
-            type="button"
+          <ActionButton
+            subject={subject}
             class="danger"
             disabled={busy}
-            onClick={() => run(() => client.abort(session))}
+            onAction={() => run(() => client.abort(session))}
           >
             Abort
-          </button>
-          <button
-            type="button"
+          </ActionButton>
+          <ActionButton
+            subject={subject}
             class="primary"
             disabled={busy}
-            onClick={() => run(() => client.continue(session))}
+            onAction={() => run(() => client.continue(session))}
           >
             Continue
-          </button>
+          </ActionButton>
         </div>
       ) : (
         <p class="muted">

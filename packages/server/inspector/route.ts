@@ -9,6 +9,8 @@ export interface Route {
   readonly run?: string;
   /** Shows the branch that ends at this entry, in place of the live lane. */
   readonly tip?: string;
+  /** The invocation id of a tool call, which the transcript scrolls to and marks. */
+  readonly call?: string;
   /** The session is yet to be made, by its first message. */
   readonly new?: string;
   /** The filters of a page across sessions. */

@@ -2,11 +2,11 @@ import { useEffect, useState } from "preact/hooks";
 import { nextRetry } from "../src/protocol.ts";
 import { client } from "./api.ts";
 import { Branches } from "./branches.tsx";
-import { Composer } from "./composer.tsx";
+import { Composer, StopButton } from "./composer.tsx";
 import { dotted, pretty } from "./format.ts";
-import { useAction, useLane, useLoaded } from "./hooks.ts";
+import { useLane, useLoaded } from "./hooks.ts";
 import { Notices } from "./notices.tsx";
-import { Badge, Empty, Problem } from "./parts.tsx";
+import { Badge, Empty } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
 import { SessionBadge } from "./status.tsx";
 import { Runs } from "./timeline.tsx";
@@ -36,7 +36,6 @@ export function SessionView({ route, writable, onChange }: Props) {
     [status],
     3000,
   ).value;
-  const stopping = useAction();
   useEffect(onChange, [status]);
   useEffect(() => {
     document.title = dotted(session, "Keelson");
@@ -64,24 +63,17 @@ export function SessionView({ route, writable, onChange }: Props) {
             status && (
               <SessionBadge
                 status={status}
+                lastRunStopped={snapshot.lastResult?.kind === "aborted"}
                 retryAt={nextRetry(operation?.waits)}
                 lastRunFailed={snapshot.lastResult?.kind === "failed"}
               />
             )
           )}
           <span class="muted name">{modelId && `${provider}/${modelId}`}</span>
-          {writable && (operation || snapshot?.background) && !snapshot?.setAside && (
-            <button
-              type="button"
-              class="danger"
-              disabled={stopping.busy || status === "aborting"}
-              onClick={() => stopping.run(() => client.abort(session, { lane, operationId: operation?.id }))}
-            >
-              Stop
-            </button>
+          {writable && snapshot && (operation || snapshot.background) && !snapshot.setAside && (
+            <StopButton session={session} snapshot={snapshot} />
           )}
         </div>
-        <Problem text={operation || snapshot?.background ? stopping.error : undefined} />
         <nav class="tabs" aria-label="Views">
           {VIEWS.map((tab) => (
             <a
@@ -121,21 +113,29 @@ export function SessionView({ route, writable, onChange }: Props) {
         <Empty title={`A session has no view named ${pretty(view)}`}>Choose one of the tabs above.</Empty>
       )}
       {!refusal && !snapshot && <div class="empty" />}
-      {snapshot && live && <Transcript session={session} entries={snapshot.transcript} live={snapshot} />}
+      {snapshot && live && (
+        <Transcript
+          session={session}
+          entries={snapshot.transcript}
+          live={snapshot}
+          writable={writable}
+          call={route.call}
+        />
+      )}
       {snapshot && view === undefined && tip !== undefined && (
-        <PastBranch key={tip} session={session} lane={lane} tip={tip} />
+        <PastBranch key={tip} session={session} lane={lane} tip={tip} call={route.call} />
       )}
       {snapshot && view === "timeline" && <Runs route={route} snapshot={snapshot} />}
       {snapshot && view === "branches" && <Branches session={session} snapshot={snapshot} />}
 
-      {/* Hidden, not removed, so that a draft outlasts a look at another view. */}
+      {/* Hidden, not removed, so that what is under way in it outlasts a look at another view. */}
       <footer class="dock" hidden={!live}>
         {snapshot && <Notices session={session} snapshot={snapshot} writable={writable} />}
         {writable && (snapshot || isNew) && (
           <Composer
             session={session}
             lane={lane}
-            busy={Boolean(operation)}
+            snapshot={snapshot}
             onSent={() => isNew && setAttempt(attempt + 1)}
           />
         )}

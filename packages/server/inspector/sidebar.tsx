@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { freshId } from "./format.ts";
+import { newSessionId } from "./composer.tsx";
 import { useLoaded } from "./hooks.ts";
 import { PAGES } from "./pages.tsx";
 import { Problem } from "./parts.tsx";
@@ -29,10 +29,7 @@ export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?:
         <strong>Keelson</strong>
         {readOnly && <span class="tag">read-only</span>}
         {readOnly === false && (
-          <button
-            type="button"
-            onClick={() => location.assign(href({ session: `session-${freshId().split("-")[0]}`, new: "1" }))}
-          >
+          <button type="button" onClick={() => location.assign(href({ session: newSessionId(), new: "1" }))}>
             New session
           </button>
         )}

@@ -1,141 +1,205 @@
-import type { Entry, LaneSnapshot, ToolCall } from "keelson";
-import { useMemo, useRef, useState } from "preact/hooks";
+import type { AssistantMessage, Entry, LaneSnapshot, ModelIdentity, QueuedItem } from "keelson";
+import type { VNode } from "preact";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { ActionButton } from "./action-button.tsx";
 import { client } from "./api.ts";
-import { actorNote, EntryRow, Response, Row, senderOf, ToolCard } from "./entries.tsx";
-import { dotted } from "./format.ts";
+import { openCalls, storedCalls } from "./calls.ts";
+import { Answer, Aside, Said } from "./entries.tsx";
+import { when } from "./format.ts";
+import { useHistory } from "./history.ts";
 import { PAGE_ENTRIES, useAction, useLoaded } from "./hooks.ts";
-import { Content, Empty, Problem } from "./parts.tsx";
+import { inOrder, Outgoing } from "./outgoing.ts";
+import { Empty, Problem } from "./parts.tsx";
 import { href } from "./route.ts";
+import { ToolCard } from "./tool-card.tsx";
 
-/** `recent`, after whatever part of `known` leads up to it. */
-function join(known: readonly Entry[], recent: readonly Entry[]): readonly Entry[] {
-  const parentId = recent[0]?.parentId;
-  return [...known.slice(0, known.findLastIndex(({ id }) => id === parentId) + 1), ...recent];
+/** A reader who has scrolled no further than this is still at the end. */
+const AT_END_PX = 40;
+
+interface Props {
+  readonly session: string;
+  readonly entries: readonly Entry[];
+  readonly live?: LaneSnapshot;
+  readonly writable?: boolean;
+  /** The invocation id of a call to scroll to. */
+  readonly call?: string;
 }
 
 /** The end of a branch, with more of it on request. With `live`, also what is happening at its tip. */
-export function Transcript(props: { session: string; entries: readonly Entry[]; live?: LaneSnapshot }) {
-  const [limit, setLimit] = useState(PAGE_ENTRIES);
-  const known = useRef<readonly Entry[]>([]);
-  const entries = useMemo(() => {
-    known.current = join(known.current, props.entries).slice(-limit);
-    return known.current;
-  }, [props.entries, limit]);
-  const rows = useMemo(() => toRows(props.session, entries), [entries]);
-  const loading = useAction();
+export function Transcript({ session, entries: recent, live, writable, call }: Props) {
+  const scroller = useRef<HTMLElement>(null);
+  const isAtEnd = () => (scroller.current?.scrollTop ?? 0) > -AT_END_PX;
+  const { entries, showEarlier, reach } = useHistory(session, recent, isAtEnd);
+  const model = live?.configuration.model;
+  const stored = useMemo(() => storedRows(session, entries, model, call), [entries, model, call]);
+  // One list, so that a row which becomes an entry keeps its place, its focus and what is open in it.
+  const rows = [...stored, ...(live ? openRows(session, live, call) : [])];
+  const loading = useAction("Loading earlier entries");
 
-  const from = entries[0]?.parentId;
-  const showEarlier = async (from: string) => {
-    const page = await client.entries(props.session, { from, limit: PAGE_ENTRIES });
-    known.current = join(page.entries.toReversed(), known.current);
-    setLimit(limit + PAGE_ENTRIES);
-  };
-  if (entries.length === 0 && !props.live?.operation && !props.live?.setAside)
+  const [farCall, setFarCall] = useState<string>();
+  useEffect(() => {
+    if (call === undefined || !live || rows.some(({ key }) => key === call)) return;
+    void loading.run(async () => (await reach(call)) || setFarCall(call));
+  }, [call]);
+  if (live && call !== undefined && call === farCall && !rows.some(({ key }) => key === call))
+    return <PastBranch key={call} session={session} lane={live.lane} tip={call} call={call} />;
+
+  if (rows.length === 0 && !live?.operation && !live?.setAside && !(live && inOrder(live.queues)[0]))
     return <Empty title="No messages yet" />;
   return (
-    <div class="scroller from-bottom">
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: It is scrolled by keyboard.
+    <section class="scroller from-bottom" ref={scroller} aria-label="Conversation" tabIndex={0}>
       <div class="transcript">
-        {from && (
-          <button
-            type="button"
-            class="earlier"
-            disabled={loading.busy}
-            onClick={() => loading.run(() => showEarlier(from))}
-          >
-            Show earlier entries
-          </button>
-        )}
-        <Problem text={loading.error} />
+        <div class="earlier">
+          {entries[0]?.parentId && (
+            <button
+              type="button"
+              aria-disabled={loading.busy}
+              onClick={() => loading.busy || loading.run(showEarlier)}
+            >
+              Show earlier entries
+            </button>
+          )}
+          <Problem text={loading.error} />
+        </div>
         {rows}
-        {props.live && <InFlight snapshot={props.live} />}
+        {live && <Unanswered session={session} snapshot={live} writable={writable} />}
       </div>
-    </div>
+    </section>
   );
 }
 
-/** Results are placed in the order of their calls, which is how each finds its arguments. */
-function toRows(session: string, entries: readonly Entry[]) {
-  let calls: ToolCall[] = [];
-  return entries.map((entry) => {
-    const message = entry.type === "message" ? entry.message : undefined;
-    if (message?.role === "assistant") calls = message.content.filter((block) => block.type === "toolCall");
-    return (
-      <EntryRow
-        key={entry.id}
-        session={session}
-        entry={entry}
-        call={message?.role === "toolResult" ? calls.shift() : undefined}
-      />
-    );
+/** A response has no id while it streams, but its place is known. */
+const answerKey = (parentId: string | null) => `after ${parentId}`;
+
+function storedRows(
+  session: string,
+  entries: readonly Entry[],
+  own?: ModelIdentity,
+  marked?: string,
+): VNode[] {
+  const calls = storedCalls(entries);
+  return entries.map((entry, index) => {
+    const { id } = entry;
+    const call = calls.get(id);
+    if (call) return <ToolCard key={id} session={session} call={call} isMarked={id === marked} />;
+    if (entry.type !== "message") return <Aside key={id} session={session} entry={entry} />;
+    const { message, actor, redactedAt, timestamp, parentId } = entry;
+    if (message.role !== "assistant")
+      return <Said key={id} {...{ session, message, actor, redactedAt }} note={when(timestamp)} />;
+    const standIn = own && whyAnotherModel(message, own, entries[index - 1]);
+    return <Answer key={answerKey(parentId)} message={message} entry={entry} standIn={standIn} />;
   });
 }
 
-function InFlight({ snapshot: { operation, queues } }: { snapshot: LaneSnapshot }) {
-  const { streamingMessage, runningTools = [], finishedTools = [], waits = [] } = operation ?? {};
-  const quiet =
-    !streamingMessage && runningTools.length === 0 && waits.every(({ kind }) => kind === "deferred");
-  const waiting = new Set(waits.map((wait) => "invocationId" in wait && wait.invocationId));
-  const queued = [
-    ...queues.steer.map((item) => ({ ...item, note: "Queued to steer the next response" })),
-    ...queues.followUp.map((item) => ({ ...item, note: "Queued for after this answer" })),
-    ...queues.nextRun.map((item) => ({ ...item, note: "Queued for the next run" })),
-  ];
+/** Only a failure just before it proves a fallback. Without one, the lane may have had another model at the time. */
+function whyAnotherModel(
+  { provider, model }: AssistantMessage,
+  own: ModelIdentity,
+  before: Entry | undefined,
+) {
+  if (provider === own.provider && model === own.modelId) return undefined;
+  const last = before?.type === "message" ? before.message : undefined;
+  const isAfterFailure =
+    last?.role === "assistant" &&
+    last.stopReason === "error" &&
+    (last.provider !== provider || last.model !== model);
+  return isAfterFailure ? `fallback for ${last.model}` : "not the lane's model";
+}
+
+function openRows(session: string, { operation, transcript, tipId }: LaneSnapshot, marked?: string): VNode[] {
+  if (!operation) return [];
+  const { streamingMessage, status, waits } = operation;
+  const cards = openCalls(operation, transcript).map((call) => (
+    <ToolCard key={call.invocationId} session={session} call={call} isMarked={call.invocationId === marked} />
+  ));
+  const isThinking =
+    status === "running" && cards.length === 0 && waits.every(({ kind }) => kind === "deferred");
+  return streamingMessage || isThinking
+    ? [<Answer key={answerKey(tipId)} message={streamingMessage} />]
+    : cards;
+}
+
+const QUEUES = {
+  steer: "Queued to steer the next response",
+  followUp: "Queued for after this answer",
+  nextRun: "Queued for the next run",
+} as const;
+
+/** What comes after the history: how a run was stopped, the messages that this dropped, and those that still wait. */
+function Unanswered({
+  session,
+  snapshot,
+  writable,
+}: {
+  session: string;
+  snapshot: LaneSnapshot;
+  writable?: boolean;
+}) {
+  const { lane, operation, lastResult, queues } = snapshot;
+  const stopped = !operation && lastResult?.kind === "aborted" ? lastResult : undefined;
+  const drained = operation?.drained ?? stopped?.drained;
+  const said = (item: QueuedItem, note: string, button?: VNode | false) => (
+    <Said key={item.entryId} session={session} message={item.message} actor={item.actor} note={note} isQueued>
+      {button}
+    </Said>
+  );
   return (
     <>
-      {streamingMessage && (
-        <Row who="Agent" class="assistant streaming">
-          <Response message={streamingMessage} />
-        </Row>
+      {stopped && (
+        <p class="stop-line">
+          The {stopped.operation} was stopped at {when(stopped.endedAt)}
+        </p>
       )}
-      {finishedTools.map(({ invocationId, toolName, result }) => (
-        <ToolCard
-          key={invocationId}
-          name={toolName}
-          state={result.isError ? "failed" : "completed"}
-          output={result}
-        />
-      ))}
-      {runningTools.map(({ invocationId, toolName, args, partialResult }) => (
-        <ToolCard
-          key={invocationId}
-          name={toolName}
-          state={waiting.has(invocationId) ? "waiting" : "running"}
-          args={args}
-          output={partialResult}
-        />
-      ))}
-      {operation?.status === "running" && quiet && (
-        <Row who="Agent" class="assistant streaming">
-          <div class="text" />
-        </Row>
+      {drained && inOrder(drained).map((item) => said(item, "Not delivered, because the run was stopped"))}
+      {(Object.keys(QUEUES) as (keyof typeof QUEUES)[]).flatMap((queue) =>
+        queues[queue].map((item) =>
+          said(item, QUEUES[queue], writable && isTyped(item) && <TakeBack {...{ session, lane, item }} />),
+        ),
       )}
-      {queued.map(({ entryId, message, note, actor }) => (
-        <Row
-          key={entryId}
-          who={senderOf(message)}
-          class="user queued"
-          note={dotted(actorNote({ actor }), note)}
-        >
-          {message.role !== "assistant" && <Content content={message.content} />}
-        </Row>
-      ))}
+    </>
+  );
+}
+
+/** Whether the composer can hold all of a message. */
+function isTyped({ message }: QueuedItem): boolean {
+  if (message.role !== "user" || message.subagent) return false;
+  return typeof message.content === "string" || message.content.every(({ type }) => type === "text");
+}
+
+function TakeBack({ session, lane, item }: { session: string; lane: string; item: QueuedItem }) {
+  const { run, busy, error } = useAction("Taking back a message");
+  const takeBack = () => run(() => new Outgoing(session, lane).takeBack(item));
+  return (
+    <>
+      <ActionButton subject={item.entryId} class="link" disabled={busy} onAction={takeBack}>
+        Take back
+      </ActionButton>
+      <Problem text={error} />
     </>
   );
 }
 
 /** A branch as it stood at one entry. */
-export function PastBranch({ session, lane, tip }: { session: string; lane: string; tip: string }) {
+export function PastBranch(props: { session: string; lane: string; tip: string; call?: string }) {
+  const { session, lane, tip, call } = props;
   const { value, error } = useLoaded(
     async (context) =>
       (await client.entries(session, { from: tip, limit: PAGE_ENTRIES }, context)).entries.toReversed(),
     [session, tip],
   );
+  const what = call === tip ? "the conversation up to that call" : `the branch that ends at ${tip}`;
   return (
     <>
       <p class="banner">
-        This is the branch that ends at {tip}. <a href={href({ session, lane })}>Back to the live lane</a>
+        {value && `This is ${what}. `}
+        <a href={href({ session, lane })}>Back to the live lane</a>
       </p>
-      {value ? <Transcript session={session} entries={value} /> : <Empty title={error ?? ""} />}
+      {value ? (
+        <Transcript session={session} entries={value} call={call} />
+      ) : (
+        <Empty title={error ? "This cannot be shown" : ""}>{error}</Empty>
+      )}
     </>
   );
 }
