@@ -28,7 +28,7 @@ test("a browser follows a run through a kill in mid-answer, approves its tool, a
   );
   const agent = ["--agent", AGENT, ...space.model];
   const first = await startServing(space, ["--port", "0", ...agent]);
-  await page.goto(`${first.address}&session=s`);
+  await page.goto(`${first.address}&session=s&new=1`);
   await page.getByLabel("Message").fill("Refund order 7");
   await page.getByRole("button", { name: "Send" }).click();
   await page.locator(".streaming", { hasText: "Let me check the" }).waitFor();

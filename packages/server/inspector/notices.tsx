@@ -5,6 +5,7 @@ import { client } from "./api.ts";
 import { freshId, when } from "./format.ts";
 import { useAction } from "./hooks.ts";
 import { Notice, Problem, Text } from "./parts.tsx";
+import { LaneQuestions } from "./questions/list.tsx";
 import { Upcoming } from "./upcoming.tsx";
 import { WaitNotice } from "./waits.tsx";
 
@@ -26,9 +27,9 @@ export function Notices({ session, snapshot, writable }: Props) {
       )}
       {setAside && <SetAsideNotice session={session} setAside={setAside} writable={writable} />}
       {operation && <Holdup operation={operation} />}
-      {operation?.waits
-        .filter(({ kind }) => !operation.missing || kind === "approval" || kind === "external")
-        .map((wait) => (
+      <LaneQuestions session={session} snapshot={snapshot} writable={writable} />
+      {!operation?.missing &&
+        operation?.waits.map((wait) => (
           <WaitNotice key={JSON.stringify(wait)} session={session} wait={wait} writable={writable} />
         ))}
       <Upcoming session={session} snapshot={snapshot} writable={writable} />

@@ -1,4 +1,5 @@
 import type { ComponentType } from "preact";
+import { WaitingPage } from "./questions/page.tsx";
 import type { PageProps } from "./route.ts";
 import { RunsPage } from "./runs/page.tsx";
 import { SpendPage } from "./spend/page.tsx";
@@ -11,7 +12,7 @@ interface PageEntry {
 
 /** The pages that look across sessions, in the order of the navigation. */
 export const PAGES: readonly PageEntry[] = [
-  // waiting
+  { view: "waiting", title: "Waiting", Page: WaitingPage },
   { view: "runs", title: "Runs", Page: RunsPage },
   { view: "spend", title: "Spend", Page: SpendPage },
   // quotas, schedules

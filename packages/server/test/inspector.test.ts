@@ -35,7 +35,7 @@ test("it asks for the token, starts a session, denies and stops, and shows all t
   await page.getByText(`Halfway ${MARKUP}`).waitFor();
   go.resolve();
   await page.locator(".notice", { hasText: "a\\u202eb" }).waitFor();
-  await page.getByLabel("Reason for denying").fill("not today");
+  await page.getByLabel("Reason").fill("not today");
   await click(page, "Deny");
   await page.getByText("denied: not today").waitFor();
   await page.getByText("On and on").waitFor();
@@ -170,11 +170,11 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
   await page.getByText("too large to keep all its digits").waitFor();
   await page.getByLabel("Value").fill('{ "cents": 5 }');
   await click(page, "Signal");
-  await page.getByLabel("Result").fill("Red");
-  await click(page, "Resolve");
+  await page.getByRole("textbox", { name: "Answer" }).fill("Red");
+  await click(page, "Answer");
   await click(page, "Edit");
   await page.getByLabel("Arguments").fill('{ "cents": 7 }');
-  await click(page, "Approve");
+  await click(page, "Approve edited");
   for (const hasText of [MARKUP, 'by "yearly" (0 0 1 1 *, UTC)'])
     await page.locator(".item", { hasText }).getByRole("button", { name: "Cancel" }).click();
 
@@ -184,7 +184,7 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
     "Red",
     "Paid 7",
   ]);
-  await page.getByText("edited and approved").waitFor();
+  await page.locator(".transcript").getByText("edited and approved").waitFor();
   expect(await page.locator(".tool.waiting").last().textContent()).toContain("nap");
   expect(problems).toEqual([]);
 });
@@ -216,7 +216,8 @@ test("it leads to a background subagent, and shows its report as that subagent's
   await client.send("s", "Go");
   await page.goto(linkTo(server, { session: "s" }));
   await page.getByRole("link", { name: "scout" }).click();
-  await click(page, "Resolve");
+  await page.getByRole("textbox", { name: "Answer" }).fill("Here");
+  await click(page, "Answer");
   await page.getByText("Found", { exact: true }).waitFor();
   await page.goBack();
   expect(await page.locator(".row.user", { hasText: "Found" }).locator(".who").textContent()).toBe(

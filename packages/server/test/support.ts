@@ -141,7 +141,7 @@ export async function* paced(...pieces) {
 }
 
 /** A page in a real Chromium, and what went wrong on it. Without Chromium the test is skipped, and fails in CI. */
-export async function openPage({ skip, task }) {
+export async function openPage({ skip, task }, { name = "Ann" } = {}) {
   const executablePath = findChromium();
   if (!executablePath) {
     const why = "Chromium is not on PATH. Install it (apt-get install chromium) to test the inspector.";
@@ -158,6 +158,8 @@ export async function openPage({ skip, task }) {
   const browser = await chromium.launch({ executablePath, args });
   onTestFinished(() => browser.close());
   const page = await browser.newPage();
+  // The inspector would ask for it at the first decision.
+  if (name) await page.addInitScript((name) => localStorage.setItem("keelson.name", name), name);
   const problems = [];
   page.on("pageerror", (error) => problems.push(error.message));
   page.on(
