@@ -7,6 +7,7 @@ import {
   checkMetadata,
   checkName,
   checkOptions,
+  checkSmallObject,
   errorMessage,
   InvalidInput,
   isJsonObject,
@@ -36,11 +37,15 @@ export type Command =
       readonly notBefore?: Date | number;
       /** It follows this entry (or with null, none) in place of the tip. The message then gets a run of its own. */
       readonly at?: string | null;
+      /** Refuses unless the lane is idle, with this entry (or with null, none) as its tip. */
+      readonly ifTip?: string | null;
       /** Laid over the agent's. The message then gets a run of its own. */
       readonly limits?: Partial<Limits>;
       /** Who it is from. It never joins a run of another actor. */
       readonly actor?: string;
       readonly metadata?: Metadata;
+      /** A little JSON that is kept on its entry, for every reader. No run is given it. */
+      readonly clientData?: JsonObject;
     }
   | { readonly kind: "cancelQueued"; readonly entryId: string; readonly lane?: string }
   | {
@@ -98,6 +103,8 @@ export type Command =
       readonly lane?: string;
       /** Moves the tip to this entry first, to regenerate the answer after it. */
       readonly at?: string | null;
+      /** Refuses unless the lane is idle, with this entry (or with null, none) as its tip. */
+      readonly ifTip?: string | null;
       /** Tries this failed run again, with its `output` and `limits`, and is refused if its lane has gone on since. */
       readonly failedRun?: string;
       /** Refuses to go on with the work of anyone but this actor. With null, that of any actor. */
@@ -138,7 +145,19 @@ interface Shape<Name> {
 const SHAPES = {
   send: {
     subjects: ["message"],
-    options: ["lane", "id", "whenBusy", "output", "notBefore", "at", "limits", "actor", "metadata"],
+    options: [
+      "lane",
+      "id",
+      "whenBusy",
+      "output",
+      "notBefore",
+      "at",
+      "ifTip",
+      "limits",
+      "actor",
+      "metadata",
+      "clientData",
+    ],
   },
   approve: { subjects: ["invocationId"], options: ["by", "reason", "args"] },
   deny: { subjects: ["invocationId"], options: ["by", "reason"] },
@@ -152,7 +171,7 @@ const SHAPES = {
   unschedule: { subjects: ["name"], options: [] },
   cancelQueued: { subjects: ["entryId"], options: ["lane"] },
   abort: { subjects: [], options: ["lane", "operationId", "keepBackground", "ifActor"] },
-  continue: { subjects: [], options: ["lane", "at", "failedRun", "ifActor", "operationId"] },
+  continue: { subjects: [], options: ["lane", "at", "ifTip", "failedRun", "ifActor", "operationId"] },
   compact: { subjects: [], options: ["lane", "customInstructions", "operationId"] },
   delete: { subjects: [], options: [] },
   redact: { subjects: ["entryId"], options: [] },
@@ -170,7 +189,9 @@ const FIELDS: Record<Field, (value: never, field: string, now: number) => unknow
   invocationId: checkName,
   operationId: checkName,
   failedRun: checkName,
-  at: (at) => (at === null ? at : checkName(at, "at")),
+  at: checkPlace,
+  ifTip: checkPlace,
+  clientData: checkSmallObject,
   actor: checkActor,
   ifActor: (actor) => (actor === null ? actor : checkActor(actor)),
   metadata: checkMetadata,
@@ -249,6 +270,12 @@ export function commandOfCall<Kind extends Command["kind"]>(
 export function checkCommandOptions(kind: Command["kind"], options: object): Record<string, unknown> {
   const shape: Shape<string> = SHAPES[kind];
   return checkOptions(options as Record<string, unknown>, kind, shape.options);
+}
+
+/** An entry's id, or null for the place before the first entry. @throws InvalidInput */
+export function checkPlace<Id extends string | null | undefined>(id: Id, what: string): Id {
+  if (id !== undefined && id !== null) checkName(id, what);
+  return id;
 }
 
 /** A time as milliseconds since 1970. @throws InvalidInput */

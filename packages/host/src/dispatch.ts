@@ -63,12 +63,18 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       return lane.requestAbort({ operationId, keepBackground, ifActor }, context);
     }
     case "continue": {
-      const { at, failedRun, ifActor, operationId } = command;
+      const { at, ifTip, failedRun, ifActor, operationId } = command;
+      if (failedRun !== undefined && ifTip !== undefined)
+        return err(
+          new InvalidInput("A retry is refused by itself if its lane has gone on. Pass ifTip or failedRun."),
+        );
       if (failedRun !== undefined)
         return rerunFailed(harness, { ...command, lane: name, failedRun }, context);
       const released =
         operationId && (await harness.session.getValue(addresses.release(operationId), context));
-      return released ? ok(released) : lane.accept({ kind: "continue", at, ifActor, operationId }, context);
+      return released
+        ? ok(released)
+        : lane.accept({ kind: "continue", at, ifTip, ifActor, operationId }, context);
     }
     case "compact": {
       const { customInstructions, operationId } = command;

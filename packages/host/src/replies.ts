@@ -5,6 +5,7 @@ import type {
   AdmissionError,
   AgentLane,
   DecisionResult,
+  LaneMoved,
   MissingIdentities,
   NothingToAbort,
   NothingToRetry,
@@ -20,7 +21,7 @@ import type { LaneNotFound } from "./find-lane.ts";
 export interface CommandReplies {
   send: Result<
     Omit<SendReceipt, "answer">,
-    InvalidInput | EntryNotFound | MissingIdentities | SendConflict | Closed
+    InvalidInput | EntryNotFound | LaneMoved | MissingIdentities | SendConflict | Closed
   >;
   approve: DecisionResult;
   deny: DecisionResult;

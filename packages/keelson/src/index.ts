@@ -165,6 +165,7 @@ export {
   InvocationEnded,
   LaneBusy,
   type LaneInfo,
+  LaneMoved,
   type LaneOptions,
   loadPromptTemplates,
   loadSkills,

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 const EXPORTS = {
   keelson: `
     ActorMismatch AgentHarness ApprovalConflict ApprovalNotFound BACKGROUND_CONTEXT CallNotFound Closed CommitRefused EntryNotFound
-    FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneNotFound
+    FormatTooNew HarnessFault HookFailed InvalidInput InvalidResource InvocationEnded LaneBusy LaneMoved LaneNotFound
     MAIN_LANE MigrationNeeded MissingIdentities NotErased NothingToAbort NothingToCompact NothingToResume NothingToRetry OperationConflict
     OperationMismatch ProviderUnavailable Repo ResolveConflict RunAborted SendCancelled SendConflict SessionExists SessionInUse SessionNotFound
     SessionReadOnly SessionSetAside SignalConflict StoreCorrupt StoreFailed StoreNotFound ToolTimeout UnknownSkill UnknownTemplate

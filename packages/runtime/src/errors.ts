@@ -15,6 +15,14 @@ export class LaneBusy extends Error {
   }
 }
 
+/** The lane is not idle at the entry that `ifTip` names. */
+export class LaneMoved extends Error {
+  override readonly name = "LaneMoved";
+  constructor(lane: string) {
+    super(`Lane ${quote(lane)} has changed since it was read. Load it anew, and then try again.`);
+  }
+}
+
 /** The lane's model or tools are not registered in this process. */
 export class MissingIdentities extends Error {
   override readonly name = "MissingIdentities";

@@ -35,11 +35,11 @@ const RULES: { readonly [Kind in Command["kind"]]: Rule<keyof CommandOf<Kind>> }
   // Not `output`: the model reads a schema as the application's words, and the server runs its patterns.
   // Not `notBefore`: its run would start after a ban, and outside any rate limit on `send`.
   // Not `limits`, which could lift the agent's, nor `at`.
-  send: { open: ["message", "lane", "id", "whenBusy"] },
+  send: { open: ["message", "lane", "id", "whenBusy", "clientData", "ifTip"] },
   abort: { open: ["lane", "operationId"] },
   // Not `at`: it hides from the model what its tools have done, and they would do it again.
   // It starts a run as a message does, so a ban or a rate limit on `send` must hold for it.
-  continue: { open: ["lane", "operationId"], alsoAsks: "send" },
+  continue: { open: ["lane", "operationId", "ifTip"], alsoAsks: "send" },
   approve: { needs: "mayDecide" },
   deny: { needs: "mayDecide" },
   // But for a tool that is `external: "client"`, which `needOfResult` rules on.
@@ -130,10 +130,34 @@ export class Gate {
       // An answer is stored under the name that `authorize` gives, whatever name the request claims.
       return { command: { ...command, by }, context };
     }
-    const admitted = await this.admit(request, { action: command.kind, sessionId, command }, needOf(command));
+    const admitted = await this.#admitChange(request, sessionId, command, needOf(command));
+    return { command: asCaller(command, admitted), context: admitted.context };
+  }
+
+  /**
+   * Admits a command that goes back to its `at`, whose caller has read what lies between that and its `ifTip`.
+   * @param obstacleFor Names what an actor may not leave behind there, if there is any such thing.
+   */
+  async admitRewind<C extends CommandOf<"send"> | CommandOf<"continue">>(
+    request: Request,
+    sessionId: string,
+    command: C & { readonly ifTip: string },
+    obstacleFor: (actor: string | undefined) => string | undefined,
+  ): Promise<C> {
+    const { at: _at, ...forward } = command;
+    const admitted = await this.#admitChange(request, sessionId, command, needOf(forward as Command));
+    const obstacle = admitted.mayOperate ? undefined : obstacleFor(admitted.who.actor);
+    if (obstacle === undefined) return asCaller(command, admitted);
+    throw new Forbidden(
+      `You may not go back over ${obstacle}, which needs mayOperate from the server's authorize. Nothing has changed. Send a new message instead.`,
+    );
+  }
+
+  async #admitChange(request: Request, sessionId: string, command: Command, need: Need | undefined) {
+    const admitted = await this.admit(request, { action: command.kind, sessionId, command }, need);
     const { alsoAsks } = RULES[command.kind];
     if (alsoAsks) await this.admit(request, { action: alsoAsks, sessionId, command });
-    return { command: asCaller(command, admitted), context: admitted.context };
+    return admitted;
   }
 
   /**

@@ -41,6 +41,7 @@ const NAMES_BY_STATUS = {
   409: [
     "ApprovalConflict",
     "LaneBusy",
+    "LaneMoved",
     "NotErased",
     "NothingToAbort",
     "NothingToCompact",

@@ -31,6 +31,7 @@ export function createHandler(options: HandlerOptions): Handler {
     "allowedOrigins",
     "maxBodyBytes",
     "chatWaitMs",
+    "chatReadOnlyTools",
     "onError",
   ]);
   const { authorize, basePath = "/api", maxBodyBytes = MAX_BODY_BYTES, onError = console.error } = options;
@@ -44,8 +45,10 @@ export function createHandler(options: HandlerOptions): Handler {
     );
   }
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
-  const { chatWaitMs = CHAT_WAIT_MS } = options;
+  const { chatWaitMs = CHAT_WAIT_MS, chatReadOnlyTools = [] } = options;
   checkWhole("chatWaitMs", chatWaitMs, 0);
+  if (!Array.isArray(chatReadOnlyTools) || chatReadOnlyTools.some((name) => typeof name !== "string"))
+    throw new InvalidInput('chatReadOnlyTools must be a list of names, such as ["find_order"].');
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
   const backend = new Backend(options, onError);
   const services = {
@@ -53,6 +56,7 @@ export function createHandler(options: HandlerOptions): Handler {
     feeds: new Feeds(backend),
     gate: new Gate(authorize, backend),
     chatWaitMs,
+    chatReadOnlyTools,
     report: onError,
   };
 

@@ -71,4 +71,6 @@ export type HandlerOptions = Served &
     readonly authorize: Authorize;
     /** Where the routes start. Defaults to `/api`. */
     readonly basePath?: string;
+    /** Tools that change nothing, so that a chat's user may edit or regenerate a turn in which they ran. */
+    readonly chatReadOnlyTools?: readonly string[];
   };

@@ -35,6 +35,7 @@ export interface Services {
   readonly feeds: Feeds;
   readonly gate: Gate;
   readonly chatWaitMs: number;
+  readonly chatReadOnlyTools: readonly string[];
   report(error: unknown): void;
 }
 

@@ -285,7 +285,7 @@ describe.each([
   });
 });
 
-test("inline images reach the model; files by URL, edits and regeneration are refused", async () => {
+test("inline images reach the model; files by URL are refused", async () => {
   const world = await served(["A dot"]);
   const chat = openChat(world);
   const file = (url) => ({ files: [{ type: "file", mediaType: "image/png", url }] });
@@ -293,12 +293,6 @@ test("inline images reach the model; files by URL, edits and regeneration are re
   expect(world.models.requests[0].messages[0].content).toEqual([
     { type: "image", mimeType: "image/png", data: "AAAA" },
   ]);
-  for (const each of [chat, openChat(world, await historyOf(world))]) {
-    await each.regenerate();
-    expect(each.error.message).toMatch(/a second time/);
-  }
-  await chat.sendMessage({ text: "Edited", messageId: chat.messages[0].id });
-  expect(chat.error.message).toMatch(/cannot edit/);
   await chat.sendMessage(file(`${world.server.url}/icon.svg`));
   expect(chat.error.message).toMatch(/data URLs/);
   expect(world.models.requests).toHaveLength(1);
@@ -358,8 +352,6 @@ test.each([
     ],
     /data-order/,
   ],
-  ["metadata", [], [{ text: "Hi", metadata: { order: 7 } }], /metadata/],
-  ["another field", [], [{ text: "Hi" }, { body: { model: "large" } }], /model/],
   ["a system message", [{ id: "s", role: "system", parts: [] }], [{ text: "Hi" }], /system prompt/],
 ])("a chat request with %s is refused, and stores nothing", async (_, messages, args, why) => {
   const world = await served(["Hello"]);

@@ -52,11 +52,16 @@ export function checkActor(actor: string): string {
 
 /** A frozen copy of `metadata`. @throws InvalidInput unless it is a small JSON object. */
 export function checkMetadata(metadata: Metadata): Metadata {
-  const copy = toJson(metadata, "The metadata");
+  return checkSmallObject(metadata, "The metadata");
+}
+
+/** A frozen copy of what is kept beside a message. @throws InvalidInput unless it is a small JSON object. */
+export function checkSmallObject(value: unknown, what: string): JsonObject {
+  const copy = toJson(value, what);
   if (!isJsonObject(copy))
-    throw new InvalidInput('The metadata is not an object. Pass one such as { plan: "free" }.');
+    throw new InvalidInput(`${what} is not an object. Pass one such as { plan: "free" }.`);
   if (exceeds(JSON.stringify(copy), MAX_METADATA_BYTES))
-    throw new InvalidInput("The metadata is over 16 KiB. Store it elsewhere, and pass its id.");
+    throw new InvalidInput(`${what} is over 16 KiB. Store it elsewhere, and pass its id.`);
   return copy;
 }
 

@@ -46,6 +46,8 @@ export type HistoryChange = { readonly model: string } & (
 export interface MessageBody extends Attribution {
   readonly type: "message";
   readonly message: Message;
+  /** On a sent message: what its sender keeps with it. Unlike `metadata`, nobody vouches for it, and no run is given it. */
+  readonly clientData?: JsonObject;
   /** On a tool result: the arguments that ran or were decided on, if a hook or an approval's schema changed the model's. */
   readonly args?: JsonObject;
   /** On a tool result: a hash of what the tool's schema made of arguments that nobody was shown, if it changed them. */

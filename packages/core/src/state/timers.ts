@@ -7,7 +7,7 @@
 // Memory holds a lane's schedules, and only the soonest of its delayed messages: as many as could be delivered at once.
 // The rest are stored in order of time, and the commit that removes one from memory reads the next in. So opening a
 // lane costs the same however many it has.
-import type { Attribution, LaneHead, Message } from "@keelson/session";
+import type { Attribution, LaneHead, Message, MessageBody } from "@keelson/session";
 import type { InboxItem, RunTerms } from "./inbox.ts";
 
 /** Where a timer stands among its lane's. They are kept in this order, so finding one takes no scan. */
@@ -27,7 +27,7 @@ interface TimerBase extends TimerPlace, Attribution {
 }
 
 /** A message that was sent with `notBefore`, and has not been delivered. */
-export interface DelayedMessage extends TimerBase, RunTerms {
+export interface DelayedMessage extends TimerBase, RunTerms, Pick<MessageBody, "clientData"> {
   readonly kind: "delayed";
   /** The id that its entry will have, which `cancelQueued` takes. */
   readonly entryId: string;

@@ -39,6 +39,7 @@ export interface Origin extends Attribution {
 /** A run that is checked and ready to begin. */
 export interface RunPlan extends Origin {
   readonly messages: readonly Message[];
+  readonly clientData?: JsonObject;
   /** Laid over the lane's. */
   readonly limits?: Partial<Limits>;
   readonly outputSchema?: JsonObject;
@@ -79,7 +80,10 @@ export function beginRun(draft: Draft, run: RunPlan): void {
   draft.emit({ type: "run_start", operation });
   for (const { body, entryId } of due) draft.place(body, entryId);
   for (const [index, message] of messages.entries())
-    draft.place({ type: "message", message, actor, metadata }, promptEntryIds[index]);
+    draft.place(
+      { type: "message", message, actor, metadata, clientData: run.clientData },
+      promptEntryIds[index],
+    );
   takeItems(draft, due);
 }
 
@@ -91,7 +95,10 @@ export function receiveMessage(
   draft: Draft,
   sendId: string,
   message: Message,
-  { whenBusy, ...terms }: Attribution & RunTerms & { readonly whenBusy: "steer" | "followUp" },
+  {
+    whenBusy,
+    ...terms
+  }: Attribution & RunTerms & Pick<MessageBody, "clientData"> & { readonly whenBusy: "steer" | "followUp" },
   branch?: Entry[],
 ): SendRecord {
   const lane = draft.state.name;

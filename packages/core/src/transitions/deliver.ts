@@ -57,8 +57,18 @@ function itemOf(draft: Draft, timer: Timer): InboxItem {
   const { key, bytes, message } = timer;
   const body = { type: "message", message, ...attributionOf(timer) } as const;
   if (timer.kind === "delayed") {
-    const { entryId, sendId, whenBusy, outputSchema, limits, afterId } = timer;
-    return { entryId, kind: whenBusy, body, bytes, sendId, outputSchema, limits, afterId, timer: key };
+    const { entryId, sendId, whenBusy, outputSchema, limits, afterId, clientData } = timer;
+    return {
+      entryId,
+      kind: whenBusy,
+      body: { ...body, clientData },
+      bytes,
+      sendId,
+      outputSchema,
+      limits,
+      afterId,
+      timer: key,
+    };
   }
   const entryId = draft.newId();
   const slot = { ...body, message: { ...message, timestamp: draft.now } };

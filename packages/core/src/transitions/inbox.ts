@@ -32,10 +32,15 @@ export function enqueue(
   draft: Draft,
   kind: "steer" | "followUp" | "nextRun",
   message: Message,
-  { actor, metadata, ...sent }: Attribution & RunTerms & Pick<InboxItem, "sendId"> = {},
+  {
+    actor,
+    metadata,
+    clientData,
+    ...sent
+  }: Pick<MessageBody, keyof Attribution | "clientData"> & RunTerms & Pick<InboxItem, "sendId"> = {},
 ): string {
   refuseFiles(draft, message);
-  const body = { type: "message", message, actor, metadata } as const;
+  const body = { type: "message", message, actor, metadata, clientData } as const;
   return add(draft, { entryId: draft.newId(), kind, body, bytes: jsonSize(body), ...sent });
 }
 

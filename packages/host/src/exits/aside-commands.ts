@@ -44,7 +44,8 @@ export async function applyAside(
   const { session } = harness;
   if (
     command.kind === "compact" ||
-    (command.kind === "continue" && (command.failedRun ?? command.at) !== undefined)
+    (command.kind === "continue" &&
+      [command.failedRun, command.at, command.ifTip].some((field) => field !== undefined))
   )
     return err(new SessionSetAside(session.id, aside));
   if (command.kind === "continue") return continueAside(harness, command);

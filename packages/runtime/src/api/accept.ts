@@ -7,6 +7,7 @@ import {
   beginRun,
   dueAtAcceptance,
   findCall,
+  hasMarkedRun,
   historyLimit,
   type Limits,
   type Model,
@@ -22,7 +23,7 @@ import { commit, type Transaction } from "../commit/committer.ts";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { subagentsOf } from "../config/agents.ts";
 import { requirePrice } from "../config/policies.ts";
-import { LaneBusy, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
+import { LaneBusy, LaneMoved, MissingIdentities, NothingToCompact, OperationConflict } from "../errors.ts";
 import { repeats } from "../input/fingerprint.ts";
 import { attributeRun } from "./attribute.ts";
 import { type CheckedRequest, checkRequest, type OperationRequest } from "./request.ts";
@@ -41,6 +42,7 @@ export function accept(
     const earlier = request.operationId && (await earlierAdmission(lane, request, context));
     if (earlier) return { admission: earlier, repeated: true };
     if (request.kind === "run" && request.unknown) throw request.unknown;
+    if (request.kind === "run") requireTip(tx, request.ifTip);
     if (tx.state.operation) throw new LaneBusy(lane.name, tx.state.operation.meta.id);
     if (shared.draining) throw shared.draining;
 
@@ -92,6 +94,12 @@ async function acceptRun(tx: Transaction, request: Checked<"run">, context: Cont
   }
   beginRun(tx, { ...request, ...who, branch });
   refuseIfHistoryFull(tx);
+}
+
+/** Whoever judged a branch can so be sure that nothing was added to it, or is about to be. @throws LaneMoved */
+export function requireTip(tx: Transaction, ifTip: string | null | undefined): void {
+  const { name, operation, tipId } = tx.state;
+  if (ifTip !== undefined && (operation || hasMarkedRun(tx) || tipId !== ifTip)) throw new LaneMoved(name);
 }
 
 /** The transcript of the entry that a run is to start from, unless that is the tip. @throws EntryNotFound */

@@ -25,6 +25,7 @@ import {
   ApprovalNotFound,
   CallNotFound,
   LaneBusy,
+  LaneMoved,
   MissingIdentities,
   ResolveConflict,
   SendConflict,
@@ -74,9 +75,14 @@ export class LaneInputs extends LaneBase {
     message: MessageInput,
     options: SendOptions = {},
     context: Context = BACKGROUND_CONTEXT,
-  ): Promise<Result<SendReceipt, InvalidInput | EntryNotFound | MissingIdentities | SendConflict | Closed>> {
-    return refusing(this.#lane, context, [InvalidInput, EntryNotFound, MissingIdentities, SendConflict], () =>
-      send(this.#lane, message, options, context),
+  ): Promise<
+    Result<SendReceipt, InvalidInput | EntryNotFound | LaneMoved | MissingIdentities | SendConflict | Closed>
+  > {
+    return refusing(
+      this.#lane,
+      context,
+      [InvalidInput, EntryNotFound, LaneMoved, MissingIdentities, SendConflict],
+      () => send(this.#lane, message, options, context),
     );
   }
 

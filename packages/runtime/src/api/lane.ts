@@ -30,6 +30,7 @@ import { typedOutcome } from "../drive/output.ts";
 import {
   ActorMismatch,
   LaneBusy,
+  LaneMoved,
   MissingIdentities,
   NothingToAbort,
   NothingToCompact,
@@ -56,6 +57,7 @@ import { resume } from "./resume.ts";
 
 const ADMISSION_ERRORS = [
   LaneBusy,
+  LaneMoved,
   MissingIdentities,
   OperationConflict,
   InvalidInput,

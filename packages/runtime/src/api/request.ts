@@ -1,4 +1,10 @@
-import type { Limits, OperationKind, ParentCall, RunPlan } from "@keelson/core/internal";
+import {
+  checkPlace,
+  type Limits,
+  type OperationKind,
+  type ParentCall,
+  type RunPlan,
+} from "@keelson/core/internal";
 import {
   type Attribution,
   checkActor,
@@ -71,7 +77,11 @@ export type OperationRequest =
   | ({ readonly kind: "prompt" } & PromptRequest)
   | ({ readonly kind: "skill"; readonly name: string; readonly instructions?: string } & RunOptions)
   | ({ readonly kind: "template"; readonly name: string; readonly args?: readonly string[] } & RunOptions)
-  | ({ readonly kind: "continue"; readonly ifActor?: string | null } & RunOptions)
+  | ({
+      readonly kind: "continue";
+      readonly ifActor?: string | null;
+      readonly ifTip?: string | null;
+    } & RunOptions)
   | ({ readonly kind: "compaction" } & CompactOptions)
   | ({ readonly kind: "navigation"; readonly targetId: string | null } & NavigateOptions);
 
@@ -82,6 +92,7 @@ export type CheckedRequest = { readonly operationId?: string; readonly fingerpri
       readonly at?: string | null;
       readonly continues: boolean;
       readonly ifActor?: string | null;
+      readonly ifTip?: string | null;
       readonly limits: Limits;
       /** Not thrown yet, since a repeat of an accepted request needs its skill or template no longer. */
       readonly unknown?: UnknownSkill | UnknownTemplate;
@@ -113,7 +124,7 @@ export function checkRequest(request: OperationRequest, lane: LiveLane): Checked
   }
 
   const { kind, at, output, parent } = request;
-  if (at !== undefined && at !== null) checkName(at, "at");
+  checkPlace(at, "at");
   const { actor, metadata } = checkAttribution(request);
   const ifActor = kind === "continue" ? request.ifActor : undefined;
   const prompt = promptOf(request, config, clock.now());
@@ -131,6 +142,7 @@ export function checkRequest(request: OperationRequest, lane: LiveLane): Checked
     actor,
     metadata,
     ifActor: ifActor && checkActor(ifActor),
+    ifTip: kind === "continue" ? checkPlace(request.ifTip, "ifTip") : undefined,
     continues: kind === "continue",
     unknown: prompt instanceof Error ? prompt : undefined,
     messages,
@@ -168,7 +180,7 @@ function checkFields(request: OperationRequest): object {
     case "template":
       return checkOptions(request, "a template", ["name", "args", ...run]);
     case "continue":
-      return checkOptions(request, "continue", ["ifActor", ...run]);
+      return checkOptions(request, "continue", ["ifActor", "ifTip", ...run]);
     case "compaction":
       return checkOptions(request, "a compaction", summary);
     case "navigation":

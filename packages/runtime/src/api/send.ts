@@ -1,5 +1,6 @@
 import {
   addresses,
+  checkPlace,
   checkTime,
   delayMessage,
   findDelayed,
@@ -21,7 +22,10 @@ import {
   checkFlags,
   checkName,
   checkOptions,
+  checkSmallObject,
   EntryNotFound,
+  InvalidInput,
+  type JsonObject,
   type MessageBody,
   type MessageInput,
   newId,
@@ -35,7 +39,7 @@ import { claimDrive } from "../drive/claim.ts";
 import { SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
-import { readOtherBranch, requireIdentities, requireRunnable } from "./accept.ts";
+import { readOtherBranch, requireIdentities, requireRunnable, requireTip } from "./accept.ts";
 import { answerTo, type ParkedAnswer } from "./answer.ts";
 import { endDelay } from "./delays.ts";
 
@@ -51,6 +55,10 @@ export interface SendOptions extends Attribution {
   readonly notBefore?: Date | number;
   /** It follows this entry (or with null, none) in place of the tip. The message then gets a run of its own. */
   readonly at?: string | null;
+  /** Refuses unless the lane is idle, with this entry (or with null, none) as its tip. */
+  readonly ifTip?: string | null;
+  /** A little JSON that is kept on its entry, for every reader. No run is given it. */
+  readonly clientData?: JsonObject;
   /** Laid over the lane's. The message then gets a run of its own. */
   readonly limits?: Partial<Limits>;
   /** If false, the message is only stored, and the caller sees to it that the lane is driven. */
@@ -90,6 +98,8 @@ export async function send(
       "output",
       "notBefore",
       "at",
+      "ifTip",
+      "clientData",
       "limits",
       "actor",
       "metadata",
@@ -103,11 +113,17 @@ export async function send(
   const notBefore = options.notBefore === undefined ? 0 : checkTime(options.notBefore, "notBefore");
   const terms = { whenBusy, ...checkTerms(options) };
   const { actor, limits, afterId } = terms;
+  const ifTip = checkPlace(options.ifTip, "ifTip");
+  if (ifTip !== undefined && options.notBefore !== undefined)
+    throw new InvalidInput(
+      "ifTip cannot hold for a message that is delivered later. Pass ifTip or notBefore.",
+    );
 
   const { entryId, duplicate } = await commitDurably(lane, context, async (tx) => {
     let record = await shared.session.getValue(addresses.send(id), context);
     const duplicate = record !== undefined;
     if (record && !(await isRepeat(shared, record, { message, actor }, context))) throw new SendConflict(id);
+    if (!record) requireTip(tx, ifTip);
     const hasAgent = shared.config.hosting !== "stand-in";
     // Its run may begin much later, when there is nobody to refuse.
     if (!record && afterId && !(await shared.session.getEntry(afterId, context)))
@@ -140,12 +156,13 @@ export async function send(
   };
 }
 
-function checkTerms({ output, limits, at, ...options }: SendOptions) {
+function checkTerms({ output, limits, at, clientData, ...options }: SendOptions) {
   return {
     ...checkAttribution(options),
     outputSchema: output === undefined ? undefined : compileSchema(output, "The output schema").json,
     limits: limits === undefined ? undefined : checkLimits(limits),
-    afterId: at === undefined || at === null ? at : checkName(at, "at"),
+    afterId: checkPlace(at, "at"),
+    clientData: clientData === undefined ? undefined : checkSmallObject(clientData, "clientData"),
   };
 }
 

@@ -39,7 +39,8 @@ function shownPart(message: Message): Message {
   return { ...message, content: [{ type: "text", text: messageText(message) }], details: undefined };
 }
 
-function shorten(entry: Entry<"message">): Entry<"message"> {
+/** An entry with its long texts cut, and its files left out. */
+export function shorten(entry: Entry<"message">): Entry<"message"> {
   const note = (what: string) => `[Left out: ${what}. Entry ${entry.id} has all of it.]`;
   const cut = (text: string) => {
     if (text.length <= KEPT_CHARS) return text;

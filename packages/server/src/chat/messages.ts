@@ -1,10 +1,13 @@
 import type { Entry, JsonObject, ToolCall, UserMessage } from "keelson";
 import { answerId, callId, TRUNCATED, toolEnding } from "./chunks.ts";
+import { pageDataOf } from "./page-data.ts";
 
-interface UiMessage {
+/** A message as the AI SDK has it. */
+export interface UiMessage {
   readonly id: string;
   readonly role: "user" | "assistant";
   readonly parts: JsonObject[];
+  readonly metadata?: unknown;
 }
 
 /** A branch as the AI SDK's messages, without failed attempts or calls that have no result yet. */
@@ -24,7 +27,9 @@ export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] 
     if (message.role === "user") {
       unansweredId = entry.id;
       // A background subagent's report is for the agent, and would pass for the user's words.
-      if (!message.subagent) messages.push({ id: entry.id, role: "user", parts: userParts(message) });
+      if (message.subagent) continue;
+      const { ids, metadata } = pageDataOf(entry);
+      messages.push({ id: ids.at(-1) ?? entry.id, role: "user", parts: userParts(message), metadata });
     } else if (message.role === "toolResult") {
       const call = calls.shift();
       if (!call) continue;
@@ -55,7 +60,8 @@ export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] 
   return messages;
 }
 
-function userParts({ content }: UserMessage): JsonObject[] {
+/** A user's message as parts. */
+export function userParts({ content }: UserMessage): JsonObject[] {
   if (typeof content === "string") return [{ type: "text", text: content }];
   return content.map(
     (block): JsonObject =>

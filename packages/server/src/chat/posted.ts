@@ -1,7 +1,20 @@
-import { type Context, type InputContent, InvalidInput, type Session } from "keelson";
+import { isDeepStrictEqual } from "node:util";
+import {
+  type Context,
+  type Entry,
+  type InputContent,
+  InvalidInput,
+  type Session,
+  type UserMessage,
+} from "keelson";
 import { addresses } from "keelson/core";
+import { toJson } from "keelson/hosting";
 import { z } from "zod";
 import { isPortable } from "../request.ts";
+import { shorten } from "./excerpt.ts";
+import { userParts } from "./messages.ts";
+
+const MAX_METADATA_BYTES = 8 * 1024;
 
 const PART = z.object({
   type: z.string(),
@@ -21,22 +34,23 @@ const MESSAGE = z.object({
   metadata: z.unknown().optional(),
 });
 
-/** What the AI SDK's default transport posts. */
-export const CHAT_REQUEST = z.strictObject({
+/** What the AI SDK's default transport posts. Any other field is the application's, for its `authorize`. */
+export const CHAT_REQUEST = z.object({
   id: z.string(),
   messages: z.array(MESSAGE).min(1),
   trigger: z.enum(["submit-message", "regenerate-message"]).default("submit-message"),
   messageId: z.string().optional(),
+  /** The same in each repeat of one request. */
+  requestId: z.string().optional(),
 });
+
+export type ChatRequest = z.output<typeof CHAT_REQUEST>;
 
 /** A message as a client posts it. */
 export type PostedMessage = z.output<typeof MESSAGE>;
 
 /** What a user's new message says. @throws InvalidInput if any of it cannot be kept. */
-export function toContent({ parts, metadata }: PostedMessage): InputContent[] {
-  if (metadata !== undefined && metadata !== null) {
-    throw new InvalidInput("The chat route cannot keep a message's metadata. Send the message without it.");
-  }
+export function toContent({ parts }: PostedMessage): InputContent[] {
   return toBlocks(parts, (type) => {
     throw new InvalidInput(
       type === "file"
@@ -46,17 +60,33 @@ export function toContent({ parts, metadata }: PostedMessage): InputContent[] {
   });
 }
 
+/** What the page keeps with a user's message. @throws InvalidInput if it is too large. */
+export function metadataOf({ metadata }: PostedMessage): unknown {
+  if (metadata === undefined || metadata === null) return undefined;
+  const json = toJson(metadata, "A message's metadata");
+  if (Buffer.byteLength(JSON.stringify(json)) <= MAX_METADATA_BYTES) return json;
+  throw new InvalidInput("A message's metadata is over 8 KiB. Store it elsewhere, and pass its id.");
+}
+
 /**
  * What the user said just before the new message that never reached the session, because its request failed. The
- * page still shows it, so the model must see it too. A part that was refused is named and not refused again, or the
- * chat could never go on.
+ * page still shows it, so the model must see it too.
  */
-export function unsentContent(
+export async function findUnsent(
   earlier: readonly PostedMessage[],
-  lastSentId: string | undefined,
-): InputContent[] {
-  const start = earlier.findLastIndex(({ id, role }) => role !== "user" || id === lastSentId) + 1;
-  return earlier.slice(start).flatMap(({ parts }) => toBlocks(parts, unsentNote));
+  wasSent: (id: string) => Promise<boolean | undefined>,
+): Promise<PostedMessage[]> {
+  const unsent = [];
+  for (const message of earlier.toReversed()) {
+    if (message.role !== "user" || (await wasSent(message.id))) break;
+    unsent.push(message);
+  }
+  return unsent.reverse();
+}
+
+/** A part that was refused is named and not refused again, or the chat could never go on. */
+export function unsentContent(unsent: readonly PostedMessage[]): InputContent[] {
+  return unsent.flatMap(({ parts }) => toBlocks(parts, unsentNote));
 }
 
 /** What the model is told of a part that was refused. */
@@ -64,19 +94,22 @@ export function unsentNote(type: string): InputContent {
   return { type: "text", text: `[A ${type} part could not be sent.]` };
 }
 
-/** The newest of the user's unanswered messages that the session has. */
-export async function findLastSent(
-  session: Session,
-  earlier: readonly PostedMessage[],
-  context: Context,
-): Promise<string | undefined> {
-  for (const { id, role } of earlier.toReversed()) {
-    if (role !== "user") break;
-    // A message from the history has its entry's id, and one that the client made has the id that it was sent with.
-    if ((await session.getValue(addresses.send(id), context)) ?? (await session.getEntry(id, context)))
-      return id;
-  }
-  return undefined;
+/** Whether the session has had a message: one of a page's under the id that it was sent with, or another's as an entry. */
+export async function isKnown(session: Session, id: string, context: Context): Promise<boolean> {
+  return Boolean(
+    (await session.getValue(addresses.send(id), context)) ?? (await session.getEntry(id, context)),
+  );
+}
+
+/** Whether some messages are what a page has of an entry, which the history may have given it whole or cut. */
+export function saysTheSame(messages: readonly PostedMessage[], entry: Entry<"message">): boolean {
+  const said = unsentContent(messages);
+  return [entry, shorten(entry)].some((shown) =>
+    isDeepStrictEqual(
+      said,
+      toBlocks(z.array(PART).parse(userParts(shown.message as UserMessage)), unsentNote),
+    ),
+  );
 }
 
 /** A file is never fetched: only one that comes inline is taken. */

@@ -1,91 +1,36 @@
 import { Hono } from "hono";
-import {
-  type CommandOf,
-  type Context,
-  type InputContent,
-  InvalidInput,
-  MAIN_LANE,
-  readResult,
-  type Session,
-  unwrap,
-} from "keelson";
-import { addresses, laneHead } from "keelson/core";
-import { checkCommand } from "keelson/hosting";
-import { toRefusal } from "../errors.ts";
+import { z } from "zod";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import { AnswerWriter } from "./answer-writer.ts";
+import { Ask } from "./ask.ts";
 import { answerId } from "./chunks.ts";
-import { excerptOf } from "./excerpt.ts";
-import { toUiMessages } from "./messages.ts";
-import {
-  CHAT_REQUEST,
-  findLastSent,
-  type PostedMessage,
-  toContent,
-  unsentContent,
-  unsentNote,
-} from "./posted.ts";
+import { readHistory } from "./history.ts";
+import { CHAT_REQUEST } from "./posted.ts";
 import { chatReplies } from "./replies.ts";
 import { answerStreams, unlessNew } from "./stream.ts";
-
-const NO_REWRITING =
-  "This chat cannot edit a message or answer it a second time. Send a new message instead.";
 
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes(services: Services): Hono {
   const { backend, gate } = services;
   const { respond, resume } = answerStreams(services);
   const replies = chatReplies(services);
-  const readIfAny = <T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>) =>
-    backend.read(sessionId, context, use).catch(unlessNew);
 
   const app = new Hono();
 
   app.post("/", async (http) => {
-    const { id: sessionId, messages, trigger, messageId } = await readBody(http, CHAT_REQUEST);
+    // The body stays unread, so that `authorize` can look at the application's own fields.
+    const posted = await readBody(http, CHAT_REQUEST, http.req.raw.clone());
+    const { id: sessionId, messages, trigger, messageId } = posted;
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
-    const resubmitted = trigger === "submit-message" && messages.find(({ id }) => id === messageId);
-    const message = resubmitted || (messages.at(-1) as PostedMessage);
+    const submitted = messages.find(({ id }) => id === messageId) ?? messages.at(-1);
 
-    if (message.role === "assistant") {
-      const { writer, start } = await replies.goOn(http, sessionId, message, context);
+    if (trigger === "submit-message" && submitted?.role === "assistant") {
+      const { writer, start } = await replies.goOn(http, sessionId, submitted, context);
       return respond(http, sessionId, writer, start, context);
     }
-
-    const content = toContent(message);
-    // `regenerate` is also how a client retries a request that failed, which is fine until the message is answered.
-    const repeats =
-      trigger === "regenerate-message" &&
-      (await readIfAny(sessionId, context, (session) => wasAnswered(session, message.id, context)));
-    if (resubmitted || repeats) throw new InvalidInput(NO_REWRITING);
-    const earlier = messages.slice(0, -1);
-    const previous = earlier.at(-1);
-    const lastSentId =
-      previous?.role === "user"
-        ? await readIfAny(sessionId, context, (session) => findLastSent(session, earlier, context))
-        : undefined;
-    const sendAfter = async (before: readonly InputContent[]) => {
-      const input = { role: "user" as const, content: [...before, ...content] };
-      const send = checkCommand({ kind: "send", message: input, id: message.id }, Date.now());
-      const { command } = await gate.admitCommand(http.req.raw, sessionId, send as CommandOf<"send">);
-      await replies.storeBefore(http, sessionId, earlier);
-      return unwrap(await backend.writer().execute(sessionId, command, context));
-    };
-    const unsent = unsentContent(earlier, lastSentId);
-    const { id, entryId } = await sendAfter(unsent).catch((error: unknown) => {
-      // Only a try shows whether it was the file that the model or `authorize` refused the first time.
-      if (!unsent.some(({ type }) => type === "file") || toRefusal(error, () => {}).status >= 500)
-        throw error;
-      return sendAfter(unsent.map((block) => (block.type === "file" ? unsentNote("file") : block)));
-    });
-    return respond(
-      http,
-      sessionId,
-      new AnswerWriter(answerId(entryId)),
-      { afterId: entryId, sendId: id },
-      context,
-    );
+    const start = await new Ask(services, http, posted, context).start();
+    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
   });
 
   app.get("/:id/stream", (http) => resume(http, http.req.param("id")));
@@ -93,21 +38,12 @@ export function chatRoutes(services: Services): Hono {
   app.get("/:id/messages", async (http) => {
     const sessionId = http.req.param("id");
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
-    const { limit } = readQuery(http, { limit: count(100_000).default(1000) });
-    const entries = await backend
-      .readLong(sessionId, context, async (session) => {
-        const from = (await session.getValue(laneHead(MAIN_LANE), context))?.tipId;
-        return from ? excerptOf(session.walkBranch({ from, limit }, context)) : [];
-      })
+    const query = readQuery(http, { limit: count(100_000).default(1000), from: z.string().optional() });
+    const messages = await backend
+      .readLong(sessionId, context, (session) => readHistory(session, query, context))
       .catch(unlessNew);
-    return Response.json(toUiMessages(entries ?? []));
+    return Response.json(messages ?? []);
   });
 
   return app;
-}
-
-/** A message from the history counts as answered. One that the client sent is, once its run has ended. */
-async function wasAnswered(session: Session, id: string, context: Context): Promise<boolean> {
-  const runId = (await session.getValue(addresses.send(id), context))?.runId;
-  return Boolean(runId ? await readResult(session, runId, context) : await session.getEntry(id, context));
 }

@@ -1,0 +1,71 @@
+// An edit or a regeneration leaves the end of a chat behind, and the model then no longer knows what happened there. If a
+// refund was paid in it, the model would pay it again. So what is left behind is judged first, and the command names the tip
+// that was judged, which the host checks as it commits.
+import { type Context, type Entry, MAIN_LANE, type OperationResult, readResult, type Session } from "keelson";
+import { addresses, laneHead } from "keelson/core";
+
+/** A user's message on a chat's branch, and what has come after it. */
+export interface Turn {
+  readonly entry: Entry<"message">;
+  readonly tipId: string;
+  /** No other message has been sent after it. */
+  readonly isNewest: boolean;
+  /** The lane's open operation. */
+  readonly open: { readonly id: string; readonly kind: string } | undefined;
+  /** The run that ended at the tip, if the lane has done nothing since. */
+  readonly ended: OperationResult | undefined;
+  /** Whose messages these are, its own included. */
+  readonly actors: ReadonlySet<string | undefined>;
+  /** One of the things after it that the model must not forget. */
+  readonly lasting: string | undefined;
+}
+
+/** The newest user's message of the branch that `matches`. */
+export async function findTurn(
+  session: Session,
+  matches: (entry: Entry<"message">) => boolean,
+  readOnlyTools: readonly string[],
+  context: Context,
+): Promise<Turn | undefined> {
+  const { tipId, operationId, lastOperationId } =
+    (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
+  if (!tipId) return undefined;
+  const actors = new Set<string | undefined>();
+  let isNewest = true;
+  let lasting: string | undefined;
+  for await (const entry of session.walkBranch({ from: tipId }, context)) {
+    lasting ??= lastingPart(entry, readOnlyTools);
+    if (entry.type !== "message" || entry.message.role !== "user") continue;
+    actors.add(entry.actor);
+    if (matches(entry)) {
+      const admission = operationId
+        ? await session.getValue(addresses.admission(operationId), context)
+        : undefined;
+      const open = admission && { id: admission.operationId, kind: admission.kind };
+      const last = !open && lastOperationId ? await readResult(session, lastOperationId, context) : undefined;
+      const ended = last?.operation === "run" && last.tipId === tipId ? last : undefined;
+      return { entry, tipId, isNewest, open, ended, actors, lasting };
+    }
+    if (entry.message.subagent) lasting ??= "a subagent's report";
+    isNewest = false;
+  }
+  return undefined;
+}
+
+/** What keeps an actor who is no operator from going back to a turn, if anything does. */
+export function obstacleFor({ actors, lasting }: Turn, actor: string | undefined): string | undefined {
+  return actors.size === 1 && actors.has(actor) ? lasting : "someone else's message";
+}
+
+function lastingPart(entry: Entry, readOnlyTools: readonly string[]): string | undefined {
+  const written = "what the application has added";
+  // A compaction only repeats what is before it, but a branch's summary may tell of tools that ran elsewhere.
+  if (entry.type !== "message") return entry.type === "compaction" ? undefined : written;
+  const { message, startedAt, external } = entry;
+  if (message.role === "user") return undefined;
+  if (message.role === "assistant") return startedAt === undefined ? written : undefined;
+  const neverRan = message.isError && startedAt === undefined;
+  // A client's tool ran in the caller's own page. `replay: "safe"` says nothing here, since a new call has a new id.
+  if (neverRan || external?.client || readOnlyTools.includes(message.toolName)) return undefined;
+  return `a call of ${message.toolName}`;
+}
