@@ -84,6 +84,16 @@ export function QuestionCard({
     keepReply(asked, stands ? undefined : { isLate: true });
   }
 
+  function startEdit() {
+    keepReply(asked, { edit: args });
+    requestAnimationFrame(() => card.current?.querySelector<HTMLElement>("textarea.code")?.focus());
+  }
+
+  function undoEdit() {
+    keepReply(asked, { edit: undefined });
+    card.current?.focus({ preventScroll: true });
+  }
+
   const button = (choice: Choice, className?: string) => (
     <ActionButton
       subject={`${keyOf(asked)} ${edit !== undefined}`}
@@ -151,17 +161,15 @@ export function QuestionCard({
         )}
         {writable && !ending && isApproval && (
           <>
-            <button
-              type="button"
-              onClick={() => {
-                keepReply(asked, { edit: edit === undefined ? args : undefined });
-                requestAnimationFrame(() =>
-                  card.current?.querySelector<HTMLElement>("textarea.code")?.focus(),
-                );
-              }}
-            >
-              {edit === undefined ? "Edit" : "Undo edit"}
-            </button>
+            {edit === undefined ? (
+              <button type="button" onClick={startEdit}>
+                Edit
+              </button>
+            ) : (
+              <ActionButton subject={keyOf(asked)} disabled={action.busy} onAction={undoEdit}>
+                Undo edit
+              </ActionButton>
+            )}
             {button("deny", "danger")}
             {button("approve", "primary")}
           </>
@@ -188,7 +196,7 @@ export function QuestionCard({
 
 /** Where a question comes from, and its times. */
 function Facts({ asked, viewedLane, isOpen }: Pick<Props, "asked" | "viewedLane"> & { isOpen: boolean }) {
-  const { sessionId: session, lane, invocationId: call, kind, actor, askedAt, until, setAside } = asked;
+  const { sessionId: session, lane, invocationId: call, actor, askedAt, until, setAside } = asked;
   const now = useNow(isOpen);
   const laneName = lane.replace(/\/[\da-f-]{36}$/, "");
   return (
@@ -203,7 +211,7 @@ function Facts({ asked, viewedLane, isOpen }: Pick<Props, "asked" | "viewedLane"
       {askedAt !== undefined && <span title={when(askedAt)}>asked {roughly(now - askedAt)} ago</span>}
       {until !== undefined && isOpen && (
         <span title={when(until)} class={until - now < 15 * MINUTE_MS ? "danger" : undefined}>
-          {kind === "approval" ? "denied" : "fails"} in {roughly(until - now)} if nobody replies
+          times out in {roughly(until - now)}
         </span>
       )}
       {setAside && <span class="danger">nothing runs while its session is set aside</span>}

@@ -1,12 +1,13 @@
-import { createHandler } from "@keelson/server";
-import { expect, test } from "vitest";
+import { createHandler, serve } from "@keelson/server";
+import { fakeClock } from "keelson/testing";
+import { expect, onTestFinished, test } from "vitest";
 import { clerkWith, DAY, external, gate, openPage, served, tool, waiting } from "../support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
 const parameters = { type: "object", properties: { cents: { type: "integer" } } };
 
 /** A desk whose sessions each make the calls that they are started with, and a page that is open on it. */
-async function desk(context, sessions, { route = {}, name } = {}) {
+async function desk(context, sessions, { route = {}, name, clock } = {}) {
   const paid = [];
   const refund = tool("refund", ({ cents }) => `Paid ${paid.push(cents)}`, {
     approval: true,
@@ -18,7 +19,7 @@ async function desk(context, sessions, { route = {}, name } = {}) {
     messages.length > 1
       ? "Done"
       : { toolCalls: JSON.parse(messages[0].content[0].text ?? messages[0].content) };
-  const world = await served(script, { agent: { tools } });
+  const world = await served(script, { agent: { tools }, clock });
   const start = async (id, toolCalls) => {
     await world.host.send(id, JSON.stringify(toolCalls), { actor: `${id}@mail` });
     return waiting(world.client, id);
@@ -84,8 +85,23 @@ test("a double click on the lower of two approvals runs that one, in a session a
   await expect.poll(() => paid).toEqual([222, 444]);
   expect((await client.waits()).waits.map(({ args }) => args.cents)).toEqual([333, 555, 666]);
 
-  await button(page, "Clear 2 ended").click();
-  await expect.poll(() => page.locator(".question").count()).toBe(3);
+  // The cards slide up as a click is on its way. Both happen in the page, so that no delay can come between them.
+  const aimedAt = button(card('"cents": 333'), "Approve");
+  await ready(aimedAt);
+  await ready(button(card('"cents": 555'), "Approve"));
+  const hit = await button(page, "Clear 2 ended").evaluate(
+    async (clear, { x, y }) => {
+      clear.click();
+      await Promise.resolve();
+      const target = document.elementFromPoint(x + 9, y + 9);
+      target.dispatchEvent(new MouseEvent("click", { detail: 1, bubbles: true }));
+      return target.closest(".question").textContent;
+    },
+    await aimedAt.boundingBox(),
+  );
+  expect(hit).toContain('"cents": 555');
+  await page.getByText("the button had only just moved").waitFor();
+  expect([await page.locator(".question").count(), (await client.waits()).waits.length]).toEqual([3, 3]);
 });
 
 test("by keyboard at 390 px, a person gives their name once, edits, denies and answers, and text stays text", async (context) => {
@@ -117,7 +133,7 @@ test("by keyboard at 390 px, a person gives their name once, edits, denies and a
   };
 
   const first = card("a\\u202eb");
-  expect(await first.textContent()).toMatch(/<b>bold<\/b>@mail.*asked .* ago.*denied in 23 h 5\d min/);
+  expect(await first.textContent()).toMatch(/<b>bold<\/b>@mail.*asked .* ago.*times out in 23 h 5\d min/);
   expect(await page.locator(".scroller.page").evaluate((list) => list.scrollWidth - list.clientWidth)).toBe(
     0,
   );
@@ -180,8 +196,11 @@ test("a reply that loses is told who won, and keeps its text until it is dismiss
     same: [refundOf(222)],
     asks: [ask("Colour?")],
     stop: [refundOf(333)],
+    cut: [refundOf(444)],
+    slow: [refundOf(555)],
   };
-  const { page, client, waits, card } = await desk(context, sessions, { route: { session: "s" } });
+  const clock = fakeClock(Date.now());
+  const { page, client, waits, card } = await desk(context, sessions, { route: { session: "s" }, clock });
   const race = async (hasText, [label, command], rival) => {
     await card(hasText).getByRole("textbox").fill(`Mine for ${hasText}`);
     const request = await holdBack(page, command);
@@ -214,15 +233,22 @@ test("a reply that loses is told who won, and keeps its text until it is dismiss
   await client.abort("stop");
   await told(": 333", /ended before you replied.*Its run was stopped/);
 
+  await card(": 444").getByRole("textbox").fill("Mine for : 444");
+  await page.route("**/approve", (route) => route.fetch().then(() => route.abort()));
+  await button(card(": 444"), "Approve").click();
+  await told(": 444", /did not confirm your approval.*Approved by Ann/);
+  await race(": 555", ["Deny", "deny"], () => clock.advance(DAY));
+  await told(": 555", /Your denial came too late.*Timed out/);
+
   await client.delete("same");
   await page.reload();
   await told(": 111", /Your denial came too late.*Approved by Bob/);
   await told(": 222", /No longer in the store/);
-  for (const hasText of [": 111", ": 222", "Colour?", ": 333"])
+  for (const hasText of [": 111", ": 222", "Colour?", ": 333", ": 444", ": 555"])
     await button(card(hasText), "Dismiss").click();
   await page.reload();
   await page.getByText("Nothing waits for a person").waitFor();
-});
+}, 120_000);
 
 test("under authorize, its name is stored, a tenant pages through its own, and a refusal is shown", async (context) => {
   const many = Array.from({ length: 26 }, (_, index) => refundOf(1000 + index));
@@ -254,4 +280,18 @@ test("under authorize, its name is stored, a tenant pages through its own, and a
   await button(card(": 1025"), "Approve").click();
   await page.getByText("Approved by ann@acme").waitFor();
   expect((await client.waitOutcome("acme/1", waits["acme/1"][25])).by).toBe("ann@acme");
+});
+
+test("on a bare store it has no buttons, and a page that is left alone clears what has ended", async (context) => {
+  const { page, repo, client, waits, card } = await desk(context, { s: [refundOf(111)] });
+  const bare = await serve({ repo });
+  onTestFinished(() => bare.close());
+  await page.clock.install();
+  await page.goto(`${bare.url}/#token=${bare.token}`);
+  await card(": 111").getByText("keelson approve or keelson deny").waitFor();
+  expect(await page.locator(".questions :is(button, textarea)").count()).toBe(0);
+  await client.deny("s", waits.s[0].invocationId, { by: "Bob" });
+  await card(": 111").getByText("Denied by Bob").waitFor();
+  await page.clock.fastForward(60_000);
+  await page.getByText("Nothing waits for a person").waitFor();
 });
