@@ -1,4 +1,5 @@
 import type { Context } from "keelson";
+import { ApiError } from "../src/client/index.ts";
 import type { SessionPageQuery, SessionSummary } from "../src/protocol.ts";
 import { client } from "./api.ts";
 
@@ -34,8 +35,20 @@ const newest =
   (query, context) =>
     client.sessions({ ...query, ...filter, order: "newest" }, context);
 
+const asking: LoadPage = async (query, context) => {
+  const { waits, cursor } = await client.waits({ ...query, brief: true }, context).catch((error: unknown) => {
+    // Someone may list sessions and not their waits, and a store of format 1 has no index of them. These sessions are
+    // then on hold with the rest, and the page of waits says why.
+    if (error instanceof ApiError && [403, 409].includes(error.status))
+      return { waits: [], cursor: undefined };
+    throw error;
+  });
+  return { sessions: waits.map(({ sessionId }) => ({ id: sessionId, status: "waiting" })), cursor };
+};
+
 /** Each has a query of its own, so that a crowd in one cannot push the next out of sight. */
 const GROUPS: readonly { title: string; size: number; load: LoadPage }[] = [
+  { title: "Need a person", size: 10, load: asking },
   { title: "Set aside", size: 5, load: newest({ status: "set_aside" }) },
   { title: "Failed", size: 5, load: newest({ status: "idle", lastRunFailed: true }) },
   { title: "Active", size: 10, load: newest({ status: ["resumable", "aborting"] }) },
@@ -43,7 +56,10 @@ const GROUPS: readonly { title: string; size: number; load: LoadPage }[] = [
   { title: "Idle", size: 30, load: newest({ status: "idle", lastRunFailed: false }) },
 ];
 
-/** The groups that have sessions, those that most need a person first. A session is only in its first. */
+/**
+ * The groups that have sessions, those that most need a person first. A session is only in its first, unless it is set
+ * aside, since an answer alone would not move it.
+ */
 export async function loadGroups(prefix: string, sizes: Sizes, context: Context): Promise<Group[]> {
   const groups = await Promise.all(
     GROUPS.map(async ({ title, load, ...first }) => {
@@ -65,7 +81,9 @@ export async function loadGroups(prefix: string, sizes: Sizes, context: Context)
   return groups
     .map((group) => ({
       ...group,
-      sessions: group.sessions.filter(({ id }) => !seen.has(id) && seen.add(id)),
+      sessions: group.sessions.filter(
+        ({ id, status }) => status === "set_aside" || (!seen.has(id) && seen.add(id)),
+      ),
     }))
     .filter(({ sessions, hasMore }) => sessions.length > 0 || hasMore);
 }

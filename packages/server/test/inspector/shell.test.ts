@@ -1,5 +1,9 @@
-import { expect, test } from "vitest";
-import { calls, openPage, served, tool, until, waiting } from "../support.ts";
+import { copyFileSync } from "node:fs";
+import { join } from "node:path";
+import { serve } from "@keelson/server";
+import { messageText, Repo, sqliteStore } from "keelson";
+import { expect, onTestFinished, test } from "vitest";
+import { calls, openPage, served, tempDir, tool, until, waiting } from "../support.ts";
 
 test("it says what is wrong with a token or an address, and takes the printed address for a token", async (context) => {
   const { page, problems } = await openPage(context);
@@ -50,7 +54,7 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
     fail: { error: "No." },
     idle: "Done",
   };
-  const script = ({ messages }) => replies[messages[0].content];
+  const script = ({ messages }) => replies[messageText(messages[0])];
   const retry = { baseDelayMs: 3_600_000, maxDelayMs: 3_600_000 };
   const { server, client, host } = await served(script, { agent: { tools, retry } });
   await client.send("zed", "refund");
@@ -61,11 +65,9 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
     ["b-newer", "idle"],
   ])
     await (await host.send(id, text)).value.answer();
-  for (let count = 0; count < 60; count++) {
-    await client.send(`retrying-${count}`, "busy");
-    await client.send(`sleeping-${count}`, "nap");
-  }
+  for (let count = 0; count < 60; count++) await client.send(`sleeping-${count}`, "nap");
   await waiting(client, "sleeping-59");
+  for (let count = 0; count < 60; count++) await client.send(`retrying-${count}`, "busy");
   const { operation } = await until(client, "retrying-59", ({ operation }) => operation?.retry);
 
   await page.goto(`${server.url}/#token=${server.token}&session=retrying-59`);
@@ -87,4 +89,23 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   await active.getByRole("button", { name: "Show more" }).click();
   await expect.poll(() => active.getByRole("link").count(), { timeout: 30_000 }).toBe(60);
   expect(problems).toEqual([]);
+});
+
+test("a store of format 1 is shown as it is, and a page that needs its index says to migrate", async (context) => {
+  const { page } = await openPage(context);
+  const path = join(tempDir(), "store.db");
+  copyFileSync(join(import.meta.dirname, "../../../keelson/test/formats/samples/0.1.0/store.db"), path);
+  const repo = new Repo(await sqliteStore(path));
+  const server = await serve({ repo });
+  onTestFinished(async () => {
+    await server.close();
+    await repo.close();
+  });
+
+  await page.goto(`${server.url}/#token=${server.token}`);
+  await page.locator("main").getByText("keelson migrate").waitFor();
+  const list = page.getByRole("navigation", { name: "Sessions" });
+  await list.getByRole("link", { name: /^Sample/i }).click();
+  await page.getByText("Compacted").waitFor();
+  expect(await list.getByRole("alert").count()).toBe(0);
 });
