@@ -70,8 +70,8 @@ type Position = Pick<WaitPlace, "invocationId" | "sessionId">;
  */
 export async function locateWaits(
   repo: Repo,
-  query: WaitQuery = {},
-  now: number = Date.now(),
+  query: WaitQuery,
+  now: number,
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<WaitPage<WaitPlace>> {
   checkOptions(query, "a query of waits", ["prefix", "limit", "cursor"]);
@@ -90,8 +90,8 @@ export async function locateWaits(
 /** As `locateWaits`, with each call's tool and arguments. It opens only the sessions of the page, once each. */
 export async function findWaits(
   repo: Repo,
-  query: WaitQuery = {},
-  now: number = Date.now(),
+  query: WaitQuery,
+  now: number,
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<WaitPage> {
   const { waits: places, cursor } = await locateWaits(repo, query, now, context);
