@@ -11,7 +11,7 @@ const origins = new Map();
 
 rmSync(out, { recursive: true, force: true });
 mkdirSync(out, { recursive: true });
-function addExample(source, path, firstLine, name = `example${origins.size}.ts`) {
+function addExample(source, path, firstLine, name) {
   origins.set(name, path);
   // Blank lines keep the compiler's line numbers those of the page.
   writeFileSync(join(out, name), "\n".repeat(firstLine - 1) + source);
@@ -28,8 +28,9 @@ const anchorsOf = (path) =>
 
 for (const page of pages) {
   const text = readFileSync(page, "utf8");
-  for (const { 1: source, index } of text.matchAll(/^```(?:ts|typescript)\n([\s\S]*?)^```/gm)) {
-    addExample(source, page, text.slice(0, index).split("\n").length + 1);
+  for (const { 1: language, 2: source, index } of text.matchAll(/^```(tsx?|typescript)\n([\s\S]*?)^```/gm)) {
+    const name = `example${origins.size}.${language === "tsx" ? "tsx" : "ts"}`;
+    addExample(source, page, text.slice(0, index).split("\n").length + 1, name);
   }
   for (const [, link] of prose(page).matchAll(/\]\((?!https?:)([^)\s]+)\)/g)) {
     const [file, anchor] = link.split("#");
@@ -39,7 +40,7 @@ for (const page of pages) {
   }
 }
 // These keep their names, since one may import another.
-for (const path of docs.filter((file) => file.endsWith(".ts")))
+for (const path of docs.filter((file) => /\.tsx?$/.test(file)))
   addExample(readFileSync(path, "utf8"), path, 1, basename(path));
 
 const compilerOptions = {
@@ -47,6 +48,7 @@ const compilerOptions = {
   noEmit: true,
   allowImportingTsExtensions: true,
   target: "es2023",
+  jsx: "react-jsx",
   module: "nodenext",
   moduleDetection: "force",
   types: ["node"],
@@ -63,7 +65,7 @@ for (const sources of [{ exclude: apart }, ...apart.map((name) => ({ files: [nam
   if (tsc.status !== 0)
     problems.push(
       (tsc.stdout + tsc.stderr).replace(
-        /\S*?([\w-]+\.ts)(?=\()/g,
+        /\S*?([\w-]+\.tsx?)(?=\()/g,
         (found, name) => origins.get(name) ?? found,
       ),
     );
