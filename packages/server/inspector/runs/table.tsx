@@ -50,7 +50,8 @@ function Row(props: Props & { readonly run: ListedRun }) {
         </a>
         {lane !== MAIN_LANE && (
           <small class="name" title={spelled(lane)}>
-            {props.run.subagent ? "subagent" : "lane"} {spelled(lane)}
+            {/* A subagent's lane is its tool's name and an id. */}
+            {spelled(props.run.subagent ? `subagent ${lane.replace(/\/[^/]*$/, "")}` : `lane ${lane}`)}
           </small>
         )}
         {error && <Cause run={props.run} code={error.code} />}
@@ -67,7 +68,9 @@ function Row(props: Props & { readonly run: ListedRun }) {
       </td>
       <td title={`Began ${new Date(startedAt).toLocaleString()}`}>
         {when(endedAt ?? startedAt)}
-        <small>{endedAt === undefined ? "began then" : `ended after ${duration(endedAt - startedAt)}`}</small>
+        <small>
+          {endedAt === undefined ? "begun, not ended" : `ended after ${duration(endedAt - startedAt)}`}
+        </small>
       </td>
       <td>
         {costUsd !== undefined && (cost(costUsd) || (totalTokens ? "no price" : "$0"))}

@@ -52,7 +52,7 @@ export function SpendChart({ period: { per, starts }, layers, all, measure }: Pr
       <div class="plot">
         {levels.map((level) => (
           <div key={level} class="level" style={{ bottom: height(level) }} aria-hidden>
-            <span>{(measure === "costUsd" ? "$" : "") + COMPACT.format(level)}</span>
+            <span>{levelText(level, measure)}</span>
           </div>
         ))}
         <div
@@ -113,6 +113,11 @@ export function SpendChart({ period: { per, starts }, layers, all, measure }: Pr
       </figcaption>
     </figure>
   );
+}
+
+function levelText(level: number, measure: Measure): string {
+  if (measure === "totalTokens") return COMPACT.format(level);
+  return `$${COMPACT.format(level).replace(/\.\d$/, "$&0")}`;
 }
 
 /** Round figures from 0, of which the last is at least `most`. */
