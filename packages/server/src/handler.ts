@@ -5,6 +5,7 @@ import { InvalidInput } from "keelson";
 import { checkOptions, checkWhole, storeHealth } from "keelson/hosting";
 import { Gate } from "./admit.ts";
 import { Backend } from "./backend.ts";
+import { changeRoutes } from "./chat/changes.ts";
 import { chatRoutes } from "./chat/routes.ts";
 import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from "./errors.ts";
 import type { HandlerOptions } from "./options.ts";
@@ -84,6 +85,7 @@ export function createHandler(options: HandlerOptions): Handler {
   app.route("/", storeRoutes(services));
   app.route("/", waitRoutes(services));
   app.route("/chat", chatRoutes(services));
+  app.route("/chat", changeRoutes(services));
   app.notFound(({ req }) => {
     const error = new NotFound(
       `There is no route ${req.method} ${req.path}. Sessions are at ${basePath}/sessions.`,

@@ -1,13 +1,6 @@
 import type { Context as HonoContext } from "hono";
-import {
-  Closed,
-  type Context,
-  MAIN_LANE,
-  type OperationResult,
-  type Session,
-  SessionNotFound,
-} from "keelson";
-import { addresses, laneHead } from "keelson/core";
+import { Closed, type Context, MAIN_LANE, type OperationResult, SessionNotFound } from "keelson";
+import { z } from "zod";
 import { toRefusal } from "../errors.ts";
 import { readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
@@ -17,6 +10,7 @@ import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { answerId } from "./chunks.ts";
 import { failureReporter } from "./failures.ts";
+import { findAnswer } from "./find-answer.ts";
 
 /** Answers as UI message streams: `respond` streams one from a given start, and `resume` finds the one that is open. */
 export function answerStreams(services: Services) {
@@ -42,10 +36,10 @@ export function answerStreams(services: Services) {
   }
 
   async function resume(http: HonoContext, sessionId: string) {
-    readQuery(http, {});
+    const { answer } = readQuery(http, { answer: z.string().optional() });
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const start = await backend
-      .readLong(sessionId, context, (session) => openAnswer(session, context))
+      .readLong(sessionId, context, (session) => findAnswer(session, answer, context))
       .catch(unlessNew);
     if (!start) return http.body(null, 204);
     return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
@@ -84,15 +78,4 @@ async function* answerStream(
     if (answer.result) onResult(answer.result);
     yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
   }
-}
-
-/** Where the answer that is being written began: at the newest user message. */
-async function openAnswer(session: Session, context: Context): Promise<Start | undefined> {
-  const { tipId, operationId: runId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
-  if (!runId) return undefined;
-  if ((await session.getValue(addresses.meta(runId), context))?.kind !== "run") return undefined;
-  for await (const entry of tipId ? session.walkBranch({ from: tipId }, context) : []) {
-    if (entry.type === "message" && entry.message.role === "user") return { afterId: entry.id, runId };
-  }
-  return undefined;
 }

@@ -1,6 +1,6 @@
 import type { Context } from "keelson";
 import { injectTrace } from "../trace.ts";
-import { ApiError } from "./api-error.ts";
+import { toApiError } from "./api-error.ts";
 import { toSearch } from "./check-call.ts";
 
 /** The options of `createClient`. */
@@ -34,12 +34,6 @@ export function createTransport({ url, token, fetch: send = fetch }: ClientOptio
       signal: context?.abortSignal,
     });
     if (response.ok) return response;
-    // A proxy's error page is not JSON.
-    const refusal = (await response.json().catch(() => undefined)) as { error?: Partial<Error> } | undefined;
-    const {
-      name = "ApiError",
-      message = `The server answered ${response.status}. Check that it is up at ${base}.`,
-    } = refusal?.error ?? {};
-    throw new ApiError(response.status, name, message);
+    throw await toApiError(response, base);
   };
 }

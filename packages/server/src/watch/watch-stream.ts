@@ -1,7 +1,7 @@
 import type { Subscription } from "./feeds.ts";
 
 /** A stream ends after this long, so that `authorize` is asked again. Clients reconnect. */
-const LIFETIME_MS = 15 * 60_000;
+export const LIFETIME_MS = 15 * 60_000;
 /** Or after this many writes: Hono's Node adapter keeps a promise for each until the response ends. */
 const MAX_WRITES = 2000;
 

@@ -1,0 +1,74 @@
+// A bare page on the hook. Each message is one line of text, which the tests read.
+import { isQueued, isUnsent, waitsOf } from "@keelson/server/chat";
+import { useKeelsonChat } from "@keelson/server/react";
+import { StrictMode, useState } from "react";
+import { createRoot } from "react-dom/client";
+
+const query = new URLSearchParams(location.search);
+window.token = query.get("token");
+window.heard = [];
+
+function lineOf(message) {
+  const parts = message.parts.flatMap(({ type, text, state }) => {
+    if (type === "text") return text;
+    return type.startsWith("tool-") ? `<${type.slice(5)} ${state}>` : [];
+  });
+  const waits = waitsOf(message).map(({ kind }) => kind);
+  const notes = [isQueued(message) && "queued", isUnsent(message) && "unsent", ...waits].filter(Boolean);
+  return [`${message.role}:`, ...parts, ...notes.map((note) => `(${note})`)].join(" ");
+}
+
+function Chat() {
+  const chat = useKeelsonChat({
+    id: query.get("id"),
+    headers: () => ({ authorization: `Bearer ${window.token}` }),
+    onToolCall: ({ toolCall }) => void window.heard.push(toolCall.toolName),
+  });
+  window.chat = chat;
+  const questions = chat.messages
+    .flatMap(({ parts }) => parts)
+    .filter(({ state }) => state === "approval-requested");
+  return (
+    <>
+      <output>{chat.isLoading ? "loading" : [chat.status, chat.error?.message].join(" ").trim()}</output>
+      <ol>
+        {chat.messages.map((message) => (
+          <li key={message.id}>{lineOf(message)}</li>
+        ))}
+      </ol>
+      {questions.map(({ type, toolCallId, approval }) => (
+        <button
+          key={toolCallId}
+          type="button"
+          onClick={() => chat.addToolApprovalResponse({ id: approval.id, approved: true })}
+        >
+          Approve {type.slice(5)}
+        </button>
+      ))}
+      <form action={(form) => void chat.sendMessage({ text: form.get("text") })}>
+        <input name="text" aria-label="Message" />
+      </form>
+      <button type="button" onClick={chat.stop}>
+        Stop
+      </button>
+    </>
+  );
+}
+
+function Page() {
+  const [isShown, setShown] = useState(true);
+  return (
+    <>
+      <button type="button" onClick={() => setShown(!isShown)}>
+        Toggle
+      </button>
+      {isShown && <Chat />}
+    </>
+  );
+}
+
+createRoot(document.querySelector("main")).render(
+  <StrictMode>
+    <Page />
+  </StrictMode>,
+);
