@@ -10,16 +10,17 @@ type Part = Extract<ModelOutput, { type: "content" }>["value"][number];
  * @param shown What `toModelOutput` made of it. The output itself is then kept in `details`.
  */
 export function toToolResult(output: unknown, shown?: ModelOutput): ToolResult {
-  if (!shown) return { content: asText(output) };
+  if (!shown) return asContent(output);
   const details = asDetails(output);
   if (shown.type === "content") return { content: shown.value.map(toBlock), details };
   if (shown.type === "execution-denied")
     return { content: shown.reason ?? "The call was denied.", details, isError: true };
-  return { content: asText(shown.value), details, isError: shown.type.startsWith("error") };
+  return { ...asContent(shown.value), details, isError: shown.type.startsWith("error") };
 }
 
-function asText(value: unknown): string {
-  return typeof value === "string" ? value : JSON.stringify(spellOutJson(value ?? null, "The result"));
+function asContent(value: unknown): ToolResult {
+  if (typeof value === "string") return { content: value };
+  return { content: JSON.stringify(spellOutJson(value ?? null, "The result")), json: true };
 }
 
 // The model has its result, and must not lose it because the rest cannot be stored.

@@ -104,7 +104,7 @@ export const ANSWER_FIELDS: { readonly [Name in HookName]: readonly (keyof HookM
   before_payload: ["payload"],
   after_response: ["message"],
   before_tool: ["args", "block"],
-  after_tool: ["content", "details", "isError", "usage", "terminate"],
+  after_tool: ["content", "details", "isError", "usage", "terminate", "json"],
   before_compaction: ["decline", "summary"],
   before_navigation: ["decline", "summary"],
   before_run_end: ["messages"],

@@ -17,6 +17,8 @@ import type { Infer, Schema } from "./input/schema.ts";
 export interface ToolResult {
   /** What the model sees. */
   readonly content: string | readonly InputContent[];
+  /** `content` is the JSON text of a value, and a chat shows that value. */
+  readonly json?: true;
   /** JSON for the application. The model does not see it. */
   readonly details?: unknown;
   readonly isError?: boolean;

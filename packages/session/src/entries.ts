@@ -52,6 +52,8 @@ export interface MessageBody extends Attribution {
   readonly args?: JsonObject;
   /** On a tool result: a hash of what the tool's schema made of arguments that nobody was shown, if it changed them. */
   readonly parsedHash?: string;
+  /** On a tool result: its content is the JSON text of a value, and not a text that only looks like one. */
+  readonly json?: true;
   /** On a tool result: the decision, if the call needed approval. */
   readonly approval?: ApprovalDecision;
   /** On the result of an external call: whether its tool is a `client` one, and who resolved it. */

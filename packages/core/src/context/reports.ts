@@ -31,7 +31,7 @@ export function reportOf(result: Ended, entries: readonly Entry[]): Report {
   if (report) return report;
   if (kind !== "completed")
     return { content: `The subagent did not finish: ${reasonFor(result)}`, isError: true };
-  if (output !== undefined) return { content: JSON.stringify(output) };
+  if (output !== undefined) return { content: JSON.stringify(output), json: true };
   if (!finalMessage) return { content: "" };
   const text = messageText(finalMessage);
   const count = closingResultCount(result);

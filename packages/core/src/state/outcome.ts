@@ -35,6 +35,7 @@ export interface OutcomeOf<Kind extends OperationKind = OperationKind> {
 /** How a subagent's run ended, for its parent's model. */
 export interface Report {
   readonly content: string | readonly InputContent[];
+  readonly json?: true;
   readonly isError?: boolean;
 }
 

@@ -22,6 +22,8 @@ export interface ToolOutput {
 /** A tool's result, in the form that is stored. */
 export interface ToolOutcome extends ToolOutput {
   readonly isError: boolean;
+  /** Its content is the JSON text of a value. */
+  readonly json?: true;
   readonly usage?: Usage;
   readonly terminate?: boolean;
   /** What led to the error that its tool threw. */

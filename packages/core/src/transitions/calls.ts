@@ -237,7 +237,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     draft.emit({ type: "tool_start", ...runningTool({ ...call, args, approval }) });
   }
 
-  const { content, details, isError, usage, terminate } = refuseResultFiles(
+  const { content, details, isError, usage, terminate, json } = refuseResultFiles(
     draft,
     fitOutcome(draft, end.outcome),
   );
@@ -257,6 +257,7 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     message,
     args: final?.rewritten ? effectiveArguments(final) : undefined,
     parsedHash: final?.parsedHash,
+    json: isError ? undefined : json,
     approval,
     // An answer that is repeated is judged by whose call it was.
     actor: approval || call.status === "awaiting_result" ? draft.operation.meta.actor : undefined,

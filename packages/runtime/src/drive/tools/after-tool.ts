@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import {
   addresses,
   callRef,
@@ -6,10 +7,10 @@ import {
   unknownOutcome,
   WITHHELD,
 } from "@keelson/core/internal";
-import { InvalidInput, isContent } from "@keelson/session";
+import { frozen, InvalidInput, isContent } from "@keelson/session";
 import { commit } from "../../commit/committer.ts";
 import { HookFailed } from "../../errors.ts";
-import { toToolOutcome } from "../../input/tool-result.ts";
+import { holdsJson, toToolOutcome } from "../../input/tool-result.ts";
 import type { Drive } from "../drive.ts";
 import { type HookCaller, runHook } from "../run-hook.ts";
 import { withEffects } from "../step.ts";
@@ -37,18 +38,27 @@ export async function lostOutcome(drive: Drive, call: Started, why: string): Pro
 async function afterTool(
   drive: HookCaller,
   call: Named,
-  result: ToolOutcome,
+  outcome: ToolOutcome,
 ): Promise<ToolOutcome | undefined> {
+  // No handler sees this mark, or one that spread the result around its own text would pass that off as a value.
+  let { json } = outcome;
+  const unmarked = (each: ToolOutcome) => (each.json ? frozen({ ...each, json: undefined }) : each);
   try {
-    const first = { ...callRef(call), args: call.args, result };
+    const first = { ...callRef(call), args: call.args, result: unmarked(outcome) };
     const checking = runHook(drive, "after_tool", first, (event, answer) => {
       const { content = event.result.content, isError = event.result.isError } = answer;
       if (typeof content !== "string" && !isContent(content))
         throw new InvalidInput("Its content must be text, or an array of text and image blocks.");
       const { details, usage, terminate } = { ...event.result, ...answer };
-      return { ...event, result: toToolOutcome({ content, details, isError, usage, terminate }) };
+      const result = toToolOutcome({ content, details, isError, usage, terminate });
+      if (answer.json && !holdsJson(result))
+        throw new InvalidInput("It sets json, so its content must be the JSON text of a value.");
+      if (answer.json) json = true;
+      else if (!isDeepStrictEqual(result.content, event.result.content)) json = undefined;
+      return { ...event, result };
     });
-    return (await withEffects(checking)).result;
+    const { result } = await withEffects(checking);
+    return json ? frozen({ ...result, json }) : result;
   } catch (error) {
     if (error instanceof HookFailed) return undefined;
     throw error;
