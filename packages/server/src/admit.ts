@@ -12,10 +12,10 @@ import {
   type RunQuery,
 } from "keelson";
 import { checkAttribution, toToolOutcome } from "keelson/hosting";
-import { readAskedCall } from "keelson/read";
+import { type AskedCall, readAskedCall } from "keelson/read";
 import type { Backend } from "./backend.ts";
 import { confine } from "./confine.ts";
-import { Forbidden } from "./errors.ts";
+import { Forbidden, Unauthorized } from "./errors.ts";
 import type { Access, Authorize, Grant } from "./options.ts";
 import { contextOf } from "./request.ts";
 
@@ -153,6 +153,21 @@ export class Gate {
     );
   }
 
+  /** Whether `authorize` would let a caller approve a call as it is, or give a client's tool its result. */
+  async mayAnswer(request: Request, sessionId: string, call: AskedCall): Promise<boolean> {
+    const { invocationId } = call;
+    const command: CallCommand = call.external
+      ? { kind: "resolve", invocationId, result: "" }
+      : { kind: "approve", invocationId };
+    try {
+      await this.#admitAnswer(request, sessionId, command, call);
+      return true;
+    } catch (error) {
+      if (error instanceof Forbidden || error instanceof Unauthorized) return false;
+      throw error;
+    }
+  }
+
   async #admitChange(request: Request, sessionId: string, command: Command, need: Need | undefined) {
     const admitted = await this.admit(request, { action: command.kind, sessionId, command }, need);
     const { alsoAsks } = RULES[command.kind];
@@ -163,17 +178,31 @@ export class Gate {
   /**
    * Admits an answer to one call, which `authorize` is shown as the store has it. Whatever went wrong in looking
    * for it is told only after a yes, so that a refusal says nothing of what exists.
+   * @param previewed The call, if `authorize` is only asked what it would say.
    * @throws ApprovalNotFound or CallNotFound if there is no such call. It might be asked a moment later, unseen by
    * `authorize`, so that answer must not reach the host.
    */
-  async #admitAnswer(request: Request, sessionId: string, { by: claimedBy, ...command }: CallCommand) {
+  async #admitAnswer(
+    request: Request,
+    sessionId: string,
+    { by: claimedBy, ...command }: CallCommand,
+    previewed?: AskedCall,
+  ) {
     const { kind: action, invocationId } = command;
     const context = contextOf(request);
     const [found] = await Promise.allSettled([
-      this.#backend.read(sessionId, context, (session) => readAskedCall(session, invocationId, context)),
+      previewed ??
+        this.#backend.read(sessionId, context, (session) => readAskedCall(session, invocationId, context)),
     ]);
     const call = found.status === "fulfilled" ? found.value : undefined;
-    const access = { action, sessionId, claimedBy, call, command };
+    const access = {
+      action,
+      sessionId,
+      claimedBy,
+      call,
+      command,
+      ...(previewed && { preview: true as const }),
+    };
     const need = command.kind === "resolve" && call?.client ? needOfResult(command.result) : needOf(command);
     const admitted = await this.admit(request, access, need);
     if (found.status === "rejected") throw found.reason;
@@ -234,7 +263,7 @@ function needOf({ kind, ...fields }: Command): Need | undefined {
 
 /** A plain yes may answer a client's tool, but not end the run, add to its bill, or write what only the application reads. */
 function needOfResult(result: unknown): Need | undefined {
-  const { content: _content, isError: _isError, ...rest } = toToolOutcome(result);
+  const { content: _content, isError: _isError, json: _json, ...rest } = toToolOutcome(result);
   const [field] = Object.keys(rest);
   return field === undefined ? undefined : { right: "mayDecide", field };
 }

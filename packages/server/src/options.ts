@@ -14,6 +14,7 @@ export type Access =
       readonly claimedBy?: never;
       readonly call?: never;
       readonly command?: never;
+      readonly preview?: never;
     }
   | {
       readonly action: "read" | Command["kind"];
@@ -26,6 +27,8 @@ export type Access =
       readonly call?: AskedCall;
       /** For any change: the command, checked. Absent if the request's is not valid, which is then refused. */
       readonly command?: Command;
+      /** Nobody has given this command. A chat asks beforehand, to tell its page whether the caller could answer a call. */
+      readonly preview?: true;
     };
 
 /** A yes that says more about the caller. Its `actor` and `metadata` go with the caller's messages and schedules. */

@@ -59,7 +59,11 @@ const COMMAND = z.looseObject({
 export async function readCommand(http: HonoContext, kind: Command["kind"]): Promise<Command> {
   const fields = await readBody(http, COMMAND, http.req.raw.clone());
   checkBlockFields(fields.message ?? []);
-  const command = checkCommand(withUserMessage({ ...fields, kind }), Date.now());
+  return checkResult(checkCommand(withUserMessage({ ...fields, kind }), Date.now()));
+}
+
+/** A command, unless it carries a result whose blocks HTTP does not take. @throws InvalidInput */
+export function checkResult(command: Command): Command {
   if (command.kind === "resolve")
     checkBlockFields(check(CONTENT, toToolOutcome(command.result).content, "result"));
   return command;

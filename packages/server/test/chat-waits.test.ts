@@ -2,7 +2,7 @@ import { createHandler } from "@keelson/server";
 import { lastAssistantMessageIsCompleteWithApprovalResponses as wouldPost } from "ai";
 import { memoryRepo } from "keelson";
 import { describe, expect, test, vi } from "vitest";
-import { calls, DAY, external, idle, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
+import { calls, DAY, external, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
 
 const eventually = (check) => vi.waitFor(check, 20_000);
 const partsOf = (chat) =>
@@ -58,23 +58,12 @@ describe.each([
     expect([chat.error, partsOf(chat)]).toEqual([undefined, ["Done"]]);
   });
 
-  test("it ends at once at a client's tool, with what a page needs to answer it", async () => {
-    const { chat, client } = await start([external("pick", { external: "client" })]);
-    await chat.sendMessage({ text: "Go" });
-    expect(waitsOf(chat)).toMatchObject([{ kind: "external", toolName: "pick", client: true }]);
-    await client.resolve("chat/1", waitsOf(chat)[0].invocationId, "Red");
-    expect((await until(client, "chat/1", idle)).lastResult.kind).toBe("completed");
-  });
-
   test("a call that is approved and then sleeps does not make the page post its decision for ever", async () => {
     const { chat } = await start([nap({ approval: true })]);
     await chat.sendMessage({ text: "Go" });
     await approve(chat);
     await eventually(() =>
-      expect([chat.status, partsOf(chat)]).toEqual([
-        "ready",
-        ["tool-nap approval-responded", "data-waiting"],
-      ]),
+      expect([chat.status, partsOf(chat)]).toEqual(["ready", ["tool-nap input-available", "data-waiting"]]),
     );
     expect(wouldPost(chat)).toBe(false);
   });

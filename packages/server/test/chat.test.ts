@@ -207,7 +207,9 @@ describe.each([
       );
       await chat.addToolApprovalResponse({ id: approvalsOf(chat)[0].approval.id, approved: true });
       await settled(chat, "Done");
-      expect(shown(chat.messages)[1]).toContain('tool-refund {"amount":"full"}');
+      expect(chat.messages[1].parts.filter(({ type }) => type === "tool-refund")).toMatchObject([
+        { output: { amount: "full" } },
+      ]);
       expect(chat.messages[1].parts.map(({ state }) => state)).not.toContain("approval-responded");
     },
   );

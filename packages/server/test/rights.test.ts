@@ -59,9 +59,9 @@ describe("the right to decide", () => {
     const [id] = await waiting(app);
     await chat.addToolApprovalResponse({ id, approved: true });
     await vi.waitFor(() => expect(chat.error?.message).toContain("Forbidden"), 20_000);
-    // A decision also travels with the next message.
+    // The decision also travels with the next message, and does not keep that from being taken.
     await chat.sendMessage({ text: "Please" });
-    expect(chat.error.message).toContain("Forbidden");
+    expect((await until(app.client, chatId, () => true)).queues.followUp).toHaveLength(1);
     for (const verb of ["approve", "deny"])
       await expect(app.client[verb](chatId, id)).rejects.toMatchObject({ status: 403 });
     expect([paid, await waiting(app)]).toEqual([[], [id]]);
@@ -100,9 +100,10 @@ describe("the right to decide", () => {
     await expect(app.client.deny(chatId, large)).rejects.toMatchObject({ status: 403 });
   });
 
-  test("a chat's own account of a call counts for nothing, and one refusal stores no decision", async () => {
+  test("a chat's own account of a call counts for nothing, and one refusal loses no other decision", async () => {
+    const { paid, refund } = refunds();
     const app = await application([refunding(50, 500)], {
-      agent: { tools: [refunds().refund] },
+      agent: { tools: [refund] },
       authorize: smallOnly,
     });
     const chat = openChat(app);
@@ -110,8 +111,13 @@ describe("the right to decide", () => {
     const asked = await waiting(app);
     for (const part of chat.lastMessage.parts) if (part.input) part.input = { cents: 1 };
     for (const id of asked) await chat.addToolApprovalResponse({ id, approved: true });
-    await vi.waitFor(() => expect(chat.error?.message).toContain("Forbidden"), 20_000);
-    expect(await waiting(app)).toEqual(asked);
+    const states = () => chat.lastMessage.parts.flatMap(({ state }) => state ?? []);
+    await vi.waitFor(() => expect(states()).toEqual(["output-available", "approval-requested"]), 20_000);
+    expect(chat.lastMessage.parts.findLast(({ input }) => input)).toMatchObject({
+      input: { cents: 500 },
+      callProviderMetadata: { keelson: { mayDecide: false, refused: expect.stringContaining("mayDecide") } },
+    });
+    expect([paid, await waiting(app)]).toEqual([[50], [asked[1]]]);
   });
 
   test("a refusal is the same whether or not the session and the call exist", async () => {

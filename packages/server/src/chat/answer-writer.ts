@@ -1,13 +1,7 @@
-import type { AssistantMessage, Entry, JsonObject, RunningTool, ToolCall } from "keelson";
-import {
-  answerId,
-  type Chunk,
-  callId,
-  type TextKind,
-  type ToolOutcome,
-  TRUNCATED,
-  toolEnding,
-} from "./chunks.ts";
+import type { AssistantMessage, Entry, JsonObject, OperationSnapshot, ToolCall } from "keelson";
+import type { ToolCallState } from "keelson/core";
+import { answerId, type Chunk, callId, infoOf, type TextKind, TRUNCATED } from "./chunks.ts";
+import { ToolParts } from "./tool-parts.ts";
 
 /** The protocol cannot take text back, so the text of an attempt that failed is marked instead. */
 const DISCARDED = { keelson: { discarded: true } };
@@ -19,6 +13,7 @@ const BROKE_OFF = " […]\n\n";
  * difference, so it does not matter how many events a snapshot stood in for.
  */
 export class AnswerWriter {
+  readonly tools = new ToolParts((chunk) => this.write(chunk));
   #chunks: Chunk[] = [];
   #messageId: string;
   #started = false;
@@ -26,15 +21,11 @@ export class AnswerWriter {
   #textCount = 0;
   /** The text sent so far of the response in flight, by content index. */
   readonly #texts = new Map<number, { readonly id: string; readonly kind: TextKind; sent: string }>();
-  /** The last response's calls that have no placed result, in the order that their results will come. */
-  #calls: { readonly id: string; readonly block: ToolCall }[] = [];
-  readonly #announced: Set<string>;
+  /** The last response's calls that have no placed result, by content index. Their results come in that order. */
+  #calls = new Map<number, { readonly toolCallId: string; readonly block: ToolCall }>();
 
-  /** @param known The calls that the client has parts for already. With any, its message goes on. */
-  constructor(messageId: string, known: readonly string[] = []) {
+  constructor(messageId: string) {
     this.#messageId = messageId;
-    this.#announced = new Set(known);
-    if (known.length > 0) this.#start();
   }
 
   /** The chunks written since the last call. */
@@ -57,17 +48,20 @@ export class AnswerWriter {
       this.#settle(message);
       this.expectResults(entry.id, message);
     } else {
-      const call = this.#calls.shift();
-      if (!call) return;
-      this.ended(call.id, call.block, { ...entry, message });
+      const [next] = this.#calls;
+      if (!next) return;
+      const [index, { toolCallId, block }] = next;
+      this.#calls.delete(index);
+      const input = entry.args ?? block.arguments;
+      this.tools.ended({ toolCallId, toolName: block.name, input }, { ...entry, message });
     }
   }
 
-  /** Notes the calls of a response. Each is shown once it runs, ends or asks for approval. */
+  /** Notes the calls of a response. Each is shown once it runs, ends or asks a question. */
   expectResults(responseId: string, { content }: AssistantMessage): void {
-    this.#calls = content.flatMap((block, index) =>
-      block.type === "toolCall" ? { id: callId(responseId, index), block } : [],
-    );
+    this.#calls = new Map();
+    for (const [index, block] of content.entries())
+      if (block.type === "toolCall") this.#calls.set(index, { toolCallId: callId(responseId, index), block });
   }
 
   /** The response in flight, as far as it has come. */
@@ -87,43 +81,32 @@ export class AnswerWriter {
     }
   }
 
-  /** Shows the calls that are running. One whose provider id is ambiguous waits for its result. */
-  running(tools: readonly RunningTool[]): void {
-    for (const { toolCallId, toolName, args } of tools) {
-      const [call, twin] = this.#calls.filter(({ block }) => block.id === toolCallId);
-      if (call && !twin) this.call(call.id, toolName, args);
+  /** Shows the calls that are running. A client's tool is left out until it can be put to the page. */
+  running({ runningTools, waits = [] }: OperationSnapshot): void {
+    const asking = new Set(waits.map((wait) => wait.kind === "external" && wait.client && wait.invocationId));
+    for (const { invocationId, contentIndex, toolName, args: input, approval } of runningTools) {
+      const { toolCallId } = this.#calls.get(contentIndex) ?? {};
+      if (toolCallId && !asking.has(invocationId) && !this.tools.has(toolCallId))
+        this.tools.going({ toolCallId, toolName, input }, "running", infoOf(invocationId, { approval }));
     }
   }
 
-  /** Shows a call, once. */
-  call(toolCallId: string, toolName: string, input: JsonObject): void {
-    if (this.#announced.has(toolCallId)) return;
-    this.#announced.add(toolCallId);
-    this.write({ type: "tool-input-available", toolCallId, toolName, input, providerExecuted: true });
-  }
-
-  /** Asks for approval. A call that has been shown is shown anew, since a second question has other arguments. */
-  ask(toolCallId: string, toolName: string, input: JsonObject, approvalId: string): void {
-    this.#announced.delete(toolCallId);
-    this.call(toolCallId, toolName, input);
-    this.write({ type: "tool-approval-request", toolCallId, approvalId });
-  }
-
-  /** Shows a call with its result. One that was edited is shown anew, so that its input is what ran. */
-  ended(toolCallId: string, made: ToolCall, result: ToolOutcome & { readonly args?: JsonObject }): void {
-    if (result.approval?.args) this.#announced.delete(toolCallId);
-    this.call(toolCallId, made.name, result.args ?? made.arguments);
-    this.outcome(toolCallId, result);
-  }
-
-  /** Ends a call that has been shown. */
-  outcome(toolCallId: string, outcome: ToolOutcome): void {
-    const { state, ...fields } = toolEnding(outcome);
-    this.write({ type: `tool-${state}`, toolCallId, ...fields });
+  /** Shows a call of the last response as the store has it, if it has begun or ended. */
+  progress(state: ToolCallState): void {
+    const { invocationId: id, contentIndex, toolName } = state;
+    const { toolCallId, block } = this.#calls.get(contentIndex) ?? {};
+    if (!toolCallId || !block) return;
+    if (state.status === "outcome_ready") {
+      const input = state.result.args ?? block.arguments;
+      this.tools.ended({ toolCallId, toolName, input }, { ...state.result, id });
+    } else if (state.status === "effect_pending" || state.status === "awaiting_result") {
+      this.tools.going({ toolCallId, toolName, input: state.args }, "running", infoOf(id, state));
+    }
   }
 
   /** Begins a step: one response and its calls. */
   step(): void {
+    if (this.tools.holdsStep) return;
     if (this.#inStep) this.write({ type: "finish-step" });
     this.write({ type: "start-step" });
     this.#inStep = true;

@@ -14,14 +14,15 @@ import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import type { Chunk } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
-import { mayEndBy, type Pause, readPause, settleDelegated, showPause } from "./pause.ts";
+import { mayEndBy, type Pause, readPause, showWaits } from "./pause.ts";
+import { type Caller, Questions } from "./questions.ts";
 
 /** Where an answer starts. */
 export type Start = {
   /** The entry that it follows. A sent message may still be queued under this id. */
   readonly afterId: string;
-  /** Subagents' calls that the client has decided, and has no result for. */
-  readonly delegated?: readonly string[];
+  /** It is written anew, and ends with the questions of background subagents. */
+  readonly isReplay?: true;
 } & ({ readonly runId: string } | { readonly sendId: string });
 
 /**
@@ -35,6 +36,7 @@ export class Answer {
   /** While it sits through a wait: when it should look again, even if nothing has happened. */
   lookAgainAt: number | undefined;
   readonly #start: Start;
+  readonly #questions: Questions;
   readonly #backend: Backend;
   readonly #sessionId: string;
   readonly #context: Context;
@@ -44,13 +46,10 @@ export class Answer {
   #lastId: string;
   #runId: string | undefined;
 
-  constructor(
-    writer: AnswerWriter,
-    start: Start,
-    { backend, chatWaitMs }: Services,
-    sessionId: string,
-    context: Context,
-  ) {
+  constructor(writer: AnswerWriter, start: Start, services: Services, caller: Caller) {
+    const { backend, chatWaitMs } = services;
+    const { sessionId, context } = caller;
+    this.#questions = new Questions(writer, services, caller);
     this.#waitMs = chatWaitMs;
     this.writer = writer;
     this.#start = start;
@@ -90,7 +89,7 @@ export class Answer {
     }
     if (!(await this.#catchUp(snapshot.tipId, snapshot.transcript))) return false;
     if (operation.streamingMessage) this.writer.streaming(operation.streamingMessage);
-    this.writer.running(operation.runningTools);
+    this.writer.running(operation);
     if (operation.status === "blocked") return this.#fail(whyBlocked(operation));
     if (operation.status === "running" || operation.streamingMessage) return false;
     const outage = outageNotice(operation);
@@ -99,7 +98,8 @@ export class Answer {
     const pause = await this.#read((session) => readPause(session, runId, this.#context));
     if (!pause || !(await this.#catchUp(pause.tipId, snapshot.transcript))) return false;
     if (this.#sitsThrough(pause)) return false;
-    showPause(this.writer, pause);
+    await this.#questions.showPaused(pause.lanes);
+    showWaits(this.writer, pause);
     return this.#end({ type: "finish", finishReason: "tool-calls" });
   }
 
@@ -140,6 +140,8 @@ export class Answer {
             entriesBetween(session, this.#lastId, tipId, this.#context),
           );
     if (!entries) return false;
+    // A subagent's results are on its own lane, and should show before the answer that follows from them.
+    await this.#questions.update();
     for (const entry of entries) this.writer.entry(entry);
     this.#lastId = tipId;
     return true;
@@ -154,10 +156,8 @@ export class Answer {
   }
 
   async #end(last: Chunk): Promise<true> {
-    const { delegated = [] } = this.#start;
-    if (delegated.length > 0) {
-      await this.#read((session) => settleDelegated(this.writer, session, delegated, this.#context));
-    }
+    await this.#questions.update(true);
+    if (this.#start.isReplay) await this.#questions.showBackground();
     this.writer.end(last);
     return true;
   }

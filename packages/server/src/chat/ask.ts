@@ -34,7 +34,7 @@ import {
   unsentContent,
   unsentNote,
 } from "./posted.ts";
-import { chatReplies } from "./replies.ts";
+import { storeAnswers } from "./replies.ts";
 import { unlessNew } from "./stream.ts";
 import { findTurn, obstacleFor, type Turn } from "./turn.ts";
 
@@ -171,7 +171,13 @@ export class Ask {
       const command = replaced
         ? await this.#admitRewind({ ...send, at: replaced.entry.parentId }, replaced)
         : (await gate.admitCommand(this.#http.req.raw, sessionId, send)).command;
-      if (!replaced) await chatReplies(this.#services).storeBefore(this.#http, sessionId, this.#earlier);
+      // An answer that is refused does not hold the message back: the page would post it with every later one too.
+      if (!replaced)
+        await storeAnswers(
+          this.#services,
+          { request: this.#http.req.raw, sessionId, context },
+          this.#earlier,
+        );
       return unwrap(await backend.writer().execute(sessionId, command, context));
     };
     const before = unsentContent(unsent);

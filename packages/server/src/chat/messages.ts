@@ -1,5 +1,5 @@
 import type { Entry, JsonObject, ToolCall, UserMessage } from "keelson";
-import { answerId, callId, TRUNCATED, toolEnding } from "./chunks.ts";
+import { answerId, callId, infoOf, TRUNCATED, toolEnding } from "./chunks.ts";
 import { pageDataOf } from "./page-data.ts";
 
 /** A message as the AI SDK has it. */
@@ -33,12 +33,14 @@ export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] 
     } else if (message.role === "toolResult") {
       const call = calls.shift();
       if (!call) continue;
+      const keelson = infoOf(entry.id, entry);
       answer(entry.id).push({
         type: `tool-${call.block.name}`,
         toolCallId: call.id,
         input: entry.args ?? call.block.arguments,
         providerExecuted: true,
-        ...toolEnding({ message, approval }),
+        ...toolEnding({ ...entry, message }),
+        ...(keelson && { callProviderMetadata: { keelson } }),
         ...(approval && { approval: { id: entry.id, approved: approval.decision === "approved" } }),
       });
     } else if (message.stopReason !== "error" && message.content.length > 0) {

@@ -16,6 +16,14 @@ import { userParts } from "./messages.ts";
 
 const MAX_METADATA_BYTES = 8 * 1024;
 
+const CALL_INFO = z
+  .object({
+    invocationId: z.string(),
+    lane: z.string(),
+    asks: z.enum(["approval", "result"]),
+    mayDecide: z.boolean(),
+  })
+  .partial();
 const PART = z.object({
   type: z.string(),
   text: z.string().optional(),
@@ -26,6 +34,9 @@ const PART = z.object({
   approval: z
     .object({ id: z.string(), approved: z.boolean().optional(), reason: z.string().optional() })
     .optional(),
+  output: z.unknown().optional(),
+  errorText: z.string().optional(),
+  callProviderMetadata: z.object({ keelson: CALL_INFO.optional() }).optional(),
 });
 const MESSAGE = z.object({
   id: z.string(),

@@ -7,14 +7,13 @@ import { Ask } from "./ask.ts";
 import { answerId } from "./chunks.ts";
 import { readHistory } from "./history.ts";
 import { CHAT_REQUEST } from "./posted.ts";
-import { chatReplies } from "./replies.ts";
-import { answerStreams, unlessNew } from "./stream.ts";
+import { takeAnswers } from "./replies.ts";
+import { answerStreams, respondWhole, unlessNew } from "./stream.ts";
 
 /** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes(services: Services): Hono {
   const { backend, gate } = services;
   const { respond, resume } = answerStreams(services);
-  const replies = chatReplies(services);
 
   const app = new Hono();
 
@@ -26,8 +25,9 @@ export function chatRoutes(services: Services): Hono {
     const submitted = messages.find(({ id }) => id === messageId) ?? messages.at(-1);
 
     if (trigger === "submit-message" && submitted?.role === "assistant") {
-      const { writer, start } = await replies.goOn(http, sessionId, submitted, context);
-      return respond(http, sessionId, writer, start, context);
+      const caller = { request: http.req.raw, sessionId, context };
+      const { writer, start } = await takeAnswers(services, caller, submitted, messages);
+      return start ? respond(http, sessionId, writer, start, context) : respondWhole(http, writer);
     }
     const start = await new Ask(services, http, posted, context).start();
     return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);

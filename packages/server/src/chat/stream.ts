@@ -11,6 +11,10 @@ import { AnswerWriter } from "./answer-writer.ts";
 import { answerId } from "./chunks.ts";
 import { failureReporter } from "./failures.ts";
 import { findAnswer } from "./find-answer.ts";
+import { backgroundMessage } from "./questions.ts";
+
+const HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
+const DONE = "data: [DONE]\n\n";
 
 /** Answers as UI message streams: `respond` streams one from a given start, and `resume` finds the one that is open. */
 export function answerStreams(services: Services) {
@@ -25,14 +29,14 @@ export function answerStreams(services: Services) {
     context: Context,
   ) {
     const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
-    const answer = new Answer(writer, start, services, sessionId, context);
+    const answer = new Answer(writer, start, services, { request: http.req.raw, sessionId, context });
     const chunks = answerStream(
       answer,
       subscription,
       (error) => context.abortSignal?.aborted || report(error),
       (result) => reportFailure(sessionId, result),
     );
-    return sseResponse(http.req.raw, chunks, subscription.release, { "x-vercel-ai-ui-message-stream": "v1" });
+    return sseResponse(http.req.raw, chunks, subscription.release, HEADERS);
   }
 
   async function resume(http: HonoContext, sessionId: string) {
@@ -41,11 +45,30 @@ export function answerStreams(services: Services) {
     const start = await backend
       .readLong(sessionId, context, (session) => findAnswer(session, answer, context))
       .catch(unlessNew);
-    if (!start) return http.body(null, 204);
-    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
+    if (start)
+      return respond(
+        http,
+        sessionId,
+        new AnswerWriter(answerId(start.afterId)),
+        { ...start, isReplay: true },
+        context,
+      );
+    if (answer !== undefined) return http.body(null, 204);
+    const asked = await backgroundMessage(services, { request: http.req.raw, sessionId, context }).catch(
+      unlessNew,
+    );
+    return asked ? respondWhole(http, asked) : http.body(null, 204);
   }
 
   return { respond, resume };
+}
+
+/** Sends a message that has been written to its end. */
+export function respondWhole(http: HonoContext, writer: AnswerWriter): Response {
+  async function* whole() {
+    yield encodeEvents([...writer.take().map((chunk) => sseMessage(chunk)), DONE].join(""));
+  }
+  return sseResponse(http.req.raw, whole(), () => {}, HEADERS);
 }
 
 /** A chat that nobody has written to yet has no session. */
@@ -73,7 +96,7 @@ async function* answerStream(
       over = true;
     }
     const messages = writer.take().map((chunk) => sseMessage(chunk));
-    if (over) messages.push("data: [DONE]\n\n");
+    if (over) messages.push(DONE);
     // A client stops reading at an error, so this cannot wait for the end of the stream.
     if (answer.result) onResult(answer.result);
     yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
