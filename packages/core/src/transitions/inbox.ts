@@ -40,7 +40,7 @@ export function enqueue(
   }: Pick<MessageBody, keyof Attribution | "clientData"> & RunTerms & Pick<InboxItem, "sendId"> = {},
 ): string {
   refuseFiles(draft, message);
-  const body = { type: "message", message, actor, metadata, clientData } as const;
+  const body = frozen({ type: "message", message, actor, metadata, clientData } as const);
   return add(draft, { entryId: draft.newId(), kind, body, bytes: jsonSize(body), ...sent });
 }
 
