@@ -326,12 +326,17 @@ test("a message behind an approval is in the history as queued, and is sent anew
 
 test("files stay with a message that is answered anew, and an edit can take them away", async () => {
   const { page, history, models, expectChat } = await shop((_, index) => `A${index}`);
-  const image = { type: "file", mediaType: "image/png", url: "data:image/png;base64,AAAA" };
-  await (await page()).sendMessage({ text: "See", files: [{ ...image, filename: "dot.png" }] });
+  const image = {
+    type: "file",
+    mediaType: "image/png",
+    url: "data:image/png;base64,AAAA",
+    filename: "dot.png",
+  };
+  await (await page()).sendMessage({ text: "See", files: [image] });
   const chat = await page();
   await chat.regenerate();
   expect(models.requests[1].messages).toEqual(models.requests[0].messages);
-  expect((await history())[0].parts[0]).toMatchObject(image);
+  expect((await history())[0].parts[0]).toEqual(image);
   await chat.sendMessage({ text: "See", messageId: chat.messages[0].id });
   await expectChat(chat, ["See", "A2"]);
 });

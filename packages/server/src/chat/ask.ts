@@ -22,10 +22,11 @@ import type { Services } from "../routes.ts";
 import type { Start } from "./answer.ts";
 import { answerId } from "./chunks.ts";
 import { readQueued } from "./history.ts";
-import { goesBy, pageDataOf } from "./page-data.ts";
+import { goesBy, type PageData, pageDataOf } from "./page-data.ts";
 import {
   type ChatRequest,
   findUnsent,
+  imageNamesOf,
   isKnown,
   metadataOf,
   type PostedMessage,
@@ -160,12 +161,16 @@ export class Ask {
     const unsent = await findUnsent(this.#earlier, (id) =>
       backend.read(sessionId, context, (session) => isKnown(session, id, context)).catch(unlessNew),
     );
-    const ids = [...unsent, message].slice(-KEPT_IDS).map(({ id }) => id);
-    const clientData = { chat: { ids, metadata: metadataOf(message), request: this.#key } };
+    const chat: PageData = {
+      ids: [...unsent, message].slice(-KEPT_IDS).map(({ id }) => id),
+      metadata: metadataOf(message),
+      imageNames: imageNamesOf([...unsent, message]),
+      request: this.#key,
+    };
     const sendAfter = async (before: readonly InputContent[]) => {
       const input = { role: "user", content: [...before, ...content] };
       const send = checkCommand(
-        { kind: "send", message: input, id, clientData },
+        { kind: "send", message: input, id, clientData: { chat } },
         Date.now(),
       ) as CommandOf<"send">;
       const command = replaced

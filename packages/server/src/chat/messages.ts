@@ -28,8 +28,13 @@ export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] 
       unansweredId = entry.id;
       // A background subagent's report is for the agent, and would pass for the user's words.
       if (message.subagent) continue;
-      const { ids, metadata } = pageDataOf(entry);
-      messages.push({ id: ids.at(-1) ?? entry.id, role: "user", parts: userParts(message), metadata });
+      const { ids, metadata, imageNames } = pageDataOf(entry);
+      messages.push({
+        id: ids.at(-1) ?? entry.id,
+        role: "user",
+        parts: userParts(message, imageNames),
+        metadata,
+      });
     } else if (message.role === "toolResult") {
       const call = calls.shift();
       if (!call) continue;
@@ -63,17 +68,12 @@ export function toUiMessages(entries: readonly Entry<"message">[]): UiMessage[] 
 }
 
 /** A user's message as parts. */
-export function userParts({ content }: UserMessage): JsonObject[] {
+export function userParts({ content }: UserMessage, imageNames: Record<string, string> = {}): JsonObject[] {
   if (typeof content === "string") return [{ type: "text", text: content }];
-  return content.map(
-    (block): JsonObject =>
-      block.type === "text"
-        ? { type: "text", text: block.text }
-        : {
-            type: "file",
-            mediaType: block.mimeType,
-            ...("filename" in block && { filename: block.filename }),
-            url: `data:${block.mimeType};base64,${block.data}`,
-          },
-  );
+  return content.map((block, index): JsonObject => {
+    if (block.type === "text") return { type: "text", text: block.text };
+    const filename = block.type === "file" ? block.filename : imageNames[index];
+    const url = `data:${block.mimeType};base64,${block.data}`;
+    return { type: "file", mediaType: block.mimeType, ...(filename !== undefined && { filename }), url };
+  });
 }

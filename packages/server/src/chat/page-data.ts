@@ -5,6 +5,8 @@ const PAGE_DATA = z.object({
   /** The page's ids of the messages that the entry holds. An edit keeps its message's id, so an id can have many entries. */
   ids: z.array(z.string()).min(1),
   metadata: z.unknown().optional(),
+  /** An image block has no name, so the page's is kept here, by the block's position. */
+  imageNames: z.record(z.string(), z.string()).optional(),
   /** The edit or regeneration that sent it. */
   request: z.string().optional(),
 });

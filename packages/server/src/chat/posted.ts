@@ -15,6 +15,7 @@ import { shorten } from "./excerpt.ts";
 import { userParts } from "./messages.ts";
 
 const MAX_METADATA_BYTES = 8 * 1024;
+const MAX_NAMES_BYTES = 4 * 1024;
 
 const CALL_INFO = z
   .object({
@@ -77,6 +78,18 @@ export function metadataOf({ metadata }: PostedMessage): unknown {
   const json = toJson(metadata, "A message's metadata");
   if (Buffer.byteLength(JSON.stringify(json)) <= MAX_METADATA_BYTES) return json;
   throw new InvalidInput("A message's metadata is over 8 KiB. Store it elsewhere, and pass its id.");
+}
+
+/** The names of the images in some messages that are sent as one. Those of very many are left out. */
+export function imageNamesOf(messages: readonly PostedMessage[]): Record<string, string> | undefined {
+  const blocks = messages
+    .flatMap(({ parts }) => parts)
+    .filter(({ type, text }) => type !== "text" || text !== "");
+  const names = blocks.flatMap(({ url, filename }, index) =>
+    filename && url?.startsWith("data:image/") ? [[index, filename] as const] : [],
+  );
+  const fits = names.length > 0 && Buffer.byteLength(JSON.stringify(names)) <= MAX_NAMES_BYTES;
+  return fits ? Object.fromEntries(names) : undefined;
 }
 
 /**
