@@ -39,7 +39,7 @@ export interface Spend {
 }
 
 /** A part of what was spent. */
-export interface SpendShare {
+interface SpendShare {
   readonly usage: Usage;
   readonly unpricedTokens?: number;
   /** With `per`, the days or hours that have spend, in order. */

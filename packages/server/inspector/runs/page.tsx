@@ -1,6 +1,6 @@
 // The list is what the store held when it was loaded. It says when there is news, and changes only when it is asked to.
 import type { Context } from "keelson";
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
 import type { ListedRun } from "../../src/client/index.ts";
 import { client } from "../api.ts";
 import { FilterBar } from "../filters.tsx";
@@ -15,6 +15,7 @@ import { RunTable } from "./table.tsx";
 
 const PAGE_RUNS = 50;
 const NEWS_MS = 5000;
+const REDRAW_MS = 250;
 
 /** Runs across sessions. */
 export function RunsPage({ route, writable }: PageProps) {
@@ -119,16 +120,17 @@ function News({ filter, first }: { filter: RunFilter; first: RunPage }) {
   );
 }
 
-/** What came of each retry. Thousands can come in a minute, so the map is never copied, and is drawn once a frame. */
+/** What came of each retry. Thousands can come in a minute, so the map is never copied, and is drawn only now and then. */
 function useOutcomes() {
   const [outcomes] = useState(() => new Map<string, Outcome>());
   const [, setDrawnAt] = useState(0);
-  const frame = useRef(0);
-  useLayoutEffect(() => () => cancelAnimationFrame(frame.current), []);
+  const timer = useRef<number>();
   const onOutcome = (run: ListedRun, outcome: Outcome) => {
     outcomes.set(nameOf(run), outcome);
-    cancelAnimationFrame(frame.current);
-    frame.current = requestAnimationFrame(setDrawnAt);
+    timer.current ??= setTimeout(() => {
+      timer.current = undefined;
+      setDrawnAt(performance.now());
+    }, REDRAW_MS);
   };
   return { outcomes, onOutcome };
 }

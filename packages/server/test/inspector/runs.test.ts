@@ -86,7 +86,8 @@ test("an operator narrows the runs, reads why one failed, and retries it once", 
 
 test("retrying all covers what was counted and no more, can be stopped, and names each refusal", async (context) => {
   const { page, problems } = await openPage(context);
-  const [started, held] = [[], gate()];
+  const started = [];
+  let held = gate();
   const wrap = (host) =>
     withMethods(host, {
       async execute(id, ...rest) {
@@ -137,6 +138,16 @@ test("retrying all covers what was counted and no more, can be stopped, and name
   await expect.poll(() => retried.toSorted(), SLOW).toEqual(expected.sort());
   await dialog.getByRole("button", { name: "Close" }).click();
   await page.getByText("Refresh for newer runs").waitFor();
+
+  // A refusal that comes after its page was left is still told.
+  held = gate();
+  await retryAll.click();
+  await dialog.getByRole("button", { name: "Retry 1 run" }).click();
+  await dialog.getByText("1 to go").waitFor();
+  await page.goto(`${server.url}/#view=spend`);
+  await dialog.waitFor({ state: "detached" });
+  held.resolve();
+  await page.getByRole("alert").getByText("since its page was left. 0 retried, 1 refused.").waitFor();
   expect(problems).toEqual([]);
 });
 
