@@ -58,7 +58,7 @@ test("a browser follows a run through a kill in mid-answer, approves its tool, a
   ]);
   expect(space.effects()).toEqual(["refund 7"]);
   await page.getByRole("link", { name: "Timeline" }).click();
-  await page.locator(".bar.recovered").waitFor();
+  await page.getByRole("list", { name: "Steps" }).getByText("Cut off when its process stopped").waitFor();
   expect(problems).toEqual([]);
   expect((await second.kill("SIGTERM")).code).toBe(0);
 }, 180_000);

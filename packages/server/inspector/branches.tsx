@@ -1,6 +1,6 @@
 import type { LaneSnapshot } from "keelson";
 import { useMemo, useState } from "preact/hooks";
-import type { Branch } from "../src/client/index.ts";
+import type { Branch, SessionDetail } from "../src/client/index.ts";
 import { client } from "./api.ts";
 import { counted, dotted, when } from "./format.ts";
 import { useLoaded } from "./hooks.ts";
@@ -54,8 +54,14 @@ function edge(from: Placed, to: Placed): string {
   return `${start}V${yOf(to) - COLUMN_PX}Q${xOf(from)} ${yOf(to)} ${xOf(to)} ${yOf(to)}`;
 }
 
+interface Props {
+  readonly session: string;
+  readonly snapshot: LaneSnapshot;
+  readonly lanes: SessionDetail["lanes"] | undefined;
+}
+
 /** A session's tree. Each row is a stretch with no fork in it, and opens that branch's transcript. */
-export function Branches({ session, snapshot }: { session: string; snapshot: LaneSnapshot }) {
+export function Branches({ session, snapshot, lanes: allLanes = [] }: Props) {
   const { lane, operation, tipId } = snapshot;
   const { value, error } = useLoaded(
     (context) => client.tree(session, context),
@@ -68,6 +74,8 @@ export function Branches({ session, snapshot }: { session: string; snapshot: Lan
   if (all.length === 0) return <Empty title="No entries yet" />;
 
   const rows = all.slice(0, limit);
+  // A subagent's branch starts with its task, so its tag need not repeat that.
+  const tags = new Map(allLanes.map(({ name, subagent }) => [name, subagent?.name]));
   const width = (Math.max(...rows.map(({ column }) => column)) + 1) * COLUMN_PX;
   const currentOnTop = rows.toSorted((a, b) => Number(a.current) - Number(b.current));
   return (
@@ -98,7 +106,7 @@ export function Branches({ session, snapshot }: { session: string; snapshot: Lan
                 {label !== undefined && <span class="tag name">{label}</span>}
                 {lanes.map((name) => (
                   <span key={name} class="tag lane name">
-                    {name}
+                    {tags.get(name) ?? name}
                   </span>
                 ))}
               </span>

@@ -1,163 +1,139 @@
 import type { LaneSnapshot } from "keelson";
 import { useState } from "preact/hooks";
-import type { RunSummary, Span } from "../src/client/index.ts";
+import type { RunSummary, Span, Timeline } from "../src/client/index.ts";
 import { client } from "./api.ts";
 import { cost, counted, dotted, duration, when } from "./format.ts";
 import { useLoaded, useNow } from "./hooks.ts";
+import { Menu } from "./menu.tsx";
 import { Badge, Empty, Problem } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
-import { timeScale } from "./time-scale.ts";
+import { SpanRow } from "./span-row.tsx";
+import { timeScale, timeSpent } from "./time-scale.ts";
 
 const PAGE_RUNS = 50;
 const PAGE_SPANS = 300;
-const KINDS: Record<Span["kind"], string> = {
-  request: "Request",
-  tool: "Tool",
-  approval: "Approval",
-  retry: "Retry",
-  summary: "Request",
-};
+
+interface Props {
+  readonly route: Route & { readonly session: string };
+  readonly snapshot: LaneSnapshot;
+}
 
 /** A lane's runs, and the timeline of the chosen one. */
-export function Runs({ route, snapshot }: { route: Route & { session: string }; snapshot: LaneSnapshot }) {
+export function Runs({ route, snapshot }: Props) {
   const { session, lane } = route;
   const [cursor, setCursor] = useState<string>();
   const { value, error } = useLoaded(
     (context) => client.runs(session, { lane, cursor, limit: PAGE_RUNS }, context),
     [cursor, snapshot.operation?.id, snapshot.lastResult?.runId],
   );
-  const runId = route.run ?? value?.runs[0]?.runId;
-  if (!value) return <Empty title={error ?? ""} />;
+  const runId = route.run ?? snapshot.operation?.id ?? snapshot.lastResult?.runId;
   if (runId === undefined) return <Empty title="No runs yet">A run starts with a message.</Empty>;
+  const chosen = value?.runs.find((run) => run.runId === runId);
   return (
-    <div class="runs">
-      <nav aria-label="Runs">
-        {cursor !== undefined && (
-          <button type="button" class="link" onClick={() => setCursor(undefined)}>
-            Newest runs
-          </button>
-        )}
-        {value.runs.map((run) => (
-          <a key={run.runId} href={href({ ...route, run: run.runId })} aria-current={run.runId === runId}>
-            <time>{when(run.startedAt)}</time>
-            <span class={`dot ${run.kind}`} role="img" aria-label={run.kind} />
-            <span class="muted">{aboutRun(run)}</span>
+    <section class="timeline scroller" aria-label="Timeline">
+      <Menu label="Run" current={chosen ? aboutRun(chosen) : runId}>
+        <Problem text={error} />
+        {value?.runs.map((run) => (
+          <a key={run.runId} href={href({ ...route, run: run.runId })} aria-current={run === chosen}>
+            <span>{aboutRun(run)}</span>
+            <Badge status={run.kind} />
           </a>
         ))}
-        {value.cursor !== undefined && (
-          <button type="button" class="link" onClick={() => setCursor(value.cursor)}>
-            Earlier runs
+        {(cursor ?? value?.cursor) !== undefined && (
+          <button type="button" class="link" onClick={() => setCursor(value?.cursor)}>
+            {value?.cursor === undefined ? "Newest runs" : "Earlier runs"}
           </button>
         )}
-      </nav>
-      <Timeline key={runId} session={session} runId={runId} open={snapshot.operation?.id === runId} />
-    </div>
+      </Menu>
+      <Run key={runId} route={route} snapshot={snapshot} runId={runId} />
+    </section>
   );
 }
 
 function aboutRun({ operation, startedAt, endedAt, usage }: RunSummary): string {
-  const kind = operation !== "run" && operation;
-  return endedAt === undefined
-    ? dotted(kind, "in progress")
-    : dotted(kind, duration(endedAt - startedAt), cost(usage.cost.total));
+  const took = endedAt !== undefined && duration(endedAt - startedAt);
+  return dotted(when(startedAt), operation !== "run" && operation, took, cost(usage.cost.total));
 }
 
-function Timeline({ session, runId, open }: { session: string; runId: string; open: boolean }) {
+function Run({ route: { session }, snapshot, runId }: Props & { runId: string }) {
+  const { operation, background, setAside } = snapshot;
+  const status = operation?.id === runId ? operation.status : undefined;
   const { value: run, error } = useLoaded(
     (context) => client.timeline(session, runId, context),
-    [],
-    open ? 500 : undefined,
+    [status],
+    status === "running" ? 500 : status || background ? 2000 : undefined,
   );
   const [limit, setLimit] = useState(PAGE_SPANS);
-  const now = useNow(open);
+  const isGoing = run?.kind === "open" || run?.spans.some(({ endedAt }) => endedAt === undefined) === true;
+  const clock = useNow(isGoing);
   if (!run) return <Empty title={error ?? ""} />;
 
-  const endedAt = run.endedAt ?? now;
-  const totalMs = endedAt - run.startedAt;
-  const { placeOf, shortened } = timeScale(run.spans, run.startedAt, endedAt);
-  const countOf = (...kinds: Span["kind"][]) => run.spans.filter(({ kind }) => kinds.includes(kind)).length;
-  const figures = {
-    Duration: duration(totalMs),
-    Cost: cost(run.usage.cost.total) || "$0",
-    Tokens: run.usage.totalTokens.toLocaleString(),
-    Requests: countOf("request", "summary"),
-    Tools: countOf("tool"),
-    Retries: countOf("retry"),
-    Recoveries: run.spans.filter(({ recovered }) => recovered).length,
-  };
+  // This browser's clock can be behind the server's, and a background subagent can outlast its run.
+  const lastAt = run.spans.reduce(
+    (last, span) => Math.max(last, span.endedAt ?? span.startedAt),
+    run.startedAt,
+  );
+  const now = Math.max(lastAt, run.endedAt ?? 0, isGoing ? clock : 0);
+  const scale = timeScale(run, now);
+  const isUndriven = setAside !== undefined || status === "resumable" || status === "blocked";
   return (
-    <section class="timeline scroller">
+    <>
       <div class="title">
         <h2 class="name">{run.prompt || run.operation}</h2>
         <Badge status={run.kind} />
       </div>
-      <p class="muted">{dotted(when(run.startedAt), run.runId)}</p>
-      <Problem text={run.error?.message} />
-      <dl class="figures">
-        {Object.entries(figures).map(([title, figure]) => (
-          <div key={title}>
-            <dt>{title}</dt>
-            <dd>{figure}</dd>
-          </div>
+      <p class="muted text">{dotted(run.actor, run.runId)}</p>
+      <Problem text={error ?? run.error?.message} />
+      <Figures run={run} endedAt={run.endedAt ?? now} />
+      <div class="span axis" aria-hidden="true">
+        <div class="step">Step</div>
+        <div class="track">{scale.isShortened && "Long waits are drawn shorter"}</div>
+        <div class="time">Time</div>
+        <div class="cost">Cost</div>
+      </div>
+      <ol aria-label="Steps">
+        {run.spans.slice(0, limit).map((span, index) => (
+          <SpanRow
+            key={index}
+            route={{ session, lane: run.lane }}
+            span={span}
+            place={scale.place(span)}
+            now={now}
+            isUndriven={isUndriven}
+          />
         ))}
-      </dl>
-      <table>
-        <thead>
-          <tr>
-            <th>Step</th>
-            <th>
-              <div class="axis">
-                <span>0</span>
-                <span>{shortened ? "long waits are shortened" : duration(totalMs / 2)}</span>
-                <span>{duration(totalMs)}</span>
-              </div>
-            </th>
-            <th>Time</th>
-            <th>Cost</th>
-          </tr>
-        </thead>
-        <tbody>
-          {run.spans.slice(0, limit).map((span, index) => {
-            const until = span.endedAt ?? endedAt;
-            const [from, to] = [placeOf(span.startedAt), placeOf(until)];
-            const tone = span.recovered
-              ? "recovered"
-              : span.error
-                ? "failed"
-                : span.waiting
-                  ? "waiting"
-                  : span.kind;
-            const note = span.recovered ? "Its process stopped, and this was recovered" : span.error;
-            return (
-              <tr key={index}>
-                <td class="name" title={span.name}>
-                  <span class="kind">{KINDS[span.kind]}</span> {span.name}
-                </td>
-                <td>
-                  <div class="track">
-                    <div
-                      class={`bar ${tone} ${span.endedAt === undefined ? "going" : ""}`}
-                      style={{ left: `${from * 100}%`, width: `${(to - from) * 100}%` }}
-                    />
-                  </div>
-                  {note && (
-                    <p class={`name why ${tone}`} title={note}>
-                      {note}
-                    </p>
-                  )}
-                </td>
-                <td>{duration(until - span.startedAt)}</td>
-                <td title={counted(span.tokens, "token")}>{cost(span.costUsd)}</td>
-              </tr>
-            );
-          })}
-        </tbody>
-      </table>
+      </ol>
       {run.spans.length > limit && (
         <button type="button" class="link" onClick={() => setLimit(limit + PAGE_SPANS)}>
           Show more of {counted(run.spans.length, "step")}
         </button>
       )}
-    </section>
+    </>
+  );
+}
+
+function Figures({ run, endedAt }: { run: Timeline; endedAt: number }) {
+  const { work, wait, downtime } = timeSpent(run, endedAt);
+  const countOf = (...kinds: Span["kind"][]) =>
+    run.spans.filter(({ kind, again }) => kinds.includes(kind) && !again).length;
+  const figures = {
+    Duration: duration(endedAt - run.startedAt),
+    Working: duration(work),
+    ...(wait > 0 && { Waiting: duration(wait) }),
+    ...(downtime > 0 && { Downtime: duration(downtime) }),
+    Cost: cost(run.usage.cost.total) || "$0",
+    Tokens: run.usage.totalTokens.toLocaleString(),
+    Requests: countOf("request", "summary", "probe"),
+    Tools: countOf("tool", "subagent"),
+  };
+  return (
+    <dl class="figures">
+      {Object.entries(figures).map(([title, figure]) => (
+        <div key={title}>
+          <dt>{title}</dt>
+          <dd>{figure}</dd>
+        </div>
+      ))}
+    </dl>
   );
 }

@@ -13,8 +13,11 @@ import {
 import { StoreFollower } from "keelson/hosting";
 import {
   findWaits,
+  type LaneSummary,
   readLanes,
   readStanding,
+  readSubagents,
+  type Subagent,
   viewSession,
   type WaitPage,
   type WaitQuery,
@@ -84,7 +87,7 @@ export class Backend {
     for (const info of found.slice(0, query.limit)) {
       let detail: SessionDetail | undefined;
       const { status, lanes } = await readStanding(info, async (id) => {
-        detail = await this.describe(id, context);
+        detail = await this.describe(id, context, { withSubagents: false });
         return detail.lanes;
       });
       // A store may answer without ever leaving the event loop, and a page can name a thousand sessions to open.
@@ -97,11 +100,14 @@ export class Backend {
   }
 
   /** A session's name, lanes and waits. It reads no transcript of a lane that is idle or waiting. */
-  async describe(id: string, context: Context): Promise<SessionDetail> {
-    const { name, stored } = await this.read(id, context, async (session) => ({
-      name: await session.getValue(sessionName, context),
-      stored: await readLanes(session, Date.now(), context),
-    }));
+  async describe(id: string, context: Context, { withSubagents = true } = {}): Promise<SessionDetail> {
+    const { name, stored, subagents } = await this.read(id, context, async (session) => {
+      const now = Date.now();
+      const stored = await readLanes(session, now, context);
+      const operations = new Map(stored.map(({ name, operation }) => [name, operation]));
+      const subagents = withSubagents ? await readSubagents(session, { operations, now }, context) : [];
+      return { name: await session.getValue(sessionName, context), stored, subagents };
+    });
     // An operation's stored state holds the text of failures and more, so only these fields are shown.
     const lanes = stored.map(({ name, tipId, status, setAside }) => ({ name, tipId, status, setAside }));
     for (const [index, lane] of lanes.entries()) {
@@ -111,8 +117,24 @@ export class Backend {
       watch.unsubscribe();
       lanes[index] = { ...lane, status: watch.snapshot.operation?.status ?? "idle" };
     }
-    return { id, name, lanes, waits: waitsOfLanes(stored), setAside: stored[0]?.setAside };
+    return {
+      id,
+      name,
+      lanes: withTheirSubagents(lanes, subagents),
+      waits: waitsOfLanes(stored),
+      setAside: stored[0]?.setAside,
+    };
   }
+}
+
+/** An open subagent has the status of its lane, which says more than the store can. */
+function withTheirSubagents(lanes: readonly LaneSummary[], subagents: readonly Subagent[]) {
+  const byLane = new Map(subagents.map((subagent) => [subagent.lane, subagent]));
+  return lanes.map((lane) => {
+    const subagent = byLane.get(lane.name);
+    if (!subagent || subagent.endedAt !== undefined || lane.status === "idle") return { ...lane, subagent };
+    return { ...lane, subagent: { ...subagent, status: lane.status } };
+  });
 }
 
 function isById({ order = "id" }: SessionPageQuery): boolean {

@@ -9,7 +9,7 @@ import type {
   SetAside,
   Wait,
 } from "keelson";
-import type { LaneSummary, Status } from "keelson/read";
+import type { LaneSummary, Status, Subagent } from "keelson/read";
 
 /** What a server can do. */
 export interface ServerInfo {
@@ -53,7 +53,8 @@ export interface ListedRun extends RunInfo {
 export interface SessionDetail {
   readonly id: string;
   readonly name?: string;
-  readonly lanes: readonly LaneSummary[];
+  /** The lane of a subagent has its `subagent`. */
+  readonly lanes: readonly (LaneSummary & { readonly subagent?: Subagent })[];
   /** All that its runs wait for, each with its lane. Those of background subagents are among them. */
   readonly waits: readonly (Wait & { readonly lane: string })[];
   /** Why a host has set it aside, if it has. */

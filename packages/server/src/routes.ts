@@ -142,7 +142,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     readQuery(http, {});
     const runId = fromSegment(http.req.param("runId"));
     return show(http, withholdFromTimeline, async (session, context) => {
-      const timeline = await readTimeline(session, runId, context);
+      const timeline = await readTimeline(session, { runId, now: Date.now() }, context);
       if (timeline) return timeline;
       throw new NotFound(
         `This session has no run ${JSON.stringify(runId)}. Take an id from its list of runs.`,

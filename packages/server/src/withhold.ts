@@ -34,13 +34,13 @@ export function withholdFromRuns(page: RunPage): RunPage {
   return { ...page, runs: page.runs.map(fromRun) };
 }
 
-/** A timeline, without the text of any failure. A tool's error stays: it is a result, which the model saw too. */
+/** A timeline, without the text of any failure. A call's error stays: it is a result, which the model saw too. */
 export function withholdFromTimeline(timeline: Timeline): Timeline {
-  const spans = timeline.spans.map((span) =>
-    span.error === undefined || span.kind === "tool" || span.kind === "approval"
-      ? span
-      : { ...span, error: WITHHELD },
-  );
+  const spans = timeline.spans.map((span) => ({
+    ...span,
+    name: span.kind === "sleep" || span.kind === "signal" || span.kind === "quota" ? "" : span.name,
+    error: span.error === undefined || span.invocationId !== undefined ? span.error : WITHHELD,
+  }));
   return { ...fromRun(timeline), spans };
 }
 

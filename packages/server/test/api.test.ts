@@ -139,7 +139,12 @@ describe("reading", () => {
     await client.send("s", "Go");
     const { operation } = await until(client, "s", (snapshot) => snapshot.operation?.status === "waiting");
     const open = await client.timeline("s", operation.id);
-    expect(open.spans.at(-1)).toEqual({ kind: "approval", name: "refund", startedAt: expect.any(Number) });
+    expect(open.spans.at(-1)).toEqual({
+      kind: "approval",
+      name: "refund",
+      invocationId: operation.approvals[0].invocationId,
+      startedAt: expect.any(Number),
+    });
     await client.approve("s", operation.approvals[0].invocationId);
     await until(client, "s", idle);
     expect(await client.timeline("s", operation.id)).toMatchObject({

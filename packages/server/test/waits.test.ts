@@ -162,17 +162,15 @@ describe("external tools", () => {
   test("a timeline tells a call that waits from one that works", async () => {
     const { client, ids } = await waitingOn([external("ask"), pay, tool("add", () => "2")]);
     const { runId } = (await client.runs("s")).runs[0];
-    const spans = async () => (await client.timeline("s", runId)).spans.filter(({ kind }) => kind === "tool");
-    expect(await spans()).toMatchObject([{ waiting: true }, { waiting: true }, { name: "add" }]);
+    const spans = async () => (await client.timeline("s", runId)).spans.filter((span) => span.invocationId);
+    const named = (some) => some.map(({ kind, name }) => `${kind} ${name}`).sort();
+    const open = (await spans()).filter(({ endedAt }) => endedAt === undefined);
+    expect(named(open.filter(({ name }) => name !== "add"))).toEqual(["external ask", "signal paid/SECRET"]);
     await client.resolve("s", ids[0], "Yes");
     await client.signal("s", "paid/SECRET", { cents: 5 });
     await until(client, "s", idle);
     const ended = (await spans()).filter(({ endedAt }) => endedAt);
-    expect(Object.fromEntries(ended.map(({ name, waiting }) => [name, waiting ?? false]))).toEqual({
-      ask: true,
-      pay: true,
-      add: false,
-    });
+    expect(named(ended)).toEqual(["external ask", "signal paid/SECRET", "tool add", "tool pay", "tool pay"]);
   });
 });
 

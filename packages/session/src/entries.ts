@@ -60,8 +60,6 @@ export interface MessageBody extends Attribution {
   readonly external?: { readonly client?: true; readonly by?: string };
   /** On a response or a tool result: when its request or tool started. */
   readonly startedAt?: number;
-  /** On a tool result: its tool stopped to wait, so not all of the time since `startedAt` was work. */
-  readonly waited?: true;
   /** On a response or a tool result: its process died or closed while it ran, and recovery settled it. */
   readonly recovered?: true;
   /** On the result of a tool that threw: the error's `cause`, and that one's, and so on. No model is shown them. */

@@ -6,7 +6,9 @@ export * from "./find-waits.ts";
 export { PAGE_BYTES } from "./pages.ts";
 export * from "./runs.ts";
 export * from "./sessions.ts";
-export type { Span } from "./spans.ts";
+export type { Span } from "./span.ts";
+export * from "./subagents.ts";
+export * from "./timeline.ts";
 export {
   type Branch,
   type EntryPage,

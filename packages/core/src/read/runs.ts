@@ -1,10 +1,9 @@
-import { type Context, fitPage, InvalidInput, jsonSize, laneHead, type Session } from "@keelson/session";
-import { readOperations, readResult, restoreLane } from "../restore.ts";
+import { type Context, fitPage, InvalidInput, jsonSize, type Session } from "@keelson/session";
+import { restoreLane } from "../restore.ts";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Operation } from "../state/operation.ts";
 import type { OperationResult } from "../state/outcome.ts";
 import { PAGE_BYTES, whileWanted } from "./pages.ts";
-import { type Charge, openSpans, type Span, type Step, settledSpans, toStep } from "./spans.ts";
 
 /** An operation, ended or open. */
 export interface RunSummary
@@ -18,15 +17,6 @@ export interface RunPage {
   readonly runs: readonly RunSummary[];
   readonly cursor?: string;
 }
-
-/** A run, step by step. */
-export interface Timeline extends RunSummary {
-  readonly prompt: string;
-  readonly spans: readonly Span[];
-}
-
-/** Clocks can disagree, so one row that is stamped after a run's end does not prove that the rest are. */
-const MAX_LATE_ROWS = 256;
 
 /** A lane's operations, newest first. Long error messages make a page shorter than `limit`. */
 export async function listRuns(
@@ -71,41 +61,8 @@ async function seqOfRun(session: Session, lane: string, runId: string, context: 
   throw new InvalidInput("The cursor names no run of this lane. Pass the cursor of the page before.");
 }
 
-/** What an operation did and when, worked out from its entries and the ledger, if the session has it. */
-export async function readTimeline(
-  session: Session,
-  runId: string,
-  context: Context,
-): Promise<Timeline | undefined> {
-  const run = await findRun(session, runId, context);
-  if (!run) return undefined;
-  const { summary, fromTipId, tipId, open } = run;
-  const steps = await stepsOfRun(session, tipId, fromTipId, summary.startedAt, context);
-  const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
-  const rows = await rowsWithin(session, before?.seq ?? 0, summary.endedAt, context);
-  const spans = [
-    ...settledSpans(summary, steps, rows),
-    ...(open ? openSpans(open, steps.at(-1)?.timestamp ?? summary.startedAt) : []),
-  ];
-  return {
-    ...summary,
-    prompt: steps.find((step) => step.kind === "prompt")?.preview ?? "",
-    spans: spans.sort((a, b) => a.startedAt - b.startedAt),
-  };
-}
-
-async function findRun(session: Session, runId: string, context: Context) {
-  const result = await readResult(session, runId, context);
-  if (result) return { summary: endedSummary(result), fromTipId: result.fromTipId, tipId: result.tipId };
-  for (const [lane, open] of await readOperations(session, context)) {
-    if (open.meta.id !== runId) continue;
-    const tipId = (await session.getValue(laneHead(lane), context))?.tipId ?? null;
-    return { summary: openSummary(open, lane), fromTipId: open.meta.fromTipId, tipId, open };
-  }
-  return undefined;
-}
-
-function endedSummary({
+/** An operation that has ended, at a glance. */
+export function endedSummary({
   runId,
   operation,
   lane,
@@ -119,40 +76,10 @@ function endedSummary({
   return { runId, operation, lane, actor, kind, startedAt, endedAt, usage, error };
 }
 
-function openSummary({ meta, state }: Operation, lane: string): RunSummary {
+/** An open operation at a glance. */
+export function openSummary({ meta, state }: Operation, lane: string): RunSummary {
   const { id: runId, kind: operation, actor, startedAt } = meta;
   return { runId, operation, lane, actor, kind: "open", startedAt, usage: state.tally.usage };
-}
-
-/** An operation that moved the tip never leads back to `fromTipId`, so its start time bounds the walk too. */
-async function stepsOfRun(
-  session: Session,
-  tipId: string | null,
-  fromTipId: string | null,
-  startedAt: number,
-  context: Context,
-): Promise<Step[]> {
-  const steps: Step[] = [];
-  if (tipId === null) return steps;
-  const walk = session.walkBranch({ from: tipId, stopAtId: fromTipId ?? undefined }, context);
-  for await (const entry of whileWanted(walk, context)) {
-    if (entry.id === fromTipId || entry.timestamp < startedAt) break;
-    steps.push(toStep(entry));
-  }
-  return steps.reverse();
-}
-
-async function rowsWithin(session: Session, afterSeq: number, endedAt: number | undefined, context: Context) {
-  const rows: Charge[] = [];
-  let lateRows = 0;
-  for await (const { details: _, ...row } of whileWanted(
-    session.walkUsage({ cursor: afterSeq }, context),
-    context,
-  )) {
-    rows.push(row);
-    if (endedAt !== undefined && row.timestamp > endedAt && ++lateRows > MAX_LATE_ROWS) break;
-  }
-  return rows;
 }
 
 /** What a session has used, on all its lanes and branches. */

@@ -3,11 +3,11 @@ import {
   type Entry,
   entryLabel,
   laneHead,
-  messageText,
   type Session,
   type SessionReader,
   takePage,
 } from "@keelson/session";
+import { previewOf } from "../preview.ts";
 import { detached, PAGE_BYTES, whileWanted } from "./pages.ts";
 
 /** A page of a branch, newest entry first. `next` is the `from` of the page before it in time. */
@@ -44,8 +44,6 @@ export interface TreeOptions {
   /** Puts an entry in a few words. Defaults to the start of its text. */
   readonly summarize?: (entry: Entry) => string;
 }
-
-const PREVIEW_CHARS = 160;
 
 /** A page of a branch, from an entry or else from a lane's tip. Large entries make it shorter than `limit`. */
 export async function readEntries(
@@ -97,17 +95,4 @@ export function toBranches(nodes: readonly TreeNode[]): Branch[] {
     else branches.push({ ...stretch, tipId: id, endedAt: timestamp, lanes, label });
   }
   return branches;
-}
-
-/** The start of what an entry says, on one line. */
-export function previewOf(entry: Entry): string {
-  return textOf(entry).slice(0, PREVIEW_CHARS).replace(/\s+/g, " ").trim().toWellFormed();
-}
-
-function textOf(entry: Entry): string {
-  if (entry.type === "custom") return entry.customType;
-  if (entry.type !== "message") return entry.summary;
-  const { message } = entry;
-  const call = message.role === "assistant" && message.content.find((block) => block.type === "toolCall");
-  return messageText(message) || (call ? `Calls ${call.name}` : "");
 }

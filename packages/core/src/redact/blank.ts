@@ -40,9 +40,9 @@ export function blankEntry(entry: NewEntry, now: number): NewEntry {
   const place = { id, parentId, timestamp, redactedAt };
   switch (entry.type) {
     case "message": {
-      const { type, message, actor, approval, external, startedAt, waited, recovered, adapted } = entry;
+      const { type, message, actor, approval, external, startedAt, recovered, adapted } = entry;
       const decision = approval && { ...approval, args: undefined, reason: undefined };
-      const facts = { actor, approval: decision, external, startedAt, waited, recovered, adapted };
+      const facts = { actor, approval: decision, external, startedAt, recovered, adapted };
       return { ...place, type, message: blankMessage(message), ...facts };
     }
     case "compaction": {

@@ -3,6 +3,7 @@
 import { type Context, entryLabel, type Session, type ValueAddress, value } from "@keelson/session";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Drained, InboxItem, QueuedItem } from "../state/inbox.ts";
+import type { Mark } from "../state/marks.ts";
 import type { SignalBody } from "../state/signal.ts";
 import { blankMessage, REDACTED } from "./blank.ts";
 import type { EntryRedactor } from "./entries.ts";
@@ -52,6 +53,14 @@ export async function* editValues(
   );
   yield* each(addresses.resolved(""), ofEntry);
   yield* each(entryLabel(""), ofEntry);
+  yield* each(addresses.delegation(""), (link) =>
+    erasedIds.has(link.taskId ?? "") ? { ...link, task: REDACTED } : link,
+  );
+  const firstSeq = [...scope.entries].reduce(
+    (first, { seq }) => Math.min(first, seq),
+    Number.POSITIVE_INFINITY,
+  );
+  yield* each(addresses.mark(), (mark, _key, seq) => editMark(mark, scope, seq > firstSeq));
   // A kept signal is known by the `seq` of its fingerprint. Once it is dated 1970 it has expired, so no wait gets it.
   const kept = new Set<number>();
   let named: number | undefined;
@@ -88,6 +97,18 @@ function blankDrained({ steer, followUp }: Drained, entryId: string): Drained {
   const edit = (item: QueuedItem) =>
     item.entryId === entryId ? { ...item, message: blankMessage(item.message) } : item;
   return { steer: steer.map(edit), followUp: followUp.map(edit) };
+}
+
+/** @param isLater It came after something that is erased, so its request may have held that, and its error may quote it. */
+function editMark(mark: Mark, { calls, erasedIds }: Scope, isLater: boolean): Mark {
+  if ("error" in mark && mark.error && isLater) return { ...mark, error: REDACTED };
+  if (mark.kind !== "waits" || !(calls.has(mark.invocationId) || erasedIds.has(mark.invocationId)))
+    return mark;
+  // A tool can make the name of a sleep or a signal from its arguments.
+  const waits = mark.waits.map((wait) =>
+    wait.kind === "sleep" || wait.kind === "signal" ? { ...wait, name: REDACTED } : wait,
+  );
+  return { ...mark, waits };
 }
 
 function editResult(result: StoredResult, scope: Scope): StoredResult {

@@ -11,6 +11,7 @@ import {
 import type { Frame } from "../frames.ts";
 import type { BackgroundSubagent, Budget } from "./background.ts";
 import type { InboxItem } from "./inbox.ts";
+import type { Delegation, DelegationEnd, Mark } from "./marks.ts";
 import type { OperationKind, OperationMeta, OperationPhase, OperationScope, Tally } from "./operation.ts";
 import type { OperationResult } from "./outcome.ts";
 import type { Capture, Limits } from "./settings.ts";
@@ -118,6 +119,12 @@ export const addresses = {
   signalId: (id: string) => value<string>("keelson.signal", id),
   /** The fingerprint of what `resolve` was given. */
   resolved: (invocationId: string) => value<string>("keelson.resolved", invocationId),
+
+  // Kept for good, and read only to be shown. The operation's id is quoted, as a lane's name is.
+  mark: (operationId?: string, seq: number | "" = "") =>
+    value<Mark>("keelson.mark", operationId === undefined ? "" : `${JSON.stringify(operationId)}/${seq}`),
+  delegation: (runId: string) => value<Delegation>("keelson.subagent", runId),
+  delegationEnd: (runId: string) => value<DelegationEnd>("keelson.subagent.end", runId),
 
   /** An address that has answered this session, by its fingerprint. If it cannot be reached later, it is down. */
   endpoint: (fingerprint: string) => value<true>("keelson.endpoint", fingerprint),

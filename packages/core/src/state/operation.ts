@@ -237,7 +237,13 @@ export type OperationPhase =
   | ({ readonly at: "deferred.effect_pending"; readonly request: RequestIntent } & DeferredWait)
   | { readonly at: "summary.deciding"; readonly task: SummaryTask }
   | { readonly at: "summary.ready"; readonly task: SummaryTask; readonly attempt: number }
-  | { readonly at: "summary.effect_pending"; readonly task: SummaryTask; readonly attempt: number }
+  | {
+      readonly at: "summary.effect_pending";
+      readonly task: SummaryTask;
+      readonly attempt: number;
+      /** When the request was intended. Format 1 did not store it. */
+      readonly since?: number;
+    }
   | ({ readonly at: "summary.retry_wait"; readonly task: SummaryTask } & RetryWait)
   | ({ readonly at: "navigation.ready_to_commit" } & NavigationTarget);
 

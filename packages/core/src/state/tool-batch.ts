@@ -102,8 +102,6 @@ export type ToolCallProgress =
       readonly replays: number;
       /** It stopped by itself to wait, so running it again is not a replay. */
       readonly suspended?: boolean;
-      /** An earlier entry of its tool did. */
-      readonly waited?: true;
       /** Without it or `waits`, a suspended call can run again at once. */
       readonly wait?: CallWait;
       /** The sleeps and signals that its tool awaits, oldest first. They keep their places while it runs. */
@@ -178,11 +176,6 @@ export function isSameCall(invocationId: string, otherId: string): boolean {
 /** Whether a call has no outcome yet. */
 export function isOpenCall(call: ToolCallState): call is OpenToolCall {
   return call.status !== "outcome_ready" && call.status !== "completed";
-}
-
-/** Whether a call's tool has stopped to wait, now or earlier. */
-export function hasWaited({ waited, suspended }: ToolCallState<"effect_pending">): true | undefined {
-  return waited || suspended || undefined;
 }
 
 /** Sorts a batch's open calls by their next step. The classifier and the drive both follow it. */

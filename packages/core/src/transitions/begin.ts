@@ -28,6 +28,7 @@ import type { Limits } from "../state/settings.ts";
 import { inheritedBudget } from "./budgets.ts";
 import type { Draft } from "./draft.ts";
 import { enqueue, firstSent, hasMarkedRun, markSent, takeItems, unmarkSent } from "./inbox.ts";
+import { markDelegation } from "./marks.ts";
 import { refuseFiles, refuseIfHistoryFull } from "./room.ts";
 
 /** Names an operation that is about to begin, and the request and the actor that asked for it. */
@@ -85,6 +86,7 @@ export function beginRun(draft: Draft, run: RunPlan): void {
       promptEntryIds[index],
     );
   takeItems(draft, due);
+  markDelegation(draft);
 }
 
 /**

@@ -3,6 +3,7 @@ import type { ToolCallRef } from "../observe/snapshot.ts";
 import { findCall } from "../state/family.ts";
 import type { ToolCallIdentity, ToolCallProgress, ToolCallState } from "../state/tool-batch.ts";
 import type { Draft } from "./draft.ts";
+import { markWaits } from "./marks.ts";
 
 type Started = ToolCallState<"effect_pending">;
 
@@ -33,7 +34,9 @@ export function updateCall(
   const calls = [...batch.calls];
   const index = calls.findIndex(({ invocationId }) => invocationId === call.invocationId);
   const { toolCallId, toolName, contentIndex } = call;
-  calls[index] = frozen({ invocationId: newId, toolCallId, toolName, contentIndex, ...progress });
+  const next = frozen({ invocationId: newId, toolCallId, toolName, contentIndex, ...progress });
+  markWaits(draft, calls[index] as ToolCallState, next);
+  calls[index] = next;
   draft.enter({ at: "tools", batch: { ...batch, calls: Object.freeze(calls) } });
 }
 

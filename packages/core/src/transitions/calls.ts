@@ -13,7 +13,6 @@ import {
   effectiveArguments,
   externalEnd,
   type FinalArguments,
-  hasWaited,
   isOpenCall,
   type OpenToolCall,
   renewedId,
@@ -25,6 +24,7 @@ import { modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
 import { interruptCalls } from "./inbox.ts";
+import { mark } from "./marks.ts";
 import { countMistakenTurn } from "./mistakes.ts";
 import { fitOutcome, refuseResultFiles } from "./room.ts";
 import { setWaits } from "./signals.ts";
@@ -179,9 +179,10 @@ function start(
     replay,
     replays: before + (counts ? 1 : 0),
     waits: earlier?.waits,
-    waited: earlier && hasWaited(earlier),
     guarded: earlier?.guarded || guarded || undefined,
   });
+  if (earlier)
+    mark(draft, { kind: "entry", invocationId: call.invocationId, replay: !earlier.suspended || undefined });
   draft.emit({ type: "tool_start", ...runningTool({ ...call, args: final.args }) });
 }
 
@@ -263,7 +264,6 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     actor: approval || call.status === "awaiting_result" ? draft.operation.meta.actor : undefined,
     external: call.status === "awaiting_result" ? { client: call.client, by: call.by } : undefined,
     startedAt,
-    waited: call.status === "effect_pending" ? hasWaited(call) : undefined,
     recovered: end.recovered,
     causes: end.outcome.causes,
   } as const;

@@ -18,6 +18,7 @@ import { addToBudget, closeBudgets } from "./budgets.ts";
 import { wakeParentCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
 import { passOnUnjoined, placeWrites } from "./inbox.ts";
+import { markDelegationEnd } from "./marks.ts";
 
 /** How an operation ends. */
 export type Ending =
@@ -68,6 +69,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));
     draft.write(write.set(addresses.resultDue(meta.id), 0));
   }
+  if (isDelegated(draft.state)) markDelegationEnd(draft, result);
   wakeParentCall(draft);
 
   if (meta.kind === "compaction")

@@ -6,6 +6,7 @@
 // A search for a history that a model takes is kept with its mark, or two models that keep failing would each begin
 // theirs again for ever, and be billed for it. The list of fallbacks is not stored: it is whatever this process has,
 // so a deploy can add or remove one under an open run.
+
 import type { Message, ModelIdentity } from "@keelson/session";
 import { usableTokens } from "../context/compaction.ts";
 import { estimatedSize, type InputSize } from "../context/meter.ts";
@@ -15,6 +16,7 @@ import { unenforceableCap } from "../limits.ts";
 import { type FailedAttempt, type Model, modelName, retryAfterAt } from "../models.ts";
 import type { TriedModel } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { mark } from "./marks.ts";
 import { historyLimit } from "./room.ts";
 import { capsOf } from "./spend.ts";
 
@@ -153,8 +155,9 @@ export function forgetTried(draft: Draft): void {
 export function announceFallback(draft: Draft, to: ModelIdentity, omitted = 0): void {
   const from = draft.operation.state.capture.model;
   const error = passedModels(draft).at(-1)?.error;
-  if (isFallback(draft, to))
-    draft.emit({ type: "model_fallback", from, to, error, omitted: omitted || undefined });
+  if (!isFallback(draft, to)) return;
+  mark(draft, { kind: "fallback", name: modelName(from) });
+  draft.emit({ type: "model_fallback", from, to, error, omitted: omitted || undefined });
 }
 
 /** Takes up the search of the first model left that has one. That model is then asked next. */

@@ -1,7 +1,9 @@
 // A run that a quota holds stands where one that waits for a retry does, but has not failed and spends no attempt.
+
 import type { QuotaAnswer } from "../quotas/admission.ts";
 import type { Operation } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { mark } from "./marks.ts";
 
 /** From a `ready` state: a quota has no room for the request yet. */
 export function waitForQuota(draft: Draft, answer: Extract<QuotaAnswer, { kind: "held" }>): void {
@@ -11,6 +13,8 @@ export function waitForQuota(draft: Draft, answer: Extract<QuotaAnswer, { kind: 
   const skewMs = draft.now - answer.now;
   const quota = { key, until: until + skewMs };
   const wait = { attempt: state.attempt, notBefore: asksAt + skewMs, since: draft.now, quota };
+  // A run that has its place in line is only asking again, unless a retry wait has come between.
+  if (!state.turn.places || state.attempt > 1) mark(draft, { kind: "quota", name: key, until: quota.until });
   draft.enter(
     "task" in state
       ? { at: "summary.retry_wait", task: state.task, ...wait }

@@ -28,7 +28,7 @@ export function intendRequest(draft: Draft, model: Model, trial?: Trial, omitted
 /** `summary.ready`: the intent to ask for a part of a summary. The parts that are done survive a crash. */
 export function intendSummary(draft: Draft, model: Model, trial?: Trial): RequestIntent {
   const { task, attempt } = draft.at<"summary.ready">();
-  draft.enter({ at: "summary.effect_pending", task, attempt });
+  draft.enter({ at: "summary.effect_pending", task, attempt, since: draft.now });
   forgetPlaces(draft);
   noteTrial(draft, modelIdentity(model), trial);
   if (!isProbing(draft)) announceFallback(draft, modelIdentity(model));

@@ -1,4 +1,5 @@
 // The outcome of a request or a poll. One commit stores the response, its usage and the next state.
+
 import { type AssistantMessage, frozen, type Usage, write } from "@keelson/session";
 import { applyFrames, type Frame } from "../frames.ts";
 import type { ModelResponse } from "../models.ts";
@@ -11,6 +12,7 @@ import { compactIfDue } from "./checkpoint.ts";
 import type { Draft } from "./draft.ts";
 import { callbackFailure, type Ending, endOperation } from "./end.ts";
 import { isFallback } from "./fallback.ts";
+import { markRequest } from "./marks.ts";
 import { advanceRecovery, isProbing, keepChanges } from "./recovery.ts";
 import { type Asked, blockedChanges, recoveryCause } from "./refused-turn.ts";
 import { orphaned } from "./retry.ts";
@@ -103,9 +105,10 @@ export function recoverResponse(draft: Draft, frames: readonly Frame[]): void {
 export function withholdResponse(draft: Draft, usage: Usage, ending: Ending, framesStored: boolean): void {
   const state = draft.at<Pending["at"]>();
   const { request } = state;
-  if (dropFrames(draft, request.responseId, framesStored))
-    draft.emit({ type: "message_end", message: { ...blankResponse(request), usage, stopReason: "error" } });
+  const message = { ...blankResponse(request), usage, stopReason: "error" } as const;
+  if (dropFrames(draft, request.responseId, framesStored)) draft.emit({ type: "message_end", message });
   charge(draft, { id: request.usageId, source: "assistant", model: request.model, usage });
+  markRequest(draft, "request", { message, error: "A hook failed, so its response was not kept." });
   if ("attempt" in state && state.attempt > 1)
     draft.emit({ type: "retry_end", attempt: state.attempt, success: false });
   if (!isProbing(draft)) draft.emit({ type: "turn_end" });

@@ -1,10 +1,12 @@
 // Whether and when a failed request is tried again. Most failures are billed or would only repeat, so they have a few
 // attempts. An outage costs nothing and passes, so it has a time limit instead, and its attempts do not count.
+
 import { type FailedAttempt, modelName, retryAfterAt } from "../models.ts";
 import type { OperationState, RetryWait, Setbacks } from "../state/operation.ts";
 import type { RetryPolicy } from "../state/settings.ts";
 import type { Draft } from "./draft.ts";
 import { nextRound } from "./fallback.ts";
+import { mark } from "./marks.ts";
 
 /** Why there is no further attempt. */
 export interface GivenUp {
@@ -64,6 +66,7 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
   const next = { attempt: attempt + 1, giveUpAt: isLong ? giveUpAt : undefined };
   draft.amend({ turn: { ...turn, setbacks } });
   draft.emit({ type: "retry_scheduled", ...next, maxAttempts, nextAttemptAt: notBefore, error });
+  if (!failed.excused) mark(draft, { kind: "retry", name: "", until: notBefore });
   return { ...next, notBefore, since: now };
 }
 

@@ -10,6 +10,7 @@ import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
 import { canPutOffSummary, forgetTried, isDown, passOver } from "./fallback.ts";
 import { leadToTip } from "./inbox.ts";
+import { markRequest } from "./marks.ts";
 import { advanceRecovery, attemptAfter, carriedChanges, endRecovery, isProbing } from "./recovery.ts";
 import { orphaned, scheduleRetry } from "./retry.ts";
 import { recapture } from "./settings.ts";
@@ -67,6 +68,7 @@ export function settleSummary(
   const { refused, filtered, overflow } = response.failure ?? {};
   const isRefusal = refused || filtered || (overflow && task.halvings === MAX_HALVINGS);
   const probing = isProbing(draft);
+  markRequest(draft, probing ? "probe" : "summary", { message: response.message, error: problem?.error });
   const asksAgain = advanceRecovery(draft, model, response, isRefusal ? "refusal" : undefined);
   if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: !problem && !draft.cancelled });
   const limit = (problem || probing || stopsAt !== undefined) && limitFailure(draft);
@@ -85,7 +87,9 @@ export function settleSummary(
 
 /** An orphaned request for a summary is a failed attempt. */
 export function recoverSummary(draft: Draft): void {
-  failSummary(draft, "The process stopped before the summary ended.", orphaned(draft));
+  const error = "The process stopped before the summary ended.";
+  markRequest(draft, "summary", { error, recovered: true });
+  failSummary(draft, error, orphaned(draft));
 }
 
 /** Gives a summary up. A run goes on without it if it can. */

@@ -1,4 +1,5 @@
 // What follows a turn's request that has brought no answer to keep: another request, a wait, or the end of the run.
+
 import type { AssistantMessage } from "@keelson/session";
 import { withheldRoom } from "../context/output-limit.ts";
 import { type FailedAttempt, type Model, type ModelResponse, modelIdentity, modelName } from "../models.ts";
@@ -6,6 +7,7 @@ import type { Verdict } from "../response.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation, failure } from "./end.ts";
 import { passOver } from "./fallback.ts";
+import { markRequest } from "./marks.ts";
 import { attemptAfter, isProbing } from "./recovery.ts";
 import type { Asked } from "./refused-turn.ts";
 import { scheduleRetry } from "./retry.ts";
@@ -67,14 +69,16 @@ export function failIfCutShort(
  */
 export function settleTrial(
   draft: Draft,
-  { usage }: AssistantMessage,
+  message: AssistantMessage,
   verdict: Verdict | undefined,
   { probing, isOrphan }: { readonly probing: boolean; readonly isOrphan: boolean },
 ): void {
   const state = draft.at<"assistant.effect_pending" | "deferred.effect_pending">();
   const { usageId, model } = state.request;
   const attempt = "attempt" in state ? state.attempt : 1;
-  charge(draft, { id: usageId, source: "assistant", model, usage });
+  charge(draft, { id: usageId, source: "assistant", model, usage: message.usage });
+  const recovered = isOrphan || undefined;
+  markRequest(draft, probing ? "probe" : "request", { message, error: message.errorMessage, recovered });
   if (attempt > 1) draft.emit({ type: "retry_end", attempt, success: probing && !verdict });
   if (!probing) draft.emit({ type: "turn_end" });
   const ending = draft.cancelled ? ({ kind: "aborted" } as const) : !verdict && limitFailure(draft);

@@ -7,18 +7,20 @@ import type {
   ActionInfo,
   Asked,
   BatchEnd,
+  ClassifiedOperation,
   DrivePermissions,
   Frame,
   ModelRequest,
   ModelResponse,
   Operation,
   Outcome,
+  Pickup,
   RequestIntent,
   SettledOutcome,
   StreamOptions,
   ToolCallState,
 } from "@keelson/core/internal";
-import { isDelegated } from "@keelson/core/internal";
+import { isDelegated, mark, pickupOf } from "@keelson/core/internal";
 import { attributionOf, Closed, type Context, frozen, withoutAbortSignal } from "@keelson/session";
 import { commit, type Planner } from "../commit/committer.ts";
 import type { LaneDriver, LiveLane, Shared } from "../commit/live-lane.ts";
@@ -120,6 +122,8 @@ export class Drive implements LaneDriver {
   batchEnd: BatchEnd | undefined;
   readonly #others: OtherDrives;
   readonly #observers = new Waiters<Outcome>();
+  /** Tells the timeline of the time without a drive. It waits for this one's first step, so that it needs no commit. */
+  #pickup: Pickup | undefined;
   #reported: SettledOutcome | undefined;
   #parked: { readonly action: ActionInfo; readonly release: () => void }[] = [];
   #wake: (() => void) | undefined;
@@ -133,6 +137,11 @@ export class Drive implements LaneDriver {
     this.effects = new Effects(lane, this.span.context);
     this.permissions = { ...permissions, hasRun: (invocationId) => this.suspendedCalls.has(invocationId) };
     this.#others = others;
+    this.#pickup = pickupOf(
+      lane.classified() as ClassifiedOperation,
+      this.shared.clock.now(),
+      this.shared.lastSeq,
+    );
   }
 
   get operationId(): string {
@@ -175,7 +184,16 @@ export class Drive implements LaneDriver {
     // A subagent's step also changes the lanes above it, and a call that ends may pass a signal to any lane.
     const { state } = this.operation;
     const mayHoldSignal = state.at === "tools" && state.batch.calls.some((call) => "waits" in call);
-    return commit(this.lane, this.context, planner, !isDelegated(this.lane.state) && !mayHoldSignal);
+    const sharable = !isDelegated(this.lane.state) && !mayHoldSignal;
+    return commit(this.lane, this.context, this.#pickup ? this.#withPickup(planner) : planner, sharable);
+  }
+
+  #withPickup<T>(planner: Planner<T>): Planner<T> {
+    return (tx) => {
+      if (this.#pickup && !this.outcome) mark(tx, this.#pickup);
+      this.#pickup = undefined;
+      return planner(tx);
+    };
   }
 
   /** In manual mode, waits until this step is released. */

@@ -145,8 +145,15 @@ test("a timeline shows no wait before a fallback, and names the model of a summa
   await harness.prompt(GO);
   await harness.compact({ operationId: "compact" });
   const names = async (id) =>
-    (await readTimeline(session, id, BACKGROUND_CONTEXT)).spans.map(({ name }) => name);
-  expect([await names("run"), await names("compact")]).toEqual([["a", "b"], ["summary by b"]]);
+    (await readTimeline(session, { runId: id, now: 0 }, BACKGROUND_CONTEXT)).spans.map(
+      ({ kind, name, inPlaceOf }) => [kind, name, inPlaceOf],
+    );
+  const first = `${B.provider}/a`;
+  expect(await names("run")).toEqual([
+    ["request", "a", undefined],
+    ["request", "b", first],
+  ]);
+  expect(await names("compact")).toEqual([["summary", "b", first]]);
 });
 
 describe("the cool-down", () => {

@@ -7,6 +7,7 @@ export type {
   RunSummary,
   Span,
   Status,
+  Subagent,
   Timeline,
   WaitOutcome,
   WaitPage,

@@ -1,0 +1,127 @@
+import { type Context, laneHead, type Session } from "@keelson/session";
+import { readOperations, readResult } from "../restore.ts";
+import { addresses } from "../state/addresses.ts";
+import type { ClassifiedOperation } from "../state/family.ts";
+import { callSpans } from "./call-spans.ts";
+import { downtimesOf } from "./downtime.ts";
+import { withImpliedMarks } from "./format-1-marks.ts";
+import { whileWanted } from "./pages.ts";
+import { requestSpans } from "./request-spans.ts";
+import {
+  bySeq,
+  type Charge,
+  type PlacedMark,
+  type RunRecord,
+  type Step,
+  toStep,
+  unplacedCalls,
+} from "./run-record.ts";
+import { endedSummary, openSummary, type RunSummary } from "./runs.ts";
+import type { Span } from "./span.ts";
+import { readSubagents } from "./subagents.ts";
+
+/** A run, step by step. */
+export interface Timeline extends RunSummary {
+  readonly prompt: string;
+  /** In the order in which they began. */
+  readonly spans: readonly Span[];
+}
+
+/** Clocks can disagree, so one row that is stamped after a run's end does not prove that the rest are. */
+const MAX_LATE_ROWS = 256;
+
+/** What an operation did and when, worked out from its entries, its marks and the ledger, if the session has it. */
+export async function readTimeline(
+  session: Session,
+  { runId, now }: { readonly runId: string; readonly now: number },
+  context: Context,
+): Promise<Timeline | undefined> {
+  const operations = await readOperations(session, context);
+  const run = await findRun(session, runId, operations, context);
+  if (!run) return undefined;
+  const { summary, fromTipId, tipId, open } = run;
+  const { startedAt, endedAt } = summary;
+  const steps = await stepsOfRun(session, tipId, fromTipId, startedAt, context);
+  const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
+  const placed = steps.flatMap((step) => (step.kind === "result" ? step.call : []));
+  const calls = [...placed, ...(open ? unplacedCalls(open) : [])];
+  const callIds = new Set(calls.map(({ invocationId }) => invocationId));
+  const stored: RunRecord = {
+    runId,
+    startedAt,
+    endedAt,
+    open,
+    steps,
+    calls,
+    marks: await marksOfRun(session, runId, context),
+    rows: await rowsWithin(session, before?.seq ?? 0, endedAt, context),
+    subagents: await readSubagents(session, { operations, now, calls: callIds }, context),
+  };
+  return {
+    ...summary,
+    prompt: steps.find((step) => step.kind === "prompt")?.preview ?? "",
+    spans: spansOf({ ...stored, marks: withImpliedMarks(stored) }),
+  };
+}
+
+function spansOf(run: RunRecord): Span[] {
+  const downtimes = downtimesOf(run);
+  const spans = [...requestSpans(run, downtimes), ...callSpans(run, downtimes), ...downtimes];
+  // Steps that share a commit share its time. Of those, one that lasts comes after one that ended at once.
+  const lasts = ({ startedAt, endedAt }: Span) => Number(endedAt !== startedAt);
+  return spans.sort((a, b) => a.startedAt - b.startedAt || lasts(a) - lasts(b));
+}
+
+async function findRun(
+  session: Session,
+  runId: string,
+  operations: ReadonlyMap<string, ClassifiedOperation>,
+  context: Context,
+) {
+  const result = await readResult(session, runId, context);
+  if (result) return { summary: endedSummary(result), fromTipId: result.fromTipId, tipId: result.tipId };
+  for (const [lane, open] of operations) {
+    if (open.meta.id !== runId) continue;
+    const tipId = (await session.getValue(laneHead(lane), context))?.tipId ?? null;
+    return { summary: openSummary(open, lane), fromTipId: open.meta.fromTipId, tipId, open };
+  }
+  return undefined;
+}
+
+async function marksOfRun(session: Session, runId: string, context: Context): Promise<PlacedMark[]> {
+  const marks: PlacedMark[] = [];
+  for await (const { seq, value } of whileWanted(session.walkValues(addresses.mark(runId), context), context))
+    marks.push({ ...value, seq });
+  return marks.sort(bySeq);
+}
+
+/** An operation that moved the tip never leads back to `fromTipId`, so its start time bounds the walk too. */
+async function stepsOfRun(
+  session: Session,
+  tipId: string | null,
+  fromTipId: string | null,
+  startedAt: number,
+  context: Context,
+): Promise<Step[]> {
+  const steps: Step[] = [];
+  if (tipId === null) return steps;
+  const walk = session.walkBranch({ from: tipId, stopAtId: fromTipId ?? undefined }, context);
+  for await (const entry of whileWanted(walk, context)) {
+    if (entry.id === fromTipId || entry.timestamp < startedAt) break;
+    steps.push(toStep(entry));
+  }
+  return steps.reverse();
+}
+
+async function rowsWithin(session: Session, afterSeq: number, endedAt: number | undefined, context: Context) {
+  const rows: Charge[] = [];
+  let lateRows = 0;
+  for await (const { details: _, ...row } of whileWanted(
+    session.walkUsage({ cursor: afterSeq }, context),
+    context,
+  )) {
+    rows.push(row);
+    if (endedAt !== undefined && row.timestamp > endedAt && ++lateRows > MAX_LATE_ROWS) break;
+  }
+  return rows;
+}
