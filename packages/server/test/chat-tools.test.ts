@@ -7,7 +7,7 @@ import * as v6 from "ai-v6";
 import { messageText, subagent } from "keelson";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
-import { calls, DAY, external, gate, idle, resyncOnly, served, tool, until, waiting } from "./support.ts";
+import { calls, clerkWith, DAY, external, gate, idle, resyncOnly, served, tool, until, waiting } from "./support.ts";
 
 const id = "ticket";
 const eventually = (check) => vi.waitFor(check, 20_000);
@@ -161,11 +161,13 @@ describe.each([
     const { refund, paid } = refunding(({ cents }) => finish.then(() => ({ paid: cents })));
     const page = await (await start([calling(["refund", { cents: 50 }]), "Done"], [refund])).load();
     await page.say();
-    for (const [cents, why] of [
-      [-1, /do not fit tool refund/],
-      [500, /these args, which needs mayDecide/],
+    for (const [input, why] of [
+      [{ cents: -1 }, /do not fit tool refund/],
+      [undefined, /The edit is not JSON/],
+      [null, /args/],
+      [{ cents: 500 }, /these args, which needs mayDecide/],
     ]) {
-      await page.edit({ cents });
+      await page.edit(input);
       await eventually(() => expect(page.chat.error?.message).toMatch(why));
       await page.shows("error", "refund approval-requested");
       expect(page.info("refund")).toMatchObject({ mayDecide: true, refused: page.chat.error.message });
@@ -272,6 +274,19 @@ test.each([
   await page.say();
   await page.shows("ready", 'look "Seen"', 'locate {"city":"Oslo"}', 'locate {"city":"Oslo"}', "Done");
   expect(page.posts).toHaveLength(3);
+});
+
+test("a decision on a subagent's call that has been stopped is void, and is posted once", async () => {
+  const { refund, paid } = refunding();
+  const script = [calling(["clerk", { task: "Go" }]), calling(["refund", { cents: 50 }])];
+  const app = await application(script, [clerkWith(refund)]);
+  const page = await app.load();
+  await page.say();
+  await app.client.abort(id);
+  await until(app.client, id, idle);
+  await page.decide(true);
+  await page.shows("ready", expect.stringMatching(/^clerk The /), expect.stringContaining("withdrawn"));
+  expect([paid(), page.posts.length]).toEqual([[], 2]);
 });
 
 describe("rights", () => {

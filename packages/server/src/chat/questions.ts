@@ -142,7 +142,7 @@ export class Questions {
     if (state.status === "planned" || state.status === "completed") return;
     if (state.status === "outcome_ready") {
       const call = await this.#readCall(session, toolCallId, id);
-      return call && tools.ended(call, { ...state.result, id });
+      return call ? tools.ended(call, { ...state.result, id }) : tools.withdrawn(toolCallId);
     }
     const call = { toolCallId, toolName, input: state.parsed ?? state.args };
     const { approval } = state;
@@ -171,7 +171,7 @@ export class Questions {
       const call = entry && (await this.#readCall(session, toolCallId, id));
       if (call && entry.message.role === "toolResult")
         this.#writer.tools.ended(call, { ...entry, message: entry.message });
-      else this.#writer.tools.lost(toolCallId, "This question was withdrawn, so an answer to it is void.");
+      else this.#writer.tools.withdrawn(toolCallId);
     }
   }
 

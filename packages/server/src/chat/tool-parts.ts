@@ -32,6 +32,8 @@ interface Part {
 export class ToolParts {
   readonly #write: (chunk: Chunk) => void;
   readonly #parts = new Map<string, Part>();
+  /** Those that have not ended. Each step looks at these, and a message can have thousands of the others. */
+  readonly #open = new Map<string, Part>();
 
   constructor(write: (chunk: Chunk) => void) {
     this.#write = write;
@@ -48,7 +50,7 @@ export class ToolParts {
       const phase = isUnsentAnswer(part) ? "answered" : settled;
       const invocationId = asks === "approval" ? approval?.id : info?.invocationId;
       const approved = state === "approval-responded" ? approval?.approved : undefined;
-      this.#parts.set(toolCallId, {
+      this.#set(toolCallId, {
         phase,
         invocationId,
         lane: info?.lane,
@@ -61,9 +63,7 @@ export class ToolParts {
 
   /** The parts that have not ended. Those whose call has asked for something have its `invocationId`. */
   open(): { readonly toolCallId: string; readonly invocationId?: string }[] {
-    return [...this.#parts].flatMap(([toolCallId, { phase, invocationId }]) =>
-      phase === "shown" || phase === "ended" ? [] : { toolCallId, invocationId },
-    );
+    return [...this.#open].map(([toolCallId, { invocationId }]) => ({ toolCallId, invocationId }));
   }
 
   has(toolCallId: string): boolean {
@@ -72,7 +72,7 @@ export class ToolParts {
 
   /** Whether some part has to stay in the last step. */
   get holdsStep(): boolean {
-    return [...this.#parts.values()].some(mayChange);
+    return [...this.#open.values()].some(mayChange);
   }
 
   /** Whether a part shows this very question. To ask it again would undo an answer that is being given. */
@@ -93,7 +93,7 @@ export class ToolParts {
     this.#announce(call, { ...question, refused }, !runsOnPage);
     if (asks === "approval")
       this.#write({ type: "tool-approval-request", toolCallId, approvalId: invocationId });
-    this.#parts.set(toolCallId, { phase: "asking", invocationId, lane, asks });
+    this.#set(toolCallId, { phase: "asking", invocationId, lane, asks });
   }
 
   /** Shows a call that is to run or does, with the arguments that it runs with. */
@@ -104,7 +104,7 @@ export class ToolParts {
       this.#correctDecision(call.toolCallId, info);
       this.#announce(call, info, true);
     }
-    this.#parts.set(call.toolCallId, { phase, invocationId: info?.invocationId, lane: info?.lane });
+    this.#set(call.toolCallId, { phase, invocationId: info?.invocationId, lane: info?.lane });
   }
 
   /** Shows a call with its result. */
@@ -119,13 +119,20 @@ export class ToolParts {
     }
     const { state, ...fields } = toolEnding(outcome);
     this.#write({ type: `tool-${state}`, toolCallId, ...fields });
-    this.#parts.set(toolCallId, { phase: "ended" });
+    this.#set(toolCallId, { phase: "ended" });
   }
 
-  /** Ends a part whose call the store does not have. */
-  lost(toolCallId: string, errorText: string): void {
+  /** Ends a part whose call was stopped or asked anew before it had an answer. */
+  withdrawn(toolCallId: string): void {
+    const errorText = "This question was withdrawn, so an answer to it is void.";
     this.#write({ type: "tool-output-error", toolCallId, errorText });
-    this.#parts.set(toolCallId, { phase: "shown" });
+    this.#set(toolCallId, { phase: "shown" });
+  }
+
+  #set(toolCallId: string, part: Part): void {
+    this.#parts.set(toolCallId, part);
+    if (part.phase === "shown" || part.phase === "ended") this.#open.delete(toolCallId);
+    else this.#open.set(toolCallId, part);
   }
 
   #announce(call: ShownCall, info: CallInfo | undefined, providerExecuted: boolean): void {
