@@ -60,6 +60,17 @@ describe.skipIf(OLD_NODE)("aiSdkTools", () => {
   });
 
   test.each([
+    ["42", undefined],
+    [42, true],
+    [{ content: "a file" }, true],
+  ])("the output %j is stored as what it is, a text or a value", async (output, json) => {
+    const harness = await calling(tool({ inputSchema: none, execute: () => output }));
+    await resultOf(harness);
+    const entry = (await harness.findEntries()).find(({ message }) => message.role === "toolResult");
+    expect([messageText(entry.message), entry.json]).toEqual([json ? JSON.stringify(output) : output, json]);
+  });
+
+  test.each([
     [4, z],
     [3, zod3],
   ])("Zod %i has its slips read, but not text that it understands and turns down", async (_, zod) => {

@@ -155,6 +155,7 @@ export class Gate {
 
   /** Whether `authorize` would let a caller approve a call as it is, or give a client's tool its result. */
   async mayAnswer(request: Request, sessionId: string, call: AskedCall): Promise<boolean> {
+    if (!this.#backend.host) return false;
     const { invocationId } = call;
     const command: CallCommand = call.external
       ? { kind: "resolve", invocationId, result: "" }

@@ -7,7 +7,19 @@ import * as v6 from "ai-v6";
 import { messageText, subagent } from "keelson";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
-import { calls, clerkWith, DAY, external, gate, idle, resyncOnly, served, tool, until, waiting } from "./support.ts";
+import {
+  calls,
+  clerkWith,
+  DAY,
+  external,
+  gate,
+  idle,
+  resyncOnly,
+  served,
+  tool,
+  until,
+  waiting,
+} from "./support.ts";
 
 const id = "ticket";
 const eventually = (check) => vi.waitFor(check, 20_000);
