@@ -4,6 +4,7 @@ import type {
   AssistantMessage,
   Entry,
   JsonValue,
+  LaneSnapshot,
   MessageBody,
   OperationSnapshot,
   ToolCall,
@@ -11,6 +12,7 @@ import type {
   ToolResultMessage,
   Wait,
 } from "keelson";
+import { useRef } from "preact/hooks";
 
 /** What is known of a tool call. */
 export interface Call
@@ -26,6 +28,8 @@ export interface Call
   readonly result?: ToolResultMessage;
   readonly waited?: true;
   readonly redactedAt?: number;
+  /** It no longer asks, and has not started. */
+  readonly isDecided?: true;
   /** Its result is an entry. */
   readonly isStored?: true;
 }
@@ -52,10 +56,35 @@ export function storedCalls(entries: readonly Entry[]): Map<string, Call> {
 }
 
 /** The calls of the open turn that have asked, started or ended, in the order in which the model made them. */
-export function openCalls(operation: OperationSnapshot, entries: readonly Entry[]): Call[] {
-  const { runningTools, finishedTools, waits } = operation;
-  const messages = entries.flatMap((entry) => (entry.type === "message" ? entry.message : []));
-  const blocks = messages.findLast((message) => message.role === "assistant")?.content ?? [];
+export function useOpenCalls(snapshot: LaneSnapshot | undefined): readonly Call[] {
+  const last = useRef<{ responseId?: string; calls: readonly Call[] }>({ calls: [] });
+  if (!snapshot?.operation) return [];
+  const { operation, transcript } = snapshot;
+  const response = transcript.findLast(
+    (entry) => entry.type === "message" && entry.message.role === "assistant",
+  );
+  const calls = shownCalls(operation, response);
+
+  // Between its decision and its start a call is in no part of a snapshot, so its card is kept from the one before.
+  // If it asks again instead, it does so under a new id.
+  const before = last.current.responseId === response?.id ? last.current.calls : [];
+  const drawn = new Set(before.map(({ invocationId }) => invocationId));
+  const asksAnew = [...calls.values()].some((call) => isQuestion(call) && !drawn.has(call.invocationId));
+  for (const call of asksAnew ? [] : before.filter(isQuestion)) {
+    const { invocationId } = call;
+    if (!calls.has(invocationId) && !transcript.some(({ id }) => id === invocationId))
+      calls.set(invocationId, { ...call, waits: [], isDecided: true });
+  }
+  const sorted = [...calls.values()].sort((a, b) => (a.invocationId < b.invocationId ? -1 : 1));
+  last.current = { responseId: response?.id, calls: sorted };
+  return sorted;
+}
+
+const isQuestion = ({ isDecided, waits }: Call) => isDecided || waits?.[0]?.kind === "approval";
+
+function shownCalls({ runningTools, finishedTools, waits }: OperationSnapshot, response: Entry | undefined) {
+  const message = response?.type === "message" ? response.message : undefined;
+  const blocks = message?.role === "assistant" ? message.content : [];
   const calls = new Map<string, Call>();
   for (const wait of waits) {
     // A subagent's questions belong to its own lane.
@@ -66,5 +95,5 @@ export function openCalls(operation: OperationSnapshot, entries: readonly Entry[
     const own = waits.filter((wait) => "invocationId" in wait && wait.invocationId === call.invocationId);
     calls.set(call.invocationId, { ...call, written: writtenIn(blocks[call.contentIndex]), waits: own });
   }
-  return [...calls.values()].sort((a, b) => (a.invocationId < b.invocationId ? -1 : 1));
+  return calls;
 }

@@ -26,13 +26,6 @@ export function Notices({ session, snapshot, writable }: Props) {
         </Notice>
       )}
       {setAside && <SetAsideNotice session={session} setAside={setAside} writable={writable} />}
-      {operation && <Holdup operation={operation} />}
-      <LaneQuestions session={session} snapshot={snapshot} writable={writable} />
-      {!operation?.missing &&
-        operation?.waits.map((wait) => (
-          <WaitNotice key={JSON.stringify(wait)} session={session} wait={wait} writable={writable} />
-        ))}
-      <Upcoming session={session} snapshot={snapshot} writable={writable} />
       {!operation && lastResult?.error && (
         <Failure
           key={lastResult.runId}
@@ -41,6 +34,13 @@ export function Notices({ session, snapshot, writable }: Props) {
           mayRetry={writable && !setAside}
         />
       )}
+      {operation && <Holdup operation={operation} />}
+      <LaneQuestions session={session} snapshot={snapshot} writable={writable} />
+      {!operation?.missing &&
+        operation?.waits.map((wait) => (
+          <WaitNotice key={JSON.stringify(wait)} session={session} wait={wait} writable={writable} />
+        ))}
+      <Upcoming session={session} snapshot={snapshot} writable={writable} />
     </div>
   );
 }
@@ -62,6 +62,7 @@ function Failure({
   return (
     <Notice tone="bad" title={`The last ${operation} failed`}>
       <Text text={result.error?.message ?? ""} />
+      <Problem text={error} />
       <div class="actions failure">
         <span class="tag">{result.error?.code}</span>
         <span class="muted">{when(endedAt)}</span>
@@ -71,7 +72,6 @@ function Failure({
           </ActionButton>
         )}
       </div>
-      <Problem text={error} />
     </Notice>
   );
 }

@@ -76,7 +76,7 @@ export class Outgoing {
   /** Stops the lane's work. The claims are for a page that next looks when another run has ended since. */
   stop({ operation, queues: { steer, followUp } }: LaneSnapshot): Promise<unknown> {
     this.#update((ledger) => {
-      ledger.stoppedRun = operation?.id ?? ledger.stoppedRun;
+      ledger.stoppedRun = operation?.id;
       for (const { entryId, message, actor } of [...steer, ...followUp])
         if (actor === operation?.actor && !("subagent" in message))
           ledger.claims[entryId] = messageText(message);
@@ -108,20 +108,19 @@ export class Outgoing {
           if (runId === ledger.stoppedRun || entryId in claims) back.push(messageText(message));
           delete claims[entryId];
         }
-        if (runId === ledger.stoppedRun) ledger.stoppedRun = undefined;
       }
+      if (operation?.id !== ledger.stoppedRun || operation?.drained) ledger.stoppedRun = undefined;
       for (const { id } of transcript) delete claims[id];
       for (const [entryId, message] of queued) if (entryId in claims) claims[entryId] = messageText(message);
-      return Object.keys(claims).filter((entryId) => !queued.has(entryId));
+      return Object.entries(claims).filter(([entryId]) => !queued.has(entryId));
     });
     const count = this.#restore(back);
 
-    const found = await Promise.all(missing.sort().map((entryId) => this.#isInHistory(entryId)));
+    const found = await Promise.all(missing.map(([entryId]) => this.#isInHistory(entryId)));
     const lost = this.#update(({ claims }) =>
-      missing.flatMap((entryId, index) => {
-        const text = claims[entryId];
-        // One that was never seen in the queue may just be ahead of the snapshot.
-        const isLost = found[index] === false && typeof text === "string";
+      missing.flatMap(([entryId, text], index) => {
+        // One that had not been seen in the queue may just have been ahead of the snapshot.
+        const isLost = found[index] === false && text !== null && entryId in claims;
         if (isLost || found[index]) delete claims[entryId];
         return isLost ? text : [];
       }),

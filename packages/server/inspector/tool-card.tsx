@@ -49,8 +49,8 @@ function oneLine(value: unknown): string {
   return pretty(value).replace(/\n */g, " ").slice(0, PREVIEW_CHARS);
 }
 
-function stateOf({ result, approval, waits = [] }: Call) {
-  if (!result) return waits.length > 0 ? "waiting" : "running";
+function stateOf({ result, approval, isDecided, waits = [] }: Call) {
+  if (!result) return isDecided || waits.length > 0 ? "waiting" : "running";
   if (approval && approval.decision !== "approved") return "denied";
   if (isUnknownOutcome(result)) return "unknown";
   return result.isError ? "failed" : "completed";
@@ -64,6 +64,7 @@ function noteOn(call: Call, state: ReturnType<typeof stateOf>): string {
     external?.by && `Answered by ${external.by}`,
     (state === "running" || state === "failed") && state,
     state === "unknown" && "outcome unknown",
+    call.isDecided && "decided, and yet to start",
     ...waits.map(waitingFor),
     recovered && "after a restart",
     took && (waited || external ? `${took} with its wait` : took),

@@ -1,9 +1,10 @@
-import type { AssistantMessage, Entry, LaneSnapshot, ModelIdentity, QueuedItem } from "keelson";
+import type { Entry, LaneSnapshot, ModelIdentity, QueuedItem } from "keelson";
+import { modelName } from "keelson/core";
 import type { VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ActionButton } from "./action-button.tsx";
 import { client } from "./api.ts";
-import { openCalls, storedCalls } from "./calls.ts";
+import { type Call, storedCalls, useOpenCalls } from "./calls.ts";
 import { Answer, Aside, Said } from "./entries.tsx";
 import { when } from "./format.ts";
 import { useHistory } from "./history.ts";
@@ -32,8 +33,9 @@ export function Transcript({ session, entries: recent, live, writable, call }: P
   const { entries, showEarlier, reach } = useHistory(session, recent, isAtEnd);
   const model = live?.configuration.model;
   const stored = useMemo(() => storedRows(session, entries, model, call), [entries, model, call]);
+  const openCalls = useOpenCalls(live);
   // One list, so that a row which becomes an entry keeps its place, its focus and what is open in it.
-  const rows = [...stored, ...(live ? openRows(session, live, call) : [])];
+  const rows = [...stored, ...(live ? openRows(session, live, openCalls, call) : [])];
   const loading = useAction("Loading earlier entries");
 
   const [farCall, setFarCall] = useState<string>();
@@ -79,7 +81,8 @@ function storedRows(
   marked?: string,
 ): VNode[] {
   const calls = storedCalls(entries);
-  return entries.map((entry, index) => {
+  const notes = own && standIns(entries, own);
+  return entries.map((entry) => {
     const { id } = entry;
     const call = calls.get(id);
     if (call) return <ToolCard key={id} session={session} call={call} isMarked={id === marked} />;
@@ -87,30 +90,40 @@ function storedRows(
     const { message, actor, redactedAt, timestamp, parentId } = entry;
     if (message.role !== "assistant")
       return <Said key={id} {...{ session, message, actor, redactedAt }} note={when(timestamp)} />;
-    const standIn = own && whyAnotherModel(message, own, entries[index - 1]);
-    return <Answer key={answerKey(parentId)} message={message} entry={entry} standIn={standIn} />;
+    return <Answer key={answerKey(parentId)} message={message} entry={entry} standIn={notes?.get(id)} />;
   });
 }
 
-/** Only a failure just before it proves a fallback. Without one, the lane may have had another model at the time. */
-function whyAnotherModel(
-  { provider, model }: AssistantMessage,
-  own: ModelIdentity,
-  before: Entry | undefined,
-) {
-  if (provider === own.provider && model === own.modelId) return undefined;
-  const last = before?.type === "message" ? before.message : undefined;
-  const isAfterFailure =
-    last?.role === "assistant" &&
-    last.stopReason === "error" &&
-    (last.provider !== provider || last.model !== model);
-  return isAfterFailure ? `fallback for ${last.model}` : "not the lane's model";
+/**
+ * Why a response is another model's than the lane's, by entry id. A model is known for a fallback once it has taken over
+ * from one that failed. Otherwise the lane may just have had that model at the time.
+ */
+function standIns(entries: readonly Entry[], own: ModelIdentity): Map<string, string> {
+  const notes = new Map<string, string>();
+  const fallbacks = new Set<string>();
+  let justFailed: string | undefined;
+  for (const entry of entries) {
+    const message =
+      entry.type === "message" && entry.message.role === "assistant" ? entry.message : undefined;
+    const name = message && modelName({ provider: message.provider, modelId: message.model });
+    if (name && name !== modelName(own)) {
+      if (justFailed && justFailed !== name) fallbacks.add(name);
+      notes.set(entry.id, fallbacks.has(name) ? "fallback" : "not the lane's model");
+    }
+    justFailed = message?.stopReason === "error" ? name : undefined;
+  }
+  return notes;
 }
 
-function openRows(session: string, { operation, transcript, tipId }: LaneSnapshot, marked?: string): VNode[] {
+function openRows(
+  session: string,
+  { operation, tipId }: LaneSnapshot,
+  calls: readonly Call[],
+  marked?: string,
+): VNode[] {
   if (!operation) return [];
   const { streamingMessage, status, waits } = operation;
-  const cards = openCalls(operation, transcript).map((call) => (
+  const cards = calls.map((call) => (
     <ToolCard key={call.invocationId} session={session} call={call} isMarked={call.invocationId === marked} />
   ));
   const isThinking =

@@ -16,13 +16,13 @@ export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts
  */
 export async function served(
   script = [],
-  { agent = {}, repo, wrap = (host) => host, postgresUrl, clock, ...options } = {},
+  { agent = {}, repo, wrap = (host) => host, postgresUrl, clock, onOpen, ...options } = {},
 ) {
   const models = scriptedModels(script);
   const errors = [];
   const onError = (error) => errors.push(error);
   const retry = { baseDelayMs: 1 };
-  const running = { agent: () => ({ models, retry, ...agent }), onError, ...(clock && { clock }) };
+  const running = { agent: () => ({ models, retry, ...agent }), onError, onOpen, ...(clock && { clock }) };
   const shared = { url: postgresUrl, schema: `test_${newId().toLowerCase()}`, onError };
   const worker = postgresUrl && (await createCluster({ ...shared, ...running }));
   const host = await (worker
