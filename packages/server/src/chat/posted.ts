@@ -66,7 +66,7 @@ export function toContent({ parts }: PostedMessage): InputContent[] {
   return toBlocks(parts, (type) => {
     throw new InvalidInput(
       type === "file"
-        ? "The chat route takes files only as base64 data URLs, and images only as PNG, JPEG, GIF or WebP. Convert it, or send text."
+        ? "The chat route takes files only as base64 data URLs that are not empty, and images only as PNG, JPEG, GIF or WebP. Convert it, or send text."
         : `The chat route cannot keep a part of type ${JSON.stringify(type)}. Send text, images and files only.`,
     );
   });
