@@ -1,6 +1,6 @@
 import { createHandler } from "@keelson/server";
 import { AbstractChat, DefaultChatTransport, validateUIMessages } from "ai";
-import { messageText } from "keelson";
+import { messageText, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
@@ -265,6 +265,44 @@ test("after an error the answer is tried again, and a refund that was paid is no
   await chat.regenerate();
   await expectChat(chat, ["Refund", "tool-refund+Paid"]);
   expect(refunds).toEqual([1]);
+});
+
+test("what a hook adds to a run does not make it another turn", async () => {
+  const { page, host, refunds } = await shop([calls("refund"), DOWN, "Paid"]);
+  const messages = [{ role: "user", content: "It is Monday.", timestamp: 0 }];
+  await host.use("c", ({ hooks }) => hooks.on("before_run", () => ({ messages })));
+  const chat = await page();
+  await chat.sendMessage({ text: "Refund" });
+  await chat.regenerate();
+  expect([chat.error, texts(chat.messages), refunds]).toEqual([
+    undefined,
+    ["Refund", "tool-refund+Paid"],
+    [1],
+  ]);
+});
+
+test("the answer to a background subagent's report is regenerated, and the report stays", async () => {
+  const reported = gate();
+  const clerk = subagent({ name: "clerk", description: "Checks", systemPrompt: "Clerk", background: true });
+  const replies = [
+    { toolCalls: [{ name: "clerk", args: { task: "Check" } }] },
+    "Started",
+    "Heard",
+    "Noted",
+    "Bye",
+  ];
+  const script = ({ systemPrompt }) => (systemPrompt === "Clerk" ? reported : replies.shift());
+  const { page, client, history, expectChat, post } = await shop(script, { tools: [clerk] });
+  await (await page()).sendMessage({ text: "Go" });
+  reported.resolve("Checked");
+  await eventually(async () => expect(texts(await history()).at(-1)).toBe("Heard"));
+  await until(client, "c", idle);
+  const chat = await page();
+  await chat.regenerate();
+  await expectChat(chat, ["Go", "tool-clerk+Started", "Noted"]);
+  await chat.sendMessage({ text: "Thanks" });
+  const stray = await post({ trigger: "regenerate-message", messages: chat.messages });
+  expect(stray).toMatchObject({ status: 400, text: expect.stringContaining("no message to answer again") });
 });
 
 test("a message or an edit whose request was lost is stored by the next try", async () => {

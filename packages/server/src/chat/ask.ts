@@ -131,7 +131,8 @@ export class Ask {
       if (queued.sendId === undefined || !this.#isSame(queued)) throw busy(head?.operationId ?? queued.id);
       return { begun: { afterId: queued.id, sendId: queued.sendId } };
     }
-    if (turn) return { turn, sendId: (await isKnown(session, ownId, context)) ? key : ownId };
+    const isMeant = role === "user" || messageId !== undefined || turn?.isNewest;
+    if (turn && isMeant) return { turn, sendId: (await isKnown(session, ownId, context)) ? key : ownId };
     if (role !== "user") throw new InvalidInput("There is no message to answer again. Send a new one.");
     if (!(await isKnown(session, id, context))) return {};
     // A message that the last abort took out of the queue is sent anew. Any other is on a branch that has been left.
@@ -158,9 +159,11 @@ export class Ask {
     const { backend, gate } = this.#services;
     const [sessionId, message, context] = [this.#posted.id, this.#message, this.#context];
     const content = toContent(message);
-    const unsent = await findUnsent(this.#earlier, (id) =>
-      backend.read(sessionId, context, (session) => isKnown(session, id, context)).catch(unlessNew),
-    );
+    const unanswered = this.#earlier.slice(this.#earlier.findLastIndex(({ role }) => role !== "user") + 1);
+    const readUnsent = (session: Session) => findUnsent(session, unanswered, context);
+    const found =
+      unanswered.length > 0 && (await backend.read(sessionId, context, readUnsent).catch(unlessNew));
+    const unsent = found || unanswered;
     const chat: PageData = {
       ids: [...unsent, message].slice(-KEPT_IDS).map(({ id }) => id),
       metadata: metadataOf(message),

@@ -97,12 +97,13 @@ export function imageNamesOf(messages: readonly PostedMessage[]): Record<string,
  * page still shows it, so the model must see it too.
  */
 export async function findUnsent(
-  earlier: readonly PostedMessage[],
-  wasSent: (id: string) => Promise<boolean | undefined>,
+  session: Session,
+  unanswered: readonly PostedMessage[],
+  context: Context,
 ): Promise<PostedMessage[]> {
   const unsent = [];
-  for (const message of earlier.toReversed()) {
-    if (message.role !== "user" || (await wasSent(message.id))) break;
+  for (const message of unanswered.toReversed()) {
+    if (await isKnown(session, message.id, context)) break;
     unsent.push(message);
   }
   return unsent.reverse();

@@ -8,7 +8,7 @@ import { addresses, laneHead } from "keelson/core";
 export interface Turn {
   readonly entry: Entry<"message">;
   readonly tipId: string;
-  /** No other message has been sent after it. */
+  /** No page's message and no subagent's report has come after it. A hook's may have, as part of its run. */
   readonly isNewest: boolean;
   /** The lane's open operation. */
   readonly open: { readonly id: string; readonly kind: string } | undefined;
@@ -47,7 +47,7 @@ export async function findTurn(
       return { entry, tipId, isNewest, open, ended, actors, lasting };
     }
     if (entry.message.subagent) lasting ??= "a subagent's report";
-    isNewest = false;
+    if (entry.clientData || entry.message.subagent) isNewest = false;
   }
   return undefined;
 }
@@ -63,7 +63,8 @@ function lastingPart(entry: Entry, readOnlyTools: readonly string[]): string | u
   if (entry.type !== "message") return entry.type === "compaction" ? undefined : written;
   const { message, startedAt, external } = entry;
   if (message.role === "user") return undefined;
-  if (message.role === "assistant") return startedAt === undefined ? written : undefined;
+  if (message.role === "assistant")
+    return startedAt === undefined && message.stopReason !== "error" ? written : undefined;
   const neverRan = message.isError && startedAt === undefined;
   // A client's tool ran in the caller's own page. `replay: "safe"` says nothing here, since a new call has a new id.
   if (neverRan || external?.client || readOnlyTools.includes(message.toolName)) return undefined;
