@@ -2,10 +2,9 @@ import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import { InvalidInput } from "keelson";
-import { checkOptions, checkWhole, storeHealth } from "keelson/hosting";
+import { checkOptions, storeHealth } from "keelson/hosting";
 import { Gate } from "./admit.ts";
 import { Backend } from "./backend.ts";
-import { changeRoutes } from "./chat/changes.ts";
 import { chatRoutes } from "./chat/routes.ts";
 import { BodyTooLarge, Forbidden, NotFound, refusalResponse, toRefusal } from "./errors.ts";
 import type { HandlerOptions } from "./options.ts";
@@ -18,7 +17,6 @@ import { Feeds } from "./watch/feeds.ts";
 export type Handler = (request: Request) => Promise<Response>;
 
 const MAX_BODY_BYTES = 8 * 1024 * 1024;
-const CHAT_WAIT_MS = 10_000;
 /** Nobody reads the answer to a request whose caller has gone. This is nginx's status for one. */
 const CALLER_GONE = 499;
 
@@ -31,7 +29,6 @@ export function createHandler(options: HandlerOptions): Handler {
     "basePath",
     "allowedOrigins",
     "maxBodyBytes",
-    "chatWaitMs",
     "chatReadOnlyTools",
     "onError",
   ]);
@@ -46,8 +43,7 @@ export function createHandler(options: HandlerOptions): Handler {
     );
   }
   if (!(maxBodyBytes > 0)) throw new InvalidInput("maxBodyBytes must be a positive number.");
-  const { chatWaitMs = CHAT_WAIT_MS, chatReadOnlyTools = [] } = options;
-  checkWhole("chatWaitMs", chatWaitMs, 0);
+  const { chatReadOnlyTools = [] } = options;
   if (!Array.isArray(chatReadOnlyTools) || chatReadOnlyTools.some((name) => typeof name !== "string"))
     throw new InvalidInput('chatReadOnlyTools must be a list of names, such as ["find_order"].');
   const origins = (options.allowedOrigins ?? []).map(toOrigin);
@@ -56,7 +52,6 @@ export function createHandler(options: HandlerOptions): Handler {
     backend,
     feeds: new Feeds(backend),
     gate: new Gate(authorize, backend),
-    chatWaitMs,
     chatReadOnlyTools,
     report: onError,
   };
@@ -85,7 +80,6 @@ export function createHandler(options: HandlerOptions): Handler {
   app.route("/", storeRoutes(services));
   app.route("/", waitRoutes(services));
   app.route("/chat", chatRoutes(services));
-  app.route("/chat", changeRoutes(services));
   app.notFound(({ req }) => {
     const error = new NotFound(
       `There is no route ${req.method} ${req.path}. Sessions are at ${basePath}/sessions.`,

@@ -62,8 +62,6 @@ export interface HttpOptions {
   readonly allowedOrigins?: readonly string[];
   /** Defaults to 8 MiB. */
   readonly maxBodyBytes?: number;
-  /** How long a chat stays open for a sleep, a signal or an external tool's result. Defaults to 10 seconds. */
-  readonly chatWaitMs?: number;
   /** Hears the cause of what callers see only as a 500, or in a chat as a code. Defaults to `console.error`. */
   readonly onError?: (error: unknown) => void;
 }

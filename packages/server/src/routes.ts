@@ -34,7 +34,6 @@ export interface Services {
   readonly backend: Backend;
   readonly feeds: Feeds;
   readonly gate: Gate;
-  readonly chatWaitMs: number;
   readonly chatReadOnlyTools: readonly string[];
   report(error: unknown): void;
 }

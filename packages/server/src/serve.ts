@@ -43,7 +43,6 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
     "allowedHosts",
     "allowedOrigins",
     "maxBodyBytes",
-    "chatWaitMs",
     "onError",
   ]);
   const { port = 0, token = randomBytes(24).toString("base64url"), onError = console.error } = options;

@@ -1,15 +1,14 @@
-import { createHandler } from "@keelson/server";
+import { waitsOf } from "@keelson/server/chat";
 import { lastAssistantMessageIsCompleteWithApprovalResponses as wouldPost } from "ai";
-import { memoryRepo } from "keelson";
 import { describe, expect, test, vi } from "vitest";
-import { calls, DAY, external, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
+import { calls, DAY, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
 
 const eventually = (check) => vi.waitFor(check, 20_000);
 const partsOf = (chat) =>
-  chat.lastMessage.parts.flatMap(({ type, text, output, state }) =>
-    type === "step-start" ? [] : (text ?? [type, output ?? state].join(" ").trim()),
-  );
-const waitsOf = (chat) => chat.lastMessage.parts.at(-1).data.waits;
+  chat.lastMessage.parts.flatMap(({ type, text, output, state, data }) => {
+    if (type === "data-waiting") return data.waits.map(({ kind }) => `waits for ${kind}`);
+    return type === "step-start" ? [] : (text ?? `${type} ${output ?? state}`);
+  });
 const approve = (chat) => {
   const { approval } = chat.lastMessage.parts.find(({ state }) => state === "approval-requested");
   return chat.addToolApprovalResponse({ id: approval.id, approved: true });
@@ -22,38 +21,26 @@ describe.each([
   ["a host that sends every event", {}],
   ["a host that sends only late snapshots", { wrap: resyncOnly }],
 ])("on %s", (_, options) => {
-  /** Unless a test says otherwise, a chat that sat through a wait would outlast the test. */
-  async function start(tools, more = {}) {
+  async function start(tools) {
     const script = [calls(...tools.map(({ name }) => name)), "Done"];
-    const world = await served(script, { ...options, agent: { tools }, chatWaitMs: DAY, ...more });
+    const world = await served(script, { ...options, agent: { tools } });
     return { ...world, chat: openChat(world) };
   }
 
-  test("a chat stays open for a signal and a result that come soon", async () => {
-    const { chat, client } = await start([pay, external("ask")]);
-    const sent = chat.sendMessage({ text: "Go" });
-    await eventually(() => expect(chat.status).toBe("streaming"));
-    const [, { invocationId }] = await waiting(client, "chat/1");
-    await client.signal("chat/1", "paid", "Paid");
-    await client.resolve("chat/1", invocationId, "Yes");
-    await sent;
-    expect(partsOf(chat)).toEqual(["tool-pay Paid", "tool-ask Yes", "Done"]);
-  });
-
-  test("it ends once they have not, and says so of a message that queues behind them", async () => {
-    const { chat, client } = await start([pay], { chatWaitMs: 20 });
+  test("a stream ends at a signal, and says so of a message that queues behind it", async () => {
+    const { chat, client } = await start([pay]);
     await chat.sendMessage({ text: "Go" });
-    expect([chat.status, partsOf(chat)]).toEqual(["ready", ["tool-pay input-available", "data-waiting"]]);
+    expect([chat.status, partsOf(chat)]).toEqual(["ready", ["tool-pay input-available", "waits for signal"]]);
     await chat.sendMessage({ text: "Well?" });
     expect(chat.error.message).toMatch(/queued behind a tool call that is waiting/);
     expect((await until(client, "chat/1", () => true)).queues.followUp).toHaveLength(1);
   });
 
-  test("it ends at once at a long sleep, and a message that interrupts that is answered", async () => {
+  test("it ends at a sleep, and a message that interrupts that is answered", async () => {
     const { chat, client } = await start([nap({ interruptible: true })]);
     await chat.sendMessage({ text: "Go" });
     const [wait] = await waiting(client, "chat/1");
-    expect(waitsOf(chat)).toEqual([{ ...wait, name: "" }]);
+    expect(waitsOf(chat.lastMessage)).toEqual([{ ...wait, name: "" }]);
     await chat.sendMessage({ text: "Wake up" });
     expect([chat.error, partsOf(chat)]).toEqual([undefined, ["Done"]]);
   });
@@ -63,7 +50,10 @@ describe.each([
     await chat.sendMessage({ text: "Go" });
     await approve(chat);
     await eventually(() =>
-      expect([chat.status, partsOf(chat)]).toEqual(["ready", ["tool-nap input-available", "data-waiting"]]),
+      expect([chat.status, partsOf(chat)]).toEqual([
+        "ready",
+        ["tool-nap input-available", "waits for sleep"],
+      ]),
     );
     expect(wouldPost(chat)).toBe(false);
   });
@@ -73,7 +63,7 @@ describe.each([
     await chat.sendMessage({ text: "Go" });
     await approve(chat);
     await eventually(() =>
-      expect(partsOf(chat)).toEqual(["tool-nap input-available", "tool-refund Refunded", "data-waiting"]),
+      expect(partsOf(chat)).toEqual(["tool-nap input-available", "tool-refund Refunded", "waits for sleep"]),
     );
   });
 
@@ -88,9 +78,4 @@ describe.each([
     await eventually(() => expect(partsOf(chat)).toEqual(["tool-refund Paid 5", "Done"]));
     expect(chat.lastMessage.parts.find(({ output }) => output).input).toEqual({ cents: 5 });
   });
-});
-
-test("a chatWaitMs that is no length of time is refused", async () => {
-  const options = { repo: await memoryRepo(), authorize: () => true, chatWaitMs: -1 };
-  expect(() => createHandler(options)).toThrow(/chatWaitMs is -1/);
 });

@@ -8,7 +8,7 @@ import { calls, clerkWith, gate, idle, openChat, paced, resyncOnly, served, tool
 const shown = (messages) =>
   messages.map(({ parts }) =>
     parts
-      .filter(({ type }) => type !== "step-start")
+      .filter(({ type }) => type !== "step-start" && type !== "data-waiting")
       .map((part) => part.text ?? `${part.type} ${part.output ?? part.errorText ?? part.state}`),
   );
 const eventually = (check) => vi.waitFor(check, 20_000);

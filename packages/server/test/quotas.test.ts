@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { calls, clientUnder, openChat, openPage, served, tool, waiting } from "./support.ts";
 
-test("a chat ends at a long wait for a quota, whose key only operators see", async () => {
+test("a chat ends at a wait for a quota, whose key only operators see", async () => {
   const agent = {
     tools: [tool("look", () => "seen")],
     quotas: [{ key: "SECRET", per: "hour", requests: 1 }],
@@ -12,9 +12,8 @@ test("a chat ends at a long wait for a quota, whose key only operators see", asy
   const [wait] = await waiting(world.client, "chat/1");
   expect(wait).toEqual({ kind: "quota", key: "SECRET", until: expect.any(Number) });
   expect(chat.status).toBe("ready");
-  expect(chat.lastMessage.parts.slice(-3)).toMatchObject([
+  expect(chat.lastMessage.parts.slice(-2)).toMatchObject([
     { type: "tool-look", output: "seen" },
-    { type: "step-start" },
     { type: "data-waiting", data: { waits: [{ ...wait, key: "" }] } },
   ]);
   const customer = clientUnder(world.host, () => true);

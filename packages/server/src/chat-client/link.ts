@@ -1,8 +1,8 @@
 import type { ChatTransport, UIMessage, UIMessageChunk } from "ai";
 import { FOLLOWS_HEADER } from "../chat/protocol.ts";
-import { isRefusal, readEvents } from "../client/events.ts";
-import { toPost } from "./post.ts";
-import { callRoute, type KeelsonChatTransportOptions, Patience, type RouteRequest } from "./route.ts";
+import { Patience } from "./patience.ts";
+import { randomId, toPost } from "./post.ts";
+import { callRoute, type KeelsonChatTransportOptions, type RouteRequest, readData } from "./route.ts";
 import { Seam } from "./seam.ts";
 
 type Send = Parameters<ChatTransport<UIMessage>["sendMessages"]>[0];
@@ -16,7 +16,7 @@ export interface LinkListener {
   queued(messageId: string): void;
   /** A message, or the answers in one, did not get through. */
   failed(message: UIMessage, send: Send, error: unknown): void;
-  /** The server has these messages. */
+  /** The server has the last of these messages, and any unsent ones before it as part of that one. */
   delivered(messages: readonly UIMessage[]): void;
 }
 
@@ -119,22 +119,15 @@ export class Link {
       response ??= await patience.retry(reconnect, signal);
       // The answer has left the history: its message was edited elsewhere.
       if (response.status === 204) return yield* seam.pass({ type: "abort" });
-      let failure: unknown;
-      try {
-        for await (const { data } of readEvents(response, signal)) {
-          if (data === "[DONE]") return;
-          const chunk: UIMessageChunk = JSON.parse(data);
-          if (chunk.type === "data-interrupted") break;
-          if (chunk.type === "data-queued") onQueued?.();
-          patience.succeeded();
-          yield* seam.pass(chunk);
-        }
-      } catch (error) {
-        if (isRefusal(error)) throw error;
-        failure = error;
+      for await (const data of readData(response, signal)) {
+        if (data === "[DONE]") return;
+        const chunk: UIMessageChunk = JSON.parse(data);
+        if (chunk.type === "data-interrupted") break;
+        if (chunk.type === "data-queued") onQueued?.();
+        yield* seam.pass(chunk);
       }
+      await patience.pause();
       signal?.throwIfAborted();
-      await patience.failed(failure);
     }
   }
 
@@ -172,11 +165,6 @@ export class Link {
     this.listener?.began();
     return end;
   }
-}
-
-/** `crypto.randomUUID` is missing from pages that are served without TLS. */
-export function randomId(): string {
-  return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }
 
 function toStream<T>(source: AsyncGenerator<T>, signal: AbortSignal | undefined, onEnd: () => void) {

@@ -12,9 +12,9 @@ function hasMark({ parts }: UIMessage, mark: Mark): boolean {
   return parts.some((part) => "providerMetadata" in part && part.providerMetadata?.keelson?.[mark] === true);
 }
 
-/** The message with this mark and no other. */
-export function withMark<Message extends UIMessage>(message: Message, mark: Mark): Message {
-  const providerMetadata = { keelson: { [mark]: true } };
+/** The message with this mark and no other, or with none. */
+export function withMark<Message extends UIMessage>(message: Message, mark?: Mark): Message {
+  const providerMetadata = mark && { keelson: { [mark]: true } };
   return { ...message, parts: message.parts.map((part) => ({ ...part, providerMetadata })) };
 }
 

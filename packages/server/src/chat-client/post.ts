@@ -31,3 +31,8 @@ function toolPartsOf({ id, role, parts }: UIMessage): UIMessage {
   const calls = parts.filter(isToolPart).map((part) => (isUnsentAnswer(part) ? part : { ...part, ...bare }));
   return { id, role, parts: calls as UIMessage["parts"] };
 }
+
+/** `crypto.randomUUID` is missing from pages that are served without TLS. */
+export function randomId(): string {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}

@@ -2,7 +2,9 @@
 import { type UIMessage, type UseChatHelpers, type UseChatOptions, useChat } from "@ai-sdk/react";
 import { useCallback, useEffect, useMemo, useRef, useState } from "react";
 import { hasUnsentAnswers } from "../chat/answers.ts";
-import { type KeelsonChatTransportOptions, ServerUnreachable } from "./route.ts";
+import { isRefusal } from "../client/events.ts";
+import { ServerUnreachable } from "./patience.ts";
+import type { KeelsonChatTransportOptions } from "./route.ts";
 import { KeelsonChatTransport } from "./transport.ts";
 
 /** The options of `useChat` that still apply, and those of the transport. */
@@ -17,6 +19,13 @@ export type UseKeelsonChatHelpers<Message extends UIMessage = UIMessage> = UseCh
   /** True until the history has come, or has failed to. */
   readonly isLoading: boolean;
 };
+
+/** An error that the SDK does not hold. It belongs to one transport, and so goes when the page shows another chat. */
+interface Problem {
+  readonly of: unknown;
+  readonly error: Error;
+  readonly inLoading?: true;
+}
 
 /** `useChat` on a Keelson session: it loads the history, follows the session, posts answers, and stops the run. */
 export function useKeelsonChat<Message extends UIMessage = UIMessage>(
@@ -47,6 +56,8 @@ export function useKeelsonChat<Message extends UIMessage = UIMessage>(
     return { id, api, transport: new KeelsonChatTransport<Message>(current), calledIds: new Set<string>() };
   }, [id, api]);
 
+  const [loadedBy, setLoadedBy] = useState<unknown>();
+  const [problem, setProblem] = useState<Problem>();
   const chat = useChat<Message>({
     ...rest,
     id,
@@ -58,50 +69,48 @@ export function useKeelsonChat<Message extends UIMessage = UIMessage>(
       calledIds.add(call.toolCall.toolCallId);
       return rest.onToolCall?.(call);
     },
+    onError(error) {
+      // The SDK forgets an error when an answer is resumed, which may follow a refusal at once.
+      if (isRefusal(error)) setProblem({ of: transport, error });
+      rest.onError?.(error);
+    },
   });
   const { setMessages, resumeStream, stop: hangUp, clearError: clearChatError } = chat;
-
-  /** How loading has gone, once it has. */
-  const [loaded, setLoaded] = useState<{ readonly by: unknown; readonly error?: Error }>();
-  const fail = useCallback(
-    (error: Error) => {
-      setLoaded({ by: transport, error });
-      latest.current.onError?.(error);
-    },
-    [transport],
-  );
   const chatError = useRef(chat.error);
   chatError.current = chat.error;
-  useEffect(() => {
-    const onLoad = () => {
-      setLoaded({ by: transport });
-      if (chatError.current instanceof ServerUnreachable) clearChatError();
-    };
-    return transport.follow({ id, setMessages, resumeStream, onLoad, onError: fail });
-  }, [transport, id, setMessages, resumeStream, clearChatError, fail]);
 
-  const [stopError, setStopError] = useState<{ readonly by: unknown; readonly error: Error }>();
+  useEffect(() => {
+    return transport.follow({
+      id,
+      setMessages,
+      resumeStream,
+      onLoad() {
+        setLoadedBy(transport);
+        setProblem((last) => (last?.inLoading ? undefined : last));
+        if (chatError.current instanceof ServerUnreachable) clearChatError();
+      },
+      onError(error) {
+        setLoadedBy(transport);
+        setProblem({ of: transport, error, inLoading: true });
+        latest.current.onError?.(error);
+      },
+      onRequest: () => setProblem((last) => (last?.inLoading ? last : undefined)),
+    });
+  }, [transport, id, setMessages, resumeStream, clearChatError]);
+
   const stop = useCallback(async () => {
-    setStopError(undefined);
     const stopped = transport.stop(id).catch((error: Error) => {
-      setStopError({ by: transport, error });
+      setProblem({ of: transport, error });
       latest.current.onError?.(error);
     });
     await Promise.all([stopped, hangUp()]);
   }, [transport, id, hangUp]);
   const clearError = useCallback(() => {
-    setStopError(undefined);
-    setLoaded((last) => last && { by: last.by });
+    setProblem(undefined);
     clearChatError();
   }, [clearChatError]);
 
-  const own = [stopError, loaded].find((each) => each?.by === transport && each.error)?.error;
-  return {
-    ...chat,
-    status: own && chat.status === "ready" ? "error" : chat.status,
-    error: chat.error ?? own,
-    isLoading: loaded?.by !== transport,
-    stop,
-    clearError,
-  };
+  const error = chat.error ?? (problem?.of === transport ? problem.error : undefined);
+  const status = error && chat.status === "ready" ? "error" : chat.status;
+  return { ...chat, status, error, isLoading: loadedBy !== transport, stop, clearError };
 }

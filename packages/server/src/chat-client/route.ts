@@ -1,6 +1,6 @@
 import type { ChatRequestOptions, HttpChatTransportInitOptions, UIMessage } from "ai";
 import { toApiError } from "../client/api-error.ts";
-import { backOff, isRefusal, SILENCE_MS, unlessSilent } from "../client/events.ts";
+import { isRefusal, readEvents, SILENCE_MS, unlessSilent } from "../client/events.ts";
 
 /** As for the AI SDK's own transport. `headers`, `credentials` and `body` may be functions, and are read for each request. */
 export type KeelsonChatTransportOptions = Pick<
@@ -8,8 +8,6 @@ export type KeelsonChatTransportOptions = Pick<
   "api" | "headers" | "credentials" | "body" | "fetch"
 >;
 
-/** How long a server may be out of reach before the page is told. */
-const PATIENCE_MS = 60_000;
 /** The slowest upload that is not taken for a dead connection. */
 const SLOWEST_CHARS_PER_MS = 10;
 
@@ -48,42 +46,12 @@ export async function callRoute(options: KeelsonChatTransportOptions, request: R
   return response;
 }
 
-/** The server has been out of reach for a minute. */
-export class ServerUnreachable extends Error {
-  override readonly name = "ServerUnreachable";
-  constructor(cause: unknown) {
-    super("The server cannot be reached. Check the connection, and try again.", { cause });
-  }
-}
-
-/** Counts the failures in a row of something that is tried again. */
-export class Patience {
-  #failureCount = 0;
-  #endsAt = 0;
-
-  succeeded(): void {
-    this.#failureCount = 0;
-  }
-
-  /** Waits for the next try. @throws The error if it is a refusal, or `ServerUnreachable` after too long. */
-  async failed(error: unknown): Promise<void> {
+/** The data of a response's events. A connection that is cut simply ends. */
+export async function* readData(response: Response, signal: AbortSignal | undefined): AsyncGenerator<string> {
+  try {
+    for await (const { data } of readEvents(response, signal)) yield data;
+  } catch (error) {
     if (isRefusal(error)) throw error;
-    if (this.#failureCount === 0) this.#endsAt = Date.now() + PATIENCE_MS;
-    if (Date.now() > this.#endsAt) throw new ServerUnreachable(error);
-    await backOff(this.#failureCount++);
-  }
-
-  /** Tries until it works, `failed` throws, or the signal fires. */
-  async retry<T>(attempt: () => Promise<T>, signal?: AbortSignal): Promise<T> {
-    while (true) {
-      try {
-        return await attempt();
-      } catch (error) {
-        signal?.throwIfAborted();
-        await this.failed(error);
-        signal?.throwIfAborted();
-      }
-    }
   }
 }
 

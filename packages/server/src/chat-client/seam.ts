@@ -4,7 +4,11 @@
 // that died with the server, so it is taken back with `reset-step`, and the replay gives what stands in its place.
 import type { UIMessage, UIMessageChunk } from "ai";
 import { isUnsentAnswer } from "../chat/answers.ts";
-import { isToolPart } from "./marks.ts";
+import { waitingChunk } from "../chat/protocol.ts";
+import { isToolPart, waitsOf } from "./marks.ts";
+
+const ENDED = "ended";
+const ANSWERED = "answered";
 
 /** Joins the connections of one answer into one stream of chunks. */
 export class Seam {
@@ -15,22 +19,31 @@ export class Seam {
   #stepTextCount = 0;
   readonly #openTexts = new Set<string>();
   /** How each call was announced. One that has ended is never announced again. */
-  readonly #calls = new Map<string, string | typeof ENDED>();
+  readonly #calls = new Map<string, string>();
+  /** The calls in the page's last step. The SDK can change no other's input, and would add a second part. */
+  readonly #stepCalls = new Set<string>();
   readonly #asked = new Set<string>();
   #textsToSkip = 0;
   /** A step is begun with its first new part, so that a replay adds no empty ones. */
   #stepIsDue = false;
   #stepIsEmpty = false;
   #resetIsDue = false;
+  #saysWaiting: boolean;
 
   /** @param shown The message that the stream adds to, if it does not begin one. */
   constructor(shown?: UIMessage) {
+    this.#saysWaiting = shown !== undefined && waitsOf(shown).length > 0;
     for (const part of shown?.parts ?? []) {
       if (part.type === "text" || part.type === "reasoning") this.#textCount++;
-      if (!isToolPart(part) || isUnsentAnswer(part)) continue;
+      if (part.type === "step-start") this.#stepCalls.clear();
+      if (!isToolPart(part)) continue;
       const { toolCallId, state, input, callProviderMetadata, providerExecuted } = part;
       const announced = announcement({ input, providerMetadata: callProviderMetadata, providerExecuted });
-      this.#calls.set(toolCallId, state.startsWith("output-") ? ENDED : announced);
+      this.#calls.set(
+        toolCallId,
+        isUnsentAnswer(part) ? ANSWERED : state.startsWith("output-") ? ENDED : announced,
+      );
+      this.#stepCalls.add(toolCallId);
       if (state === "approval-requested") this.#asked.add(toolCallId);
     }
   }
@@ -45,7 +58,8 @@ export class Seam {
   pass(chunk: UIMessageChunk): UIMessageChunk[] {
     switch (chunk.type) {
       case "start":
-        if (this.answerId) return [];
+        // If the run still waits, the replay will say so again.
+        if (this.answerId) return this.#saysWaiting ? [waitingChunk([])] : [];
         this.answerId = chunk.messageId;
         return [chunk];
       case "start-step":
@@ -75,17 +89,8 @@ export class Seam {
         if (!chunk.providerMetadata?.keelson?.discarded) return [chunk];
         this.#dropStep();
         return this.#reset();
-      case "tool-input-available": {
-        const known = this.#calls.get(chunk.toolCallId);
-        const announced = announcement(chunk);
-        if (known === ENDED || known === announced) {
-          this.#stepIsDue = false;
-          return [];
-        }
-        this.#calls.set(chunk.toolCallId, announced);
-        this.#asked.delete(chunk.toolCallId);
-        return this.#newPart(chunk);
-      }
+      case "tool-input-available":
+        return this.#announce(chunk);
       case "tool-approval-request":
         // To ask again would undo a click that the person has just made.
         if (this.#asked.has(chunk.toolCallId)) return [];
@@ -97,8 +102,22 @@ export class Seam {
         this.#calls.set(chunk.toolCallId, ENDED);
         return [chunk];
       default:
+        this.#saysWaiting ||= chunk.type === "data-waiting";
         return [...this.#reset(), chunk];
     }
+  }
+
+  #announce(chunk: UIMessageChunk & { readonly type: "tool-input-available" }): UIMessageChunk[] {
+    const { toolCallId } = chunk;
+    const known = this.#calls.get(toolCallId);
+    const announced = announcement(chunk);
+    if (known) this.#stepIsDue = false;
+    if (known && (known === ENDED || known === announced || !this.#stepCalls.has(toolCallId))) return [];
+    const chunks = this.#newPart(chunk);
+    this.#calls.set(toolCallId, announced);
+    this.#stepCalls.add(toolCallId);
+    this.#asked.delete(toolCallId);
+    return chunks;
   }
 
   #dropStep(): void {
@@ -117,13 +136,14 @@ export class Seam {
   #newPart(chunk: UIMessageChunk): UIMessageChunk[] {
     const chunks = this.#reset();
     if (this.#stepIsDue && !this.#stepIsEmpty) chunks.push({ type: "start-step" });
-    if (this.#stepIsDue) this.#stepTextCount = 0;
+    if (this.#stepIsDue) {
+      this.#stepTextCount = 0;
+      this.#stepCalls.clear();
+    }
     this.#stepIsDue = this.#stepIsEmpty = false;
     return [...chunks, chunk];
   }
 }
-
-const ENDED = Symbol("ended");
 
 function announcement(call: { input: unknown; providerMetadata?: unknown; providerExecuted?: boolean }) {
   return JSON.stringify([call.input, call.providerMetadata, call.providerExecuted === true]);

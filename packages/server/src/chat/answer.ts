@@ -14,8 +14,11 @@ import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
 import type { Chunk } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
-import { mayEndBy, type Pause, readPause, showWaits } from "./pause.ts";
+import { outageNotice, type Pause, queuedNotice, readPause } from "./pause.ts";
+import { FOLLOWS_HEADER, waitingChunk } from "./protocol.ts";
 import { type Caller, Questions } from "./questions.ts";
+
+const NEXT_TURN: Chunk = { type: "finish", finishReason: "stop" };
 
 /** Where an answer starts. */
 export type Start = {
@@ -23,47 +26,49 @@ export type Start = {
   readonly afterId: string;
   /** It is written anew, and ends with the questions of background subagents. */
   readonly isReplay?: true;
+  /** It adds to a message of the page's, which says that the run waits. */
+  readonly isContinued?: true;
 } & ({ readonly runId: string } | { readonly sendId: string });
 
 /**
- * Follows a run from an entry to its end, or to a wait that is not soon over. A snapshot may lag behind the store or
+ * Follows a run from an entry to its end, or to where it stands still. A snapshot may lag behind the store or
  * skip ahead of it, so each only prompts a look, and the store settles whatever it leaves in doubt.
  */
 export class Answer {
   readonly writer: AnswerWriter;
   /** How the run ended, once the answer has shown that. */
   result: OperationResult | undefined;
-  /** While it sits through a wait: when it should look again, even if nothing has happened. */
-  lookAgainAt: number | undefined;
+  /** It has ended with nothing written, because its message waits behind the open run. */
+  isQueued = false;
   readonly #start: Start;
   readonly #questions: Questions;
   readonly #backend: Backend;
   readonly #sessionId: string;
   readonly #context: Context;
-  readonly #waitMs: number;
-  /** A batch gets `waitMs` in all, so that a tool which sleeps in a loop cannot hold the chat for ever. */
-  #patience: { readonly at: string | null; readonly endsAt: number } | undefined;
+  /** The page picks up by itself whatever comes after this stream. */
+  readonly #pageFollows: boolean;
+  /** Such a page's answer is over at the next message of a user's, since it shows that message in between. */
+  #turn: "unanswered" | "answered" | "over" = "unanswered";
   #lastId: string;
   #runId: string | undefined;
 
   constructor(writer: AnswerWriter, start: Start, services: Services, caller: Caller) {
-    const { backend, chatWaitMs } = services;
     const { sessionId, context } = caller;
     this.#questions = new Questions(writer, services, caller);
-    this.#waitMs = chatWaitMs;
+    this.#pageFollows = caller.request.headers.has(FOLLOWS_HEADER);
     this.writer = writer;
     this.#start = start;
-    this.#backend = backend;
+    this.#backend = services.backend;
     this.#sessionId = sessionId;
     this.#context = context;
     this.#lastId = start.afterId;
     this.#runId = "runId" in start ? start.runId : undefined;
+    if (start.isContinued) writer.write(waitingChunk([]));
   }
 
   /** Writes what is new, and says whether the answer is over. */
   async advance(snapshot: LaneSnapshot): Promise<boolean> {
     const { operation } = snapshot;
-    this.lookAgainAt = undefined;
     if (snapshot.faulted) return this.#fail("The session's store failed. The run goes on once it is back.");
     if (snapshot.setAside)
       return this.#fail(
@@ -84,47 +89,39 @@ export class Answer {
       const result = await this.#read((session) => readResult(session, runId, this.#context));
       if (!result) return false;
       await this.#catchUp(result.tipId, snapshot.transcript);
+      if (this.#turn === "over") return this.#end(NEXT_TURN);
       this.result = result;
       return this.#end(lastChunk(result));
     }
     if (!(await this.#catchUp(snapshot.tipId, snapshot.transcript))) return false;
+    if (this.#turn === "over") return this.#end(NEXT_TURN);
     if (operation.streamingMessage) this.writer.streaming(operation.streamingMessage);
     this.writer.running(operation);
     if (operation.status === "blocked") return this.#fail(whyBlocked(operation));
-    if (operation.status === "running" || operation.streamingMessage) return false;
-    const outage = outageNotice(operation);
-    if (outage) return this.#fail(outage);
+    const pause = await this.#readPause(operation);
+    return pause && (await this.#catchUp(pause.tipId, snapshot.transcript)) ? this.#endAt(pause) : false;
+  }
 
-    const pause = await this.#read((session) => readPause(session, runId, this.#context));
-    if (!pause || !(await this.#catchUp(pause.tipId, snapshot.transcript))) return false;
-    if (this.#sitsThrough(pause)) return false;
+  async #endAt(pause: Pause): Promise<true> {
+    if (this.#turn === "over") return this.#end(NEXT_TURN);
     await this.#questions.showPaused(pause.lanes);
-    showWaits(this.writer, pause);
-    return this.#end({ type: "finish", finishReason: "tool-calls" });
+    this.writer.write(waitingChunk(pause.waits));
+    const outage = this.#pageFollows ? undefined : outageNotice(pause);
+    return outage ? this.#fail(outage) : this.#end({ type: "finish", finishReason: "tool-calls" });
   }
 
   async #waitInQueue(operation: OperationSnapshot | null): Promise<boolean> {
-    if (operation?.status === "blocked") return this.#fail(`The message is queued. ${whyBlocked(operation)}`);
-    if (!operation || operation.status === "running" || operation.streamingMessage) return false;
-    const outage = outageNotice(operation);
-    if (outage) return this.#fail(`The message is queued. ${outage}`);
-    const pause = await this.#read((session) => readPause(session, operation.id, this.#context));
-    if (!pause || this.#sitsThrough(pause)) return false;
-    return this.#fail(
-      pause.approvals.length > 0
-        ? "The message is queued behind a tool call that waits for approval. Approve or deny that."
-        : `The message is queued behind a ${pause.batch ? "tool call" : "run"} that is waiting. It is answered once that has ended.`,
-    );
+    if (!operation) return false;
+    this.isQueued = this.#pageFollows;
+    if (this.isQueued) return true;
+    if (operation.status === "blocked") return this.#fail(`The message is queued. ${whyBlocked(operation)}`);
+    const pause = await this.#readPause(operation);
+    return pause ? this.#fail(queuedNotice(pause)) : false;
   }
 
-  /** A result or a signal often comes within seconds, and the chat should then just go on. */
-  #sitsThrough(pause: Pause): boolean {
-    const at = pause.batch?.responseId ?? pause.tipId;
-    const now = Date.now();
-    if (this.#patience?.at !== at) this.#patience = { at, endsAt: now + this.#waitMs };
-    const { endsAt } = this.#patience;
-    if (now < endsAt && mayEndBy(pause, endsAt)) this.lookAgainAt = endsAt;
-    return this.lookAgainAt !== undefined;
+  async #readPause({ id, status, streamingMessage }: OperationSnapshot): Promise<Pause | undefined> {
+    if (status === "running" || streamingMessage) return undefined;
+    return this.#read((session) => readPause(session, id, this.#context));
   }
 
   /** Writes the entries up to `tipId`. False if that tip is not yet past what was written. */
@@ -142,7 +139,13 @@ export class Answer {
     if (!entries) return false;
     // A subagent's results are on its own lane, and should show before the answer that follows from them.
     await this.#questions.update();
-    for (const entry of entries) this.writer.entry(entry);
+    for (const entry of entries) {
+      if (entry.type === "message" && entry.message.role !== "user") this.#turn = "answered";
+      else if (entry.type === "message" && this.#turn === "answered" && this.#pageFollows)
+        this.#turn = "over";
+      if (this.#turn === "over") break;
+      this.writer.entry(entry);
+    }
     this.#lastId = tipId;
     return true;
   }
@@ -157,7 +160,7 @@ export class Answer {
 
   async #end(last: Chunk): Promise<true> {
     await this.#questions.update(true);
-    if (this.#start.isReplay) await this.#questions.showBackground();
+    if (this.#start.isReplay && last !== NEXT_TURN) await this.#questions.showBackground();
     this.writer.end(last);
     return true;
   }
@@ -183,14 +186,6 @@ function lastChunk({ kind, error, finalMessage }: OperationResult): Chunk {
   if (error) return { type: "error", errorText: failureNotice(error) };
   if (kind === "aborted") return { type: "abort" };
   return { type: "finish", finishReason: finalMessage?.stopReason === "length" ? "length" : "stop" };
-}
-
-/** Nobody should watch a spinner for minutes. The run goes on, and a chat that reconnects follows it again. */
-function outageNotice({ waits = [] }: OperationSnapshot): string | undefined {
-  const wait = waits.find((each) => each.kind === "retry" && each.giveUpAt !== undefined);
-  if (wait?.until === undefined) return undefined;
-  const time = new Date(wait.until).toISOString();
-  return `The model's provider is down or busy. The run is waiting, and tries again at ${time}.`;
 }
 
 function whyBlocked({ missing }: OperationSnapshot): string {

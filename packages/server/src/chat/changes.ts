@@ -1,96 +1,137 @@
+// How a page follows a chat between its answers. It holds one request open, which is answered when there is something
+// new to show. That costs a watch, which keeps no session open and takes no place in a host.
 import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Hono } from "hono";
-import { type Context, type LaneSnapshot, MAIN_LANE, unwrap } from "keelson";
+import type { Context as HonoContext } from "hono";
+import { type Context, type LaneSnapshot, MAIN_LANE } from "keelson";
 import { z } from "zod";
-import { readBody, readQuery } from "../request.ts";
+import { toRefusal } from "../errors.ts";
+import { readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
 import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
 import { LIFETIME_MS } from "../watch/watch-stream.ts";
 import { answerId } from "./chunks.ts";
 import { findAnswer } from "./find-answer.ts";
+import { standstillOf } from "./pause.ts";
 import type { ChatStanding } from "./protocol.ts";
-import { standstillOf } from "./standstill.ts";
+import { BACKGROUND_ANSWER_ID, isQuestion } from "./questions.ts";
 import { unlessNew } from "./stream.ts";
 
 /** A session that does not exist cannot be watched, so the server looks for it this often. */
 const NEW_CHAT_POLL_MS = 2000;
-const NEW_CHAT: ChatStanding = { version: "new" };
 
-/** The routes with which a page follows a chat between its answers, and stops it. */
-export function changeRoutes({ backend, feeds, gate }: Services): Hono {
-  const app = new Hono();
+/** Answers with one event, which says how the chat stands, as soon as its version is not `after`. */
+export async function respondAtChange(services: Services, http: HonoContext, sessionId: string) {
+  const { context } = await services.gate.admit(http.req.raw, { action: "read", sessionId });
+  const { after } = readQuery(http, { after: z.string().optional() });
+  const watch = new ChatWatch(services, sessionId, context);
+  await watch.open();
 
-  // One event, as soon as the chat's version is not `after`. A watch holds no session open and no place in a host.
-  app.get("/:id/changes", async (http) => {
-    const sessionId = http.req.param("id");
-    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
-    const { after } = readQuery(http, { after: z.string().optional() });
-    const subscribe = () =>
-      feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context).catch(unlessNew);
-    let subscription: Subscription | undefined = await subscribe();
-    let released = false;
-    const release = () => {
-      released = true;
-      subscription?.release();
-    };
-
-    async function* events(): AsyncGenerator<Uint8Array, void, void> {
+  async function* events() {
+    try {
       const endsAt = performance.now() + LIFETIME_MS;
-      const isNews = (version: string) => version !== after || performance.now() > endsAt;
-      while (!subscription) {
-        if (isNews(NEW_CHAT.version)) return yield encodeEvents(sseMessage(NEW_CHAT));
+      while (watch.version === after && performance.now() < endsAt) {
+        const moved = watch.next();
         yield HEARTBEAT;
-        await sleep(NEW_CHAT_POLL_MS, undefined, { ref: false });
-        if (released) return;
-        subscription = await subscribe();
-        if (released) return release();
+        if (!(await moved)) return;
       }
-      const { feed, next } = subscription;
-      for (let position = feed.position; !isNews(versionOf(feed.snapshot)); position = feed.position) {
-        yield HEARTBEAT;
-        if (!(await next(position))) return;
-      }
-      yield encodeEvents(sseMessage(await standingOf(sessionId, feed.snapshot, context)));
+      yield encodeEvents(sseMessage(await watch.standing()));
+    } catch (error) {
+      // The page asks again, and is then told.
+      if (!context.abortSignal?.aborted) toRefusal(error, services.report);
     }
-    return sseResponse(http.req.raw, events(), release);
-  });
-
-  app.post("/:id/stop", async (http) => {
-    const sessionId = http.req.param("id");
-    // The application's own fields are for `authorize`.
-    await readBody(http, z.looseObject({}), http.req.raw.clone());
-    const stop = async () => {
-      const { command, context } = await gate.admitCommand(http.req.raw, sessionId, { kind: "abort" });
-      const result = await backend.writer().execute(sessionId, command, context);
-      if (result.ok || result.error.name !== "NothingToAbort") unwrap(result);
-    };
-    await stop().catch(unlessNew);
-    return http.body(null, 204);
-  });
-
-  async function standingOf(
-    sessionId: string,
-    snapshot: LaneSnapshot,
-    context: Context,
-  ): Promise<ChatStanding> {
-    const { operation } = snapshot;
-    const version = versionOf(snapshot);
-    const start =
-      operation &&
-      (await backend.readLong(sessionId, context, (session) => findAnswer(session, undefined, context)));
-    if (!operation || !start) return { version };
-    const stopping = operation.status === "aborting" || undefined;
-    return { version, answer: { id: answerId(start.afterId), waits: standstillOf(operation), stopping } };
   }
-
-  return app;
+  return sseResponse(http.req.raw, events(), () => watch.release());
 }
 
-function versionOf({ tipId, operation, lastResult, queues, setAside, faulted }: LaneSnapshot): string {
-  const queued = [...queues.steer, ...queues.followUp, ...queues.nextRun].map(({ entryId }) => entryId);
+/** Watches a chat's own lane, and those of its background subagents, whose questions its own does not show. */
+class ChatWatch {
+  readonly #services: Services;
+  readonly #sessionId: string;
+  readonly #context: Context;
+  /** The main lane's is first. There is none while the session does not exist. */
+  readonly #subscriptions: Subscription[] = [];
+  #released = false;
+
+  constructor(services: Services, sessionId: string, context: Context) {
+    this.#services = services;
+    this.#sessionId = sessionId;
+    this.#context = context;
+  }
+
+  /** A subagent that starts later changes the version, and so is watched by the page's next request. */
+  async open(): Promise<void> {
+    try {
+      const { background = [] } = await this.#subscribe(MAIN_LANE);
+      for (const { lane } of background) await this.#subscribe(lane);
+    } catch (error) {
+      if (this.#subscriptions.length > 0) this.release();
+      unlessNew(error);
+    }
+  }
+
+  /** Waits until the chat may have changed, or a heartbeat is due. False means that the watch has ended. */
+  async next(): Promise<boolean> {
+    if (this.#subscriptions.length > 0)
+      return Promise.race(this.#subscriptions.map(({ feed, next }) => next(feed.position)));
+    await sleep(NEW_CHAT_POLL_MS, undefined, { ref: false });
+    return (
+      !this.#released &&
+      this.open().then(
+        () => !this.#released,
+        () => false,
+      )
+    );
+  }
+
+  release(): void {
+    this.#released = true;
+    for (const { release } of this.#subscriptions) release();
+  }
+
+  get version(): string {
+    const main = this.#subscriptions[0]?.feed.snapshot;
+    const shown = JSON.stringify([main && shownOf(main), this.#questionIds()]);
+    return createHash("sha256").update(shown).digest("base64url").slice(0, 22);
+  }
+
+  async standing(): Promise<ChatStanding> {
+    const standing = { version: this.version, questionIds: this.#questionIds() };
+    const operation = this.#subscriptions[0]?.feed.snapshot.operation;
+    const start =
+      operation &&
+      (await this.#services.backend.readLong(this.#sessionId, this.#context, (session) =>
+        findAnswer(session, undefined, this.#context),
+      ));
+    if (operation && start) {
+      const stopping = operation.status === "aborting" || undefined;
+      return {
+        ...standing,
+        answer: { id: answerId(start.afterId), waits: standstillOf(operation), stopping },
+      };
+    }
+    return standing.questionIds.length > 0
+      ? { ...standing, answer: { id: BACKGROUND_ANSWER_ID, waits: [] } }
+      : standing;
+  }
+
+  #questionIds(): string[] {
+    const waits = this.#subscriptions.flatMap(({ feed }) => feed.snapshot.operation?.waits ?? []);
+    return [...new Set(waits.filter(isQuestion).map(({ invocationId }) => invocationId))];
+  }
+
+  async #subscribe(lane: string): Promise<LaneSnapshot> {
+    const topic = { sessionId: this.#sessionId, lane, mayOperate: false };
+    const subscription = await this.#services.feeds.subscribe(topic, this.#context);
+    this.#subscriptions.push(subscription);
+    if (this.#released) subscription.release();
+    return subscription.feed.snapshot;
+  }
+}
+
+function shownOf({ tipId, operation, lastResult, queues, background = [], setAside, faulted }: LaneSnapshot) {
+  const queued = [...queues.steer, ...queues.followUp].map(({ entryId }) => entryId);
   const run = operation && [operation.id, operation.missing, standstillOf(operation)];
-  const shown = [tipId, lastResult?.runId, run, queued, Boolean(setAside), faulted];
-  return createHash("sha256").update(JSON.stringify(shown)).digest("base64url").slice(0, 22);
+  return [tipId, lastResult?.runId, run, queued, background.map(({ id }) => id), Boolean(setAside), faulted];
 }

@@ -26,7 +26,7 @@ export type Chunk =
     }
   | { readonly type: "tool-approval-request"; readonly toolCallId: string; readonly approvalId: string }
   | { readonly type: `tool-${ToolEnding["state"]}`; readonly toolCallId: string; readonly errorText?: string }
-  | { readonly type: "data-waiting"; readonly data: { readonly waits: readonly Wait[] } }
+  | { readonly type: "data-waiting"; readonly id: string; readonly data: { readonly waits: readonly Wait[] } }
   | { readonly type: "finish"; readonly finishReason: "stop" | "length" | "tool-calls" }
   | { readonly type: "error"; readonly errorText: string };
 

@@ -1,18 +1,19 @@
-import { type Context, MAIN_LANE, type PendingApproval, type Session, type Wait } from "keelson";
-import type { ToolBatch } from "keelson/core";
-import { approvalsOf, type LaneStanding, readLanes } from "keelson/read";
+import { type Context, MAIN_LANE, type Session, type Wait } from "keelson";
+import { type LaneStanding, readLanes } from "keelson/read";
 import { withholdFromWaits } from "../withhold.ts";
-import type { AnswerWriter } from "./answer-writer.ts";
 
-/** A run that is waiting: for a person, a signal, a result, a time or a quota. */
+/** A run that stands still: for a person, a signal, a result, a time, a quota or the end of an outage. */
 export interface Pause {
   readonly tipId: string | null;
-  /** Undefined if the run's own request waits for a quota. */
-  readonly batch: ToolBatch | undefined;
   readonly lanes: readonly LaneStanding[];
   /** Its subagents' are among them. */
   readonly waits: readonly Wait[];
-  readonly approvals: readonly PendingApproval[];
+}
+
+/** What a run waits for, if it stands still. An ordinary retry is over in seconds, and does not count. */
+export function standstillOf(run: { readonly status: string; readonly waits: readonly Wait[] }) {
+  const standsStill = run.status === "waiting" || (run.status === "resumable" && run.waits.some(isOutage));
+  return standsStill ? withholdFromWaits(run.waits.filter(({ kind }) => kind !== "child")) : undefined;
 }
 
 /** The main lane's pause, if this run is at one. */
@@ -23,23 +24,27 @@ export async function readPause(
 ): Promise<Pause | undefined> {
   const lanes = await readLanes(session, Date.now(), context);
   const main = lanes.find(({ name }) => name === MAIN_LANE);
-  if (main?.status !== "waiting" || main.operation?.meta.id !== runId) return undefined;
-  const { state } = main.operation;
-  const batch = state.at === "tools" ? state.batch : undefined;
-  const waits = main.waits.filter(({ kind }) => kind !== "child");
-  return { tipId: main.tipId, batch, lanes, waits, approvals: approvalsOf([main]) };
+  const waits = main?.operation?.meta.id === runId ? standstillOf(main) : undefined;
+  return main && waits && { tipId: main.tipId, lanes, waits };
 }
 
-/** Whether a pause may well be over by a time, with nothing done by the person in the chat. */
-export function mayEndBy({ waits }: Pause, time: number): boolean {
-  if (waits.some((wait) => wait.kind === "approval" || (wait.kind === "external" && wait.client)))
-    return false;
-  return waits.some((wait) => (wait.kind !== "sleep" && wait.kind !== "quota") || wait.until <= time);
+/** For a page that will not hear of the next attempt by itself. */
+export function outageNotice({ waits }: Pause): string | undefined {
+  const until = waits.find(isOutage)?.until;
+  if (until === undefined) return undefined;
+  return `The model's provider is down or busy. The run is waiting, and tries again at ${new Date(until).toISOString()}.`;
 }
 
-/** Says what a run waits for, unless its parts already ask for approval. */
-export function showWaits(writer: AnswerWriter, { batch, waits, approvals }: Pause): void {
-  if (!batch) writer.step();
-  if (approvals.length === 0)
-    writer.write({ type: "data-waiting", data: { waits: withholdFromWaits(waits) } });
+/** For such a page, why its message gets no answer yet. */
+export function queuedNotice(pause: Pause): string {
+  const outage = outageNotice(pause);
+  if (outage) return `The message is queued. ${outage}`;
+  if (pause.waits.some(({ kind }) => kind === "approval"))
+    return "The message is queued behind a tool call that waits for approval. Approve or deny that.";
+  const what = pause.waits.some((wait) => "invocationId" in wait) ? "tool call" : "run";
+  return `The message is queued behind a ${what} that is waiting. It is answered once that has ended.`;
+}
+
+function isOutage(wait: Wait): boolean {
+  return wait.kind === "retry" && wait.giveUpAt !== undefined;
 }

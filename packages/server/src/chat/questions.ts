@@ -1,4 +1,4 @@
-import { type Context, type Entry, MAIN_LANE, type Session } from "keelson";
+import { type Context, type Entry, MAIN_LANE, type Session, type Wait } from "keelson";
 import type { ToolCallState } from "keelson/core";
 import { type AskedCall, type LaneStanding, readAskedCall, readLanes } from "keelson/read";
 import type { Services } from "../routes.ts";
@@ -23,6 +23,11 @@ export interface OpenCall {
   };
 }
 
+/** Whether a wait is for the person in the chat. */
+export function isQuestion(wait: Wait): wait is Extract<Wait, { kind: "approval" | "external" }> {
+  return wait.kind === "approval" || (wait.kind === "external" && wait.client === true);
+}
+
 /** The calls of all the open batches of a session. */
 export function openCalls(lanes: readonly LaneStanding[]): OpenCall[] {
   return lanes.flatMap(({ name, operation, waits }) => {
@@ -38,7 +43,7 @@ export function openCalls(lanes: readonly LaneStanding[]): OpenCall[] {
       const wait = waitOf.get(invocationId);
       const toolCallId = (lane ? subagentCallId : callId)(responseId, contentIndex);
       const open = { toolCallId, state, lane, isWaiting: wait !== undefined };
-      if (wait?.kind !== "approval" && !(wait?.kind === "external" && wait.client)) return open;
+      if (!wait || !isQuestion(wait)) return open;
       const call = { invocationId, toolName: wait.toolName, args: wait.args, actor };
       return wait.kind === "approval"
         ? { ...open, question: { asks: "approval", call, refused: wait.editError } }
@@ -66,12 +71,15 @@ export interface Caller {
   readonly context: Context;
 }
 
+/** The id of the message that `backgroundMessage` writes. */
+export const BACKGROUND_ANSWER_ID = "background-questions";
+
 /** For a chat whose own run has ended: a message of just its background subagents' questions, if they have any. */
 export async function backgroundMessage(
   services: Services,
   caller: Caller,
 ): Promise<AnswerWriter | undefined> {
-  const writer = new AnswerWriter("background-questions");
+  const writer = new AnswerWriter(BACKGROUND_ANSWER_ID);
   await new Questions(writer, services, caller).showBackground();
   if (writer.tools.open().length === 0) return undefined;
   writer.end({ type: "finish", finishReason: "tool-calls" });

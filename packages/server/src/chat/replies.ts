@@ -18,8 +18,9 @@ type PostedPart = PostedMessage["parts"][number];
 
 /** Another answer came first. That is no refusal: the part is about to show what stands. */
 const TOO_LATE = ["ApprovalConflict", "ApprovalNotFound", "ResolveConflict", "CallNotFound"];
-/** How often a background subagent's call is looked at, while its answer waits for the outcome. */
+/** How often, and for how long, a background subagent's call is looked at, while its answer waits for the outcome. */
 const POLL_MS = 100;
+const OUTCOME_MS = 10_000;
 
 /**
  * Stores each answer in some messages that `authorize` allows and the call takes.
@@ -96,7 +97,7 @@ export async function takeAnswers(
   }
 
   // Only background subagents were answered, or nobody, so the chat's own run has nothing to add.
-  const endsAt = Date.now() + (refusal ? 0 : services.chatWaitMs);
+  const endsAt = Date.now() + (refusal ? 0 : OUTCOME_MS);
   while ((await questions.update()) && Date.now() < endsAt)
     await sleep(POLL_MS, undefined, { signal: caller.request.signal });
   await questions.update(true);
@@ -134,5 +135,5 @@ async function pickUp(session: Session, writer: AnswerWriter, responseId: string
   if (response?.type !== "message" || response.message.role !== "assistant" || !row?.runId)
     throw new InvalidInput("This chat has no such tool call. Load the chat again.");
   writer.expectResults(response.id, response.message);
-  return { afterId: response.id, runId: row.runId };
+  return { afterId: response.id, runId: row.runId, isContinued: true as const };
 }

@@ -4,13 +4,14 @@ import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { Ask } from "./ask.ts";
+import { respondAtChange } from "./changes.ts";
 import { answerId } from "./chunks.ts";
 import { readHistory } from "./history.ts";
 import { CHAT_REQUEST } from "./posted.ts";
 import { takeAnswers } from "./replies.ts";
 import { answerStreams, respondWhole, unlessNew } from "./stream.ts";
 
-/** The routes that the AI SDK's default transport calls. A chat is the main lane of the session with its id. */
+/** The routes that a chat's transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes(services: Services): Hono {
   const { backend, gate } = services;
   const { respond, resume } = answerStreams(services);
@@ -34,6 +35,20 @@ export function chatRoutes(services: Services): Hono {
   });
 
   app.get("/:id/stream", (http) => resume(http, http.req.param("id")));
+
+  app.get("/:id/changes", (http) => respondAtChange(services, http, http.req.param("id")));
+
+  app.post("/:id/stop", async (http) => {
+    const sessionId = http.req.param("id");
+    await readBody(http, z.looseObject({}), http.req.raw.clone());
+    const stop = async () => {
+      const { command, context } = await gate.admitCommand(http.req.raw, sessionId, { kind: "abort" });
+      const result = await backend.writer().execute(sessionId, command, context);
+      if (!result.ok && result.error.name !== "NothingToAbort") throw result.error;
+    };
+    await stop().catch(unlessNew);
+    return http.body(null, 204);
+  });
 
   app.get("/:id/messages", async (http) => {
     const sessionId = http.req.param("id");

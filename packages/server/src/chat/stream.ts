@@ -11,7 +11,8 @@ import { AnswerWriter } from "./answer-writer.ts";
 import { answerId } from "./chunks.ts";
 import { failureReporter } from "./failures.ts";
 import { findAnswer } from "./find-answer.ts";
-import { backgroundMessage } from "./questions.ts";
+import type { TransportNote } from "./protocol.ts";
+import { BACKGROUND_ANSWER_ID, backgroundMessage } from "./questions.ts";
 
 const HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 const DONE = "data: [DONE]\n\n";
@@ -40,7 +41,8 @@ export function answerStreams(services: Services) {
   }
 
   async function resume(http: HonoContext, sessionId: string) {
-    const { answer } = readQuery(http, { answer: z.string().optional() });
+    const query = readQuery(http, { answer: z.string().optional() });
+    const answer = query.answer === BACKGROUND_ANSWER_ID ? undefined : query.answer;
     const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
     const start = await backend
       .readLong(sessionId, context, (session) => findAnswer(session, answer, context))
@@ -84,18 +86,23 @@ async function* answerStream(
 ) {
   const { writer } = answer;
   for (let over = false, position: number | undefined; !over; ) {
+    let note: TransportNote | undefined;
     try {
-      if (position !== undefined && !(await next(position, answer.lookAgainAt))) {
+      if (position !== undefined && !(await next(position))) {
         if (feed.endedBy instanceof SessionNotFound) throw feed.endedBy;
         throw new Closed("The server stopped following this run. Resume the stream.");
       }
       position = feed.position;
       over = await answer.advance(feed.snapshot);
+      if (answer.isQueued) note = "data-queued";
     } catch (error) {
-      writer.end({ type: "error", errorText: toRefusal(error, report).message });
+      const { status, message } = toRefusal(error, report);
+      if (status === 503) note = "data-interrupted";
+      writer.end({ type: "error", errorText: message });
       over = true;
     }
     const messages = writer.take().map((chunk) => sseMessage(chunk));
+    if (note) messages.unshift(sseMessage({ type: note, data: {}, transient: true }));
     if (over) messages.push(DONE);
     // A client stops reading at an error, so this cannot wait for the end of the stream.
     if (answer.result) onResult(answer.result);

@@ -6,7 +6,7 @@ import { createRoot } from "react-dom/client";
 
 const query = new URLSearchParams(location.search);
 window.token = query.get("token");
-window.heard = [];
+window.called = [];
 
 function lineOf(message) {
   const parts = message.parts.flatMap(({ type, text, state }) => {
@@ -22,7 +22,7 @@ function Chat() {
   const chat = useKeelsonChat({
     id: query.get("id"),
     headers: () => ({ authorization: `Bearer ${window.token}` }),
-    onToolCall: ({ toolCall }) => void window.heard.push(toolCall.toolName),
+    onToolCall: ({ toolCall }) => void window.called.push(toolCall),
   });
   window.chat = chat;
   const questions = chat.messages

@@ -1,0 +1,191 @@
+// KeelsonChatTransport under the AI SDK's own chat, over a network that fails.
+import { createHandler } from "@keelson/server";
+import { hasUnsentAnswers, isUnsent, KeelsonChatTransport, waitsOf } from "@keelson/server/chat";
+import { AbstractChat } from "ai";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { calls, gate, idle, paced, served, tool, until } from "./support.ts";
+
+const eventually = (check) => vi.waitFor(check, 20_000);
+const shown = ({ messages }) =>
+  messages.map(({ parts }) =>
+    parts
+      .flatMap(({ type, text, state }) => (type === "data-waiting" ? [] : (text ?? state ?? type)))
+      .join(" "),
+  );
+
+function chatOn({ server, headers }, options = {}, id = "chat/1") {
+  const state = {
+    status: "ready",
+    messages: [],
+    pushMessage: (message) => state.messages.push(structuredClone(message)),
+    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
+    snapshot: structuredClone,
+  };
+  const transport = new KeelsonChatTransport({ api: `${server.url}/api/chat`, headers, ...options });
+  const chat = new AbstractChat({ id, state, transport, sendAutomaticallyWhen: hasUnsentAnswers });
+  const setMessages = (change) => {
+    chat.messages = change(chat.messages);
+  };
+  const follow = () => onTestFinished(transport.follow({ id, setMessages, resumeStream: chat.resumeStream }));
+  return { chat, transport, follow };
+}
+
+/** A `fetch` that cuts its connection after so many events, counted over all its answers, once. */
+function cutAfter(count) {
+  const cutting = async (url, init) => {
+    const response = await fetch(url, init);
+    async function* events() {
+      let rest = "";
+      for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
+        const whole = (rest + text).split("\n\n");
+        rest = whole.pop();
+        for (const event of whole.filter((each) => each.startsWith("data:"))) {
+          if (count-- === 0) {
+            cutting.hasCut = true;
+            throw new TypeError("network error");
+          }
+          yield Buffer.from(`${event}\n\n`);
+        }
+      }
+    }
+    return new Response(ReadableStream.from(events()), response);
+  };
+  return cutting;
+}
+
+test("wherever the connection is cut, the answer ends the same and nothing runs twice", {
+  timeout: 120_000,
+}, async () => {
+  const ran = [];
+  const tools = ["look", "refund"].map((name) =>
+    tool(name, () => void ran.push(name), { approval: name === "refund" }),
+  );
+  const turns = [
+    { thinking: "Hm", text: "Looking", ...calls("look") },
+    { text: "Asking", ...calls("refund") },
+    "Done",
+  ];
+  const script = ({ messages }) => turns[messages.filter(({ role }) => role === "assistant").length];
+  const world = await served(script, { agent: { tools } });
+  let count = 0;
+  for (let hasCut = true; hasCut; count++) {
+    const fetch = cutAfter(count);
+    const { chat } = chatOn(world, { fetch }, `cut-${count}`);
+    await chat.sendMessage({ text: "Go" });
+    expect(waitsOf(chat.lastMessage), `cut at ${count}`).toMatchObject([{ kind: "approval" }]);
+    const { approval } = chat.lastMessage.parts.find(({ state }) => state === "approval-requested");
+    await chat.addToolApprovalResponse({ id: approval.id, approved: true });
+    const answer =
+      "step-start Hm Looking output-available step-start Asking output-available step-start Done";
+    await eventually(() =>
+      expect([count, chat.error ?? chat.status, shown(chat), waitsOf(chat.lastMessage)]).toEqual([
+        count,
+        "ready",
+        ["Go", answer],
+        [],
+      ]),
+    );
+    expect(ran.splice(0)).toEqual(["look", "refund"]);
+    hasCut = fetch.hasCut;
+  }
+  expect(count).toBeGreaterThan(25);
+});
+
+test("the text of an attempt that fails is taken back", async () => {
+  const seen = gate();
+  const { chat } = chatOn(
+    await served([{ text: paced("Half", seen), error: { message: "Cut", retryable: true } }, "Whole"]),
+  );
+  const sent = chat.sendMessage({ text: "Go" });
+  await eventually(() => expect(shown(chat)).toEqual(["Go", "step-start Half"]));
+  seen.resolve();
+  await sent;
+  expect(shown(chat)).toEqual(["Go", "step-start Whole"]);
+});
+
+test("a post carries only what is new, and runs once though it or its answer is lost", async () => {
+  const world = await served(["First", "Second", "Third"]);
+  const posts = [];
+  const lossy = async (url, init) => {
+    const tries = posts.push({ ...JSON.parse(init.body), credentials: init.credentials }) % 3;
+    if (tries === 1) throw new TypeError("Failed to fetch");
+    const response = await fetch(url, init);
+    return tries === 2 ? response.text().then(() => new Response("Bad gateway", { status: 502 })) : response;
+  };
+  const { chat } = chatOn(world, { fetch: lossy, credentials: () => "include", body: { shop: 7 } });
+  await chat.sendMessage({ text: "One" });
+  await chat.sendMessage({ text: "Two" });
+  await chat.regenerate();
+  expect(shown(chat)).toEqual(["One", "step-start First", "Two", "step-start Third"]);
+  expect(world.models.requests).toHaveLength(3);
+  expect(shown(posts.at(-1))).toEqual(["", "Two"]);
+  expect(posts.at(-1)).toMatchObject({ credentials: "include", shop: 7 });
+});
+
+test("a stop does not overtake the message before it", async () => {
+  const world = await served([{ text: paced(gate()) }]);
+  const slow = gate();
+  const delayed = async (url, init) => {
+    if (url.endsWith("/chat")) await slow;
+    return fetch(url, init);
+  };
+  const { chat, transport } = chatOn(world, { fetch: delayed });
+  void chat.sendMessage({ text: "Go" });
+  await eventually(() => expect(chat.status).toBe("submitted"));
+  const stopped = transport.stop("chat/1");
+  await chat.stop();
+  slow.resolve();
+  await stopped;
+  expect((await until(world.client, "chat/1", idle)).lastResult.kind).toBe("aborted");
+  await transport.stop("chat/1");
+  await transport.stop("unknown");
+});
+
+test("a page makes no request while its run waits, and hears how the run ends", async () => {
+  const tools = [tool("pay", (_, call) => call.waitFor("paid"), { replay: "safe" })];
+  const world = await served(["Hello", calls("pay"), "Other", { error: { message: "No" } }], {
+    agent: { tools },
+  });
+  const urls = [];
+  const { chat, follow } = chatOn(world, { fetch: (url, init) => urls.push(url) && fetch(url, init) });
+  follow();
+  await chat.sendMessage({ text: "Hi" });
+  await eventually(() => expect(urls.at(-1)).toMatch(/changes\?after/));
+  await chat.sendMessage({ text: "Pay" });
+  await eventually(() => expect(urls.at(-1)).toMatch(/changes\?after/));
+  expect(urls.at(-2)).toContain(`messages?from=${chat.messages[0].id}`);
+
+  const countBefore = urls.length;
+  await chatOn(world, {}, "other").chat.sendMessage({ text: "Hi" });
+  expect(urls).toHaveLength(countBefore);
+  await world.client.signal("chat/1", "paid", "Paid");
+  await eventually(() => expect(chat.error?.message).toMatch(/The run failed/));
+  expect(shown(chat)).toEqual(["Hi", "step-start Hello", "Pay", "step-start output-available"]);
+});
+
+test("authorize is asked of following and stopping, and a refused decision can be given again", async () => {
+  const world = await served([calls("refund")], {
+    agent: { tools: [tool("refund", () => "", { approval: true })] },
+  });
+  let refused = [];
+  const handler = createHandler({
+    host: world.host,
+    authorize: (_, { action }) => !refused.includes(action),
+  });
+  const { chat, transport, follow } = chatOn(world, {
+    fetch: (url, init) => handler(new Request(url, init)),
+  });
+  follow();
+  await chat.sendMessage({ text: "Go" });
+  const asking = structuredClone(chat.messages);
+  await chat.addToolApprovalResponse({ id: waitsOf(chat.lastMessage)[0].invocationId, approved: true });
+  await eventually(() =>
+    expect([chat.error?.status, shown(chat)]).toEqual([403, shown({ messages: asking })]),
+  );
+
+  refused = ["send", "abort", "read"];
+  await chat.sendMessage({ text: "More" });
+  expect(isUnsent(chat.lastMessage)).toBe(true);
+  await expect(transport.stop("chat/1")).rejects.toMatchObject({ status: 403 });
+  expect((await handler(new Request("http://app.test/api/chat/chat%2F1/changes"))).status).toBe(403);
+});
