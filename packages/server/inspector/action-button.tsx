@@ -56,7 +56,8 @@ const OBJECTIONS = {
   acted: "A second press was ignored.",
   changed:
     "That press was ignored, because the button had only just appeared or changed. Look, and press again.",
-  moved: "That click was ignored, because the button had only just moved. Look, and click again.",
+  moved:
+    "That click was ignored, because the button had only just moved or been uncovered. Look, and click again.",
 };
 type Upset = keyof typeof OBJECTIONS;
 

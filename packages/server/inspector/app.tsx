@@ -1,8 +1,10 @@
 import { MAIN_LANE } from "keelson/core";
 import { useEffect, useState } from "preact/hooks";
-import { client, credentials } from "./api.ts";
+import { client, lockedOut } from "./api.ts";
 import { useLoaded } from "./hooks.ts";
 import { PageView } from "./page-view.tsx";
+import { Empty } from "./parts.tsx";
+import { CallerName } from "./questions/decider.tsx";
 import { useRoute } from "./route.ts";
 import { SessionView } from "./session.tsx";
 import { Sidebar } from "./sidebar.tsx";
@@ -11,31 +13,35 @@ import { SignIn } from "./sign-in.tsx";
 /** The whole page. */
 export function App() {
   const route = useRoute();
-  const [locked, setLocked] = useState(false);
+  const [refusal, setRefusal] = useState<Error>();
   // Counts the changes seen in the open session, so that the list does not lag behind it.
   const [changes, setChanges] = useState(0);
-  useEffect(() => credentials.addEventListener("unauthorized", () => setLocked(true)), []);
-  const info = useLoaded((context) => client.info(context), [], locked ? undefined : 5000).value;
-  if (locked) return <SignIn />;
+  useEffect(() => void lockedOut.then(setRefusal), []);
+  const { value: info, error } = useLoaded((context) => client.info(context), [], refusal ? undefined : 5000);
+  if (refusal) return <SignIn refusal={refusal.message} />;
+  // Until the server has said whether it takes changes, any view would have to guess.
+  if (!info) return error ? <Empty title="This cannot be shown">{error}</Empty> : null;
 
   const { session, lane = MAIN_LANE, view } = route;
-  const writable = info?.readOnly === false;
+  const writable = !info.readOnly;
   return (
     <div class={session === undefined && view === undefined ? "app at-home" : "app"}>
       <button type="button" class="skip" onClick={focusMain}>
         Skip to the content
       </button>
-      <Sidebar route={route} readOnly={info?.readOnly} changes={changes} />
-      {session === undefined ? (
-        <PageView route={route} writable={writable} />
-      ) : (
-        <SessionView
-          key={JSON.stringify([session, lane])}
-          route={{ ...route, session, lane }}
-          writable={writable}
-          onChange={() => setChanges((count) => count + 1)}
-        />
-      )}
+      <Sidebar route={route} readOnly={info.readOnly} changes={changes} />
+      <CallerName.Provider value={info.by}>
+        {session === undefined ? (
+          <PageView route={route} writable={writable} />
+        ) : (
+          <SessionView
+            key={JSON.stringify([session, lane])}
+            route={{ ...route, session, lane }}
+            writable={writable}
+            onChange={() => setChanges((count) => count + 1)}
+          />
+        )}
+      </CallerName.Provider>
     </div>
   );
 }

@@ -15,6 +15,8 @@ const contextOf = ({ signal }: AbortController): Context => ({
   telemetryContext: undefined,
 });
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+const tabShown = ({ signal }: AbortController) =>
+  new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
 
 /** Loads again whenever `keys` change, and every `everyMs`. The last value stays on show meanwhile. */
 export function useLoaded<T>(load: (context: Context) => Promise<T>, keys: unknown[], everyMs?: number) {
@@ -23,9 +25,10 @@ export function useLoaded<T>(load: (context: Context) => Promise<T>, keys: unkno
     const stop = new AbortController();
     void (async () => {
       while (!stop.signal.aborted) {
+        if (everyMs !== undefined && document.hidden) await tabShown(stop);
         const startedAt = Date.now();
         try {
-          if (everyMs === undefined || !document.hidden) setState({ value: await load(contextOf(stop)) });
+          setState({ value: await load(contextOf(stop)) });
           if (everyMs === undefined) return;
         } catch (error) {
           if (stop.signal.aborted) return;

@@ -11,12 +11,18 @@ interface Place {
   readonly laidOut: readonly number[];
 }
 
-const looks = new Set<() => void>();
-let frame = 0;
+const watched = new Set<{ look(): void; onMove(): void }>();
+let isLooking = false;
 
-function lookAtAll(): void {
-  for (const look of looks) look();
-  frame = looks.size > 0 ? requestAnimationFrame(lookAtAll) : 0;
+function lookEachFrame(): void {
+  for (const { look } of watched) look();
+  isLooking = watched.size > 0;
+  if (isLooking) requestAnimationFrame(lookEachFrame);
+}
+
+/** Something that floated over the page has gone. A click that was meant for it must not act on what lay beneath. */
+export function uncovered(): void {
+  for (const { onMove } of watched) onMove();
 }
 
 /** Calls `onMove` whenever an element is moved by anything but scrolling. `look` checks at once. */
@@ -24,16 +30,18 @@ export function watchPlace(element: Element, onMove: () => void): { look(): void
   let last: Place | undefined;
   const look = () => {
     const seen = middleOf(element);
-    const isStill = last && !differ(seen, last.seen);
     const laidOut = layoutOf(element, seen);
-    if (last && !isStill && differ(laidOut, last.laidOut)) onMove();
+    last ??= { seen, laidOut };
+    const [hasMoved, isRelaid] = [differ(seen, last.seen), differ(laidOut, last.laidOut)];
+    if (hasMoved && isRelaid) onMove();
     // A slow drift adds up, since it is measured from where it began.
-    if (!last || !isStill) last = { seen, laidOut };
-    else if (differ(laidOut, last.laidOut)) last = { seen: last.seen, laidOut };
+    if (hasMoved || isRelaid) last = { seen: hasMoved ? seen : last.seen, laidOut };
   };
-  looks.add(look);
-  frame ||= requestAnimationFrame(lookAtAll);
-  return { look, stop: () => void looks.delete(look) };
+  const watcher = { look, onMove };
+  watched.add(watcher);
+  if (!isLooking) requestAnimationFrame(lookEachFrame);
+  isLooking = true;
+  return { look, stop: () => void watched.delete(watcher) };
 }
 
 function middleOf(element: Element): [x: number, y: number] {

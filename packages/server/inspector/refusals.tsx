@@ -3,6 +3,7 @@ import { errorMessage } from "keelson/core";
 import { useLayoutEffect, useState } from "preact/hooks";
 import { ApiError } from "../src/client/index.ts";
 import { reachability } from "./api.ts";
+import { uncovered } from "./places.ts";
 
 /** One request can fail while the next gets through, and a notice that only flashed would pass for success. */
 const OUTAGE_SHOWN_MS = 2000;
@@ -30,7 +31,9 @@ let shown: readonly string[] = [];
 let redrawBar = () => {};
 
 function dismiss(text: string): void {
+  if (!shown.includes(text)) return;
   shown = shown.filter((other) => other !== text);
+  uncovered();
   redrawBar();
 }
 

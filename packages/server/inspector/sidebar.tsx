@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { newSessionId } from "./composer.tsx";
+import { spelled } from "./format.ts";
 import { useLoaded } from "./hooks.ts";
 import { PAGES } from "./pages.tsx";
 import { Problem } from "./parts.tsx";
@@ -12,7 +13,7 @@ const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 /** The way to every page and session. */
-export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?: boolean; changes: number }) {
+export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly: boolean; changes: number }) {
   const [prefix, setPrefix] = useState("");
   const [sizes, setSizes] = useState<Sizes>({});
   const { value, error } = useLoaded(
@@ -28,7 +29,7 @@ export function Sidebar({ route, readOnly, changes }: { route: Route; readOnly?:
         <img src="icon.svg" alt="" width="24" height="24" />
         <strong>Keelson</strong>
         {readOnly && <span class="tag">read-only</span>}
-        {readOnly === false && (
+        {!readOnly && (
           <button type="button" onClick={() => location.assign(href({ session: newSessionId(), new: "1" }))}>
             New session
           </button>
@@ -75,7 +76,10 @@ function LastActive({ at }: { at: number }) {
 function Sessions({ group, selected, onMore }: { group: Group; selected?: string; onMore(): void }) {
   return (
     <section aria-label={group.title}>
-      <h2>{group.title}</h2>
+      <h2>
+        {group.title}
+        {group.mayAsk && ", or need a person"}
+      </h2>
       {group.sessions.map((session) => (
         <a
           key={session.id}
@@ -83,7 +87,7 @@ function Sessions({ group, selected, onMore }: { group: Group; selected?: string
           aria-current={session.id === selected}
           title={session.id}
         >
-          <span class="name">{session.id}</span>
+          <span class="name">{spelled(session.id)}</span>
           {session.status === "idle" && !session.lastRunFailed ? (
             <LastActive at={session.activeAt ?? 0} />
           ) : (

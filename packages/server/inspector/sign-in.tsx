@@ -19,8 +19,22 @@ async function tryToken(token: string): Promise<void> {
   signIn(token);
 }
 
-/** Stands in for the page while the server refuses this tab. */
-export function SignIn() {
+/** Stands in for the page once the server has refused this tab. Behind an application's own sign-in, no token would help. */
+export function SignIn({ refusal }: { refusal: string }) {
+  if (/\btoken\b/i.test(refusal)) return <TokenForm />;
+  return (
+    <div class="sign-in">
+      <img src="icon.svg" alt="" width="40" height="40" />
+      <h1>You are not signed in</h1>
+      <p>{refusal}</p>
+      <button type="button" class="primary" onClick={() => location.reload()}>
+        Try again
+      </button>
+    </div>
+  );
+}
+
+function TokenForm() {
   const [text, setText] = useState("");
   const { run, busy, error } = useAction();
   return (

@@ -1,13 +1,13 @@
 import { MAIN_LANE } from "keelson/core";
 import { useId, useMemo, useRef, useState } from "preact/hooks";
+import { ApiError } from "../../src/client/index.ts";
 import { ActionButton } from "../action-button.tsx";
 import { duration, pretty, spelled, when } from "../format.ts";
 import { useAction, useLoaded, useNow } from "../hooks.ts";
 import { Problem, Text } from "../parts.tsx";
-import { isOutage } from "../refusals.tsx";
 import { href } from "../route.ts";
 import type { Decider } from "./decider.tsx";
-import { type Ending, EndingLines, loadEnding } from "./ending.tsx";
+import { type Ending, EndingLines, loadEnding, Unconfirmed } from "./ending.tsx";
 import { type Asked, type Choice, keepReply, keyOf, prepareReply, type Reply } from "./replies.ts";
 
 const POLL_MS = 2000;
@@ -26,7 +26,7 @@ interface Props {
   readonly isListed: boolean;
   readonly ending: Ending | undefined;
   readonly writable: boolean;
-  readonly decider: Decider | undefined;
+  readonly decider: Decider;
   /** The lane whose view it is in, if any. */
   readonly viewedLane: string | undefined;
   onEnd(ending: Ending): void;
@@ -69,12 +69,13 @@ export function QuestionCard({
   async function choose(choice: Choice) {
     setLastChoice(choice);
     const send = prepareReply(asked, reply ?? {}, choice);
-    const by = await decider?.name(`${LABELS[choice]} ${toolName}`);
+    const by = await decider.name(`${LABELS[choice]} ${toolName}`);
     if (by === undefined) return;
     // From here on the card stays, whatever becomes of the question.
     keepReply(asked, { sent: choice });
     const stands = await send(by).catch((error: unknown) => {
-      if (!isOutage(error)) keepReply(asked, { sent: reply?.sent });
+      // Only a refusal shows that it was not taken. A server that failed may have stored it first.
+      if (error instanceof ApiError && error.status < 500) keepReply(asked, { sent: reply?.sent });
       throw error;
     });
     // If this fails, the card goes on looking by itself.
@@ -98,7 +99,7 @@ export function QuestionCard({
     <ActionButton
       subject={`${keyOf(asked)} ${edit !== undefined}`}
       class={className}
-      disabled={action.busy || !decider}
+      disabled={action.busy}
       onAction={() => action.run(() => choose(choice))}
     >
       {choice === "approve" && edit !== undefined ? "Approve edited" : LABELS[choice]}
@@ -118,6 +119,7 @@ export function QuestionCard({
       <h2 id={titleId}>
         {toolName} {ending ? "waited" : "waits"} for {isApproval ? "approval" : "an answer"}
       </h2>
+      {reply?.sent && !ending && <Unconfirmed sent={reply.sent} />}
       <Facts asked={asked} viewedLane={viewedLane} isOpen={!ending} />
       {(edit === undefined || ending) && <Text class="code" text={args} />}
       {edit !== undefined && (
@@ -208,6 +210,7 @@ function Facts({ asked, viewedLane, isOpen }: Pick<Props, "asked" | "viewedLane"
         </a>
       )}
       {actor !== undefined && <span>for {spelled(actor)}</span>}
+      {asked.client && <span>meant for the person who is chatting</span>}
       {askedAt !== undefined && <span title={when(askedAt)}>asked {roughly(now - askedAt)} ago</span>}
       {until !== undefined && isOpen && (
         <span title={when(until)} class={until - now < 15 * MINUTE_MS ? "danger" : undefined}>

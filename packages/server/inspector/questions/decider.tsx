@@ -1,10 +1,12 @@
 // Whose name goes with a decision. If the server's `authorize` names the caller, the page has no say. A token names
 // nobody, so its holder is asked once.
-import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { client } from "../api.ts";
+import { type ComponentChildren, createContext } from "preact";
+import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useDraft } from "../drafts.ts";
-import { useLoaded } from "../hooks.ts";
+import { uncovered } from "../places.ts";
+
+/** What the server's `authorize` calls the person, if anything. */
+export const CallerName = createContext<string | undefined>(undefined);
 
 /** Unlike the token it is kept for all tabs, since it opens nothing, and is on show beside the buttons. */
 const NAME = "keelson.name";
@@ -24,12 +26,11 @@ export interface Decider {
   readonly dialog: ComponentChildren;
 }
 
-/** Undefined until the server has said whether it knows them. */
-export function useDecider(): Decider | undefined {
-  const info = useLoaded((context) => client.info(context), []).value;
+/** Knows the person's name, or how to ask for it. */
+export function useDecider(): Decider {
+  const given = useContext(CallerName);
   const [request, setRequest] = useState<Request>();
-  if (!info) return undefined;
-  const known = () => info.by ?? localStorage.getItem(NAME) ?? undefined;
+  const known = () => given ?? localStorage.getItem(NAME) ?? undefined;
   const ask = (label: string) =>
     new Promise<string | undefined>((answer) => setRequest({ label, answer })).finally(() =>
       setRequest(undefined),
@@ -43,7 +44,7 @@ export function useDecider(): Decider | undefined {
             Deciding as <bdi>{known()}</bdi>
           </span>
         )}
-        {info.by === undefined && (
+        {given === undefined && (
           <button type="button" class="link" onClick={() => ask("Save")}>
             {known() === undefined ? "Give your name" : "Change name"}
           </button>
@@ -57,7 +58,10 @@ export function useDecider(): Decider | undefined {
 function NameDialog({ label, answer }: Request) {
   const dialog = useRef<HTMLDialogElement>(null);
   const [name, setName] = useDraft("name");
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    dialog.current?.showModal();
+    return uncovered;
+  }, []);
   const submit = (event: Event) => {
     event.preventDefault();
     localStorage.setItem(NAME, name.trim());
@@ -70,7 +74,7 @@ function NameDialog({ label, answer }: Request) {
     <dialog ref={dialog} class="name-dialog" aria-label="Who is deciding?" onClose={() => answer(undefined)}>
       <form onSubmit={submit}>
         <h2>Who is deciding?</h2>
-        <p class="muted">Your name is stored with each of your decisions. This browser remembers it.</p>
+        <p class="muted">Your name goes with each of your decisions. This browser remembers it.</p>
         <input
           aria-label="Your name"
           placeholder="Your name"

@@ -34,7 +34,9 @@ export async function loadEnding(asked: Asked, context?: Context): Promise<Endin
     const { status, ...rest } = await client.waitOutcome(asked.sessionId, asked, context);
     return status === "open" ? undefined : { status, ...rest };
   } catch (error) {
-    if (error instanceof ApiError && error.status === 404) return { status: "gone" };
+    // Not any 404: a proxy may give one while the server is away.
+    if (error instanceof ApiError && ["NotFound", "SessionNotFound"].includes(error.name))
+      return { status: "gone" };
     throw error;
   }
 }
@@ -55,6 +57,11 @@ export function EndingLines({ ending, reply }: { ending: Ending; reply: Reply | 
       {reason && <Text text={reason} />}
     </div>
   );
+}
+
+/** Marks an open question whose reply is slow, or was lost on its way there or back. */
+export function Unconfirmed({ sent }: { sent: Choice }) {
+  return <p class="unconfirmed">Your {NOUNS[sent]} is not confirmed yet</p>;
 }
 
 function fateOf({ sent, isLate, text, edit }: Reply): string {

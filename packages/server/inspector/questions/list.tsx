@@ -48,7 +48,7 @@ export function Questions({ questions, writable, viewedLane, covers, children }:
   const cards = (
     <div class="questions">
       <header>
-        {writable && decider?.view}
+        {writable && decider.view}
         {ended.length > 0 && (
           <button type="button" class="link" onClick={clear}>
             Clear {ended.length} ended
@@ -76,7 +76,7 @@ export function Questions({ questions, writable, viewedLane, covers, children }:
   return (
     <>
       {shown.size > 0 ? cards : children}
-      {decider?.dialog}
+      {decider.dialog}
     </>
   );
 }

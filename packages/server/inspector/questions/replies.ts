@@ -11,6 +11,7 @@ import { parseTyped } from "../typed-json.ts";
 export type Asked = Omit<FoundWait, "runId" | "askedAt"> & {
   readonly askedAt?: number;
   readonly editError?: string;
+  readonly client?: true;
 };
 
 /** What a person can do about a question. */

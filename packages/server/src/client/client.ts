@@ -12,16 +12,7 @@ import type {
   Spend,
   SpendQuery,
 } from "keelson";
-import type {
-  Branch,
-  EntryPage,
-  RunPage,
-  Timeline,
-  WaitOutcome,
-  WaitPage,
-  WaitPlace,
-  WaitQuery,
-} from "keelson/read";
+import type * as Read from "keelson/read";
 import {
   type AsUser,
   type ClientCommand,
@@ -60,30 +51,33 @@ export interface Client {
   /** Tries again each failed run of a page that is still the last of its lane. It is safe to repeat. */
   retry(query: RetryQuery, context?: Context): Promise<Retried>;
   /** A page of the approvals and external calls that wait, across sessions, oldest first. `brief` opens no session. */
-  waits(query: WaitQuery & { readonly brief: true }, context?: Context): Promise<WaitPage<WaitPlace>>;
-  waits(query?: WaitQuery & { readonly brief?: false }, context?: Context): Promise<WaitPage>;
+  waits(
+    query: Read.WaitQuery & { readonly brief: true },
+    context?: Context,
+  ): Promise<Read.WaitPage<Read.WaitPlace>>;
+  waits(query?: Read.WaitQuery & { readonly brief?: false }, context?: Context): Promise<Read.WaitPage>;
   /** Whether such a wait is still open, or else how it ended and who ended it. */
   waitOutcome(
     sessionId: string,
-    wait: Pick<WaitPlace, "kind" | "invocationId">,
+    wait: Pick<Read.WaitPlace, "kind" | "invocationId">,
     context?: Context,
-  ): Promise<WaitOutcome>;
+  ): Promise<Read.WaitOutcome>;
   session(sessionId: string, context?: Context): Promise<SessionDetail>;
   /** Pages back through a branch, from an entry or else from a lane's tip. Only a page without `next` is the last. */
   entries(
     sessionId: string,
     query?: LaneChoice & { readonly from?: string; readonly limit?: number },
     context?: Context,
-  ): Promise<EntryPage>;
+  ): Promise<Read.EntryPage>;
   /** One entry, whole. */
   entry(sessionId: string, entryId: string, context?: Context): Promise<Entry>;
-  tree(sessionId: string, context?: Context): Promise<{ readonly branches: readonly Branch[] }>;
+  tree(sessionId: string, context?: Context): Promise<{ readonly branches: readonly Read.Branch[] }>;
   runs(
     sessionId: string,
     query?: LaneChoice & { readonly cursor?: string; readonly limit?: number },
     context?: Context,
-  ): Promise<RunPage>;
-  timeline(sessionId: string, runId: string, context?: Context): Promise<Timeline>;
+  ): Promise<Read.RunPage>;
+  timeline(sessionId: string, runId: string, context?: Context): Promise<Read.Timeline>;
   /** The lane now, and after each event, across lost connections and restarts. `break` ends it. */
   watch(sessionId: string, options?: WatchOptions, context?: Context): AsyncGenerator<LaneUpdate, void>;
   /** Gives any command, and resolves once it is durable. The methods below are short for this one. */
@@ -153,8 +147,8 @@ export function createClient(options: ClientOptions): Client {
       const body = only(query, ...SCOPE, "limit", "cursor");
       return (await (await transport("/retry", { body }, contextIn(last))).json()) as Retried;
     },
-    waits: async (query?: WaitQuery & { readonly brief?: boolean }, ...last: [context?: Context]) =>
-      get<WaitPage>("/waits", only(query, "prefix", "limit", "cursor", "brief"), last),
+    waits: async (query?: Read.WaitQuery & { readonly brief?: boolean }, ...last: [context?: Context]) =>
+      get<Read.WaitPage>("/waits", only(query, "prefix", "limit", "cursor", "brief"), last),
     waitOutcome: async (id, wait, ...last) =>
       get(
         at(id, `/waits/${toSegment(checkId(wait?.kind))}/${toSegment(checkId(wait.invocationId))}`),

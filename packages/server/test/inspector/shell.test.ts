@@ -49,6 +49,7 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   ];
   const replies = {
     refund: calls("refund"),
+    refunds: { toolCalls: Array(12).fill({ name: "refund", args: {} }) },
     nap: calls("nap"),
     busy: { error: { message: "Try later", status: 429, retryable: true } },
     fail: { error: "No." },
@@ -57,8 +58,12 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   const script = ({ messages }) => replies[messageText(messages[0])];
   const retry = { baseDelayMs: 3_600_000, maxDelayMs: 3_600_000 };
   const { server, client, host } = await served(script, { agent: { tools, retry } });
-  await client.send("zed", "refund");
-  await waiting(client, "zed");
+  const ask = async (id, text) => {
+    await client.send(id, text);
+    await waiting(client, id);
+  };
+  await ask("many", "refunds");
+  await ask("zed", "refund");
   for (const [id, text] of [
     ["broken", "fail"],
     ["a-older", "idle"],
@@ -82,12 +87,20 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   const list = page.getByRole("navigation", { name: "Sessions" });
   await list.getByRole("link", { name: /^retrying-59 retrying at/ }).waitFor();
   const rows = await list.getByRole("link").allInnerTexts();
-  expect(rows.slice(0, 2)).toEqual(["zed\nwaiting", "broken\nfailed"]);
+  expect(rows.slice(0, 3)).toEqual(["many\nwaiting", "zed\nwaiting", "broken\nfailed"]);
   expect(rows.slice(-2).map((row) => row.split("\n")[0])).toEqual(["b-newer", "a-older"]);
 
   const active = list.getByRole("region", { name: "Active" });
   await active.getByRole("button", { name: "Show more" }).click();
   await expect.poll(() => active.getByRole("link").count(), { timeout: 30_000 }).toBe(60);
+
+  // Those that do not fit the first group must not pass for sleepers.
+  for (let count = 0; count < 10; count++) await ask(`asking-${count}`, "refund");
+  const group = (name) => list.getByRole("region", { name });
+  await group("Need a person").getByRole("button", { name: "Show more" }).waitFor();
+  expect(await group("On hold").getByRole("link").allInnerTexts()).toEqual(
+    Array(5).fill(expect.stringMatching(/^sleeping-/)),
+  );
   expect(problems).toEqual([]);
 });
 

@@ -1,4 +1,7 @@
-import { createHandler, serve } from "@keelson/server";
+import { once } from "node:events";
+import { serve as listen } from "@hono/node-server";
+import { createHandler, serve, Unauthorized } from "@keelson/server";
+import { Hono } from "hono";
 import { fakeClock } from "keelson/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { clerkWith, DAY, external, gate, openPage, served, tool, waiting } from "../support.ts";
@@ -14,7 +17,7 @@ async function desk(context, sessions, { route = {}, name, clock } = {}) {
     approvalTimeoutMs: DAY,
     parameters,
   });
-  const tools = [refund, external("ask"), clerkWith(refund)];
+  const tools = [refund, external("ask", { external: "client" }), clerkWith(refund)];
   const script = ({ messages }) =>
     messages.length > 1
       ? "Done"
@@ -101,6 +104,21 @@ test("a double click on the lower of two approvals runs that one, in a session a
   );
   expect(hit).toContain('"cents": 555');
   await page.getByText("the button had only just moved").waitFor();
+
+  // A second tap on a dialog's button lands on what the dialog had covered.
+  await ready(aimedAt);
+  await button(page, "Change name").click();
+  await button(page, "Cancel").evaluate(
+    async (cancel, approve) => {
+      const closed = new Promise((resolve) => cancel.closest("dialog").addEventListener("close", resolve));
+      cancel.click();
+      await closed;
+      while (cancel.isConnected) await new Promise(requestAnimationFrame);
+      approve.dispatchEvent(new MouseEvent("click", { detail: 1, bubbles: true }));
+    },
+    await aimedAt.elementHandle(),
+  );
+  await ready(aimedAt);
   expect([await page.locator(".question").count(), (await client.waits()).waits.length]).toEqual([3, 3]);
 });
 
@@ -162,6 +180,7 @@ test("by keyboard at 390 px, a person gives their name once, edits, denies and a
   await press(button(editing, "Approve edited"));
   await editing.getByText(`Edited and approved by ${MARKUP}`).waitFor();
   await press(button(card("clerk"), "Deny"));
+  expect(await card("Colour?").textContent()).toContain("meant for the person who is chatting");
   await press(button(card("Colour?"), "Answer"));
   await press(button(card("Size?"), "Answer"));
   await card("Size?").getByText("Type an answer first.").waitFor();
@@ -234,7 +253,16 @@ test("a reply that loses is told who won, and keeps its text until it is dismiss
   await told(": 333", /ended before you replied.*Its run was stopped/);
 
   await card(": 444").getByRole("textbox").fill("Mine for : 444");
-  await page.route("**/approve", (route) => route.fetch().then(() => route.abort()));
+  await page.route("**/approve", (route) => route.abort(), { times: 1 });
+  await button(card(": 444"), "Approve").click();
+  await card(": 444").getByText("The server cannot be reached").waitFor();
+  await page.route("**/waits/approval/*", (route) => route.fulfill({ status: 404, body: "A proxy's page" }));
+  await page.reload();
+  await card(": 444").getByText("Your approval is not confirmed yet").waitFor();
+  await card(": 444").getByText("The server answered 404").waitFor();
+  await page.unroute("**/waits/approval/*");
+  const failure = { status: 500, json: { error: { name: "ServerError", message: "The server failed." } } };
+  await page.route("**/approve", (route) => route.fetch().then(() => route.fulfill(failure)));
   await button(card(": 444"), "Approve").click();
   await told(": 444", /did not confirm your approval.*Approved by Ann/);
   await race(": 555", ["Deny", "deny"], () => clock.advance(DAY));
@@ -250,26 +278,36 @@ test("a reply that loses is told who won, and keeps its text until it is dismiss
   await page.getByText("Nothing waits for a person").waitFor();
 }, 120_000);
 
-test("under authorize, its name is stored, a tenant pages through its own, and a refusal is shown", async (context) => {
+test("behind an application's sign-in, its name is stored, a tenant pages through its own, and a refusal is shown", async (context) => {
   const many = Array.from({ length: 26 }, (_, index) => refundOf(1000 + index));
   const sessions = { "zeta/1": [refundOf(9)], "acme/1": many };
-  const { page, host, card, client, waits } = await desk(context, sessions, { name: "Mallory" });
-  const handler = createHandler({
+  const { page, host, server, card, client, waits } = await desk(context, sessions, { name: "Mallory" });
+  const api = createHandler({
     host,
-    authorize: (_, { call }) => ({ by: "ann@acme", prefix: "acme/", mayDecide: call?.args.cents === 1025 }),
+    basePath: "/ops/api",
+    authorize(request, { call }) {
+      const by = request.headers.get("cookie")?.replace("user=", "");
+      if (!by) throw new Unauthorized("Sign in at /login.");
+      return by === "ann@acme" && { by, prefix: "acme/", mayDecide: call?.args.cents === 1025 };
+    },
   });
-  // As a proxy would, that sends the API to the application.
-  await page.route("**/api{,/**}", async (route) => {
-    const request = route.request();
-    const response = await handler(
-      new Request(request.url(), {
-        method: request.method(),
-        headers: request.headers(),
-        body: request.postData(),
-      }),
-    );
-    await route.fulfill({ status: response.status, body: await response.text() });
-  });
+  // As the manual has it.
+  const app = new Hono()
+    .all("/ops/api/*", (http) => api(http.req.raw))
+    .get("/ops", (http) => http.redirect("/ops/"))
+    .get("/ops/*", (http) => fetch(server.url + http.req.path.slice("/ops".length)));
+  const site = listen({ fetch: app.fetch, hostname: "127.0.0.1", port: 0, overrideGlobalObjects: false });
+  onTestFinished(() => site.close().closeAllConnections());
+  await once(site, "listening");
+  const url = `http://127.0.0.1:${site.address().port}`;
+  const signIn = (value) => page.context().addCookies([{ name: "user", value, url }]);
+
+  await page.goto(`${url}/ops`);
+  await page.getByText("Sign in at /login.").waitFor();
+  await signIn("guest");
+  await button(page, "Try again").click();
+  await page.getByText("You may not info here").waitFor();
+  await signIn("ann@acme");
   await page.reload();
   await page.getByText("Deciding as ann@acme").waitFor();
   expect([await page.locator(".question").count(), await card("zeta").count()]).toEqual([25, 0]);
