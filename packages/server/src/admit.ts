@@ -106,10 +106,10 @@ export class Gate {
     };
   }
 
-  /** Admits a question about runs across sessions. A tenant may see its own, but only an operator sums or retries them. */
+  /** Admits a question across sessions. A tenant may see its own runs, but the rest is for operators. */
   admitQuery(
     request: Request,
-    action: "runs" | "spend" | "retry",
+    action: "runs" | "spend" | "retry" | "quotas" | "upcoming",
     { prefix, actor }: Pick<RunQuery, "prefix" | "actor">,
   ): Promise<Admitted> {
     return this.admit(
@@ -117,6 +117,21 @@ export class Gate {
       { action, prefix, actor },
       action === "runs" ? undefined : { right: "mayOperate" },
     );
+  }
+
+  /** Those of a list's items whose session the caller may read. They hold its text, which a prefix alone does not open. */
+  async readable<Item extends { readonly sessionId: string }>(
+    request: Request,
+    items: readonly Item[],
+  ): Promise<Item[]> {
+    const refused = new Set<string>();
+    for (const sessionId of new Set(items.map((item) => item.sessionId))) {
+      await this.admit(request, { action: "read", sessionId }).catch((error: unknown) => {
+        if (!(error instanceof Forbidden)) throw error;
+        refused.add(sessionId);
+      });
+    }
+    return items.filter(({ sessionId }) => !refused.has(sessionId));
   }
 
   /** Admits a checked command, and gives it as the host is to get it. */

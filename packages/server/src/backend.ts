@@ -12,15 +12,12 @@ import {
 } from "keelson";
 import { StoreFollower } from "keelson/hosting";
 import {
-  findWaits,
   type LaneSummary,
   readLanes,
   readStanding,
   readSubagents,
   type Subagent,
   viewSession,
-  type WaitPage,
-  type WaitQuery,
   waitsOfLanes,
 } from "keelson/read";
 import { ServerReadOnly } from "./errors.ts";
@@ -64,12 +61,12 @@ export class Backend {
 
   /** As `read`, for one that may go through many entries. It waits for its turn. */
   readLong<T>(sessionId: string, context: Context, use: (session: Session) => Promise<T>): Promise<T> {
-    return this.#longReads.runExclusive(() => this.read(sessionId, context, use));
+    return this.inTurn(() => this.read(sessionId, context, use));
   }
 
-  /** A page of the calls that wait for a person. It opens their sessions, so it waits for its turn too. */
-  findWaits(query: WaitQuery, context: Context): Promise<WaitPage> {
-    return this.#longReads.runExclusive(() => findWaits(this.repo, query, Date.now(), context));
+  /** Runs a read that may open many sessions or go through many entries, when its turn comes. */
+  inTurn<T>(read: () => Promise<T>): Promise<T> {
+    return this.#longReads.runExclusive(read);
   }
 
   /** Watches a lane, wherever it is being written. */

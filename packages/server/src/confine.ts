@@ -2,7 +2,7 @@ import { Forbidden } from "./errors.ts";
 import type { Access, Grant } from "./options.ts";
 
 /** An `authorize` that was written before these may say yes to whatever names no session. */
-const NEEDS_PREFIX: readonly Access["action"][] = ["waits", "runs", "spend", "retry"];
+const NEEDS_PREFIX: readonly Access["action"][] = ["waits", "runs", "spend", "retry", "quotas", "upcoming"];
 
 /**
  * Holds a request to the sessions that its grant names, and gives the prefix that a query across them must use.

@@ -5,7 +5,7 @@ import type { AskedCall } from "keelson/read";
 export type Access =
   | {
       /** `info` reveals only whether the server is read-only, and the caller's own `by`. */
-      readonly action: "info" | "list" | "waits" | "runs" | "spend" | "retry";
+      readonly action: "info" | "list" | "waits" | "runs" | "spend" | "retry" | "quotas" | "upcoming";
       readonly sessionId?: never;
       /** The request asks only about the sessions whose id starts with this. */
       readonly prefix?: string;
@@ -37,7 +37,7 @@ export interface Grant extends Attribution {
   readonly by?: string | undefined;
   /**
    * Confines the caller to the sessions whose id starts with this: others are refused, and left out of every list and
-   * sum. `waits`, `runs`, `spend` and `retry` need one, so that they never show all tenants by accident. `""` is all sessions.
+   * sum. Each action across sessions but `list` needs one, so that it never shows all tenants by accident. `""` is all sessions.
    */
   readonly prefix?: string;
   /** The caller may approve, deny or resolve this call. */

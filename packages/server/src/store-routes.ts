@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import type { RunStatus, SpendQuery } from "keelson";
 import { withRetryable } from "keelson/hosting";
+import { findQuotas, findUpcoming, type UpcomingQuery } from "keelson/read";
 import { z } from "zod";
 import { toRefusal } from "./errors.ts";
 import { count, instant, readBody, readQuery } from "./request.ts";
@@ -8,7 +9,8 @@ import type { Services } from "./routes.ts";
 
 const text = z.string().optional();
 const SCOPE = { since: instant.optional(), until: instant.optional(), actor: text, prefix: text };
-const PAGE = { ...SCOPE, cursor: text, limit: count(1000).optional() };
+const LIST = { prefix: text, cursor: text, limit: count(1000).optional() };
+const PAGE = { ...SCOPE, ...LIST };
 
 /** The routes that ask across sessions. The repo checks the values that are left as text here. */
 export function storeRoutes({ backend, gate, report }: Services): Hono {
@@ -28,6 +30,27 @@ export function storeRoutes({ backend, gate, report }: Services): Hono {
     const query = readQuery(http, { ...SCOPE, groupBy: text, per: text, top: z.coerce.number().optional() });
     const { context, prefix } = await gate.admitQuery(http.req.raw, "spend", query);
     return Response.json(await backend.repo.spend({ ...query, prefix } as SpendQuery, context));
+  });
+
+  app.get("/quotas", async (http) => {
+    const query = readQuery(http, { ...LIST, keyPrefix: text });
+    const { context, prefix } = await gate.admitQuery(http.req.raw, "quotas", query);
+    return Response.json(
+      await backend.inTurn(() => findQuotas(backend.repo, { ...query, prefix }, Date.now(), context)),
+    );
+  });
+
+  app.get("/upcoming", async (http) => {
+    const query = readQuery(http, { ...LIST, kind: text });
+    const { context, prefix } = await gate.admitQuery(http.req.raw, "upcoming", query);
+    const page = await backend.inTurn(() =>
+      findUpcoming(backend.repo, { ...query, prefix } as UpcomingQuery, context),
+    );
+    return Response.json({
+      ...page,
+      now: Date.now(),
+      upcoming: await gate.readable(http.req.raw, page.upcoming),
+    });
   });
 
   app.post("/retry", async (http) => {

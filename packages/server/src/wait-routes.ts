@@ -1,7 +1,7 @@
 import { Hono } from "hono";
-import { locateWaits, readWaitOutcome } from "keelson/read";
+import { findWaits, locateWaits, readWaitOutcome } from "keelson/read";
 import { z } from "zod";
-import { Forbidden, NotFound } from "./errors.ts";
+import { NotFound } from "./errors.ts";
 import { fromSegment } from "./protocol.ts";
 import { count, readQuery } from "./request.ts";
 import type { Services } from "./routes.ts";
@@ -18,16 +18,10 @@ export function waitRoutes({ backend, gate }: Services): Hono {
     const { context, prefix } = await gate.admit(http.req.raw, { action: "waits", prefix: query.prefix });
     if (brief)
       return Response.json(await locateWaits(backend.repo, { ...query, prefix }, Date.now(), context));
-    const page = await backend.findWaits({ ...query, prefix }, context);
-    // Arguments are a session's text, so they go only to someone who may read that session.
-    const refused = new Set<string>();
-    for (const sessionId of new Set(page.waits.map((wait) => wait.sessionId))) {
-      await gate.admit(http.req.raw, { action: "read", sessionId }).catch((error: unknown) => {
-        if (!(error instanceof Forbidden)) throw error;
-        refused.add(sessionId);
-      });
-    }
-    return Response.json({ ...page, waits: page.waits.filter(({ sessionId }) => !refused.has(sessionId)) });
+    const page = await backend.inTurn(() =>
+      findWaits(backend.repo, { ...query, prefix }, Date.now(), context),
+    );
+    return Response.json({ ...page, waits: await gate.readable(http.req.raw, page.waits) });
   });
 
   for (const kind of ["approval", "external"] as const) {

@@ -22,7 +22,12 @@ export async function served(
   const errors = [];
   const onError = (error) => errors.push(error);
   const retry = { baseDelayMs: 1 };
-  const running = { agent: () => ({ models, retry, ...agent }), onError, onOpen, ...(clock && { clock }) };
+  const running = {
+    agent: (id) => ({ models, retry, ...(typeof agent === "function" ? agent(id) : agent) }),
+    onError,
+    onOpen,
+    ...(clock && { clock }),
+  };
   const shared = { url: postgresUrl, schema: `test_${newId().toLowerCase()}`, onError };
   const worker = postgresUrl && (await createCluster({ ...shared, ...running }));
   const host = await (worker
@@ -52,6 +57,13 @@ export function clientUnder(host, authorize) {
 }
 
 export const DAY = 86_400_000;
+
+/** Each page of a list. `load` gets the cursor of the page before. */
+export async function pagesOf(load) {
+  const pages = [await load(undefined)];
+  while (pages.at(-1).cursor) pages.push(await load(pages.at(-1).cursor));
+  return pages;
+}
 
 /** A tool whose result comes from `resolve`. */
 export const external = (name, options) =>

@@ -28,7 +28,13 @@ export * from "./result.ts";
 export * from "./run-rows.ts";
 export * from "./session.ts";
 export * from "./session-info.ts";
-export { type SharedRow, SharedRows, type SharedStore, type SharedSwap } from "./shared-store.ts";
+export {
+  type SharedPage,
+  type SharedRow,
+  SharedRows,
+  type SharedStore,
+  type SharedSwap,
+} from "./shared-store.ts";
 export type { Expiring, SharedChange, SharedOptions } from "./shared-values.ts";
 export { SortedMap } from "./sorted-map.ts";
 export type { Spend, SpendQuery } from "./spend-groups.ts";

@@ -13,7 +13,7 @@ import { migrateRecords, missingRows, sessionsWithoutRows } from "./migration.ts
 import { type Pruned, type PruneOptions, prune } from "./prune.ts";
 import { Session } from "./session.ts";
 import type { SessionInfo, SessionQuery } from "./session-info.ts";
-import { type SharedChange, type SharedOptions, updateShared } from "./shared-values.ts";
+import { type SharedChange, type SharedOptions, scanShared, updateShared } from "./shared-values.ts";
 import type { Spend, SpendQuery } from "./spend-groups.ts";
 import type { IndexQuery, IndexRow, OpenMode, Revision, Store } from "./storage.ts";
 import { sumSpend } from "./sum-spend.ts";
@@ -130,6 +130,16 @@ export class Repo {
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Result> {
     return this.#call(context, () => updateShared(this.#store.shared, keys, change, options));
+  }
+
+  /** Shows `visit` each shared value whose key starts with `prefix`, in any order, with the store's time. */
+  scanShared<T>(
+    prefix: string,
+    visit: (value: T, now: number) => void,
+    options: SharedOptions = {},
+    context: Context = BACKGROUND_CONTEXT,
+  ): Promise<void> {
+    return this.#call(context, () => scanShared(this.#store.shared, prefix, visit, options, context));
   }
 
   /** Brings a store of an older format to the present one, as the first open for writing would. It may be repeated. */

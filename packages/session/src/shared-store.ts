@@ -20,6 +20,12 @@ export interface SharedSwap {
   readonly now: number;
 }
 
+/** Some of the rows of a scan, with the store's own time if it has one. */
+export interface SharedPage {
+  readonly rows: readonly Pick<SharedRow, "expiresAt" | "json">[];
+  readonly now?: number;
+}
+
 /** What a backend does for the values that all of a store's sessions and processes share. */
 export interface SharedStore {
   /**
@@ -32,6 +38,11 @@ export interface SharedStore {
    * the death of the process. Swaps also drop expired rows of any key, faster than they add rows.
    */
   swap(swap: SharedSwap, context: Context): Promise<boolean>;
+  /**
+   * The rows whose key starts with `prefix`, in any order and in pages of any size. The prefix has up to 100 printable
+   * ASCII characters. A key that has a row throughout comes exactly once, whatever is swapped meanwhile.
+   */
+  scan(prefix: string, context: Context): AsyncIterable<SharedPage>;
 }
 
 /** For backends: shared rows in memory. */
@@ -43,8 +54,8 @@ export class SharedRows {
     return keys.flatMap((key) => this.#rows.get(key) ?? []);
   }
 
-  all(): SharedRow[] {
-    return [...this.#rows.values()];
+  all(prefix = ""): SharedRow[] {
+    return [...this.#rows.values()].filter(({ key }) => key.startsWith(prefix));
   }
 
   areAs(expected: SharedSwap["expected"]): boolean {
@@ -74,6 +85,9 @@ export function memoryShared(): SharedStore {
       stored.set(rows);
       stored.sweep(now);
       return true;
+    },
+    async *scan(prefix) {
+      yield { rows: stored.all(prefix) };
     },
   };
 }

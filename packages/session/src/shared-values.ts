@@ -10,11 +10,12 @@
 // until it has swapped. A claim only decides who tries when, and lapses soon, since its process may have died.
 import { checkName } from "./check-input.ts";
 import { checkOptions } from "./check-options.ts";
-import { BACKGROUND_CONTEXT } from "./context.ts";
+import { BACKGROUND_CONTEXT, type Context } from "./context.ts";
 import { InvalidInput } from "./errors.ts";
 import { newId } from "./ids.ts";
 import { deepFreeze, formatBytes, jsonSize, toJson } from "./json.ts";
 import type { SharedRow, SharedStore } from "./shared-store.ts";
+import { inTurn } from "./turns.ts";
 
 const MAX_VALUE_BYTES = 1024 * 1024;
 const MAX_KEYS = 100;
@@ -77,6 +78,27 @@ export function updateShared<T, Result>(
     if (queue) queue.push(update);
     else void drain(store, [update]);
   });
+}
+
+/** Shows `visit` each value whose key starts with `prefix`, in any order. A store without shared values has none. */
+export async function scanShared<T>(
+  store: SharedStore | undefined,
+  prefix: string,
+  visit: (value: T, now: number) => void,
+  options: SharedOptions,
+  context: Context,
+): Promise<void> {
+  const { now: clock = Date.now } = checkOptions(options, "scanShared", ["now"]);
+  if (typeof prefix !== "string" || !/^[ -~]{0,100}$/.test(prefix))
+    throw new InvalidInput(
+      "scanShared takes a prefix of up to 100 printable ASCII characters. Pass a shorter one.",
+    );
+  for await (const { rows, now = clock() } of store?.scan(prefix, context) ?? []) {
+    for (const { json, expiresAt } of rows) {
+      context.abortSignal?.throwIfAborted();
+      if (expiresAt > now) await inTurn(async () => visit(JSON.parse(json), now));
+    }
+  }
 }
 
 async function drain(store: SharedStore, queue: Update[]): Promise<void> {

@@ -49,6 +49,12 @@ export function checkIndex({ world, disk: { records } }: Run) {
     return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
   });
   world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);
+  const [listed, timed] = [listedTimes(records), storedTimes(records)];
+  world.check(
+    "the index agrees with the state",
+    isDeepStrictEqual(listed, timed),
+    () => `upcoming: [${listed}], not [${timed}]`,
+  );
   const [runs, expected] = [indexedRuns(records), storedRuns(records)];
   world.check(
     "the index agrees with the state",
@@ -57,6 +63,30 @@ export function checkIndex({ world, disk: { records } }: Run) {
   );
   const [indexed, spent] = [indexedTokens(records), sum(records.usage.map(({ usage }) => usage.totalTokens))];
   world.check("the index agrees with the state", indexed === spent, () => `${indexed} tokens, not ${spent}`);
+}
+
+function listedTimes(records: Records): string[] {
+  return [...records.all("index").keys()]
+    .filter((key) => key.startsWith("upcoming/"))
+    .map((key) => key.split("/"))
+    .map(([, kind, time]) => `${kind} ${Number(time)}`)
+    .sort();
+}
+
+/** Each timer has a row, and so has each time at which a call's waits of one kind end. */
+function storedTimes(records: Records): string[] {
+  const running = [...records.all("op.state")].filter(([, { control }]) => control.status === "running");
+  const waits = running
+    .flatMap(([operationId]) => records.callsOf(operationId))
+    .flatMap((call) => [
+      ...new Map(waitsOf(call).map((wait) => [`${wait.kind} ${wait.until}`, wait])).values(),
+    ])
+    .flatMap(({ kind, until }) =>
+      until === undefined ? [] : { kind: kind === "sleep" ? kind : "timeout", at: until },
+    );
+  return [...records.all("timer").values(), ...waits]
+    .map(({ kind, at }) => `${kind} ${Math.ceil(at)}`)
+    .sort();
 }
 
 function indexedRuns(records: Records): string[] {

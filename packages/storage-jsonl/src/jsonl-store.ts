@@ -86,6 +86,9 @@ export async function jsonlStore(path: string, options: JsonlOptions = {}): Prom
     shared: {
       read: (keys) => inPlace(undefined, () => shared.read(keys)),
       swap: (swap) => inPlace(undefined, () => store.migrate().then(() => shared.swap(swap))),
+      async *scan(prefix) {
+        yield await inPlace(undefined, () => shared.readAll(prefix));
+      },
     },
     async close() {
       shared.close();

@@ -44,6 +44,10 @@ export class SharedLog {
     return underLock(this.#lock, "read", () => ({ rows: this.#catchUp()?.rows.get(keys) ?? [] }));
   }
 
+  readAll(prefix: string): Promise<{ rows: SharedRow[] }> {
+    return underLock(this.#lock, "read", () => ({ rows: this.#catchUp()?.rows.all(prefix) ?? [] }));
+  }
+
   swap({ expected, rows, now }: SharedSwap): Promise<boolean> {
     return underLock(this.#lock, "write", () => {
       const seen = this.#catchUp();

@@ -6,6 +6,9 @@ import { FORMAT_VERSION } from "./schema.ts";
 
 const GET = "SELECT version, expires_at AS expiresAt, json FROM shared_values WHERE key = ?";
 const SET = "INSERT OR REPLACE INTO shared_values VALUES (?, ?, ?, ?)";
+const SCAN_ROWS = 200;
+const SCAN = `SELECT key, expires_at AS expiresAt, json FROM shared_values
+  WHERE key >= ? AND key < ? || x'ff' ORDER BY key LIMIT ${SCAN_ROWS}`;
 const SWEEP = `DELETE FROM shared_values
   WHERE rowid IN (SELECT rowid FROM shared_values WHERE expires_at <= ? LIMIT ?)`;
 
@@ -30,6 +33,19 @@ export function sqliteShared(connection: Connection, migrate: () => Promise<void
         connection.sql(SWEEP).run(now, 2 * rows.length);
         return true;
       });
+    },
+    async *scan(prefix) {
+      for (let from = prefix; ; ) {
+        const rows = await connection.read(() =>
+          formatOf(connection) < FORMAT_VERSION
+            ? []
+            : connection.sql<Omit<SharedRow, "version">>(SCAN).all(from, prefix),
+        );
+        yield { rows };
+        if (rows.length < SCAN_ROWS) return;
+        // No stored name has a NUL, so none sorts between a key and this.
+        from = `${rows.at(-1)?.key}\x01`;
+      }
     },
   };
 }

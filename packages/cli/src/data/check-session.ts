@@ -1,10 +1,16 @@
 import {
   addresses,
   hydrateLanes,
+  isTimed,
+  ownWaits,
   readLaneMarks,
   readTimers,
   timerAddress,
   timersDueAt,
+  UPCOMING_KINDS,
+  upcomingFolder,
+  upcomingTimerRow,
+  upcomingWaitRow,
 } from "@keelson/core/internal";
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
@@ -26,6 +32,8 @@ interface Open {
   /** The keys of the timers that lanes have, and from when each lane has one to deliver. */
   readonly timers: Set<string>;
   readonly timersDue: Map<string, number>;
+  /** The keys of the rows that list those timers, and the timed waits. */
+  readonly upcoming: Set<string>;
 }
 
 /**
@@ -74,6 +82,7 @@ export async function* checkSession(
   yield* checkTimerMarks(session, open);
   if (isUnmigrated) return;
   yield* checkIndex(session, open);
+  yield* checkUpcomingRows(session, open);
   yield* checkRunRows(session);
   yield* checkSpendRows(session);
 }
@@ -129,9 +138,27 @@ async function* checkIndex(session: Session, { lanes, timersDue }: Open): AsyncI
     yield `${PENDING.namespace}/${key} has no row in the index, so no host will wake it`;
 }
 
+/** Nothing is woken by these rows, but the list of what is upcoming has only what they name. */
+async function* checkUpcomingRows(session: Session, { upcoming }: Open): AsyncIterable<string> {
+  const missing = new Set(upcoming);
+  for (const kind of UPCOMING_KINDS) {
+    for await (const { key } of session.walkValues(indexRow(upcomingFolder(kind)))) {
+      if (!missing.delete(key))
+        yield `${INDEX_NAMESPACE}/${key} is left over: there is no such timer or wait`;
+    }
+  }
+  for (const key of missing) yield `${INDEX_NAMESPACE}/${key} is missing, so a timer or a wait is not listed`;
+}
+
 /** @throws HarnessFault for whatever would keep a harness from attaching. */
 async function readOpen(session: Session): Promise<Open> {
-  const open: Open = { lanes: new Map(), owners: new Set(), timers: new Set(), timersDue: new Map() };
+  const open: Open = {
+    lanes: new Map(),
+    owners: new Set(),
+    timers: new Set(),
+    timersDue: new Map(),
+    upcoming: new Set(),
+  };
   const views = hydrateLanes(session, undefined, BACKGROUND_CONTEXT, () => ({ transcriptBytes: 0 }));
   for await (const view of views) {
     const { name, operation, timerTally } = view.state;
@@ -139,12 +166,16 @@ async function readOpen(session: Session): Promise<Open> {
     if (timerTally) {
       for (const timer of await readTimers(session, name)) {
         open.timers.add(timerAddress(name, timerTally, timer).key);
+        open.upcoming.add(upcomingTimerRow(name, timer).key);
         if (timer.kind === "delayed") open.timers.add(addresses.delayedPlace(name, timer.entryId).key);
       }
     }
     const timerAt = timersDueAt(view.state);
     if (timerAt !== undefined) open.timersDue.set(name, timerAt);
     if (!operation) continue;
+    // One that comes from format 1 gets the rows of its waits when it is next driven.
+    if (!view.state.unindexed)
+      for (const wait of ownWaits(operation).filter(isTimed)) open.upcoming.add(upcomingWaitRow(wait).key);
     const { meta, state } = operation;
     open.owners.add(meta.id);
     if ("request" in state) open.owners.add(state.request.responseId);

@@ -31,6 +31,7 @@ const FAULTS = [
   [write.set(laneDue(5, "side"), 5), "keelson.index/due/0000000000000005/lane/side is left over"],
   [write.set(laneDue(0, "main"), 5), "holds another time than it names"],
   [write.set(row("run/failed/0000000000000005/lost"), {}), "is left over: there is no such run"],
+  [write.set(row("upcoming/sleep/0000000000000005/lost"), {}), "there is no such timer or wait"],
   [write.set(row("failed"), "ended"), "keelson.index/failed is left over"],
   [write.set(row("spend/0000000000000005/1"), null), "spend/0000000000000005/1 does not match the ledger"],
   [

@@ -174,7 +174,7 @@ function refusal(standing: Standing): QuotaAnswer {
 }
 
 /** A counter lasts while anything in it counts, or anybody in its lines may come back. */
-function toStored(
+export function toStored(
   { per }: Pick<Quota, "per">,
   counter: Counter,
   now: number,

@@ -29,6 +29,10 @@ export interface Counter {
   /** What a request came to on average, when the period last had any. */
   readonly typical?: Amount | undefined;
   readonly lines?: Lines;
+  /** As the last session to change it had it. See `label.ts`. */
+  readonly quota?: Quota;
+  /** The start that the ids of all the sessions that have named it share. */
+  readonly scope?: string;
 }
 
 type Per = Quota["per"];

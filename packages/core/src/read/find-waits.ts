@@ -4,14 +4,10 @@ import {
   BACKGROUND_CONTEXT,
   type Context,
   checkOptions,
-  compareKeys,
   entryIdTimestamp,
   type IndexRow,
-  InvalidInput,
-  indexPages,
   jsonSize,
   type Repo,
-  type ScanIndex,
   SessionNotFound,
 } from "@keelson/session";
 import { readOperations } from "../restore.ts";
@@ -19,23 +15,15 @@ import { readSetAside } from "../set-aside.ts";
 import { addresses, type WaitRow } from "../state/addresses.ts";
 import { isQuestion, type Question, questionId } from "../state/wait.ts";
 import { hasPassed, ownWaits } from "../waits.ts";
+import { ACROSS, type AcrossQuery, badCursor, checkAcross, firstRows, type RowPlace } from "./across.ts";
 import { PAGE_BYTES } from "./pages.ts";
 import { viewSession } from "./sessions.ts";
 
-const DEFAULT_LIMIT = 50;
-const MAX_LIMIT = 1000;
 const APPROVALS = addresses.wait("approval", "").key;
 const FOLDERS = [APPROVALS, addresses.wait("external", "").key];
 
 /** Selects the approvals and external calls that wait. */
-export interface WaitQuery {
-  /** Only the sessions whose id starts with this. */
-  readonly prefix?: string;
-  /** From 1 to 1,000. Defaults to 50. */
-  readonly limit?: number;
-  /** The `cursor` of the page before. */
-  readonly cursor?: string;
-}
+export type WaitQuery = AcrossQuery;
 
 /** A question, as far as the index knows it. */
 export interface WaitPlace extends WaitRow, Pick<Question, "kind" | "invocationId"> {
@@ -61,8 +49,6 @@ export interface WaitPage<Each = FoundWait> {
   readonly unreadable?: readonly string[];
 }
 
-type Position = Pick<WaitPlace, "invocationId" | "sessionId">;
-
 /**
  * Which calls wait for a person. It opens no session.
  * @param now A question whose time has run out by then is left out, though nobody may have stored that yet.
@@ -74,15 +60,10 @@ export async function locateWaits(
   now: number,
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<WaitPage<WaitPlace>> {
-  checkOptions(query, "a query of waits", ["prefix", "limit", "cursor"]);
-  const { prefix = "", limit = DEFAULT_LIMIT } = query;
-  if (typeof prefix !== "string") throw new InvalidInput("prefix is not text. Pass the start of some ids.");
-  if (!Number.isInteger(limit) || limit < 1 || limit > MAX_LIMIT)
-    throw new InvalidInput(
-      `limit is ${limit}. Pass a whole number from 1 to ${MAX_LIMIT}, and page by cursor.`,
-    );
-  const search = { prefix, after: readCursor(query.cursor), count: limit + 1, now };
-  const found = await oldest((page) => repo.scanIndex(page, context), search);
+  const { prefix, limit } = checkAcross(checkOptions(query, "a query of waits", ACROSS));
+  const isWanted = (row: IndexRow) => (placeOf(row).until ?? Infinity) > now;
+  const search = { folders: FOLDERS, prefix, after: readCursor(query.cursor), count: limit + 1, isWanted };
+  const found = (await firstRows((page) => repo.scanIndex(page, context), search)).map(placeOf);
   const waits = found.slice(0, limit);
   return { waits, cursor: found.length > limit ? cursorAfter(waits) : undefined };
 }
@@ -151,39 +132,6 @@ function readQuestions(
   );
 }
 
-interface Search {
-  readonly prefix: string;
-  readonly after: Position | undefined;
-  readonly count: number;
-  readonly now: number;
-}
-
-/**
- * Going by age is quick if a prefix has many of the store's questions, and going through its sessions is quick if it has
- * few sessions. The two take turns, and the first to finish answers.
- */
-async function oldest(scan: ScanIndex, { prefix, after, count, now }: Search): Promise<WaitPlace[]> {
-  const range = { folders: FOLDERS, from: after?.invocationId };
-  const byAge = indexPages(scan, range, prefix === "" ? count + 1 : undefined);
-  const bySession = prefix === "" ? undefined : indexPages(scan, { ...range, sessionPrefix: prefix });
-  const wanted = (rows: readonly IndexRow[]) =>
-    rows
-      .filter(({ sessionId }) => sessionId.startsWith(prefix))
-      .map(placeOf)
-      .filter((place) => (!after || compare(place, after) > 0) && (place.until ?? Infinity) > now);
-  const first: WaitPlace[] = [];
-  let best: WaitPlace[] = [];
-  for (;;) {
-    const next = await byAge.next();
-    first.push(...wanted(next.value));
-    if (next.done || first.length >= count) return first.slice(0, count);
-    const own = await bySession?.next();
-    if (!own) continue;
-    best = [...best, ...wanted(own.value)].sort(compare).slice(0, count);
-    if (own.done) return best;
-  }
-}
-
 function placeOf({ sessionId, key, value }: IndexRow): WaitPlace {
   const { lane, runId, until } = Object(value) as WaitRow;
   const invocationId = key.slice(key.lastIndexOf("/") + 1);
@@ -191,18 +139,14 @@ function placeOf({ sessionId, key, value }: IndexRow): WaitPlace {
   return { sessionId, lane, runId, kind, invocationId, askedAt: entryIdTimestamp(invocationId), until };
 }
 
-function compare(a: Position, b: Position): number {
-  return compareKeys(a.invocationId, b.invocationId) || compareKeys(a.sessionId, b.sessionId);
-}
-
-function cursorAfter(places: readonly Position[]): string {
-  const { invocationId, sessionId } = places.at(-1) as Position;
+function cursorAfter(places: readonly WaitPlace[]): string {
+  const { invocationId, sessionId } = places.at(-1) as WaitPlace;
   return `${invocationId}/${sessionId}`;
 }
 
-function readCursor(cursor: string | undefined): Position | undefined {
+function readCursor(cursor: string | undefined): RowPlace | undefined {
   if (cursor === undefined) return undefined;
-  const [, invocationId, sessionId] = /^([\da-f-]{36})\/(.+)$/s.exec(cursor) ?? [];
-  if (invocationId && sessionId) return { invocationId, sessionId };
-  throw new InvalidInput("cursor is not one of a page of waits. Pass the cursor of the page before.");
+  const [, name, sessionId] = /^([\da-f-]{36})\/(.+)$/s.exec(cursor) ?? [];
+  if (name && sessionId) return { name, sessionId };
+  throw badCursor("waits");
 }

@@ -2,6 +2,8 @@
 export { readTimers } from "../restore-timers.ts";
 export { readSetAside } from "../set-aside.ts";
 export * from "./asked-call.ts";
+export * from "./find-quotas.ts";
+export * from "./find-upcoming.ts";
 export * from "./find-waits.ts";
 export { PAGE_BYTES } from "./pages.ts";
 export * from "./runs.ts";

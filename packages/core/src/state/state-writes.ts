@@ -5,6 +5,7 @@ import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationState } from "./operation.ts";
 import { writeLastRunFailed, writeOpenRun, writeOpenStretch } from "./run-index.ts";
 import { timersDueAt } from "./timers.ts";
+import { isTimed, upcomingWaitRow } from "./upcoming.ts";
 import { isQuestion, questionId, type Wait } from "./wait.ts";
 
 /**
@@ -115,6 +116,8 @@ function indexRows({ name: lane, operation }: LaneState, waits: readonly Wait[])
     const address = addresses.wait(wait.kind, "invocationId" in wait ? wait.invocationId : runId);
     const until = earliest([wait.until, byKey.get(address.key)?.until]);
     byKey.set(address.key, { address, value: { lane, runId, until }, until });
+    const end = isTimed(wait) && upcomingWaitRow(wait);
+    if (end) byKey.set(end.key, { address: end, value: { lane } });
   }
   const rows = [...byKey.values()];
   // Only a change is written, so the row of a question that has been told does not come back.

@@ -14,6 +14,7 @@ import {
   timersLeftOut,
   updateTimers,
 } from "../state/timers.ts";
+import { upcomingTimerRow } from "../state/upcoming.ts";
 import type { Draft } from "./draft.ts";
 import { refuseFiles } from "./room.ts";
 
@@ -127,6 +128,7 @@ export function changeTimers(draft: Draft, { added = [], removed = [], following
   for (const timer of removed) {
     count(timer, -1);
     draft.write(write.delete(timerAddress(lane, tally, timer)));
+    draft.write(write.delete(upcomingTimerRow(lane, timer)));
     if (timer.kind === "delayed") draft.write(write.delete(addresses.delayedPlace(lane, timer.entryId)));
   }
   const placed = added.map((unplaced) => {
@@ -136,7 +138,9 @@ export function changeTimers(draft: Draft, { added = [], removed = [], following
       tally.queueId ??= timer.entryId;
       draft.write(write.set(addresses.delayedPlace(lane, timer.entryId), { at: timer.at, seq: timer.seq }));
     }
-    draft.write(write.set(timerAddress(lane, tally, timer), timer));
+    const address = timerAddress(lane, tally, timer);
+    draft.write(write.set(address, timer));
+    draft.write(write.set(upcomingTimerRow(lane, timer), { lane, timer: address.key }));
     return timer;
   });
   const timers = heldTimers(updateTimers(before, { added: [...placed, ...following], removed }) ?? []);

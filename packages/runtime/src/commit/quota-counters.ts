@@ -3,6 +3,7 @@ import {
   type Counter,
   type Counters,
   counterKey,
+  labelled,
   type NextCounters,
   NOTHING,
   type Quota,
@@ -32,12 +33,12 @@ export function updateShared<T, Result>(
 /** Changes the counters of all these quotas in one step. */
 export function updateCounters(
   caller: Caller,
-  quotas: readonly Pick<Quota, "key" | "per">[],
+  quotas: readonly Quota[],
   change: (counters: Counters, now: number) => NextCounters,
 ): Promise<void> {
   return updateShared<Counter, void>(caller, quotas.map(counterKey), (counters, now) => ({
     result: undefined,
-    set: change(counters, now),
+    set: labelled(quotas, caller.shared.session.id, counters, now, change(counters, now)),
   }));
 }
 

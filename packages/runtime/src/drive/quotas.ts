@@ -15,6 +15,7 @@ import {
   type Frame,
   failure,
   HAD_TURN,
+  labelled,
   leaveLines,
   type ModelResponse,
   type NextCounters,
@@ -85,8 +86,11 @@ function failing(code: OperationError["code"], message: string): Step {
 /** Lets those behind a run that is stopped move up. */
 export async function leaveQuotaLines(drive: Drive, places: readonly Place[] | undefined): Promise<void> {
   // The session may have been imported from another store.
-  if (places && drive.shared.session.hasSharedValues)
-    await updateCounters(drive, places, (counters, now) => leaveLines(places, counters, now));
+  if (!places || !drive.shared.session.hasSharedValues) return;
+  await updateShared<Counter, void>(drive, places.map(counterKey), (counters, now) => ({
+    result: undefined,
+    set: leaveLines(places, counters, now),
+  }));
 }
 
 /** Counts what a poll reports. A poll is made again after a crash, so the same change notes that it was counted. */
@@ -133,7 +137,10 @@ class Grant implements RequestGrant {
     const answer = await updateShared<Counter, QuotaAnswer>(
       this.#drive,
       this.#quotas.map(counterKey),
-      (counters, now) => admit(this.#quotas, counters, now, amount, places),
+      (counters, now) => {
+        const { result, set } = admit(this.#quotas, counters, now, amount, places);
+        return { result, set: labelled(this.#quotas, this.#drive.shared.session.id, counters, now, set) };
+      },
     );
     if (answer.kind === "granted") this.#estimate = answer.estimate;
     return answer;
@@ -266,7 +273,11 @@ function updateDeferred(
   const keys = [note, ...quotas.map(counterKey)];
   return updateShared<Counter | DeferredCount, void>(drive, keys, ([count, ...counters], now) => {
     const changed = change(counters as Counters, now, count as DeferredCount | undefined);
-    const set = changed && [{ value: changed.count, expiresAt: now + 2 * PERIOD_MS.month }, ...changed.next];
-    return { result: undefined, set };
+    if (!changed) return { result: undefined };
+    const next = labelled(quotas, drive.shared.session.id, counters as Counters, now, changed.next);
+    return {
+      result: undefined,
+      set: [{ value: changed.count, expiresAt: now + 2 * PERIOD_MS.month }, ...next],
+    };
   });
 }

@@ -62,6 +62,13 @@ export interface Client {
     wait: Pick<Read.WaitPlace, "kind" | "invocationId">,
     context?: Context,
   ): Promise<Read.WaitOutcome>;
+  /** A page of the quotas that are in use, fullest first. */
+  quotas(query?: Read.QuotaQuery, context?: Context): Promise<Read.QuotaPage>;
+  /** A page of the schedules, delayed messages, sleeps and timeouts of all sessions, soonest first, and the server's time. */
+  upcoming(
+    query?: Read.UpcomingQuery,
+    context?: Context,
+  ): Promise<Read.UpcomingPage & { readonly now: number }>;
   session(sessionId: string, context?: Context): Promise<SessionDetail>;
   /** Pages back through a branch, from an entry or else from a lane's tip. Only a page without `next` is the last. */
   entries(
@@ -155,6 +162,10 @@ export function createClient(options: ClientOptions): Client {
         {},
         last,
       ),
+    quotas: async (query, ...last) =>
+      get("/quotas", only(query, "prefix", "keyPrefix", "limit", "cursor"), last),
+    upcoming: async (query, ...last) =>
+      get("/upcoming", only(query, "prefix", "kind", "limit", "cursor"), last),
     session: async (id, ...last) => get(at(id), {}, last),
     entries: async (id, query, ...last) =>
       get(at(id, "/entries"), only(query, "lane", "from", "limit"), last),

@@ -22,7 +22,35 @@ const count = (repo: Repo, keys: readonly string[]) =>
     set: values.map((value = 0) => ({ value: value + 1, expiresAt: now + HOUR_MS })),
   }));
 
+async function scan(repo: Repo, prefix: string, meanwhile = () => {}): Promise<number[]> {
+  const found: number[] = [];
+  await repo.scanShared<number>(prefix, (value) => {
+    found.push(value);
+    meanwhile();
+  });
+  return found.sort((a, b) => a - b);
+}
+
 const cases: Cases = {
+  async "a scan gives each live value under its prefix once, while they are being written"(fixture) {
+    const [repo, other] = [await fixture.connect(), await fixture.connect()];
+    same(await scan(other, "q_/"), [], "at first");
+    const keys = ["", ...AWKWARD_NAMES, ...range(450).map((number) => `n${number}`)].map(
+      (name) => `q_/${name}`,
+    );
+    await Promise.all(keys.map((key, number) => set(repo, [key], [number])));
+    await set(repo, ["q_", "q_0", "qx/a", "Q_/a", "aq_/"], [-1, -2, -3, -4, -5]);
+    await set(repo, ["q_/expired"], [-6], -1);
+    const writes: Promise<void>[] = [];
+    const rewrite = () => {
+      const number = (writes.length * 7) % keys.length;
+      if (writes.length < 100) writes.push(set(repo, [keys[number] as string], [number]));
+    };
+    same(await scan(other, "q_/", rewrite), range(keys.length), "the values");
+    await Promise.all(writes);
+    await refuses(scan(repo, "é"), "InvalidInput");
+  },
+
   async "a value is seen by every connection, lasts, and belongs to no session"(fixture) {
     const [one, other] = [await fixture.connect(), await fixture.connect()];
     same(await read(other, ["a", "b"]), [undefined, undefined], "at first");
