@@ -1,4 +1,6 @@
 import type { ComponentType } from "preact";
+import { QuotasPage } from "./limits/quotas-page.tsx";
+import { SchedulesPage } from "./limits/schedules-page.tsx";
 import { WaitingPage } from "./questions/page.tsx";
 import type { PageProps } from "./route.ts";
 import { RunsPage } from "./runs/page.tsx";
@@ -15,5 +17,6 @@ export const PAGES: readonly PageEntry[] = [
   { view: "waiting", title: "Waiting", Page: WaitingPage },
   { view: "runs", title: "Runs", Page: RunsPage },
   { view: "spend", title: "Spend", Page: SpendPage },
-  // quotas, schedules
+  { view: "quotas", title: "Quotas", Page: QuotasPage },
+  { view: "schedules", title: "Schedules and timers", Page: SchedulesPage },
 ];

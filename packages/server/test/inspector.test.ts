@@ -175,8 +175,8 @@ test("it says what a run waits for, and signals, resolves, edits and cancels", a
   await click(page, "Edit");
   await page.getByLabel("Arguments").fill('{ "cents": 7 }');
   await click(page, "Approve edited");
-  for (const hasText of [MARKUP, 'by "yearly" (0 0 1 1 *, UTC)'])
-    await page.locator(".item", { hasText }).getByRole("button", { name: "Cancel" }).click();
+  for (const hasText of [MARKUP, 'Schedule "yearly" (0 0 1 1 *, UTC)'])
+    await page.locator(".timers li", { hasText }).getByRole("button").click();
 
   const { transcript } = await until(client, "s", (lane) => !lane.timers && lane.transcript.length === 5);
   expect(transcript.slice(2).map(({ message }) => message.content.at(-1).text)).toEqual([
