@@ -4,7 +4,18 @@ import { messageText, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
-import { calls, external, gate, idle, served, tool, until, waiting, withMethods } from "./support.ts";
+import {
+  calls,
+  chatState,
+  external,
+  gate,
+  idle,
+  served,
+  tool,
+  until,
+  waiting,
+  withMethods,
+} from "./support.ts";
 
 const postgres = canTestPostgres("edits on a cluster") ? await startPostgres() : undefined;
 afterAll(() => postgres?.remove());
@@ -48,13 +59,7 @@ async function shop(script, { tools = [], models = scriptedModels(script), autho
   };
   async function page({ user, messages } = {}) {
     const network = { isDown: false };
-    const state = {
-      status: "ready",
-      messages: messages ?? (await history()),
-      pushMessage: (message) => state.messages.push(structuredClone(message)),
-      replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-      snapshot: structuredClone,
-    };
+    const state = chatState(messages ?? (await history()));
     const fetch = (path, init) =>
       network.isDown ? Promise.reject(new Error("Offline")) : request(path, init, user);
     return Object.assign(

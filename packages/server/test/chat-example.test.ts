@@ -89,6 +89,7 @@ test("the example chat edits, regenerates, stops, asks, waits for staff, and out
   expect(await page.locator("img").evaluate((image) => image.decode().then(() => image.naturalWidth))).toBe(
     1,
   );
+  await button("Stop").waitFor();
   const sessionId = new URL(page.url()).search.slice(1);
   const staff = await page.context().browser().newPage();
   await staff.goto(`${first.inspector.href}&session=${sessionId}`);

@@ -9,6 +9,7 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
 import {
   calls,
+  chatState,
   clerkWith,
   DAY,
   external,
@@ -59,13 +60,7 @@ async function application(script, tools, { sdk = v7, transport = plain(sdk), wr
     const headers = { user };
     const messages = await (await fetch(`${api}/${id}/messages`, { headers })).json();
     if (messages.length > 0) await sdk.validateUIMessages({ messages });
-    const state = {
-      status: "ready",
-      messages,
-      pushMessage: (message) => state.messages.push(structuredClone(message)),
-      replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-      snapshot: structuredClone,
-    };
+    const state = chatState(messages);
     const [ran, posts] = [[], []];
     const counting = (url, init) => {
       if (init.body) posts.push(init.body);

@@ -6,7 +6,7 @@ import {
   validateUIMessages,
 } from "ai-v6";
 import { expect, test, vi } from "vitest";
-import { calls, gate, paced, served, tool } from "./support.ts";
+import { calls, chatState, gate, paced, served, tool } from "./support.ts";
 
 const shown = ({ messages }) =>
   messages.map(({ parts }) =>
@@ -21,13 +21,7 @@ const expectChat = (chat, status, expected) =>
 async function load({ server, headers, request }, transport = {}) {
   const messages = await (await request("/api/chat/ticket-42/messages")).json();
   if (messages.length > 0) await validateUIMessages({ messages });
-  const state = {
-    status: "ready",
-    messages,
-    pushMessage: (message) => state.messages.push(structuredClone(message)),
-    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-    snapshot: structuredClone,
-  };
+  const state = chatState(messages);
   const chat = new AbstractChat({
     id: "ticket-42",
     state,

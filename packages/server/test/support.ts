@@ -73,8 +73,8 @@ export const external = (name, options) =>
 export const clerkWith = (refund) =>
   subagent({ name: "clerk", description: "Refunds", systemPrompt: "Refund.", tools: [refund] });
 
-/** What `useChat` wraps, with plain state in place of React's. */
-export function openChat({ server, headers, chatId = "chat/1" }, messages = []) {
+/** A chat's state, without React. */
+export function chatState(messages) {
   const state = {
     status: "ready",
     messages,
@@ -83,6 +83,12 @@ export function openChat({ server, headers, chatId = "chat/1" }, messages = []) 
     replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
     snapshot: structuredClone,
   };
+  return state;
+}
+
+/** What `useChat` wraps, with plain state in place of React's. */
+export function openChat({ server, headers, chatId = "chat/1" }, messages = []) {
+  const state = chatState(messages);
   return new AbstractChat({
     id: chatId,
     state,
