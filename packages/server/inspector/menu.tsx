@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { uncovered } from "./places.ts";
 
 /** A choice can replace the whole view, menu included. The menu with this label then takes the focus back. */
 let chosenIn: string | undefined;
@@ -43,6 +44,7 @@ export function Menu({ label, current, children }: Props) {
     if (!(target as Element).closest("a")) return;
     chosenIn = label;
     close();
+    uncovered();
     focus();
   }
 

@@ -164,7 +164,7 @@ export function QuestionCard({
         {writable && !ending && isApproval && (
           <>
             {edit === undefined ? (
-              <button type="button" onClick={startEdit}>
+              <button type="button" disabled={action.busy} onClick={startEdit}>
                 Edit
               </button>
             ) : (

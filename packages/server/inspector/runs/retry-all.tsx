@@ -4,6 +4,7 @@ import { ActionButton } from "../action-button.tsx";
 import { counted, spelled, when } from "../format.ts";
 import { useLoaded } from "../hooks.ts";
 import { Problem } from "../parts.tsx";
+import { uncovered } from "../places.ts";
 import { showRefusal } from "../refusals.tsx";
 import { href } from "../route.ts";
 import type { RunFilter } from "./filter.tsx";
@@ -48,7 +49,10 @@ export function RetryAll({ filter, first, outcomes, onOutcome, onClose }: Props)
   const [phase, setPhase] = useState<"asking" | "retrying" | "stopping" | "over">("asking");
   useLayoutEffect(() => {
     dialog.current?.showModal();
-    return () => stop.abort();
+    return () => {
+      stop.abort();
+      uncovered();
+    };
   }, []);
 
   const start = async (runs: readonly ListedRun[]) => {

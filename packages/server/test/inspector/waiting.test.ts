@@ -125,7 +125,7 @@ test("a double click on the lower of two approvals runs that one, in a session a
 test("by keyboard at 390 px, a person gives their name once, edits, denies and answers, and text stays text", async (context) => {
   const task = JSON.stringify([refundOf(30)]);
   const sessions = {
-    [MARKUP]: [refundOf(10, { note: MARKUP, to: "a\u202eb", link: "x".repeat(300) })],
+    [MARKUP]: [refundOf(10, { note: MARKUP, to: "a\u202eb", link: "x".repeat(1500) })],
     child: [{ name: "clerk", args: { task } }],
     asks: [ask("Colour?"), ask("Size?"), ask("Stock?")],
   };
@@ -155,6 +155,7 @@ test("by keyboard at 390 px, a person gives their name once, edits, denies and a
   expect(await page.locator(".scroller.page").evaluate((list) => list.scrollWidth - list.clientWidth)).toBe(
     0,
   );
+  expect(await first.locator(".code").evaluate((args) => args.scrollHeight - args.clientHeight)).toBe(0);
   await press(button(first, "Edit"));
   const editing = page.locator(".question").first();
   const edit = editing.getByLabel("Arguments");
@@ -253,12 +254,12 @@ test("a reply that loses is told who won, and keeps its text until it is dismiss
   await told(": 333", /ended before you replied.*Its run was stopped/);
 
   await card(": 444").getByRole("textbox").fill("Mine for : 444");
-  await page.route("**/approve", (route) => route.abort(), { times: 1 });
-  await button(card(": 444"), "Approve").click();
+  await page.route("**/deny", (route) => route.abort(), { times: 1 });
+  await button(card(": 444"), "Deny").click();
   await card(": 444").getByText("The server cannot be reached").waitFor();
   await page.route("**/waits/approval/*", (route) => route.fulfill({ status: 404, body: "A proxy's page" }));
   await page.reload();
-  await card(": 444").getByText("Your approval is not confirmed yet").waitFor();
+  await card(": 444").getByText("Your denial is not confirmed yet").waitFor();
   await card(": 444").getByText("The server answered 404").waitFor();
   await page.unroute("**/waits/approval/*");
   const failure = { status: 500, json: { error: { name: "ServerError", message: "The server failed." } } };
@@ -325,7 +326,14 @@ test("on a bare store it has no buttons, and a page that is left alone clears wh
   const bare = await serve({ repo });
   onTestFinished(() => bare.close());
   await page.clock.install();
+  // It is opened in the background, as a link from an alert may be.
+  await page.addInitScript(() => Object.defineProperty(document, "hidden", { value: true, writable: true }));
   await page.goto(`${bare.url}/#token=${bare.token}`);
+  await page.clock.runFor(1000);
+  await page.evaluate(() => {
+    document.hidden = false;
+    document.dispatchEvent(new Event("visibilitychange"));
+  });
   await card(": 111").getByText("keelson approve or keelson deny").waitFor();
   expect(await page.locator(".questions :is(button, textarea)").count()).toBe(0);
   await client.deny("s", waits.s[0].invocationId, { by: "Bob" });
