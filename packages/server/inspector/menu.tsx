@@ -20,7 +20,7 @@ export function Menu({ label, current, children }: Props) {
   const close = () => menu.current?.removeAttribute("open");
   useLayoutEffect(() => {
     if (chosenIn === label && document.activeElement === document.body) focus();
-    chosenIn = undefined;
+    if (chosenIn === label) chosenIn = undefined;
     const closeIfOutside = ({ target }: Event) => menu.current?.contains(target as Node) || close();
     const stop = new AbortController();
     for (const type of ["pointerdown", "focusin"]) addEventListener(type, closeIfOutside, stop);

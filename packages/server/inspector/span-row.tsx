@@ -79,7 +79,7 @@ function ChildLink({ session, stored }: { session: string | undefined; stored: S
 }
 
 function labelOf({ kind, again, inPlaceOf }: Span): string {
-  if (again === "replay") return "Replay";
+  if (again === "replay" && kind === "tool") return "Replay";
   return inPlaceOf && kind === "request" ? "Fallback" : KINDS[kind];
 }
 
@@ -102,8 +102,10 @@ function noteOn(span: Span): string | false | undefined {
   }
   if (recovered && span.unknownOutcome)
     return "Outcome unknown. Its process stopped and it was not run again, so check whether it took effect";
+  // A subagent's call is replayed, but the subagent's own run does not start over.
+  if (kind === "subagent" && again === "replay") return "Goes on where it stopped";
   if (recovered)
-    return span.invocationId
+    return kind === "tool"
       ? "Cut off when its process stopped, and replayed"
       : "Cut off when its process stopped";
   if (span.untimed) return "Run again. Its time is within the downtime";

@@ -1,24 +1,36 @@
 // Format 1 stored no marks. Its entries imply the commonest of them, so its runs are read as any other is.
+import { REDACTED } from "../redact/blank.ts";
 import { type Mark, type Pickup, spendOf } from "../state/marks.ts";
-import type { Call } from "./run-record.ts";
-import { bySeq, type PlacedMark, type RunRecord } from "./run-record.ts";
+import { bySeq, makerOfCalls, type PlacedMark, type RunHistory, type RunRecord } from "./run-record.ts";
 
-/** A run's marks, with those added that format 1 left out. A run can have begun in one format and ended in the other. */
-export function withImpliedMarks(run: RunRecord): PlacedMark[] {
-  const implied = [...retries(run), ...summaries(run), ...approvals(run), ...recoveries(run)];
-  return [...implied, ...run.marks].sort(bySeq);
+type WaitsMark = Extract<PlacedMark, { kind: "waits" }>;
+
+/**
+ * A run's marks, with those added that format 1 left out. A run can have begun in one format and ended in the other.
+ * @param children The runs of its subagents that began in format 1.
+ */
+export function withImpliedMarks(run: RunRecord, children: readonly RunHistory[]): PlacedMark[] {
+  const between = [...retries(run), ...openRetry(run), ...summaries(run)];
+  const inCalls = [...approvals(run), ...childWaits(run, children), ...recoveries(run)];
+  return [...between, ...inCalls, ...run.marks].sort(bySeq);
 }
 
-/** A failed response that another follows, or that the run is still waiting after. */
-function retries({ steps, marks, open }: RunRecord): PlacedMark[] {
+/** A failed response that another follows. */
+function retries({ steps, marks }: RunRecord): PlacedMark[] {
   const firstMarkSeq = marks[0]?.seq ?? Number.POSITIVE_INFINITY;
-  const isWaiting = open !== undefined && "notBefore" in open.state;
   return steps.flatMap((step, index) => {
     const next = steps[index + 1];
-    const isRetried = next ? next.kind === "response" && next.seq < firstMarkSeq : isWaiting && !marks[0];
+    const isRetried = next?.kind === "response" && next.seq < firstMarkSeq;
     if (step.kind !== "response" || !step.isFailed || step.span.recovered || !isRetried) return [];
     return { kind: "retry", name: "", at: step.at, seq: step.seq };
   });
+}
+
+/** A wait that is still going on counts from the last request, which has a row even if it has no entry. */
+function openRetry({ runId, startedAt, marks, rows, open }: RunRecord): PlacedMark[] {
+  if (!open || !("notBefore" in open.state) || marks.length > 0) return [];
+  const at = rows.findLast((row) => row.runId === runId)?.timestamp ?? startedAt;
+  return [{ kind: "retry", name: "", at, seq: Number.MAX_SAFE_INTEGER }];
 }
 
 /** The row of a summary named no model, and it counts from the run's last write before it. */
@@ -33,26 +45,42 @@ function summaries({ runId, startedAt, steps, rows }: RunRecord): PlacedMark[] {
 }
 
 /** A question counts from the response that made its call. */
-function approvals({ startedAt, steps, calls, marks }: RunRecord): PlacedMark[] {
+function approvals({ startedAt, steps, calls, marks }: RunHistory): WaitsMark[] {
   const asked = new Set(
     marks.flatMap((mark) => (mark.kind === "waits" && asks(mark) ? mark.invocationId : [])),
   );
-  const madeAt = new Map<Call, number>();
-  let respondedAt = startedAt;
-  for (const step of steps) {
-    if (step.kind === "response") respondedAt = step.at;
-    if (step.kind === "result") madeAt.set(step.call, respondedAt);
-  }
-  return calls.flatMap((call) => {
-    const { invocationId, name, approval, isAwaitingApproval } = call;
+  const makerOf = makerOfCalls(steps);
+  return calls.flatMap(({ invocationId, name, approval, isAwaitingApproval }) => {
     if (asked.has(invocationId) || !(approval || isAwaitingApproval)) return [];
     const mark = { kind: "waits", invocationId, seq: 0 } as const;
     const question = {
       ...mark,
-      at: madeAt.get(call) ?? respondedAt,
+      at: makerOf(invocationId)?.at ?? startedAt,
       waits: [{ kind: "approval", name }],
     } as const;
     return approval ? [question, { ...mark, at: approval.decidedAt, waits: [] }] : question;
+  });
+}
+
+/** A call waited for as long as its subagent had a question open. The subagent's run has the call's id. */
+function childWaits({ calls, marks }: RunRecord, children: readonly RunHistory[]): PlacedMark[] {
+  const names = new Map(calls.map(({ invocationId, name }) => [invocationId, name]));
+  const entered = new Set(marks.flatMap((mark) => (mark.kind === "entry" ? mark.invocationId : [])));
+  return children.flatMap((child) => {
+    const { runId: invocationId } = child;
+    const changes = approvals(child).sort((a, b) => a.at - b.at);
+    const waits = [{ kind: "child", name: names.get(invocationId) ?? "" }] as const;
+    let open = 0;
+    return changes.flatMap((change, index): PlacedMark[] => {
+      const place = { invocationId, at: change.at, seq: 0 };
+      if (asks(change)) return open++ === 0 ? [{ kind: "waits", ...place, waits }] : [];
+      if (--open > 0) return [];
+      const end = { kind: "waits", ...place, waits: [] } as const;
+      // Only the last can have lasted into format 2, which then has its own mark of the tool's next entry.
+      return index === changes.length - 1 && entered.has(invocationId)
+        ? [end]
+        : [end, { kind: "entry", ...place }];
+    });
   });
 }
 
@@ -76,7 +104,8 @@ function recoveries({ steps, marks }: RunRecord): PlacedMark[] {
     const last = pickups.at(-1);
     if (!last || since >= last.at) pickups.push(pickup);
     else pickups.splice(-1, 1, { ...last, since: Math.max(since, last.since), at: Math.min(at, last.at) });
-    if (step.kind === "result" && !step.call.unknownOutcome)
+    // Only its text tells a replay from an unknown outcome, so an error that was erased counts as the worse.
+    if (step.kind === "result" && !step.call.unknownOutcome && error !== REDACTED)
       replays.push({
         kind: "entry",
         invocationId: step.call.invocationId,

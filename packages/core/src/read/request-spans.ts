@@ -2,19 +2,19 @@
 import { MIN_DOWNTIME_MS, requestStart } from "../transitions/marks.ts";
 import { ownWaits } from "../waits.ts";
 import { type Downtime, downtimesWithin, lastSignOf } from "./downtime.ts";
-import { bySeq, type RunRecord } from "./run-record.ts";
+import { bySeq, type PlacedSpan, type RunRecord } from "./run-record.ts";
 import type { Span } from "./span.ts";
 
 /** Requests, summaries and probes, with the waits for retries, quotas and deferred responses. */
-export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): Span[] {
-  const spans: Span[] = [];
-  let wait: Span | undefined;
+export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): PlacedSpan[] {
+  const spans: PlacedSpan[] = [];
+  let wait: PlacedSpan | undefined;
   let inPlaceOf: string | undefined;
-  const nextWait = (endedAt: number | undefined, next?: Span) => {
+  const nextWait = (endedAt: number | undefined, next?: PlacedSpan) => {
     if (wait) spans.push(...withoutDowntime({ ...wait, endedAt }, downtimes));
     wait = next;
   };
-  const request = (span: Span) => {
+  const request = (span: PlacedSpan) => {
     const { startedAt, endedAt, recovered } = span;
     nextWait(startedAt);
     const lastSign = recovered && endedAt !== undefined ? lastSignOf(downtimes, startedAt, endedAt) : endedAt;
@@ -23,16 +23,16 @@ export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): Sp
   };
 
   for (const event of [...run.steps, ...run.marks].sort(bySeq)) {
-    const { at } = event;
+    const { at, seq } = event;
     switch (event.kind) {
       case "response":
-        request(event.span);
-        if (event.isDeferred) wait = { kind: "deferred", name: event.span.name, startedAt: at };
+        request({ ...event.span, seq });
+        if (event.isDeferred) wait = { kind: "deferred", name: event.span.name, startedAt: at, seq };
         break;
       case "request":
       case "probe":
       case "summary": {
-        const { model: name = "", seq: _seq, at: endedAt, ...rest } = event;
+        const { model: name = "", at: endedAt, ...rest } = event;
         request({ ...rest, name, endedAt });
         break;
       }
@@ -41,7 +41,7 @@ export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): Sp
         const { kind, name, until } = event;
         // No request was sent in between, so the same wait goes on.
         if (wait?.kind === kind && wait.name === name) wait = { ...wait, until };
-        else nextWait(at, { kind, name, startedAt: at, until });
+        else nextWait(at, { kind, name, startedAt: at, until, seq });
         break;
       }
       case "fallback":
@@ -50,7 +50,7 @@ export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): Sp
   }
 
   const inFlight = requestInFlight(run);
-  if (inFlight) request(inFlight);
+  if (inFlight) request({ ...inFlight, seq: Number.MAX_SAFE_INTEGER });
   // A wait that was renewed has no second mark, and a deferred response's next poll has none at all.
   if (wait && run.open) wait = { ...wait, until: ownWaits(run.open)[0]?.until };
   nextWait(run.endedAt);
@@ -72,8 +72,8 @@ function requestInFlight({ open, steps, startedAt }: RunRecord): Span | undefine
 }
 
 /** The parts of a wait in which the run could not have moved. The moment between a pickup and its request is none. */
-function withoutDowntime(wait: Span, downtimes: readonly Downtime[]): Span[] {
-  const parts: Span[] = [];
+function withoutDowntime(wait: PlacedSpan, downtimes: readonly Downtime[]): PlacedSpan[] {
+  const parts: PlacedSpan[] = [];
   let { startedAt } = wait;
   for (const downtime of downtimesWithin(downtimes, startedAt, wait.endedAt)) {
     if (downtime.startedAt < startedAt) continue;

@@ -21,8 +21,11 @@ export type Charge = Omit<UsageRow, "details">;
 /** A mark, with its place among the session's writes. */
 export type PlacedMark = Mark & { readonly seq: number };
 
-/** All that the store has of a run. Each list is oldest first. */
-export interface RunRecord {
+/** A span, with the place of its request among the session's writes. A call's is that of the response that made it. */
+export type PlacedSpan = Span & { readonly seq: number };
+
+/** What a run has written itself. Each list is oldest first. */
+export interface RunHistory {
   readonly runId: string;
   readonly startedAt: number;
   readonly endedAt?: number;
@@ -30,6 +33,10 @@ export interface RunRecord {
   readonly steps: readonly Step[];
   readonly calls: readonly Call[];
   readonly marks: readonly PlacedMark[];
+}
+
+/** All that the store has of a run. */
+export interface RunRecord extends RunHistory {
   /** Those of other runs are among them. */
   readonly rows: readonly Charge[];
   readonly subagents: readonly Subagent[];
@@ -62,6 +69,17 @@ export interface Call extends Pick<Span, "name" | "endedAt" | "error" | "by" | "
   readonly isAwaitingApproval?: boolean;
   readonly isExternal?: boolean;
   readonly recovered?: true;
+}
+
+/** Finds the response that made a call. For a call with no result among the steps, that is the last. */
+export function makerOfCalls(steps: readonly Step[]): (invocationId: string | undefined) => Step | undefined {
+  const makers = new Map<string | undefined, Step | undefined>();
+  let response: Step | undefined;
+  for (const step of steps) {
+    if (step.kind === "response") response = step;
+    if (step.kind === "result") makers.set(step.call.invocationId, response);
+  }
+  return (invocationId) => makers.get(invocationId) ?? response;
 }
 
 /** An entry as a step. */

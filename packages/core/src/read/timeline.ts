@@ -10,7 +10,10 @@ import { requestSpans } from "./request-spans.ts";
 import {
   bySeq,
   type Charge,
+  makerOfCalls,
   type PlacedMark,
+  type PlacedSpan,
+  type RunHistory,
   type RunRecord,
   type Step,
   toStep,
@@ -37,39 +40,60 @@ export async function readTimeline(
   context: Context,
 ): Promise<Timeline | undefined> {
   const operations = await readOperations(session, context);
-  const run = await findRun(session, runId, operations, context);
+  const run = await readRun(session, runId, operations, context);
   if (!run) return undefined;
-  const { summary, fromTipId, tipId, open } = run;
-  const { startedAt, endedAt } = summary;
-  const steps = await stepsOfRun(session, tipId, fromTipId, startedAt, context);
+  const { summary, fromTipId, steps, calls } = run;
   const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
-  const placed = steps.flatMap((step) => (step.kind === "result" ? step.call : []));
-  const calls = [...placed, ...(open ? unplacedCalls(open) : [])];
+  const rows = await rowsWithin(session, before?.seq ?? 0, summary.endedAt, context);
   const callIds = new Set(calls.map(({ invocationId }) => invocationId));
-  const stored: RunRecord = {
-    runId,
-    startedAt,
-    endedAt,
-    open,
-    steps,
-    calls,
-    marks: await marksOfRun(session, runId, context),
-    rows: await rowsWithin(session, before?.seq ?? 0, endedAt, context),
-    subagents: await readSubagents(session, { operations, now, calls: callIds }, context),
-  };
+  const subagents = await readSubagents(session, { operations, now, calls: callIds }, context);
+  const formerChildren: RunHistory[] = [];
+  for (const { runId: childId } of subagents) {
+    if (await session.getValue(addresses.delegation(childId), context)) continue;
+    const child = await readRun(session, childId, operations, context);
+    if (child) formerChildren.push(child);
+  }
+  const stored = { ...run, rows, subagents };
   return {
     ...summary,
     prompt: steps.find((step) => step.kind === "prompt")?.preview ?? "",
-    spans: spansOf({ ...stored, marks: withImpliedMarks(stored) }),
+    spans: spansOf({ ...stored, marks: withImpliedMarks(stored, formerChildren) }),
   };
 }
 
 function spansOf(run: RunRecord): Span[] {
   const downtimes = downtimesOf(run);
-  const spans = [...requestSpans(run, downtimes), ...callSpans(run, downtimes), ...downtimes];
-  // Steps that share a commit share its time. Of those, one that lasts comes after one that ended at once.
+  const makerOf = makerOfCalls(run.steps);
+  const spans: PlacedSpan[] = [
+    ...requestSpans(run, downtimes),
+    ...callSpans(run, downtimes).map((span) => ({
+      ...span,
+      seq: (makerOf(span.invocationId)?.seq ?? 0) + 0.5,
+    })),
+    ...downtimes.map((span) => ({ ...span, seq: Number.MAX_SAFE_INTEGER })),
+  ];
+  // Steps that share a commit share its time. Of one response's calls, what lasts comes after what ended at once.
   const lasts = ({ startedAt, endedAt }: Span) => Number(endedAt !== startedAt);
-  return spans.sort((a, b) => a.startedAt - b.startedAt || lasts(a) - lasts(b));
+  return spans
+    .sort((a, b) => a.startedAt - b.startedAt || bySeq(a, b) || lasts(a) - lasts(b))
+    .map(({ seq: _, ...span }) => span);
+}
+
+async function readRun(
+  session: Session,
+  runId: string,
+  operations: ReadonlyMap<string, ClassifiedOperation>,
+  context: Context,
+) {
+  const found = await findRun(session, runId, operations, context);
+  if (!found) return undefined;
+  const { summary, fromTipId, tipId, open } = found;
+  const { startedAt, endedAt } = summary;
+  const steps = await stepsOfRun(session, tipId, fromTipId, startedAt, context);
+  const placed = steps.flatMap((step) => (step.kind === "result" ? step.call : []));
+  const calls = [...placed, ...(open ? unplacedCalls(open) : [])];
+  const marks = await marksOfRun(session, runId, context);
+  return { summary, fromTipId, runId, startedAt, endedAt, open, steps, calls, marks };
 }
 
 async function findRun(

@@ -67,8 +67,11 @@ export function pickupOf(operation: ClassifiedOperation, now: number, lastSeq: n
   if (hasOpenEffect(operation.state)) return { ...pickup, since: lastWorkAt(operation), lost: true };
   // An abort ends a wait at a time that is not stored, and when a subagent could move is for its own marks to say.
   if (operation.state.control.status !== "running") return undefined;
-  if (ownWaits(operation).some(({ kind }) => kind === "child")) return undefined;
-  const since = Math.max(lastWorkAt(operation), dueAt(operation, now) ?? now);
+  const waits = ownWaits(operation);
+  if (waits.some(({ kind }) => kind === "child")) return undefined;
+  // A run is due to ask its quota again well before it can go on.
+  const heldUntil = waits[0]?.kind === "quota" ? waits[0].until : 0;
+  const since = Math.max(lastWorkAt(operation), dueAt(operation, now) ?? now, heldUntil);
   return now - since >= MIN_DOWNTIME_MS ? { ...pickup, since } : undefined;
 }
 

@@ -13,7 +13,11 @@ test("the runs that 0.1.0 stored have timelines, as they stand and once they are
   const repo = await openStore("sqlite", copies.sqlite("0.1.0"));
   onTestFinished(() => repo.close());
   const spansOf = async (runId) =>
-    (await viewSession(repo, SESSION_ID, (view) => readTimeline(view, { runId, now: NOW }, BACKGROUND_CONTEXT))).spans;
+    (
+      await viewSession(repo, SESSION_ID, (view) =>
+        readTimeline(view, { runId, now: NOW }, BACKGROUND_CONTEXT),
+      )
+    ).spans;
   const kindsOf = async (runId) =>
     (await spansOf(runId)).map(({ kind, endedAt }) => (endedAt === undefined ? `${kind}…` : kind)).join(" ");
   const stored = {
@@ -42,11 +46,14 @@ test("the runs that 0.1.0 stored have timelines, as they stand and once they are
   onTestFinished(() => harness.close());
   for (const name of ["batch", "approval", "subagent", "assistant.retry_wait"]) {
     const lane = await harness.lane(name);
-    for (const { invocationId } of (await lane.watch()).snapshot.operation.approvals) await lane.approve(invocationId);
+    for (const { invocationId } of (await lane.watch()).snapshot.operation.approvals)
+      await lane.approve(invocationId);
     expect(unwrap(await lane.resume()).kind).toBe("completed");
   }
   const longOnes = async (runId) =>
-    (await spansOf(runId)).flatMap(({ kind, startedAt, endedAt }) => (endedAt - startedAt > 60_000 ? kind : []));
+    (await spansOf(runId)).flatMap(({ kind, startedAt, endedAt }) =>
+      endedAt - startedAt > 60_000 ? kind : [],
+    );
   expect(await longOnes("batch")).toEqual(["downtime"]);
   expect(await longOnes("approval")).toEqual(["approval"]);
   expect(await longOnes("subagent")).toEqual(["child"]);

@@ -2,10 +2,10 @@ import { Readable } from "node:stream";
 import { readSubagents, readTimeline } from "@keelson/core/read";
 import { defineTool, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
-import { BACKGROUND_CONTEXT, messageText, unwrap } from "@keelson/session";
+import { BACKGROUND_CONTEXT, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
-import { BUSY, heldTool, never } from "../machine/support.ts";
-import { calls, gate, tool, until, world } from "../support.ts";
+import { BUSY, heldTool } from "../machine/support.ts";
+import { calls, tool, until, world } from "../support.ts";
 
 const GO = { prompt: "Go", operationId: "run" };
 const DAY_S = 86_400;
@@ -35,18 +35,21 @@ function site() {
 
 /** The session as format 1 would have stored it. */
 function withoutMarks(session) {
-  const walkValues = (address, ...rest) =>
-    /^keelson\.(mark|subagent)/.test(address.namespace) ? [] : session.walkValues(address, ...rest);
-  const bound = (name) => (typeof session[name] === "function" ? session[name].bind(session) : session[name]);
-  return new Proxy(session, { get: (_, name) => (name === "walkValues" ? walkValues : bound(name)) });
+  const isNew = (address) => /^keelson\.(mark|subagent)/.test(address.namespace);
+  const own = {
+    walkValues: (address, ...rest) => (isNew(address) ? [] : session.walkValues(address, ...rest)),
+    getValue: async (address, ...rest) => (isNew(address) ? undefined : session.getValue(address, ...rest)),
+  };
+  return new Proxy(session, { get: (_, name) => own[name] ?? session[name]?.bind?.(session) ?? session[name] });
 }
 
-const clerk = (tools, more) => subagent({ name: "clerk", description: "-", systemPrompt: "clerk", tools, ...more });
+const clerk = (tools, more) =>
+  subagent({ name: "clerk", description: "-", systemPrompt: "clerk", tools, ...more });
 const delegating = (task) => ({ toolCalls: [{ name: "clerk", args: { task } }] });
 
 test("a plain turn stores no mark, however long its tools take", async () => {
   const w = site();
-  const look = tool("look", async () => (await w.pass(5), "Seen"));
+  const look = tool("look", () => w.pass(5).then(() => "Seen"));
   const { harness } = await w.open([calls("look"), "Done"], { tools: [look] });
   await harness.prompt(GO);
   expect(await w.spans()).toEqual(["request 0-0", "tool look 0-5", "request 5-5"]);
@@ -87,7 +90,13 @@ describe("a wait is no part of its call's time", () => {
 
   test("an external call ends at its answer or its timeout, and a late drive is downtime", async () => {
     const w = site();
-    const ask = defineTool({ name: "ask", description: "-", parameters: { type: "object" }, external: true, timeoutMs: 60_000 });
+    const ask = defineTool({
+      name: "ask",
+      description: "-",
+      parameters: { type: "object" },
+      external: true,
+      timeoutMs: 60_000,
+    });
     const { harness } = await w.open([calls("ask", "ask"), "Done"], { tools: [ask] });
     const { waits } = unwrap(await harness.prompt(GO));
     await w.pass(5);
@@ -130,27 +139,30 @@ describe("between requests", () => {
     const w = site();
     const { harness } = await w.open(() => "Done", { quotas: [{ key: "acme", per: "hour", requests: 1 }] });
     await harness.prompt("First");
-    let outcome = unwrap(await harness.prompt(GO));
+    const [{ until: freeAt }] = unwrap(await harness.prompt(GO)).waits;
     await w.pass(10);
     await w.resume();
     expect(await w.spans()).toEqual(["quota acme 0-"]);
-    while (outcome.kind === "suspended") {
-      await w.clock.advance(Math.min(outcome.waits[0].until - w.clock.now(), 500));
-      outcome = await w.resume();
-      if (outcome.waits) await w.clock.advance(Math.max(outcome.waits[0].until - w.clock.now(), 0));
-    }
+    await w.clock.advance(freeAt - w.clock.now());
+    expect((await w.resume()).kind).toBe("completed");
     expect((await w.read()).spans.map(({ kind }) => kind)).toEqual(["quota", "request"]);
   });
 
   test("a deferred response is one wait across its polls", async () => {
     const w = site();
-    const { harness } = await w.open(scriptedModels([{ deferred: "job" }], { polls: [{ deferred: "job" }, "Done"] }));
+    const { harness } = await w.open(
+      scriptedModels([{ deferred: "job" }], { polls: [{ deferred: "job" }, "Done"] }),
+    );
     await harness.prompt(GO);
     for (const _ of [1, 2]) {
       await w.pass(30);
       await w.resume();
     }
-    expect(await w.spans()).toEqual(["request 0-0", expect.stringMatching(/^deferred \S+ 0-60$/), "request 60-60"]);
+    expect(await w.spans()).toEqual([
+      "request 0-0",
+      expect.stringMatching(/^deferred \S+ 0-60$/),
+      "request 60-60",
+    ]);
   });
 });
 
@@ -166,7 +178,7 @@ describe("after a crash", () => {
     await until(async () => expect(await w.spans()).toContain("tool look 0-2"));
     await w.close();
     await w.pass(598);
-    const again = tool("charge", async () => (await w.pass(3), "Charged"), { replay });
+    const again = tool("charge", () => w.pass(3).then(() => "Charged"), { replay });
     await w.open(["Done"], { tools: [again, quick.tool] });
     await w.resume();
     return w;
@@ -200,17 +212,19 @@ describe("after a crash", () => {
       "tool charge 600-603 replay",
       "request 603-603",
     ]);
-    expect(await w.spans("run", withoutMarks(w.harness.session))).toContain("tool charge 603-603 replay untimed");
+    expect(await w.spans("run", withoutMarks(w.harness.session))).toContain(
+      "tool charge 603-603 replay untimed",
+    );
   });
 
-  test("a request is cut off, and no retry wait is made up", async () => {
+  test("a request is cut off, and the downtime is apart from the wait for its retry", async () => {
     const w = site();
     const { harness, models } = await w.open([{ text: "Half", hang: true }]);
     harness.prompt(GO).catch(() => {});
     await until(() => expect(models.requests).toHaveLength(1));
     await w.close();
     await w.pass(60);
-    await w.open(["Done"], { hosting: undefined });
+    await w.open(["Done"]);
     const resumed = w.resume();
     await until(async () => expect(await w.spans()).toContain("retry 60-"));
     await w.pass(5);
@@ -225,7 +239,8 @@ describe("a subagent", () => {
     if (request.systemPrompt === "clerk") return isFirst ? child : { text: "Refunded", usage: { input: 9 } };
     return isFirst ? delegating("Refund 4111") : "Done";
   };
-  const subagentsOf = (session) => readSubagents(session, { operations: new Map(), now: 0 }, BACKGROUND_CONTEXT);
+  const subagentsOf = (session) =>
+    readSubagents(session, { operations: new Map(), now: 0 }, BACKGROUND_CONTEXT);
 
   test("that waits makes its call wait, and is linked to it for good", async () => {
     const w = site();
@@ -249,8 +264,9 @@ describe("a subagent", () => {
     expect(span.tokens).toBe((await w.read(span.subagents[0].runId)).usage.totalTokens);
     expect(await w.spans(span.subagents[0].runId)).toContain("approval refund 0-259200 approved");
     expect(await subagentsOf(withoutMarks(session))).toMatchObject([link]);
+    expect(await w.spans("run", withoutMarks(session))).toEqual(await w.spans());
 
-    const fork = await w.repo.fork("s", { id: "copy", scope: "tree" });
+    const fork = await w.repo.fork("s", { id: "copy" });
     expect(await subagentsOf(fork)).toMatchObject([{ ...link, status: "unknown" }]);
     await fork.close();
   });
@@ -258,7 +274,9 @@ describe("a subagent", () => {
   test("in the background outlasts its run", async () => {
     const w = site();
     const held = heldTool("refund");
-    const { harness } = await w.open(script(calls("refund")), { tools: [clerk([held.tool], { background: true })] });
+    const { harness } = await w.open(script(calls("refund")), {
+      tools: [clerk([held.tool], { background: true })],
+    });
     await harness.prompt(GO);
     await held.started;
     expect(await w.spans()).toContain("subagent clerk 0-");
@@ -269,8 +287,15 @@ describe("a subagent", () => {
 
   test("loses its task with a redaction, as do the names of waits that a call made from its arguments", async () => {
     const w = site();
-    const wait = tool("wait", async ({ card }, call) => `${await call.waitFor(`paid/${card}`, { timeoutMs: 1000 })}`, { replay: "safe" });
-    const { harness, session } = await w.open(script({ toolCalls: [{ name: "wait", args: { card: "card-5500" } }] }), { tools: [clerk([wait])] });
+    const wait = tool(
+      "wait",
+      async ({ card }, call) => `${await call.waitFor(`paid/${card}`, { timeoutMs: 1000 })}`,
+      { replay: "safe" },
+    );
+    const { harness, session } = await w.open(
+      script({ toolCalls: [{ name: "wait", args: { card: "card-5500" } }] }),
+      { tools: [clerk([wait])] },
+    );
     await harness.prompt(GO);
     await w.pass(1);
     await w.resume();
@@ -285,7 +310,7 @@ describe("a subagent", () => {
 
 test("a summary's failure shows, until a redaction erases what it may quote", async () => {
   const w = site();
-  const { harness } = await w.open(["Hi", { error: "Cannot take card-5500" }]);
+  const { harness } = await w.open(["Hi", { error: { message: "Cannot take card-5500" } }]);
   await harness.prompt("My card-5500");
   await harness.compact({ operationId: "shrink" });
   expect((await w.read("shrink")).spans).toMatchObject([{ kind: "summary", error: "Cannot take card-5500" }]);

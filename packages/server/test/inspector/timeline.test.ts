@@ -7,7 +7,8 @@ import { expect, onTestFinished, test } from "vitest";
 import { calls, clerkWith, DAY, idle, openPage, served, tempDir, tool, until, waiting } from "../support.ts";
 
 const stepsOn = (page) => page.getByRole("list", { name: "Steps" }).getByRole("listitem");
-const figure = (page, title) => page.locator(".figures > div", { hasText: title }).locator("dd").textContent();
+const figure = (page, title) =>
+  page.locator(".figures > div", { hasText: title }).locator("dd").textContent();
 
 test("after a SIGKILL, a `never` tool's outcome is unknown, a `safe` one is replayed, and the downtime is neither's", async (context) => {
   const { page, problems } = await openPage(context);
@@ -22,9 +23,13 @@ test("after a SIGKILL, a `never` tool's outcome is unknown, a `safe` one is repl
   const clock = fakeClock(Date.now() + 3 * DAY);
   const tools = [
     tool("charge", () => expect.unreachable("It must not run again.")),
-    tool("look", async () => (await clock.advance(2000), "Seen"), { replay: "safe" }),
+    tool("look", () => clock.advance(2000).then(() => "Seen"), { replay: "safe" }),
   ];
-  const { server, client } = await served(["Done"], { repo: await sqliteRepo(path), agent: { tools }, clock });
+  const { server, client } = await served(["Done"], {
+    repo: await sqliteRepo(path),
+    agent: { tools },
+    clock,
+  });
   await until(client, "s", idle);
   await page.goto(`${server.url}/#token=${server.token}&session=s&view=timeline`);
   const steps = stepsOn(page);
@@ -58,12 +63,16 @@ test("on a phone and by keyboard, a subagent is found by its task, and links lea
   await client.send("s", "Please refund");
   const [{ invocationId: call, lane }, approval] = await waiting(client, "s");
   const fitsScreen = async () => {
-    const overflowing = await page.locator("html, main, .timeline, .span, .menu[open] nav").evaluateAll((all) =>
-      all.filter((each) => {
-        const { left, right } = each.getBoundingClientRect();
-        return left < 0 || right > 390 || each.scrollWidth > each.clientWidth;
-      }).map((each) => each.className || each.tagName),
-    );
+    const overflowing = await page
+      .locator("html, main, .timeline, .span, .menu[open] nav")
+      .evaluateAll((all) =>
+        all
+          .filter((each) => {
+            const { left, right } = each.getBoundingClientRect();
+            return left < 0 || right > 390 || each.scrollWidth > each.clientWidth;
+          })
+          .map((each) => each.className || each.tagName),
+      );
     expect(overflowing).toEqual([]);
   };
   const focused = () => page.locator(":focus").textContent();
@@ -87,7 +96,9 @@ test("on a phone and by keyboard, a subagent is found by its task, and links lea
 
   await stepsOn(page).getByText("Still waiting").waitFor();
   await client.approve("s", approval.invocationId, { by: "Ann" });
-  await stepsOn(page).getByText(/^Approved/).waitFor();
+  await stepsOn(page)
+    .getByText(/^Approved/)
+    .waitFor();
   await banner.getByText("completed").waitFor();
   await fitsScreen();
 
