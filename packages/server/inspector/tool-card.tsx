@@ -2,10 +2,13 @@ import type { ApprovalDecision, Wait } from "keelson";
 import { isUnknownOutcome } from "keelson/core";
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { Subagent } from "../src/client/index.ts";
 import type { Call } from "./calls.ts";
 import { Data } from "./data.tsx";
-import { dotted, duration, pretty, when } from "./format.ts";
-import { Content, Text } from "./parts.tsx";
+import { cost, dotted, duration, pretty, when } from "./format.ts";
+import { Badge, Content, Text } from "./parts.tsx";
+import { href } from "./route.ts";
+import { useSubagent } from "./subagents.tsx";
 
 const PREVIEW_CHARS = 200;
 
@@ -20,8 +23,11 @@ interface Props {
 export function ToolCard({ session, call, isMarked }: Props) {
   const { toolName, args = call.written } = call;
   const state = stateOf(call);
+  const subagent = useSubagent(call.invocationId);
   const [choice, setChoice] = useState<boolean>();
-  const open = choice ?? (isMarked || (state !== "completed" && state !== "waiting"));
+  // A subagent's own line says more than its arguments would.
+  const wantsLook = state === "failed" || state === "denied" || state === "unknown";
+  const open = choice ?? (wantsLook || (!subagent && (isMarked || state === "running")));
   const preview = useMemo(() => args !== undefined && oneLine(args), [args]);
   const summary = useRef<HTMLElement>(null);
   useEffect(() => {
@@ -36,12 +42,24 @@ export function ToolCard({ session, call, isMarked }: Props) {
         <summary ref={summary}>
           <span class="mark" role="img" aria-label={state} />
           <strong>{toolName}</strong>
-          <span class="name">{preview}</span>
+          <span class="name">{!subagent && preview}</span>
           <span class="note">{noteOn(call, state)}</span>
         </summary>
         {open && <Fields session={session} call={call} />}
       </details>
+      {subagent && <SubagentLine session={session} subagent={subagent} />}
     </article>
+  );
+}
+
+function SubagentLine({ session, subagent }: { session: string; subagent: Subagent }) {
+  const { lane, task, status, background, costUsd } = subagent;
+  return (
+    <div class="delegated">
+      <Badge status={status} />
+      <a href={href({ session, lane })}>{task || "Its lane"}</a>
+      <span class="note">{dotted(background ? "background subagent" : "subagent", cost(costUsd))}</span>
+    </div>
   );
 }
 

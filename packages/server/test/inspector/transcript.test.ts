@@ -2,7 +2,19 @@ import { AgentHarness, memoryRepo, newEntryId, write } from "keelson";
 import { laneHead } from "keelson/core";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
-import { calls, DAY, gate, idle, openPage, paced, served, tool, until, waiting } from "../support.ts";
+import {
+  calls,
+  clerkWith,
+  DAY,
+  gate,
+  idle,
+  openPage,
+  paced,
+  served,
+  tool,
+  until,
+  waiting,
+} from "../support.ts";
 
 const linkTo = ({ url, token }, route) => `${url}/#${new URLSearchParams({ token, ...route })}`;
 const button = (page, name) => page.getByRole("button", { name, exact: true });
@@ -176,4 +188,33 @@ test("it marks a fallback's responses, and no others", async (context) => {
   await page.getByText("Third").waitFor();
   const flagged = page.locator(".assistant", { has: page.getByText("fallback", { exact: true }) });
   expect(await flagged.locator(".text").allTextContents()).toEqual(["Second", "Third"]);
+});
+
+test("a subagent's card follows its status, and leads to its lane and back", async (context) => {
+  const { page, problems } = await openPage(context);
+  const task = "Refund <b>order 7</b>";
+  const script = [
+    { toolCalls: [{ name: "clerk", args: { task } }] },
+    calls("refund"),
+    { error: { message: "No." } },
+    "Sorry",
+  ];
+  const tools = [clerkWith(tool("refund", () => "Paid", { approval: true }))];
+  const { server, client } = await served(script, { agent: { tools } });
+  await client.send("s", "Go");
+  const { invocationId } = (await waiting(client, "s")).find(({ kind }) => kind === "approval");
+  await page.goto(linkTo(server, { session: "s" }));
+  const clerk = card(page, "clerk");
+  await clerk.locator(".badge", { hasText: "waiting" }).waitFor();
+  expect(await page.locator("article.tool").count()).toBe(1);
+  await client.approve("s", invocationId);
+  await clerk.locator(".badge", { hasText: "failed" }).waitFor();
+
+  await clerk.getByRole("link", { name: task }).press("Enter");
+  await page.getByText("The last run failed").waitFor();
+  await page.getByRole("link", { name: "Back to its call" }).waitFor();
+  expect(await button(page, "Retry").count()).toBe(0);
+  await page.getByRole("link", { name: "Back to its call" }).click();
+  await page.locator("article.tool[aria-current]", { hasText: task }).waitFor();
+  expect(problems).toEqual([]);
 });
