@@ -40,7 +40,9 @@ function withoutMarks(session) {
     walkValues: (address, ...rest) => (isNew(address) ? [] : session.walkValues(address, ...rest)),
     getValue: async (address, ...rest) => (isNew(address) ? undefined : session.getValue(address, ...rest)),
   };
-  return new Proxy(session, { get: (_, name) => own[name] ?? session[name]?.bind?.(session) ?? session[name] });
+  return new Proxy(session, {
+    get: (_, name) => own[name] ?? session[name]?.bind?.(session) ?? session[name],
+  });
 }
 
 const clerk = (tools, more) =>
