@@ -15,7 +15,7 @@ const VIEWS = {
   ...Object.fromEntries(["waiting", "runs", "spend", "quotas", "schedules"].map((view) => [view, { view }])),
 };
 const IN_THE_MANUAL = ["inspector"];
-const WIDE = { width: 1280, height: 860 };
+const WIDE = { width: 1280, height: 960 };
 const NARROW = { width: 390, height: 800 };
 
 const [folder] = process.argv.slice(2);
@@ -35,6 +35,7 @@ const server = await serve({ host });
 const browser = await chromium.launch({ executablePath: findChromium() });
 for (const { name, viewport, colorScheme, path } of shots) {
   const page = await browser.newPage({ viewport, colorScheme });
+  await page.addInitScript(() => localStorage.setItem("keelson.name", "on-call"));
   await page.goto(`${server.url}/#${new URLSearchParams({ token: server.token, ...VIEWS[name] })}`);
   // The page polls and streams, so its network is never idle.
   await page.waitForTimeout(1000);

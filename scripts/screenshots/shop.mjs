@@ -39,9 +39,11 @@ const tools = [
 ];
 
 const calls = (text, name, args) => ({ text, toolCalls: [{ name, args }] });
-const busy = {
-  error: { status: 429, message: "Too many requests.", retryable: true, retryAfterMs: 20 * MINUTE },
-};
+const fails = (status, message, more) => ({
+  error: { status, message, ...more },
+  usage: { input: 0, output: 0 },
+});
+const busy = fails(429, "Too many requests.", { retryable: true, retryAfter: { delayMs: 20 * MINUTE } });
 /** The replies to each first message. */
 const STORIES = {
   "Order 1042 was charged twice. Can you look into it and put it right?": [
@@ -65,7 +67,7 @@ const STORIES = {
   "Bill order 877.": [calls("", "bill", { order: "877" })],
   "Check back in three days.": [calls("I will.", "follow_up", {})],
   "Sync the vendors.": [busy],
-  "Export last year's orders.": [{ error: { status: 403, message: "This key may not use the model." } }],
+  "Export last year's orders.": [fails(403, "This key may not use the model.")],
   "Where is my order?": ["It left the warehouse this morning."],
 };
 
@@ -74,11 +76,11 @@ const models = scriptedModels(({ messages, model }) => {
   pass(700 + (++requests % 5) * 200);
   const turn = messages.filter(({ role }) => role === "assistant").length;
   const reply = STORIES[messageText(messages[0])][turn];
-  if (model.id === large.id && requests % 4 === 0 && !reply.error)
-    return { error: { status: 503, message: "Overloaded.", retryable: true } };
+  if (reply.error) return reply;
+  if (model.id === large.id && requests % 4 === 0) return fails(503, "Overloaded.", { retryable: true });
   const input = 9000 + ((requests * 7919) % 23_000);
   const total = (input * (model.id === large.id ? 3 : 1)) / 1e6;
-  const usage = reply.error ? undefined : { input, output: 180, cost: { input: total, total } };
+  const usage = { input, output: 180, cost: { input: total, total } };
   return { ...(typeof reply === "string" ? { text: reply } : reply), usage };
 });
 

@@ -87,7 +87,7 @@ export function LaneQuestions(props: { session: string; snapshot: LaneSnapshot; 
   const { lane, operation } = snapshot;
   const questions = (operation?.waits ?? []).flatMap((wait) =>
     wait.kind === "approval" || wait.kind === "external"
-      ? { ...wait, sessionId, lane: wait.lane ?? lane }
+      ? { ...wait, sessionId, lane: wait.lane ?? lane, actor: operation?.actor }
       : [],
   );
   return (
