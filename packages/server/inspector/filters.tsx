@@ -1,6 +1,7 @@
 // The filters of a page live in its route, so that every view has a link and Back undoes a choice.
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { readDraft, writeDraft } from "./drafts.ts";
 import { href, type Route } from "./route.ts";
 
 /** Changes some filters, and goes back to the first page. An empty one is dropped. */
@@ -39,7 +40,23 @@ export function Choice(props: FilterProps & { readonly choices: Readonly<Record<
 export function Field(props: FilterProps & { readonly type?: "date" | "datetime-local" }) {
   const { label, value = "", type, onPick } = props;
   const [typed, setTyped] = useState(value);
+  const draftKey = `filter/${label}`;
+  const isGone = useRef(false);
+  const pick = (text: string) => {
+    // Chromium fires `change` as it removes a field, as after Back, when the route is already another page's.
+    if (isGone.current) return;
+    writeDraft(draftKey, "");
+    onPick(text);
+  };
   useLayoutEffect(() => setTyped(value), [value]);
+  useLayoutEffect(() => {
+    // A reload leaves the field too. Text that came back but did not apply would pass for the filter of the list.
+    const [hash, text] = JSON.parse(readDraft(draftKey) || "[]") as [string, string];
+    if (hash === location.hash && text !== value) pick(text);
+    return () => {
+      isGone.current = true;
+    };
+  }, []);
   return (
     <label>
       <span>{label}</span>
@@ -50,8 +67,11 @@ export function Field(props: FilterProps & { readonly type?: "date" | "datetime-
         spellcheck={false}
         autocapitalize="off"
         value={typed}
-        onInput={(event) => setTyped(event.currentTarget.value)}
-        onChange={({ currentTarget: input }) => input.validity.valid && onPick(input.value)}
+        onInput={({ currentTarget: input }) => {
+          setTyped(input.value);
+          if (!type) writeDraft(draftKey, JSON.stringify([location.hash, input.value]));
+        }}
+        onChange={({ currentTarget: input }) => input.validity.valid && pick(input.value)}
       />
     </label>
   );

@@ -22,6 +22,7 @@ import {
 
 const TITLE = "Retry all failed runs";
 const NAMED_AT_A_TIME = 100;
+const REASONS_IN_A_LINE = 3;
 
 interface Props extends Retries {
   readonly filter: RunFilter;
@@ -59,12 +60,16 @@ export function RetryAll({ filter, first, outcomes, onOutcome, onClose }: Props)
     setPhase("retrying");
     // The button that had the focus goes away.
     dialog.current?.focus();
+    // A reload would end the work, and leave no word of how far it got.
+    const askFirst = (event: Event) => event.preventDefault();
+    addEventListener("beforeunload", askFirst);
     await retryEach(runs, stop, (run, outcome) => {
       tried[outcome.kind].push({ run, ...outcome });
       onOutcome(run, outcome);
     });
+    removeEventListener("beforeunload", askFirst);
     if (dialog.current) setPhase("over");
-    else showRefusal(TITLE, `Stopped, since its page was left. ${tally(runs, tried, "not tried")}.`);
+    else showRefusal(TITLE, lastWords(runs, tried));
   };
   const halt = () => {
     stop.abort();
@@ -97,7 +102,8 @@ export function RetryAll({ filter, first, outcomes, onOutcome, onClose }: Props)
       </div>
       {/* Each button has a place of its own, so that a late click on one cannot land on the next. */}
       <footer>
-        <button type="button" disabled={isAtWork} onClick={() => dialog.current?.close()}>
+        {/* A server that hangs keeps it stopping, so Close does not wait for that. */}
+        <button type="button" disabled={phase === "retrying"} onClick={() => dialog.current?.close()}>
           {phase === "asking" ? "Cancel" : "Close"}
         </button>
         {isAtWork && (
@@ -141,7 +147,7 @@ function Question({ plan: { runs, skipped } }: { plan: Plan }) {
       ) : (
         <p role="status">
           <strong>{counted(runs.length, "run")}</strong> in {counted(sessions, "session")} will ask the model
-          again. The oldest failed at {when(runs.at(-1)?.endedAt ?? 0)}.
+          again, which may call tools. The oldest failed at {when(runs.at(-1)?.endedAt ?? 0)}.
         </p>
       )}
       <Named title="Which runs" items={runs.map((run) => ({ run, why: run.error?.code }))} />
@@ -164,6 +170,12 @@ function tally(runs: readonly ListedRun[], tried: Tried, wordsForLeft: string): 
     .filter(([words, count]) => count > 0 || words === "retried")
     .map(([words, count]) => `${count.toLocaleString()} ${words}`)
     .join(", ");
+}
+
+/** The report in a line, for when the dialog has gone before the last reply. */
+function lastWords(runs: readonly ListedRun[], tried: Tried): string {
+  const reasons = [...new Set(tried.refused.map(({ why }) => why))].slice(0, REASONS_IN_A_LINE);
+  return [`Stopped. ${tally(runs, tried, "not tried")}.`, ...reasons].join(" ");
 }
 
 function Report({ runs, tried, isOver }: { runs: readonly ListedRun[]; tried: Tried; isOver: boolean }) {

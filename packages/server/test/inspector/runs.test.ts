@@ -59,8 +59,13 @@ test("an operator narrows the runs, reads why one failed, and retries it once", 
   await page.getByRole("alert").getByText("From is after To").waitFor();
   await page.getByLabel("Time", { exact: true }).selectOption("Last hour");
   await page.setViewportSize({ width: 390, height: 800 });
+  await page.getByLabel("Actor is").pressSequentially("an");
   await page.reload();
+  await page.getByText("No run matches").waitFor();
+  await page.getByLabel("Actor is").press("End");
+  await page.keyboard.type("n\n");
   await shows(page, ["acme/2", "acme/1"]);
+  expect(await page.getByLabel("Actor is").inputValue()).toBe("ann");
 
   const row = page.getByRole("row").filter({ hasText: "acme/1" });
   await row.getByText("provider_error").press("Enter");
@@ -81,6 +86,16 @@ test("an operator narrows the runs, reads why one failed, and retries it once", 
   await page.locator("main").getByText(`Bad key ${MARKUP}`).first().waitFor();
   await page.goBack();
   await row.getByText("Session went on").waitFor();
+
+  // What is half typed stays with its page, and does not filter the one that Back leads to.
+  await page.goto(`${server.url}/#view=spend`);
+  await page.getByLabel("Period").waitFor();
+  await page.getByLabel("Actor is").pressSequentially("bob");
+  await page.goBack();
+  await row.getByText("Session went on").waitFor();
+  await page.goForward();
+  await page.getByText("Nothing was spent").waitFor();
+  expect(await page.getByLabel("Actor is").inputValue()).toBe("bob");
   expect(problems).toEqual([]);
 });
 
@@ -119,8 +134,12 @@ test("retrying all covers what was counted and no more, can be stopped, and name
   await dialog.getByRole("button", { name: "Retry 60 runs" }).click();
   await expect.poll(() => started.length, SLOW).toBe(4);
   await dialog.getByText("0 retried, 60 to go").waitFor();
+  const asked = page.waitForEvent("dialog");
+  await page.evaluate(() => void setTimeout(() => location.reload()));
+  await (await asked).dismiss();
   await page.keyboard.press("Escape");
   await dialog.getByRole("button", { name: "Stopping" }).waitFor();
+  expect(await dialog.getByRole("button", { name: "Close" }).isEnabled()).toBe(true);
   held.resolve();
   await dialog.getByText("Stopped. 4 retried, 56 not tried.").waitFor();
   expect(started).toHaveLength(4);
@@ -147,7 +166,7 @@ test("retrying all covers what was counted and no more, can be stopped, and name
   await page.goto(`${server.url}/#view=spend`);
   await dialog.waitFor({ state: "detached" });
   held.resolve();
-  await page.getByRole("alert").getByText("since its page was left. 0 retried, 1 refused.").waitFor();
+  await page.getByRole("alert").getByText("Stopped. 0 retried, 1 refused. Another process has it.").waitFor();
   expect(problems).toEqual([]);
 });
 
