@@ -10,18 +10,19 @@ import { expectRefusal } from "./support.ts";
 
 const { postgres } = usePostgres("retries on a cluster");
 const refusal = { error: { message: "bad key", retryable: false } };
+const paid = { text: "ok", usage: { input: 1500, cost: { total: 0.25 } } };
 
 /** A live host, on whose store Ann's run has completed and two others have failed. */
-async function store(kind = "sqlite") {
+async function store(kind = "sqlite", later = [paid, paid]) {
   const directory = await tempDir();
   const path = join(directory, "store");
   const repo = await (kind === "sqlite" ? sqliteRepo(path) : jsonlRepo(path));
-  const paid = { text: "ok", usage: { input: 1500, cost: { total: 0.25 } } };
-  const models = scriptedModels([paid, refusal, refusal, paid, paid]);
+  const models = scriptedModels([paid, refusal, refusal, ...later]);
+  const model = { ...models.defaultModel, id: "unpriced", cost: undefined };
   const results = [];
   const host = createHost({
     repo,
-    agent: () => ({ models }),
+    agent: () => ({ models, model }),
     idleMs: 0,
     onResult: (result) => results.push(result),
   });
@@ -52,6 +53,13 @@ test("runs lists across sessions, by status, time, actor and prefix", async () =
   expect([cut.stdout.split("\n").length, cut.stderr]).toEqual([4, expect.stringContaining("older ones")]);
   expectRefusal(await keelson("runs", "--status", "lost", "--json"), /status/);
   expect((await keelson("runs", "--since", "yesterday")).stderr).toContain("as in 1d");
+});
+
+test("a run's cost has a plus if some of its tokens have no price", async () => {
+  const call = { toolCalls: [{ name: "missing", args: {} }], usage: { input: 7 } };
+  const { keelson, host } = await store("sqlite", [call, paid]);
+  await unwrap(await host.send("mixed", "hi")).answer();
+  expect((await keelson("runs")).stdout).toMatch(/ mixed .* tokens, \$0\.2500\+\n.* ann .*\$0\.2500\n/s);
 });
 
 test("spend sums by day unless told otherwise", async () => {

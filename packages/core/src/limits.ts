@@ -10,6 +10,11 @@ function hasPrice({ cost }: Model): boolean {
   return input >= 0 && output >= 0 && (known || input + output > 0);
 }
 
+/** Whether somebody has stated that a model costs nothing. */
+export function isFree(model: Model): boolean {
+  return hasPrice(model) && model.cost?.input === 0 && model.cost.output === 0;
+}
+
 /** Why a cap on cost cannot bind this model, if it cannot: each of its requests would count as free. */
 export function unenforceableCap({ maxCostUsd }: Limits, model: Model): string | undefined {
   if (maxCostUsd === undefined || maxCostUsd >= Number.MAX_SAFE_INTEGER) return undefined;

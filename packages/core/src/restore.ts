@@ -172,8 +172,8 @@ export async function readResult(
 ): Promise<OperationResult | undefined> {
   const stored = await reader.getValue(addresses.result(operationId), context);
   if (!stored) return undefined;
-  const { finalEntryId, ...result } = stored;
-  if (finalEntryId === undefined) return stored;
+  const { finalEntryId, unpricedTokens: _unpriced, ...result } = stored;
+  if (finalEntryId === undefined) return frozen(result);
   const entry = await reader.getEntry(finalEntryId, context);
   if (entry?.type !== "message" || entry.message.role !== "assistant") {
     throw HarnessFault.corrupt(stored.lane, finalEntryId, "is not the response that its result names");

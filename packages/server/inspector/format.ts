@@ -26,6 +26,13 @@ export function cost(usd: number | undefined): string {
   return usd < 0.0001 ? "<$0.0001" : `$${usd.toFixed(usd < 1 ? 4 : 2)}`;
 }
 
+/** What some tokens cost. It has a plus if some of them have no price, and says so if none has. */
+export function costOf(spent: { readonly costUsd?: number; readonly unpricedTokens?: number }): string {
+  const known = cost(spent.costUsd);
+  if (!spent.unpricedTokens) return known || "$0";
+  return known ? `${known}+` : "no price";
+}
+
 /** A number of bytes. */
 export function size(bytes: number): string {
   return bytes < 1e6 ? `${Math.ceil(bytes / 1000)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;

@@ -2,7 +2,7 @@ import type { LaneSnapshot } from "keelson";
 import { useState } from "preact/hooks";
 import type { RunSummary, Span, Timeline } from "../src/client/index.ts";
 import { client } from "./api.ts";
-import { cost, counted, dotted, duration, when } from "./format.ts";
+import { costOf, counted, dotted, duration, when } from "./format.ts";
 import { useLoaded, useNow } from "./hooks.ts";
 import { Menu } from "./menu.tsx";
 import { Badge, Empty, Problem } from "./parts.tsx";
@@ -50,9 +50,11 @@ export function Runs({ route, snapshot }: Props) {
   );
 }
 
-function aboutRun({ operation, startedAt, endedAt, usage }: RunSummary): string {
+function aboutRun({ operation, startedAt, endedAt, usage, unpricedTokens }: RunSummary): string {
   const took = endedAt !== undefined && duration(endedAt - startedAt);
-  return dotted(when(startedAt), operation !== "run" && operation, took, cost(usage.cost.total));
+  const costUsd = usage.cost.total;
+  const spent = costUsd > 0 && costOf({ costUsd, unpricedTokens });
+  return dotted(when(startedAt), operation !== "run" && operation, took, spent);
 }
 
 function Run({ route: { session }, snapshot, runId }: Props & { runId: string }) {
@@ -121,7 +123,7 @@ function Figures({ run, endedAt }: { run: Timeline; endedAt: number }) {
     Working: duration(work),
     ...(wait > 0 && { Waiting: duration(wait) }),
     ...(downtime > 0 && { Downtime: duration(downtime) }),
-    Cost: cost(run.usage.cost.total) || "$0",
+    Cost: costOf({ ...run, costUsd: run.usage.cost.total }),
     Tokens: run.usage.totalTokens.toLocaleString(),
     Requests: countOf("request", "summary", "probe"),
     Tools: countOf("tool", "subagent"),

@@ -4,6 +4,7 @@ import type { ValueAddress } from "./addresses.ts";
 import { frozen } from "./json.ts";
 import type { IndexRow } from "./storage.ts";
 import { indexRow, type SetWrite, timeKey } from "./store-index.ts";
+import { unpricedIn } from "./usage.ts";
 
 /** The statuses of open runs that have rows of their own, in the order in which a run may pass through them. */
 export const OPEN_RUN_STATUSES = ["resumable", "waiting", "aborting"] as const;
@@ -26,6 +27,8 @@ export interface RunInfo {
   /** Once it has ended. As in its result, this and `costUsd` include the subagents that worked for its calls. */
   readonly totalTokens?: number;
   readonly costUsd?: number;
+  /** The tokens that `costUsd` leaves out, since they have no price. It is absent if there are none. */
+  readonly unpricedTokens?: number;
   /** Why it failed. */
   readonly error?: { readonly code: string };
   /** It is a subagent's. */
@@ -44,6 +47,7 @@ export interface EndedRun {
   readonly endedAt: number;
   readonly actor?: string | undefined;
   readonly usage: { readonly totalTokens: number; readonly cost: { readonly total: number } };
+  readonly unpricedTokens?: number | undefined;
   readonly error?: { readonly code: string } | undefined;
 }
 
@@ -86,6 +90,7 @@ export function endedRun(result: EndedRun, isSubagent: boolean): IndexedRun {
     actor,
     totalTokens: usage.totalTokens,
     costUsd: usage.cost.total,
+    unpricedTokens: unpricedIn(result) || undefined,
     error: error && { code: error.code },
     subagent: isSubagent || undefined,
   };

@@ -26,7 +26,7 @@ export interface SpendQuery extends Scope {
 /** What was spent. */
 export interface Spend {
   readonly total: Usage;
-  /** The tokens that came with no cost, if any did. A model with no price has these, and need not be free. */
+  /** The tokens that came with no cost, and not from a model that is known to be free. It is absent if there are none. */
   readonly unpricedTokens?: number;
   /**
    * Times in order, and others with the dearest first. A key is a UTC day as `2026-01-31`, an hour as
@@ -64,7 +64,6 @@ type Point = [start: number, tokens: number, costUsd: number, unpricedTokens: nu
 
 interface Sum {
   figures: Figures;
-  unpriced: number;
   /** `Point`s, end to end. A time can come more than once. */
   readonly points: number[];
 }
@@ -72,7 +71,7 @@ interface Sum {
 /** Sums what it is given, as a query asks. */
 export class SpendGroups {
   readonly #query: SpendQuery;
-  readonly #total = newSum();
+  #total: Figures = [];
   /** A time is kept as its start, since writing it out for each row would take longer than summing. */
   readonly #sums = new Map<string | number | null, Sum>();
   readonly #starts = new Set<number>();
@@ -85,21 +84,19 @@ export class SpendGroups {
   /** @throws InvalidInput if the series grow too long. */
   add(spent: Spent): void {
     const { groupBy, per } = this.#query;
-    const [tokens, costUsd] = totalsOf(spent.figures);
-    const unpriced = costUsd === 0 ? tokens : 0;
-    addTo(this.#total, spent.figures, unpriced);
+    this.#total = addFigures(spent.figures, this.#total);
     if (groupBy === undefined) return;
     const key = keyOf(spent, groupBy);
-    const sum = this.#sums.get(key) ?? newSum();
+    const sum = this.#sums.get(key) ?? { figures: [], points: [] };
     this.#sums.set(key, sum);
-    addTo(sum, spent.figures, unpriced);
+    sum.figures = addFigures(spent.figures, sum.figures);
     if (per === undefined) return;
     const start = startOf(spent.at, per);
     if (this.#starts.add(start).size > MAX_POINTS)
       throw new InvalidInput(
         `More than ${MAX_POINTS} ${per}s have spend. Ask for a shorter period, with since and until.`,
       );
-    addPoint(sum.points, [start, tokens, costUsd, unpriced]);
+    addPoint(sum.points, [start, ...totalsOf(spent.figures)]);
   }
 
   result(): Spend {
@@ -111,8 +108,8 @@ export class SpendGroups {
     });
     const rest = ranked.splice(top ?? ranked.length).map(([, sum]) => sum);
     return {
-      total: usageOf(this.#total.figures),
-      ...ifUnpriced(this.#total.unpriced),
+      total: usageOf(this.#total),
+      ...ifUnpriced(totalsOf(this.#total)[2]),
       groups: ranked.map(([key, sum]) => ({
         key: typeof key === "number" ? timeText(key, groupBy as Period) : key,
         ...shareOf([sum], per),
@@ -154,15 +151,6 @@ function timeText(start: number, period: Period): string | null {
   return text && (period === "day" ? text.replace(/T.*/, "") : text.replace(":00.000Z", "Z"));
 }
 
-function newSum(): Sum {
-  return { figures: [], unpriced: 0, points: [] };
-}
-
-function addTo(sum: Sum, figures: Figures, unpriced: number): void {
-  sum.figures = addFigures(figures, sum.figures);
-  sum.unpriced += unpriced;
-}
-
 /** Rows come in the order of time, so nearly all that belongs to one point comes together. */
 function addPoint(points: number[], point: Point): void {
   const last = points.length - point.length;
@@ -171,16 +159,16 @@ function addPoint(points: number[], point: Point): void {
 }
 
 function shareOf(sums: readonly Sum[], per: Period | undefined): SpendShare {
-  const all = newSum();
+  let all: Figures = [];
   const byStart = new Map<number, Figures>();
-  for (const { figures, unpriced, points } of sums) {
-    addTo(all, figures, unpriced);
+  for (const { figures, points } of sums) {
+    all = addFigures(figures, all);
     for (let at = 0; at < points.length; at += 4) {
       const start = points[at] as number;
       byStart.set(start, addFigures(points.slice(at + 1, at + 4), byStart.get(start)));
     }
   }
-  const share = { usage: usageOf(all.figures), ...ifUnpriced(all.unpriced) };
+  const share = { usage: usageOf(all), ...ifUnpriced(totalsOf(all)[2]) };
   if (per === undefined) return share;
   const series = [...byStart]
     .sort(([a], [b]) => a - b)

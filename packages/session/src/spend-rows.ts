@@ -8,7 +8,7 @@
 import { frozen } from "./json.ts";
 import type { Usage } from "./messages.ts";
 import { indexRow, type SetWrite, timeKey } from "./store-index.ts";
-import type { NewUsageRow, UsageRow } from "./usage.ts";
+import { type NewUsageRow, type UsageRow, unpricedIn } from "./usage.ts";
 import type { Write } from "./writes.ts";
 
 /** The keys of the stretches start with this, and go on with the time of the first charge. */
@@ -17,7 +17,7 @@ export const SPEND_PREFIX = "spend/";
 /** No stretch crosses a multiple of this. */
 export const STRETCH_MS = 3_600_000;
 
-/** A `Usage` as a list of its figures, which is less than half the size. */
+/** A `Usage` and its unpriced tokens as a list of figures, which is less than half the size. */
 export type Figures = readonly number[];
 
 /** Where a stretch of the ledger starts. */
@@ -59,7 +59,7 @@ export function beginStretch(row: UsageRow, actor: string | undefined): Stretch 
 /** The stretch with one more charge. */
 export function extendStretch({ firstSeq, firstAt, actor, sums }: Stretch, row: UsageRow): Stretch {
   const model = modelKey(row);
-  const sum = addFigures(figuresOf(row.usage), sums[model]);
+  const sum = addFigures(figuresOf(row), sums[model]);
   return {
     firstSeq,
     firstAt,
@@ -125,10 +125,10 @@ export function modelKey({ model }: NewUsageRow): string {
 }
 
 /** A ledger that was imported, or written by hand, may lack any figure. */
-export function figuresOf(usage: Partial<Usage> | undefined): Figures {
-  const { input, output, cacheRead, cacheWrite, totalTokens, cost } = usage ?? {};
+export function figuresOf(row: NewUsageRow): Figures {
+  const { input, output, cacheRead, cacheWrite, totalTokens, cost }: Partial<Usage> = row.usage ?? {};
   const costs = [cost?.input, cost?.output, cost?.cacheRead, cost?.cacheWrite, cost?.total];
-  return [input, output, cacheRead, cacheWrite, totalTokens, ...costs].map((figure) =>
+  return [input, output, cacheRead, cacheWrite, totalTokens, ...costs, unpricedIn(row)].map((figure) =>
     Number.isFinite(figure) ? (figure as number) : 0,
   );
 }
@@ -138,12 +138,14 @@ export function addFigures(figures: Figures, before: Figures | undefined): Figur
   return before ? figures.map((figure, index) => figure + (before[index] ?? 0)) : figures;
 }
 
-/** The tokens and the cost in all. */
-export function totalsOf(figures: Figures): readonly [tokens: number, costUsd: number] {
-  return [figures[4] ?? 0, figures[9] ?? 0];
+/** The tokens and the cost in all, and the tokens that this cost leaves out. */
+export function totalsOf(
+  figures: Figures,
+): readonly [tokens: number, costUsd: number, unpricedTokens: number] {
+  return [figures[4] ?? 0, figures[9] ?? 0, figures[10] ?? 0];
 }
 
-/** The inverse of `figuresOf`. */
+/** The `Usage` among some figures. */
 export function usageOf(figures: Figures): Usage {
   const partsFrom = (start: number) => {
     const [input = 0, output = 0, cacheRead = 0, cacheWrite = 0] = figures.slice(start);

@@ -58,9 +58,9 @@ async function findSpent(repo: Source, scope: Scope, context: Context, add: (spe
     if (!session) continue;
     try {
       for await (const [{ actor }, row] of chargesOf(session, stretches, context)) {
-        const { timestamp: at, usage } = row;
+        const at = row.timestamp;
         if (at >= since && at < until)
-          add({ sessionId, at, actor, model: modelKey(row), figures: figuresOf(usage) });
+          add({ sessionId, at, actor, model: modelKey(row), figures: figuresOf(row) });
       }
     } finally {
       await session.close(context);

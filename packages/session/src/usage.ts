@@ -16,6 +16,8 @@ export interface NewUsageRow {
   /** The response or tool result that it paid for. */
   readonly entryId?: string;
   readonly usage: Usage;
+  /** 0 if the model is known to be free. Tokens that have no cost are otherwise taken to have no price. */
+  readonly unpricedTokens?: number;
   readonly details?: JsonValue;
 }
 
@@ -61,6 +63,15 @@ function checkFigures(given: unknown, what: string, shape: object): void {
     else if (!(Number.isFinite(value) && value >= 0))
       throw new InvalidInput(`${what}.${name} is ${String(value)}. Pass a number from 0 up.`);
   }
+}
+
+/** How many tokens a cost leaves out. Where that is not recorded, as in format 1, a cost of 0 leaves out all. */
+export function unpricedIn(spent: {
+  readonly usage: PartialUsage | undefined;
+  readonly unpricedTokens?: number | undefined;
+}): number {
+  const { usage, unpricedTokens } = spent;
+  return figure(unpricedTokens ?? (usage?.cost?.total ? 0 : usage?.totalTokens));
 }
 
 /** No tokens and no cost. */

@@ -52,13 +52,15 @@ async function list(repo: Repo, flags: RunsFlags): Promise<void> {
 }
 
 function cellsOf(run: RunInfo): string[] {
-  const { status, error, sessionId, lane, runId, actor = "", totalTokens, costUsd = 0 } = run;
+  const { status, error, sessionId, lane, runId, actor = "", totalTokens, costUsd = 0, unpricedTokens } = run;
   return [
     describeTime(run.endedAt ?? run.startedAt),
     error ? `${status} (${error.code})` : status,
     lane === "main" ? sessionId : `${sessionId} (${run.subagent ? "subagent" : `lane ${lane}`})`,
     runId,
     actor,
-    totalTokens === undefined ? "" : describeUsage(totalTokens, costUsd),
+    totalTokens === undefined
+      ? ""
+      : describeUsage(totalTokens, costUsd) + (costUsd > 0 && unpricedTokens ? "+" : ""),
   ];
 }

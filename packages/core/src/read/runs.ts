@@ -1,4 +1,4 @@
-import { type Context, fitPage, InvalidInput, jsonSize, type Session } from "@keelson/session";
+import { type Context, fitPage, InvalidInput, jsonSize, type Session, unpricedIn } from "@keelson/session";
 import { restoreLane } from "../restore.ts";
 import { addresses, type StoredResult } from "../state/addresses.ts";
 import type { Operation } from "../state/operation.ts";
@@ -10,6 +10,8 @@ export interface RunSummary
   extends Pick<OperationResult, "runId" | "operation" | "lane" | "actor" | "startedAt" | "usage" | "error"> {
   readonly kind: OperationResult["kind"] | "open";
   readonly endedAt?: number;
+  /** The tokens that the cost in `usage` leaves out, since they have no price. */
+  readonly unpricedTokens?: number;
 }
 
 /** A page of a lane's operations, newest first. `cursor` asks for the next one. */
@@ -62,24 +64,19 @@ async function seqOfRun(session: Session, lane: string, runId: string, context: 
 }
 
 /** An operation that has ended, at a glance. */
-export function endedSummary({
-  runId,
-  operation,
-  lane,
-  actor,
-  kind,
-  startedAt,
-  endedAt,
-  usage,
-  error,
-}: StoredResult): RunSummary {
-  return { runId, operation, lane, actor, kind, startedAt, endedAt, usage, error };
+export function endedSummary(result: StoredResult): RunSummary {
+  const { runId, operation, lane, actor, kind, startedAt, endedAt, error } = result;
+  return { runId, operation, lane, actor, kind, startedAt, endedAt, ...spentBy(result), error };
 }
 
 /** An open operation at a glance. */
 export function openSummary({ meta, state }: Operation, lane: string): RunSummary {
   const { id: runId, kind: operation, actor, startedAt } = meta;
-  return { runId, operation, lane, actor, kind: "open", startedAt, usage: state.tally.usage };
+  return { runId, operation, lane, actor, kind: "open", startedAt, ...spentBy(state.tally) };
+}
+
+function spentBy(spent: Pick<StoredResult, "usage" | "unpricedTokens">) {
+  return { usage: spent.usage, unpricedTokens: unpricedIn(spent) || undefined };
 }
 
 /** What a session has used, on all its lanes and branches. */

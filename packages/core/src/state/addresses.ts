@@ -40,7 +40,10 @@ type StoredAdmission = Admission & {
 };
 
 /** A result that names its final message instead of copying it. */
-export type StoredResult = Omit<OperationResult, "finalMessage"> & { readonly finalEntryId?: string };
+export type StoredResult = Omit<OperationResult, "finalMessage"> & {
+  readonly finalEntryId?: string;
+  readonly unpricedTokens?: number;
+};
 
 /** The record that an operation was accepted. */
 export interface Admission {

@@ -71,6 +71,8 @@ export interface Tally {
   readonly turns: number;
   /** Includes what its tools and their child runs spent. */
   readonly usage: Usage;
+  /** The tokens of `usage` that have no price. */
+  readonly unpricedTokens?: number;
   /** Its own latest charges, which one row of the index stands for. */
   readonly stretch?: Stretch;
   /** How often the model was reminded of the output schema. */

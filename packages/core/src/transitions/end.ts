@@ -61,9 +61,10 @@ export function endOperation(draft: Draft, ending: Ending): void {
   };
   const result: OperationResult = frozen({ ...record, finalMessage });
   const finalEntryId = finalMessage && state.tally.lastResponseId;
-  draft.write(write.set(addresses.result(meta.id), { ...record, finalEntryId }));
+  const stored = { ...record, finalEntryId, unpricedTokens: state.tally.unpricedTokens };
+  draft.write(write.set(addresses.result(meta.id), stored));
   if (meta.kind === "run")
-    for (const row of runRows(endedRun(result, isDelegated(draft.state)))) draft.write(row);
+    for (const row of runRows(endedRun(stored, isDelegated(draft.state)))) draft.write(row);
   if (state.tally.stretch) draft.write(stretchRow(state.tally.stretch));
   if (meta.kind === "run" && !isDelegated(draft.state) && (meta.outbox || draft.lane.settings.outbox)) {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));

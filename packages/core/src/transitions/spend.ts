@@ -8,11 +8,11 @@ import {
   type Stretch,
   standsAlone,
   stretchRow,
-  type Usage,
   type UsageRow,
+  unpricedIn,
   write,
 } from "@keelson/session";
-import { type Cap, reachedSpend, reachedTurns, unenforceableCap } from "../limits.ts";
+import { type Cap, isFree, reachedSpend, reachedTurns, unenforceableCap } from "../limits.ts";
 import { addToBudget, budgetOf } from "./budgets.ts";
 import { noteProgress } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
@@ -28,15 +28,18 @@ export function charge(
 ): void {
   const runId = draft.state.operation?.meta.id;
   const { id = draft.newId(), ...rest } = fields;
-  const row = frozen({ id, timestamp: draft.now, lane: draft.state.name, runId, ...rest });
+  // Only now is it known what the model costs, since a later deploy may give it another price.
+  const model = rest.model && unpricedIn(rest) > 0 && draft.plan.around.findModel(rest.model);
+  const unpricedTokens = model && isFree(model) ? 0 : undefined;
+  const row = frozen({ id, timestamp: draft.now, lane: draft.state.name, runId, ...rest, unpricedTokens });
   const stored = { ...row, seq: draft.write(write.usage(row)) };
   draft.emit({ type: "usage", row: stored });
   const stretch = stretchAfter(draft, stored);
   if (runId === undefined) return;
-  addToTally(draft, row.usage, stretch);
+  addToTally(draft, row, stretch);
   const above = principalsOf(draft);
   for (const { lane, invocationId } of above) {
-    addToTally(lane, row.usage);
+    addToTally(lane, row);
     noteProgress(lane, invocationId);
   }
   addToBudget(above.at(-1)?.lane ?? draft, { usage: row.usage });
@@ -94,7 +97,8 @@ function principalsOf(draft: Draft) {
   return top < 0 ? above : above.slice(0, top + 1);
 }
 
-function addToTally(draft: Draft, usage: Usage, stretch = draft.operation.state.tally.stretch): void {
+function addToTally(draft: Draft, row: NewUsageRow, stretch = draft.operation.state.tally.stretch): void {
   const { tally } = draft.operation.state;
-  draft.amend({ tally: { ...tally, usage: addUsage(tally.usage, usage), stretch } });
+  const unpricedTokens = unpricedIn(tally) + unpricedIn(row);
+  draft.amend({ tally: { ...tally, usage: addUsage(tally.usage, row.usage), unpricedTokens, stretch } });
 }

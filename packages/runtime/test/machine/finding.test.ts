@@ -1,4 +1,5 @@
 import { subagent } from "@keelson/runtime";
+import { scriptedModels } from "@keelson/runtime/testing";
 import { addUsage, completeUsage, unwrap, write, ZERO_USAGE } from "@keelson/session";
 import { describe, expect, test, vi } from "vitest";
 import { BACKENDS, BUSY, calls, eventually, heldTool, storedAt, tool, world } from "./support.ts";
@@ -163,6 +164,52 @@ describe.each(BACKENDS)("on %s", (backend) => {
     await repo.delete("t/copy");
     expect([await sessions(), (await repo.spend()).total]).toEqual([["s"], spent]);
   });
+});
+
+test("tokens with no price are counted beside priced ones, and a free model's are not", async () => {
+  const w = world();
+  const model = (id, cost) => ({ provider: "p", id, api: "a", contextWindow: 9000, maxTokens: 900, cost });
+  const [free, unknown] = [model("free", { input: 0, output: 0 }), model("unknown")];
+  const reply = (input, total, name) => ({
+    ...(name ? calling(0, name) : answer(0)),
+    usage: { input, cost: { total } },
+  });
+  const script = [reply(1, 0), reply(2, 1, "child"), reply(4, 0, "work"), reply(8, 0), reply(16, 0)];
+  const work = tool("work", async (_, call) => {
+    await call.recordUsage({ input: 32 });
+    await call.recordUsage({ input: 64, cost: { total: 2 } });
+    return "Worked";
+  });
+  const child = subagent({
+    name: "child",
+    description: "Helps",
+    systemPrompt: "Help",
+    model: unknown,
+    tools: [work],
+  });
+  const { harness } = await w.open(scriptedModels(script, { models: [free, unknown] }), {
+    model: free,
+    tools: [child],
+  });
+  for (const prompt of ["Free", "Mixed"]) {
+    await w.clock.advance(1);
+    unwrap(await harness.prompt(prompt));
+  }
+
+  const { runs } = await w.repo.runs();
+  expect(
+    runs.map((run) => [run.totalTokens, run.costUsd, run.unpricedTokens]).sort(([a], [b]) => a - b),
+  ).toEqual([
+    [1, 0, undefined],
+    [108, 2, 44],
+    [126, 3, 44],
+  ]);
+  const { groups } = await w.repo.spend({ groupBy: "model" });
+  expect(groups.map(({ key, unpricedTokens }) => [key, unpricedTokens])).toEqual([
+    [null, 32],
+    ["p/free", undefined],
+    ["p/unknown", 12],
+  ]);
 });
 
 test("a run's later turns write no row", async () => {

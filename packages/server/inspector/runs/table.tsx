@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { ListedRun } from "../../src/client/index.ts";
 import { ActionButton } from "../action-button.tsx";
 import { client } from "../api.ts";
-import { cost, counted, duration, spelled, when } from "../format.ts";
+import { costOf, counted, duration, spelled, when } from "../format.ts";
 import { useAction, useLoaded } from "../hooks.ts";
 import { Badge, Problem, Text } from "../parts.tsx";
 import { showRefusal } from "../refusals.tsx";
@@ -38,7 +38,7 @@ export function RunTable({ runs, ...props }: Props & { readonly runs: readonly L
 
 function Row(props: Props & { readonly run: ListedRun }) {
   const { sessionId: session, lane, runId, status, error, actor, startedAt, endedAt } = props.run;
-  const { costUsd, totalTokens } = props.run;
+  const { totalTokens, unpricedTokens } = props.run;
   return (
     <tr>
       <td>
@@ -72,8 +72,8 @@ function Row(props: Props & { readonly run: ListedRun }) {
           {endedAt === undefined ? "begun, not ended" : `ended after ${duration(endedAt - startedAt)}`}
         </small>
       </td>
-      <td>
-        {costUsd !== undefined && (cost(costUsd) || (totalTokens ? "no price" : "$0"))}
+      <td title={unpricedTokens ? `No price is known for ${counted(unpricedTokens, "token")}` : undefined}>
+        {endedAt !== undefined && costOf(props.run)}
         <small>{counted(totalTokens, "token")}</small>
       </td>
       <td>

@@ -1,6 +1,6 @@
 // The chart, its legend and both tables are drawn from these, so that they cannot disagree.
 import type { Spend } from "keelson";
-import { cost, counted, spelled } from "../format.ts";
+import { costOf, counted, spelled } from "../format.ts";
 import type { Period } from "./period.tsx";
 
 /** As many as everyone can tell apart by their colours. */
@@ -9,7 +9,7 @@ const COLOURS = 5;
 export type Split = "model" | "actor";
 export type Measure = "costUsd" | "totalTokens";
 
-/** Some spend. `unpricedTokens` are those among its tokens that came with no cost. */
+/** Some spend. `unpricedTokens` are those among its tokens that its cost leaves out. */
 export type Amount = Readonly<Record<Measure | "unpricedTokens", number>>;
 
 /** What one model or actor spent, or several together. */
@@ -92,9 +92,7 @@ function othersLabel(count: number, split: Split): string {
   return counted(count, `other ${split}`);
 }
 
-/** An amount by one measure. A cost that leaves some tokens out has a plus, and one that leaves all out says so. */
-export function figure({ costUsd, totalTokens, unpricedTokens }: Amount, measure: Measure): string {
-  if (measure === "totalTokens") return totalTokens.toLocaleString();
-  if (unpricedTokens === 0) return cost(costUsd) || "$0";
-  return costUsd === 0 ? "no price" : `${cost(costUsd)}+`;
+/** An amount by one measure. */
+export function figure(amount: Amount, measure: Measure): string {
+  return measure === "totalTokens" ? amount.totalTokens.toLocaleString() : costOf(amount);
 }

@@ -13,7 +13,7 @@ test("spend is shown by model, actor and day as the store sums it, and no unpric
   const { server, host, repo } = await served(script, { clock, agent });
   let sessions = 0;
   const spend = async (id, actor, input, total) => {
-    agent.model = { ...scriptedModels([]).defaultModel, id };
+    agent.model = { ...scriptedModels([]).defaultModel, id, ...(id === "local" && { cost: undefined }) };
     const usage = JSON.stringify({ input, cost: { total } });
     await (await host.send(`session-${sessions++}`, usage, { actor })).value.answer();
   };
@@ -83,8 +83,12 @@ test("spend is shown by model, actor and day as the store sums it, and no unpric
     "session-1",
   ]);
 
+  await spend("free", "cy", 70, 0);
   for (const [filters, words] of [
-    ["period=24h", "Total$32.00500"],
+    ["actor=cy", "scripted/free$070"],
+    ["view=runs&actor=cy", "$070 tokens"],
+    ["view=runs&prefix=session-2&actor=<b>bob</b>", "no price500 tokens"],
+    ["period=24h", "Total$32.00570"],
     ["period=month&actor=ann", "Total$110.0010,200"],
     [
       "by=actor&prefix=session-2&show=tokens&period=between&from=2030-01-09&to=2030-01-09",
@@ -97,5 +101,7 @@ test("spend is shown by model, actor and day as the store sums it, and no unpric
     await page.goto(`${server.url}/#view=spend&${filters}`);
     await expect.poll(() => page.getByRole("main").textContent(), { timeout: 30_000 }).toContain(words);
   }
+  await page.goto(`${server.url}/#view=timeline&session=session-2`);
+  await page.locator(".figures").getByText("no price").waitFor();
   expect(problems).toEqual([]);
 });
