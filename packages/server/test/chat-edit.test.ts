@@ -272,6 +272,43 @@ test("after an error the answer is tried again, and a refund that was paid is no
   expect(refunds).toEqual([1]);
 });
 
+test("a refund is not paid again because a file that was refused went with its message", async () => {
+  const { page, lastAsked } = await shop([calls("refund"), DOWN, "Paid"]);
+  const chat = await page({ user: "staff" });
+  await chat.sendMessage({
+    files: [{ type: "file", mediaType: "text/csv", url: "data:text/csv;base64,AAAA" }],
+  });
+  await chat.sendMessage({ text: "Refund" });
+  await chat.regenerate();
+  expect(lastAsked()).toEqual(["[A file part could not be sent.]Refund", "", "Refund 1"]);
+});
+
+test.each([
+  ["answer", "ask", (client, id) => client.resolve("c", id, "Blue")],
+  ["denial", "guarded", (client, id) => client.deny("c", id)],
+])("after an error a person's %s stands", async (_, name, reply) => {
+  const tools = [tool("guarded", () => "Done", { approval: true }), external("ask", { external: "client" })];
+  const { page, client, expectChat } = await shop([calls(name), DOWN, "Fine"], { tools });
+  await (await page()).sendMessage({ text: "Go" });
+  await reply(client, (await waiting(client, "c"))[0].invocationId);
+  await until(client, "c", idle);
+  const chat = await page();
+  await chat.regenerate();
+  await expectChat(chat, ["Go", `tool-${name}+Fine`]);
+});
+
+test("a turn that the application began is no part of the answer before it", async () => {
+  const { page, host, request } = await shop(["Hello", calls("refund"), DOWN]);
+  await (await page()).sendMessage({ text: "Hi" });
+  await (await host.send("c", "Refund", { actor: "ann" })).value.answer();
+  const chat = await page();
+  const messageId = chat.messages[1].id;
+  const replay = await (await request(`/api/chat/c/stream?answer=${messageId}`)).text();
+  expect(replay.match(/Hello|refund|failed|"stop"/g)).toEqual(["Hello", '"stop"']);
+  await chat.regenerate({ messageId });
+  expect(chat.error.message).toContain("go back over a call of refund");
+});
+
 test("what a hook adds to a run does not make it another turn", async () => {
   const { page, host, refunds } = await shop([calls("refund"), DOWN, "Paid"]);
   const messages = [{ role: "user", content: "It is Monday.", timestamp: 0 }];

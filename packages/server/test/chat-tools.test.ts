@@ -296,6 +296,16 @@ test("a decision on a subagent's call that has been stopped is void, and is post
   expect([paid(), page.posts.length]).toEqual([[], 2]);
 });
 
+test("a page with an answer that it cannot post goes on after its session is deleted", async () => {
+  const app = await application([calls("ask"), "Hello"], [ask]);
+  const page = await app.load({ sendAutomaticallyWhen: undefined });
+  await page.say();
+  await page.answer("ask", "Blue");
+  await app.host.delete(id);
+  await page.say();
+  await page.shows("ready", "Hello");
+});
+
 describe("rights", () => {
   test("a page knows which calls it may answer, and one refusal loses no other answer", async () => {
     const { refund, paid } = refunding();

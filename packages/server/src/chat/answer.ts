@@ -12,11 +12,12 @@ import type { Backend } from "../backend.ts";
 import type { Services } from "../routes.ts";
 import { failureNotice } from "../withhold.ts";
 import type { AnswerWriter } from "./answer-writer.ts";
+import type { Caller } from "./caller.ts";
 import type { Chunk } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
 import { outageNotice, type Pause, queuedNotice, readPause } from "./pause.ts";
 import { FOLLOWS_HEADER, waitingChunk } from "./protocol.ts";
-import { type Caller, Questions } from "./questions.ts";
+import { Questions } from "./questions.ts";
 
 const NEXT_TURN: Chunk = { type: "finish", finishReason: "stop" };
 
@@ -26,6 +27,8 @@ export type Start = {
   readonly afterId: string;
   /** It is written anew, and ends with the questions of background subagents. */
   readonly isReplay?: true;
+  /** It began before the run that is followed, so the turns after it are no part of it. */
+  readonly isEarlier?: boolean;
   /** It adds to a message of the page's, which says that the run waits. */
   readonly isContinued?: true;
 } & ({ readonly runId: string } | { readonly sendId: string });
@@ -45,9 +48,8 @@ export class Answer {
   readonly #backend: Backend;
   readonly #sessionId: string;
   readonly #context: Context;
-  /** The page picks up by itself whatever comes after this stream. */
+  /** The page picks up by itself whatever comes after this stream, and shows a later message of a user's in between. */
   readonly #pageFollows: boolean;
-  /** Such a page's answer is over at the next message of a user's, since it shows that message in between. */
   #turn: "unanswered" | "answered" | "over" = "unanswered";
   #lastId: string;
   #runId: string | undefined;
@@ -139,10 +141,10 @@ export class Answer {
     if (!entries) return false;
     // A subagent's results are on its own lane, and should show before the answer that follows from them.
     await this.#questions.update();
+    const isOneTurn = this.#pageFollows || this.#start.isEarlier;
     for (const entry of entries) {
       if (entry.type === "message" && entry.message.role !== "user") this.#turn = "answered";
-      else if (entry.type === "message" && this.#turn === "answered" && this.#pageFollows)
-        this.#turn = "over";
+      else if (entry.type === "message" && this.#turn === "answered" && isOneTurn) this.#turn = "over";
       if (this.#turn === "over") break;
       this.writer.entry(entry);
     }

@@ -2,10 +2,8 @@
 // request again, and cannot know how far that request got. So the store says which of these is needed, not the trigger.
 import { createHash, randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import type { Context as HonoContext } from "hono";
 import {
   type CommandOf,
-  type Context,
   type Entry,
   type InputContent,
   InvalidInput,
@@ -20,6 +18,7 @@ import { checkCommand } from "keelson/hosting";
 import { toRefusal } from "../errors.ts";
 import type { Services } from "../routes.ts";
 import type { Start } from "./answer.ts";
+import { type Caller, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { readQueued } from "./history.ts";
 import { goesBy, type PageData, pageDataOf } from "./page-data.ts";
@@ -36,7 +35,6 @@ import {
   unsentNote,
 } from "./posted.ts";
 import { storeAnswers } from "./replies.ts";
-import { unlessNew } from "./stream.ts";
 import { findTurn, obstacleFor, type Turn } from "./turn.ts";
 
 /** How long a run that has been stopped may take to end, before an edit is refused because of it. */
@@ -47,22 +45,20 @@ const KEPT_IDS = 20;
 /** One request for an answer. */
 export class Ask {
   readonly #services: Services;
-  readonly #http: HonoContext;
+  readonly #caller: Caller;
   readonly #posted: ChatRequest;
   readonly #message: PostedMessage;
   readonly #earlier: readonly PostedMessage[];
-  readonly #context: Context;
   /** The id of whatever an edit or a regeneration stores. A repeat has the same one, if the request has an id. */
   readonly #key: string | undefined;
 
-  constructor(services: Services, http: HonoContext, posted: ChatRequest, context: Context) {
+  constructor(services: Services, caller: Caller, posted: ChatRequest) {
     const { messages, messageId, requestId, trigger } = posted;
     this.#services = services;
-    this.#http = http;
+    this.#caller = caller;
     this.#posted = posted;
     this.#message = messages.at(-1) as PostedMessage;
     this.#earlier = messages.slice(0, -1);
-    this.#context = context;
     if (trigger === "submit-message" && messageId === undefined) return;
     const request = JSON.stringify([requestId ?? randomUUID(), this.#message.id, this.#message.parts]);
     this.#key = `chat-${createHash("sha256").update(request).digest("base64url")}`;
@@ -74,8 +70,9 @@ export class Ask {
     if (key === undefined) return this.#send(this.#message.id);
     await this.#letStoppedRunEnd();
     const { backend } = this.#services;
+    const { sessionId, context } = this.#caller;
     const found = await backend
-      .readLong(this.#posted.id, this.#context, (session) => this.#find(session, key))
+      .readLong(sessionId, context, (session) => this.#find(session, key))
       .catch(unlessNew);
     if (found?.begun) return found.begun;
     const turn = found?.turn;
@@ -93,17 +90,18 @@ export class Ask {
     // With no id, only this shows that an edit is a repeat.
     const { trigger, requestId } = this.#posted;
     if (trigger === "submit-message" && !requestId && isNewest && ended) return follow(ended.runId);
-    // A run that failed after its tools had worked is tried again from there, so that they do not run twice.
-    const goesOn = isNewest && ended?.kind === "failed" && turn.lasting !== undefined;
+    // A run that failed after its tools had worked, or a person had answered, is tried again from there. Or the tools
+    // would run twice, and the person be asked twice.
+    const goesOn = isNewest && ended?.kind === "failed" && (turn.lasting !== undefined || turn.hasReplies);
     const command = { kind: "continue", operationId: key, at: goesOn ? undefined : entry.id } as const;
     const admitted = await this.#admitRewind(command, goesOn ? { ...turn, lasting: undefined } : turn);
-    unwrap(await backend.writer().execute(this.#posted.id, admitted, this.#context));
+    unwrap(await backend.writer().execute(sessionId, admitted, context));
     return follow(key);
   }
 
   /** Where the store has the message that is edited or answered anew, and under which id it would be sent. */
   async #find(session: Session, key: string): Promise<{ begun?: Start; turn?: Turn; sendId?: string }> {
-    const context = this.#context;
+    const { context } = this.#caller;
     const { trigger, messageId } = this.#posted;
     const { id: ownId, role } = this.#message;
     const id = trigger === "submit-message" ? (messageId ?? ownId) : ownId;
@@ -151,13 +149,14 @@ export class Ask {
       if (message.id !== ids.at(-1) || !isDeepStrictEqual(metadataOf(message), metadata)) return false;
     } else if (entry.redactedAt !== undefined) return true;
     const sentWithIt = this.#earlier.filter(({ id }) => ids.includes(id));
-    return saysTheSame([...sentWithIt, message], entry);
+    return saysTheSame(message, sentWithIt, entry);
   }
 
   /** Sends the message: at the end of the chat, or in place of a turn. */
   async #send(id: string, replaced?: Turn): Promise<Start> {
     const { backend, gate } = this.#services;
-    const [sessionId, message, context] = [this.#posted.id, this.#message, this.#context];
+    const { request, sessionId, context } = this.#caller;
+    const message = this.#message;
     const content = toContent(message);
     const unanswered = this.#earlier.slice(this.#earlier.findLastIndex(({ role }) => role !== "user") + 1);
     const readUnsent = (session: Session) => findUnsent(session, unanswered, context);
@@ -178,14 +177,9 @@ export class Ask {
       ) as CommandOf<"send">;
       const command = replaced
         ? await this.#admitRewind({ ...send, at: replaced.entry.parentId }, replaced)
-        : (await gate.admitCommand(this.#http.req.raw, sessionId, send)).command;
+        : (await gate.admitCommand(request, sessionId, send)).command;
       // An answer that is refused does not hold the message back: the page would post it with every later one too.
-      if (!replaced)
-        await storeAnswers(
-          this.#services,
-          { request: this.#http.req.raw, sessionId, context },
-          this.#earlier,
-        );
+      if (!replaced) await storeAnswers(this.#services, this.#caller, this.#earlier).catch(unlessNew);
       return unwrap(await backend.writer().execute(sessionId, command, context));
     };
     const before = unsentContent(unsent);
@@ -199,8 +193,9 @@ export class Ask {
   }
 
   #admitRewind<C extends CommandOf<"send"> | CommandOf<"continue">>(command: C, turn: Turn): Promise<C> {
+    const { request, sessionId } = this.#caller;
     const guarded = { ...command, ifTip: turn.tipId };
-    return this.#services.gate.admitRewind<C>(this.#http.req.raw, this.#posted.id, guarded, (actor) =>
+    return this.#services.gate.admitRewind<C>(request, sessionId, guarded, (actor) =>
       obstacleFor(turn, actor),
     );
   }
@@ -208,7 +203,7 @@ export class Ask {
   /** People stop an answer and edit at once, and an abort is acknowledged before its run has ended. */
   async #letStoppedRunEnd(): Promise<void> {
     const { backend, feeds } = this.#services;
-    const [sessionId, context] = [this.#posted.id, this.#context];
+    const { sessionId, context } = this.#caller;
     const isEnding = () =>
       backend
         .read(sessionId, context, async (session) => {

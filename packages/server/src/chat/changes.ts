@@ -2,29 +2,25 @@
 // new to show. That costs a watch, which keeps no session open and takes no place in a host.
 import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Context as HonoContext } from "hono";
 import { type Context, type LaneSnapshot, MAIN_LANE } from "keelson";
-import { z } from "zod";
 import { toRefusal } from "../errors.ts";
-import { readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
 import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
 import { LIFETIME_MS } from "../watch/watch-stream.ts";
+import { type Caller, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
-import { findAnswer } from "./find-answer.ts";
+import { findAnswer } from "./head.ts";
 import { standstillOf } from "./pause.ts";
 import type { ChatStanding } from "./protocol.ts";
 import { BACKGROUND_ANSWER_ID, isQuestion } from "./questions.ts";
-import { unlessNew } from "./stream.ts";
 
 /** A session that does not exist cannot be watched, so the server looks for it this often. */
 const NEW_CHAT_POLL_MS = 2000;
 
 /** Answers with one event, which says how the chat stands, as soon as its version is not `after`. */
-export async function respondAtChange(services: Services, http: HonoContext, sessionId: string) {
-  const { context } = await services.gate.admit(http.req.raw, { action: "read", sessionId });
-  const { after } = readQuery(http, { after: z.string().optional() });
+export async function respondAtChange(services: Services, caller: Caller, after: string | undefined) {
+  const { request, sessionId, context } = caller;
   const watch = new ChatWatch(services, sessionId, context);
   await watch.open();
 
@@ -42,7 +38,7 @@ export async function respondAtChange(services: Services, http: HonoContext, ses
       if (!context.abortSignal?.aborted) toRefusal(error, services.report);
     }
   }
-  return sseResponse(http.req.raw, events(), () => watch.release());
+  return sseResponse(request, events(), () => watch.release());
 }
 
 /** Watches a chat's own lane, and those of its background subagents, whose questions its own does not show. */

@@ -1,6 +1,7 @@
 import { type Context, type Entry, MAIN_LANE, type Session } from "keelson";
-import { addresses, laneHead } from "keelson/core";
+import { addresses } from "keelson/core";
 import { excerptOf } from "./excerpt.ts";
+import { readHead } from "./head.ts";
 import { toUiMessages, type UiMessage } from "./messages.ts";
 import { goesBy } from "./page-data.ts";
 
@@ -29,8 +30,7 @@ export async function readHistory(
 ): Promise<UiMessage[]> {
   // In this order a message that leaves the queue meanwhile is read twice. In the other it would be missed.
   const queued = await excerptOf(await readQueued(session, context));
-  const { tipId, operationId } = (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
-  const open = operationId ? await session.getValue(addresses.meta(operationId), context) : undefined;
+  const { tipId, open } = await readHead(session, context);
   const entries = tipId
     ? await excerptOf(backTo(from, session.walkBranch({ from: tipId, limit }, context)))
     : [];

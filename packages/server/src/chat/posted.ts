@@ -126,15 +126,21 @@ export async function isKnown(session: Session, id: string, context: Context): P
   );
 }
 
-/** Whether some messages are what a page has of an entry, which the history may have given it whole or cut. */
-export function saysTheSame(messages: readonly PostedMessage[], entry: Entry<"message">): boolean {
-  const said = unsentContent(messages);
-  return [entry, shorten(entry)].some((shown) =>
-    isDeepStrictEqual(
-      said,
-      toBlocks(z.array(PART).parse(userParts(shown.message as UserMessage)), unsentNote),
-    ),
-  );
+/**
+ * Whether a message is what a page has of an entry, which the history may have given it whole or cut.
+ * @param sentWithIt The unsent messages that begin the entry. They are only counted, since a note may stand for a file of theirs.
+ */
+export function saysTheSame(
+  message: PostedMessage,
+  sentWithIt: readonly PostedMessage[],
+  entry: Entry<"message">,
+): boolean {
+  const said = unsentContent([message]);
+  const start = unsentContent(sentWithIt).length;
+  return [entry, shorten(entry)].some((shown) => {
+    const parts = z.array(PART).parse(userParts(shown.message as UserMessage));
+    return isDeepStrictEqual(said, toBlocks(parts.slice(start), unsentNote));
+  });
 }
 
 /** A file is never fetched: only one that comes inline is taken. */

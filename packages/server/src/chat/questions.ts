@@ -1,8 +1,9 @@
-import { type Context, type Entry, MAIN_LANE, type Session, type Wait } from "keelson";
+import { type Entry, MAIN_LANE, type Session, type Wait } from "keelson";
 import type { ToolCallState } from "keelson/core";
 import { type AskedCall, type LaneStanding, readAskedCall, readLanes } from "keelson/read";
 import type { Services } from "../routes.ts";
 import { AnswerWriter } from "./answer-writer.ts";
+import type { Caller } from "./caller.ts";
 import { callId, infoOf, responseOf, subagentCallId } from "./chunks.ts";
 import { excerptOf } from "./excerpt.ts";
 import type { ShownCall } from "./tool-parts.ts";
@@ -62,13 +63,6 @@ function questionsOf(lanes: readonly LaneStanding[], includes: (lane: LaneStandi
 /** What the chat's background subagents ask of the person in it. */
 function backgroundQuestions(lanes: readonly LaneStanding[]): OpenCall[] {
   return questionsOf(lanes, ({ operation }) => operation?.meta.background?.lane === MAIN_LANE);
-}
-
-/** Who is asking for a chat. */
-export interface Caller {
-  readonly request: Request;
-  readonly sessionId: string;
-  readonly context: Context;
 }
 
 /** The id of the message that `backgroundMessage` writes. */

@@ -10,9 +10,10 @@ import type { Services } from "../routes.ts";
 import type { Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { EDIT_MARK, isUnsentAnswer } from "./answers.ts";
+import type { Caller } from "./caller.ts";
 import { responseOf } from "./chunks.ts";
 import type { PostedMessage } from "./posted.ts";
-import { type Caller, openCalls, Questions } from "./questions.ts";
+import { openCalls, Questions } from "./questions.ts";
 
 type PostedPart = PostedMessage["parts"][number];
 

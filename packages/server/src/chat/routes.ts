@@ -2,14 +2,13 @@ import { Hono } from "hono";
 import { z } from "zod";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
-import { AnswerWriter } from "./answer-writer.ts";
 import { Ask } from "./ask.ts";
+import { admitCaller, unlessNew } from "./caller.ts";
 import { respondAtChange } from "./changes.ts";
-import { answerId } from "./chunks.ts";
 import { readHistory } from "./history.ts";
 import { CHAT_REQUEST } from "./posted.ts";
 import { takeAnswers } from "./replies.ts";
-import { answerStreams, respondWhole, unlessNew } from "./stream.ts";
+import { answerStreams, respondWhole } from "./stream.ts";
 
 /** The routes that a chat's transport calls. A chat is the main lane of the session with its id. */
 export function chatRoutes(services: Services): Hono {
@@ -22,21 +21,25 @@ export function chatRoutes(services: Services): Hono {
     // The body stays unread, so that `authorize` can look at the application's own fields.
     const posted = await readBody(http, CHAT_REQUEST, http.req.raw.clone());
     const { id: sessionId, messages, trigger, messageId } = posted;
-    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
+    const caller = await admitCaller(gate, http.req.raw, sessionId);
     const submitted = messages.find(({ id }) => id === messageId) ?? messages.at(-1);
 
     if (trigger === "submit-message" && submitted?.role === "assistant") {
-      const caller = { request: http.req.raw, sessionId, context };
       const { writer, start } = await takeAnswers(services, caller, submitted, messages);
-      return start ? respond(http, sessionId, writer, start, context) : respondWhole(http, writer);
+      return start ? respond(caller, start, writer) : respondWhole(caller, writer);
     }
-    const start = await new Ask(services, http, posted, context).start();
-    return respond(http, sessionId, new AnswerWriter(answerId(start.afterId)), start, context);
+    return respond(caller, await new Ask(services, caller, posted).start());
   });
 
-  app.get("/:id/stream", (http) => resume(http, http.req.param("id")));
+  app.get("/:id/stream", async (http) => {
+    const caller = await admitCaller(gate, http.req.raw, http.req.param("id"));
+    return resume(caller, readQuery(http, { answer: z.string().optional() }).answer);
+  });
 
-  app.get("/:id/changes", (http) => respondAtChange(services, http, http.req.param("id")));
+  app.get("/:id/changes", async (http) => {
+    const caller = await admitCaller(gate, http.req.raw, http.req.param("id"));
+    return respondAtChange(services, caller, readQuery(http, { after: z.string().optional() }).after);
+  });
 
   app.post("/:id/stop", async (http) => {
     const sessionId = http.req.param("id");
@@ -51,8 +54,7 @@ export function chatRoutes(services: Services): Hono {
   });
 
   app.get("/:id/messages", async (http) => {
-    const sessionId = http.req.param("id");
-    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
+    const { sessionId, context } = await admitCaller(gate, http.req.raw, http.req.param("id"));
     const query = readQuery(http, { limit: count(100_000).default(1000), from: z.string().optional() });
     const messages = await backend
       .readLong(sessionId, context, (session) => readHistory(session, query, context))

@@ -1,16 +1,14 @@
-import type { Context as HonoContext } from "hono";
-import { Closed, type Context, MAIN_LANE, type OperationResult, SessionNotFound } from "keelson";
-import { z } from "zod";
+import { Closed, MAIN_LANE, type OperationResult, SessionNotFound } from "keelson";
 import { toRefusal } from "../errors.ts";
-import { readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
 import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
 import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
+import { type Caller, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { failureReporter } from "./failures.ts";
-import { findAnswer } from "./find-answer.ts";
+import { findAnswer } from "./head.ts";
 import type { TransportNote } from "./protocol.ts";
 import { BACKGROUND_ANSWER_ID, backgroundMessage } from "./questions.ts";
 
@@ -19,63 +17,42 @@ const DONE = "data: [DONE]\n\n";
 
 /** Answers as UI message streams: `respond` streams one from a given start, and `resume` finds the one that is open. */
 export function answerStreams(services: Services) {
-  const { backend, feeds, gate, report } = services;
+  const { backend, feeds, report } = services;
   const reportFailure = failureReporter(report);
 
-  async function respond(
-    http: HonoContext,
-    sessionId: string,
-    writer: AnswerWriter,
-    start: Start,
-    context: Context,
-  ) {
+  async function respond(caller: Caller, start: Start, writer = new AnswerWriter(answerId(start.afterId))) {
+    const { request, sessionId, context } = caller;
     const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
-    const answer = new Answer(writer, start, services, { request: http.req.raw, sessionId, context });
+    const answer = new Answer(writer, start, services, caller);
     const chunks = answerStream(
       answer,
       subscription,
       (error) => context.abortSignal?.aborted || report(error),
       (result) => reportFailure(sessionId, result),
     );
-    return sseResponse(http.req.raw, chunks, subscription.release, HEADERS);
+    return sseResponse(request, chunks, subscription.release, HEADERS);
   }
 
-  async function resume(http: HonoContext, sessionId: string) {
-    const query = readQuery(http, { answer: z.string().optional() });
-    const answer = query.answer === BACKGROUND_ANSWER_ID ? undefined : query.answer;
-    const { context } = await gate.admit(http.req.raw, { action: "read", sessionId });
+  async function resume(caller: Caller, id: string | undefined) {
+    const { sessionId, context } = caller;
+    const ownId = id === BACKGROUND_ANSWER_ID ? undefined : id;
     const start = await backend
-      .readLong(sessionId, context, (session) => findAnswer(session, answer, context))
+      .readLong(sessionId, context, (session) => findAnswer(session, ownId, context))
       .catch(unlessNew);
-    if (start)
-      return respond(
-        http,
-        sessionId,
-        new AnswerWriter(answerId(start.afterId)),
-        { ...start, isReplay: true },
-        context,
-      );
-    if (answer !== undefined) return http.body(null, 204);
-    const asked = await backgroundMessage(services, { request: http.req.raw, sessionId, context }).catch(
-      unlessNew,
-    );
-    return asked ? respondWhole(http, asked) : http.body(null, 204);
+    if (start) return respond(caller, { ...start, isReplay: true });
+    const asked = ownId === undefined && (await backgroundMessage(services, caller).catch(unlessNew));
+    return asked ? respondWhole(caller, asked) : new Response(null, { status: 204 });
   }
 
   return { respond, resume };
 }
 
 /** Sends a message that has been written to its end. */
-export function respondWhole(http: HonoContext, writer: AnswerWriter): Response {
+export function respondWhole({ request }: Caller, writer: AnswerWriter): Response {
   async function* whole() {
     yield encodeEvents([...writer.take().map((chunk) => sseMessage(chunk)), DONE].join(""));
   }
-  return sseResponse(http.req.raw, whole(), () => {}, HEADERS);
-}
-
-/** A chat that nobody has written to yet has no session. */
-export function unlessNew(error: unknown): undefined {
-  if (!(error instanceof SessionNotFound)) throw error;
+  return sseResponse(request, whole(), () => {}, HEADERS);
 }
 
 async function* answerStream(

@@ -1,23 +1,26 @@
 // An edit or a regeneration leaves the end of a chat behind, and the model then no longer knows what happened there. If a
 // refund was paid in it, the model would pay it again. So what is left behind is judged first, and the command names the tip
 // that was judged, which the host checks as it commits.
-import { type Context, type Entry, MAIN_LANE, type OperationResult, readResult, type Session } from "keelson";
-import { addresses, laneHead } from "keelson/core";
+import type { Context, Entry, OperationResult, Session } from "keelson";
+import type { OperationMeta } from "keelson/core";
+import { readHead } from "./head.ts";
 
 /** A user's message on a chat's branch, and what has come after it. */
 export interface Turn {
   readonly entry: Entry<"message">;
   readonly tipId: string;
-  /** No page's message and no subagent's report has come after it. A hook's may have, as part of its run. */
+  /** No message that was sent and no subagent's report has come after it. A hook's may have, as part of its run. */
   readonly isNewest: boolean;
   /** The lane's open operation. */
-  readonly open: { readonly id: string; readonly kind: string } | undefined;
+  readonly open: OperationMeta | undefined;
   /** The run that ended at the tip, if the lane has done nothing since. */
   readonly ended: OperationResult | undefined;
   /** Whose messages these are, its own included. */
   readonly actors: ReadonlySet<string | undefined>;
   /** One of the things after it that the model must not forget. */
   readonly lasting: string | undefined;
+  /** A person has decided on a call after it, or answered one. */
+  readonly hasReplies: boolean;
 }
 
 /** The newest user's message of the branch that `matches`. */
@@ -27,27 +30,30 @@ export async function findTurn(
   readOnlyTools: readonly string[],
   context: Context,
 ): Promise<Turn | undefined> {
-  const { tipId, operationId, lastOperationId } =
-    (await session.getValue(laneHead(MAIN_LANE), context)) ?? {};
+  const { tipId, open, last } = await readHead(session, context);
   if (!tipId) return undefined;
+  const ended = !open && last?.operation === "run" && last.tipId === tipId ? last : undefined;
   const actors = new Set<string | undefined>();
   let isNewest = true;
+  let hasReplies = false;
   let lasting: string | undefined;
+  let parentOfUsers: string | null = null;
   for await (const entry of session.walkBranch({ from: tipId }, context)) {
     lasting ??= lastingPart(entry, readOnlyTools);
-    if (entry.type !== "message" || entry.message.role !== "user") continue;
-    actors.add(entry.actor);
-    if (matches(entry)) {
-      const admission = operationId
-        ? await session.getValue(addresses.admission(operationId), context)
-        : undefined;
-      const open = admission && { id: admission.operationId, kind: admission.kind };
-      const last = !open && lastOperationId ? await readResult(session, lastOperationId, context) : undefined;
-      const ended = last?.operation === "run" && last.tipId === tipId ? last : undefined;
-      return { entry, tipId, isNewest, open, ended, actors, lasting };
+    if (entry.type !== "message") continue;
+    const { id, message } = entry;
+    if (message.role !== "user") {
+      hasReplies ||= Boolean(entry.approval || entry.external?.client);
+      // What the application or a schedule sends looks like a hook's message, but begins a run after a finished answer.
+      const isFinished = message.role === "assistant" && message.stopReason === "stop";
+      if (isFinished && id === parentOfUsers && id === (open ?? last)?.fromTipId) isNewest = false;
+      continue;
     }
-    if (entry.message.subagent) lasting ??= "a subagent's report";
-    if (entry.clientData || entry.message.subagent) isNewest = false;
+    actors.add(entry.actor);
+    if (matches(entry)) return { entry, tipId, isNewest, open, ended, actors, lasting, hasReplies };
+    parentOfUsers = entry.parentId;
+    if (message.subagent) lasting ??= "a subagent's report";
+    if (entry.clientData || message.subagent) isNewest = false;
   }
   return undefined;
 }

@@ -1,0 +1,43 @@
+import { type Context, MAIN_LANE, type OperationResult, readResult, type Session } from "keelson";
+import { addresses, laneHead, type OperationMeta } from "keelson/core";
+import type { Start } from "./answer.ts";
+import { answerId } from "./chunks.ts";
+
+/** Where a chat's lane stands. */
+export interface Head {
+  readonly tipId: string | null;
+  readonly open: OperationMeta | undefined;
+  /** The newest operation that has ended, unless a run is open. */
+  readonly last: OperationResult | undefined;
+}
+
+export async function readHead(session: Session, context: Context): Promise<Head> {
+  const head = await session.getValue(laneHead(MAIN_LANE), context);
+  const openId = head?.operationId;
+  const open = openId ? await session.getValue(addresses.meta(openId), context) : undefined;
+  // The open one may have ended between the two reads.
+  const lastId = openId && !open ? openId : head?.lastOperationId;
+  const last = lastId && open?.kind !== "run" ? await readResult(session, lastId, context) : undefined;
+  return { tipId: head?.tipId ?? null, open, last };
+}
+
+/**
+ * Where an answer begins, and the run to follow for it: the newest, since any earlier one has written all it will.
+ * @param id An answer's id. Without one it is the open run's, which began at the newest user message.
+ */
+export async function findAnswer(
+  session: Session,
+  id: string | undefined,
+  context: Context,
+): Promise<Start | undefined> {
+  const { tipId, open, last } = await readHead(session, context);
+  const runId = open?.kind === "run" ? open.id : id && last?.runId;
+  if (!runId || !tipId) return undefined;
+  let isEarlier = false;
+  for await (const entry of session.walkBranch({ from: tipId }, context)) {
+    const isUsers = entry.type === "message" && entry.message.role === "user";
+    if (id ? answerId(entry.id) === id : isUsers) return { afterId: entry.id, runId, isEarlier };
+    isEarlier ||= entry.id === (last ?? open)?.fromTipId;
+  }
+  return undefined;
+}
