@@ -37,6 +37,8 @@ const TESTED_ALONE = ["core", "runtime", "host"];
 const IMPORT = /^(?:import|export|\})[^"\n]*?\bfrom "([^"]+)"|^import "([^"]+)"|\bimport\("([^"]+)"\)/gm;
 // Biome refuses import cycles, but does not follow these.
 const TYPE_QUERY = /\btypeof import\("\.|\bimport\("\.[^"]+"\)\.[A-Z]/;
+// The server must run, and its types must check, where a page's libraries are not installed.
+const FOR_PAGES = /^(?:ai|react|@ai-sdk\/react)$|\/chat-client\//;
 const IMPURE =
   /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch)\(|^import \{[^}]*\bnew(?:Entry)?Id\b/m;
 
@@ -78,6 +80,9 @@ for (const name of readdirSync(root)) {
       }
       if (name === "session" && specifier.startsWith("node:") && !path.startsWith("conformance")) {
         problems.push(`${file}: ${specifier} would keep core out of browsers`);
+      }
+      if (name === "server" && FOR_PAGES.test(specifier) && !path.startsWith("chat-client")) {
+        problems.push(`${file}: ${specifier} is for pages, so use it only in chat-client`);
       }
       check(file, specifier);
     }

@@ -73,7 +73,7 @@ function use(directory, scope, optionalPackages) {
   imports(directory, "keelson/core", "nextResumeIdentityRequirement");
   imports(directory, `${scope}/session/conformance`, "conformance");
 
-  for (const heavy of ["pg", "pg-boss", "hono", "@modelcontextprotocol/client", "ai"]) {
+  for (const heavy of ["pg", "pg-boss", "hono", "@modelcontextprotocol/client", "ai", "react"]) {
     assert.ok(!existsSync(join(directory, "node_modules", heavy)), `${heavy} was installed unasked`);
   }
   assert.match(attempt(directory, keelson, "serve", "--store", "store.db").output, /npm install \S/);
@@ -86,6 +86,9 @@ function use(directory, scope, optionalPackages) {
     "storage-postgres": "postgresRepo",
   };
   for (const folder of OPTIONAL) imports(directory, `${scope}/${folder}`, names[folder]);
+  imports(directory, `${scope}/server/chat`, "KeelsonChatTransport");
+  run(directory, "npm", "install", "@ai-sdk/react@4", "ai@7", "react");
+  imports(directory, `${scope}/server/react`, "useKeelsonChat");
 }
 
 try {
@@ -118,7 +121,7 @@ try {
   );
   console.log("From tarballs: types, the command, the optional packages and a kill-and-resume work.");
 
-  // The root does not name `ai`, or it could not be installed beside an earlier one that an application uses for its chat.
+  // The root takes any `ai`, or it could not be installed beside an earlier one that an application uses for its chat.
   const { peerDependencies: ai } = readManifest(join(ROOT, "packages/ai-sdk"));
   const peers = Object.entries({ ...root.peerDependencies, ...ai }).map((peer) => peer.join("@"));
   use(project("from-git", types, `git+${pathToFileURL(ROOT)}`), "keelson", peers);

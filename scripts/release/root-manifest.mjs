@@ -18,7 +18,11 @@ export const ENTRY_POINTS = WORKSPACES.flatMap(({ folder, manifest }) =>
 );
 
 const dependencies = sorted(needs(false));
-const peerDependencies = sorted(needs(true).filter(([name]) => !(name in dependencies)));
+// A page's libraries take any version, so that no application is refused an install for a chat that it does not use.
+const ofPages = Object.entries(
+  WORKSPACES.find(({ folder }) => folder === "server").manifest.peerDependencies,
+);
+const peerDependencies = sorted([...needs(true), ...ofPages].filter(([name]) => !(name in dependencies)));
 const exported = ENTRY_POINTS.filter(({ folder }) => ["keelson", "session", ...OPTIONAL].includes(folder));
 
 /** The root's fields that follow from the workspaces. `@keelson/x` becomes `keelson/x`. */

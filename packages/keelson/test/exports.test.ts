@@ -16,6 +16,10 @@ const EXPORTS = {
     systemClock unwrap value withAbortSignal withTelemetryContext withoutAbortSignal write`,
   "keelson/testing": `
     CrashTestFailed brokenRule crashAtEveryCommit fakeClock replayRun scriptedModels`,
+  "@keelson/server/chat": `
+    KeelsonChatTransport editedApproval hasUnsentAnswers isQueued isUnsent waitsOf`,
+  "@keelson/server/react": `
+    useKeelsonChat`,
   "@keelson/core": `
     COMMAND_KINDS HarnessFault addresses applyEvent checkCommand hasEnded isUnknownOutcome laneNeeds modelName nextResumeIdentityRequirement operationStatus
     readOperation readResult readSnapshots readUnfinishedLanes`,

@@ -2,6 +2,7 @@
 import { createHandler } from "@keelson/server";
 import { hasUnsentAnswers, isUnsent, KeelsonChatTransport, waitsOf } from "@keelson/server/chat";
 import { AbstractChat } from "ai";
+import { build } from "esbuild";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { calls, gate, idle, paced, served, tool, until } from "./support.ts";
 
@@ -188,4 +189,50 @@ test("authorize is asked of following and stopping, and a refused decision can b
   expect(isUnsent(chat.lastMessage)).toBe(true);
   await expect(transport.stop("chat/1")).rejects.toMatchObject({ status: 403 });
   expect((await handler(new Request("http://app.test/api/chat/chat%2F1/changes"))).status).toBe(403);
+});
+
+test("an answer goes on at another server when its own closes", async () => {
+  const first = await served([{ text: "Draft", hang: true }]);
+  let handler = createHandler({ host: first.host, authorize: () => true });
+  const { chat } = chatOn(first, { fetch: (url, init) => handler(new Request(url, init)) });
+  const sent = chat.sendMessage({ text: "Go" });
+  await eventually(() => expect(shown(chat)).toEqual(["Go", "step-start Draft"]));
+  await first.close();
+  const { host } = await served(["Final"], { repo: first.repo });
+  handler = createHandler({ host, authorize: () => true });
+  await sent;
+  expect([chat.error, shown(chat)]).toEqual([undefined, ["Go", "step-start Final"]]);
+});
+
+test("a page is told when the server has been out of reach for a minute", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const down = vi.fn().mockRejectedValue(new TypeError("Failed to fetch"));
+  const { chat } = chatOn({ server: { url: "http://app.test" } }, { fetch: down });
+  const sent = chat.sendMessage({ text: "Go" });
+  await vi.advanceTimersByTimeAsync(55_000);
+  expect(chat.status).toBe("submitted");
+  await vi.advanceTimersByTimeAsync(10_000);
+  await sent;
+  expect(chat.error.message).toMatch(/not answered for a minute \(Failed to fetch\)/);
+  expect(down.mock.calls.length).toBeLessThan(50);
+});
+
+test("what a page imports has nothing of the server's in it", async () => {
+  const { metafile } = await build({
+    stdin: {
+      contents: 'export * from "@keelson/server/chat"; export * from "@keelson/server/react";',
+      resolveDir: import.meta.dirname,
+    },
+    external: ["react", "@ai-sdk/react"],
+    platform: "browser",
+    bundle: true,
+    write: false,
+    metafile: true,
+  });
+  const isOwn = (path) =>
+    /^<stdin>$|dist\/(?:chat-client|client)\/|dist\/chat\/(?:answers|protocol)\.js$/.test(path);
+  expect(Object.keys(metafile.inputs).filter((path) => !isOwn(path))).toEqual([
+    expect.stringContaining("eventsource-parser"),
+  ]);
 });

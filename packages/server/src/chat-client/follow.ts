@@ -18,8 +18,8 @@ export interface FollowedChat<Message extends UIMessage = UIMessage> {
   /** It must call `change` at once. */
   setMessages(change: (messages: Message[]) => Message[]): void;
   resumeStream(): Promise<void>;
-  /** Called each time that the messages have been loaded. */
-  onLoad?(): void;
+  /** Called each time that the messages have been loaded. `movedOn` says that the chat went on without the page. */
+  onLoad?(movedOn: boolean): void;
   /** Called when they cannot be: the server has refused, or has been out of reach for a minute. */
   onError?(error: Error): void;
   /** Called when the page sends or stops something. */
@@ -39,6 +39,8 @@ export class Follower<Message extends UIMessage> implements LinkListener {
   #stored: Message[] | undefined;
   /** The ids in each post since then. The server keeps them as one message, under the last. */
   #posts: string[][] = [];
+  /** Whether the page has made a request since then, or resumed an answer. */
+  #hasStreamed = false;
   #resuming = false;
 
   constructor(link: Link, chat: FollowedChat<Message>) {
@@ -57,6 +59,7 @@ export class Follower<Message extends UIMessage> implements LinkListener {
   }
 
   began(): void {
+    this.#hasStreamed = true;
     if (this.#resuming) return;
     this.#version = undefined;
     this.#interrupt();
@@ -127,8 +130,11 @@ export class Follower<Message extends UIMessage> implements LinkListener {
       return merge(shown, stored, standing.answer?.id ?? resumeId, lostIds);
     });
     this.#version = standing.version;
+    const movedOn =
+      !this.#hasStreamed && JSON.stringify(stored.at(-1)) !== JSON.stringify(this.#stored?.at(-1));
     this.#stored = stored;
-    this.#chat.onLoad?.();
+    this.#hasStreamed = false;
+    this.#chat.onLoad?.(movedOn);
     if (!resumeId) return;
     this.#link.nextAnswerId = resumeId;
     // The SDK calls the transport before it first waits.

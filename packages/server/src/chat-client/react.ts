@@ -84,10 +84,10 @@ export function useKeelsonChat<Message extends UIMessage = UIMessage>(
       id,
       setMessages,
       resumeStream,
-      onLoad() {
+      onLoad(movedOn) {
         setLoadedBy(transport);
         setProblem((last) => (last?.inLoading ? undefined : last));
-        if (chatError.current instanceof ServerUnreachable) clearChatError();
+        if (movedOn || chatError.current instanceof ServerUnreachable) clearChatError();
       },
       onError(error) {
         setLoadedBy(transport);

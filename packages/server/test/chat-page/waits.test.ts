@@ -3,7 +3,7 @@ import { subagent } from "keelson";
 import { fakeClock } from "keelson/testing";
 import { afterAll, describe, expect, test } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../../scripts/postgres.mjs";
-import { calls, DAY, external, gate, openPage, paced, served, tool, waiting } from "../support.ts";
+import { calls, DAY, external, gate, openPage, paced, served, tool, until, waiting } from "../support.ts";
 import { showChat } from "./support.ts";
 
 const postgres = canTestPostgres("a chat page on a cluster") ? await startPostgres() : undefined;
@@ -151,6 +151,22 @@ test("a page's tool is called once, and a refusal is shown and leaves the chat u
     expect.stringMatching(/^error The run failed/),
     "user: Where?",
     "assistant: <locate output-available> <pay output-available>",
+  );
+
+  // An operator retries while the tab is in the background.
+  const setVisibility = (value) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "visibilityState", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+  await setVisibility("hidden");
+  await client.continue("chat/1");
+  await until(client, "chat/1", ({ lastResult }) => lastResult.kind === "completed");
+  await setVisibility("visible");
+  await chat.shows(
+    "ready",
+    "user: Where?",
+    "assistant: <locate output-available> <pay output-available> Here",
   );
 
   await showChat(page, { url: server.url, token: "wrong" });
