@@ -82,6 +82,7 @@ test("an operator narrows the runs, reads why one failed, and retries it once", 
   await expect.poll(() => retried, SLOW).toEqual(["acme/1"]);
 
   await row.getByRole("link", { name: "Timeline" }).click();
+  await page.locator(".figures").waitFor();
   // It is the failed run's timeline, though its retry is newer.
   await page.locator("main").getByText(`Bad key ${MARKUP}`).first().waitFor();
   await page.goBack();
