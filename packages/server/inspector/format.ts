@@ -6,6 +6,8 @@ const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", t
 
 /** An instant, with its date unless that is today. */
 export function when(timestamp: number): string {
+  // A store may hold a time that no `Date` can, and formatting that would throw and leave the whole page dead.
+  if (Number.isNaN(new Date(timestamp).getTime())) return "a time out of range";
   const today = new Date(timestamp).toDateString() === new Date().toDateString();
   return (today ? TIME : DAY_AND_TIME).format(timestamp);
 }
@@ -57,6 +59,12 @@ export function freshId(): string {
 export function spelled(text: string): string {
   const spell = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(spell).join(""));
+}
+
+/** A lane in words. A subagent's is its tool's name and an id, which tells a person nothing. */
+export function laneWords(lane: string): string {
+  const tool = /^(.*)\/[\da-f-]{36}$/.exec(lane)?.[1];
+  return spelled(tool === undefined ? `lane ${lane}` : `subagent ${tool}`);
 }
 
 /** Indented JSON, `spelled` so that what is approved is what is seen. */

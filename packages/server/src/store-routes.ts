@@ -46,11 +46,13 @@ export function storeRoutes({ backend, gate, report }: Services): Hono {
     const page = await backend.inTurn(() =>
       findUpcoming(backend.repo, { ...query, prefix } as UpcomingQuery, context),
     );
-    return Response.json({
-      ...page,
-      now: Date.now(),
-      upcoming: await gate.readable(http.req.raw, page.upcoming),
-    });
+    const upcoming = await gate.readable(http.req.raw, page.upcoming);
+    const damaged = await gate.readable(
+      http.req.raw,
+      page.unreadable?.map((sessionId) => ({ sessionId })) ?? [],
+    );
+    const unreadable = damaged.length > 0 ? damaged.map(({ sessionId }) => sessionId) : undefined;
+    return Response.json({ ...page, now: Date.now(), upcoming, unreadable });
   });
 
   app.post("/retry", async (http) => {

@@ -25,6 +25,7 @@ const tools = [
   tool("refund", () => "Paid", { approval: true, approvalTimeoutMs: 4 * DAY }),
   external("ask", { timeoutMs: 5 * DAY }),
   external("patient"),
+  external("endless", { timeoutMs: Number.MAX_SAFE_INTEGER }),
 ];
 /** A message that is a tool's name calls it. */
 const script = ({ messages }) => {
@@ -45,7 +46,7 @@ test.each([
   const { nextAt } = await client.schedule("reports", "year", { ...yearly("x".repeat(5000)), lane: "side" });
   const notBefore = Date.now() + DAY;
   const { entryId } = await client.send("later", "Ask again", { notBefore });
-  for (const name of ["ask", "refund", "bill", "nap", "patient"]) {
+  for (const name of ["ask", "refund", "bill", "nap", "patient", "endless"]) {
     await client.send(name, name);
     await waiting(client, name);
   }
@@ -63,7 +64,14 @@ test.each([
     { kind: "timeout", sessionId: "bill", wait: "signal", names: ["void"] },
     { kind: "timeout", sessionId: "refund", wait: "approval", names: ["refund"] },
     { kind: "timeout", sessionId: "ask", wait: "external", names: ["ask"] },
-    { kind: "schedule", lane: "side", at: nextAt, name: "year", timezone: "UTC", preview: "x".repeat(200) },
+    {
+      kind: "schedule",
+      lane: "side",
+      at: nextAt,
+      name: "year",
+      timezone: "UTC",
+      preview: `${"x".repeat(200)}…`,
+    },
   ]);
   expect([cursor, upcoming.filter(({ heldBy }) => heldBy)]).toEqual([undefined, []]);
   expect(rows(await client.upcoming({ kind: "sleep" }))).toEqual(["nap sleep"]);
@@ -129,7 +137,7 @@ test("a timer that no host will deliver is listed with the reason, and a damaged
   await killer.setValue(value("keelson.exits"), { count: 6, alone: 2 });
   await killer.close();
   const clock = fakeClock(Date.now());
-  const { client } = await served(script, { agent: { tools }, repo, clock });
+  const { client, host } = await served(script, { agent: { tools }, repo, clock });
   await client.send("killer", "Go", { notBefore: Date.now() + DAY / 2 });
   await client.schedule("stuck", "daily", { cron: "0 0 * * *", message: "patient" });
   await clock.advance(DAY);
@@ -147,4 +155,9 @@ test("a timer that no host will deliver is listed with the reason, and a damaged
     upcoming: [{ sessionId: "stuck" }],
     unreadable: ["killer"],
   });
+  const other = clientUnder(
+    host,
+    (_, { sessionId }) => sessionId !== "killer" && { prefix: "", mayOperate: true },
+  );
+  expect(await other.upcoming()).not.toHaveProperty("unreadable");
 });

@@ -110,7 +110,9 @@ export async function findUpcoming(
 
 /** A timer, as a list shows it. */
 export function upcomingTimer(sessionId: string, lane: string, timer: Timer): Upcoming {
-  const preview = detached(messageText(timer.message).slice(0, PREVIEW_CHARS));
+  const text = messageText(timer.message);
+  const preview =
+    text.length > PREVIEW_CHARS ? detached(`${text.slice(0, PREVIEW_CHARS).toWellFormed()}…`) : text;
   const common = { sessionId, lane, at: timer.at, actor: timer.actor, preview };
   if (timer.kind === "delayed") return { kind: "delayed", ...common, entryId: timer.entryId };
   return { kind: "schedule", ...common, name: timer.name, cron: timer.cron, timezone: timer.timezone };

@@ -1,5 +1,8 @@
 import type { DeferredHandle, JsonObject } from "@keelson/session";
 
+/** A provider, a policy or a tool can name a later time for a wait to end, but no `Date` can show it. */
+export const LAST_DATE = 8.64e15;
+
 /** What a lane needs and this process has not registered. */
 export interface MissingIdentityInfo {
   readonly tools: readonly string[];

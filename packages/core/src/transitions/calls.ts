@@ -19,6 +19,7 @@ import {
   type ToolCallState,
   type ToolOutcome,
 } from "../state/tool-batch.ts";
+import { LAST_DATE } from "../state/wait.ts";
 import { refusal, unresolved } from "./call-outcomes.ts";
 import { modelArguments, updateCall } from "./call-state.ts";
 import type { Draft } from "./draft.ts";
@@ -202,8 +203,8 @@ function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & 
   interruptCalls(draft);
 }
 
-function deadline({ now }: Draft, timeoutMs: number | undefined): number | undefined {
-  return timeoutMs !== undefined && Number.isFinite(timeoutMs) ? now + timeoutMs : undefined;
+function deadline({ now }: Draft, timeoutMs = Number.POSITIVE_INFINITY): number | undefined {
+  return now + timeoutMs <= LAST_DATE ? now + timeoutMs : undefined;
 }
 
 function ask(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "ask" }): void {

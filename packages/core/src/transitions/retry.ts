@@ -4,6 +4,7 @@
 import { type FailedAttempt, modelName, retryAfterAt } from "../models.ts";
 import type { OperationState, RetryWait, Setbacks } from "../state/operation.ts";
 import type { RetryPolicy } from "../state/settings.ts";
+import { LAST_DATE } from "../state/wait.ts";
 import type { Draft } from "./draft.ts";
 import { nextRound } from "./fallback.ts";
 import { mark } from "./marks.ts";
@@ -16,9 +17,6 @@ export interface GivenUp {
 
 /** After this many failures beside requests that were answered, it is the request that is at fault. */
 export const MAX_FAILURES_ALONE = 5;
-
-/** A provider or a policy can name a later time, but no `Date` can show it. */
-const LAST_DATE = 8.64e15;
 
 type Attempting = OperationState<`${"assistant" | "summary"}.${"ready" | "effect_pending"}`>;
 

@@ -88,11 +88,14 @@ function Gauge({ quota, measure }: { quota: FoundQuota; measure: Measure }) {
   const [used, limit] = [quota.used[measure], quota[measure]];
   const share = limit ? used / limit : 1;
   const tone = share >= 1 || quota.reached === measure ? "bad" : share >= NEAR ? "warn" : "completed";
+  // A count cannot tell a free model from one with no price. Only under a limit on cost must each model have one.
+  const isUnknown = measure === "costUsd" && limit === undefined && used === 0 && quota.used.tokens > 0;
   return (
     <div class={limit === undefined ? "gauge unlimited" : "gauge"}>
       <dt>{label}</dt>
       <dd>
-        {show(used)} {limit !== undefined && <span class="muted">of {show(limit)}</span>}
+        {isUnknown ? "none reported" : show(used)}{" "}
+        {limit !== undefined && <span class="muted">of {show(limit)}</span>}
         {limit !== undefined && (
           <progress class={tone} value={Math.min(share, 1)} aria-label={`${label}: share of the limit`} />
         )}

@@ -3,7 +3,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Upcoming } from "../../src/client/index.ts";
 import { ActionButton } from "../action-button.tsx";
 import { client } from "../api.ts";
-import { dotted, duration, pretty, spelled, when } from "../format.ts";
+import { dotted, duration, laneWords, pretty, spelled, when } from "../format.ts";
 import { useAction } from "../hooks.ts";
 import { Problem } from "../parts.tsx";
 import { href } from "../route.ts";
@@ -15,6 +15,9 @@ const HELD = {
   set_aside: "Its session is set aside.",
   unanswered: "It waits for the answer to an earlier message.",
 };
+/** The store does not say which. */
+const NOT_HELD =
+  "No host is keeping up, or its agent cannot run it. Open its session, and see the host's errors.";
 
 type Withdrawable = Extract<Upcoming, { preview: string }>;
 
@@ -64,7 +67,7 @@ function Row({ item, now, writable, namesSessions, onChange }: Props & { readonl
 
   const isOverdue = now - at > GRACE_MS;
   const call = "invocationId" in item ? item.invocationId : undefined;
-  const why = heldBy ? HELD[heldBy] : "No host has taken it up.";
+  const why = heldBy ? HELD[heldBy] : NOT_HELD;
   return (
     <li ref={row}>
       <div class="time">
@@ -80,19 +83,12 @@ function Row({ item, now, writable, namesSessions, onChange }: Props & { readonl
           <p>
             <a href={href({ session, lane, call })}>{spelled(session)}</a>{" "}
             <span class="muted">
-              {dotted(
-                lane !== MAIN_LANE && `lane ${spelled(lane)}`,
-                actor !== undefined && `for ${spelled(actor)}`,
-              )}
+              {dotted(lane !== MAIN_LANE && laneWords(lane), actor !== undefined && `for ${spelled(actor)}`)}
             </span>
           </p>
         )}
         <p>{describe(item)}</p>
-        {"preview" in item && (
-          <p class="muted name" title={spelled(item.preview)}>
-            {spelled(item.preview)}
-          </p>
-        )}
+        {"preview" in item && <p class="muted">{spelled(item.preview)}</p>}
         {(heldBy === "set_aside" || (isOverdue && namesSessions)) && <p class="problem">{why}</p>}
         <Problem text={error} />
       </div>

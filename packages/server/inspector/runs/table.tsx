@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { ListedRun } from "../../src/client/index.ts";
 import { ActionButton } from "../action-button.tsx";
 import { client } from "../api.ts";
-import { costOf, counted, duration, spelled, when } from "../format.ts";
+import { costOf, counted, duration, laneWords, spelled, when } from "../format.ts";
 import { useAction, useLoaded } from "../hooks.ts";
 import { Badge, Problem, Text } from "../parts.tsx";
 import { showRefusal } from "../refusals.tsx";
@@ -50,8 +50,7 @@ function Row(props: Props & { readonly run: ListedRun }) {
         </a>
         {lane !== MAIN_LANE && (
           <small class="name" title={spelled(lane)}>
-            {/* A subagent's lane is its tool's name and an id. */}
-            {spelled(props.run.subagent ? `subagent ${lane.replace(/\/[^/]*$/, "")}` : `lane ${lane}`)}
+            {laneWords(lane)}
           </small>
         )}
         {error && <Cause run={props.run} code={error.code} />}

@@ -2,7 +2,7 @@ import { serve } from "@keelson/server";
 import { messageText } from "keelson";
 import { fakeClock } from "keelson/testing";
 import { expect, onTestFinished, test } from "vitest";
-import { calls, DAY, external, openPage, served, tool, waiting } from "../support.ts";
+import { clerkWith, DAY, external, openPage, served, tool, waiting } from "../support.ts";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 const linkTo = (server, route) => `${server.url}/#${new URLSearchParams({ token: server.token, ...route })}`;
@@ -29,7 +29,9 @@ test("quotas show their use against their limits, the fullest first, and follow 
   const rows = page.locator(".quotas > li");
   await rows.getByText("1 run waits").waitFor();
   expect(await rows.getByRole("heading").first().innerText()).toBe(`${MARKUP}/acme`);
-  expect(await rows.nth(0).innerText()).toMatch(/any hour.*1 of 1.*Tokens\s+100\s+Cost.*full.*Room at .*\d/s);
+  expect(await rows.nth(0).innerText()).toMatch(
+    /any hour.*1 of 1.*Tokens\s+100\s+Cost\s+none reported.*full.*Room at .*\d/s,
+  );
   expect(await rows.nth(1).innerText()).toMatch(/provider.*51 of 100.*5,100 of 1,000,000.*has room/s);
   expect(await rows.nth(1).getByRole("progressbar", { name: "Requests" }).getAttribute("value")).toBe("0.51");
 
@@ -50,13 +52,15 @@ test("timers are listed with what is overdue, and each press takes back one, or 
   const { page, problems } = await openPage(context);
   // The host lives two days behind the server, so it has yet to act on some of what is due.
   const clock = fakeClock(Date.now() - 2 * DAY);
-  const tools = [tool("nap", (_, call) => call.sleep("settle", DAY), { replay: "safe" }), external("ask")];
-  const script = ({ messages }) => (messages.length > 1 ? "Done" : calls(messageText(messages[0])));
+  const nap = tool("nap", (_, call) => call.sleep("settle", DAY), { replay: "safe" });
+  const tools = [clerkWith(nap), external("ask")];
+  const script = ({ messages }) =>
+    messages.length > 1 ? "Done" : { toolCalls: [{ name: messageText(messages[0]), args: { task: "nap" } }] };
   const { server, client, repo } = await served(script, { agent: { tools }, clock });
   await client.schedule("stuck", "often", { cron: "* * * * *", message: "ask" });
   await clock.advance(60_000);
   await waiting(client, "stuck");
-  await client.send("sleeper", "nap");
+  await client.send("sleeper", "clerk");
   await waiting(client, "sleeper");
   const later = {};
   for (const [days, text] of [MARKUP, "second", "third", "fourth"].entries())
@@ -71,7 +75,9 @@ test("timers are listed with what is overdue, and each press takes back one, or 
     expect.stringMatching(
       /overdue by .*stuck.*Schedule "often" \(\* \* \* \* \*, UTC\).*waits for the answer/s,
     ),
-    expect.stringMatching(/overdue by .*sleeper.*The sleep "settle" ends.*No host has taken it up/s),
+    expect.stringMatching(
+      /overdue by .*sleeper subagent clerk\s+The sleep "settle" ends.*No host is keeping up/s,
+    ),
     expect.stringMatching(/in 3\d h .*later.*Delayed message.*<img src=x/s),
   ]);
   expect(await row("sleeper").getByRole("button").count()).toBe(0);
@@ -110,8 +116,16 @@ test("timers are listed with what is overdue, and each press takes back one, or 
     await page.locator("main img").count(),
     await sidewaysScroll(page),
   ]).toEqual([0, 0, 0]);
+  // 0.1.0 stored any timeout that it was given.
+  await page.route("**/upcoming?kind=timeout*", async (route) => {
+    const [sleep] = (await client.upcoming()).upcoming;
+    await route.fulfill({ json: { upcoming: [{ ...sleep, at: Number.MAX_SAFE_INTEGER }], now: Date.now() } });
+  });
+  await page.getByLabel("Kind").selectOption("Timeouts");
+  await row("a time out of range").waitFor();
   await page.getByLabel("Kind").selectOption("Sleeps");
-  await row("third").waitFor({ state: "detached" });
+  await row("overdue by").waitFor();
+  expect(await rows.count()).toBe(1);
   await page.locator("main").getByRole("link", { name: "sleeper" }).click();
   await page.getByText("A tool is sleeping").waitFor();
   expect(problems).toEqual([]);
