@@ -121,7 +121,9 @@ export function unplacedCalls({ state }: Operation): Call[] {
 }
 
 function endedCall(invocationId: string, result: MessageBody, message: ToolResultMessage): Call {
-  const error = message.isError ? briefError(messageText(message)) : undefined;
+  const error = message.isError
+    ? briefError([messageText(message), ...(result.causes ?? [])].join(": "))
+    : undefined;
   return {
     invocationId,
     name: message.toolName,

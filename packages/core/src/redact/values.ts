@@ -60,7 +60,11 @@ export async function* editValues(
     (first, { seq }) => Math.min(first, seq),
     Number.POSITIVE_INFINITY,
   );
-  yield* each(addresses.mark(), (mark, _key, seq) => editMark(mark, scope, seq > firstSeq));
+  // A summary's instructions are in its requests before they are in any entry.
+  const askedKeys = [...asked].map((id) => addresses.mark(id).key);
+  yield* each(addresses.mark(), (mark, key, seq) =>
+    editMark(mark, scope, seq > firstSeq || askedKeys.some((start) => key.startsWith(start))),
+  );
   // A kept signal is known by the `seq` of its fingerprint. Once it is dated 1970 it has expired, so no wait gets it.
   const kept = new Set<number>();
   let named: number | undefined;
@@ -99,12 +103,14 @@ function blankDrained({ steer, followUp }: Drained, entryId: string): Drained {
   return { steer: steer.map(edit), followUp: followUp.map(edit) };
 }
 
-/** @param isLater It came after something that is erased, so its request may have held that, and its error may quote it. */
+/**
+ * An error can quote its request, and a tool can make the name of a sleep or a signal from whatever it is given.
+ * @param isLater It came after the session was given something that is erased.
+ */
 function editMark(mark: Mark, { calls, erasedIds }: Scope, isLater: boolean): Mark {
   if ("error" in mark && mark.error && isLater) return { ...mark, error: REDACTED };
-  if (mark.kind !== "waits" || !(calls.has(mark.invocationId) || erasedIds.has(mark.invocationId)))
-    return mark;
-  // A tool can make the name of a sleep or a signal from its arguments.
+  if (mark.kind !== "waits") return mark;
+  if (!(isLater || calls.has(mark.invocationId) || erasedIds.has(mark.invocationId))) return mark;
   const waits = mark.waits.map((wait) =>
     wait.kind === "sleep" || wait.kind === "signal" ? { ...wait, name: REDACTED } : wait,
   );

@@ -49,13 +49,21 @@ const clerk = (tools, more) =>
   subagent({ name: "clerk", description: "-", systemPrompt: "clerk", tools, ...more });
 const delegating = (task) => ({ toolCalls: [{ name: "clerk", args: { task } }] });
 
-test("a plain turn stores no mark, however long its tools take", async () => {
-  const w = site();
-  const look = tool("look", () => w.pass(5).then(() => "Seen"));
-  const { harness } = await w.open([calls("look"), "Done"], { tools: [look] });
-  await harness.prompt(GO);
-  expect(await w.spans()).toEqual(["request 0-0", "tool look 0-5", "request 5-5"]);
-  expect(await w.stored()).not.toMatch(/keelson\.(mark|subagent)/);
+test("a plain turn stores no mark, and the mark of a late start takes no commit of its own", async () => {
+  const startedAfter = async (seconds) => {
+    const w = site();
+    const look = tool("look", () => w.pass(5).then(() => "Seen"));
+    const { harness } = await w.open([calls("look"), "Done"], { tools: [look] });
+    unwrap(await harness.accept({ kind: "prompt", ...GO }));
+    await w.pass(seconds);
+    await w.resume();
+    return w;
+  };
+  const [prompt, late] = [await startedAfter(0), await startedAfter(9)];
+  expect(await prompt.spans()).toEqual(["request 0-0", "tool look 0-5", "request 5-5"]);
+  expect(await prompt.stored()).not.toMatch(/keelson\.(mark|subagent)/);
+  expect(await late.spans()).toContain("downtime 0-9");
+  expect(late.commits).toHaveLength(prompt.commits.length);
 });
 
 describe("a wait is no part of its call's time", () => {
@@ -318,4 +326,36 @@ test("a summary's failure shows, until a redaction erases what it may quote", as
   expect((await w.read("shrink")).spans).toMatchObject([{ kind: "summary", error: "Cannot take card-5500" }]);
   unwrap(await harness.redact((await harness.findEntries({ order: "oldestFirst" }))[0].id));
   expect((await w.read("shrink")).spans).toMatchObject([{ error: "[redacted]" }]);
+});
+
+test("a redaction erases a summary's instructions, a message's metadata and an error's cause from timelines", async () => {
+  const w = site();
+  const execute = async (_, call) => {
+    await call.sleep(`for ${call.metadata.card}`, 1000);
+    throw new Error("fetch failed", { cause: new Error("No route to host-77") });
+  };
+  const refused = {
+    error: { ...BUSY.error, message: "Cannot take name-Okafor", retryAfter: { delayMs: 0 } },
+  };
+  const { harness } = await w.open([calls("pay"), "Done", refused, "In short"], {
+    tools: [tool("pay", execute, { replay: "safe" })],
+  });
+  await harness.prompt({ ...GO, metadata: { card: "card-5500" } });
+  await w.pass(1);
+  await w.resume();
+  const compacted = harness.compact({ operationId: "shrink", customInstructions: "Keep name-Okafor" });
+  await until(async () => expect(await w.spans("shrink")).toContainEqual(expect.stringMatching(/^retry/)));
+  await w.pass(60);
+  await compacted;
+  const [prompt, , result, , summary] = await harness.findEntries({ order: "oldestFirst" });
+  const shown = async () => JSON.stringify([await w.read(), await w.read("shrink")]) + (await w.stored());
+  for (const [secret, { id }] of [
+    ["name-Okafor", summary],
+    ["card-5500", prompt],
+    ["fetch failed: No route to host-77", result],
+  ]) {
+    expect(await shown()).toContain(secret);
+    unwrap(await harness.redact(id));
+    expect(await shown()).not.toContain(secret);
+  }
 });
