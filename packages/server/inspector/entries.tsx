@@ -3,7 +3,7 @@ import type { AssistantMessage, Entry, Message, QueuedItem, UserMessage } from "
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { Data } from "./data.tsx";
-import { cost, counted, dotted, duration, when } from "./format.ts";
+import { cost, counted, dotted, duration, spelled, when } from "./format.ts";
 import { Content, Text } from "./parts.tsx";
 import { href } from "./route.ts";
 
@@ -27,14 +27,16 @@ interface SaidProps extends Pick<QueuedItem, "actor">, Pick<Entry, "redactedAt">
   readonly note: string;
   /** It is not in the history. */
   readonly isQueued?: boolean;
+  /** It is what a subagent was asked to do. */
+  readonly isTask?: boolean;
   readonly children?: ComponentChildren;
 }
 
-/** A message to the agent. A background subagent's report has the user's role, and must not pass for the user's words. */
-export function Said({ session, message, actor, redactedAt, note, isQueued, children }: SaidProps) {
+/** A message to the agent. A subagent's task and its report have the user's role, and must not pass for the user's words. */
+export function Said({ session, message, actor, redactedAt, note, isQueued, isTask, children }: SaidProps) {
   const { subagent, content } = message as UserMessage;
   return (
-    <Row who={subagent ? "Subagent" : "User"} class={isQueued ? "user queued" : "user"}>
+    <Row who={subagent ? "Subagent" : isTask ? "Task" : "User"} class={isQueued ? "user queued" : "user"}>
       {redactedAt === undefined ? <Content content={content} /> : <Erased at={redactedAt} />}
       <div class="note">
         {subagent && (
@@ -43,7 +45,7 @@ export function Said({ session, message, actor, redactedAt, note, isQueued, chil
             {" · "}
           </>
         )}
-        {dotted(actor && `as ${actor}`, note)}
+        {dotted(actor && `as ${spelled(actor)}`, note)}
         {children}
       </div>
     </Row>

@@ -1,18 +1,11 @@
 import { useState } from "preact/hooks";
-import type { SessionDetail } from "../src/client/index.ts";
 import { counted } from "./format.ts";
 import { Menu } from "./menu.tsx";
-import { Badge } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
-
-type Lane = SessionDetail["lanes"][number];
+import { SessionBadge } from "./status.tsx";
+import { type Lane, laneTitle } from "./subagents.tsx";
 
 const PAGE_LANES = 50;
-
-/** What people call a lane. The name of a subagent's is mostly an id. */
-function laneTitle({ name, subagent }: Pick<Lane, "name" | "subagent">): string {
-  return subagent ? `${subagent.name}: ${subagent.task}` : name;
-}
 
 /** A session's own lanes, then its subagents: those that have not ended, and then the newest. */
 export function LaneMenu({ route, lanes }: { route: Route; lanes: readonly Lane[] }) {
@@ -24,10 +17,10 @@ export function LaneMenu({ route, lanes }: { route: Route; lanes: readonly Lane[
   );
   return (
     <Menu label="Lane" current={laneTitle(lanes.find(({ name }) => name === lane) ?? { name: lane })}>
-      {ordered.slice(0, limit).map(({ name, status, subagent }) => (
+      {ordered.slice(0, limit).map(({ name, status, subagent, retryAt }) => (
         <a key={name} href={href({ session, lane: name, view })} aria-current={name === lane}>
           <span>{laneTitle({ name, subagent })}</span>
-          <Badge status={status === "idle" && subagent ? subagent.status : status} />
+          <SessionBadge status={status === "idle" && subagent ? subagent.status : status} retryAt={retryAt} />
         </a>
       ))}
       {lanes.length > limit && (

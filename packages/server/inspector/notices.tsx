@@ -6,7 +6,7 @@ import { freshId, when } from "./format.ts";
 import { useAction } from "./hooks.ts";
 import { Notice, Problem, Text } from "./parts.tsx";
 import { LaneQuestions } from "./questions/list.tsx";
-import { useSubagent } from "./subagents.tsx";
+import { useSubagentOn } from "./subagents.tsx";
 import { Upcoming } from "./upcoming.tsx";
 import { WaitNotice } from "./waits.tsx";
 
@@ -58,7 +58,7 @@ function Failure({
   const { runId, lane, operation, endedAt } = result;
   const { run, busy, error } = useAction(`Retrying ${session}`);
   // A subagent's caller has been told of the failure, and would not hear of a retry.
-  const isDelegated = useSubagent(runId) !== undefined;
+  const isDelegated = useSubagentOn(lane)?.runId === runId;
   // With one id, a second press after a lost reply is a repeat, and not a refusal.
   const [operationId] = useState(freshId);
   const retry = () => run(() => client.continue(session, { lane, failedRun: runId, operationId }));

@@ -1,8 +1,7 @@
 import type { Span, Subagent } from "../src/client/index.ts";
 import { cost, counted, dotted, duration, spelled, when } from "./format.ts";
-import { Badge } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
-import { useSubagent } from "./subagents.tsx";
+import { SubagentBadge } from "./subagents.tsx";
 import { spentOn } from "./time-scale.ts";
 
 const KINDS: Record<Span["kind"], string> = {
@@ -61,19 +60,17 @@ export function SpanRow({ route, span, place, now, isUndriven }: Props) {
       </div>
       {note && <p class="note">{note}</p>}
       {kind === "subagent" &&
-        subagents.map((child) => <ChildLink key={child.runId} session={route.session} stored={child} />)}
+        subagents.map((child) => <ChildLink key={child.runId} session={route.session} subagent={child} />)}
     </li>
   );
 }
 
-function ChildLink({ session, stored }: { session: string | undefined; stored: Subagent }) {
-  // The session's lanes know whether a host is driving it, and the store does not.
-  const live = useSubagent(stored.invocationId);
-  const { lane, runId, task, status, background } = live?.runId === stored.runId ? live : stored;
+function ChildLink({ session, subagent }: { session: string | undefined; subagent: Subagent }) {
+  const { lane, runId, task, background } = subagent;
   return (
     <p class="note child">
       <a href={href({ session, lane, view: "timeline", run: runId })}>{task || "Its timeline"}</a>{" "}
-      <Badge status={status} /> {background && "in the background"}
+      <SubagentBadge subagent={subagent} /> {background && "in the background"}
     </p>
   );
 }

@@ -2,29 +2,58 @@ import { MAIN_LANE } from "keelson/core";
 import { type ComponentChildren, createContext } from "preact";
 import { useContext, useMemo } from "preact/hooks";
 import type { SessionDetail, Subagent } from "../src/client/index.ts";
-import { Badge } from "./parts.tsx";
 import { href } from "./route.ts";
+import { SessionBadge } from "./status.tsx";
 
-const ByCall = createContext<ReadonlyMap<string, Subagent>>(new Map());
+/** A lane, as its session lists it. */
+export type Lane = SessionDetail["lanes"][number];
 
-/** Lets the views of a session ask for its subagents. */
-export function Subagents(props: { lanes: SessionDetail["lanes"] | undefined; children: ComponentChildren }) {
-  const { lanes, children } = props;
-  const byCall = useMemo(
-    () => new Map(lanes?.flatMap(({ subagent }) => (subagent ? [[subagent.invocationId, subagent]] : []))),
-    [lanes],
-  );
-  return <ByCall.Provider value={byCall}>{children}</ByCall.Provider>;
+function indexed(lanes: readonly Lane[] = []) {
+  const subagents = lanes.flatMap(({ subagent }) => subagent ?? []);
+  return {
+    byName: new Map(lanes.map((lane) => [lane.name, lane])),
+    byCall: Map.groupBy(subagents, ({ invocationId }) => invocationId),
+  };
 }
 
-/** The subagent that a tool call has started, if it has started one. */
-export function useSubagent(invocationId: string | undefined): Subagent | undefined {
-  return useContext(ByCall).get(invocationId ?? "");
+const Index = createContext(indexed());
+
+/** Lets the views of a session ask for its subagents. */
+export function Subagents({
+  lanes,
+  children,
+}: {
+  lanes: readonly Lane[] | undefined;
+  children: ComponentChildren;
+}) {
+  return <Index.Provider value={useMemo(() => indexed(lanes), [lanes])}>{children}</Index.Provider>;
+}
+
+/** The subagents that a tool call has started. */
+export function useSubagentsOf(invocationId: string): readonly Subagent[] {
+  return useContext(Index).byCall.get(invocationId) ?? [];
+}
+
+/** The subagent whose lane this is, if it is one's. */
+export function useSubagentOn(lane: string | undefined): Subagent | undefined {
+  return useContext(Index).byName.get(lane ?? "")?.subagent;
+}
+
+/** What people call a lane. The name of a subagent's is mostly an id. */
+export function laneTitle({ name, subagent }: Pick<Lane, "name" | "subagent">): string {
+  return subagent ? `${subagent.name}: ${subagent.task}` : name;
+}
+
+/** How a subagent stands. Its lane knows whether a host is driving it and when it retries, and a timeline does not. */
+export function SubagentBadge({ subagent }: { subagent: Subagent }) {
+  const lane = useContext(Index).byName.get(subagent.lane);
+  const { status } = lane?.subagent?.runId === subagent.runId ? lane.subagent : subagent;
+  return <SessionBadge status={status} retryAt={lane?.retryAt} />;
 }
 
 /** Heads a subagent's lane, and leads back to the call that started it. */
 export function SubagentBanner({ session, subagent }: { session: string; subagent: Subagent }) {
-  const { name, task, status, background, parent, invocationId: call } = subagent;
+  const { name, task, background, parent, invocationId: call } = subagent;
   // A call's id is that of its result's entry, so its branch can be shown even if its lane is not known.
   const back = parent ? { session, lane: parent.lane, call } : { session, lane: MAIN_LANE, tip: call, call };
   return (
@@ -33,7 +62,7 @@ export function SubagentBanner({ session, subagent }: { session: string; subagen
         <span class="name">
           {background ? "Background subagent" : "Subagent"} <strong>{name}</strong>
         </span>
-        <Badge status={status} />
+        <SubagentBadge subagent={subagent} />
       </div>
       <p class="name muted" title={task}>
         {task}

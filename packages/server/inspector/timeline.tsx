@@ -1,13 +1,15 @@
 import type { LaneSnapshot } from "keelson";
 import { useState } from "preact/hooks";
 import type { RunSummary, Span, Timeline } from "../src/client/index.ts";
+import { nextRetry } from "../src/protocol.ts";
 import { client } from "./api.ts";
-import { costOf, counted, dotted, duration, when } from "./format.ts";
+import { costOf, counted, dotted, duration, spelled, when } from "./format.ts";
 import { useLoaded, useNow } from "./hooks.ts";
 import { Menu } from "./menu.tsx";
 import { Badge, Empty, Problem } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
 import { SpanRow } from "./span-row.tsx";
+import { SessionBadge } from "./status.tsx";
 import { timeScale, timeSpent } from "./time-scale.ts";
 
 const PAGE_RUNS = 50;
@@ -82,9 +84,12 @@ function Run({ route: { session }, snapshot, runId }: Props & { runId: string })
     <>
       <div class="title">
         <h2 class="name">{run.prompt || run.operation}</h2>
-        <Badge status={run.kind} />
+        <SessionBadge
+          status={(status && (setAside ? "set_aside" : status)) ?? run.kind}
+          retryAt={nextRetry(operation?.waits)}
+        />
       </div>
-      <p class="muted text">{dotted(run.actor, run.runId)}</p>
+      <p class="muted text">{spelled(dotted(run.actor, run.runId))}</p>
       <Problem text={error ?? run.error?.message} />
       <Figures run={run} endedAt={run.endedAt ?? now} />
       <div class="span axis" aria-hidden="true">

@@ -5,10 +5,10 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Subagent } from "../src/client/index.ts";
 import type { Call } from "./calls.ts";
 import { Data } from "./data.tsx";
-import { cost, dotted, duration, pretty, when } from "./format.ts";
-import { Badge, Content, Text } from "./parts.tsx";
+import { cost, dotted, duration, pretty, spelled, when } from "./format.ts";
+import { Content, Text } from "./parts.tsx";
 import { href } from "./route.ts";
-import { useSubagent } from "./subagents.tsx";
+import { SubagentBadge, useSubagentsOf } from "./subagents.tsx";
 
 const PREVIEW_CHARS = 200;
 
@@ -23,11 +23,12 @@ interface Props {
 export function ToolCard({ session, call, isMarked }: Props) {
   const { toolName, args = call.written } = call;
   const state = stateOf(call);
-  const subagent = useSubagent(call.invocationId);
+  const subagents = useSubagentsOf(call.invocationId);
+  const isPlain = subagents.length === 0;
   const [choice, setChoice] = useState<boolean>();
-  // A subagent's own line says more than its arguments would.
   const wantsLook = state === "failed" || state === "denied" || state === "unknown";
-  const open = choice ?? (wantsLook || (!subagent && (isMarked || state === "running")));
+  // A subagent's own line says more than its arguments would.
+  const open = choice ?? (wantsLook || (isPlain && (isMarked || state === "running")));
   const preview = useMemo(() => args !== undefined && oneLine(args), [args]);
   const summary = useRef<HTMLElement>(null);
   useEffect(() => {
@@ -41,22 +42,24 @@ export function ToolCard({ session, call, isMarked }: Props) {
       <details open={open} onToggle={({ currentTarget }) => currentTarget.open !== open && setChoice(!open)}>
         <summary ref={summary}>
           <span class="mark" role="img" aria-label={state} />
-          <strong>{toolName}</strong>
-          <span class="name">{!subagent && preview}</span>
-          <span class="note">{noteOn(call, state)}</span>
+          <strong>{spelled(toolName)}</strong>
+          <span class="name">{isPlain && preview}</span>
+          <span class="note">{spelled(noteOn(call, state))}</span>
         </summary>
         {open && <Fields session={session} call={call} />}
       </details>
-      {subagent && <SubagentLine session={session} subagent={subagent} />}
+      {subagents.map((subagent) => (
+        <SubagentLine key={subagent.runId} session={session} subagent={subagent} />
+      ))}
     </article>
   );
 }
 
 function SubagentLine({ session, subagent }: { session: string; subagent: Subagent }) {
-  const { lane, task, status, background, costUsd } = subagent;
+  const { lane, task, background, costUsd } = subagent;
   return (
     <div class="delegated">
-      <Badge status={status} />
+      <SubagentBadge subagent={subagent} />
       <a href={href({ session, lane })}>{task || "Its lane"}</a>
       <span class="note">{dotted(background ? "background subagent" : "subagent", cost(costUsd))}</span>
     </div>

@@ -11,6 +11,7 @@ import { PAGE_ENTRIES, useAction, useLoaded } from "./hooks.ts";
 import { inOrder } from "./outgoing.ts";
 import { Empty, Problem } from "./parts.tsx";
 import { href } from "./route.ts";
+import { useSubagentOn } from "./subagents.tsx";
 import { ToolCard } from "./tool-card.tsx";
 import { Unanswered } from "./unanswered.tsx";
 
@@ -32,7 +33,11 @@ export function Transcript({ session, entries: recent, live, writable, call }: P
   const isAtEnd = () => (scroller.current?.scrollTop ?? 0) > -AT_END_PX;
   const { entries, showEarlier, reach } = useHistory(session, recent, isAtEnd);
   const model = live?.configuration.model;
-  const stored = useMemo(() => storedRows(session, entries, model, call), [entries, model, call]);
+  const delegatedAt = useSubagentOn(live?.lane)?.startedAt;
+  const stored = useMemo(
+    () => storedRows(session, entries, delegatedAt, model, call),
+    [entries, delegatedAt, model, call],
+  );
   const openCalls = useOpenCalls(live);
   // One list, so that a row which becomes an entry keeps its place, its focus and what is open in it.
   const rows = [...stored, ...(live ? openRows(session, live, openCalls, call) : [])];
@@ -77,6 +82,7 @@ const answerKey = (parentId: string | null) => `after ${parentId}`;
 function storedRows(
   session: string,
   entries: readonly Entry[],
+  delegatedAt: number | undefined,
   own?: ModelIdentity,
   marked?: string,
 ): VNode[] {
@@ -88,8 +94,9 @@ function storedRows(
     if (call) return <ToolCard key={id} session={session} call={call} isMarked={id === marked} />;
     if (entry.type !== "message") return <Aside key={id} session={session} entry={entry} />;
     const { message, actor, redactedAt, timestamp, parentId } = entry;
+    const isTask = delegatedAt !== undefined && parentId === null && timestamp >= delegatedAt;
     if (message.role !== "assistant")
-      return <Said key={id} {...{ session, message, actor, redactedAt }} note={when(timestamp)} />;
+      return <Said key={id} {...{ session, message, actor, redactedAt, isTask }} note={when(timestamp)} />;
     return <Answer key={answerKey(parentId)} message={message} entry={entry} standIn={notes?.get(id)} />;
   });
 }
@@ -141,7 +148,10 @@ export function PastBranch(props: { session: string; lane: string; tip: string; 
       (await client.entries(session, { from: tip, limit: PAGE_ENTRIES }, context)).entries.toReversed(),
     [session, tip],
   );
-  const what = call === tip ? "the conversation up to that call" : `the branch that ends at ${tip}`;
+  const what =
+    call === tip
+      ? "the conversation up to that call"
+      : `a branch as it stood at ${when(value?.at(-1)?.timestamp ?? 0)}`;
   return (
     <>
       <p class="banner">

@@ -1,4 +1,5 @@
 import type { Wait } from "keelson";
+import type { ComponentProps } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { ActionButton } from "./action-button.tsx";
 import { client } from "./api.ts";
@@ -6,6 +7,8 @@ import { readDraft, useDraft } from "./drafts.ts";
 import { duration, freshId, pretty, when } from "./format.ts";
 import { useAction, useNow } from "./hooks.ts";
 import { Notice, Problem } from "./parts.tsx";
+import { href } from "./route.ts";
+import { laneTitle, useSubagentOn } from "./subagents.tsx";
 import { parseTyped } from "./typed-json.ts";
 
 interface Props<Kind extends Wait["kind"] = Wait["kind"]> {
@@ -15,33 +18,33 @@ interface Props<Kind extends Wait["kind"] = Wait["kind"]> {
 }
 
 /** One thing that a run waits for, with the means to give it. */
-export function WaitNotice({ wait, ...props }: Props) {
+export function WaitNotice({ session, wait, writable }: Props) {
   switch (wait.kind) {
     case "approval":
     case "external":
       // Their cards can outlast them, so `LaneQuestions` draws those.
       return null;
     case "signal":
-      return <Signal {...props} wait={wait} />;
+      return <Signal session={session} wait={wait} writable={writable} />;
     case "sleep":
       return (
-        <Notice tone="plain" title={`A tool is sleeping${where(wait)}`}>
+        <Waiting session={session} wait={wait} tone="plain" title="A tool is sleeping">
           Its sleep {pretty(wait.name)} ends at {when(wait.until)}.
-        </Notice>
+        </Waiting>
       );
     case "retry":
-      return <Retry {...props} wait={wait} />;
+      return <Retry session={session} wait={wait} />;
     case "quota":
       return (
-        <Notice tone="plain" title={`Waiting for a quota${where(wait)}`}>
+        <Waiting session={session} wait={wait} tone="plain" title="Waiting for a quota">
           Its turn {wait.key && `at ${pretty(wait.key)} `}comes at {when(wait.until)} or later.
-        </Notice>
+        </Waiting>
       );
     case "deferred":
       return (
-        <Notice tone="plain" title={`Waiting for the provider${where(wait)}`}>
+        <Waiting session={session} wait={wait} tone="plain" title="Waiting for the provider">
           It will answer later, and is being polled for {wait.handle.id}.
-        </Notice>
+        </Waiting>
       );
     case "child":
       // The transcript shows its call, and its own waits follow.
@@ -49,18 +52,37 @@ export function WaitNotice({ wait, ...props }: Props) {
   }
 }
 
-const where = ({ lane }: Wait) => (lane === undefined ? "" : `, on lane ${lane}`);
+/** A notice of a wait. One that is a subagent's names that subagent, and leads to its lane. */
+function Waiting(props: Pick<Props, "session" | "wait"> & ComponentProps<typeof Notice>) {
+  const {
+    session,
+    wait: { lane },
+    children,
+    ...notice
+  } = props;
+  const subagent = useSubagentOn(lane);
+  return (
+    <Notice {...notice}>
+      {lane !== undefined && (
+        <a class="whose name" href={href({ session, lane })}>
+          {laneTitle({ name: lane, subagent })}
+        </a>
+      )}
+      {children}
+    </Notice>
+  );
+}
 
-function Retry({ wait }: Props<"retry">) {
+function Retry({ session, wait }: Omit<Props<"retry">, "writable">) {
   const now = useNow(true);
   return (
-    <Notice tone="warn" title={`Waiting to try again${where(wait)}`}>
+    <Waiting session={session} wait={wait} tone="warn" title="Waiting to try again">
       The last request failed. Attempt {wait.attempt}
       {wait.attempt <= wait.maxAttempts && ` of ${wait.maxAttempts}`} is due{" "}
       {wait.until > now ? `in ${duration(wait.until - now)}` : "now"}.
       {wait.giveUpAt !== undefined &&
         ` The provider is down or busy, and is tried until ${when(wait.giveUpAt)}.`}
-    </Notice>
+    </Waiting>
   );
 }
 
@@ -77,7 +99,7 @@ function Signal({ session, wait, writable }: Props<"signal">) {
     setSentCount(sentCount + 1);
   };
   return (
-    <Notice tone="plain" title={`Waiting for the signal ${pretty(wait.name)}${where(wait)}`}>
+    <Waiting session={session} wait={wait} tone="plain" title={`Waiting for the signal ${pretty(wait.name)}`}>
       {wait.until !== undefined && <p class="muted">The wait ends at {when(wait.until)} if none comes.</p>}
       {writable ? (
         <div class="actions">
@@ -95,6 +117,6 @@ function Signal({ session, wait, writable }: Props<"signal">) {
         <p class="muted">This server only shows the store. Send it with keelson signal.</p>
       )}
       <Problem text={error} />
-    </Notice>
+    </Waiting>
   );
 }

@@ -12,7 +12,6 @@ import {
 } from "keelson";
 import { StoreFollower } from "keelson/hosting";
 import {
-  type LaneSummary,
   readLanes,
   readStanding,
   readSubagents,
@@ -106,7 +105,13 @@ export class Backend {
       return { name: await session.getValue(sessionName, context), stored, subagents };
     });
     // An operation's stored state holds the text of failures and more, so only these fields are shown.
-    const lanes = stored.map(({ name, tipId, status, setAside }) => ({ name, tipId, status, setAside }));
+    const lanes = stored.map(({ name, tipId, status, setAside, waits }) => ({
+      name,
+      tipId,
+      status,
+      setAside,
+      retryAt: nextRetry(waits),
+    }));
     for (const [index, lane] of lanes.entries()) {
       if (lane.status !== "resumable" || !this.host) continue;
       // Only the host knows whether it is driving that operation, or lacks what it needs.
@@ -125,7 +130,7 @@ export class Backend {
 }
 
 /** An open subagent has the status of its lane, which says more than the store can. */
-function withTheirSubagents(lanes: readonly LaneSummary[], subagents: readonly Subagent[]) {
+function withTheirSubagents(lanes: SessionDetail["lanes"], subagents: readonly Subagent[]) {
   const byLane = new Map(subagents.map((subagent) => [subagent.lane, subagent]));
   return lanes.map((lane) => {
     const subagent = byLane.get(lane.name);

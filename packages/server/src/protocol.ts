@@ -53,8 +53,12 @@ export interface ListedRun extends RunInfo {
 export interface SessionDetail {
   readonly id: string;
   readonly name?: string;
-  /** The lane of a subagent has its `subagent`. */
-  readonly lanes: readonly (LaneSummary & { readonly subagent?: Subagent })[];
+  readonly lanes: readonly (LaneSummary & {
+    /** The subagent whose lane it is. */
+    readonly subagent?: Subagent;
+    /** When its run, or a subagent that the run waits for, next tries a request again. */
+    readonly retryAt?: number | undefined;
+  })[];
   /** All that its runs wait for, each with its lane. Those of background subagents are among them. */
   readonly waits: readonly (Wait & { readonly lane: string })[];
   /** Why a host has set it aside, if it has. */

@@ -35,7 +35,12 @@ describe.each([
       expect((await reader.sessions()).sessions).toMatchObject([{ id: "s", status: "waiting" }]);
       expect((await reader.session("s")).lanes).toEqual([
         { name: "main", tipId: expect.any(String), status: "waiting" },
-        { name: expect.stringContaining("clerk"), tipId: expect.any(String), status: "waiting" },
+        {
+          name: expect.stringContaining("clerk"),
+          tipId: expect.any(String),
+          status: "waiting",
+          subagent: expect.objectContaining({ name: "clerk", task: "Go", status: "waiting" }),
+        },
       ]);
       expect((await until(reader, "s", () => true)).operation).toMatchObject({
         status: "waiting",

@@ -5,7 +5,7 @@ import { standIn } from "keelson/hosting";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
 import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
-import { calls, clerkWith, DAY, external, gate, openPage, served, tool, until, waiting } from "./support.ts";
+import { calls, DAY, external, gate, openPage, served, tool, until, waiting } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
 const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
@@ -75,21 +75,6 @@ test("it says whose each message is, in the history and in the queue", async (co
   await page.locator(".user:not(.queued) .note", { hasText: "as ann" }).waitFor();
   expect(await page.locator(".queued .note").textContent()).toContain(`as ${MARKUP}`);
   await host.abort("s");
-});
-
-test("it says what a subagent waits for", async (context) => {
-  const { page } = await openPage(context);
-  const script = [
-    { toolCalls: [{ name: "clerk", args: { task: "Go" } }] },
-    { error: { message: "Slow down", retryable: true, retryAfter: { delayMs: 3_600_000 } } },
-  ];
-  const { server, client } = await served(script, {
-    agent: { tools: [clerkWith(tool("refund", () => "ok"))] },
-  });
-  await client.send("s", "Go");
-  await page.goto(linkTo(server, { session: "s" }));
-  const notice = page.locator(".notice", { hasText: "Waiting to try again" });
-  expect(await notice.textContent()).toMatch(/on lane .*clerk.*Attempt 2 of \d+ is due in/);
 });
 
 test("it says what a blocked lane lacks", async (context) => {

@@ -47,6 +47,8 @@ test("after a SIGKILL, a `never` tool's outcome is unknown, a `safe` one is repl
   // Two seconds of work keep more room than three days of nothing.
   const widthOf = async (index) => (await steps.nth(index).locator(".mark").boundingBox()).width;
   expect(await widthOf(4)).toBeGreaterThan(await widthOf(3));
+  await steps.getByRole("link", { name: "charge" }).click();
+  await page.locator("article.tool[aria-current] summary", { hasText: "outcome unknown" }).waitFor();
   expect(problems).toEqual([]);
 });
 

@@ -178,7 +178,7 @@ test("a retry, a stop and a failure each say so, and a long answer stays open un
   expect(problems).toEqual([]);
 });
 
-test("it marks a fallback's responses, and no others", async (context) => {
+test("it marks a fallback's responses and requests, and no others", async (context) => {
   const { page } = await openPage(context);
   const spare = { ...scriptedModels([]).defaultModel, id: "spare" };
   const down = { error: { message: "Overloaded", status: 503, retryable: true } };
@@ -188,6 +188,39 @@ test("it marks a fallback's responses, and no others", async (context) => {
   await page.getByText("Third").waitFor();
   const flagged = page.locator(".assistant", { has: page.getByText("fallback", { exact: true }) });
   expect(await flagged.locator(".text").allTextContents()).toEqual(["Second", "Third"]);
+
+  await page.getByRole("link", { name: "Timeline" }).press("Enter");
+  await page
+    .getByRole("navigation", { name: "Runs", includeHidden: true })
+    .locator("a")
+    .nth(2)
+    .waitFor({ state: "attached" });
+  await page.locator("summary", { hasText: "Run" }).focus();
+  for (const key of ["ArrowDown", "ArrowDown", "Enter"]) await page.keyboard.press(key);
+  await page.getByRole("heading", { name: "Two" }).waitFor();
+  expect(await page.getByRole("list", { name: "Steps" }).getByRole("listitem").allTextContents()).toEqual([
+    expect.stringMatching(/^Request model.*Overloaded$/),
+    expect.stringMatching(/^Fallback spare.*In place of scripted\/model$/),
+  ]);
+});
+
+test("Branches opens a branch that was left, with no composer, and leads back to the lane", async (context) => {
+  const { page, problems } = await openPage(context);
+  const { server, host } = await served(["Hello", "Red", "Blue"]);
+  const ask = async (text, options) => (await host.send("s", text, options)).value.answer();
+  const { tipId } = await ask("Hi");
+  await ask("Left");
+  await ask("Right", { at: tipId });
+  await page.goto(linkTo(server, { session: "s", view: "branches" }));
+  const texts = () => page.locator(".text").allTextContents();
+  const hasComposer = () => page.getByLabel("Message", { exact: true }).isVisible();
+  await page.getByRole("link", { name: /^Left/ }).press("Enter");
+  await page.getByText("Red", { exact: true }).waitFor();
+  expect([await texts(), await hasComposer()]).toEqual([["Hi", "Hello", "Left", "Red"], false]);
+  await page.getByRole("link", { name: "Back to the live lane" }).press("Enter");
+  await page.getByText("Blue", { exact: true }).waitFor();
+  expect([await texts(), await hasComposer()]).toEqual([["Hi", "Hello", "Right", "Blue"], true]);
+  expect(problems).toEqual([]);
 });
 
 test("a subagent's card follows its status, and leads to its lane and back", async (context) => {
@@ -216,5 +249,41 @@ test("a subagent's card follows its status, and leads to its lane and back", asy
   expect(await button(page, "Retry").count()).toBe(0);
   await page.getByRole("link", { name: "Back to its call" }).click();
   await page.locator("article.tool[aria-current]", { hasText: task }).waitFor();
+  expect(problems).toEqual([]);
+});
+
+test("a subagent that waits to try again says when, wherever it is named, and never by its id", async (context) => {
+  const { page, problems } = await openPage(context);
+  await page.setViewportSize({ width: 390, height: 800 });
+  const session = "customers/okafor/ticket-42";
+  const script = [
+    { toolCalls: [{ name: "clerk", args: { task: "Refund 7" } }] },
+    { error: { message: "Slow down", retryable: true, retryAfter: { delayMs: 3_600_000 } } },
+  ];
+  const { server, client } = await served(script, {
+    agent: { tools: [clerkWith(tool("refund", () => ""))] },
+  });
+  await client.send(session, "Go");
+  await page.goto(linkTo(server, { session }));
+  const isRetrying = (selector) =>
+    page
+      .locator(selector)
+      .getByText(/retrying at .*\d/)
+      .waitFor();
+  for (const selector of [".session-header > .title", "article.tool"]) await isRetrying(selector);
+  const { width } = await page.getByRole("heading", { name: session }).boundingBox();
+  expect(width).toBeGreaterThan(200);
+  const notice = page.locator(".notice", { hasText: "Waiting to try again" });
+  expect(await notice.textContent()).toMatch(/clerk: Refund 7.*Attempt 2 of \d+ is due in/);
+  expect(await page.locator("main").textContent()).not.toMatch(/unfinished|[\da-f-]{36}/);
+
+  await notice.getByRole("link").press("Enter");
+  await isRetrying(".subagent-banner");
+  expect(await page.locator(".user .who").allTextContents()).toEqual(["Task"]);
+  await page.locator("summary", { hasText: "Lane" }).click();
+  await page.getByRole("link", { name: /^main retrying at/ }).click();
+  await page.locator("article.tool").waitFor();
+  await page.getByRole("link", { name: "Timeline" }).click();
+  for (const selector of [".timeline > .title", ".span .child"]) await isRetrying(selector);
   expect(problems).toEqual([]);
 });
