@@ -1,11 +1,12 @@
 import { MAIN_LANE } from "keelson/core";
-import { useEffect, useState } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import { client, lockedOut } from "./api.ts";
 import { useLoaded } from "./hooks.ts";
 import { PageView } from "./page-view.tsx";
 import { Empty } from "./parts.tsx";
 import { CallerName } from "./questions/decider.tsx";
-import { useRoute } from "./route.ts";
+import { href, type Route, useRoute } from "./route.ts";
 import { SessionView } from "./session.tsx";
 import { Sidebar } from "./sidebar.tsx";
 import { SignIn } from "./sign-in.tsx";
@@ -31,18 +32,35 @@ export function App() {
       </button>
       <Sidebar route={route} readOnly={info.readOnly} changes={changes} />
       <CallerName.Provider value={info.by}>
-        {session === undefined ? (
-          <PageView route={route} writable={writable} />
-        ) : (
-          <SessionView
-            key={JSON.stringify([session, lane])}
-            route={{ ...route, session, lane }}
-            writable={writable}
-            onChange={() => setChanges((count) => count + 1)}
-          />
-        )}
+        <Contained route={route}>
+          {session === undefined ? (
+            <PageView route={route} writable={writable} />
+          ) : (
+            <SessionView
+              key={JSON.stringify([session, lane])}
+              route={{ ...route, session, lane }}
+              writable={writable}
+              onChange={() => setChanges((count) => count + 1)}
+            />
+          )}
+        </Contained>
       </CallerName.Provider>
     </div>
+  );
+}
+
+/** A view that throws while it is drawn would otherwise freeze the whole page, with old data on show. */
+function Contained({ route, children }: { route: Route; children: ComponentChildren }) {
+  const [error, reset] = useErrorBoundary((thrown) => console.error(thrown));
+  useEffect(() => reset(), [route]);
+  if (!error) return children;
+  return (
+    <main>
+      <Empty title="This view could not be drawn">
+        {String(error)}. What you typed is kept. Reload to try again, or{" "}
+        <a href={href({})}>go to the start</a>.
+      </Empty>
+    </main>
   );
 }
 

@@ -7,7 +7,7 @@ const STATUSES: Readonly<Record<RunStatus | "", string>> = {
   "": "Any",
   failed: "Failed",
   waiting: "Waiting",
-  resumable: "Unfinished",
+  resumable: "Active",
   set_aside: "Set aside",
   aborting: "Aborting",
   aborted: "Aborted",

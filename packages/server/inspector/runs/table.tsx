@@ -42,7 +42,8 @@ function Row(props: Props & { readonly run: ListedRun }) {
   return (
     <tr>
       <td>
-        <Badge status={status} />
+        {/* The index does not know whether a process is driving it, which "unfinished" would deny. */}
+        <Badge status={status === "resumable" ? "active" : status} />
       </td>
       <td>
         <a href={href({ session, lane })} title={spelled(session)}>

@@ -39,6 +39,12 @@ test("it says what is wrong with a token or an address, and takes the printed ad
   }
   expect(await repo.list()).toHaveLength(1);
   expect(problems).toEqual([]);
+
+  await page.route("**/api/runs?*", (route) => route.fulfill({ json: { runs: [null] } }));
+  await page.getByRole("link", { name: "Runs" }).click();
+  await page.getByText("This view could not be drawn").waitFor();
+  await page.getByRole("link", { name: "ticket-1" }).click();
+  await page.getByText("Hello", { exact: true }).waitFor();
 });
 
 test("a session that needs a person is on top of any crowd, and a retry and a failure are marked", async (context) => {
@@ -93,6 +99,11 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
   const active = list.getByRole("region", { name: "Active" });
   await active.getByRole("button", { name: "Show more" }).click();
   await expect.poll(() => active.getByRole("link").count(), { timeout: 30_000 }).toBe(60);
+
+  await page.getByRole("link", { name: "Runs" }).click();
+  expect(await page.locator("tbody tr", { hasText: "retrying-59" }).locator(".badge").innerText()).toBe(
+    "active",
+  );
 
   // Those that do not fit the first group must not pass for sleepers.
   for (let count = 0; count < 10; count++) await ask(`asking-${count}`, "refund");
