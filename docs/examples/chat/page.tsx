@@ -21,8 +21,10 @@ function Page({ id }: { id: string }) {
     event.preventDefault();
     const form = event.currentTarget;
     const text: string = form.text.value.trim();
-    const files = await convertFileListToFileUIParts(form.files.files);
+    const reading = convertFileListToFileUIParts(form.files.files);
+    // The form is cleared before the files are read, so that a double click sends once.
     form.reset();
+    const files = await reading;
     if (text || files.length > 0) chat.sendMessage({ text, files });
   }
 
@@ -34,7 +36,7 @@ function Page({ id }: { id: string }) {
       </header>
       <main>
         <div role="log">
-          {!chat.isLoading && chat.messages.length === 0 && (
+          {!chat.isLoading && !chat.error && chat.messages.length === 0 && (
             <p className="note">Ask for a refund, the time or a story, or send a file.</p>
           )}
           {chat.messages.map((message) => (
@@ -101,7 +103,17 @@ function Message({ chat, message, isBusy }: { chat: Chat; message: ShopMessage; 
       </div>
       <footer>
         {isQueued(message) && "Queued"}
-        {isUnsent(message) && "Not sent"}
+        {isUnsent(message) && (
+          <>
+            <strong>Not sent</strong>
+            <button
+              type="button"
+              onClick={() => chat.setMessages((all) => all.filter(({ id }) => id !== messageId))}
+            >
+              Remove
+            </button>
+          </>
+        )}
         {!isBusy && role === "user" && (
           <button type="button" onClick={() => setDraft(text)}>
             Edit
@@ -109,7 +121,7 @@ function Message({ chat, message, isBusy }: { chat: Chat; message: ShopMessage; 
         )}
         {!isBusy && (role === "assistant" || message === chat.messages.at(-1)) && (
           <button type="button" onClick={() => chat.regenerate({ messageId })}>
-            Regenerate
+            {isUnsent(message) ? "Send again" : "Regenerate"}
           </button>
         )}
       </footer>

@@ -12,8 +12,7 @@ export type Chat = UseKeelsonChatHelpers<ShopMessage>;
 export function Part({ chat, part }: { chat: Chat; part: ShopMessage["parts"][number] }) {
   switch (part.type) {
     case "text":
-      // A stream cannot take text back, so the text of an attempt that failed is marked.
-      return part.providerMetadata?.keelson?.discarded ? null : <p>{part.text}</p>;
+      return <p>{part.text}</p>;
 
     case "file":
       if (part.mediaType.startsWith("image/"))

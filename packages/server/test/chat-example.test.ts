@@ -63,7 +63,11 @@ test("the example chat edits, regenerates, stops, asks, waits for staff, and out
 
   await send("A story");
   await expectShown([...chat, "A story", "Once"]);
+  await send("Faster");
+  await page.getByText("Queued").waitFor();
   await button("Stop").click();
+  await button("Remove").click();
+  await settled([...chat, "A story", "Once"]);
   await button("Edit").click();
   await page.getByLabel("Edited message").fill("The time");
   await button("Save").click();
@@ -74,7 +78,8 @@ test("the example chat edits, regenerates, stops, asks, waits for staff, and out
     { name: "dot.png", mimeType: "image/png", buffer: Buffer.from(DOT, "base64") },
     { name: "bill.txt", mimeType: "text/plain", buffer: Buffer.from("45.00") },
   ]);
-  await send("Here");
+  await page.getByLabel("Message", { exact: true }).fill("Here");
+  await button("Send").evaluate((button) => [button.click(), button.click()]);
   chat.push("bill.txt Here", "Thank you. I have put them on file.");
   await settled(chat);
 

@@ -191,6 +191,55 @@ test("authorize is asked of following and stopping, and a refused decision can b
   expect((await handler(new Request("http://app.test/api/chat/chat%2F1/changes"))).status).toBe(403);
 });
 
+test("a message that is too large does not hold back the next", async () => {
+  const world = await served(["Fine"]);
+  const handler = createHandler({ host: world.host, authorize: () => true, maxBodyBytes: 100_000 });
+  const { chat } = chatOn(world, { fetch: (url, init) => handler(new Request(url, init)) });
+  const long = "AAAA".repeat(30_000);
+  const file = { type: "file", mediaType: "image/png", url: `data:image/png;base64,${long}` };
+  for (const message of [{ text: "Look", files: [file] }, { text: long }]) {
+    await chat.sendMessage(message);
+    expect(chat.error.status).toBe(413);
+  }
+  await chat.sendMessage({ text: "Well?" });
+  expect(chat.error).toBeUndefined();
+  expect(world.models.requests[0].messages[0].content.map(({ text }) => text)).toEqual([
+    "[A file part could not be sent.]",
+    "Look",
+    "[A text part could not be sent.]",
+    "Well?",
+  ]);
+});
+
+test.each([
+  ["the page then loads the chat", [], []],
+  ["another message gets through first", ["More"], ["More", "step-start Second"]],
+])("an edit that never arrived stays on the page when %s", async (_, texts, added) => {
+  const world = await served(["First", "Second"]);
+  const urls = [];
+  let network = gate();
+  network.resolve();
+  const flaky = async (url, init) => {
+    urls.push(url);
+    if (init.body?.includes('"messageId"')) throw new TypeError("Failed to fetch");
+    if (!init.body) await network;
+    return fetch(url, init);
+  };
+  const { chat, follow } = chatOn(world, { fetch: flaky });
+  follow();
+  await chat.sendMessage({ text: "Helo" });
+  await eventually(() => expect(urls.at(-1)).toMatch(/changes\?after/));
+  network = gate();
+  void chat.sendMessage({ text: "Hello", messageId: chat.messages[0].id });
+  await eventually(() => expect(urls.at(-1)).toMatch(/chat$/));
+  await chat.stop();
+  await eventually(() => expect(isUnsent(chat.lastMessage)).toBe(true));
+  for (const text of texts) await chat.sendMessage({ text });
+  network.resolve();
+  await eventually(() => expect(shown(chat)).toEqual(["Helo", "step-start First", ...added, "Hello"]));
+  expect(isUnsent(chat.lastMessage)).toBe(true);
+});
+
 test("an answer goes on at another server when its own closes", async () => {
   const first = await served([{ text: "Draft", hang: true }]);
   let handler = createHandler({ host: first.host, authorize: () => true });

@@ -73,14 +73,16 @@ export class Follower<Message extends UIMessage> implements LinkListener {
   delivered(messages: readonly UIMessage[]): void {
     const last = messages.at(-1);
     if (last?.role !== "user") return;
-    const ids = messages.filter((each) => each === last || isUnsent(each)).map(({ id }) => id);
+    // The server passes over an edit that never arrived, since it knows the id.
+    const isTaken = (each: UIMessage) => isUnsent(each) && !this.#stored?.some(({ id }) => id === each.id);
+    const ids = messages.filter((each) => each === last || isTaken(each)).map(({ id }) => id);
     this.#posts.push(ids);
     this.#change(ids, (message) => (isUnsent(message) ? withMark(message) : message));
   }
 
   failed(...[{ id, role }, { trigger, messageId }, error]: Parameters<LinkListener["failed"]>): void {
     if (trigger !== "submit-message") return;
-    // The history will bring back what an edit was to replace, under the same id.
+    // A refused edit can go only as a new message. One that was lost can still be tried again.
     const isEdit = messageId !== undefined && isRefusal(error);
     this.#change(
       [id],

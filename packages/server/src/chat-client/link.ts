@@ -1,7 +1,8 @@
 import type { ChatTransport, UIMessage, UIMessageChunk } from "ai";
 import { FOLLOWS_HEADER } from "../chat/protocol.ts";
+import { isRefusal } from "../client/events.ts";
 import { Patience } from "./patience.ts";
-import { randomId, toPost } from "./post.ts";
+import { lightened, randomId, toPost } from "./post.ts";
 import { callRoute, type KeelsonChatTransportOptions, type RouteRequest, readData } from "./route.ts";
 import { Seam } from "./seam.ts";
 
@@ -55,7 +56,12 @@ export class Link {
     const { message, messages, messageId } = toPost(send);
     const body = { ...send.body, id: this.#chatId, messages, trigger, messageId, requestId: randomId() };
     // It has no signal: a message that is on its way should arrive, though the page has moved on.
-    const post = () => this.#call({ path: "", headers, body });
+    const post = () =>
+      this.#call({ path: "", headers, body }).catch((error: unknown) => {
+        const fewer = isRefusal(error) && error.status === 413 && lightened(messages);
+        if (!fewer) throw error;
+        return this.#call({ path: "", headers, body: { ...body, messages: fewer } });
+      });
     const earlier = [...this.#underWay];
     const end = this.#begin();
     const connected = this.#inTurn(() => new Patience().retry(post, signal));

@@ -6,6 +6,11 @@ export function isToolPart(part: UIMessage["parts"][number]): part is ToolUIPart
   return "toolCallId" in part;
 }
 
+/** A text, or a file's data. Any other part has none. */
+export function contentOf(part: UIMessage["parts"][number]): string {
+  return part.type === "text" ? part.text : part.type === "file" ? part.url : "";
+}
+
 type Mark = "queued" | "unsent";
 
 function hasMark({ parts }: UIMessage, mark: Mark): boolean {

@@ -1,8 +1,11 @@
 import type { ChatTransport, UIMessage } from "ai";
 import { hasUnsentAnswers, isUnsentAnswer } from "../chat/answers.ts";
-import { isQueued, isToolPart } from "./marks.ts";
+import { contentOf, isQueued, isToolPart } from "./marks.ts";
 
 type Send = Parameters<ChatTransport<UIMessage>["sendMessages"]>[0];
+
+/** A text or a file of more characters is left out of an unsent message, if the server finds its request too large. */
+const LONG_PART_CHARS = 16 * 1024;
 
 /** The message that a request is about, and as little of the chat as the route needs with it. */
 export function toPost({ messages, trigger, messageId }: Send) {
@@ -30,6 +33,21 @@ function toolPartsOf({ id, role, parts }: UIMessage): UIMessage {
   const bare = { input: undefined, output: undefined, errorText: undefined };
   const calls = parts.filter(isToolPart).map((part) => (isUnsentAnswer(part) ? part : { ...part, ...bare }));
   return { id, role, parts: calls as UIMessage["parts"] };
+}
+
+/**
+ * The messages without the long parts of all but the last, or nothing if they have none. The server puts a note in
+ * place of each. An unsent message goes with every later one, so one that is too large would otherwise end the chat.
+ */
+export function lightened(messages: readonly UIMessage[]): object[] | undefined {
+  const isLong = (part: UIMessage["parts"][number]) => contentOf(part).length > LONG_PART_CHARS;
+  const earlier = messages.slice(0, -1);
+  if (!earlier.some(({ parts }) => parts.some(isLong))) return undefined;
+  const light = earlier.map((message) => ({
+    ...message,
+    parts: message.parts.map((part) => (isLong(part) ? { type: part.type } : part)),
+  }));
+  return [...light, ...messages.slice(-1)];
 }
 
 /** `crypto.randomUUID` is missing from pages that are served without TLS. */

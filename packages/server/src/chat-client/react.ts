@@ -31,15 +31,7 @@ interface Problem {
 export function useKeelsonChat<Message extends UIMessage = UIMessage>(
   options: UseKeelsonChatOptions<Message>,
 ): UseKeelsonChatHelpers<Message> {
-  const {
-    id,
-    api,
-    headers: _headers,
-    credentials: _credentials,
-    body: _body,
-    fetch: _fetch,
-    ...rest
-  } = options;
+  const { id, api, headers, credentials, body, fetch, ...rest } = options;
   if (typeof id !== "string" || id === "") {
     throw new TypeError(
       "useKeelsonChat needs an id, which names the session. Pass one that outlasts a reload.",
@@ -47,14 +39,18 @@ export function useKeelsonChat<Message extends UIMessage = UIMessage>(
   }
   const latest = useRef(options);
   latest.current = options;
-  const { transport, calledIds } = useMemo(() => {
-    // Each request reads the options of the newest render, so that a token can be renewed.
-    const current = new Proxy(
-      {},
-      { get: (_, name) => latest.current[name as keyof KeelsonChatTransportOptions] },
-    );
-    return { id, api, transport: new KeelsonChatTransport<Message>(current), calledIds: new Set<string>() };
+  const { transport, settings, calledIds } = useMemo(() => {
+    const settings: KeelsonChatTransportOptions = { api };
+    return {
+      id,
+      settings,
+      transport: new KeelsonChatTransport<Message>(settings),
+      calledIds: new Set<string>(),
+    };
   }, [id, api]);
+  // Each request reads those of its chat's newest render, so that a token can be renewed. A message that is still on
+  // its way when the page shows another chat keeps its own.
+  Object.assign(settings, { headers, credentials, body, fetch });
 
   const [loadedBy, setLoadedBy] = useState<unknown>();
   const [problem, setProblem] = useState<Problem>();

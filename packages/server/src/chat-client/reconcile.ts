@@ -3,7 +3,7 @@
 import type { UIMessage } from "ai";
 import { isUnsentAnswer } from "../chat/answers.ts";
 import type { ChatStanding } from "../chat/protocol.ts";
-import { isQueued, isToolPart, isUnsent, waitsOf, withMark } from "./marks.ts";
+import { contentOf, isQueued, isToolPart, isUnsent, waitsOf, withMark } from "./marks.ts";
 import { randomId } from "./post.ts";
 
 const lastAnswer = (messages: readonly UIMessage[]) => messages.findLast(({ role }) => role === "assistant");
@@ -47,9 +47,11 @@ export function merge<Message extends UIMessage>(
   openId: string | undefined,
   lostIds: ReadonlySet<string>,
 ): Message[] {
-  const storedIds = new Set(stored.map(({ id }) => id));
+  const storedById = new Map(stored.map((message) => [message.id, message]));
   const unsent = shown.flatMap((message) => {
-    if (storedIds.has(message.id)) return [];
+    const kept = storedById.get(message.id);
+    // An edit that never arrived has the id of the message that it was to replace.
+    if (kept) return isUnsent(message) && !holds(kept, message) ? asUnsent(message) : [];
     if (isQueued(message) || lostIds.has(message.id)) return asUnsent(message);
     return isUnsent(message) ? message : [];
   });
@@ -59,6 +61,12 @@ export function merge<Message extends UIMessage>(
   const placeholder = openId && after.length > 0 ? { id: openId, role: "assistant", parts: [] } : [];
   const open = shown.find(isOpen) ?? stored.find(isOpen) ?? (placeholder as Message | []);
   return stored.filter((message) => !isOpen(message) && !isQueued(message)).concat(open, after);
+}
+
+/** Whether a stored message has all that the page's has. */
+function holds(stored: UIMessage, shown: UIMessage): boolean {
+  const contents = ["", ...stored.parts.map(contentOf)];
+  return shown.parts.every((part) => contents.includes(contentOf(part)));
 }
 
 /** An unsent copy of a message whose id the server has used up. */

@@ -19,8 +19,11 @@ function lineOf(message) {
 }
 
 function Chat() {
+  const [id, setId] = useState(query.get("id"));
+  window.setId = setId;
   const chat = useKeelsonChat({
-    id: query.get("id"),
+    id,
+    body: { writtenIn: id },
     headers: () => ({ authorization: `Bearer ${window.token}` }),
     onToolCall: ({ toolCall }) => void window.called.push(toolCall),
   });

@@ -39,6 +39,23 @@ test("only Stop stops a run, and it leaves the queued messages on the page", {
   await chat.shows("ready", ...first, asked, "assistant: <refund approval-requested> (approval)");
   await chat.click("Stop");
   await chat.shows("ready", ...first, asked, "assistant: <refund output-error>");
+
+  // The page goes to another chat while one message is on its way, and a second waits its turn.
+  const slow = gate();
+  const writtenIn = [];
+  await page.route("**/api/chat", async (route) => {
+    writtenIn.push(route.request().postDataJSON().writtenIn);
+    await slow;
+    await route.continue();
+  });
+  await chat.say("One");
+  await chat.say("Two");
+  await expect.poll(() => page.locator("li").last().textContent()).toBe("user: Two");
+  await page.evaluate(`setId("chat/2")`);
+  await chat.shows("ready");
+  slow.resolve();
+  await expect.poll(() => writtenIn, { timeout: 30_000 }).toEqual(["chat/1", "chat/1"]);
+  await chat.shows("ready");
   expect(problems).toEqual([]);
 });
 
