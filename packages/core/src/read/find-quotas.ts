@@ -44,8 +44,8 @@ type Place = Pick<FoundQuota, "fullness" | "per" | "key">;
 /** The quotas that count something now, or have runs in line. It opens no session. */
 export async function findQuotas(
   repo: Repo,
-  query: QuotaQuery = {},
-  now: number = Date.now(),
+  query: QuotaQuery,
+  now: number,
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<QuotaPage> {
   const { prefix, limit } = checkAcross(checkOptions(query, "a query of quotas", [...ACROSS, "keyPrefix"]));

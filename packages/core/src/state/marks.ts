@@ -6,7 +6,7 @@ import type { OperationResult } from "./outcome.ts";
 import type { Wait } from "./wait.ts";
 
 /** A wait, as much of it as a timeline shows. */
-export interface MarkedWait {
+interface MarkedWait {
   readonly kind: Wait["kind"];
   /** Of its sleep, its signal or its quota, or else of its tool. */
   readonly name: string;
