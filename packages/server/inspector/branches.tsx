@@ -58,14 +58,15 @@ interface Props {
   readonly session: string;
   readonly snapshot: LaneSnapshot;
   readonly lanes: SessionDetail["lanes"] | undefined;
+  readonly revision: number;
 }
 
 /** A session's tree. Each row is a stretch with no fork in it, and opens that branch's transcript. */
-export function Branches({ session, snapshot, lanes: allLanes = [] }: Props) {
+export function Branches({ session, snapshot, lanes: allLanes = [], revision }: Props) {
   const { lane, operation, tipId } = snapshot;
   const { value, error } = useLoaded(
     (context) => client.tree(session, context),
-    [operation ? null : tipId],
+    [operation ? null : tipId, revision],
     operation ? 2000 : undefined,
   );
   const [limit, setLimit] = useState(PAGE_ROWS);

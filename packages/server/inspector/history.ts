@@ -1,7 +1,7 @@
 import type { Entry } from "keelson";
 import { useMemo, useRef, useState } from "preact/hooks";
 import { client } from "./api.ts";
-import { PAGE_ENTRIES } from "./hooks.ts";
+import { PAGE_ENTRIES, useLoaded } from "./hooks.ts";
 
 /** How many pages back a call is looked for. */
 const SEARCHED_PAGES = 4;
@@ -14,9 +14,15 @@ function join(known: readonly Entry[], recent: readonly Entry[]): readonly Entry
 
 /**
  * The entries to draw: the end of a branch, and as much before it as was asked for.
+ * @param revision At each change, the entries before `recent` are fetched again, in case one was redacted.
  * @param isAtEnd Whether the reader is there. Old entries make room for new ones only then, so none goes while it is read.
  */
-export function useHistory(session: string, recent: readonly Entry[], isAtEnd: () => boolean) {
+export function useHistory(
+  session: string,
+  recent: readonly Entry[],
+  revision: number,
+  isAtEnd: () => boolean,
+) {
   const [wanted, setWanted] = useState({ count: PAGE_ENTRIES });
   const known = useRef<readonly Entry[]>([]);
   const entries = useMemo(() => {
@@ -24,6 +30,22 @@ export function useHistory(session: string, recent: readonly Entry[], isAtEnd: (
     known.current = isAtEnd() ? joined.slice(-wanted.count) : joined;
     return known.current;
   }, [recent, wanted]);
+
+  useLoaded(
+    async (context) => {
+      const count = known.current.findIndex(({ id }) => id === recent[0]?.id);
+      const fresh = new Map<string, Entry>();
+      for (let from = recent[0]?.parentId; from && fresh.size < count; ) {
+        const page = await client.entries(session, { from, limit: PAGE_ENTRIES }, context);
+        for (const entry of page.entries) fresh.set(entry.id, entry);
+        from = page.next;
+      }
+      if (fresh.size === 0) return;
+      known.current = known.current.map((entry) => fresh.get(entry.id) ?? entry);
+      setWanted(({ count }) => ({ count }));
+    },
+    [revision],
+  );
 
   const fetchEarlier = async (limit: number) => {
     const from = known.current[0]?.parentId;

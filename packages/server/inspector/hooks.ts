@@ -50,6 +50,8 @@ export interface LiveLane {
   readonly offline?: boolean;
   /** Why it cannot be watched. It is tried again, since a first message makes a missing session. */
   readonly refusal?: ApiError;
+  /** Changes when something may have been redacted. Whatever was fetched beside the snapshot must be fetched again. */
+  readonly revision?: number;
 }
 
 /** Watches a lane, and draws at most once a frame. A new `attempt` tries again at once. */
@@ -59,6 +61,7 @@ export function useLane(sessionId: string, lane: string, attempt: number): LiveL
     const stop = new AbortController();
     let latest: LiveLane = {};
     let frame = 0;
+    let revision = 0;
     const show = (next: LiveLane) => {
       latest = next;
       if (frame) return;
@@ -71,9 +74,13 @@ export function useLane(sessionId: string, lane: string, attempt: number): LiveL
     void (async () => {
       while (!stop.signal.aborted) {
         try {
-          // Between a response's end and its entry, a snapshot has it nowhere, and its row would lose its place.
-          for await (const { snapshot, event } of client.watch(sessionId, options, contextOf(stop)))
-            if (event.type !== "message_end") show({ snapshot });
+          for await (const { snapshot, event } of client.watch(sessionId, options, contextOf(stop))) {
+            // A redaction comes as a bare resync, and never within one operation, since it needs the lane idle.
+            const goesOn = snapshot.operation && snapshot.operation.id === latest.snapshot?.operation?.id;
+            if (event.type === "resync" && !goesOn) revision++;
+            // Between a response's end and its entry, a snapshot has it nowhere, and its row would lose its place.
+            if (event.type !== "message_end") show({ snapshot, revision });
+          }
         } catch (error) {
           show({ refusal: error as ApiError });
           await pause(RETRY_MS);

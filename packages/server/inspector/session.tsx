@@ -30,7 +30,7 @@ interface Props {
 export function SessionView({ route, writable, onChange }: Props) {
   const { session, lane, view, tip } = route;
   const [attempt, setAttempt] = useState(0);
-  const { snapshot, offline, refusal } = useLane(session, lane, attempt);
+  const { snapshot, offline, refusal, revision = 0 } = useLane(session, lane, attempt);
   const operation = snapshot?.operation;
   const status = snapshot && (snapshot.setAside ? "set_aside" : (operation?.status ?? "idle"));
   const detail = useLoaded(
@@ -109,15 +109,25 @@ export function SessionView({ route, writable, onChange }: Props) {
             session={session}
             entries={snapshot.transcript}
             live={snapshot}
+            revision={revision}
             writable={writable}
             call={route.call}
           />
         )}
         {snapshot && view === undefined && tip !== undefined && (
-          <PastBranch key={tip} session={session} lane={lane} tip={tip} call={route.call} />
+          <PastBranch
+            key={tip}
+            session={session}
+            lane={lane}
+            tip={tip}
+            call={route.call}
+            revision={revision}
+          />
         )}
-        {snapshot && view === "timeline" && <Runs route={route} snapshot={snapshot} />}
-        {snapshot && view === "branches" && <Branches session={session} lanes={lanes} snapshot={snapshot} />}
+        {snapshot && view === "timeline" && <Runs route={route} snapshot={snapshot} revision={revision} />}
+        {snapshot && view === "branches" && (
+          <Branches session={session} lanes={lanes} snapshot={snapshot} revision={revision} />
+        )}
 
         {/* Hidden, not removed, so that what is under way in it outlasts a look at another view. */}
         <footer class="dock" hidden={!live}>

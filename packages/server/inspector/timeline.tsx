@@ -18,10 +18,11 @@ const PAGE_SPANS = 300;
 interface Props {
   readonly route: Route & { readonly session: string };
   readonly snapshot: LaneSnapshot;
+  readonly revision: number;
 }
 
 /** A lane's runs, and the timeline of the chosen one. */
-export function Runs({ route, snapshot }: Props) {
+export function Runs({ route, snapshot, revision }: Props) {
   const { session, lane } = route;
   const [cursor, setCursor] = useState<string>();
   const { value, error } = useLoaded(
@@ -47,7 +48,7 @@ export function Runs({ route, snapshot }: Props) {
           </button>
         )}
       </Menu>
-      <Run key={runId} route={route} snapshot={snapshot} runId={runId} />
+      <Run key={runId} route={route} snapshot={snapshot} revision={revision} runId={runId} />
     </section>
   );
 }
@@ -59,12 +60,12 @@ function aboutRun({ operation, startedAt, endedAt, usage, unpricedTokens }: RunS
   return dotted(when(startedAt), operation !== "run" && operation, took, spent);
 }
 
-function Run({ route: { session }, snapshot, runId }: Props & { runId: string }) {
+function Run({ route: { session }, snapshot, revision, runId }: Props & { runId: string }) {
   const { operation, background, setAside } = snapshot;
   const status = operation?.id === runId ? operation.status : undefined;
   const { value: run, error } = useLoaded(
     (context) => client.timeline(session, runId, context),
-    [status],
+    [status, revision],
     status === "running" ? 500 : status || background ? 2000 : undefined,
   );
   const [limit, setLimit] = useState(PAGE_SPANS);

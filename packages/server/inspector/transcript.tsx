@@ -22,16 +22,17 @@ interface Props {
   readonly session: string;
   readonly entries: readonly Entry[];
   readonly live?: LaneSnapshot;
+  readonly revision: number;
   readonly writable?: boolean;
   /** The invocation id of a call to scroll to. */
   readonly call?: string;
 }
 
 /** The end of a branch, with more of it on request. With `live`, also what is happening at its tip. */
-export function Transcript({ session, entries: recent, live, writable, call }: Props) {
+export function Transcript({ session, entries: recent, live, revision, writable, call }: Props) {
   const scroller = useRef<HTMLElement>(null);
   const isAtEnd = () => (scroller.current?.scrollTop ?? 0) > -AT_END_PX;
-  const { entries, showEarlier, reach } = useHistory(session, recent, isAtEnd);
+  const { entries, showEarlier, reach } = useHistory(session, recent, revision, isAtEnd);
   const model = live?.configuration.model;
   const delegatedAt = useSubagentOn(live?.lane)?.startedAt;
   const stored = useMemo(
@@ -49,7 +50,9 @@ export function Transcript({ session, entries: recent, live, writable, call }: P
     void loading.run(async () => (await reach(call)) || setFarCall(call));
   }, [call]);
   if (live && call !== undefined && call === farCall && !rows.some(({ key }) => key === call))
-    return <PastBranch key={call} session={session} lane={live.lane} tip={call} call={call} />;
+    return (
+      <PastBranch key={call} session={session} lane={live.lane} tip={call} call={call} revision={revision} />
+    );
 
   if (rows.length === 0 && !live?.operation && !live?.setAside && !(live && inOrder(live.queues)[0]))
     return <Empty title="No messages yet" />;
@@ -141,12 +144,14 @@ function openRows(
 }
 
 /** A branch as it stood at one entry. */
-export function PastBranch(props: { session: string; lane: string; tip: string; call?: string }) {
-  const { session, lane, tip, call } = props;
+export function PastBranch(
+  props: Pick<Props, "session" | "revision" | "call"> & { lane: string; tip: string },
+) {
+  const { session, lane, tip, revision, call } = props;
   const { value, error } = useLoaded(
     async (context) =>
       (await client.entries(session, { from: tip, limit: PAGE_ENTRIES }, context)).entries.toReversed(),
-    [session, tip],
+    [session, tip, revision],
   );
   const what =
     call === tip
@@ -159,7 +164,7 @@ export function PastBranch(props: { session: string; lane: string; tip: string; 
         <a href={href({ session, lane })}>Back to the live lane</a>
       </p>
       {value ? (
-        <Transcript session={session} entries={value} call={call} />
+        <Transcript session={session} entries={value} revision={revision} call={call} />
       ) : (
         <Empty title={error ? "This cannot be shown" : ""}>{error}</Empty>
       )}

@@ -107,7 +107,7 @@ test("earlier entries come in above the reader, and a link leads to a call howev
     await writer.commit([...entries, write.set(laneHead("main"), { tipId: ids.at(-1) })]);
     await writer.close();
   }
-  const { server, host } = await served(() => "Hello", { repo });
+  const { server, host, client } = await served(() => "Hello", { repo });
   await page.goto(linkTo(server, { session: "s" }));
   const row = (text) => page.getByText(text, { exact: true });
   const top = async () => (await row("near 280").boundingBox()).y;
@@ -120,6 +120,11 @@ test("earlier entries come in above the reader, and a link leads to a call howev
   await button(page, "Show earlier entries").click();
   await row("near 160").waitFor();
   expect(Math.abs((await top()) - before)).toBeLessThan(2);
+
+  const { entries } = await client.entries("s", { limit: 300 });
+  await client.redact("s", entries.find(({ message }) => message.content === "near 160").id);
+  await page.getByText(/Redacted at .*\d/).waitFor();
+  expect(await row("near 160").count()).toBe(0);
 
   const marked = page.locator("article.tool[aria-current]");
   for (const [call, order, isLive] of [
@@ -176,6 +181,24 @@ test("a retry, a stop and a failure each say so, and a long answer stays open un
   await badge("stopped");
   await page.getByText(/The run was stopped at .*\d/).waitFor();
   expect(problems).toEqual([]);
+});
+
+test("an open timeline, tree or past branch forgets what is redacted", async (context) => {
+  const { page } = await openPage(context);
+  const { server, host } = await served(() => "Noted");
+  for (const view of ["timeline", "branches", undefined]) {
+    const session = view ?? "past";
+    const sent = (await host.send(session, "My secret")).value;
+    await sent.answer();
+    await page.goto(linkTo(server, { session, ...(view ? { view } : { tip: sent.entryId }) }));
+    await page.getByText("My secret").waitFor();
+    await host.redact(session, sent.entryId);
+    await page
+      .locator("main")
+      .getByText(/redacted/i)
+      .waitFor();
+    expect(await page.content()).not.toContain("My secret");
+  }
 });
 
 test("it marks a fallback's responses and requests, and no others", async (context) => {
