@@ -35,6 +35,11 @@ export function costOf(spent: { readonly costUsd?: number; readonly unpricedToke
   return known ? `${known}+` : "no price";
 }
 
+/** As `costOf`, or nothing for what was free. */
+export function costIfAny(spent: Parameters<typeof costOf>[0]): string {
+  return spent.costUsd || spent.unpricedTokens ? costOf(spent) : "";
+}
+
 /** A number of bytes. */
 export function size(bytes: number): string {
   return bytes < 1e6 ? `${Math.ceil(bytes / 1000)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;

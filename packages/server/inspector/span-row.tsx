@@ -1,5 +1,5 @@
 import type { Span, Subagent } from "../src/client/index.ts";
-import { cost, counted, dotted, duration, spelled, when } from "./format.ts";
+import { costIfAny, counted, dotted, duration, spelled, when } from "./format.ts";
 import { href, type Route } from "./route.ts";
 import { SubagentBadge } from "./subagents.tsx";
 import { spentOn } from "./time-scale.ts";
@@ -56,7 +56,7 @@ export function SpanRow({ route, span, place, now, isUndriven }: Props) {
       </div>
       <div class="time">{isTimed ? duration((endedAt ?? now) - startedAt) : "unknown"}</div>
       <div class="cost" title={counted(span.tokens, "token")}>
-        {cost(span.costUsd)}
+        {costIfAny(span)}
       </div>
       {note && <p class="note">{note}</p>}
       {kind === "subagent" &&

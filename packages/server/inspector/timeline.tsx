@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { RunSummary, Span, Timeline } from "../src/client/index.ts";
 import { nextRetry } from "../src/protocol.ts";
 import { client } from "./api.ts";
-import { costOf, counted, dotted, duration, spelled, when } from "./format.ts";
+import { costIfAny, costOf, counted, dotted, duration, spelled, when } from "./format.ts";
 import { useLoaded, useNow } from "./hooks.ts";
 import { Menu } from "./menu.tsx";
 import { Badge, Empty, Problem } from "./parts.tsx";
@@ -55,8 +55,7 @@ export function Runs({ route, snapshot, revision }: Props) {
 
 function aboutRun({ operation, startedAt, endedAt, usage, unpricedTokens }: RunSummary): string {
   const took = endedAt !== undefined && duration(endedAt - startedAt);
-  const costUsd = usage.cost.total;
-  const spent = costUsd > 0 && costOf({ costUsd, unpricedTokens });
+  const spent = costIfAny({ costUsd: usage.cost.total, unpricedTokens });
   return dotted(when(startedAt), operation !== "run" && operation, took, spent);
 }
 

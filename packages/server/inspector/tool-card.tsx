@@ -5,7 +5,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Subagent } from "../src/client/index.ts";
 import type { Call } from "./calls.ts";
 import { Data } from "./data.tsx";
-import { cost, dotted, duration, pretty, spelled, when } from "./format.ts";
+import { costIfAny, dotted, duration, pretty, spelled, when } from "./format.ts";
 import { Content, Text } from "./parts.tsx";
 import { href } from "./route.ts";
 import { SubagentBadge, useSubagentsOf } from "./subagents.tsx";
@@ -56,12 +56,12 @@ export function ToolCard({ session, call, isMarked }: Props) {
 }
 
 function SubagentLine({ session, subagent }: { session: string; subagent: Subagent }) {
-  const { lane, task, background, costUsd } = subagent;
+  const { lane, task, background } = subagent;
   return (
     <div class="delegated">
       <SubagentBadge subagent={subagent} />
       <a href={href({ session, lane })}>{task || "Its lane"}</a>
-      <span class="note">{dotted(background ? "background subagent" : "subagent", cost(costUsd))}</span>
+      <span class="note">{dotted(background ? "background subagent" : "subagent", costIfAny(subagent))}</span>
     </div>
   );
 }

@@ -1,6 +1,5 @@
 // The spans of a run's tool calls. A call has one for each time that its tool was entered, and one for each wait.
-import { addUsage, ZERO_USAGE } from "@keelson/session";
-import { spendOf } from "../state/marks.ts";
+import { spendIn } from "../state/marks.ts";
 import { earliest } from "../waits.ts";
 import { type Downtime, downtimesWithin, lastSignOf } from "./downtime.ts";
 import type { Call, Charge, PlacedMark, RunRecord } from "./run-record.ts";
@@ -107,12 +106,14 @@ function waitSpans(marks: readonly CallMark[]): Span[] {
 
 function spendOfCall(rows: readonly Charge[], subagents: readonly Subagent[] = []) {
   if (rows.length + subagents.length === 0) return {};
-  const spend = { ...spendOf(rows.reduce((sum, { usage }) => addUsage(sum, usage), ZERO_USAGE)) };
-  for (const { tokens, costUsd } of subagents) {
-    spend.tokens += tokens;
-    spend.costUsd += costUsd;
-  }
-  return spend;
+  const parts = [...rows.map(spendIn), ...subagents];
+  const sum = (figure: keyof ReturnType<typeof spendIn>) =>
+    parts.reduce((total, part) => total + (part[figure] ?? 0), 0);
+  return {
+    tokens: sum("tokens"),
+    costUsd: sum("costUsd"),
+    unpricedTokens: sum("unpricedTokens") || undefined,
+  };
 }
 
 /** `Map.groupBy`, which Node 20 lacks. */

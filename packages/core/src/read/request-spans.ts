@@ -1,4 +1,5 @@
 // The spans of a run's requests, and of the waits between them. These follow one another, and never overlap.
+import { modelName } from "../models.ts";
 import { MIN_DOWNTIME_MS, requestStart } from "../transitions/marks.ts";
 import { ownWaits } from "../waits.ts";
 import { type Downtime, downtimesWithin, lastSignOf } from "./downtime.ts";
@@ -14,11 +15,16 @@ export function requestSpans(run: RunRecord, downtimes: readonly Downtime[]): Pl
     if (wait) spans.push(...withoutDowntime({ ...wait, endedAt }, downtimes));
     wait = next;
   };
+  // Only the ledger knows a model that is free from one that has no price.
+  const free = new Set(
+    run.rows.flatMap(({ model, unpricedTokens }) => (model && unpricedTokens === 0 ? modelName(model) : [])),
+  );
   const request = (span: PlacedSpan) => {
-    const { startedAt, endedAt, recovered } = span;
+    const { startedAt, endedAt, recovered, provider = "", name: modelId, tokens, costUsd } = span;
+    const isUnpriced = tokens && !costUsd && !free.has(modelName({ provider, modelId }));
     nextWait(startedAt);
     const lastSign = recovered && endedAt !== undefined ? lastSignOf(downtimes, startedAt, endedAt) : endedAt;
-    spans.push({ ...span, endedAt: lastSign, inPlaceOf });
+    spans.push({ ...span, endedAt: lastSign, inPlaceOf, ...(isUnpriced && { unpricedTokens: tokens }) });
     inPlaceOf = undefined;
   };
 

@@ -13,6 +13,8 @@ export interface Span {
   readonly error?: string;
   readonly tokens?: number;
   readonly costUsd?: number;
+  /** The tokens that the cost leaves out, if any have no price. */
+  readonly unpricedTokens?: number;
   /** Of a request's model. */
   readonly provider?: string;
   /** The request went to a fallback, in place of this `provider/id`. */

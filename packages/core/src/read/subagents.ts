@@ -3,13 +3,13 @@ import { HAS_EVERYTHING, type OperationStatus, operationStatus } from "../classi
 import { previewOf } from "../preview.ts";
 import { addresses } from "../state/addresses.ts";
 import type { ClassifiedOperation } from "../state/family.ts";
-import { type Delegation, type DelegationEnd, spendOf } from "../state/marks.ts";
+import { type Delegation, type DelegationEnd, spendIn } from "../state/marks.ts";
 import { detached, whileWanted } from "./pages.ts";
 
 /** A run that a tool call has started on another lane. */
 export interface Subagent
   extends Omit<Delegation, "taskId" | "parent">,
-    Pick<DelegationEnd, "tokens" | "costUsd"> {
+    Pick<DelegationEnd, "tokens" | "costUsd" | "unpricedTokens"> {
   readonly runId: string;
   /** Format 1 kept this only while the run was open. */
   readonly parent?: Delegation["parent"];
@@ -37,7 +37,7 @@ export async function readSubagents(
     const open = operations.get(lane);
     if (open?.meta.id !== runId) return undefined;
     const { status } = operationStatus(open, HAS_EVERYTHING, now);
-    return { status, ...spendOf(open.state.tally.usage) };
+    return { status, ...spendIn(open.state.tally) };
   };
   const ends = new Map<string, DelegationEnd>();
   for await (const { key, value } of session.walkValues(addresses.delegationEnd(""), context))
@@ -60,9 +60,9 @@ export async function readSubagents(
     const result = await session.getValue(addresses.result(runId), context);
     const standing = standingOf(lane, runId);
     if (result) {
-      const { kind: status, startedAt, endedAt, tipId, usage } = result;
+      const { kind: status, startedAt, endedAt, tipId } = result;
       const task = (await readTask(session, tipId, context))?.task ?? "";
-      found.set(runId, { ...named, task, status, startedAt, endedAt, ...spendOf(usage) });
+      found.set(runId, { ...named, task, status, startedAt, endedAt, ...spendIn(result) });
     } else if (open?.parent && standing) {
       const task = (await readTask(session, open.promptEntryIds?.[0] ?? null, context))?.task ?? "";
       const above = operations.get(open.parent.lane)?.meta.id;

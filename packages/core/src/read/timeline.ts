@@ -1,5 +1,5 @@
 import { type Context, laneHead, type Session } from "@keelson/session";
-import { readOperations, readResult } from "../restore.ts";
+import { readOperations } from "../restore.ts";
 import { addresses } from "../state/addresses.ts";
 import type { ClassifiedOperation } from "../state/family.ts";
 import { callSpans } from "./call-spans.ts";
@@ -102,7 +102,7 @@ async function findRun(
   operations: ReadonlyMap<string, ClassifiedOperation>,
   context: Context,
 ) {
-  const result = await readResult(session, runId, context);
+  const result = await session.getValue(addresses.result(runId), context);
   if (result) return { summary: endedSummary(result), fromTipId: result.fromTipId, tipId: result.tipId };
   for (const [lane, open] of operations) {
     if (open.meta.id !== runId) continue;

@@ -1,7 +1,7 @@
 // A run's entries say what was asked and answered, but not what happened in between. Marks say that: each is a small
 // value, written by a commit that happens anyway and kept for good. Nothing is decided by them. Only a timeline reads
 // them, and a turn in which nothing waits or fails writes none.
-import type { Usage } from "@keelson/session";
+import { type Usage, unpricedIn } from "@keelson/session";
 import type { OperationResult } from "./outcome.ts";
 import type { Wait } from "./wait.ts";
 
@@ -71,6 +71,8 @@ export interface DelegationEnd {
   readonly endedAt: number;
   readonly tokens: number;
   readonly costUsd: number;
+  /** The tokens that the cost leaves out, if any have no price. */
+  readonly unpricedTokens?: number;
 }
 
 const ERROR_CHARS = 300;
@@ -83,4 +85,9 @@ export function briefError(error: string): string {
 /** The two figures of a usage that are shown. */
 export function spendOf({ totalTokens, cost }: Usage): Pick<DelegationEnd, "tokens" | "costUsd"> {
   return { tokens: totalTokens, costUsd: cost.total };
+}
+
+/** The figures of a tally, a stored result or a row of the ledger, which know what has no price. */
+export function spendIn(spent: { readonly usage: Usage; readonly unpricedTokens?: number }) {
+  return { ...spendOf(spent.usage), unpricedTokens: unpricedIn(spent) || undefined };
 }

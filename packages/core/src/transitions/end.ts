@@ -70,7 +70,7 @@ export function endOperation(draft: Draft, ending: Ending): void {
     draft.write(write.set(addresses.outbox(meta.id), meta.id));
     draft.write(write.set(addresses.resultDue(meta.id), 0));
   }
-  if (isDelegated(draft.state)) markDelegationEnd(draft, result);
+  if (isDelegated(draft.state)) markDelegationEnd(draft, stored);
   wakeParentCall(draft);
 
   if (meta.kind === "compaction")

@@ -1,11 +1,17 @@
 // What transitions leave for the timeline. `state/marks.ts` says what marks are.
 import { type AssistantMessage, entryIdTimestamp, write } from "@keelson/session";
 import { previewOf } from "../preview.ts";
-import { addresses } from "../state/addresses.ts";
+import { addresses, type StoredResult } from "../state/addresses.ts";
 import { type ClassifiedOperation, findCall } from "../state/family.ts";
-import { briefError, type MarkBody, type Pickup, spendOf, type UnstoredRequest } from "../state/marks.ts";
+import {
+  briefError,
+  type MarkBody,
+  type Pickup,
+  spendIn,
+  spendOf,
+  type UnstoredRequest,
+} from "../state/marks.ts";
 import type { Operation, OperationState } from "../state/operation.ts";
-import type { OperationResult } from "../state/outcome.ts";
 import type { ToolCallState } from "../state/tool-batch.ts";
 import { callWaits, dueAt, ownWaits } from "../waits.ts";
 import type { Draft } from "./draft.ts";
@@ -118,6 +124,7 @@ export function markDelegation(draft: Draft): void {
 }
 
 /** Stores how a subagent's run ends. */
-export function markDelegationEnd(draft: Draft, { runId, kind, endedAt, usage }: OperationResult): void {
-  draft.write(write.set(addresses.delegationEnd(runId), { status: kind, endedAt, ...spendOf(usage) }));
+export function markDelegationEnd(draft: Draft, result: StoredResult): void {
+  const { runId, kind: status, endedAt } = result;
+  draft.write(write.set(addresses.delegationEnd(runId), { status, endedAt, ...spendIn(result) }));
 }

@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
-import { sqliteRepo } from "keelson";
-import { fakeClock } from "keelson/testing";
+import { sqliteRepo, subagent } from "keelson";
+import { fakeClock, scriptedModels } from "keelson/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { calls, clerkWith, DAY, idle, openPage, served, tempDir, tool, until, waiting } from "../support.ts";
 
@@ -50,6 +50,38 @@ test("after a SIGKILL, a `never` tool's outcome is unknown, a `safe` one is repl
   await steps.getByRole("link", { name: "charge" }).click();
   await page.locator("article.tool[aria-current] summary", { hasText: "outcome unknown" }).waitFor();
   expect(problems).toEqual([]);
+});
+
+test("a cost that leaves out tokens has a plus, and a free model's has none", async (context) => {
+  const { page } = await openPage(context);
+  const modelAt = (id, cost) => ({ ...scriptedModels([]).defaultModel, id, cost });
+  const helper = (name, model) => subagent({ name, description: name, systemPrompt: "Help.", model });
+  const tools = [
+    helper("local", modelAt("local", undefined)),
+    helper("free", modelAt("free", { input: 0, output: 0 })),
+  ];
+  const paid = { input: 10, cost: { total: 2 } };
+  const ask = (name) => ({ toolCalls: [{ name, args: { task: `Ask ${name}` } }], usage: paid });
+  const script = [ask("local"), "Yes", ask("free"), "No", { text: "Done", usage: paid }];
+  const { server, host } = await served(script, { agent: { tools } });
+  await (await host.send("s", "Go")).value.answer();
+  const costs = () => stepsOn(page).locator(".cost").allTextContents();
+
+  await page.goto(`${server.url}/#token=${server.token}&session=s`);
+  await expect
+    .poll(() => page.locator(".delegated .note").allTextContents())
+    .toEqual(["subagent · no price", "subagent"]);
+  for (const [task, row, whole] of [
+    ["Ask local", "no price", "no price"],
+    ["Ask free", "", "$0"],
+  ]) {
+    await page.goto(`${server.url}/#session=s&view=timeline`);
+    await expect.poll(costs).toEqual(["$2.00", "no price", "$2.00", "", "$2.00"]);
+    expect(await figure(page, "Cost")).toBe("$6.00+");
+    await page.getByRole("link", { name: task }).click();
+    await expect.poll(costs).toEqual([row]);
+    expect(await figure(page, "Cost")).toBe(whole);
+  }
 });
 
 test("on a phone and by keyboard, a subagent is found by its task, and links lead both ways", async (context) => {
