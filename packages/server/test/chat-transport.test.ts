@@ -142,6 +142,18 @@ test("a stop does not overtake the message before it", async () => {
   await transport.stop("unknown");
 });
 
+test("an open page forgets a message that is redacted, also one of an earlier turn", async () => {
+  const world = await served(["One", "Two"]);
+  const { entryId, answer } = (await world.host.send("chat/1", "My secret")).value;
+  await answer();
+  await (await world.host.send("chat/1", "More")).value.answer();
+  const { chat, follow } = chatOn(world);
+  follow();
+  await eventually(() => expect(shown(chat).join()).toMatch(/My secret.*Two/));
+  await world.host.redact("chat/1", entryId);
+  await eventually(() => expect(shown(chat).join()).toMatch(/^\[redacted\].*Two/));
+});
+
 test("a page makes no request while its run waits, and hears how the run ends", async () => {
   const tools = [tool("pay", (_, call) => call.waitFor("paid"), { replay: "safe" })];
   const world = await served(["Hello", calls("pay"), "Other", { error: { message: "No" } }], {

@@ -11,6 +11,7 @@ import { LIFETIME_MS } from "../watch/watch-stream.ts";
 import { type Caller, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { findAnswer } from "./head.ts";
+import { lastRedaction } from "./history.ts";
 import { standstillOf } from "./pause.ts";
 import type { ChatStanding } from "./protocol.ts";
 import { BACKGROUND_ANSWER_ID, isQuestion } from "./questions.ts";
@@ -88,7 +89,7 @@ class ChatWatch {
 
   get version(): string {
     const main = this.#subscriptions[0]?.feed.snapshot;
-    const shown = JSON.stringify([main && shownOf(main), this.#questionIds()]);
+    const shown = JSON.stringify([main && shownOf(main), main && lastRedaction(main), this.#questionIds()]);
     return createHash("sha256").update(shown).digest("base64url").slice(0, 22);
   }
 

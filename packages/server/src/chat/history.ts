@@ -1,4 +1,4 @@
-import { type Context, type Entry, MAIN_LANE, type Session } from "keelson";
+import { type Context, type Entry, type LaneSnapshot, MAIN_LANE, type Session } from "keelson";
 import { addresses } from "keelson/core";
 import { excerptOf } from "./excerpt.ts";
 import { readHead } from "./head.ts";
@@ -22,17 +22,29 @@ export async function readQueued(session: Session, context: Context): Promise<Qu
     .sort((a, b) => b.seq - a.seq);
 }
 
-/** The last `limit` entries of a chat, or fewer if they hold the user's message `from`, and its queued messages. */
+/** When an entry since a lane's newest compaction was last redacted, or 0. */
+export function lastRedaction({ transcript }: LaneSnapshot): number {
+  return transcript.reduce((last, { redactedAt = 0 }) => Math.max(last, redactedAt), 0);
+}
+
+/**
+ * The last `limit` entries of a chat, and its queued messages. A page that has the user's message `from` gets nothing
+ * before it, unless `redactedAt` is as late as that message, for then what the page has may be out of date.
+ */
 export async function readHistory(
   session: Session,
-  { limit, from }: { readonly limit: number; readonly from?: string },
+  {
+    limit,
+    from,
+    redactedAt,
+  }: { readonly limit: number; readonly from?: string; readonly redactedAt: number },
   context: Context,
 ): Promise<UiMessage[]> {
   // In this order a message that leaves the queue meanwhile is read twice. In the other it would be missed.
   const queued = await excerptOf(await readQueued(session, context));
   const { tipId, open } = await readHead(session, context);
   const entries = tipId
-    ? await excerptOf(backTo(from, session.walkBranch({ from: tipId, limit }, context)))
+    ? await excerptOf(backTo(from, redactedAt, session.walkBranch({ from: tipId, limit }, context)))
     : [];
 
   const placed = new Set(entries.map(({ id }) => id));
@@ -46,9 +58,10 @@ export async function readHistory(
   return messages.toSpliced(messages.length - (isWriting ? 1 : 0), 0, ...waiting);
 }
 
-async function* backTo(id: string | undefined, newestFirst: AsyncIterable<Entry>) {
+async function* backTo(id: string | undefined, redactedAt: number, newestFirst: AsyncIterable<Entry>) {
   for await (const entry of newestFirst) {
     yield entry;
-    if (id !== undefined && entry.type === "message" && goesBy(entry, id)) return;
+    if (id !== undefined && entry.type === "message" && goesBy(entry, id) && entry.timestamp > redactedAt)
+      return;
   }
 }
