@@ -30,6 +30,8 @@ export interface Call
   readonly redactedAt?: number;
   /** It no longer asks, and has not started. */
   readonly isDecided?: true;
+  /** Its session is set aside, so nothing is running it. */
+  readonly isSetAside?: boolean;
   /** Its result is an entry. */
   readonly isStored?: true;
 }
@@ -59,7 +61,7 @@ export function storedCalls(entries: readonly Entry[]): Map<string, Call> {
 export function useOpenCalls(snapshot: LaneSnapshot | undefined): readonly Call[] {
   const last = useRef<{ responseId?: string; calls: readonly Call[] }>({ calls: [] });
   if (!snapshot?.operation) return [];
-  const { operation, transcript } = snapshot;
+  const { operation, transcript, setAside } = snapshot;
   const response = transcript.findLast(
     (entry) => entry.type === "message" && entry.message.role === "assistant",
   );
@@ -77,7 +79,7 @@ export function useOpenCalls(snapshot: LaneSnapshot | undefined): readonly Call[
   }
   const sorted = [...calls.values()].sort((a, b) => (a.invocationId < b.invocationId ? -1 : 1));
   last.current = { responseId: response?.id, calls: sorted };
-  return sorted;
+  return setAside ? sorted.map((call) => ({ ...call, isSetAside: true })) : sorted;
 }
 
 const isQuestion = ({ isDecided, waits }: Call) => isDecided || waits?.[0]?.kind === "approval";

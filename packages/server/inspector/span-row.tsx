@@ -95,16 +95,15 @@ function noteOn(span: Span): string | false | undefined {
   const { kind, recovered, again, startedAt, endedAt } = span;
   if (kind === "downtime") {
     const why = recovered ? "Its process stopped" : "It could go on, but no process took it up";
-    return `${why}. No sign of life from ${when(startedAt)} until ${when(endedAt ?? startedAt)}`;
+    const time =
+      endedAt === undefined ? `since ${when(startedAt)}` : `from ${when(startedAt)} until ${when(endedAt)}`;
+    return `${why}. No sign of life ${time}`;
   }
   if (recovered && span.unknownOutcome)
     return "Outcome unknown. Its process stopped and it was not run again, so check whether it took effect";
   // A subagent's call is replayed, but the subagent's own run does not start over.
   if (kind === "subagent" && again === "replay") return "Goes on where it stopped";
-  if (recovered)
-    return kind === "tool"
-      ? "Cut off when its process stopped, and replayed"
-      : "Cut off when its process stopped";
+  if (recovered) return "Cut off when its process stopped";
   if (span.untimed) return "Run again. Its time is within the downtime";
   if (again) return again === "replay" ? "Run again, which its tool says is safe" : "Goes on after its wait";
   if (kind === "probe") return "Looks for what the provider refuses";

@@ -10,7 +10,7 @@ import { Badge, Empty, Problem } from "./parts.tsx";
 import { href, type Route } from "./route.ts";
 import { SpanRow } from "./span-row.tsx";
 import { SessionBadge } from "./status.tsx";
-import { timeScale, timeSpent } from "./time-scale.ts";
+import { spentOn, timeScale, timeSpent } from "./time-scale.ts";
 
 const PAGE_RUNS = 50;
 const PAGE_SPANS = 300;
@@ -62,11 +62,12 @@ function aboutRun({ operation, startedAt, endedAt, usage, unpricedTokens }: RunS
 function Run({ route: { session }, snapshot, revision, runId }: Props & { runId: string }) {
   const { operation, background, setAside } = snapshot;
   const status = operation?.id === runId ? operation.status : undefined;
-  const { value: run, error } = useLoaded(
+  const { value, error } = useLoaded(
     (context) => client.timeline(session, runId, context),
     [status, revision],
     status === "running" ? 500 : status || background ? 2000 : undefined,
   );
+  const run = value && setAside ? cutOff(value) : value;
   const [limit, setLimit] = useState(PAGE_SPANS);
   const isGoing = run?.kind === "open" || run?.spans.some(({ endedAt }) => endedAt === undefined) === true;
   const clock = useNow(isGoing);
@@ -117,6 +118,17 @@ function Run({ route: { session }, snapshot, revision, runId }: Props & { runId:
       )}
     </>
   );
+}
+
+/** A run whose session is set aside. Only its next pickup will store that its work was cut off, and that may be days away. */
+function cutOff(run: Timeline): Timeline {
+  const isAtWork = (span: Span) => span.endedAt === undefined && spentOn(span) === "work";
+  const startedAt = run.spans.findLast(isAtWork)?.startedAt;
+  if (startedAt === undefined) return run;
+  const spans = run.spans.map((span) =>
+    isAtWork(span) ? { ...span, endedAt: startedAt, recovered: true } : span,
+  );
+  return { ...run, spans: [...spans, { kind: "downtime", name: "", startedAt, recovered: true }] };
 }
 
 function Figures({ run, endedAt }: { run: Timeline; endedAt: number }) {

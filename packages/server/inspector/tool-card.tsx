@@ -70,8 +70,8 @@ function oneLine(value: unknown): string {
   return pretty(value).replace(/\n */g, " ").slice(0, PREVIEW_CHARS);
 }
 
-function stateOf({ result, approval, isDecided, waits = [] }: Call) {
-  if (!result) return isDecided || waits.length > 0 ? "waiting" : "running";
+function stateOf({ result, approval, isDecided, isSetAside, waits = [] }: Call) {
+  if (!result) return isDecided || waits.length > 0 ? "waiting" : isSetAside ? "unknown" : "running";
   if (approval && approval.decision !== "approved") return "denied";
   if (isUnknownOutcome(result)) return "unknown";
   return result.isError ? "failed" : "completed";

@@ -37,7 +37,7 @@ test("after a SIGKILL, a `never` tool's outcome is unknown, a `safe` one is repl
   expect(await steps.allTextContents()).toEqual([
     expect.stringMatching(/^Request/),
     expect.stringMatching(/^Tool chargeunknownOutcome unknown\. .* not run again/),
-    expect.stringMatching(/^Tool lookunknownCut off when its process stopped, and replayed$/),
+    expect.stringMatching(/^Tool lookunknownCut off when its process stopped$/),
     expect.stringMatching(/^Downtime 3 d 0 hIts process stopped/),
     expect.stringMatching(/^Replay look2\.0 sRun again/),
     expect.stringMatching(/^Request/),
