@@ -17,10 +17,15 @@ export function LaneMenu({ route, lanes }: { route: Route; lanes: readonly Lane[
   );
   return (
     <Menu label="Lane" current={laneTitle(lanes.find(({ name }) => name === lane) ?? { name: lane })}>
-      {ordered.slice(0, limit).map(({ name, status, subagent, retryAt }) => (
+      {ordered.slice(0, limit).map(({ name, status, subagent, retryAt, lastEnded }) => (
         <a key={name} href={href({ session, lane: name, view })} aria-current={name === lane}>
           <span>{laneTitle({ name, subagent })}</span>
-          <SessionBadge status={status === "idle" && subagent ? subagent.status : status} retryAt={retryAt} />
+          <SessionBadge
+            status={status === "idle" && subagent && !lastEnded ? subagent.status : status}
+            retryAt={retryAt}
+            lastRunFailed={lastEnded === "failed"}
+            lastRunStopped={lastEnded === "aborted"}
+          />
         </a>
       ))}
       {lanes.length > limit && (

@@ -5,11 +5,13 @@ import {
   type Host,
   type HostWatch,
   InvalidInput,
+  type OperationResult,
   type Repo,
   type Session,
   type SessionQuery,
   sessionName,
 } from "keelson";
+import { addresses, laneHead } from "keelson/core";
 import { StoreFollower } from "keelson/hosting";
 import {
   readLanes,
@@ -97,12 +99,13 @@ export class Backend {
 
   /** A session's name, lanes and waits. It reads no transcript of a lane that is idle or waiting. */
   async describe(id: string, context: Context, { withSubagents = true } = {}): Promise<SessionDetail> {
-    const { name, stored, subagents } = await this.read(id, context, async (session) => {
+    const { name, stored, subagents, endings } = await this.read(id, context, async (session) => {
       const now = Date.now();
       const stored = await readLanes(session, now, context);
       const operations = new Map(stored.map(({ name, operation }) => [name, operation]));
       const subagents = withSubagents ? await readSubagents(session, { operations, now }, context) : [];
-      return { name: await session.getValue(sessionName, context), stored, subagents };
+      const endings = withSubagents ? await readEndings(session, subagents, context) : undefined;
+      return { name: await session.getValue(sessionName, context), stored, subagents, endings };
     });
     // An operation's stored state holds the text of failures and more, so only these fields are shown.
     const lanes = stored.map(({ name, tipId, status, setAside, waits }) => ({
@@ -111,6 +114,7 @@ export class Backend {
       status,
       setAside,
       retryAt: nextRetry(waits),
+      lastEnded: endings?.get(name),
     }));
     for (const [index, lane] of lanes.entries()) {
       if (lane.status !== "resumable" || !this.host) continue;
@@ -127,6 +131,18 @@ export class Backend {
       setAside: stored[0]?.setAside,
     };
   }
+}
+
+/** How each idle lane's last operation ended. Subagents have said so already, and there may be a thousand. */
+async function readEndings(session: Session, subagents: readonly Subagent[], context: Context) {
+  const delegated = new Set(subagents.map(({ runId }) => runId));
+  const endings = new Map<string, OperationResult["kind"] | undefined>();
+  for (const { key: lane, value: head } of await session.scanValues(laneHead(""), context)) {
+    const { operationId, lastOperationId: id } = head;
+    if (operationId === undefined && id !== undefined && !delegated.has(id))
+      endings.set(lane, (await session.getValue(addresses.result(id), context))?.kind);
+  }
+  return endings;
 }
 
 /** An open subagent has the status of its lane, which says more than the store can. */

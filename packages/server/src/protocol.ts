@@ -3,6 +3,7 @@ import type {
   Command,
   CommandReplies,
   InputContent,
+  OperationResult,
   RunInfo,
   SessionInfo,
   SessionQuery,
@@ -58,6 +59,8 @@ export interface SessionDetail {
     readonly subagent?: Subagent;
     /** When its run, or a subagent that the run waits for, next tries a request again. */
     readonly retryAt?: number | undefined;
+    /** How an idle lane's last operation ended, unless that is its subagent's run, which has a `status`. */
+    readonly lastEnded?: OperationResult["kind"] | undefined;
   })[];
   /** All that its runs wait for, each with its lane. Those of background subagents are among them. */
   readonly waits: readonly (Wait & { readonly lane: string })[];

@@ -275,6 +275,21 @@ test("a subagent's card follows its status, and leads to its lane and back", asy
   expect(problems).toEqual([]);
 });
 
+test("the lane menu says how each lane's last run ended", async (context) => {
+  const { page } = await openPage(context);
+  const refused = { error: { message: "No." } };
+  const script = [{ toolCalls: [{ name: "clerk", args: { task: "Look" } }] }, "Seen", refused, refused];
+  const { server, host, client } = await served(script, {
+    agent: { tools: [clerkWith(tool("refund", () => ""))] },
+  });
+  await (await host.send("s", "Go")).value.answer();
+  await page.goto(linkTo(server, { session: "s" }));
+  const badges = () => page.locator(".menu .badge").allTextContents();
+  await expect.poll(badges).toEqual(["failed", "completed"]);
+  await host.send("s", "Again", { lane: (await client.session("s")).lanes[1].name });
+  await expect.poll(badges, { timeout: 20_000 }).toEqual(["failed", "failed"]);
+});
+
 test("a subagent that waits to try again says when, wherever it is named, and never by its id", async (context) => {
   const { page, problems } = await openPage(context);
   await page.setViewportSize({ width: 390, height: 800 });
