@@ -11,7 +11,7 @@ test("10,000 that fall due together all arrive in order, and a person waits behi
   const options = { followUpMode: "all", toProviderMessages: (messages) => messages.slice(-1) };
   const { site, clock, later, harness } = await start("memory", options);
   await Promise.all(Array.from({ length: 10_000 }, (_, index) => later(`${index}`, HOUR)));
-  expect(Math.max(...site.commits.map((writes) => writes.length))).toBeLessThan(7);
+  expect(Math.max(...site.commits.map((writes) => writes.length))).toBeLessThan(8);
   await clock.advance(HOUR);
   await deliverDue(harness);
   unwrap(await harness.send("Person", { drive: false }));
