@@ -25,5 +25,7 @@ export default defineConfig({
     server: { deps: { external: [/\/packages\/[^/]+\/dist\//] } },
     testTimeout: 60_000,
     hookTimeout: 60_000,
+    // A busy machine can take more than the default of a second to draw a page.
+    expect: { poll: { timeout: 30_000 } },
   },
 });

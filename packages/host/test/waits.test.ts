@@ -141,7 +141,7 @@ describe("a signal races", () => {
     const log = [];
     async function bill(_args, call) {
       log.push((await call.waitFor("paid", { timeoutMs: HOUR_MS })) ?? "timeout");
-      if (log.length === 1) await once(call.abortSignal, "abort");
+      if (log.length === 1) await once(call.signal, "abort");
       return "billed";
     }
     const host = site.start({ options: { tools: [tool("bill", bill, { replay: "safe" })] }, ...UNSCANNED });

@@ -43,7 +43,7 @@ test("the example chat edits, regenerates, stops, asks, waits for staff, and out
   };
   const shown = async () =>
     (await page.locator("article > div").allInnerTexts()).map((text) => text.replace(/\s+/g, " ").trim());
-  const expectShown = (expected) => expect.poll(shown, { timeout: 30_000 }).toEqual(expected);
+  const expectShown = (expected) => expect.poll(shown).toEqual(expected);
   const settled = async (expected) => {
     await expectShown(expected);
     await button("Stop").waitFor({ state: "hidden" });

@@ -31,6 +31,12 @@ function Chat() {
   const questions = chat.messages
     .flatMap(({ parts }) => parts)
     .filter(({ state }) => state === "approval-requested");
+  // A form's `action` clears it a moment later, which would wipe what a test has typed next.
+  function send(event) {
+    event.preventDefault();
+    void chat.sendMessage({ text: event.target.elements.text.value });
+    event.target.reset();
+  }
   return (
     <>
       <output>{chat.isLoading ? "loading" : [chat.status, chat.error?.message].join(" ").trim()}</output>
@@ -48,7 +54,7 @@ function Chat() {
           Approve {type.slice(5)}
         </button>
       ))}
-      <form action={(form) => void chat.sendMessage({ text: form.get("text") })}>
+      <form onSubmit={send}>
         <input name="text" aria-label="Message" />
       </form>
       <button type="button" onClick={chat.stop}>

@@ -54,7 +54,7 @@ test("only Stop stops a run, and it leaves the queued messages on the page", {
   await page.evaluate(`setId("chat/2")`);
   await chat.shows("ready");
   slow.resolve();
-  await expect.poll(() => writtenIn, { timeout: 30_000 }).toEqual(["chat/1", "chat/1"]);
+  await expect.poll(() => writtenIn).toEqual(["chat/1", "chat/1"]);
   await chat.shows("ready");
   expect(problems).toEqual([]);
 });

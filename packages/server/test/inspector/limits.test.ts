@@ -38,7 +38,7 @@ test("quotas show their use against their limits, the fullest first, and follow 
   await page.setViewportSize({ width: 390, height: 800 });
   expect(await sidewaysScroll(page)).toBe(0);
   await page.getByRole("link", { name: "Less full" }).click();
-  await expect.poll(() => rows.count(), { timeout: 30_000 }).toBe(2);
+  await expect.poll(() => rows.count()).toBe(2);
   await page.getByLabel("Key starts with").fill("prov");
   await page.keyboard.press("Enter");
   await expect

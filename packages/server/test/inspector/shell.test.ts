@@ -98,7 +98,7 @@ test("a session that needs a person is on top of any crowd, and a retry and a fa
 
   const active = list.getByRole("region", { name: "Active" });
   await active.getByRole("button", { name: "Show more" }).click();
-  await expect.poll(() => active.getByRole("link").count(), { timeout: 30_000 }).toBe(60);
+  await expect.poll(() => active.getByRole("link").count()).toBe(60);
 
   await page.getByRole("link", { name: "Runs" }).click();
   expect(await page.locator("tbody tr", { hasText: "retrying-59" }).locator(".badge").innerText()).toBe(

@@ -99,7 +99,7 @@ test("spend is shown by model, actor and day as the store sums it, and no unpric
     ["period=9999d", "A chart has at most 366 days"],
   ]) {
     await page.goto(`${server.url}/#view=spend&${filters}`);
-    await expect.poll(() => page.getByRole("main").textContent(), { timeout: 30_000 }).toContain(words);
+    await expect.poll(() => page.getByRole("main").textContent()).toContain(words);
   }
   await page.goto(`${server.url}/#view=timeline&session=session-2`);
   await page.locator(".figures").getByText("no price").waitFor();
