@@ -119,19 +119,27 @@ export class Gate {
     );
   }
 
-  /** Those of a list's items whose session the caller may read. They hold its text, which a prefix alone does not open. */
+  /**
+   * Those of a list's items, and of its damaged sessions, that the caller may read. Items hold their session's text, which a
+   * prefix alone does not open.
+   */
   async readable<Item extends { readonly sessionId: string }>(
     request: Request,
     items: readonly Item[],
-  ): Promise<Item[]> {
+    damagedIds: readonly string[] = [],
+  ): Promise<[items: Item[], unreadable: string[] | undefined]> {
     const refused = new Set<string>();
-    for (const sessionId of new Set(items.map((item) => item.sessionId))) {
+    for (const sessionId of new Set([...items.map((item) => item.sessionId), ...damagedIds])) {
       await this.admit(request, { action: "read", sessionId }).catch((error: unknown) => {
         if (!(error instanceof Forbidden)) throw error;
         refused.add(sessionId);
       });
     }
-    return items.filter(({ sessionId }) => !refused.has(sessionId));
+    const unreadable = damagedIds.filter((sessionId) => !refused.has(sessionId));
+    return [
+      items.filter(({ sessionId }) => !refused.has(sessionId)),
+      unreadable.length > 0 ? unreadable : undefined,
+    ];
   }
 
   /** Admits a checked command, and gives it as the host is to get it. */

@@ -46,12 +46,7 @@ export function storeRoutes({ backend, gate, report }: Services): Hono {
     const page = await backend.inTurn(() =>
       findUpcoming(backend.repo, { ...query, prefix } as UpcomingQuery, context),
     );
-    const upcoming = await gate.readable(http.req.raw, page.upcoming);
-    const damaged = await gate.readable(
-      http.req.raw,
-      page.unreadable?.map((sessionId) => ({ sessionId })) ?? [],
-    );
-    const unreadable = damaged.length > 0 ? damaged.map(({ sessionId }) => sessionId) : undefined;
+    const [upcoming, unreadable] = await gate.readable(http.req.raw, page.upcoming, page.unreadable);
     return Response.json({ ...page, now: Date.now(), upcoming, unreadable });
   });
 

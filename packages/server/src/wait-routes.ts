@@ -21,7 +21,8 @@ export function waitRoutes({ backend, gate }: Services): Hono {
     const page = await backend.inTurn(() =>
       findWaits(backend.repo, { ...query, prefix }, Date.now(), context),
     );
-    return Response.json({ ...page, waits: await gate.readable(http.req.raw, page.waits) });
+    const [waits, unreadable] = await gate.readable(http.req.raw, page.waits, page.unreadable);
+    return Response.json({ ...page, waits, unreadable });
   });
 
   for (const kind of ["approval", "external"] as const) {

@@ -1,7 +1,7 @@
 import { createHandler } from "@keelson/server";
 import { createClient } from "@keelson/server/client";
 import { subagent } from "keelson";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { usePostgres } from "../../storage-postgres/test/setup.ts";
 import { clientUnder, DAY, external, served, tool, waiting } from "./support.ts";
 
@@ -118,4 +118,16 @@ test("a question's outcome says how it ended and who ended it, during its run an
   const hurried = { sessionId: "u", kind: "external", invocationId: id };
   expect(await outcomes(patient, hurried)).toEqual([{ status: "interrupted" }, { status: "expired" }]);
   await expect(client.waitOutcome("t", held)).rejects.toMatchObject({ status: 404 });
+});
+
+test("a damaged session hides no other, and is named only to those who may read it", async () => {
+  const { client, host, repo } = await asked({ damaged: "refund", whole: "ask" });
+  const { open } = repo;
+  vi.spyOn(repo, "open").mockImplementation((id, ...rest) =>
+    id === "damaged" ? Promise.reject(new Error("Damaged")) : open.call(repo, id, ...rest),
+  );
+  const waits = [expect.objectContaining({ sessionId: "whole" })];
+  expect(await client.waits()).toEqual({ waits, unreadable: ["damaged"] });
+  const other = clientUnder(host, (_, { sessionId }) => sessionId !== "damaged" && { prefix: "" });
+  expect(await other.waits()).toEqual({ waits });
 });
