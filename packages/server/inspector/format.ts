@@ -6,7 +6,7 @@ const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", t
 
 /** An instant, with its date unless that is today. */
 export function when(timestamp: number): string {
-  // A store may hold a time that no `Date` can, and formatting that would throw and leave the whole page dead.
+  // A store may hold a time that no `Date` can, and formatting that would throw.
   if (Number.isNaN(new Date(timestamp).getTime())) return "a time out of range";
   const today = new Date(timestamp).toDateString() === new Date().toDateString();
   return (today ? TIME : DAY_AND_TIME).format(timestamp);
@@ -66,9 +66,14 @@ export function spelled(text: string): string {
   return text.replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(spell).join(""));
 }
 
-/** A lane in words. A subagent's is its tool's name and an id, which tells a person nothing. */
+/** The tool whose subagent has this lane, if one does. The rest of such a name is an id, which tells a person nothing. */
+export function toolOfLane(lane: string): string | undefined {
+  return /^(.*)\/[\da-f-]{36}$/s.exec(lane)?.[1];
+}
+
+/** A lane in words. */
 export function laneWords(lane: string): string {
-  const tool = /^(.*)\/[\da-f-]{36}$/.exec(lane)?.[1];
+  const tool = toolOfLane(lane);
   return spelled(tool === undefined ? `lane ${lane}` : `subagent ${tool}`);
 }
 

@@ -5,10 +5,9 @@ import { standIn } from "keelson/hosting";
 import { scriptedModels } from "keelson/testing";
 import { expect, test } from "vitest";
 import { storeLargeRun } from "../../../scripts/faults/large-run.mjs";
-import { calls, DAY, external, gate, openPage, served, tool, until, waiting } from "./support.ts";
+import { calls, DAY, external, gate, linkTo, openPage, served, tool, until, waiting } from "./support.ts";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
-const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;
 const click = (page, name) => page.getByRole("button", { name, exact: true }).click();
 
 test("it asks for the token, starts a session, denies and stops, and shows all text as text", async (context) => {

@@ -190,3 +190,6 @@ export async function openPage({ skip, task }, { name = "Ann" } = {}) {
   );
   return { page, problems };
 }
+
+/** The inspector's address for a route, with the server's token. */
+export const linkTo = ({ url, token }, route = {}) => `${url}/#${new URLSearchParams({ token, ...route })}`;

@@ -9,7 +9,7 @@ export { PAGE_BYTES } from "./pages.ts";
 export * from "./runs.ts";
 export * from "./sessions.ts";
 export type { Span } from "./span.ts";
-export * from "./subagents.ts";
+export { readSubagents, type Subagent, type SubagentQuery } from "./subagents.ts";
 export * from "./timeline.ts";
 export {
   type Branch,

@@ -30,9 +30,18 @@ export interface SubagentQuery {
 /** A session's subagents, oldest first. It takes three scans, however many there are. */
 export async function readSubagents(
   session: Session,
-  { operations, now, calls }: SubagentQuery,
+  query: SubagentQuery,
   context: Context,
 ): Promise<Subagent[]> {
+  return (await findSubagents(session, query, context)).subagents;
+}
+
+/** As `readSubagents`, with the run ids of those that have a stored link to their call. */
+export async function findSubagents(
+  session: Session,
+  { operations, now, calls }: SubagentQuery,
+  context: Context,
+): Promise<{ subagents: Subagent[]; linkedIds: ReadonlySet<string> }> {
   const standingOf = (lane: string, runId: string) => {
     const open = operations.get(lane);
     if (open?.meta.id !== runId) return undefined;
@@ -49,6 +58,7 @@ export async function readSubagents(
     const standing = ends.get(runId) ?? standingOf(value.lane, runId) ?? JUST_BEGUN;
     if (calls?.has(value.invocationId) !== false) found.set(runId, { ...delegation, runId, ...standing });
   }
+  const linkedIds = new Set(found.keys());
 
   // Format 1 and forks have no link, but a subagent's lane is named after its tool and its call, and its run after the call.
   for await (const { key: lane, value } of whileWanted(session.walkValues(lanePins(""), context), context)) {
@@ -74,7 +84,7 @@ export async function readSubagents(
       if (first) found.set(runId, { ...named, ...first, status: "unknown", tokens: 0, costUsd: 0 });
     }
   }
-  return [...found.values()].sort((a, b) => a.startedAt - b.startedAt);
+  return { subagents: [...found.values()].sort((a, b) => a.startedAt - b.startedAt), linkedIds };
 }
 
 /** A run that began after the open ones were read. */

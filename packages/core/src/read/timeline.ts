@@ -21,7 +21,7 @@ import {
 } from "./run-record.ts";
 import { endedSummary, openSummary, type RunSummary } from "./runs.ts";
 import type { Span } from "./span.ts";
-import { readSubagents } from "./subagents.ts";
+import { findSubagents } from "./subagents.ts";
 
 /** A run, step by step. */
 export interface Timeline extends RunSummary {
@@ -46,10 +46,10 @@ export async function readTimeline(
   const before = fromTipId === null ? undefined : await session.getEntry(fromTipId, context);
   const rows = await rowsWithin(session, before?.seq ?? 0, summary.endedAt, context);
   const callIds = new Set(calls.map(({ invocationId }) => invocationId));
-  const subagents = await readSubagents(session, { operations, now, calls: callIds }, context);
+  const { subagents, linkedIds } = await findSubagents(session, { operations, now, calls: callIds }, context);
   const formerChildren: RunHistory[] = [];
   for (const { runId: childId } of subagents) {
-    if (await session.getValue(addresses.delegation(childId), context)) continue;
+    if (linkedIds.has(childId)) continue;
     const child = await readRun(session, childId, operations, context);
     if (child) formerChildren.push(child);
   }

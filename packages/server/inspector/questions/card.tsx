@@ -2,7 +2,7 @@ import { MAIN_LANE } from "keelson/core";
 import { useId, useMemo, useRef, useState } from "preact/hooks";
 import { ApiError } from "../../src/client/index.ts";
 import { ActionButton } from "../action-button.tsx";
-import { duration, pretty, spelled, when } from "../format.ts";
+import { duration, pretty, spelled, toolOfLane, when } from "../format.ts";
 import { useAction, useLoaded, useNow } from "../hooks.ts";
 import { Problem, Text } from "../parts.tsx";
 import { href } from "../route.ts";
@@ -200,7 +200,7 @@ export function QuestionCard({
 function Facts({ asked, viewedLane, isOpen }: Pick<Props, "asked" | "viewedLane"> & { isOpen: boolean }) {
   const { sessionId: session, lane, invocationId: call, actor, askedAt, until, setAside } = asked;
   const now = useNow(isOpen);
-  const laneName = lane.replace(/\/[\da-f-]{36}$/, "");
+  const laneName = toolOfLane(lane) ?? lane;
   return (
     <p class="facts muted">
       {lane !== viewedLane && (

@@ -1,4 +1,4 @@
-import { type Context, MAIN_LANE, type OperationResult, readResult, type Session } from "keelson";
+import { type Context, MAIN_LANE, type OperationResult, type Session } from "keelson";
 import { addresses, laneHead, type OperationMeta } from "keelson/core";
 import type { Start } from "./answer.ts";
 import { answerId } from "./chunks.ts";
@@ -8,7 +8,7 @@ export interface Head {
   readonly tipId: string | null;
   readonly open: OperationMeta | undefined;
   /** The newest operation that has ended, unless a run is open. */
-  readonly last: OperationResult | undefined;
+  readonly last: Omit<OperationResult, "finalMessage"> | undefined;
 }
 
 export async function readHead(session: Session, context: Context): Promise<Head> {
@@ -17,7 +17,8 @@ export async function readHead(session: Session, context: Context): Promise<Head
   const open = openId ? await session.getValue(addresses.meta(openId), context) : undefined;
   // The open one may have ended between the two reads.
   const lastId = openId && !open ? openId : head?.lastOperationId;
-  const last = lastId && open?.kind !== "run" ? await readResult(session, lastId, context) : undefined;
+  const last =
+    lastId && open?.kind !== "run" ? await session.getValue(addresses.result(lastId), context) : undefined;
   return { tipId: head?.tipId ?? null, open, last };
 }
 

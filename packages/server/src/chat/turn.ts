@@ -1,9 +1,9 @@
 // An edit or a regeneration leaves the end of a chat behind, and the model then no longer knows what happened there. If a
 // refund was paid in it, the model would pay it again. So what is left behind is judged first, and the command names the tip
 // that was judged, which the host checks as it commits.
-import type { Context, Entry, OperationResult, Session } from "keelson";
+import type { Context, Entry, Session } from "keelson";
 import type { OperationMeta } from "keelson/core";
-import { readHead } from "./head.ts";
+import { type Head, readHead } from "./head.ts";
 
 /** A user's message on a chat's branch, and what has come after it. */
 export interface Turn {
@@ -14,7 +14,7 @@ export interface Turn {
   /** The lane's open operation. */
   readonly open: OperationMeta | undefined;
   /** The run that ended at the tip, if the lane has done nothing since. */
-  readonly ended: OperationResult | undefined;
+  readonly ended: Head["last"];
   /** Whose messages these are, its own included. */
   readonly actors: ReadonlySet<string | undefined>;
   /** One of the things after it that the model must not forget. */

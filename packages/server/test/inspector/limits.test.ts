@@ -2,10 +2,9 @@ import { serve } from "@keelson/server";
 import { messageText } from "keelson";
 import { fakeClock } from "keelson/testing";
 import { expect, onTestFinished, test } from "vitest";
-import { clerkWith, DAY, external, openPage, served, tool, waiting } from "../support.ts";
+import { clerkWith, DAY, external, linkTo, openPage, served, tool, waiting } from "../support.ts";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
-const linkTo = (server, route) => `${server.url}/#${new URLSearchParams({ token: server.token, ...route })}`;
 const sidewaysScroll = (page) => page.locator(".page").evaluate((box) => box.scrollWidth - box.clientWidth);
 
 test("quotas show their use against their limits, the fullest first, and follow it", async (context) => {

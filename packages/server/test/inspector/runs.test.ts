@@ -7,7 +7,6 @@ import { expect, onTestFinished, test } from "vitest";
 import { SAMPLES } from "../../../keelson/test/formats/sample.ts";
 import { DAY, gate, openPage, served, tempDir, withMethods } from "../support.ts";
 
-const SLOW = { timeout: 30_000 };
 const MARKUP = "<img src=x onerror=alert(1)>";
 
 /** A server on which a run fails if it is asked to, and its retry succeeds. */
@@ -28,7 +27,7 @@ async function shop(options) {
 }
 
 const sessionsOn = (page) => page.locator(".run-table td:nth-child(2) > a").allInnerTexts();
-const shows = (page, ids) => expect.poll(() => sessionsOn(page), SLOW).toEqual(ids);
+const shows = (page, ids) => expect.poll(() => sessionsOn(page)).toEqual(ids);
 
 test("an operator narrows the runs, reads why one failed, and retries it once", async (context) => {
   const { page, problems } = await openPage(context);
@@ -79,7 +78,7 @@ test("an operator narrows the runs, reads why one failed, and retries it once", 
   await page.getByRole("button", { name: "Retry acme/2" }).click();
   await page.getByRole("alert").getByText("Retry acme/2: The session has gone on").waitFor();
   await page.getByRole("button", { name: "Dismiss" }).click();
-  await expect.poll(() => retried, SLOW).toEqual(["acme/1"]);
+  await expect.poll(() => retried).toEqual(["acme/1"]);
 
   await row.getByRole("link", { name: "Timeline" }).click();
   await page.locator(".figures").waitFor();
@@ -133,7 +132,7 @@ test("retrying all covers what was counted and no more, can be stopped, and name
 
   await retryAll.click();
   await dialog.getByRole("button", { name: "Retry 60 runs" }).click();
-  await expect.poll(() => started.length, SLOW).toBe(4);
+  await expect.poll(() => started.length).toBe(4);
   await dialog.getByText("0 retried, 60 to go").waitFor();
   const asked = page.waitForEvent("dialog");
   await page.evaluate(() => void setTimeout(() => location.reload()));
@@ -155,7 +154,7 @@ test("retrying all covers what was counted and no more, can be stopped, and name
   expect(await dialog.getByLabel("Refused").innerText()).toBe("acme/7 Another process has it.");
   expect(await dialog.getByLabel("Skipped").innerText()).toMatch(/^acme\/3 The session has gone on/);
   const expected = ids.filter((id) => id !== "acme/3" && id !== "acme/7");
-  await expect.poll(() => retried.toSorted(), SLOW).toEqual(expected.sort());
+  await expect.poll(() => retried.toSorted()).toEqual(expected.sort());
   await dialog.getByRole("button", { name: "Close" }).click();
   await page.getByText("Refresh for newer runs").waitFor();
 

@@ -8,6 +8,7 @@ import {
   DAY,
   gate,
   idle,
+  linkTo,
   openPage,
   paced,
   served,
@@ -16,7 +17,6 @@ import {
   waiting,
 } from "../support.ts";
 
-const linkTo = ({ url, token }, route) => `${url}/#${new URLSearchParams({ token, ...route })}`;
 const button = (page, name) => page.getByRole("button", { name, exact: true });
 const card = (page, hasText) => page.locator("article.tool", { hasText });
 
