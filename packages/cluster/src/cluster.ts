@@ -6,6 +6,7 @@ import { ClusterFollower } from "./follow.ts";
 import { Mailbox } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { type ClusterOptions, resolveSettings } from "./options.ts";
+import { Results } from "./results.ts";
 import { Signals } from "./signals.ts";
 import { Wakes } from "./wakes.ts";
 import { Worker } from "./worker.ts";
@@ -22,11 +23,12 @@ export async function createCluster<
   const { settings, repo, follower } = node;
   const worker = settings.agent && new Worker(node, settings.agent);
   const caller = new Caller(node, worker);
+  const results = new Results(follower, node.store.database, node.signals);
   return hostOver({
     repo,
     clock: systemClock,
     apply: (id, command, context) => caller.call(id, command, context),
-    awaitResult: (id, read, context) => follower.awaitResult(id, read, context),
+    awaitResult: (id, read, context) => results.await(id, read, context),
     watch: (id, lane) => (caller.closed ? Promise.reject(caller.closed) : follower.watch(id, lane)),
     async close(timeoutMs) {
       const [reason] = await Promise.all([caller.stopTaking(), worker?.close(timeoutMs)]);
