@@ -58,6 +58,10 @@ export async function startPostgres(settings = {}) {
     url: `postgres://keelson:${password}@127.0.0.1:${port}/postgres`,
     password,
     port,
+    /** The process whose children serve the connections. */
+    get pid() {
+      return server.pid;
+    },
     /** Starts it again after `stop`. */
     async start() {
       server = spawn(join(binaries, "postgres"), ["-D", "data", ...flags], {

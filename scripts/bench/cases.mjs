@@ -5,6 +5,7 @@ const keelson = (store, durability) => ({ runtime: "keelson", package: "keelson"
 export const SUBJECTS = {
   "Keelson, SQLite": keelson("sqlite", "power"),
   "Keelson, JSONL": keelson("jsonl", "power"),
+  "Keelson, Postgres": keelson("postgres", "power"),
   "Keelson, SQLite, process": keelson("sqlite", "process"),
   "Keelson, JSONL, process": keelson("jsonl", "process"),
   "pi harness, SQLite": { runtime: "pi-harness", store: "sqlite" },
@@ -17,12 +18,30 @@ export const SUBJECTS = {
 
 const named = (matches) => Object.keys(SUBJECTS).filter((name) => matches(SUBJECTS[name], name));
 
-export const KEELSON = named(({ durability }) => durability === "power");
+export const KEELSON = named(({ store, durability }) => durability === "power" && store !== "postgres");
 export const UNSYNCED = named(({ durability }) => durability === "process");
 export const PEERS = named(({ store, durability }) => store && !durability);
 const ALL = [...KEELSON, ...PEERS, "Floor"];
 
+const CHAT = { conversations: 60, messages: 10, warmUp: 5 };
+const ONE_AT_A_TIME = { callers: 1, warmUp: 1, goesOn: true, oneTurn: true, workers: 1, pauseMs: 20 };
+const chat = (plan, subjects) => ({ kind: "chat", plan: { ...CHAT, ...plan }, subjects });
+const CLUSTER = ["Keelson, Postgres"];
+const SERVED = [...KEELSON, ...CLUSTER];
+
 export const CASES = {
+  served: chat({}, SERVED),
+  servedClosed: chat(
+    { conversations: 120, callers: 60, messages: 5, warmUp: 2, goesOn: true, idleMs: 0 },
+    SERVED,
+  ),
+  servedLong: chat({ history: 100, messages: 5 }, SERVED),
+  workers1: chat({ workers: 1 }, CLUSTER),
+  workers2: chat({ workers: 2 }, CLUSTER),
+  workers3: chat({ workers: 3 }, CLUSTER),
+  statements: chat({ ...ONE_AT_A_TIME, conversations: 1, messages: 40 }, CLUSTER),
+  statementsCold: chat({ ...ONE_AT_A_TIME, conversations: 10, messages: 3, idleMs: 0 }, CLUSTER),
+  statementsBusy: chat({ oneTurn: true, workers: 1, warmUp: 1, goesOn: true }, CLUSTER),
   turns: { kind: "run", plan: { turns: 1000 }, subjects: [...KEELSON, ...UNSYNCED, ...PEERS, "Floor"] },
   turnsLong: { kind: "run", plan: { turns: 10_000 }, subjects: [...KEELSON, ...UNSYNCED] },
   stream: { kind: "run", plan: { deltas: 20_000 }, subjects: ALL },

@@ -1,4 +1,4 @@
-// npm run bench [-- --runs N] [--only CASE,…] [--subjects TEXT] [--write]
+// npm run bench [-- --runs N] [--only CASE,…] [--subjects TEXT] [--profile DIR] [--write]
 import { execFile } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { startModelServer } from "../model-server.mjs";
 import { CASES, SUBJECTS } from "./cases.mjs";
+import { removeDatabases, withDatabase } from "./databases.mjs";
 import { install } from "./install.mjs";
 import { sizeOf } from "./measure.mjs";
 import { report, writeDocs } from "./report.mjs";
@@ -16,19 +17,22 @@ const { values } = parseArgs({
     runs: { type: "string", default: "5" },
     only: { type: "string", default: Object.keys(CASES).join() },
     subjects: { type: "string", default: "" },
+    profile: { type: "string" },
     write: { type: "boolean", default: false },
   },
 });
 const runs = Number(values.runs);
 const only = values.only.split(",");
-// The host's workloads have no peers. Once those are installed, though, every workload runs on the copy beside them.
+if (!only.every((name) => name in CASES)) stop(`--only takes some of ${Object.keys(CASES).join(", ")}.`);
+const subjectsOf = (name) => CASES[name].subjects.filter((subject) => subject.includes(values.subjects));
+// Keelson alone runs from the workspace. Once the peers are installed, though, it runs on the copy beside them.
 const needsPeers =
-  !only.every((name) => name.startsWith("host")) || existsSync(join(import.meta.dirname, "node_modules"));
+  only.flatMap(subjectsOf).some((subject) => SUBJECTS[subject].runtime !== "keelson") ||
+  existsSync(join(import.meta.dirname, "node_modules"));
 if ((needsPeers && Number.parseInt(process.versions.node, 10) < 24) || process.platform !== "linux") {
   stop("The benchmark needs Linux, and Node 24 or later for the peers. Put such a node first on PATH.");
 }
 if (!(Number.isInteger(runs) && runs > 0)) stop("--runs takes a whole number from 1 up.");
-if (!only.every((name) => name in CASES)) stop(`--only takes some of ${Object.keys(CASES).join(", ")}.`);
 if (values.write && (values.subjects || only.length < Object.keys(CASES).length))
   stop("--write needs a whole run.");
 
@@ -38,6 +42,7 @@ const results = {};
 try {
   for (const name of only) results[name] = await measureCase(name, CASES[name]);
 } finally {
+  await removeDatabases();
   rmSync(root, { recursive: true, force: true });
 }
 const { text, missed } = report(results, runs);
@@ -46,8 +51,8 @@ if (values.write) writeDocs(text, results);
 process.exitCode = missed > 0 ? 1 : 0;
 
 /** The median of each figure, by subject. The subjects take turns, so a slow spell of the machine hits them all. */
-async function measureCase(name, { kind, build, plan, subjects: all, overHttp, flags }) {
-  const subjects = all.filter((subject) => subject.includes(values.subjects));
+async function measureCase(name, { kind, build, plan, overHttp, flags }) {
+  const subjects = subjectsOf(name);
   const server =
     overHttp && (await startModelServer(({ messages }) => replyOverHttp(plan, messages), { record: false }));
   const served = server ? server.model("openai", { contextWindow: 1e9 }) : undefined;
@@ -85,7 +90,10 @@ function replyOverHttp(plan, messages) {
 }
 
 async function trial(job, flags = []) {
-  const args = [...flags, join(import.meta.dirname, "trial.mjs"), JSON.stringify(job)];
+  if (job.store === "postgres" && !job.postgres)
+    return withDatabase((postgres) => trial({ ...job, postgres }, flags));
+  const profiling = values.profile ? ["--cpu-prof", `--cpu-prof-dir=${values.profile}`] : [];
+  const args = [...flags, ...profiling, join(import.meta.dirname, "trial.mjs"), JSON.stringify(job)];
   // No key or tracing setting of the user's reaches a subject.
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
   return JSON.parse(stdout);

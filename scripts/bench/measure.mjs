@@ -48,3 +48,28 @@ export function watchStalls() {
     return longestMs;
   };
 }
+
+/** The CPU time, in ms, of these processes and of their children, both those that run and those that have ended. */
+export function cpuOfTrees(pids) {
+  const MS_A_TICK = 10;
+  let ticks = 0;
+  for (const pid of pids.length > 0 ? readdirSync("/proc").filter(Number) : []) {
+    const fields = statusOf(pid);
+    if (pids.includes(Number(pid)) || pids.includes(fields[1]))
+      ticks += fields[11] + fields[12] + fields[13] + fields[14];
+  }
+  return ticks * MS_A_TICK;
+}
+
+/** The fields of `/proc/PID/stat` that follow the name, or none if the process has just ended. */
+function statusOf(pid) {
+  try {
+    return readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1).split(" ").map(Number);
+  } catch (error) {
+    if (error.code === "ENOENT" || error.code === "ESRCH") return [];
+    throw error;
+  }
+}
+
+export const percentile = (values, rank) =>
+  values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor((values.length * rank) / 100))];

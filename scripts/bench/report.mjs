@@ -12,11 +12,31 @@ const kbATurn = ({ storedBytes }, plan) => storedBytes / 1000 / turnsOf(plan);
 const cpuADelta = ({ cpuMs }, plan) => (cpuMs * 1000) / plan.deltas;
 const mbWritten = ({ writtenBytes }) => writtenBytes / 1e6;
 const kbACall = ({ writtenBytes }, plan) => writtenBytes / 1000 / plan.width;
+const messagesOf = ({ conversations, messages }) => conversations * messages;
+const messagesASecond = ({ wallMs }, plan) => (messagesOf(plan) * 1000) / wallMs;
+const aMessage = (figure) => (figures, plan) => figures[figure] / messagesOf(plan);
 const ms = ({ wallMs }) => wallMs;
 const rss = ({ peakRssBytes }) => peakRssBytes / 2 ** 20;
 
 /** Each table's columns, as `[heading, case, figure]`. */
 const TABLES = {
+  "Served chat": [
+    ["Messages a second", "served", messagesASecond],
+    ["CPU ms a message", "served", aMessage("cpuMs")],
+    ["Closed between messages", "servedClosed", messagesASecond],
+    ["CPU ms", "servedClosed", aMessage("cpuMs")],
+    ["Opens a message", "servedClosed", aMessage("sessionsOpened")],
+    ["Long histories", "servedLong", messagesASecond],
+    ["CPU ms", "servedLong", aMessage("cpuMs")],
+  ],
+  Workers: [1, 2, 3].flatMap((count) => [
+    [`Messages a second, ${count}`, `workers${count}`, messagesASecond],
+    ["CPU ms", `workers${count}`, aMessage("cpuMs")],
+  ]),
+  Statements: ["statements", "statementsCold", "statementsBusy"].flatMap((name) => [
+    [name, name, aMessage("statements")],
+    ["Round trips", name, aMessage("roundTrips")],
+  ]),
   Turns: [
     ["CPU ms a turn", "turns", cpuATurn],
     ["ms a turn", "turns", msATurn],

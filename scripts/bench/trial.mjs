@@ -62,6 +62,7 @@ async function reopen() {
 
 const KINDS = {
   run,
+  chat: async () => (await import("./chat/trial.mjs")).chat(job),
   reopen,
   build: async () => (await load()).build(job, plan.reopens - RECENT, RECENT),
   import: () => measure(() => import(job.package)),

@@ -4,16 +4,38 @@ import { AgentHarness, jsonlRepo, newEntryId, sqliteRepo, unwrap, write } from "
 import { laneHead } from "keelson/core";
 import { filler, KILOBYTE, MODEL, nextCalls, plain, response, streamAnswer, TOOL } from "../script.mjs";
 
+/** Streams these calls as frames. */
+export function announce(calls, onFrame) {
+  for (const [contentIndex, { id, name, arguments: args }] of calls.entries()) {
+    onFrame({ type: "toolcall_start", contentIndex, id, name });
+    onFrame({ type: "toolcall_delta", contentIndex, delta: JSON.stringify(args) });
+  }
+}
+
+/** Gives a new session a history, in one commit. */
+export async function appendMessages(session, messages) {
+  let tipId = null;
+  const entries = messages.map((message) => {
+    const entry = {
+      id: newEntryId(Date.now()),
+      parentId: tipId,
+      timestamp: Date.now(),
+      type: "message",
+      message,
+    };
+    tipId = entry.id;
+    return write.entry(entry);
+  });
+  await session.commit([...entries, write.set(laneHead("main"), { tipId })]);
+}
+
 function scriptPort(plan) {
   return {
     find: () => MODEL,
     async stream({ messages }, onFrame) {
       const calls = nextCalls(plan, messages.at(-1).toolCallId);
       await setImmediate();
-      for (const [contentIndex, { id, name, arguments: args }] of calls.entries()) {
-        onFrame({ type: "toolcall_start", contentIndex, id, name });
-        onFrame({ type: "toolcall_delta", contentIndex, delta: JSON.stringify(args) });
-      }
+      announce(calls, onFrame);
       if (calls.length > 0) return { message: response(calls, "toolUse") };
       const text = await streamAnswer(plan, (delta) =>
         onFrame({ type: "text_delta", contentIndex: 0, delta }),
@@ -23,7 +45,7 @@ function scriptPort(plan) {
   };
 }
 
-function openRepo({ directory, store, durability }) {
+export function openRepo({ directory, store, durability }) {
   return store === "jsonl"
     ? jsonlRepo(directory, { durability })
     : sqliteRepo(join(directory, "store.db"), { durability });
