@@ -244,7 +244,9 @@ export class SessionDriver {
     const key = keyOf(run);
     const context = this.#news.takeContext(lane);
     const pollDeferred = waits.some(({ kind }) => kind === "deferred") && (run.dueAt ?? now) <= now;
-    const driven = await (await this.harness.lane(lane)).drive({ operationId, pollDeferred }, context);
+    // To ask for a lane is to wait for a sync, and a request can go out while its message is being synced.
+    const handle = lane === MAIN_LANE ? this.harness : await this.harness.lane(lane);
+    const driven = await handle.drive({ operationId, pollDeferred }, context);
     if (driven.ok && hasEnded(driven.value)) return;
     const after = openRuns(this.harness, lane).find((open) => open.operationId === operationId);
     if (driven.ok && driven.value.kind === "suspended" && driven.value.reason === "missing_identities") {

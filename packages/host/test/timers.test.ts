@@ -191,8 +191,9 @@ test("a run that is still due after each drive backs off, until a new opening ca
     // A harness that drains refuses every drive.
     await harness.drain();
   });
-  await site.clock.advance(30_999);
-  expect([drives, site.results]).toEqual([[0, 1000, 3000, 7000, 15_000], []]);
+  // The end of `use` gave it an early try, so it has failed twice by now.
+  await site.clock.advance(29_999);
+  expect([drives, site.results]).toEqual([[0, 2000, 6000, 14_000], []]);
   await site.clock.advance(1);
   await until(() => expect(site.results).toMatchObject([{ kind: "completed" }]));
 });

@@ -105,3 +105,16 @@ test("a send and a close do not wait for all the watched sessions that have chan
   await closed;
   expect(site.viewed.length).toBeLessThan(30);
 });
+
+test("a message to an open session and its answer take one read, which looks for its id", async () => {
+  const site = await hosting();
+  const host = site.start({ onResult: undefined });
+  await (await send(host, "s", "first")).answer();
+  await site.clock.advance(0);
+  const before = site.reads.calls;
+  const receipt = await send(host, "s", "second");
+  const answer = await receipt.answer();
+  expect(site.reads.calls - before).toBe(1);
+  await (await send(host, "s", "third")).answer();
+  expect(await receipt.answer()).toStrictEqual(answer);
+});

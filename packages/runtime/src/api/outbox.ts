@@ -22,6 +22,7 @@ import {
 } from "@keelson/session";
 import { commitDurably, type Planner } from "../commit/committer.ts";
 import type { LiveLane, Shared } from "../commit/live-lane.ts";
+import { lastResultOf } from "./answer.ts";
 import { attached } from "./attach.ts";
 
 /** One kind of item in the outbox of a session that has a harness. A later item has a higher `seq`. */
@@ -41,10 +42,12 @@ export function resultShelf(session: Session, context = BACKGROUND_CONTEXT): Out
   return {
     list: () => listMarks(session, addresses.outbox(), context),
     read: (runId) =>
-      change(session, context, async () => {
+      change(session, context, async ({ lane }) => {
         const seq = await seqOf(session, addresses.outbox(runId), context);
         if (seq === undefined) return undefined;
-        const item = await readResult(session, runId, context);
+        const item =
+          lastResultOf(lane.shared, { lane: lane.name, runId }) ??
+          (await readResult(session, runId, context));
         return item && { seq, item };
       }),
     acknowledge: (runId) => change(session, context, (tx) => acknowledgeResult(tx, runId)),

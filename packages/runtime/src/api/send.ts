@@ -40,7 +40,7 @@ import { SendConflict } from "../errors.ts";
 import { messageFingerprint } from "../input/fingerprint.ts";
 import { compileSchema, type Schema } from "../input/schema.ts";
 import { readOtherBranch, requireIdentities, requireRunnable, requireTip } from "./accept.ts";
-import { answerTo, type ParkedAnswer } from "./answer.ts";
+import { answerTo, noteSent, type ParkedAnswer } from "./answer.ts";
 import { endDelay } from "./delays.ts";
 
 /** The options of `send`. */
@@ -139,7 +139,9 @@ export async function send(
       const begins = !tx.state.operation && hasAgent;
       if (begins) requireIdentities(lane, lane.configuration.activeToolNames);
       const branch = begins ? await readOtherBranch(tx, afterId, context) : undefined;
-      record = receiveMessage(tx, id, message, terms, branch);
+      const received = receiveMessage(tx, id, message, terms, branch);
+      tx.onCommit(() => noteSent(shared, id, received));
+      record = received;
     }
     // A redelivery after a crash finds its run open and undriven, and gets it going again.
     if (options.drive !== false && tx.state.operation && !shared.draining) {
