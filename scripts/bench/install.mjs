@@ -3,7 +3,7 @@ import { execSync } from "node:child_process";
 import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
-const FACADE = [
+const PACKAGES = [
   "keelson",
   "host",
   "runtime",
@@ -13,6 +13,9 @@ const FACADE = [
   "providers",
   "storage-sqlite",
   "storage-jsonl",
+  "storage-postgres",
+  "cluster",
+  "server",
 ];
 
 /** Installs the peers if need be, and puts a copy of the built Keelson beside them. */
@@ -27,7 +30,7 @@ export function install() {
     execSync("npm ci", { cwd: here, stdio: ["ignore", 2, 2], env: { ...process.env, ...headers } });
     writeFileSync(stamp, wanted);
   }
-  for (const name of FACADE) {
+  for (const name of PACKAGES) {
     const from = join(here, "../../packages", name);
     if (!existsSync(join(from, "dist")))
       throw new Error("Keelson is not built. Run ./test.sh or npm run build first.");

@@ -5,12 +5,15 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { startModelServer } from "../model-server.mjs";
-import { CASES, SUBJECTS } from "./cases.mjs";
+import { findPostgres, POSTGRES_MISSING } from "../postgres.mjs";
+import { CASES, OWN_RUNTIMES, SUBJECTS } from "./cases.mjs";
 import { removeDatabases, withDatabase } from "./databases.mjs";
 import { install } from "./install.mjs";
 import { sizeOf } from "./measure.mjs";
-import { report, writeDocs } from "./report.mjs";
-import { DELTA, nextCalls } from "./script.mjs";
+import { writeDocs } from "./report/docs.mjs";
+import { report } from "./report/tables.mjs";
+import { save, saved, summarize } from "./results.mjs";
+import { DELTA, HURRY, nextCalls } from "./script.mjs";
 
 const { values } = parseArgs({
   options: {
@@ -22,44 +25,56 @@ const { values } = parseArgs({
   },
 });
 const runs = Number(values.runs);
-const only = values.only.split(",");
+const only = values.only.split(",").filter(Boolean);
+if (!(Number.isInteger(runs) && runs > 0)) stop("--runs takes a whole number from 1 up.");
 if (!only.every((name) => name in CASES)) stop(`--only takes some of ${Object.keys(CASES).join(", ")}.`);
 const subjectsOf = (name) => CASES[name].subjects.filter((subject) => subject.includes(values.subjects));
-// Keelson alone runs from the workspace. Once the peers are installed, though, it runs on the copy beside them.
+const chosen = only.flatMap(subjectsOf).map((subject) => SUBJECTS[subject]);
+// Once the peers are installed, Keelson too runs on the copy beside them.
 const needsPeers =
-  only.flatMap(subjectsOf).some((subject) => SUBJECTS[subject].runtime !== "keelson") ||
+  chosen.some(({ runtime }) => !OWN_RUNTIMES.includes(runtime)) ||
   existsSync(join(import.meta.dirname, "node_modules"));
 if ((needsPeers && Number.parseInt(process.versions.node, 10) < 24) || process.platform !== "linux") {
   stop("The benchmark needs Linux, and Node 24 or later for the peers. Put such a node first on PATH.");
 }
-if (!(Number.isInteger(runs) && runs > 0)) stop("--runs takes a whole number from 1 up.");
-if (values.write && (values.subjects || only.length < Object.keys(CASES).length))
-  stop("--write needs a whole run.");
+if (chosen.some(({ store }) => store === "postgres") && !findPostgres()) stop(POSTGRES_MISSING);
+const isWhole = !values.subjects && !values.profile;
+if (values.write && !isWhole) stop("--write does not go with --subjects or --profile.");
+const earlier = values.write ? saved() : {};
+const lacking = Object.keys(CASES).filter((name) => !only.includes(name) && !earlier[name]);
+if (values.write && lacking.length > 0)
+  stop(`--write needs these too, which have no saved results: ${lacking}.`);
 
 if (needsPeers) install();
 const root = mkdtempSync(join(tmpdir(), "keelson-bench-"));
-const results = {};
-try {
-  for (const name of only) results[name] = await measureCase(name, CASES[name]);
-} finally {
-  await removeDatabases();
-  rmSync(root, { recursive: true, force: true });
+process.once("exit", () => rmSync(root, { recursive: true, force: true, maxRetries: 5 }));
+// PostgreSQL is stopped on exit too.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+const measured = { ...earlier };
+for (const name of only) {
+  const startedAt = Date.now();
+  measured[name] = { runs, samples: await measureCase(name, CASES[name]) };
+  if (isWhole) save(name, runs, measured[name].samples);
+  console.error(`${name} took ${Math.round((Date.now() - startedAt) / 1000)} s.`);
 }
-const { text, missed } = report(results, runs);
+await removeDatabases();
+const results = summarize(measured);
+const { text, missed } = report(results, Math.max(...Object.values(measured).map(({ runs }) => runs)));
 console.log(text);
 if (values.write) writeDocs(text, results);
 process.exitCode = missed > 0 ? 1 : 0;
 
-/** The median of each figure, by subject. The subjects take turns, so a slow spell of the machine hits them all. */
-async function measureCase(name, { kind, build, plan, overHttp, flags }) {
+/** The figures of each round, by subject. The subjects take turns, so a slow spell of the machine hits them all. */
+async function measureCase(name, { kind, build, plan, overHttp, flags, rounds = runs, once = [] }) {
   const subjects = subjectsOf(name);
   const server =
     overHttp && (await startModelServer(({ messages }) => replyOverHttp(plan, messages), { record: false }));
   const served = server ? server.model("openai", { contextWindow: 1e9 }) : undefined;
   const samples = Object.fromEntries(subjects.map((subject) => [subject, []]));
-  for (let round = 0; round < runs; round++) {
+  for (let round = 0; round < Math.min(rounds, runs); round++) {
     for (const subject of subjects) {
-      console.error(`${name} ${round + 1}/${runs}: ${subject}`);
+      if (round > 0 && once.includes(subject)) continue;
+      console.error(`${name} ${round + 1}/${Math.min(rounds, runs)}: ${subject}`);
       const directory = join(root, name, subject.replace(/\W+/g, "-"));
       const job = {
         ...SUBJECTS[subject],
@@ -79,14 +94,15 @@ async function measureCase(name, { kind, build, plan, overHttp, flags }) {
   }
   if (server) await server.close();
   rmSync(join(root, name), { recursive: true, force: true });
-  return Object.fromEntries(subjects.map((subject) => [subject, medians(samples[subject])]));
+  return samples;
 }
 
 function replyOverHttp(plan, messages) {
   const last = messages.at(-1);
   if (last.text === "Warm up") return "Ready";
   const toolCalls = nextCalls(plan, last.toolCallId);
-  return toolCalls.length > 0 ? { toolCalls } : { text: Array(plan.deltas ?? 1).fill(DELTA) };
+  if (toolCalls.length > 0) return { toolCalls };
+  return { text: Array(plan.deltas ?? 1).fill(DELTA), delayMs: last.text === HURRY ? undefined : plan.gapMs };
 }
 
 async function trial(job, flags = []) {
@@ -97,15 +113,6 @@ async function trial(job, flags = []) {
   // No key or tracing setting of the user's reaches a subject.
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: {} });
   return JSON.parse(stdout);
-}
-
-function medians(samples) {
-  const median = (figure) =>
-    samples.map((sample) => sample[figure]).sort((a, b) => a - b)[samples.length >> 1];
-  const figures = Object.fromEntries(Object.keys(samples[0]).map((figure) => [figure, median(figure)]));
-  // A lost delta or an opened session in any run is a miss.
-  const heard = Math.min(...samples.map((sample) => sample.heard));
-  return { ...figures, heard, opens: Math.max(...samples.map(({ opens }) => opens)) };
 }
 
 function stop(message) {

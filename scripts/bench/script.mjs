@@ -7,6 +7,9 @@ export const KILOBYTE = "0123456789abcdef".repeat(64);
 /** One delta of the stream workload. */
 export const DELTA = "abc ";
 
+/** Asks the model server not to pace its answer. */
+export const HURRY = "Hurry";
+
 /** The tool, without its `execute`. */
 export const TOOL = {
   name: "work",

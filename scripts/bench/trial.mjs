@@ -63,6 +63,8 @@ async function reopen() {
 const KINDS = {
   run,
   chat: async () => (await import("./chat/trial.mjs")).chat(job),
+  relay: async () => (await import("./chat/relay.mjs")).relay(job),
+  paced: async () => (await import("./paced.mjs")).paced(job),
   reopen,
   build: async () => (await load()).build(job, plan.reopens - RECENT, RECENT),
   import: () => measure(() => import(job.package)),

@@ -2,18 +2,19 @@
 import { createHost } from "keelson";
 import { KILOBYTE, MODEL, plain, response } from "../script.mjs";
 import { announce, openRepo } from "../subjects/keelson.mjs";
-import { CHAT_TOOL, mayRun, respond, systemPrompt } from "./script.mjs";
+import { CHAT_TOOL, mayRun, respond, respondWithStamps, systemPrompt } from "./script.mjs";
 
 /** What this process has done so far. */
 export const counts = { sessionsOpened: 0, statements: 0, roundTrips: 0 };
 
 function agentOptions(plan) {
   const tools = [{ ...CHAT_TOOL, execute: () => KILOBYTE }];
+  const model = plan.gapMs ? respondWithStamps : respond;
   const models = {
     find: () => MODEL,
     async stream({ messages }, onFrame) {
       const last = messages.at(-1);
-      const { calls, text } = await respond(plan, { ...plain(last), toolCallId: last.toolCallId }, (delta) =>
+      const { calls, text } = await model(plan, { ...plain(last), toolCallId: last.toolCallId }, (delta) =>
         onFrame({ type: "text_delta", contentIndex: 0, delta }),
       );
       announce(calls, onFrame);

@@ -7,9 +7,11 @@ import { counts, startNode } from "./keelson-node.mjs";
 
 /** With `plan.workers`, that many other processes do the work, and this one is a node that only sends. */
 export async function serve(job) {
+  const startWorker = () => startProcess(new URL("keelson-process.mjs", import.meta.url), job);
+  if (job.plan.route)
+    return (await import("./keelson-http.mjs")).usersOf(await startWorker(), job.plan.route);
   const workers = [];
-  while (workers.length < (job.plan.workers ?? 0))
-    workers.push(await startProcess(new URL("keelson-process.mjs", import.meta.url), job));
+  while (workers.length < (job.plan.workers ?? 0)) workers.push(await startWorker());
   const { host, close } = await startNode(job, { isWorker: workers.length === 0 });
   return {
     pids: workers.map(({ pid }) => pid),
@@ -18,6 +20,7 @@ export async function serve(job) {
       assert.equal(result.kind, "completed");
       return messageText(result.finalMessage);
     },
+    watch: (conversation) => host.watch(conversation),
     async seed(conversation, messages) {
       const session = await host.repo.create({ id: conversation });
       await appendMessages(session, messages);

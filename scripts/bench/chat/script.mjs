@@ -1,7 +1,7 @@
 // A chat's script. A question gets a tool call, and its result an answer. Each bears the question's number.
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { z } from "zod";
-import { DELTA, filler, KILOBYTE, response, TOOL } from "../script.mjs";
+import { DELTA, KILOBYTE, response, TOOL } from "../script.mjs";
 
 /** The tool, without its `execute`. */
 export const CHAT_TOOL = { ...TOOL, parameters: z.object({ turn: z.number() }) };
@@ -31,18 +31,38 @@ export async function respond(plan, { text, toolCallId }, emit) {
   return { calls: [], text: answer(number) };
 }
 
+/** The machine's monotonic clock, which all its processes share. */
+export const machineMs = () => Number(process.hrtime.bigint()) / 1e6;
+
+export const STAMP_LENGTH = 16;
+
+/** A model whose deltas come `plan.gapMs` apart, and each say when. */
+export async function respondWithStamps({ deltas, gapMs }, _last, emit) {
+  let text = "";
+  for (let sent = 0; sent < deltas; sent++) {
+    await setTimeout(gapMs);
+    const stamp = machineMs().toFixed(2).padStart(STAMP_LENGTH, "0");
+    text += stamp;
+    emit(stamp);
+  }
+  return { calls: [], text };
+}
+
+export const asked = (text) => ({ role: "user", content: [{ type: "text", text }], timestamp: 0 });
+
+export const resultOf = ({ id, name }, text) => ({
+  ...asked(text),
+  role: "toolResult",
+  toolCallId: id,
+  toolName: name,
+  isError: false,
+});
+
 /** The messages, in pi-ai's shape, of a conversation that has had this many questions. */
 export function transcript(plan, questions) {
-  const texts = (text) => [{ type: "text", text }];
-  return Array.from({ length: questions }, (_, number) => {
-    const call = callOf(number);
-    const result = { role: "toolResult", toolCallId: call.id, toolName: call.name, isError: false };
-    return [
-      { ...filler(), content: texts(question(number)) },
-      ...(plan.oneTurn
-        ? []
-        : [response([call], "toolUse"), { ...filler(), ...result, content: texts(KILOBYTE) }]),
-      response(texts(answer(number)), "stop"),
-    ];
-  }).flat();
+  return Array.from({ length: questions }, (_, number) => [
+    asked(question(number)),
+    ...(plan.oneTurn ? [] : [response([callOf(number)], "toolUse"), resultOf(callOf(number), KILOBYTE)]),
+    response([{ type: "text", text: answer(number) }], "stop"),
+  ]).flat();
 }

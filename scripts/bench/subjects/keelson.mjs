@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { AgentHarness, jsonlRepo, newEntryId, sqliteRepo, unwrap, write } from "keelson";
@@ -51,8 +52,33 @@ export function openRepo({ directory, store, durability }) {
     : sqliteRepo(join(directory, "store.db"), { durability });
 }
 
+/** What most agents have, and the bare one lacks. `check` fails unless each part was called in each turn. */
+async function equipment({ turns }) {
+  const { CHAT_TOOL, mayRun, systemPrompt } = await import("../chat/script.mjs");
+  const calls = { prompt: 0, before: 0, after: 0, listener: 0 };
+  return {
+    options: {
+      tools: [{ ...CHAT_TOOL, execute: () => KILOBYTE }],
+      systemPrompt() {
+        calls.prompt++;
+        return systemPrompt("bench");
+      },
+    },
+    attach({ hooks, events }) {
+      hooks.on("before_tool", ({ toolName, args }) => {
+        calls.before++;
+        return mayRun(toolName, args) ? undefined : { block: "Not allowed." };
+      });
+      hooks.on("after_tool", () => void calls.after++);
+      events.on("message_end", () => void calls.listener++);
+    },
+    check: () => assert.ok(Math.min(...Object.values(calls)) >= turns, JSON.stringify(calls)),
+  };
+}
+
 export async function open(options) {
   const { plan, served } = options;
+  const equipped = options.equipped && (await equipment(plan));
   const repo = await openRepo(options);
   const { harness } = await AgentHarness.create({
     session: await repo.open("bench", { create: true }),
@@ -60,12 +86,17 @@ export async function open(options) {
     tools: [{ ...TOOL, execute: () => KILOBYTE }],
     compaction: { enabled: false },
     limits: { maxTurns: Number.POSITIVE_INFINITY },
+    ...equipped?.options,
   });
+  equipped?.attach(harness);
   return {
     async lane(name) {
       const lane = await harness.lane(name);
       return {
-        run: async () => unwrap(await lane.prompt("Go")),
+        async run() {
+          unwrap(await lane.prompt("Go"));
+          equipped?.check();
+        },
         subscribe: async (heard) => (await lane.watch()).start(({ frame }) => frame && heard(frame.delta)),
         snapshot: async () => (await lane.watch()).snapshot.transcript.length,
         messages: async () =>

@@ -15,13 +15,23 @@ import { ToolNode } from "@langchain/langgraph/prebuilt";
 import { SqliteSaver } from "@langchain/langgraph-checkpoint-sqlite";
 import { KILOBYTE, nextCalls, streamAnswer, TOOL } from "../script.mjs";
 
+/** The loop of a model and its one tool, with the messages in this channel. */
+export const agentGraph = (channel, model, work) =>
+  new StateGraph(new StateSchema({ messages: channel }))
+    .addNode("model", model)
+    .addNode("tools", new ToolNode([work]))
+    .addEdge(START, "model")
+    .addConditionalEdges("model", ({ messages }) => (messages.at(-1).tool_calls.length > 0 ? "tools" : END))
+    .addEdge("tools", "model");
+
+export const toolCallsOf = (calls) => calls.map(({ id, name, arguments: args }) => ({ id, name, args }));
+
 function compile({ directory, plan }) {
   async function model({ messages }, config) {
     const calls = nextCalls(plan, messages.at(-1).tool_call_id);
     await setImmediate();
-    const tool_calls = calls.map(({ id, name, arguments: args }) => ({ id, name, args }));
     const content = calls.length > 0 ? "" : await streamAnswer(plan, (delta) => config.writer?.(delta));
-    return { messages: [new AIMessage({ content, tool_calls })] };
+    return { messages: [new AIMessage({ content, tool_calls: toolCallsOf(calls) })] };
   }
   const checkpointer = SqliteSaver.fromConnString(join(directory, "store.db"));
   const work = tool(async () => KILOBYTE, {
@@ -30,19 +40,17 @@ function compile({ directory, plan }) {
     schema: TOOL.parameters,
   });
   // The delta channel is the faster to write. The plain one is the faster to reopen, since it replays nothing.
-  const graph = new StateGraph(
-    new StateSchema({ messages: plan.reopens ? MessagesValue : MessagesDeltaValue }),
-  )
-    .addNode("model", model)
-    .addNode("tools", new ToolNode([work]))
-    .addEdge(START, "model")
-    .addConditionalEdges("model", ({ messages }) => (messages.at(-1).tool_calls.length > 0 ? "tools" : END))
-    .addEdge("tools", "model")
-    .compile({ checkpointer });
+  const graph = agentGraph(plan.reopens ? MessagesValue : MessagesDeltaValue, model, work).compile({
+    checkpointer,
+  });
   return { graph, close: async () => checkpointer.db.close() };
 }
 
-const thread = (name) => ({ configurable: { thread_id: name }, durability: "sync", recursionLimit: 1e9 });
+export const thread = (name) => ({
+  configurable: { thread_id: name },
+  durability: "sync",
+  recursionLimit: 1e9,
+});
 
 export async function open(options) {
   const { graph, close } = compile(options);

@@ -1,5 +1,6 @@
-import { CASES, KEELSON, PEERS, SUBJECTS, UNSYNCED } from "./cases.mjs";
-import { DELTA } from "./script.mjs";
+import { CASES, CLUSTER, EQUIPPED, KEELSON, PEERS, POSTGRES_PEERS, SUBJECTS, UNSYNCED } from "../cases.mjs";
+import { DELTA } from "../script.mjs";
+import { aMessage, figureOf } from "./figures.mjs";
 
 /** Each target as `[what, measured, "≥" or "≤", bound]`. What a partial run did not measure is NaN. */
 export function targets(results) {
@@ -19,17 +20,59 @@ export function targets(results) {
   const [sqlite, jsonl] = KEELSON;
 
   return [
+    [
+      "Served chat: times the best peer's messages a second (Postgres)",
+      lead("served", CLUSTER, "wallMs", POSTGRES_PEERS),
+      "≥",
+      2,
+    ],
+    [
+      "Served chat: times LangGraph's messages a second (SQLite)",
+      lead("served", sqlite, "wallMs", ["LangGraph, SQLite"]),
+      "≥",
+      8,
+    ],
+    [
+      "Statements for a one-turn message from another node",
+      figureOf(results, "statements", CLUSTER, aMessage("statements")),
+      "≤",
+      8,
+    ],
+    [
+      "Paced stream: CPU over that of pi-ai called bare",
+      figure("paced", sqlite, "cpuMs") / figure("paced", "pi-ai, bare", "cpuMs"),
+      "≤",
+      1.15,
+    ],
+    [
+      "A watcher on another node: a delta's delay at the 95th percentile, ms",
+      figure("relay", CLUSTER, "slowMs"),
+      "≤",
+      50,
+    ],
+    [
+      "A watcher on another node: % of deltas that came as events",
+      figure("relay", CLUSTER, "eventsPercent"),
+      "≥",
+      100,
+    ],
+    ...each(KEELSON, (it) => [
+      "Turns: CPU of the equipped agent over the bare one's",
+      figure("turns", EQUIPPED[KEELSON.indexOf(it)], "cpuMs") / figure("turns", it, "cpuMs"),
+      "≤",
+      1.25,
+    ]),
     ...each(UNSYNCED, (it) => [
       "Turns: times less CPU than the best peer on that store",
       lead("turns", it, "cpuMs", alike(it)),
       "≥",
-      5,
+      SUBJECTS[it].store === "sqlite" ? 7 : 5,
     ]),
     ...each(KEELSON, (it) => [
       "Turns: times faster than the best peer, all at their defaults",
       lead("turns", it, "wallMs"),
       "≥",
-      2,
+      4,
     ]),
     ...each(KEELSON, (it) => [
       "CPU a turn at 10,000 turns over that at 1,000",
