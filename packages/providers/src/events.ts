@@ -31,10 +31,13 @@ interface WireError {
 const NOTABLE =
   /"(?:finish_reason|finishReason|stop_reason|blockReason|refusal)"\s*:\s*"[^"]|"error"\s*(?:[,}]|:\s*[{"])|"response\.(?:completed|done|incomplete|failed|refusal\.delta)"/g;
 const USAGE = /"usage(?:Metadata)?"\s*:\s*\{/g;
+/** Nearly every line is a plain delta, which one look passes. */
+const EITHER = new RegExp(`${NOTABLE.source}|${USAGE.source}`);
 const FINISH = /"(?:finish_reason|finishReason|stop_reason)"\s*:\s*"([^"]+)"|"response\.(completed|done)"/;
 
 /** Records in `seen` what these whole lines of a stream say. */
 export function noteEvents(seen: Seen, lines: string): void {
+  if (!EITHER.test(lines)) return;
   for (const json of dataWith(USAGE, lines)) seen.usageEvents = [seen.usageEvents?.[0] ?? json, json];
   for (const json of dataWith(NOTABLE, lines)) {
     const event = parseJson<WireEvent>(json);

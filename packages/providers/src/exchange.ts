@@ -7,6 +7,7 @@ import { noteEvents } from "./events.ts";
 import { repairRequest } from "./repair-request.ts";
 import { chatRepair } from "./repair-stream.ts";
 import type { Call, Format, Seen } from "./seen.ts";
+import { type Tap, tapped } from "./tap.ts";
 
 /** One call's traffic. Of a request that passes through no wrapper, at most the headers are seen. */
 export interface Exchange {
@@ -128,14 +129,23 @@ async function observe(
   // Mistral's own clients read its arrays of parts, and send them back.
   const readsParts = /mistral/i.test(`${call.model.api} ${headers.get("user-agent")}`);
   const repair = format === "chat" ? chatRepair(seen, readsParts) : undefined;
-  const inspect = (lines: string): string => {
-    if (response.ok) noteEvents(seen, lines);
-    else seen.errorBody = ((seen.errorBody ?? "") + lines).slice(0, MAX_ERROR_BODY_CHARS);
-    return (response.ok && repair?.(lines)) || lines;
+  const readEvents = (lines: string): string => {
+    noteEvents(seen, lines);
+    return repair?.(lines) ?? lines;
   };
-  // A stream in any other format may be binary, and have no lines to wait for.
-  const inLines = format !== undefined || !response.ok;
-  return new Response(tap(response.body, seen, call, inLines ? inspect : undefined), response);
+  const readError = (lines: string): string => {
+    seen.errorBody = ((seen.errorBody ?? "") + lines).slice(0, MAX_ERROR_BODY_CHARS);
+    return lines;
+  };
+  const tap: Tap = {
+    onBytes: call.onKeepAlive,
+    onError(error) {
+      seen.networkError = error;
+    },
+    // A stream in any other format may be binary, and have no lines to wait for.
+    inspect: response.ok ? format && readEvents : readError,
+  };
+  return new Response(tapped(response.body, tap), response);
 }
 
 function formatOf(url: string, headers: Headers): Format | undefined {
@@ -146,52 +156,4 @@ function formatOf(url: string, headers: Headers): Format | undefined {
   // Other protocols have a path of this name too.
   if (path.endsWith("/messages") && headers.has("anthropic-version")) return "anthropic";
   return path.endsWith(":streamRawPredict") && path.includes("/anthropic/") ? "anthropic" : undefined;
-}
-
-function tap(
-  body: ReadableStream<Uint8Array>,
-  seen: Seen,
-  { onKeepAlive }: Call,
-  inspect: ((lines: string) => string) | undefined,
-): ReadableStream<Uint8Array> {
-  const reader = body.getReader();
-  const inspected = (parts: Uint8Array[]): Uint8Array => {
-    const bytes = Buffer.concat(parts);
-    const text = bytes.toString();
-    const repaired = inspect?.(text) ?? text;
-    return repaired === text ? bytes : Buffer.from(repaired);
-  };
-  // Only whole lines go on, so that no field is split between two looks.
-  let held: Uint8Array[] = [];
-  return new ReadableStream(
-    {
-      async pull(controller) {
-        for (;;) {
-          const { done, value } = await reader.read().catch((error: unknown) => {
-            seen.networkError = error;
-            throw error;
-          });
-          if (done) {
-            if (held.length > 0) controller.enqueue(inspected(held));
-            return controller.close();
-          }
-          // Only the library knows which bytes make a frame. Any at all show that the provider is there.
-          onKeepAlive?.();
-          if (!inspect) return controller.enqueue(value);
-          // A last CR waits for its LF, since pi-ai would take the two for two line ends.
-          const end =
-            value.findLastIndex((byte, at) => byte === 10 || (byte === 13 && at < value.length - 1)) + 1;
-          if (end === 0) {
-            held.push(value);
-            continue;
-          }
-          const lines = [...held, value.subarray(0, end)];
-          held = end < value.length ? [value.subarray(end)] : [];
-          return controller.enqueue(inspected(lines));
-        }
-      },
-      cancel: (reason) => reader.cancel(reason),
-    },
-    { highWaterMark: 0 },
-  );
 }
