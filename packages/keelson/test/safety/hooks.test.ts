@@ -79,7 +79,7 @@ test("text that after_response has yet to pass reaches no watcher, listener or f
   async function* text() {
     yield SECRET;
     // Past the time at which frames are stored.
-    await clock.advance(100);
+    await clock.advance(1000);
   }
   const models = scriptedModels([{ text: text() }]);
   const { harness } = await AgentHarness.create({ session: await repo.create(), models, clock });
