@@ -9,7 +9,7 @@ import {
   type UsageRow,
   type Write,
 } from "@keelson/session";
-import type { Connection } from "./connection.ts";
+import { type Connection, damaged } from "./connection.ts";
 import { restate } from "./listing.ts";
 import { decodeName, encodeName } from "./names.ts";
 import { QUERIES } from "./queries.ts";
@@ -24,12 +24,8 @@ export function applyWrites<T extends Write>(
   writes: readonly T[],
   seqOf: (write: T, index: number) => number,
 ): void {
-  const ids = (query: string) => ({
-    has: (id: string) => connection.sql(query).pluck().get(session, encodeName(id)) !== undefined,
-  });
-  checkCommit(writes, ids(QUERIES.hasEntry), ids(QUERIES.hasUsage));
   writes.forEach((write, index) => {
-    applyWrite(connection, session, write, seqOf(write, index));
+    if (!applyWrite(connection, session, write, seqOf(write, index))) refuse(connection, session, write);
   });
   if (writes.some(isMarkWrite)) restate(connection, session);
 }
@@ -48,7 +44,7 @@ export function replaceRecords(
       connection
         .sql(record.type === "entry" ? QUERIES.removeEntry : QUERIES.removeUsage)
         .run(session, record.seq);
-    applyWrite(connection, session, record, record.seq);
+    if (!applyWrite(connection, session, record, record.seq)) refuse(connection, session, record);
   }
   connection.sql(QUERIES.markReplaced).run();
 }
@@ -82,32 +78,47 @@ function indexRowsOf(connection: Connection, session: number, id: string) {
     .map(({ key, json }) => ({ place: indexPlace(decodeName(key), id), json }));
 }
 
-function applyWrite(connection: Connection, session: number, write: Write, seq: number): void {
+/** Says why a write was not stored. The earlier writes of its commit are in the tables by now. */
+function refuse(connection: Connection, session: number, write: Write): never {
+  const ids = (query: string) => ({ has: (id: string) => holds(connection, query, session, encodeName(id)) });
+  checkCommit([write], ids(QUERIES.hasEntry), ids(QUERIES.hasUsage));
+  throw damaged(connection.path, "an index disagrees with its table");
+}
+
+function holds(connection: Connection, query: string, session: number, storedId: string): boolean {
+  return connection.sql(query).pluck().get(session, storedId) !== undefined;
+}
+
+/** False, with nothing written, for an id that is taken or a parent that is missing. */
+function applyWrite(connection: Connection, session: number, write: Write, seq: number): boolean {
   switch (write.type) {
     case "entry": {
       // An entry that was read from a session still has the `seq` that it had there.
       const { id, parentId, type, seq: _, ...rest } = write.entry as Entry;
       const parent = parentId === null ? null : encodeName(parentId);
+      if (parent !== null && !holds(connection, QUERIES.hasEntry, session, parent)) return false;
       const customType = write.entry.type === "custom" ? encodeName(write.entry.customType) : null;
       const json = JSON.stringify(rest);
-      connection.sql(QUERIES.addEntry).run(session, seq, encodeName(id), parent, type, customType, json);
-      break;
+      const add = connection.sql(QUERIES.addEntry);
+      return add.run(session, seq, encodeName(id), parent, type, customType, json).changes > 0;
     }
     case "usage": {
       const { id, seq: _, ...rest } = write.row as UsageRow;
-      connection.sql(QUERIES.addUsage).run(session, seq, encodeName(id), JSON.stringify(rest));
-      break;
+      return (
+        connection.sql(QUERIES.addUsage).run(session, seq, encodeName(id), JSON.stringify(rest)).changes > 0
+      );
     }
     case "set":
     case "append":
       connection
         .sql(write.type === "set" ? QUERIES.setValue : QUERIES.addItem)
         .run(session, seq, encodeName(write.namespace), encodeName(write.key), JSON.stringify(write.value));
-      break;
+      return true;
     case "delete":
     case "deleteList":
       connection
         .sql(write.type === "delete" ? QUERIES.deleteValue : QUERIES.deleteList)
         .run(session, encodeName(write.namespace), encodeName(write.key));
+      return true;
   }
 }

@@ -19,6 +19,7 @@ export class Connection {
   readonly #statements = new Map<string, Database.Statement>();
   readonly #streams = new Set<Iterator<unknown>>();
   #releaseView: (() => void) | undefined;
+  #confirming: Promise<void> | undefined;
 
   /** Call it inside the gate. */
   constructor(files: StoreFiles, mode: "read" | "write") {
@@ -60,7 +61,14 @@ export class Connection {
   /** Runs `work` on one snapshot of the file. */
   read<T>(work: () => T): Promise<T> {
     if (this.#database.inTransaction) return whenFree(this.path, work);
-    return whenFree(this.path, () => this.#readOnce(work));
+    return whenFree(this.path, () => this.#blamingLoss(() => this.#readOnce(work)));
+  }
+
+  /** Runs one statement that finds a row by its key. That is over so soon that it can stay inside the gate. */
+  lookUp<Row>(source: string, ...parameters: unknown[]): Promise<Row | undefined> {
+    const find = () => this.sql<Row>(source).get(...parameters);
+    if (this.#database.inTransaction) return whenFree(this.path, find);
+    return whenFree(this.path, () => this.#blamingLoss(() => this.files.pass("shared", find)));
   }
 
   /** Runs `work` in a write transaction, once no other process is in one. It may be run again if it was undone. */
@@ -75,9 +83,16 @@ export class Connection {
     return this.#pass("exclusive", change);
   }
 
-  /** @throws StoreFailed if the store was removed or replaced. */
+  /**
+   * Callers that come together share one check, which begins after the last of them came.
+   * @throws StoreFailed if the store was removed or replaced.
+   */
   confirm(): Promise<void> {
-    return this.#pass("shared", () => this.files.check());
+    this.#confirming ??= Promise.resolve().then(() => {
+      this.#confirming = undefined;
+      return this.#pass("shared", () => this.files.check());
+    });
+    return this.#confirming;
   }
 
   /** Another connection, which sees the store as it is now until it is closed. */
@@ -167,16 +182,22 @@ export class Connection {
 
   /** Only the start of a read is inside the gate, so that a long one keeps no writer waiting. */
   #readOnce<T>(work: () => T): T {
-    const { files } = this;
     try {
-      files.pass("shared", () => this.#beginSnapshot());
+      this.files.pass("shared", () => this.#beginSnapshot());
       return work();
-    } catch (error) {
-      // A store that was replaced looks damaged.
-      files.pass("shared", () => files.check());
-      throw error;
     } finally {
       this.#endSnapshot();
+    }
+  }
+
+  /** A store that was replaced looks damaged, so a read that fails checks the files. */
+  #blamingLoss<T>(read: () => T): T {
+    const { files } = this;
+    try {
+      return read();
+    } catch (error) {
+      files.pass("shared", () => files.check());
+      throw error;
     }
   }
 

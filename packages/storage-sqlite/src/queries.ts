@@ -59,12 +59,12 @@ export const QUERIES = {
   getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
   scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,
   removeEntry: "DELETE FROM entries WHERE session = ? AND seq = ?",
-  addEntry: "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
+  addEntry: "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, id) DO NOTHING",
 
   hasUsage: "SELECT 1 FROM usage WHERE session = ? AND id = ?",
   readUsage: `SELECT seq, id, json FROM usage WHERE session = ? AND ${PAGE}`,
   removeUsage: "DELETE FROM usage WHERE session = ? AND seq = ?",
-  addUsage: "INSERT INTO usage VALUES (?, ?, ?, ?)",
+  addUsage: "INSERT INTO usage VALUES (?, ?, ?, ?) ON CONFLICT (session, id) DO NOTHING",
 
   getValue: `SELECT seq, json FROM session_values WHERE ${ADDRESS}`,
   scanValues: `SELECT seq, key, json FROM session_values

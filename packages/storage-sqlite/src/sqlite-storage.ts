@@ -17,6 +17,7 @@ import {
 } from "@keelson/session";
 import { applyWrites, indexWrites, replaceRecords } from "./apply-writes.ts";
 import { type Connection, damaged, explain } from "./connection.ts";
+import type { GroupCommit } from "./group-commit.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
 import {
@@ -37,6 +38,7 @@ export interface SessionRow {
 
 /** What a writer needs of its store. */
 export interface Upkeep {
+  readonly commits: GroupCommit;
   sync(): Promise<void>;
   /** Removes what has been deleted or replaced from the files. */
   erase(): Promise<void>;
@@ -90,12 +92,13 @@ export class SqliteStorage implements Storage {
   async #advance(count: number, change: (lastSeq: number) => void) {
     const before = this.lastSeq;
     const after = before + count;
-    await this.#connection.write(() => {
+    const advance = () => {
       // Two writers can meet if a lock file is deleted just after it was checked. The one that is behind stops here.
       const { changes } = this.#connection.sql(QUERIES.advanceSession).run(after, this.#number, before);
       if (changes === 0) throw new SessionInUse(this.#id);
       change(before);
-    });
+    };
+    await (this.#upkeep as Upkeep).commits.write(advance, this.#number);
     this.lastSeq = after;
   }
 
@@ -111,8 +114,8 @@ export class SqliteStorage implements Storage {
     if (this.#connection.mode === "write") await this.#connection.confirm();
   }
 
-  async getEntry(id: string) {
-    return (await this.#select(QUERIES.getEntry, [encodeName(id)], withSeq))[0];
+  getEntry(id: string) {
+    return this.#find(QUERIES.getEntry, [encodeName(id)], withSeq);
   }
 
   scanBranch(query: BranchQuery) {
@@ -149,8 +152,8 @@ export class SqliteStorage implements Storage {
     return this.#page(QUERIES.scanEntries, [], page, withSeq);
   }
 
-  async getValue(namespace: string, key: string) {
-    return (await this.#select(QUERIES.getValue, [encodeName(namespace), encodeName(key)], toStored))[0];
+  getValue(namespace: string, key: string) {
+    return this.#find(QUERIES.getValue, [encodeName(namespace), encodeName(key)], toStored);
   }
 
   scanValues(namespace: string, keyPrefix: string) {
@@ -229,13 +232,13 @@ export class SqliteStorage implements Storage {
     });
   }
 
-  #select<R, T>(query: string, parameters: unknown[], convert: (row: R) => T): Promise<T[]> {
-    return this.#connection.read(() =>
-      this.#connection
-        .sql<R>(query)
-        .all(this.#number, ...parameters)
-        .map(convert),
-    );
+  async #find<R, T>(query: string, key: string[], convert: (row: R) => T): Promise<T | undefined> {
+    const row = await this.#connection.lookUp<R>(query, this.#number, ...key);
+    try {
+      return row && convert(row);
+    } catch (error) {
+      throw explain(this.#connection.path, error);
+    }
   }
 }
 

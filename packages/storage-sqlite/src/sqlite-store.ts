@@ -19,6 +19,7 @@ import {
 import { applyWrites, joinIndex, leaveIndex } from "./apply-writes.ts";
 import { type Connection, whenFree } from "./connection.ts";
 import { Eraser } from "./eraser.ts";
+import { GroupCommit } from "./group-commit.ts";
 import { listBare, listSessions } from "./listing.ts";
 import { lockPath, type Release, takeLock } from "./lock.ts";
 import { formatOf, migrate } from "./migrate.ts";
@@ -44,6 +45,7 @@ interface Held extends SessionRow {
 export class SqliteStore implements Store {
   readonly shared: SharedStore;
   readonly #connection: Connection;
+  readonly #commits: GroupCommit;
   readonly #syncer: Syncer;
   readonly #eraser: Eraser;
   #migrated = false;
@@ -56,6 +58,7 @@ export class SqliteStore implements Store {
 
   private constructor(connection: Connection, syncer: Syncer) {
     this.#connection = connection;
+    this.#commits = new GroupCommit(connection);
     this.#syncer = syncer;
     this.#eraser = new Eraser(connection);
     this.shared = sqliteShared(connection, () => this.migrate());
@@ -73,7 +76,7 @@ export class SqliteStore implements Store {
       held.release();
       throw error;
     }
-    const upkeep = { sync: () => this.#syncer.sync(), erase: () => this.#erase() };
+    const upkeep = { commits: this.#commits, sync: () => this.#syncer.sync(), erase: () => this.#erase() };
     return new SqliteStorage(id, held, this.#connection, held.release, upkeep);
   }
 

@@ -35,10 +35,10 @@ test("sessions share a flush, but never one that began before their commit", asy
   const flushes = [];
   vi.spyOn(fs, "fdatasync").mockImplementation((_, done) => flushes.push(done));
   const early = first.setValue(value("a"), 1);
-  await setImmediate();
+  while (flushes.length === 0) await setImmediate();
   const done = vi.fn();
   const late = others.map((session) => session.setValue(value("a"), 1).then(done));
-  await setImmediate();
+  while (others.some(({ lastSeq }) => lastSeq === 0)) await setImmediate();
   flushes[0](null);
   await early;
   await setImmediate();

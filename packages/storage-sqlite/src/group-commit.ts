@@ -1,0 +1,72 @@
+// A transaction has a cost of its own: the locks, the checks of the files, and the pages that every commit rewrites. So
+// the commits that different sessions make in one turn of the event loop share one.
+//
+// Each is still stored whole or not at all, and resolves only once the transaction is in the log. If one throws, the
+// transaction is undone and the others are run again without it.
+import { nextTurn } from "@keelson/session";
+import type { Connection } from "./connection.ts";
+
+/** A transaction takes no more commits after this long, since it holds the event loop and every other process. */
+const TRANSACTION_MS = 4;
+
+interface Commit {
+  work(): unknown;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
+
+/** Stores the commits of a connection's sessions. */
+export class GroupCommit {
+  readonly #connection: Connection;
+  #gathering: Commit[] | undefined;
+  #lastWriter: number | undefined;
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
+  }
+
+  /**
+   * Runs `work` in a write transaction. It may be run again if it was undone.
+   * @param writer The number of its session. One that works alone has nobody to wait for.
+   */
+  write<T>(work: () => T, writer: number): Promise<T> {
+    if (!this.#gathering && writer === this.#lastWriter) return this.#connection.write(work);
+    this.#lastWriter = writer;
+    const group = this.#gathering ?? this.#gather();
+    return new Promise((resolve, reject) => group.push({ work, resolve, reject }));
+  }
+
+  #gather(): Commit[] {
+    const group: Commit[] = [];
+    this.#gathering = group;
+    void nextTurn().then(async () => {
+      this.#gathering = undefined;
+      while (group.length > 0) await this.#storeSome(group);
+    });
+    return group;
+  }
+
+  /** One transaction. The commits that it settles leave the group. */
+  async #storeSome(group: Commit[]): Promise<void> {
+    let working: number | undefined;
+    const transaction = () => {
+      const endsAt = performance.now() + TRANSACTION_MS;
+      const results: unknown[] = [];
+      for (const { work } of group) {
+        working = results.length;
+        results.push(work());
+        if (performance.now() > endsAt) break;
+      }
+      working = undefined;
+      return results;
+    };
+    try {
+      const results = await this.#connection.write(transaction);
+      for (const [index, { resolve }] of group.splice(0, results.length).entries()) resolve(results[index]);
+    } catch (error) {
+      // A failure outside any commit's own work is the store's.
+      for (const { reject } of working === undefined ? group.splice(0) : group.splice(working, 1))
+        reject(error);
+    }
+  }
+}
