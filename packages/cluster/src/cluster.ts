@@ -52,13 +52,15 @@ async function connect(options: ClusterOptions): Promise<Node> {
     await Promise.allSettled([wakes.stop(), signals.close(), repo.close()]);
     throw error;
   }
+  const follower = new ClusterFollower(repo, store, signals, settings);
+  if (settings.agent) await follower.listen();
   return {
     settings,
     store,
     repo,
     signals,
     wakes,
-    follower: new ClusterFollower(repo, store.database, signals, settings.report),
+    follower,
     mailbox: new Mailbox(store.database),
     calls: new Map(),
   };

@@ -1,7 +1,18 @@
-// What a cluster adds to the host's follower: signals between nodes, and care over outages.
-import { type Database, OwnershipLost, StoreFailed, storedName } from "@keelson/storage-postgres";
-import { HarnessFault, type Repo } from "keelson";
+// What a cluster adds to the host's follower: signals between nodes, the relay of events, and care over outages.
+import { setImmediate } from "node:timers/promises";
+import {
+  type Database,
+  OwnershipLost,
+  type PostgresStore,
+  StoreFailed,
+  storedName,
+} from "@keelson/storage-postgres";
+import { type AgentHarness, HarnessFault, type HostWatch, type Repo } from "keelson";
 import { type SessionStamp, StoreFollower } from "keelson/hosting";
+import type { Settings } from "./options.ts";
+import { Receiver } from "./relay/receiver.ts";
+import { Sender } from "./relay/sender.ts";
+import { Wire } from "./relay/wire.ts";
 import type { Signals } from "./signals.ts";
 import { parsePause } from "./wakes.ts";
 
@@ -12,13 +23,14 @@ const RESULT_POLL_INTERVAL_MS = 2000;
 
 /** Follows a store's sessions on whichever node they run. */
 export class ClusterFollower extends StoreFollower {
-  constructor(
-    repo: Repo,
-    database: Database,
-    signals: Signals,
-    report: (error: unknown, id?: string) => void,
-  ) {
-    const stamps = (ids: readonly string[]) => readStamps(database, ids);
+  readonly #store: PostgresStore;
+  readonly #wire: Wire;
+  readonly #sender: Sender;
+  readonly #receiver: Receiver;
+
+  constructor(repo: Repo, store: PostgresStore, signals: Signals, { agent, report }: Settings) {
+    const stampOf = sharingStatements(store.database);
+    const stamps = (ids: readonly string[]) => Promise.all(ids.map(stampOf));
     super({
       repo,
       report,
@@ -28,18 +40,87 @@ export class ClusterFollower extends StoreFollower {
       pollMs: POLL_INTERVAL_MS,
       resultPollMs: RESULT_POLL_INTERVAL_MS,
     });
+    this.#store = store;
+    this.#wire = new Wire(store, agent !== undefined, report);
+    this.#sender = new Sender(this.#wire);
+    this.#receiver = new Receiver(this.#wire, {
+      ownerOf: (id) => stampOf(id).then(({ owner }) => (owner === store.owner.id ? undefined : owner)),
+      show: (id, prepare) => this.show(id, prepare),
+      showAgain: (id) => this.showAgain(id),
+    });
+  }
+
+  /** Begins to hear what other nodes watch. A node that runs nothing connects only when it first watches. */
+  listen(): Promise<void> {
+    return this.#wire.start();
+  }
+
+  override async watch(id: string, lane: string): Promise<HostWatch> {
+    const remote = this.#receiver.join(id, lane);
+    try {
+      await remote.catchUp();
+      const watch = await super.watch(id, lane, remote);
+      void watch.ended.then(() => this.#receiver.leave(remote));
+      // Many callers want only the snapshot, and have left by then.
+      void setImmediate().then(() => remote.want());
+      return watch;
+    } catch (error) {
+      this.#receiver.leave(remote);
+      throw error;
+    }
+  }
+
+  override async attach(harness: AgentHarness): Promise<void> {
+    this.#receiver.attach(harness.session.id);
+    this.#sender.attach(harness, this.#store.owner.id);
+    await super.attach(harness);
+  }
+
+  override release(harness: AgentHarness, missing?: SessionStamp["missing"]): Promise<void> {
+    this.#receiver.release(harness.session.id);
+    this.#sender.release(harness);
+    return super.release(harness, missing);
+  }
+
+  override async close(reason: Error): Promise<void> {
+    await this.#wire.close();
+    await super.close(reason);
   }
 }
 
-async function readStamps(database: Database, ids: readonly string[]): Promise<SessionStamp[]> {
-  const rows = await database.query<{ revision: string | null; missing: string | null }>(
-    `SELECT number || '/' || last_seq AS revision, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
+interface OwnedStamp extends SessionStamp {
+  readonly owner: string | undefined;
+}
+
+/** Reads a session's stamp, in one statement with all that are asked for in the same turn of the event loop. */
+function sharingStatements(database: Database): (id: string) => Promise<OwnedStamp> {
+  let next: { readonly ids: string[]; readonly stamps: Promise<OwnedStamp[]> } | undefined;
+  const read = async (ids: readonly string[]) => {
+    await setImmediate();
+    next = undefined;
+    return readStamps(database, ids);
+  };
+  return async (id) => {
+    if (!next) {
+      const ids: string[] = [];
+      next = { ids, stamps: read(ids) };
+    }
+    const index = next.ids.push(id) - 1;
+    return (await next.stamps)[index] as OwnedStamp;
+  };
+}
+
+async function readStamps(database: Database, ids: readonly string[]): Promise<OwnedStamp[]> {
+  const rows = await database.query<Record<"revision" | "missing" | "owner", string | null>>(
+    `SELECT number || '/' || last_seq AS revision, missing, owner
+      FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
       LEFT JOIN sessions ON id = name ORDER BY position`,
     [ids.map(storedName)],
   );
   return rows.map((row) => ({
     revision: row.revision ?? undefined,
     missing: parsePause(row.missing)?.missing,
+    owner: row.owner ?? undefined,
   }));
 }
 

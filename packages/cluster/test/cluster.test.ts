@@ -255,7 +255,7 @@ test("a command that is applied again, since its reply was not stored, has one e
   expect(slow.runs).toBe(1);
 });
 
-test("a watch is live where the session runs, and follows from elsewhere to the same end", async () => {
+test("a watch is live on every node, and ends with its session", async () => {
   const finish = gate();
   async function* text() {
     yield "Half";
@@ -278,7 +278,7 @@ test("a watch is live where the session runs, and follows from elsewhere to the 
   const result = await answer(sent);
   for (const view of seen) await eventually(() => expect(view.snapshot.lastResult).toEqual(result));
   expect(seen[0].types).toContain("message_update");
-  expect([...seen[1].types]).toEqual(["resync"]);
+  expect(seen[1].types).toContain("message_update");
   await eventually(() => front.repo.delete("s"));
   expect((await seen[1].ended).name).toBe("SessionNotFound");
 });

@@ -15,6 +15,8 @@ export interface View {
 export interface Follower {
   /** The session was opened here, or changed elsewhere. The view lasts until the promise settles. */
   look(view: View): Promise<void>;
+  /** It hears the process that runs the session, and so needs no view of the store. */
+  readonly isMirrored?: boolean;
   /** An operation has ended. Only those who wait for a result have it. */
   runEnded?(): void;
   /** The session was closed here. */

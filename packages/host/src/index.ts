@@ -7,6 +7,7 @@ export * from "./follow.ts";
 export * from "./health.ts";
 export * from "./host.ts";
 export * from "./host-over.ts";
+export * from "./mirror.ts";
 export * from "./open-session.ts";
 export {
   checkCallbacks,

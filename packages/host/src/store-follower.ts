@@ -12,7 +12,7 @@ import { Mutex, Semaphore } from "async-mutex";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
 import { Alarm } from "./timing.ts";
-import { watchLane } from "./watch.ts";
+import { type WatchSettings, watchLane } from "./watch.ts";
 
 /** Bounds the files and connections that views take. */
 const VIEWS_AT_ONCE = 16;
@@ -86,7 +86,7 @@ export class StoreFollower {
   }
 
   /** A snapshot of a lane, and every event after it. @throws SessionNotFound or LaneNotFound. */
-  watch(id: string, lane: string): Promise<HostWatch> {
+  watch(id: string, lane: string, remote?: WatchSettings["remote"]): Promise<HostWatch> {
     const read: FollowedSession["read"] = (job) =>
       this.#onLine(id, async (followed) => {
         if (!followed.harness && !this.#closed) await this.#stamp([followed]);
@@ -95,6 +95,7 @@ export class StoreFollower {
     return watchLane({ ...this.session(id), read }, lane, {
       clock: this.#clock,
       report: this.#options.report,
+      remote,
     });
   }
 
@@ -150,6 +151,23 @@ export class StoreFollower {
     });
   }
 
+  /** Shows a session that runs elsewhere to its followers now, after `prepare` and with no other view in between. */
+  protected show(id: string, prepare: (view: View) => Promise<void>): Promise<void> {
+    return this.#onLine(id, (followed) =>
+      this.#view(followed, async (view) => {
+        if (view.harness) return;
+        await prepare(view);
+        await this.#show(followed, view);
+      }),
+    );
+  }
+
+  /** Has the next poll show a session, even if it has not changed. */
+  protected showAgain(id: string): void {
+    const followed = this.#sessions.get(id);
+    if (followed) followed.shownSeq = undefined;
+  }
+
   /** Has those who wait for a result in the session look for it now. */
   ended(id: string): void {
     for (const follower of this.#sessions.get(id)?.followers ?? []) follower.runEnded?.();
@@ -189,7 +207,8 @@ export class StoreFollower {
     if (pollsResults) this.#nextResultPollAt = now + resultPollMs;
     const elsewhere = [...this.#sessions.values()].filter(
       ({ harness, followers }) =>
-        !harness && [...followers].some(({ runEnded }) => pollsResults || !runEnded),
+        !harness &&
+        [...followers].some(({ runEnded, isMirrored }) => (runEnded ? pollsResults : !isMirrored)),
     );
     this.#polls++;
     this.#polling = true;

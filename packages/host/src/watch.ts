@@ -20,6 +20,7 @@ import {
 import { findLane, LaneNotFound } from "./find-lane.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
+import type { LaneMirror, MirroredWatch } from "./mirror.ts";
 
 type Listener = Parameters<Watch["start"]>[0];
 
@@ -28,6 +29,8 @@ export interface WatchSettings {
   readonly clock: Clock;
   /** Hears what a listener throws. */
   report(error: unknown, sessionId: string): void;
+  /** Has the lane's events while it runs in another process. If it gives no watch, `view` is shown. */
+  readonly remote?: { watch(view?: View): MirroredWatch | undefined } | undefined;
 }
 
 /** The watchers of a lane that are shown one read-only view share one reading of it. */
@@ -39,7 +42,7 @@ export function watchLane(
   lane: string,
   settings: WatchSettings,
 ): Promise<HostWatch> {
-  return session.read((view) => new Watcher(session, lane, settings).open(view));
+  return new Watcher(session, lane, settings).open();
 }
 
 /** It keeps a backlog of its own, because a stalled listener of a harness would keep that harness in memory. */
@@ -47,7 +50,7 @@ class Watcher implements Follower {
   readonly #session: FollowedSession;
   readonly #lane: string;
   readonly #settings: WatchSettings;
-  #live: Watch | undefined;
+  #live: (Watch & { readonly mirror?: LaneMirror }) | undefined;
   readonly #backlog = new Backlog<LaneSnapshot>();
   /** The backlog was dropped, and a snapshot is taken when the listener is ready for it. */
   #behind = false;
@@ -63,8 +66,17 @@ class Watcher implements Follower {
     this.#settings = settings;
   }
 
-  async open(view: View): Promise<HostWatch> {
-    const snapshot = await this.#attach(view);
+  get isMirrored(): boolean {
+    return this.#live?.mirror?.isLive === true;
+  }
+
+  async open(): Promise<HostWatch> {
+    this.#live = this.#settings.remote?.watch();
+    if (this.#live) return this.#begin(this.#live.snapshot);
+    return this.#session.read(async (view) => this.#begin(await this.#attach(view)));
+  }
+
+  #begin(snapshot: LaneSnapshot): HostWatch {
     this.#shownId = snapshot.transcript[0]?.id;
     const unfollow = this.#session.follow(this);
     const ended = new Promise<Error | undefined>((resolve) => {
@@ -91,7 +103,7 @@ class Watcher implements Follower {
   }
 
   async look(view: View): Promise<void> {
-    if (this.#behind) return;
+    if (this.#behind || this.isMirrored) return;
     const snapshot = await this.#attach(view);
     await this.#checkSameSession(view.session, snapshot);
     if (!this.#finish) return this.#detach();
@@ -104,9 +116,11 @@ class Watcher implements Follower {
     void setImmediate().then(() => this.#finish?.(reason));
   }
 
-  async #attach({ session, harness, missing = [] }: View): Promise<LaneSnapshot> {
+  async #attach(view: View): Promise<LaneSnapshot> {
+    const { session, harness, missing = [] } = view;
     this.#live?.unsubscribe();
-    this.#live = undefined;
+    this.#live = harness ? undefined : this.#settings.remote?.watch(view);
+    if (this.#live) return this.#live.snapshot;
     if (!harness) {
       const registry: Registry = {
         hasModel: (identity) => !missing.some(({ model }) => model === modelName(identity)),

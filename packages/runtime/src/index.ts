@@ -51,8 +51,8 @@ export type { Serving, Supplying, ToolList } from "./config/tool-context.ts";
 export { typedOutcome } from "./drive/output.ts";
 export * from "./errors.ts";
 export { Backlog } from "./events/backlog.ts";
-export type { EventOf, Events } from "./events/bus.ts";
-export type { Watch } from "./events/watcher.ts";
+export { EventBus, type EventOf, type Events } from "./events/bus.ts";
+export { type Watch, Watcher } from "./events/watcher.ts";
 export {
   type HookHandler,
   type HookInvocation,

@@ -4,6 +4,7 @@ export { cutSnapshot, makesSession } from "@keelson/core/internal";
 export {
   awaitAnswer,
   awaitResult,
+  type BareSnapshot,
   checkCallbacks,
   checkWhole,
   dispatch,
@@ -14,7 +15,9 @@ export {
   type HostBackend,
   hostOver,
   isRefusal,
+  LaneMirror,
   MAX_DELAY_MS,
+  type MirroredWatch,
   NotNow,
   type OpenSession,
   type OpenSettings,

@@ -1,0 +1,191 @@
+import { EventEmitter } from "node:events";
+import { setImmediate, setTimeout } from "node:timers/promises";
+import type { Database, PostgresStore } from "@keelson/storage-postgres";
+import { type Repeating, repeat } from "../repeat.ts";
+import { Links, type Notification } from "./links.ts";
+import type { Message } from "./protocol.ts";
+import { Identity, WORKERS } from "./seal.ts";
+
+const TICK_MS = 1000;
+/** Counted in ticks, so that a node which was itself held up does not take the others for silent. */
+const SILENT_TICKS = 4;
+/** NOTIFY locks the whole server until its commit, so all that a node has to say in this time shares one statement. */
+const PACE_MS = 10;
+/** Keeps that lock short. */
+const PIECES_AT_ONCE = 64;
+/** While this much waits to be sent, events wait in the backlogs of their watches, which are bounded. */
+const OUTBOX_CHARS = 1024 * 1024;
+/** Links are forgotten only with the identity that they lead to. */
+const MAX_LINKS = 20_000;
+const TIMEOUT_MS = 10_000;
+
+const SECRET_TABLE = `CREATE TABLE relay_secret (secret text NOT NULL);
+  INSERT INTO relay_secret VALUES (gen_random_uuid()::text || gen_random_uuid())`;
+const NOTIFY = `SELECT count(pg_notify(channel, payload))
+  FROM unnest($1::text[], $2::text[]) AS piece (channel, payload)`;
+
+interface WireEvents {
+  message: [from: string, message: Message];
+  /** Some of a node's messages have not come, or it has fallen silent. */
+  lost: [from: string];
+  /** It has connected. Other nodes take it for a new one each time. */
+  open: [];
+  /** Its connection has failed, with all that was under way. */
+  cut: [];
+  tick: [];
+}
+
+/** Messages between nodes, in order and sealed, on a connection of their own. Nothing is stored, or sent again. */
+export class Wire extends EventEmitter<WireEvents> {
+  readonly #store: PostgresStore;
+  readonly #isWorker: boolean;
+  readonly #report: (error: unknown) => void;
+  readonly #line: Database;
+  /** For how many ticks each node has not been heard. */
+  readonly #silences = new Map<string, number>();
+  readonly #outbox = new Map<string, string[]>();
+  #outboxChars = 0;
+  /** Those who wait for the outbox to be taken. */
+  #waiting: (() => void)[] = [];
+  #links: Links | undefined;
+  #ticking: Repeating | undefined;
+  #started: Promise<void> | undefined;
+  #flushing: Promise<void> | undefined;
+  #closed = false;
+
+  constructor(store: PostgresStore, isWorker: boolean, report: (error: unknown) => void) {
+    super();
+    this.#store = store;
+    this.#isWorker = isWorker;
+    this.#report = report;
+    this.#line = store.database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: TIMEOUT_MS });
+    this.#line.pool.on("connect", (client) => {
+      client.on("notification", ({ channel, payload = "" }) => this.#hear({ channel, payload }));
+      client.once("error", () => this.#cut());
+    });
+  }
+
+  get isOpen(): boolean {
+    return this.#links !== undefined;
+  }
+
+  /** Connects, and stays connected. Resolves once the first try is over, however that went. */
+  start(): Promise<void> {
+    this.#started ??= new Promise((resolve) => {
+      if (this.#closed) return resolve();
+      this.#ticking = repeat(TICK_MS, () => this.#tick().finally(resolve), this.#report);
+      this.#ticking.trigger();
+    });
+    return this.#started;
+  }
+
+  /** A message is dropped unless the wire is open. A promise asks the caller to wait before it sends more. */
+  send(to: string, message: Message): Promise<void> | undefined {
+    if (!this.#links) return undefined;
+    const text = JSON.stringify(message);
+    const texts = this.#outbox.get(to) ?? [];
+    this.#outbox.set(to, texts);
+    texts.push(text);
+    this.#outboxChars += text.length;
+    this.#flushing ??= this.#flushAll();
+    return this.#outboxChars > OUTBOX_CHARS
+      ? new Promise((resolve) => this.#waiting.push(resolve))
+      : undefined;
+  }
+
+  /** Sends what waits, first. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    await this.#started;
+    await this.#ticking?.stop();
+    await this.#flushing;
+    this.#cut();
+    await this.#line.close();
+  }
+
+  async #tick(): Promise<void> {
+    if (this.#links && this.#links.size > MAX_LINKS) this.#cut();
+    if (!this.#links) return this.#connect();
+    for (const [from, ticks] of this.#silences) {
+      this.#silences.set(from, ticks + 1);
+      if (ticks < SILENT_TICKS) continue;
+      this.#silences.delete(from);
+      this.#links.abandon(from);
+      this.emit("lost", from);
+    }
+    this.emit("tick");
+  }
+
+  async #connect(): Promise<void> {
+    await this.#store.extend("relay_secret", SECRET_TABLE);
+    const [row] = await this.#line.query<{ secret: string }>("SELECT secret FROM relay_secret");
+    if (!row) throw new Error("The table relay_secret is empty. Drop it, and it is made again.");
+    const identity = new Identity(row.secret);
+    const heard = this.#isWorker ? [identity.address, WORKERS] : [identity.address];
+    // A listener that is frozen would otherwise keep the server from clearing its queue of notifications.
+    await this.#line.query(`SET tcp_user_timeout = ${TIMEOUT_MS}; UNLISTEN *;
+      ${heard.map((address) => `LISTEN "${identity.channelOf(address)}";`).join(" ")}`);
+    this.#links = new Links(identity);
+    this.emit("open");
+  }
+
+  #cut(): void {
+    if (!this.#links) return;
+    this.#links = undefined;
+    this.#silences.clear();
+    this.#takeOutbox();
+    this.emit("cut");
+  }
+
+  #hear(notification: Notification): void {
+    const arrival = this.#links?.unpack(notification);
+    if (!arrival) return;
+    const { from, isAfterLoss, text } = arrival;
+    this.#silences.set(from, 0);
+    if (isAfterLoss) this.emit("lost", from);
+    try {
+      for (const message of JSON.parse(text ?? "[]") as Message[]) this.emit("message", from, message);
+    } catch (error) {
+      this.#report(error);
+      this.emit("lost", from);
+    }
+  }
+
+  async #flushAll(): Promise<void> {
+    await setImmediate();
+    for (let links = this.#links; links && this.#outbox.size > 0; links = this.#links) {
+      const pace = setTimeout(PACE_MS);
+      // Nobody knows how much of it has arrived. An outage is reported when connecting fails too.
+      await this.#flush(links).catch(() => links === this.#links && this.#cut());
+      await pace;
+    }
+    this.#flushing = undefined;
+  }
+
+  async #flush(links: Links): Promise<void> {
+    const pieces: Notification[] = [];
+    const notify = () => {
+      const sent = pieces.splice(0);
+      return this.#line.query(NOTIFY, [
+        sent.map(({ channel }) => channel),
+        sent.map(({ payload }) => payload),
+      ]);
+    };
+    for (const [to, texts] of this.#takeOutbox()) {
+      for (const piece of links.pack(to, `[${texts.join(",")}]`)) {
+        if (pieces.length === PIECES_AT_ONCE) await notify();
+        pieces.push(piece);
+      }
+    }
+    await notify();
+  }
+
+  /** What goes to all workers is last, so that a `drop` overtakes no `want` that is repeated for one of them. */
+  #takeOutbox(): [to: string, texts: string[]][] {
+    const taken = [...this.#outbox].sort(([a], [b]) => Number(a === WORKERS) - Number(b === WORKERS));
+    this.#outbox.clear();
+    this.#outboxChars = 0;
+    for (const resume of this.#waiting.splice(0)) resume();
+    return taken;
+  }
+}
