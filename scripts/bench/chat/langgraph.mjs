@@ -49,7 +49,8 @@ export async function serve(job) {
     { name, description, schema },
   );
   const { checkpointer, close } = await openSaver(job);
-  const channel = job.delta ? MessagesDeltaValue : MessagesValue;
+  // The two cost the same in a short conversation, and the delta channel half as much in a long one.
+  const channel = plan.history ? MessagesDeltaValue : MessagesValue;
   const graph = agentGraph(channel, model, work).compile({ checkpointer });
   return {
     async ask(conversation, id, content) {
