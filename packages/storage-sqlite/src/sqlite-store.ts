@@ -48,18 +48,20 @@ export class SqliteStore implements Store {
   readonly #commits: GroupCommit;
   readonly #syncer: Syncer;
   readonly #eraser: Eraser;
+  /** How many sessions it has the writer lock of. */
+  #heldCount = 0;
   #migrated = false;
 
   static async open(path: string, options: RepoOptions & { readonly create?: boolean }): Promise<Store> {
     const durable = wantsSyncs(options);
     const connection = await openFile(path, options.create ?? true);
-    return new SqliteStore(connection, new Syncer(connection, durable));
+    return new SqliteStore(connection, durable);
   }
 
-  private constructor(connection: Connection, syncer: Syncer) {
+  private constructor(connection: Connection, durable: boolean) {
     this.#connection = connection;
     this.#commits = new GroupCommit(connection);
-    this.#syncer = syncer;
+    this.#syncer = new Syncer(connection, durable, () => this.#heldCount === 1);
     this.#eraser = new Eraser(connection);
     this.shared = sqliteShared(connection, () => this.migrate());
   }
@@ -282,7 +284,11 @@ export class SqliteStore implements Store {
     if (!release) throw new SessionInUse(id);
     // With a new lock file, a second writer could get in.
     files.watch(lockPath(path));
-    return release;
+    this.#heldCount++;
+    return () => {
+      this.#heldCount--;
+      release();
+    };
   }
 }
 

@@ -3,22 +3,28 @@ import { dirname } from "node:path";
 import { promisify } from "node:util";
 import { type Connection, explain } from "./connection.ts";
 
+/** A disk that flushes within this time takes about as long as the way to another thread and back. */
+const QUICK_MS = 1;
+
 /**
- * Makes a store's commits survive power loss, off the main thread. A commit is either in the write-ahead log or
- * was moved out of it by a checkpoint, which syncs, so syncing the log is enough. SQLite holds no lock on the log,
- * and keeps the same file for as long as the store's connection is open. A sync of a file that has been deleted
- * succeeds, so each is followed by a check that the store is still in place.
+ * Makes a store's commits survive power loss. A commit is either in the write-ahead log or was moved out of it by a
+ * checkpoint, which syncs, so syncing the log is enough. SQLite holds no lock on the log, and keeps the same file for
+ * as long as the store's connection is open. A sync of a file that has been deleted succeeds, so each is followed by
+ * a check that the store is still in place.
  */
 export class Syncer {
   readonly #connection: Connection;
   readonly #durable: boolean;
+  readonly #hasOneWriter: () => boolean;
   #log: number | undefined;
+  #wasQuick = false;
   #last: Promise<void> = Promise.resolve();
   #next: Promise<void> | undefined;
 
-  constructor(connection: Connection, durable: boolean) {
+  constructor(connection: Connection, durable: boolean, hasOneWriter: () => boolean) {
     this.#connection = connection;
     this.#durable = durable;
+    this.#hasOneWriter = hasOneWriter;
   }
 
   /**
@@ -48,7 +54,11 @@ export class Syncer {
         this.#log = fs.openSync(`${path}-wal`, "r+");
         await syncDirectories(path);
       }
-      await promisify(fs.fdatasync)(this.#log);
+      const startedAt = performance.now();
+      // Another thread frees this one for other sessions, and keeps a slow disk from stalling the event loop.
+      if (this.#wasQuick && this.#hasOneWriter()) fs.fdatasyncSync(this.#log);
+      else await promisify(fs.fdatasync)(this.#log);
+      this.#wasQuick = performance.now() - startedAt < QUICK_MS;
     } catch (error) {
       throw explain(path, error);
     } finally {

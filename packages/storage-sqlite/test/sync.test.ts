@@ -7,10 +7,28 @@ import { openRepo, place } from "./setup.ts";
 
 afterEach(() => vi.restoreAllMocks());
 
+/** Has each flush seem to take this long, on whichever thread. Gives the threads of the flushes from now on. */
+function diskThatTakes(ms: () => number) {
+  const threads: string[] = [];
+  let now = 0;
+  const flushOn = (thread: string) => {
+    threads.push(thread);
+    now += ms();
+  };
+  vi.spyOn(performance, "now").mockImplementation(() => now);
+  vi.spyOn(fs, "fdatasyncSync").mockImplementation(() => flushOn("main"));
+  vi.spyOn(fs, "fdatasync").mockImplementation((_, done) => {
+    flushOn("other");
+    done(null);
+  });
+  return threads;
+}
+
 test("opening for writing, committing, importing and deleting each sync the log; reading does not", async () => {
   const { directory, path } = place();
   const repo = await openRepo(path);
-  const [flush, open] = [vi.spyOn(fs, "fdatasync"), vi.spyOn(fs.promises, "open")];
+  diskThatTakes(() => 5);
+  const [flush, open] = [vi.mocked(fs.fdatasync), vi.spyOn(fs.promises, "open")];
   const session = await repo.create({ id: "s" });
   expect(open).toHaveBeenCalledWith(directory, "r");
   expect(flush).toHaveBeenCalledTimes(1);
@@ -63,10 +81,35 @@ test("after a failed flush, no session of the store is told that it is safe", as
   await (await openRepo(path)).open("c", { create: true });
 });
 
+test("only a lone session on a disk that has just been quick flushes on the main thread", async () => {
+  const repo = await openRepo(place().path);
+  const times = [0.2, 0.2, 30, 30, 0.2, 0.2, 0.2, 0.2];
+  const threads = diskThatTakes(() => times.shift());
+  const session = await repo.create();
+  for (let count = 0; count < 5; count++) await session.setValue(value("a"), count);
+  await repo.create();
+  await session.setValue(value("a"), 0);
+  expect(threads).toEqual(["other", "main", "main", "other", "other", "main", "other", "other"]);
+});
+
+test("a flush that fails on the main thread is as final", async () => {
+  const repo = await sqliteRepo(place().path);
+  diskThatTakes(() => 0);
+  const session = await repo.create();
+  const failure = Object.assign(new Error("EIO: i/o error"), { syscall: "fdatasync" });
+  vi.mocked(fs.fdatasyncSync).mockImplementationOnce(() => {
+    throw failure;
+  });
+  const refusal = { name: "StoreFailed", cause: failure };
+  await expect(session.setValue(value("a"), 1)).rejects.toMatchObject(refusal);
+  await expect(repo.create()).rejects.toMatchObject(refusal);
+  await repo.close();
+});
+
 test('durability: "process" does not flush', async () => {
-  const flush = vi.spyOn(fs, "fdatasync");
+  const threads = diskThatTakes(() => 0);
   const repo = await openRepo(place().path, { durability: "process" });
   await (await repo.create()).setValue(value("a"), 1);
   await repo.close();
-  expect(flush).not.toHaveBeenCalled();
+  expect(threads).toEqual([]);
 });
