@@ -19,7 +19,7 @@ import { addresses } from "./state/addresses.ts";
 import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
 import type { LaneState } from "./state/lane-state.ts";
-import type { Operation, OperationKind, OperationPhase } from "./state/operation.ts";
+import type { Operation, OperationKind, OperationPhase, Tally } from "./state/operation.ts";
 import type { OperationResult } from "./state/outcome.ts";
 import { type LaneConfiguration, withPins } from "./state/settings.ts";
 import { isOpenCall, type ToolCallState } from "./state/tool-batch.ts";
@@ -93,7 +93,7 @@ export async function restoreLane(
   const timerTally = skipsInbox ? undefined : head.timers;
   const timers = timerTally && (await restoreTimers(reader, name, timerTally, context));
   const operation =
-    operationId === undefined ? null : await restoreOperation(reader, name, operationId, context);
+    operationId === undefined ? null : await restoreOperation(reader, name, operationId, head.tally, context);
   const lastResult =
     lastOperationId === undefined ? null : await readResult(reader, lastOperationId, context);
   if (lastResult === undefined || (lastResult && lastResult.runId !== lastOperationId))
@@ -224,9 +224,10 @@ async function restoreOperation(
   reader: SessionReader,
   lane: string,
   id: string,
+  tally: unknown,
   context: Context,
 ): Promise<Operation> {
-  const checked = <T>(address: ValueAddress<T>, found: T | undefined, paths: readonly string[]): T => {
+  const checked = <T>(address: ValueAddress<unknown>, found: T | undefined, paths: readonly string[]): T => {
     if (!found) throw HarnessFault.corrupt(lane, address);
     const lacking = paths.find((path) => path.split(".").reduce<unknown>(field, found) === undefined);
     if (lacking) throw HarnessFault.corrupt(lane, address, `lacks its ${lacking}`);
@@ -236,27 +237,38 @@ async function restoreOperation(
     checked(address, await reader.getValue(address, context), paths);
   const meta = await need(addresses.meta(id));
   const stored = await need(addresses.state(id));
-  const apart = {
-    capture: await need(addresses.capture(id), CAPTURE),
-    tally: await need(addresses.tally(id), TALLY),
-  };
   if (meta.id !== id) throw HarnessFault.corrupt(lane, addresses.meta(id), "belongs to another operation");
   const [kinds, ...fields] = Object.hasOwn(STATES, stored.at) ? STATES[stored.at] : [];
   if (!kinds?.includes(meta.kind))
     throw HarnessFault.corrupt(lane, addresses.state(id), `is not a state of a ${meta.kind}`);
   checked(addresses.meta(id), meta, META);
   checked(addresses.state(id), stored, ["control.status", "turn", ...fields]);
+  const recaptured = await reader.getValue(addresses.capture(id), context);
+  const apart = {
+    capture:
+      meta.capture && recaptured === undefined
+        ? checked(addresses.meta(id), meta.capture, CAPTURE)
+        : checked(addresses.capture(id), recaptured, CAPTURE),
+    tally: meta.capture
+      ? checked(
+          laneHead(lane),
+          { tally: tally as Tally },
+          TALLY.map((path) => `tally.${path}`),
+        ).tally
+      : await need(addresses.tally(id), TALLY),
+  };
   if (stored.at !== "tools") return { meta, state: { ...stored, ...apart } };
 
-  const { responseId, sequential, callCount, ...rest } = stored;
+  const { responseId, sequential, callCount, firstCall, ...rest } = stored;
   const byKey = new Map<string, ToolCallState>();
   for await (const { key, value } of reader.walkValues(addresses.call(responseId), context)) {
     const hasResult = value?.status === "outcome_ready" && value.result?.message;
     byKey.set(key, hasResult ? holdCall(value, callCount) : value);
   }
   const calls = Array.from({ length: callCount }, (_, index) => {
-    const address = addresses.call(responseId, index);
-    const call = checked(address, byKey.get(address.key), CALL);
+    const isInState = index === 0 && meta.capture !== undefined;
+    const address = isInState ? addresses.state(id) : addresses.call(responseId, index);
+    const call = checked(address, isInState ? firstCall : byKey.get(address.key), CALL);
     const started = isOpenCall(call) && call.status !== "planned";
     if (started && !call.args) throw HarnessFault.corrupt(lane, address, "lacks its arguments");
     if (call.status === "outcome_ready" && call.result?.message?.role !== "toolResult") {

@@ -187,9 +187,10 @@ test("a run that is still due after each drive backs off, until a new opening ca
     harness.events.on("run_resume", () => void drives.push(site.clock.now() - start));
   const host = site.start({ onOpen });
   await host.use("s", async (harness) => {
-    await harness.send("hi", { drive: false });
     // A harness that drains refuses every drive.
     await harness.drain();
+    await harness.send("hi", { drive: false });
+    await site.timerIn(1000);
   });
   // The end of `use` gave it an early try, so it has failed twice by now.
   await site.clock.advance(29_999);

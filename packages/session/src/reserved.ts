@@ -11,6 +11,8 @@ export interface LaneHead {
   readonly tipId: string | null;
   /** The open operation. */
   readonly operationId?: string;
+  /** What that has used so far, which changes with nearly every move of the tip. `@keelson/core` has its type. */
+  readonly tally?: unknown;
   /** The operation that ended last. */
   readonly lastOperationId?: string;
   /** How many items its inbox holds, so that a lost one is noticed. A head of format 1 or of a fork has no count. */

@@ -138,7 +138,7 @@ function checkFallback({ world, disk }: Run, { name, key, before, after }: Chang
   const request = owner.requests.get(key);
   if (!request?.failure || request.signal.aborted || responseIdOf(after) === responseIdOf(before)) return;
   const { retryable, outOfQuota, overflow, refused, filtered } = request.failure;
-  if (before.request.model.modelId !== disk.records.get("op.capture", key).model.modelId)
+  if (before.request.model.modelId !== disk.records.captureOf(key).model.modelId)
     world.check("no lane is compacted for a fallback", after.at !== "summary.deciding", key);
   else if (!overflow && !refused) {
     // A search for what a filter blocks goes on, but with the same model.
@@ -192,7 +192,7 @@ function strayRecord(records: Records) {
   for (const call of records.all("op.call").values()) {
     if (call.status === "effect_pending" || call.status === "awaiting_result") owned.add(call.invocationId);
   }
-  for (const name of ["op.meta", "op.state", "op.capture", "op.tally"] as const) {
+  for (const name of ["op.meta", "op.state", "op.capture"] as const) {
     for (const key of records.all(name).keys()) if (!open.has(key)) return `${name}/${key}`;
   }
   for (const name of ["op.call", "op.frames", "op.memo", "op.checkpoint", "op.external"] as const) {
@@ -204,20 +204,20 @@ function strayRecord(records: Records) {
   return undefined;
 }
 
-/** A commit in a few words for each write. There is one change for each write that is no entry or usage row. */
+/** A commit in a few words for each write. */
 function describe(writes: readonly Write[], changes: readonly Change[]) {
-  const left = [...changes];
-  return writes.flatMap((write) => {
+  const added = writes.flatMap((write) => {
     if (write.type === "usage") return `+usage ${write.row.source}`;
-    if (write.type !== "entry") return describeChange(write.type, left.shift() as Change);
+    if (write.type !== "entry") return [];
     if (write.entry.type !== "message") return `+${write.entry.type}`;
     const { message } = write.entry;
     const ending = message.role === "assistant" ? message.stopReason : "";
     return `+${message.role} ${ending}"${messageText(message).slice(0, 30).trimEnd()}"`;
   });
+  return [...added, ...changes.flatMap(describeChange)];
 }
 
-function describeChange(type: Write["type"], { name, key, after }: Change) {
+function describeChange({ name, key, after }: Change) {
   if (name === "op.state" && after)
     return `${key} → ${after.at}${after.control.status === "running" ? "" : " (aborting)"}`;
   if (name === "op.call" && after)
@@ -225,6 +225,6 @@ function describeChange(type: Write["type"], { name, key, after }: Change) {
   if (name === "result") return `${key} ended ${after?.kind} ${after?.error?.code ?? ""}`;
   if (name === "admission") return `${key} accepted on ${after?.lane}`;
   return /inbox|memo|frames|checkpoint|pins|kept|timer|background|external/.test(name)
-    ? `${type} ${name}`
+    ? `${after === undefined ? "delete" : "write"} ${name}`
     : [];
 }

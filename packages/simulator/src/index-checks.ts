@@ -119,7 +119,7 @@ function laneOf(records: Records, operationId: string): string | undefined {
 
 /** A row without sums is that of an open operation, whose tally has them. */
 function indexedTokens(records: Records): number {
-  const growing = [...records.all("op.tally").values()].flatMap(({ stretch }) => stretch ?? []);
+  const growing = [...records.all("lane").values()].flatMap(({ tally }) => tally?.stretch ?? []);
   const stretches = [...records.all("index")].flatMap(([key, value]) => {
     const row = value as StretchStart;
     if (!key.startsWith("spend/")) return [];

@@ -3,8 +3,8 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "no intent is stored for a tool",
     "core/src/state/state-writes.ts",
-    "if (sameBatch && old.batch.calls[index] === call)",
-    'if (sameBatch && (old.batch.calls[index] === call || call.status === "effect_pending"))',
+    "old.batch.calls[index] !== call",
+    'old.batch.calls[index] !== call && call.status !== "effect_pending"',
     "an effect follows its intent",
   ],
   [

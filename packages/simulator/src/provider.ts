@@ -136,7 +136,7 @@ function checkRequest(
     `${inAMinute} requests`,
   );
   const { maxTurns } = disk.records.get("op.meta", runId).settings.limits;
-  world.check("limits hold", disk.records.get("op.tally", runId).turns < maxTurns, runId);
+  world.check("limits hold", disk.records.tallyOf(runId).turns < maxTurns, runId);
   const rule = brokenRule(request);
   world.check("every request is valid", !rule, rule);
   for (const message of request.messages) {
@@ -150,7 +150,7 @@ function checkRequest(
         world.check("the model is shown what ran", edit === ran, `${id} ran with ${ran}, not ${edit}`);
     }
   }
-  const own = disk.records.get("op.capture", runId).model.modelId;
+  const own = disk.records.captureOf(runId).model.modelId;
   const isFallback = request.model.id !== own;
   if (isFallback) world.count("requests", `${purpose} to a fallback`);
   world.check("only a fallback stands in", !isFallback || settings.fallback, runId);

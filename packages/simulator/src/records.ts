@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { isDeepStrictEqual } from "node:util";
 import type {
   BackgroundSubagent,
   Capture,
@@ -28,7 +29,7 @@ import {
 
 /** What each of Keelson's namespaces holds, as far as the checks look. */
 interface Values {
-  lane: LaneHead;
+  lane: LaneHead & { readonly tally?: Tally };
   inbox: InboxItem;
   pending: string | number;
   index: unknown;
@@ -38,7 +39,6 @@ interface Values {
   "op.meta": OperationMeta;
   "op.state": StoredState;
   "op.call": ToolCallState;
-  "op.tally": Tally;
   "op.capture": Capture;
   "op.frames": unknown;
   "op.memo": { readonly value?: unknown };
@@ -109,6 +109,17 @@ export class Records {
     return this.all(name).get(key) ?? assert.fail(`${name}/${key} is not stored`);
   }
 
+  /** What an open operation has used. */
+  tallyOf(operationId: string): Tally {
+    const head = [...this.all("lane").values()].find((each) => each.operationId === operationId);
+    return head?.tally ?? assert.fail(`The tally of ${operationId} is not stored`);
+  }
+
+  /** What an open operation's turn has captured. */
+  captureOf(operationId: string): Capture {
+    return this.all("op.capture").get(operationId) ?? (this.get("op.meta", operationId).capture as Capture);
+  }
+
   /** The open tool call with this invocation id. */
   call(invocationId: string) {
     return [...this.all("op.call").values()].find((call) => call.invocationId === invocationId);
@@ -156,7 +167,7 @@ export class Records {
       this.places.set(token, (this.places.get(token) ?? 0) + step);
       if (!this.commitOf.has(token)) this.commitOf.set(token, commit);
     };
-    for (const write of writes) {
+    for (const write of writes.flatMap((each) => this.#withFirstCall(each))) {
       if (write.type === "usage") {
         this.usage.push(write.row);
       } else if (write.type === "entry") {
@@ -187,5 +198,19 @@ export class Records {
       }
     }
     return { moved, changes, said };
+  }
+
+  /** A batch's first call is stored in its state. The checks see it as they see the others, as a value of its own. */
+  #withFirstCall(write: Write): Write[] {
+    if (!("key" in write) || write.namespace !== "keelson.op.state") return [write];
+    const firstIn = (state?: StoredState) =>
+      state?.at === "tools" ? { key: `${state.responseId}/0`, value: state.firstCall } : undefined;
+    const was = firstIn(this.all("op.state").get(write.key));
+    const is = firstIn("value" in write ? (write.value as StoredState) : undefined);
+    const namespace = "keelson.op.call";
+    const writes: Write[] = [write];
+    if (was && was.key !== is?.key) writes.push({ type: "delete", namespace, key: was.key });
+    if (is && !isDeepStrictEqual(was, is)) writes.push({ type: "set", namespace, ...is });
+    return writes;
   }
 }

@@ -29,6 +29,8 @@ export type StoredState = Pick<OperationScope, "control" | "turn"> &
         readonly responseId: string;
         readonly sequential: boolean;
         readonly callCount: number;
+        /** Most batches have no other. The rest are values of their own, so that one call's step rewrites no more. */
+        readonly firstCall?: ToolCallState;
       }
   );
 
@@ -96,7 +98,9 @@ export const addresses = {
   pending: (lane: string) => value<string>(PENDING_NAMESPACE, `lane/${lane}`),
   meta: (operationId: string) => value<OperationMeta>("keelson.op.meta", operationId),
   state: (operationId: string) => value<StoredState>("keelson.op.state", operationId),
+  /** Only while it is not the one in `meta`. */
   capture: (operationId: string) => value<Capture>("keelson.op.capture", operationId),
+  /** Only of an operation that began in format 1. Any other's is in its lane's head. */
   tally: (operationId: string) => value<Tally>("keelson.op.tally", operationId),
   frames: (responseId: string) => list<readonly Frame[]>("keelson.op.frames", responseId),
   call: (responseId: string, index: number | "" = "") =>

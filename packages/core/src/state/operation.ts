@@ -41,6 +41,8 @@ export interface OperationMeta extends Attribution {
   readonly startedAt: number;
   readonly fromTipId: string | null;
   readonly settings: OperationSettings;
+  /** What it captured as it began. Only an operation that began in format 1 has none. */
+  readonly capture?: Capture;
   /** Those of its limits that were not the agent's. */
   readonly ownLimits?: Partial<Limits>;
   /** The entries of a run's own prompt. */

@@ -2,9 +2,11 @@ import { type LaneHead, laneHead, lanePins, type ValueAddress, type Write, write
 import { dueAt, earliest, ownWaits } from "../waits.ts";
 import { addresses, type StoredState } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
-import type { Operation, OperationState } from "./operation.ts";
+import type { Operation, OperationMeta, OperationState, Tally } from "./operation.ts";
 import { writeLastRunFailed, writeOpenRun, writeOpenStretch } from "./run-index.ts";
+import type { Capture } from "./settings.ts";
 import { timersDueAt } from "./timers.ts";
+import type { ToolCallState } from "./tool-batch.ts";
 import { isTimed, upcomingWaitRow } from "./upcoming.ts";
 import { isQuestion, questionId, type Wait } from "./wait.ts";
 
@@ -26,7 +28,8 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
     before.timerTally === after.timerTally &&
     !before.budgets === !after.budgets &&
     before.rerunId === after.rerunId &&
-    before.pins === after.pins;
+    before.pins === after.pins &&
+    tallyInHead(before) === tallyInHead(after);
   if (!sameHead || before.unindexed) writes.push(write.set(laneHead(after.name), headOf(after)));
   if (before?.pins !== after.pins) writes.push(write.set(lanePins(after.name), after.pins));
   if (before?.background !== after.background)
@@ -56,6 +59,7 @@ function headOf(lane: LaneState): LaneHead {
   return {
     tipId,
     operationId: operation?.meta.id,
+    tally: tallyInHead(lane),
     lastOperationId: lastResult?.runId,
     queued: inbox.length,
     timers: timerTally,
@@ -153,50 +157,74 @@ function writeInbox(writes: Write[], before: LaneState | undefined, after: LaneS
   }
 }
 
+/**
+ * A write costs a row, so the parts of an operation share values where they can: its tally is in the lane's head, its first
+ * capture in its `meta`, and a batch's first call in its state. One that began in format 1 has each apart until it ends.
+ */
+function isPacked(meta: OperationMeta): boolean {
+  return meta.capture !== undefined;
+}
+
+function tallyInHead({ operation }: LaneState): Tally | undefined {
+  return operation && isPacked(operation.meta) ? operation.state.tally : undefined;
+}
+
 function writeOperation(
   writes: Write[],
   lane: string,
   old: OperationState | undefined,
   { meta, state }: Operation,
 ) {
+  const packed = isPacked(meta);
   if (!old)
     writes.push(write.set(addresses.pending(lane), meta.id), write.set(addresses.meta(meta.id), meta));
-  if (old?.capture !== state.capture) writes.push(write.set(addresses.capture(meta.id), state.capture));
-  if (old?.tally !== state.tally) writes.push(write.set(addresses.tally(meta.id), state.tally));
+  if ((old ?? meta).capture !== state.capture)
+    writes.push(setOrDelete(addresses.capture(meta.id), ownCapture(meta, state)));
+  if (!packed && old?.tally !== state.tally) writes.push(write.set(addresses.tally(meta.id), state.tally));
 
   const sameBatch =
     old?.at === "tools" && state.at === "tools" && old.batch.responseId === state.batch.responseId;
-  if (!sameBatch || old.control !== state.control)
-    writes.push(write.set(addresses.state(meta.id), strip(state)));
-  if (old && !sameBatch) deleteCalls(writes, old);
+  const hasMoved = (call: ToolCallState | undefined, index: number) =>
+    !sameBatch || old.batch.calls[index] !== call;
+  if (!sameBatch || old.control !== state.control || (packed && hasMoved(state.batch.calls[0], 0)))
+    writes.push(write.set(addresses.state(meta.id), strip(state, packed)));
+  if (old && !sameBatch) deleteCalls(writes, meta, old);
   if (state.at !== "tools") return;
-  state.batch.calls.forEach((call, index) => {
-    if (sameBatch && old.batch.calls[index] === call) return;
-    writes.push(write.set(addresses.call(state.batch.responseId, index), call));
-  });
+  const { calls, responseId } = state.batch;
+  for (let index = packed ? 1 : 0; index < calls.length; index++) {
+    const call = calls[index] as ToolCallState;
+    if (hasMoved(call, index)) writes.push(write.set(addresses.call(responseId, index), call));
+  }
 }
 
-function strip(state: OperationState): StoredState {
+function ownCapture(meta: OperationMeta, { capture }: OperationState): Capture | undefined {
+  return capture === meta.capture ? undefined : capture;
+}
+
+function strip(state: OperationState, packed: boolean): StoredState {
   if (state.at === "tools") {
     const { at, control, turn, batch } = state;
-    const { responseId, sequential } = batch;
-    return { at, control, turn, responseId, sequential, callCount: batch.calls.length };
+    const { responseId, sequential, calls } = batch;
+    const firstCall = packed ? calls[0] : undefined;
+    return { at, control, turn, responseId, sequential, callCount: calls.length, firstCall };
   }
   const { capture: _capture, tally: _tally, ...stored } = state;
   return stored;
 }
 
 function deleteOperation(writes: Write[], lane: string, { meta, state }: Operation): void {
-  writes.push(write.delete(addresses.pending(lane)));
-  for (const part of [addresses.meta, addresses.state, addresses.capture, addresses.tally]) {
-    writes.push(write.delete(part(meta.id)));
-  }
-  deleteCalls(writes, state);
+  writes.push(
+    write.delete(addresses.pending(lane)),
+    write.delete(addresses.meta(meta.id)),
+    write.delete(addresses.state(meta.id)),
+  );
+  if (ownCapture(meta, state)) writes.push(write.delete(addresses.capture(meta.id)));
+  if (!isPacked(meta)) writes.push(write.delete(addresses.tally(meta.id)));
+  deleteCalls(writes, meta, state);
 }
 
-function deleteCalls(writes: Write[], state: OperationState): void {
+function deleteCalls(writes: Write[], meta: OperationMeta, state: OperationState): void {
   if (state.at !== "tools") return;
-  for (const index of state.batch.calls.keys()) {
+  for (let index = isPacked(meta) ? 1 : 0; index < state.batch.calls.length; index++)
     writes.push(write.delete(addresses.call(state.batch.responseId, index)));
-  }
 }

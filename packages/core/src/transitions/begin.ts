@@ -194,7 +194,7 @@ export function admissionOf(draft: Draft): Admission {
 function beginOperation(
   draft: Draft,
   { operationId: id = draft.plan.around.newOperationId(), fingerprint = "", actor, metadata }: Origin,
-  own: Omit<OperationMeta, "id" | "startedAt" | "fromTipId" | "settings">,
+  own: Omit<OperationMeta, "id" | "startedAt" | "fromTipId" | "settings" | "capture">,
   phase: OperationPhase,
   turn: TurnMarks = {},
   limits?: Partial<Limits>,
@@ -206,7 +206,7 @@ function beginOperation(
   } = draft;
   const bounded = limits ? { ...settings, limits: { ...settings.limits, ...limits } } : settings;
   const ownLimits = limits && beyond(settings.limits, limits);
-  const meta = { id, startedAt, fromTipId, actor, metadata, settings: bounded, ownLimits, ...own };
+  const meta = { id, startedAt, fromTipId, actor, metadata, settings: bounded, capture, ownLimits, ...own };
   const tally = { turns: 0, usage: ZERO_USAGE, reminders: 0 };
   draft.change({
     operation: { meta, state: { ...phase, control: { status: "running" }, capture, tally, turn } },

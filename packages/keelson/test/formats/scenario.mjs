@@ -44,9 +44,11 @@ async function settled(harness, site) {
 async function states(harness, site) {
   const run = { kind: "prompt", prompt: "Go" };
   const compaction = { kind: "compaction" };
+  // A commit goes on until it meets a hook, so these leave runs at their last checkpoint and before a request.
+  for (const hook of ["before_run_end", "before_request"]) harness.hooks.on(hook, () => {});
   const cases = [
     ["starting", run],
-    ["checkpoint", run],
+    ["checkpoint", run, "Done"],
     ["assistant.ready", run],
     ["assistant.effect_pending", run],
     ["assistant.retry_wait", run],

@@ -13,8 +13,6 @@ import {
   BACKGROUND_CONTEXT,
   type Context,
   enterContext,
-  err,
-  errorMessage,
   type ModelIdentity,
   memoryRepo,
   type Session,
@@ -25,7 +23,7 @@ import type { AgentFields, AgentOptions } from "../config/options.ts";
 import { readWithSlips } from "../drive/effects.ts";
 import { effect, withEffects } from "../drive/step.ts";
 import { signatureOf } from "../input/parsed-arguments.ts";
-import type { CompiledSchema, Parsed } from "../input/schema.ts";
+import { parseOrRefuse } from "../input/schema.ts";
 import { AgentHarness } from "./harness.ts";
 
 /** A host's `onOpen`, which may set other tools or another port. Here it gets a harness on an empty session in memory. */
@@ -180,8 +178,9 @@ async function callShortfall(
     return ["not_safe", `The tool ${name} is no longer replay: "safe", so ${call} ${ends}.`];
   if (!args) return undefined;
 
-  const reading = readWithSlips(schema, args, (json) => effect(() => parse(schema, json)));
-  const parsed = status === "planned" ? (await withEffects(reading)).parsed : await parse(schema, args);
+  const reading = readWithSlips(schema, args, (json) => effect(() => parseOrRefuse(schema, json)));
+  const parsed =
+    status === "planned" ? (await withEffects(reading)).parsed : await parseOrRefuse(schema, args);
   if (!parsed.ok)
     return [
       "invalid_arguments",
@@ -190,10 +189,6 @@ async function callShortfall(
   if (signature === undefined || signature === signatureOf(parsed.value, args)) return undefined;
   const outcome = hasBegun ? ends : "would be asked about again";
   return ["changed_arguments", `The schema of ${name} changes the arguments of ${call}, which ${outcome}.`];
-}
-
-function parse(schema: CompiledSchema, args: unknown): Promise<Parsed> {
-  return schema.parse(args).catch((error: unknown) => err(errorMessage(error)));
 }
 
 async function reach(config: Config, identity: ModelIdentity) {

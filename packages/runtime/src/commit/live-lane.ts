@@ -79,6 +79,8 @@ export class LiveLane implements LaneView, LaneInput {
   undriven: string | undefined;
   /** The output schema that an operation was last driven with here. It can check more than what is stored. */
   output: { readonly operationId: string; readonly schema: CompiledSchema } | undefined;
+  /** The states whose step, when it last needed the application's code, only asked it for values and had them at once. */
+  readonly instantSteps = new Set<string>();
   /** Callers that wait for the lane to reach some state. */
   readonly waiters = new Waiters<LaneState>();
   #resolved: ResolvedLane | undefined;

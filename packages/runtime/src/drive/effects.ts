@@ -1,3 +1,4 @@
+import { AsyncResource } from "node:async_hooks";
 import { type Context, type JsonValue, withAbortSignal } from "@keelson/session";
 import type { LiveLane } from "../commit/live-lane.ts";
 import { callWithin, detached } from "../events/callback-scope.ts";
@@ -21,6 +22,8 @@ export class Effects {
   readonly #children = new Set<AbortController>();
   readonly #guards = new Set<(error: Interrupted) => void>();
   readonly #timers = new Set<() => void>();
+  /** Lanes share commits, and a query within one must still see its own caller's `AsyncLocalStorage`. */
+  readonly #scope = new AsyncResource("keelson");
   #abandoned = false;
 
   constructor(lane: LiveLane, context: Context) {
@@ -38,20 +41,38 @@ export class Effects {
    * @param controller The code's own, which is aborted with the drive's for as long as the code runs.
    * @throws Interrupted once that grace is over.
    */
-  async guard<T>(call: () => T | PromiseLike<T>, controller?: AbortController): Promise<T> {
+  guard<T>(call: () => T | PromiseLike<T>, controller?: AbortController): T | Promise<T> {
     if (this.#abandoned) throw new Interrupted();
-    let abandon: (error: Interrupted) => void = () => {};
+    if (controller) this.#children.add(controller);
+    let outcome: T | Promise<T> | undefined;
     try {
-      return await new Promise<T>((resolve, reject) => {
-        abandon = reject;
-        this.#guards.add(reject);
-        if (controller) this.#children.add(controller);
-        Promise.resolve(callWithin(this.#lane, call)).then(resolve, reject);
-      });
+      outcome = callWithin(this.#lane, call);
     } finally {
-      this.#guards.delete(abandon);
-      if (controller) this.#children.delete(controller);
+      if (controller && !(outcome instanceof Promise)) this.#children.delete(controller);
     }
+    if (outcome instanceof Promise) return this.#await(outcome, controller);
+    // The code itself may have closed the harness.
+    if (this.#abandoned) throw new Interrupted();
+    return outcome;
+  }
+
+  #await<T>(outcome: Promise<T>, controller: AbortController | undefined): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const forget = () => {
+        this.#guards.delete(fail);
+        if (controller) this.#children.delete(controller);
+      };
+      const fail = (error: unknown) => {
+        forget();
+        reject(error);
+      };
+      this.#guards.add(fail);
+      outcome.then((value) => {
+        forget();
+        resolve(value);
+      }, fail);
+      if (this.#abandoned) fail(new Interrupted());
+    });
   }
 
   /** As `guard`, within a preparation. */
@@ -59,9 +80,14 @@ export class Effects {
     return effect(() => this.guard(call));
   }
 
+  /** As `call`, for code that is only asked for a value. */
+  query<T>(call: () => T | PromiseLike<T>): Preparation<T> {
+    return effect(() => this.#scope.runInAsyncScope(() => this.guard(call)), true);
+  }
+
   /** What a schema makes of a value. One that is only data runs no code of the application's, so it is no effect. */
   *parse(schema: CompiledSchema, value: unknown): Preparation<Parsed> {
-    return schema.parseNow?.(value) ?? (yield* this.call(() => schema.parse(value)));
+    return schema.parseNow?.(value) ?? (yield* this.query(() => schema.parse(value)));
   }
 
   /** As `parse`, for what a model wrote. */
@@ -90,6 +116,7 @@ export class Effects {
 
   /** Signals all that is running, and abandons it after `graceMs`, or at once. */
   stop(reason: Error, graceMs?: number): void {
+    const controllers = [this.#controller, ...this.#children];
     const abandon = () => {
       this.#abandoned = true;
       for (const reject of this.#guards) reject(new Interrupted());
@@ -101,7 +128,7 @@ export class Effects {
       this.setTimer(abandon, graceMs);
     }
     detached(() => {
-      for (const controller of [this.#controller, ...this.#children]) controller.abort(reason);
+      for (const controller of controllers) controller.abort(reason);
     });
   }
 }

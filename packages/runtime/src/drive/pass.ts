@@ -25,6 +25,7 @@ import { prepareRequest } from "./prompt.ts";
 import { receiveResponse, settleOrphan } from "./receive.ts";
 import { reconcile, stopAfterHook } from "./reconcile.ts";
 import { runHook } from "./run-hook.ts";
+import { prepareAndTake } from "./run-on.ts";
 import { type Preparation, type Step, withEffects } from "./step.ts";
 import { prepareSummary, readBranch, requestSummary } from "./summary.ts";
 import { runBatch } from "./tools/batch.ts";
@@ -71,7 +72,7 @@ export async function runPass(drive: Drive): Promise<void> {
 async function step(drive: Drive): Promise<void> {
   const draft = drive.lane.draft();
   const { state } = draft.operation;
-  const take = async (preparation: Preparation<Step>) => drive.take(await withEffects(preparation));
+  const take = (preparation: Preparation<Step>) => prepareAndTake(drive, preparation);
   switch (state.at) {
     case "starting":
       return take(prepareStart(drive, draft));

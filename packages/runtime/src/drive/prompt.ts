@@ -126,7 +126,7 @@ function* systemPromptOf(drive: Drive, { systemPrompt: source }: Agent): Prepara
   const own = checkText(
     typeof source === "string"
       ? source
-      : yield* effects.call(() => source({ ...drive.run, resources }, effects.context)),
+      : yield* effects.query(() => source({ ...drive.run, resources }, effects.context)),
   );
   const { outputSchema } = drive.operation.meta;
   return outputSchema ? `${own}\n\n${outputInstruction(outputSchema)}`.trimStart() : own;

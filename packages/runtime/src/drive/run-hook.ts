@@ -43,7 +43,7 @@ export function* runHook<Name extends HookName>(
   const { shared, effects } = drive;
   const handlers: readonly { readonly call: HookHandler<Name> }[] = shared.hooks.handlers[name];
   let event = first;
-  if (handlers.length > 0) yield* effect(async () => drive.park({ kind: "hook", name }));
+  if (handlers.length > 0 && shared.config.manual) yield* effect(() => drive.park({ kind: "hook", name }));
   for (const { call } of handlers) {
     if (drive.gateClosed && !AFTER_EFFECT.includes(name)) throw new Interrupted();
     try {

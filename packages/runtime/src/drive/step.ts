@@ -1,7 +1,7 @@
 // A step of a drive has two parts. Preparing it may call the application's code: a hook, a schema, a callback.
 // Committing it applies a transition. Preparation is a generator that yields each such call and does not make it.
 // So the same preparation can be run to its end off the mutation line, or tried within a commit that is being
-// planned. There it is dropped at its first call, having done nothing, and the drive begins it again after the commit.
+// planned. There it is dropped at the first call that has to wait, and the drive begins it again after the commit.
 import type { Transaction } from "../commit/committer.ts";
 
 /** A transition that is ready to be applied. */
@@ -13,28 +13,67 @@ export interface Step {
   plan(tx: Transaction): void;
 }
 
-/** Works something out. Up to its first effect it must change nothing. */
-export type Preparation<T> = Generator<() => Promise<unknown>, T, unknown>;
-
-/** Within a preparation: does something that cannot be done on the mutation line. */
-export function* effect<T>(run: () => Promise<T>): Preparation<T> {
-  return (yield run) as T;
+/** A call that a preparation needs made. */
+export interface Effect {
+  /** Gives the outcome, or a promise of it. */
+  readonly run: () => unknown;
+  /**
+   * It only asks for a value, as of a schema or a prompt function. Nothing has to be stored before it, and it may be
+   * asked again. A hook is no query: a crash must find its call or its request again, to run it once more.
+   */
+  readonly isQuery: boolean;
 }
 
-/** Runs a preparation to its end, with its effects. */
-export async function withEffects<T>(preparation: Preparation<T>): Promise<T> {
+/** Works something out. Up to its first effect that is no query, it must change nothing. */
+export type Preparation<T> = Generator<Effect, T, unknown>;
+
+/** Within a preparation: has a call made. */
+export function* effect<T>(run: () => T | Promise<T>, isQuery = false): Preparation<T> {
+  return (yield { run, isQuery }) as T;
+}
+
+/**
+ * Runs a preparation to its end, with its effects.
+ * @param onEffect Hears of each, and whether it was a query that was answered at once.
+ */
+export async function withEffects<T>(
+  preparation: Preparation<T>,
+  onEffect?: (wasInstant: boolean) => void,
+): Promise<T> {
   let next = preparation.next();
   while (!next.done) {
-    next = await next.value().then(
-      (value) => preparation.next(value),
-      (error: unknown) => preparation.throw(error),
-    );
+    let outcome: unknown;
+    try {
+      outcome = next.value.run();
+      onEffect?.(next.value.isQuery && !(outcome instanceof Promise));
+      outcome = await outcome;
+    } catch (error) {
+      next = preparation.throw(error);
+      continue;
+    }
+    next = preparation.next(outcome);
   }
   return next.value;
 }
 
-/** What a preparation gives, if it needs no effect. */
-export function withoutEffects<T>(preparation: Preparation<T>): T | undefined {
-  const next = preparation.next();
-  return next.done ? next.value : undefined;
+/**
+ * What a preparation gives, if it needs nothing but queries that are answered at once. One that throws, or has to wait, is
+ * asked again after the commit. So no answer comes from code that has read the session before that commit was in it.
+ * @param mayAsk Looked at around each query, since one can abort the run.
+ */
+export function withoutWaiting<T>(preparation: Preparation<T>, mayAsk: () => boolean): T | undefined {
+  let next = preparation.next();
+  while (!next.done) {
+    if (!next.value.isQuery || !mayAsk()) return undefined;
+    let answer: unknown;
+    try {
+      answer = next.value.run();
+    } catch {
+      return undefined;
+    }
+    if (answer instanceof Promise) return void answer.catch(() => {});
+    if (!mayAsk()) return undefined;
+    next = preparation.next(answer);
+  }
+  return next.value;
 }

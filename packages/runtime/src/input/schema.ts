@@ -1,5 +1,6 @@
 import {
   err,
+  errorMessage,
   InvalidInput,
   type JsonObject,
   type JsonValue,
@@ -33,7 +34,7 @@ export interface CompiledSchema {
   /** The same, made anew, so that a default which is a function has a new value in it. */
   emit(): JsonObject;
   /** The caller's own copy of the value as the schema parses it, or what is wrong with it. */
-  parse(value: unknown): Promise<Parsed>;
+  parse(value: unknown): Parsed | Promise<Parsed>;
   /** The same, for a schema that is only data and so runs no code of the application's. */
   readonly parseNow?: (value: unknown) => Result<unknown, string>;
   /** What a model must have meant by a value that `parse` refused, if there is one reading. That has yet to be parsed. */
@@ -71,9 +72,18 @@ export function compileSchema(schema: Schema, what: string): CompiledSchema {
       return problems ? err(problems) : ok(copyOf(value));
     };
     const reread = slipReader(() => linked);
-    return { json, emit: () => json, reread, parseNow, parse: async (value) => parseNow(value) };
+    return { json, emit: () => json, reread, parseNow, parse: parseNow };
   } catch (cause) {
     throw unusableSchema(what, cause);
+  }
+}
+
+/** As `parse`, where a schema that throws has refused the value. */
+export async function parseOrRefuse(schema: CompiledSchema, value: unknown): Promise<Parsed> {
+  try {
+    return await schema.parse(value);
+  } catch (error) {
+    return err(errorMessage(error));
   }
 }
 
@@ -107,15 +117,21 @@ function compileStandard(
     json,
     emit,
     reread: slipReader(() => LinkedSchema.forValidation(json)),
-    async parse(value) {
-      const result = await standard.validate(copyOf(value));
-      if (!result.issues) return ok(result.value);
-      const problems = result.issues
-        .slice(0, MAX_PROBLEMS)
-        .map((issue) => `/${pathOf(issue).join("/")}: ${issue.message}`);
-      return { ...err(problems.join("; ")), slips: slipPlaces(result.issues, value) };
+    parse(value) {
+      const result = standard.validate(copyOf(value));
+      return "then" in result
+        ? Promise.resolve(result).then((settled) => toParsed(settled, value))
+        : toParsed(result, value);
     },
   };
+}
+
+function toParsed(result: StandardSchemaV1.Result<unknown>, given: unknown): Parsed {
+  if (!result.issues) return ok(result.value);
+  const problems = result.issues
+    .slice(0, MAX_PROBLEMS)
+    .map((issue) => `/${pathOf(issue).join("/")}: ${issue.message}`);
+  return { ...err(problems.join("; ")), slips: slipPlaces(result.issues, given) };
 }
 
 /** What is wrong with a JSON value, if anything is. */

@@ -82,7 +82,9 @@ export class Trial {
     const repo = new Repo(this.store);
     for (const { id } of await repo.list({ pending: true })) {
       const session = await repo.open(id, { readOnly: true });
-      const states = (await session.scanValues(STATES)).map((found) => found.value.at);
+      const stored = (await session.scanValues(STATES)).map((found) => found.value);
+      const states = stored.map(({ at }) => at);
+      this.callStates.push(...stored.flatMap((state) => firstCallIn(state)?.status ?? []));
       this.states.push(...states);
       this.callStates.push(...(await session.scanValues(CALLS)).map((found) => found.value.status));
       if (states.some((at) => at.endsWith(".effect_pending"))) {
@@ -117,12 +119,19 @@ export function overriding(storage: Storage, methods: Partial<Storage>): Storage
   });
 }
 
+function firstCallIn(state: StoredState) {
+  return state.at === "tools" ? state.firstCall : undefined;
+}
+
 function describe(writes: readonly Write[]): string {
   const parts = writes.flatMap((write) => {
     if (write.type === "entry")
       return `${write.entry.type === "message" ? write.entry.message.role : write.entry.type} entry`;
     if (write.type !== "set") return [];
-    if (write.namespace === STATES.namespace) return `enters ${(write.value as StoredState).at}`;
+    if (write.namespace === STATES.namespace) {
+      const call = firstCallIn(write.value as StoredState);
+      return [`enters ${(write.value as StoredState).at}`, ...(call ? [`call is ${call.status}`] : [])];
+    }
     if (write.namespace === CALLS.namespace) return `call is ${(write.value as ToolCallProgress).status}`;
     return write.namespace === addresses.result("").namespace ? "ends the operation" : [];
   });

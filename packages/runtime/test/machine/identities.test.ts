@@ -70,7 +70,8 @@ describe.each(BACKENDS)("a lane's model and tools on %s", (backend) => {
       tools: [look],
       drive: "manual",
     });
-    // With this hook, calls are stored as planned before they start.
+    // With these hooks, a request is stored as ready and calls as planned before they start.
+    first.harness.hooks.on("before_request", () => {});
     first.harness.hooks.on("before_tool", () => {});
     await first.harness.prompt("Go");
     await stepUntil(first.harness, async () => (await storedAt(first.harness)) === at);

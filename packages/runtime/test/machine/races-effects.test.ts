@@ -21,7 +21,7 @@ import {
 } from "./support.ts";
 
 const GO = { prompt: "Go", operationId: "run" };
-const startsTool = (writes) => writes.some((write) => write.value?.status === "effect_pending");
+const startsTool = (writes) => writes.some((write) => write.value?.firstCall?.status === "effect_pending");
 
 describe.each(BACKENDS)("races around effects on %s", (backend) => {
   describe("an abort and an effect", () => {

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
 import { unwrap, value, withTelemetryContext } from "@keelson/session";
 import { describe, expect, test } from "vitest";
@@ -23,13 +24,72 @@ describe.each(BACKENDS)("on %s", (backend) => {
   test("a turn takes two commits, and one more for each place where the application acts", async () => {
     expect(await commitsATurn()).toBe(2);
     expect(await commitsATurn({}, (harness) => harness.events.on("run_end", () => {}))).toBe(2);
-    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(3);
+    expect(await commitsATurn({ systemPrompt: () => "Hi" })).toBe(2);
+    expect(await commitsATurn({ systemPrompt: async () => "Hi" })).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.hooks.on("before_tool", () => {}))).toBe(3);
-    expect(await commitsATurn({ toolContext: () => 1 })).toBe(3);
+    expect(await commitsATurn({ toolContext: () => 1 })).toBe(2);
+    expect(await commitsATurn({ toolContext: async () => 1 })).toBe(3);
     expect(await commitsATurn({ tools: [{ ...work, approval: () => false }] })).toBe(3);
-    expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(3);
-    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(4);
+    expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(2);
+    const parameters = z.object({}).refine(async () => true);
+    expect(await commitsATurn({ tools: [{ ...work, parameters }] })).toBe(3);
+    expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(3);
+  });
+
+  test("a run that is answered at once takes three commits, with a prompt function too once that is known", async () => {
+    const w = world(backend);
+    const { harness } = await w.open(() => "Done", { systemPrompt: () => "Hi" });
+    await harness.prompt("One");
+    const before = w.commits.length;
+    await harness.prompt("Two");
+    expect(w.commits.length - before).toBe(3);
+  });
+
+  test.each([
+    ["at once", (text) => text],
+    ["later", async (text) => text],
+  ])("a prompt function that answers %s is asked once for each request", async (_, answer) => {
+    let asked = 0;
+    const options = { tools: [work], systemPrompt: () => answer(`Prompt ${++asked}`) };
+    const { harness, models } = await world(backend).open(turns(2), options);
+    await harness.prompt("Go");
+    expect(models.requests.map(({ systemPrompt }) => systemPrompt)).toEqual([
+      "Prompt 1",
+      "Prompt 2",
+      "Prompt 3",
+    ]);
+  });
+
+  test("a prompt function that begins to read the lane finds the tool's result there", async () => {
+    let asked = 0;
+    const systemPrompt = () => (asked++ === 0 ? "First" : history(harness).then((all) => all.at(-1)));
+    const { harness, models } = await world(backend).open(turns(1), { tools: [work], systemPrompt });
+    await harness.prompt("Go");
+    expect(models.requests[1].systemPrompt).toBe("toolResult: ok");
+  });
+
+  test.each([
+    ["aborts", "aborted", (harness) => void harness.requestAbort({})],
+    ["throws", "failed", () => JSON.parse("Broken")],
+  ])("a prompt function that %s within a commit loses nothing of it", async (_, kind, act) => {
+    let asked = 0;
+    const systemPrompt = () => (asked++ > 0 && act(harness)) || "Hi";
+    const { harness, models } = await world(backend).open(turns(1), { tools: [work], systemPrompt });
+    expect(unwrap(await harness.prompt("Go")).kind).toBe(kind);
+    expect((await history(harness)).at(-1)).toBe("toolResult: ok");
+    expect(models.requests).toHaveLength(1);
+  });
+
+  test("a prompt function in a commit that lanes share sees its own caller's async context", async () => {
+    const caller = new AsyncLocalStorage<string>();
+    const seen = [];
+    const systemPrompt = ({ lane }) => `${seen.push([lane, caller.getStore()])}`;
+    const { harness } = await world(backend).open(turns(2), { tools: [work], systemPrompt });
+    const lanes = await Promise.all(["a", "b"].map((name) => harness.lane(name)));
+    await Promise.all(lanes.map((lane) => caller.run(lane.name, () => lane.prompt("Go"))));
+    expect(seen).toHaveLength(6);
+    expect(seen.filter(([lane, store]) => lane !== store)).toEqual([]);
   });
 
   test("a steer from a listener to a tool's end reaches the very next request", async () => {

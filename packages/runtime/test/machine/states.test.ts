@@ -35,7 +35,13 @@ const SUMMARY_STATES = ["deciding", "ready", "effect_pending", "retry_wait"].map
 /** `first` is the first process's only reply. `resumed` and `aborted` are the history at the end. */
 const CASES = [
   { at: "starting", ...run, resumed: ANSWERED, aborted: UNANSWERED },
-  { at: "checkpoint", ...run, resumed: ANSWERED, aborted: UNANSWERED },
+  {
+    at: "checkpoint",
+    ...run,
+    first: calls("look"),
+    resumed: [...LEFT_BLANK, "toolResult: Seen", "assistant: Done"],
+    aborted: [...LEFT_BLANK, "toolResult: Seen"],
+  },
   { at: "assistant.ready", ...run, resumed: ANSWERED, aborted: UNANSWERED },
   { at: "assistant.effect_pending", ...run, resumed: ANSWERED_LATE, aborted: LEFT_BLANK },
   { at: "assistant.retry_wait", ...run, resumed: ANSWERED_LATE, aborted: LEFT_BLANK },
@@ -72,7 +78,9 @@ const CASES = [
 async function reopenAt(w, { at, start, first = BUSY, operation }, beforeCrash = () => {}) {
   const script = typeof first === "function" ? first : () => first;
   const { harness } = await w.open(script, { ...OPTIONS, drive: "manual" });
-  // With this hook, calls are stored as planned before they start.
+  // With these, a commit ends at each state, and calls are stored as planned before they start.
+  harness.events.on("turn_end", () => {});
+  harness.hooks.on("before_request", () => {});
   harness.hooks.on("before_tool", () => {});
   await harness.appendMessage("One");
   await harness.appendMessage("Two");

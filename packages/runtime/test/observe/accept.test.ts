@@ -138,10 +138,8 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
         "set keelson.index",
         "set keelson.index",
         "set keelson.lane",
-        "set keelson.op.capture",
         "set keelson.op.meta",
         "set keelson.op.state",
-        "set keelson.op.tally",
         "set keelson.pending",
       ],
     ]);

@@ -236,6 +236,8 @@ describe.each(BACKENDS)("events on %s", (backend) => {
     let broken = false;
     const find = (...args) => (broken ? JSON.parse("Broken") : models.find(...args));
     const { harness } = await w.open({ ...models, find }, { drive: "manual" });
+    // The run stops where its status depends on its model.
+    harness.hooks.on("before_request", () => {});
     await harness.prompt("Go");
     await harness.executeAction();
     const reopened = (await w.open({ ...models, find })).harness;

@@ -87,7 +87,7 @@ describe.each(BACKENDS)("manual mode on %s", (backend) => {
       ...["request turn", "hook before_payload", "hook after_response", "transition settle"],
     ];
     expect(steps).toEqual([
-      ...["hook before_drive", "hook before_run", "transition start", "transition checkpoint", ...turn],
+      ...["hook before_drive", "hook before_run", "transition start", ...turn],
       ...[
         "hook before_tool",
         "transition start_calls",

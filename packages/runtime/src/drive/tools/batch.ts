@@ -1,6 +1,6 @@
 import { earliest, waitsOf } from "@keelson/core/internal";
 import type { Drive } from "../drive.ts";
-import { withEffects } from "../step.ts";
+import { prepareAndTake } from "../run-on.ts";
 import { executeCall } from "./execute.ts";
 import { prepareCalls } from "./prepare-calls.ts";
 
@@ -14,7 +14,7 @@ export async function runBatch(drive: Drive): Promise<void> {
       const draft = lane.draft();
       const preparation = prepareCalls(drive, draft);
       if (preparation) {
-        await drive.take(await withEffects(preparation));
+        await prepareAndTake(drive, preparation);
       } else if (running.size > 0) {
         const times = waitsOf(draft.classified()).map(({ until }) => until);
         await drive.sleep(earliest(times.filter((until) => until !== undefined && until > draft.now)));

@@ -1,7 +1,7 @@
 // Checks what a tool passes to `sleep` and `waitFor`, and what a signal brings it.
 import { checkTime } from "@keelson/core/internal";
-import { checkOptions, err, errorMessage, InvalidInput, type JsonValue, ok } from "@keelson/session";
-import { type CompiledSchema, compileSchema, type Parsed } from "../../input/schema.ts";
+import { checkOptions, InvalidInput, type JsonValue, ok } from "@keelson/session";
+import { type CompiledSchema, compileSchema, type Parsed, parseOrRefuse } from "../../input/schema.ts";
 import type { WaitOptions } from "../../tool.ts";
 
 /** What ends a wait. */
@@ -36,7 +36,7 @@ export async function parseSignal(
   value: JsonValue | undefined,
 ): Promise<Parsed> {
   if (!schema || value === undefined) return ok(structuredClone(value));
-  return schema.parse(value).catch((error: unknown) => err(errorMessage(error)));
+  return parseOrRefuse(schema, value);
 }
 
 function after(now: number, ms: number, what: string): number {

@@ -152,7 +152,9 @@ export class Player {
     const { referee } = this;
     if (action.kind === "request") this.#response = referee.nextResponse;
     if (action.kind !== "transition") return;
-    if (action.at === "checkpoint") await (referee.isOver ? this.#end() : this.#placeInputs());
+    // A run's start goes on through its first checkpoint.
+    if (action.at === "starting" || action.at === "checkpoint")
+      await (referee.isOver ? this.#end() : this.#placeInputs());
     else if (action.name === "request" && !referee.mayAsk) await this.#end();
   }
 

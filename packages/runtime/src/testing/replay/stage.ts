@@ -65,8 +65,9 @@ export async function openStage(
   const made = new Map<Tool, Tool>();
   const confine = (options: AgentOptions) => confined(options, prompter, made);
   const { harness } = await AgentHarness.create({ ...confine(agent), session }, context);
-  // A commit goes on through the steps that need no effect. A listener ends it, so the drive parks at each checkpoint.
+  // A commit goes on through the steps that need no effect. These end it, so the drive parks at each checkpoint and request.
   harness.events.on("turn_end", () => {});
+  harness.hooks.on("before_request", () => {});
   // The application's listeners would tell a manager of the approval again, and a customer of the answer.
   harness.events.on = () => () => {};
   muteRecordedHooks(harness, prompter);
