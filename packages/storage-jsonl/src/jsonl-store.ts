@@ -19,7 +19,6 @@ import {
   type Revision,
   SessionExists,
   SessionNotFound,
-  SessionReadOnly,
   type SessionRecord,
   type Storage,
   type Store,
@@ -33,14 +32,14 @@ import { encodeWrite } from "./format.ts";
 import { reachesHistory, withoutHistory } from "./history.ts";
 import { IndexLog, stampOf } from "./index-log.ts";
 import { listBare, listSessions, sessionNames } from "./listing.ts";
-import { load, loadBesideWriter } from "./load.ts";
+import { load } from "./load.ts";
 import { lockSession } from "./locks.ts";
 import { isMigrated, migrate } from "./migrate.ts";
 import { type SessionPaths, sessionPaths } from "./names.ts";
-import { Reader } from "./reader.ts";
 import { SharedLog } from "./shared-log.ts";
 import { StoreDirectory } from "./store-directory.ts";
 import { StoreIndex, type Writers } from "./store-index.ts";
+import { Views } from "./views.ts";
 import { Writer } from "./writer.ts";
 
 /** Options of a JSON Lines store. */
@@ -118,6 +117,7 @@ class JsonlStore {
   readonly #durable: boolean;
   readonly #log: IndexLog;
   readonly #writers: Writers = new Map();
+  readonly #views = new Views();
   readonly #work: StoreIndex;
   /** Like the other, it stays empty until it is first scanned. */
   readonly #all: StoreIndex;
@@ -136,7 +136,7 @@ class JsonlStore {
     const directory = this.#directory;
     directory.check(id);
     const paths = sessionPaths(directory.path, id);
-    if (mode === "read") return openView(id, paths.file);
+    if (mode === "read") return this.#views.open(id, paths.file);
     const { lock, exists } = await this.#hold(id, paths, mode);
     let handle: FileHandle | undefined;
     let writer: Writer | undefined;
@@ -252,7 +252,7 @@ class JsonlStore {
     const paths = sessionPaths(this.#directory.path, id);
     const { lock } = await this.#hold(id, paths, "write");
     try {
-      const view = await openView(id, paths.file);
+      const view = await this.#views.open(id, paths.file);
       await view.close(context);
       if (view.lastSeq === lastSeq) rmSync(paths.file);
     } finally {
@@ -261,6 +261,7 @@ class JsonlStore {
   }
 
   close(): void {
+    this.#views.close();
     this.#work.close();
     this.#all.close();
     this.#directory.close();
@@ -289,19 +290,6 @@ class JsonlStore {
       lock.release();
       throw error;
     }
-  }
-}
-
-async function openView(id: string, file: string): Promise<Storage> {
-  const handle = await unlessMissing(open(file, "r"));
-  if (!handle) throw new SessionNotFound(id);
-  try {
-    const loaded = await loadBesideWriter(file, handle);
-    const commit = () => Promise.reject(new SessionReadOnly(id));
-    return Object.assign(new Reader(file, handle, loaded), { commit, sync: async () => {} });
-  } catch (error) {
-    await handle.close();
-    throw error;
   }
 }
 

@@ -31,20 +31,30 @@ export interface Loaded {
   readonly isSynced: boolean;
 }
 
+/** The part of a file to load. */
+export interface Part {
+  /** Where to stop, if not at the end. */
+  readonly size?: number;
+  /** A load of the same file, which ended in a newline. This one goes on from there, and takes its catalog over. */
+  readonly earlier?: Loaded | undefined;
+}
+
 /**
  * Checks every line of a file and indexes it, changing nothing.
  * @throws StoreCorrupt or FormatTooNew.
  */
-export async function load(file: string, handle: FileHandle): Promise<Loaded> {
-  const { size, mtimeMs } = await handle.stat();
-  const loader = new Loader(file);
-  for await (const lines of readLines(handle.fd, size)) for (const line of lines) loader.read(line);
-  return loader.finish(size, mtimeMs);
+export async function load(file: string, handle: FileHandle, part: Part = {}): Promise<Loaded> {
+  const stats = await handle.stat();
+  const { size = stats.size, earlier } = part;
+  const loader = new Loader(file, earlier);
+  for await (const lines of readLines(handle.fd, size, undefined, earlier?.goodBytes))
+    for (const line of lines) loader.read(line);
+  return loader.finish(size, stats.mtimeMs);
 }
 
 /** As `load`, for one who does not hold the session's lock. */
-export function loadBesideWriter(file: string, handle: FileHandle): Promise<Loaded> {
-  return load(file, handle).catch((error) => {
+export function loadBesideWriter(file: string, handle: FileHandle, part?: Part): Promise<Loaded> {
+  return load(file, handle, part).catch((error) => {
     // A writer that replaces a crash tail during the pass makes it look damaged. Real damage shows twice.
     if (error instanceof StoreCorrupt) return load(file, handle);
     throw error;
@@ -53,7 +63,7 @@ export function loadBesideWriter(file: string, handle: FileHandle): Promise<Load
 
 class Loader {
   readonly #file: string;
-  readonly #catalog = new Catalog();
+  readonly #catalog: Catalog;
   #header: StoredHeader | undefined;
   #inSnapshot = false;
   #lastSeq = 0;
@@ -64,8 +74,15 @@ class Loader {
   /** The first line that a crash spoiled. */
   #tail: Line | undefined;
 
-  constructor(file: string) {
+  constructor(file: string, earlier: Loaded | undefined) {
     this.#file = file;
+    this.#catalog = earlier?.catalog ?? new Catalog();
+    if (!earlier) return;
+    this.#header = earlier.header;
+    this.#lastSeq = earlier.lastSeq;
+    this.#activeAt = earlier.activeAt;
+    this.#lineCount = earlier.lineCount;
+    this.#isSynced = earlier.isSynced;
   }
 
   read(line: Line): void {
@@ -99,7 +116,7 @@ class Loader {
       activeAt: header.format < FORMAT ? Math.floor(mtimeMs) : (this.#activeAt ?? header.createdAt),
       lineCount: this.#lineCount,
       goodBytes: this.#tail?.offset ?? size,
-      needsNewline: !this.#lastGood?.ended,
+      needsNewline: this.#lastGood?.ended === false,
       isSynced: this.#isSynced,
     };
   }
