@@ -1,5 +1,12 @@
 import { styleText } from "node:util";
+import { Backlog } from "./backlog.ts";
 import { safeJson, safeText } from "./text.ts";
+
+/** A reader that takes nothing for this long has stalled. */
+const STALL_MS = 1000;
+
+let outrunsStalls = false;
+let backlog: Backlog | undefined;
 
 const closing = new AbortController();
 
@@ -27,14 +34,29 @@ export function styled(stream: NodeJS.WriteStream, text: string, style?: Style):
     : safeText(text);
 }
 
+/** Writes text to standard output as it is. */
+export function write(text: string): void {
+  if (backlog) backlog.add(text);
+  else process.stdout.write(text);
+}
+
+/**
+ * For a command that prints from an open view of a session. While that is open, SQLite's log grows, PostgreSQL cannot
+ * vacuum, and deleted text stays. So if the reader stalls, as a pager does, the command runs to its end, and the rest
+ * of the output waits in a file.
+ */
+export function outrunStalledReader(): void {
+  outrunsStalls = true;
+}
+
 /** Prints a line of a command's result on standard output. Any text is safe to pass. */
 export function print(line: string, style?: Style): void {
-  process.stdout.write(`${styled(process.stdout, line, style)}\n`);
+  write(`${styled(process.stdout, line, style)}\n`);
 }
 
 /** Prints a value as one line of JSON on standard output. */
 export function printJson(value: unknown): void {
-  process.stdout.write(`${safeJson(value)}\n`);
+  write(`${safeJson(value)}\n`);
 }
 
 /** As `printJson`, for an object with one more field: a list that need not fit in memory. */
@@ -43,22 +65,36 @@ export async function printJsonWith(
   name: string,
   items: AsyncIterable<unknown>,
 ): Promise<void> {
-  process.stdout.write(safeJson({ ...fields, [name]: [] }).slice(0, -"]}".length));
+  write(safeJson({ ...fields, [name]: [] }).slice(0, -"]}".length));
   let separator = "";
   for await (const item of atPaceOfOutput(items)) {
-    process.stdout.write(separator + safeJson(item));
+    write(separator + safeJson(item));
     separator = ",";
   }
-  process.stdout.write("]}\n");
+  write("]}\n");
 }
 
 /** Gives items to print no faster than the output is read, and none once it is closed. */
 export async function* atPaceOfOutput<T>(items: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
   for await (const item of items) {
     yield item;
-    if (process.stdout.writableNeedDrain) await flush();
+    if (backlog ? backlog.isFull : process.stdout.writableNeedDrain) await waitForReader();
     if (outputClosed.aborted) return;
   }
+}
+
+async function waitForReader(): Promise<void> {
+  if (backlog || !outrunsStalls) return flush();
+  let timer: NodeJS.Timeout | undefined;
+  const stall = new Promise<boolean>((resolve) => {
+    timer = setTimeout(resolve, STALL_MS, true);
+  });
+  if (await Promise.race([stall, sent(process.stdout, "")])) backlog = new Backlog();
+  clearTimeout(timer);
+}
+
+function sent(stream: NodeJS.WriteStream, chunk: Buffer | string): Promise<void> {
+  return new Promise((resolve) => stream.write(chunk, () => resolve()));
 }
 
 /** Prints a line for the person, not for a pipe, on standard error. Any text is safe to pass. */
@@ -66,10 +102,14 @@ export function note(line: string, style?: Style): void {
   process.stderr.write(`${styled(process.stderr, line, style)}\n`);
 }
 
-/** Waits until all that was printed has left the process. Long output calls it to bound its memory. */
-export async function flush(): Promise<void> {
-  const streams = [process.stdout, process.stderr];
-  await Promise.all(streams.map((stream) => new Promise((resolve) => stream.write("", resolve))));
+/** Waits until all that was printed has left the process. */
+async function flush(): Promise<void> {
+  for (const chunk of backlog?.take() ?? []) {
+    if (outputClosed.aborted) break;
+    await sent(process.stdout, chunk);
+  }
+  backlog = undefined;
+  await Promise.all([sent(process.stdout, ""), sent(process.stderr, "")]);
 }
 
 /** Ends the process with `process.exitCode`, losing no output. */

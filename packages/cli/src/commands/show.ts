@@ -13,7 +13,7 @@ import { PAGE_BYTES, readTotalUsage, readTree, viewSession, waitsOfLanes } from 
 import { releaseAdvice } from "../command-line.ts";
 import { CommandError } from "../errors.ts";
 import { jsonOption, onlyOne, sessionOption, storeOption } from "../options.ts";
-import { atPaceOfOutput, print, printJson, printJsonWith } from "../output.ts";
+import { atPaceOfOutput, outrunStalledReader, print, printJson, printJsonWith } from "../output.ts";
 import { readLaunch, resumeAdvice } from "../run/launch-record.ts";
 import { lanesNow, namedSession } from "../sessions.ts";
 import { withStore } from "../store.ts";
@@ -48,6 +48,7 @@ export function addShow(program: Command): void {
     .action((argument: string | undefined, flags: ShowFlags) =>
       withStore(flags.store, { create: false }, async (repo) => {
         const id = namedSession(argument, flags) ?? (await newest(repo));
+        outrunStalledReader();
         await viewSession(repo, id, (session) => (flags.tree ? showTree : showLane)(session, flags));
       }),
     );

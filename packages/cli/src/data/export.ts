@@ -2,7 +2,7 @@ import { open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { BACKGROUND_CONTEXT, errorMessage, type Repo, withAbortSignal } from "keelson";
 import { CommandError } from "../errors.ts";
-import { flush, note, outputClosed } from "../output.ts";
+import { atPaceOfOutput, note, outrunStalledReader, write } from "../output.ts";
 import { stopRequested } from "../signals.ts";
 import { exportLines } from "./export-format.ts";
 import { formatOf } from "./migrate.ts";
@@ -43,11 +43,8 @@ async function* inChunks(lines: AsyncIterable<string>, report: Report): AsyncIte
 }
 
 async function toOutput(chunks: AsyncIterable<string>): Promise<void> {
-  for await (const chunk of chunks) {
-    process.stdout.write(chunk);
-    await flush();
-    if (outputClosed.aborted) return;
-  }
+  outrunStalledReader();
+  for await (const chunk of atPaceOfOutput(chunks)) write(chunk);
 }
 
 async function toNewFile(file: string, chunks: AsyncIterable<string>): Promise<void> {
