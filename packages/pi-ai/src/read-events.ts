@@ -6,7 +6,11 @@ import { substituteCost } from "./successor.ts";
 
 type Block = AssistantMessage["content"][number];
 
+const SCRATCH_FIELDS = ["partialArgs", "partialJson"] as const;
 const MAX_SCRATCH_CHARS = 256;
+/** White space, so pi-ai does not parse it, but not JSON's, so no arguments start with it. */
+const BLANK = "\f";
+const STAYS_BLANK: PropertyDescriptor = { get: () => BLANK, set() {} };
 
 /** Turns pi-ai's events into frames. It never waits between two, since pi-ai's queue is quadratic in a backlog. */
 export async function readEvents(
@@ -21,7 +25,7 @@ export async function readEvents(
     } else if (event.type === "toolcall_delta" && event.delta) {
       const { type, contentIndex, delta } = event;
       argumentTexts[contentIndex] = (argumentTexts[contentIndex] ?? "") + delta;
-      dropScratch(event.partial.content[contentIndex]);
+      dropScratch(event.partial, contentIndex);
       onFrame({ type, contentIndex, delta });
     } else if (event.type === "toolcall_start") {
       const { type, contentIndex } = event;
@@ -53,12 +57,16 @@ function hourWrites(
   return usage.cacheWrite1h ?? (isLong && api === "bedrock-converse-stream" ? usage.cacheWrite : undefined);
 }
 
-// pi-ai parses all of a call's argument text again at each delta, which for a large file takes many seconds.
-// Its result is not used here, so its buffer is swapped for text that no arguments start with.
-function dropScratch(block: object | undefined): void {
-  const scratch = (block ?? {}) as { partialArgs?: string; partialJson?: string };
-  if ((scratch.partialArgs?.length ?? 0) > MAX_SCRATCH_CHARS) scratch.partialArgs = "?";
-  if ((scratch.partialJson?.length ?? 0) > MAX_SCRATCH_CHARS) scratch.partialJson = "?";
+// pi-ai parses all of a call's argument text again at each delta, which throws several times and for a large file takes
+// many seconds. Its result is not used here, so its buffer is made to stay blank.
+function dropScratch({ api, content }: AssistantMessage, contentIndex: number): void {
+  const block = (content[contentIndex] ?? {}) as Partial<Record<(typeof SCRATCH_FIELDS)[number], string>>;
+  // The Responses format may end a call with more than its deltas had, and pi-ai needs the buffer to find the rest.
+  const keptChars = api.endsWith("responses") ? MAX_SCRATCH_CHARS : 0;
+  for (const field of SCRATCH_FIELDS) {
+    const text = block[field];
+    if (text && text !== BLANK && text.length > keptChars) Object.defineProperty(block, field, STAYS_BLANK);
+  }
 }
 
 /** A copy of the message with only the fields that Keelson stores. */

@@ -1,7 +1,7 @@
 import { setImmediate as tick } from "node:timers/promises";
 import { applyFrames } from "@keelson/core/internal";
 import { localModel } from "@keelson/pi-ai";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { answer, ask, FORMATS, resultOf, serve, serveRaw, user, WRITE } from "./support.ts";
 
 describe.each(FORMATS)("%s", (format) => {
@@ -108,6 +108,16 @@ describe.each(FORMATS)("%s", (format) => {
     const reply = { toolCalls: [{ name: "write", arguments: input }], chunkChars: 10 };
     const { message } = await answer(format, reply, { tools: [WRITE] });
     expect(message.content[0].arguments).toEqual(input);
+  });
+
+  test("arguments are not parsed at each delta", async () => {
+    const parse = vi.spyOn(JSON, "parse");
+    onTestFinished(() => parse.mockRestore());
+    const input = { text: "line\n".repeat(200) };
+    const reply = { toolCalls: [{ name: "write", arguments: input }], chunkChars: 4 };
+    const { message } = await answer(format, reply, { tools: [WRITE] });
+    expect(message.content[0].arguments).toEqual(input);
+    expect(parse.mock.results.filter(({ type }) => type === "throw").length).toBeLessThan(10);
   });
 
   test("two calls with one id stay two calls", async () => {
