@@ -1,7 +1,7 @@
 // Rules of a wire format that the libraries break. Each repair depends only on the model and on the message that it
 // changes, so a repaired request still extends the one before. A body is parsed only if some repair may apply to it.
 import type { Model } from "@keelson/core";
-import type { ToolCall } from "@keelson/session";
+import type { Message } from "@keelson/session";
 import { parseJson } from "./events.ts";
 import type { Call, Format } from "./seen.ts";
 
@@ -80,18 +80,14 @@ function takesMinimal(model: Model & { thinkingLevelMap?: { minimal?: string | n
     : stated !== null;
 }
 
-/** The calls of each response in the history that made any. */
-function callsByResponse({ messages = [] }: Call): ToolCall[][] {
-  return messages
-    .filter((message) => message.role === "assistant")
-    .map(({ content }) => content.filter((block) => block.type === "toolCall"))
-    .filter((calls) => calls.length > 0);
-}
-
 /** A new Gemini wants a signature on the first call of each response. */
 function signGeminiCalls(_text: string, call: Call): Repair {
   if (!isNewGemini(call.model)) return false;
-  if (callsByResponse(call).every(([first]) => first?.thoughtSignature)) return false;
+  const isUnsigned = (message: Message) => {
+    const first = message.role === "assistant" && message.content.find((block) => block.type === "toolCall");
+    return first && !first.thoughtSignature;
+  };
+  if (!call.messages?.some(isUnsigned)) return false;
   return ({ contents = [] }) => {
     for (const { parts } of contents) {
       const first = parts?.find((part) => part.functionCall);
@@ -102,14 +98,17 @@ function signGeminiCalls(_text: string, call: Call): Repair {
 
 /** In the chat format, the signature is a field of the call that most libraries do not know. */
 function signChatCalls(text: string, call: Call): Repair {
-  if (!text.includes('"tool_calls"')) return false;
-  // What a library stores there by itself is JSON, and it sends that back by itself.
-  const signed = callsByResponse(call)
-    .flat()
-    .filter(({ thoughtSignature }) => thoughtSignature && !thoughtSignature.startsWith("{"));
+  const signatures = new Map<string, string>();
+  for (const message of call.messages ?? []) {
+    if (message.role !== "assistant") continue;
+    for (const block of message.content) {
+      // What a library stores there by itself is JSON, and it sends that back by itself.
+      if (block.type === "toolCall" && block.thoughtSignature && !block.thoughtSignature.startsWith("{"))
+        signatures.set(block.id, block.thoughtSignature);
+    }
+  }
   const required = isNewGemini(call.model);
-  if (signed.length === 0 && !required) return false;
-  const signatures = new Map(signed.map(({ id, thoughtSignature }) => [id, thoughtSignature]));
+  if ((signatures.size === 0 && !required) || !text.includes('"tool_calls"')) return false;
   return ({ messages = [] }) => {
     for (const { tool_calls, reasoning_details, reasoning_opaque } of messages) {
       // Gateways carry the signature in these.
