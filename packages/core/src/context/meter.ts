@@ -26,6 +26,8 @@ export function estimatedSize(tokens: number): InputSize {
 export class Meter {
   #reported = 0;
   #later = 0;
+  /** The newest message, which is not in `#later` yet. If a report covers it next, it is never weighed. */
+  #unweighed: Message | undefined;
   /** Whether the next report shows how well text is estimated: only text has followed the last. */
   #isComparable = false;
   readonly #sample = { estimated: 0, counted: 0 };
@@ -46,14 +48,17 @@ export class Meter {
 
   /** Adds a message that no report covers yet. */
   add(message: Message): void {
-    this.#later += messageTokens(message);
+    this.#weigh();
+    this.#unweighed = message;
     this.#isComparable &&= !hasMedia(message);
   }
 
   /** Takes the usage of the response that was added last, which the context's own model gave. */
-  report({ totalTokens, output }: Usage, response: Message): void {
-    if (this.#isComparable && this.#later >= MIN_SAMPLE_TOKENS) {
-      const estimated = this.#later - messageTokens(response);
+  report({ totalTokens, output }: Usage): void {
+    // A response with nothing to send is not added.
+    if (this.#unweighed?.role !== "assistant") this.#weigh();
+    if (this.#isComparable) {
+      const estimated = this.#later;
       const counted = totalTokens - output - this.#reported;
       if (estimated >= MIN_SAMPLE_TOKENS && counted > 0 && counted <= estimated * MAX_SCALE) {
         this.#sample.estimated += estimated;
@@ -62,6 +67,7 @@ export class Meter {
     }
     this.#reported = totalTokens;
     this.#later = 0;
+    this.#unweighed = undefined;
     this.#isComparable = true;
   }
 
@@ -70,7 +76,13 @@ export class Meter {
    * @param pending The estimate of messages that are not added yet.
    */
   size(preamble: number, pending: number): InputSize {
+    this.#weigh();
     const estimated = Math.ceil((this.#later + pending + (this.hasReport ? 0 : preamble)) * this.scale);
     return { tokens: this.#reported + estimated, doubt: estimated * ERROR + (this.hasReport ? preamble : 0) };
+  }
+
+  #weigh(): void {
+    if (this.#unweighed) this.#later += messageTokens(this.#unweighed);
+    this.#unweighed = undefined;
   }
 }

@@ -68,7 +68,7 @@ export class ProviderContext {
     const message = entry.type === "message" ? entry.message : undefined;
     // Another model has its own tokenizer, and may have been shown less.
     if (message?.role !== "assistant" || isFailedResponse(message) || !this.#isOwn(message)) return;
-    if (message.usage?.totalTokens > 0) this.#meter.report(message.usage, message);
+    if (message.usage?.totalTokens > 0) this.#meter.report(message.usage);
   }
 
   /** Adds the next message, mending it or leaving it out as it must. */
@@ -79,7 +79,7 @@ export class ProviderContext {
       this.#results = undefined;
       return;
     }
-    for (const result of this.#batchResults()) this.#push(result);
+    if (this.#slots.length > 0) for (const result of this.#batchResults()) this.#push(result);
     this.#slots = [];
     this.#results = undefined;
     if (message.role === "assistant") {

@@ -47,7 +47,7 @@ export function charsWithin(text: string, tokens: number, side: "start" | "end")
   let left = tokens * TOKEN;
   for (let count = 0; count < text.length; count++) {
     const at = side === "start" ? count : text.length - 1 - count;
-    left -= weightOf(text.charCodeAt(at), at > 0 ? text.charCodeAt(at - 1) : 0);
+    left -= weigh(text, at, at + 1);
     if (left >= 0) continue;
     const partsPair = (text.codePointAt(side === "start" ? at - 1 : at) ?? 0) > 0xffff;
     return partsPair ? count - 1 : count;
@@ -57,19 +57,21 @@ export function charsWithin(text: string, tokens: number, side: "start" | "end")
 
 function weigh(text: string, start: number, end: number): number {
   let weight = 0;
-  for (let at = start, before = start > 0 ? text.charCodeAt(start - 1) : 0; at < end; at++) {
+  let before = start > 0 ? kindOf(text.charCodeAt(start - 1)) : SIGN;
+  for (let at = start; at < end; at++) {
     const code = text.charCodeAt(at);
-    weight += weightOf(code, before);
-    before = code;
+    const kind = kindOf(code);
+    weight += code < 0x80 ? (PAIR_WEIGHTS[(before << 3) | kind] as number) : scriptWeight(code);
+    before = kind;
   }
   return weight;
 }
 
-function weightOf(code: number, before: number): number {
-  if (code < 0x80) {
-    const kindBefore = before < 0x80 ? (KINDS[before] as number) : SIGN;
-    return PAIR_WEIGHTS[(kindBefore << 3) | (KINDS[code] as number)] as number;
-  }
+function kindOf(code: number): number {
+  return code < 0x80 ? (KINDS[code] as number) : SIGN;
+}
+
+function scriptWeight(code: number): number {
   if (code < 0x370) return TOKEN; // An accent ends the token of its word.
   if (code >= 0x400 && code < 0x530) return 7; // Cyrillic
   if (code < 0x900) return 10; // Greek, Armenian, Hebrew and Arabic
