@@ -42,6 +42,6 @@ export * from "./spend-rows.ts";
 export * from "./standing.ts";
 export * from "./storage.ts";
 export * from "./store-index.ts";
-export { inTurn, nextTurn } from "./turns.ts";
+export { flusher, inTurn, nextTurn } from "./turns.ts";
 export * from "./usage.ts";
 export * from "./writes.ts";

@@ -39,3 +39,20 @@ async function nextSlice(): Promise<void> {
     await undefined;
   }
 }
+
+/** A disk that flushes within this time takes about as long as the way to another thread and back. */
+const QUICK_FLUSH_MS = 1;
+
+/**
+ * For backends: chooses where a file is flushed. Another thread frees this one for other sessions, and keeps a slow
+ * disk from stalling the event loop. So a flush blocks only for a store's one writer, and only if the last was quick.
+ */
+export function flusher(hasOneWriter: () => boolean) {
+  let wasQuick = false;
+  return async (here: () => void, onAnotherThread: () => Promise<void>): Promise<void> => {
+    const startedAt = globalThis.performance.now();
+    if (wasQuick && hasOneWriter()) here();
+    else await onAnotherThread();
+    wasQuick = globalThis.performance.now() - startedAt < QUICK_FLUSH_MS;
+  };
+}

@@ -1,6 +1,8 @@
+import { fdatasyncSync } from "node:fs";
 import { type FileHandle, open, rm } from "node:fs/promises";
 import {
   checkCommit,
+  flusher,
   inTurn,
   isActivity,
   isIndexWrite,
@@ -44,6 +46,7 @@ export interface WriterOptions {
 export class Writer extends Reader implements Storage {
   readonly #options: WriterOptions;
   readonly #header: Header;
+  readonly #flushFile = flusher(() => this.#options.writers.size === 1);
   #identity: Identity;
   /** While a rewrite runs, the session's name may lead to either file. */
   #rewriting: Promise<unknown> | undefined;
@@ -140,7 +143,10 @@ export class Writer extends Reader implements Storage {
     const lineCount = this.#lineCount;
     const { handle } = this;
     try {
-      await handle.datasync();
+      await this.#flushFile(
+        () => fdatasyncSync(handle.fd),
+        () => handle.datasync(),
+      );
     } catch (error) {
       this.#failed = true;
       explain(this.#options.paths.directory)(error);

@@ -1,10 +1,8 @@
 import fs from "node:fs";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
+import { flusher } from "@keelson/session";
 import { type Connection, explain } from "./connection.ts";
-
-/** A disk that flushes within this time takes about as long as the way to another thread and back. */
-const QUICK_MS = 1;
 
 /**
  * Makes a store's commits survive power loss. A commit is either in the write-ahead log or was moved out of it by a
@@ -15,16 +13,15 @@ const QUICK_MS = 1;
 export class Syncer {
   readonly #connection: Connection;
   readonly #durable: boolean;
-  readonly #hasOneWriter: () => boolean;
+  readonly #flushFile: ReturnType<typeof flusher>;
   #log: number | undefined;
-  #wasQuick = false;
   #last: Promise<void> = Promise.resolve();
   #next: Promise<void> | undefined;
 
   constructor(connection: Connection, durable: boolean, hasOneWriter: () => boolean) {
     this.#connection = connection;
     this.#durable = durable;
-    this.#hasOneWriter = hasOneWriter;
+    this.#flushFile = flusher(hasOneWriter);
   }
 
   /**
@@ -54,11 +51,11 @@ export class Syncer {
         this.#log = fs.openSync(`${path}-wal`, "r+");
         await syncDirectories(path);
       }
-      const startedAt = performance.now();
-      // Another thread frees this one for other sessions, and keeps a slow disk from stalling the event loop.
-      if (this.#wasQuick && this.#hasOneWriter()) fs.fdatasyncSync(this.#log);
-      else await promisify(fs.fdatasync)(this.#log);
-      this.#wasQuick = performance.now() - startedAt < QUICK_MS;
+      const log = this.#log;
+      await this.#flushFile(
+        () => fs.fdatasyncSync(log),
+        () => promisify(fs.fdatasync)(log),
+      );
     } catch (error) {
       throw explain(path, error);
     } finally {
