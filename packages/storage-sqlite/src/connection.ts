@@ -3,6 +3,7 @@ import { Closed, inTurn, StoreCorrupt, StoreFailed } from "@keelson/session";
 import Database from "better-sqlite3";
 import { Rebuilding, StoreBusy } from "./errors.ts";
 import type { Access } from "./gate.ts";
+import { type Handle, SpareHandles } from "./spare-handles.ts";
 import type { StoreFiles } from "./store-files.ts";
 import { vacuum } from "./vacuum.ts";
 
@@ -15,27 +16,45 @@ export class Connection {
   readonly path: string;
   readonly files: StoreFiles;
   readonly mode: "read" | "write";
-  readonly #database: Database.Database;
-  readonly #statements = new Map<string, Database.Statement>();
+  /** Undefined once it is closed, since another view may have the handle by then. */
+  #held: Handle | undefined;
+  /** Those of its own views. */
+  readonly #spares = new SpareHandles();
+  /** For a view, where its handle comes from and goes back to. */
+  readonly #lender: SpareHandles | undefined;
   readonly #streams = new Set<Iterator<unknown>>();
   #releaseView: (() => void) | undefined;
   #confirming: Promise<void> | undefined;
 
   /** Call it inside the gate. */
-  constructor(files: StoreFiles, mode: "read" | "write") {
+  constructor(files: StoreFiles, mode: "read" | "write", lender?: SpareHandles) {
     this.path = files.path;
     this.files = files;
     this.mode = mode;
-    // SQLite's own wait for a lock would stop the event loop, so `whenFree` waits in its place.
-    this.#database = new Database(files.path, { readonly: mode === "read", fileMustExist: true, timeout: 0 });
+    this.#lender = lender;
+    this.#held = lender?.take() ?? {
+      // SQLite's own wait for a lock would stop the event loop, so `whenFree` waits in its place.
+      database: new Database(files.path, { readonly: mode === "read", fileMustExist: true, timeout: 0 }),
+      statements: new Map(),
+    };
+  }
+
+  #handle(): Handle {
+    if (!this.#held) throw new Closed(`${this.path} is closed. Open it again to go on.`);
+    return this.#held;
+  }
+
+  get #database(): Database.Database {
+    return this.#handle().database;
   }
 
   /** The statement for `source`, prepared once. */
   sql<Row = unknown>(source: string): Database.Statement<unknown[], Row> {
-    let statement = this.#statements.get(source);
+    const { database, statements } = this.#handle();
+    let statement = statements.get(source);
     if (!statement) {
-      statement = this.#database.prepare(source);
-      this.#statements.set(source, statement);
+      statement = database.prepare(source);
+      statements.set(source, statement);
     }
     return statement as Database.Statement<unknown[], Row>;
   }
@@ -49,8 +68,7 @@ export class Connection {
     } finally {
       this.#streams.delete(rows);
     }
-    if (!this.#database.open)
-      throw new Closed(`${this.path} was closed during a read. Open it again to go on.`);
+    if (!this.#held) throw new Closed(`${this.path} was closed during a read. Open it again to go on.`);
   }
 
   /** Runs statements that are needed only once. */
@@ -60,14 +78,14 @@ export class Connection {
 
   /** Runs `work` on one snapshot of the file. */
   read<T>(work: () => T): Promise<T> {
-    if (this.#database.inTransaction) return whenFree(this.path, work);
+    if (this.#held?.database.inTransaction) return whenFree(this.path, work);
     return whenFree(this.path, () => this.#blamingLoss(() => this.#readOnce(work)));
   }
 
   /** Runs one statement that finds a row by its key. That is over so soon that it can stay inside the gate. */
   lookUp<Row>(source: string, ...parameters: unknown[]): Promise<Row | undefined> {
     const find = () => this.sql<Row>(source).get(...parameters);
-    if (this.#database.inTransaction) return whenFree(this.path, find);
+    if (this.#held?.database.inTransaction) return whenFree(this.path, find);
     return whenFree(this.path, () => this.#blamingLoss(() => this.files.pass("shared", find)));
   }
 
@@ -99,7 +117,7 @@ export class Connection {
   view(): Promise<Connection> {
     const open = () => {
       this.files.check();
-      const view = new Connection(this.files, "read");
+      const view = new Connection(this.files, "read", this.#spares);
       try {
         view.#beginSnapshot();
         return view;
@@ -149,8 +167,13 @@ export class Connection {
   }
 
   close(): void {
+    const handle = this.#held;
+    if (!handle) return;
     for (const rows of this.#streams) rows.return?.();
-    this.#database.close();
+    // They go first, since only the last connection to close folds the log in.
+    this.#spares.close();
+    if (!this.#lender?.keep(handle)) handle.database.close();
+    this.#held = undefined;
     this.#releaseView?.();
     this.#releaseView = undefined;
   }

@@ -53,9 +53,8 @@ export const QUERIES = {
     "SELECT 1 FROM session_values WHERE session = ? AND namespace = ? AND key >= ? AND key < ? || x'ff'",
 
   hasEntry: "SELECT 1 FROM entries WHERE session = ? AND id = ?",
-  findNode:
-    "SELECT rowid, seq, parent_id, type, custom_type, octet_length(json) FROM entries WHERE session = ? AND id = ?",
-  entryAt: `${ENTRY} WHERE rowid = ?`,
+  findNode: `SELECT seq, parent_id, type, custom_type, octet_length(json), iif(?, json, NULL) FROM entries
+    WHERE session = ? AND id = ?`,
   getEntry: `${ENTRY} WHERE session = ? AND id = ?`,
   scanEntries: `${ENTRY} WHERE session = ? AND ${PAGE}`,
   removeEntry: "DELETE FROM entries WHERE session = ? AND seq = ?",

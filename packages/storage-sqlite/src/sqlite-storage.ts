@@ -1,9 +1,7 @@
 import {
   ActivityPace,
-  type BranchNode,
   type BranchQuery,
   type Entry,
-  type EntryType,
   fitPage,
   type PageBounds,
   type PageQuery,
@@ -11,12 +9,11 @@ import {
   SessionInUse,
   type SessionRecord,
   type Storage,
-  selectBranch,
   type ValuePage,
   type Write,
 } from "@keelson/session";
 import { applyWrites, indexWrites, replaceRecords } from "./apply-writes.ts";
-import { type Connection, damaged, explain } from "./connection.ts";
+import { type Connection, explain } from "./connection.ts";
 import type { GroupCommit } from "./group-commit.ts";
 import { decodeName, encodeName, prefixRanges } from "./names.ts";
 import { NO_LIMIT, QUERIES } from "./queries.ts";
@@ -29,6 +26,7 @@ import {
   toStored,
   toUsage,
 } from "./rows.ts";
+import { scanBranch } from "./scan-branch.ts";
 
 /** Where a session is in its file. */
 export interface SessionRow {
@@ -44,16 +42,7 @@ export interface Upkeep {
   erase(): Promise<void>;
 }
 
-type Node = BranchNode & { readonly rowid: number; readonly seq: number; readonly bytes: number };
 type KeyedRow = Row & { readonly key: string };
-type NodeRow = [
-  rowid: number,
-  seq: number,
-  parentId: string | null,
-  type: EntryType,
-  customType: string | null,
-  bytes: number,
-];
 
 /** One open session. A writer shares its store's connection; a reader has its own, held on one snapshot. */
 export class SqliteStorage implements Storage {
@@ -119,33 +108,7 @@ export class SqliteStorage implements Storage {
   }
 
   scanBranch(query: BranchQuery) {
-    const connection = this.#connection;
-    // The walk reads links only. JSON is read for the entries that it returns.
-    const findNode = (id: string, child?: { seq: number }) => {
-      const row = connection.sql<NodeRow>(QUERIES.findNode).raw().get(this.#number, encodeName(id));
-      // Links that were damaged into a loop would be walked for ever.
-      if (child && !(row && row[1] < child.seq)) {
-        const place = `session ${JSON.stringify(this.#id)}, seq ${child.seq}`;
-        throw damaged(connection.path, `the entry at ${place} has no older parent`);
-      }
-      if (!row) return undefined;
-      const [rowid, seq, parent, type, custom, bytes] = row;
-      const customType = custom === null ? undefined : decodeName(custom);
-      return {
-        rowid,
-        seq,
-        id,
-        parentId: parent === null ? null : decodeName(parent),
-        type,
-        customType,
-        bytes,
-      };
-    };
-    return connection.read(() =>
-      selectBranch<Node>(query, findNode, ({ bytes }) => bytes).flatMap(({ rowid }) =>
-        connection.sql<EntryRow>(QUERIES.entryAt).all(rowid).map(withSeq),
-      ),
-    );
+    return this.#connection.read(() => scanBranch(this.#connection, this.#number, this.#id, query));
   }
 
   scanEntries(page: PageQuery) {

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { value } from "@keelson/session";
+import { BACKGROUND_CONTEXT, Session, value } from "@keelson/session";
 import { checkSqliteFile, sqliteRepo } from "@keelson/storage-sqlite";
 import Database from "better-sqlite3";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -156,6 +156,29 @@ test("a commit waits for another program's transaction without stopping the even
   other.close();
   await committing;
   expect(await session.getValue(value("a"))).toBe(1);
+});
+
+test("a view takes over the connection of a closed one, but not its snapshot or its export", async () => {
+  const { directory, path } = place();
+  const repo = await sqliteRepo(path);
+  const session = await repo.create({ id: "s" });
+  await session.setValue(value("a"), 1);
+  const first = await repo.open("s", { readOnly: true });
+  const records = Session.dump(first, BACKGROUND_CONTEXT)[Symbol.asyncIterator]();
+  expect(await first.getValue(value("a"))).toBe(1);
+  await first.close();
+  await session.setValue(value("a"), 2);
+
+  const prepare = vi.spyOn(Database.prototype, "prepare");
+  onTestFinished(() => prepare.mockRestore());
+  const second = await repo.open("s", { readOnly: true });
+  await session.setValue(value("a"), 3);
+  expect(await second.getValue(value("a"))).toBe(2);
+  expect(prepare).not.toHaveBeenCalled();
+  await expect(records.next()).rejects.toMatchObject({ name: "Closed" });
+  await second.close();
+  await repo.close();
+  expect(fs.readdirSync(directory).sort()).toEqual(["agent.db", "agent.db-lock"]);
 });
 
 test("closing the repo under an export fails that export, and does not end it early", async () => {
