@@ -1,27 +1,47 @@
-import { type AgentHarness, BACKGROUND_CONTEXT, type Clock, Closed } from "keelson";
+import { OwnershipLost } from "@keelson/storage-postgres";
+import {
+  type AgentHarness,
+  BACKGROUND_CONTEXT,
+  type Clock,
+  Closed,
+  type Command,
+  type CommandReplies,
+  type Context,
+  HarnessFault,
+} from "keelson";
+import { dispatch } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
+import type { Holding } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { applyRepeatably, makeRepeatable } from "./repeats.ts";
 import { encodeFailure, encodeReply } from "./replies.ts";
 
 /** A session on the worker that holds it. */
-interface Holder {
+export interface Holder extends Holding {
   readonly node: Node;
-  /** Its stored name. */
-  readonly session: string;
-  readonly owner: string;
   readonly harness: AgentHarness;
   readonly clock: Clock;
 }
 
-/** Applies a session's oldest command, and replies to it. Says whether there was one. */
-export async function applyNext({ node, session, owner, harness, clock }: Holder): Promise<boolean> {
+/** The command that sends a message. */
+export type Send = Extract<Command, { kind: "send" }>;
+
+/** What came of a message that passed the mailbox by. With no `reply`, it has to go through the mailbox after all. */
+export interface Shortcut {
+  readonly reply?: CommandReplies["send"];
+  /** When the attempt began, if that may have stored it. */
+  readonly triedAt?: number;
+}
+
+/** Applies a session's oldest command, and replies to it. Says whether another may be waiting. */
+export async function applyNext(holder: Holder): Promise<boolean> {
+  const { node, harness, clock } = holder;
   const { mailbox, signals, calls, follower } = node;
-  const taken = await mailbox.take(session, owner, clock.now());
+  const taken = await mailbox.take(holder, clock.now());
   if (!taken) return false;
   const { number } = taken;
   const command = await makeRepeatable(harness, taken.command);
-  if (command !== taken.command && !(await mailbox.amend(session, owner, number, command))) return true;
+  if (command !== taken.command && !(await mailbox.amend(holder, number, command))) return true;
   const context = calls.get(number)?.context ?? BACKGROUND_CONTEXT;
   let reply: string;
   try {
@@ -33,9 +53,28 @@ export async function applyNext({ node, session, owner, harness, clock }: Holder
     reply = encodeFailure(error);
   }
   if (command.kind === "cancelQueued") follower.endedHere(harness.session.id);
-  if (!(await mailbox.reply(session, owner, number, reply))) return true;
-  const call = calls.get(number);
-  if (call) call.resolve(reply);
-  else signals.send("reply", String(number));
-  return true;
+  const hint = calls.has(number) ? undefined : signals.hint("reply", String(number));
+  if (!(await mailbox.reply(holder, number, reply, hint))) return true;
+  calls.get(number)?.resolve(reply);
+  return !taken.isLast;
+}
+
+/**
+ * Applies a message that was sent on this node. Only a commit proves that the session is still held here, so any
+ * other outcome is left for the mailbox to settle. A message's id makes that second attempt harmless. It never rejects.
+ */
+export async function applyAtOnce(
+  { harness, clock }: Holder,
+  send: Send,
+  context: Context,
+): Promise<Shortcut> {
+  const [triedAt, { lastSeq }] = [clock.now(), harness.session];
+  try {
+    const reply = await dispatch(harness, send, context);
+    if (reply.ok) return reply.value.duplicate ? {} : { reply };
+    return reply.error instanceof Closed ? { triedAt } : {};
+  } catch (error) {
+    const wasRefused = error instanceof HarnessFault && error.cause instanceof OwnershipLost;
+    return wasRefused && harness.session.lastSeq === lastSeq ? {} : { triedAt };
+  }
 }

@@ -1,12 +1,14 @@
 import { storedName } from "@keelson/storage-postgres";
-import { Closed, type Command, type Context, type Result, withoutAbortSignal } from "keelson";
+import { Closed, type Command, type CommandReplies, type Context, withoutAbortSignal } from "keelson";
 import { eraseSession } from "./erase.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
-import { decodeReply, encodeReply } from "./replies.ts";
+import { decodeReply } from "./replies.ts";
 import { route, type Worker } from "./worker.ts";
 
 const POLL_INTERVAL_MS = 500;
+
+type Reply = CommandReplies[Command["kind"]];
 
 /** The node stopped waiting for a command that is stored. It has been applied, or will be. */
 export class ReplyLost extends Error {
@@ -27,28 +29,53 @@ export class Caller {
   readonly #collecting: Repeating;
   /** The last insert of each session. They take turns, so that calls which do not wait still keep their order. */
   readonly #inserts = new Map<string, Promise<unknown>>();
+  /** The highest number of a command, of any node, that is known to have its reply. */
+  #lastReplied = 0;
 
   constructor(node: Node, worker: Worker | undefined) {
     this.#node = node;
     this.#worker = worker;
     this.#collecting = repeat(POLL_INTERVAL_MS, () => this.#collect(), node.settings.report);
-    node.signals.on("reply", (number) => node.calls.has(Number(number)) && this.#collecting.trigger());
+    node.signals.on("reply", (number) => {
+      this.#lastReplied = Math.max(this.#lastReplied, Number(number) || 0);
+      if (node.calls.has(Number(number))) this.#collecting.trigger();
+    });
     node.signals.on("deleted", this.#collecting.trigger);
   }
 
-  /** Stores a command, and waits until the holder of its session has applied it. */
-  async call<T extends Result<unknown, Error>>(
-    sessionId: string,
-    command: Command,
-    context: Context,
-  ): Promise<T> {
+  /** Waits until the holder of a session has applied a command. */
+  async call(sessionId: string, command: Command, context: Context): Promise<Reply> {
     if (this.closed) throw this.closed;
-    const { store, signals } = this.#node;
-    const reply =
-      command.kind === "delete"
-        ? encodeReply(await this.#inTurn(sessionId, () => eraseSession(store, signals, sessionId)))
-        : await this.#post(sessionId, command, context);
-    return decodeReply(reply, sessionId);
+    const { store, signals, calls } = this.#node;
+    if (command.kind === "delete")
+      return this.#inTurn(sessionId, () => eraseSession(store, signals, sessionId));
+
+    const { abortSignal } = context;
+    let number: number | undefined;
+    let leave: (() => void) | undefined;
+    try {
+      const reply = await new Promise<Reply | string>((resolve, reject) => {
+        leave = () => reject(abortSignal?.reason);
+        abortSignal?.addEventListener("abort", leave);
+        const call = { context: withoutAbortSignal(context), resolve, reject };
+        const deliver = async () => {
+          const held = this.#worker?.held(storedName(sessionId));
+          const shortcut =
+            command.kind === "send" ? await held?.takeShortcut(command, call.context) : undefined;
+          if (shortcut?.reply) return resolve(shortcut.reply);
+          await this.#post(sessionId, command, shortcut?.triedAt, (posted) => {
+            number = posted;
+            if (leave) calls.set(number, call);
+          });
+        };
+        this.#inTurn(sessionId, deliver).catch(reject);
+      });
+      return typeof reply === "string" ? decodeReply(reply, sessionId) : reply;
+    } finally {
+      if (leave) abortSignal?.removeEventListener("abort", leave);
+      leave = undefined;
+      if (number !== undefined) calls.delete(number);
+    }
   }
 
   /** Takes no more calls, and waits until those that were made are stored. */
@@ -67,28 +94,22 @@ export class Caller {
       call.reject(new ReplyLost("this node closed before its reply came"));
   }
 
-  async #post(sessionId: string, command: Command, context: Context): Promise<string> {
-    const { calls, mailbox } = this.#node;
-    const { abortSignal } = context;
-    let number: number | undefined;
-    let leave: (() => void) | undefined;
-    try {
-      return await new Promise<string>((resolve, reject) => {
-        leave = () => reject(abortSignal?.reason);
-        abortSignal?.addEventListener("abort", leave);
-        const insert = async () => {
-          number = await mailbox.add(sessionId, command);
-          if (leave) calls.set(number, { context: withoutAbortSignal(context), resolve, reject });
-          // If this fails, the holder's poll or the sweep finds the command.
-          route(this.#node, this.#worker, storedName(sessionId)).catch(() => {});
-        };
-        this.#inTurn(sessionId, insert).catch(reject);
-      });
-    } finally {
-      if (leave) abortSignal?.removeEventListener("abort", leave);
-      leave = undefined;
-      if (number !== undefined) calls.delete(number);
-    }
+  async #post(
+    sessionId: string,
+    command: Command,
+    triedAt: number | undefined,
+    onPosted: (number: number) => void,
+  ) {
+    const { mailbox, signals } = this.#node;
+    const session = storedName(sessionId);
+    const hint = this.#worker?.held(session) ? undefined : signals.hint("command", session);
+    const { number, held } = await mailbox.add(sessionId, command, { hint, triedAt });
+    onPosted(number);
+    // The news of its reply can overtake the news of its number.
+    if (number <= this.#lastReplied) this.#collecting.trigger();
+    if (this.#worker?.deliver(session) || (held && hint)) return;
+    // If this fails, the holder's poll or the sweep finds the command.
+    route(this.#node, this.#worker, session).catch(() => {});
   }
 
   #inTurn<T>(sessionId: string, work: () => Promise<T>): Promise<T> {

@@ -23,7 +23,7 @@ export async function createCluster<
   const { settings, repo, follower } = node;
   const worker = settings.agent && new Worker(node, settings.agent);
   const caller = new Caller(node, worker);
-  const results = new Results(follower, node.store.database, node.signals);
+  const results = new Results(node, worker);
   return hostOver({
     repo,
     clock: systemClock,

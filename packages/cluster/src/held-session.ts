@@ -2,7 +2,7 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost } from "@keelson/storage-postgres";
-import { HarnessFault, Repo, type Session, SessionNotFound, systemClock } from "keelson";
+import { type Context, HarnessFault, Repo, type Session, SessionNotFound, systemClock } from "keelson";
 import {
   type OpenSession,
   type OpenSettings,
@@ -12,10 +12,13 @@ import {
   withStandIn,
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
-import { applyNext } from "./apply.ts";
+import { applyAtOnce, applyNext, type Holder, type Send, type Shortcut } from "./apply.ts";
 import { isDeleted } from "./erase.ts";
 import type { Node } from "./node.ts";
 import type { Need, Wake } from "./wakes.ts";
+
+/** After this, a message is stored in the mailbox too, so that neither a delete nor a close has to wait for it. */
+const SHORTCUT_PATIENCE_MS = 1000;
 
 /** A session while this worker holds it. Commands are applied beside the drive, so an abort reaches a running tool. */
 export class HeldSession {
@@ -23,8 +26,7 @@ export class HeldSession {
   readonly #over: Promise<void>;
   readonly #driver: OpenSession;
   readonly #node: Node;
-  readonly #session: string;
-  readonly #owner: string;
+  readonly #holder: Holder;
   readonly #caughtUp: Promise<void>;
   #onIdle = () => {};
   #end = () => {};
@@ -35,6 +37,8 @@ export class HeldSession {
   #drives = 0;
   #reading: Promise<void> | undefined;
   #mayHaveMail = false;
+  /** The last look at the mailbox failed, and may have left a command that nothing must overtake. */
+  #isBehind = false;
   #cancelLeaving = () => {};
   #draining = false;
   #ended = false;
@@ -70,8 +74,7 @@ export class HeldSession {
   private constructor(node: Node, session: string, driver: OpenSession, owner: string) {
     this.#driver = driver;
     this.#node = node;
-    this.#session = session;
-    this.#owner = owner;
+    this.#holder = { node, session, owner, harness: driver.harness, clock: driver.clock };
     this.#over = new Promise<void>((resolve, reject) => {
       this.#end = resolve;
       this.#fail = reject;
@@ -92,12 +95,18 @@ export class HeldSession {
   /** Applies the session's commands, in order. It never rejects. */
   readMail(): Promise<void> {
     this.#mayHaveMail = true;
-    this.#reading ??= this.#applyAll().finally(() => {
-      this.#reading = undefined;
-      if (this.#mayHaveMail && !this.#ended) void this.readMail();
-      else this.#leaveWhenIdle();
+    return this.#reading ?? this.#alone(this.#applyAll());
+  }
+
+  /** Applies a message from this node with no trip through the mailbox, unless it would overtake a command there. */
+  takeShortcut(send: Send, context: Context): Promise<Shortcut> | undefined {
+    if (this.#reading || this.#isBehind || this.#ended || this.#draining) return undefined;
+    const late = { triedAt: this.#holder.clock.now() };
+    const applied = applyAtOnce(this.#holder, send, context);
+    return new Promise((resolve) => {
+      const cancel = systemClock.setTimer(() => resolve(late), SHORTCUT_PATIENCE_MS);
+      void this.#alone(applied.then(resolve).then(cancel));
     });
-    return this.#reading;
   }
 
   /** Ends the stay now. What is running is signalled, and recovered by the next holder. */
@@ -108,13 +117,13 @@ export class HeldSession {
 
   /** Ends the stay if its lease has ended, since another worker may be running the session by now. */
   checkOwner(): void {
-    if (this.#node.store.owner.id !== this.#owner)
+    if (this.#node.store.owner.id !== this.#holder.owner)
       this.#fail(new OwnershipLost(this.#driver.harness.session.id));
   }
 
   /** Ends the stay if the session has been deleted. Says whether it has. */
   async checkDeleted(): Promise<boolean> {
-    const deleted = await isDeleted(this.#node.store.database, this.#owner, this.#session);
+    const deleted = await isDeleted(this.#node.store.database, this.#holder.owner, this.#holder.session);
     // Once it is being closed, its claim may be gone for that reason.
     if (!deleted || this.#closing) return this.#deleted;
     this.#deleted = true;
@@ -138,8 +147,8 @@ export class HeldSession {
       await this.#over;
       if (this.#pause && !this.#deleted)
         await this.#node.wakes.park(
-          this.#session,
-          this.#owner,
+          this.#holder.session,
+          this.#holder.owner,
           harness.session.lastSeq,
           this.#pause,
           clock.now(),
@@ -188,18 +197,28 @@ export class HeldSession {
     this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));
   }
 
+  /** No other command is applied until `applying` is done. */
+  #alone(applying: Promise<void>): Promise<void> {
+    this.#reading = applying.finally(() => {
+      this.#reading = undefined;
+      if (this.#mayHaveMail && !this.#ended) void this.readMail();
+      else this.#leaveWhenIdle();
+    });
+    return this.#reading;
+  }
+
   async #applyAll(): Promise<void> {
-    const { harness, clock } = this.#driver;
-    const holder = { node: this.#node, session: this.#session, owner: this.#owner, harness, clock };
     try {
-      while (!this.#ended) {
+      for (let more = true; more && !this.#ended; ) {
         this.#mayHaveMail = false;
-        if (!(await applyNext(holder))) return;
+        more = await applyNext(this.#holder);
       }
+      this.#isBehind = false;
     } catch (error) {
       // The command is still there, for the worker's next poll or the session's next holder.
       this.#mayHaveMail = false;
-      if (!this.#ended) this.#node.settings.report(error, harness.session.id);
+      this.#isBehind = true;
+      if (!this.#ended) this.#node.settings.report(error, this.#driver.harness.session.id);
     }
   }
 }

@@ -7,8 +7,16 @@
 // repeats.ts makes harmless.
 //
 // A reply that quotes its session must be known to redact-mailbox.ts in the storage package.
-import { type Database, storedName, toCodePoints, WAITING } from "@keelson/storage-postgres";
+import {
+  type Database,
+  forEachCall,
+  storedName,
+  toCodePoints,
+  unflushed,
+  WAITING,
+} from "@keelson/storage-postgres";
 import { type AbortRequest, type Command, InvalidInput } from "keelson";
+import { HOLDS } from "./mailbox-calls.ts";
 
 /** A command on its way to the node that holds its session. */
 export type StoredCommand = Command & {
@@ -26,31 +34,53 @@ export interface Taken {
   readonly command: StoredCommand;
   /** When an earlier attempt began, whose reply was never stored. It may have been applied. */
   readonly triedAt: number | undefined;
+  /** No other command of the session waited when it was taken. */
+  readonly isLast: boolean;
 }
 
-/** A former owner neither takes nor answers. $1 is the session and $2 the owner. */
-const HOLDS =
-  "EXISTS (SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = $1 AND owner = $2)";
+/** How a command is posted. */
+interface Posting {
+  /** Is sent if a live process holds the session. */
+  readonly hint?: string | undefined;
+  /** When an attempt began that may have applied it. */
+  readonly triedAt?: number | undefined;
+  /** Makes it an offer, which nobody takes after this long. */
+  readonly lapsesInMs?: number;
+}
+
+/** A command that is stored. */
+interface Posted {
+  readonly number: number;
+  /** A live process holds its session. */
+  readonly held: boolean;
+}
+
+/** The lease under which a session is held, and the session's stored name. */
+export interface Holding {
+  readonly session: string;
+  readonly owner: string;
+}
 
 /** Not flushed: the log keeps its order, so this mark is durable whenever the commit that follows it is. */
-const TAKE = `UPDATE commands SET taken_at = coalesce(oldest.taken_at, $3), replied_at = NULL
-  FROM (SELECT number, taken_at FROM commands WHERE session = $1 AND ${WAITING} ORDER BY number LIMIT 1 FOR UPDATE) oldest,
-    set_config('synchronous_commit', 'off', true)
-  WHERE commands.number = oldest.number AND ${HOLDS}
-  RETURNING commands.number, body, oldest.taken_at`;
+const TAKE = unflushed(
+  forEachCall(
+    "target text, holder uuid, now_ms bigint",
+    "SELECT * FROM take_command(target, holder, now_ms)",
+  ),
+);
 
-/**
- * Each kind of command is counted apart, so that a flood of messages or signals cannot keep an abort out.
- * Nodes that insert at the same moment can each pass the limit by one command.
- */
-const ADD = `INSERT INTO commands (session, code_points, kind, body, replied_at)
-  SELECT $1, $2, $3, $4, now() + $5 * interval '1 ms' FROM commands
-  WHERE session = $1 AND ${WAITING} AND kind = $3
-  HAVING count(*) < 10000 AND coalesce(sum(octet_length(body)), 0) + octet_length($4) <= ${128 * 1024 * 1024}
-  RETURNING number`;
+const STILL_WAITS = unflushed(
+  forEachCall(
+    "target text, last bigint",
+    `SELECT FROM commands WHERE session = target AND number <= last AND ${WAITING} FOR SHARE LIMIT 1`,
+  ),
+);
 
-const REPLY =
-  "UPDATE commands SET reply = $3, replied_at = now(), body = NULL WHERE session = $1 AND reply IS NULL";
+const AMEND = `UPDATE commands SET body = $4 FROM (SELECT $1::text, $2::uuid) holding (target, holder)
+  WHERE number = $3 AND reply IS NULL AND ${HOLDS} RETURNING number`;
+
+const REFUSE = `UPDATE commands SET reply = $3, replied_at = now(), body = NULL
+  WHERE session = $1 AND reply IS NULL AND number <= $2 AND taken_at IS NULL RETURNING number`;
 
 /** The table of commands. */
 export class Mailbox {
@@ -61,34 +91,35 @@ export class Mailbox {
   }
 
   /**
-   * Stores a command durably, and gives its number.
-   * @param lapsesInMs Makes it an offer, which nobody takes after this long.
+   * Stores a command durably.
    * @throws InvalidInput if the session has too many that wait.
    */
-  async add(sessionId: string, command: Command, lapsesInMs?: number): Promise<number> {
-    const [row] = await this.#database.queryPatiently<{ number: number }>(ADD, [
-      storedName(sessionId),
-      toCodePoints(sessionId),
-      command.kind,
-      JSON.stringify(command),
-      lapsesInMs ?? null,
-    ]);
-    if (row) return row.number;
+  async add(sessionId: string, command: Command, { hint, triedAt, lapsesInMs }: Posting): Promise<Posted> {
+    const [row] = await this.#database.gatherPatiently<Posted>("CALL post_commands($1, NULL)", {
+      target: storedName(sessionId),
+      spelling: toCodePoints(sessionId),
+      new_kind: command.kind,
+      new_body: JSON.stringify(command),
+      lapses_in_ms: lapsesInMs,
+      tried_at: triedAt && Math.floor(triedAt),
+      hint,
+    });
+    if (row?.number) return row;
     throw new InvalidInput(
       `The mailbox of session ${JSON.stringify(sessionId)} is full (10,000 calls of this kind, or 128 MiB of them, that no worker has applied). Check that a worker is running, and call again later.`,
     );
   }
 
-  /** Whether a cluster has ever run on the store. */
+  /** Whether a cluster has ever run on the store, in its present format. */
   async exists(): Promise<boolean> {
-    return (await this.#database.query("SELECT WHERE to_regclass('commands') IS NOT NULL", [])).length > 0;
+    return (
+      (await this.#database.query("SELECT WHERE to_regproc('post_commands') IS NOT NULL", [])).length > 0
+    );
   }
 
   /** Whether a command of the session up to `last` still waits. A delete that is under way is waited for. */
   async stillWaits(session: string, last: number): Promise<boolean> {
-    const text = `SELECT FROM commands, set_config('synchronous_commit', 'off', true)
-      WHERE session = $1 AND number <= $2 AND ${WAITING} LIMIT 1 FOR SHARE OF commands`;
-    return (await this.#database.query(text, [session, last])).length > 0;
+    return (await this.#database.gather(STILL_WAITS, { target: session, last })).length > 0;
   }
 
   /** Takes back a command that nobody has begun. Says whether it did. */
@@ -99,28 +130,36 @@ export class Mailbox {
   }
 
   /** The session's oldest command that waits. */
-  async take(session: string, owner: string, now: number): Promise<Taken | undefined> {
-    type Row = { number: number; body: string; taken_at: number | null };
-    const [row] = await this.#database.query<Row>(TAKE, [session, owner, Math.floor(now)]);
-    return row && { number: row.number, command: JSON.parse(row.body), triedAt: row.taken_at ?? undefined };
+  async take({ session, owner }: Holding, now: number): Promise<Taken | undefined> {
+    type Row = { number: number; body: string; tried_at: number | null; is_last: boolean };
+    const [row] = await this.#database.gather<Row>(TAKE, {
+      target: session,
+      holder: owner,
+      now_ms: Math.floor(now),
+    });
+    if (!row) return undefined;
+    return {
+      number: row.number,
+      command: JSON.parse(row.body),
+      triedAt: row.tried_at ?? undefined,
+      isLast: row.is_last,
+    };
   }
 
   /** Replaces a command with one that means the same however often it is applied. Says whether it did. */
-  async amend(session: string, owner: string, number: number, command: StoredCommand): Promise<boolean> {
-    const text = `UPDATE commands SET body = $4 WHERE number = $3 AND reply IS NULL AND ${HOLDS} RETURNING number`;
-    return (await this.#database.query(text, [session, owner, number, JSON.stringify(command)])).length > 0;
+  async amend({ session, owner }: Holding, number: number, command: StoredCommand): Promise<boolean> {
+    return (await this.#database.query(AMEND, [session, owner, number, JSON.stringify(command)])).length > 0;
   }
 
-  /** Ends a command whose effect is durable. Says whether it did. */
-  async reply(session: string, owner: string, number: number, reply: string): Promise<boolean> {
-    const text = `${REPLY} AND number = $4 AND ${HOLDS} RETURNING number`;
-    return (await this.#database.query(text, [session, owner, reply, number])).length > 0;
+  /** Ends a command whose effect is durable, and then sends `hint`. Says whether it did. */
+  async reply({ session, owner }: Holding, number: number, reply: string, hint?: string): Promise<boolean> {
+    const call = { target: session, holder: owner, command: number, new_reply: reply, hint };
+    return (await this.#database.gather("CALL reply_to_commands($1, NULL)", call)).length > 0;
   }
 
   /** Ends the commands up to `last` that nobody has begun, for a session that cannot be opened. Gives their numbers. */
   async refuse(session: string, last: number, reply: string): Promise<number[]> {
-    const text = `${REPLY} AND number <= $2 AND taken_at IS NULL RETURNING number`;
-    return (await this.#database.query<{ number: number }>(text, [session, last, reply])).map(
+    return (await this.#database.query<{ number: number }>(REFUSE, [session, last, reply])).map(
       (row) => row.number,
     );
   }

@@ -37,7 +37,7 @@ export async function offerCommand<C extends Command>(
       const reply = await eraseSession(store, signals, sessionId).finally(() => signals.close());
       return reply as CommandReplies[C["kind"]];
     }
-    const number = await mailbox.add(sessionId, checked, TAKEN_WITHIN_MS);
+    const { number } = await mailbox.add(sessionId, checked, { lapsesInMs: TAKEN_WITHIN_MS });
     for (let waitedMs = 0; waitedMs < ANSWERED_WITHIN_MS; waitedMs += POLL_MS) {
       await sleep(POLL_MS);
       const [found] = await mailbox.replies([number]);

@@ -1,28 +1,28 @@
 import { setTimeout } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
-import { type Database, storedName } from "@keelson/storage-postgres";
+import { storedName } from "@keelson/storage-postgres";
 import type { Context, OperationResult } from "keelson";
-import { awaitResult, type ResultReader, type StoreFollower } from "keelson/hosting";
+import { awaitResult, type FollowedSession, type ResultReader, type View } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
-import type { Signals } from "./signals.ts";
+import type { Node } from "./node.ts";
+import type { Worker } from "./worker.ts";
 
 const RETRY_MS = 200;
 
 /** Waits for the results of runs, on whichever node they end. */
 export class Results {
-  readonly #follower: StoreFollower;
-  readonly #database: Database;
+  readonly #node: Node;
+  readonly #worker: Worker | undefined;
   /** The sessions in which results are awaited, by the stored name that a signal carries. */
   readonly #awaited = new Map<string, { readonly id: string; count: number }>();
 
-  constructor(follower: StoreFollower, database: Database, signals: Signals) {
-    this.#follower = follower;
-    this.#database = database;
+  constructor(node: Node, worker: Worker | undefined) {
+    this.#node = node;
+    this.#worker = worker;
     const lookAgain = (name: string) => {
       const awaited = this.#awaited.get(name);
-      if (awaited) follower.ended(awaited.id);
+      if (awaited) node.follower.ended(awaited.id);
     };
-    signals.on("end", lookAgain).on("deleted", lookAgain);
+    node.signals.on("end", lookAgain).on("deleted", lookAgain);
   }
 
   /** Waits for a result, through takeovers and outages. */
@@ -33,7 +33,7 @@ export class Results {
     awaited.count++;
     try {
       while (true) {
-        const result = await this.#flushed(id, read, context).catch((error: unknown) =>
+        const result = await awaitResult(this.#session(id, name), read, context).catch((error: unknown) =>
           isTransient(error) ? setTimeout(RETRY_MS, undefined) : Promise.reject(error),
         );
         if (result) return result;
@@ -43,13 +43,16 @@ export class Results {
     }
   }
 
-  /** A view can show a commit that is not flushed yet. Locking a row flushes, and then the result is for good. */
-  async #flushed(id: string, read: ResultReader, context: Context): Promise<OperationResult | undefined> {
-    const followed = this.#follower.session(id);
-    const result = await awaitResult(followed, read, context);
-    await this.#database.query("SELECT FROM sessions WHERE id = $1 FOR KEY SHARE", [storedName(id)]);
-    return isDeepStrictEqual(result, await followed.read(({ session }) => read(session)))
-      ? result
-      : undefined;
+  /** A view can show a commit that is not flushed yet. So a session that is not here is read at a glance, which flushes. */
+  #session(id: string, name: string): FollowedSession {
+    const { follower, store } = this.#node;
+    const followed = follower.session(id);
+    const durable = (view?: View): View => (view?.harness ? view : { session: store.glance(id) });
+    return {
+      id,
+      read: (job) =>
+        this.#worker?.held(name) ? followed.read((view) => job(durable(view))) : job(durable()),
+      follow: (waiter) => followed.follow({ ...waiter, look: (view) => waiter.look(durable(view)) }),
+    };
   }
 }

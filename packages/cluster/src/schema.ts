@@ -1,4 +1,5 @@
 import { type PostgresStore, SESSION_OF_WAKE } from "@keelson/storage-postgres";
+import { MAILBOX_CALLS } from "./mailbox-calls.ts";
 
 /** The pg-boss queue whose jobs say that a session needs a worker. The store's `delete_session` names it too. */
 export const WAKE_QUEUE = "wakes";
@@ -44,6 +45,7 @@ const ifAllowed = (indexes: string) =>
 /** Adds the cluster's tables to a store that has pg-boss's, unless they are there. */
 export async function addClusterTables(store: PostgresStore): Promise<void> {
   await store.extend("commands", SCHEMA);
+  await store.extend("post_commands", MAILBOX_CALLS);
   await store.extend("job_by_start", ifAllowed(JOB_INDEXES));
   await store.extend("job_by_session", ifAllowed(DELETION_INDEXES));
 }

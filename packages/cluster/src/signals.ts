@@ -1,9 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
-import type { Database } from "@keelson/storage-postgres";
+import { type Database, forEachCall } from "@keelson/storage-postgres";
 import { type Repeating, repeat } from "./repeat.ts";
 
 const LISTEN_INTERVAL_MS = 2000;
+
+/** SQL that sends `hint` to the store's nodes. */
+export const SEND_HINT = "pg_notify('keelson.' || current_schema, hint)";
+const NOTIFY = forEachCall("hint text", `SELECT ${SEND_HINT}`);
 
 /**
  * A session has a command, a command has its reply, the queue has a job, or an operation has ended. Or a session was
@@ -17,20 +21,18 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
   readonly #database: Database;
   readonly #line: Database;
   readonly #listening: Repeating;
-  readonly #channel: string;
 
   constructor(database: Database, report: (error: unknown) => void) {
     super();
     // Any number of deletes may be waiting for their holders.
     this.setMaxListeners(0);
     this.#database = database;
-    this.#channel = `keelson.${database.settings.schema}`;
     this.#line = database.sibling({ max: 1, idleTimeoutMillis: 0 });
     this.#line.pool.on("connect", (client) =>
       client.on("notification", ({ payload }) => this.#hear(payload)),
     );
     // Listening again is harmless, and replaces a connection that has broken.
-    const listen = async () => void (await this.#line.query(`LISTEN "${this.#channel}"`));
+    const listen = async () => void (await this.#line.query(`LISTEN "keelson.${database.settings.schema}"`));
     this.#listening = repeat(LISTEN_INTERVAL_MS, listen, report);
     this.#listening.trigger();
   }
@@ -43,8 +45,12 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
 
   /** NOTIFY locks the whole server until its commit, so it never joins a write. */
   tellOthers(kind: Kind, subject: string): void {
-    const payload = `${this.#sender} ${kind} ${subject}`;
-    this.#database.query("SELECT pg_notify($1, $2)", [this.#channel, payload]).catch(() => {});
+    this.#database.gather(NOTIFY, { hint: this.hint(kind, subject) }).catch(() => {});
+  }
+
+  /** What tells the others, for a statement that sends it by itself. */
+  hint(kind: Kind, subject: string): string {
+    return `${this.#sender} ${kind} ${subject}`;
   }
 
   async close(): Promise<void> {

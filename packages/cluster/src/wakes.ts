@@ -5,7 +5,13 @@
 // anything, and the sweep queues any session that is in need and unattended. So no job has to share a transaction
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
-import { type Database, fromCodePoints, type PostgresStore, WAITING } from "@keelson/storage-postgres";
+import {
+  type Database,
+  forEachCall,
+  fromCodePoints,
+  type PostgresStore,
+  WAITING,
+} from "@keelson/storage-postgres";
 import {
   COMMAND_KINDS,
   DUE_PREFIX,
@@ -49,16 +55,19 @@ export interface Need {
 }
 
 /** The ranges of the index's keys that `#workBy` gives. */
-const WORK = "unnest($1::text[], $2::text[]) ranges (first, past)";
+const work = (firsts: string, pasts: string) => `unnest(${firsts}, ${pasts}) ranges (first, past)`;
 
-const INSPECT = `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
+const INSPECT = forEachCall(
+  "target text, firsts text[], pasts text[], makers text[]",
+  `SELECT coalesce(sessions.code_points, waiting.code_points) AS code_points,
     EXISTS (SELECT FROM owners WHERE id = owner AND NOT is_dead(owners)) AS held,
     coalesce(makes, false) AS create, coalesce(last, 0) AS last, missing AS pause
-  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = ANY ($4)) AS makes
-    FROM commands WHERE session = $3 AND ${WAITING}) waiting
-  LEFT JOIN sessions ON sessions.id = $3
-  WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (
-    SELECT FROM ${WORK}, index_rows WHERE session = sessions.number AND place >= first AND place < past))`;
+  FROM (SELECT max(number) AS last, max(code_points) AS code_points, bool_or(kind = ANY (makers)) AS makes
+    FROM commands WHERE session = target AND ${WAITING}) waiting
+  LEFT JOIN sessions ON sessions.id = target
+  WHERE last IS NOT NULL OR (parked_until <= now() AND EXISTS (SELECT FROM ${work("firsts", "pasts")}, index_rows
+    WHERE session = sessions.number AND place >= first AND place < past))`,
+);
 
 const KINDS_THAT_MAKE = COMMAND_KINDS.filter((kind) => makesSession({ kind }));
 
@@ -76,7 +85,7 @@ const BEGIN_SWEEP = `WITH turn AS (
 /** A session that is due has a job on its way, which gets this long to arrive. */
 const JOB_GRACE_MS = 5000;
 
-const FIND_UNATTENDED = `(SELECT id AS session, false AS called FROM ${WORK}, LATERAL (
+const FIND_UNATTENDED = `(SELECT id AS session, false AS called FROM ${work("$1::text[]", "$2::text[]")}, LATERAL (
     SELECT id FROM index_rows JOIN sessions ON number = index_rows.session
     WHERE place >= first AND place < past AND parked_until < now() - interval '${JOB_GRACE_MS} ms'
       AND NOT EXISTS (SELECT FROM owners WHERE id = owner)
@@ -123,11 +132,13 @@ export class Wakes {
   /** What the session needs now, if anything. */
   async inspect({ session, at = 0 }: Wake): Promise<Need | undefined> {
     type Row = { code_points: number[]; held: boolean; create: boolean; last: number; pause: string | null };
-    const [row] = await this.#database.query<Row>(INSPECT, [
-      ...this.#workBy(Math.max(Date.now(), at)),
-      session,
-      KINDS_THAT_MAKE,
-    ]);
+    const [firsts, pasts] = this.#workBy(Math.max(Date.now(), at));
+    const [row] = await this.#database.gather<Row>(INSPECT, {
+      target: session,
+      firsts,
+      pasts,
+      makers: KINDS_THAT_MAKE,
+    });
     return (
       row && {
         sessionId: fromCodePoints(row.code_points),

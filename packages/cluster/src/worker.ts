@@ -66,9 +66,14 @@ export class Worker {
     for (const chore of [this.#fetching, ...this.#chores]) chore.trigger();
   }
 
+  /** The session, if it is open here. */
+  held(session: string): HeldSession | undefined {
+    return this.#places.get(session)?.held;
+  }
+
   /** If the session is here, sees to its commands: now, when it has opened, or when it has left. */
   deliver(session: string): boolean {
-    void this.#places.get(session)?.held?.readMail();
+    void this.held(session)?.readMail();
     return this.#places.has(session) || this.#inLine.has(session);
   }
 
@@ -189,7 +194,7 @@ export class Worker {
     ])) {
       if (hasMail) this.deliver(session);
       // One that is being opened may not have been claimed yet.
-      if (isGone && this.#places.get(session)?.held) this.#letGo(session).catch(settings.report);
+      if (isGone && this.held(session)) this.#letGo(session).catch(settings.report);
     }
   }
 

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
 import { StoreFailed } from "@keelson/session";
 import pg from "pg";
+import { forEachCall, gatherOn } from "./gather.ts";
 import type { Settings } from "./options.ts";
 import { FORMAT_VERSION } from "./schema.ts";
 
@@ -13,6 +14,7 @@ const ADVICE = "Check the URL and the server, then try again.";
 /** The SQLSTATEs of a statement whose schema, table or function is not there. */
 const MISSING: readonly unknown[] = ["3F000", "42P01", "42883"];
 const IDENTIFY = "SELECT to_regclass('keelson_format')::oid AS oid";
+const IDENTIFY_EACH = forEachCall("unused text", IDENTIFY);
 
 /** What all the pools of one store know of it. */
 interface Identity {
@@ -87,6 +89,12 @@ export class Database {
     this.#recognize(row?.oid);
   }
 
+  /** As `confirm`, for the many writers that ask at once. */
+  async confirmTogether(): Promise<void> {
+    const [row] = await this.gatherPatiently<{ oid: number | null }>(IDENTIFY_EACH, {});
+    this.#recognize(row?.oid);
+  }
+
   /** Runs a SELECT and confirms the store, both in one statement. */
   readonly queryConfirmed: Query = async <Row>(text: string, values: readonly unknown[] = []) => {
     const rows = await this.query<Row & { oid: number | null; is_row: true | null }>(
@@ -103,6 +111,11 @@ export class Database {
   /** As `query`, but waits out a restart of the server. Only connecting is repeated, never the statement. */
   readonly queryPatiently: Query = async (text, values) =>
     this.#runOnce(await this.#connect(this.settings.leaseMs), text, values);
+
+  /** As `query`, in one statement with the calls that others make at about the same time. */
+  readonly gather = gatherOn(this.query);
+
+  readonly gatherPatiently = gatherOn(this.queryPatiently);
 
   /** Takes a connection, for a transaction of several round trips. */
   async take(): Promise<Connection> {
@@ -185,11 +198,6 @@ export class Database {
     const advice = "Its connections are all busy. Close read-only sessions promptly, or raise poolSize.";
     return new StoreFailed(this.settings.location, error, full ? advice : ADVICE);
   }
-}
-
-/** The server's own error, if that is what made a statement fail. */
-export function serverError(error: unknown): pg.DatabaseError | undefined {
-  return error instanceof StoreFailed && error.cause instanceof pg.DatabaseError ? error.cause : undefined;
 }
 
 async function prepare(client: pg.ClientBase, schema: string): Promise<void> {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { nextTurn } from "@keelson/session";
 import type { Database } from "./database.ts";
 
 /** A session, and the last commit that its writer made. */
@@ -7,13 +8,8 @@ export interface Progress {
   readonly seq: number;
 }
 
-/** What one renewal found. */
-export interface Renewal {
-  /** The sessions, of those asked about, that are still this owner's and have all their commits. */
-  readonly intact: ReadonlySet<number>;
-  /** On the clock of `performance.now()`. The lease runs from a later moment, so it lasts at least until then. */
-  readonly validUntil: number;
-}
+/** The sessions, of those that a renewal asked about, that are still this owner's and have all their commits. */
+type Intact = ReadonlySet<number>;
 
 const REGISTER = `INSERT INTO owners (id, lease)
   SELECT $1, $2 * interval '1 ms' FROM evict_dead_owners(NULL), pg_advisory_lock_shared(lock_key($1))`;
@@ -30,10 +26,12 @@ const RENEW = `UPDATE owners SET renewed_at = clock_timestamp()
 /** One row of `owners`. Once another process has deleted that row, the lease is over for good. */
 export class Lease {
   readonly id = randomUUID();
+  /** On the clock of `performance.now()`. The lease runs from a later moment, so it lasts at least until then. */
+  validUntil = 0;
   readonly #line: Database;
   readonly #onEvicted: () => void;
   #running: Promise<unknown> = Promise.resolve();
-  #next: { readonly asked: Progress[]; readonly renewal: Promise<Renewal> } | undefined;
+  #next: { readonly asked: Progress[]; readonly renewal: Promise<Intact> } | undefined;
 
   /** @param line Has one connection, whose end tells other processes that this one has died. */
   constructor(line: Database, onEvicted: () => void) {
@@ -42,16 +40,18 @@ export class Lease {
   }
 
   async register(): Promise<void> {
-    await this.#line.query(REGISTER, [this.id, this.#line.settings.leaseMs]);
+    const { leaseMs } = this.#line.settings;
+    this.validUntil = performance.now() + leaseMs;
+    await this.#line.query(REGISTER, [this.id, leaseMs]);
     // Claims and commits need this row, so they can only ever reach the store that it was written to.
     await this.#line.confirm();
   }
 
   /** Joins the next renewal. One runs at a time, and serves all who asked while the last one ran. */
-  renew(progress?: Progress): Promise<Renewal> {
+  renew(progress?: Progress): Promise<Intact> {
     if (!this.#next) {
       const asked: Progress[] = [];
-      const renewal = this.#running.then(() => {
+      const renewal = this.#running.then(nextTurn).then(() => {
         this.#next = undefined;
         return this.#renew(asked);
       });
@@ -62,7 +62,7 @@ export class Lease {
     return this.#next.renewal;
   }
 
-  async #renew(asked: readonly Progress[]): Promise<Renewal> {
+  async #renew(asked: readonly Progress[]): Promise<Intact> {
     const { leaseMs, durability } = this.#line.settings;
     const validUntil = performance.now() + leaseMs;
     const [row] = await this.#line.queryPatiently<{ intact: number[] }>(RENEW, [
@@ -75,6 +75,7 @@ export class Lease {
       // The row is also missing from a store that was made again.
       await this.#line.confirm().finally(this.#onEvicted);
     }
-    return { intact: new Set(row?.intact), validUntil };
+    this.validUntil = validUntil;
+    return new Set(row?.intact);
   }
 }

@@ -5,6 +5,7 @@
 // Keelson 0.1.0 checks the format only as it opens a store, so triggers refuse whatever it sends afterwards: its
 // connections do not set `keelson.format`. Its leases are ended, which frees its sessions at once.
 import { Migration, migratedActiveAt, type SetWrite } from "@keelson/session";
+import { COMMITS } from "./commits.ts";
 import type { Database, Query } from "./database.ts";
 import { DELETION } from "./deletion.ts";
 import { fromCodePoints } from "./names.ts";
@@ -43,8 +44,8 @@ const SOURCES = `DECLARE sources NO SCROLL CURSOR FOR
     SELECT seq, json, namespace, key, address FROM session_values WHERE session = number AND namespace = ANY ($1)
   ) source ON true ORDER BY number, seq`;
 
-const ADD_ROWS = `UPDATE sessions SET last_seq = last_seq + cardinality(jsons), parked_until = '-infinity'
-  FROM json_to_recordset($1) AS added (target bigint, writes text, jsons text[]), apply_writes(target, writes::json, jsons)
+const ADD_ROWS = `UPDATE sessions SET last_seq = last_seq + json_array_length(writes), parked_until = '-infinity'
+  FROM json_to_recordset($1) AS added (target bigint, writes json, jsons text), apply_writes(target, writes, jsons)
   WHERE number = target`;
 
 const lastRowOf = (table: string) => `(SELECT json_build_object('seq', seq, 'json', json) FROM ${table}
@@ -94,7 +95,7 @@ export async function migrate(database: Database): Promise<void> {
     await query("BEGIN; LOCK sessions IN EXCLUSIVE MODE");
     await database.confirm(query);
     if ((await formatOf(query)) >= FORMAT_VERSION) return;
-    await query(INDEX + SHARED + STANDINGS + DELETION + FENCE);
+    await query(INDEX + SHARED + STANDINGS + COMMITS + DELETION + FENCE);
     await addRows(query);
     await addStandings(query);
     await query(`UPDATE keelson_format SET version = ${FORMAT_VERSION}; COMMIT`);
@@ -124,15 +125,7 @@ async function addRows(query: Query): Promise<void> {
     }
     isDone = page.length < PAGE_ROWS;
     if (isDone && session) add(session, session.migration.finish());
-    const added = Array.from(
-      batches,
-      ([
-        target,
-        {
-          arguments: [writes, jsons],
-        },
-      ]) => ({ target, writes, jsons }),
-    );
+    const added = Array.from(batches, ([target, batch]) => ({ target, ...batch.values }));
     await query(ADD_ROWS, [JSON.stringify(added)]);
   }
   await query("CLOSE sources");

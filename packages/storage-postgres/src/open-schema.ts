@@ -1,4 +1,5 @@
 import { FormatTooNew, InvalidInput, StoreNotFound } from "@keelson/session";
+import { COMMITS } from "./commits.ts";
 import type { Database, Query } from "./database.ts";
 import { DELETION } from "./deletion.ts";
 import { FORMAT_VERSION, SCHEMA } from "./schema.ts";
@@ -24,7 +25,7 @@ export async function openSchema(database: Database): Promise<number> {
     if (found?.encoding !== "UTF8") {
       throw new InvalidInput(`${location} has the encoding ${found?.encoding}. Use a database in UTF8.`);
     }
-    await database.query(createOnce(schema, "keelson_format", SCHEMA + STANDINGS + DELETION));
+    await database.query(createOnce(schema, "keelson_format", SCHEMA + STANDINGS + COMMITS + DELETION));
   }
   const format = await formatOf(database.query);
   if (format > FORMAT_VERSION) throw new FormatTooNew(location, format, FORMAT_VERSION);
@@ -38,15 +39,16 @@ export async function formatOf(query: Query): Promise<number> {
   return row?.version ?? FORMAT_VERSION;
 }
 
-/** One transaction that runs `definitions` unless `table`, or an index of that name, exists. Any number may send it at once. */
-export function createOnce(schema: string, table: string, definitions: string): string {
+/** One transaction that runs `definitions` unless a table, an index or a function has this name. Any number may send it at once. */
+export function createOnce(schema: string, name: string, definitions: string): string {
   return `
     SELECT pg_advisory_xact_lock(hashtextextended('keelson.${schema}', 0));
     DO $create$ BEGIN
       -- IF NOT EXISTS would need the right to make schemas, even where an administrator has made this one.
       IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '${schema}') THEN CREATE SCHEMA "${schema}"; END IF;
-      IF NOT EXISTS (SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-        WHERE nspname = '${schema}' AND relname = '${table}') THEN
+      IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '${schema}' AND oid IN (
+        SELECT relnamespace FROM pg_class WHERE relname = '${name}'
+        UNION ALL SELECT pronamespace FROM pg_proc WHERE proname = '${name}')) THEN
         EXECUTE $definitions$${definitions}$definitions$;
       END IF;
     END $create$`;

@@ -2,19 +2,28 @@
 // putting that row's id on it. Safety rests on no clock: each commit is one statement, which writes only if the session
 // still has this owner, this claim and the `last_seq` that the writer knows. So a process that was paused and replaced
 // stores nothing. The lease only decides when another may take over, and a takeover deletes the very row that a renewal
-// updates, so exactly one of the two wins. An effect cannot be fenced as a commit can, so a tool starts only after a
-// renewal that shows the lease to last beyond that moment.
+// updates, so exactly one of the two wins. An effect cannot be fenced as a commit can, so a tool starts only when the
+// server has just said that the session is held, and a renewal has shown the lease to last beyond that moment.
 import { type OpenMode, SessionExists, SessionInUse, SessionNotFound } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
+import { forEachCall, unflushed } from "./gather.ts";
 import { Lease } from "./lease.ts";
 import { storedName, toCodePoints } from "./names.ts";
 
 const RENEWALS_PER_LEASE = 5;
 const REFUSALS = { missing: SessionNotFound, exists: SessionExists, held: SessionInUse };
 
-const RELEASE = `UPDATE sessions SET owner = NULL, claim = NULL FROM set_config('synchronous_commit', 'off', true)
-  WHERE number = $1 AND owner IS NOT DISTINCT FROM $2 AND claim = $3`;
+const CLAIM = forEachCall(
+  "session_id text, spelling integer[], mode text, claimant uuid, new_claim bigint",
+  "SELECT * FROM claim_session(session_id, spelling, mode, claimant, new_claim)",
+);
+const RELEASE = unflushed(
+  forEachCall(
+    "target bigint, holder uuid, held_claim bigint",
+    "SELECT release_session(target, holder, held_claim)",
+  ),
+);
 const RELEASE_STRAYS = `UPDATE sessions SET owner = NULL, claim = NULL
   WHERE owner = $1 AND claim <= $2 AND claim NOT IN (SELECT unnest($3::bigint[]))`;
 
@@ -72,11 +81,13 @@ export class Owner {
     try {
       for (;;) {
         const lease = await this.#register();
-        const values = [storedName(sessionId), toCodePoints(sessionId), mode, lease.id, number];
-        const [row] = (await this.#database.query(
-          "SELECT * FROM claim_session($1, $2, $3, $4, $5)",
-          values,
-        )) as [ClaimRow];
+        const [row] = (await this.#database.gather(CLAIM, {
+          session_id: storedName(sessionId),
+          spelling: toCodePoints(sessionId),
+          mode,
+          claimant: lease.id,
+          new_claim: number,
+        })) as [ClaimRow];
         if (row.outcome === "claimed") {
           return { ownerId: lease.id, number, sessionId, sessionNumber: row.number, lastSeq: row.last_seq };
         }
@@ -93,19 +104,27 @@ export class Owner {
    * Flushes the commits up to `seq`, and resolves only while the lease is known to last. A tool starts next.
    * @throws OwnershipLost
    */
-  async prove({ ownerId, sessionId, sessionNumber }: Claim, seq: number): Promise<void> {
+  async prove(claim: Claim, seq: number): Promise<void> {
+    const { ownerId, sessionId, sessionNumber } = claim;
     while (this.#lease?.id === ownerId) {
-      const { intact, validUntil } = await this.#lease.renew({ sessionNumber, seq });
+      const intact = await this.#lease.renew({ sessionNumber, seq });
       if (!intact.has(sessionNumber)) break;
       // A process that was paused while the answer was on its way must ask again.
-      if (performance.now() < validUntil) return;
+      if (this.lasts(claim)) return;
     }
     throw new OwnershipLost(sessionId);
   }
 
+  /** Whether the claim's lease is known to last beyond this moment. */
+  lasts({ ownerId }: Claim): boolean {
+    return this.#lease?.id === ownerId && performance.now() < this.#lease.validUntil;
+  }
+
   /** It never rejects: if the server cannot be reached, the next heartbeat that gets through frees the session. */
   async release({ sessionNumber, ownerId, number }: Claim): Promise<void> {
-    await this.#database.query(RELEASE, [sessionNumber, ownerId, number]).catch(() => {});
+    await this.#database
+      .gather(RELEASE, { target: sessionNumber, holder: ownerId, held_claim: number })
+      .catch(() => {});
     this.#live.delete(number);
   }
 

@@ -4,6 +4,7 @@ import {
   type ListQuery,
   MigrationNeeded,
   type OpenMode,
+  Session,
   SessionExists,
   type SessionRecord,
   type SharedStore,
@@ -13,6 +14,7 @@ import {
 import { Database } from "./database.ts";
 import type { DeletionKind, DeletionOutcome } from "./deletion.ts";
 import { OwnershipLost } from "./errors.ts";
+import { Glance } from "./glance.ts";
 import { listBare, listSessions } from "./listing.ts";
 import { migrate } from "./migrate.ts";
 import { storedName } from "./names.ts";
@@ -68,15 +70,20 @@ export class PostgresStore implements Store {
     this.#imports = database.sibling({ max: CONCURRENT_IMPORTS });
   }
 
-  /** For add-ons: runs `definitions` in the store's schema, unless `table` exists. Processes may race to do so. */
-  async extend(table: string, definitions: string): Promise<void> {
-    await this.database.query(createOnce(this.database.settings.schema, table, definitions));
+  /** For add-ons: runs `definitions` in the store's schema, unless its table or function `name` exists. Processes may race to do so. */
+  async extend(name: string, definitions: string): Promise<void> {
+    await this.database.query(createOnce(this.database.settings.schema, name, definitions));
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
     if (mode === "read") return SessionView.open(this.#views, id);
     await this.migrate();
     return new SessionWriter(this.database, this.#owner, await this.#owner.claim(id, mode));
+  }
+
+  /** For add-ons: a session to read one run's result from, which is flushed if it is found. It needs no closing. */
+  glance(id: string): Session {
+    return new Session(id, new Glance(this.database, id), true, () => {});
   }
 
   async restore(id: string, records: AsyncIterable<SessionRecord>) {

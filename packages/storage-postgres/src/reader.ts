@@ -12,41 +12,66 @@ import {
   WALK_PAGE,
   walkPages,
 } from "@keelson/session";
-import type { Query } from "./database.ts";
+import { forEachCall, type Gather } from "./gather.ts";
 import { storedName, storedRange } from "./names.ts";
 
 const ADDRESSED = "seq, namespace, key, address, json";
-const MATCHES = "(($6::text IS NULL OR type = $6) AND ($7::text IS NULL OR custom_type = $7)) IS TRUE";
+const MATCHES =
+  "((of_type IS NULL OR type = of_type) AND (of_custom IS NULL OR custom_type = of_custom)) IS TRUE";
 
-/**
- * $2 is the start, $3 whether it counts, $4 and $5 the stops, $8 a stop that does not count, and $9 and $10 how many
- * entries and bytes will do.
- */
-const WALK = `WITH RECURSIVE walk AS (
-    SELECT *, wanted::int AS found, wanted::int * octet_length(json)::bigint AS bytes FROM (
-      SELECT seq, id, parent_id, type, json, $3 AND ${MATCHES} AS wanted
-      FROM entries WHERE session = $1 AND id = $2) start
-  UNION ALL
-    SELECT parent.*, child.found + parent.wanted::int, child.bytes + parent.wanted::int * octet_length(parent.json)
-    FROM walk child, LATERAL (
-      SELECT seq, id, parent_id, type, json, ${MATCHES} AS wanted
-      FROM entries WHERE session = $1 AND id = child.parent_id LIMIT 1) parent
-    WHERE parent.seq < child.seq AND child.id IS DISTINCT FROM $4 AND child.type IS DISTINCT FROM $5
-      AND child.id IS DISTINCT FROM $8 AND ($9::bigint IS NULL OR child.found < $9)
-      AND ($10::bigint IS NULL OR child.bytes < $10))
-  SELECT seq, json FROM walk WHERE wanted AND id IS DISTINCT FROM $8`;
+/** A read of the session `target`. */
+const read = (parameters: string, select: string) => forEachCall(`target bigint, ${parameters}`, select);
 
-/** A page of at most $2 rows, which ends once it has $3 bytes. The server knows a text's length without reading it. */
-const pageOf = (columns: string, table: string, condition: string, order: string) =>
-  `SELECT ${columns} FROM (
-    SELECT ${columns}, sum(octet_length(json)) OVER (ORDER BY ${order} ROWS UNBOUNDED PRECEDING) AS bytes
-    FROM ${table} WHERE session = $1 AND ${condition} ORDER BY ${order} LIMIT $2) page
-  WHERE $3::bigint IS NULL OR bytes - octet_length(json) < $3 ORDER BY ${order}`;
+const ENTRY = read("wanted text", "SELECT seq, json FROM entries WHERE session = target AND id = wanted");
+const HAS_ENTRY = read("wanted text", "SELECT FROM entries WHERE session = target AND id = wanted");
+const VALUE = read(
+  "space text, wanted text",
+  "SELECT seq, json FROM session_values WHERE session = target AND namespace = space AND key = wanted",
+);
 
-const ENTRY_PAGE = pageOf("seq, json", "entries", "seq > $4", "seq");
-const USAGE_PAGE = pageOf("seq, json", "usage", "seq > $4", "seq");
-const LIST_PAGE = pageOf("seq, json", "list_items", "seq > $4 AND namespace = $5 AND key = $6", "seq");
-const VALUE_PAGE = pageOf(ADDRESSED, "session_values", "namespace = $4 AND key >= $5 AND key < $6", "key");
+const RANGE = "space text, first text, past text";
+const IN_RANGE = "namespace = space AND key >= first AND key < past";
+const VALUES = read(RANGE, `SELECT ${ADDRESSED} FROM session_values WHERE session = target AND ${IN_RANGE}`);
+
+/** It climbs from `start` until a stop, or until it has `enough` entries or `budget` bytes. `short_of` does not count. */
+const walk = (order: string) =>
+  read(
+    `start text, counts boolean, stop_id text, stop_type text, short_of text, of_type text, of_custom text,
+      enough bigint, budget bigint, most bigint`,
+    `WITH RECURSIVE walk AS (
+      SELECT *, wanted::int AS found, wanted::int * octet_length(json)::bigint AS bytes FROM (
+        SELECT seq, id, parent_id, type, json, counts AND ${MATCHES} AS wanted
+        FROM entries WHERE session = target AND id = start) tip
+    UNION ALL
+      SELECT parent.*, child.found + parent.wanted::int, child.bytes + parent.wanted::int * octet_length(parent.json)
+      FROM walk child, LATERAL (
+        SELECT seq, id, parent_id, type, json, ${MATCHES} AS wanted
+        FROM entries WHERE session = target AND id = child.parent_id LIMIT 1) parent
+      WHERE parent.seq < child.seq AND child.id IS DISTINCT FROM stop_id AND child.type IS DISTINCT FROM stop_type
+        AND child.id IS DISTINCT FROM short_of AND (enough IS NULL OR child.found < enough)
+        AND (budget IS NULL OR child.bytes < budget))
+    SELECT seq, json FROM walk WHERE wanted AND id IS DISTINCT FROM short_of ORDER BY ${order} LIMIT most`,
+  );
+
+const OLDEST_FIRST = walk("seq");
+const NEWEST_FIRST = walk("seq DESC");
+
+/** A page of `most` rows at most, which ends once it has `budget` bytes. The server knows a text's length without reading it. */
+const pageOf = (parameters: string, columns: string, table: string, condition: string, order: string) =>
+  read(
+    `most bigint, budget bigint, ${parameters}`,
+    `SELECT ${columns} FROM (
+      SELECT ${columns}, sum(octet_length(json)) OVER (ORDER BY ${order} ROWS UNBOUNDED PRECEDING) AS bytes
+      FROM ${table} WHERE session = target AND ${condition} ORDER BY ${order} LIMIT most) page
+    WHERE budget IS NULL OR bytes - octet_length(json) < budget ORDER BY ${order}`,
+  );
+
+const AFTER_ITEM = "space text, list text, after bigint";
+const IN_LIST = "namespace = space AND key = list AND seq > after";
+const ENTRY_PAGE = pageOf("after bigint", "seq, json", "entries", "seq > after", "seq");
+const USAGE_PAGE = pageOf("after bigint", "seq, json", "usage", "seq > after", "seq");
+const LIST_PAGE = pageOf(AFTER_ITEM, "seq, json", "list_items", IN_LIST, "seq");
+const VALUE_PAGE = pageOf(RANGE, ADDRESSED, "session_values", IN_RANGE, "key");
 
 interface Row {
   readonly seq: number;
@@ -61,82 +86,81 @@ interface AddressedRow extends Row {
 
 /** The reads of one session. Each is one statement, so it sees a commit whole or not at all. */
 export class SessionReader {
-  readonly #query: Query;
-  readonly #number: number;
+  readonly #select: <T = Row>(text: string, values: object) => Promise<T[]>;
 
-  constructor(query: Query, number: number) {
-    this.#query = query;
-    this.#number = number;
+  /** @param select Adds the session's number to the call, as `target`. */
+  constructor(select: Gather) {
+    this.#select = select;
   }
 
   async getEntry(id: string) {
-    const rows = await this.#select(
-      "SELECT seq, json FROM entries WHERE session = $1 AND id = $2",
-      storedName(id),
-    );
-    return rows.map(withSeq<Entry>)[0];
+    return (await this.#select(ENTRY, { wanted: storedName(id) })).map(withSeq<Entry>)[0];
   }
 
   async scanBranch(query: BranchQuery & PageBounds) {
-    const { from, cursor, stopAtId, stopAtType, type, customType, limit, maxBytes, order } = query;
-    const filters = [optionalName(stopAtId), stopAtType, type, optionalName(customType)];
-    const rows = await (order === "oldestFirst"
-      ? this.#select(
-          `${WALK} ORDER BY seq LIMIT $11`,
-          storedName(from),
-          true,
+    const { from, cursor, limit, maxBytes } = query;
+    const filters = {
+      stop_id: optionalName(query.stopAtId),
+      stop_type: query.stopAtType,
+      of_type: query.type,
+      of_custom: optionalName(query.customType),
+      most: limit,
+    };
+    const rows = await (query.order === "oldestFirst"
+      ? this.#select(OLDEST_FIRST, {
           ...filters,
-          optionalName(cursor),
-          null,
-          null,
-          limit,
-        )
-      : this.#select(
-          `${WALK} ORDER BY seq DESC LIMIT $9`,
-          storedName(cursor ?? from),
-          cursor === undefined,
+          start: storedName(from),
+          counts: true,
+          short_of: optionalName(cursor),
+        })
+      : this.#select(NEWEST_FIRST, {
           ...filters,
-          null,
-          limit,
-          maxBytes,
-        ));
+          start: storedName(cursor ?? from),
+          counts: cursor === undefined,
+          enough: limit,
+          budget: maxBytes,
+        }));
     const unproven = cursor !== undefined ? [from, cursor] : rows.length === 0 ? [from] : [];
     for (const id of unproven) {
-      const found = await this.#select("SELECT FROM entries WHERE session = $1 AND id = $2", storedName(id));
+      const found = await this.#select(HAS_ENTRY, { wanted: storedName(id) });
       if (found.length === 0) throw new EntryNotFound(id);
     }
     return rows.map(withSeq<Entry>);
   }
 
   async scanEntries(page: PageQuery & PageBounds) {
-    return (await this.#page(ENTRY_PAGE, page, page.cursor ?? 0)).map(withSeq<Entry>);
+    return (await this.#page(ENTRY_PAGE, page, { after: page.cursor ?? 0 })).map(withSeq<Entry>);
   }
 
   async readUsage(page: PageQuery & PageBounds) {
-    return (await this.#page(USAGE_PAGE, page, page.cursor ?? 0)).map(withSeq<UsageRow>);
+    return (await this.#page(USAGE_PAGE, page, { after: page.cursor ?? 0 })).map(withSeq<UsageRow>);
   }
 
   async getValue(namespace: string, key: string) {
-    const text = "SELECT seq, json FROM session_values WHERE session = $1 AND namespace = $2 AND key = $3";
-    return (await this.#select(text, storedName(namespace), storedName(key))).map(toStored)[0];
+    return (await this.#select(VALUE, { space: storedName(namespace), wanted: storedName(key) })).map(
+      toStored,
+    )[0];
   }
 
   async scanValues(namespace: string, keyPrefix: string) {
-    const text = `SELECT ${ADDRESSED} FROM session_values
-      WHERE session = $1 AND namespace = $2 AND key >= $3 AND key < $4`;
-    return (await this.#select<AddressedRow>(text, storedName(namespace), ...storedRange(keyPrefix)))
+    const [first, past] = storedRange(keyPrefix);
+    return (await this.#select<AddressedRow>(VALUES, { space: storedName(namespace), first, past }))
       .map(toScanned)
       .filter(({ key }) => key.startsWith(keyPrefix))
       .sort((a, b) => compareKeys(a.key, b.key));
   }
 
   async pageValues(namespace: string, keyPrefix: string, page: ValuePage) {
-    const [first, end] = storedRange(keyPrefix);
+    const [first, past] = storedRange(keyPrefix);
     // The range may hold keys with another prefix, and a page of only those must not pass for the end.
     for (let after = optionalName(page.cursor); ; ) {
       // No stored name holds NUL, so this is the first that could follow.
       const start = after === null ? first : `${after}\x01`;
-      const rows = await this.#page<AddressedRow>(VALUE_PAGE, page, storedName(namespace), start, end);
+      const rows = await this.#page<AddressedRow>(VALUE_PAGE, page, {
+        space: storedName(namespace),
+        first: start,
+        past,
+      });
       const found = rows.map(toScanned).filter(({ key }) => key.startsWith(keyPrefix));
       after = rows.at(-1)?.key ?? null;
       if (found.length > 0 || after === null) return found;
@@ -144,9 +168,8 @@ export class SessionReader {
   }
 
   async readList(namespace: string, key: string, page: PageQuery & PageBounds) {
-    return (await this.#page(LIST_PAGE, page, page.cursor ?? 0, storedName(namespace), storedName(key))).map(
-      toStored,
-    );
+    const place = { space: storedName(namespace), list: storedName(key), after: page.cursor ?? 0 };
+    return (await this.#page(LIST_PAGE, page, place)).map(toStored);
   }
 
   async *dump(): AsyncIterable<SessionRecord> {
@@ -163,20 +186,26 @@ export class SessionReader {
     ] as const) {
       // A value has one row, so the key of its table has no `seq` to sort by.
       const order = type === "set" ? "namespace, key" : "namespace, key, seq";
-      const text = pageOf(ADDRESSED, table, "(namespace, key, seq) > ($4, $5, $6)", order);
+      const text = pageOf(
+        AFTER_ITEM,
+        ADDRESSED,
+        table,
+        "(namespace, key, seq) > (space, list, after)",
+        order,
+      );
       const rows = walkPages<AddressedRow>((last) =>
-        this.#page(text, WALK_PAGE, last?.namespace ?? "", last?.key ?? "", last?.seq ?? 0),
+        this.#page(text, WALK_PAGE, {
+          space: last?.namespace ?? "",
+          list: last?.key ?? "",
+          after: last?.seq ?? 0,
+        }),
       );
       for await (const row of rows) yield { type, ...addressOf(row), ...toStored(row) };
     }
   }
 
-  #page<T = Row>(text: string, { limit, maxBytes }: PageBounds, ...values: unknown[]): Promise<T[]> {
-    return this.#select(text, limit, maxBytes, ...values);
-  }
-
-  #select<T = Row>(text: string, ...values: unknown[]): Promise<T[]> {
-    return this.#query(text, [this.#number, ...values]);
+  #page<T = Row>(text: string, { limit, maxBytes }: PageBounds, values: object): Promise<T[]> {
+    return this.#select(text, { ...values, most: limit, budget: maxBytes });
   }
 }
 

@@ -117,28 +117,9 @@ BEGIN
   UPDATE sessions SET owner = claimant, claim = new_claim, parked_until = '-infinity', missing = NULL
     WHERE id = session_id
     RETURNING 'claimed', number, last_seq INTO outcome, number, last_seq;
-END $$;
-
--- False, with nothing written, unless the caller still holds the session and knows its last commit.
-CREATE FUNCTION commit_writes(
-  target bigint, holder uuid, held_claim bigint, seq_before bigint, pending_namespace text, writes json, jsons text[]
-) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  -- The next sync flushes it.
-  SET LOCAL synchronous_commit = off;
-  UPDATE sessions SET last_seq = seq_before + cardinality(jsons)
-    WHERE number = target AND owner IS NOT DISTINCT FROM holder AND claim = held_claim AND last_seq = seq_before
-      AND EXISTS (SELECT FROM owners WHERE id = holder);
-  IF NOT FOUND THEN RETURN false; END IF;
-  PERFORM apply_writes(target, writes, jsons);
-  IF pending_namespace IS NOT NULL THEN
-    UPDATE sessions SET pending = NOT pending WHERE number = target
-      AND pending <> EXISTS (SELECT FROM session_values WHERE session = target AND namespace = pending_namespace);
-  END IF;
-  RETURN true;
 END $$;`;
 
-/** A copy of the values in the index's namespace, and the function that writes both. Format 1 had no such copy. */
+/** A copy of the values in the index's namespace. Format 1 had none. */
 export const INDEX = `
 CREATE TABLE index_rows (
   session bigint NOT NULL,
@@ -148,49 +129,7 @@ CREATE TABLE index_rows (
   json    text NOT NULL,
   PRIMARY KEY (session, place, key)
 );
-CREATE INDEX index_rows_in_order ON index_rows (place);
-
-CREATE OR REPLACE FUNCTION apply_writes(target bigint, writes json, jsons text[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE w record;
-BEGIN
-  FOR w IN SELECT * FROM ROWS FROM (
-    json_to_recordset(writes) AS (
-      kind text, seq bigint, id text, parent_id text, type text, custom_type text,
-      namespace text, key text, address text, place text),
-    unnest(jsons)
-  ) AS write (kind, seq, id, parent_id, type, custom_type, namespace, key, address, place, json) LOOP
-    CASE w.kind
-    WHEN 'set' THEN
-      INSERT INTO session_values VALUES (target, w.seq, w.namespace, w.key, w.address, w.json)
-        ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json;
-      IF w.place IS NOT NULL THEN
-        INSERT INTO index_rows
-          VALUES (target, w.key, left(w.place, ${PLACE_LENGTH}), substr(w.place, ${PLACE_LENGTH + 1}), w.json)
-          ON CONFLICT (session, place, key) DO UPDATE SET json = excluded.json;
-      END IF;
-    WHEN 'delete' THEN
-      DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
-      IF w.place IS NOT NULL THEN
-        DELETE FROM index_rows WHERE session = target AND place = left(w.place, ${PLACE_LENGTH}) AND key = w.key;
-      END IF;
-    WHEN 'append' THEN
-      INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
-    WHEN 'deleteList' THEN
-      DELETE FROM list_items WHERE session = target AND namespace = w.namespace AND key = w.key;
-    WHEN 'usage' THEN
-      INSERT INTO usage VALUES (target, w.seq, w.id, w.json) ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'usage row % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    WHEN 'entry' THEN
-      IF w.parent_id IS NOT NULL AND NOT EXISTS (SELECT FROM entries WHERE session = target AND id = w.parent_id) THEN
-        RAISE 'the parent % of entry % does not exist', to_json(w.parent_id), to_json(w.id)
-          USING ERRCODE = '${REFUSED}';
-      END IF;
-      INSERT INTO entries VALUES (target, w.seq, w.id, w.parent_id, w.type, w.custom_type, w.json)
-        ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'entry % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    END CASE;
-  END LOOP;
-END $$;`;
+CREATE INDEX index_rows_in_order ON index_rows (place);`;
 
 /** A key may have no row to lock, so a swap locks numbers that its keys hash to. A few keep the lock table small. */
 const SWAP_LOCKS = 64;

@@ -28,8 +28,7 @@ CREATE TABLE standings (
 CREATE INDEX standings_by_id ON standings (pending, status, failed, (${head("code_points")}));
 CREATE INDEX standings_by_activity ON standings (pending, status, failed, active_at, (${head("code_points")}));
 
--- Follows a commit. It is always true, so that it can be the value of the commit's statement.
-CREATE FUNCTION restate(target bigint, is_activity boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION restate(target bigint, is_activity boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   is_pending boolean := (SELECT pending FROM sessions WHERE number = target);
   has_failed boolean := ${holds(LAST_RUN_FAILED)};
@@ -40,7 +39,6 @@ BEGIN
   UPDATE standings SET pending = is_pending, status = new_status, failed = has_failed,
       active_at = CASE WHEN is_activity THEN ${unixMs("clock_timestamp()")} ELSE active_at END
     WHERE session = target AND (is_activity OR (pending, status, failed) <> (is_pending, new_status, has_failed));
-  RETURN true;
 END $$;
 
 CREATE FUNCTION add_standing() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

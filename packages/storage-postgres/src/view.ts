@@ -29,7 +29,7 @@ export class SessionView extends SessionReader implements Storage {
   }
 
   private constructor(id: string, connection: Connection, number: number, lastSeq: number) {
-    super(connection.query, number);
+    super((text, values) => connection.query(text, [JSON.stringify([{ ...values, target: number }])]));
     this.lastSeq = lastSeq;
     this.#id = id;
     this.#connection = connection;

@@ -1,21 +1,26 @@
 import {
   ActivityPace,
   isMarkWrite,
-  PENDING_NAMESPACE,
+  nextTurn,
   type Replacement,
   type Storage,
   type Write,
 } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
+import { forEachCall, unflushed } from "./gather.ts";
 import type { Claim, Owner } from "./owner.ts";
 import { SessionReader } from "./reader.ts";
 import { redactMailbox } from "./redact-mailbox.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
 
-const COMMIT_WRITES = "commit_writes($1, $2, $3, $4, $5, $6, $7)";
-const COMMIT = `SELECT ${COMMIT_WRITES} AS stored`;
-const COMMIT_AND_RESTATE = `SELECT CASE WHEN ${COMMIT_WRITES} THEN restate($1, $8) END AS stored`;
+const COMMIT = forEachCall(
+  `target bigint, holder uuid, held_claim bigint, seq_before bigint, seq_after bigint, writes json, jsons text,
+    marks boolean, is_activity boolean`,
+  "SELECT commit_writes(target, holder, held_claim, seq_before, seq_after, writes, jsons, marks, is_activity) AS stored",
+);
+/** The next sync flushes it. */
+const COMMIT_UNFLUSHED = unflushed(COMMIT);
 
 /** One statement, under the conditions of `commit_writes`, whose first four arguments it has. */
 const REPLACE = `WITH held AS (
@@ -23,7 +28,7 @@ const REPLACE = `WITH held AS (
     WHERE number = $1 AND owner IS NOT DISTINCT FROM $2 AND claim = $3 AND last_seq = $4
       AND EXISTS (SELECT FROM owners WHERE id = $2) RETURNING number),
   given AS (SELECT * FROM held, ROWS FROM (
-    json_to_recordset($5) AS (kind text, seq bigint, namespace text, key text), unnest($6::text[])
+    json_to_recordset($5) AS (kind text, seq bigint, namespace text, key text), string_to_table($6, E'\\n')
   ) AS record (kind, seq, namespace, key, json)),
   new_entries AS (UPDATE entries kept SET json = given.json FROM given
     WHERE kind = 'entry' AND session = $1 AND kept.seq = given.seq),
@@ -40,9 +45,11 @@ export class SessionWriter extends SessionReader implements Storage {
   readonly #owner: Owner;
   readonly #claim: Claim;
   readonly #activity = new ActivityPace();
+  /** What the server has just shown to be held and flushed. Asking again in this turn of the event loop tells no more. */
+  #provenSeq: number | undefined;
 
   constructor(database: Database, owner: Owner, claim: Claim) {
-    super(database.queryPatiently, claim.sessionNumber);
+    super((text, values) => database.gatherPatiently(text, { ...values, target: claim.sessionNumber }));
     this.lastSeq = claim.lastSeq;
     this.#database = database;
     this.#owner = owner;
@@ -53,23 +60,23 @@ export class SessionWriter extends SessionReader implements Storage {
     const { sessionId, sessionNumber, ownerId, number } = this.#claim;
     const batch = new WriteBatch(sessionId);
     for (const write of writes) batch.add(write, this.lastSeq + batch.size + 1);
-    const touchesPending = writes.some(
-      (write) => "namespace" in write && write.namespace === PENDING_NAMESPACE,
-    );
-    const isActive = this.#activity.counts(writes, Date.now());
-    const restates = isActive || writes.some(isMarkWrite);
+    // Such a commit begins, suspends or ends an operation. A sync always follows, so it brings that along.
+    const marks = writes.some(isMarkWrite);
+    const isFlushed = marks && this.#database.settings.durability === "power";
     const [row] = await this.#database
-      .queryPatiently<{ stored: boolean }>(restates ? COMMIT_AND_RESTATE : COMMIT, [
-        sessionNumber,
-        ownerId,
-        number,
-        this.lastSeq,
-        touchesPending ? PENDING_NAMESPACE : null,
-        ...batch.arguments,
-        ...(restates ? [isActive] : []),
-      ])
+      .gatherPatiently<{ stored: boolean }>(isFlushed ? COMMIT : COMMIT_UNFLUSHED, {
+        target: sessionNumber,
+        holder: ownerId,
+        held_claim: number,
+        seq_before: this.lastSeq,
+        seq_after: this.lastSeq + batch.size,
+        ...batch.values,
+        marks,
+        is_activity: this.#activity.counts(writes, Date.now()),
+      })
       .catch(explainRefusal);
     await this.#advance(row, writes.length);
+    if (marks) this.#proven(this.lastSeq);
   }
 
   async replace(records: readonly Replacement[]) {
@@ -78,25 +85,34 @@ export class SessionWriter extends SessionReader implements Storage {
     await redactMailbox(this.#database, sessionId);
     const batch = new WriteBatch(sessionId);
     for (const record of records) batch.add(record, record.seq);
-    const values = [sessionNumber, ownerId, number, this.lastSeq, ...batch.arguments];
+    const { writes, jsons } = batch.values;
+    const values = [sessionNumber, ownerId, number, this.lastSeq, JSON.stringify(writes), jsons];
     const [row] = await this.#database.queryPatiently<{ stored: boolean }>(REPLACE, values);
     await this.#advance(row, 1);
   }
 
   async #advance(row: { stored: boolean } | undefined, count: number) {
     if (!row?.stored) {
-      await this.confirm();
+      await this.#database.confirm(this.#database.queryPatiently);
       throw new OwnershipLost(this.#claim.sessionId);
     }
     this.lastSeq += count;
   }
 
-  sync() {
-    return this.#owner.prove(this.#claim, this.lastSeq);
+  async sync() {
+    if (this.#provenSeq === this.lastSeq && this.#owner.lasts(this.#claim)) return;
+    const seq = this.lastSeq;
+    await this.#owner.prove(this.#claim, seq);
+    this.#proven(seq);
   }
 
-  confirm() {
-    return this.#database.confirm(this.#database.queryPatiently);
+  async confirm() {
+    if (this.#provenSeq === undefined) await this.#database.confirmTogether();
+  }
+
+  #proven(seq: number): void {
+    this.#provenSeq = seq;
+    void nextTurn().then(() => (this.#provenSeq = undefined));
   }
 
   close() {

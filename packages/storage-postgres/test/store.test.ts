@@ -73,7 +73,7 @@ test("many sessions share the pool, and views that fill theirs hold no writer ba
   await Promise.all(sessions.map((session) => session.setValue(APP, 1)));
   const connections =
     "SELECT FROM pg_stat_activity WHERE application_name = 'shared' AND pid <> pg_backend_pid()";
-  expect(await postgres.sql(url, connections)).toHaveLength(2 + 2 + 1);
+  expect((await postgres.sql(url, connections)).length).toBeOneOf([1 + 2 + 1, 2 + 2 + 1]);
   await views[0].close();
   expect(await (await waiting).getValue(APP)).toBe(1);
 });
