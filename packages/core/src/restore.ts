@@ -80,7 +80,9 @@ export async function restoreLane(
   skipsInbox = false,
 ): Promise<LaneState | undefined> {
   const head = await reader.getValue(laneHead(name), context);
-  const pins = await reader.getValue(lanePins(name), context);
+  // Each read is a round trip, and a head that counts its inbox also says whether there are pins.
+  const hasNoPins = head?.queued !== undefined && !head.pinned;
+  const pins = hasNoPins ? undefined : await reader.getValue(lanePins(name), context);
   if (head === undefined) {
     if (pins !== undefined) throw HarnessFault.corrupt(name, laneHead(name));
     return undefined;
@@ -89,7 +91,7 @@ export async function restoreLane(
     throw HarnessFault.corrupt(name, laneHead(name), "names no tip");
   const { tipId, operationId, lastOperationId, queued, pinned } = head;
   if (pins === undefined ? pinned : !isJsonObject(pins)) throw HarnessFault.corrupt(name, lanePins(name));
-  const inbox = skipsInbox ? [] : await restoreInbox(reader, name, queued ?? 0, context);
+  const inbox = skipsInbox || queued === 0 ? [] : await restoreInbox(reader, name, queued ?? 0, context);
   const timerTally = skipsInbox ? undefined : head.timers;
   const timers = timerTally && (await restoreTimers(reader, name, timerTally, context));
   const operation =

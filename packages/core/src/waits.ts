@@ -10,7 +10,6 @@ import type { ClassifiedOperation } from "./state/family.ts";
 import type { Operation, OperationPhase, RetryWait } from "./state/operation.ts";
 import {
   effectiveArguments,
-  isOpenCall,
   nextBatchSteps,
   type ToolBatch,
   type ToolCallState,
@@ -21,6 +20,7 @@ import type { PendingApproval, Wait } from "./state/wait.ts";
 const DEFAULT_POLL_MS = 30_000;
 /** The shortest wait that a provider can ask for, so that it cannot make a host spin. */
 const MIN_WAIT_MS = 1000;
+const NO_WAITS: readonly Wait[] = [];
 
 /** All that an operation waits for, in source order. A wait for a child run is followed by that run's own. */
 export function waitsOf(operation: ClassifiedOperation): readonly Wait[] {
@@ -41,7 +41,8 @@ export function waitsOf(operation: ClassifiedOperation): readonly Wait[] {
 
 /** The waits that are stored in an operation's own state. One that was aborted waits for nothing. */
 export function ownWaits({ state }: Operation): readonly Wait[] {
-  if (state.control.status === "cancel_requested") return [];
+  if (state.control.status === "cancel_requested") return NO_WAITS;
+  if (state.at === "tools") return state.batch.calls.some(mayWait) ? batchWaits(state.batch) : NO_WAITS;
   if ("notBefore" in state) {
     const { attempt, notBefore: until, giveUpAt, capture, quota } = state;
     if (quota) return [{ kind: "quota", ...quota }];
@@ -49,7 +50,7 @@ export function ownWaits({ state }: Operation): readonly Wait[] {
   }
   if ("handle" in state)
     return [{ kind: "deferred", until: state.pollAt ?? 0, handle: state.handle, poll: state.poll }];
-  return state.at === "tools" ? batchWaits(state.batch) : [];
+  return NO_WAITS;
 }
 
 /** What is left of a retry wait. */
@@ -85,7 +86,13 @@ const startedWaits = remembered((call: ToolCallState) => describeWaits(call).map
 
 /** What one call waits for, apart from its child's waits. With none, the call can move or has its outcome. */
 export function callWaits(call: ToolCallState): readonly Wait[] {
-  return isOpenCall(call) && call.status !== "planned" ? startedWaits(call) : [];
+  return mayWait(call) ? startedWaits(call) : NO_WAITS;
+}
+
+/** Spares the calls of an ordinary turn their places in those weak maps, which are dear to collect. */
+function mayWait(call: ToolCallState): boolean {
+  if (call.status === "effect_pending") return call.wait !== undefined || call.suspended === true;
+  return call.status === "awaiting_approval" || call.status === "awaiting_result";
 }
 
 function describeWaits(call: ToolCallState): Wait[] {

@@ -76,7 +76,10 @@ export function isContent(data: unknown): data is InputContent[] {
 export function toMessage(input: MessageInput, now: number): Message {
   const whole =
     typeof input === "string" ? { role: "user", content: [{ type: "text", text: input }] } : input;
-  return checkMessage(toJson(whole, "The message"), now);
+  const message = checkMessage(toJson(whole, "The message"));
+  const timestamp = typeof message.timestamp === "number" ? message.timestamp : now;
+  if (message.role !== "assistant") return frozen({ ...message, timestamp });
+  return frozen({ ...message, usage: completeUsage(message.usage), timestamp });
 }
 
 /** As `toMessage`, for a caller's own. Options or images among a user message's fields would have no effect. */
@@ -100,16 +103,14 @@ export function refuseIfCut<T extends object>(data: T): T {
   );
 }
 
-function checkMessage(json: unknown, now: number): Message {
+function checkMessage(json: unknown): Message {
   const message = json as Message;
   const problem = messageProblem(message);
   if (problem)
     throw new InvalidInput(
       `The message is not valid: its ${problem}. Pass text, or a whole, settled message.`,
     );
-  const timestamp = typeof message.timestamp === "number" ? message.timestamp : now;
-  if (message.role !== "assistant") return frozen({ ...message, timestamp });
-  return frozen({ ...message, usage: completeUsage(message.usage), timestamp });
+  return message;
 }
 
 /** As `toMessage`, for a list. */
@@ -127,7 +128,7 @@ export function toResponse(
   const usage = completeUsage(input.usage);
   const whole = { ...input, role: "assistant", provider, model, api, usage, stopReason, timestamp };
   // A model can write 1e999, which parses to a number that JSON cannot hold.
-  return checkMessage(spellOutJson(whole, "The response"), timestamp) as AssistantMessage;
+  return checkMessage(spellOutJson(whole, "The response")) as AssistantMessage;
 }
 
 /** As `toOwnMessage`, for what is queued for the model: it must say something. */

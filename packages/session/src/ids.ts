@@ -7,10 +7,15 @@ export function newId(): string {
   return alphanumeric();
 }
 
+let last = { timestamp: Number.NaN, start: "" };
+
 /** A UUIDv7 for an entry or a usage row, which carries `timestamp` (Unix milliseconds). */
 export function newEntryId(timestamp: number): string {
+  // The ids of one commit have one time.
+  if (timestamp !== last.timestamp)
+    last = { timestamp, start: `${hex(timestamp / 2 ** 16, 8)}-${hex(timestamp % 2 ** 16, 4)}-7` };
   // A version 4 UUID has the same variant bits, and the platform makes those from a pool.
-  return `${hex(timestamp / 2 ** 16, 8)}-${hex(timestamp % 2 ** 16, 4)}-7${crypto.randomUUID().slice(15)}`;
+  return last.start + crypto.randomUUID().slice(15);
 }
 
 /** The timestamp that a UUIDv7 carries. */

@@ -9,6 +9,8 @@ export type JsonObject = { readonly [key: string]: JsonValue };
 
 const MAX_BYTES = 64 * 1024 * 1024;
 const MAX_DEPTH = 256;
+/** An escape takes at most six bytes. */
+const SURE_TO_FIT = MAX_BYTES / 6;
 /** One such character makes its whole text take two bytes for each. V8 knows without a search when there is none. */
 const WIDE = /[\u0100-\uffff]/;
 /** Ids and names are most of the texts, and are not worth that test. */
@@ -37,10 +39,11 @@ export function spellOutJson(input: unknown, what: string): JsonValue {
 }
 
 function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T {
-  // An escape takes at most six bytes.
-  if (typeof input === "string" && input.length * 6 < MAX_BYTES) return input;
+  if (typeof input === "string" && input.length < SURE_TO_FIT) return input;
   let text: string | undefined;
   try {
+    const plain = copyPlain(input, MAX_DEPTH, { chars: SURE_TO_FIT });
+    if (plain !== undefined) return plain as T;
     text = JSON.stringify(input, replacer);
   } catch (cause) {
     const reason = errorMessage(cause).split("\n")[0];
@@ -57,6 +60,42 @@ function copyAsJson<T>(input: T, what: string, replacer: typeof refuseLossy): T 
     throw new InvalidInput(`${what} is nested over ${MAX_DEPTH} levels deep. Flatten it.`);
   }
   return copy;
+}
+
+/**
+ * A frozen copy of data that JSON would give back as it is, made in a fraction of the time.
+ * @returns Undefined for anything else, and for what may be too large or too deep. JSON itself then decides.
+ */
+function copyPlain(data: unknown, depth: number, room: { chars: number }): JsonValue | undefined {
+  // No number takes more than the six bytes of four characters.
+  room.chars -= typeof data === "string" ? data.length + 5 : 5;
+  if (room.chars < 0) return undefined;
+  // A part of a longer text keeps the whole alive, which a part of this new one does not.
+  if (typeof data === "string") return ` ${data}`.slice(1);
+  // Adding turns -0 into 0, as JSON does.
+  if (typeof data === "number") return Number.isFinite(data) ? data + 0 : undefined;
+  if (data === null || typeof data === "boolean") return data;
+  if (typeof data !== "object" || depth === 0 || "toJSON" in data) return undefined;
+  if (Array.isArray(data)) {
+    const items: JsonValue[] = [];
+    for (let index = 0; index < data.length; index++) {
+      const item = copyPlain(data[index], depth - 1, room);
+      if (item === undefined) return undefined;
+      items.push(item);
+    }
+    return Object.freeze(items);
+  }
+  if (Object.getPrototypeOf(data) !== Object.prototype) return undefined;
+  const fields: Record<string, JsonValue> = {};
+  for (const key of Object.keys(data)) {
+    const given = (data as Record<string, unknown>)[key];
+    if (given === undefined) continue;
+    room.chars -= key.length;
+    const field = copyPlain(given, depth - 1, room);
+    if (field === undefined || key === "__proto__") return undefined;
+    fields[key] = field;
+  }
+  return Object.freeze(fields);
 }
 
 /** About how many bytes some JSON data takes in memory. It costs one step for each value, however long its text. */
@@ -101,9 +140,10 @@ export function frozen<T>(record: T): T {
   for (const key in record) {
     const field = record[key];
     if (field === undefined) continue;
+    const value = typeof field === "object" ? frozen(field) : field;
     // Assigning to `__proto__` would set the copy's prototype, and lose the field.
-    if (key === "__proto__") Object.defineProperty(copy, key, { value: frozen(field), enumerable: true });
-    else copy[key] = frozen(field);
+    if (key === "__proto__") Object.defineProperty(copy, key, { value, enumerable: true });
+    else copy[key] = value;
   }
   return Object.freeze(copy) as T;
 }

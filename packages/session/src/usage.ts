@@ -31,11 +31,12 @@ export type PartialUsage = Partial<Omit<Usage, "cost">> & { cost?: Partial<Usage
 export function completeUsage(usage: PartialUsage | undefined): Usage {
   const tokens = parts(usage);
   const cost = parts(usage?.cost);
-  return {
-    ...tokens,
-    totalTokens: figure(usage?.totalTokens) || sum(tokens),
-    cost: { ...cost, total: figure(usage?.cost?.total) || sum(cost) },
-  };
+  return usageFrom(
+    tokens,
+    figure(usage?.totalTokens) || sum(tokens),
+    cost,
+    figure(usage?.cost?.total) || sum(cost),
+  );
 }
 
 /**
@@ -79,14 +80,28 @@ export const ZERO_USAGE: Usage = deepFreeze(completeUsage(undefined));
 
 /** The sum of two usages. */
 export function addUsage(a: Usage, b: Usage): Usage {
-  return {
-    ...addParts(a, b),
-    totalTokens: a.totalTokens + b.totalTokens,
-    cost: { ...addParts(a.cost, b.cost), total: a.cost.total + b.cost.total },
-  };
+  return usageFrom(
+    addParts(a, b),
+    a.totalTokens + b.totalTokens,
+    addParts(a.cost, b.cost),
+    a.cost.total + b.cost.total,
+  );
 }
 
 type Parts = Pick<Usage, "input" | "output" | "cacheRead" | "cacheWrite">;
+
+/** Spelt out, since V8 is slow to add a field after a spread. */
+function usageFrom(tokens: Parts, totalTokens: number, cost: Parts, total: number): Usage {
+  const { input, output, cacheRead, cacheWrite } = cost;
+  return {
+    input: tokens.input,
+    output: tokens.output,
+    cacheRead: tokens.cacheRead,
+    cacheWrite: tokens.cacheWrite,
+    totalTokens,
+    cost: { input, output, cacheRead, cacheWrite, total },
+  };
+}
 
 function figure(value: number | undefined): number {
   return value !== undefined && Number.isFinite(value) && value > 0 ? value : 0;

@@ -56,6 +56,7 @@ export function ancestorsOf<Lane extends { readonly state: LaneState }>(
   lane: Lane,
   laneNamed: (name: string) => Lane | undefined,
 ): { readonly lane: Lane; readonly invocationId: string }[] {
+  if (!isDelegated(lane.state)) return [];
   const parent = callAbove(lane.state, (name) => laneNamed(name)?.state);
   const above = parent && laneNamed(parent.lane);
   if (!parent || !above || findCall(above.state, parent.invocationId)?.status !== "effect_pending") return [];

@@ -36,7 +36,8 @@ export function openRun(lane: LaneState | undefined): IndexedRun | undefined {
 
 /** Moves the rows of a lane's open run, if its status has changed. */
 export function writeOpenRun(writes: Write[], before: LaneState | undefined, after: LaneState): void {
-  const [was, is] = [openRun(before), openRun(after)];
+  const was = openRun(before);
+  const is = openRun(after);
   if (was?.runId === is?.runId && was?.status === is?.status && !before?.unindexed) return;
   // The migration from format 1 had to judge the status by itself.
   const stale = !was
@@ -49,8 +50,10 @@ export function writeOpenRun(writes: Write[], before: LaneState | undefined, aft
 
 /** Writes the row of an open operation's stretch: its start as it begins or goes on, and its sums when it waits. */
 export function writeOpenStretch(writes: Write[], before: LaneState | undefined, after: LaneState): void {
-  const [was, is] = [before?.operation, after.operation];
-  const [old, stretch] = [was?.state.tally.stretch, is?.state.tally.stretch];
+  const was = before?.operation;
+  const is = after.operation;
+  const old = was?.state.tally.stretch;
+  const stretch = is?.state.tally.stretch;
   if (!is || !stretch) return;
   const hadSums = Boolean(was && ownWaits(was).length > 0);
   const { firstSeq, firstAt, actor, lastSeq } = stretch;
@@ -61,7 +64,8 @@ export function writeOpenStretch(writes: Write[], before: LaneState | undefined,
 
 /** Keeps the row that tells a listing that `main`'s last run failed. After a run that did not, it costs no write. */
 export function writeLastRunFailed(writes: Write[], before: LaneState | undefined, after: LaneState): void {
-  const [was, is] = [newestRun(before), newestRun(after)];
+  const was = newestRun(before);
+  const is = newestRun(after);
   if (after.name !== MAIN_LANE || !is || (was?.id === is.id && was.failed === is.failed)) return;
   // A compaction or a navigation hides how the run before it ended.
   const mayBeSet = was ? was.failed : Boolean(before?.lastResult);

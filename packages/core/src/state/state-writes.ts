@@ -42,10 +42,14 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
   if (after.operation && after.operation !== before?.operation) {
     writeOperation(writes, after.name, sameOperation ? before?.operation?.state : undefined, after.operation);
   }
-  writeIndex(writes, before, after);
-  writeOpenRun(writes, before, after);
+  // A turn that waits for nothing leaves its run as the index has it.
+  const goesOn = sameOperation && isAtWork(before) && isAtWork(after);
+  if (!goesOn) {
+    writeIndex(writes, before, after);
+    writeOpenRun(writes, before, after);
+  }
   writeOpenStretch(writes, before, after);
-  writeLastRunFailed(writes, before, after);
+  if (!goesOn) writeLastRunFailed(writes, before, after);
   writeTimersDue(writes, before, after);
   return writes;
 }
@@ -70,13 +74,15 @@ function headOf(lane: LaneState): LaneHead {
   };
 }
 
-/** A turn that waits for nothing leaves its lane due at once, and so costs the index nothing. */
+function isAtWork(lane: LaneState | undefined): boolean {
+  return lane?.operation?.state.control.status === "running" && !lane.unindexed && waitsOn(lane).length === 0;
+}
+
 function writeIndex(writes: Write[], before: LaneState | undefined, after: LaneState): void {
   const sameOperation = before?.operation?.meta.id === after.operation?.meta.id && !before?.unindexed;
   if (sameOperation && before?.operation === after.operation) return;
   const indexed = before?.unindexed ? undefined : before;
   let [was, is] = [waitsOn(indexed), waitsOn(after)];
-  if (sameOperation && was.length === 0 && is.length === 0) return;
   if (sameOperation) [was, is] = withoutSharedEnds(was, is);
   const rows = indexRows(after, is);
   const stored = indexed ? indexRows(indexed, was) : [];
@@ -134,7 +140,8 @@ function indexRows({ name: lane, operation }: LaneState, waits: readonly Wait[])
 
 /** One mark and one row stand for all of a lane's timers. The timers themselves are written as they are set. */
 function writeTimersDue(writes: Write[], before: LaneState | undefined, after: LaneState): void {
-  const [was, at] = [timersDueAt(before), timersDueAt(after)];
+  const was = timersDueAt(before);
+  const at = timersDueAt(after);
   if (was === at) return;
   if (was !== undefined) writes.push(write.delete(addresses.timersDue(was, after.name)));
   if (at === undefined) writes.push(write.delete(addresses.timersMark(after.name)));

@@ -2,7 +2,14 @@
 // An external tool's has `awaiting_result` for `effect_pending`.
 // They can finish in any order, and their results join the history in source order.
 
-import { type AssistantMessage, entryIdTimestamp, frozen, write } from "@keelson/session";
+import {
+  type AssistantMessage,
+  entryIdTimestamp,
+  frozen,
+  type JsonObject,
+  type ToolCall,
+  write,
+} from "@keelson/session";
 import { holdCall } from "../left-out.ts";
 import { finishedTool, runningTool } from "../observe/snapshot.ts";
 import { argumentsRefusal } from "../response.ts";
@@ -77,9 +84,10 @@ export function planBatch(
   message: AssistantMessage,
   offered: readonly string[],
 ): void {
-  const blocks = [...message.content.entries()].flatMap(([contentIndex, block]) =>
-    block.type === "toolCall" ? { contentIndex, block } : [],
-  );
+  const blocks: { readonly contentIndex: number; readonly block: ToolCall }[] = [];
+  message.content.forEach((block, contentIndex) => {
+    if (block.type === "toolCall") blocks.push({ contentIndex, block });
+  });
   const ids = blocks.map(() => draft.newId(entryIdTimestamp(responseId))).sort();
   const sequential =
     draft.operation.meta.settings.toolExecution === "sequential" ||
@@ -184,7 +192,11 @@ function start(
   });
   if (earlier)
     mark(draft, { kind: "entry", invocationId: call.invocationId, replay: !earlier.suspended || undefined });
-  draft.emit({ type: "tool_start", ...runningTool({ ...call, args: final.args }) });
+  announceStart(draft, call, final.args);
+}
+
+function announceStart(draft: Draft, call: OpenToolCall, args: JsonObject): void {
+  draft.emitLazily("tool_start", () => ({ type: "tool_start", ...runningTool({ ...call, args }) }));
 }
 
 function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & { next: "await" }): void {
@@ -199,7 +211,7 @@ function awaitResult(draft: Draft, call: OpenToolCall, decision: CallDecision & 
     interruptible,
     guarded: guarded || undefined,
   });
-  draft.emit({ type: "tool_start", ...runningTool({ ...call, args: final.args }) });
+  announceStart(draft, call, final.args);
   interruptCalls(draft);
 }
 
@@ -268,10 +280,13 @@ function stageOutcome(draft: Draft, call: OpenToolCall, end: CallEnd): void {
     recovered: end.recovered,
     causes: end.outcome.causes,
   } as const;
-  const staged = { ...call, status: "outcome_ready", result, terminate } as const;
-  updateCall(draft, call, { status: staged.status, result, terminate, mistake: end.outcome.mistake });
-  const shown = holdCall(staged, draft.at<"tools">().batch.calls.length);
-  draft.emit({ type: "tool_end", ...finishedTool(shown) });
+  const status = "outcome_ready";
+  updateCall(draft, call, { status, result, terminate, mistake: end.outcome.mistake });
+  const callCount = draft.at<"tools">().batch.calls.length;
+  draft.emitLazily("tool_end", () => ({
+    type: "tool_end",
+    ...finishedTool(holdCall({ ...call, status, result, terminate } as const, callCount)),
+  }));
   if (usage) charge(draft, { source: "tool", entryId: invocationId, usage });
 
   for (const name of end.memoNames ?? []) draft.write(write.delete(addresses.memo(invocationId, name)));

@@ -5,7 +5,7 @@
 // only after storage has them, in one synchronous step with their events, so a watcher sees the old state and then
 // the events, or only the new state. If a commit fails, nobody knows whether it was stored. So the harness stops, and
 // the next one starts from whatever storage holds.
-import { type CommitPlan, Draft, HarnessFault } from "@keelson/core/internal";
+import { type CommitPlan, Draft, type HarnessEvent, HarnessFault } from "@keelson/core/internal";
 import {
   type Commit,
   type Context,
@@ -162,7 +162,8 @@ function publish(tx: Transaction, context: Context): Promise<void> | undefined {
   }
   for (const callback of tx.callbacks) callback();
 
-  const events = bus.isHeard ? tx.plan.events.map(({ build }) => build()) : [];
+  const events: HarnessEvent[] = [];
+  for (const { type, build } of tx.plan.events) if (bus.isHeard(type)) events.push(build());
   const stale = new Set<LiveLane>();
   for (const { lane, before, above } of changes) {
     const told = lane.progress;

@@ -147,7 +147,7 @@ export class LiveLane implements LaneView, LaneInput {
   /** Emits an event that no commit goes with. */
   emit(event: LaneEventBody, context: Context): Promise<void> | undefined {
     const { bus } = this.shared;
-    return bus.isHeard ? bus.emitBatch([laneEvent(this.state, event)], context) : undefined;
+    return bus.isHeard(event.type) ? bus.emitBatch([laneEvent(this.state, event)], context) : undefined;
   }
 
   /** The progress of its operation, as this process sees it now. */
@@ -165,7 +165,8 @@ export class LiveLane implements LaneView, LaneInput {
 
   /** Whether a batch that is being driven has changed in nothing but its spend, as it does at each turn of a subagent. */
   showsTheSame(before: LaneState): boolean {
-    const [was, is] = [before.operation?.state, this.state.operation?.state];
+    const was = before.operation?.state;
+    const is = this.state.operation?.state;
     const isRunning = this.drive !== undefined && this.progress?.status === "running";
     return (
       isRunning &&

@@ -83,7 +83,8 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
 
   /** @param given The application's own object for that identity, if the harness does not have it yet. */
   findModel(identity: ModelIdentity, given?: Model): Model | undefined {
-    let supplied = given ?? this.pinnedModels.get(modelName(identity));
+    let supplied =
+      given ?? (this.pinnedModels.size > 0 ? this.pinnedModels.get(modelName(identity)) : undefined);
     for (const model of this.config.supplied) {
       if (model.provider === identity.provider && model.id === identity.modelId) supplied ??= model;
     }

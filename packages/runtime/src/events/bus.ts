@@ -41,26 +41,36 @@ export class EventBus {
   /** The watchers of each lane, and under `undefined` those of the whole session. */
   readonly #sinks = new Map<string | undefined, Set<EventSink>>();
   #listeners: readonly Listener[] = [];
+  #types = new Set<string>();
   #queued: Batch[] = [];
   #delivering: Batch[] | undefined;
   #tail: Promise<void> | undefined;
   #closed = false;
 
-  /** Whether an event would reach anyone. */
-  get isHeard(): boolean {
-    return !this.#closed && (this.#listeners.length > 0 || this.#sinks.size > 0);
+  /** Whether an event of this type may reach anyone. One that would not is not worth building. */
+  isHeard(type: string): boolean {
+    return !this.#closed && (this.#sinks.size > 0 || this.#isListenedTo(type));
+  }
+
+  #isListenedTo(type: string): boolean {
+    return this.#types.has(type) || this.#types.has("*");
+  }
+
+  #setListeners(listeners: readonly Listener[]): void {
+    this.#listeners = listeners;
+    this.#types = new Set(listeners.map(({ type }) => type));
   }
 
   /** Whether a direct listener would hear one of these events. */
   hasListener(events: readonly { readonly type: string }[]): boolean {
-    return hearsAny(this.#listeners, events);
+    return this.#types.size > 0 && events.some(({ type }) => this.#isListenedTo(type));
   }
 
   listen(type: string, call: Listener["call"]): () => void {
     const listener = { type: checkEventType(type), call: checkCallback(call) };
-    this.#listeners = [...this.#listeners, listener];
+    this.#setListeners([...this.#listeners, listener]);
     return () => {
-      this.#listeners = this.#listeners.filter((other) => other !== listener);
+      this.#setListeners(this.#listeners.filter((other) => other !== listener));
     };
   }
 
@@ -75,7 +85,7 @@ export class EventBus {
   /** Binds the recipients now. The promise, if there is one, says that the direct listeners are done. */
   emitBatch(batch: readonly HarnessEvent[], context: Context): Promise<void> | undefined {
     const listeners = this.#listeners;
-    if (!this.isHeard) return undefined;
+    if (this.#closed || batch.length === 0) return undefined;
     const events = batch.map(frozen);
     for (const event of events) {
       if (event.lane === undefined) {
@@ -85,7 +95,7 @@ export class EventBus {
         this.#offer(undefined, event, context);
       }
     }
-    if (!hearsAny(listeners, events)) return undefined;
+    if (!this.hasListener(events)) return undefined;
     this.#tail = new Promise((done) => {
       this.#queued.push({ events, listeners, context, done });
       if (this.#delivering) return;
@@ -150,10 +160,6 @@ export class EventBus {
     }
     this.#delivering = undefined;
   }
-}
-
-function hearsAny(listeners: readonly Listener[], events: readonly { readonly type: string }[]): boolean {
-  return listeners.some((listener) => events.some((event) => hears(listener, event)));
 }
 
 function hears(listener: Listener, event: { readonly type: string }): boolean {

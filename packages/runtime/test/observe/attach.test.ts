@@ -259,7 +259,6 @@ describe.each(BACKENDS)("attachment on %s", (backend) => {
       "getValue keelson.op.meta",
       "getValue keelson.op.state",
       "getValue keelson.op.tally",
-      "pageValues keelson.inbox",
       "scanBranch compaction",
       "scanValues keelson.pending",
     ]);

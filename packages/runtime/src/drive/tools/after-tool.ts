@@ -20,6 +20,7 @@ type Named = Pick<Started, "invocationId" | "toolCallId" | "toolName" | "args">;
 
 /** A tool's result as `after_tool` leaves it. If that fails, only what the tool spent is kept. */
 export async function checkResult(drive: HookCaller, call: Named, result: ToolOutcome): Promise<ToolOutcome> {
+  if (!drive.shared.hooks.has("after_tool")) return result;
   return (await afterTool(drive, call, result)) ?? { ...WITHHELD, usage: result.usage };
 }
 
