@@ -38,7 +38,9 @@ export function accept(
 ): Promise<{ readonly admission: Admission; readonly repeated: boolean }> {
   const { shared } = lane;
   const request = checkRequest(input, lane);
-  return commit(lane, context, async (tx) => {
+  // An id is unique among all lanes, and a parent is on another.
+  const sharable = request.kind === "run" && !request.operationId && !request.parent;
+  const planner = async (tx: Transaction) => {
     const earlier = request.operationId && (await earlierAdmission(lane, request, context));
     if (earlier) return { admission: earlier, repeated: true };
     if (request.kind === "run" && request.unknown) throw request.unknown;
@@ -50,7 +52,8 @@ export function accept(
     else if (request.kind === "compaction") acceptCompaction(tx, request);
     else await acceptNavigation(tx, request, context);
     return { admission: frozen(admissionOf(tx)), repeated: false };
-  });
+  };
+  return commit(lane, context, planner, sharable);
 }
 
 /** How a request was admitted, if it was before. @throws OperationConflict if another request has its id. */

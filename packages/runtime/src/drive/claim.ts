@@ -72,7 +72,8 @@ export async function driveOperation(
   });
   const outcome = stored ?? (await drive?.observe(context));
   if (!outcome) throw lane.shared.stopped;
-  await lane.shared.sync(context);
+  // A drive syncs before it tells how it ended, and a second look at the store would cost a round trip.
+  if (stored || outcome.kind === "action_required") await lane.shared.sync(context);
   return outcome;
 }
 

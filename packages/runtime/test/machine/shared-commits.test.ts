@@ -37,6 +37,16 @@ describe.each(BACKENDS)("on %s", (backend) => {
     expect(await commitsATurn({}, (harness) => harness.events.on("turn_end", () => {}))).toBe(3);
   });
 
+  test("prompts that come together on many lanes are accepted in one commit", async () => {
+    const w = world(backend);
+    const { harness } = await w.open(() => "Done");
+    const lanes = await Promise.all(["a", "b", "c"].map((name) => harness.lane(name)));
+    const before = w.commits.length;
+    const busy = [...lanes, lanes[0]].map((lane) => lane.accept({ kind: "prompt", prompt: "Go" }));
+    expect((await Promise.all(busy)).map(({ ok }) => ok)).toEqual([true, true, true, false]);
+    expect(w.commits.length - before).toBe(1);
+  });
+
   test("a run that is answered at once takes three commits, with a prompt function too once that is known", async () => {
     const w = world(backend);
     const { harness } = await w.open(() => "Done", { systemPrompt: () => "Hi" });

@@ -275,8 +275,8 @@ describe.each(BACKENDS)("acceptance on %s", (backend) => {
     const other = await harness.lane("other");
     const commit = holdCommit(w);
     const admitted = harness.accept(GO);
-    const queued = other.accept(GO);
     await commit.reached;
+    const queued = other.accept(GO);
     const closed = harness.close();
     commit.release();
     expect((await admitted).ok).toBe(true);
