@@ -52,7 +52,7 @@ export async function applyNext(holder: Holder): Promise<boolean> {
     if (isTransient(error) || error instanceof Closed) throw error;
     reply = encodeFailure(error);
   }
-  if (command.kind === "cancelQueued") follower.endedHere(harness.session.id);
+  if (command.kind === "cancelQueued") follower.ended(harness.session.id);
   const hint = calls.has(number) ? undefined : signals.hint("reply", String(number));
   if (!(await mailbox.reply(holder, number, reply, hint))) return true;
   calls.get(number)?.resolve(reply);

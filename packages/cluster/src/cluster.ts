@@ -52,7 +52,7 @@ async function connect(options: ClusterOptions): Promise<Node> {
     await Promise.allSettled([wakes.stop(), signals.close(), repo.close()]);
     throw error;
   }
-  const follower = new ClusterFollower(repo, store, signals, settings);
+  const follower = new ClusterFollower(repo, store, settings);
   if (settings.agent) await follower.listen();
   return {
     settings,

@@ -1,4 +1,4 @@
-// What a cluster adds to the host's follower: signals between nodes, the relay of events, and care over outages.
+// What a cluster adds to the host's follower: the relay of events, and care over outages.
 import { setImmediate } from "node:timers/promises";
 import {
   type Database,
@@ -13,7 +13,6 @@ import type { Settings } from "./options.ts";
 import { Receiver } from "./relay/receiver.ts";
 import { Sender } from "./relay/sender.ts";
 import { Wire } from "./relay/wire.ts";
-import type { Signals } from "./signals.ts";
 import { parsePause } from "./wakes.ts";
 
 /** How often the sessions that run elsewhere are checked for changes. */
@@ -28,14 +27,13 @@ export class ClusterFollower extends StoreFollower {
   readonly #sender: Sender;
   readonly #receiver: Receiver;
 
-  constructor(repo: Repo, store: PostgresStore, signals: Signals, { agent, report }: Settings) {
+  constructor(repo: Repo, store: PostgresStore, { agent, report }: Settings) {
     const stampOf = sharingStatements(store.database);
     const stamps = (ids: readonly string[]) => Promise.all(ids.map(stampOf));
     super({
       repo,
       report,
       stamps,
-      onEnded: (id) => signals.tellOthers("end", storedName(id)),
       isTransient,
       pollMs: POLL_INTERVAL_MS,
       resultPollMs: RESULT_POLL_INTERVAL_MS,

@@ -1,16 +1,9 @@
 // What the server does for the mailbox. Each of these serves a group of calls in one round trip.
-//
-// NOTIFY locks the whole server until its commit, so it never joins a write that waits for the disk. A procedure commits
-// first, and sends its hints in a transaction of their own.
-import { callRows, WAITING } from "@keelson/storage-postgres";
-import { SEND_HINT } from "./signals.ts";
+import { callRows, HINTS_FOLLOW, SEND_HINT, WAITING } from "@keelson/storage-postgres";
 
 /** A former owner neither takes nor answers. */
 export const HOLDS =
   "EXISTS (SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = target AND owner = holder)";
-
-/** A group that ran out of patience is sent again, which must not happen once it has committed. */
-const COMMIT = "COMMIT; SET LOCAL lock_timeout = 0";
 
 const POSTS = callRows(
   "target text, spelling integer[], new_kind text, new_body text, lapses_in_ms integer, tried_at bigint, hint text",
@@ -37,7 +30,7 @@ BEGIN
       RETURNING number INTO added;
     numbers := numbers || added; targets := targets || asked.target; hints := hints || asked.hint;
   END LOOP;
-  ${COMMIT};
+  ${HINTS_FOLLOW};
   SELECT json_agg(posted) INTO answers FROM (
     SELECT call, number, held, CASE WHEN held AND hint IS NOT NULL THEN ${SEND_HINT} END AS told
     FROM unnest(numbers, targets, hints) WITH ORDINALITY calls (number, target, hint, call), LATERAL (
@@ -70,7 +63,7 @@ BEGIN
       WHERE number = asked.command AND session = target AND reply IS NULL AND ${HOLDS};
     IF FOUND THEN stored := stored || asked.ordinality; hints := hints || asked.hint; END IF;
   END LOOP;
-  ${COMMIT};
+  ${HINTS_FOLLOW};
   PERFORM ${SEND_HINT} FROM unnest(hints) hint WHERE hint IS NOT NULL;
   SELECT coalesce(json_agg(replied), '[]') INTO answers FROM (SELECT unnest(stored) AS call) replied;
 END $$;`;

@@ -1,12 +1,14 @@
 import { setTimeout } from "node:timers/promises";
 import { storedName } from "@keelson/storage-postgres";
-import type { Context, OperationResult } from "keelson";
+import type { Context, OperationResult, Write } from "keelson";
+import { addresses } from "keelson/core";
 import { awaitResult, type FollowedSession, type ResultReader, type View } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
 import type { Node } from "./node.ts";
 import type { Worker } from "./worker.ts";
 
 const RETRY_MS = 200;
+const [RESULTS, SENDS] = [addresses.result("").namespace, addresses.send("").namespace];
 
 /** Waits for the results of runs, on whichever node they end. */
 export class Results {
@@ -23,6 +25,8 @@ export class Results {
       if (awaited) node.follower.ended(awaited.id);
     };
     node.signals.on("end", lookAgain).on("deleted", lookAgain);
+    node.store.announce = (id, writes) =>
+      writes.some(endsAWait) ? node.signals.hint("end", storedName(id)) : undefined;
   }
 
   /** Waits for a result, through takeovers and outages. */
@@ -55,4 +59,10 @@ export class Results {
       follow: (waiter) => followed.follow({ ...waiter, look: (view) => waiter.look(durable(view)) }),
     };
   }
+}
+
+/** Whether a write stores a result, or takes a message back. */
+function endsAWait(write: Write): boolean {
+  if (write.type !== "set") return false;
+  return write.namespace === RESULTS || (write.namespace === SENDS && "cancelled" in Object(write.value));
 }

@@ -1,12 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
-import { type Database, forEachCall } from "@keelson/storage-postgres";
+import { type Database, forEachCall, SEND_HINT } from "@keelson/storage-postgres";
 import { type Repeating, repeat } from "./repeat.ts";
 
 const LISTEN_INTERVAL_MS = 2000;
 
-/** SQL that sends `hint` to the store's nodes. */
-export const SEND_HINT = "pg_notify('keelson.' || current_schema, hint)";
 const NOTIFY = forEachCall("hint text", `SELECT ${SEND_HINT}`);
 
 /**
@@ -40,11 +38,6 @@ export class Signals extends EventEmitter<Record<Kind, [subject: string]>> {
   /** Tells every node, this one first. */
   send(kind: Kind, subject = ""): void {
     this.emit(kind, subject);
-    this.tellOthers(kind, subject);
-  }
-
-  /** NOTIFY locks the whole server until its commit, so it never joins a write. */
-  tellOthers(kind: Kind, subject: string): void {
     this.#database.gather(NOTIFY, { hint: this.hint(kind, subject) }).catch(() => {});
   }
 

@@ -87,7 +87,7 @@ export class HostedSession {
     };
     const job = async ({ harness }: SessionDriver) => {
       const reply = await dispatch(harness, command, context);
-      if (command.kind === "cancelQueued") follower.endedHere(this.#id);
+      if (command.kind === "cancelQueued") follower.ended(this.#id);
       return reply;
     };
     return this.#inTurn((lifetime) => this.#visit(lifetime, makesSession(command), job, instead));

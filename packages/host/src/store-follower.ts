@@ -38,8 +38,6 @@ export interface StoreFollowerOptions {
   readonly pollMs: number;
   /** A longer interval for sessions in which only a result is awaited, for an owner that calls `ended`. */
   readonly resultPollMs?: number;
-  /** Hears that an operation has ended in a session that runs here. */
-  onEnded?(id: string): void;
   /** In place of `repo.revisions`. */
   stamps?(ids: readonly string[]): Promise<readonly SessionStamp[]>;
   /** Whether a read that failed so can succeed later. By default an outage or a fault can. */
@@ -122,7 +120,7 @@ export class StoreFollower {
     const { id } = harness.session;
     for (const type of ["run_end", "compaction_end"] as const) {
       harness.events.on(type, ({ result }) => {
-        if (result) this.endedHere(id);
+        if (result) this.ended(id);
       });
     }
     return this.#onLine(id, (followed) => {
@@ -171,12 +169,6 @@ export class StoreFollower {
   /** Has those who wait for a result in the session look for it now. */
   ended(id: string): void {
     for (const follower of this.#sessions.get(id)?.followers ?? []) follower.runEnded?.();
-  }
-
-  /** A run has ended in this process, or a message was taken back. Those who wait are told, wherever they are. */
-  endedHere(id: string): void {
-    this.ended(id);
-    this.#options.onEnded?.(id);
   }
 
   /** Ends every watch and wait in a session that has just been deleted. */

@@ -1,72 +1,108 @@
-// How the server stores a commit. Format 1 had functions of the same names, with other arguments. A migrated store
-// keeps those, so that a 0.1.0 process which calls them is told to upgrade.
+// How the server stores commits. Format 1 had an `apply_writes` and a `commit_writes` for one session at a time. A
+// migrated store keeps those, so that a 0.1.0 process which calls them is told to upgrade.
 import { PENDING_NAMESPACE } from "@keelson/session";
+import { callRows, HINTS_FOLLOW, SEND_HINT } from "./gather.ts";
 import { PLACE_LENGTH, REFUSED } from "./schema.ts";
 
-/** `writes` and `jsons` are those of a `WriteBatch`. */
-export const COMMITS = `
-CREATE FUNCTION apply_writes(target bigint, writes json, jsons text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE w record;
+const PLACE = `left(place, ${PLACE_LENGTH})`;
+
+/** Each row is looked up by itself, since the plan of a join would depend on how large the table was when it was made. */
+const deleting = (
+  table: string,
+  kind: string,
+  condition: string,
+) => `DELETE FROM ${table} WHERE ctid = ANY (ARRAY(
+      SELECT found.ctid FROM given, LATERAL (
+        SELECT ctid FROM ${table} kept WHERE kept.session = target AND kept.key = given.key AND ${condition} OFFSET 0) found
+      WHERE ${kind}))`;
+
+/**
+ * Takes the `WriteBatch` of each of some sessions. The parts of the statement all see the tables as they were before it,
+ * which is why a batch leaves out the writes that it supersedes.
+ */
+const APPLY = `
+CREATE FUNCTION apply_batches(targets bigint[], writes json[], jsons text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE refusal text;
 BEGIN
-  FOR w IN SELECT * FROM ROWS FROM (
-    json_to_recordset(writes) AS (
-      kind text, seq bigint, id text, parent_id text, type text, custom_type text,
-      namespace text, key text, address text, place text),
-    string_to_table(jsons, E'\\n')
-  ) AS write (kind, seq, id, parent_id, type, custom_type, namespace, key, address, place, json) LOOP
-    CASE w.kind
-    WHEN 'set' THEN
-      INSERT INTO session_values VALUES (target, w.seq, w.namespace, w.key, w.address, w.json)
-        ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json;
-      IF w.place IS NOT NULL THEN
-        INSERT INTO index_rows
-          VALUES (target, w.key, left(w.place, ${PLACE_LENGTH}), substr(w.place, ${PLACE_LENGTH + 1}), w.json)
-          ON CONFLICT (session, place, key) DO UPDATE SET json = excluded.json;
-      END IF;
-    WHEN 'delete' THEN
-      DELETE FROM session_values WHERE session = target AND namespace = w.namespace AND key = w.key;
-      IF w.place IS NOT NULL THEN
-        DELETE FROM index_rows WHERE session = target AND place = left(w.place, ${PLACE_LENGTH}) AND key = w.key;
-      END IF;
-    WHEN 'append' THEN
-      INSERT INTO list_items VALUES (target, w.seq, w.namespace, w.key, w.address, w.json);
-    WHEN 'deleteList' THEN
-      DELETE FROM list_items WHERE session = target AND namespace = w.namespace AND key = w.key;
-    WHEN 'usage' THEN
-      INSERT INTO usage VALUES (target, w.seq, w.id, w.json) ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'usage row % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    WHEN 'entry' THEN
-      IF w.parent_id IS NOT NULL AND NOT EXISTS (SELECT FROM entries WHERE session = target AND id = w.parent_id) THEN
-        RAISE 'the parent % of entry % does not exist', to_json(w.parent_id), to_json(w.id)
-          USING ERRCODE = '${REFUSED}';
-      END IF;
-      INSERT INTO entries VALUES (target, w.seq, w.id, w.parent_id, w.type, w.custom_type, w.json)
-        ON CONFLICT DO NOTHING;
-      IF NOT FOUND THEN RAISE 'entry % already exists', to_json(w.id) USING ERRCODE = '${REFUSED}'; END IF;
-    END CASE;
+  WITH given AS MATERIALIZED (
+    SELECT target, write.* FROM unnest(targets, writes, jsons) batch (target, columns, lines), ROWS FROM (
+      json_to_recordset(columns) AS (kind text, seq bigint, id text, parent_id text, seeks_parent boolean, type text,
+        custom_type text, namespace text, key text, address text, place text),
+      string_to_table(lines, E'\\n')
+    ) write (kind, seq, id, parent_id, seeks_parent, type, custom_type, namespace, key, address, place, json)),
+  set_values AS (
+    INSERT INTO session_values SELECT target, seq, namespace, key, address, json FROM given WHERE kind = 'set'
+      ON CONFLICT (session, namespace, key) DO UPDATE SET seq = excluded.seq, json = excluded.json),
+  set_rows AS (
+    INSERT INTO index_rows SELECT target, key, ${PLACE}, substr(place, ${PLACE_LENGTH + 1}), json FROM given
+      WHERE kind = 'set' AND place IS NOT NULL
+      ON CONFLICT (session, place, key) DO UPDATE SET json = excluded.json),
+  appended AS (
+    INSERT INTO list_items SELECT target, seq, namespace, key, address, json FROM given WHERE kind = 'append'),
+  deleted_values AS (${deleting("session_values", "kind = 'delete'", "kept.namespace = given.namespace")}),
+  deleted_rows AS (${deleting("index_rows", "kind = 'delete' AND place IS NOT NULL", `kept.place = left(given.place, ${PLACE_LENGTH})`)}),
+  deleted_lists AS (${deleting("list_items", "kind = 'deleteList'", "kept.namespace = given.namespace")}),
+  new_usage AS (
+    INSERT INTO usage SELECT target, seq, id, json FROM given WHERE kind = 'usage'
+      ON CONFLICT DO NOTHING RETURNING session, seq),
+  new_entries AS (
+    INSERT INTO entries SELECT target, seq, id, parent_id, type, custom_type, json FROM given WHERE kind = 'entry'
+      ON CONFLICT DO NOTHING RETURNING session, seq)
+  SELECT reason INTO refusal FROM (
+    SELECT CASE
+      WHEN seeks_parent AND (SELECT true FROM entries WHERE session = target AND entries.id = given.parent_id) IS NULL
+        THEN format('the parent %s of entry %s does not exist', to_json(parent_id), to_json(id))
+      WHEN (target, seq) NOT IN (TABLE new_entries UNION ALL TABLE new_usage)
+        THEN format('%s %s already exists', replace(kind, 'usage', 'usage row'), to_json(id))
+      END FROM given WHERE kind IN ('entry', 'usage') OFFSET 0) checked (reason)
+    WHERE reason IS NOT NULL LIMIT 1;
+  IF refusal IS NOT NULL THEN RAISE '%', refusal USING ERRCODE = '${REFUSED}'; END IF;
+END $$;`;
+
+const COMMIT_CALLS = callRows(
+  `target bigint, holder uuid, held_claim bigint, seq_before bigint, seq_after bigint, writes json, jsons text,
+    marks boolean, is_activity boolean, hint text`,
+  "given",
+);
+
+/** A call is answered, and anything of it written, only if its writer still holds the session and knows its last commit. */
+const COMMIT = `
+CREATE PROCEDURE commit_batches(given json, flushes boolean, OUT answers json) LANGUAGE plpgsql AS $$
+DECLARE
+  asked record;
+  stored bigint[] := '{}'; targets bigint[]; writes json[]; jsons text[]; marked bigint[]; active bigint[]; hints text[];
+BEGIN
+  IF NOT flushes THEN SET LOCAL synchronous_commit = off; END IF;
+  FOR asked IN SELECT * FROM ${COMMIT_CALLS} LOOP
+    UPDATE sessions SET last_seq = asked.seq_after
+      WHERE number = asked.target AND owner IS NOT DISTINCT FROM asked.holder AND claim = asked.held_claim
+        AND last_seq = asked.seq_before AND EXISTS (SELECT FROM owners WHERE id = asked.holder);
+    CONTINUE WHEN NOT FOUND;
+    stored := stored || asked.ordinality;
+    targets := targets || asked.target;
+    writes := writes || asked.writes;
+    jsons := jsons || asked.jsons;
+    IF asked.marks THEN marked := marked || asked.target; END IF;
+    IF asked.is_activity THEN active := active || asked.target; END IF;
+    IF asked.hint IS NOT NULL THEN hints := hints || asked.hint; END IF;
   END LOOP;
-END $$;
-
--- False, with nothing written, unless the caller still holds the session and knows its last commit.
-CREATE FUNCTION commit_writes(
-  target bigint, holder uuid, held_claim bigint, seq_before bigint, seq_after bigint, writes json, jsons text,
-  marks boolean, is_activity boolean
-) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  UPDATE sessions SET last_seq = seq_after
-    WHERE number = target AND owner IS NOT DISTINCT FROM holder AND claim = held_claim AND last_seq = seq_before
-      AND EXISTS (SELECT FROM owners WHERE id = holder);
-  IF NOT FOUND THEN RETURN false; END IF;
-  PERFORM apply_writes(target, writes, jsons);
-  IF marks THEN
-    UPDATE sessions SET pending = NOT pending WHERE number = target
-      AND pending <> EXISTS (SELECT FROM session_values WHERE session = target AND namespace = '${PENDING_NAMESPACE}');
+  PERFORM apply_batches(targets, writes, jsons);
+  IF marked IS NOT NULL THEN
+    UPDATE sessions SET pending = NOT pending WHERE number = ANY (marked) AND pending <> EXISTS (
+      SELECT FROM session_values WHERE session = number AND namespace = '${PENDING_NAMESPACE}' OFFSET 0);
   END IF;
-  IF marks OR is_activity THEN PERFORM restate(target, is_activity); END IF;
-  RETURN true;
-END $$;
+  IF marked || active IS NOT NULL THEN PERFORM restate(marked || active, active); END IF;
+  SELECT coalesce(json_agg(held), '[]') INTO answers FROM (SELECT unnest(stored) AS call) held;
+  IF hints IS NULL THEN RETURN; END IF;
+  ${HINTS_FOLLOW};
+  PERFORM ${SEND_HINT} FROM unnest(hints) hint;
+END $$;`;
 
+const RELEASE = `
 CREATE FUNCTION release_session(target bigint, holder uuid, held_claim bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
   UPDATE sessions SET owner = NULL, claim = NULL
     WHERE number = target AND owner IS NOT DISTINCT FROM holder AND claim = held_claim;
 END $$;`;
+
+/** What a writer calls. */
+export const COMMITS = APPLY + COMMIT + RELEASE;

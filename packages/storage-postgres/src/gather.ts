@@ -29,6 +29,15 @@ export function unflushed(statement: string): string {
   return `${statement}, set_config('synchronous_commit', 'off', true)`;
 }
 
+/**
+ * In a procedure, this comes between its writes and its hints. NOTIFY locks the whole server until its commit, so it must
+ * not wait for the disk. And a group that runs out of patience is sent again, which must not happen once it has committed.
+ */
+export const HINTS_FOLLOW = "COMMIT; SET LOCAL lock_timeout = 0";
+
+/** SQL that sends `hint` to the nodes of the store's cluster. */
+export const SEND_HINT = "pg_notify('keelson.' || current_schema, hint)";
+
 /** A row of a group's answer, with the position of the call that it is for. */
 interface Answer {
   readonly call: number;

@@ -6,7 +6,7 @@ export { StoreFailed } from "@keelson/session";
 export type { Database } from "./database.ts";
 export { DELETED_REPLY, SESSION_OF_WAKE, WAITING } from "./deletion.ts";
 export { OwnershipLost } from "./errors.ts";
-export { callRows, forEachCall, unflushed } from "./gather.ts";
+export { callRows, forEachCall, HINTS_FOLLOW, SEND_HINT, unflushed } from "./gather.ts";
 export { fromCodePoints, storedName, toCodePoints } from "./names.ts";
 export type { PostgresOptions } from "./options.ts";
 export type { PostgresStore } from "./postgres-store.ts";

@@ -13,7 +13,7 @@ import { formatOf } from "./open-schema.ts";
 import { addressOf } from "./reader.ts";
 import { FORMAT_VERSION, INDEX, SHARED } from "./schema.ts";
 import { STANDINGS, unixMs } from "./standings.ts";
-import { WriteBatch } from "./writes.ts";
+import { batchArrays, WriteBatch } from "./writes.ts";
 
 const PAGE_ROWS = 200;
 
@@ -45,8 +45,7 @@ const SOURCES = `DECLARE sources NO SCROLL CURSOR FOR
   ) source ON true ORDER BY number, seq`;
 
 const ADD_ROWS = `UPDATE sessions SET last_seq = last_seq + json_array_length(writes), parked_until = '-infinity'
-  FROM json_to_recordset($1) AS added (target bigint, writes json, jsons text), apply_writes(target, writes, jsons)
-  WHERE number = target`;
+  FROM apply_batches($1, $2, $3), unnest($1::bigint[], $2::json[]) added (target, writes) WHERE number = ANY ($1) AND number = target`;
 
 const lastRowOf = (table: string) => `(SELECT json_build_object('seq', seq, 'json', json) FROM ${table}
   WHERE session = number ORDER BY seq DESC LIMIT 1)`;
@@ -125,8 +124,7 @@ async function addRows(query: Query): Promise<void> {
     }
     isDone = page.length < PAGE_ROWS;
     if (isDone && session) add(session, session.migration.finish());
-    const added = Array.from(batches, ([target, batch]) => ({ target, ...batch.values }));
-    await query(ADD_ROWS, [JSON.stringify(added)]);
+    await query(ADD_ROWS, batchArrays(batches));
   }
   await query("CLOSE sources");
 }
@@ -138,6 +136,6 @@ async function addStandings(query: Query): Promise<void> {
     const numbers = page.map(({ number }) => number);
     const times = page.map((row) => migratedActiveAt(row.created_at, row.last_rows, row.last_own_seq));
     await query(ADD_STANDINGS, [numbers, times]);
-    await query("SELECT restate(number, false) FROM unnest($1::bigint[]) number", [numbers]);
+    await query("SELECT restate($1, NULL)", [numbers]);
   } while (page.length === PAGE_ROWS);
 }

@@ -26,7 +26,7 @@ import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
 import { postgresShared } from "./shared.ts";
 import { SessionView } from "./view.ts";
-import { SessionWriter } from "./writer.ts";
+import { type Announce, SessionWriter } from "./writer.ts";
 
 const CONCURRENT_IMPORTS = 2;
 
@@ -40,6 +40,8 @@ export class PostgresStore implements Store {
   /** This process as a holder of sessions. */
   readonly owner: Pick<Owner, "id" | "onEvicted">;
   readonly shared: SharedStore;
+  /** For add-ons, which set it before they open a session. */
+  announce: Announce = () => undefined;
   readonly #owner: Owner;
   // Views and imports keep a connection for as long as their caller likes, so each kind has a pool of its own.
   readonly #views: Database;
@@ -78,7 +80,7 @@ export class PostgresStore implements Store {
   async open(id: string, mode: OpenMode): Promise<Storage> {
     if (mode === "read") return SessionView.open(this.#views, id);
     await this.migrate();
-    return new SessionWriter(this.database, this.#owner, await this.#owner.claim(id, mode));
+    return new SessionWriter(this.database, this.#owner, await this.#owner.claim(id, mode), this.announce);
   }
 
   /** For add-ons: a session to read one run's result from, which is flushed if it is found. It needs no closing. */

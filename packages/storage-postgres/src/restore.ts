@@ -1,13 +1,10 @@
 import { PENDING_NAMESPACE, SessionExists, type SessionRecord } from "@keelson/session";
 import type { Connection, Database } from "./database.ts";
 import { storedName, toCodePoints } from "./names.ts";
-import { explainRefusal, WriteBatch } from "./writes.ts";
+import { batchArrays, explainRefusal, WriteBatch } from "./writes.ts";
 
 const BATCH_RECORDS = 500;
 const BATCH_CHARACTERS = 1024 * 1024;
-
-const APPLY =
-  "SELECT apply_writes($1, writes, jsons) FROM json_to_record($2) AS batch (writes json, jsons text)";
 
 const NAME_SESSION = `INSERT INTO sessions (number, id, code_points, last_seq, pending)
   VALUES ($1, $2, $3, $4, EXISTS (SELECT FROM session_values WHERE session = $1 AND namespace = $5))
@@ -26,7 +23,9 @@ export async function restore(database: Database, id: string, records: AsyncIter
       await connection.query("BEGIN");
       number = (await connection.query<{ nextval: number }>("SELECT nextval('session_numbers')"))[0]?.nextval;
     }
-    await connection.query(APPLY, [number, JSON.stringify(batch.values)]).catch(explainRefusal);
+    await connection
+      .query("SELECT apply_batches($1, $2, $3)", batchArrays([[number, batch]]))
+      .catch(explainRefusal);
     batch = new WriteBatch(id);
     return connection;
   };

@@ -8,21 +8,19 @@ import {
 } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
-import { forEachCall, unflushed } from "./gather.ts";
 import type { Claim, Owner } from "./owner.ts";
 import { SessionReader } from "./reader.ts";
 import { redactMailbox } from "./redact-mailbox.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
 
-const COMMIT = forEachCall(
-  `target bigint, holder uuid, held_claim bigint, seq_before bigint, seq_after bigint, writes json, jsons text,
-    marks boolean, is_activity boolean`,
-  "SELECT commit_writes(target, holder, held_claim, seq_before, seq_after, writes, jsons, marks, is_activity) AS stored",
-);
+const COMMIT = "CALL commit_batches($1, true, NULL)";
 /** The next sync flushes it. */
-const COMMIT_UNFLUSHED = unflushed(COMMIT);
+const COMMIT_UNFLUSHED = "CALL commit_batches($1, false, NULL)";
 
-/** One statement, under the conditions of `commit_writes`, whose first four arguments it has. */
+/** Gives the hint, if any, that the store's nodes are sent once a commit is stored. */
+export type Announce = (sessionId: string, writes: readonly Write[]) => string | undefined;
+
+/** One statement, under the same conditions as a commit. */
 const REPLACE = `WITH held AS (
     UPDATE sessions SET last_seq = last_seq + 1
     WHERE number = $1 AND owner IS NOT DISTINCT FROM $2 AND claim = $3 AND last_seq = $4
@@ -36,7 +34,7 @@ const REPLACE = `WITH held AS (
     WHERE kind = 'usage' AND session = $1 AND kept.seq = given.seq),
   new_values AS (UPDATE session_values kept SET json = given.json FROM given
     WHERE kind = 'set' AND session = $1 AND kept.namespace = given.namespace AND kept.key = given.key)
-  SELECT true AS stored FROM held`;
+  SELECT FROM held`;
 
 /** A session that this process has claimed. It holds no connection between statements. */
 export class SessionWriter extends SessionReader implements Storage {
@@ -44,16 +42,18 @@ export class SessionWriter extends SessionReader implements Storage {
   readonly #database: Database;
   readonly #owner: Owner;
   readonly #claim: Claim;
+  readonly #announce: Announce;
   readonly #activity = new ActivityPace();
   /** What the server has just shown to be held and flushed. Asking again in this turn of the event loop tells no more. */
   #provenSeq: number | undefined;
 
-  constructor(database: Database, owner: Owner, claim: Claim) {
+  constructor(database: Database, owner: Owner, claim: Claim, announce: Announce) {
     super((text, values) => database.gatherPatiently(text, { ...values, target: claim.sessionNumber }));
     this.lastSeq = claim.lastSeq;
     this.#database = database;
     this.#owner = owner;
     this.#claim = claim;
+    this.#announce = announce;
   }
 
   async commit(writes: readonly Write[]) {
@@ -63,8 +63,8 @@ export class SessionWriter extends SessionReader implements Storage {
     // Such a commit begins, suspends or ends an operation. A sync always follows, so it brings that along.
     const marks = writes.some(isMarkWrite);
     const isFlushed = marks && this.#database.settings.durability === "power";
-    const [row] = await this.#database
-      .gatherPatiently<{ stored: boolean }>(isFlushed ? COMMIT : COMMIT_UNFLUSHED, {
+    const stored = await this.#database
+      .gatherPatiently(isFlushed ? COMMIT : COMMIT_UNFLUSHED, {
         target: sessionNumber,
         holder: ownerId,
         held_claim: number,
@@ -73,9 +73,10 @@ export class SessionWriter extends SessionReader implements Storage {
         ...batch.values,
         marks,
         is_activity: this.#activity.counts(writes, Date.now()),
+        hint: this.#announce(sessionId, writes),
       })
       .catch(explainRefusal);
-    await this.#advance(row, writes.length);
+    await this.#advance(stored, writes.length);
     if (marks) this.#proven(this.lastSeq);
   }
 
@@ -87,12 +88,11 @@ export class SessionWriter extends SessionReader implements Storage {
     for (const record of records) batch.add(record, record.seq);
     const { writes, jsons } = batch.values;
     const values = [sessionNumber, ownerId, number, this.lastSeq, JSON.stringify(writes), jsons];
-    const [row] = await this.#database.queryPatiently<{ stored: boolean }>(REPLACE, values);
-    await this.#advance(row, 1);
+    await this.#advance(await this.#database.queryPatiently(REPLACE, values), 1);
   }
 
-  async #advance(row: { stored: boolean } | undefined, count: number) {
-    if (!row?.stored) {
+  async #advance(stored: readonly unknown[], count: number) {
+    if (stored.length === 0) {
       await this.#database.confirm(this.#database.queryPatiently);
       throw new OwnershipLost(this.#claim.sessionId);
     }
