@@ -78,8 +78,9 @@ export async function openSession(
     const given = { clock, ...(await unlessAborted(signal, () => agent(id))) };
     isBlank = false;
     const options = { ...given, session, outbox, drive: "automatic", [HOSTING]: "agent" } as const;
-    const { harness } = await limited(1, () => AgentHarness.create(options));
-    const marked = await namesUnder(session, addresses.sent(""));
+    const [{ harness }, marked] = await limited(1, () =>
+      Promise.all([AgentHarness.create(options), namesUnder(session, addresses.sent(""))]),
+    );
     await unlessAborted(signal, () => onOpen?.(harness, id));
     await counter.follow(harness);
     for (const lane of marked) await startSent(harness, lane);

@@ -59,6 +59,8 @@ export interface SessionDriverOptions extends Handlers {
 
 /** A provider's waits are mostly short, and a child's are listed beside it. */
 const BRIEF_WAITS = new Set<Wait["kind"]>(["retry", "deferred", "child"]);
+/** Looking at this many runs takes about a fifth of a millisecond. */
+const RUNS_PER_MS_OF_REST = 32;
 const RUN = "run/";
 const TIMERS = "timers";
 
@@ -166,8 +168,7 @@ export class SessionDriver {
         const wakeAt = this.#startWhatIsDue(runs, now);
         if (this.#tasks.isRunning()) {
           if (!this.#changed) await this.#sleep(wakeAt);
-          // Each look goes through all the runs, so those that move together share one.
-          if (runs.length > 1) await this.clock.nextTurn?.();
+          if (runs.length > 1) await this.#rest(runs.length, now);
           continue;
         }
         const pause = await this.#pause(runs, wakeAt, now);
@@ -176,6 +177,15 @@ export class SessionDriver {
     } finally {
       this.#driving = undefined;
     }
+  }
+
+  /** Each look goes through all the runs, so those that move together share one, and many runs space the looks out. */
+  async #rest(runCount: number, lookedAt: number): Promise<void> {
+    const { clock } = this;
+    // A clock with no turns is a test's, whose time stands still.
+    if (!clock.nextTurn) return;
+    const restMs = Math.floor(runCount / RUNS_PER_MS_OF_REST) - Math.abs(clock.now() - lookedAt);
+    await (restMs > 0 ? new Promise<void>((resolve) => clock.setTimer(resolve, restMs)) : clock.nextTurn());
   }
 
   /** Gives the time at which the next task is due. */

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { unwrap } from "@keelson/session";
@@ -213,4 +214,22 @@ test("a host with no onWait opens no session for a wait, and a later one with it
 test("a handler that is no function is refused at once", async () => {
   const site = await hosting();
   expect(() => site.start({ onWait: "https://example.com/hook" })).toThrow("onWait is not a function");
+});
+
+test("a session with many waiting lanes rests between looks, and goes on with each that is approved", async () => {
+  const site = await hosting();
+  const clock = { ...site.clock, nextTurn: () => setImmediate() };
+  const told = [];
+  const host = site.start({ clock, options, onWait: (wait) => void told.push(wait) });
+  await Promise.all(
+    Array.from({ length: 70 }, (_, index) => send(host, "s", "call pay", { lane: `l${index}` })),
+  );
+  await site.clock.advance(100);
+  expect(told).toHaveLength(70);
+
+  await Promise.all(told.map(async ({ invocationId }) => unwrap(await host.approve("s", invocationId))));
+  await site.timerIn(2);
+  await site.clock.advance(100);
+  expect(site.results.map(({ kind }) => kind)).toEqual(Array(70).fill("completed"));
+  expect(site.errors).toEqual([]);
 });

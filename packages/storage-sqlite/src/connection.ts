@@ -82,9 +82,8 @@ export class Connection {
     return whenFree(this.path, () => this.#blamingLoss(() => this.#readOnce(work)));
   }
 
-  /** Runs one statement that finds a row by its key. That is over so soon that it can stay inside the gate. */
-  lookUp<Row>(source: string, ...parameters: unknown[]): Promise<Row | undefined> {
-    const find = () => this.sql<Row>(source).get(...parameters);
+  /** As `read`, for one statement that finds a row by its key. That is over so soon that it can stay inside the gate. */
+  lookUp<T>(find: () => T): Promise<T> {
     if (this.#held?.database.inTransaction) return whenFree(this.path, find);
     return whenFree(this.path, () => this.#blamingLoss(() => this.files.pass("shared", find)));
   }

@@ -1,11 +1,13 @@
 // A transaction has a cost of its own: the locks, the checks of the files, and the pages that every commit rewrites. So
-// the commits that different sessions make in one turn of the event loop share one.
+// the commits that different sessions make at about the same time share one.
 //
 // Each is still stored whole or not at all, and resolves only once the transaction is in the log. If one throws, the
 // transaction is undone and the others are run again without it.
 import { nextTurn } from "@keelson/session";
 import type { Connection } from "./connection.ts";
 
+/** A group waits for another turn of the event loop if the last brought it more commits, up to this long. */
+const GATHER_MS = 3;
 /** A transaction takes no more commits after this long, since it holds the event loop and every other process. */
 const TRANSACTION_MS = 4;
 
@@ -39,11 +41,19 @@ export class GroupCommit {
   #gather(): Commit[] {
     const group: Commit[] = [];
     this.#gathering = group;
-    void nextTurn().then(async () => {
-      this.#gathering = undefined;
-      while (group.length > 0) await this.#storeSome(group);
-    });
+    void this.#store(group);
     return group;
+  }
+
+  async #store(group: Commit[]): Promise<void> {
+    const endsAt = performance.now() + GATHER_MS;
+    let size: number;
+    do {
+      size = group.length;
+      await nextTurn();
+    } while (group.length > size && performance.now() < endsAt);
+    this.#gathering = undefined;
+    while (group.length > 0) await this.#storeSome(group);
   }
 
   /** One transaction. The commits that it settles leave the group. */

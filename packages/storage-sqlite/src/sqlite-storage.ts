@@ -196,11 +196,12 @@ export class SqliteStorage implements Storage {
   }
 
   async #find<R, T>(query: string, key: string[], convert: (row: R) => T): Promise<T | undefined> {
-    const row = await this.#connection.lookUp<R>(query, this.#number, ...key);
+    const connection = this.#connection;
+    const row = await connection.lookUp(() => connection.sql<R>(query).get(this.#number, ...key));
     try {
       return row && convert(row);
     } catch (error) {
-      throw explain(this.#connection.path, error);
+      throw explain(connection.path, error);
     }
   }
 }

@@ -234,7 +234,7 @@ export class SqliteStore implements Store {
     const connection = this.#connection;
     await connection.confirm();
     for (;;) {
-      const seen = await connection.read(() => findSession(connection, id));
+      const seen = await connection.lookUp(() => findSession(connection, id));
       if (seen && mode === "createNew") throw new SessionExists(id);
       if (!seen && mode === "write") throw new SessionNotFound(id);
       if (!seen) {
@@ -249,7 +249,7 @@ export class SqliteStore implements Store {
       let row: SessionRow | undefined;
       try {
         // Until the lock was taken, another process could still commit to the session or delete it.
-        row = await connection.read(() => findSession(connection, id));
+        row = await connection.lookUp(() => findSession(connection, id));
         if (row?.number === seen.number) return { ...row, release };
       } finally {
         if (row?.number !== seen.number) release();

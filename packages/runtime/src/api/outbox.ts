@@ -60,6 +60,12 @@ export function resultShelf(session: Session, context = BACKGROUND_CONTEXT): Out
 /** The open questions of all lanes that have not been acknowledged. Each names its lane, unless that is `main`. */
 export function questionShelf(session: Session, context = BACKGROUND_CONTEXT): OutboxShelf<Question> {
   const shared = sharedOf(session);
+  /** The questions as they last stood. Most are looked up again on their own lane alone. */
+  let known = new Map<string, Question>();
+  const find = (id: string) => {
+    const lane = known.has(id) ? shared.lanes.get(known.get(id)?.lane ?? MAIN_LANE) : undefined;
+    return openQuestions(lane ? [lane] : shared.lanes.values()).get(id);
+  };
   const removal = (id: string) => write.delete(addresses.untold(id));
   return {
     list: () => listMarks(session, addresses.untold(), context),
@@ -67,7 +73,7 @@ export function questionShelf(session: Session, context = BACKGROUND_CONTEXT): O
       change(session, context, async (tx) => {
         const seq = await seqOf(session, addresses.untold(id), context);
         if (seq === undefined) return undefined;
-        const item = openQuestions(shared).get(id);
+        const item = find(id);
         if (item && (item.until === undefined || item.until > tx.now)) return { seq, item };
         // Its time is up, and its run may be unable to move and clear the row.
         tx.write(removal(id));
@@ -75,11 +81,11 @@ export function questionShelf(session: Session, context = BACKGROUND_CONTEXT): O
       }),
     acknowledge: (id) => change(session, context, (tx) => void tx.write(removal(id))),
     follow(onAdded) {
-      let known = openQuestions(shared);
+      known = openQuestions(shared.lanes.values());
       shared.harness.events.on("operation_update", ({ waits = [] }) => {
         if (!waits.some((wait) => isQuestion(wait) && !known.has(questionId(wait)))) return;
         const before = known;
-        known = openQuestions(shared);
+        known = openQuestions(shared.lanes.values());
         for (const id of known.keys()) if (!before.has(id)) onAdded(id);
       });
     },
@@ -102,9 +108,9 @@ export async function readOutboxPage(
   return takePage(results(), WALK_PAGE);
 }
 
-function openQuestions({ lanes }: Shared): Map<string, Question> {
+function openQuestions(lanes: Iterable<LiveLane>): Map<string, Question> {
   const questions = new Map<string, Question>();
-  for (const [lane, { state }] of lanes) {
+  for (const { name: lane, state } of lanes) {
     for (const wait of state.operation ? ownWaits(state.operation).filter(isQuestion) : [])
       questions.set(questionId(wait), Object.freeze(lane === MAIN_LANE ? wait : { ...wait, lane }));
   }
