@@ -4,7 +4,6 @@ import { setTimeout } from "node:timers/promises";
 import { createCluster } from "@keelson/cluster";
 import { defineTool, messageText } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { statements } from "./count-statements.mjs";
 
 const { url, logFile, concurrency } = JSON.parse(process.env.WORKER_SETTINGS);
 const log = (record) => appendFileSync(logFile, `${JSON.stringify(record)}\n`);
@@ -24,20 +23,17 @@ const tool = (name, more) =>
 const tools = [
   tool("charge", { replay: "never", approval: ({ message }) => message.endsWith("ask") }),
   tool("lookup", { replay: "safe" }),
-  tool("nothing", { execute: () => "done" }),
 ];
 
 async function* slowly(text) {
   for (const word of text.split(/(?<= )/)) yield await setTimeout(40, word);
 }
 
-/** "turns N" takes N turns at once. Any other message gets one batch of tools, then a streamed answer that names it. */
+/** A message gets one batch of tools, then a streamed answer that names it. */
 function respond({ messages }) {
   const asked = messages.findLastIndex(({ role }) => role === "user");
   const message = messageText(messages[asked]);
   const turn = (messages.length - asked + 1) / 2;
-  const turns = /^turns (\d+)$/.exec(message)?.[1];
-  if (turns) return turn < Number(turns) ? { toolCalls: [{ name: "nothing" }] } : "done";
   if (turn > 1) return { text: slowly(`answer to ${message}`) };
   return {
     toolCalls: ["charge", "lookup"].map((name) => ({ name, args: { message }, id: `${name}${asked}` })),
@@ -56,7 +52,6 @@ const cluster = await createCluster({
   onResult: ({ runId, kind }, sessionId) => log({ type: "result", sessionId, runId, kind }),
   onError: (error) => log({ type: "error", name: error.name, message: error.message }),
 });
-process.on("message", () => process.send(statements));
 process.on("disconnect", () => process.exit());
 process.once("SIGTERM", () => cluster.close().then(() => process.exit()));
 process.send("ready");

@@ -5,6 +5,7 @@
 // anything, and the sweep queues any session that is in need and unattended. So no job has to share a transaction
 // with a commit. `parked_until` only keeps workers off a session for a while, and each opening resets it.
 import { randomUUID } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
 import {
   type Database,
   forEachCall,
@@ -101,6 +102,9 @@ export class Wakes {
   readonly #signals: Signals;
   readonly #settings: Settings;
   readonly #pace = new ScanPace();
+  /** The jobs of one turn of the event loop share a statement. */
+  readonly #ready: ReturnType<typeof readyJob>[] = [];
+  #queuing = Promise.resolve();
   #searchAt = 0;
   #fetches = 0;
 
@@ -151,8 +155,11 @@ export class Wakes {
   }
 
   /** Queues a session for any worker that has room. One whose caller waits goes before those that are only due. */
-  async queue(wake: Wake, { lastCommand }: Need): Promise<void> {
-    await this.#insert([readyJob(wake, lastCommand > 0)]);
+  queue(wake: Wake, { lastCommand }: Need): Promise<void> {
+    this.#ready.push(readyJob(wake, lastCommand > 0));
+    if (this.#ready.length === 1)
+      this.#queuing = setImmediate().then(() => this.#insert(this.#ready.splice(0)));
+    return this.#queuing;
   }
 
   /** Keeps workers off a session that is still held until it has something to do, and queues a wake for then. */
