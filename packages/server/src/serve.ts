@@ -74,9 +74,10 @@ export async function serve(options: ServeOptions): Promise<RunningServer> {
     } catch (error) {
       return refusalResponse(toRefusal(error, onError));
     }
-    // The adapter's stand-in for a request cannot be copied, as the body limit needs, unless it replaces the globals.
+    // The body limit copies a request of unknown length, which it cannot do with the adapter's stand-in for one.
     const { method, headers, body, signal } = request;
-    return api(body ? new Request(url, { method, headers, body, signal, duplex: "half" }) : request);
+    const isMeasured = !body || (headers.has("content-length") && !headers.has("transfer-encoding"));
+    return api(isMeasured ? request : new Request(url, { method, headers, body, signal, duplex: "half" }));
   };
   const server = createServer(getRequestListener(respond, { overrideGlobalObjects: false }));
   await once(server.listen(port, hostname), "listening").catch((cause: NodeJS.ErrnoException) => {

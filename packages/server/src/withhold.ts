@@ -101,7 +101,8 @@ function fromSnapshot({ timers: _timers, timersLeftOut: _leftOut, ...snapshot }:
       ...fromProgress(operation),
       finishedTools: operation.finishedTools.map(({ causes: _causes, ...finished }) => finished),
     },
-    transcript: transcript.map(withholdFromEntry),
+    // Frozen, so that folding an event into the snapshot does not copy each entry.
+    transcript: Object.freeze(transcript.map(withholdFromEntry)),
     lastResult: lastResult && fromResult(lastResult),
   };
 }
@@ -119,8 +120,10 @@ function fromRun<Run extends { readonly error?: Failure }>(run: Run): Run {
 export function withholdFromEntry(entry: Entry): Entry {
   if (entry.type === "compaction") return { ...entry, retainedTail: entry.retainedTail.map(fromMessage) };
   if (entry.type !== "message") return entry;
+  const message = fromMessage(entry.message);
+  if (message === entry.message && entry.metadata === undefined && entry.causes === undefined) return entry;
   const { metadata: _metadata, causes: _causes, ...shown } = entry;
-  return { ...shown, message: fromMessage(entry.message) };
+  return { ...shown, message };
 }
 
 function fromMessage<Kind extends Message>(message: Kind): Kind {

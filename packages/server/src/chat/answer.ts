@@ -79,16 +79,24 @@ export class Answer {
     if (!this.#runId && "sendId" in this.#start) {
       const queued = [...snapshot.queues.followUp, ...snapshot.queues.steer];
       if (queued.some(({ entryId }) => entryId === this.#lastId)) return this.#waitInQueue(operation);
+      this.#runId = runBegunBy(this.#lastId, snapshot);
       const address = addresses.send(this.#start.sendId);
-      const record = await this.#read((session) => session.getValue(address, this.#context));
+      const record = this.#runId
+        ? undefined
+        : await this.#read((session) => session.getValue(address, this.#context));
       if (record?.cancelled) return this.#end({ type: "abort" });
-      this.#runId = record?.runId;
+      this.#runId ??= record?.runId;
     }
     const runId = this.#runId;
     if (!runId) return false;
 
     if (operation?.id !== runId) {
-      const result = await this.#read((session) => readResult(session, runId, this.#context));
+      const { lastResult } = snapshot;
+      // The snapshot has a failure without its cause, which is to be reported.
+      const result =
+        lastResult?.runId === runId && !lastResult.error
+          ? lastResult
+          : await this.#read((session) => readResult(session, runId, this.#context));
       if (!result) return false;
       await this.#catchUp(result.tipId, snapshot.transcript);
       if (this.#turn === "over") return this.#end(NEXT_TURN);
@@ -121,8 +129,8 @@ export class Answer {
     return pause ? this.#fail(queuedNotice(pause)) : false;
   }
 
-  async #readPause({ id, status, streamingMessage }: OperationSnapshot): Promise<Pause | undefined> {
-    if (status === "running" || streamingMessage) return undefined;
+  async #readPause({ id, status, streamingMessage, waits }: OperationSnapshot): Promise<Pause | undefined> {
+    if (status === "running" || streamingMessage || waits.length === 0) return undefined;
     return this.#read((session) => readPause(session, id, this.#context));
   }
 
@@ -166,6 +174,21 @@ export class Answer {
     this.writer.end(last);
     return true;
   }
+}
+
+/** The run that began with a message, if the snapshot leaves no doubt: it is the open one, or the last to have ended. */
+function runBegunBy(
+  entryId: string,
+  { transcript, operation, lastResult }: LaneSnapshot,
+): string | undefined {
+  const indexOf = (wanted: string | null) => transcript.findLastIndex(({ id }) => id === wanted);
+  const index = indexOf(entryId);
+  const entry = transcript[index];
+  if (!entry) return undefined;
+  if (!lastResult || lastResult.tipId === entry.parentId)
+    return operation?.kind === "run" ? operation.id : undefined;
+  const beganHere = lastResult.operation === "run" && lastResult.fromTipId === entry.parentId;
+  return beganHere && indexOf(lastResult.tipId) >= index ? lastResult.runId : undefined;
 }
 
 /** The entries after one, up to a tip, if the tip descends from it. A compaction takes them out of snapshots. */

@@ -11,15 +11,21 @@ export interface Head {
   readonly last: Omit<OperationResult, "finalMessage"> | undefined;
 }
 
-export async function readHead(session: Session, context: Context): Promise<Head> {
+/** Where a chat's lane stands, but for how its last operation ended. */
+export async function readTip(session: Session, context: Context) {
   const head = await session.getValue(laneHead(MAIN_LANE), context);
   const openId = head?.operationId;
   const open = openId ? await session.getValue(addresses.meta(openId), context) : undefined;
   // The open one may have ended between the two reads.
   const lastId = openId && !open ? openId : head?.lastOperationId;
+  return { tipId: head?.tipId ?? null, open, lastId };
+}
+
+export async function readHead(session: Session, context: Context): Promise<Head> {
+  const { tipId, open, lastId } = await readTip(session, context);
   const last =
     lastId && open?.kind !== "run" ? await session.getValue(addresses.result(lastId), context) : undefined;
-  return { tipId: head?.tipId ?? null, open, last };
+  return { tipId, open, last };
 }
 
 /**

@@ -1,7 +1,7 @@
 import { type Context, type Entry, type LaneSnapshot, MAIN_LANE, type Session } from "keelson";
 import { addresses } from "keelson/core";
 import { excerptOf } from "./excerpt.ts";
-import { readHead } from "./head.ts";
+import { readTip } from "./head.ts";
 import { toUiMessages, type UiMessage } from "./messages.ts";
 import { goesBy } from "./page-data.ts";
 
@@ -42,7 +42,7 @@ export async function readHistory(
 ): Promise<UiMessage[]> {
   // In this order a message that leaves the queue meanwhile is read twice. In the other it would be missed.
   const queued = await excerptOf(await readQueued(session, context));
-  const { tipId, open } = await readHead(session, context);
+  const { tipId, open } = await readTip(session, context);
   const entries = tipId
     ? await excerptOf(backTo(from, redactedAt, session.walkBranch({ from: tipId, limit }, context)))
     : [];

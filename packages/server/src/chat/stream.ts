@@ -2,7 +2,7 @@ import { Closed, MAIN_LANE, type OperationResult, SessionNotFound } from "keelso
 import { toRefusal } from "../errors.ts";
 import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
-import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
+import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage, sseResponse } from "../watch/sse.ts";
 import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
 import { type Caller, unlessNew } from "./caller.ts";
@@ -62,6 +62,7 @@ async function* answerStream(
   onResult: (result: OperationResult) => void,
 ) {
   const { writer } = answer;
+  let quietUntil = 0;
   for (let over = false, position: number | undefined; !over; ) {
     let note: TransportNote | undefined;
     try {
@@ -83,6 +84,9 @@ async function* answerStream(
     if (over) messages.push(DONE);
     // A client stops reading at an error, so this cannot wait for the end of the stream.
     if (answer.result) onResult(answer.result);
+    // Many events change nothing that a chat shows.
+    if (messages.length === 0 && performance.now() < quietUntil) continue;
+    quietUntil = performance.now() + HEARTBEAT_MS / 2;
     yield messages.length > 0 ? encodeEvents(messages.join("")) : HEARTBEAT;
   }
 }

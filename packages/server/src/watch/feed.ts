@@ -1,4 +1,4 @@
-import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { applyEvent, type Context, type HostWatch, type LaneSnapshot, type WatchEvent } from "keelson";
 import { cutSnapshot } from "keelson/hosting";
 import { injectTrace } from "../trace.ts";
@@ -8,9 +8,6 @@ import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage } from "./sse.ts";
 /** How much of the recent stream is kept. A reader that is further behind gets a snapshot instead. */
 const LOG_BYTES = 1024 * 1024;
 const LOG_BATCHES = 256;
-/** Each batch costs a socket write per reader, so a crowd gets fewer, larger batches. */
-const BATCH_MS = 10;
-const BATCH_MS_PER_READER = 0.5;
 /** Readers are woken this many at a time, so that runs get their turn in between. */
 const WAKE_SLICE = 16;
 
@@ -28,9 +25,11 @@ export class Feed {
   /** What ended it, unless its last reader did. */
   endedBy: Error | undefined;
   readonly #watch: HostWatch;
-  readonly #readerCount: () => number;
+  readonly #untilBatch: () => Promise<void>;
   readonly #heartbeat: NodeJS.Timeout;
   #latest: LaneSnapshot;
+  /** A reader has asked for bytes. A chat only looks at snapshots, so until then no event is encoded. */
+  #isStreamed = false;
   /** The messages of the next batch, or null if a snapshot will take their place. */
   #unpublished: string[] | null = [];
   #unpublishedChars = 0;
@@ -40,9 +39,10 @@ export class Feed {
   #encodedSnapshot: { readonly tail: number; readonly pieces: Promise<Uint8Array[]> } | undefined;
   #waiting = new Set<() => void>();
 
-  constructor(watch: HostWatch, readerCount: () => number) {
+  /** @param untilBatch Resolves when the events that have come are to be published. */
+  constructor(watch: HostWatch, untilBatch: () => Promise<void>) {
     this.#watch = watch;
-    this.#readerCount = readerCount;
+    this.#untilBatch = untilBatch;
     this.snapshot = this.#latest = watch.snapshot;
     this.#heartbeat = setInterval(() => void this.#wake(), HEARTBEAT_MS).unref();
     watch.start((event, context) => this.#receive(event, context));
@@ -63,6 +63,8 @@ export class Feed {
 
   /** What brings a reader from `position` to the present. A new reader has no position. */
   async bytesSince(position: number | undefined, tail: number): Promise<Uint8Array[]> {
+    if (!this.#isStreamed) this.#publish();
+    this.#isStreamed = true;
     const missed = position === undefined ? Number.POSITIVE_INFINITY : this.position - position;
     if (missed === 0) return [HEARTBEAT];
     if (missed > this.#log.length) return this.#snapshotBytes(tail);
@@ -83,7 +85,8 @@ export class Feed {
 
   #receive(event: WatchEvent, context: Context): void {
     this.#latest = applyEvent(this.#latest, event);
-    if (event.type === "resync" || this.#unpublishedChars > LOG_BYTES) this.#unpublished = null;
+    if (!this.#isStreamed || event.type === "resync" || this.#unpublishedChars > LOG_BYTES)
+      this.#unpublished = null;
     if (this.#unpublished) {
       const message = sseMessage({ ...event, trace: injectTrace(context) });
       this.#unpublished.push(message);
@@ -91,7 +94,7 @@ export class Feed {
     }
     if (this.#scheduled) return;
     this.#scheduled = true;
-    void sleep(BATCH_MS + this.#readerCount() * BATCH_MS_PER_READER).then(() => {
+    void this.#untilBatch().then(() => {
       this.#scheduled = false;
       this.#publish();
       return this.#wake();

@@ -2,6 +2,7 @@ import { BACKGROUND_CONTEXT, type Context } from "keelson";
 import type { Backend } from "../backend.ts";
 import { withholdFromWatch } from "../withhold.ts";
 import { Feed } from "./feed.ts";
+import { Pace } from "./pace.ts";
 import { HEARTBEAT_MS } from "./sse.ts";
 
 /** One request's hold on a feed. */
@@ -28,6 +29,7 @@ interface Shared {
 export class Feeds {
   readonly #backend: Backend;
   readonly #shared = new Map<string, Shared>();
+  readonly #pace = new Pace();
 
   constructor(backend: Backend) {
     this.#backend = backend;
@@ -77,7 +79,9 @@ export class Feeds {
     // The watch belongs to no one request, so it takes neither the signal nor the trace of the first.
     const opening = this.#backend.watch(sessionId, lane, BACKGROUND_CONTEXT).then((watch) => {
       void watch.ended.then(() => this.#forget(key, shared));
-      return new Feed(mayOperate ? watch : withholdFromWatch(watch), () => shared.readerCount);
+      return new Feed(mayOperate ? watch : withholdFromWatch(watch), () =>
+        this.#pace.wait(shared.readerCount),
+      );
     });
     const shared: Shared = { opening, readerCount: 0 };
     opening.catch(() => this.#forget(key, shared));
