@@ -29,7 +29,8 @@ export async function createCluster<
     clock: systemClock,
     apply: (id, command, context) => caller.call(id, command, context),
     awaitResult: (id, read, context) => results.await(id, read, context),
-    watch: (id, lane) => (caller.closed ? Promise.reject(caller.closed) : follower.watch(id, lane)),
+    watch: (id, lane, tail) =>
+      caller.closed ? Promise.reject(caller.closed) : follower.watch(id, lane, tail),
     async close(timeoutMs) {
       const [reason] = await Promise.all([caller.stopTaking(), worker?.close(timeoutMs)]);
       await Promise.all([caller.close(), follower.close(reason), node.wakes.stop(), node.signals.close()]);

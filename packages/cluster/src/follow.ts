@@ -53,11 +53,11 @@ export class ClusterFollower extends StoreFollower {
     return this.#wire.start();
   }
 
-  override async watch(id: string, lane: string): Promise<HostWatch> {
-    const remote = this.#receiver.join(id, lane);
+  override async watch(id: string, lane: string, tail?: number): Promise<HostWatch> {
+    const remote = this.#receiver.join(id, lane, tail);
     try {
       await remote.catchUp();
-      const watch = await super.watch(id, lane, remote);
+      const watch = await super.watch(id, lane, tail, remote);
       void watch.ended.then(() => this.#receiver.leave(remote));
       // Many callers want only the snapshot, and have left by then.
       void setImmediate().then(() => remote.want());

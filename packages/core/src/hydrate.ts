@@ -25,6 +25,8 @@ export interface EntryMemory {
   readonly projectors: EntryProjectors;
   /** For display: reading ends at this size, once it has the entries that the lane's state names. */
   readonly transcriptBytes?: number;
+  /** The same, as a number of entries. */
+  readonly tail?: number | undefined;
 }
 
 /** How much of the lanes that were read before it a lane can share. */
@@ -128,25 +130,28 @@ export function readLaneTranscript(
 export async function readTranscript(
   reader: SessionReader,
   tipId: string | null,
-  { known, projectors, transcriptBytes }: EntryMemory,
+  { known, projectors, transcriptBytes, tail }: EntryMemory,
   context: Context,
   neededId?: string,
 ): Promise<Entry[]> {
   const builder = new TranscriptBuilder(projectors);
   let hasNeeded = neededId === undefined;
   let bytes = 0;
+  let count = 0;
   /** Gives the id of the entry to add next. */
   const add = (entry: Entry): string | null => {
     const held = builder.add(entry);
     hasNeeded ||= entry.id === neededId;
     if (transcriptBytes !== undefined) bytes += jsonSize(held);
-    const isEnough = hasNeeded && transcriptBytes !== undefined && bytes > transcriptBytes;
-    return isEnough || entry.type === "compaction" ? null : entry.parentId;
+    const isEnough = ++count >= (tail ?? Infinity) || bytes > (transcriptBytes ?? Infinity);
+    return (hasNeeded && isEnough) || entry.type === "compaction" ? null : entry.parentId;
   };
 
   let id = tipId;
-  if (id !== null && !known.has(id)) {
-    for await (const entry of reader.walkBranch({ from: id, stopAtType: "compaction" }, context)) {
+  // An entry that is needed may lie before the tail.
+  for (const limit of new Set([tail, undefined])) {
+    if (id === null || known.has(id)) break;
+    for await (const entry of reader.walkBranch({ from: id, stopAtType: "compaction", limit }, context)) {
       id = add(entry);
       if (id === null || known.has(id)) break;
     }

@@ -174,7 +174,7 @@ export async function readResult(
 ): Promise<OperationResult | undefined> {
   const stored = await reader.getValue(addresses.result(operationId), context);
   if (!stored) return undefined;
-  const { finalEntryId, unpricedTokens: _unpriced, ...result } = stored;
+  const { finalEntryId, unpricedTokens: _unpriced, previousId: _previous, ...result } = stored;
   if (finalEntryId === undefined) return frozen(result);
   const entry = await reader.getEntry(finalEntryId, context);
   if (entry?.type !== "message" || entry.message.role !== "assistant") {

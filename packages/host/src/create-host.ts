@@ -68,7 +68,7 @@ export function createHost<
       clock,
       apply: (id, command, context) => session(id).apply(command, context),
       awaitResult: (id, read, context) => awaitResult(follower.session(id), read, context),
-      watch: (id, lane) => (pool.closed ? Promise.reject(closed) : follower.watch(id, lane)),
+      watch: (id, lane, tail) => (pool.closed ? Promise.reject(closed) : follower.watch(id, lane, tail)),
       async close(timeoutMs) {
         scheduler.stop();
         pool.closed = closed;

@@ -55,7 +55,7 @@ export interface HostBackend {
   apply(sessionId: string, command: Command, context: Context): Promise<CommandReplies[Command["kind"]]>;
   /** Waits until `read` has a result, and that is durable. */
   awaitResult(sessionId: string, read: ResultReader, context: Context): Promise<OperationResult>;
-  watch(sessionId: string, lane: string): Promise<HostWatch>;
+  watch(sessionId: string, lane: string, tail?: number): Promise<HostWatch>;
   /** Called once. */
   close(timeoutMs: number): Promise<void>;
 }
@@ -134,8 +134,9 @@ export function hostOver(backend: HostBackend): Host {
 
     async watch(sessionId, choice = {}, context = BACKGROUND_CONTEXT) {
       enterContext(context);
-      const { lane = MAIN_LANE } = checkOptions(choice, "watch", ["lane"]);
-      return backend.watch(checkName(sessionId, "A session id"), checkName(lane, "A lane's name"));
+      const { lane = MAIN_LANE, tail } = checkOptions(choice, "watch", ["lane", "tail"]);
+      if (tail !== undefined) checkWhole("tail", tail, 1);
+      return backend.watch(checkName(sessionId, "A session id"), checkName(lane, "A lane's name"), tail);
     },
 
     async health() {

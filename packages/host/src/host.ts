@@ -67,6 +67,12 @@ export type HostDecisionResult = CommandResult<"approve">;
 /** What `host.abort` gives. */
 export type HostAbortResult = CommandResult<"abort">;
 
+/** The options of a host's `watch`. */
+export interface HostWatchOptions extends LaneChoice {
+  /** Cuts each snapshot's transcript to this many entries, so that a long history need not be read. */
+  readonly tail?: number;
+}
+
 /** A watch that outlasts any one opening of its session. A `resync` stands for what it could not follow. */
 export interface HostWatch extends Watch {
   /**
@@ -170,7 +176,7 @@ export interface Host {
    * A snapshot of a lane, and every event after it. Looking creates nothing and takes no lock.
    * @throws SessionNotFound, LaneNotFound, InvalidInput or Closed.
    */
-  watch(sessionId: string, options?: LaneChoice, context?: Context): Promise<HostWatch>;
+  watch(sessionId: string, options?: HostWatchOptions, context?: Context): Promise<HostWatch>;
   /** Whether it can take work: it is not closing, and its store answers within three seconds. It never rejects. */
   health(): Promise<Health>;
   /**

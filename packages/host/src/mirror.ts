@@ -9,6 +9,11 @@ import {
 import { Backlog, EventBus, type Watch, Watcher } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, deepFreeze, type Entry, frozen, type SessionReader } from "@keelson/session";
 
+/** How many entries a watch with this `tail` reads. It knows its session by the oldest, which must have been synced. */
+export function entriesToRead(tail: number | undefined): number | undefined {
+  return tail && Math.max(tail, 16);
+}
+
 /** A snapshot without its transcript. An entry is stored before it is shown, so `tipId` leads to that. */
 export type BareSnapshot = Omit<LaneSnapshot, "transcript" | "transcriptCut">;
 
@@ -35,8 +40,13 @@ export class LaneMirror {
     return this.#snapshot !== undefined && !this.#stopped;
   }
 
-  async readTranscript(session: SessionReader): Promise<readonly Entry[]> {
-    const memory = { known: new Map(), projectors: {}, transcriptBytes: SHOWN_TRANSCRIPT_BYTES };
+  async readTranscript(session: SessionReader, tail: number | undefined): Promise<readonly Entry[]> {
+    const memory = {
+      known: new Map(),
+      projectors: {},
+      transcriptBytes: SHOWN_TRANSCRIPT_BYTES,
+      tail: entriesToRead(tail),
+    };
     return Object.freeze(await readTranscript(session, this.#bare.tipId, memory, BACKGROUND_CONTEXT));
   }
 

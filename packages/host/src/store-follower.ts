@@ -84,7 +84,7 @@ export class StoreFollower {
   }
 
   /** A snapshot of a lane, and every event after it. @throws SessionNotFound or LaneNotFound. */
-  watch(id: string, lane: string, remote?: WatchSettings["remote"]): Promise<HostWatch> {
+  watch(id: string, lane: string, tail?: number, remote?: WatchSettings["remote"]): Promise<HostWatch> {
     const read: FollowedSession["read"] = (job) =>
       this.#onLine(id, async (followed) => {
         if (!followed.harness && !this.#closed) await this.#stamp([followed]);
@@ -93,6 +93,7 @@ export class StoreFollower {
     return watchLane({ ...this.session(id), read }, lane, {
       clock: this.#clock,
       report: this.#options.report,
+      tail,
       remote,
     });
   }

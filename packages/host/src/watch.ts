@@ -20,7 +20,7 @@ import {
 import { findLane, LaneNotFound } from "./find-lane.ts";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
-import type { LaneMirror, MirroredWatch } from "./mirror.ts";
+import { entriesToRead, type LaneMirror, type MirroredWatch } from "./mirror.ts";
 
 type Listener = Parameters<Watch["start"]>[0];
 
@@ -29,6 +29,8 @@ export interface WatchSettings {
   readonly clock: Clock;
   /** Hears what a listener throws. */
   report(error: unknown, sessionId: string): void;
+  /** Each snapshot is cut to this many entries. */
+  readonly tail?: number | undefined;
   /** Has the lane's events while it runs in another process. If it gives no watch, `view` is shown. */
   readonly remote?: { watch(view?: View): MirroredWatch | undefined } | undefined;
 }
@@ -89,7 +91,7 @@ class Watcher implements Follower {
     });
     this.#listen();
     return {
-      snapshot,
+      snapshot: this.#cut(snapshot),
       ended,
       start: (listener) => {
         if (this.#listener)
@@ -128,8 +130,10 @@ class Watcher implements Follower {
       };
       const now = this.#settings.clock.now();
       const byLane = readings.get(session) ?? new Map<string, Promise<LaneSnapshot[]>>();
-      const reading = byLane.get(this.#lane) ?? readSnapshots(session, { now, registry, lane: this.#lane });
-      readings.set(session, byLane.set(this.#lane, reading));
+      const tail = entriesToRead(this.#settings.tail);
+      const key = `${tail} ${this.#lane}`;
+      const reading = byLane.get(key) ?? readSnapshots(session, { now, registry, lane: this.#lane, tail });
+      readings.set(session, byLane.set(key, reading));
       const snapshot = (await reading).find(({ lane }) => lane === this.#lane);
       if (snapshot || this.#lane === MAIN_LANE) return snapshot ?? BLANK_MAIN;
     } else {
@@ -145,6 +149,13 @@ class Watcher implements Follower {
     if (!isShown && !(await session.getEntry(shownId))) throw new SessionNotFound(session.id, "deleted");
     // The oldest is the least likely to be lost with a commit that was not synced.
     this.#shownId = transcript[0]?.id ?? shownId;
+  }
+
+  #cut(snapshot: LaneSnapshot): LaneSnapshot {
+    const { tail } = this.#settings;
+    if (tail === undefined || snapshot.transcript.length <= tail) return snapshot;
+    const transcript = Object.freeze(snapshot.transcript.slice(-tail));
+    return Object.freeze({ ...snapshot, transcript, transcriptCut: true });
   }
 
   #listen(): void {
@@ -165,7 +176,8 @@ class Watcher implements Follower {
   #push(event: WatchEvent, context: Context): void {
     if (event.type === "entry_added") this.#shownId ??= event.entry.id;
     if (event.type === "resync") this.#backlog.clear();
-    if (!this.#backlog.push(Object.freeze(event), context)) {
+    const shown = event.type === "resync" ? { ...event, snapshot: this.#cut(event.snapshot) } : event;
+    if (!this.#backlog.push(Object.freeze(shown), context)) {
       this.#behind = true;
       this.#detach();
     }

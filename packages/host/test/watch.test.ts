@@ -52,6 +52,23 @@ describe.each(BACKENDS)("a host's watch on %s", (backend) => {
     expect(view.types.filter((type) => turn.includes(type))).toEqual([...turn, ...turn]);
   });
 
+  test("with a tail has only the newest entries in each snapshot, and reads no others", async () => {
+    const site = await hosting(backend);
+    const host = site.start({ idleMs: 0 });
+    for (let count = 0; count < 30; count++) await (await send(host, "s", `m${count}`)).answer();
+    await site.allClosed();
+    await expect(host.watch("s", { tail: 0 })).rejects.toMatchObject({ name: "InvalidInput" });
+    const before = site.reads.rows;
+    const watch = await host.watch("s", { tail: 2 });
+    expect(site.reads.rows - before).toBeLessThan(30);
+    expect([shown(watch), watch.snapshot.transcriptCut]).toEqual([["user: m29", "assistant: re: m29"], true]);
+    const view = { snapshot: watch.snapshot };
+    watch.start((event) => (view.snapshot = applyEvent(view.snapshot, event)));
+    await (await send(host, "s", "last")).answer();
+    await until(() => expect(shown(view).at(-1)).toBe("assistant: re: last"));
+    expect(shown(view).length).toBeLessThanOrEqual(4);
+  });
+
   test("shows what another writer does, and ends when the session is deleted", async () => {
     const site = await hosting(backend);
     const host = site.start();

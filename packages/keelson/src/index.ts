@@ -105,6 +105,7 @@ export {
   type HostSendOptions,
   type HostSendResult,
   type HostWatch,
+  type HostWatchOptions,
   type LaneChoice,
   LaneNotFound,
   type LocalHost,

@@ -11,9 +11,10 @@ import {
   type SessionQuery,
   sessionName,
 } from "keelson";
-import { addresses, laneHead } from "keelson/core";
+import { addresses } from "keelson/core";
 import { StoreFollower } from "keelson/hosting";
 import {
+  type LaneStanding,
   readLanes,
   readStanding,
   readSubagents,
@@ -71,8 +72,10 @@ export class Backend {
   }
 
   /** Watches a lane, wherever it is being written. */
-  watch(sessionId: string, lane: string, context: Context): Promise<HostWatch> {
-    return this.host ? this.host.watch(sessionId, { lane }, context) : this.#follower.watch(sessionId, lane);
+  watch(sessionId: string, lane: string, tail: number | undefined, context: Context): Promise<HostWatch> {
+    return (
+      this.host?.watch(sessionId, { lane, tail }, context) ?? this.#follower.watch(sessionId, lane, tail)
+    );
   }
 
   /** A page of sessions. The cause of an `unreadable` is reported when that session is asked for by id. */
@@ -104,7 +107,7 @@ export class Backend {
       const stored = await readLanes(session, now, context);
       const operations = new Map(stored.map(({ name, operation }) => [name, operation]));
       const subagents = withSubagents ? await readSubagents(session, { operations, now }, context) : [];
-      const endings = withSubagents ? await readEndings(session, subagents, context) : undefined;
+      const endings = withSubagents ? await readEndings(session, stored, subagents, context) : undefined;
       return { name: await session.getValue(sessionName, context), stored, subagents, endings };
     });
     // An operation's stored state holds the text of failures and more, so only these fields are shown.
@@ -119,7 +122,7 @@ export class Backend {
     for (const [index, lane] of lanes.entries()) {
       if (lane.status !== "resumable" || !this.host) continue;
       // Only the host knows whether it is driving that operation, or lacks what it needs.
-      const watch = await this.watch(id, lane.name, context);
+      const watch = await this.watch(id, lane.name, 1, context);
       watch.unsubscribe();
       lanes[index] = { ...lane, status: watch.snapshot.operation?.status ?? "idle" };
     }
@@ -134,13 +137,17 @@ export class Backend {
 }
 
 /** How each idle lane's last operation ended. Subagents have said so already, and there may be a thousand. */
-async function readEndings(session: Session, subagents: readonly Subagent[], context: Context) {
+async function readEndings(
+  session: Session,
+  lanes: readonly LaneStanding[],
+  subagents: readonly Subagent[],
+  context: Context,
+) {
   const delegated = new Set(subagents.map(({ runId }) => runId));
   const endings = new Map<string, OperationResult["kind"] | undefined>();
-  for (const { key: lane, value: head } of await session.scanValues(laneHead(""), context)) {
-    const { operationId, lastOperationId: id } = head;
-    if (operationId === undefined && id !== undefined && !delegated.has(id))
-      endings.set(lane, (await session.getValue(addresses.result(id), context))?.kind);
+  for (const { name, operation, lastOperationId: id } of lanes) {
+    if (!operation && id !== undefined && !delegated.has(id))
+      endings.set(name, (await session.getValue(addresses.result(id), context))?.kind);
   }
   return endings;
 }

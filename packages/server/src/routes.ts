@@ -153,7 +153,7 @@ export function sessionRoutes({ backend, feeds, gate }: Services): Hono {
     const query = readQuery(http, { lane, tail: count(Number.MAX_SAFE_INTEGER).optional() });
     const { context, mayOperate } = await admitRead(http);
     const subscription = await feeds.subscribe(
-      { sessionId: idOf(http), lane: query.lane, mayOperate },
+      { sessionId: idOf(http), lane: query.lane, mayOperate, tail: query.tail },
       context,
     );
     const chunks = watchStream(subscription, query.tail ?? Number.POSITIVE_INFINITY);

@@ -47,10 +47,10 @@ export class Receiver {
   }
 
   /** Adds a watcher to a lane, until `leave`. */
-  join(id: string, name: string): RemoteLane {
+  join(id: string, name: string, tail: number | undefined): RemoteLane {
     const lanes = this.#sessions.get(id) ?? new Map<string, RemoteLane>();
-    const lane = lanes.get(name) ?? new RemoteLane(this, id, name);
-    this.#sessions.set(id, lanes.set(name, lane));
+    const lane = lanes.get(keyOf({ name, tail })) ?? new RemoteLane(this, id, name, tail);
+    this.#sessions.set(id, lanes.set(keyOf(lane), lane));
     lane.watchers++;
     return lane;
   }
@@ -59,7 +59,7 @@ export class Receiver {
     if (--lane.watchers > 0) return;
     lane.drop();
     const lanes = this.#sessions.get(lane.id);
-    if (lanes?.delete(lane.name) && lanes.size === 0) this.#sessions.delete(lane.id);
+    if (lanes?.delete(keyOf(lane)) && lanes.size === 0) this.#sessions.delete(lane.id);
   }
 
   /** The session runs here from now on. */
@@ -78,6 +78,11 @@ export class Receiver {
   }
 }
 
+/** Watchers share a mirror if they want as much of its transcript. */
+function keyOf({ name, tail }: Pick<RemoteLane, "name" | "tail">): string {
+  return `${tail} ${name}`;
+}
+
 /** What one holder sends under the present ticket. */
 interface Stream {
   readonly from: string;
@@ -91,6 +96,7 @@ interface Stream {
 export class RemoteLane {
   readonly id: string;
   readonly name: string;
+  readonly tail: number | undefined;
   watchers = 0;
   readonly #receiver: Receiver;
   /** The new watchers that wait to be told, by the number of their question. */
@@ -103,10 +109,11 @@ export class RemoteLane {
   /** After a failure it is wanted again at once, but only once for each tick. */
   #hasRetried = false;
 
-  constructor(receiver: Receiver, id: string, name: string) {
+  constructor(receiver: Receiver, id: string, name: string, tail: number | undefined) {
     this.#receiver = receiver;
     this.id = id;
     this.name = name;
+    this.tail = tail;
   }
 
   /** A watch of its mirror. If there is none, the caller shows `view`. */
@@ -191,7 +198,7 @@ export class RemoteLane {
     const load = async ({ session }: View) => {
       const isCurrent = () => stream === this.#stream && seq >= this.#shownSeq;
       const [transcript] = isCurrent()
-        ? await Promise.all([stream.mirror.readTranscript(session), this.#checkOwner(stream)])
+        ? await Promise.all([stream.mirror.readTranscript(session, this.tail), this.#checkOwner(stream)])
         : [];
       if (!transcript || !isCurrent()) throw new Error("It has been overtaken.");
       stream.mirror.start(transcript);

@@ -13,6 +13,7 @@ import { isCut, type LaneSnapshot, type LaneView, laneSnapshot, SHOWN_TRANSCRIPT
  * @param options.registry Decides what counts as `blocked`. If it is left out, nothing does.
  * @param options.lane Only this lane is given, and no other idle one is read.
  * @param options.transcriptBytes A transcript is cut to its newest entries at about this size. Defaults to 32 MiB.
+ * @param options.tail It is also cut at about this many entries.
  */
 export async function readSnapshots(
   reader: SessionReader,
@@ -21,11 +22,13 @@ export async function readSnapshots(
     registry = HAS_EVERYTHING,
     lane,
     transcriptBytes = SHOWN_TRANSCRIPT_BYTES,
+    tail,
   }: {
     readonly now: number;
     readonly registry?: Registry;
     readonly lane?: string;
     readonly transcriptBytes?: number;
+    readonly tail?: number | undefined;
   },
   context: Context = BACKGROUND_CONTEXT,
 ): Promise<LaneSnapshot[]> {
@@ -33,7 +36,7 @@ export async function readSnapshots(
   const shownBytes = setAside ? Math.min(transcriptBytes, SET_ASIDE_TRANSCRIPT_BYTES) : transcriptBytes;
   // The other open lanes are read for their state, since their runs may work for this one.
   const isShown = (name: string) => lane === undefined || name === lane;
-  const memoryOf = (name: string) => ({ transcriptBytes: isShown(name) ? shownBytes : 0 });
+  const memoryOf = (name: string) => ({ transcriptBytes: isShown(name) ? shownBytes : 0, tail });
   const lanes: (LaneView & { readonly configuration: LaneConfiguration })[] = [];
   for await (const view of hydrateLanes(reader, lane === undefined ? undefined : [lane], context, memoryOf)) {
     const transcript = isShown(view.state.name) ? view.transcript : [];

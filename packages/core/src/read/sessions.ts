@@ -31,6 +31,7 @@ export interface LaneSummary {
 export interface LaneStanding extends LaneSummary {
   readonly waits: readonly Wait[];
   readonly operation: ClassifiedOperation | undefined;
+  readonly lastOperationId?: string | undefined;
 }
 
 /** Where a listed session stands. */
@@ -74,7 +75,15 @@ export async function readLanes(
     const operation = operations.get(name);
     const status = operation ? operationStatus(operation, HAS_EVERYTHING, now).status : "idle";
     const waits = operation ? waitsOf(operation) : [];
-    lanes[name === MAIN_LANE ? "unshift" : "push"]({ name, tipId: head.tipId, status, waits, operation });
+    const { tipId, lastOperationId } = head;
+    lanes[name === MAIN_LANE ? "unshift" : "push"]({
+      name,
+      tipId,
+      status,
+      waits,
+      operation,
+      lastOperationId,
+    });
   }
   const setAside = await readSetAside(reader, context);
   if (!setAside) return lanes;

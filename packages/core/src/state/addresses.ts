@@ -45,6 +45,8 @@ type StoredAdmission = Admission & {
 export type StoredResult = Omit<OperationResult, "finalMessage"> & {
   readonly finalEntryId?: string;
   readonly unpricedTokens?: number;
+  /** The operation that ended before it on its lane, or null if none did. Format 1 has no such link. */
+  readonly previousId?: string | null;
 };
 
 /** The record that an operation was accepted. */
@@ -120,6 +122,8 @@ export const addresses = {
 
   // Kept for good: they make repeated calls harmless.
   admission: (operationId: string) => value<StoredAdmission>("keelson.admission", operationId),
+  /** When anything in the session was last redacted. */
+  redactedAt: value<number>("keelson.redacted"),
   result: (operationId: string) => value<StoredResult>("keelson.result", operationId),
   send: (sendId: string) => value<SendRecord>("keelson.send", sendId),
   /** The fingerprint of a signal's name and value. */

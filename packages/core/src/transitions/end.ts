@@ -61,7 +61,8 @@ export function endOperation(draft: Draft, ending: Ending): void {
   };
   const result: OperationResult = frozen({ ...record, finalMessage });
   const finalEntryId = finalMessage && state.tally.lastResponseId;
-  const stored = { ...record, finalEntryId, unpricedTokens: state.tally.unpricedTokens };
+  const previousId = draft.state.lastResult?.runId ?? null;
+  const stored = { ...record, finalEntryId, previousId, unpricedTokens: state.tally.unpricedTokens };
   draft.write(write.set(addresses.result(meta.id), stored));
   if (meta.kind === "run")
     for (const row of runRows(endedRun(stored, isDelegated(draft.state)))) draft.write(row);

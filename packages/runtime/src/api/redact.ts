@@ -1,19 +1,32 @@
 // A redaction is one job on the mutation line, as a commit is: plan, store, and then replace what memory holds. Only
 // the erasure of the store's files comes after it, so that the session's other lanes do not wait for that.
-import { hydrateLane, type LaneView, planRedaction, type Redaction } from "@keelson/core/internal";
-import { type Context, InvalidInput, Session, SessionReadOnly } from "@keelson/session";
+import { addresses, hydrateLane, type LaneView, planRedaction, type Redaction } from "@keelson/core/internal";
+import {
+  type Commit,
+  type Context,
+  InvalidInput,
+  type Replacement,
+  Session,
+  SessionReadOnly,
+  write,
+} from "@keelson/session";
 import type { Shared } from "../commit/live-lane.ts";
 import { LaneBusy } from "../errors.ts";
 
 /** Erases the content of an entry of any lane, and the copies that were made of it. */
 export async function redact(shared: Shared, entryId: string, context: Context): Promise<Redaction> {
-  const redaction = await shared.session.mutate(() => replaceEntry(shared, entryId, context));
+  const redaction = await shared.session.mutate((store) => replaceEntry(shared, entryId, store, context));
   await shared.sync(context);
   await Session.erase(shared.session, context);
   return redaction;
 }
 
-async function replaceEntry(shared: Shared, entryId: string, context: Context): Promise<Redaction> {
+async function replaceEntry(
+  shared: Shared,
+  entryId: string,
+  store: Commit,
+  context: Context,
+): Promise<Redaction> {
   const { session, clock, config } = shared;
   const { redaction, records, touches } = await planRedaction(
     session,
@@ -29,7 +42,8 @@ async function replaceEntry(shared: Shared, entryId: string, context: Context): 
     if (state.operation)
       throw new LaneBusy(name, state.operation.meta.id, "Let it end, or abort it, and then redact.");
   try {
-    await Session.replace(session, records, context);
+    const marks = records.length > 0 ? await markRedaction(shared, store, context) : [];
+    await Session.replace(session, [...records, ...marks], context);
     shared.keptSignals.forget();
     const memory = { ...shared.entryMemory(), known: new Map() };
     for (const lane of lanes)
@@ -40,4 +54,22 @@ async function replaceEntry(shared: Shared, entryId: string, context: Context): 
       : shared.fault(error, context);
   }
   return redaction;
+}
+
+/** The time of the redaction, to be stored with it in one step. Only a value that exists can be replaced. */
+async function markRedaction(
+  { session, clock }: Shared,
+  store: Commit,
+  context: Context,
+): Promise<Replacement[]> {
+  const address = addresses.redactedAt;
+  if ((await session.getValue(address, context)) === undefined) await store([write.set(address, 0)], context);
+  const marks = await session.scanValues(address, context);
+  return marks.map(({ seq, value }) => ({
+    type: "set",
+    namespace: address.namespace,
+    key: address.key,
+    seq,
+    value: Math.max(clock.now(), value + 1),
+  }));
 }

@@ -18,7 +18,7 @@ import { checkCommand } from "keelson/hosting";
 import { toRefusal } from "../errors.ts";
 import type { Services } from "../routes.ts";
 import type { Start } from "./answer.ts";
-import { type Caller, unlessNew } from "./caller.ts";
+import { type Caller, chatTopic, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { readQueued } from "./history.ts";
 import { goesBy, type PageData, pageDataOf } from "./page-data.ts";
@@ -213,10 +213,7 @@ export class Ask {
         })
         .catch(unlessNew);
     if (!(await isEnding())) return;
-    const { feed, next, release } = await feeds.subscribe(
-      { sessionId, lane: MAIN_LANE, mayOperate: false },
-      context,
-    );
+    const { feed, next, release } = await feeds.subscribe(chatTopic(sessionId), context);
     const until = Date.now() + WIND_DOWN_MS;
     try {
       for (let { position } = feed; Date.now() < until && (await isEnding()); position = feed.position)

@@ -8,10 +8,10 @@ import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
 import { encodeEvents, HEARTBEAT, sseMessage, sseResponse } from "../watch/sse.ts";
 import { LIFETIME_MS } from "../watch/watch-stream.ts";
-import { type Caller, unlessNew } from "./caller.ts";
+import { type Caller, chatTopic, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { findAnswer } from "./head.ts";
-import { lastRedaction } from "./history.ts";
+import { readRedactedAt } from "./history.ts";
 import { standstillOf } from "./pause.ts";
 import type { ChatStanding } from "./protocol.ts";
 import { BACKGROUND_ANSWER_ID, isQuestion } from "./questions.ts";
@@ -30,6 +30,8 @@ export async function respondAtChange(services: Services, caller: Caller, after:
       const endsAt = performance.now() + LIFETIME_MS;
       while (watch.version === after && performance.now() < endsAt) {
         const moved = watch.next();
+        // It may fail before the heartbeat has been taken.
+        moved.catch(() => {});
         yield HEARTBEAT;
         if (!(await moved)) return;
       }
@@ -49,6 +51,9 @@ class ChatWatch {
   readonly #context: Context;
   /** The main lane's is first. There is none while the session does not exist. */
   readonly #subscriptions: Subscription[] = [];
+  #redactedAt = 0;
+  /** The main feed's `resyncCount` when that was read. */
+  #readAtResync: number | undefined;
   #released = false;
 
   constructor(services: Services, sessionId: string, context: Context) {
@@ -62,6 +67,7 @@ class ChatWatch {
     try {
       const { background = [] } = await this.#subscribe(MAIN_LANE);
       for (const { lane } of background) await this.#subscribe(lane);
+      await this.#readRedactedAt();
     } catch (error) {
       if (this.#subscriptions.length > 0) this.release();
       unlessNew(error);
@@ -70,8 +76,11 @@ class ChatWatch {
 
   /** Waits until the chat may have changed, or a heartbeat is due. False means that the watch has ended. */
   async next(): Promise<boolean> {
-    if (this.#subscriptions.length > 0)
-      return Promise.race(this.#subscriptions.map(({ feed, next }) => next(feed.position)));
+    if (this.#subscriptions.length > 0) {
+      const goesOn = await Promise.race(this.#subscriptions.map(({ feed, next }) => next(feed.position)));
+      if (goesOn) await this.#readRedactedAt();
+      return goesOn;
+    }
     await sleep(NEW_CHAT_POLL_MS, undefined, { ref: false });
     return (
       !this.#released &&
@@ -89,7 +98,7 @@ class ChatWatch {
 
   get version(): string {
     const main = this.#subscriptions[0]?.feed.snapshot;
-    const shown = JSON.stringify([main && shownOf(main), main && lastRedaction(main), this.#questionIds()]);
+    const shown = JSON.stringify([main && shownOf(main), this.#redactedAt, this.#questionIds()]);
     return createHash("sha256").update(shown).digest("base64url").slice(0, 22);
   }
 
@@ -113,14 +122,27 @@ class ChatWatch {
       : standing;
   }
 
+  /** A watch tells of a redaction only by a new snapshot, which need not reach back to that entry. */
+  async #readRedactedAt(): Promise<void> {
+    const feed = this.#subscriptions[0]?.feed;
+    while (feed && this.#readAtResync !== feed.resyncCount) {
+      this.#readAtResync = feed.resyncCount;
+      this.#redactedAt = await this.#services.backend.read(this.#sessionId, this.#context, (session) =>
+        readRedactedAt(session, this.#context),
+      );
+    }
+  }
+
   #questionIds(): string[] {
     const waits = this.#subscriptions.flatMap(({ feed }) => feed.snapshot.operation?.waits ?? []);
     return [...new Set(waits.filter(isQuestion).map(({ invocationId }) => invocationId))];
   }
 
   async #subscribe(lane: string): Promise<LaneSnapshot> {
-    const topic = { sessionId: this.#sessionId, lane, mayOperate: false };
-    const subscription = await this.#services.feeds.subscribe(topic, this.#context);
+    const subscription = await this.#services.feeds.subscribe(
+      chatTopic(this.#sessionId, lane),
+      this.#context,
+    );
     this.#subscriptions.push(subscription);
     if (this.#released) subscription.release();
     return subscription.feed.snapshot;

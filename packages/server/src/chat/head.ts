@@ -1,7 +1,10 @@
-import { type Context, MAIN_LANE, type OperationResult, type Session } from "keelson";
+import { type Context, type Entry, MAIN_LANE, type OperationResult, type Session } from "keelson";
 import { addresses, laneHead, type OperationMeta } from "keelson/core";
 import type { Start } from "./answer.ts";
 import { answerId } from "./chunks.ts";
+
+/** What is looked for is mostly in the last turn. */
+const FIRST_PAGE = 16;
 
 /** Where a chat's lane stands. */
 export interface Head {
@@ -41,10 +44,28 @@ export async function findAnswer(
   const runId = open?.kind === "run" ? open.id : id && last?.runId;
   if (!runId || !tipId) return undefined;
   let isEarlier = false;
-  for await (const entry of session.walkBranch({ from: tipId }, context)) {
+  for await (const entry of walkBack(session, tipId, context)) {
     const isUsers = entry.type === "message" && entry.message.role === "user";
     if (id ? answerId(entry.id) === id : isUsers) return { afterId: entry.id, runId, isEarlier };
     isEarlier ||= entry.id === (last ?? open)?.fromTipId;
   }
   return undefined;
+}
+
+/** A branch, newest entry first, for a reader that is likely to stop early. */
+export async function* walkBack(
+  session: Session,
+  tipId: string,
+  context: Context,
+  limit = Number.MAX_SAFE_INTEGER,
+): AsyncGenerator<Entry> {
+  let from: string | null = tipId;
+  for (const count of [Math.min(limit, FIRST_PAGE), limit - FIRST_PAGE]) {
+    if (from === null || count <= 0) return;
+    const entries: AsyncIterable<Entry> = session.walkBranch({ from, limit: count }, context);
+    for await (const entry of entries) {
+      from = entry.parentId;
+      yield entry;
+    }
+  }
 }

@@ -1,7 +1,7 @@
-import { type Context, type Entry, type LaneSnapshot, MAIN_LANE, type Session } from "keelson";
+import { type Context, type Entry, MAIN_LANE, type Session } from "keelson";
 import { addresses } from "keelson/core";
 import { excerptOf } from "./excerpt.ts";
-import { readTip } from "./head.ts";
+import { readTip, walkBack } from "./head.ts";
 import { toUiMessages, type UiMessage } from "./messages.ts";
 import { goesBy } from "./page-data.ts";
 
@@ -22,29 +22,26 @@ export async function readQueued(session: Session, context: Context): Promise<Qu
     .sort((a, b) => b.seq - a.seq);
 }
 
-/** When an entry since a lane's newest compaction was last redacted, or 0. */
-export function lastRedaction({ transcript }: LaneSnapshot): number {
-  return transcript.reduce((last, { redactedAt = 0 }) => Math.max(last, redactedAt), 0);
+/** When anything in a session was last redacted, or 0. */
+export async function readRedactedAt(session: Session, context: Context): Promise<number> {
+  return (await session.getValue(addresses.redactedAt, context)) ?? 0;
 }
 
 /**
  * The last `limit` entries of a chat, and its queued messages. A page that has the user's message `from` gets nothing
- * before it, unless `redactedAt` is as late as that message, for then what the page has may be out of date.
+ * before it, unless a redaction is as late as that message, for then what the page has may be out of date.
  */
 export async function readHistory(
   session: Session,
-  {
-    limit,
-    from,
-    redactedAt,
-  }: { readonly limit: number; readonly from?: string; readonly redactedAt: number },
+  { limit, from }: { readonly limit: number; readonly from?: string },
   context: Context,
 ): Promise<UiMessage[]> {
+  const redactedAt = from === undefined ? 0 : await readRedactedAt(session, context);
   // In this order a message that leaves the queue meanwhile is read twice. In the other it would be missed.
   const queued = await excerptOf(await readQueued(session, context));
   const { tipId, open } = await readTip(session, context);
   const entries = tipId
-    ? await excerptOf(backTo(from, redactedAt, session.walkBranch({ from: tipId, limit }, context)))
+    ? await excerptOf(backTo(from, redactedAt, walkBack(session, tipId, context, limit)))
     : [];
 
   const placed = new Set(entries.map(({ id }) => id));

@@ -1,12 +1,11 @@
 import { Hono } from "hono";
-import { MAIN_LANE } from "keelson";
 import { z } from "zod";
 import { count, readBody, readQuery } from "../request.ts";
 import type { Services } from "../routes.ts";
 import { Ask } from "./ask.ts";
 import { admitCaller, unlessNew } from "./caller.ts";
 import { respondAtChange } from "./changes.ts";
-import { lastRedaction, readHistory } from "./history.ts";
+import { readHistory } from "./history.ts";
 import { CHAT_REQUEST } from "./posted.ts";
 import { takeAnswers } from "./replies.ts";
 import { answerStreams, respondWhole } from "./stream.ts";
@@ -57,15 +56,8 @@ export function chatRoutes(services: Services): Hono {
   app.get("/:id/messages", async (http) => {
     const { sessionId, context } = await admitCaller(gate, http.req.raw, http.req.param("id"));
     const query = readQuery(http, { limit: count(100_000).default(1000), from: z.string().optional() });
-    const read = async () => {
-      const watch = query.from === undefined ? undefined : await backend.watch(sessionId, MAIN_LANE, context);
-      watch?.unsubscribe();
-      const redactedAt = watch ? lastRedaction(watch.snapshot) : 0;
-      return backend.read(sessionId, context, (session) =>
-        readHistory(session, { ...query, redactedAt }, context),
-      );
-    };
-    return Response.json((await backend.inTurn(read).catch(unlessNew)) ?? []);
+    const history = backend.readLong(sessionId, context, (session) => readHistory(session, query, context));
+    return Response.json((await history.catch(unlessNew)) ?? []);
   });
 
   return app;

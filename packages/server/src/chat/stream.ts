@@ -1,11 +1,11 @@
-import { Closed, MAIN_LANE, type OperationResult, SessionNotFound } from "keelson";
+import { Closed, type OperationResult, SessionNotFound } from "keelson";
 import { toRefusal } from "../errors.ts";
 import type { Services } from "../routes.ts";
 import type { Subscription } from "../watch/feeds.ts";
 import { encodeEvents, HEARTBEAT, HEARTBEAT_MS, sseMessage, sseResponse } from "../watch/sse.ts";
 import { Answer, type Start } from "./answer.ts";
 import { AnswerWriter } from "./answer-writer.ts";
-import { type Caller, unlessNew } from "./caller.ts";
+import { type Caller, chatTopic, unlessNew } from "./caller.ts";
 import { answerId } from "./chunks.ts";
 import { failureReporter } from "./failures.ts";
 import { findAnswer } from "./head.ts";
@@ -22,7 +22,7 @@ export function answerStreams(services: Services) {
 
   async function respond(caller: Caller, start: Start, writer = new AnswerWriter(answerId(start.afterId))) {
     const { request, sessionId, context } = caller;
-    const subscription = await feeds.subscribe({ sessionId, lane: MAIN_LANE, mayOperate: false }, context);
+    const subscription = await feeds.subscribe(chatTopic(sessionId), context);
     const answer = new Answer(writer, start, services, caller);
     const chunks = answerStream(
       answer,

@@ -3,7 +3,7 @@
 // that was judged, which the host checks as it commits.
 import type { Context, Entry, Session } from "keelson";
 import type { OperationMeta } from "keelson/core";
-import { type Head, readHead } from "./head.ts";
+import { type Head, readHead, walkBack } from "./head.ts";
 
 /** A user's message on a chat's branch, and what has come after it. */
 export interface Turn {
@@ -38,7 +38,7 @@ export async function findTurn(
   let hasReplies = false;
   let lasting: string | undefined;
   let parentOfUsers: string | null = null;
-  for await (const entry of session.walkBranch({ from: tipId }, context)) {
+  for await (const entry of walkBack(session, tipId, context)) {
     lasting ??= lastingPart(entry, readOnlyTools);
     if (entry.type !== "message") continue;
     const { id, message } = entry;

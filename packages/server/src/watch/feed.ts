@@ -20,6 +20,8 @@ export class Feed {
   position = 0;
   /** The lane as of `position`. */
   snapshot: LaneSnapshot;
+  /** Counts the snapshots that have come in place of events. */
+  resyncCount = 0;
   /** Set once the last batch is published. */
   ended = false;
   /** What ended it, unless its last reader did. */
@@ -77,7 +79,10 @@ export class Feed {
 
   #snapshotBytes(tail: number): Promise<Uint8Array[]> {
     if (this.#encodedSnapshot?.tail !== tail) {
-      const snapshot = cutSnapshot({ ...this.snapshot, transcript: this.snapshot.transcript.slice(-tail) });
+      const transcript = this.snapshot.transcript.slice(-tail);
+      // A reader who has all the entries that it asked for is not told of a cut.
+      const transcriptCut = transcript.length < tail ? this.snapshot.transcriptCut : undefined;
+      const snapshot = cutSnapshot({ ...this.snapshot, transcript, transcriptCut });
       this.#encodedSnapshot = { tail, pieces: encodeSnapshot(snapshot) };
     }
     return this.#encodedSnapshot.pieces;
@@ -85,6 +90,7 @@ export class Feed {
 
   #receive(event: WatchEvent, context: Context): void {
     this.#latest = applyEvent(this.#latest, event);
+    if (event.type === "resync") this.resyncCount++;
     if (!this.#isStreamed || event.type === "resync" || this.#unpublishedChars > LOG_BYTES)
       this.#unpublished = null;
     if (this.#unpublished) {

@@ -13,11 +13,23 @@ export interface Subscription {
   release(): void;
 }
 
-/** Names a feed. Operators see more than others, so a lane has one feed for each of the two. */
-interface Topic {
+/** Names a feed. Operators see more than others, so they share none with them. */
+export interface Topic {
   readonly sessionId: string;
   readonly lane: string;
   readonly mayOperate: boolean;
+  /** How many of the newest entries the reader needs, if not all. */
+  readonly tail: number | undefined;
+}
+
+const MIN_TAIL = 32;
+const MAX_TAIL = 2 ** 20;
+
+/** Rounded up, so that a lane has few feeds whatever its readers ask for. */
+function sharedTail(tail: number | undefined): number | undefined {
+  return tail === undefined || tail > MAX_TAIL
+    ? undefined
+    : 2 ** Math.ceil(Math.log2(Math.max(tail, MIN_TAIL)));
 }
 
 interface Shared {
@@ -38,8 +50,9 @@ export class Feeds {
   /** Joins a lane's feed, until `release` or the context's signal. */
   async subscribe(topic: Topic, { abortSignal }: Context): Promise<Subscription> {
     abortSignal?.throwIfAborted();
-    const key = JSON.stringify([topic.sessionId, topic.lane, topic.mayOperate]);
-    const shared = this.#shared.get(key) ?? this.#open(key, topic);
+    const tail = sharedTail(topic.tail);
+    const key = JSON.stringify([topic.sessionId, topic.lane, topic.mayOperate, tail]);
+    const shared = this.#shared.get(key) ?? this.#open(key, { ...topic, tail });
     shared.readerCount++;
     const feed = await shared.opening;
 
@@ -75,9 +88,9 @@ export class Feeds {
     return { feed, next, release };
   }
 
-  #open(key: string, { sessionId, lane, mayOperate }: Topic): Shared {
+  #open(key: string, { sessionId, lane, mayOperate, tail }: Topic): Shared {
     // The watch belongs to no one request, so it takes neither the signal nor the trace of the first.
-    const opening = this.#backend.watch(sessionId, lane, BACKGROUND_CONTEXT).then((watch) => {
+    const opening = this.#backend.watch(sessionId, lane, tail, BACKGROUND_CONTEXT).then((watch) => {
       void watch.ended.then(() => this.#forget(key, shared));
       return new Feed(mayOperate ? watch : withholdFromWatch(watch), () =>
         this.#pace.wait(shared.readerCount),
