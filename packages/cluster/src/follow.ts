@@ -2,6 +2,7 @@
 import { setImmediate } from "node:timers/promises";
 import {
   type Database,
+  forEachCall,
   OwnershipLost,
   type PostgresStore,
   StoreFailed,
@@ -20,6 +21,8 @@ const POLL_INTERVAL_MS = 200;
 /** Those who only wait for a result are signalled, so their sessions are checked less often. */
 const RESULT_POLL_INTERVAL_MS = 2000;
 
+const OWNER = forEachCall("name text", "SELECT owner FROM sessions WHERE id = name");
+
 /** Follows a store's sessions on whichever node they run. */
 export class ClusterFollower extends StoreFollower {
   readonly #store: PostgresStore;
@@ -28,8 +31,7 @@ export class ClusterFollower extends StoreFollower {
   readonly #receiver: Receiver;
 
   constructor(repo: Repo, store: PostgresStore, { agent, report }: Settings) {
-    const stampOf = sharingStatements(store.database);
-    const stamps = (ids: readonly string[]) => Promise.all(ids.map(stampOf));
+    const stamps = (ids: readonly string[]) => readStamps(store.database, ids);
     super({
       repo,
       report,
@@ -42,7 +44,7 @@ export class ClusterFollower extends StoreFollower {
     this.#wire = new Wire(store, agent !== undefined, report);
     this.#sender = new Sender(this.#wire);
     this.#receiver = new Receiver(this.#wire, {
-      ownerOf: (id) => stampOf(id).then(({ owner }) => (owner === store.owner.id ? undefined : owner)),
+      ownerOf: (id) => otherOwner(store, id),
       show: (id, prepare) => this.show(id, prepare),
       showAgain: (id) => this.showAgain(id),
     });
@@ -86,39 +88,20 @@ export class ClusterFollower extends StoreFollower {
   }
 }
 
-interface OwnedStamp extends SessionStamp {
-  readonly owner: string | undefined;
+async function otherOwner(store: PostgresStore, id: string): Promise<string | undefined> {
+  const [row] = await store.database.gather<{ owner: string | null }>(OWNER, { name: storedName(id) });
+  return row?.owner && row.owner !== store.owner.id ? row.owner : undefined;
 }
 
-/** Reads a session's stamp, in one statement with all that are asked for in the same turn of the event loop. */
-function sharingStatements(database: Database): (id: string) => Promise<OwnedStamp> {
-  let next: { readonly ids: string[]; readonly stamps: Promise<OwnedStamp[]> } | undefined;
-  const read = async (ids: readonly string[]) => {
-    await setImmediate();
-    next = undefined;
-    return readStamps(database, ids);
-  };
-  return async (id) => {
-    if (!next) {
-      const ids: string[] = [];
-      next = { ids, stamps: read(ids) };
-    }
-    const index = next.ids.push(id) - 1;
-    return (await next.stamps)[index] as OwnedStamp;
-  };
-}
-
-async function readStamps(database: Database, ids: readonly string[]): Promise<OwnedStamp[]> {
-  const rows = await database.query<Record<"revision" | "missing" | "owner", string | null>>(
-    `SELECT number || '/' || last_seq AS revision, missing, owner
-      FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
+async function readStamps(database: Database, ids: readonly string[]): Promise<SessionStamp[]> {
+  const rows = await database.query<Record<"revision" | "missing", string | null>>(
+    `SELECT number || '/' || last_seq AS revision, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
       LEFT JOIN sessions ON id = name ORDER BY position`,
     [ids.map(storedName)],
   );
   return rows.map((row) => ({
     revision: row.revision ?? undefined,
     missing: parsePause(row.missing)?.missing,
-    owner: row.owner ?? undefined,
   }));
 }
 
