@@ -115,8 +115,8 @@ export const MUTANTS: [bug: string, file: string, code: string, replacement: str
   [
     "a question's expiry is not in the index",
     "core/src/waits.ts",
-    "until: call.expiresAt",
-    "until: void 0",
+    "...waits.map(({ until }) => until)",
+    '...waits.map(({ kind, until }) => (kind === "approval" ? void 0 : until))',
     "no wake-up is lost",
   ],
   [
