@@ -97,7 +97,7 @@ async function respond(
   };
   const heeded = world.fault("provider ignores its signal", 0.1) ? undefined : signal;
   for (const frame of content.flatMap(framesOf)) {
-    await owner.sleep(world.pick([0, 0, 5, 300]), heeded);
+    await owner.sleep(world.pick([0, 0, 5, 45]), heeded);
     if (heeded?.aborted) return { message: message({ stopReason: "aborted" }) };
     onFrame(frame);
   }

@@ -3,11 +3,8 @@ import { type AssistantMessage, write } from "@keelson/session";
 import { commit, type Transaction } from "../commit/committer.ts";
 import type { Drive } from "./drive.ts";
 
-/**
- * How long a frame waits to be stored. Listeners have heard it at once, and a request that a crash cuts short is made
- * again, so the store's copy is only there to be looked at. A commit costs as much as dozens of frames.
- */
-const FLUSH_DELAY_MS = 500;
+/** Short enough that, with its commit, storage is at most 50 ms behind the stream. */
+const FLUSH_DELAY_MS = 40;
 
 /** Shows a response's frames to listeners one by one, and stores them in merged batches without holding it up. */
 export class FrameLog {

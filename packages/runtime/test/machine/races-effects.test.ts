@@ -226,7 +226,7 @@ describe.each(BACKENDS)("races around effects on %s", (backend) => {
       const { harness } = await w.open([{ text: text() }]);
       const flush = holdCommit(w, storesFrames);
       const run = harness.prompt(GO);
-      await elapse(w, 500);
+      await elapse(w, 40);
       await flush.reached;
       more.resolve(" two");
       await w.clock.advance(0);
@@ -242,7 +242,7 @@ describe.each(BACKENDS)("races around effects on %s", (backend) => {
       const settlement = holdCommit(w, (writes) => writes.some((write) => write.type === "usage"));
       const run = harness.prompt(GO);
       await settlement.reached;
-      await w.clock.advance(500);
+      await w.clock.advance(50);
       settlement.release();
       await run;
 

@@ -102,7 +102,7 @@ describe.each(BACKENDS)("retries on %s", (backend) => {
       const { harness } = await w.open([{ text, ...calls("pay"), hang: true }], options);
       void harness.prompt(GO);
       await nextEvent(harness, "message_update", ({ frame }) => frame.type === "toolcall_delta");
-      await elapse(w, 500);
+      await elapse(w, 40);
       await eventually(() => expect(w.commits.at(-1)[0].type).toBe("append"));
     }
     const { harness, models } = await w.open([], options);

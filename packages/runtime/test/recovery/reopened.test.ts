@@ -151,7 +151,7 @@ describe.each(BACKENDS)("after a crash on %s", (backend) => {
     const streamed = nextEvent(first.harness, "message_update", ({ frame }) => frame.delta === "Second");
     first.harness.prompt("Go").catch(() => {});
     await streamed;
-    await w.clock.advance(500);
+    await w.clock.advance(50);
 
     const { harness, models } = await w.open(["Done"], options);
     const { operation } = (await harness.watch()).snapshot;

@@ -193,7 +193,7 @@ test("frames from before a deploy added after_response do not enter the history"
   const streamed = nextEvent(harness, "message_update");
   void harness.prompt("Go");
   await streamed;
-  await w.clock.advance(500);
+  await w.clock.advance(50);
   expect(await stored(w)).toContain(SECRET);
   ({ harness } = await w.open(["Done"]));
   harness.hooks.on("after_response", () => {});
