@@ -291,6 +291,25 @@ test("a holder that is faster than its wire sends a snapshot in place of the bac
   expect(view.events.length).toBeLessThan(4096);
 });
 
+test("a transcript that is too large to send is read from the store, as far as the watcher's tail", async () => {
+  const url = postgres.newUrl();
+  const worker = await join(url, { agent: agentWith(), idleMs: 60_000 });
+  const front = await join(url);
+  for (let count = 0; count < 10; count++) await answer(front.send("s", `${count} ${"x".repeat(5000)}`));
+  const [near, whole, end] = [
+    await follow(worker),
+    await follow(front),
+    await follow(front, "s", { tail: 3 }),
+  ];
+  expect(shown(end)).toEqual(shown(near).slice(-3));
+  await eventually(async () => {
+    await answer(front.send("s", "More"));
+    for (const view of [whole, end]) expect(typesOf(view)).toContain("run_end");
+  });
+  await eventually(() => expect(whole.snapshot).toEqual(near.snapshot));
+  expect([whole.snapshot.transcriptCut, end.snapshot.transcriptCut]).toEqual([undefined, true]);
+});
+
 test("another lane is relayed too, and one that does not exist is refused", async () => {
   const url = postgres.newUrl();
   await join(url, { agent: agentWith([tool("pay", () => "Paid")]), idleMs: 60_000 });

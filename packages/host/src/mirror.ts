@@ -45,13 +45,14 @@ export class LaneMirror {
       known: new Map(),
       projectors: {},
       transcriptBytes: SHOWN_TRANSCRIPT_BYTES,
-      tail: entriesToRead(tail),
+      tail,
     };
-    return Object.freeze(await readTranscript(session, this.#bare.tipId, memory, BACKGROUND_CONTEXT));
+    return readTranscript(session, this.#bare.tipId, memory, BACKGROUND_CONTEXT);
   }
 
   /** Makes it live. */
   start(transcript: readonly Entry[]): void {
+    deepFreeze(transcript);
     this.#snapshot = frozen({ ...this.#bare, transcript, transcriptCut: isCut(transcript) || undefined });
     for (let item = this.#early.shift(); item; item = this.#early.shift())
       this.#snapshot = applyEvent(this.#snapshot, item.event);

@@ -8,7 +8,7 @@
 // goes wrong, the watching node drops the ticket, reads the store as if there were no relay, and wants the lane under a
 // new ticket. So nothing is sent twice or patched up, and no answer to an old ticket is believed.
 import { createHash } from "node:crypto";
-import type { HarnessEvent } from "keelson";
+import type { Entry, HarnessEvent } from "keelson";
 import type { BareSnapshot } from "keelson/hosting";
 
 /** A watching node wants a lane. With `asked`, it waits to be told once all that has happened so far was sent. */
@@ -17,6 +17,8 @@ export interface Want {
   readonly ticket: number;
   readonly session: string;
   readonly lane: string;
+  /** How many of the newest entries it needs, if not all. */
+  readonly tail: number | undefined;
   readonly asked?: number | undefined;
 }
 
@@ -27,6 +29,8 @@ export interface Head {
   readonly owner: string | undefined;
   readonly seq: number;
   readonly snapshot: BareSnapshot;
+  /** The entries that are wanted, if they are small. Otherwise the store has them. */
+  readonly transcript: readonly Entry[] | undefined;
 }
 
 export type Message =

@@ -1,4 +1,5 @@
-import { LaneMirror, type MirroredWatch, type View } from "keelson/hosting";
+import type { Entry } from "keelson";
+import { entriesToRead, LaneMirror, type MirroredWatch, type View } from "keelson/hosting";
 import { type Head, type Message, sessionKey } from "./protocol.ts";
 import { WORKERS } from "./seal.ts";
 import type { Wire } from "./wire.ts";
@@ -47,7 +48,8 @@ export class Receiver {
   }
 
   /** Adds a watcher to a lane, until `leave`. */
-  join(id: string, name: string, tail: number | undefined): RemoteLane {
+  join(id: string, name: string, watchedTail: number | undefined): RemoteLane {
+    const tail = entriesToRead(watchedTail);
     const lanes = this.#sessions.get(id) ?? new Map<string, RemoteLane>();
     const lane = lanes.get(keyOf({ name, tail })) ?? new RemoteLane(this, id, name, tail);
     this.#sessions.set(id, lanes.set(keyOf(lane), lane));
@@ -106,6 +108,8 @@ export class RemoteLane {
   #stream: Stream | undefined;
   /** The last commit that a watcher was shown from the store. A head from before it would take them back. */
   #shownSeq = 0;
+  /** A watcher has had a snapshot, or is getting one. */
+  #hasBegun = false;
   /** After a failure it is wanted again at once, but only once for each tick. */
   #hasRetried = false;
 
@@ -118,6 +122,7 @@ export class RemoteLane {
 
   /** A watch of its mirror. If there is none, the caller shows `view`. */
   watch(view?: View): MirroredWatch | undefined {
+    this.#hasBegun = true;
     const watch = this.#stream?.mirror.watch();
     if (!watch && view) this.#shownSeq = view.session.lastSeq;
     return watch;
@@ -152,7 +157,14 @@ export class RemoteLane {
 
   sendWant(to: string, asked?: number): void {
     const [ticket, session] = [this.#ticket as number, sessionKey(this.id)];
-    void this.#receiver.wire.send(to, { kind: "want", ticket, session, lane: this.name, asked });
+    void this.#receiver.wire.send(to, {
+      kind: "want",
+      ticket,
+      session,
+      lane: this.name,
+      tail: this.tail,
+      asked,
+    });
   }
 
   /** Gives up its ticket. */
@@ -191,21 +203,34 @@ export class RemoteLane {
     if (stream) this.#checkOwner(stream).catch(() => stream === this.#stream && this.#fail());
   }
 
-  #begin(from: string, { owner, seq, snapshot }: Head): void {
+  #begin(from: string, head: Head): void {
     this.#stream?.mirror.stop();
-    const stream: Stream = { from, owner, mirror: new LaneMirror(snapshot) };
+    const stream: Stream = { from, owner: head.owner, mirror: new LaneMirror(head.snapshot) };
     this.#stream = stream;
-    const load = async ({ session }: View) => {
-      const isCurrent = () => stream === this.#stream && seq >= this.#shownSeq;
-      const [transcript] = isCurrent()
-        ? await Promise.all([stream.mirror.readTranscript(session, this.tail), this.#checkOwner(stream)])
-        : [];
-      if (!transcript || !isCurrent()) throw new Error("It has been overtaken.");
-      stream.mirror.start(transcript);
-    };
     // If the store is at fault, reading it in place of the mirror says so.
-    stream.loaded = this.#receiver.following.show(this.id, load).catch(() => {
+    stream.loaded = this.#load(stream, head).catch(() => {
       if (stream === this.#stream) this.#fail();
+    });
+  }
+
+  async #load(stream: Stream, { seq, transcript }: Head): Promise<void> {
+    const checkCurrent = () => {
+      if (stream !== this.#stream || seq < this.#shownSeq) throw new Error("It has been overtaken.");
+    };
+    const start = (entries: readonly Entry[]) => {
+      checkCurrent();
+      stream.mirror.start(entries);
+    };
+    // Watchers who have begun must be told, and need a view to see that it is still the same session.
+    if (transcript && !this.#hasBegun) {
+      await this.#checkOwner(stream);
+      if (!this.#hasBegun) return start(transcript);
+    }
+    await this.#receiver.following.show(this.id, async ({ session }) => {
+      checkCurrent();
+      const reading = transcript ?? stream.mirror.readTranscript(session, this.tail);
+      const [entries] = await Promise.all([reading, this.#checkOwner(stream)]);
+      start(entries);
     });
   }
 

@@ -1,8 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import type { AgentHarness, LaneSnapshot, Watch, WatchEvent } from "keelson";
-import { findLane } from "keelson/hosting";
+import { findLane, jsonSize } from "keelson/hosting";
 import { type Message, sessionKey, type Want } from "./protocol.ts";
 import type { Wire } from "./wire.ts";
+
+/** A head carries a transcript up to this size. A larger one would hold up other sessions' events. */
+const HEAD_ENTRIES = 64;
+const HEAD_BYTES = 32 * 1024;
 
 /** A session that runs here, and the lease under which it does. */
 interface Held {
@@ -11,7 +15,7 @@ interface Held {
 }
 
 /** A lane that another node wants. */
-interface Wish extends Pick<Want, "ticket" | "session" | "lane"> {
+interface Wish extends Pick<Want, "ticket" | "session" | "lane" | "tail"> {
   readonly from: string;
   /** Its latest question. The session may still be opening when that comes. */
   asked?: number | undefined;
@@ -72,8 +76,8 @@ export class Sender {
     }
   }
 
-  #add(from: string, { ticket, session, lane }: Want): Wish {
-    const wish: Wish = { from, ticket, session, lane };
+  #add(from: string, { ticket, session, lane, tail }: Want): Wish {
+    const wish: Wish = { from, ticket, session, lane, tail };
     this.#byNode.set(from, (this.#byNode.get(from) ?? new Map()).set(ticket, wish));
     this.#bySession.set(session, (this.#bySession.get(session) ?? new Set<Wish>()).add(wish));
     const held = this.#held.get(session);
@@ -153,16 +157,13 @@ class Stream {
     return undefined;
   }
 
-  #sendHead({ transcript: _all, transcriptCut: _cut, ...snapshot }: LaneSnapshot): Promise<void> | undefined {
+  #sendHead({ transcript: all, transcriptCut: _cut, ...snapshot }: LaneSnapshot): Promise<void> | undefined {
     const { harness, owner } = this.#held;
+    const { ticket, tail = all.length } = this.#wish;
     if (snapshot.faulted) this.end();
-    return this.#send({
-      kind: "head",
-      ticket: this.#wish.ticket,
-      owner,
-      seq: harness.session.lastSeq,
-      snapshot,
-    });
+    const wanted = all.slice(-tail);
+    const transcript = wanted.length <= HEAD_ENTRIES && jsonSize(wanted) <= HEAD_BYTES ? wanted : undefined;
+    return this.#send({ kind: "head", ticket, owner, seq: harness.session.lastSeq, snapshot, transcript });
   }
 
   #send(message: Message): Promise<void> | undefined {

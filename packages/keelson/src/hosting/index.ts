@@ -8,6 +8,7 @@ export {
   checkCallbacks,
   checkWhole,
   dispatch,
+  entriesToRead,
   errorReporter,
   type FollowedSession,
   type Follower,

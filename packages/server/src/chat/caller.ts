@@ -17,7 +17,7 @@ export async function admitCaller(gate: Gate, request: Request, sessionId: strin
 
 /** What a chat watches. It needs only the newest entries, and reads the store when those are too few. */
 export function chatTopic(sessionId: string, lane: string = MAIN_LANE): Topic {
-  return { sessionId, lane, mayOperate: false, tail: 32 };
+  return { sessionId, lane, mayOperate: false, tail: 16 };
 }
 
 /** A chat that nobody has written to yet has no session. */

@@ -22,7 +22,7 @@ export interface Topic {
   readonly tail: number | undefined;
 }
 
-const MIN_TAIL = 32;
+const MIN_TAIL = 16;
 const MAX_TAIL = 2 ** 20;
 
 /** Rounded up, so that a lane has few feeds whatever its readers ask for. */
