@@ -11,6 +11,7 @@ import { type Entry, type Message, toMessages } from "@keelson/session";
 import type { HookMap } from "../hooks.ts";
 import type { Drive } from "./drive.ts";
 import { checkOutput } from "./output.ts";
+import { askAhead } from "./prompt.ts";
 import { checkReport } from "./report.ts";
 import { runHook } from "./run-hook.ts";
 import type { Preparation, Step } from "./step.ts";
@@ -26,6 +27,7 @@ export function* prepareStart(drive: Drive, { lane, state, operation }: Draft): 
     .flatMap((entry) => (entry.type === "message" ? entry.message : []));
   const { resources } = drive.shared.config;
   const added = yield* collectMessages(drive, "before_run", { prompt: Object.freeze(prompt), resources });
+  if (added.length === 0 && drive.isOpen) yield* askAhead(drive);
   return { name: "start", plan: (tx) => addMessages(tx, added) };
 }
 

@@ -19,7 +19,15 @@ import {
   type ToolDeclaration,
   tokensOf,
 } from "@keelson/core/internal";
-import { InvalidInput, type Message, type MessageInput, toMessage } from "@keelson/session";
+import {
+  err,
+  InvalidInput,
+  type Message,
+  type MessageInput,
+  ok,
+  type Result,
+  toMessage,
+} from "@keelson/session";
 import type { Agent } from "../config/agents.ts";
 import { HookFailed } from "../errors.ts";
 import type { HookMap } from "../hooks.ts";
@@ -44,6 +52,40 @@ type Transformable = HookMap["transform_context"]["event"];
 
 /** A search's answers are about the prompt that was refused, and a hook that is asked again may give another. */
 const lastPrompts = new WeakMap<Drive, { readonly model: string; readonly prompt: Prompt }>();
+
+/** What `askAhead` was told. It holds for one request, of that agent and with that tip. */
+const askedAhead = new WeakMap<
+  Drive,
+  { agent: Agent; tipId: string | null; answer: Result<string, unknown> }
+>();
+
+/** `starting`: asks for the system prompt now, if the commit of the start can then hold the first request's intent. */
+export function* askAhead(drive: Drive): Preparation<void> {
+  const { agent, state } = drive.lane;
+  const { hooks, config } = drive.shared;
+  const needsMore = transforms(drive) || hooks.has("before_request") || config.quotas.length > 0;
+  if (!agent || typeof agent.systemPrompt === "string" || needsMore || state.inbox.length > 0) return;
+  const asked = { agent, tipId: state.tipId };
+  try {
+    askedAhead.set(drive, { ...asked, answer: ok(yield* systemPromptOf(drive, agent)) });
+  } catch (error) {
+    if (error instanceof Interrupted) throw error;
+    askedAhead.set(drive, { ...asked, answer: err(error) });
+  }
+}
+
+/** @throws Whatever `systemPrompt` threw. */
+function takeAskedAhead(drive: Drive, { state }: Draft, agent: Agent): string | undefined {
+  const asked = askedAhead.get(drive);
+  askedAhead.delete(drive);
+  if (asked?.agent !== agent || asked.tipId !== state.tipId) return undefined;
+  if (!asked.answer.ok) throw asked.answer.error;
+  return asked.answer.value;
+}
+
+function transforms({ shared }: Drive): boolean {
+  return shared.config.options.toProviderMessages !== undefined || shared.hooks.has("transform_context");
+}
 
 /** `assistant.ready`: gathers a turn's request. If a callback throws, the run fails instead. */
 export function* prepareRequest(drive: Drive, draft: Draft): Preparation<Step> {
@@ -100,7 +142,7 @@ function* gatherPrompt(
   tools: readonly ToolDeclaration[],
 ): Preparation<Prompt | Step> {
   const { recovery } = draft.operation.state.turn;
-  const own = yield* systemPromptOf(drive, agent);
+  const own = takeAskedAhead(drive, draft, agent) ?? (yield* systemPromptOf(drive, agent));
   // The checkpoint could not know what a function would return.
   const isLate = typeof agent.systemPrompt !== "string" && !recovery && !isFallback(draft, model);
   const goal = isLate && dueCompaction(draft, "threshold", model, preambleTokens(own, tools));
@@ -140,10 +182,9 @@ function* preparePrompt(
   model: Model,
   tools: readonly ToolDeclaration[],
 ): Preparation<Prompt> {
-  const { shared } = drive;
   const context = draft.contextFor(model);
   const projected = context.capture();
-  if (!shared.config.options.toProviderMessages && !shared.hooks.has("transform_context"))
+  if (!transforms(drive))
     return { systemPrompt, messages: projected, size: context.size(preambleTokens(systemPrompt, tools)) };
 
   const transformed = yield* transformContext(drive, {

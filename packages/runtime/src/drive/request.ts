@@ -55,7 +55,12 @@ export function* requestOptions(
 }
 
 /** The wire payload as `before_payload` leaves it. @throws HookFailed */
-export function* checkPayload(drive: Drive, model: ModelIdentity, purpose: Purpose, payload: unknown) {
+export function* checkPayload(
+  drive: Drive,
+  model: ModelIdentity,
+  purpose: Purpose,
+  payload: unknown,
+): Preparation<unknown> {
   const first = { model: frozen(model), purpose, payload };
   const last = yield* runHook(drive, "before_payload", first, (event, { payload = event.payload }) => {
     // A port sends its own payload in place of one that is empty.

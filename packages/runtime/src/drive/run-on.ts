@@ -30,7 +30,8 @@ export async function prepareAndTake(drive: Drive, preparation: Preparation<Step
   const step = await withEffects(preparation, (wasInstant) => {
     isInstant = wasInstant && isInstant !== false;
   });
-  if (isInstant) drive.lane.instantSteps.add(at);
+  // The one query of a run's start is its first request's.
+  if (isInstant) drive.lane.instantSteps.add(at === "starting" ? "assistant.ready" : at);
   else if (isInstant === false) drive.lane.instantSteps.delete(at);
   if (at !== "starting" && at !== "checkpoint") return drive.take(step);
   return drive.take({

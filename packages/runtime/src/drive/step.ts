@@ -14,7 +14,7 @@ export interface Step {
 }
 
 /** A call that a preparation needs made. */
-export interface Effect {
+interface Effect {
   /** Gives the outcome, or a promise of it. */
   readonly run: () => unknown;
   /**

@@ -28,8 +28,7 @@ describe.each(BACKENDS)("on %s", (backend) => {
     expect(await commitsATurn({ systemPrompt: async () => "Hi" })).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.hooks.on("before_request", () => {}))).toBe(3);
     expect(await commitsATurn({}, (harness) => harness.hooks.on("before_tool", () => {}))).toBe(3);
-    expect(await commitsATurn({ toolContext: () => 1 })).toBe(2);
-    expect(await commitsATurn({ toolContext: async () => 1 })).toBe(3);
+    expect(await commitsATurn({ toolContext: () => 1 })).toBe(3);
     expect(await commitsATurn({ tools: [{ ...work, approval: () => false }] })).toBe(3);
     expect(await commitsATurn({ tools: [{ ...work, parameters: z.object({}) }] })).toBe(2);
     const parameters = z.object({}).refine(async () => true);
@@ -47,13 +46,30 @@ describe.each(BACKENDS)("on %s", (backend) => {
     expect(w.commits.length - before).toBe(1);
   });
 
-  test("a run that is answered at once takes three commits, with a prompt function too once that is known", async () => {
-    const w = world(backend);
-    const { harness } = await w.open(() => "Done", { systemPrompt: () => "Hi" });
-    await harness.prompt("One");
-    const before = w.commits.length;
-    await harness.prompt("Two");
-    expect(w.commits.length - before).toBe(3);
+  test.each([
+    ["text", "Hi"],
+    ["a function", () => "Hi"],
+    ["a function that waits", async () => "Hi"],
+  ])(
+    "a run that is answered at once takes three commits, with %s as its system prompt",
+    async (_, systemPrompt) => {
+      const w = world(backend);
+      const { harness } = await w.open(() => "Done", { systemPrompt });
+      const before = w.commits.length;
+      await harness.prompt("Go");
+      expect(w.commits.length - before).toBe(3);
+    },
+  );
+
+  test("a system prompt that was made before a steer joined the first request is made again", async () => {
+    let asked = 0;
+    const systemPrompt = async () => {
+      if (asked++ === 0) await harness.steer("Also this");
+      return (await history(harness)).at(-1);
+    };
+    const { harness, models } = await world(backend).open(["Done"], { systemPrompt });
+    await harness.prompt("Go");
+    expect(models.requests.map((request) => request.systemPrompt)).toEqual(["user: Also this"]);
   });
 
   test.each([

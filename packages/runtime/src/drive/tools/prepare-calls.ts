@@ -115,7 +115,7 @@ function* toolContextFor(drive: Drive, responseId: string): Preparation<unknown>
   if (drive.toolContext?.responseId !== responseId)
     drive.toolContext = {
       responseId,
-      value: yield* effects.query(() => toolContext({ ...drive.run }, effects.context)),
+      value: yield* effects.call(() => toolContext({ ...drive.run }, effects.context)),
     };
   return drive.toolContext.value;
 }
