@@ -4,10 +4,10 @@ import { startPostgres } from "../postgres.mjs";
 
 let server;
 
-async function run(statement) {
-  const client = new pg.Client(server.url);
+async function run(statement, url = server.url) {
+  const client = new pg.Client(url);
   await client.connect();
-  await client.query(statement).finally(() => client.end());
+  return client.query(statement).finally(() => client.end());
 }
 
 /** Gives `work` the database's `url` and the server's `pid`. */
@@ -21,5 +21,8 @@ export async function withDatabase(work) {
     await run("DROP DATABASE trial WITH (FORCE)");
   }
 }
+
+export const logPosition = async (url) =>
+  Number((await run("SELECT pg_current_wal_insert_lsn() - '0/0' AS bytes", url)).rows[0].bytes);
 
 export const removeDatabases = async () => server?.remove();

@@ -43,19 +43,27 @@ export async function chat(job) {
   const first = history + (plan.goesOn ? warmUp : 0);
   await setTimeout(100);
 
-  const others = [job.postgres?.pid, ...(subject.pids ?? [])].filter(Boolean);
+  const cpuOfOthers = () => [job.postgres ? [job.postgres.pid] : [], subject.pids ?? []].map(cpuOfTrees);
+  const logBefore = await logBytes(job.postgres);
   const countsBefore = (await subject.counts?.()) ?? {};
-  const othersBefore = cpuOfTrees(others);
+  const cpuBefore = cpuOfOthers();
   let times;
   const figures = await measure(async () => {
     times = await converse(names, first, messages, plan.pauseMs);
   });
-  figures.cpuMs = (subject.isClient ? 0 : figures.cpuMs) + cpuOfTrees(others) - othersBefore;
+  const [postgresCpuMs, nodesCpuMs] = cpuOfOthers().map((ms, at) => ms - cpuBefore[at]);
+  figures.postgresCpuMs = postgresCpuMs;
+  figures.cpuMs = (subject.isClient ? 0 : figures.cpuMs) + postgresCpuMs + nodesCpuMs;
   for (const [name, count] of Object.entries((await subject.counts?.()) ?? {}))
     figures[name] = count - countsBefore[name];
+  figures.logBytes = (await logBytes(job.postgres)) - logBefore;
 
   const expected = transcript(plan, first + messages).map(plain);
   for (const name of names) assert.deepEqual(await subject.messages(name), expected);
   await subject.close();
   return { ...figures, medianMs: percentile(times, 50), slowMs: percentile(times, 95) };
 }
+
+/** How much PostgreSQL has written to its write-ahead log. */
+const logBytes = async (postgres) =>
+  postgres ? (await import("../databases.mjs")).logPosition(postgres.url) : 0;

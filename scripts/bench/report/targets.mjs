@@ -33,7 +33,13 @@ export function targets(results) {
       8,
     ],
     [
-      "Statements for a one-turn message from another node",
+      "Statements for a one-turn message from another node, 60 conversations at once",
+      figureOf(results, "statementsBusy", CLUSTER, aMessage("statements")),
+      "≤",
+      8,
+    ],
+    [
+      "Statements for a one-turn message from another node, one at a time",
       figureOf(results, "statements", CLUSTER, aMessage("statements")),
       "≤",
       8,
