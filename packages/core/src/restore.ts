@@ -10,12 +10,13 @@ import {
   lanePins,
   type Scanned,
   type SessionReader,
+  usageOf,
   type ValueAddress,
 } from "@keelson/session";
 import { HarnessFault } from "./fault.ts";
 import { holdCall } from "./left-out.ts";
 import { restoreTimers } from "./restore-timers.ts";
-import { addresses } from "./state/addresses.ts";
+import { addresses, type StoredTally } from "./state/addresses.ts";
 import { type ClassifiedOperation, type ConfiguredLane, classified } from "./state/family.ts";
 import type { InboxItem } from "./state/inbox.ts";
 import type { LaneState } from "./state/lane-state.ts";
@@ -251,13 +252,7 @@ async function restoreOperation(
       meta.capture && recaptured === undefined
         ? checked(addresses.meta(id), meta.capture, CAPTURE)
         : checked(addresses.capture(id), recaptured, CAPTURE),
-    tally: meta.capture
-      ? checked(
-          laneHead(lane),
-          { tally: tally as Tally },
-          TALLY.map((path) => `tally.${path}`),
-        ).tally
-      : await need(addresses.tally(id), TALLY),
+    tally: meta.capture ? tallyFrom(tally, lane) : await need(addresses.tally(id), TALLY),
   };
   if (stored.at !== "tools") return { meta, state: { ...stored, ...apart } };
 
@@ -279,6 +274,13 @@ async function restoreOperation(
     return call;
   });
   return { meta, state: { ...rest, ...apart, batch: { responseId, sequential, calls } } };
+}
+
+function tallyFrom(inHead: unknown, lane: string): Tally {
+  const tally = inHead as StoredTally | null | undefined;
+  if (tally?.turns === undefined || tally.reminders === undefined || !Array.isArray(tally.usage))
+    throw HarnessFault.corrupt(lane, laneHead(lane), "lacks its operation's tally");
+  return { ...tally, usage: usageOf(tally.usage) };
 }
 
 function field(holder: unknown, name: string): unknown {

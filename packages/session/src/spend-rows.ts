@@ -125,7 +125,7 @@ export function modelKey({ model }: NewUsageRow): string {
 }
 
 /** A ledger that was imported, or written by hand, may lack any figure. */
-export function figuresOf(row: NewUsageRow): Figures {
+export function figuresOf(row: Pick<NewUsageRow, "usage" | "unpricedTokens">): Figures {
   const { input, output, cacheRead, cacheWrite, totalTokens, cost }: Partial<Usage> = row.usage ?? {};
   const costs = [cost?.input, cost?.output, cost?.cacheRead, cost?.cacheWrite, cost?.total];
   return [input, output, cacheRead, cacheWrite, totalTokens, ...costs, unpricedIn(row)].map((figure) =>

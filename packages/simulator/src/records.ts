@@ -29,7 +29,7 @@ import {
 
 /** What each of Keelson's namespaces holds, as far as the checks look. */
 interface Values {
-  lane: LaneHead & { readonly tally?: Tally };
+  lane: LaneHead & { readonly tally?: Omit<Tally, "usage"> };
   inbox: InboxItem;
   pending: string | number;
   index: unknown;
@@ -110,7 +110,7 @@ export class Records {
   }
 
   /** What an open operation has used. */
-  tallyOf(operationId: string): Tally {
+  tallyOf(operationId: string) {
     const head = [...this.all("lane").values()].find((each) => each.operationId === operationId);
     return head?.tally ?? assert.fail(`The tally of ${operationId} is not stored`);
   }

@@ -1,5 +1,6 @@
 import {
   dueRow,
+  type Figures,
   indexRow,
   type JsonValue,
   list,
@@ -33,6 +34,9 @@ export type StoredState = Pick<OperationScope, "control" | "turn"> &
         readonly firstCall?: ToolCallState;
       }
   );
+
+/** A tally as a lane's head holds it. That is written twice a turn, so its usage is in the short form. */
+export type StoredTally = Omit<Tally, "usage"> & { readonly usage: Figures };
 
 /** An admission, with what its request asked for. */
 type StoredAdmission = Admission & {

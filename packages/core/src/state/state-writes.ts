@@ -1,6 +1,14 @@
-import { type LaneHead, laneHead, lanePins, type ValueAddress, type Write, write } from "@keelson/session";
+import {
+  figuresOf,
+  type LaneHead,
+  laneHead,
+  lanePins,
+  type ValueAddress,
+  type Write,
+  write,
+} from "@keelson/session";
 import { dueAt, earliest, ownWaits } from "../waits.ts";
-import { addresses, type StoredState } from "./addresses.ts";
+import { addresses, type StoredState, type StoredTally } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationMeta, OperationState, Tally } from "./operation.ts";
 import { writeLastRunFailed, writeOpenRun, writeOpenStretch } from "./run-index.ts";
@@ -60,10 +68,11 @@ function setOrDelete<T>(address: ValueAddress<T>, value: T | undefined): Write {
 
 function headOf(lane: LaneState): LaneHead {
   const { tipId, operation, lastResult, inbox, timerTally, budgets, rerunId, pins } = lane;
+  const tally = tallyInHead(lane);
   return {
     tipId,
     operationId: operation?.meta.id,
-    tally: tallyInHead(lane),
+    tally: tally && ({ ...tally, usage: figuresOf(tally) } satisfies StoredTally),
     lastOperationId: lastResult?.runId,
     queued: inbox.length,
     timers: timerTally,

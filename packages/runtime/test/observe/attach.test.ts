@@ -59,6 +59,11 @@ const state = (phase) =>
   write.set(addresses.state("op"), { ...phase, control: { status: "running" }, turn: {} });
 const head = (fields) => write.set(laneHead("main"), { tipId: "prompt", operationId: "op", ...fields });
 const STARTING = storedLane({ at: "starting" });
+const stored = (address) => STARTING.find(({ namespace }) => namespace === address.namespace).value;
+const PACKED_META = write.set(addresses.meta("op"), {
+  ...stored(addresses.meta("op")),
+  capture: stored(addresses.capture("op")),
+});
 const CUSTOM = { type: "custom", customType: "note" };
 const call = (progress) => storedLane(batch({ a: progress }));
 
@@ -123,6 +128,7 @@ const DAMAGE = [
     [STARTING, write.set(addresses[part]("op"), {})],
     `keelson.op.${part}/op`,
   ]),
+  ["a head that has lost its tally", [STARTING, PACKED_META], "keelson.lane/main"],
   ["a request with no intent", [STARTING, state({ ...STREAMING, request: {} })], "keelson.op.state/op"],
   [
     "a retry with no time",
