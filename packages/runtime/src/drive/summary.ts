@@ -85,6 +85,8 @@ export async function requestSummary(
     if (error instanceof Interrupted || error instanceof HookFailed) throw error;
     return drive.take(failed("toProviderMessages", error));
   }
+  // The model went away while the hook ran. The drive suspends when it looks again.
+  if (!drive.shared.findModel(drive.operation.state.capture.model)) return;
   const choice = await withEffects(chooseModel(drive, drive.lane.draft()));
   const { model } = choice;
   const scale = scaleOf(drive, model);

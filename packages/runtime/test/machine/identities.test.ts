@@ -119,6 +119,17 @@ describe.each(BACKENDS)("a lane's model and tools on %s", (backend) => {
     });
   });
 
+  test("a compaction whose model goes away during transform_context is suspended", async () => {
+    const { harness } = await world(backend).open(port("old"));
+    await harness.setModel({ provider: "scripted", modelId: "old" });
+    for (const text of ["One", "Two"]) await harness.appendMessage(text);
+    const stop = harness.hooks.on("transform_context", () => harness.setModels(port("new")));
+    expect(unwrap(await harness.compact())).toMatchObject({ reason: "missing_identities" });
+    stop();
+    await harness.setModels(port("old"));
+    expect(unwrap(await harness.resume()).kind).toBe("completed");
+  });
+
   test("a request offers those of its captured tools that are registered", async () => {
     const { harness } = await stranded("assistant.ready");
     const models = port("new", "old");
