@@ -67,19 +67,19 @@ export async function buildWaiting(job) {
   }
   await repo.close();
   const db = new Database(join(job.directory, "store.db"));
-  const copy = (table) => {
+  const copy = (table, key = "session", changed = {}) => {
     const columns = db
       .pragma(`table_info(${table})`)
-      .map(({ name }) => (name === "session" ? "copies.number" : `t.${name}`));
-    return `INSERT INTO ${table} SELECT ${columns} FROM copies CROSS JOIN ${table} t ON t.session = source;`;
+      .map(({ name }) => (name === key ? "copies.number" : (changed[name] ?? `t.${name}`)));
+    return `INSERT INTO ${table} SELECT ${columns} FROM copies CROSS JOIN ${table} t ON t.${key} = source;`;
   };
   db.exec(`BEGIN;
     CREATE TEMP TABLE copies AS
       WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n + 1 < ${job.plan.sessions / 2})
-      SELECT number + 2 * n AS number, number AS source, id AS source_id, n, created_at, latest_seq, pending
+      SELECT number + 2 * n AS number, number AS source, id AS source_id, n
       FROM counter CROSS JOIN sessions;
-    INSERT INTO sessions SELECT number, source_id || n, created_at, latest_seq, pending FROM copies;
-    ${["entries", "usage", "session_values", "list_items"].map(copy).join("\n")}
+    ${copy("sessions", "number", { id: "source_id || n" })}
+    ${["entries", "usage", "session_values", "list_items"].map((table) => copy(table)).join("\n")}
     INSERT INTO index_rows SELECT place || n, json FROM copies CROSS JOIN index_rows ON place GLOB '*' || char(1) || source_id;
     COMMIT;`);
   db.close();

@@ -51,16 +51,24 @@ process.once("exit", () => rmSync(root, { recursive: true, force: true, maxRetri
 // PostgreSQL is stopped on exit too.
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
 const measured = { ...earlier };
+const failed = [];
 for (const name of only) {
   const startedAt = Date.now();
-  measured[name] = { runs, samples: await measureCase(name, CASES[name]) };
-  if (isWhole) save(name, runs, measured[name].samples);
+  try {
+    measured[name] = { runs, samples: await measureCase(name, CASES[name]) };
+    if (isWhole) save(name, runs, measured[name].samples);
+  } catch (error) {
+    // The other cases are still worth their time.
+    console.error(error.stderr || error);
+    failed.push(name);
+  }
   console.error(`${name} took ${Math.round((Date.now() - startedAt) / 1000)} s.`);
 }
 await removeDatabases();
 const results = summarize(measured);
-const { text, missed } = report(results, Math.max(...Object.values(measured).map(({ runs }) => runs)));
+const { text, missed } = report(results, Math.max(1, ...Object.values(measured).map(({ runs }) => runs)));
 console.log(text);
+if (failed.length > 0) stop(`These cases failed, so no page was written: ${failed}.`);
 if (values.write) writeDocs(text, results);
 process.exitCode = missed > 0 ? 1 : 0;
 

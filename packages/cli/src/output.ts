@@ -11,7 +11,7 @@ let backlog: Backlog | undefined;
 const closing = new AbortController();
 
 /** Fires when nothing reads standard output any more, as after `| head`. Long work should stop then. */
-export const outputClosed: AbortSignal = closing.signal;
+const outputClosed: AbortSignal = closing.signal;
 
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {
   if (outputClosed.aborted) return;
