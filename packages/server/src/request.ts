@@ -80,6 +80,8 @@ function checkBlockFields(content: UserContent): void {
 /** A query parameter that counts items. */
 export const count = (max: number) => z.coerce.number().int().min(1).max(max);
 
+const NO_QUERY = z.strictObject({});
+
 /** The request's query, checked. A route that takes none passes an empty shape, so that none is ignored. */
 export function readQuery<Shape extends z.ZodRawShape>(http: HonoContext, shape: Shape) {
   // A field that is given twice stays a list, which no shape takes.
@@ -87,7 +89,9 @@ export function readQuery<Shape extends z.ZodRawShape>(http: HonoContext, shape:
     name,
     all.length > 1 ? all : all[0],
   ]);
-  return check(z.strictObject(shape), Object.fromEntries(fields), "query");
+  const schema = Object.keys(shape).length > 0 ? z.strictObject(shape) : (NO_QUERY as z.ZodObject<Shape>);
+  // A schema that is made for one request is not worth compiling.
+  return check(schema, Object.fromEntries(fields), "query", { jitless: true });
 }
 
 /** The JSON body of a request that takes no query, checked. No body is an empty object. */
@@ -107,8 +111,13 @@ export async function readBody<Schema extends z.ZodType>(
   return check(schema, body, "body");
 }
 
-function check<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
-  const result = schema.safeParse(value);
+function check<Schema extends z.ZodType>(
+  schema: Schema,
+  value: unknown,
+  what: string,
+  options?: { readonly jitless: boolean },
+): z.output<Schema> {
+  const result = schema.safeParse(value, options);
   if (result.success) return result.data;
   const problems = result.error.issues
     .slice(0, 3)
