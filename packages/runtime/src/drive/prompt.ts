@@ -53,7 +53,7 @@ type Transformable = HookMap["transform_context"]["event"];
 /** A search's answers are about the prompt that was refused, and a hook that is asked again may give another. */
 const lastPrompts = new WeakMap<Drive, { readonly model: string; readonly prompt: Prompt }>();
 
-/** What `askAhead` was told. It holds for one request, of that agent and with that tip. */
+/** What `askAhead` was told. It holds for a request within the commit of the start, of that agent and with that tip. */
 const askedAhead = new WeakMap<
   Drive,
   { agent: Agent; tipId: string | null; answer: Result<string, unknown> }
@@ -78,6 +78,7 @@ export function* askAhead(drive: Drive): Preparation<void> {
 function takeAskedAhead(drive: Drive, { state }: Draft, agent: Agent): string | undefined {
   const asked = askedAhead.get(drive);
   askedAhead.delete(drive);
+  if (drive.operation.state.at !== "starting") return undefined;
   if (asked?.agent !== agent || asked.tipId !== state.tipId) return undefined;
   if (!asked.answer.ok) throw asked.answer.error;
   return asked.answer.value;

@@ -57,7 +57,7 @@ export async function withEffects<T>(
 }
 
 /**
- * What a preparation gives, if it needs nothing but queries that are answered at once. One that throws, or has to wait, is
+ * What a preparation gives, if it needs nothing but queries that answer or throw at once. One that has to wait is
  * asked again after the commit. So no answer comes from code that has read the session before that commit was in it.
  * @param mayAsk Looked at around each query, since one can abort the run.
  */
@@ -68,8 +68,10 @@ export function withoutWaiting<T>(preparation: Preparation<T>, mayAsk: () => boo
     let answer: unknown;
     try {
       answer = next.value.run();
-    } catch {
-      return undefined;
+    } catch (error) {
+      if (!mayAsk()) return undefined;
+      next = preparation.throw(error);
+      continue;
     }
     if (answer instanceof Promise) return void answer.catch(() => {});
     if (!mayAsk()) return undefined;

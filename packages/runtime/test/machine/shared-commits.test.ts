@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
+import { scriptedModels } from "@keelson/runtime/testing";
 import { unwrap, value, withTelemetryContext } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -100,11 +101,34 @@ describe.each(BACKENDS)("on %s", (backend) => {
     ["throws", "failed", () => JSON.parse("Broken")],
   ])("a prompt function that %s within a commit loses nothing of it", async (_, kind, act) => {
     let asked = 0;
-    const systemPrompt = () => (asked++ > 0 && act(harness)) || "Hi";
+    const systemPrompt = () => (asked++ === 1 && act(harness)) || "Hi";
     const { harness, models } = await world(backend).open(turns(1), { tools: [work], systemPrompt });
     expect(unwrap(await harness.prompt("Go")).kind).toBe(kind);
     expect((await history(harness)).at(-1)).toBe("toolResult: ok");
-    expect(models.requests).toHaveLength(1);
+    expect([models.requests.length, asked]).toEqual([1, 2]);
+  });
+
+  test("a prompt function sees what a hook changed between a run's start and its first request", async () => {
+    let note = "Before";
+    const compaction = { keepRecentTokens: 0, reserveTokens: 1000 };
+    const port = scriptedModels(["Done"], { model: { contextWindow: 4000 } });
+    const { harness } = await world(backend).open(port, { systemPrompt: () => note, compaction });
+    harness.hooks.on("before_compaction", () => {
+      note = "After";
+      return { decline: true };
+    });
+    await harness.appendMessage("word ".repeat(2500));
+    await harness.prompt("Go");
+    expect(port.requests.map(({ systemPrompt }) => systemPrompt)).toEqual(["After"]);
+  });
+
+  test("a prompt function sees resources that were set while a run was parked at its start", async () => {
+    const systemPrompt = ({ resources }) => `${resources.skills.length} skills`;
+    const { harness, models } = await world(backend).open(["Done"], { systemPrompt, drive: "manual" });
+    await harness.prompt("Go");
+    await harness.setResources({ skills: [{ name: "refunds", description: "Refunds", content: "Pay." }] });
+    while (await harness.peekAction()) await harness.executeAction();
+    expect(models.requests.map(({ systemPrompt }) => systemPrompt)).toEqual(["1 skills"]);
   });
 
   test("a prompt function in a commit that lanes share sees its own caller's async context", async () => {
