@@ -2,6 +2,7 @@ import { AgentHarness } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { memoryRepo, unwrap } from "@keelson/session";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { inFormat1 } from "../../runtime/test/format-1.ts";
 import { BACKENDS, lastText, obedient, tool, until } from "../../runtime/test/support.ts";
 import { approvalOf, hosting, send } from "./support.ts";
 
@@ -73,14 +74,7 @@ test("a host that only brings a waiting session of format 1 up to date leaves it
   const { harness } = await AgentHarness.create({ session, models: scriptedModels(script), ...options });
   await harness.prompt("call pay");
   await harness.close();
-  const records = [];
-  for await (const record of source.export("s")) {
-    const { namespace, value } = record;
-    if (namespace === "keelson.lane") records.push({ ...record, value: { ...value, queued: undefined } });
-    else if (namespace === "keelson.op.tally")
-      records.push({ ...record, value: { ...value, stretch: undefined } });
-    else if (namespace !== "keelson.index") records.push(record);
-  }
+  const records = await inFormat1(source.export("s"));
   const setTime = useTime(1000);
   await site.repo.import("s", records);
 

@@ -1,7 +1,14 @@
 // Format 1 had no index. This works out a session's rows from what it stored, for every backend and for imports.
 // It reads the runtime's values as 0.1.0 wrote them, so it stays as it is when the runtime changes.
 import { MAIN_LANE, PENDING_NAMESPACE } from "./reserved.ts";
-import { ENDED_RUN_STATUSES, type EndedRun, endedRun, type RunStatus, runRows } from "./run-rows.ts";
+import {
+  ENDED_RUN_STATUSES,
+  type EndedRun,
+  endedRun,
+  operationRow,
+  type RunStatus,
+  runRows,
+} from "./run-rows.ts";
 import {
   beginStretch,
   continues,
@@ -96,11 +103,16 @@ export class Migration {
       rows.push({ type: "set", namespace, key, value: 0 });
       const runId = String(id);
       const meta = pendingKey.startsWith("lane/") ? this.#metas.get(runId) : undefined;
-      if (meta?.kind !== "run" || !Number.isFinite(meta.startedAt)) continue;
+      if (!meta || !Number.isFinite(meta.startedAt)) continue;
       const [status, lane] = [this.#statusOf(runId, delegated), pendingKey.slice("lane/".length)];
-      rows.push(
-        ...runRows({ runId, status, lane, startedAt: meta.startedAt, subagent: meta.parent && true }),
-      );
+      if (meta.kind === "run") {
+        rows.push(
+          ...runRows({ runId, status, lane, startedAt: meta.startedAt, subagent: meta.parent && true }),
+        );
+      } else if (status === "aborting") {
+        const { namespace, key } = operationRow(status, runId);
+        rows.push({ type: "set", namespace, key, value: 0 });
+      }
     }
     const mainIsRunning = this.#metas.get(String(this.#pending.get(`lane/${MAIN_LANE}`)))?.kind === "run";
     if (this.#lastOfMain?.failed && !mainIsRunning) {

@@ -11,6 +11,9 @@ export const OPEN_RUN_STATUSES = ["resumable", "waiting", "aborting"] as const;
 /** The ways in which a run ends. */
 export const ENDED_RUN_STATUSES = ["completed", "failed", "aborted"] as const;
 
+/** The keys of `operationRow` start with this. */
+export const OPERATION_PREFIX = "operation/";
+
 /** How a run stands in the store, which cannot tell one that is being driven from one that is `resumable`. */
 export type RunStatus = (typeof OPEN_RUN_STATUSES | typeof ENDED_RUN_STATUSES)[number] | "set_aside";
 
@@ -76,6 +79,11 @@ export function runAddresses(run: IndexedRun): ValueAddress<unknown>[] {
 export function runRows(run: IndexedRun): SetWrite[] {
   const value = frozen({ ...run, runId: undefined, status: undefined });
   return runAddresses(run).map(({ namespace, key }) => ({ type: "set", namespace, key, value }));
+}
+
+/** A compaction or a navigation is no run. So that a listing can tell, it has this row while it waits or is being aborted. */
+export function operationRow(status: "waiting" | "aborting", operationId = ""): ValueAddress<number> {
+  return indexRow(`${OPERATION_PREFIX}${status}/${operationId}`);
 }
 
 /** A run that has ended with this result. */

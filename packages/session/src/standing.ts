@@ -5,7 +5,7 @@
 
 import { type ValueAddress, value } from "./addresses.ts";
 import { laneHead, PENDING_NAMESPACE } from "./reserved.ts";
-import { runPrefix } from "./run-rows.ts";
+import { operationRow, runPrefix } from "./run-rows.ts";
 import type { SessionStanding, SessionStatus } from "./session-info.ts";
 import { INDEX_NAMESPACE, indexRow } from "./store-index.ts";
 import type { Write } from "./writes.ts";
@@ -22,7 +22,9 @@ const PENDING = value(PENDING_NAMESPACE);
 export const STATUS_MARKS: readonly (readonly [SessionStatus, Mark])[] = [
   ["set_aside", value(PENDING_NAMESPACE, "aside")],
   ["waiting", indexRow(runPrefix("waiting", undefined))],
+  ["waiting", operationRow("waiting")],
   ["aborting", indexRow(runPrefix("aborting", undefined))],
+  ["aborting", operationRow("aborting")],
   ["resumable", value(PENDING_NAMESPACE, "lane/")],
 ];
 

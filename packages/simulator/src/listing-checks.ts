@@ -7,17 +7,12 @@ import type { Run } from "./run.ts";
 export async function compareListing({ world, disk }: Run) {
   const [listed, view] = await Promise.all([disk.listed(), disk.view()]);
   const lanes = await readLanes(view, world.now);
+  const opened = sessionStatus(lanes);
   const mayLag = listed.status === "waiting" && lanes.some((lane) => movesWithNoCommit(lane, world.now));
-  // Only runs have rows with a status, so a compaction or a navigation is listed as resumable however it stands.
-  const ofRuns = sessionStatus(
-    lanes.map((lane) =>
-      lane.operation && lane.operation.meta.kind !== "run" ? { ...lane, status: "resumable" } : lane,
-    ),
-  );
   world.check(
     "the index agrees with the state",
-    listed.status === ofRuns || mayLag,
-    () => `the session is listed as ${listed.status}, and is ${ofRuns}`,
+    listed.status === opened || mayLag,
+    () => `the session is listed as ${listed.status}, and is ${opened}`,
   );
 }
 

@@ -1,6 +1,13 @@
-// `repo.runs` and `repo.spend` believe the index, so a row that is missing, wrong or left over gives a wrong answer.
+// `repo.list`, `repo.runs` and `repo.spend` believe the index, so a row that is missing, wrong or left over gives a wrong answer.
 import { isDeepStrictEqual } from "node:util";
-import { addresses, openRun, readOpenLaneNames, restoreLane } from "@keelson/core/internal";
+import {
+  addresses,
+  type LaneState,
+  openOperationRow,
+  openRun,
+  readOpenLaneNames,
+  restoreLane,
+} from "@keelson/core/internal";
 import {
   BACKGROUND_CONTEXT,
   beginStretch,
@@ -13,6 +20,7 @@ import {
   indexRow,
   LAST_RUN_FAILED,
   OPEN_RUN_STATUSES,
+  OPERATION_PREFIX,
   runRows,
   type Session,
   SPEND_PREFIX,
@@ -55,11 +63,26 @@ async function* runsOf(session: Session): AsyncIterable<IndexedRun[]> {
   for await (const { value: result } of session.walkValues(addresses.result(""))) {
     if (result?.operation === "run" && result.usage?.cost) yield [endedRun(result, false)];
   }
-  for (const name of await readOpenLaneNames(session, BACKGROUND_CONTEXT)) {
-    const lane = await restoreLane(session, name, BACKGROUND_CONTEXT, true);
+  for await (const lane of openLanes(session)) {
     const run = openRun(lane);
     if (run) yield lane?.unindexed ? OPEN_RUN_STATUSES.map((status) => ({ ...run, status })) : [run];
   }
+}
+
+async function* openLanes(session: Session): AsyncIterable<LaneState | undefined> {
+  for (const name of await readOpenLaneNames(session, BACKGROUND_CONTEXT))
+    yield await restoreLane(session, name, BACKGROUND_CONTEXT, true);
+}
+
+/** A compaction or a navigation has a row exactly while it waits or is being aborted. */
+export async function* checkOperationRows(session: Session): AsyncIterable<string> {
+  const keys = new Set((await session.scanValues(indexRow(OPERATION_PREFIX))).map(({ key }) => key));
+  for await (const lane of openLanes(session)) {
+    const key = openOperationRow(lane)?.key;
+    if (key && !keys.delete(key))
+      yield `${INDEX_NAMESPACE}/${key} is missing, so a list has the wrong status`;
+  }
+  for (const key of keys) yield `${INDEX_NAMESPACE}/${key} is left over: no operation has that status`;
 }
 
 /** Each charge of the ledger is in one row, and each row's sums are those of its charges. */

@@ -15,7 +15,7 @@ import {
 import { DUE_PREFIX, dueRow, INDEX_NAMESPACE, indexRow, laneHead, Session } from "@keelson/session";
 import { BACKGROUND_CONTEXT, entryLabel, errorMessage, HarnessFault, readResult } from "keelson";
 import { readSetAside } from "keelson/read";
-import { checkRunRows, checkSpendRows } from "./check-run-rows.ts";
+import { checkOperationRows, checkRunRows, checkSpendRows } from "./check-run-rows.ts";
 import { entryShape, misfit } from "./shapes.ts";
 
 const OWNED_BY_OPERATIONS = "keelson.op.";
@@ -84,6 +84,7 @@ export async function* checkSession(
   yield* checkIndex(session, open);
   yield* checkUpcomingRows(session, open);
   yield* checkRunRows(session);
+  yield* checkOperationRows(session);
   yield* checkSpendRows(session);
 }
 

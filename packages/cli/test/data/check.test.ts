@@ -33,6 +33,7 @@ const FAULTS = [
   [write.set(row("run/failed/0000000000000005/lost"), {}), "is left over: there is no such run"],
   [write.set(row("upcoming/sleep/0000000000000005/lost"), {}), "there is no such timer or wait"],
   [write.set(row("failed"), "ended"), "keelson.index/failed is left over"],
+  [write.set(row("operation/aborting/open"), 0), "operation/aborting/open is left over"],
   [write.set(row("spend/0000000000000005/1"), null), "spend/0000000000000005/1 does not match the ledger"],
   [
     write.usage({ id: "stray", timestamp: 5, lane: "main", source: "tool" }),

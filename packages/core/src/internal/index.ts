@@ -47,7 +47,7 @@ export * from "../state/lane-state.ts";
 export type { Pickup } from "../state/marks.ts";
 export * from "../state/operation.ts";
 export * from "../state/outcome.ts";
-export { openRun } from "../state/run-index.ts";
+export { openOperationRow, openRun } from "../state/run-index.ts";
 export * from "../state/settings.ts";
 export * from "../state/signal.ts";
 export * from "../state/state-writes.ts";

@@ -1,12 +1,14 @@
-// Keeps the rows by which `Repo.runs` and `Repo.spend` see an open operation. Its last rows are written as it ends.
+// Keeps the rows by which `Repo.list`, `runs` and `spend` see an open operation. Its last rows are written as it ends.
 import {
   type IndexedRun,
   LAST_RUN_FAILED,
   MAIN_LANE,
   OPEN_RUN_STATUSES,
+  operationRow,
   runAddresses,
   runRows,
   stretchRow,
+  type ValueAddress,
   type Write,
   write,
 } from "@keelson/session";
@@ -46,6 +48,22 @@ export function writeOpenRun(writes: Write[], before: LaneState | undefined, aft
       ? OPEN_RUN_STATUSES.map((status) => ({ ...was, status }))
       : [was];
   writes.push(...stale.flatMap(runAddresses).map(write.delete), ...(is ? runRows(is) : []));
+}
+
+/** The row of a lane's open compaction or navigation, if that has one. */
+export function openOperationRow(lane: LaneState | undefined): ValueAddress<number> | undefined {
+  if (!lane?.operation || lane.operation.meta.kind === "run") return undefined;
+  const status = storedStatus(lane.operation);
+  return status === "resumable" ? undefined : operationRow(status, lane.operation.meta.id);
+}
+
+/** Moves that row, if the status has changed. */
+export function writeOpenOperation(writes: Write[], before: LaneState | undefined, after: LaneState): void {
+  const was = openOperationRow(before);
+  const is = openOperationRow(after);
+  if (was?.key === is?.key) return;
+  if (was) writes.push(write.delete(was));
+  if (is) writes.push(write.set(is, 0));
 }
 
 /** Writes the row of an open operation's stretch: its start as it begins or goes on, and its sums when it waits. */

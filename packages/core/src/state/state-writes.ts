@@ -11,7 +11,7 @@ import { dueAt, earliest, ownWaits } from "../waits.ts";
 import { addresses, type StoredState, type StoredTally } from "./addresses.ts";
 import type { LaneState } from "./lane-state.ts";
 import type { Operation, OperationMeta, OperationState, Tally } from "./operation.ts";
-import { writeLastRunFailed, writeOpenRun, writeOpenStretch } from "./run-index.ts";
+import { writeLastRunFailed, writeOpenOperation, writeOpenRun, writeOpenStretch } from "./run-index.ts";
 import type { Capture } from "./settings.ts";
 import { timersDueAt } from "./timers.ts";
 import type { ToolCallState } from "./tool-batch.ts";
@@ -55,9 +55,10 @@ export function stateWrites(before: LaneState | undefined, after: LaneState): Wr
   if (!goesOn) {
     writeIndex(writes, before, after);
     writeOpenRun(writes, before, after);
+    writeOpenOperation(writes, before, after);
+    writeLastRunFailed(writes, before, after);
   }
   writeOpenStretch(writes, before, after);
-  if (!goesOn) writeLastRunFailed(writes, before, after);
   writeTimersDue(writes, before, after);
   return writes;
 }

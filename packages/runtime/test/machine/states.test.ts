@@ -1,6 +1,7 @@
 import { scriptedModels } from "@keelson/runtime/testing";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
+import { inFormat1 } from "../format-1.ts";
 import {
   BACKENDS,
   BUSY,
@@ -98,6 +99,14 @@ async function reopenAt(w, { at, start, first = BUSY, operation }, beforeCrash =
   return { ...reopened, operationId };
 }
 
+function crashWhileAborting(w, harness, operationId) {
+  w.after.commit = () => {
+    w.after.commit = undefined;
+    void harness.close();
+  };
+  return harness.requestAbort(operationId);
+}
+
 test("the cases cover all 13 states", () => {
   expect(new Set(CASES.map(({ at }) => at)).size).toBe(13);
 });
@@ -113,6 +122,26 @@ describe.each(BACKENDS)("on %s", (backend) => {
       expect(outcome).toMatchObject({ kind: "completed", runId: operationId, operation: state.operation });
       expect(await history(harness)).toEqual(state.resumed);
       expect(await harness.getResult(operationId)).toStrictEqual(outcome);
+      await expectUsable(w);
+    });
+
+    test.each([
+      ["resumable", "completed", state.resumed],
+      ["aborting", "aborted", state.aborted],
+    ])("goes on from format 1 when it is %s, and leaves nothing behind", async (status, kind, expected) => {
+      const w = world(backend);
+      const { harness, open } = await reopenAt(w, state, async (first, operationId) => {
+        if (status === "aborting") await crashWhileAborting(w, first, operationId);
+        await w.session().then((session) => session.close());
+        const records = await inFormat1(w.repo.export("s"));
+        await w.repo.delete("s");
+        await w.repo.import("s", records);
+      });
+      expect([open[0].status, (await w.repo.list())[0].status]).toEqual([status, status]);
+      expect(unwrap(await harness.resume()).kind).toBe(kind);
+      expect(await history(harness)).toEqual(expected);
+      for (const prefix of ["operation/", "due/", "wait/", "run/resumable/", "run/aborting/"])
+        expect(await w.repo.scanIndex({ prefix })).toEqual([]);
       await expectUsable(w);
     });
 
@@ -134,13 +163,10 @@ describe.each(BACKENDS)("on %s", (backend) => {
       const w = world(backend);
       const { harness, open, models } = await reopenAt(w, state, async (first, operationId) => {
         await first.followUp("X");
-        w.after.commit = () => {
-          w.after.commit = undefined;
-          void first.close();
-        };
-        await first.requestAbort(operationId);
+        await crashWhileAborting(w, first, operationId);
       });
       expect(open[0].status).toBe("aborting");
+      expect(await w.repo.list()).toMatchObject([{ status: "aborting" }]);
       expect(texts((await snapshotOf(harness)).operation.drained.followUp)).toEqual(["X"]);
       const outcome = unwrap(await harness.resume());
 

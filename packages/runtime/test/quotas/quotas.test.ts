@@ -202,6 +202,7 @@ describe("every request counts", () => {
     const harness = await site.open("a", [rate(1)], ["Hello", "A summary"], options);
     await harness.prompt("Hi");
     expect(unwrap(await harness.compact())).toMatchObject(waitsFor("provider", START + MINUTE));
+    expect(await site.repo.list()).toMatchObject([{ status: "waiting" }]);
     await site.clock.advance(MINUTE);
     expect(await site.resume("a")).toMatchObject({ operation: "compaction", kind: "completed" });
     expect(await site.used(rate(1))).toMatchObject({ requests: 1 });

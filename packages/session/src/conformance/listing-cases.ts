@@ -1,6 +1,7 @@
 import { compareKeys, value } from "../addresses.ts";
 import type { Repo } from "../repo.ts";
 import { laneHead, PENDING_NAMESPACE } from "../reserved.ts";
+import { operationRow } from "../run-rows.ts";
 import {
   SESSION_STATUSES,
   type SessionInfo,
@@ -72,6 +73,9 @@ export const listingCases: Cases = {
     const steps: [SessionStatus, failed: boolean, Write[]][] = [
       ["idle", false, set(TIMER, indexRow("run/completed/0"))],
       ["resumable", false, set(LANE)],
+      ["aborting", false, set(operationRow("aborting", "1"))],
+      ["waiting", false, set(operationRow("waiting", "2"))],
+      ["resumable", false, [operationRow("aborting", "1"), operationRow("waiting", "2")].map(write.delete)],
       ["aborting", false, set(ABORTING)],
       ["waiting", false, set(WAITING, indexRow("run/waiting/3"))],
       [
