@@ -11,7 +11,7 @@ import {
 } from "keelson";
 import { dispatch } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
-import type { Holding } from "./mailbox.ts";
+import type { Attempt, Holding } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { applyRepeatably, makeRepeatable } from "./repeats.ts";
 import { encodeFailure, encodeReply } from "./replies.ts";
@@ -29,8 +29,13 @@ export type Send = Extract<Command, { kind: "send" }>;
 /** What came of a message that passed the mailbox by. With no `reply`, it has to go through the mailbox after all. */
 export interface Shortcut {
   readonly reply?: CommandReplies["send"];
-  /** When the attempt began, if that may have stored it. */
-  readonly triedAt?: number;
+  /** Is set if it may have been stored. */
+  readonly attempt?: Attempt;
+}
+
+/** An attempt that begins now. */
+export function attemptOn({ clock, sessionNumber }: Holder): Attempt {
+  return { at: Math.floor(clock.now()), sessionNumber };
 }
 
 /** Applies a session's oldest command, and replies to it. Says whether another may be waiting. */
@@ -63,18 +68,15 @@ export async function applyNext(holder: Holder): Promise<boolean> {
  * Applies a message that was sent on this node. Only a commit proves that the session is still held here, so any
  * other outcome is left for the mailbox to settle. A message's id makes that second attempt harmless. It never rejects.
  */
-export async function applyAtOnce(
-  { harness, clock }: Holder,
-  send: Send,
-  context: Context,
-): Promise<Shortcut> {
-  const [triedAt, { lastSeq }] = [clock.now(), harness.session];
+export async function applyAtOnce(holder: Holder, send: Send, context: Context): Promise<Shortcut> {
+  const { harness } = holder;
+  const [attempt, { lastSeq }] = [attemptOn(holder), harness.session];
   try {
     const reply = await dispatch(harness, send, context);
     if (reply.ok) return reply.value.duplicate ? {} : { reply };
-    return reply.error instanceof Closed ? { triedAt } : {};
+    return reply.error instanceof Closed ? { attempt } : {};
   } catch (error) {
     const wasRefused = error instanceof HarnessFault && error.cause instanceof OwnershipLost;
-    return wasRefused && harness.session.lastSeq === lastSeq ? {} : { triedAt };
+    return wasRefused && harness.session.lastSeq === lastSeq ? {} : { attempt };
   }
 }

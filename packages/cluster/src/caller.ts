@@ -1,6 +1,15 @@
 import { storedName } from "@keelson/storage-postgres";
-import { Closed, type Command, type CommandReplies, type Context, withoutAbortSignal } from "keelson";
+import {
+  Closed,
+  type Command,
+  type CommandReplies,
+  type Context,
+  err,
+  SessionNotFound,
+  withoutAbortSignal,
+} from "keelson";
 import { eraseSession } from "./erase.ts";
+import type { Attempt } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import { type Repeating, repeat } from "./repeat.ts";
 import { decodeReply } from "./replies.ts";
@@ -63,12 +72,14 @@ export class Caller {
           const shortcut =
             command.kind === "send" ? await held?.takeShortcut(command, call.context) : undefined;
           if (shortcut?.reply) return resolve(shortcut.reply);
-          await this.#post(sessionId, command, shortcut?.triedAt, (posted) => {
+          await this.#post(sessionId, command, shortcut?.attempt, (posted) => {
             number = posted;
             if (leave) calls.set(number, call);
           });
         };
-        this.#inTurn(sessionId, deliver).catch(reject);
+        this.#inTurn(sessionId, deliver).catch((error: unknown) =>
+          error instanceof SessionNotFound ? resolve(err(error)) : reject(error),
+        );
       });
       return typeof reply === "string" ? decodeReply(reply, sessionId) : reply;
     } finally {
@@ -97,13 +108,13 @@ export class Caller {
   async #post(
     sessionId: string,
     command: Command,
-    triedAt: number | undefined,
+    attempt: Attempt | undefined,
     onPosted: (number: number) => void,
   ) {
     const { mailbox, signals } = this.#node;
     const session = storedName(sessionId);
     const hint = this.#worker?.held(session) ? undefined : signals.hint("command", session);
-    const { number, held } = await mailbox.add(sessionId, command, { hint, triedAt });
+    const { number, held } = await mailbox.add(sessionId, command, { hint, attempt });
     onPosted(number);
     // The news of its reply can overtake the news of its number.
     if (number <= this.#lastReplied) this.#collecting.trigger();

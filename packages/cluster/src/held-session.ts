@@ -1,7 +1,7 @@
 // Why a lease is safe: a worker that has lost its lease may go on believing that it holds the session, but it can
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
-import { OwnershipLost } from "@keelson/storage-postgres";
+import { OwnershipLost, storedName } from "@keelson/storage-postgres";
 import { type Context, HarnessFault, Repo, type Session, SessionNotFound, systemClock } from "keelson";
 import {
   type OpenSession,
@@ -12,8 +12,9 @@ import {
   withStandIn,
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
-import { applyAtOnce, applyNext, type Holder, type Send, type Shortcut } from "./apply.ts";
+import { applyAtOnce, applyNext, attemptOn, type Holder, type Send, type Shortcut } from "./apply.ts";
 import { isDeleted } from "./erase.ts";
+import type { Holding } from "./mailbox.ts";
 import type { Node } from "./node.ts";
 import type { Need, Wake } from "./wakes.ts";
 
@@ -48,13 +49,13 @@ export class HeldSession {
   static async open(node: Node, settings: OpenSettings, wake: Wake, need: Need, signal: AbortSignal) {
     const { sessionId, create } = need;
     let held: HeldSession | undefined;
-    let owner = "";
+    let holding = { session: wake.session, sessionNumber: 0, owner: "" };
     // Until the session is held there is nobody to tell, and its first drive finds the work or the fault.
     const driver = await openSession(sessionId, settings, {
       async claim(creates) {
         const claimed = await claim(node, sessionId, creates);
         if (creates) await discardIfDeleted(node, claimed.session, wake, need);
-        owner = claimed.owner;
+        holding = claimed.holding;
         return claimed.session;
       },
       create,
@@ -67,14 +68,14 @@ export class HeldSession {
         if (held) held.#fail(error);
       },
     });
-    held = new HeldSession(node, wake.session, driver, owner);
+    held = new HeldSession(node, driver, holding);
     return held;
   }
 
-  private constructor(node: Node, session: string, driver: OpenSession, owner: string) {
+  private constructor(node: Node, driver: OpenSession, holding: Holding) {
     this.#driver = driver;
     this.#node = node;
-    this.#holder = { node, session, owner, harness: driver.harness, clock: driver.clock };
+    this.#holder = { ...holding, node, harness: driver.harness, clock: driver.clock };
     this.#over = new Promise<void>((resolve, reject) => {
       this.#end = resolve;
       this.#fail = reject;
@@ -101,7 +102,7 @@ export class HeldSession {
   /** Applies a message from this node with no trip through the mailbox, unless it would overtake a command there. */
   takeShortcut(send: Send, context: Context): Promise<Shortcut> | undefined {
     if (this.#reading || this.#isBehind || this.#ended || this.#draining) return undefined;
-    const late = { triedAt: this.#holder.clock.now() };
+    const late = { attempt: attemptOn(this.#holder) };
     const applied = applyAtOnce(this.#holder, send, context);
     return new Promise((resolve) => {
       const cancel = systemClock.setTimer(() => resolve(late), SHORTCUT_PATIENCE_MS);
@@ -224,15 +225,10 @@ export class HeldSession {
 }
 
 /** Applies the commands of a session that is set aside, until there are no more or one releases it. */
-export async function serveSetAside(
-  node: Node,
-  settings: OpenSettings,
-  wake: Wake,
-  need: Need,
-): Promise<void> {
-  const { session, owner } = await claim(node, need.sessionId, false);
+export async function serveSetAside(node: Node, settings: OpenSettings, need: Need): Promise<void> {
+  const { session, holding } = await claim(node, need.sessionId, false);
   await withStandIn(session, settings, async (harness) => {
-    const holder = { node, session: wake.session, owner, harness, clock: systemClock };
+    const holder = { ...holding, node, harness, clock: systemClock };
     while ((await readSetAside(session)) && (await applyNext(holder)));
   });
 }
@@ -251,8 +247,11 @@ async function discardIfDeleted({ mailbox, repo }: Node, session: Session, wake:
 
 async function claim(node: Node, sessionId: string, create: boolean) {
   const session = await node.repo.open(sessionId, { create });
-  const owner = node.store.owner.id;
-  if (owner) return { session, owner };
+  const claimed = node.store.owner.claimOf(sessionId);
+  if (claimed && claimed.ownerId === node.store.owner.id) {
+    const { ownerId: owner, sessionNumber } = claimed;
+    return { session, holding: { session: storedName(sessionId), sessionNumber, owner } };
+  }
   await session.close().catch(() => {});
   throw new OwnershipLost(sessionId);
 }

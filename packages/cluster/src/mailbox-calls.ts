@@ -6,7 +6,8 @@ export const HOLDS =
   "EXISTS (SELECT FROM sessions JOIN owners ON owners.id = owner WHERE sessions.id = target AND owner = holder)";
 
 const POSTS = callRows(
-  "target text, spelling integer[], new_kind text, new_body text, lapses_in_ms integer, tried_at bigint, hint text",
+  `target text, spelling integer[], new_kind text, new_body text, lapses_in_ms integer, tried_at bigint, tried_in bigint,
+    hint text`,
   "given",
 );
 
@@ -14,13 +15,20 @@ const POSTS = callRows(
  * Each kind of command is counted apart, so that a flood of messages or signals cannot keep an abort out.
  * Nodes that insert at the same moment can each pass the limit by one command.
  *
+ * A command that was tried in a session goes with that session, and is then not answered. The lock makes a delete
+ * either come first or find the command.
+ *
  * The holder is looked for after the commit. So either it is found, or it has left and then sees the command.
  */
 const POST = `
 CREATE PROCEDURE post_commands(given json, OUT answers json) LANGUAGE plpgsql AS $$
-DECLARE asked record; added bigint; numbers bigint[]; targets text[]; hints text[];
+DECLARE asked record; added bigint; posted bigint[]; numbers bigint[]; targets text[]; hints text[];
 BEGIN
   FOR asked IN SELECT * FROM ${POSTS} LOOP
+    IF asked.tried_in IS NOT NULL THEN
+      PERFORM FROM sessions WHERE number = asked.tried_in FOR KEY SHARE;
+      CONTINUE WHEN NOT FOUND;
+    END IF;
     INSERT INTO commands (session, code_points, kind, body, taken_at, replied_at)
       SELECT asked.target, asked.spelling, asked.new_kind, asked.new_body, asked.tried_at,
         now() + asked.lapses_in_ms * interval '1 ms'
@@ -28,14 +36,15 @@ BEGIN
       HAVING count(*) < 10000
         AND coalesce(sum(octet_length(body)), 0) + octet_length(asked.new_body) <= ${128 * 1024 * 1024}
       RETURNING number INTO added;
-    numbers := numbers || added; targets := targets || asked.target; hints := hints || asked.hint;
+    posted := posted || asked.ordinality; numbers := numbers || added;
+    targets := targets || asked.target; hints := hints || asked.hint;
   END LOOP;
   ${HINTS_FOLLOW};
-  SELECT json_agg(posted) INTO answers FROM (
+  SELECT coalesce(json_agg(answer), '[]') INTO answers FROM (
     SELECT call, number, held, CASE WHEN held AND hint IS NOT NULL THEN ${SEND_HINT} END AS told
-    FROM unnest(numbers, targets, hints) WITH ORDINALITY calls (number, target, hint, call), LATERAL (
+    FROM unnest(posted, numbers, targets, hints) calls (call, number, target, hint), LATERAL (
       SELECT EXISTS (SELECT FROM owners WHERE id = (SELECT owner FROM sessions WHERE id = target)
-        AND NOT is_dead(owners)) AS held OFFSET 0) found) posted;
+        AND NOT is_dead(owners)) AS held OFFSET 0) found) answer;
 END $$;`;
 
 const TAKE = `

@@ -15,7 +15,7 @@ import {
   unflushed,
   WAITING,
 } from "@keelson/storage-postgres";
-import { type AbortRequest, type Command, InvalidInput } from "keelson";
+import { type AbortRequest, type Command, InvalidInput, SessionNotFound } from "keelson";
 import { HOLDS } from "./mailbox-calls.ts";
 
 /** A command on its way to the node that holds its session. */
@@ -38,12 +38,17 @@ export interface Taken {
   readonly isLast: boolean;
 }
 
+/** An attempt to apply a command before it was posted, which may have succeeded. */
+export interface Attempt {
+  readonly at: number;
+  readonly sessionNumber: number;
+}
+
 /** How a command is posted. */
 interface Posting {
   /** Is sent if a live process holds the session. */
   readonly hint?: string | undefined;
-  /** When an attempt began that may have applied it. */
-  readonly triedAt?: number | undefined;
+  readonly attempt?: Attempt | undefined;
   /** Makes it an offer, which nobody takes after this long. */
   readonly lapsesInMs?: number;
 }
@@ -58,6 +63,8 @@ interface Posted {
 /** The lease under which a session is held, and the session's stored name. */
 export interface Holding {
   readonly session: string;
+  /** A later session of the same name has another. */
+  readonly sessionNumber: number;
   readonly owner: string;
 }
 
@@ -92,19 +99,21 @@ export class Mailbox {
 
   /**
    * Stores a command durably.
-   * @throws InvalidInput if the session has too many that wait.
+   * @throws InvalidInput if the session has too many that wait, or SessionNotFound if that of `attempt` has been deleted.
    */
-  async add(sessionId: string, command: Command, { hint, triedAt, lapsesInMs }: Posting): Promise<Posted> {
+  async add(sessionId: string, command: Command, { hint, attempt, lapsesInMs }: Posting): Promise<Posted> {
     const [row] = await this.#database.gatherPatiently<Posted>("CALL post_commands($1, NULL)", {
       target: storedName(sessionId),
       spelling: toCodePoints(sessionId),
       new_kind: command.kind,
       new_body: JSON.stringify(command),
       lapses_in_ms: lapsesInMs,
-      tried_at: triedAt && Math.floor(triedAt),
+      tried_at: attempt?.at,
+      tried_in: attempt?.sessionNumber,
       hint,
     });
-    if (row?.number) return row;
+    if (!row) throw new SessionNotFound(sessionId, "deleted");
+    if (row.number) return row;
     throw new InvalidInput(
       `The mailbox of session ${JSON.stringify(sessionId)} is full (10,000 calls of this kind, or 128 MiB of them, that no worker has applied). Check that a worker is running, and call again later.`,
     );
@@ -167,7 +176,8 @@ export class Mailbox {
   /** Those of the commands that are over. A reply is null if it was kept for as long as replies are. */
   replies(numbers: readonly number[]): Promise<{ number: number; reply: string | null }[]> {
     return this.#database.query(
-      `SELECT number, reply FROM unnest($1::bigint[]) asked (number) LEFT JOIN commands USING (number)
+      `SELECT number, reply FROM unnest($1::bigint[]) asked (number)
+        LEFT JOIN LATERAL (SELECT kind, reply FROM commands WHERE number = asked.number OFFSET 0) found ON true
         WHERE reply IS NOT NULL OR kind IS NULL`,
       [numbers],
     );

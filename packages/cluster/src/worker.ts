@@ -134,7 +134,7 @@ export class Worker {
     try {
       return await HeldSession.open(this.#node, this.#openSettings, wake, need, signal);
     } catch (error) {
-      if (error instanceof SessionSetAside) await serveSetAside(this.#node, this.#openSettings, wake, need);
+      if (error instanceof SessionSetAside) await serveSetAside(this.#node, this.#openSettings, need);
       else if (!(error instanceof NotNow)) throw error;
       else if (error.turn) {
         const inLine: InLine = { wake, sessionId: need.sessionId };

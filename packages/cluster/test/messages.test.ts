@@ -60,20 +60,24 @@ test("a message whose commit's answer is lost is stored once, and is no duplicat
   expect(await postgres.sql(url, `SELECT FROM entries WHERE json LIKE '%"only once"%'`)).toHaveLength(1);
 });
 
-test("a listener that hangs on a message keeps no delete waiting", async () => {
-  const url = postgres.newUrl();
-  const [hung, never] = [gate(), gate()];
-  let hangs = false;
-  const onOpen = (harness) => harness.events.on("run_start", () => hangs && (hung.resolve() ?? never));
-  const worker = await holding(url, { onOpen });
-  hangs = true;
-  const sent = worker.send("s", "the second");
-  await hung;
-  expect(unwrap(await worker.delete("s"))).toEqual({ deleted: true });
-  expect((await sent).error.name).toBe("SessionNotFound");
-  never.resolve();
-  await eventually(async () => expect(await worker.repo.list()).toEqual([]));
-});
+test.for(["its own", "another"])(
+  "a message on which a listener hangs goes with a delete on %s node",
+  async (node) => {
+    const url = postgres.newUrl();
+    const [hung, never] = [gate(), gate()];
+    let hangs = false;
+    const onOpen = (harness) => harness.events.on("run_start", () => hangs && (hung.resolve() ?? never));
+    const worker = await holding(url, { onOpen });
+    const deleter = node === "another" ? await join(url) : worker;
+    hangs = true;
+    const sent = worker.send("s", "the second");
+    await hung;
+    expect(unwrap(await deleter.delete("s"))).toEqual({ deleted: true });
+    expect((await sent).error?.name).toBe("SessionNotFound");
+    never.resolve();
+    await eventually(async () => expect(await worker.repo.list()).toEqual([]));
+  },
+);
 
 test("a result is read from another node whatever its run is called, and whatever its output holds", async () => {
   const url = postgres.newUrl();

@@ -2,7 +2,7 @@
 // migrated store keeps those, so that a 0.1.0 process which calls them is told to upgrade.
 import { PENDING_NAMESPACE } from "@keelson/session";
 import { callRows, HINTS_FOLLOW, SEND_HINT } from "./gather.ts";
-import { PLACE_LENGTH, REFUSED } from "./schema.ts";
+import { entryWithId, PLACE_LENGTH, REFUSED } from "./schema.ts";
 
 const PLACE = `left(place, ${PLACE_LENGTH})`;
 
@@ -50,7 +50,7 @@ BEGIN
       ON CONFLICT DO NOTHING RETURNING session, seq)
   SELECT reason INTO refusal FROM (
     SELECT CASE
-      WHEN seeks_parent AND (SELECT true FROM entries WHERE session = target AND entries.id = given.parent_id) IS NULL
+      WHEN seeks_parent AND (SELECT true ${entryWithId("given.parent_id")}) IS NULL
         THEN format('the parent %s of entry %s does not exist', to_json(parent_id), to_json(id))
       WHEN (target, seq) NOT IN (TABLE new_entries UNION ALL TABLE new_usage)
         THEN format('%s %s already exists', replace(kind, 'usage', 'usage row'), to_json(id))

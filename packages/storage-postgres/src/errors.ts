@@ -1,5 +1,6 @@
 import { StoreFailed } from "@keelson/session";
 import pg from "pg";
+
 /** This writer no longer holds its session. Nothing was written. */
 export class OwnershipLost extends Error {
   override readonly name = "OwnershipLost";

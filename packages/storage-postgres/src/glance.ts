@@ -3,8 +3,8 @@
 // So the statement for the first value follows those names on the server. It only guesses, and what it has not brought
 // is asked for in turn.
 //
-// Another node can see a commit that is not flushed yet. A statement that finds a result locks a row, which flushes, so
-// the result is for good by the time that it arrives.
+// Another node can see a commit that is not flushed yet. A statement that finds a result, or that the message was taken
+// back, locks a row. That flushes, so the news is for good by the time that it arrives.
 import {
   type Entry,
   PENDING_NAMESPACE,
@@ -16,6 +16,7 @@ import type { Database } from "./database.ts";
 import { forEachCall } from "./gather.ts";
 import { storedName } from "./names.ts";
 import { SessionReader } from "./reader.ts";
+import { entryWithId } from "./schema.ts";
 
 const RESULTS = "keelson.result";
 /** Whoever finds no result asks next whether the session is set aside. */
@@ -23,21 +24,20 @@ const ASIDE = "aside";
 
 const valueAt = (namespace: string, key: string) =>
   `(SELECT json_build_array(${namespace}, ${key}, seq, json) AS item, json
-    FROM (SELECT) one LEFT JOIN session_values ON session = number AND namespace = ${namespace} AND key = ${key} OFFSET 0)`;
-const named = (field: string, json: string) => `substring(${json} FROM '"${field}":"([\\w-]{1,200})"')`;
+    FROM (SELECT) one LEFT JOIN session_values ON session = target AND namespace = ${namespace} AND key = ${key} OFFSET 0)`;
+const named = (field: string, json: string) => `split_part(split_part(${json}, '"${field}":"', 2), '"', 1)`;
+const ENDS_THE_WAIT = `result.json IS NOT NULL OR strpos(asked.json, '"cancelled":true') > 0`;
 
 const GLANCE = forEachCall(
-  "target text, space text, wanted text",
-  `SELECT number, json_build_array(asked.item, result.item, aside.item) AS items, entry.*,
-    (SELECT true FROM sessions locked WHERE result.json IS NOT NULL AND locked.number = sessions.number FOR KEY SHARE)
-  FROM sessions,
+  "session_id text, space text, wanted text",
+  `SELECT target AS number, json_build_array(asked.item, result.item, aside.item) AS items, entry.*,
+    (SELECT true FROM sessions WHERE (${ENDS_THE_WAIT}) AND number = target FOR KEY SHARE)
+  FROM (SELECT number FROM sessions WHERE id = session_id) found (target),
     LATERAL ${valueAt("space", "wanted")} asked,
     LATERAL ${valueAt(`'${PENDING_NAMESPACE}'`, `'${ASIDE}'`)} aside,
     LATERAL (SELECT CASE space WHEN '${RESULTS}' THEN wanted ELSE ${named("runId", "asked.json")} END OFFSET 0) run (run_id),
     LATERAL ${valueAt(`'${RESULTS}'`, "run_id")} result
-    LEFT JOIN LATERAL (SELECT id, seq, json FROM entries
-      WHERE session = number AND id = ${named("finalEntryId", "result.json")} OFFSET 0) entry ON true
-  WHERE sessions.id = target`,
+    LEFT JOIN LATERAL (SELECT id, seq, json ${entryWithId(named("finalEntryId", "result.json"))}) entry ON true`,
 );
 
 type Item = readonly [namespace: string, key: string, seq: number, json: string | null];
@@ -91,7 +91,11 @@ export class Glance extends SessionReader implements Storage {
   async close() {}
 
   async #read(space: string, wanted: string): Promise<Row> {
-    const [row] = await this.#database.gather<Row>(GLANCE, { target: storedName(this.#id), space, wanted });
+    const [row] = await this.#database.gather<Row>(GLANCE, {
+      session_id: storedName(this.#id),
+      space,
+      wanted,
+    });
     if (!row || row.number !== (this.#rows[0] ?? row).number) {
       await this.#database.confirm();
       throw new SessionNotFound(this.#id, "deleted");

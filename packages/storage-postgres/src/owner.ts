@@ -52,6 +52,7 @@ export class Owner {
   readonly #heartbeat: NodeJS.Timeout;
   /** The claims that are held or being asked for. */
   readonly #live = new Set<number>();
+  readonly #held = new Map<string, Claim>();
   #lastClaim = 0;
   #lease: Lease | undefined;
   #registering: Promise<Lease> | undefined;
@@ -89,7 +90,15 @@ export class Owner {
           new_claim: number,
         })) as [ClaimRow];
         if (row.outcome === "claimed") {
-          return { ownerId: lease.id, number, sessionId, sessionNumber: row.number, lastSeq: row.last_seq };
+          const claim = {
+            ownerId: lease.id,
+            number,
+            sessionId,
+            sessionNumber: row.number,
+            lastSeq: row.last_seq,
+          };
+          this.#held.set(sessionId, claim);
+          return claim;
         }
         if (row.outcome !== "evicted") throw new REFUSALS[row.outcome](sessionId);
         this.#evict(lease);
@@ -98,6 +107,11 @@ export class Owner {
       this.#live.delete(number);
       throw error;
     }
+  }
+
+  /** The claim under which a session is open here. */
+  claimOf(sessionId: string): Claim | undefined {
+    return this.#held.get(sessionId);
   }
 
   /**
@@ -121,7 +135,8 @@ export class Owner {
   }
 
   /** It never rejects: if the server cannot be reached, the next heartbeat that gets through frees the session. */
-  async release({ sessionNumber, ownerId, number }: Claim): Promise<void> {
+  async release({ sessionId, sessionNumber, ownerId, number }: Claim): Promise<void> {
+    if (this.claimOf(sessionId)?.number === number) this.#held.delete(sessionId);
     await this.#database
       .gather(RELEASE, { target: sessionNumber, holder: ownerId, held_claim: number })
       .catch(() => {});

@@ -38,7 +38,7 @@ export class PostgresStore implements Store {
   /** The pool that the open sessions share. Each of its statements is a whole transaction. */
   readonly database: Database;
   /** This process as a holder of sessions. */
-  readonly owner: Pick<Owner, "id" | "onEvicted">;
+  readonly owner: Pick<Owner, "id" | "onEvicted" | "claimOf">;
   readonly shared: SharedStore;
   /** For add-ons, which set it before they open a session. */
   announce: Announce = () => undefined;

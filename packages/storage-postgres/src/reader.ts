@@ -14,6 +14,7 @@ import {
 } from "@keelson/session";
 import { forEachCall, type Gather } from "./gather.ts";
 import { storedName, storedRange } from "./names.ts";
+import { entryWithId } from "./schema.ts";
 
 const ADDRESSED = "seq, namespace, key, address, json";
 const MATCHES =
@@ -22,8 +23,8 @@ const MATCHES =
 /** A read of the session `target`. */
 const read = (parameters: string, select: string) => forEachCall(`target bigint, ${parameters}`, select);
 
-const ENTRY = read("wanted text", "SELECT seq, json FROM entries WHERE session = target AND id = wanted");
-const HAS_ENTRY = read("wanted text", "SELECT FROM entries WHERE session = target AND id = wanted");
+const ENTRY = read("wanted text", `SELECT seq, json ${entryWithId("wanted")}`);
+const HAS_ENTRY = read("wanted text", `SELECT ${entryWithId("wanted")}`);
 const VALUE = read(
   "space text, wanted text",
   "SELECT seq, json FROM session_values WHERE session = target AND namespace = space AND key = wanted",
@@ -41,12 +42,12 @@ const walk = (order: string) =>
     `WITH RECURSIVE walk AS (
       SELECT *, wanted::int AS found, wanted::int * octet_length(json)::bigint AS bytes FROM (
         SELECT seq, id, parent_id, type, json, counts AND ${MATCHES} AS wanted
-        FROM entries WHERE session = target AND id = start) tip
+        ${entryWithId("start")}) tip
     UNION ALL
       SELECT parent.*, child.found + parent.wanted::int, child.bytes + parent.wanted::int * octet_length(parent.json)
       FROM walk child, LATERAL (
         SELECT seq, id, parent_id, type, json, ${MATCHES} AS wanted
-        FROM entries WHERE session = target AND id = child.parent_id LIMIT 1) parent
+        ${entryWithId("child.parent_id")}) parent
       WHERE parent.seq < child.seq AND child.id IS DISTINCT FROM stop_id AND child.type IS DISTINCT FROM stop_type
         AND child.id IS DISTINCT FROM short_of AND (enough IS NULL OR child.found < enough)
         AND (budget IS NULL OR child.bytes < budget))

@@ -1,7 +1,7 @@
 /** The format that this code reads and writes. */
 export const FORMAT_VERSION = 2;
 
-/** The SQLSTATE with which `apply_writes` refuses a commit. */
+/** The SQLSTATE with which `apply_batches` refuses a commit. */
 export const REFUSED = "KL001";
 
 /** How many code points of a session id are indexed. An index row has a size limit, and an id has none. */
@@ -9,6 +9,13 @@ export const INDEXED_LENGTH = 64;
 
 /** How much of a row's place in the index is in the column `place`, for the same reason. The remainder is in `rest`. */
 export const PLACE_LENGTH = 1500;
+
+/**
+ * Ends a SELECT of the entry `id` of the session `target`. With `=`, a plan that was made while sessions were short may
+ * take the index of `seq`, and read the whole session for good. Only the primary key gives this order.
+ */
+export const entryWithId = (id: string) =>
+  `FROM entries WHERE session = target AND id BETWEEN ${id} AND ${id} ORDER BY entries.id LIMIT 1`;
 
 const TABLES = `
 CREATE TABLE keelson_format (version integer NOT NULL);

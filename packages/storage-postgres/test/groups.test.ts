@@ -1,4 +1,5 @@
 import { BACKGROUND_CONTEXT, CommitRefused, value, write } from "@keelson/session";
+import { postgresStore } from "@keelson/storage-postgres";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
 import { startProxy } from "./proxy.ts";
@@ -75,4 +76,20 @@ test("a commit that begins or ends an operation is its own sync, and survives a 
   // That proof is of its own moment only.
   await postgres.sql(url, "DROP TABLE keelson_format");
   await eventually(() => expect(sessions[0].sync()).rejects.toThrow(/dropped or replaced/));
+});
+
+test.for([
+  ["a result", value("keelson.result", "run"), { kind: "completed" }],
+  ["a message that was taken back", value("keelson.send", "sent"), { cancelled: true }],
+])("%s that another process has glanced at survives a crash of the server", async ([, address, news]) => {
+  const { url, sessions } = await openMany(1);
+  const other = await postgresStore(url);
+  onTestFinished(() => other.close());
+  await commit(sessions[0], write.set(address, news));
+  expect(await other.glance("s0").getValue(address)).toEqual(news);
+  await postgres.server.stop("immediate");
+  await postgres.server.start();
+  expect(await postgres.sql(url, "SELECT json FROM session_values")).toEqual([
+    { json: JSON.stringify(news) },
+  ]);
 });

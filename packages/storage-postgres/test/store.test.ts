@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { eventually, openRepo, usePostgres } from "./setup.ts";
 
 const { postgres, test } = usePostgres("the tests of the PostgreSQL store", { autovacuum: "off" });
+const RESULT = value("keelson.result", "run");
 const APP = value<number>("app");
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 
@@ -87,44 +88,54 @@ test("forks and copies that outnumber the connections all finish", async () => {
   expect(await repo.list()).toHaveLength(9);
 });
 
-test("a statement that was planned on an empty store still reads only the rows that it needs", async () => {
-  const url = `${postgres.newUrl()}&application_name=counted`;
-  const store = await postgresStore(url, { poolSize: 1 });
-  const repo = new Repo(store);
-  const session = await repo.create({ id: "s" });
-  const entry = (n) =>
-    write.entry({
-      id: `e${n}`,
-      parentId: n ? `e${n - 1}` : null,
-      timestamp: 0,
-      type: "custom",
-      customType: "t",
-    });
-  const use = async (n) => {
-    await session.commit([entry(n), write.set(value("app", `k${n}`), n)]);
-    await session.getEntry(`e${n}`);
-    await session.scanBranch({ from: `e${n}`, limit: 3 });
-    await session.scanEntries({ cursor: 2, limit: 3 });
-    await session.scanValues(value("app", `k${n}`));
-    await repo.list({ cursor: "other5", limit: 3 });
-    await repo.list({ pending: true });
-  };
-  const rowsRead = async () => {
-    await store.database.query("SELECT pg_stat_force_next_flush()");
-    const text = `SELECT sum(idx_tup_fetch + seq_tup_read)::int AS count FROM pg_stat_user_tables
+test.for(["an empty store", "statistics of short sessions"])(
+  "a statement that was planned on %s still reads only the rows that it needs",
+  async (start) => {
+    const url = `${postgres.newUrl()}&application_name=counted`;
+    const store = await postgresStore(url, { poolSize: 1 });
+    const repo = new Repo(store);
+    const session = await repo.create({ id: "s" });
+    const entry = (n) =>
+      write.entry({
+        id: `e${n}`,
+        parentId: n ? `e${n - 1}` : null,
+        timestamp: 0,
+        type: "custom",
+        customType: "t",
+      });
+    const use = async (n) => {
+      await session.commit([entry(n), write.set(value("app", `k${n}`), n)]);
+      await session.getEntry(`e${n}`);
+      await session.scanBranch({ from: `e${n}`, limit: 3 });
+      await session.scanEntries({ cursor: 2, limit: 3 });
+      await session.scanValues(value("app", `k${n}`));
+      await repo.list({ cursor: "other5", limit: 3 });
+      await repo.list({ pending: true });
+      await store.glance("s").getValue(RESULT);
+    };
+    const rowsRead = async () => {
+      await store.database.query("SELECT pg_stat_force_next_flush()");
+      const text = `SELECT sum(idx_tup_fetch + seq_tup_read)::int AS count FROM pg_stat_user_tables
       WHERE schemaname = current_schema()`;
-    return (await store.database.query(text))[0].count;
-  };
-  await use(0);
-  await session.commit(range(2000).flatMap((n) => [entry(n + 1), write.set(value("app", `k${n + 1}`), n)]));
-  await store.database.query(`INSERT INTO sessions (id, code_points)
+      return (await store.database.query(text))[0].count;
+    };
+    await session.setValue(RESULT, { finalEntryId: "e1999" });
+    if (start !== "an empty store") {
+      await store.database.query(`INSERT INTO entries SELECT -n, n, md5(n::text), NULL, 'custom', 't', repeat('x', 300)
+      FROM generate_series(1, 200) n; ANALYZE`);
+    }
+    await use(0);
+    await session.commit(range(2000).flatMap((n) => [entry(n + 1), write.set(value("app", `k${n + 1}`), n)]));
+    await store.database.query(`INSERT INTO sessions (id, code_points)
     SELECT 'z' || n, ARRAY[122, 1000 + n] FROM generate_series(1, 2000) n`);
-  const before = await rowsRead();
-  await use(2001);
-  const read = (await rowsRead()) - before;
-  await repo.close();
-  expect(read).toBeGreaterThan(0);
-  expect(read).toBeLessThan(100);
-  const open = "SELECT FROM pg_stat_activity WHERE application_name = 'counted' AND pid <> pg_backend_pid()";
-  await eventually(async () => expect(await postgres.sql(url, open)).toEqual([]));
-});
+    const before = await rowsRead();
+    await use(2001);
+    const read = (await rowsRead()) - before;
+    await repo.close();
+    expect(read).toBeGreaterThan(0);
+    expect(read).toBeLessThan(100);
+    const open =
+      "SELECT FROM pg_stat_activity WHERE application_name = 'counted' AND pid <> pg_backend_pid()";
+    await eventually(async () => expect(await postgres.sql(url, open)).toEqual([]));
+  },
+);
