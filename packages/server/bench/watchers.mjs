@@ -27,7 +27,12 @@ async function* answer() {
 async function measure() {
   const directory = mkdtempSync(join(tmpdir(), "keelson-watchers-"));
   const repo = await sqliteRepo(join(directory, "store.db"));
-  const models = scriptedModels(() => ({ text: answer() }), { check: false, model: { contextWindow: 1e9 } });
+  const script = scriptedModels(() => ({ text: answer() }), { check: false, model: { contextWindow: 1e9 } });
+  // A scripted model keeps each request, and this callback would keep all that its response was made of.
+  const models = {
+    ...script,
+    stream: ({ onKeepAlive: _, ...request }, onFrame) => script.stream(request, onFrame),
+  };
   const host = await createHost({ repo, agent: () => ({ models }), idleMs: 600_000 });
   const server = await serve({ host });
   const run = async (sessionId) => {
