@@ -2,6 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const BATCH_MS = 10;
 const BATCH_MS_PER_READER = 0.25;
+/** How much later a lane's batch can be for the sake of other lanes. */
+const MAX_YIELD_MS = 10;
 
 /**
  * Spaces the batches of a server's feeds. Each batch costs a socket write for each reader, so a crowd gets fewer and
@@ -13,8 +15,9 @@ export class Pace {
 
   /** Resolves when it is time to publish to this many more readers. */
   async wait(readerCount: number): Promise<void> {
+    const yieldMs = Math.min(this.#readerCount * BATCH_MS_PER_READER, MAX_YIELD_MS);
     this.#readerCount += readerCount;
-    await sleep(BATCH_MS + Math.floor(this.#readerCount * BATCH_MS_PER_READER));
+    await sleep(Math.floor(BATCH_MS + readerCount * BATCH_MS_PER_READER + yieldMs));
     this.#readerCount -= readerCount;
   }
 }
