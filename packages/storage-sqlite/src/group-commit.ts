@@ -1,10 +1,11 @@
 // A transaction has a cost of its own: the locks, the checks of the files, and the pages that every commit rewrites. So
 // the commits that different sessions make at about the same time share one.
 //
-// Each is still stored whole or not at all, and resolves only once the transaction is in the log. If one throws, the
-// transaction is undone and the others are run again without it.
+// Each is still stored whole or not at all, and resolves only once the transaction is in the log. If the transaction
+// fails, each is tried again in one of its own, since a full disk does not say whose commit was too large.
 import { nextTurn } from "@keelson/session";
 import type { Connection } from "./connection.ts";
+import { StoreBusy } from "./errors.ts";
 
 /** A group waits for another turn of the event loop if the last brought it more commits, up to this long. */
 const GATHER_MS = 3;
@@ -58,25 +59,24 @@ export class GroupCommit {
 
   /** One transaction. The commits that it settles leave the group. */
   async #storeSome(group: Commit[]): Promise<void> {
-    let working: number | undefined;
     const transaction = () => {
       const endsAt = performance.now() + TRANSACTION_MS;
       const results: unknown[] = [];
       for (const { work } of group) {
-        working = results.length;
         results.push(work());
         if (performance.now() > endsAt) break;
       }
-      working = undefined;
       return results;
     };
     try {
       const results = await this.#connection.write(transaction);
       for (const [index, { resolve }] of group.splice(0, results.length).entries()) resolve(results[index]);
     } catch (error) {
-      // A failure outside any commit's own work is the store's.
-      for (const { reject } of working === undefined ? group.splice(0) : group.splice(working, 1))
-        reject(error);
+      for (const { work, resolve, reject } of group.splice(0)) {
+        // All of them have waited as long as a commit does.
+        if (error instanceof StoreBusy) reject(error);
+        else this.#connection.write(work).then(resolve, reject);
+      }
     }
   }
 }

@@ -59,15 +59,34 @@ test("a commit that is refused half way leaves nothing, and takes no other with 
   expect(await checkSqliteFile(path)).toEqual([]);
 });
 
-test("a transaction that cannot end fails every commit in it, and stores none", async () => {
-  const { path, sessions } = await sessionsOf(3);
+/** Has each transaction fail at its end if the disk is too full for the notes that are stored by then. */
+function diskWithRoomFor(characters) {
   const statement = withSql(":memory:", (sql) => Object.getPrototypeOf(sql.prepare("SELECT 1")));
   vi.mocked(statement.run).mockRestore();
   const { run } = statement;
   vi.spyOn(statement, "run").mockImplementation(function (...parameters) {
-    if (this.source === "COMMIT") throw new Database.SqliteError("disk is full", "SQLITE_FULL");
+    const stored = () =>
+      this.database.prepare("SELECT total(length(json)) FROM session_values").pluck().get();
+    if (this.source === "COMMIT" && stored() > characters)
+      throw new Database.SqliteError("disk is full", "SQLITE_FULL");
     return run.apply(this, parameters);
   });
+}
+
+test("a commit that is too large for the disk takes no other with it", async () => {
+  const { sessions } = await sessionsOf(3);
+  diskWithRoomFor(100);
+  const notes = ["small", "large".repeat(100), "small"];
+  const outcomes = await Promise.allSettled(
+    sessions.map((session, index) => session.setValue(NOTE, notes[index])),
+  );
+  expect(outcomes.map(({ reason }) => reason?.name)).toEqual([undefined, "StoreFailed", undefined]);
+  expect(await notesOf([sessions[0], sessions[2]])).toEqual(["small", "small"]);
+});
+
+test("a transaction that cannot end fails every commit in it, and stores none", async () => {
+  const { path, sessions } = await sessionsOf(3);
+  diskWithRoomFor(0);
   const outcomes = await Promise.allSettled(sessions.map((session) => session.setValue(NOTE, "lost")));
   expect(outcomes.map(({ reason }) => reason?.name)).toEqual(Array(3).fill("StoreFailed"));
   expect(withSql(path, (sql) => sql.prepare("SELECT * FROM session_values").all())).toEqual([]);
