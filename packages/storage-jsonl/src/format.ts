@@ -160,11 +160,16 @@ export function encodeWrite(write: Write): string {
 export function decodeWriteHead(line: Buffer, { offset, length }: Span): WriteHead {
   const text = line.toString("latin1", offset, offset + Math.min(length, HEAD_BYTES));
   const address = VALUE_HEAD.exec(text);
-  if (address) return { type: address[1], namespace: address[2], key: address[3] } as WriteHead;
+  if (address) return { type: address[1], namespace: apart(address[2]), key: apart(address[3]) } as WriteHead;
   const head = MESSAGE_HEAD.exec(text);
   if (!head) return JSON.parse(line.toString("utf8", offset, offset + length));
   // The id is read again, because the index would keep the whole head alive through a substring of it.
   const start = offset + ENTRY_ID_OFFSET;
   const id = line.toString("latin1", start, start + (head[1] as string).length);
   return { type: "entry", entry: { id, parentId: head[2] as string, type: "message" } };
+}
+
+/** A part of a text keeps the whole alive, and with it the start of a value that may be erased later. This copy does not. */
+function apart(part: string | undefined): string {
+  return ` ${part}`.slice(1);
 }

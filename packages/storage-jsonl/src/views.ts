@@ -1,6 +1,6 @@
 // Read-only views. A page of a session, or a look at one that is being written, is a view of its own, so what was
 // loaded for one is kept for the next. That is sound because a writer only adds lines to a file, and makes every other
-// change in a new file. Only the places of records are kept, and no descriptor, so a delete leaves no text behind.
+// change in a new file. Only the names and places of records are kept, and no descriptor, so a delete leaves no content.
 import { fstatSync, readSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { SessionNotFound, SessionReadOnly, type Storage } from "@keelson/session";

@@ -1,5 +1,8 @@
 import { appendFileSync, copyFileSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { getHeapSnapshot } from "node:v8";
+import { value } from "@keelson/session";
 import { jsonlRepo } from "@keelson/storage-jsonl";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { entry, linesOf, newStore } from "./support.ts";
@@ -25,9 +28,9 @@ async function viewed() {
   async function look(index) {
     const before = bytesRead();
     const view = await open();
-    const text = (await view.getEntry(`e${index}`))?.message.content.replace(/\.+$/, "");
+    const start = (await view.getEntry(`e${index}`))?.message.content.replace(/\.+$/, "");
     await view.close();
-    return [text, bytesRead() - before > statSync(file).size / 2 ? "whole" : "part"];
+    return [start, bytesRead() - before > statSync(file).size / 2 ? "whole" : "part"];
   }
   expect(await look(1)).toEqual(["a1", "whole"]);
   return { directory, repo, file, session, open, look };
@@ -98,6 +101,16 @@ onLinux("damage after a view is reported with its line", async () => {
   for (const { ctimeMs } = statSync(file); statSync(file).ctimeMs === ctimeMs; )
     writeFileSync(file, lines.join("").replace("a7.", "x7."));
   await expect(look(1)).rejects.toThrow("line 8: the line fails its checksum");
+});
+
+onLinux("what is kept of a deleted session holds none of its values", async () => {
+  const { repo, session, look } = await viewed();
+  for (let index = 0; index < 20; index++)
+    await session.setValue(value(`app.customer.notes${index}`, `customer-number-${index}`), `card${index}.`);
+  await session.close();
+  await look(1);
+  await repo.delete("s");
+  expect((await text(getHeapSnapshot())).match(/value\\":\\"card\d+\./g)?.length ?? 0).toBeLessThan(3);
 });
 
 onLinux("what was loaded is let go after half a minute", async () => {
