@@ -7,10 +7,8 @@ import { substituteCost } from "./successor.ts";
 type Block = AssistantMessage["content"][number];
 
 const SCRATCH_FIELDS = ["partialArgs", "partialJson"] as const;
-const MAX_SCRATCH_CHARS = 256;
 /** White space, so pi-ai does not parse it, but not JSON's, so no arguments start with it. */
 const BLANK = "\f";
-const STAYS_BLANK: PropertyDescriptor = { get: () => BLANK, set() {} };
 
 /** Turns pi-ai's events into frames. It never waits between two, since pi-ai's queue is quadratic in a backlog. */
 export async function readEvents(
@@ -19,13 +17,14 @@ export async function readEvents(
   onFrame: (frame: Frame) => void,
 ): Promise<Reading> {
   const argumentTexts: (string | undefined)[] = [];
+  const wholeTexts: (string | undefined)[] = [];
   for await (const event of events as AsyncIterable<PiEvent>) {
     if (event.type === "text_delta" || event.type === "thinking_delta") {
       if (event.delta) onFrame({ type: event.type, contentIndex: event.contentIndex, delta: event.delta });
     } else if (event.type === "toolcall_delta" && event.delta) {
       const { type, contentIndex, delta } = event;
       argumentTexts[contentIndex] = (argumentTexts[contentIndex] ?? "") + delta;
-      dropScratch(event.partial, contentIndex);
+      dropScratch(event.partial.content[contentIndex], (whole) => (wholeTexts[contentIndex] = whole));
       onFrame({ type, contentIndex, delta });
     } else if (event.type === "toolcall_start") {
       const { type, contentIndex } = event;
@@ -35,7 +34,10 @@ export async function readEvents(
       const message = event.type === "done" ? event.message : event.error;
       return {
         message: storedFields(message, model.provider),
-        argumentTexts,
+        // A call may end with more than its deltas had.
+        argumentTexts: argumentTexts.map((text = "", at) =>
+          wholeTexts[at]?.startsWith(text) ? wholeTexts[at] : text,
+        ),
         reported: { finishReason: message.rawStopReason },
         cost: substituteCost(model as PiModel, message.responseModel),
         spent: { cacheWrite1h: hourWrites(message, options) },
@@ -57,15 +59,21 @@ function hourWrites(
   return usage.cacheWrite1h ?? (isLong && api === "bedrock-converse-stream" ? usage.cacheWrite : undefined);
 }
 
-// pi-ai parses all of a call's argument text again at each delta, which throws several times and for a large file takes
-// many seconds. Its result is not used here, so its buffer is made to stay blank.
-function dropScratch({ api, content }: AssistantMessage, contentIndex: number): void {
-  const block = (content[contentIndex] ?? {}) as Partial<Record<(typeof SCRATCH_FIELDS)[number], string>>;
-  // The Responses format may end a call with more than its deltas had, and pi-ai needs the buffer to find the rest.
-  const keptChars = api.endsWith("responses") ? MAX_SCRATCH_CHARS : 0;
+/**
+ * pi-ai parses all of a call's argument text again at each delta, which throws several times and for a large file takes
+ * many seconds. Its result is not used here, so its buffer is made to stay blank.
+ * @param onWhole Is given a text that replaces the buffer. The Responses format ends a call with all of its arguments.
+ */
+function dropScratch(block: object | undefined, onWhole: (text: string) => void): void {
+  const scratch = (block ?? {}) as Partial<Record<(typeof SCRATCH_FIELDS)[number], string>>;
   for (const field of SCRATCH_FIELDS) {
-    const text = block[field];
-    if (text && text !== BLANK && text.length > keptChars) Object.defineProperty(block, field, STAYS_BLANK);
+    if (!scratch[field] || scratch[field] === BLANK) continue;
+    Object.defineProperty(scratch, field, {
+      get: () => BLANK,
+      set(text?: string) {
+        if (text && !text.startsWith(BLANK)) onWhole(text);
+      },
+    });
   }
 }
 

@@ -196,6 +196,21 @@ test("the Responses format's output limit is `length`", async () => {
   expect(message).toMatchObject({ stopReason: "length", content: [{ partialArguments: '{"path":"a' }] });
 });
 
+test.each([5, 500])("the Responses format may end a call with more than its %i deltas had", async (count) => {
+  const input = { text: "a".repeat(1000) };
+  const text = JSON.stringify(input);
+  const item = { type: "function_call", call_id: "a", id: "b", name: "write" };
+  const baseUrl = await serveEvents([
+    { type: "response.output_item.added", item },
+    ...[...text.slice(0, count)].map((delta) => ({ type: "response.function_call_arguments.delta", delta })),
+    { type: "response.function_call_arguments.done", arguments: text },
+    { type: "response.output_item.done", item: { ...item, arguments: text } },
+    { type: "response.completed", response: { status: "completed" } },
+  ]);
+  const { message } = await ask(localModel({ baseUrl, id: "a", api: "openai-responses" }));
+  expect([message.stopReason, message.content[0].arguments]).toEqual(["toolUse", input]);
+});
+
 function serveEvents(events) {
   const body = events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("");
   return serveRaw((response) => response.writeHead(200, { "content-type": "text/event-stream" }).end(body));
