@@ -5,7 +5,8 @@ import { nextTurn } from "@keelson/session";
 import { serverError } from "./errors.ts";
 import { REFUSED } from "./schema.ts";
 
-const MAX_CALLS = 100;
+/** Larger groups save little more, and leave this process idle for longer while the server works on one. */
+const MAX_CALLS = 32;
 const MAX_CHARACTERS = 1024 * 1024;
 /** How long a group holds back the next, and how long it waits for a lock that one of its calls needs. */
 const PATIENCE_MS = 50;
