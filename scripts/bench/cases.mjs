@@ -76,7 +76,7 @@ export const CASES = {
   },
   paced: {
     kind: "paced",
-    plan: { historyKilobytes: 400, answers: 4, deltas: 300, gapMs: 3 },
+    plan: { historyKilobytes: 400, answers: 10, deltas: 300, gapMs: 3 },
     subjects: [KEELSON[0], "pi-ai, bare"],
     overHttp: true,
   },
