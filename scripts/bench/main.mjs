@@ -10,6 +10,7 @@ import { CASES, OWN_RUNTIMES, SUBJECTS } from "./cases.mjs";
 import { removeDatabases, withDatabase } from "./databases.mjs";
 import { install } from "./install.mjs";
 import { sizeOf } from "./measure.mjs";
+import { workersTable } from "./report/capacity.mjs";
 import { writeDocs } from "./report/docs.mjs";
 import { report } from "./report/tables.mjs";
 import { save, saved, summarize } from "./results.mjs";
@@ -67,7 +68,7 @@ for (const name of only) {
 await removeDatabases();
 const results = summarize(measured);
 const { text, missed } = report(results, Math.max(1, ...Object.values(measured).map(({ runs }) => runs)));
-console.log(text);
+console.log([text, workersTable(results)].join("\n\n").trim());
 if (failed.length > 0) stop(`These cases failed, so no page was written: ${failed}.`);
 if (values.write) writeDocs(text, results);
 process.exitCode = missed > 0 ? 1 : 0;

@@ -1,11 +1,9 @@
 import { rmSync } from "node:fs";
 import { type FileHandle, mkdir, open, stat } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
+import { dirname } from "node:path";
 import {
   type Context,
   checkCommit,
-  checkName,
-  checkOptions,
   type IndexQuery,
   InvalidInput,
   isIndexWrite,
@@ -14,8 +12,6 @@ import {
   type Mark,
   MigrationNeeded,
   type OpenMode,
-  Repo,
-  type RepoOptions,
   type Revision,
   SessionExists,
   SessionNotFound,
@@ -24,7 +20,6 @@ import {
   type Store,
   StoreNotFound,
   standingAmong,
-  wantsSyncs,
 } from "@keelson/session";
 import { Draft, removeAbandonedDrafts } from "./draft.ts";
 import { explain, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
@@ -42,23 +37,9 @@ import { StoreIndex, type Writers } from "./store-index.ts";
 import { Views } from "./views.ts";
 import { Writer } from "./writer.ts";
 
-/** Options of a JSON Lines store. */
-export interface JsonlOptions extends RepoOptions {
-  /** Whether to make the directory if it is missing. Defaults to true. */
-  readonly create?: boolean;
-}
-
-/** A repo that keeps each session as one JSON Lines file in `directory`. */
-export async function jsonlRepo(directory: string, options?: JsonlOptions): Promise<Repo> {
-  return new Repo(await jsonlStore(directory, options));
-}
-
-/** The backend of `jsonlRepo`, for code that wraps or tests a `Store`. */
-export async function jsonlStore(path: string, options: JsonlOptions = {}): Promise<Store> {
-  checkOptions(options, "a JSONL store", ["create", "durability"]);
-  const durable = wantsSyncs(options);
-  const root = resolve(checkName(path, "The store's directory"));
-  const directory = await openDirectory(root, options.create ?? true, durable).catch(explain(root));
+/** Opens the store in a directory, given its absolute path. */
+export async function openStore(root: string, create: boolean, durable: boolean): Promise<Store> {
+  const directory = await openDirectory(root, create, durable).catch(explain(root));
   const store = new JsonlStore(directory, durable);
   const shared = new SharedLog(root, durable);
   /** Runs a call unless the store is gone. If it goes meanwhile, that is the call's outcome. */

@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { CLUSTER, KEELSON, PEERS, POSTGRES_PEERS } from "../cases.mjs";
+import { primaryTable, workersTable } from "./capacity.mjs";
 import { chart } from "./chart.mjs";
 import { cpuATurn, figureOf, messagesASecond, ms, msATurn, number, table, turnsASecond } from "./figures.mjs";
 import { shareSentence } from "./tables.mjs";
@@ -25,9 +26,10 @@ const PANELS = [
   ["CPU ms a turn of a long run (less is better)", "turns", cpuATurn],
 ];
 
-/** Replaces the figures of the manual's page and of the README, and the chart. */
+/** Replaces the figures of the manual's pages and of the README, and the chart. */
 export function writeDocs(text, results) {
   replaceFigures("docs/performance.md", text);
+  replaceFigures("docs/deployment.md", workersTable(results), primaryTable(results));
   replaceFigures("README.md", `${headlines(results)}\n\n${shareSentence(results)}`);
   const panels = PANELS.map(([title, name, figure]) => ({
     title,
@@ -50,10 +52,11 @@ function headlines(results) {
   return table(["With a scripted model", "Keelson", "Best peer"], rows);
 }
 
-function replaceFigures(path, text) {
+/** Each text takes the place of one marked part of the page. */
+function replaceFigures(path, ...texts) {
   const page = readFileSync(inRepository(path), "utf8");
   writeFileSync(
     inRepository(path),
-    page.replace(/(?<=<!-- figures -->\n)[\s\S]*?(?=<!-- end -->)/, () => `${text}\n`),
+    page.replace(/(?<=<!-- figures -->\n)[\s\S]*?(?=<!-- end -->)/g, () => `${texts.shift()}\n`),
   );
 }

@@ -44,20 +44,6 @@ const TABLES = {
     ...rateAndCpu("The API, with a watch", "servedApi"),
     ...rateAndCpu("The chat route", "servedChatRoute"),
   ],
-  "Messages a second, from a node that is no worker": [
-    ...rateAndCpu("One worker", "workers1"),
-    ...rateAndCpu("Two", "workers2"),
-    ...rateAndCpu("Three", "workers3"),
-  ],
-  "What each of those messages costs PostgreSQL": [
-    ["CPU ms, one worker", "workers1", aMessage("postgresCpuMs")],
-    ["Two", "workers2", aMessage("postgresCpuMs")],
-    ["Three", "workers3", aMessage("postgresCpuMs")],
-    ["Statements, one worker", "workers1", aMessage("statements")],
-    ["Two", "workers2", aMessage("statements")],
-    ["Three", "workers3", aMessage("statements")],
-    ["Bytes of log, one worker", "workers1", aMessage("logBytes")],
-  ],
   "Statements for a one-turn message from another node": [
     ...statementsAndTrips("A worker holds the session", "statements"),
     ...statementsAndTrips("None holds it", "statementsCold"),

@@ -1,4 +1,3 @@
-import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { checkName, errorMessage, InvalidInput } from "@keelson/session";
@@ -84,13 +83,15 @@ async function load<Resource extends { readonly name: string }>(
   const root = resolve(
     directory instanceof URL ? fileURLToPath(directory) : checkName(directory, "The directory"),
   );
+  // Imported on first use, since it would add a tenth to the time that Keelson takes to load.
+  const { readdir, readFile, realpath, stat } = await import("node:fs/promises");
   const loaded: Resource[] = [];
   const problems: InvalidResource[] = [];
   const pathsByName = new Map<string, string>();
   const visited = new Set<string>();
 
   const read = async (filePath: string) => {
-    const resource = convert(await readMarkdownFile(filePath), filePath, root);
+    const resource = convert(await readMarkdownFile(await readFile(filePath)), filePath, root);
     const earlier = pathsByName.get(resource.name);
     if (earlier) throw new Error(`It has the same name as ${JSON.stringify(earlier)}. Rename one of them.`);
     pathsByName.set(resource.name, filePath);

@@ -1,4 +1,3 @@
-import { readFile } from "node:fs/promises";
 import { err, errorMessage, ok, type Result } from "@keelson/session";
 
 /** A Markdown file, split at the end of its front matter. */
@@ -14,8 +13,8 @@ const UNQUOTED_FIELD = /^([\w-]+:[ \t]+)([^\s"'|>].*)$/;
 const YAML_ADVICE = "Put values that hold punctuation in quotes, and indent with spaces.";
 
 /** @throws Error that says what is wrong with the file, and how to mend it. */
-export async function readMarkdownFile(filePath: string): Promise<MarkdownFile> {
-  const text = (await decode(await readFile(filePath))).replace(/\r\n?/g, "\n");
+export async function readMarkdownFile(bytes: Uint8Array): Promise<MarkdownFile> {
+  const text = (await decode(bytes)).replace(/\r\n?/g, "\n");
   const opening = OPENING.exec(text);
   if (opening?.index !== 0) return { fields: {}, body: trimBody(text) };
   const rest = text.slice(opening[0].length);
