@@ -96,7 +96,7 @@ async function otherOwner(store: PostgresStore, id: string): Promise<string | un
 async function readStamps(database: Database, ids: readonly string[]): Promise<SessionStamp[]> {
   const rows = await database.query<Record<"revision" | "missing", string | null>>(
     `SELECT number || '/' || last_seq AS revision, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
-      LEFT JOIN sessions ON id = name ORDER BY position`,
+      LEFT JOIN LATERAL (SELECT * FROM sessions WHERE id = name OFFSET 0) found ON true ORDER BY position`,
     [ids.map(storedName)],
   );
   return rows.map((row) => ({
