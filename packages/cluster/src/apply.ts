@@ -33,9 +33,9 @@ export interface Shortcut {
   readonly attempt?: Attempt;
 }
 
-/** An attempt that begins now. */
-export function attemptOn({ clock, sessionNumber }: Holder): Attempt {
-  return { at: Math.floor(clock.now()), sessionNumber };
+/** Whether a commit failed because its session is no longer held here. */
+export function wasRefused(error: unknown): boolean {
+  return error instanceof HarnessFault && error.cause instanceof OwnershipLost;
 }
 
 /** Applies a session's oldest command, and replies to it. Says whether another may be waiting. */
@@ -68,15 +68,18 @@ export async function applyNext(holder: Holder): Promise<boolean> {
  * Applies a message that was sent on this node. Only a commit proves that the session is still held here, so any
  * other outcome is left for the mailbox to settle. A message's id makes that second attempt harmless. It never rejects.
  */
-export async function applyAtOnce(holder: Holder, send: Send, context: Context): Promise<Shortcut> {
-  const { harness } = holder;
-  const [attempt, { lastSeq }] = [attemptOn(holder), harness.session];
+export async function applyAtOnce(
+  harness: AgentHarness,
+  send: Send,
+  attempt: Attempt,
+  context: Context,
+): Promise<Shortcut> {
+  const { lastSeq } = harness.session;
   try {
     const reply = await dispatch(harness, send, context);
     if (reply.ok) return reply.value.duplicate ? {} : { reply };
     return reply.error instanceof Closed ? { attempt } : {};
   } catch (error) {
-    const wasRefused = error instanceof HarnessFault && error.cause instanceof OwnershipLost;
-    return wasRefused && harness.session.lastSeq === lastSeq ? {} : { attempt };
+    return wasRefused(error) && harness.session.lastSeq === lastSeq ? {} : { attempt };
   }
 }

@@ -2,7 +2,7 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost, storedName } from "@keelson/storage-postgres";
-import { type Context, HarnessFault, Repo, type Session, SessionNotFound, systemClock } from "keelson";
+import { type Context, Repo, type Session, SessionNotFound, systemClock } from "keelson";
 import {
   type OpenSession,
   type OpenSettings,
@@ -12,7 +12,7 @@ import {
   withStandIn,
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
-import { applyAtOnce, applyNext, attemptOn, type Holder, type Send, type Shortcut } from "./apply.ts";
+import { applyAtOnce, applyNext, type Holder, type Send, type Shortcut, wasRefused } from "./apply.ts";
 import { isDeleted } from "./erase.ts";
 import type { Holding } from "./mailbox.ts";
 import type { Node } from "./node.ts";
@@ -102,10 +102,11 @@ export class HeldSession {
   /** Applies a message from this node with no trip through the mailbox, unless it would overtake a command there. */
   takeShortcut(send: Send, context: Context): Promise<Shortcut> | undefined {
     if (this.#reading || this.#isBehind || this.#ended || this.#draining) return undefined;
-    const late = { attempt: attemptOn(this.#holder) };
-    const applied = applyAtOnce(this.#holder, send, context);
+    const { harness, clock, sessionNumber } = this.#holder;
+    const attempt = { at: Math.floor(clock.now()), sessionNumber };
+    const applied = applyAtOnce(harness, send, attempt, context);
     return new Promise((resolve) => {
-      const cancel = systemClock.setTimer(() => resolve(late), SHORTCUT_PATIENCE_MS);
+      const cancel = systemClock.setTimer(() => resolve({ attempt }), SHORTCUT_PATIENCE_MS);
       void this.#alone(applied.then(resolve).then(cancel));
     });
   }
@@ -156,8 +157,7 @@ export class HeldSession {
         );
     } catch (error) {
       // A commit can meet a delete before its signal comes.
-      const wasRefused = error instanceof HarnessFault && error.cause instanceof OwnershipLost;
-      if (!(wasRefused && (await this.checkDeleted().catch(() => false)))) throw error;
+      if (!(wasRefused(error) && (await this.checkDeleted().catch(() => false)))) throw error;
     } finally {
       this.#closing = true;
       await this.#driver
