@@ -42,6 +42,8 @@ test("a node that has lost its session, and does not know yet, has its message a
   const other = await join(url, STAYS);
   const sent = await worker.send("s", "third", { ifTip: (await answer(other.send("s", "second"))).tipId });
   expect([unwrap(sent).duplicate, await said(sent)]).toEqual([false, "re: third"]);
+  // With so long a lease it still believes that it holds the session, and could take every wake for it.
+  await worker.close({ timeoutMs: 0 });
   await postgres.sql(url, "SET keelson.format = 2; DELETE FROM owners");
   expect(await said(other.send("s", "fourth"))).toBe("re: fourth");
 });
