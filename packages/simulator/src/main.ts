@@ -1,11 +1,12 @@
 // The deterministic simulator: npm run sim -- --seed N --runs M. See docs/guarantees.md.
 
 import { parseArgs } from "node:util";
-import { simulate } from "./simulate.ts";
-import type { Coverage } from "./world.ts";
+import { KINDS, type Kind, simulate } from "./simulate.ts";
+import type { Coverage } from "./world/world.ts";
 
 const { values } = parseArgs({
   options: {
+    kind: { type: "string", default: "harness" },
     seed: { type: "string", default: "1" },
     runs: { type: "string", default: "1000" },
     story: { type: "boolean", default: false },
@@ -18,20 +19,26 @@ if (!Number.isInteger(first) || !Number.isInteger(runs) || first < 0 || runs < 1
   process.exit(2);
 }
 
+if (!Object.hasOwn(KINDS, values.kind)) {
+  console.error(`Pass one of these as --kind: ${Object.keys(KINDS).join(", ")}.`);
+  process.exit(2);
+}
+const kind = values.kind as Kind;
+
 const coverage: Coverage = {};
 const failures = new Map<string, number>();
 let played = 0;
 while (played < runs && (failures.size === 0 || values["keep-going"])) {
   const seed = first + played++;
   const lines: string[] | undefined = values.story ? [] : undefined;
-  const violation = await simulate(seed, coverage, lines);
+  const violation = await simulate(kind, seed, coverage, lines);
   if (lines) console.log(lines.join("\n"));
   if (!violation) continue;
   const earlier = failures.get(violation.invariant) ?? 0;
   failures.set(violation.invariant, earlier + 1);
   if (earlier >= 5) continue;
   console.log(`Seed ${seed} breaks "${violation.invariant}": ${violation.detail}`);
-  console.log(`  npm run sim -- --seed ${seed} --runs 1 --story`);
+  console.log(`  npm run sim -- --kind ${kind} --seed ${seed} --runs 1 --story`);
 }
 
 for (const [group, counts] of values.story ? [] : Object.entries(coverage).sort()) {

@@ -1,34 +1,27 @@
-import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
-import { actOn } from "./act.ts";
-import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools } from "./actions.ts";
-import { attach, someModels, someTools } from "./application.ts";
-import { checkCommit } from "./commit-checks.ts";
-import { Disk } from "./disk.ts";
-import { compareListing } from "./listing-checks.ts";
-import { compareAttachment, compareClassifier, compareReaders, compareWatchers, probe } from "./probes.ts";
-import { Process } from "./process.ts";
-import { Promises } from "./promises.ts";
-import { MODELS, PROJECTORS } from "./provider.ts";
-import type { Run } from "./run.ts";
-import { deliver, loadSchedules, resolve, SCHEDULES, signal, unschedule } from "./wait-actions.ts";
-import { type Coverage, Injected, stackOf, World } from "./world.ts";
+import { playHarness } from "./harness/play.ts";
+import { loadSchedules } from "./harness/wait-actions.ts";
+import { type Coverage, stackOf, World } from "./world/world.ts";
 
-const MAX_EVENTS = 20_000;
-const MAX_SETTLING_ROUNDS = 60;
+/** What a run can be about. */
+export const KINDS = {
+  harness: playHarness,
+} satisfies Record<string, (world: World) => Promise<void>>;
+
+export type Kind = keyof typeof KINDS;
 
 /**
  * Plays the run of one seed, and returns the invariant that it broke, if any.
  * @param coverage Counts are added to it.
  * @param lines If given, the story of the run is added to it.
  */
-export async function simulate(seed: number, coverage: Coverage = {}, lines?: string[]) {
+export async function simulate(kind: Kind, seed: number, coverage: Coverage = {}, lines?: string[]) {
   await loadSchedules();
   const world = new World(seed, coverage, lines);
   const onRejection = (error: unknown) => world.check("no unhandled rejection", false, stackOf(error));
   process.on("unhandledRejection", onRejection);
   try {
-    await new Simulation(world).play();
+    await KINDS[kind](world);
   } catch (error) {
     world.check("no call fails unexpectedly", false, stackOf(error));
   } finally {
@@ -36,238 +29,4 @@ export async function simulate(seed: number, coverage: Coverage = {}, lines?: st
     process.off("unhandledRejection", onRejection);
   }
   return world.violation;
-}
-
-/** One session's life: a storm of actions and faults through many processes, then a calm. */
-class Simulation implements Run {
-  readonly world: World;
-  readonly disk: Disk;
-  readonly promises: Promises;
-  readonly settings: Run["settings"];
-  readonly invocations: Run["invocations"] = new Map();
-  readonly invocationIds: Run["invocationIds"] = new Map();
-  readonly parents: Run["parents"] = new Map();
-  readonly repeatable: Run["repeatable"] = [];
-  readonly queued: Run["queued"] = [];
-  readonly #laneNames: readonly [string, ...string[]];
-  readonly #manual: boolean;
-  #owner: Process;
-  #ambush?: { commits: number; readonly action: ActionName };
-  #events = 0;
-
-  constructor(world: World) {
-    this.world = world;
-    // Bound here, or the runtime would take the action for a call by the tool or hook that made the commit.
-    const spring = AsyncResource.bind((owner: Process) => this.#spring(owner));
-    this.disk = new Disk(world, (writes, applied, owner) => {
-      checkCommit(this, writes, applied, owner);
-      if (this.#ambush) void spring(owner);
-    });
-    this.promises = new Promises(world, this.disk);
-    this.#laneNames = ["main", ...["second", "third"].slice(0, world.pick([0, 0, 1, 2]))];
-    this.#manual = world.chance(0.1);
-    const callbacks = {
-      systemPrompt: () =>
-        world.fault("systemPrompt throws", 0.005) ? Promise.reject(new Injected()) : "Help.",
-      toolContext: () => (world.fault("toolContext throws", 0.015) ? Promise.reject(new Injected()) : {}),
-      entryProjectors: PROJECTORS,
-    };
-    this.settings = {
-      drive: this.#manual ? "manual" : "automatic",
-      outbox: world.chance(0.2),
-      // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
-      ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
-      fallback: world.chance(0.4) ? MODELS : undefined,
-      quotas: world.chance(0.1) ? [{ key: "sim", per: "minute", requests: world.pick([2, 6]) }] : undefined,
-      steeringMode: world.pick(["all", "one-at-a-time"]),
-      followUpMode: world.pick(["all", "one-at-a-time"]),
-      toolExecution: world.chance(0.2) ? "sequential" : "parallel",
-      retry: {
-        ...world.pick([{ maxAttempts: 2 }, { maxAttempts: 2, giveUpAfterMs: 5000 }]),
-        baseDelayMs: 40,
-        maxDelayMs: 1000,
-      },
-      limits: { streamIdleMs: 500, abortGraceMs: 50, maxParallelTools: world.pick([1, 2, 16]) },
-      compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 200]) },
-    };
-    world.story?.tell(JSON.stringify(this.settings));
-    this.#owner = this.#start();
-  }
-
-  async play() {
-    await this.#storm();
-    this.world.calm = true;
-    this.world.story?.tell("CALM");
-    await this.#settle();
-    if (this.world.violation) return;
-    const owner = this.#owner;
-    owner.checkNothingHeld();
-    this.promises.verify();
-    for (const id of this.invocations.keys()) {
-      this.world.check(
-        "a tool's result is true",
-        this.disk.records.entries.has(id),
-        `${id} ran and has none`,
-      );
-    }
-    await probe(this, owner, compareWatchers);
-    if (this.world.chance(0.1)) await probe(this, owner, compareAttachment);
-    owner.stop();
-    await this.#pass(() => owner.dead);
-  }
-
-  async #storm() {
-    const { world } = this;
-    const deck = actionDeck(world);
-    // Most faults need few steps, and a short story is easier to read. Some runs go on for long.
-    const steps = world.chance(0.08) ? world.between(10, 30) : world.between(2, 5);
-    this.#act(await this.#whenUp(), world.pick(["prompt", "prompt", "send"]));
-    for (let left = steps; left > 0 && !world.violation; left--) {
-      let due = false;
-      world.after(world.pick([0, 0, 2, 10, 25, 50, 100, 300, 1200]), () => {
-        due = true;
-      });
-      await this.#pass(() => due && this.#isUp());
-      const owner = this.#owner;
-      if (world.violation) return;
-      if (world.chance(0.3)) await probe(this, owner, compareWatchers);
-      if (world.chance(0.04)) await probe(this, owner, compareAttachment);
-      if (world.chance(0.3)) {
-        await probe(this, owner, compareReaders);
-        await probe(this, owner, compareListing);
-      }
-      if (world.chance(0.1)) await probe(this, owner, compareClassifier);
-      if (owner.dead) continue;
-      // Several calls in one tick race on the mutation line.
-      for (let burst = world.pick([1, 1, 1, 2, 3]); burst > 0; burst--) this.#act(owner, world.pick(deck));
-      if (world.chance(0.4)) this.#ambush = { commits: world.between(1, 6), action: world.pick(deck) };
-      if (this.#manual) this.#release(owner, world.between(0, 6));
-      if (world.fault("crash", 0.03)) world.after(world.between(0, 20), () => owner.crash(), owner);
-      else if (world.fault("close", 0.015)) owner.stop();
-      else if (world.fault("drain", 0.015)) owner.stop({ drain: true });
-    }
-  }
-
-  async #whenUp() {
-    await this.#pass(() => this.#isUp());
-    return this.#owner;
-  }
-
-  /** Acts a few promise ticks after a commit, which reaches the races that no timer can. */
-  async #spring(owner: Process) {
-    if (!this.#ambush || --this.#ambush.commits > 0) return;
-    const { action } = this.#ambush;
-    this.#ambush = undefined;
-    for (let ticks = this.world.between(0, 30); ticks > 0; ticks--) await undefined;
-    if (!this.world.calm && !this.world.probing && owner === this.#owner) this.#act(owner, action);
-  }
-
-  #act(owner: Process, action: ActionName) {
-    const { world } = this;
-    if (!owner.attached || owner.dead) return;
-    const children = [...this.disk.records.all("lane")].filter(
-      ([name, head]) => name.includes("/") && head.operationId,
-    );
-    // Users can reach a subagent's lane too.
-    const child = children.length > 0 && world.chance(0.3) ? world.pick(children) : undefined;
-    perform(action, actOn(this, owner, child?.[0] ?? world.pick(this.#laneNames)));
-  }
-
-  #release(owner: Process, steps: number) {
-    const name = this.world.pick(this.#laneNames);
-    for (let step = 0; step < steps; step++) {
-      const release = () => owner.stopping || goOn(actOn(this, owner, name), "executeAction");
-      this.world.after(step * 3, release, owner);
-    }
-  }
-
-  /** As a host would: registers everything, decides what waits, and resumes each open lane, until none is open. */
-  async #settle() {
-    const { world } = this;
-    let registered: Process | undefined;
-    for (let round = 0; !world.violation; round++) {
-      await this.#pass(() => false);
-      if (world.violation) return;
-      const owner = this.#owner;
-      world.check("everything settles", this.#isUp(), "the process neither runs nor exits");
-      if (world.violation) return;
-      // Listing the lanes may read the disk, and here nothing would let that time pass.
-      world.probing = true;
-      const lanes = await owner.harness.lanes();
-      world.probing = false;
-      const open = lanes.flatMap(({ name, operation }) => (operation ? { name, operation } : []));
-      const { records } = this.disk;
-      if (open.length === 0 && records.all("timer").size === 0) return;
-      const stuck = !this.#manual && open.some(({ operation }) => operation.status === "running");
-      const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
-      world.check("everything settles", !stuck && round < MAX_SETTLING_ROUNDS, statuses);
-      if (registered !== owner) {
-        setTools(owner, someTools(this, owner));
-        setModels(owner, someModels(this, owner));
-        registered = owner;
-      }
-      this.#answer(owner);
-      for (const { name, operation } of open) {
-        if (!operation.parent) goOn(actOn(this, owner, name), this.#manual ? "runToCompletion" : "resume");
-      }
-      // A wait that is too long to sleep through has to pass too.
-      world.after(this.settings.quotas ? 30_000 : 1000, () => {});
-    }
-  }
-
-  /** Does what the outside world owes: it answers each question, sends each signal that never times out, and ends each schedule. */
-  #answer(owner: Process) {
-    const act = actOn(this, owner, "main");
-    const { records } = this.disk;
-    for (const id of records.callsThatAre("awaiting_approval")) decide(act, id);
-    for (const id of records.callsThatAre("awaiting_result")) resolve(act, id);
-    for (const call of records.all("op.call").values()) {
-      for (const { name, until, offer } of ("waits" in call && call.waits) || [])
-        if (until === undefined && !offer) signal(act, name);
-    }
-    if (records.all("timer").size === 0) return;
-    for (const name of SCHEDULES) unschedule(act, name);
-    deliver(act);
-  }
-
-  #isUp() {
-    const owner = this.#owner;
-    return owner.attached && !owner.dead && !owner.stopping && !owner.diskBroke;
-  }
-
-  /** Lets time pass until `done`, or until nothing more can happen. */
-  async #pass(done: () => boolean) {
-    const { world } = this;
-    for (let idleTicks = 0; idleTicks < 3 && !world.violation; ) {
-      await setImmediate();
-      if (done()) return;
-      // A manual drive and a tool that waits take turns of the event loop. Mostly, no time passes during those.
-      const isBusy = process.getActiveResourcesInfo().includes("Immediate");
-      const mayPass = !isBusy || world.chance(0.1 * world.intensity("slow event loop"));
-      const event = this.#owner.dead ? () => this.#restart() : mayPass ? world.take() : undefined;
-      idleTicks = event || isBusy ? 0 : idleTicks + 1;
-      if (idleTicks === 0 && ++this.#events > MAX_EVENTS)
-        world.check("everything settles", false, "it never stops");
-      event?.();
-    }
-  }
-
-  #restart() {
-    if (this.world.chance(0.5)) this.disk.losePower();
-    this.#owner = this.#start();
-  }
-
-  #start() {
-    const { world, disk } = this;
-    world.now += world.pick([1, 1, 200, 2500]);
-    world.story?.tell("START");
-    const owner = new Process(world);
-    void attach(this, owner).then((open) => {
-      for (const state of disk.records.all("op.state").values()) world.count("recoveries", state.at);
-      if (world.chance(0.5)) perform("watch", actOn(this, owner, world.pick(this.#laneNames)));
-      if (world.chance(0.4)) return;
-      for (const { lane, parent } of open) if (!parent) goOn(actOn(this, owner, lane), "resume");
-    });
-    return owner;
-  }
 }

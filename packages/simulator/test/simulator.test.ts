@@ -41,7 +41,8 @@ test("2,000 simulated runs break no invariant, and reach every state, fault and 
   expect(counts("endings")).toHaveLength(10);
   expect(counts("shared commits")).toHaveLength(3);
 
-  const source = readdirSync(DIRECTORY)
+  const source = readdirSync(DIRECTORY, { recursive: true })
+    .filter((name) => name.endsWith(".ts"))
     .map((name) => readFileSync(join(DIRECTORY, name), "utf8"))
     .join("");
   const named = (method) =>

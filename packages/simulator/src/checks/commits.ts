@@ -1,14 +1,14 @@
 import type { StoredResult, StoredState } from "@keelson/core/internal";
 import { messageText, type NewEntry, type ToolResultMessage, type Write } from "@keelson/session";
-import { checkActors } from "./actor-checks.ts";
-import { checkIndex } from "./index-checks.ts";
-import type { Process } from "./process.ts";
-import { PROBE_ANSWER } from "./provider.ts";
-import { type Applied, type Change, laneIn, type Records } from "./records.ts";
-import { checkReports } from "./report-checks.ts";
-import type { Run } from "./run.ts";
-import { checkSignals } from "./signal-checks.ts";
-import { checkTimers } from "./timer-checks.ts";
+import { PROBE_ANSWER } from "../application/provider.ts";
+import { type Applied, type Change, laneIn, type Records } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { checkActors } from "./actors.ts";
+import { checkIndex } from "./index-rows.ts";
+import { checkReports } from "./reports.ts";
+import { checkSignals } from "./signals.ts";
+import { checkTimers } from "./timers.ts";
 
 /** Checks what must hold after every commit, since a crash can make any commit the last. */
 export function checkCommit(

@@ -1,6 +1,6 @@
 import { messageText, type UserMessage } from "@keelson/session";
-import type { Change } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { Change } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
 
 /** A delayed message waits its time. Each slot fires once, and only when it has come. */
 export function checkTimers(

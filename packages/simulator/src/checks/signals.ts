@@ -1,5 +1,5 @@
-import type { Change } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { Change } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
 
 const ENDED = /^(.*?)\/keelson\.wait\/ended\//;
 

@@ -2,8 +2,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ToolCallState } from "@keelson/core/internal";
 import { hasSums, type StretchStart, usageOf } from "@keelson/session";
-import { laneIn, type Records } from "./records.ts";
-import type { Run } from "./run.ts";
+import { laneIn, type Records } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
 
 const NEVER = Number.POSITIVE_INFINITY;
 

@@ -1,8 +1,8 @@
 import type { AgentHarnessOptions } from "@keelson/runtime";
+import type { Promises } from "../checks/promises.ts";
+import type { Process } from "../world/process.ts";
+import type { World } from "../world/world.ts";
 import type { Disk } from "./disk.ts";
-import type { Process } from "./process.ts";
-import type { Promises } from "./promises.ts";
-import type { World } from "./world.ts";
 
 /** What a tool has done for one call, in all processes. */
 export interface Invocation {

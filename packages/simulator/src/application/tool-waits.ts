@@ -1,8 +1,8 @@
 import type { ToolInvocation } from "@keelson/runtime";
-import type { Process } from "./process.ts";
-import { Random } from "./random.ts";
-import type { Invocation, Run } from "./run.ts";
-import { SIGNALS } from "./wait-actions.ts";
+import { SIGNALS } from "../harness/wait-actions.ts";
+import type { Invocation, Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { Random } from "../world/random.ts";
 
 const GOOD = { type: "string", pattern: "^good" };
 const TIMES = [0, 10, 60, 400] as const;

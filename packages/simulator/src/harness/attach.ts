@@ -1,10 +1,10 @@
 import { AgentHarness, type OpenOperation } from "@keelson/runtime";
-import { addHandlers } from "./hooks.ts";
-import type { Process } from "./process.ts";
-import { MODELS, provider } from "./provider.ts";
-import type { Run } from "./run.ts";
-import { makeTools } from "./tools.ts";
-import { stackOf } from "./world.ts";
+import { addHandlers } from "../application/hooks.ts";
+import { MODELS, provider } from "../application/provider.ts";
+import { makeTools } from "../application/tools.ts";
+import type { Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { stackOf } from "../world/world.ts";
 
 /** What the application does when its process starts. Gives the operations that it found open. */
 export async function attach(run: Run, owner: Process): Promise<readonly OpenOperation[]> {

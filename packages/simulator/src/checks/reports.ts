@@ -1,7 +1,7 @@
 import type { InboxItem } from "@keelson/core/internal";
 import type { UserMessage } from "@keelson/session";
-import type { Change, Records } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { Change, Records } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
 
 const reporterOf = (item: InboxItem | undefined) =>
   item?.body.type === "message" && item.body.message.role === "user"

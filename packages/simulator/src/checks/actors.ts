@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Attribution, messageText, type NewEntry, type Write } from "@keelson/session";
-import type { Change, Records } from "./records.ts";
-import type { Run } from "./run.ts";
+import type { Change, Records } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
 
 export function isSameSender(one: Attribution, other: Attribution) {
   return one.actor === other.actor && isDeepStrictEqual(one.metadata, other.metadata);

@@ -9,12 +9,12 @@ import type {
   Tool,
 } from "@keelson/runtime";
 import type { Context } from "@keelson/session";
+import { MODELS } from "../application/provider.ts";
+import type { Process } from "../world/process.ts";
+import type { World } from "../world/world.ts";
 import { type Act, actOn, type LaneCall, repeatable, someSender } from "./act.ts";
-import { someModels, someTools } from "./application.ts";
-import type { Process } from "./process.ts";
-import { MODELS } from "./provider.ts";
+import { someModels, someTools } from "./attach.ts";
 import { deliver, resolve, SCHEDULES, schedule, signal, unschedule } from "./wait-actions.ts";
-import type { World } from "./world.ts";
 
 type Started = RunResult | CompactionResult | NavigationResult;
 

@@ -8,9 +8,9 @@ import {
   readSnapshots,
 } from "@keelson/core";
 import { AgentHarness, type LaneInfo } from "@keelson/runtime";
-import type { Process } from "./process.ts";
-import type { Run } from "./run.ts";
-import { quiesce } from "./world.ts";
+import type { Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { quiesce } from "../world/world.ts";
 
 const EVERYTHING: Registry = { hasModel: () => true, hasTool: () => true };
 

@@ -1,8 +1,8 @@
 import type { AgentLane } from "@keelson/runtime";
 import type { Attribution, Context } from "@keelson/session";
-import type { Process, Success } from "./process.ts";
-import type { Run } from "./run.ts";
-import type { World } from "./world.ts";
+import type { Run } from "../session/run.ts";
+import type { Process, Success } from "../world/process.ts";
+import type { World } from "../world/world.ts";
 
 export type Act = ReturnType<typeof actOn>;
 export type LaneCall<Given> = (lane: AgentLane, context: Context) => Promise<Given>;

@@ -6,9 +6,9 @@ import {
   type Storage,
   type Write,
 } from "@keelson/session";
-import type { Process } from "./process.ts";
+import type { Process } from "../world/process.ts";
+import { never, type World } from "../world/world.ts";
 import { type Applied, Records } from "./records.ts";
-import { never, type World } from "./world.ts";
 
 const ID = "simulated";
 

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasEnded, type OperationResult, type Outcome } from "@keelson/core";
 import { type ApprovalDecision, type Attribution, messageText } from "@keelson/session";
-import type { Disk } from "./disk.ts";
-import type { World } from "./world.ts";
+import type { Disk } from "../session/disk.ts";
+import type { World } from "../world/world.ts";
 
 /** What callers have been told. It outlives every process, and nothing may ever contradict it. */
 export class Promises {

@@ -19,10 +19,10 @@ import {
   messageText,
   type ToolCall,
 } from "@keelson/session";
-import type { Bill, Process } from "./process.ts";
-import type { Run } from "./run.ts";
+import type { Run } from "../session/run.ts";
+import type { Bill, Process } from "../world/process.ts";
+import { Injected, never } from "../world/world.ts";
 import { runOf } from "./tracer.ts";
-import { Injected, never } from "./world.ts";
 
 type Poll = Parameters<NonNullable<Models["poll"]>>[0] & { readonly purpose: "poll" };
 type Block = AssistantMessage["content"][number];

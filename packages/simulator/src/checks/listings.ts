@@ -1,7 +1,7 @@
 // A listing opens no session, so what it says of one must be what opening it would show.
 import { deadlineOf } from "@keelson/core/internal";
 import { type LaneStanding, readLanes, sessionStatus } from "@keelson/core/read";
-import type { Run } from "./run.ts";
+import type { Run } from "../session/run.ts";
 
 /** Compares the listed status with that of the stored lanes. */
 export async function compareListing({ world, disk }: Run) {

@@ -1,7 +1,7 @@
 import type { HookMap, HookName } from "@keelson/runtime";
-import type { Process } from "./process.ts";
-import type { Run } from "./run.ts";
-import { Injected, type World } from "./world.ts";
+import type { Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { Injected, type World } from "../world/world.ts";
 
 /** The simulated provider has no wire payload. */
 type Simulated = Exclude<HookName, "before_payload">;

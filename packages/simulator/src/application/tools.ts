@@ -1,10 +1,10 @@
 import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
 import type { JsonObject } from "@keelson/session";
-import { isSameSender } from "./actor-checks.ts";
-import type { Process } from "./process.ts";
-import type { Invocation, Run } from "./run.ts";
+import { isSameSender } from "../checks/actors.ts";
+import type { Invocation, Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
+import { Injected, never } from "../world/world.ts";
 import { playWaits } from "./tool-waits.ts";
-import { Injected, never } from "./world.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
 
