@@ -22,7 +22,7 @@ const MAY_IMPORT = {
   "provider-suite": [],
   cluster: ["keelson", "storage-postgres"],
   keelson: BELOW_FACADE,
-  simulator: ["runtime", "core", "session"],
+  simulator: ["cluster", "storage-postgres", "host", "runtime", "core", "session"],
   host: ["runtime", "core", "session"],
   "pi-ai": ["providers", "core", "session"],
   providers: ["core", "session"],
@@ -41,6 +41,11 @@ const TYPE_QUERY = /\btypeof import\("\.|\bimport\("\.[^"]+"\)\.[A-Z]/;
 const FOR_PAGES = /^(?:ai|react|@ai-sdk\/react)$|\/chat-client\//;
 const IMPURE =
   /\b(?:Date\.now|new Date|Math\.random|setTimeout|setInterval|fetch)\(|^import \{[^}]*\bnew(?:Entry)?Id\b/m;
+
+// The simulator runs a node in a time and on a database of its own.
+const REAL_WORLD =
+  /\b(?:Date\.now|performance\.now|setTimeout|setInterval|setImmediate)\(|\.database\b|"pg-boss"/;
+const MAY_BE_REAL = /^(?:postgres\b|offer\.ts)/;
 
 const root = process.argv[2] ?? "packages";
 const problems = [];
@@ -90,6 +95,8 @@ for (const name of readdirSync(root)) {
       problems.push(`${file}: a type query can hide a cycle, so use \`import type\``);
     if (name === "core" && IMPURE.test(source))
       problems.push(`${file}: core takes time and ids as arguments`);
+    if (name === "cluster" && !MAY_BE_REAL.test(path) && REAL_WORLD.test(source))
+      problems.push(`${file}: a node takes time from its clock, and the database from its backend`);
   }
 
   if (!TESTED_ALONE.includes(name)) continue;

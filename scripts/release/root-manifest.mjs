@@ -23,7 +23,10 @@ const ofPages = Object.entries(
   WORKSPACES.find(({ folder }) => folder === "server").manifest.peerDependencies,
 );
 const peerDependencies = sorted([...needs(true), ...ofPages].filter(([name]) => !(name in dependencies)));
-const exported = ENTRY_POINTS.filter(({ folder }) => ["keelson", "session", ...OPTIONAL].includes(folder));
+const exported = ENTRY_POINTS.filter(
+  ({ folder, specifier }) =>
+    ["keelson", "session", ...OPTIONAL].includes(folder) && !specifier.endsWith("/internal"),
+);
 
 /** The root's fields that follow from the workspaces. `@keelson/x` becomes `keelson/x`. */
 export const MIRRORED = {

@@ -11,8 +11,8 @@ import {
 import { eraseSession } from "./erase.ts";
 import type { Attempt } from "./mailbox.ts";
 import type { Node } from "./node.ts";
-import { type Repeating, repeat } from "./repeat.ts";
 import { decodeReply } from "./replies.ts";
+import { type Repeating, repeat } from "./timing.ts";
 import { route, type Worker } from "./worker.ts";
 
 const POLL_INTERVAL_MS = 500;
@@ -44,7 +44,7 @@ export class Caller {
   constructor(node: Node, worker: Worker | undefined) {
     this.#node = node;
     this.#worker = worker;
-    this.#collecting = repeat(POLL_INTERVAL_MS, () => this.#collect(), node.settings.report);
+    this.#collecting = repeat(node.clock, POLL_INTERVAL_MS, () => this.#collect(), node.settings.report);
     node.signals.on("reply", (number) => {
       this.#lastReplied = Math.max(this.#lastReplied, Number(number) || 0);
       if (node.calls.has(Number(number))) this.#collecting.trigger();
@@ -55,9 +55,8 @@ export class Caller {
   /** Waits until the holder of a session has applied a command. */
   async call(sessionId: string, command: Command, context: Context): Promise<Reply> {
     if (this.closed) throw this.closed;
-    const { store, signals, calls } = this.#node;
-    if (command.kind === "delete")
-      return this.#inTurn(sessionId, () => eraseSession(store, signals, sessionId));
+    const { calls } = this.#node;
+    if (command.kind === "delete") return this.#inTurn(sessionId, () => eraseSession(this.#node, sessionId));
 
     const { abortSignal } = context;
     let number: number | undefined;

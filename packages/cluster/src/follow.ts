@@ -1,50 +1,40 @@
 // What a cluster adds to the host's follower: the relay of events, and care over outages.
-import { setImmediate } from "node:timers/promises";
-import {
-  type Database,
-  forEachCall,
-  OwnershipLost,
-  type PostgresStore,
-  StoreFailed,
-  storedName,
-} from "@keelson/storage-postgres";
-import { type AgentHarness, HarnessFault, type HostWatch, type Repo } from "keelson";
+import { OwnershipLost, StoreFailed, storedName } from "@keelson/storage-postgres";
+import { type AgentHarness, type Clock, HarnessFault, type HostWatch, type Repo } from "keelson";
 import { type SessionStamp, StoreFollower } from "keelson/hosting";
+import type { Backend } from "./backend.ts";
 import type { Settings } from "./options.ts";
 import { Receiver } from "./relay/receiver.ts";
 import { Sender } from "./relay/sender.ts";
 import { Wire } from "./relay/wire.ts";
-import { parsePause } from "./wakes.ts";
 
 /** How often the sessions that run elsewhere are checked for changes. */
 const POLL_INTERVAL_MS = 200;
 /** Those who only wait for a result are signalled, so their sessions are checked less often. */
 const RESULT_POLL_INTERVAL_MS = 2000;
 
-const OWNER = forEachCall("name text", "SELECT owner FROM sessions WHERE id = name");
-
 /** Follows a store's sessions on whichever node they run. */
 export class ClusterFollower extends StoreFollower {
-  readonly #store: PostgresStore;
+  readonly #store: Backend["store"];
   readonly #wire: Wire;
   readonly #sender: Sender;
   readonly #receiver: Receiver;
 
-  constructor(repo: Repo, store: PostgresStore, { agent, report }: Settings) {
-    const stamps = (ids: readonly string[]) => readStamps(store.database, ids);
+  constructor(repo: Repo, backend: Backend, clock: Clock, { agent, report }: Settings) {
     super({
       repo,
       report,
-      stamps,
+      clock,
+      stamps: (ids) => backend.sessions.stamps(ids.map(storedName)),
       isTransient,
       pollMs: POLL_INTERVAL_MS,
       resultPollMs: RESULT_POLL_INTERVAL_MS,
     });
-    this.#store = store;
-    this.#wire = new Wire(store, agent !== undefined, report);
+    this.#store = backend.store;
+    this.#wire = new Wire(backend.relayLine, clock, agent !== undefined, report);
     this.#sender = new Sender(this.#wire);
     this.#receiver = new Receiver(this.#wire, {
-      ownerOf: (id) => otherOwner(store, id),
+      ownerOf: (id) => otherOwner(backend, id),
       show: (id, prepare) => this.show(id, prepare),
       showAgain: (id) => this.showAgain(id),
     });
@@ -62,7 +52,7 @@ export class ClusterFollower extends StoreFollower {
       const watch = await super.watch(id, lane, tail, remote);
       void watch.ended.then(() => this.#receiver.leave(remote));
       // Many callers want only the snapshot, and have left by then.
-      void setImmediate().then(() => remote.want());
+      void this.#wire.nextTurn().then(() => remote.want());
       return watch;
     } catch (error) {
       this.#receiver.leave(remote);
@@ -88,21 +78,9 @@ export class ClusterFollower extends StoreFollower {
   }
 }
 
-async function otherOwner(store: PostgresStore, id: string): Promise<string | undefined> {
-  const [row] = await store.database.gather<{ owner: string | null }>(OWNER, { name: storedName(id) });
-  return row?.owner && row.owner !== store.owner.id ? row.owner : undefined;
-}
-
-async function readStamps(database: Database, ids: readonly string[]): Promise<SessionStamp[]> {
-  const rows = await database.query<Record<"revision" | "missing", string | null>>(
-    `SELECT number || '/' || last_seq AS revision, missing FROM unnest($1::text[]) WITH ORDINALITY asked (name, position)
-      LEFT JOIN LATERAL (SELECT * FROM sessions WHERE id = name OFFSET 0) found ON true ORDER BY position`,
-    [ids.map(storedName)],
-  );
-  return rows.map((row) => ({
-    revision: row.revision ?? undefined,
-    missing: parsePause(row.missing)?.missing,
-  }));
+async function otherOwner({ store, sessions }: Backend, id: string): Promise<string | undefined> {
+  const owner = await sessions.ownerOf(storedName(id));
+  return owner === store.owner.id ? undefined : owner;
 }
 
 /** An outage, or the loss of a session, after which the same call can succeed. */

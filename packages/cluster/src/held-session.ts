@@ -2,7 +2,7 @@
 // change nothing. Each commit, each taking or answering of a command and each parking names the lease, and PostgreSQL
 // refuses it once the lease is gone. An effect starts only after its intent is committed, so no new one starts either.
 import { OwnershipLost, storedName } from "@keelson/storage-postgres";
-import { type Context, Repo, type Session, SessionNotFound, systemClock } from "keelson";
+import { type Context, Repo, type Session, SessionNotFound } from "keelson";
 import {
   type OpenSession,
   type OpenSettings,
@@ -13,10 +13,10 @@ import {
 } from "keelson/hosting";
 import { readSetAside } from "keelson/read";
 import { applyAtOnce, applyNext, type Holder, type Send, type Shortcut, wasRefused } from "./apply.ts";
+import type { Need, Wake } from "./backend.ts";
 import { isDeleted } from "./erase.ts";
 import type { Holding } from "./mailbox.ts";
 import type { Node } from "./node.ts";
-import type { Need, Wake } from "./wakes.ts";
 
 /** After this, a message is stored in the mailbox too, so that neither a delete nor a close has to wait for it. */
 const SHORTCUT_PATIENCE_MS = 1000;
@@ -106,7 +106,7 @@ export class HeldSession {
     const attempt = { at: Math.floor(clock.now()), sessionNumber };
     const applied = applyAtOnce(harness, send, attempt, context);
     return new Promise((resolve) => {
-      const cancel = systemClock.setTimer(() => resolve({ attempt }), SHORTCUT_PATIENCE_MS);
+      const cancel = this.#node.clock.setTimer(() => resolve({ attempt }), SHORTCUT_PATIENCE_MS);
       void this.#alone(applied.then(resolve).then(cancel));
     });
   }
@@ -125,7 +125,7 @@ export class HeldSession {
 
   /** Ends the stay if the session has been deleted. Says whether it has. */
   async checkDeleted(): Promise<boolean> {
-    const deleted = await isDeleted(this.#node.store.database, this.#holder.owner, this.#holder.session);
+    const deleted = await isDeleted(this.#node.sessions, this.#holder.owner, this.#holder.session);
     // Once it is being closed, its claim may be gone for that reason.
     if (!deleted || this.#closing) return this.#deleted;
     this.#deleted = true;
@@ -148,13 +148,7 @@ export class HeldSession {
     try {
       await this.#over;
       if (this.#pause && !this.#deleted)
-        await this.#node.wakes.park(
-          this.#holder.session,
-          this.#holder.owner,
-          harness.session.lastSeq,
-          this.#pause,
-          clock.now(),
-        );
+        await this.#node.wakes.park(this.#holder, harness.session.lastSeq, this.#pause, clock.now());
     } catch (error) {
       // A commit can meet a delete before its signal comes.
       if (!(wasRefused(error) && (await this.checkDeleted().catch(() => false)))) throw error;
@@ -195,7 +189,7 @@ export class HeldSession {
       isWaiting || (this.#hasRuns && wakeAt !== undefined && !refused) ? 0 : this.#node.settings.idleMs;
     const dueInMs = Math.max(0, (wakeAt ?? Number.POSITIVE_INFINITY) - this.#driver.clock.now());
     const goOn = () => (dueInMs < stayMs ? this.#drive() : this.leave());
-    this.#cancelLeaving = systemClock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));
+    this.#cancelLeaving = this.#node.clock.setTimer(() => this.idle && goOn(), Math.min(stayMs, dueInMs));
   }
 
   /** No other command is applied until `applying` is done. */
@@ -228,7 +222,7 @@ export class HeldSession {
 export async function serveSetAside(node: Node, settings: OpenSettings, need: Need): Promise<void> {
   const { session, holding } = await claim(node, need.sessionId, false);
   await withStandIn(session, settings, async (harness) => {
-    const holder = { ...holding, node, harness, clock: systemClock };
+    const holder = { ...holding, node, harness, clock: node.clock };
     while ((await readSetAside(session)) && (await applyNext(holder)));
   });
 }

@@ -1,17 +1,15 @@
-import type { PostgresStore } from "@keelson/storage-postgres";
-import type { Context, Repo } from "keelson";
+import type { Clock, Context, Repo } from "keelson";
+import type { Backend } from "./backend.ts";
 import type { ClusterFollower } from "./follow.ts";
-import type { Mailbox } from "./mailbox.ts";
 import type { Settings } from "./options.ts";
 import type { Signals } from "./signals.ts";
 import type { Wakes } from "./wakes.ts";
 
 /** What the parts of one node share. */
-export interface Node {
+export interface Node extends Pick<Backend, "store" | "mailbox" | "sessions"> {
   readonly settings: Settings;
-  readonly store: PostgresStore;
+  readonly clock: Clock;
   readonly repo: Repo;
-  readonly mailbox: Mailbox;
   readonly wakes: Wakes;
   readonly signals: Signals;
   readonly follower: ClusterFollower;

@@ -4,11 +4,12 @@
 // program was stopped cannot lie in wait for a later worker.
 import { setTimeout as sleep } from "node:timers/promises";
 import { postgresStore } from "@keelson/storage-postgres";
-import type { Command, CommandReplies } from "keelson";
+import { type Command, type CommandReplies, systemClock } from "keelson";
 import { checkCommand, withId } from "keelson/hosting";
 import { ReplyLost } from "./caller.ts";
 import { eraseSession } from "./erase.ts";
-import { Mailbox } from "./mailbox.ts";
+import { postgresHintLine } from "./postgres/lines.ts";
+import { PostgresMailbox } from "./postgres/mailbox.ts";
 import { decodeReply } from "./replies.ts";
 import { Signals } from "./signals.ts";
 
@@ -30,11 +31,13 @@ export async function offerCommand<C extends Command>(
   const checked = withId(checkCommand(command, Date.now()));
   const store = await postgresStore(url, { create: false });
   try {
-    const mailbox = new Mailbox(store.database);
+    const mailbox = new PostgresMailbox(store.database);
     if (!(await mailbox.exists())) return undefined;
     if (checked.kind === "delete") {
-      const signals = new Signals(store.database, () => {});
-      const reply = await eraseSession(store, signals, sessionId).finally(() => signals.close());
+      const signals = new Signals(postgresHintLine(store.database), systemClock, () => {});
+      const reply = await eraseSession({ store, signals, clock: systemClock }, sessionId).finally(() =>
+        signals.close(),
+      );
       return reply as CommandReplies[C["kind"]];
     }
     const { number } = await mailbox.add(sessionId, checked, { lapsesInMs: TAKEN_WITHIN_MS });

@@ -1,5 +1,5 @@
 import type { PostgresOptions } from "@keelson/storage-postgres";
-import { type HostOptions, InvalidInput } from "keelson";
+import { type Clock, type HostOptions, InvalidInput } from "keelson";
 import { checkCallbacks, checkOptions, checkWhole, errorReporter, type ToolList } from "keelson/hosting";
 
 /** What `createCluster` takes. Every worker on a store should have the same `agent`, `onResult` and `onWait`. */
@@ -21,6 +21,8 @@ export interface Settings extends Pick<ClusterOptions, "agent" | "onOpen" | "onR
   readonly concurrency: number;
   readonly idleMs: number;
   readonly report: ReturnType<typeof errorReporter>;
+  /** The simulator's, for the node and its harnesses. */
+  readonly clock?: Clock;
 }
 
 /** @throws InvalidInput */

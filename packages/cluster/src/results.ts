@@ -1,10 +1,10 @@
-import { setTimeout } from "node:timers/promises";
 import { storedName } from "@keelson/storage-postgres";
 import type { Context, OperationResult, Write } from "keelson";
 import { addresses } from "keelson/core";
 import { awaitResult, type FollowedSession, type ResultReader, type View } from "keelson/hosting";
 import { isTransient } from "./follow.ts";
 import type { Node } from "./node.ts";
+import { sleep } from "./timing.ts";
 import type { Worker } from "./worker.ts";
 
 const RETRY_MS = 200;
@@ -38,7 +38,7 @@ export class Results {
     try {
       while (true) {
         const result = await awaitResult(this.#session(id, name), read, context).catch((error: unknown) =>
-          isTransient(error) ? setTimeout(RETRY_MS, undefined) : Promise.reject(error),
+          isTransient(error) ? sleep(this.#node.clock, RETRY_MS) : Promise.reject(error),
         );
         if (result) return result;
       }

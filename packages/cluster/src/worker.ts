@@ -1,12 +1,13 @@
-import { SessionInUse, SessionNotFound, SessionSetAside, systemClock } from "keelson";
+import { SessionInUse, SessionNotFound, SessionSetAside } from "keelson";
 import { NotNow, type OpenSettings, retryAt, Suspects, withDefaultModels } from "keelson/hosting";
-import { isDeleted, newsOf } from "./erase.ts";
+import type { Need, Wake } from "./backend.ts";
+import { isDeleted } from "./erase.ts";
 import { isTransient } from "./follow.ts";
 import { HeldSession, serveSetAside } from "./held-session.ts";
 import type { Node } from "./node.ts";
-import { type Repeating, repeat } from "./repeat.ts";
 import { encodeFailure } from "./replies.ts";
-import { type Need, SWEEP_INTERVAL_MS, type Wake } from "./wakes.ts";
+import { type Repeating, repeat } from "./timing.ts";
+import { SWEEP_INTERVAL_MS } from "./wakes.ts";
 
 const FETCH_INTERVAL_MS = 500;
 const MAIL_INTERVAL_MS = 1000;
@@ -42,9 +43,9 @@ export class Worker {
   #closing = false;
 
   constructor(node: Node, agent: OpenSettings["agent"]) {
-    const { settings, follower, signals, store, wakes } = node;
+    const { settings, clock, follower, signals, store, wakes } = node;
     this.#node = node;
-    const suspects = new Suspects(systemClock);
+    const suspects = new Suspects(clock);
     this.#openSettings = {
       ...settings,
       repo: node.repo,
@@ -52,10 +53,10 @@ export class Worker {
       suspects,
       agent: withDefaultModels(agent),
     };
-    this.#fetching = repeat(FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
+    this.#fetching = repeat(clock, FETCH_INTERVAL_MS, () => this.#fetch(), settings.report);
     this.#chores = [
-      repeat(SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
-      repeat(MAIL_INTERVAL_MS, () => this.#pollMail(), settings.report),
+      repeat(clock, SWEEP_INTERVAL_MS, () => wakes.sweep(), settings.report),
+      repeat(clock, MAIL_INTERVAL_MS, () => this.#pollMail(), settings.report),
     ];
     signals.on("job", this.#fetching.trigger);
     signals.on("command", (session) => this.deliver(session));
@@ -96,7 +97,7 @@ export class Worker {
     for (const { held } of places) void held?.drain(timeoutMs);
     let cancel = () => {};
     const deadline = new Promise<void>((resolve) => {
-      cancel = systemClock.setTimer(resolve, timeoutMs);
+      cancel = this.#node.clock.setTimer(resolve, timeoutMs);
     });
     await Promise.race([Promise.all([this.#fetching.stop(), ...places.map(({ done }) => done)]), deadline]);
     cancel();
@@ -161,7 +162,7 @@ export class Worker {
 
   /** Callers hear why their session cannot be opened, and its stored work is tried again later. */
   async #giveUp(error: unknown, wake: Wake, need: Need, opened: boolean): Promise<void> {
-    const { mailbox, settings, signals, wakes } = this.#node;
+    const { clock, mailbox, settings, signals, wakes } = this.#node;
     if (this.#closing && !opened) return;
     const missing = error instanceof SessionNotFound;
     if (!missing) settings.report(error, need.sessionId);
@@ -170,8 +171,7 @@ export class Worker {
       for (const number of refused) signals.send("reply", String(number));
     }
     const failures = (wake.failures ?? 0) + 1;
-    if (!missing)
-      await wakes.backOff({ ...wake, failures }, retryAt(failures, systemClock) - systemClock.now());
+    if (!missing) await wakes.backOff({ ...wake, failures }, retryAt(failures, clock) - clock.now());
   }
 
   async #fetch(): Promise<void> {
@@ -188,8 +188,8 @@ export class Worker {
 
   async #pollMail(): Promise<void> {
     if (this.#places.size === 0) return;
-    const { store, settings } = this.#node;
-    for (const { session, hasMail, isGone } of await newsOf(store.database, store.owner.id, [
+    const { store, sessions, settings } = this.#node;
+    for (const { session, hasMail, isGone } of await sessions.newsOf(store.owner.id, [
       ...this.#places.keys(),
     ])) {
       if (hasMail) this.deliver(session);
@@ -208,8 +208,8 @@ export class Worker {
 
   /** Gives up on an opening that has neither its session nor a caller. If it was only early, the sweep brings it back. */
   async #abandonOpening(session: string, { opening, need }: Place): Promise<boolean> {
-    const { store, mailbox } = this.#node;
-    const isGone = await isDeleted(store.database, store.owner.id, session);
+    const { store, sessions, mailbox } = this.#node;
+    const isGone = await isDeleted(sessions, store.owner.id, session);
     if (!isGone || (await mailbox.stillWaits(session, need.lastCommand))) return false;
     opening.abort(new SessionNotFound(need.sessionId, "deleted"));
     return true;

@@ -4,52 +4,21 @@
 // stores nothing. The lease only decides when another may take over, and a takeover deletes the very row that a renewal
 // updates, so exactly one of the two wins. An effect cannot be fenced as a commit can, so a tool starts only when the
 // server has just said that the session is held, and a renewal has shown the lease to last beyond that moment.
-import { type OpenMode, SessionExists, SessionInUse, SessionNotFound } from "@keelson/session";
-import type { Database } from "./database.ts";
+import { SessionExists, SessionInUse, SessionNotFound } from "@keelson/session";
 import { OwnershipLost } from "./errors.ts";
-import { forEachCall, unflushed } from "./gather.ts";
-import { Lease } from "./lease.ts";
-import { storedName, toCodePoints } from "./names.ts";
+import { Lease, type LeaseClock, processClock } from "./lease.ts";
+import type { Claim, ClaimMode, OwnerRows } from "./owner-rows.ts";
 
 const RENEWALS_PER_LEASE = 5;
 const REFUSALS = { missing: SessionNotFound, exists: SessionExists, held: SessionInUse };
-
-const CLAIM = forEachCall(
-  "session_id text, spelling integer[], mode text, claimant uuid, new_claim bigint",
-  "SELECT * FROM claim_session(session_id, spelling, mode, claimant, new_claim)",
-);
-const RELEASE = unflushed(
-  forEachCall(
-    "target bigint, holder uuid, held_claim bigint",
-    "SELECT release_session(target, holder, held_claim)",
-  ),
-);
-const RELEASE_STRAYS = `UPDATE sessions SET owner = NULL, claim = NULL
-  WHERE owner = $1 AND claim <= $2 AND claim NOT IN (SELECT unnest($3::bigint[]))`;
-
-/** The right to write to one session. `ownerId` and `number` are the fence that each commit shows. */
-export interface Claim {
-  readonly ownerId: string;
-  readonly number: number;
-  readonly sessionId: string;
-  readonly sessionNumber: number;
-  /** The session's, when it was claimed. */
-  readonly lastSeq: number;
-}
-
-interface ClaimRow {
-  readonly outcome: "claimed" | "evicted" | keyof typeof REFUSALS;
-  readonly number: number;
-  readonly last_seq: number;
-}
 
 /** This process as a holder of sessions. One lease covers them all, and it is taken with the first claim. */
 export class Owner {
   /** Called when another process has ended the lease, and so freed every session that it covered. */
   onEvicted: () => void = () => {};
-  readonly #database: Database;
-  readonly #line: Database;
-  readonly #heartbeat: NodeJS.Timeout;
+  readonly clock: LeaseClock;
+  readonly #rows: OwnerRows;
+  readonly #stopBeating: () => void;
   /** The claims that are held or being asked for. */
   readonly #live = new Set<number>();
   readonly #held = new Map<string, Claim>();
@@ -58,13 +27,12 @@ export class Owner {
   #registering: Promise<Lease> | undefined;
   #beating = false;
 
-  constructor(database: Database) {
-    const { leaseMs } = database.settings;
-    this.#database = database;
-    this.#line = database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: Math.max(leaseMs, 10_000) });
+  constructor(rows: OwnerRows, clock = processClock) {
+    this.#rows = rows;
+    this.clock = clock;
     // Without its connection this process looks dead, so it makes a new one at once.
-    this.#line.pool.on("remove", () => void this.#beat());
-    this.#heartbeat = setInterval(() => void this.#beat(), leaseMs / RENEWALS_PER_LEASE).unref();
+    rows.onDisconnect = () => void this.#beat();
+    this.#stopBeating = clock.every(rows.leaseMs / RENEWALS_PER_LEASE, () => void this.#beat());
   }
 
   /** What `sessions.owner` holds for this process's sessions, while it has a lease. */
@@ -76,27 +44,16 @@ export class Owner {
    * Its commit is flushed, and with it whatever the last writer left unsynced.
    * @throws SessionNotFound, SessionExists or SessionInUse.
    */
-  async claim(sessionId: string, mode: Exclude<OpenMode, "read">): Promise<Claim> {
+  async claim(sessionId: string, mode: ClaimMode): Promise<Claim> {
     const number = ++this.#lastClaim;
     this.#live.add(number);
     try {
       for (;;) {
         const lease = await this.#register();
-        const [row] = (await this.#database.gather(CLAIM, {
-          session_id: storedName(sessionId),
-          spelling: toCodePoints(sessionId),
-          mode,
-          claimant: lease.id,
-          new_claim: number,
-        })) as [ClaimRow];
+        const asked = { ownerId: lease.id, number, sessionId };
+        const row = await this.#rows.claim(asked, mode);
         if (row.outcome === "claimed") {
-          const claim = {
-            ownerId: lease.id,
-            number,
-            sessionId,
-            sessionNumber: row.number,
-            lastSeq: row.last_seq,
-          };
+          const claim = { ...asked, sessionNumber: row.sessionNumber, lastSeq: row.lastSeq };
           this.#held.set(sessionId, claim);
           return claim;
         }
@@ -131,30 +88,29 @@ export class Owner {
 
   /** Whether the claim's lease is known to last beyond this moment. */
   lasts({ ownerId }: Claim): boolean {
-    return this.#lease?.id === ownerId && performance.now() < this.#lease.validUntil;
+    return this.#lease?.id === ownerId && this.#lease.lasts;
   }
 
   /** It never rejects: if the server cannot be reached, the next heartbeat that gets through frees the session. */
-  async release({ sessionId, sessionNumber, ownerId, number }: Claim): Promise<void> {
+  async release(claim: Claim): Promise<void> {
+    const { sessionId, number } = claim;
     if (this.claimOf(sessionId)?.number === number) this.#held.delete(sessionId);
-    await this.#database
-      .gather(RELEASE, { target: sessionNumber, holder: ownerId, held_claim: number })
-      .catch(() => {});
+    await this.#rows.release(claim).catch(() => {});
     this.#live.delete(number);
   }
 
   async close(): Promise<void> {
-    clearInterval(this.#heartbeat);
+    this.#stopBeating();
     const { id } = this;
     this.#lease = undefined;
     // If this fails, the end of the connection says the same.
-    if (id) await this.#database.query("DELETE FROM owners WHERE id = $1", [id]).catch(() => {});
-    await this.#line.close();
+    if (id) await this.#rows.resign(id).catch(() => {});
+    await this.#rows.close();
   }
 
   #register(): Promise<Lease> {
     if (!this.#registering) {
-      const lease: Lease = new Lease(this.#line, () => this.#evict(lease));
+      const lease: Lease = new Lease(this.#rows, this.clock, () => this.#evict(lease));
       this.#registering = lease.register().then(() => (this.#lease = lease));
       this.#registering.catch(() => (this.#registering = undefined));
     }
@@ -175,11 +131,39 @@ export class Owner {
     this.#beating = true;
     try {
       await lease.renew();
-      await this.#line.query(RELEASE_STRAYS, [lease.id, this.#lastClaim, [...this.#live]]);
+      await this.#rows.releaseStrays(lease.id, this.#lastClaim, [...this.#live]);
     } catch {
       // The next beat tries again. If none gets through in time, the sessions' own commits say so.
     } finally {
       this.#beating = false;
     }
+  }
+}
+
+/** What the server has just shown to be held and flushed. Asking again in this turn of the event loop tells no more. */
+export class Proof {
+  readonly #owner: Owner;
+  readonly #claim: Claim;
+  #seq: number | undefined;
+
+  constructor(owner: Owner, claim: Claim) {
+    this.#owner = owner;
+    this.#claim = claim;
+  }
+
+  get isFresh(): boolean {
+    return this.#seq !== undefined;
+  }
+
+  /** As `Owner.prove`, unless that is known already. */
+  async require(seq: number): Promise<void> {
+    if (this.#seq === seq && this.#owner.lasts(this.#claim)) return;
+    await this.#owner.prove(this.#claim, seq);
+    this.note(seq);
+  }
+
+  note(seq: number): void {
+    this.#seq = seq;
+    void this.#owner.clock.nextTurn().then(() => (this.#seq = undefined));
   }
 }

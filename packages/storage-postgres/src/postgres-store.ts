@@ -20,7 +20,8 @@ import { migrate } from "./migrate.ts";
 import { storedName } from "./names.ts";
 import { createOnce, formatOf, openSchema } from "./open-schema.ts";
 import { type PostgresOptions, resolveSettings } from "./options.ts";
-import { type Claim, Owner } from "./owner.ts";
+import { Owner } from "./owner.ts";
+import { type Claim, postgresOwnerRows } from "./owner-rows.ts";
 import { restore } from "./restore.ts";
 import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
@@ -62,7 +63,7 @@ export class PostgresStore implements Store {
   private constructor(database: Database, format: number) {
     this.#format = format;
     this.database = database;
-    this.#owner = new Owner(database);
+    this.#owner = new Owner(postgresOwnerRows(database));
     this.owner = this.#owner;
     this.shared = postgresShared(database, {
       isMigrated: () => this.#isMigrated(),

@@ -1,14 +1,8 @@
-import {
-  ActivityPace,
-  isMarkWrite,
-  nextTurn,
-  type Replacement,
-  type Storage,
-  type Write,
-} from "@keelson/session";
+import { ActivityPace, isMarkWrite, type Replacement, type Storage, type Write } from "@keelson/session";
 import type { Database } from "./database.ts";
 import { OwnershipLost } from "./errors.ts";
-import type { Claim, Owner } from "./owner.ts";
+import { type Owner, Proof } from "./owner.ts";
+import type { Claim } from "./owner-rows.ts";
 import { SessionReader } from "./reader.ts";
 import { redactMailbox } from "./redact-mailbox.ts";
 import { explainRefusal, WriteBatch } from "./writes.ts";
@@ -44,8 +38,7 @@ export class SessionWriter extends SessionReader implements Storage {
   readonly #claim: Claim;
   readonly #announce: Announce;
   readonly #activity = new ActivityPace();
-  /** What the server has just shown to be held and flushed. Asking again in this turn of the event loop tells no more. */
-  #provenSeq: number | undefined;
+  readonly #proof: Proof;
 
   constructor(database: Database, owner: Owner, claim: Claim, announce: Announce) {
     super((text, values) => database.gatherPatiently(text, { ...values, target: claim.sessionNumber }));
@@ -54,6 +47,7 @@ export class SessionWriter extends SessionReader implements Storage {
     this.#owner = owner;
     this.#claim = claim;
     this.#announce = announce;
+    this.#proof = new Proof(owner, claim);
   }
 
   async commit(writes: readonly Write[]) {
@@ -77,7 +71,7 @@ export class SessionWriter extends SessionReader implements Storage {
       })
       .catch(explainRefusal);
     await this.#advance(stored, writes.length);
-    if (marks) this.#proven(this.lastSeq);
+    if (marks) this.#proof.note(this.lastSeq);
   }
 
   async replace(records: readonly Replacement[]) {
@@ -99,20 +93,12 @@ export class SessionWriter extends SessionReader implements Storage {
     this.lastSeq += count;
   }
 
-  async sync() {
-    if (this.#provenSeq === this.lastSeq && this.#owner.lasts(this.#claim)) return;
-    const seq = this.lastSeq;
-    await this.#owner.prove(this.#claim, seq);
-    this.#proven(seq);
+  sync() {
+    return this.#proof.require(this.lastSeq);
   }
 
   async confirm() {
-    if (this.#provenSeq === undefined) await this.#database.confirmTogether();
-  }
-
-  #proven(seq: number): void {
-    this.#provenSeq = seq;
-    void nextTurn().then(() => (this.#provenSeq = undefined));
+    if (!this.#proof.isFresh) await this.#database.confirmTogether();
   }
 
   close() {

@@ -1,5 +1,6 @@
 // A link is one direction between two nodes, or from one to all workers. It carries texts of any size as numbered
 // notifications. PostgreSQL keeps their order, so a number that was seen is a replay, and one that is skipped a loss.
+import type { Notification } from "../backend.ts";
 import { type Identity, seal, unseal, WORKERS } from "./seal.ts";
 
 /** With its sender, number and seal, and in base 64, this is under the 8,000 bytes that a notification takes. */
@@ -7,11 +8,6 @@ const PIECE_BYTES = 5800;
 /** The flags in a piece's first byte. */
 const FIRST = 1;
 const LAST = 2;
-
-export interface Notification {
-  readonly channel: string;
-  readonly payload: string;
-}
 
 /** What a notification brings. */
 export interface Arrival {

@@ -136,13 +136,13 @@ export class RemoteLane {
     await wire.start();
     if (!wire.isOpen || here.has(this.id)) return;
     const asked = ++this.#asked;
-    const timer = setTimeout(() => this.#fail(), PATIENCE_MS);
+    const cancel = wire.clock.setTimer(() => this.#fail(), PATIENCE_MS);
     await new Promise<void>((resolve) => {
       this.#asking.set(asked, resolve);
       this.#takeTicket();
       this.sendWant(WORKERS, asked);
     });
-    clearTimeout(timer);
+    cancel();
     await this.#stream?.loaded;
   }
 

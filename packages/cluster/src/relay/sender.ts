@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { AgentHarness, LaneSnapshot, Watch, WatchEvent } from "keelson";
 import { findLane, jsonSize } from "keelson/hosting";
 import { type Message, sessionKey, type Want } from "./protocol.ts";
@@ -125,7 +124,7 @@ class Stream {
     if (asked === undefined) return;
     await this.#opened;
     // A watch hands over its backlog within one turn of the event loop, unless it is held back again.
-    while (this.#heldBack) await this.#heldBack.then(() => setImmediate());
+    while (this.#heldBack) await this.#heldBack.then(() => this.#wire.nextTurn());
     void this.#send({ kind: "told", ticket: this.#wish.ticket, asked });
   }
 

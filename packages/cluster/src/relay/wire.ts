@@ -1,8 +1,8 @@
 import { EventEmitter } from "node:events";
-import { setImmediate, setTimeout } from "node:timers/promises";
-import type { Database, PostgresStore } from "@keelson/storage-postgres";
-import { type Repeating, repeat } from "../repeat.ts";
-import { Links, type Notification } from "./links.ts";
+import type { Clock } from "keelson";
+import type { Notification, RelayLine } from "../backend.ts";
+import { type Repeating, repeat, sleep } from "../timing.ts";
+import { Links } from "./links.ts";
 import type { Message } from "./protocol.ts";
 import { Identity, WORKERS } from "./seal.ts";
 
@@ -17,12 +17,6 @@ const PIECES_AT_ONCE = 64;
 const OUTBOX_CHARS = 1024 * 1024;
 /** Links are forgotten only with the identity that they lead to. */
 const MAX_LINKS = 20_000;
-const TIMEOUT_MS = 10_000;
-
-const SECRET_TABLE = `CREATE TABLE relay_secret (secret text NOT NULL);
-  INSERT INTO relay_secret VALUES (gen_random_uuid()::text || gen_random_uuid())`;
-const NOTIFY = `SELECT count(pg_notify(channel, payload))
-  FROM unnest($1::text[], $2::text[]) AS piece (channel, payload)`;
 
 interface WireEvents {
   message: [from: string, message: Message];
@@ -37,10 +31,10 @@ interface WireEvents {
 
 /** Messages between nodes, in order and sealed, on a connection of their own. Nothing is stored, or sent again. */
 export class Wire extends EventEmitter<WireEvents> {
-  readonly #store: PostgresStore;
+  readonly clock: Clock;
   readonly #isWorker: boolean;
   readonly #report: (error: unknown) => void;
-  readonly #line: Database;
+  readonly #line: RelayLine;
   /** For how many ticks each node has not been heard. */
   readonly #silences = new Map<string, number>();
   readonly #outbox = new Map<string, string[]>();
@@ -53,16 +47,14 @@ export class Wire extends EventEmitter<WireEvents> {
   #flushing: Promise<void> | undefined;
   #closed = false;
 
-  constructor(store: PostgresStore, isWorker: boolean, report: (error: unknown) => void) {
+  constructor(line: RelayLine, clock: Clock, isWorker: boolean, report: (error: unknown) => void) {
     super();
-    this.#store = store;
+    this.clock = clock;
     this.#isWorker = isWorker;
     this.#report = report;
-    this.#line = store.database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: TIMEOUT_MS });
-    this.#line.pool.on("connect", (client) => {
-      client.on("notification", ({ channel, payload = "" }) => this.#hear({ channel, payload }));
-      client.once("error", () => this.#cut());
-    });
+    this.#line = line;
+    line.onNotification = (notification) => this.#hear(notification);
+    line.onCut = () => this.#cut();
   }
 
   get isOpen(): boolean {
@@ -73,7 +65,7 @@ export class Wire extends EventEmitter<WireEvents> {
   start(): Promise<void> {
     this.#started ??= new Promise((resolve) => {
       if (this.#closed) return resolve();
-      this.#ticking = repeat(TICK_MS, () => this.#tick().finally(resolve), this.#report);
+      this.#ticking = repeat(this.clock, TICK_MS, () => this.#tick().finally(resolve), this.#report);
       this.#ticking.trigger();
     });
     return this.#started;
@@ -91,6 +83,10 @@ export class Wire extends EventEmitter<WireEvents> {
     return this.#outboxChars > OUTBOX_CHARS
       ? new Promise((resolve) => this.#waiting.push(resolve))
       : undefined;
+  }
+
+  async nextTurn(): Promise<void> {
+    await this.clock.nextTurn?.();
   }
 
   /** Sends what waits, first. */
@@ -117,14 +113,9 @@ export class Wire extends EventEmitter<WireEvents> {
   }
 
   async #connect(): Promise<void> {
-    await this.#store.extend("relay_secret", SECRET_TABLE);
-    const [row] = await this.#line.query<{ secret: string }>("SELECT secret FROM relay_secret");
-    if (!row) throw new Error("The table relay_secret is empty. Drop it, and it is made again.");
-    const identity = new Identity(row.secret);
+    const identity = new Identity(await this.#line.readSecret());
     const heard = this.#isWorker ? [identity.address, WORKERS] : [identity.address];
-    // A listener that is frozen would otherwise keep the server from clearing its queue of notifications.
-    await this.#line.query(`SET tcp_user_timeout = ${TIMEOUT_MS}; UNLISTEN *;
-      ${heard.map((address) => `LISTEN "${identity.channelOf(address)}";`).join(" ")}`);
+    await this.#line.listen(heard.map((address) => identity.channelOf(address)));
     this.#links = new Links(identity);
     this.emit("open");
   }
@@ -152,9 +143,9 @@ export class Wire extends EventEmitter<WireEvents> {
   }
 
   async #flushAll(): Promise<void> {
-    await setImmediate();
+    await this.nextTurn();
     for (let links = this.#links; links && this.#outbox.size > 0; links = this.#links) {
-      const pace = setTimeout(PACE_MS);
+      const pace = sleep(this.clock, PACE_MS);
       // Nobody knows how much of it has arrived. An outage is reported when connecting fails too.
       await this.#flush(links).catch(() => links === this.#links && this.#cut());
       await pace;
@@ -164,13 +155,7 @@ export class Wire extends EventEmitter<WireEvents> {
 
   async #flush(links: Links): Promise<void> {
     const pieces: Notification[] = [];
-    const notify = () => {
-      const sent = pieces.splice(0);
-      return this.#line.query(NOTIFY, [
-        sent.map(({ channel }) => channel),
-        sent.map(({ payload }) => payload),
-      ]);
-    };
+    const notify = () => this.#line.notify(pieces.splice(0));
     for (const [to, texts] of this.#takeOutbox()) {
       for (const piece of links.pack(to, `[${texts.join(",")}]`)) {
         if (pieces.length === PIECES_AT_ONCE) await notify();

@@ -1,3 +1,5 @@
+import type { Clock } from "keelson";
+
 /** A job that runs one at a time, whenever it is asked to and at least at an interval. */
 export interface Repeating {
   /** Runs it now, or once more after the run that is under way. */
@@ -8,6 +10,7 @@ export interface Repeating {
 
 /** Starts repeating `job`. Of the failures in a row, as during an outage, only the first is reported. */
 export function repeat(
+  clock: Clock,
   intervalMs: number,
   job: () => Promise<void>,
   report: (error: unknown) => void,
@@ -34,13 +37,22 @@ export function repeat(
     wanted = true;
     running ??= run();
   };
-  const timer = setInterval(trigger, intervalMs);
+  const tick = () => {
+    cancel = clock.setTimer(tick, intervalMs, "poll");
+    trigger();
+  };
+  let cancel = clock.setTimer(tick, intervalMs, "poll");
   return {
     trigger,
     async stop() {
       stopped = true;
-      clearInterval(timer);
+      cancel();
       await running;
     },
   };
+}
+
+/** Resolves after a time. */
+export function sleep(clock: Clock, delayMs: number): Promise<void> {
+  return new Promise((resolve) => clock.setTimer(resolve, delayMs));
 }
