@@ -69,7 +69,9 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
   const invocation = checkStart(run, tool, args, call);
   invocation.poisonous ??= tool.name === "again" && world.fault("tool always kills its process", 0.02);
   if (invocation.poisonous) {
-    world.check("replays are bounded", invocation.runs <= MOST_RUNS_WITHOUT_PROGRESS, call.invocationId);
+    // A host cannot tell whose tool it was, so it replays the call until it sets the session aside.
+    if (!run.hosted)
+      world.check("replays are bounded", invocation.runs <= MOST_RUNS_WITHOUT_PROGRESS, call.invocationId);
     return owner.crash();
   }
   if (world.fault("crash in a tool", 0.05)) world.after(world.between(0, 10), () => owner.crash(), owner);

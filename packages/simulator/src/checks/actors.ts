@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Attribution, messageText, type NewEntry, type Write } from "@keelson/session";
+import { tokenOf } from "../application/marks.ts";
 import type { Change, Records } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 
@@ -17,10 +18,11 @@ export function checkActors(run: Run, writes: readonly Write[], changes: readonl
   const takers = takersOf(placed, changes, records);
   for (const [id, entry] of placed) {
     if (entry.type !== "message" || entry.message.role !== "user") continue;
-    const token = messageText(entry.message).replace(/ .*/s, "");
+    const text = messageText(entry.message);
+    const token = tokenOf(text);
     const sender = promises.senders.get(token);
     // What the application appends is nobody's, and may be placed in any run.
-    if (!sender && !entry.message.subagent && token !== "slot") continue;
+    if (!sender && !entry.message.subagent && !text.startsWith("slot ")) continue;
     if (sender) world.check("a message keeps its sender", isSameSender(entry, sender), token);
     const taker = takers.get(id);
     const detail = `${token} of ${entry.actor} is in a run of ${taker?.actor}`;

@@ -133,7 +133,7 @@ const sum = (numbers: readonly number[]) => numbers.reduce((total, each) => tota
 const CALL_WAIT = /^wait\/(approval|external|sleep|signal)\//;
 
 /** What a call waits for, other than a child. */
-function waitsOf(call: ToolCallState): readonly { kind: string; until?: number | undefined }[] {
+export function waitsOf(call: ToolCallState): readonly { kind: string; until?: number | undefined }[] {
   if (call.status === "awaiting_approval")
     return call.approval ? [] : [{ kind: "approval", until: call.expiresAt }];
   if (call.status === "awaiting_result")
@@ -143,7 +143,7 @@ function waitsOf(call: ToolCallState): readonly { kind: string; until?: number |
 }
 
 /** The time by which an operation can take a step of its own. */
-function movesBy(records: Records, operationId: string): number | "some time" {
+export function movesBy(records: Records, operationId: string): number | "some time" {
   const state = records.get("op.state", operationId);
   const { startedAt, timeoutMs = NEVER } = records.get("op.meta", operationId);
   const deadline = startedAt + timeoutMs;
@@ -168,7 +168,7 @@ function movesBy(records: Records, operationId: string): number | "some time" {
 }
 
 /** When a lane next has a message to deliver. A schedule has none while its last is unanswered. */
-function deliversAt(records: Records, lane: string): number {
+export function deliversAt(records: Records, lane: string): number {
   const queued = [...records.all("inbox")].flatMap(([key, { timer }]) => (laneIn(key) === lane ? timer : []));
   const { operationId, timers } = records.get("lane", lane);
   const times = [...records.all("timer")].flatMap(([key, timer]) => {

@@ -1,8 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
-import { hasEnded, type OperationResult, type Outcome } from "@keelson/core";
+import { hasEnded, type Limits, type OperationResult, type Outcome } from "@keelson/core";
 import { type ApprovalDecision, type Attribution, messageText } from "@keelson/session";
 import type { Disk } from "../session/disk.ts";
 import type { World } from "../world/world.ts";
+
+interface Terms extends Attribution {
+  readonly at?: string | null;
+  readonly notBefore?: number;
+  readonly limits?: Partial<Limits>;
+}
 
 /** What callers have been told. It outlives every process, and nothing may ever contradict it. */
 export class Promises {
@@ -23,6 +29,8 @@ export class Promises {
   /** Who each message is from, and the entry that one is to follow. */
   senders = new Map<string, Attribution>();
   follows = new Map<string, string | null>();
+  /** The limits that some messages set for their runs. */
+  limits = new Map<string, Partial<Limits>>();
   #signals = new Set<string>();
   #resolutions = new Map<string, string>();
   #results = new Map<string, Pick<OperationResult, "kind" | "tipId" | "endedAt">>();
@@ -32,6 +40,14 @@ export class Promises {
   constructor(world: World, disk: Disk) {
     this.#world = world;
     this.#disk = disk;
+  }
+
+  /** Notes what a message is sent with. Call it before any call that gives a run a message to act on. */
+  sending(token: string, { actor, metadata, at, notBefore, limits }: Terms) {
+    this.senders.set(token, { actor, metadata });
+    if (at !== undefined) this.follows.set(token, at);
+    if (notBefore) this.notBefore.set(token, notBefore);
+    if (limits) this.limits.set(token, limits);
   }
 
   input(token: string) {

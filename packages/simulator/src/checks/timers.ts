@@ -1,4 +1,5 @@
 import { messageText, type UserMessage } from "@keelson/session";
+import { tokenOf } from "../application/marks.ts";
 import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 
@@ -10,7 +11,7 @@ export function checkTimers(
 ) {
   for (const message of said) {
     const text = messageText(message);
-    const notBefore = promises.notBefore.get(text.replace(/ .*/, ""));
+    const notBefore = promises.notBefore.get(tokenOf(text));
     if (notBefore) world.check("a timer waits its time", world.now >= notBefore, text.slice(0, 10));
     if (notBefore) world.count("endings", "a delayed message");
     if (!text.startsWith("slot ")) continue;

@@ -9,6 +9,7 @@ import type {
   Tool,
 } from "@keelson/runtime";
 import type { Context } from "@keelson/session";
+import { newInput, tokenOf } from "../application/marks.ts";
 import { MODELS } from "../application/provider.ts";
 import type { Process } from "../world/process.ts";
 import type { World } from "../world/world.ts";
@@ -71,37 +72,26 @@ export function perform(action: ActionName, act: Act) {
   ACTIONS[action][1](act);
 }
 
-function newInput(world: World) {
-  const token = `in${world.serial()}`;
-  return { token, text: world.chance(0.2) ? token + " wordy".repeat(200) : token };
-}
-
-/** An input that a run is to act on, and who it is from. */
-function newMessage({ world, promises }: Act) {
-  const [input, from] = [newInput(world), someSender(world)];
-  promises.senders.set(input.token, from);
-  return { ...input, from };
-}
-
 function someEntry({ world, records }: Act) {
   return world.pick([null, ...records.entries.keys()]);
 }
 
 function promptRequest(act: Act) {
   const { world } = act;
-  const { text, from } = newMessage(act);
-  return {
+  const { token, text } = newInput(world);
+  const request = {
     kind: "prompt" as const,
     prompt: text,
-    ...from,
+    ...someSender(world),
     at: world.chance(0.05) ? someEntry(act) : undefined,
     output: world.chance(0.1) ? OUTPUT : undefined,
     limits: world.chance(0.1) ? world.pick([{ maxTurns: 1 }, { maxTokens: 100 }]) : undefined,
   };
+  act.promises.sending(token, request);
+  return request;
 }
 
 const newOperation = (world: World) => ({ operationId: `op${world.serial()}` });
-const tokenOf = (text: string) => text.replace(/ .*/, "");
 
 function operation(
   act: Act,
@@ -149,7 +139,7 @@ function navigate(act: Act) {
 
 function send(act: Act) {
   const { world, promises } = act;
-  const { token, text, from } = newMessage(act);
+  const [{ token, text }, from] = [newInput(world), someSender(world)];
   const isDelayed = world.chance(0.25 * world.intensity("delayed messages"));
   const notBefore = isDelayed ? world.now + world.pick([0, 20, 150, 2000]) : undefined;
   const whenBusy = world.pick(["steer", "followUp"]);
@@ -157,8 +147,7 @@ function send(act: Act) {
   const at = asks() || asks() ? someEntry(act) : undefined;
   const terms = { at, output: asks() ? OUTPUT : undefined, limits: asks() ? { maxTurns: 1 } : undefined };
   const options = { id: token, whenBusy, drive: world.chance(0.9), notBefore, ...terms, ...from };
-  if (at !== undefined) promises.follows.set(token, at);
-  if (notBefore) promises.notBefore.set(token, notBefore);
+  promises.sending(token, options);
   const make = (lane: AgentLane, context: Context) => lane.send(text, options, context);
   repeatable(act, `send(${token})`, make, (receipt, by) => {
     promises.input(token);
@@ -181,7 +170,8 @@ function appendMessage(act: Act) {
 }
 
 function queue(act: Act, method: "steer" | "followUp" | "nextRun") {
-  const { from, ...input } = newMessage(act);
+  const [input, from] = [newInput(act.world), someSender(act.world)];
+  act.promises.sending(input.token, from);
   addInput(act, method, input, (lane, text, context) => lane[method](text, from, context));
 }
 

@@ -1,13 +1,13 @@
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers/promises";
-import { MODELS, PROJECTORS } from "../application/provider.ts";
+import { someSettings } from "../application/settings.ts";
 import { checkCommit } from "../checks/commits.ts";
+import { checkEnd } from "../checks/end.ts";
 import { compareListing } from "../checks/listings.ts";
-import { Promises } from "../checks/promises.ts";
 import { Disk } from "../session/disk.ts";
-import type { Run } from "../session/run.ts";
+import { newRun, type Run } from "../session/run.ts";
 import { Process } from "../world/process.ts";
-import { Injected, type World } from "../world/world.ts";
+import type { World } from "../world/world.ts";
 import { actOn } from "./act.ts";
 import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools } from "./actions.ts";
 import { attach, someModels, someTools } from "./attach.ts";
@@ -21,16 +21,10 @@ const MAX_SETTLING_ROUNDS = 60;
 export const playHarness = (world: World) => new Simulation(world).play();
 
 /** One session's life: a storm of actions and faults through many processes, then a calm. */
-class Simulation implements Run {
+class Simulation {
   readonly world: World;
   readonly disk: Disk;
-  readonly promises: Promises;
-  readonly settings: Run["settings"];
-  readonly invocations: Run["invocations"] = new Map();
-  readonly invocationIds: Run["invocationIds"] = new Map();
-  readonly parents: Run["parents"] = new Map();
-  readonly repeatable: Run["repeatable"] = [];
-  readonly queued: Run["queued"] = [];
+  readonly #run: Run;
   readonly #laneNames: readonly [string, ...string[]];
   readonly #manual: boolean;
   #owner: Process;
@@ -42,37 +36,14 @@ class Simulation implements Run {
     // Bound here, or the runtime would take the action for a call by the tool or hook that made the commit.
     const spring = AsyncResource.bind((owner: Process) => this.#spring(owner));
     this.disk = new Disk(world, (writes, applied, owner) => {
-      checkCommit(this, writes, applied, owner);
+      checkCommit(this.#run, writes, applied, owner);
       if (this.#ambush) void spring(owner);
     });
-    this.promises = new Promises(world, this.disk);
     this.#laneNames = ["main", ...["second", "third"].slice(0, world.pick([0, 0, 1, 2]))];
-    this.#manual = world.chance(0.1);
-    const callbacks = {
-      systemPrompt: () =>
-        world.fault("systemPrompt throws", 0.005) ? Promise.reject(new Injected()) : "Help.",
-      toolContext: () => (world.fault("toolContext throws", 0.015) ? Promise.reject(new Injected()) : {}),
-      entryProjectors: PROJECTORS,
-    };
-    this.settings = {
-      drive: this.#manual ? "manual" : "automatic",
-      outbox: world.chance(0.2),
-      // Without callbacks, the commit of one effect's outcome can hold the next one's intent.
-      ...(world.chance(0.5) ? callbacks : { systemPrompt: "Help." }),
-      fallback: world.chance(0.4) ? MODELS : undefined,
-      quotas: world.chance(0.1) ? [{ key: "sim", per: "minute", requests: world.pick([2, 6]) }] : undefined,
-      steeringMode: world.pick(["all", "one-at-a-time"]),
-      followUpMode: world.pick(["all", "one-at-a-time"]),
-      toolExecution: world.chance(0.2) ? "sequential" : "parallel",
-      retry: {
-        ...world.pick([{ maxAttempts: 2 }, { maxAttempts: 2, giveUpAfterMs: 5000 }]),
-        baseDelayMs: 40,
-        maxDelayMs: 1000,
-      },
-      limits: { streamIdleMs: 500, abortGraceMs: 50, maxParallelTools: world.pick([1, 2, 16]) },
-      compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 200]) },
-    };
-    world.story?.tell(JSON.stringify(this.settings));
+    const settings = someSettings(world);
+    this.#run = newRun(world, this.disk, settings);
+    this.#manual = settings.drive === "manual";
+    world.story?.tell(JSON.stringify(settings));
     this.#owner = this.#start();
   }
 
@@ -84,16 +55,9 @@ class Simulation implements Run {
     if (this.world.violation) return;
     const owner = this.#owner;
     owner.checkNothingHeld();
-    this.promises.verify();
-    for (const id of this.invocations.keys()) {
-      this.world.check(
-        "a tool's result is true",
-        this.disk.records.entries.has(id),
-        `${id} ran and has none`,
-      );
-    }
-    await probe(this, owner, compareWatchers);
-    if (this.world.chance(0.1)) await probe(this, owner, compareAttachment);
+    checkEnd(this.#run);
+    await probe(this.#run, owner, compareWatchers);
+    if (this.world.chance(0.1)) await probe(this.#run, owner, compareAttachment);
     owner.stop();
     await this.#pass(() => owner.dead);
   }
@@ -112,13 +76,13 @@ class Simulation implements Run {
       await this.#pass(() => due && this.#isUp());
       const owner = this.#owner;
       if (world.violation) return;
-      if (world.chance(0.3)) await probe(this, owner, compareWatchers);
-      if (world.chance(0.04)) await probe(this, owner, compareAttachment);
+      if (world.chance(0.3)) await probe(this.#run, owner, compareWatchers);
+      if (world.chance(0.04)) await probe(this.#run, owner, compareAttachment);
       if (world.chance(0.3)) {
-        await probe(this, owner, compareReaders);
-        await probe(this, owner, compareListing);
+        await probe(this.#run, owner, compareReaders);
+        await probe(this.#run, owner, compareListing);
       }
-      if (world.chance(0.1)) await probe(this, owner, compareClassifier);
+      if (world.chance(0.1)) await probe(this.#run, owner, compareClassifier);
       if (owner.dead) continue;
       // Several calls in one tick race on the mutation line.
       for (let burst = world.pick([1, 1, 1, 2, 3]); burst > 0; burst--) this.#act(owner, world.pick(deck));
@@ -152,13 +116,13 @@ class Simulation implements Run {
     );
     // Users can reach a subagent's lane too.
     const child = children.length > 0 && world.chance(0.3) ? world.pick(children) : undefined;
-    perform(action, actOn(this, owner, child?.[0] ?? world.pick(this.#laneNames)));
+    perform(action, actOn(this.#run, owner, child?.[0] ?? world.pick(this.#laneNames)));
   }
 
   #release(owner: Process, steps: number) {
     const name = this.world.pick(this.#laneNames);
     for (let step = 0; step < steps; step++) {
-      const release = () => owner.stopping || goOn(actOn(this, owner, name), "executeAction");
+      const release = () => owner.stopping || goOn(actOn(this.#run, owner, name), "executeAction");
       this.world.after(step * 3, release, owner);
     }
   }
@@ -184,22 +148,23 @@ class Simulation implements Run {
       const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
       world.check("everything settles", !stuck && round < MAX_SETTLING_ROUNDS, statuses);
       if (registered !== owner) {
-        setTools(owner, someTools(this, owner));
-        setModels(owner, someModels(this, owner));
+        setTools(owner, someTools(this.#run, owner));
+        setModels(owner, someModels(this.#run, owner));
         registered = owner;
       }
       this.#answer(owner);
       for (const { name, operation } of open) {
-        if (!operation.parent) goOn(actOn(this, owner, name), this.#manual ? "runToCompletion" : "resume");
+        if (!operation.parent)
+          goOn(actOn(this.#run, owner, name), this.#manual ? "runToCompletion" : "resume");
       }
       // A wait that is too long to sleep through has to pass too.
-      world.after(this.settings.quotas ? 30_000 : 1000, () => {});
+      world.after(this.#run.settings.quotas ? 30_000 : 1000, () => {});
     }
   }
 
   /** Does what the outside world owes: it answers each question, sends each signal that never times out, and ends each schedule. */
   #answer(owner: Process) {
-    const act = actOn(this, owner, "main");
+    const act = actOn(this.#run, owner, "main");
     const { records } = this.disk;
     for (const id of records.callsThatAre("awaiting_approval")) decide(act, id);
     for (const id of records.callsThatAre("awaiting_result")) resolve(act, id);
@@ -244,11 +209,11 @@ class Simulation implements Run {
     world.now += world.pick([1, 1, 200, 2500]);
     world.story?.tell("START");
     const owner = new Process(world);
-    void attach(this, owner).then((open) => {
+    void attach(this.#run, owner).then((open) => {
       for (const state of disk.records.all("op.state").values()) world.count("recoveries", state.at);
-      if (world.chance(0.5)) perform("watch", actOn(this, owner, world.pick(this.#laneNames)));
+      if (world.chance(0.5)) perform("watch", actOn(this.#run, owner, world.pick(this.#laneNames)));
       if (world.chance(0.4)) return;
-      for (const { lane, parent } of open) if (!parent) goOn(actOn(this, owner, lane), "resume");
+      for (const { lane, parent } of open) if (!parent) goOn(actOn(this.#run, owner, lane), "resume");
     });
     return owner;
   }

@@ -1,5 +1,5 @@
 import type { AgentHarnessOptions } from "@keelson/runtime";
-import type { Promises } from "../checks/promises.ts";
+import { Promises } from "../checks/promises.ts";
 import type { Process } from "../world/process.ts";
 import type { World } from "../world/world.ts";
 import type { Disk } from "./disk.ts";
@@ -22,6 +22,8 @@ export interface Run {
   readonly world: World;
   readonly disk: Disk;
   readonly promises: Promises;
+  /** Whether a host or a cluster runs the session. */
+  readonly hosted: boolean;
   /** The options that every process gives its harness. */
   readonly settings: Omit<AgentHarnessOptions, "session">;
   readonly invocations: Map<string, Invocation>;
@@ -33,4 +35,19 @@ export interface Run {
   readonly repeatable: ((by: Process) => void)[];
   /** The acknowledged inputs that someone may try to take back. */
   readonly queued: { readonly token: string; readonly name: string; readonly entryId: string }[];
+}
+
+export function newRun(world: World, disk: Disk, settings: Run["settings"], { hosted = false } = {}): Run {
+  return {
+    world,
+    disk,
+    settings,
+    hosted,
+    promises: new Promises(world, disk),
+    invocations: new Map(),
+    invocationIds: new Map(),
+    parents: new Map(),
+    repeatable: [],
+    queued: [],
+  };
 }
