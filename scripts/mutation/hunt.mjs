@@ -1,0 +1,86 @@
+// Decides which mutants the tests of one file kill.
+//
+// A mutant that survives has to face every test that reaches it, which for many is the whole suite. So the living ones face
+// the tests together, and are told apart by halves only when a test fails. That can err in one direction only: one mutant may
+// hide another, but none is killed until a test has passed without it, and failed twice with it alone.
+
+/** Most mutants die at once, and would only break up a group. Each first meets a few quick tests of this many files alone. */
+const FILES_ALONE = 2;
+const TESTS_ALONE = 8;
+/** Mutants this near to each other are the likeliest to hide one another, and never share a group. */
+const NEAR_LINES = 5;
+
+export const isQuick = (test) => test.ms < 250;
+const hastyLimit = (test) => 2 * test.ms + 250;
+const patientLimit = (test) => 4 * test.ms + 2000;
+
+const isAlive = (mutant) => !mutant.death;
+const halves = (list) => [list.slice(0, list.length >> 1), list.slice(list.length >> 1)];
+
+/** Runs a file with no mutant on, and marks those that it reaches. Only the `tests` that pass here are used. */
+export async function survey(tester, file, mutants) {
+  const { passed, failures } = await tester.run({ file, count: mutants.length, on: [] });
+  for (const { reached } of passed) for (const number of reached) mutants[number].reachedBy.add(file);
+  return { tests: passed.map((test) => ({ ...test, reached: new Set(test.reached) })), leftOut: failures };
+}
+
+/** Gives a `death` to each of the mutants that one of these tests kills. Resolves with the failures that did not hold up. */
+export async function hunt(tester, file, allTests, mutants) {
+  const doubts = [];
+  const reaching = (tests, group) => tests.filter((test) => group.some((m) => test.reached.has(m.number)));
+
+  async function firstFailure(group, tests, limit) {
+    const limits = Object.fromEntries(tests.map((test) => [test.id, limit(test)]));
+    const on = group.map(({ number }) => number);
+    return (await tester.run({ file, count: mutants.length, on, limits })).failures[0];
+  }
+
+  async function confirm(mutant, test) {
+    const without = await firstFailure([], [test], patientLimit);
+    const again = !without && (await firstFailure([mutant], [test], patientLimit));
+    if (again) mutant.death = { file, test: test.name, timedOut: again.timedOut, message: again.message };
+    else
+      doubts.push({ name: test.name, message: without?.message ?? `It failed only once with ${mutant.id}.` });
+  }
+
+  async function face(candidates, offered) {
+    const group = candidates.filter(isAlive);
+    const tests = reaching(offered, group);
+    if (tests.length === 0) return;
+    const failure = await firstFailure(group, tests, hastyLimit);
+    if (!failure) return;
+    // A file that does not load fails its first test.
+    const test = tests.find(({ id }) => id === failure.test) ?? tests[0];
+    const rest = tests.slice(tests.indexOf(test) + 1);
+    if (group.length === 1) {
+      await confirm(group[0], test);
+      return face(group, rest);
+    }
+    const suspects = group.filter(({ number }) => failure.reached.includes(number));
+    const others = group.filter((mutant) => !suspects.includes(mutant));
+    for (const part of suspects.length > 0 ? [...halves(suspects), others] : halves(group))
+      await face(part, [test]);
+    // If nobody died, it may take two of them to fail a test, and they would go on doing so.
+    for (const part of group.every(isAlive) ? halves(group) : [group]) await face(part, rest);
+  }
+
+  const reached = mutants.filter((mutant) => isAlive(mutant) && mutant.reachedBy.has(file));
+  const quickTests = allTests.filter(isQuick);
+  for (const mutant of reached)
+    if (mutant.reachedBy.size <= FILES_ALONE)
+      await face([mutant], reaching(quickTests, [mutant]).slice(0, TESTS_ALONE));
+  for (const group of keptApart(reached.filter(isAlive))) await face(group, allTests);
+  return doubts;
+}
+
+function keptApart(mutants) {
+  const isBefore = (a, b) => a.location.end.line + NEAR_LINES < b.location.start.line;
+  const areApart = (a, b) => a.path !== b.path || isBefore(a, b) || isBefore(b, a);
+  const groups = [];
+  for (const mutant of mutants) {
+    const group = groups.find((members) => members.every((member) => areApart(member, mutant)));
+    if (group) group.push(mutant);
+    else groups.push([mutant]);
+  }
+  return groups;
+}

@@ -1,0 +1,57 @@
+// Thousands of jobs share this process, many of them with broken code.
+import childProcess from "node:child_process";
+import { syncBuiltinESMExports } from "node:module";
+import { Socket } from "node:net";
+import { context, metrics, propagation, trace } from "@opentelemetry/api";
+import { vi } from "vitest";
+
+const LOOPBACK = /^(localhost|127(\.\d+){3}|::1)$/;
+
+/**
+ * Keeps tests in this process, since another would have no mutants, and on this machine, wherever a mutant sends a request.
+ * @returns A function that undoes what a job has left behind.
+ */
+export function confine(onRefusal) {
+  function refuse(what) {
+    const error = new Error(`It ${what}.`);
+    onRefusal(error);
+    throw error;
+  }
+  const refuseProcess = () => refuse("starts a process");
+  childProcess.ChildProcess.prototype.spawn = refuseProcess;
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) childProcess[name] = refuseProcess;
+  syncBuiltinESMExports();
+
+  const { connect } = Socket.prototype;
+  Socket.prototype.connect = function (...args) {
+    const [first, second] = args.flat();
+    const host = first?.host ?? (typeof second === "string" ? second : "localhost");
+    return LOOPBACK.test(host) ? connect.apply(this, args) : refuse(`connects to ${host}`);
+  };
+
+  // A test that was left behind would go on polling. `vi.waitFor` does that with Vitest's own copies of the timers.
+  const timers = [];
+  const safeTimers = Object.getOwnPropertySymbols(globalThis).find(
+    (key) => key.description === "vitest:SAFE_TIMERS",
+  );
+  for (const owner of [globalThis, globalThis[safeTimers]]) {
+    for (const name of ["setTimeout", "setInterval"]) {
+      owner[name] = new Proxy(owner[name], {
+        apply(set, _, args) {
+          timers.push(set(...args));
+          return timers.at(-1);
+        },
+      });
+    }
+  }
+
+  const { fetch, console } = globalThis;
+  const directory = process.cwd();
+  return () => {
+    vi.useRealTimers().restoreAllMocks().unstubAllGlobals().unstubAllEnvs().resetConfig();
+    for (const timer of timers.splice(0)) clearTimeout(timer);
+    for (const api of [context, metrics, propagation, trace]) api.disable();
+    Object.assign(globalThis, { fetch, console });
+    process.chdir(directory);
+  };
+}
