@@ -10,3 +10,4 @@ export {
   type Progress,
   postgresOwnerRows,
 } from "./owner-rows.ts";
+export { SessionWriter } from "./writer.ts";
