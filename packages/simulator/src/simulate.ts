@@ -1,11 +1,13 @@
 import { setImmediate } from "node:timers/promises";
 import { playHarness } from "./harness/play.ts";
 import { loadSchedules } from "./harness/wait-actions.ts";
+import { playHost } from "./hosted/local.ts";
 import { type Coverage, stackOf, World } from "./world/world.ts";
 
 /** What a run can be about. */
 export const KINDS = {
   harness: playHarness,
+  host: playHost,
 } satisfies Record<string, (world: World) => Promise<void>>;
 
 export type Kind = keyof typeof KINDS;

@@ -71,7 +71,8 @@ export function checkCommit(
     const lane = laneIn(key);
     world.check(
       "a sent message is answered",
-      records.get("lane", lane).operationId,
+      // A stand-in leaves its run for a harness with the agent to begin.
+      records.get("lane", lane).operationId ?? records.all("pending").get(`sent/${lane}`),
       `${entryId} is stranded`,
     );
   }

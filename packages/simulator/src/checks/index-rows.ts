@@ -11,6 +11,8 @@ const NEVER = Number.POSITIVE_INFINITY;
 export function checkIndex({ world, disk: { records } }: Run) {
   const rows = [...records.all("index")].filter(([key]) => /^(due|untold|wait)\//.test(key));
   const owned = new Set<string>();
+  // Nothing wakes a session that is set aside. Its rows are made again when it is released.
+  const isAside = records.all("pending").has("aside");
   const dueAt = (suffix: string) => {
     const due = rows.find(([key]) => key.startsWith("due/") && key.endsWith(suffix));
     if (due) owned.add(due[0]);
@@ -19,13 +21,13 @@ export function checkIndex({ world, disk: { records } }: Run) {
   for (const [lane, { operationId }] of records.all("lane")) {
     const [timersAt, firstAt] = [dueAt(`/lane.timers/${lane}`), deliversAt(records, lane)];
     const timers = () => `the timers of ${lane} are due at ${timersAt}, not ${firstAt}`;
-    world.check("the index agrees with the state", timersAt === firstAt, timers);
+    world.check("the index agrees with the state", timersAt === firstAt || isAside, timers);
     if (!operationId) continue;
     const at = dueAt(`/lane/${lane}`);
     const latest = movesBy(records, operationId);
     world.check(
       "no wake-up is lost",
-      latest === "some time" ? at < NEVER : at <= latest,
+      isAside || (latest === "some time" ? at < NEVER : at <= latest),
       () => `${lane} is due at ${at}, and can move at ${latest}`,
     );
     const isAborted = records.get("op.state", operationId).control.status !== "running";
@@ -46,7 +48,7 @@ export function checkIndex({ world, disk: { records } }: Run) {
     if (CALL_WAIT.test(key)) return !records.call(key.replace(CALL_WAIT, ""));
     if (key.startsWith("wait/")) return !records.all("op.state").has((value as { runId: string }).runId);
     if (key.startsWith("untold/")) return !records.all("index").has(key.replace("untold/", "wait/"));
-    return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=result\/)/, ""));
+    return !owned.has(key) && !records.all("pending").has(key.replace(/^due\/\d+\/(?=(result|sent)\/)/, ""));
   });
   world.check("an ended operation leaves nothing behind", !stray, stray?.[0]);
   const [listed, timed] = [listedTimes(records), storedTimes(records)];
@@ -58,7 +60,7 @@ export function checkIndex({ world, disk: { records } }: Run) {
   const [runs, expected] = [indexedRuns(records), storedRuns(records)];
   world.check(
     "the index agrees with the state",
-    isDeepStrictEqual(runs, expected),
+    isAside || isDeepStrictEqual(runs, expected),
     () => `[${runs}], not [${expected}]`,
   );
   const [indexed, spent] = [indexedTokens(records), sum(records.usage.map(({ usage }) => usage.totalTokens))];

@@ -1,37 +1,45 @@
 import {
   BACKGROUND_CONTEXT,
-  memoryStore,
+  type Replacement,
   Session,
   type SessionInfo,
   type Storage,
   type Write,
 } from "@keelson/session";
 import type { Process } from "../world/process.ts";
-import { never, type World } from "../world/world.ts";
+import type { World } from "../world/world.ts";
+import { faultyStorage } from "./faulty-storage.ts";
 import { type Applied, Records } from "./records.ts";
+import { Volume } from "./volume.ts";
 
-const ID = "simulated";
+export type OnCommit = (writes: readonly Write[], applied: Applied, owner: Process) => void;
+type Logged = { readonly writes: readonly Write[] } | { readonly replacements: readonly Replacement[] };
 
-type OnCommit = (writes: readonly Write[], applied: Applied, owner: Process) => void;
-
-/** A disk that is slow, fails, and with its power loses some of the commits that were not synced. */
+/** What is stored of one session. With its power it loses some of the commits that were not synced. */
 export class Disk {
-  /** The writes of each commit. */
-  log: (readonly Write[])[] = [];
+  readonly id: string;
+  readonly volume: Volume;
+  /** Each commit and redaction. */
+  log: Logged[] = [];
   /** How many of them survive power loss. */
   synced = 0;
   records = new Records();
-  /** When the requests were made that the shared values count. Power loss takes those values. */
-  requestTimes: number[] = [];
+  /** The session, with no delay and no fault. It is there once `load` has resolved. Write through `commit`. */
+  storage!: Required<Omit<Storage, "confirm" | "erase">>;
   #world: World;
   #onCommit: OnCommit;
-  #store = memoryStore();
-  /** Unset until the log has been played into the store. */
-  #storage?: Storage;
+  #loaded?: Promise<void>;
 
-  constructor(world: World, onCommit: OnCommit) {
+  constructor(world: World, onCommit: OnCommit, id = "simulated", volume = new Volume()) {
     this.#world = world;
     this.#onCommit = onCommit;
+    this.id = id;
+    this.volume = volume;
+  }
+
+  /** When each request of its store's sessions was made, as far as the shared values count them. */
+  get requestTimes() {
+    return this.volume.requestsUnder("");
   }
 
   /** Whether this input, or the last write to this address, is stored and synced. */
@@ -39,88 +47,83 @@ export class Disk {
     return (this.records.commitOf.get(name) ?? Number.POSITIVE_INFINITY) <= this.synced;
   }
 
-  losePower() {
+  /** Makes the session, unless it is there. */
+  load() {
+    this.#loaded ??= this.#replay();
+    return this.#loaded;
+  }
+
+  /** Stores a commit at once, and has it checked. */
+  commit(writes: readonly Write[], owner: Process) {
+    const stored = this.storage.commit(writes, BACKGROUND_CONTEXT);
+    this.#onCommit(writes, this.records.apply(writes, this.log.push({ writes })), owner);
+    return stored;
+  }
+
+  /** Stores a redaction at once. */
+  replace(replacements: readonly Replacement[]) {
+    this.#world.story?.tell(`redaction of ${replacements.length} records`);
+    this.log.push({ replacements });
+    this.records.replace(replacements);
+    return this.storage.replace(replacements, BACKGROUND_CONTEXT);
+  }
+
+  async losePower() {
     const kept = this.#world.between(this.synced, this.log.length);
-    this.#world.story?.tell(`POWER LOSS keeps ${kept} of ${this.log.length} commits`);
+    this.#world.story?.tell(`POWER LOSS keeps ${kept} of ${this.log.length} commits of ${this.id}`);
     if (kept === this.log.length) return;
     this.#world.count("faults", "power loss that drops commits");
+    this.volume.forgetCounts();
+    await this.truncate(kept);
+  }
+
+  /** Takes back all but the first commits. */
+  truncate(kept: number) {
     this.log.length = kept;
-    this.#storage = undefined;
+    this.erase();
+    return this.load();
+  }
+
+  /** Takes the session out of its volume. */
+  erase() {
+    this.#loaded = undefined;
+    // In memory, both are done by the time that they return.
+    void this.storage.close(BACKGROUND_CONTEXT);
+    void this.volume.memory.delete(this.id, BACKGROUND_CONTEXT);
   }
 
   /** An unchanging view, with no delay and no fault. */
   async view() {
-    const storage = await this.#store.open(ID, "read", BACKGROUND_CONTEXT);
-    return new Session(ID, storage, true, () => {}, this.#store.shared);
+    const storage = await this.volume.memory.open(this.id, "read", BACKGROUND_CONTEXT);
+    return new Session(this.id, storage, true, () => {}, this.volume.shared);
   }
 
   /** What a listing says of the session. */
   async listed() {
-    const [info] = await this.#store.list({}, BACKGROUND_CONTEXT);
-    return info as SessionInfo;
+    const infos = await this.volume.memory.list({}, BACKGROUND_CONTEXT);
+    return infos.find(({ id }) => id === this.id) as SessionInfo;
   }
 
   /** Opens the session for a process. As on every backend, that syncs. */
   async open(owner: Process) {
-    const storage = this.#storage ?? (await this.#replay());
+    await this.load();
     this.synced = this.log.length;
-    const slowly =
-      <Args extends unknown[], Value>(read: (...args: Args) => Promise<Value>) =>
-      (...args: Args) =>
-        owner.lag("read")?.then(() => read.apply(storage, args)) ?? read.apply(storage, args);
-    const slow: Storage = {
-      get lastSeq() {
-        return storage.lastSeq;
-      },
-      commit: (writes) => this.#commit(owner, storage, writes),
-      sync: () => this.#sync(owner),
-      getEntry: slowly(storage.getEntry),
-      scanBranch: slowly(storage.scanBranch),
-      scanEntries: slowly(storage.scanEntries),
-      getValue: slowly(storage.getValue),
-      scanValues: slowly(storage.scanValues),
-      readList: slowly(storage.readList),
-      readUsage: slowly(storage.readUsage),
-      dump: (context) => storage.dump(context),
-      close: async () => {},
-    };
-    return new Session(ID, slow, false, () => {}, this.#store.shared);
+    return new Session(this.id, faultyStorage(this.#world, this, owner), false, () => {}, this.volume.shared);
   }
 
   async #replay() {
-    this.#store = memoryStore();
-    this.requestTimes = [];
-    const storage = await this.#store.open(ID, "create", BACKGROUND_CONTEXT);
-    this.#storage = storage;
-    this.records = new Records();
-    for (const [index, writes] of this.log.entries()) {
-      await storage.commit(writes, BACKGROUND_CONTEXT);
-      this.records.apply(writes, index + 1);
+    const storage = (await this.volume.memory.open(this.id, "create", BACKGROUND_CONTEXT)) as Disk["storage"];
+    const records = new Records();
+    for (const [index, logged] of this.log.entries()) {
+      if ("writes" in logged) {
+        void storage.commit(logged.writes, BACKGROUND_CONTEXT);
+        records.apply(logged.writes, index + 1);
+      } else {
+        void storage.replace(logged.replacements, BACKGROUND_CONTEXT);
+        records.replace(logged.replacements);
+      }
     }
-    return storage;
-  }
-
-  async #commit(owner: Process, storage: Storage, writes: readonly Write[]): Promise<void> {
-    const world = this.#world;
-    await owner.lag("commit");
-    if (owner.dead) return never();
-    // Ids sort by their time and then by chance. With no two commits in one millisecond, chance decides nothing.
-    world.now++;
-    if (world.fault("crash before a commit", 0.008)) return owner.crash();
-    if (world.fault("failed commit, not stored", 0.003)) throw owner.breakDisk();
-    const stored = storage.commit(writes, BACKGROUND_CONTEXT);
-    this.#onCommit(writes, this.records.apply(writes, this.log.push(writes)), owner);
-    await stored;
-    if (world.fault("crash after a commit", 0.008)) return owner.crash();
-    if (world.fault("failed commit, stored", 0.003)) throw owner.breakDisk();
-  }
-
-  async #sync(owner: Process): Promise<void> {
-    const covered = this.log.length;
-    await owner.lag("sync");
-    if (owner.dead) return never();
-    if (this.#world.fault("crash in a sync", 0.01)) return owner.crash();
-    if (this.#world.fault("failed sync", 0.008)) throw owner.breakDisk();
-    this.synced = Math.max(this.synced, covered);
+    this.storage = storage;
+    this.records = records;
   }
 }

@@ -23,6 +23,7 @@ import {
   messageText,
   type NewEntry,
   type NewUsageRow,
+  type Replacement,
   type UserMessage,
   type Write,
 } from "@keelson/session";
@@ -198,6 +199,15 @@ export class Records {
       }
     }
     return { moved, changes, said };
+  }
+
+  /** Takes in a redaction. Each input stays in its place, though its text is gone. */
+  replace(replacements: readonly Replacement[]) {
+    for (const record of replacements) {
+      if (record.type === "entry") this.entries.set(record.entry.id, record.entry);
+      if (record.type === "set")
+        this.#namespaces.get(record.namespace.slice("keelson.".length))?.set(record.key, record.value);
+    }
   }
 
   /** A batch's first call is stored in its state. The checks see it as they see the others, as a value of its own. */

@@ -6,7 +6,7 @@ import { type Context, withAbortSignal } from "@keelson/session";
 import { Injected, never, type World } from "./world.ts";
 
 /** Longer than the delays of storage and listeners can add up to. */
-const EXIT_AFTER_MS = 3000;
+export const EXIT_AFTER_MS = 3000;
 
 /** What a call gives when it succeeds, whether or not it wraps that in a `Result`. */
 export type Success<Given> = Given extends { ok: true; value: infer Value }
@@ -23,18 +23,27 @@ export interface Bill {
   failure?: ModelFailure;
 }
 
+interface PendingCall {
+  readonly label: string;
+  settled?: Promise<void>;
+}
+
 /** One life of the application. Once it is dead, nothing that it waits for happens, and nothing it does counts. */
 export class Process {
   dead = false;
   stopping = false;
   diskBroke = false;
+  /** It has lost its session to another process, or to a delete, and may not know yet. It can store nothing. */
+  stale = false;
+  /** Until then, nothing that it waits for happens. */
+  pausedUntil = 0;
   options: Omit<AgentHarnessOptions, "session"> = {};
   /** The timers that the runtime has set and not cleared. */
   timers = 0;
   /** The storage calls and listeners that are under way. */
   lagging = 0;
   /** The public calls that have not settled. */
-  calls = new Set<{ readonly label: string }>();
+  calls = new Set<PendingCall>();
   /** The request in flight for each run. */
   requests = new Map<string, Bill>();
   watchers = new Set<{ readonly name: string; snapshot: LaneSnapshot; busy: boolean }>();
@@ -97,7 +106,7 @@ export class Process {
     heard?: (value: Success<Given>) => void,
   ) {
     const world = this.#world;
-    const pending = { label };
+    const pending: PendingCall = { label };
     let context = this.#context;
     if (world.fault("caller stops waiting", 0.03)) {
       const controller = new AbortController();
@@ -116,25 +125,31 @@ export class Process {
       if (ok === false) world.count("refusals", String(error?.name));
       else heard?.(given as Success<Given>);
     };
-    void settled()
+    pending.settled = settled()
       .catch((error: Error) => {
-        const excused: Record<string, boolean> = {
-          Injected: true,
-          SendCancelled: true,
-          Closed: this.stopping,
-          HarnessFault: this.diskBroke,
-        };
         world.story?.tell(`  ${label}: rejects with ${error.name}`);
         world.check(
           "no call fails unexpectedly",
-          this.dead || excused[error.name],
+          this.dead || this.explains(error),
           `${label}: ${error.stack}`,
         );
       })
       .finally(() => this.calls.delete(pending));
+    return pending.settled;
   }
 
-  breakDisk() {
+  /** Whether what has been done to it accounts for a call that rejects so. */
+  explains({ name }: Error) {
+    const excused: Record<string, boolean> = {
+      Injected: true,
+      SendCancelled: true,
+      Closed: this.stopping,
+      HarnessFault: this.diskBroke,
+    };
+    return excused[name] === true;
+  }
+
+  breakDisk(): Error {
     this.diskBroke = true;
     return new Injected("The disk failed.");
   }
@@ -161,7 +176,7 @@ export class Process {
         world.after(EXIT_AFTER_MS, exit, this);
       });
     };
-    this.call(drain ? "drain and close" : "close", close);
+    void this.call(drain ? "drain and close" : "close", close);
   }
 
   checkNothingHeld() {

@@ -16,8 +16,8 @@ export interface Violation {
 }
 
 interface Scheduled {
-  readonly at: number;
-  readonly owner?: { readonly dead: boolean };
+  at: number;
+  readonly owner?: { readonly dead: boolean; readonly pausedUntil?: number };
   callback?: () => unknown;
 }
 
@@ -80,11 +80,18 @@ export class World extends Random {
 
   /** Calls back after a delay, unless `owner` has died by then. Returns a function that cancels it. */
   after(delayMs: number, callback: () => unknown, owner?: Scheduled["owner"]) {
-    const event: Scheduled = { at: this.now + Math.max(0, delayMs), callback, owner };
+    const due = Math.max(this.now + Math.max(0, delayMs), owner?.pausedUntil ?? 0);
+    const event: Scheduled = { at: due, callback, owner };
     this.#queue.splice(this.#queue.findLastIndex(({ at }) => at <= event.at) + 1, 0, event);
     return () => {
       event.callback = undefined;
     };
+  }
+
+  /** Puts off the events of owners that have just paused, and keeps their order. */
+  holdBackPaused() {
+    for (const event of this.#queue) event.at = Math.max(event.at, event.owner?.pausedUntil ?? 0);
+    this.#queue.sort((one, other) => one.at - other.at);
   }
 
   /** Moves time to the next event and gives its callback, if there is one. */

@@ -1,0 +1,83 @@
+import { SessionInUse, SessionNotFound, type SharedStore, type Store } from "@keelson/session";
+import { faultyStorage } from "../session/faulty-storage.ts";
+import { never } from "../world/world.ts";
+import type { Node } from "./node.ts";
+import type { Site } from "./site.ts";
+
+/** A store on one machine, as one of its processes has it. Its calls are slow and fail, and its locks die with their holder. */
+export function localStore(site: Site, node: Node): Store {
+  const { world, volume } = site;
+  const { memory } = volume;
+
+  /** Time passes before a call takes effect, and again before its reply comes. */
+  async function slowly<T>(work: () => T | Promise<T>): Promise<T> {
+    await node.lag("store");
+    if (node.dead) return never();
+    const value = await work();
+    await node.lag("store");
+    return node.dead ? never() : value;
+  }
+
+  /** What a failed call would have found waits for the next scan. */
+  function failure() {
+    site.excuse(site.deployment.pollMs);
+    return node.breakDisk();
+  }
+
+  const read = <T>(work: () => Promise<T>) =>
+    slowly(() => (world.fault("failed scan or view", 0.03) ? Promise.reject(failure()) : work()));
+
+  function unlocked(id: string) {
+    const life = site.life(id);
+    if (life.state !== "stored") throw new SessionNotFound(id);
+    if (site.holders.has(life)) throw new SessionInUse(id);
+    return life;
+  }
+
+  async function openToWrite(id: string, creates: boolean) {
+    if (world.fault("failed open", 0.015)) throw node.breakDisk();
+    if (creates && site.life(id).state === "unmade") void site.create(id);
+    const { disk } = unlocked(id);
+    const opening = site.hold(id, node);
+    await disk.load();
+    disk.synced = disk.log.length;
+    return faultyStorage(world, disk, opening, () => node.dead || site.release(opening));
+  }
+
+  const counting = <T>(work: () => Promise<T>) =>
+    slowly(() =>
+      world.fault("failed count of a quota", 0.015) ? Promise.reject(node.breakStore()) : work(),
+    );
+  const shared: SharedStore = {
+    read: (keys, context) => counting(() => volume.shared.read(keys, context)),
+    swap: (swap, context) => counting(() => volume.shared.swap(swap, context)),
+    scan: (prefix, context) => volume.shared.scan(prefix, context),
+  };
+
+  return {
+    shared,
+    open: (id, mode, context) =>
+      mode === "read"
+        ? read(() => memory.open(id, mode, context))
+        : slowly(() => openToWrite(id, mode !== "write")),
+    scanIndex: (query, context) => read(() => memory.scanIndex(query, context)),
+    revisions: (ids, context) => read(async () => (await memory.revisions?.(ids, context)) ?? []),
+    list: (query, context) => read(() => memory.list(query, context)),
+    delete: (id) =>
+      slowly(() => {
+        unlocked(id);
+        if (world.fault("failed delete", 0.05)) throw failure();
+        site.erase(id);
+      }),
+    discard: (id, lastSeq) =>
+      slowly(() => {
+        const { disk } = unlocked(id);
+        if (disk.storage.lastSeq !== lastSeq) return;
+        world.check("only an empty session is discarded", disk.records.all("lane").size === 0, id);
+        site.erase(id);
+      }),
+    restore: () => Promise.reject(new Error("No host imports a session.")),
+    migrate: async () => {},
+    close: async () => {},
+  };
+}

@@ -1,0 +1,155 @@
+import type { Host } from "@keelson/host";
+import { StoreFailed } from "@keelson/session";
+import { EXIT_AFTER_MS, Process } from "../world/process.ts";
+import { Injected, never, type World } from "../world/world.ts";
+import type { Life } from "./life.ts";
+
+/** Something that the deployment owes. */
+export interface Debt {
+  /** It is another debt once this differs. */
+  readonly what: string;
+  readonly dueAt: number;
+  /** How much longer than others it may take. */
+  readonly slackMs?: number;
+  /** How long after it was first seen it falls due. */
+  readonly afterMs?: number;
+  readonly life?: Life;
+}
+
+/** A process that runs a host. */
+export class Node extends Process {
+  readonly name: string;
+  /** Unset until it has started. */
+  host?: Host;
+  /** The sessions that it has open for writing. */
+  readonly openings = new Set<Opening>();
+  /** What its callers wait for. Each says whether it should have come by now. */
+  readonly awaited = new Set<() => Debt | undefined>();
+  /** The session in whose code it died, if it did. */
+  diedIn?: Life;
+  readonly #world: World;
+  #onDeath: (() => void)[] = [];
+
+  constructor(world: World) {
+    super(world);
+    this.#world = world;
+    this.name = `node${world.serial()}`;
+  }
+
+  /** Whether a client can call it now. */
+  get isUp() {
+    return this.host !== undefined && !this.dead && this.pausedUntil <= this.#world.now;
+  }
+
+  /** Hears that it has crashed, or exited after its close. */
+  onDeath(listener: () => void) {
+    this.#onDeath.push(listener);
+  }
+
+  /** Holds back all that it waits for, as a long collection or a suspended machine does. */
+  pause(delayMs: number) {
+    this.#world.story?.tell(`PAUSE of ${this.name} for ${delayMs} ms`);
+    const until = Math.max(this.pausedUntil, this.#world.now + delayMs);
+    for (const process of [this, ...this.openings]) process.pausedUntil = until;
+    this.#world.holdBackPaused();
+  }
+
+  override breakDisk() {
+    this.diskBroke = true;
+    return new StoreFailed("the simulated store", new Injected("It failed."));
+  }
+
+  /** A failure that any of its sessions may meet. */
+  breakStore() {
+    for (const opening of this.openings) opening.diskBroke = true;
+    return this.breakDisk();
+  }
+
+  override explains(error: Error) {
+    return super.explains(error) || (this.diskBroke && error instanceof StoreFailed);
+  }
+
+  override crash() {
+    if (!this.dead) this.#world.story?.tell(`CRASH of ${this.name}`);
+    this.#die();
+    return never();
+  }
+
+  /** Closes the host, and checks that it lets go of everything. */
+  async close(timeoutMs: number) {
+    const world = this.#world;
+    this.stopping = true;
+    world.story?.tell(`CLOSE of ${this.name} within ${timeoutMs} ms`);
+    const debt = { what: `the close of ${this.name}`, dueAt: world.now + timeoutMs };
+    await this.owing(() => debt, this.host?.close({ timeoutMs }));
+    if (this.dead) return never();
+    world.story?.tell(`  ${this.name} is closed`);
+    const exit = () => {
+      world.check("a closed host holds nothing", this.openings.size === 0, `${this.name} has a session open`);
+      this.checkNothingHeld();
+      this.#die();
+    };
+    world.after(EXIT_AFTER_MS, exit, this);
+  }
+
+  /** Waits for something that the host owes. */
+  async owing<T>(debt: () => Debt | undefined, work: T) {
+    this.awaited.add(debt);
+    try {
+      return await work;
+    } finally {
+      this.awaited.delete(debt);
+    }
+  }
+
+  #die() {
+    for (const process of [this, ...this.openings]) process.dead = true;
+    for (const listener of this.#onDeath.splice(0)) listener();
+  }
+}
+
+/** One time that a node has a session open for writing. To the application's code, it is the process. */
+export class Opening extends Process {
+  readonly node: Node;
+  readonly life: Life;
+  override readonly clock: Process["clock"];
+  /** Its requests, tools and handlers that are under way. One whose signal has fired is no longer waited for. */
+  readonly effects = new Set<{ readonly signal?: AbortSignal | undefined }>();
+  closed = false;
+
+  constructor(world: World, node: Node, life: Life) {
+    super(world);
+    this.node = node;
+    this.life = life;
+    this.clock = node.clock;
+    this.pausedUntil = node.pausedUntil;
+    // A tool may run on after its session has closed, but not after its process.
+    node.onDeath(() => {
+      this.dead = true;
+    });
+  }
+
+  /** Whether it takes a place in `concurrency` for certain. One that is being stopped gives its place up first. */
+  get isAtWork() {
+    if (this.diskBroke || this.stale || this.life.deletes.size > 0) return false;
+    return [...this.effects].some(({ signal }) => !signal?.aborted);
+  }
+
+  override breakDisk() {
+    this.diskBroke = true;
+    return this.node.breakDisk();
+  }
+
+  override explains(error: Error) {
+    const isEnding = this.closed || this.stale || this.life.deletes.size > 0;
+    return this.node.explains(error) || (error.name === "Closed" && isEnding);
+  }
+
+  override crash() {
+    if (!this.node.dead) this.node.diedIn = this.life;
+    return this.node.crash();
+  }
+
+  /** It is the host that closes a harness which has faulted. */
+  override stop() {}
+}

@@ -1,0 +1,41 @@
+import type { Quota } from "@keelson/core";
+import type { Change } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
+
+/** A request holds its slot for a minute from its answer, or from 30 seconds after it was allowed. */
+const HELD_MS = 90_000;
+
+interface Neighbours {
+  readonly stored: readonly Pick<Run, "disk">[];
+  readonly hasLostWork: boolean;
+}
+
+/** No quota is passed, whichever sessions and processes the requests come from. */
+export function countRequest({ world, disk, settings }: Run) {
+  for (const { key, per, requests = 0 } of settings.quotas ?? []) {
+    const times = disk.volume.requestsUnder(key);
+    times.push(world.now);
+    const sent = times.filter((at) => per === "day" || at > world.now - 60_000).length;
+    world.check("a quota is kept", sent <= requests, `${sent} requests under ${key}`);
+  }
+}
+
+/** A run fails at a quota only if one of its own that says to fail is full. */
+export function checkQuotaFailures(run: Run, changes: readonly Change[], site: Neighbours) {
+  const { world } = run;
+  const { volume } = run.disk;
+  for (const { name, after } of changes) {
+    if (name !== "result" || after?.error?.code !== "quota_reached") continue;
+    // Any other operation may have been allowed a request that it has yet to send, or is giving back.
+    const allowed = site.stored.reduce((sum, { disk }) => sum + disk.records.all("op.state").size, 0);
+    const mayBeFull = ({ key, per, requests = 0, onReach }: Quota) => {
+      const sent = volume.requestsUnder(key).filter((at) => per === "day" || at > world.now - HELD_MS);
+      return onReach === "fail" && (site.hasLostWork || sent.length + allowed >= requests);
+    };
+    world.check(
+      "a quota fails a run only when it is full",
+      run.settings.quotas?.some(mayBeFull),
+      after.runId,
+    );
+  }
+}

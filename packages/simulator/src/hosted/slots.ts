@@ -1,0 +1,30 @@
+import type { Change } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
+
+/** The seconds of a run at which each schedule has its slots. The next are a year later, so nobody has to end one. */
+const SLOTS = [[1], [1, 2, 3], [2, 4, 7], [3, 20]] as const;
+const cronOf = (seconds: readonly number[]) => `${seconds} 0 0 1 1 *`;
+
+export const CRONS = SLOTS.map(cronOf) as [string, ...string[]];
+
+/** A schedule that is set, or has fired, waits for the first slot that is still to come. So missed ones fire as one. */
+export function checkSlots({ world }: Run, changes: readonly Change[]) {
+  for (const { name, before, after } of changes) {
+    if (name !== "timer" || after?.kind !== "schedule" || after.at === before?.at) continue;
+    // One that moves to another lane keeps its slot.
+    if (changes.some((other) => other.name === "timer" && other.before?.at === after.at)) continue;
+    const year = new Date(world.now).getUTCFullYear();
+    const seconds = SLOTS[CRONS.indexOf(after.cron)] ?? [];
+    const slots = [year, year + 1].flatMap((each) =>
+      seconds.map((second) => Date.UTC(each, 0, 1, 0, 0, second)),
+    );
+    // It was decided a little before it was stored, and by then a slot may have passed.
+    const decidedAt = Math.max(after.message.timestamp, before?.at ?? 0);
+    const skips = slots.some((at) => at > world.now && at < after.at);
+    const holds =
+      slots.includes(after.at) &&
+      !skips &&
+      (after.at > decidedAt || before?.kind !== "schedule" || before.cron !== after.cron);
+    world.check("a schedule waits for its next slot", holds, `${after.name} waits for ${after.at}`);
+  }
+}
