@@ -3,7 +3,7 @@ import { checkAddress, checkBranchQuery, checkPage, checkText, normalizeWrite } 
 import { checkOptions } from "./check-options.ts";
 import { BACKGROUND_CONTEXT, type Context, checkContext, enterContext } from "./context.ts";
 import type { Entry } from "./entries.ts";
-import { Closed, CommitRefused, InvalidInput, SessionReadOnly } from "./errors.ts";
+import { Closed, CommitRefused, InvalidInput, SessionReadOnly, StoreFailed } from "./errors.ts";
 import { deepFreeze } from "./json.ts";
 import { inTurns, WALK_PAGE, walkBranch, walkPages } from "./pages.ts";
 import type { SharedStore } from "./shared-store.ts";
@@ -44,6 +44,7 @@ export class Session {
   readonly #calls = new Set<Promise<unknown>>();
   /** After a commit or sync of unknown outcome, memory and disk may disagree, so nothing more is written. */
   #failure: { readonly error: unknown } | undefined;
+  readonly #failedReads = new WeakSet<StoreFailed>();
   #closing: Promise<void> | undefined;
   #released = false;
 
@@ -148,31 +149,37 @@ export class Session {
 
   /** The entry with this id, on any branch. */
   async getEntry(id: string, context: Context = BACKGROUND_CONTEXT): Promise<Entry | undefined> {
-    return deepFreeze(await this.#usable().getEntry(checkText(id, "An entry's id"), checkContext(context)));
+    return deepFreeze(
+      await this.#read(context, (storage) => storage.getEntry(checkText(id, "An entry's id"), context)),
+    );
   }
 
   /** Entries on the path from `query.from` towards the root. */
   async scanBranch(query: BranchQuery, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
-    return (await this.#usable().scanBranch(checkBranchQuery(query), checkContext(context))).map(deepFreeze);
+    return this.#readPage(context, (storage) => storage.scanBranch(checkBranchQuery(query), context));
   }
 
   /** The entries of every branch, oldest first. */
   async scanEntries(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<Entry[]> {
-    return (await this.#usable().scanEntries(checkPage(page), checkContext(context))).map(deepFreeze);
+    return this.#readPage(context, (storage) => storage.scanEntries(checkPage(page), context));
   }
 
   /** The value at an address, if there is one. */
   async getValue<T>(address: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<T | undefined> {
     checkAddress(address);
-    const stored = await this.#usable().getValue(address.namespace, address.key, checkContext(context));
+    const stored = await this.#read(context, (storage) =>
+      storage.getValue(address.namespace, address.key, context),
+    );
     return deepFreeze(stored?.value) as T | undefined;
   }
 
   /** The values of the address's namespace whose keys start with its key, in key order. */
   async scanValues<T>(prefix: ValueAddress<T>, context: Context = BACKGROUND_CONTEXT): Promise<Scanned<T>[]> {
     checkAddress(prefix);
-    const found = await this.#usable().scanValues(prefix.namespace, prefix.key, checkContext(context));
-    return found.map(deepFreeze) as Scanned<T>[];
+    const found = await this.#readPage(context, (storage) =>
+      storage.scanValues(prefix.namespace, prefix.key, context),
+    );
+    return found as Scanned<T>[];
   }
 
   /** A list's items, oldest first. */
@@ -182,18 +189,15 @@ export class Session {
     context: Context = BACKGROUND_CONTEXT,
   ): Promise<Stored<T>[]> {
     checkAddress(address);
-    const items = await this.#usable().readList(
-      address.namespace,
-      address.key,
-      checkPage(page),
-      checkContext(context),
+    const items = await this.#readPage(context, (storage) =>
+      storage.readList(address.namespace, address.key, checkPage(page), context),
     );
-    return items.map(deepFreeze) as Stored<T>[];
+    return items as Stored<T>[];
   }
 
   /** The usage ledger, oldest row first. */
   async readUsage(page: PageQuery = {}, context: Context = BACKGROUND_CONTEXT): Promise<UsageRow[]> {
-    return (await this.#usable().readUsage(checkPage(page), checkContext(context))).map(deepFreeze);
+    return this.#readPage(context, (storage) => storage.readUsage(checkPage(page), context));
   }
 
   /** What `scanBranch` gives, read a page at a time. Like every walk, it holds about a megabyte and one item. */
@@ -256,8 +260,18 @@ export class Session {
   }
 
   async #readPage<T>(context: Context, read: (storage: Storage) => Promise<T[]>): Promise<T[]> {
+    return (await this.#read(context, read)).map(deepFreeze);
+  }
+
+  async #read<T>(context: Context, read: (storage: Storage) => Promise<T>): Promise<T> {
+    const storage = this.#usable();
     checkContext(context);
-    return (await read(this.#usable())).map(deepFreeze);
+    try {
+      return await read(storage);
+    } catch (error) {
+      if (error instanceof StoreFailed) this.#failedReads.add(error);
+      throw error;
+    }
   }
 
   /** Sets a value, in a commit of its own. */
@@ -315,6 +329,11 @@ export class Session {
       await Promise.allSettled(this.#calls);
       await this.#storage.close(context).finally(this.#onClosed);
     }
+  }
+
+  /** Whether `error` is the store's failure to answer a read of this session, and not of another that a tool uses. */
+  static isFailedRead(session: Session, error: unknown): boolean {
+    return error instanceof StoreFailed && session.#failedReads.has(error);
   }
 
   /** Whether `job`, which `mutate` returned, is on the line with none behind it. For the runtime's shared commits. */

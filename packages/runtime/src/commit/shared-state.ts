@@ -14,7 +14,7 @@ import {
   type ModelIdentity,
   newEntryId,
   newId,
-  type Session,
+  Session,
 } from "@keelson/session";
 import { type Clock, systemClock } from "../clock.ts";
 import type { Config } from "../config/config.ts";
@@ -133,6 +133,14 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
     }
     this.stop(error);
     return error;
+  }
+
+  /**
+   * For an error that is on its way to becoming a call's outcome. A failed read says nothing of the call, and would end a
+   * wait or a subagent for good. So the harness stops, and the next one goes on with the call.
+   */
+  faultIfFailedRead(error: unknown, context: Context): void {
+    if (Session.isFailedRead(this.session, error)) this.fault(error, context);
   }
 
   /** Refuses all further work, signals the effects that are running, and frees every caller that waits. */

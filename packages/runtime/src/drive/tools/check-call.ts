@@ -149,7 +149,7 @@ function* checkReplay(
     call.signature !== undefined && call.signature !== signatureOf(value, call.args);
   if (!parsed.ok || tool.replay !== "safe" || differs(parsed.value))
     return { next: "close", ...(yield* effect(() => readOrphan(drive, call))) };
-  const memos = yield* effect(() => Memos.read(drive.shared.session, call.invocationId, drive.context));
+  const memos = yield* effect(() => Memos.read(drive.shared, call.invocationId, drive.context));
   return run(drive, tool, finalArguments(call), parsed.value, memos);
 }
 

@@ -67,7 +67,7 @@ export class Invocation {
   constructor(drive: Drive, start: IntendedCall, context: Context) {
     this.#drive = drive;
     this.#start = start;
-    this.memos = start.memos ?? new Memos(drive.shared.session, start.call.invocationId);
+    this.memos = start.memos ?? new Memos(drive.shared, start.call.invocationId);
     this.updates = new Updates(drive, start.call);
     this.hasCheckpoint = start.memos !== undefined;
     this.#steps = new Steps({

@@ -1,14 +1,7 @@
 import { addresses } from "@keelson/core/internal";
-import {
-  type Context,
-  checkName,
-  InvalidInput,
-  type JsonValue,
-  jsonSize,
-  type SessionReader,
-  write,
-} from "@keelson/session";
+import { type Context, checkName, InvalidInput, type JsonValue, jsonSize, write } from "@keelson/session";
 import type { Transaction } from "../../commit/committer.ts";
+import type { Shared } from "../../commit/live-lane.ts";
 
 const MAX_HELD_BYTES = 1024 * 1024;
 
@@ -25,21 +18,21 @@ export class Memos {
   /** Every memo that is stored or on its way there. */
   readonly names = new Set<string>();
   readonly #seqs = new Map<string, number>();
-  readonly #session: SessionReader;
+  readonly #shared: Shared;
   readonly #invocationId: string;
   readonly #held = new Map<string, { readonly value: JsonValue | undefined; readonly bytes: number }>();
   #heldBytes = 0;
 
-  constructor(session: SessionReader, invocationId: string) {
-    this.#session = session;
+  constructor(shared: Shared, invocationId: string) {
+    this.#shared = shared;
     this.#invocationId = invocationId;
   }
 
   /** What earlier runs of a call stored. */
-  static async read(session: SessionReader, invocationId: string, context: Context): Promise<Memos> {
-    const memos = new Memos(session, invocationId);
+  static async read(shared: Shared, invocationId: string, context: Context): Promise<Memos> {
+    const memos = new Memos(shared, invocationId);
     const prefix = addresses.memo(invocationId);
-    for await (const { key, value, seq } of session.walkValues(prefix, context))
+    for await (const { key, value, seq } of shared.session.walkValues(prefix, context))
       memos.#noteStored(key.slice(prefix.key.length), value.value, seq);
     return memos;
   }
@@ -80,7 +73,13 @@ export class Memos {
     if (!this.names.has(name)) return undefined;
     const held = this.#held.get(name);
     if (held) return copy(held);
-    return this.#session.getValue(addresses.memo(this.#invocationId, name), context).then(copy);
+    return this.#shared.session
+      .getValue(addresses.memo(this.#invocationId, name), context)
+      .then(copy, (error: unknown) => {
+        // The tool may catch it, and take its step for failed.
+        this.#shared.faultIfFailedRead(error, context);
+        throw error;
+      });
   }
 }
 

@@ -27,7 +27,7 @@ export function* readEnds(
 export async function readOrphan(drive: Drive, call: ToolCallState<"effect_pending">): Promise<CallEnd> {
   const { invocationId } = call;
   await drive.stopChildren(invocationId);
-  const { names: memoNames } = await Memos.read(drive.shared.session, invocationId, drive.context);
+  const { names: memoNames } = await Memos.read(drive.shared, invocationId, drive.context);
   const outcome = await lostOutcome(drive, call, whyLost(call));
   return { outcome, memoNames, hasCheckpoint: true, recovered: call.interrupted ? undefined : true };
 }

@@ -1,0 +1,83 @@
+// A store across a network can fail one read and answer the next. That is no outcome of the tool on whose behalf it read.
+import { subagent } from "@keelson/runtime";
+import { messageText, StoreFailed, unwrap } from "@keelson/session";
+import { expect, test } from "vitest";
+import { family, helper, start, wait } from "../background.ts";
+import { calls, tool, world } from "../support.ts";
+
+const READS = ["getEntry", "scanBranch", "scanEntries", "getValue", "scanValues", "pageValues", "readList"];
+/** Too large to be held in memory, so each entry of the tool reads it from the store. */
+const LARGE = "x".repeat(1024 * 1024 + 1);
+
+const safe = (name, execute) => tool(name, execute, { replay: "safe" });
+const nap = safe("nap", (_, call) => call.sleep("nap", 1000).then(() => "rested"));
+
+const SCENARIOS = {
+  "a signal and a timeout": {
+    tools: [
+      safe("listen", async (_, call) => [
+        await call.waitFor("paid"),
+        (await call.waitFor("paid", { timeoutMs: 1000 })) ?? "no more",
+      ]),
+    ],
+    replies: [calls("listen")],
+    answer: 'heard: [7,"no more"]',
+  },
+  "a step whose tool catches errors": {
+    tools: [
+      safe("fetch", (_, call) =>
+        call
+          .step("large", () => LARGE)
+          .then(
+            ({ length }) => length,
+            () => "gave up",
+          ),
+      ),
+    ],
+    replies: [calls("fetch")],
+    answer: `heard: ${LARGE.length}`,
+  },
+  "a subagent": {
+    tools: [subagent({ name: "clerk", description: "clerk", systemPrompt: "child", tools: [nap] })],
+    replies: [{ toolCalls: [{ name: "clerk", args: { task: "call nap" } }] }],
+    answer: "heard: re: rested",
+  },
+  "a background subagent": {
+    tools: [helper([nap])],
+    replies: [start("call nap"), wait],
+    answer: "heard: re: rested",
+  },
+};
+
+/** Plays a run to its end, and opens the session again after a failure. Gives how many reads it made. */
+async function play({ tools, replies, answer }, failingRead) {
+  const site = world();
+  let reads = 0;
+  for (const method of READS)
+    site.before[method] = () => {
+      if (++reads === failingRead) throw new StoreFailed("the store", new Error("connection reset"));
+    };
+  const finish = async () => {
+    const { harness } = await site.open(family(replies), { tools, retry: { baseDelayMs: 0 } });
+    unwrap(await harness.signal("paid", 7, { id: "paid" }));
+    let outcome = unwrap(await harness.prompt({ prompt: "Go", operationId: "run" }));
+    for (let waits = 0; outcome.kind === "suspended" && waits < 5; waits++) {
+      await site.clock.advance(1000);
+      outcome = unwrap(await harness.resume());
+    }
+    return outcome;
+  };
+  const outcome = await finish().catch((error) => {
+    expect(error.message).toContain("connection reset");
+    return finish();
+  });
+  expect(outcome.finalMessage && messageText(outcome.finalMessage), `read ${failingRead}`).toBe(answer);
+  await site.close();
+  return reads;
+}
+
+test.each(Object.keys(SCENARIOS))("a run with %s ends the same, whichever read fails", async (name) => {
+  const reads = await play(SCENARIOS[name]);
+  expect(reads).toBeGreaterThan(5);
+  for (let read = 1; read <= reads; read++) await play(SCENARIOS[name], read);
+});
