@@ -60,7 +60,10 @@ export async function awaitResult(
       const look = async ({ session, harness }: View) => {
         const result = await read(session);
         // Storage may be busy for a while, and the session's other callers need not wait for that.
-        if (result) resolve(session.sync().then(() => result));
+        const synced = result && session.sync().then(() => result);
+        if (synced) resolve(synced);
+        // If the wait had ended already, nobody else would hear of a failure.
+        synced?.catch(() => {});
         const aside = !result && !harness && (await readSetAside(session));
         if (aside) reject(new SessionSetAside(session.id, aside));
       };

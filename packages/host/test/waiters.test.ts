@@ -118,3 +118,24 @@ test("a message to an open session and its answer take one read, which looks for
   await (await send(host, "s", "third")).answer();
   expect(await receipt.answer()).toStrictEqual(answer);
 });
+
+test("a sync that fails after its caller has stopped waiting is no unhandled rejection", async () => {
+  const site = await hosting();
+  const open = vi.spyOn(site.store, "open");
+  const sent = await send(site.start(), "s", "hi");
+  await sent.answer();
+  await until(async () => expect(await site.pending()).toEqual([]));
+
+  const storage = await open.mock.results.findLast(({ type }) => type === "return").value;
+  const caller = new AbortController();
+  storage.sync = storage.confirm = async () => {
+    caller.abort(new Error("The caller left."));
+    throw new Error("The disk failed.");
+  };
+  const unhandled = vi.fn();
+  process.once("unhandledRejection", unhandled);
+  await expect(sent.answer({ abortSignal: caller.signal })).rejects.toThrow("The caller left.");
+  await new Promise((resolve) => setImmediate(resolve));
+  process.off("unhandledRejection", unhandled);
+  expect(unhandled).not.toHaveBeenCalled();
+});
