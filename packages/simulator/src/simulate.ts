@@ -1,4 +1,5 @@
 import { setImmediate } from "node:timers/promises";
+import { playCluster } from "./cluster/play.ts";
 import { playHarness } from "./harness/play.ts";
 import { loadSchedules } from "./harness/wait-actions.ts";
 import { playHost } from "./hosted/local.ts";
@@ -8,6 +9,7 @@ import { type Coverage, stackOf, World } from "./world/world.ts";
 export const KINDS = {
   harness: playHarness,
   host: playHost,
+  cluster: playCluster,
 } satisfies Record<string, (world: World) => Promise<void>>;
 
 export type Kind = keyof typeof KINDS;

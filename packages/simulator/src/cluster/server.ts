@@ -2,6 +2,9 @@ import type { Notification } from "@keelson/cluster/internal";
 import type { World } from "../world/world.ts";
 import { type Contents, Tables } from "./database/tables.ts";
 
+/** The channel of the hints between nodes. */
+export const HINTS = "hints";
+
 /** A connection that listens. */
 export interface Listener {
   hear(notification: Notification): void;

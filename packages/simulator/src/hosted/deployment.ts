@@ -1,5 +1,5 @@
 import type { Host, HostOptions } from "@keelson/host";
-import type { Node } from "./node.ts";
+import type { Debt, Node } from "./node.ts";
 
 /** The options of a host that the application gives. A deployment adds its store and its own timings. */
 export type Application = Required<
@@ -29,6 +29,8 @@ export interface Deployment {
   disturb?(): void;
   /** Whether its own faults account for an error that a call or `onError` gets. */
   explains?(error: Error): boolean;
+  /** What it owes that no session shows yet. */
+  debts?(): Debt[];
   /** Makes checks of its own, once nothing is left to do. */
   checkIdle?(): void;
 }

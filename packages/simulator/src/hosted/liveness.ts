@@ -35,6 +35,7 @@ export class Liveness {
       ...site.stored.flatMap((life) => debtsOf(site, life).map((debt) => ({ ...debt, life }))),
       ...[...site.nodes].flatMap(({ awaited }) => [...awaited].flatMap((debt) => debt() ?? [])),
       ...[...site.watchers].flatMap((watcher) => debtTo(site, watcher) ?? []),
+      ...(deployment.debts?.() ?? []),
     ].filter(({ dueAt }) => dueAt < world.now + HORIZON_MS);
     this.#firstSeenAt = new Map(debts.map(({ what }) => [what, seen.get(what) ?? world.now]));
     const pausedUntil = Math.max(0, ...[...site.nodes].map((node) => node.pausedUntil));

@@ -61,13 +61,14 @@ function rowOf({ sessions }: Tables, { sessionId, sessionNumber, ownerId, number
   return row?.number === sessionNumber && row.owner === ownerId && row.claim === number ? row : undefined;
 }
 
+/** Whether a claim stands, under a lease that has not been ended. */
+export function holds(tables: Tables, held: Claim) {
+  return !!rowOf(tables, held) && !!tables.owners.get(held.ownerId);
+}
+
 /** The fence of a commit, whose writer knows of the commits up to `seq`. */
 export function mayCommit(tables: Tables, held: Claim, seq: number) {
-  return (
-    !!rowOf(tables, held) &&
-    !!tables.owners.get(held.ownerId) &&
-    tables.contents.lastSeq(held.sessionId) === seq
-  );
+  return holds(tables, held) && tables.contents.lastSeq(held.sessionId) === seq;
 }
 
 const UNCLAIMED = { owner: undefined, claim: undefined };
