@@ -145,6 +145,13 @@ export function nextRound(draft: Draft, notBefore: number): void {
   resumeRecovery(draft);
 }
 
+/** When a model that the attempt has passed may be asked again, if its `Retry-After` still lasts. */
+export function leftOutUntil(draft: Draft, model: Model): number | undefined {
+  const tried = triedOf(draft, model);
+  const until = tried?.passed && tried.failure.retryable ? retryAfterAt(tried.failure, draft.now) : 0;
+  return until > draft.now ? until : undefined;
+}
+
 /** For a new request, which every model may take. */
 export function forgetTried(draft: Draft): void {
   const { turn } = draft.operation.state;

@@ -68,6 +68,18 @@ export function scheduleRetry(draft: Draft, error: string, failed: FailedAttempt
   return { ...next, notBefore, since: now };
 }
 
+/** From a `ready` state: the attempt was meant for a fallback that has gone, so it waits for the model that is left. */
+export function putOffAttempt(draft: Draft, until: number): void {
+  const state = draft.at<"assistant.ready" | "summary.ready">();
+  const wait = { attempt: state.attempt, notBefore: Math.min(Math.ceil(until), LAST_DATE), since: draft.now };
+  mark(draft, { kind: "retry", name: "", until: wait.notBefore });
+  draft.enter(
+    "task" in state
+      ? { at: "summary.retry_wait", task: state.task, ...wait }
+      : { at: "assistant.retry_wait", ...wait },
+  );
+}
+
 /** `retry_wait`, once its time has come: goes back to `ready` with what was captured. */
 export function startRetry(draft: Draft): void {
   const state = draft.at<"assistant.retry_wait" | "summary.retry_wait">();

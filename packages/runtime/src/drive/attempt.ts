@@ -7,12 +7,14 @@ import {
   fitOutput,
   giveUpTime,
   type InputSize,
+  leftOutUntil,
   type Model,
   type ModelRequest,
   type ModelResponse,
   modelIdentity,
   modelName,
   outputRoom,
+  putOffAttempt,
   type Setbacks,
   type StreamOptions,
   setbacksOf,
@@ -58,6 +60,8 @@ export function* prepareAttempt(
 ): Preparation<ReadyCall | Step> {
   const { models } = drive.shared.config;
   const { model } = choice;
+  const until = leftOutUntil(draft, model);
+  if (until) return { name: "hold", plan: (tx) => putOffAttempt(tx, until) };
   const changed = trial?.prompt();
   const options = trialOptions(trial, choice.options ?? (yield* attemptOptions(drive, draft, model)));
   const attempt = new Attempt(drive, draft, choice, options);

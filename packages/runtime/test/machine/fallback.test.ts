@@ -330,6 +330,16 @@ describe("when every model fails", () => {
     expect(asked(models)).toBe("abbb");
   });
 
+  test("the first model's Retry-After still holds when a deploy takes the fallback away", async () => {
+    const a = failing({ status: 429, retryable: true, retryAfter: { delayMs: 60 * MINUTE } });
+    const { w, harness: before } = await accepted({ a, b: BUSY });
+    await driveFor(w, before, 0);
+    const { harness, models } = await w.open(port({}));
+    expect((await driveFor(w, harness, 60 * MINUTE - 1)).kind).toBe("suspended");
+    expect(asked(models)).toBe("");
+    expect(messageText((await driveFor(w, harness, 60 * MINUTE)).finalMessage)).toBe("a");
+  });
+
   test("maxAttempts counts rounds", async () => {
     const { w, harness, models } = await accepted({ a: BUSY, b: BUSY }, { retry: { maxAttempts: 3 } });
     expect((await driveFor(w, harness, MINUTE)).error.code).toBe("retries_exhausted");
