@@ -282,6 +282,16 @@ test("toResult makes the result, before after_tool, and is not given errors", as
   ]);
 });
 
+test("after_tool is told who the run acts for when it checks a result before that is stored", async () => {
+  const { harness } = await world().open([calls("ask"), "done"], { tools: [ask] });
+  const told = [];
+  harness.hooks.on("after_tool", ({ actor, metadata }) => void told.push({ actor, metadata }));
+  const ann = { actor: "ann", metadata: { plan: "free" } };
+  const { waits } = unwrap(await harness.prompt({ prompt: "go", ...ann }));
+  unwrap(await harness.resolve(waits[0].invocationId, "42"));
+  expect(told).toEqual([ann]);
+});
+
 test("an abort and a result have one winner, in both orders", async () => {
   const w = world();
   const { harness, waits } = await waiting(w, [ask], calls("ask", "ask"));

@@ -11,7 +11,7 @@ import {
   textOutcome,
   WITHHELD,
 } from "@keelson/core/internal";
-import { type Context, errorMessage, type JsonValue } from "@keelson/session";
+import { attributionOf, type Context, errorMessage, type JsonValue } from "@keelson/session";
 import type { LiveLane } from "../../commit/live-lane.ts";
 import { callWithin } from "../../events/callback-scope.ts";
 import { toToolOutcome } from "../../input/tool-result.ts";
@@ -39,11 +39,12 @@ export async function checkEarly(
   const tool = call && lane.agent?.tools.get(call.toolName)?.tool;
   if (!tool || !shared.hooks.has("after_tool")) return { given };
 
+  const { meta } = draft.operation;
   const [unwanted, over] = [new AbortController(), new AbortController()];
   const caller: HookCaller = {
     shared,
     context,
-    run: { lane: lane.name, runId: draft.operation.meta.id },
+    run: { lane: lane.name, runId: meta.id, ...attributionOf(meta) },
     gateClosed: false,
     park: () => undefined,
     effects: { signal: unwanted.signal, call: (code) => effect(async () => callWithin(lane, code)) },
