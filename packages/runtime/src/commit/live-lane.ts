@@ -77,6 +77,8 @@ export class LiveLane implements LaneView, LaneInput {
   progress: OperationProgress | null = null;
   /** The operation that was accepted here and has not been driven yet. */
   undriven: string | undefined;
+  /** What `before_drive` last threw here, with which the drive's callers were rejected. */
+  refusal: { readonly error: unknown } | undefined;
   /** The output schema that an operation was last driven with here. It can check more than what is stored. */
   output: { readonly operationId: string; readonly schema: CompiledSchema } | undefined;
   /** The states whose step, when it last needed the application's code, only asked it for values and had them at once. */

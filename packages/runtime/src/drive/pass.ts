@@ -39,6 +39,7 @@ export async function runPass(drive: Drive): Promise<void> {
     await shared.bus.idle();
     watchDeadline(drive);
     const refusal = await askLeave(drive);
+    if (refusal) lane.refusal = refusal;
     if (refusal && (await giveUp(drive))) return drive.fail(refusal.error);
     // Whoever resumes a run before its turn may have raised the limit. It keeps its place if it is held again.
     if (waitsForQuota(drive.operation)) await drive.take({ name: "retry", intends: true, plan: startRetry });

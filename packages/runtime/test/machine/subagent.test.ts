@@ -148,3 +148,17 @@ describe.each(BACKENDS)("subagents on %s", (backend) => {
     expect(await childEnds()).toMatch(/aborted/);
   });
 });
+
+test("the error of a before_drive that stops a subagent is not shown to its parent's model", async () => {
+  const { harness, models } = await world().open(obedient, { tools: [helper("a", [])] });
+  const errors = [];
+  harness.events.on("handler_error", ({ error }) => void errors.push(error));
+  harness.hooks.on("before_drive", ({ lane }) => {
+    if (lane !== "main") throw new Error("No lease from db.internal");
+  });
+  expect(textOf(await harness.prompt("call a"))).toBe(
+    "re: The subagent did not finish: a hook kept it from going on.",
+  );
+  expect(models.requests.at(-1).messages.at(-1).isError).toBe(true);
+  expect(errors).toEqual(["No lease from db.internal"]);
+});

@@ -13,6 +13,8 @@ import { Invocation } from "./invocation.ts";
 import { thrownOutcome } from "./thrown.ts";
 import { ToolSuspended } from "./tool-entry.ts";
 
+const NOT_DRIVEN = textOutcome("The subagent did not finish: a hook kept it from going on.", true);
+
 const resultPlans = new WeakMap<ToolInvocation, (tx: Transaction) => void>();
 
 /** For one of Keelson's own tools, as it returns: makes a change in the commit of its result, so a crash parts neither. */
@@ -91,7 +93,8 @@ async function perform(
     // A run that the tool was driving was refused its next step. The next process goes on with both.
     if (error && error === drive.shared.draining && tool.replay === "safe")
       return new ToolSuspended({ for: "drain" });
-    if (!(error instanceof Interrupted)) result = thrownOutcome(error, controller.signal);
+    if (isRefusalOfDrive(drive, error)) result = NOT_DRIVEN;
+    else if (!(error instanceof Interrupted)) result = thrownOutcome(error, controller.signal);
   } finally {
     entry.end();
     cancelTimer();
@@ -105,6 +108,13 @@ async function perform(
   const timedOut = controller.signal.reason instanceof ToolTimeout;
   const why = timedOut ? `it timed out after ${tool.timeoutMs} ms` : "the run was aborted";
   return lostOutcome(drive, call, `${why}, and it did not stop`);
+}
+
+/** A call that drives a subagent is rejected with the error of `before_drive`, as any caller is. No model may read that. */
+function isRefusalOfDrive({ shared, lane }: Drive, error: unknown): boolean {
+  return [...shared.lanes.values()].some(
+    (other) => other !== lane && other.refusal && other.refusal.error === error,
+  );
 }
 
 function storable(returned: unknown): ToolOutcome {
