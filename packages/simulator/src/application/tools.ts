@@ -1,24 +1,26 @@
+import { isDeepStrictEqual } from "node:util";
 import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
-import type { JsonObject } from "@keelson/session";
-import { isSameSender } from "../checks/actors.ts";
+import { errorMessage, type JsonObject, messageText } from "@keelson/session";
+import { checkActsFor, isSameSender } from "../checks/actors.ts";
+import { leaveOf } from "../checks/guards.ts";
 import type { Invocation, Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
 import { Injected, never } from "../world/world.ts";
+import { marksIn, newMark } from "./marks.ts";
 import { playWaits } from "./tool-waits.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
 
-/** Results that a provider would refuse as they are, or that cost more than their length says. */
+/** Results that a provider would refuse as they are. */
 const ODD_RESULTS = [
   " \n",
-  "多".repeat(500),
   [
     { type: "text", text: "" },
     { type: "image", data: "AAAA", mimeType: "image/png" },
   ],
   [{ type: "image", data: "", mimeType: "image/png" }],
   [{ type: "file", data: "AAAA", mimeType: "text/plain", filename: "a.txt" }],
-];
+] as const;
 
 type Declared = Omit<Tool, "execute">;
 
@@ -27,7 +29,11 @@ export function makeTools(run: Run, owner: Process) {
   const { world } = run;
   const make = (name: string, options: Partial<Declared> = {}): Tool => {
     const tool = { name, description: name, parameters: { type: "object" }, ...options };
-    return { ...tool, execute: (args, call) => execute(run, owner, tool, args as JsonObject, call) };
+    return {
+      ...tool,
+      execute: (args, call) =>
+        witnessed(run, owner, call, execute(run, owner, tool, args as JsonObject, call)),
+    };
   };
   const once = make("once");
   const again = make("again", { replay: "safe" });
@@ -63,10 +69,34 @@ export function makeTools(run: Run, owner: Process) {
   return tools;
 }
 
+/** Notes what a tool returns or throws. */
+async function witnessed(run: Run, owner: Process, call: ToolInvocation, work: ReturnType<typeof execute>) {
+  const note = (text: string, isError: boolean, terminates = false) => {
+    run.witness
+      .endsOf(call.invocationId)
+      .push({ text, isError, terminates, owner, wasLate: call.signal.aborted });
+    awaitCheck(run, text);
+  };
+  try {
+    const result = await work;
+    if (result.content === undefined) note("count", false);
+    else note(messageText({ content: result.content }), result.isError, result.terminate);
+    return result;
+  } catch (error) {
+    note(call.signal.aborted ? marksIn(errorMessage(error)).join("") : errorMessage(error), true);
+    throw error;
+  }
+}
+
+function awaitCheck({ witness }: Run, text: string) {
+  if (witness.hooks.has("after_tool")) for (const mark of marksIn(text)) witness.unchecked.add(mark);
+  return text;
+}
+
 async function execute(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
   if (owner.dead) return never();
   const { world } = run;
-  const invocation = checkStart(run, tool, args, call);
+  const invocation = checkStart(run, owner, tool, args, call);
   invocation.poisonous ??= tool.name === "again" && world.fault("tool always kills its process", 0.02);
   if (invocation.poisonous) {
     // A host cannot tell whose tool it was, so it replays the call until it sets the session aside.
@@ -75,7 +105,8 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
     return owner.crash();
   }
   if (world.fault("crash in a tool", 0.05)) world.after(world.between(0, 10), () => owner.crash(), owner);
-  if (world.chance(0.3)) call.update("Working", { checkpoint: world.chance(0.5) });
+  if (world.chance(0.3))
+    call.update(awaitCheck(run, `Working ${newMark(world, "out")}`), { checkpoint: world.chance(0.5) });
   if (world.chance(0.1)) await call.recordUsage({ input: 3 });
   for (const name of tool.replay === "safe" && world.chance(0.6) ? ["first", "second"] : []) {
     await call.step(name, () => {
@@ -101,18 +132,25 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
     };
     world.after(world.between(0, 5), late, owner);
   }
-  if (world.fault("tool throws", 0.08)) throw new Injected("The tool threw.");
+  if (world.fault("tool throws", 0.08)) throw new Injected(`The tool threw. ${newMark(world, "out")}`);
   if (world.fault("tool returns what JSON cannot hold", 0.02)) return { count: 1n };
-  const content = world.pick(world.chance(0.8) ? ["Done", "", "Much ".repeat(500)] : ODD_RESULTS);
+  const mark = newMark(world, "out");
+  // A long result has its mark at both ends, since a model may be shown only those.
+  const long = (filler: string) => mark + filler.repeat(500) + mark;
+  const texts = [
+    mark,
+    mark + newMark(world, "secret"),
+    "",
+    long(" much"),
+    long(" much"),
+    long("多"),
+  ] as const;
+  const content = world.chance(0.85) ? world.pick(texts) : world.pick(ODD_RESULTS);
   return { content, isError: world.chance(0.1), terminate: world.chance(0.05) };
 }
 
-function checkStart(
-  { world, disk, promises, invocations, invocationIds }: Run,
-  tool: Declared,
-  args: JsonObject,
-  call: ToolInvocation,
-) {
+function checkStart(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
+  const { world, disk, promises, invocations, invocationIds } = run;
   const { invocationId } = call;
   const what = `${tool.name} ${invocationId}`;
   world.story?.tell(`tool ${what} starts`);
@@ -124,8 +162,11 @@ function checkStart(
     isSameSender(call, disk.records.get("op.meta", call.operationId)),
     what,
   );
+  checkActsFor(run, call.operationId, call, what);
+  leaveOf(run, owner, "before_drive", call.operationId);
+  const intended = stored && "args" in stored && stored.args;
+  world.check("a tool gets the arguments of its call", isDeepStrictEqual(args, intended), what);
   world.check("an abort holds", !promises.aborted.has(call.operationId), what);
-  world.check("a call that was cut short never runs", !args.forbidden, what);
   if (tool.approval) {
     const decision = promises.decisions.get(invocationId) ?? "approved";
     world.check(

@@ -1,23 +1,25 @@
 import type { StoredResult, StoredState } from "@keelson/core/internal";
-import { messageText, type NewEntry, type ToolResultMessage, type Write } from "@keelson/session";
-import { PROBE_ANSWER } from "../application/provider.ts";
+import { messageText, type NewEntry, type Write } from "@keelson/session";
+import { PROBE_ANSWER } from "../application/model.ts";
 import { type Applied, type Change, laneIn, type Records } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
 import { checkActors } from "./actors.ts";
+import { checkIntent } from "./calls.ts";
+import { checkSummary } from "./contents.ts";
+import { checkNothingUnchecked, checkSummaryGuard } from "./guards.ts";
 import { checkIndex } from "./index-rows.ts";
+import { checkProgress } from "./liveness.ts";
+import { checkOutcome, checkResponse } from "./outcomes.ts";
 import { checkReports } from "./reports.ts";
+import { checkReport, checkToolResult } from "./results.ts";
 import { checkSignals } from "./signals.ts";
 import { checkTimers } from "./timers.ts";
 
 /** Checks what must hold after every commit, since a crash can make any commit the last. */
-export function checkCommit(
-  run: Run,
-  writes: readonly Write[],
-  { moved, changes, said }: Applied,
-  owner: Process,
-) {
+export function checkCommit(run: Run, writes: readonly Write[], applied: Applied, owner: Process) {
   const { world, promises } = run;
+  const { moved, changes, said } = applied;
   const { records } = run.disk;
   world.story?.tell(`commit ${run.disk.log.length}: ${describe(writes, changes).join(", ")}`);
   for (const token of moved) {
@@ -52,13 +54,9 @@ export function checkCommit(
   }
   if (changes.filter(({ name }) => name === "op.state").length > 1)
     world.count("shared commits", "several runs");
-  for (const write of writes) {
-    if (write.type === "entry") checkEntry(run, write.entry);
-    if (write.type === "entry" && write.entry.type === "message" && write.entry.message.role === "toolResult")
-      checkToolResult(run, write.entry.id, write.entry.message);
-  }
   checkIndex(run);
   checkActors(run, writes, changes);
+  checkMeaning(run, writes, applied, owner);
   checkSignals(run, changes);
   checkTimers(run, changes, said);
   checkReports(run, changes, said);
@@ -76,6 +74,25 @@ export function checkCommit(
       `${entryId} is stranded`,
     );
   }
+}
+
+/** Holds a commit to what the provider, the tools and the hooks have seen and done. */
+function checkMeaning(run: Run, writes: readonly Write[], { changes, said }: Applied, owner: Process) {
+  checkNothingUnchecked(run, writes);
+  for (const entry of writes.flatMap((write) => (write.type === "entry" ? write.entry : []))) {
+    checkEntry(run, entry);
+    checkResponse(run, owner, entry);
+    checkSummaryGuard(run, owner, entry);
+    checkSummary(run, entry);
+    if (entry.type === "message" && entry.message.role === "toolResult")
+      checkToolResult(run, owner, entry.id, entry.message);
+  }
+  for (const change of changes) {
+    checkIntent(run, owner, change);
+    if (change.name === "result" && change.after) checkOutcome(run, owner, change.after, changes);
+  }
+  for (const message of said) checkReport(run, message);
+  checkProgress(run, writes, changes);
 }
 
 function checkResult({ world, disk, parents, settings }: Run, result: StoredResult) {
@@ -110,22 +127,6 @@ function checkEntry({ world }: Run, entry: NewEntry) {
   world.check("a probe's answer is thrown away", text !== PROBE_ANSWER, entry.id);
   for (const { kind } of ("adapted" in entry && entry.adapted) || [])
     world.count("changes of a history", kind);
-}
-
-function checkToolResult({ world, invocations, disk }: Run, id: string, message: ToolResultMessage) {
-  const text = messageText(message);
-  if (message.toolName === "ask") {
-    // A hook may withhold a result, but nothing may say that none came.
-    const isResolved = disk.records.all("resolved").has(id);
-    const holds = isResolved ? !/before its result came|interrupted the wait/.test(text) : message.isError;
-    return world.check("the first result stands", holds, `${id} says: ${text.slice(0, 80)}`);
-  }
-  const ran = invocations.has(id);
-  const truthful = text.startsWith("The tool did not run") ? !ran : ran || message.isError;
-  const detail = () =>
-    `${message.toolName} ${id} ${ran ? "ran" : "did not run"}, but says: ${text.slice(0, 80)}`;
-  // A subagent's runs are not the simulator's to count.
-  if (!/child$|subagents?$/.test(message.toolName)) world.check("a tool's result is true", truthful, detail);
 }
 
 function responseIdOf(state: StoredState | undefined) {

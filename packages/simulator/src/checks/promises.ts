@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasEnded, type Limits, type OperationResult, type Outcome } from "@keelson/core";
 import { type ApprovalDecision, type Attribution, messageText } from "@keelson/session";
+import { wordsOf } from "../application/marks.ts";
 import type { Disk } from "../session/disk.ts";
 import type { World } from "../world/world.ts";
 
@@ -29,6 +30,8 @@ export class Promises {
   /** Who each message is from, and the entry that one is to follow. */
   senders = new Map<string, Attribution>();
   follows = new Map<string, string | null>();
+  /** All who have set a schedule with each message. */
+  schedulers = new Map<string, Attribution[]>();
   /** The limits that some messages set for their runs. */
   limits = new Map<string, Partial<Limits>>();
   #signals = new Set<string>();
@@ -71,6 +74,20 @@ export class Promises {
     const told = { kind, tipId, endedAt };
     world.check("a result never changes", isDeepStrictEqual(this.#results.get(runId) ?? told, told), runId);
     this.#results.set(runId, told);
+    const { records } = this.#disk;
+    const stored = records.all("result").get(runId);
+    const final = records.entries.get(stored?.finalEntryId ?? "");
+    const ending = ({ kind, error, output }: Pick<OperationResult, "kind" | "error" | "output">) => [
+      kind,
+      error,
+      output,
+    ];
+    const isAsStored =
+      stored &&
+      isDeepStrictEqual(ending(outcome), ending(stored)) &&
+      (final?.type === "message" && wordsOf(final.message)) ===
+        (!!outcome.finalMessage && wordsOf(outcome.finalMessage));
+    world.check("a caller is told the outcome that is stored", isAsStored, runId);
   }
 
   decision(invocationId: string, { decision, args }: ApprovalDecision) {
@@ -109,7 +126,7 @@ export class Promises {
     for (const [invocationId, result] of this.#resolutions) {
       const entry = records.entries.get(invocationId);
       const shown =
-        entry?.type === "message" ? messageText(entry.message).match(/^answer\d+/)?.[0] : undefined;
+        entry?.type === "message" ? messageText(entry.message).match(/^answer\d+;?/)?.[0] : undefined;
       const holds = records.all("resolved").has(invocationId) && (shown ?? result) === result;
       world.check("the first result stands", holds, `${result}, then ${shown}`);
     }

@@ -4,6 +4,7 @@ import { someSettings } from "../application/settings.ts";
 import { checkCommit } from "../checks/commits.ts";
 import { checkEnd } from "../checks/end.ts";
 import { compareListing } from "../checks/listings.ts";
+import { checkDeadline } from "../checks/liveness.ts";
 import { Disk } from "../session/disk.ts";
 import { newRun, type Run } from "../session/run.ts";
 import { Process } from "../world/process.ts";
@@ -16,6 +17,9 @@ import { deliver, resolve, SCHEDULES, signal, unschedule } from "./wait-actions.
 
 const MAX_EVENTS = 20_000;
 const MAX_SETTLING_ROUNDS = 60;
+/** A stall or a hang that began before the calm, a restart, a Retry-After and a round of settling, one after another. */
+const LONGEST_WAIT_MS = 15_000;
+const LONGEST_QUOTA_WAIT_MS = 150_000;
 
 /** Plays one session on a bare harness. */
 export const playHarness = (world: World) => new Simulation(world).play();
@@ -195,6 +199,7 @@ class Simulation {
       idleTicks = event || isBusy ? 0 : idleTicks + 1;
       if (idleTicks === 0 && ++this.#events > MAX_EVENTS)
         world.check("everything settles", false, "it never stops");
+      checkDeadline(this.#run, this.#run.settings.quotas ? LONGEST_QUOTA_WAIT_MS : LONGEST_WAIT_MS);
       event?.();
     }
   }

@@ -2,6 +2,7 @@
 import { AgentHarness, deliverDue } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { memoryRepo } from "@keelson/session";
+import { newMark } from "../application/marks.ts";
 import { type Act, repeatable, someSender } from "./act.ts";
 
 export const SIGNALS = ["paid", "shipped"] as const;
@@ -23,7 +24,7 @@ export function signal(act: Act, name: string = act.world.pick(SIGNALS)) {
 
 export function resolve(act: Act, invocationId: string | undefined) {
   if (!invocationId) return;
-  const result = `answer${act.world.serial()}`;
+  const result = newMark(act.world, "answer");
   repeatable(
     act,
     `resolve(${invocationId}, ${result})`,
@@ -36,6 +37,8 @@ export function resolve(act: Act, invocationId: string | undefined) {
 export function schedule(act: Act) {
   const name = act.world.pick(SCHEDULES);
   const options = { cron: act.world.pick(CRONS), message: `slot ${name}`, ...someSender(act.world) };
+  const { schedulers } = act.promises;
+  schedulers.set(options.message, [...(schedulers.get(options.message) ?? []), options]);
   repeatable(
     act,
     `schedule(${name}, ${options.cron})`,

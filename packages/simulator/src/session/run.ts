@@ -1,5 +1,6 @@
 import type { AgentHarnessOptions } from "@keelson/runtime";
 import { Promises } from "../checks/promises.ts";
+import { Witness } from "../checks/witness.ts";
 import type { Process } from "../world/process.ts";
 import type { World } from "../world/world.ts";
 import type { Disk } from "./disk.ts";
@@ -22,6 +23,7 @@ export interface Run {
   readonly world: World;
   readonly disk: Disk;
   readonly promises: Promises;
+  readonly witness: Witness;
   /** Whether a host or a cluster runs the session. */
   readonly hosted: boolean;
   /** The options that every process gives its harness. */
@@ -44,6 +46,7 @@ export function newRun(world: World, disk: Disk, settings: Run["settings"], { ho
     settings,
     hosted,
     promises: new Promises(world, disk),
+    witness: new Witness(),
     invocations: new Map(),
     invocationIds: new Map(),
     parents: new Map(),

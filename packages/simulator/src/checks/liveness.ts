@@ -1,0 +1,52 @@
+// Once faults have stopped, work gets done. A write is not progress, and nor is a request: only something that has
+// come from outside and been taken in, or the beginning or end of an operation.
+import type { Write } from "@keelson/session";
+import type { Change } from "../session/records.ts";
+import type { Run } from "../session/run.ts";
+import { hasCompleted } from "./witness.ts";
+
+/** The longest search for a history that a provider takes needs about half as many. */
+const MOST_COMMITS_WITHOUT_PROGRESS = 150;
+
+/** Call it for each commit. */
+export function checkProgress(
+  { world, witness, disk }: Run,
+  writes: readonly Write[],
+  changes: readonly Change[],
+) {
+  if (!world.calm || writes.some(addsToHistory) || changes.some(isProgress)) {
+    witness.progress = { at: world.now, commits: 0 };
+    return;
+  }
+  const holds = ++witness.progress.commits <= MOST_COMMITS_WITHOUT_PROGRESS;
+  world.check("a run that writes gets somewhere", holds, () => describeOpen(disk));
+}
+
+/** Call it whenever time has passed. @param allowedMs The longest that anything may rightly wait. */
+export function checkDeadline({ world, witness, disk }: Run, allowedMs: number) {
+  if (!world.calm || disk.records.all("op.state").size === 0) witness.progress.at = world.now;
+  else
+    world.check("due work is done in time", world.now - witness.progress.at <= allowedMs, () =>
+      describeOpen(disk),
+    );
+}
+
+function addsToHistory(write: Write) {
+  if (write.type !== "entry" || write.entry.type !== "message") return false;
+  const { message } = write.entry;
+  return message.role !== "assistant" || hasCompleted(message);
+}
+
+function isProgress({ name, key, before, after }: Change) {
+  if (name === "op.call") return before?.status !== after?.status;
+  if (name === "op.memo") return !before && key.includes("/ended/");
+  if (name !== "op.state") return name === "op.meta" || name === "signal";
+  if (before && after && "task" in before && "task" in after)
+    return (after.task.partial?.chars ?? 0) > (before.task.partial?.chars ?? 0);
+  // A provider that is still at work on a deferred response has been asked, which is all that can be done.
+  return before?.at === "deferred.effect_pending" && after?.at === "deferred.suspended";
+}
+
+function describeOpen({ records }: Run["disk"]) {
+  return [...records.all("op.state")].map(([runId, { at }]) => `${runId} is at ${at}`).join(", ");
+}
