@@ -71,12 +71,8 @@ async function respond(
   };
   witness.requestsOf(runId).push(asked);
   if (purpose !== "poll" && witness.hooks.has("before_payload")) {
-    // Some ports catch the hook's error, and only the signal stops them.
-    const payload = await request.onPayload?.({}).catch(() => undefined);
-    if (owner.dead) return never();
+    await passPayload(run, owner, request, runId);
     if (signal.aborted) return { message: message({ stopReason: "aborted" }) };
-    const leave = leaveOf(run, owner, "before_payload", runId);
-    if (leave) checkTakesEffect(run, leave, payload === (leave.answer ?? leave.event).payload);
   }
   if (purpose !== "poll") checkQuota(run);
   const bill: Bill = { purpose, signal, billed: 0 };
@@ -105,6 +101,18 @@ async function respond(
   asked.reply = { ...response, at: world.now };
   if (isRefusal(failure)) witness.refusers.add(model.id);
   return response;
+}
+
+/** Has `before_payload` check the request. Some ports catch its error, so the signal has to stop them. */
+async function passPayload(run: Run, owner: Process, { onPayload, signal }: ModelRequest, runId: string) {
+  signal.addEventListener("abort", () => {
+    const call = run.witness.hookCalls("before_payload", runId).findLast((each) => each.owner === owner);
+    if (call?.state === "running") call.isMoot = true;
+  });
+  const payload = await onPayload?.({}).catch(() => undefined);
+  if (owner.dead) return never();
+  const leave = signal.aborted ? undefined : leaveOf(run, owner, "before_payload", runId);
+  if (leave) checkTakesEffect(run, leave, payload === (leave.answer ?? leave.event).payload);
 }
 
 function noteContent({ witness }: Run, message: AssistantMessage, purpose: Bill["purpose"]) {

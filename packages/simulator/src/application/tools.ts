@@ -3,6 +3,7 @@ import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocat
 import { errorMessage, type JsonObject, messageText } from "@keelson/session";
 import { checkActsFor, isSameSender } from "../checks/actors.ts";
 import { leaveOf } from "../checks/guards.ts";
+import type { ToolEnd } from "../checks/witness.ts";
 import type { Invocation, Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
 import { Injected, never } from "../world/world.ts";
@@ -10,6 +11,8 @@ import { marksIn, newMark } from "./marks.ts";
 import { playWaits } from "./tool-waits.ts";
 
 const MOST_RUNS_WITHOUT_PROGRESS = 4;
+
+const FILE = [{ type: "file", data: "AAAA", mimeType: "text/plain", filename: "a.txt" }] as const;
 
 /** Results that a provider would refuse as they are. */
 const ODD_RESULTS = [
@@ -19,7 +22,7 @@ const ODD_RESULTS = [
     { type: "image", data: "AAAA", mimeType: "image/png" },
   ],
   [{ type: "image", data: "", mimeType: "image/png" }],
-  [{ type: "file", data: "AAAA", mimeType: "text/plain", filename: "a.txt" }],
+  FILE,
 ] as const;
 
 type Declared = Omit<Tool, "execute">;
@@ -71,19 +74,17 @@ export function makeTools(run: Run, owner: Process) {
 
 /** Notes what a tool returns or throws. */
 async function witnessed(run: Run, owner: Process, call: ToolInvocation, work: ReturnType<typeof execute>) {
-  const note = (text: string, isError: boolean, terminates = false) => {
-    run.witness
-      .endsOf(call.invocationId)
-      .push({ text, isError, terminates, owner, wasLate: call.signal.aborted });
-    awaitCheck(run, text);
+  const note = (end: Omit<ToolEnd, "owner" | "wasLate">) => {
+    run.witness.endsOf(call.invocationId).push({ ...end, owner, wasLate: call.signal.aborted });
+    awaitCheck(run, end.text);
   };
   try {
     const result = await work;
-    if (result.content === undefined) note("count", false);
-    else note(messageText({ content: result.content }), result.isError, result.terminate);
+    const { content = "count", isError = false, terminate: terminates } = result;
+    note({ text: messageText({ content }), isError, terminates, hasFile: content === FILE });
     return result;
   } catch (error) {
-    note(call.signal.aborted ? marksIn(errorMessage(error)).join("") : errorMessage(error), true);
+    note({ text: errorMessage(error), isError: true });
     throw error;
   }
 }

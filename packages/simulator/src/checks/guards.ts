@@ -93,7 +93,7 @@ export function checkRequestGuards(
 function fatalFailure({ witness }: Run, owner: Process, runId: string) {
   return FATAL.filter((name) => witness.hooks.has(name))
     .flatMap((name): HookCall[] => witness.hookCalls(name, runId))
-    .find((call) => call.owner === owner && call.state === "failed");
+    .find((call) => call.owner === owner && call.state === "failed" && !call.isMoot);
 }
 
 function checkMessagesPlaced(run: Run, owner: Process, runId: string) {

@@ -38,6 +38,8 @@ export function checkToolResult(run: Run, owner: Process, id: string, message: T
   } else if (text.startsWith(WITHHELD)) {
     // A process that lacks an external tool cannot check its result.
     check(isError && (checks.some(mayHaveFailed) || toolName === "ask"));
+  } else if (text.includes("takes no files")) {
+    check(isError && witness.endsOf(id).some(({ hasFile }) => hasFile));
   } else if (witness.hooks.has("after_tool")) {
     const holds = checks.some((call) => leftBy(call)?.text === text && leftBy(call)?.isError === isError);
     world.check(
@@ -73,11 +75,10 @@ export function checkGiven(run: Run, id: string, toolName: string, subject: unkn
       detail,
     );
   } else if (toolName !== "list_subagents") {
-    // A file is an error to a model that takes none.
     const isSame = (end: Told) =>
       text.includes(end.text) &&
       marksOf(text) === marksOf(end.text) &&
-      (isError === end.isError || /a\.txt/.test(text));
+      isError === end.isError;
     check(witness.endsOf(id).some(isSame));
   }
 }

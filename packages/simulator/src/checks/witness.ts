@@ -28,6 +28,8 @@ export interface HookCall<Name extends HookName = HookName> {
   answer?: HookMap[Name]["result"];
   /** A request has been sent on the strength of it. */
   isUsed?: boolean;
+  /** Its request was given up while it ran, so nothing is left for it to stop. */
+  isMoot?: boolean;
 }
 
 /** A tool's result, as far as a model is concerned. */
@@ -39,7 +41,8 @@ export interface Told {
 /** What a tool returned or threw. */
 export interface ToolEnd extends Told {
   readonly owner: Process;
-  readonly terminates: boolean;
+  readonly terminates?: boolean;
+  readonly hasFile?: boolean;
   /** It had been told to stop, so it may have been given up. */
   readonly wasLate: boolean;
 }

@@ -194,7 +194,7 @@ class Simulation {
       if (done()) return;
       // A manual drive and a tool that waits take turns of the event loop. Mostly, no time passes during those.
       const isBusy = process.getActiveResourcesInfo().includes("Immediate");
-      const mayPass = !isBusy || world.chance(0.1 * world.intensity("slow event loop"));
+      const mayPass = !isBusy || (!world.calm && world.chance(0.1 * world.intensity("slow event loop")));
       const event = this.#owner.dead ? () => this.#restart() : mayPass ? world.take() : undefined;
       idleTicks = event || isBusy ? 0 : idleTicks + 1;
       if (idleTicks === 0 && ++this.#events > MAX_EVENTS)
