@@ -52,7 +52,7 @@ export class Cluster {
     const { world } = site;
     this.site = site;
     this.world = world;
-    this.leaseMs = world.pick([1000, 3000, 3000, 15_000]);
+    this.leaseMs = world.pick([1000, 1000, 3000, 3000, 3000, 15_000]);
     this.isStormy = world.chance(0.8);
     this.#delicate = world.pick(DELICATE);
     this.server = new Server(world, {
@@ -104,7 +104,7 @@ export class Cluster {
   /** A time that is well short of a lease, about as long, or longer than a takeover takes. */
   someOutage() {
     const { world, leaseMs } = this;
-    return world.pick([50, leaseMs / 2, leaseMs, leaseMs + 1500, leaseMs + 4000]) + world.between(0, 200);
+    return world.pick([50, leaseMs / 2, leaseMs, leaseMs + 1500, leaseMs + 1500, leaseMs + 7000]) + world.between(0, 200);
   }
 
   pause(node: Node) {

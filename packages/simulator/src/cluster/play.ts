@@ -1,4 +1,4 @@
-import { type Backend, type Jobs, join, resolveSettings } from "@keelson/cluster/internal";
+import { type Backend, join, resolveSettings } from "@keelson/cluster/internal";
 import type { Application, Deployment } from "../hosted/deployment.ts";
 import type { Node } from "../hosted/node.ts";
 import { playHosted } from "../hosted/play.ts";
@@ -10,6 +10,7 @@ import { Connection } from "./connection.ts";
 import { jobsOn } from "./database/jobs.ts";
 import { mailboxOn } from "./database/mailbox.ts";
 import { sessionsOn } from "./database/sessions.ts";
+import { disturb, unreliable } from "./faults.ts";
 import { hintLineOn, relayLineOn } from "./lines.ts";
 import { HINTS } from "./server.ts";
 import { storeOn } from "./store.ts";
@@ -53,15 +54,6 @@ function deployCluster(site: Site): Deployment {
     return checks.watchHost(await join(backendOn(cluster, connection, checks, posted), settings), posted);
   }
 
-  function disturb() {
-    const connection = cluster.isStormy ? world.pick([...connections]) : undefined;
-    if (!connection) return;
-    if (world.fault("node pauses", 0.06)) cluster.pause(connection.node);
-    else if (world.fault("node is cut off", 0.04)) connection.cutOff();
-    else if (world.fault("database restarts", 0.015)) cluster.restartDatabase();
-    else if (world.fault("database crashes", 0.03)) cluster.crashDatabase();
-  }
-
   return {
     size: workers + callers,
     idleMs,
@@ -73,7 +65,7 @@ function deployCluster(site: Site): Deployment {
     hasLongWaits: false,
     ordersDelete: false,
     start,
-    disturb,
+    disturb: () => disturb(cluster, [...connections]),
     explains: ({ name }) => (name === "OwnershipLost" && site.hasLostWork) || name === "ReplyLost",
     debts: () => checks.debts(),
   };
@@ -104,26 +96,5 @@ function backendOn(
     jobs: unreliable(cluster, jobsOn(server.tables, ask)),
     hintLine: hintLineOn(cluster, connection),
     relayLine: relayLineOn(cluster, connection),
-  };
-}
-
-/** A queue whose wakes are lost, late and doubled, which the manual allows and pg-boss seldom does. */
-function unreliable(cluster: Cluster, jobs: Jobs): Jobs {
-  const { world } = cluster;
-  const risk = cluster.isStormy ? 0.1 : 0;
-  const arrives = ({ wake }: Parameters<Jobs["addLater"]>[0], delayMs: number) => {
-    const isLate = world.fault("wake is late", risk);
-    if (isLate || world.fault("wake is doubled", risk))
-      jobs
-        .addLater({ key: `copy ${world.serial()}`, wake }, delayMs + world.pick([0, 100, 3000, 9000]))
-        .catch(() => {});
-    const isLost = isLate || world.fault("wake is lost", risk);
-    if (isLost) cluster.trouble();
-    return !isLost;
-  };
-  return {
-    ...jobs,
-    add: (added) => jobs.add(added.filter((job) => arrives(job, 0))),
-    addLater: async (job, delayMs) => (arrives(job, delayMs) ? jobs.addLater(job, delayMs) : undefined),
   };
 }

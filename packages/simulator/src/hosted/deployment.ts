@@ -25,8 +25,8 @@ export interface Deployment {
   readonly hasLongWaits: boolean;
   /** Whether a delete ends the calls that its process has made before it, so that none can make the session again. */
   readonly ordersDelete: boolean;
-  /** Injects faults of its own. It is called at each step of the storm. */
-  disturb?(): void;
+  /** Injects faults of its own. It is called at each step of the storm, and may say in how long to take the next. */
+  disturb?(): number | undefined;
   /** Whether its own faults account for an error that a call or `onError` gets. */
   explains?(error: Error): boolean;
   /** What it owes that no session shows yet. */

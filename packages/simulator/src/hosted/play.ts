@@ -63,8 +63,7 @@ async function storm(site: Site, supervisor: Supervisor) {
       act(step === 0 ? "send" : world.pick(deck));
     if (world.chance(0.4)) ambushIn = world.between(1, 8);
     supervisor.disturb();
-    deployment.disturb?.();
-    await elapse(world, world.pick([0, 2, 10, 25, 50, 100, 300, 300, 1200]));
+    await elapse(world, deployment.disturb?.() ?? world.pick([0, 2, 10, 25, 50, 100, 300, 300, 1200]));
   }
 }
 
