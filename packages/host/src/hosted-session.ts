@@ -274,6 +274,8 @@ export class HostedSession {
     })
       .catch((error: unknown) => {
         if (error instanceof NotNow && error.turn) this.#wakeAt(error.turn);
+        // A stand-in has had it, and what that left is in the index alone.
+        else if (error instanceof NotNow) this.#pool.expect(0);
         if (error instanceof SessionSetAside) this.#forgetWork();
         throw error;
       })

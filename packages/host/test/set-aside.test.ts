@@ -218,6 +218,37 @@ test("abort ends every run of a session whose agent kills, and onResult hears of
   expect(await site.repo.list({ pending: true })).toEqual([]);
 });
 
+test.each([
+  ["is due", 0],
+  ["is still to come", 30_000],
+])("after an abort has released a session, a message that %s waits for no scan", async (_, delayMs) => {
+  const site = lives((die) => ({ ...killingTool(die), scanMs: 3_600_000 }));
+  await site.store("s", "call kill");
+  await site.setAside("s");
+  await send(site.host, "s", "later", { notBefore: site.clock.now() + 1000 + delayMs });
+  await site.clock.advance(1000);
+  unwrap(await site.host.abort("s"));
+  await site.clock.advance(delayMs + 1000);
+  expect(site.results).toEqual(["s aborted", "s completed"]);
+});
+
+test("a commit that fails as a count is cleared is told as no error of a listener's", async () => {
+  const site = await hosting();
+  const session = await site.repo.create({ id: "s" });
+  await session.setValue(EXITS, { count: 1, alone: 0 });
+  await session.close();
+  const blamed = [];
+  const onOpen = ({ events }) => {
+    events.on("handler_error", ({ handler }) => blamed.push(handler));
+    events.on("turn_end", () => {
+      site.beforeCommit = () => Promise.reject(new Error("The disk is full."));
+    });
+  };
+  await send(site.start({ onOpen, options: { tools: [tool("step", () => "done")] } }), "s", "call step");
+  await until(() => expect(site.errors).not.toEqual([]));
+  expect([blamed, site.errors[0].error.name]).toEqual([[], "HarnessFault"]);
+});
+
 test("an export of a session that is set aside stays so, and a fork is free", async () => {
   const site = lives(killingTool);
   await site.store("s", "call kill");

@@ -91,7 +91,8 @@ export class ExitCounter {
   async follow(harness: AgentHarness): Promise<void> {
     if (!this.#past?.count) return;
     const [cut, finished] = [new Set<string>(), new Set<string>()];
-    const finish = (lane: string) => this.#clearIfAllHave(finished.add(lane));
+    // A failure of the store stops the session at its next commit, which is reported. It is no error of a listener's.
+    const finish = (lane: string) => this.#clearIfAllHave(finished.add(lane)).catch(() => {});
     // These come after the application's listeners, so a turn that kills in one of those has not finished.
     const listeners = [
       harness.events.on("entry_added", ({ lane, entry }) => {
