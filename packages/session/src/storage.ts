@@ -73,7 +73,10 @@ export interface Storage {
   commit(writes: readonly Write[], context: Context): Promise<void>;
   /** Makes every commit that has resolved survive power loss. It fails if the store was removed or replaced. */
   sync(context: Context): Promise<void>;
-  /** Takes the place of `sync` when there is nothing new to flush. It fails if the store was removed or replaced. */
+  /**
+   * Takes the place of `sync` when there is nothing new to flush. It fails if the store was removed or replaced. On a
+   * view it flushes what the view shows, since the writer may not have.
+   */
   confirm?(context: Context): Promise<void>;
   /**
    * For `redact`, which is refused without it. It is a commit that takes one `seq`, and that changes what these records

@@ -59,12 +59,12 @@ export function call<Given>(
     return holds;
   };
 
+  const overtaken = how.deletes ? [...life.pending].filter((earlier) => earlier.node === node) : [];
   how.note?.(life);
   life.pending.add(pending);
   if (how.deletes) {
     life.deletesAsked++;
     life.deletes.add(pending);
-    for (const earlier of life.pending) if (earlier.node === node) earlier.makes = false;
   }
   const what = `${life.id}.${label} on ${node.name}`;
   const debt = { what: `${what} (${world.serial()})`, dueAt: 0 };
@@ -76,6 +76,7 @@ export function call<Given>(
       );
       const { ok, error } = (given ?? {}) as { ok?: boolean; error: Error };
       if (ok === false) checkCause(error);
+      for (const earlier of overtaken) earlier.makes = false;
       return given;
     } catch (error) {
       if (checkCause(error as Error)) return { ok: false, error } as Given;

@@ -1,20 +1,31 @@
-import { SessionInUse, SessionNotFound, type SharedStore, type Store } from "@keelson/session";
+import { type Context, SessionInUse, SessionNotFound, type SharedStore, type Store } from "@keelson/session";
 import { faultyStorage } from "../session/faulty-storage.ts";
 import { never } from "../world/world.ts";
 import type { Node } from "./node.ts";
 import type { Site } from "./site.ts";
+
+const STALL_MS = 400;
+/** Where scans stay slow, a host spaces them out to take a twentieth of the time. */
+const REST_AFTER_STALLS_MS = 20 * 2 * STALL_MS;
 
 /** A store on one machine, as one of its processes has it. Its calls are slow and fail, and its locks die with their holder. */
 export function localStore(site: Site, node: Node): Store {
   const { world, volume } = site;
   const { memory } = volume;
 
+  /** Long enough for a scan, a poll or the deadline of a close to come meanwhile. */
+  function stall() {
+    if (!world.fault("store stalls", 0.01)) return undefined;
+    site.excuse(REST_AFTER_STALLS_MS);
+    return node.sleep(STALL_MS);
+  }
+
   /** Time passes before a call takes effect, and again before its reply comes. */
   async function slowly<T>(work: () => T | Promise<T>): Promise<T> {
-    await node.lag("store");
+    await (stall() ?? node.lag("store"));
     if (node.dead) return never();
     const value = await work();
-    await node.lag("store");
+    await (stall() ?? node.lag("store"));
     return node.dead ? never() : value;
   }
 
@@ -41,7 +52,20 @@ export function localStore(site: Site, node: Node): Store {
     const opening = site.hold(id, node);
     await disk.load();
     disk.synced = disk.log.length;
-    return faultyStorage(world, disk, opening, () => node.dead || site.release(opening));
+    const storage = faultyStorage(world, disk, opening, () => node.dead || site.release(opening));
+    const { sync } = storage;
+    storage.sync = (context) => stall()?.then(() => sync(context)) ?? sync(context);
+    return storage;
+  }
+
+  async function openToRead(id: string, context: Context) {
+    const { disk } = site.life(id);
+    const shown = disk.log.length;
+    const confirm = () =>
+      read(async () => {
+        disk.synced = Math.max(disk.synced, shown);
+      });
+    return Object.assign(await memory.open(id, "read", context), { confirm });
   }
 
   const counting = <T>(work: () => Promise<T>) =>
@@ -57,9 +81,7 @@ export function localStore(site: Site, node: Node): Store {
   return {
     shared,
     open: (id, mode, context) =>
-      mode === "read"
-        ? read(() => memory.open(id, mode, context))
-        : slowly(() => openToWrite(id, mode !== "write")),
+      mode === "read" ? read(() => openToRead(id, context)) : slowly(() => openToWrite(id, mode !== "write")),
     scanIndex: (query, context) => read(() => memory.scanIndex(query, context)),
     revisions: (ids, context) => read(async () => (await memory.revisions?.(ids, context)) ?? []),
     list: (query, context) => read(() => memory.list(query, context)),

@@ -5,7 +5,7 @@ import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 
 /** Between the look that finds a question open and the call of `onWait` there is a sync, and no more. */
-const TOLD_WITHIN_MS = 200;
+const TOLD_WITHIN_MS = 1000;
 
 interface Asked {
   readonly kind: Question["kind"];

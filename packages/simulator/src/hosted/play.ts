@@ -69,14 +69,19 @@ async function storm(site: Site, supervisor: Supervisor) {
 
 /** With nothing to do, a deployment opens no session and makes no commit, however often it looks at its store. */
 async function rest(site: Site) {
-  const { world, deployment, writes } = site;
-  world.story?.tell("REST");
-  await elapse(world, 2 * deployment.pollMs + 100);
-  world.check(
-    "an idle host writes nothing",
-    site.writes === writes,
-    `${site.writes - writes} commits and openings`,
-  );
+  const { world, deployment, plan } = site;
+  // A process may still come once for work that has been done since it looked, or since it began to back off.
+  const troubled = site.stored.filter(({ failures, exits }) => failures + exits.timesAside > 0).length;
+  const others = (deployment.size - 1) * plan.ids.length;
+  for (let mayComeLate = troubled + others; !world.violation; mayComeLate--) {
+    const { writes } = site;
+    world.story?.tell("REST");
+    await elapse(world, 2 * deployment.pollMs + 100);
+    const isIdle = site.writes === writes;
+    world.check("an idle host writes nothing", isIdle || mayComeLate > 0, "a session was opened");
+    if (isIdle) break;
+    await settle(site);
+  }
   deployment.checkIdle?.();
   await compareWatchers(site);
   for (const { run } of site.stored) checkEnd(run);
