@@ -97,6 +97,7 @@ export function addHandlers(run: Run, owner: Process) {
     witness.hooks.add(name);
     hooks.on(name, async (event) => {
       if (owner.dead) return never();
+      if (owner.stale) return undefined;
       const call: HookCall<Name> = { name, owner, event, state: "running" };
       begin(run, call);
       if (world.fault("hook hangs", 0.04)) await owner.sleep(1000);

@@ -62,13 +62,18 @@ async function respond(
   world.count("requests", purpose);
   world.story?.tell(`request for ${runId}: ${purpose} to ${model.id}${describe(request)}`);
   const asked: Asked = { model: model.id, purpose, isProbe: "probe" in request };
-  checkRequest(run, owner, request, asked, { lane, runId });
+  if (!owner.stale) checkRequest(run, owner, request, asked, { lane, runId });
   const message = (
     fields: Partial<AssistantMessage> & Pick<AssistantMessage, "stopReason">,
   ): AssistantMessage => {
     const identity = { api: model.api, provider: model.provider, model: model.id };
     return { role: "assistant", ...identity, timestamp: 0, usage: completeUsage({}), content: [], ...fields };
   };
+  // Its session has gone on without it, so nothing that it is told can be stored.
+  if (owner.stale) {
+    await owner.sleep(world.pick([5, 3000]), signal);
+    return { message: message({ content: [{ type: "text", text: "Too late." }], stopReason: "stop" }) };
+  }
   witness.requestsOf(runId).push(asked);
   if (purpose !== "poll" && witness.hooks.has("before_payload")) {
     await passPayload(run, owner, request, runId);

@@ -48,7 +48,7 @@ export async function playWaits(
   };
   const step = async (name: string) => {
     await call.step(name, () => {
-      world.check("a finished step is not run again", !steps.has(name), call.invocationId);
+      world.check("a finished step is not run again", owner.stale || !steps.has(name), call.invocationId);
       return owner.sleep(world.between(0, 15));
     });
     steps.add(name);

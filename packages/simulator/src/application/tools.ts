@@ -111,7 +111,11 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
   if (world.chance(0.1)) await call.recordUsage({ input: 3 });
   for (const name of tool.replay === "safe" && world.chance(0.6) ? ["first", "second"] : []) {
     await call.step(name, () => {
-      world.check("a finished step is not run again", !invocation.steps.has(name), call.invocationId);
+      world.check(
+        "a finished step is not run again",
+        owner.stale || !invocation.steps.has(name),
+        call.invocationId,
+      );
       return owner.sleep(world.between(0, 15));
     });
     invocation.steps.add(name);
@@ -151,13 +155,39 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
 }
 
 function checkStart(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
-  const { world, disk, promises, invocations, invocationIds } = run;
+  const { world, disk, invocations, invocationIds } = run;
   const { invocationId } = call;
   const what = `${tool.name} ${invocationId}`;
   world.story?.tell(`tool ${what} starts`);
+  world.check("a tool's intent is synced first", disk.isDurable(`intent/${invocationId}`), what);
+  // One that has lost its session since its sync starts late, and what is stored has gone on.
+  if (!owner.stale) checkAgainstStore(run, owner, tool, args, call);
+
+  // The model numbers its calls, so one that comes back under another id is seen too.
+  const sameId = (invocationIds.get(args.serial) ?? invocationId) === invocationId;
+  invocationIds.set(args.serial, invocationId);
+  const earlier = invocations.get(invocationId);
+  const mayRun = !earlier || (earlier.replay === "safe" && tool.replay === "safe");
+  world.check("a never tool runs at most once", mayRun && sameId, what);
+  if (earlier && tool.name !== "waiter") world.count("recoveries", "tool replayed");
+  const invocation: Invocation = earlier ?? {
+    replay: tool.replay,
+    runs: 0,
+    steps: new Set(),
+    waits: new Map(),
+    edit: args.edit,
+  };
+  invocation.runs++;
+  invocations.set(invocationId, invocation);
+  return invocation;
+}
+
+function checkAgainstStore(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
+  const { world, disk, promises } = run;
+  const { invocationId } = call;
+  const what = `${tool.name} ${invocationId}`;
   const stored = disk.records.call(invocationId);
   world.check("an effect follows its intent", stored?.status === "effect_pending", what);
-  world.check("a tool's intent is synced first", disk.isDurable(`intent/${invocationId}`), what);
   world.check(
     "a tool sees its run's actor",
     isSameSender(call, disk.records.get("op.meta", call.operationId)),
@@ -180,22 +210,4 @@ function checkStart(run: Run, owner: Process, tool: Declared, args: JsonObject, 
     world.check("what is approved is what runs", args.edit === approved && args.edit === told, what);
     if (args.edit) world.count("endings", "an edited call runs");
   }
-
-  // The model numbers its calls, so one that comes back under another id is seen too.
-  const sameId = (invocationIds.get(args.serial) ?? invocationId) === invocationId;
-  invocationIds.set(args.serial, invocationId);
-  const earlier = invocations.get(invocationId);
-  const mayRun = !earlier || (earlier.replay === "safe" && tool.replay === "safe");
-  world.check("a never tool runs at most once", mayRun && sameId, what);
-  if (earlier && tool.name !== "waiter") world.count("recoveries", "tool replayed");
-  const invocation: Invocation = earlier ?? {
-    replay: tool.replay,
-    runs: 0,
-    steps: new Set(),
-    waits: new Map(),
-    edit: args.edit,
-  };
-  invocation.runs++;
-  invocations.set(invocationId, invocation);
-  return invocation;
 }

@@ -76,9 +76,7 @@ export function checkGiven(run: Run, id: string, toolName: string, subject: unkn
     );
   } else if (toolName !== "list_subagents") {
     const isSame = (end: Told) =>
-      text.includes(end.text) &&
-      marksOf(text) === marksOf(end.text) &&
-      isError === end.isError;
+      text.includes(end.text) && marksOf(text) === marksOf(end.text) && isError === end.isError;
     check(witness.endsOf(id).some(isSame));
   }
 }

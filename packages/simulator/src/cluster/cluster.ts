@@ -99,12 +99,16 @@ export class Cluster {
   trouble(forMs = 0) {
     this.troubledUntil = Math.max(this.troubledUntil ?? 0, this.world.now + forMs);
     this.site.excuse(forMs);
+    this.site.hasStalled ||= forMs > 0;
   }
 
   /** A time that is well short of a lease, about as long, or longer than a takeover takes. */
   someOutage() {
     const { world, leaseMs } = this;
-    return world.pick([50, leaseMs / 2, leaseMs, leaseMs + 1500, leaseMs + 1500, leaseMs + 7000]) + world.between(0, 200);
+    return (
+      world.pick([50, leaseMs / 2, leaseMs, leaseMs + 1500, leaseMs + 1500, leaseMs + 7000]) +
+      world.between(0, 200)
+    );
   }
 
   pause(node: Node) {

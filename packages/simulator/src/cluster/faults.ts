@@ -22,7 +22,9 @@ export function disturb(cluster: Cluster, connections: readonly Connection[]) {
 
   // A node that has just come back does not know yet what it has lost, and one that is about to may just have lost it.
   const backAt = world.pick(
-    connections.map(({ node, cutUntil }) => Math.max(node.pausedUntil, cutUntil)).filter((at) => at > world.now),
+    connections
+      .map(({ node, cutUntil }) => Math.max(node.pausedUntil, cutUntil))
+      .filter((at) => at > world.now),
   );
   if (backAt === undefined || world.chance(0.4)) return undefined;
   return Math.max(0, backAt - world.now - world.pick([0, 0, 0, 20, 300]));

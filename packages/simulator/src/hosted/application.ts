@@ -82,7 +82,7 @@ export function applicationOf(site: Site, node: Node): Application {
 
   const onWait = (question: Question, id: string) =>
     inOpening(id, (opening) => {
-      const isPrompt = !opening.stale && node.pausedUntil === 0;
+      const isPrompt = !opening.stale && !site.hasStalled;
       const answersItself = !world.calm && world.chance(0.2 * world.intensity("onWait answers"));
       return handle(
         opening,

@@ -38,6 +38,8 @@ export class Site {
   writes = 0;
   /** Whether any process has died, or any session been cut off, so that work which was begun may never have been seen. */
   hasLostWork = false;
+  /** Whether any call of the store has been held up for long. */
+  hasStalled = false;
   /** No work counts as late for having lain before this time. */
   excusedUntil = 0;
   /** Hears of each commit, once it has been checked. */
