@@ -1,9 +1,17 @@
-import { renameSync, rmSync } from "node:fs";
+import { renameSync, rmSync, statSync } from "node:fs";
 import { type FileHandle, open, readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
 import { PRIVATE_FILE, writeAll } from "./files.ts";
 import { encodeHeader, encodeLine, type Header, type Listed } from "./format.ts";
 import { unlessInUse } from "./locks.ts";
-import { DRAFT_EXTENSION, idOf, isShortened, pathsOfName, type SessionPaths } from "./names.ts";
+import {
+  DRAFT_EXTENSION,
+  idOf,
+  isShortened,
+  pathsOfName,
+  type SessionPaths,
+  TAILS_EXTENSION,
+} from "./names.ts";
 
 const BATCH_BYTES = 256 * 1024;
 
@@ -75,13 +83,21 @@ export class Draft {
   }
 }
 
-/** Removes the drafts that killed writers left. That of a fork or an import may hold any session's text. */
-export async function removeAbandonedDrafts(directory: string): Promise<void> {
+/**
+ * Removes the drafts that killed writers left. That of a fork or an import may hold any session's text. Crash tails
+ * that have no session go too, since power loss can keep one half of a delete.
+ */
+export async function removeLeftovers(directory: string): Promise<void> {
   for (const file of await readdir(directory)) {
-    if (!file.endsWith(DRAFT_EXTENSION)) continue;
-    const name = file.slice(0, -DRAFT_EXTENSION.length);
+    const extension = [DRAFT_EXTENSION, TAILS_EXTENSION].find((ending) => file.endsWith(ending));
+    if (!extension) continue;
+    const name = file.slice(0, -extension.length);
     if (!isShortened(name) && idOf(name) === undefined) continue;
     const paths = pathsOfName(directory, name);
-    await unlessInUse(paths.lock, () => rmSync(paths.draft, { force: true }));
+    const isLeftover = () =>
+      extension === DRAFT_EXTENSION || !statSync(paths.file, { throwIfNoEntry: false });
+    // A session that has a file is not locked for this, which could refuse another process's open.
+    if (!isLeftover()) continue;
+    await unlessInUse(paths.lock, () => isLeftover() && rmSync(join(directory, file), { force: true }));
   }
 }

@@ -1,4 +1,4 @@
-import { ftruncateSync, lchownSync, mkdirSync, openSync, statSync, writeSync } from "node:fs";
+import { ftruncateSync, lchownSync, mkdirSync, openSync, readSync, statSync, writeSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { dirname } from "node:path";
 import { StoreFailed } from "@keelson/session";
@@ -8,6 +8,9 @@ export const PRIVATE_FILE = 0o600;
 
 /** Only the owner may enter. */
 export const PRIVATE_DIRECTORY = 0o700;
+
+const CHUNK_BYTES = 256 * 1024;
+const FORBIDDEN: readonly unknown[] = ["EACCES", "EPERM", "ERR_ACCESS_DENIED"];
 
 /** The system's code for an error, such as `ENOENT`. */
 export function errorCode(error: unknown): unknown {
@@ -31,6 +34,18 @@ export function writeAll(fd: number, bytes: Buffer, position: number): void {
   }
 }
 
+/**
+ * Writes a part of a file over itself. After a sync has failed, in any process, the system may show bytes that it
+ * never stored and no longer means to. A later sync covers only what has been written again.
+ */
+export function writeAgain(fd: number, start: number, end: number): void {
+  const chunk = Buffer.allocUnsafe(Math.min(end - start, CHUNK_BYTES));
+  for (let position = start; position < end; position += chunk.length) {
+    const bytesRead = readSync(fd, chunk, 0, Math.min(chunk.length, end - position), position);
+    writeAll(fd, chunk.subarray(0, bytesRead), position);
+  }
+}
+
 /** Adds a line to a file of `size` bytes, and takes back the part that was written if the rest fails. */
 export function appendWhole(fd: number, line: Buffer, size: number): void {
   try {
@@ -45,7 +60,7 @@ export function appendWhole(fd: number, line: Buffer, size: number): void {
   }
 }
 
-/** Makes a directory's list of names, or a file that is not open, survive power loss. */
+/** Makes a directory's list of names survive power loss. */
 export async function syncDirectory(directory: string): Promise<void> {
   // Windows has no such call.
   if (process.platform === "win32") return;
@@ -54,6 +69,21 @@ export async function syncDirectory(directory: string): Promise<void> {
     await handle.sync();
   } finally {
     await handle.close();
+  }
+}
+
+/** Syncs a directory and the names that lead to it. Any of its owner's may be new, and made by a process that died. */
+export async function syncPath(directory: string): Promise<void> {
+  await syncDirectory(directory);
+  const { dev, uid } = statSync(directory);
+  try {
+    for (let child = directory; child !== dirname(child); child = dirname(child)) {
+      if (statSync(child).uid !== uid || statSync(dirname(child)).dev !== dev) return;
+      await syncDirectory(dirname(child));
+    }
+  } catch (error) {
+    // One that this process may not read was not made for the store.
+    if (!FORBIDDEN.includes(errorCode(error))) throw error;
   }
 }
 

@@ -11,7 +11,6 @@ import {
   closeSync,
   fstatSync,
   openSync,
-  readFileSync,
   readSync,
   renameSync,
   rmSync,
@@ -23,12 +22,13 @@ import { setImmediate } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import { inBursts } from "./bursts.ts";
 import { isSealed, seal } from "./checksum.ts";
-import { openOwn, writeAll } from "./files.ts";
+import { openOwn } from "./files.ts";
 import type { Listed } from "./format.ts";
 import type { WorkRows } from "./history.ts";
 import { type Line, readLines } from "./lines.ts";
 import { sessionNames } from "./listing.ts";
 import { underLock } from "./locks.ts";
+import { LogErasure } from "./log-erasure.ts";
 import { EXTENSION, OWN_DIRECTORY, type SessionPaths } from "./names.ts";
 
 /** The log is rewritten once it has grown by its size after the last rewrite, and by this much. */
@@ -70,11 +70,13 @@ export class IndexLog {
   readonly path: string;
   readonly #draft: string;
   readonly #root: string;
+  readonly #durable: boolean;
   #rewriteAtBytes = MIN_GROWTH_BYTES;
   #wantsRewrite = false;
 
-  constructor(root: string) {
+  constructor(root: string, durable: boolean) {
     this.#root = root;
+    this.#durable = durable;
     this.path = join(root, OWN_DIRECTORY, "index");
     this.#draft = `${this.path}.draft`;
   }
@@ -95,20 +97,27 @@ export class IndexLog {
   }
 
   /**
-   * Takes all that the log says of a session out of it, then runs `remove`.
+   * Takes all that the log says of a session out of it, and runs `remove`. The caller then syncs the log's directory.
    * @param lines Finding them reads the whole log, so many deletes leave that for `dropDeleted`.
+   * @param remove Absent for a session that is gone already. If its id has a new one by now, nothing is done.
    */
-  forget({ name }: SessionPaths, lines: "now" | "later", remove: () => void): Promise<void> {
-    return this.#locked("write", () => {
-      try {
-        rmSync(this.#draft, { force: true });
-        this.#append([{ erased: tagOf(name) }]);
-        if (lines === "now") this.#blankOut(name);
-      } catch {
-        this.#empty();
-      }
-      remove();
-    });
+  async forget({ name, file }: SessionPaths, lines: "now" | "later", remove?: () => void): Promise<void> {
+    let erasure: LogErasure | undefined;
+    try {
+      await this.#locked("write", () => {
+        if (!remove && stampOf(file)) return;
+        try {
+          rmSync(this.#draft, { force: true });
+          this.#append([{ erased: tagOf(name) }]);
+          if (lines === "now") erasure = new LogErasure(this.path, name);
+        } catch {
+          this.#empty();
+        }
+        remove?.();
+      });
+    } finally {
+      await erasure?.finish(this.#durable).catch(() => this.#locked("write", () => this.#empty()));
+    }
   }
 
   /** Takes out the lines of every session that has no file. */
@@ -157,23 +166,14 @@ export class IndexLog {
 
   /** A delete must work on a full disk. An empty log needs no room, and has readers look at every file. */
   #empty(): void {
-    closeSync(openOwn(this.#draft, "w"));
+    closeSync(this.#openDraft());
     renameSync(this.#draft, this.path);
   }
 
-  /** Writes spaces over a session's lines. A rewrite would cost every process a look at every file. */
-  #blankOut(name: string): void {
-    const fd = openSync(this.path, "r+");
-    try {
-      const log = readFileSync(fd);
-      const head = `\n{"name":"${name}"`;
-      for (let at = log.indexOf(head); at >= 0; at = log.indexOf(head, at + 1)) {
-        // The notice of this delete ends the log, so a newline follows.
-        writeAll(fd, Buffer.alloc(log.indexOf("\n", at + 1) - at - 1, " "), at + 1);
-      }
-    } finally {
-      closeSync(fd);
-    }
+  /** Always a new file, since power loss could bring back what an old one held. */
+  #openDraft(): number {
+    rmSync(this.#draft, { force: true });
+    return openOwn(this.#draft, "w");
   }
 
   /** Replaces the log with the last summary of each session that has a file. It keeps the lock, but not the event loop. */
@@ -186,7 +186,7 @@ export class IndexLog {
       kept.push(lines);
       keptBytes += lines.length;
     }
-    const fd = openOwn(this.#draft, "w");
+    const fd = this.#openDraft();
     try {
       writeFileSync(fd, encodeRecord({ keptBytes }));
       for (const lines of kept) {

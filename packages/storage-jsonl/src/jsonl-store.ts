@@ -21,7 +21,7 @@ import {
   StoreNotFound,
   standingAmong,
 } from "@keelson/session";
-import { Draft, removeAbandonedDrafts } from "./draft.ts";
+import { Draft, removeLeftovers } from "./draft.ts";
 import { explain, PRIVATE_DIRECTORY, syncDirectory, unlessMissing } from "./files.ts";
 import { encodeWrite } from "./format.ts";
 import { reachesHistory, withoutHistory } from "./history.ts";
@@ -39,7 +39,7 @@ import { Writer } from "./writer.ts";
 
 /** Opens the store in a directory, given its absolute path. */
 export async function openStore(root: string, create: boolean, durable: boolean): Promise<Store> {
-  const directory = await openDirectory(root, create, durable).catch(explain(root));
+  const directory = await openDirectory(root, create).catch(explain(root));
   const store = new JsonlStore(directory, durable);
   const shared = new SharedLog(root, durable);
   /** Runs a call unless the store is gone. If it goes meanwhile, that is the call's outcome. */
@@ -77,18 +77,14 @@ export async function openStore(root: string, create: boolean, durable: boolean)
   };
 }
 
-async function openDirectory(root: string, create: boolean, durable: boolean): Promise<StoreDirectory> {
+async function openDirectory(root: string, create: boolean): Promise<StoreDirectory> {
   const found = await unlessMissing(stat(root));
   if (found && !found.isDirectory()) {
     throw new InvalidInput(`${root} is a file, and a JSONL store is a directory. Pass a directory's path.`);
   }
   if (!found) {
     if (!create) throw new StoreNotFound(root);
-    const topmost = (await mkdir(root, { recursive: true, mode: PRIVATE_DIRECTORY })) ?? root;
-    // Each new directory's name is kept in its parent.
-    for (let made = root; durable && made.length >= topmost.length; made = dirname(made)) {
-      await syncDirectory(dirname(made));
-    }
+    await mkdir(root, { recursive: true, mode: PRIVATE_DIRECTORY });
   }
   return new StoreDirectory(root);
 }
@@ -108,7 +104,7 @@ class JsonlStore {
   constructor(directory: StoreDirectory, durable: boolean) {
     this.#directory = directory;
     this.#durable = durable;
-    this.#log = new IndexLog(directory.path);
+    this.#log = new IndexLog(directory.path, durable);
     this.#work = new StoreIndex(directory.path, this.#log, this.#writers, "work");
     this.#all = new StoreIndex(directory.path, this.#log, this.#writers, "all");
   }
@@ -182,10 +178,10 @@ class JsonlStore {
   }
 
   async migrate(): Promise<void> {
-    if (this.#isMigrated()) return;
     const directory = this.#directory;
-    this.#migrating ??= migrate(directory.path, this.#durable, () => directory.check()).finally(() => {
+    this.#migrating ??= migrate(directory.path, this.#durable, () => directory.check()).catch((error) => {
       this.#migrating = undefined;
+      throw error;
     });
     await this.#migrating;
   }
@@ -194,8 +190,15 @@ class JsonlStore {
     const paths = sessionPaths(this.#directory.path, id);
     // A draft's lock means something only once no writer of format 1 is left.
     if (stampOf(paths.file)) await this.migrate();
-    if (this.#isMigrated()) await removeAbandonedDrafts(this.#directory.path);
-    await this.remove(id, "now");
+    if (!this.#isMigrated()) throw new SessionNotFound(id);
+    await removeLeftovers(this.#directory.path);
+    await this.remove(id, "now").catch(async (error: unknown) => {
+      if (!(error instanceof SessionNotFound)) throw error;
+      // This may repeat a delete that was cut short, and its caller takes the answer to mean that nothing is left.
+      await this.#log.forget(paths, "now");
+      await this.#syncRemovals();
+      throw error;
+    });
     await this.#syncRemovals();
   }
 
@@ -218,13 +221,13 @@ class JsonlStore {
   /** Ends a prune, and any earlier one that was killed. */
   async eraseRemoved(): Promise<void> {
     await this.migrate();
-    await removeAbandonedDrafts(this.#directory.path);
+    await removeLeftovers(this.#directory.path);
     await this.#log.dropDeleted();
     await this.#syncRemovals();
   }
 
   async #syncRemovals(): Promise<void> {
-    const changed = [this.#log.path, dirname(this.#log.path), this.#directory.path];
+    const changed = [dirname(this.#log.path), this.#directory.path];
     if (this.#durable) await Promise.all(changed.map(syncDirectory));
   }
 

@@ -29,6 +29,8 @@ export interface Loaded {
   readonly needsNewline: boolean;
   /** Whether every write is known to be synced, or comes from a writer that never syncs. */
   readonly isSynced: boolean;
+  /** Where the lines start that no later line says were synced. Undefined if there is only the header. */
+  readonly unsureFrom: number | undefined;
 }
 
 /** The part of a file to load. */
@@ -70,6 +72,7 @@ class Loader {
   #activeAt: number | undefined;
   #lineCount = 0;
   #isSynced = true;
+  #unsureFrom: number | undefined;
   #lastGood: Line | undefined;
   /** The first line that a crash spoiled. */
   #tail: Line | undefined;
@@ -83,6 +86,7 @@ class Loader {
     this.#activeAt = earlier.activeAt;
     this.#lineCount = earlier.lineCount;
     this.#isSynced = earlier.isSynced;
+    this.#unsureFrom = earlier.unsureFrom;
   }
 
   read(line: Line): void {
@@ -118,6 +122,7 @@ class Loader {
       goodBytes: this.#tail?.offset ?? size,
       needsNewline: this.#lastGood?.ended === false,
       isSynced: this.#isSynced,
+      unsureFrom: this.#unsureFrom,
     };
   }
 
@@ -163,5 +168,6 @@ class Loader {
     this.#activeAt = activeAt;
     this.#lineCount = n;
     this.#isSynced = synced === undefined || (spans.length === 0 && synced >= n - 1);
+    if ((synced ?? n) >= n - 1) this.#unsureFrom = line.offset;
   }
 }

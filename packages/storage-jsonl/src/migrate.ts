@@ -11,7 +11,7 @@ import { readdir, rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { FormatTooNew, MigrationNeeded } from "@keelson/session";
-import { errorCode, makeOwnDirectory, openOwn, syncDirectory } from "./files.ts";
+import { errorCode, makeOwnDirectory, openOwn, syncPath } from "./files.ts";
 import { FORMAT } from "./format.ts";
 import { loadLocks } from "./locks.ts";
 import { OWN_DIRECTORY } from "./names.ts";
@@ -39,7 +39,7 @@ export function isMigrated(root: string): boolean {
 }
 
 /**
- * Any number of processes may call it at once.
+ * Readies a store for writing. Any number of processes may call it at once.
  * @param checkPlace Throws if the store has gone.
  * @throws MigrationNeeded while Keelson 0.1.0 has a session open for writing.
  */
@@ -59,8 +59,9 @@ export async function migrate(root: string, durable: boolean, checkPlace: () => 
       if (tries >= MAX_TRIES) throw error;
       unlessOvertaken(error);
     }
-    if (durable) await syncDirectory(root);
   }
+  // Also if the mark was there, since whoever made it, or the store, may have died before this.
+  if (durable) await syncPath(root);
 }
 
 async function moveOldLocks(root: string, directory: string): Promise<void> {

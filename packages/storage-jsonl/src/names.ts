@@ -7,6 +7,9 @@ export const EXTENSION = ".jsonl";
 /** The ending of a file in the making. */
 export const DRAFT_EXTENSION = ".draft";
 
+/** The ending of a session's crash tails. */
+export const TAILS_EXTENSION = ".tails";
+
 /** With its ending, a name this long fits the 143 bytes of eCryptfs, the tightest file system in common use. */
 const MAX_NAME_LENGTH = 128;
 const HASH_LENGTH = 64;
@@ -40,7 +43,7 @@ export function pathsOfName(directory: string, name: string): SessionPaths {
     name,
     file: join(directory, name + EXTENSION),
     draft: join(directory, name + DRAFT_EXTENSION),
-    tails: join(directory, `${name}.tails`),
+    tails: join(directory, name + TAILS_EXTENSION),
     // Lock files outlive their sessions, so their names must not give the id away.
     lock: join(directory, OWN_DIRECTORY, hash(name)),
   };

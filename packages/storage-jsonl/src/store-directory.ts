@@ -27,7 +27,12 @@ export class StoreDirectory {
   constructor(path: string) {
     this.path = path;
     this.#fd = openSync(path, "r");
-    this.#identity = identify(this.#fd);
+    try {
+      this.#identity = identify(this.#fd);
+    } catch (error) {
+      this.close();
+      throw error;
+    }
   }
 
   /** @throws StoreFailed if the directory was removed or replaced, or a file of session `id` was found to be. */

@@ -10,7 +10,7 @@ import { decodeRecord, type IndexLog, type Summary, stampOf, tagOf } from "./ind
 import { readLines } from "./lines.ts";
 import { describe, idOfFile, isUnreadable, sessionNames } from "./listing.ts";
 import { loadBesideWriter } from "./load.ts";
-import { EXTENSION } from "./names.ts";
+import { EXTENSION, isShortened } from "./names.ts";
 import { Reader } from "./reader.ts";
 
 /** The log knows nothing of a file that was copied in by hand, so this share of the time goes to looking at them all. */
@@ -19,6 +19,8 @@ const MIN_SURVEY_INTERVAL_MS = 1000;
 const MAX_SURVEY_INTERVAL_MS = 600_000;
 /** Nobody can say that an unreadable session has nothing to do. As due, it gets opened and its fault is reported. */
 const UNREADABLE: Rows = [[dueRow(0, "unreadable").key, 0]];
+/** Stands for the stamp of a file that cannot be looked at. */
+const NO_STAMP = "unreadable";
 
 /** What the index holds of one session. */
 interface Known {
@@ -41,6 +43,8 @@ export class StoreIndex {
   readonly #known = new Map<string, Known>();
   /** The log as it was last read. While it is open, no other file can get its inode. */
   #read: { readonly fd: number; readonly ino: bigint; bytes: number } | undefined;
+  /** The sessions that the disk failed to read. That may pass, and nothing in the log would say so. */
+  readonly #failed = new Set<string>();
   #surveyAt = 0;
   #updating: Promise<unknown> = Promise.resolve();
 
@@ -76,6 +80,8 @@ export class StoreIndex {
   async #update(): Promise<void> {
     const startedAt = performance.now();
     const { names, erased } = await this.#readLog();
+    for (const name of this.#failed) names.add(name);
+    this.#failed.clear();
     const isSurvey = startedAt >= this.#surveyAt;
     if (isSurvey || erased.size > 0) {
       for await (const burst of inBursts(await sessionNames(this.#root), this.#known.keys()))
@@ -141,7 +147,7 @@ export class StoreIndex {
     }
     const stamp = this.#stampOf(name);
     if (stamp === undefined) this.#replace(name, undefined);
-    return stamp === this.#known.get(name)?.stamp;
+    return stamp !== NO_STAMP && stamp === this.#known.get(name)?.stamp;
   }
 
   /** Reads a session's rows from its file. Gives them if they are worth keeping in the log. */
@@ -151,7 +157,11 @@ export class StoreIndex {
     const stamp = this.#stampOf(name);
     const id = await idOfFile(file, name);
     this.#replace(name, undefined);
-    if (id === undefined || stamp === undefined) return undefined;
+    if (stamp === undefined) return undefined;
+    if (id === undefined) {
+      if (isShortened(name)) this.#failed.add(name);
+      return undefined;
+    }
     try {
       const { rows, listed, isSynced } = await readRows(file);
       const summary = { name, stamp, id, listed, ...withoutHistory(rows) };
@@ -159,6 +169,7 @@ export class StoreIndex {
       return isSynced && this.#canUse(summary) ? summary : undefined;
     } catch (error) {
       if (errorCode(error) !== "ENOENT" && !isUnreadable(error)) throw error;
+      if (errorCode(error) === "EIO") this.#failed.add(name);
       if ((await describe(id, file))?.bare.pending) this.#replace(name, { id, rows: UNREADABLE });
       return undefined;
     }
@@ -179,7 +190,7 @@ export class StoreIndex {
     try {
       return stampOf(this.#fileOf(name));
     } catch (error) {
-      if (isUnreadable(error)) return "unreadable";
+      if (isUnreadable(error)) return NO_STAMP;
       throw error;
     }
   }

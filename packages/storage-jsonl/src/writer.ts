@@ -11,8 +11,8 @@ import {
   type Storage,
   type Write,
 } from "@keelson/session";
-import { removeAbandonedDrafts } from "./draft.ts";
-import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAll } from "./files.ts";
+import { removeLeftovers } from "./draft.ts";
+import { appendWhole, explain, PRIVATE_FILE, syncDirectory, writeAgain, writeAll } from "./files.ts";
 import { encodeLine, encodeWrite, FORMAT, type Header, type Listed, writeSpans } from "./format.ts";
 import { type IndexLog, stampOf } from "./index-log.ts";
 import type { Loaded } from "./load.ts";
@@ -54,9 +54,11 @@ export class Writer extends Reader implements Storage {
   #size: number;
   #lineCount: number;
   #syncedLineCount: number;
+  /** From here on, the file is an earlier writer's, and a failed sync may have left it in the page cache alone. */
+  #unsureFrom: number | undefined;
   #noRewriteBelowBytes = 0;
   #wrote = false;
-  #failed = false;
+  #failure: { readonly error: unknown } | undefined;
 
   private constructor(handle: FileHandle, loaded: Loaded, options: WriterOptions) {
     super(options.paths.file, handle, loaded);
@@ -67,6 +69,7 @@ export class Writer extends Reader implements Storage {
     this.#size = loaded.goodBytes;
     this.#lineCount = loaded.lineCount;
     this.#syncedLineCount = loaded.lineCount;
+    this.#unsureFrom = options.durable ? loaded.unsureFrom : undefined;
   }
 
   /** Clears up after a crash and migrates a file of format 1, then syncs what the last writer may have left in the page cache. */
@@ -78,6 +81,9 @@ export class Writer extends Reader implements Storage {
     // The index has counted these rows already, so it needs no notice.
     if (loaded.header.format < FORMAT) await writer.#rewrite({ added: writer.migrationWrites() });
     else if (options.durable) {
+      // The line that closed a file can wait for the first commit, so an open alone leaves the file as it is.
+      if (!loaded.isSynced) writer.#adoptUnsure();
+      else if (writer.#unsureFrom !== undefined) writer.#syncedLineCount--;
       await handle.datasync();
       await syncDirectory(options.paths.directory);
     }
@@ -101,8 +107,7 @@ export class Writer extends Reader implements Storage {
         this.#append(writes);
       });
     } catch (error) {
-      this.#failed = true;
-      explain(this.#options.paths.directory)(error);
+      this.#fail(error);
     }
   }
 
@@ -112,11 +117,10 @@ export class Writer extends Reader implements Storage {
     try {
       this.#checkPlace();
       await rm(paths.tails, { force: true });
-      await removeAbandonedDrafts(paths.directory);
+      await removeLeftovers(paths.directory);
       await this.#rewrite({ replaced: records });
     } catch (error) {
-      this.#failed = true;
-      explain(paths.directory)(error);
+      this.#fail(error);
     }
   }
 
@@ -131,11 +135,12 @@ export class Writer extends Reader implements Storage {
 
   async #confirm(): Promise<void> {
     while (this.#rewriting) await this.#rewriting;
+    // What a failure has left of this writer's own work would be taken for somebody else's.
+    if (this.#failure) this.#fail(this.#failure.error);
     try {
       this.#checkPlace();
     } catch (error) {
-      this.#failed = true;
-      explain(this.#options.paths.directory)(error);
+      this.#fail(error);
     }
   }
 
@@ -143,13 +148,13 @@ export class Writer extends Reader implements Storage {
     const lineCount = this.#lineCount;
     const { handle } = this;
     try {
+      this.#adoptUnsure();
       await this.#flushFile(
         () => fdatasyncSync(handle.fd),
         () => handle.datasync(),
       );
     } catch (error) {
-      this.#failed = true;
-      explain(this.#options.paths.directory)(error);
+      this.#fail(error);
     }
     // A rewrite numbers the lines anew, and has synced them itself.
     if (handle === this.handle) this.#syncedLineCount = lineCount;
@@ -160,7 +165,7 @@ export class Writer extends Reader implements Storage {
     try {
       // A file that is no longer this writer's is left alone. Whoever was owed a sync has been told.
       await this.confirm().catch(() => {});
-      if (this.#failed) return;
+      if (this.#failure) return;
       if (this.#isWasteful(AT_CLOSE)) await this.#rewrite();
       if (!this.#wrote) return;
       const isSynced = !durable || this.#syncedLineCount === this.#lineCount;
@@ -171,6 +176,11 @@ export class Writer extends Reader implements Storage {
       writers.delete(paths.name);
       await super.close().finally(this.#options.lock.release);
     }
+  }
+
+  #fail(error: unknown): never {
+    this.#failure ??= { error };
+    return explain(this.#options.paths.directory)(error);
   }
 
   #checkPlace(): void {
@@ -189,6 +199,7 @@ export class Writer extends Reader implements Storage {
       ...listed,
     };
     const line = encodeLine(envelope, writes.map(encodeWrite));
+    this.#adoptUnsure();
     appendWhole(this.handle.fd, line, this.#size);
     for (const [index, { offset, length }] of writeSpans(line.subarray(0, -1)).entries()) {
       this.catalog.apply(writes[index] as Write, ++this.lastSeq, this.#size + offset, length);
@@ -197,6 +208,12 @@ export class Writer extends Reader implements Storage {
     this.#size += line.length;
     this.#lineCount++;
     this.#wrote = true;
+  }
+
+  /** Has the next sync cover the earlier writer's last lines too. */
+  #adoptUnsure(): void {
+    if (this.#unsureFrom !== undefined) writeAgain(this.handle.fd, this.#unsureFrom, this.#size);
+    this.#unsureFrom = undefined;
   }
 
   #listedAfter(writes: readonly Write[]): Listed {
@@ -243,9 +260,11 @@ export class Writer extends Reader implements Storage {
 
   /** @param changes Given for a file that cannot go on as it is: one of format 1, or one that is redacted. */
   #rewrite(changes?: Changes): Promise<void> {
-    const done = this.#replaceFile(changes).finally(() => {
-      this.#rewriting = undefined;
-    });
+    const done = this.#replaceFile(changes)
+      .catch((error: unknown) => this.#fail(error))
+      .finally(() => {
+        this.#rewriting = undefined;
+      });
     this.#rewriting = done.catch(() => {});
     return done;
   }
@@ -270,18 +289,19 @@ export class Writer extends Reader implements Storage {
     try {
       // Until the new name is safe, power loss brings the old file back, so syncs must still go to that one.
       if (durable) await syncDirectory(paths.directory);
+      this.#identity = identify(draft.handle.fd);
     } catch (error) {
       await draft.handle.close();
       throw error;
     }
     this.handle = draft.handle;
-    this.#identity = identify(draft.handle.fd);
     moveSlots();
     this.lastSeq = lastSeq;
     this.#listed = listed;
     this.#size = draft.size;
     this.#lineCount = draft.lineCount;
     this.#syncedLineCount = draft.lineCount;
+    this.#unsureFrom = undefined;
     this.#noRewriteBelowBytes = 0;
     this.#wrote = true;
     // This waits for a sync that is still running on the old file.

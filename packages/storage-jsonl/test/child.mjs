@@ -24,7 +24,7 @@ async function killAtCommit(isWritten) {
   const session = await repo.open("s");
   const realWrite = fs.writeSync;
   fs.writeSync = (fd, bytes, ...rest) => {
-    if (!String(bytes).includes('"writes"')) return realWrite(fd, bytes, ...rest);
+    if (!String(bytes).includes('"key":"new"')) return realWrite(fd, bytes, ...rest);
     if (isWritten) realWrite(fd, bytes, ...rest);
     process.kill(process.pid, "SIGKILL");
   };
