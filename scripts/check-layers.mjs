@@ -22,7 +22,7 @@ const MAY_IMPORT = {
   "provider-suite": [],
   cluster: ["keelson", "storage-postgres"],
   keelson: BELOW_FACADE,
-  simulator: ["cluster", "storage-postgres", "host", "runtime", "core", "session"],
+  simulator: ["cluster", "storage-postgres", "storage-jsonl", "host", "runtime", "core", "session"],
   host: ["runtime", "core", "session"],
   "pi-ai": ["providers", "core", "session"],
   providers: ["core", "session"],

@@ -1,5 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { playCluster } from "./cluster/play.ts";
+import { playFiles } from "./files/play.ts";
 import { playHarness } from "./harness/play.ts";
 import { loadSchedules } from "./harness/wait-actions.ts";
 import { playHost } from "./hosted/local.ts";
@@ -10,6 +11,7 @@ export const KINDS = {
   harness: playHarness,
   host: playHost,
   cluster: playCluster,
+  files: playFiles,
 } satisfies Record<string, (world: World) => Promise<void>>;
 
 export type Kind = keyof typeof KINDS;
