@@ -4,9 +4,9 @@
 // the tests together, and are told apart by halves only when a test fails. That can err in one direction only: one mutant may
 // hide another, but none is killed until a test has passed without it, and failed twice with it alone.
 
-/** Most mutants die at once, and would only break up a group. Each first meets a few quick tests of this many files alone. */
+/** Most mutants die at once, and would only break up a group. Each first meets a few tests of this many files alone. */
 const FILES_ALONE = 2;
-const TESTS_ALONE = 8;
+const ALONE_MS = 100;
 /** Mutants this near to each other are the likeliest to hide one another, and never share a group. */
 const NEAR_LINES = 5;
 
@@ -65,12 +65,18 @@ export async function hunt(tester, file, allTests, mutants) {
   }
 
   const reached = mutants.filter((mutant) => isAlive(mutant) && mutant.reachedBy.has(file));
-  const quickTests = allTests.filter(isQuick);
   for (const mutant of reached)
-    if (mutant.reachedBy.size <= FILES_ALONE)
-      await face([mutant], reaching(quickTests, [mutant]).slice(0, TESTS_ALONE));
+    if (mutant.reachedBy.size <= FILES_ALONE) await face([mutant], firstFew(reaching(allTests, [mutant])));
   for (const group of keptApart(reached.filter(isAlive))) await face(group, allTests);
   return doubts;
+}
+
+function firstFew(tests) {
+  let totalMs = 0;
+  return tests.filter((test) => {
+    totalMs += test.ms;
+    return totalMs < ALONE_MS || (test === tests[0] && isQuick(test));
+  });
 }
 
 function keptApart(mutants) {

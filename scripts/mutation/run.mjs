@@ -77,6 +77,7 @@ async function test(names, mutants, options) {
   process.on("exit", () => {
     for (const directory of [bundles, scratch]) rmSync(directory, { recursive: true, force: true });
   });
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
   const replacements = await Promise.all(names.map((name) => buildWithSwitches(name, mutants, bundles)));
   const tester = await startTester(new Map(replacements.flat()), scratch);
 

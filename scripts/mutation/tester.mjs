@@ -8,8 +8,6 @@ import { Writable } from "node:stream";
 import { createVitest } from "vitest/node";
 
 const WORKER = join(import.meta.dirname, "worker/serve.mjs");
-/** What failed tests leave behind piles up, so a worker that has grown to this is replaced. */
-const MAX_WORKER_BYTES = 1.5e9;
 
 /** `replacements` maps files of the checkout to those that tests get in their place. `scratch` takes their temporary files. */
 export async function startTester(replacements, scratch) {
@@ -73,9 +71,9 @@ export async function startTester(replacements, scratch) {
       for (;;) {
         const { value } = await worker.lines.next().catch(() => ({}));
         if (value === undefined) break;
-        const { started, outcome, bytes } = JSON.parse(value);
+        const { started, outcome, isWornOut } = JSON.parse(value);
         test = started;
-        if (bytes > MAX_WORKER_BYTES) await stop();
+        if (isWornOut) await stop();
         if (outcome) return outcome;
       }
       await stop();

@@ -29,17 +29,19 @@ export function confine(onRefusal) {
     return LOOPBACK.test(host) ? connect.apply(this, args) : refuse(`connects to ${host}`);
   };
 
-  // A test that was left behind would go on polling. `vi.waitFor` does that with Vitest's own copies of the timers.
-  const timers = [];
+  // A test that was left behind would go on polling, or moving its fake clock.
+  // `vi.waitFor` polls with Vitest's own copies of the timers.
+  const [timers, immediates] = [[], []];
   const safeTimers = Object.getOwnPropertySymbols(globalThis).find(
     (key) => key.description === "vitest:SAFE_TIMERS",
   );
   for (const owner of [globalThis, globalThis[safeTimers]]) {
-    for (const name of ["setTimeout", "setInterval"]) {
+    for (const name of ["setTimeout", "setInterval", "setImmediate"]) {
       owner[name] = new Proxy(owner[name], {
         apply(set, _, args) {
-          timers.push(set(...args));
-          return timers.at(-1);
+          const timer = set(...args);
+          (name === "setImmediate" ? immediates : timers).push(timer);
+          return timer;
         },
       });
     }
@@ -50,6 +52,7 @@ export function confine(onRefusal) {
   return () => {
     vi.useRealTimers().restoreAllMocks().unstubAllGlobals().unstubAllEnvs().resetConfig();
     for (const timer of timers.splice(0)) clearTimeout(timer);
+    for (const immediate of immediates.splice(0)) clearImmediate(immediate);
     for (const api of [context, metrics, propagation, trace]) api.disable();
     Object.assign(globalThis, { fetch, console });
     process.chdir(directory);
