@@ -94,7 +94,7 @@ class JsonlStore {
   readonly #durable: boolean;
   readonly #log: IndexLog;
   readonly #writers: Writers = new Map();
-  readonly #views = new Views();
+  readonly #views: Views;
   readonly #work: StoreIndex;
   /** Like the other, it stays empty until it is first scanned. */
   readonly #all: StoreIndex;
@@ -104,6 +104,7 @@ class JsonlStore {
   constructor(directory: StoreDirectory, durable: boolean) {
     this.#directory = directory;
     this.#durable = durable;
+    this.#views = new Views(durable);
     this.#log = new IndexLog(directory.path, durable);
     this.#work = new StoreIndex(directory.path, this.#log, this.#writers, "work");
     this.#all = new StoreIndex(directory.path, this.#log, this.#writers, "all");

@@ -3,10 +3,12 @@
 // change in a new file. Only the names and places of records are kept, and no descriptor, so a delete leaves no content.
 import { fstatSync, readSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
+import { dirname } from "node:path";
 import { SessionNotFound, SessionReadOnly, type Storage } from "@keelson/session";
-import { unlessMissing } from "./files.ts";
+import { errorCode, explain, syncDirectory, unlessMissing, writeAgain } from "./files.ts";
 import { type Loaded, loadBesideWriter } from "./load.ts";
 import { Reader } from "./reader.ts";
+import { identify, isAt } from "./store-directory.ts";
 
 /** A smaller file takes one read anyway. */
 const MIN_FILE_BYTES = 256 * 1024;
@@ -15,6 +17,7 @@ const MAX_TOTAL_FILE_BYTES = 128 * 1024 * 1024;
 const KEEP_MS = 30_000;
 /** Enough for the last line's checksum. */
 const ENDING_BYTES = 64;
+const CANNOT_WRITE: readonly unknown[] = ["ENOENT", "EACCES", "EPERM", "EROFS"];
 
 /** One state of a file. */
 interface Version {
@@ -36,6 +39,11 @@ interface Kept {
 export class Views {
   /** By file, the least recently opened first. */
   readonly #kept = new Map<string, Kept>();
+  readonly #durable: boolean;
+
+  constructor(durable: boolean) {
+    this.#durable = durable;
+  }
 
   async open(id: string, file: string): Promise<Storage> {
     const handle = await unlessMissing(open(file, "r"));
@@ -46,6 +54,9 @@ export class Views {
       return Object.assign(new Reader(file, handle, kept.loaded), {
         commit: () => Promise.reject(new SessionReadOnly(id)),
         sync: async () => {},
+        confirm: async () => {
+          if (this.#durable) await syncShown(file, handle, kept.loaded).catch(explain(dirname(file)));
+        },
         close() {
           if (isOpen) kept.openViews--;
           isOpen = false;
@@ -105,6 +116,24 @@ export class Views {
       if (total > MAX_TOTAL_FILE_BYTES) this.#take(file);
     }
   }
+}
+
+/** Makes what a view shows survive power loss. Its writer may not have got that far, and may never. */
+async function syncShown(file: string, handle: FileHandle, loaded: Loaded): Promise<void> {
+  if (!loaded.isSynced) {
+    const writable = await open(file, "r+").catch((error: unknown) => {
+      if (!CANNOT_WRITE.includes(errorCode(error))) throw error;
+    });
+    try {
+      // Another file under that name was synced before it got there.
+      if (writable && isAt(file, identify(handle.fd)))
+        writeAgain(writable.fd, loaded.unsureFrom ?? 0, loaded.goodBytes);
+      await (writable ?? handle).datasync();
+    } finally {
+      await writable?.close();
+    }
+  }
+  await syncDirectory(dirname(file));
 }
 
 function versionOf(fd: number): Version {

@@ -67,6 +67,16 @@ test.each([
   expect(await entryIds(await repo.open("s"))).toEqual(["e1", "e2", "e3", "e4"]);
 });
 
+test("a sync of a view flushes the commits that their writer has not, and the file's name", async () => {
+  const { repo } = await newStore();
+  await commitUnsynced(await repo.create({ id: "s" }), [entry(1)]);
+  const view = await repo.open("s", { readOnly: true });
+  const handles = await fileHandles();
+  const [ofFile, ofDirectory] = [spyOn(handles, "datasync"), spyOn(handles, "sync")];
+  await view.sync();
+  expect([ofFile.mock.calls.length, ofDirectory.mock.calls.length]).toEqual([1, 1]);
+});
+
 test("the names that lead to a store are synced before its first write, whoever made them", async () => {
   const top = scratchDirectory();
   const directory = join(top, "data", "store");

@@ -34,7 +34,7 @@ export interface SessionRow {
   readonly lastSeq: number;
 }
 
-/** What a writer needs of its store. */
+/** What a session needs of its store. */
 export interface Upkeep {
   readonly commits: GroupCommit;
   sync(): Promise<void>;
@@ -51,10 +51,10 @@ export class SqliteStorage implements Storage {
   readonly #number: number;
   readonly #connection: Connection;
   readonly #release: () => unknown;
-  readonly #upkeep: Upkeep | undefined;
+  readonly #upkeep: Upkeep;
   readonly #activity = new ActivityPace();
 
-  constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, upkeep?: Upkeep) {
+  constructor(id: string, row: SessionRow, connection: Connection, release: () => unknown, upkeep: Upkeep) {
     this.lastSeq = row.lastSeq;
     this.#id = id;
     this.#number = row.number;
@@ -87,20 +87,21 @@ export class SqliteStorage implements Storage {
       if (changes === 0) throw new SessionInUse(this.#id);
       change(before);
     };
-    await (this.#upkeep as Upkeep).commits.write(advance, this.#number);
+    await this.#upkeep.commits.write(advance, this.#number);
     this.lastSeq = after;
   }
 
   async sync() {
-    await this.#upkeep?.sync();
+    await this.#upkeep.sync();
   }
 
   async erase() {
-    await this.#upkeep?.erase();
+    await this.#upkeep.erase();
   }
 
   async confirm() {
-    if (this.#connection.mode === "write") await this.#connection.confirm();
+    // A view may show a commit that its writer has not synced, and may never.
+    await (this.#connection.mode === "write" ? this.#connection.confirm() : this.sync());
   }
 
   getEntry(id: string) {

@@ -30,7 +30,7 @@ import { QUERIES } from "./queries.ts";
 import { scanIndex } from "./scan-index.ts";
 import { FORMAT_VERSION } from "./schema.ts";
 import { sqliteShared } from "./shared.ts";
-import { type SessionRow, SqliteStorage } from "./sqlite-storage.ts";
+import { type SessionRow, SqliteStorage, type Upkeep } from "./sqlite-storage.ts";
 import { Syncer } from "./syncer.ts";
 
 const BATCH_RECORDS = 500;
@@ -45,7 +45,7 @@ interface Held extends SessionRow {
 export class SqliteStore implements Store {
   readonly shared: SharedStore;
   readonly #connection: Connection;
-  readonly #commits: GroupCommit;
+  readonly #upkeep: Upkeep;
   readonly #syncer: Syncer;
   readonly #eraser: Eraser;
   /** How many sessions it has the writer lock of. */
@@ -60,7 +60,8 @@ export class SqliteStore implements Store {
 
   private constructor(connection: Connection, durable: boolean) {
     this.#connection = connection;
-    this.#commits = new GroupCommit(connection);
+    const commits = new GroupCommit(connection);
+    this.#upkeep = { commits, sync: () => this.#syncer.sync(), erase: () => this.#erase() };
     this.#syncer = new Syncer(connection, durable, () => this.#heldCount === 1);
     this.#eraser = new Eraser(connection);
     this.shared = sqliteShared(connection, () => this.migrate());
@@ -78,8 +79,7 @@ export class SqliteStore implements Store {
       held.release();
       throw error;
     }
-    const upkeep = { commits: this.#commits, sync: () => this.#syncer.sync(), erase: () => this.#erase() };
-    return new SqliteStorage(id, held, this.#connection, held.release, upkeep);
+    return new SqliteStorage(id, held, this.#connection, held.release, this.#upkeep);
   }
 
   /** Fills a session that has no id yet, in short transactions, and then names it. */
@@ -222,7 +222,7 @@ export class SqliteStore implements Store {
     try {
       const row = await view.read(() => findSession(view, id));
       if (!row) throw new SessionNotFound(id);
-      return new SqliteStorage(id, row, view, close);
+      return new SqliteStorage(id, row, view, close, this.#upkeep);
     } catch (error) {
       await close();
       throw error;

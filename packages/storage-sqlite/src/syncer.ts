@@ -4,6 +4,8 @@ import { promisify } from "node:util";
 import { flusher } from "@keelson/session";
 import { type Connection, explain } from "./connection.ts";
 
+const CHUNK_BYTES = 256 * 1024;
+
 /**
  * Makes a store's commits survive power loss. A commit is either in the write-ahead log or was moved out of it by a
  * checkpoint, which syncs, so syncing the log is enough. SQLite holds no lock on the log, and keeps the same file for
@@ -57,12 +59,24 @@ export class Syncer {
         () => promisify(fs.fdatasync)(log),
       );
     } catch (error) {
+      const log = this.#log;
+      if (log !== undefined) await this.#connection.write(() => writeAgain(log)).catch(() => {});
       throw explain(path, error);
     } finally {
       // If the store is gone, its error also says better why the flush failed.
       await this.#connection.confirm();
     }
   }
+}
+
+/**
+ * Writes the log over itself, so that the next sync of any process stores what a failed one has dropped. Otherwise
+ * power loss would leave a hole there, and SQLite reads no commit after a hole. Call it while nobody else writes.
+ */
+function writeAgain(log: number): void {
+  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+  for (let position = 0, count = 1; count > 0; position += count)
+    count = fs.writeSync(log, chunk, 0, fs.readSync(log, chunk, 0, chunk.length, position), position);
 }
 
 /** Syncs the names that lead to `path`. Any directory of this user's may be as new as the store. */

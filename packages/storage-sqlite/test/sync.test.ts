@@ -81,6 +81,29 @@ test("after a failed flush, no session of the store is told that it is safe", as
   await (await openRepo(path)).open("c", { create: true });
 });
 
+test("a failed flush has the log written again, since the system may have dropped any of it", async () => {
+  const { path } = place();
+  const repo = await sqliteRepo(path);
+  const [session] = [await repo.create(), await repo.create()];
+  const failure = Object.assign(new Error("EIO: i/o error"), { syscall: "fdatasync" });
+  const flush = vi.spyOn(fs, "fdatasync").mockImplementationOnce((_, done) => done(failure));
+  const writes = vi.spyOn(fs, "writeSync");
+  await expect(session.setValue(value("a"), 1)).rejects.toMatchObject({ cause: failure });
+  const [descriptor, bytes, , length, position] = writes.mock.calls[0];
+  expect([descriptor, position]).toEqual([flush.mock.calls[0][0], 0]);
+  expect(bytes.subarray(0, length).equals(fs.readFileSync(`${path}-wal`))).toBe(true);
+  await repo.close();
+});
+
+test("a sync of a view flushes the log, since its writer may not have", async () => {
+  const repo = await openRepo(place().path);
+  await repo.create({ id: "s" });
+  const view = await repo.open("s", { readOnly: true });
+  const threads = diskThatTakes(() => 5);
+  await view.sync();
+  expect(threads).toHaveLength(1);
+});
+
 test("only a lone session on a disk that has just been quick flushes on the main thread", async () => {
   const repo = await openRepo(place().path);
   const times = [0.2, 0.2, 30, 30, 0.2, 0.2, 0.2, 0.2];

@@ -21,19 +21,19 @@ import { bulkText, someText } from "./writes.ts";
 
 const UNREADABLE_ROW = dueKey(0, "unreadable");
 
-/** Opens a view, and may keep it. Then it may read an older one again, and close that. */
+/** Opens a view, and may have what it shows synced. Then it may read an older one again, and close that. */
 export async function view({ scene, client, store }: Task, history: History) {
   const { world, dice } = scene;
   const opened = await client.hearOr(store.open(history.id, "read", CONTEXT), "SessionNotFound");
   const kept: KeptView | undefined = opened === "SessionNotFound" ? undefined : { view: opened };
   if (kept) client.views.push(kept);
   const state = kept ? await client.hear(readState(kept.view)) : absent();
-  const isCurrent = history.visible.some((visible) => isSame(visible, state));
-  world.check(
-    "a view shows every commit that has resolved",
-    isCurrent,
-    `${history.id} is ${describe(state)}`,
-  );
+  const shown = history.visible.find((visible) => isSame(visible, state));
+  world.check("a view shows every commit that has resolved", shown, `${history.id} is ${describe(state)}`);
+  if (kept && shown && dice.chance(0.5)) {
+    await client.hear(kept.view.confirm?.(CONTEXT) ?? Promise.resolve());
+    history.secure(shown);
+  }
   if (kept) kept.state = state;
 
   const oldest = client.views[0];

@@ -14,8 +14,8 @@ export class History {
   /** What the store has said in this round that it has erased. */
   erased: "all" | "dead texts" | undefined;
   readonly #states = [absent()];
-  /** The index of the last state that was acknowledged as safe. */
-  #safe = 0;
+  /** Those that were acknowledged as safe. A view can say so of one whose own call has not resolved. */
+  readonly #safe = new Set(this.#states);
   /** Those that a read in this round may see. */
   #visible = [...this.#states];
   /** The state that a call is making, or was making when it failed or died. */
@@ -45,7 +45,7 @@ export class History {
 
   /** The store has said that this state survives power loss. */
   secure(state = this.state) {
-    this.#safe = Math.max(this.#safe, this.#states.lastIndexOf(state));
+    this.#safe.add(state);
   }
 
   /** Checks what a new process finds after a fault, and goes on from there. */
@@ -54,11 +54,12 @@ export class History {
     const committed = states.length - 1;
     const detail = () => `${this.id} is ${describe(found)}, and was ${describe(states[committed] as State)}`;
     if (this.#attempted && !isSame(this.#attempted, this.state)) states.push(this.#attempted);
+    const safe = states.findLastIndex((state) => this.#safe.has(state));
     const index = states.findLastIndex((state) => isSame(state, found));
     world.check("a session opens as of some commit, whole", index >= 0, detail);
-    if (lostPower) world.check("what was synced survives power loss", index >= this.#safe, detail);
+    if (lostPower) world.check("what was synced survives power loss", index >= safe, detail);
     else world.check("a kill or a failed call loses no commit", index >= committed, detail);
-    states.length = Math.max(index, this.#safe) + 1;
+    states.length = Math.max(index, safe) + 1;
   }
 
   endRound() {
