@@ -52,15 +52,14 @@ export function checkRequest(
   if (world.chance(0.2)) compareWithFresh(run, subject, lane);
 }
 
-/** Counts a request as it leaves the port. */
+/** Counts a request as it leaves the port. No quota is passed, whichever sessions and processes share it. */
 export function checkQuota({ world, disk, settings }: Run) {
-  disk.requestTimes.push(world.now);
-  const inAMinute = disk.requestTimes.filter((time) => time > world.now - 60_000).length;
-  world.check(
-    "a quota is kept",
-    inAMinute <= (settings.quotas?.[0]?.requests ?? inAMinute),
-    `${inAMinute} requests`,
-  );
+  for (const { key, per, requests = 0 } of settings.quotas ?? []) {
+    const times = disk.volume.requestsUnder(key);
+    times.push(world.now);
+    const sent = times.filter((at) => per === "day" || at > world.now - 60_000).length;
+    world.check("a quota is kept", sent <= requests, `${sent} requests under ${key}`);
+  }
 }
 
 function checkEdits({ world, disk, invocations, invocationIds }: Run, request: ModelRequest, lane: string) {

@@ -2,10 +2,11 @@ import type { LocalHost } from "@keelson/host";
 import { actOn as actOnHarness } from "../harness/act.ts";
 import { type ActionName as HarnessAction, perform as performOnHarness } from "../harness/actions.ts";
 import type { World } from "../world/world.ts";
-import { atWork } from "./application.ts";
 import { type Act, call } from "./client.ts";
-import { COMMANDS, give } from "./commands.ts";
+import { COMMANDS } from "./commands.ts";
+import { atWork } from "./effects.ts";
 import { POISONS } from "./exits.ts";
+import { give } from "./order.ts";
 import { watch } from "./watchers.ts";
 
 type Action = [weight: number, perform: (act: Act) => unknown];

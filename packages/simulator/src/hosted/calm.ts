@@ -2,10 +2,12 @@
 // Their commands open a session too, so they wait until it is owed nothing, and can make up for no wake that was lost.
 import { elapse } from "../world/elapse.ts";
 import { perform } from "./actions.ts";
+import { answerQuestion, signal } from "./answers.ts";
 import { type Act, actOn } from "./client.ts";
-import { answerQuestion, give, operation, signal } from "./commands.ts";
+import { operation } from "./commands.ts";
 import type { Life } from "./life.ts";
 import { Liveness } from "./liveness.ts";
+import { give } from "./order.ts";
 import type { Site } from "./site.ts";
 
 const LOOK_EVERY_MS = 250;

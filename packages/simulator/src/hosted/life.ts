@@ -31,6 +31,8 @@ export class Life {
   /** The deletes that have no reply yet, and how many have ever been asked for. */
   readonly deletes = new Set<Pending>();
   deletesAsked = 0;
+  /** The schedules that anyone has asked for. */
+  readonly schedules = new Set<string>();
   /** The failed runs that `retry` has taken up. */
   readonly retried = new Set<string>();
   /** How many failures `onError` has heard of, and when the longest backoff that they allow is over. */
@@ -49,6 +51,6 @@ export class Life {
     checkCommit(this.run, writes, applied, owner);
     this.outboxes.checkCommit(applied.changes);
     this.exits.checkCommit(applied.changes);
-    checkSlots(this.run, applied.changes);
+    checkSlots(this.run, applied.changes, this.schedules);
   }
 }

@@ -6,7 +6,7 @@
 // `concurrency`, the first seconds of a process, and the time until the next scan if another process or a failure hid it.
 import { deliversAt, movesBy, waitsOf } from "../checks/index-rows.ts";
 import type { Life } from "./life.ts";
-import type { Debt } from "./node.ts";
+import type { Debt, Node } from "./node.ts";
 import type { Site } from "./site.ts";
 import { debtTo } from "./watchers.ts";
 
@@ -31,8 +31,10 @@ export class Liveness {
     const site = this.#site;
     const { world, deployment } = site;
     const seen = this.#firstSeenAt;
+    const ofSessions = site.stored.flatMap((life) => debtsOf(site, life).map((debt) => ({ ...debt, life })));
     const debts = [
-      ...site.stored.flatMap((life) => debtsOf(site, life).map((debt) => ({ ...debt, life }))),
+      ...ofSessions,
+      ...[...site.nodes].flatMap((node) => crowding(site, node, ofSessions)),
       ...[...site.nodes].flatMap(({ awaited }) => [...awaited].flatMap((debt) => debt() ?? [])),
       ...[...site.watchers].flatMap((watcher) => debtTo(site, watcher) ?? []),
       ...(deployment.debts?.() ?? []),
@@ -82,4 +84,14 @@ function debtsOf({ plan, deployment, world, holders }: Site, life: Life): Debt[]
   const isUnused = holders.has(life) && debts.every(({ dueAt }) => dueAt > world.now);
   if (isUnused) owe(`the close, after ${disk.log.length} commits,`, 0, isWaiting ? 0 : deployment.idleMs);
   return debts;
+}
+
+/** No more than `concurrency` unused sessions stay open. */
+function crowding({ plan, world }: Site, { name, openings }: Node, debts: readonly Debt[]): Debt[] {
+  const isUnused = (life: Life) =>
+    !debts.some((debt) => debt.life === life && debt.dueAt <= world.now && !debt.afterMs);
+  const unused = [...openings].filter(({ life }) => isUnused(life)).length;
+  return unused > plan.concurrency
+    ? [{ what: `the close of one of ${unused} sessions on ${name}`, dueAt: 0 }]
+    : [];
 }

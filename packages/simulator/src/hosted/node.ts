@@ -25,6 +25,10 @@ export class Node extends Process {
   readonly openings = new Set<Opening>();
   /** What its callers wait for. Each says whether it should have come by now. */
   readonly awaited = new Set<() => Debt | undefined>();
+  /** When its close began, and when that stops waiting for what is running. */
+  closing?: { readonly since: number; readonly until: number };
+  /** What `onError` has been given. */
+  readonly reported = new WeakSet<Error>();
   /** The session in whose code it died, if it did. */
   diedIn?: Life;
   readonly #world: World;
@@ -79,8 +83,9 @@ export class Node extends Process {
   async close(timeoutMs: number) {
     const world = this.#world;
     this.stopping = true;
+    this.closing = { since: world.now, until: world.now + timeoutMs };
     world.story?.tell(`CLOSE of ${this.name} within ${timeoutMs} ms`);
-    const debt = { what: `the close of ${this.name}`, dueAt: world.now + timeoutMs };
+    const debt = { what: `the close of ${this.name}`, dueAt: this.closing.until };
     await this.owing(() => debt, this.host?.close({ timeoutMs }));
     if (this.dead) return never();
     world.story?.tell(`  ${this.name} is closed`);
@@ -108,13 +113,21 @@ export class Node extends Process {
   }
 }
 
+/** Something of a session's that takes a place in `concurrency`. */
+export interface Effect {
+  readonly name: "a request" | "a tool" | "use" | "onResult" | "onWait";
+  readonly signal?: AbortSignal;
+}
+
 /** One time that a node has a session open for writing. To the application's code, it is the process. */
 export class Opening extends Process {
   readonly node: Node;
   readonly life: Life;
   override readonly clock: Process["clock"];
   /** Its requests, tools and handlers that are under way. One whose signal has fired is no longer waited for. */
-  readonly effects = new Set<{ readonly signal?: AbortSignal | undefined }>();
+  readonly effects = new Set<Effect>();
+  /** How often each handler has thrown in it, and when it last did. */
+  readonly refusals = new Map<Effect["name"], { readonly count: number; readonly at: number }>();
   closed = false;
 
   constructor(world: World, node: Node, life: Life) {
@@ -129,10 +142,14 @@ export class Opening extends Process {
     });
   }
 
-  /** Whether it takes a place in `concurrency` for certain. One that is being stopped gives its place up first. */
+  /** Whether a failure, a takeover or a delete may be stopping it, so that its host waits for nothing in it. */
+  get isCutOff() {
+    return this.diskBroke || this.stale || this.life.deletes.size > 0;
+  }
+
+  /** Whether it takes a place in `concurrency` for certain. */
   get isAtWork() {
-    if (this.diskBroke || this.stale || this.life.deletes.size > 0) return false;
-    return [...this.effects].some(({ signal }) => !signal?.aborted);
+    return !this.isCutOff && [...this.effects].some(({ signal }) => !signal?.aborted);
   }
 
   override breakDisk() {
@@ -141,7 +158,7 @@ export class Opening extends Process {
   }
 
   override explains(error: Error) {
-    const isEnding = this.closed || this.stale || this.life.deletes.size > 0;
+    const isEnding = this.closed || this.isCutOff;
     return this.node.explains(error) || (error.name === "Closed" && isEnding);
   }
 

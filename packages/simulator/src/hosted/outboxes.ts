@@ -22,6 +22,8 @@ const idOf = ({ kind, invocationId }: Pick<Question, "kind" | "invocationId">) =
 export class Outboxes {
   /** The runs and the questions for which a handler has returned. */
   readonly heard = new Set<string>();
+  /** Those for which one has thrown. */
+  readonly refused = new Set<string>();
   readonly #offered = new Set<string>();
   readonly #asked = new Map<string, Asked>();
   #wereOpen: Asked[] = [];

@@ -10,16 +10,6 @@ interface Neighbours {
   readonly hasLostWork: boolean;
 }
 
-/** No quota is passed, whichever sessions and processes the requests come from. */
-export function countRequest({ world, disk, settings }: Run) {
-  for (const { key, per, requests = 0 } of settings.quotas ?? []) {
-    const times = disk.volume.requestsUnder(key);
-    times.push(world.now);
-    const sent = times.filter((at) => per === "day" || at > world.now - 60_000).length;
-    world.check("a quota is kept", sent <= requests, `${sent} requests under ${key}`);
-  }
-}
-
 /** A run fails at a quota only if one of its own that says to fail is full. */
 export function checkQuotaFailures(run: Run, changes: readonly Change[], site: Neighbours) {
   const { world } = run;

@@ -95,6 +95,15 @@ export class Site {
   release(opening: Opening) {
     const { node, life } = opening;
     this.world.story?.tell(`${node.name} lets go of ${life.id}`);
+    const mayLeaveWork =
+      node.dead || opening.isCutOff || this.world.now >= (node.closing?.until ?? Number.POSITIVE_INFINITY);
+    const running =
+      [...opening.effects].find(({ signal }) => !signal)?.name ?? [...opening.requests.keys()][0];
+    this.world.check(
+      "a session is not closed in the middle of its work",
+      mayLeaveWork || !running,
+      `${running} of ${life.id}`,
+    );
     opening.closed = true;
     this.hasLostWork ||= node.dead || node.stopping || opening.diskBroke || opening.stale;
     node.openings.delete(opening);

@@ -37,11 +37,6 @@ export class Disk {
     this.volume = volume;
   }
 
-  /** When each request of its store's sessions was made, as far as the shared values count them. */
-  get requestTimes() {
-    return this.volume.requestsUnder("");
-  }
-
   /** Whether this input, or the last write to this address, is stored and synced. */
   isDurable(name: string) {
     return (this.records.commitOf.get(name) ?? Number.POSITIVE_INFINITY) <= this.synced;

@@ -1,0 +1,38 @@
+import type { Command, CommandOf } from "@keelson/core";
+import type { CommandResult } from "@keelson/host";
+import type { Success } from "../world/process.ts";
+import { type Act, call } from "./client.ts";
+import type { Life } from "./life.ts";
+
+export type Kind = Command["kind"];
+
+/** A command, what the checks must know of it beforehand, and what its acknowledgement promises. */
+export interface Order<Of extends Kind> {
+  readonly command: CommandOf<Of>;
+  note?(life: Life): void;
+  heard?(value: Success<CommandResult<Of>>, act: Act): unknown;
+}
+
+/** Gives a command through the act's process, and keeps it for any later process to repeat. */
+export function give<Of extends Kind>(act: Act, order: Order<Of> | undefined, isRepeat = false): unknown {
+  if (!order) return undefined;
+  const { command, note, heard } = order as unknown as Order<Kind>;
+  const { kind, message: _message, ...fields } = { message: undefined, ...command };
+  const { world, life } = act;
+  world.count("commands", kind);
+  if (!isRepeat && kind !== "delete")
+    act.site.repeatable.push({ life, again: (node) => give({ ...act, node }, order, true) });
+  return call(act, {
+    label: `${kind}(${world.story ? JSON.stringify(fields) : ""})`,
+    makes: kind === "send" || kind === "schedule",
+    deletes: kind === "delete",
+    note,
+    make: (host, context) => host.execute(life.id, command, context),
+    heard: (value) => heard?.(value, act),
+  });
+}
+
+/** Checks that no part of a command was dropped or changed on its way to the session. */
+export function checkApplied({ world }: Act, holds: unknown, command: Command) {
+  world.check("a command is applied as it was given", holds, () => JSON.stringify(command));
+}
