@@ -79,7 +79,7 @@ export class PostgresStore implements Store {
   }
 
   async open(id: string, mode: OpenMode): Promise<Storage> {
-    if (mode === "read") return SessionView.open(this.#views, id);
+    if (mode === "read") return SessionView.open(this.#views, this.database, id);
     await this.migrate();
     return new SessionWriter(this.database, this.#owner, await this.#owner.claim(id, mode), this.announce);
   }

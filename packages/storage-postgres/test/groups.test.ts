@@ -93,3 +93,16 @@ test.for([
     { json: JSON.stringify(news) },
   ]);
 });
+
+test("what a view shows survives a crash of the server once it is synced, and a sync after the crash fails", async () => {
+  const { url, sessions } = await openMany(1);
+  const other = await openRepo(url);
+  await commit(sessions[0], write.set(value("app"), "shown"));
+  const view = await other.open("s0", { readOnly: true });
+  await view.sync();
+  await postgres.server.stop("immediate");
+  await postgres.server.start();
+  expect(await postgres.sql(url, "SELECT json FROM session_values")).toEqual([{ json: '"shown"' }]);
+  await eventually(() => other.list());
+  await expect(view.sync()).rejects.toMatchObject({ name: "StoreFailed" });
+});
