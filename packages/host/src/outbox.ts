@@ -9,6 +9,7 @@
 // whatever is forgotten here is offered again as a new one.
 import { earliest } from "@keelson/core/internal";
 import type { Clock, OutboxShelf } from "@keelson/runtime";
+import { StoreFailed } from "@keelson/session";
 import { FAILURES_TO_MAX_DELAY, isOver, retryAt } from "./timing.ts";
 
 /** When the refused items up to a `seq`, and after those of the group before, are offered again. */
@@ -73,19 +74,23 @@ export class Outbox<Item> {
     return isUnlisted || this.#new.size > 0 || this.#groups.some(({ at }) => isOver(at, now));
   }
 
-  /** Offers the new items, and the refused ones that are due. One call at a time. */
+  /**
+   * Offers the new items, and the refused ones that are due. One call at a time.
+   * @throws StoreFailed if a new item could not be read. It keeps its place, since nobody has refused it.
+   */
   async deliver(): Promise<void> {
     if (this.#unlistedThrough !== undefined) await this.#list(this.#unlistedThrough);
     const now = this.#options.clock.now();
     const due = this.#groups.filter(({ at }) => isOver(at, now));
     this.#groups = this.#groups.filter(({ at }) => !isOver(at, now));
-    await this.#offerNew();
+    let outage = await this.#offerNew();
     for (const { ids, failures } of due) {
       for (const id of ids) {
         await this.#offer(id, failures);
-        await this.#offerNew();
+        outage ??= await this.#offerNew();
       }
     }
+    if (outage) throw outage;
   }
 
   async #list(through: number): Promise<void> {
@@ -99,30 +104,37 @@ export class Outbox<Item> {
     this.#unlistedThrough = undefined;
   }
 
-  async #offerNew(): Promise<void> {
+  async #offerNew(): Promise<StoreFailed | undefined> {
     for (const id of this.#new) {
       this.#new.delete(id);
-      await this.#offer(id, 0);
+      const outage = await this.#offer(id, 0);
+      if (!outage) continue;
+      this.#new = new Set([id, ...this.#new]);
+      return outage;
     }
+    return undefined;
   }
 
-  async #offer(id: string, failures: number): Promise<void> {
+  /** Gives the failure of the store that has kept a new item from being read. */
+  async #offer(id: string, failures: number): Promise<StoreFailed | undefined> {
     const { onError, hasStopped } = this.#options;
-    if (hasStopped()) return;
+    if (hasStopped()) return undefined;
     let found: Awaited<ReturnType<OutboxShelf<Item>["read"]>>;
     try {
       found = await this.#shelf.read(id);
-      if (!found || hasStopped()) return;
+      if (!found || hasStopped()) return undefined;
       await this.#handle(found.item);
       await this.#shelf.acknowledge(id);
     } catch (error) {
       // What stopped the harness is for the caller of `drive` to report.
-      if (hasStopped()) return;
+      if (hasStopped()) return undefined;
+      if (failures === 0 && !found && error instanceof StoreFailed) return error;
       const group = this.#groupFor(Math.min(failures + 1, FAILURES_TO_MAX_DELAY));
       group.ids.push(id);
       group.through = Math.max(group.through, found?.seq ?? 0);
       onError(error);
     }
+    return undefined;
   }
 
   #groupFor(failures: number): Group {

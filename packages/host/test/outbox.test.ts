@@ -218,3 +218,23 @@ test("unacknowledgedResults gives pages that are bounded in bytes, and can step 
   expect([pages, (await harness.unacknowledgedResults()).length]).toEqual([["012", "345", "6", ""], 3]);
   await expect(harness.unacknowledgedResults({ skip: -1 })).rejects.toThrow("skip is -1");
 });
+
+test("a result that the store fails to read is not overtaken", async () => {
+  const site = await hosting();
+  await (await withOutbox(site, "s", ["first", "second"])).close();
+  const hook = endpoint(() => false);
+  const onOpen = () => {
+    site.beforeRead = (namespace) => {
+      if (namespace !== "keelson.result") return;
+      site.beforeRead = undefined;
+      throw new StoreFailed("the store", new Error("It is away."));
+    };
+  };
+  site.start({ onResult: hook.onResult, onOpen });
+  await until(() => expect(site.errors).toMatchObject([{ error: { name: "StoreFailed" } }]));
+  await until(async () => {
+    await site.clock.advance(2000);
+    expect(hook.taken).toHaveLength(2);
+  });
+  expect(hook.tries).toEqual(["first", "second"]);
+});
