@@ -11,7 +11,7 @@ import { type Repo, type Revision, SessionNotFound, StoreFailed } from "@keelson
 import { Mutex, Semaphore } from "async-mutex";
 import type { FollowedSession, Follower, View } from "./follow.ts";
 import type { HostWatch } from "./host.ts";
-import { Alarm } from "./timing.ts";
+import { Alarm, ScanPace } from "./timing.ts";
 import { type WatchSettings, watchLane } from "./watch.ts";
 
 /** Bounds the files and connections that views take. */
@@ -58,6 +58,7 @@ interface Followed {
   checked?: boolean;
   /** The number of the last poll that passes it by. */
   restsUntil?: number;
+  pace?: ScanPace;
   /** The reads that wait for the line. They will share a view. */
   reads?: { readonly jobs: ((view: View) => Promise<void>)[]; readonly done: Promise<void> } | undefined;
 }
@@ -71,6 +72,7 @@ export class StoreFollower {
   /** Thousands of sessions may change at once. They wait here, where they keep no caller from a line or a view. */
   readonly #refreshes = new Semaphore(VIEWS_AT_ONCE / 2);
   readonly #alarm: Alarm;
+  readonly #pace = new ScanPace(REST_FACTOR);
   #nextResultPollAt = 0;
   #polls = 0;
   #polling = false;
@@ -212,7 +214,7 @@ export class StoreFollower {
         if (start > 0) await this.#clock.nextTurn?.();
         await this.#stamp(elsewhere.slice(start, start + STAMPS_AT_ONCE));
       }
-      restMs = restAfter(startedAt);
+      restMs = this.#pace.restAfter(performance.now() - startedAt);
       if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
       for (const followed of elsewhere) this.#refresh(followed);
     } catch (error) {
@@ -242,7 +244,9 @@ export class StoreFollower {
     const show = async (view: View) => {
       const startedAt = performance.now();
       if (view.session.lastSeq !== followed.shownSeq) await this.#show(followed, view);
-      followed.restsUntil = this.#polls + Math.floor(restAfter(startedAt) / this.#options.pollMs);
+      followed.pace ??= new ScanPace(REST_FACTOR);
+      const restMs = followed.pace.restAfter(performance.now() - startedAt);
+      followed.restsUntil = this.#polls + Math.floor(restMs / this.#options.pollMs);
     };
     const refresh = async () => {
       if (isNeeded()) await this.#onLine(followed.id, async () => isNeeded() && this.#view(followed, show));
@@ -325,10 +329,6 @@ export class StoreFollower {
     if (!needed && this.#sessions.get(followed.id) === followed) this.#sessions.delete(followed.id);
     if (this.#sessions.size === 0) this.#alarm.set(undefined);
   }
-}
-
-function restAfter(startedAt: number): number {
-  return (performance.now() - startedAt) * REST_FACTOR;
 }
 
 function isOutage(error: unknown): boolean {

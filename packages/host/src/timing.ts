@@ -21,13 +21,19 @@ export function isOver(at: number, now: number): boolean {
 
 /** Spaces out the scans of a store, so that however slow they are, they take about a twentieth of the time. */
 export class ScanPace {
+  readonly #restFactor: number;
   #lastMs = 0;
+
+  /** @param restFactor For another share of the time: how many times as long as a scan the rest after it is. */
+  constructor(restFactor = REST_FACTOR) {
+    this.#restFactor = restFactor;
+  }
 
   /** How long to rest after a scan. One slow scan alone, such as the first or one that met a lock, puts off no other. */
   restAfter(spentMs: number): number {
     const usualMs = Math.min(spentMs, this.#lastMs);
     this.#lastMs = spentMs;
-    return Math.min(usualMs * REST_FACTOR, MAX_DELAY_MS);
+    return Math.min(usualMs * this.#restFactor, MAX_DELAY_MS);
   }
 }
 

@@ -3,7 +3,7 @@ import { StoreFollower } from "@keelson/host";
 import { AgentHarness } from "@keelson/runtime";
 import { scriptedModels } from "@keelson/runtime/testing";
 import { StoreFailed, unwrap } from "@keelson/session";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { BACKENDS, gate, lines, until } from "../../runtime/test/support.ts";
 import { hosting, send, snapshotOf } from "./support.ts";
 
@@ -155,4 +155,25 @@ describe.each(BACKENDS)("the follower of a bare store on %s", (backend) => {
       expect(site.errors).toMatchObject([{ name: "StoreFailed" }]);
     },
   );
+});
+
+test("one poll that stalls puts off no other, and two in a row do", async () => {
+  const { repo, clock } = await hosting();
+  await (await repo.create({ id: "s" })).close();
+  let [elapsedMs, stallMs, polls] = [0, 0, 0];
+  const now = vi.spyOn(performance, "now").mockImplementation(() => elapsedMs);
+  onTestFinished(() => now.mockRestore());
+  const stamps = async () => {
+    polls++;
+    elapsedMs += stallMs;
+    return [{ revision: 0 }];
+  };
+  const follower = new StoreFollower({ repo, clock, stamps, pollMs: 200, report: expect.unreachable });
+  await follower.watch("s", "main");
+  [stallMs, polls] = [10_000, 0];
+  for (const expected of [1, 2, 2]) {
+    await clock.advance(200);
+    expect(polls).toBe(expected);
+  }
+  await follower.close(new Error("Closed."));
 });
