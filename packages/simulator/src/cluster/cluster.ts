@@ -151,6 +151,7 @@ export class Cluster {
       );
       holder.oustedAt = world.now;
       site.hasLostWork = true;
+      life.exits.count(undefined);
       outdate(holder.opening);
     }
   }

@@ -55,6 +55,8 @@ export function writerOf(
     confirm: async () => (proof.isFresh ? undefined : connection.ask("confirm", () => {}, "patient")),
     close: () => {
       holders.delete(holder);
+      // A holder that could not store its leaving looks to other workers as if it had died.
+      if (opening.diskBroke && holder.oustedAt === undefined) opening.life.exits.count(undefined);
       if (!opening.node.dead) site.release(opening);
       return owner.release(claim);
     },
