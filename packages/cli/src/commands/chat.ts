@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { MAIN_LANE, modelName } from "keelson";
 import { addAttributionOptions } from "../attribution.ts";
 import { Conversation, type ConversationView, type Mode } from "../chat/conversation.ts";
-import { Terminal } from "../chat/terminal.ts";
+import type { Terminal } from "../chat/terminal.ts";
 import { goOnAdvice } from "../command-line.ts";
 import { CommandError, EXIT } from "../errors.ts";
 import { note, type Style } from "../output.ts";
@@ -58,6 +58,8 @@ function converse(
 async function atTerminal(launched: Launched, ended: Promise<number>): Promise<number> {
   const { harness, flags, lanes } = launched;
   const model = await harness.getModel();
+  // Its tables of character widths would add a sixth to the start of every command.
+  const { Terminal } = await import("../chat/terminal.ts");
   let terminal: Terminal | undefined;
   const left = new Promise<number>((resolve, reject) => {
     const screen = new Terminal({
