@@ -3,13 +3,13 @@ import { expect, test } from "vitest";
 import { everything, piRecords, toLines } from "./pi-files.ts";
 import { STORES, workspace } from "./support.ts";
 
-// Each case starts a process. FUZZ_RUNS and FUZZ_SEED make for a longer search.
+// FUZZ_RUNS and FUZZ_SEED make for a longer search.
 const runs = {
-  numRuns: Number(process.env.FUZZ_RUNS ?? 20),
+  numRuns: Number(process.env.FUZZ_RUNS ?? 60),
   seed: Number(process.env.FUZZ_SEED ?? 1),
   endOnFailure: true,
 };
-const timeout = runs.numRuns * 15_000;
+const timeout = runs.numRuns * 2000;
 const JUNK = [
   undefined,
   null,
@@ -81,7 +81,7 @@ async function attempt(w, records, how) {
 }
 
 test("a spoiled export is refused, or gives exactly the session", { timeout }, async () => {
-  const w = workspace();
+  const w = workspace({ inProcess: true });
   await w.chat("source.db", "s");
   const original = await w.records("source.db", "s");
   const records = (await w.ok("export", "--store", "source.db", "--session", "s"))
@@ -101,7 +101,7 @@ test("a spoiled export is refused, or gives exactly the session", { timeout }, a
 test("a spoiled pi file is refused, or keeps every whole line and takes a next prompt", {
   timeout,
 }, async () => {
-  const w = workspace();
+  const w = workspace({ inProcess: true });
   let accepted = 0;
   await fc.assert(
     fc.asyncProperty(fc.constantFrom(1, 2, 3), damage, async (version, how) => {

@@ -7,8 +7,7 @@ import { STORES, workspace } from "./support.ts";
 const ODD = "a\u2028b\u0000c\r\u009b\ud800";
 
 /** A workspace with the export of a short session, as its lines. */
-async function exported() {
-  const w = workspace();
+async function exported(w = workspace()) {
   await w.chat("source.db", "s");
   const text = await w.ok("export", "--store", "source.db", "--session", "s");
   return { w, text, rows: text.split(/(?<=\n)/) };
@@ -77,7 +76,7 @@ test("an export overwrites nothing, and one that fails leaves no file", async ()
 });
 
 test("an export that is cut or damaged is refused whole", async () => {
-  const { w, text, rows } = await exported();
+  const { w, text, rows } = await exported(workspace({ inProcess: true }));
   const damaged = [
     [rows.slice(0, -1).join(""), "is cut short"],
     [text.slice(0, -10), `line ${rows.length}: It is not whole JSON`],
@@ -96,7 +95,7 @@ test("an export that is cut or damaged is refused whole", async () => {
 });
 
 test("an export survives an editor, and can be edited once its checksum is taken out", async () => {
-  const { w, text, rows } = await exported();
+  const { w, text, rows } = await exported(workspace({ inProcess: true }));
   w.write("saved", `\ufeff${text.replaceAll("\n", " \r\n\r\n").trimEnd()}`);
   await w.ok("import", "saved", "--store", "store.db");
   expect(await w.records("store.db", "s")).toEqual(await w.records("source.db", "s"));

@@ -6,8 +6,7 @@ import { workspace } from "./support.ts";
 
 const containing = (text) => expect.stringContaining(text);
 
-async function imported(content, store = "store.db") {
-  const w = workspace();
+async function imported(content, store = "store.db", w = workspace({ inProcess: true })) {
   w.write("pi.jsonl", content);
   return { w, report: JSON.parse(await w.ok("import", "pi.jsonl", "--store", store, "--json")) };
 }
@@ -20,7 +19,7 @@ test.each([
   "a version %i file goes into %s with all that it holds, and the session goes on",
   async (version, store) => {
     const content = piFile(version, everything(version));
-    const { w, report } = await imported(content, store);
+    const { w, report } = await imported(content, store, workspace());
     expect(report).toEqual({
       id: "pi",
       entries: 21,
@@ -124,7 +123,7 @@ test.each([
   ["no header", '{"name":"package"}\n', "line 1: It is not a header"],
   ["nothing", "\n", "is empty"],
 ])("a file with %s is refused, and no store is made", async (_, content, reason) => {
-  const w = workspace();
+  const w = workspace({ inProcess: true });
   w.write("pi.jsonl", content);
   expect(await w.refused("import", "pi.jsonl", "--store", "store.db")).toContain(reason);
   expect(existsSync(w.path("store.db"))).toBe(false);

@@ -7,14 +7,21 @@ import { AgentHarness, jsonlRepo, sqliteRepo, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { expect, onTestFinished } from "vitest";
 import { tempDir } from "../../../keelson/test/support.ts";
+import { runInProcess } from "../in-process.ts";
 
 const BIN = fileURLToPath(new URL("../../bin/keelson.js", import.meta.url));
 const PROGRESS = /^\w+ing… .*\n/gm;
 
 export const STORES = ["store.db", "jsonl:store"];
 
-/** A directory in which a test runs the real command, and opens the same stores itself. */
-export function workspace() {
+/** On a busy machine any command can take long enough to show progress. */
+const withoutProgress = (ended) => ({ ...ended, stderr: ended.stderr.replace(PROGRESS, "") });
+
+/**
+ * A directory in which a test runs the real command, and opens the same stores itself. `inProcess` is for tests of
+ * what a command makes of many files, which would spend nearly all their time starting Node.
+ */
+export function workspace({ inProcess = false } = {}) {
   const cwd = tempDir();
   const self = {
     path: (name) => join(cwd, name),
@@ -26,15 +33,10 @@ export function workspace() {
       onTestFinished(() => child.kill("SIGKILL"));
       const output = { stdout: "", stderr: "" };
       for (const name in output) child[name].setEncoding("utf8").on("data", (text) => (output[name] += text));
-      const done = once(child, "close").then(([code]) => ({
-        code,
-        stdout: output.stdout,
-        // On a busy machine any command can take long enough to show progress.
-        stderr: output.stderr.replace(PROGRESS, ""),
-      }));
+      const done = once(child, "close").then(([code]) => withoutProgress({ code, ...output }));
       return { child, output, done };
     },
-    run: (...args) => self.start(...args).done,
+    run: (...args) => (inProcess ? runInProcess(cwd, args).then(withoutProgress) : self.start(...args).done),
     /** Runs a command that must succeed, and gives its output. */
     async ok(...args) {
       const result = await self.run(...args);
