@@ -2,11 +2,12 @@ import { createHandler } from "@keelson/server";
 import { AbstractChat, DefaultChatTransport, validateUIMessages } from "ai";
 import { messageText, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { afterAll, describe, expect, test, vi } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
 import {
   calls,
   chatState,
+  eventually,
   external,
   gate,
   idle,
@@ -25,7 +26,6 @@ const texts = (messages) =>
     parts.flatMap(({ type, text }) => (type === "step-start" ? [] : (text ?? type))).join("+"),
   );
 const said = (id, text) => ({ id, role: "user", parts: [{ type: "text", text }] });
-const eventually = (check) => vi.waitFor(check, 20_000);
 const DOWN = { error: { message: "Down" } };
 
 /** A shop whose customers get a plain yes. `page` opens a chat, with the history unless it is given messages. */

@@ -12,6 +12,7 @@ import {
   chatState,
   clerkWith,
   DAY,
+  eventually,
   external,
   gate,
   idle,
@@ -23,7 +24,6 @@ import {
 } from "./support.ts";
 
 const id = "ticket";
-const eventually = (check) => vi.waitFor(check, 20_000);
 const calling = (...each) => ({ toolCalls: each.map(([name, args]) => ({ name, args })) });
 const locate = external("locate", { external: "client" });
 const ask = external("ask", { external: "client" });

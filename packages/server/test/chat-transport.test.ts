@@ -4,9 +4,8 @@ import { hasUnsentAnswers, isUnsent, KeelsonChatTransport, waitsOf } from "@keel
 import { AbstractChat } from "ai";
 import { build } from "esbuild";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { calls, gate, idle, paced, served, tool, until } from "./support.ts";
+import { calls, eventually, gate, idle, paced, served, tool, until } from "./support.ts";
 
-const eventually = (check) => vi.waitFor(check, 20_000);
 const shown = ({ messages }) =>
   messages.map(({ parts }) =>
     parts

@@ -1,9 +1,8 @@
 import { waitsOf } from "@keelson/server/chat";
 import { lastAssistantMessageIsCompleteWithApprovalResponses as wouldPost } from "ai";
-import { describe, expect, test, vi } from "vitest";
-import { calls, DAY, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
+import { describe, expect, test } from "vitest";
+import { calls, DAY, eventually, openChat, resyncOnly, served, tool, until, waiting } from "./support.ts";
 
-const eventually = (check) => vi.waitFor(check, 20_000);
 const partsOf = (chat) =>
   chat.lastMessage.parts.flatMap(({ type, text, output, state, data }) => {
     if (type === "data-waiting") return data.waits.map(({ kind }) => `waits for ${kind}`);

@@ -1,9 +1,21 @@
 import { validateUIMessages } from "ai";
 import { scriptedModels } from "keelson/testing";
-import { afterAll, describe, expect, test, vi } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { z } from "zod";
 import { canTestPostgres, startPostgres } from "../../../scripts/postgres.mjs";
-import { calls, clerkWith, gate, idle, openChat, paced, resyncOnly, served, tool, until } from "./support.ts";
+import {
+  calls,
+  clerkWith,
+  eventually,
+  gate,
+  idle,
+  openChat,
+  paced,
+  resyncOnly,
+  served,
+  tool,
+  until,
+} from "./support.ts";
 
 const shown = (messages) =>
   messages.map(({ parts }) =>
@@ -11,7 +23,6 @@ const shown = (messages) =>
       .filter(({ type }) => type !== "step-start" && type !== "data-waiting")
       .map((part) => part.text ?? `${part.type} ${part.output ?? part.errorText ?? part.state}`),
   );
-const eventually = (check) => vi.waitFor(check, 20_000);
 const historyOf = async ({ request }) => (await request("/api/chat/chat%2F1/messages")).json();
 const approvalsOf = (chat) => chat.lastMessage.parts.filter(({ state }) => state === "approval-requested");
 const settled = (chat, text) =>

@@ -4,8 +4,8 @@ import { createClient } from "@keelson/server/client";
 import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
 import { createHost, defineTool, memoryRepo, newId, readSnapshots, subagent } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { chromium } from "playwright-core";
-import { expect, onTestFinished } from "vitest";
+import { type Browser, chromium } from "playwright-core";
+import { afterAll, expect, onTestFinished, vi } from "vitest";
 import { findChromium } from "../../../scripts/chromium.mjs";
 
 export { calls, gate, lines, tempDir, tool } from "../../keelson/test/support.ts";
@@ -55,6 +55,8 @@ export function clientUnder(host, authorize) {
   const handler = createHandler({ host, authorize });
   return createClient({ url: "http://app.test/api", fetch: (url, init) => handler(new Request(url, init)) });
 }
+
+export const eventually = (check) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
 export const DAY = 86_400_000;
 
@@ -158,6 +160,10 @@ export async function* paced(...pieces) {
   }
 }
 
+/** The tests of a file share a browser. Each page has storage and cookies of its own. */
+let browser: Promise<Browser> | undefined;
+afterAll(async () => (await browser)?.close());
+
 /** A page in a real Chromium, and what went wrong on it. Without Chromium the test is skipped, and fails in CI. */
 export async function openPage({ skip, task }, { name = "Ann" } = {}) {
   const executablePath = findChromium();
@@ -173,9 +179,19 @@ export async function openPage({ skip, task }, { name = "Ann" } = {}) {
     "--disable-background-networking",
     "--disable-component-update",
   ];
-  const browser = await chromium.launch({ executablePath, args });
-  onTestFinished(() => browser.close());
-  const page = await browser.newPage();
+  browser ??= chromium.launch({ executablePath, args });
+  // With no GPU, a dot that pulses keeps a good part of a core busy.
+  const page = await (await browser).newPage({ reducedMotion: "reduce" });
+  // A test may open more pages beside this one.
+  onTestFinished(() =>
+    Promise.all(
+      page
+        .context()
+        .browser()
+        .contexts()
+        .map((each) => each.close()),
+    ),
+  );
   // The inspector would ask for it at the first decision.
   if (name) await page.addInitScript((name) => localStorage.setItem("keelson.name", name), name);
   const problems = [];
