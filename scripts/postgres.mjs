@@ -3,7 +3,16 @@
 import { execFileSync, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import {
+  chownSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
@@ -37,14 +46,10 @@ export function canTestPostgres(what) {
 export async function startPostgres(settings = {}) {
   const binaries = findPostgres();
   if (!binaries) throw new Error(POSTGRES_MISSING);
-  const directory = mkdtempSync(join(tmpdir(), "keelson-postgres-"));
+  const template = process.env.POSTGRES_TEMPLATE;
+  const directory = template ? copyOf(template, binaries) : initialize(binaries);
   const asUser = { cwd: directory, ...unprivilegedUser() };
-  const password = randomBytes(12).toString("hex");
-  writeFileSync(join(directory, "password"), password);
-  if (asUser.uid)
-    for (const name of [".", "password"]) chownSync(join(directory, name), asUser.uid, asUser.gid);
-  const initdb = "-D data -U keelson --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync";
-  execFileSync(join(binaries, "initdb"), initdb.split(" "), { ...asUser, stdio: "pipe" });
+  const password = readFileSync(join(directory, "password"), "utf8");
 
   const port = await freePort();
   const all = { port, listen_addresses: "127.0.0.1", unix_socket_directories: "", ...settings };
@@ -83,6 +88,35 @@ export async function startPostgres(settings = {}) {
   process.once("exit", abandon);
   await cluster.start();
   return cluster;
+}
+
+/** A new directory with a cluster's `data` and its `password`. */
+function initialize(binaries) {
+  const directory = mkdtempSync(join(tmpdir(), "keelson-postgres-"));
+  const user = unprivilegedUser();
+  writeFileSync(join(directory, "password"), randomBytes(12).toString("hex"));
+  if (user.uid) for (const name of [".", "password"]) chownSync(join(directory, name), user.uid, user.gid);
+  const initdb = "-D data -U keelson --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync";
+  execFileSync(join(binaries, "initdb"), initdb.split(" "), { cwd: directory, ...user, stdio: "pipe" });
+  return directory;
+}
+
+/** A test run starts dozens of servers, and a copy takes a fraction of the time of `initdb`. */
+function copyOf(template, binaries) {
+  if (!existsSync(template)) {
+    const made = initialize(binaries);
+    try {
+      renameSync(made, template);
+    } catch (error) {
+      if (!existsSync(template)) throw error;
+      // Another process was first.
+      return made;
+    }
+  }
+  const directory = mkdtempSync(join(tmpdir(), "keelson-postgres-"));
+  // Node's own copy would not keep the owner.
+  execFileSync("cp", ["-Rp", `${template}/.`, directory]);
+  return directory;
 }
 
 /** The server refuses to run as root. */
