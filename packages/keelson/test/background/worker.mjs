@@ -51,7 +51,7 @@ const options = {
 };
 const host =
   backend === "cluster"
-    ? await (await import("@keelson/cluster")).createCluster({ ...options, url: location, leaseMs: 500 })
+    ? await (await import("@keelson/cluster")).createCluster({ ...options, url: location })
     : createHost({ ...options, repo: await (backend === "sqlite" ? sqliteRepo : jsonlRepo)(location) });
 
 process.on("disconnect", () => process.exit());
