@@ -48,7 +48,10 @@ export interface Connection {
 export class Database {
   readonly pool: pg.Pool;
   readonly settings: Settings;
+  /** Called when a statement has had no answer in its time limit. */
+  onSilence: () => void = () => {};
   readonly #url: string;
+  readonly #clients = new Set<pg.PoolClient>();
   #identity: Identity = {};
 
   constructor(url: string, settings: Settings, config: pg.PoolConfig = {}) {
@@ -70,6 +73,13 @@ export class Database {
     });
     // The pool drops an idle connection that breaks, and the next statement gets a new one.
     this.pool.on("error", () => {});
+    this.pool.on("connect", (client) => this.#clients.add(client));
+    this.pool.on("remove", (client) => this.#clients.delete(client));
+  }
+
+  /** Ends the present connections, and so fails the statements that wait on them. Later ones connect anew. */
+  dropConnections(): void {
+    for (const { connection } of this.#clients) connection.stream.destroy();
   }
 
   /** Another pool on the same store, for work that must neither wait for this one nor hold it up. */
@@ -170,6 +180,7 @@ export class Database {
       );
       return result.rows;
     } catch (error) {
+      if (error instanceof Error && error.message === "Query read timeout") this.onSilence();
       // The failed connection may be in a transaction that takes no more statements, so another one asks.
       if (this.#identity.oid && error instanceof pg.DatabaseError && MISSING.includes(error.code)) {
         const probe = this.sibling({ max: 1 });

@@ -81,6 +81,9 @@ const RELEASE_STRAYS = `UPDATE sessions SET owner = NULL, claim = NULL
 export function postgresOwnerRows(database: Database): OwnerRows {
   const { leaseMs, durability } = database.settings;
   const line = database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: Math.max(leaseMs, 10_000) });
+  // A network that lost this connection has likely lost the others. A new line can save the lease, and this process would
+  // then keep sessions whose statements wait for their own, far longer, time limit.
+  line.onSilence = () => database.dropConnections();
   const rows: OwnerRows = {
     leaseMs,
     onDisconnect() {},

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { BACKGROUND_CONTEXT, value, write } from "@keelson/session";
 import { AgentHarness } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import { expect, onTestFinished } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { calls, tool } from "../../keelson/test/support.ts";
 import { startProxy } from "./proxy.ts";
 import { eventually, openRepo, usePostgres } from "./setup.ts";
@@ -166,4 +166,24 @@ test("a commit is one round trip, however many writes it has", async () => {
   const writes = ["a", "b", "c"].map((key) => write.set(value("keelson.pending", key), 1));
   await session.mutate((commit) => commit(writes, BACKGROUND_CONTEXT));
   expect(proxy.sent).toHaveLength(1);
+});
+
+test("a writer whose connections all fall silent gives them up with its lease's, and goes on with new ones", async () => {
+  const proxy = await startProxy(postgres.newUrl());
+  const repo = await openRepo(proxy.url, { leaseMs: 60_000 });
+  const [committing, syncing] = [await repo.create({ id: "a" }), await repo.create({ id: "b" })];
+  await commitWithoutSync(syncing, "to be synced");
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+
+  proxy.onRequest = () => "hold";
+  const outcomes = Promise.allSettled([commitWithoutSync(committing, "unanswered"), syncing.sync()]);
+  await eventually(() => expect(proxy.held).toHaveLength(2));
+  proxy.onRequest = () => undefined;
+  vi.advanceTimersByTime(60_000);
+  vi.useRealTimers();
+
+  expect((await outcomes)[0].reason).toMatchObject({ name: "StoreFailed" });
+  await committing.close();
+  expect(await (await repo.open("a")).getValue(APP)).toBe("unanswered");
 });

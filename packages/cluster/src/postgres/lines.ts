@@ -2,7 +2,8 @@
 import { type Database, forEachCall, type PostgresStore, SEND_HINT } from "@keelson/storage-postgres";
 import type { HintLine, RelayLine } from "../backend.ts";
 
-const RELAY_TIMEOUT_MS = 10_000;
+/** A line that has fallen silent is replaced after this long. */
+const TIMEOUT_MS = 10_000;
 
 const HINT = forEachCall("hint text", `SELECT ${SEND_HINT}`);
 
@@ -12,7 +13,7 @@ const NOTIFY = `SELECT count(pg_notify(channel, payload))
   FROM unnest($1::text[], $2::text[]) AS piece (channel, payload)`;
 
 export function postgresHintLine(database: Database): HintLine {
-  const connection = database.sibling({ max: 1, idleTimeoutMillis: 0 });
+  const connection = database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: TIMEOUT_MS });
   const line: HintLine = {
     onHint() {},
     listen: async () => void (await connection.query(`LISTEN "keelson.${database.settings.schema}"`)),
@@ -29,7 +30,7 @@ export function postgresRelayLine(store: PostgresStore): RelayLine {
   const connection = store.database.sibling({
     max: 1,
     idleTimeoutMillis: 0,
-    query_timeout: RELAY_TIMEOUT_MS,
+    query_timeout: TIMEOUT_MS,
   });
   const line: RelayLine = {
     onNotification() {},
@@ -42,7 +43,7 @@ export function postgresRelayLine(store: PostgresStore): RelayLine {
     },
     async listen(channels) {
       // A listener that is frozen would otherwise keep the server from clearing its queue of notifications.
-      await connection.query(`SET tcp_user_timeout = ${RELAY_TIMEOUT_MS}; UNLISTEN *;
+      await connection.query(`SET tcp_user_timeout = ${TIMEOUT_MS}; UNLISTEN *;
         ${channels.map((channel) => `LISTEN "${channel}";`).join(" ")}`);
     },
     async notify(pieces) {
