@@ -28,7 +28,8 @@ export const marksIn = (text: string): string[] => text.match(MARK) ?? [];
 /** The text of an input, and the token that names it. */
 export function newInput(world: World) {
   const mark = newMark(world, "in");
-  return { token: mark.slice(0, -1), text: world.chance(0.2) ? mark + " wordy".repeat(200) : mark };
+  const isWordy = world.chance(0.1 + 0.15 * world.intensity("wordy inputs"));
+  return { token: mark.slice(0, -1), text: isWordy ? mark + " wordy".repeat(200) : mark };
 }
 
 /** The token of the input that has this text, or an empty one if the text is no input's. */

@@ -1,8 +1,6 @@
-import { isDeepStrictEqual } from "node:util";
 import { defineTool, type SubagentOptions, subagent, type Tool, type ToolInvocation } from "@keelson/runtime";
 import { errorMessage, type JsonObject, messageText } from "@keelson/session";
-import { checkActsFor, isSameSender } from "../checks/actors.ts";
-import { leaveOf } from "../checks/guards.ts";
+import { checkToolStart } from "../checks/calls.ts";
 import type { ToolEnd } from "../checks/witness.ts";
 import type { Invocation, Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
@@ -97,7 +95,7 @@ function awaitCheck({ witness }: Run, text: string) {
 async function execute(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
   if (owner.dead) return never();
   const { world } = run;
-  const invocation = checkStart(run, owner, tool, args, call);
+  const invocation = noteStart(run, owner, tool, args, call);
   invocation.poisonous ??= tool.name === "again" && world.fault("tool always kills its process", 0.02);
   if (invocation.poisonous) {
     // A host cannot tell whose tool it was, so it replays the call until it sets the session aside.
@@ -154,14 +152,14 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
   return { content, isError: world.chance(0.1), terminate: world.chance(0.05) };
 }
 
-function checkStart(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
+function noteStart(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
   const { world, disk, invocations, invocationIds } = run;
   const { invocationId } = call;
   const what = `${tool.name} ${invocationId}`;
   world.story?.tell(`tool ${what} starts`);
   world.check("a tool's intent is synced first", disk.isDurable(`intent/${invocationId}`), what);
   // One that has lost its session since its sync starts late, and what is stored has gone on.
-  if (!owner.stale) checkAgainstStore(run, owner, tool, args, call);
+  if (!owner.stale) checkToolStart(run, owner, tool, args, call);
 
   // The model numbers its calls, so one that comes back under another id is seen too.
   const sameId = (invocationIds.get(args.serial) ?? invocationId) === invocationId;
@@ -180,34 +178,4 @@ function checkStart(run: Run, owner: Process, tool: Declared, args: JsonObject, 
   invocation.runs++;
   invocations.set(invocationId, invocation);
   return invocation;
-}
-
-function checkAgainstStore(run: Run, owner: Process, tool: Declared, args: JsonObject, call: ToolInvocation) {
-  const { world, disk, promises } = run;
-  const { invocationId } = call;
-  const what = `${tool.name} ${invocationId}`;
-  const stored = disk.records.call(invocationId);
-  world.check("an effect follows its intent", stored?.status === "effect_pending", what);
-  world.check(
-    "a tool sees its run's actor",
-    isSameSender(call, disk.records.get("op.meta", call.operationId)),
-    what,
-  );
-  checkActsFor(run, call.operationId, call, what);
-  leaveOf(run, owner, "before_drive", call.operationId);
-  const intended = stored && "args" in stored && stored.args;
-  world.check("a tool gets the arguments of its call", isDeepStrictEqual(args, intended), what);
-  world.check("an abort holds", !promises.aborted.has(call.operationId), what);
-  if (tool.approval) {
-    const decision = promises.decisions.get(invocationId) ?? "approved";
-    world.check(
-      "a gated tool runs only if approved",
-      promises.approving.has(invocationId) && decision === "approved",
-      what,
-    );
-    const approved = stored && "approval" in stored ? stored.approval?.args?.edit : undefined;
-    const told = promises.edits.has(invocationId) ? promises.edits.get(invocationId) : approved;
-    world.check("what is approved is what runs", args.edit === approved && args.edit === told, what);
-    if (args.edit) world.count("endings", "an edited call runs");
-  }
 }

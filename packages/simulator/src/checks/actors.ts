@@ -3,6 +3,7 @@ import { type Attribution, messageText, type NewEntry, type Write } from "@keels
 import { tokenOf } from "../application/marks.ts";
 import type { Change, Records } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
+import type { Process } from "../world/process.ts";
 import { originOf } from "./origins.ts";
 
 type Taker = Attribution & { readonly runId: string };
@@ -19,7 +20,7 @@ export function checkActsFor({ world, witness }: Run, runId: string, told: Attri
 }
 
 /** Each message keeps its sender, and is acted on only by a run of that actor. */
-export function checkActors(run: Run, writes: readonly Write[], changes: readonly Change[]) {
+export function checkActors(run: Run, writes: readonly Write[], changes: readonly Change[], owner: Process) {
   const { world, promises, witness } = run;
   const { records } = run.disk;
   const placed = new Map(
@@ -49,7 +50,7 @@ export function checkActors(run: Run, writes: readonly Write[], changes: readonl
   for (const { name, key, before, after } of changes) {
     if (name !== "op.meta" || !after) continue;
     const own = [...placed.values()].filter(({ id }) => takers.get(id)?.runId === key);
-    if (after.kind === "run" && !before) witness.origins.set(key, originOf(run, after, own));
+    if (after.kind === "run" && !before) witness.origins.set(key, { ...originOf(run, after, own), owner });
     const parentId = after.background?.runId ?? run.parents.get(key);
     if (parentId === undefined) continue;
     const parent = records.all("op.meta").get(parentId) ?? records.get("result", parentId);

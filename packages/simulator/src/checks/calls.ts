@@ -1,9 +1,11 @@
-// What a tool is called with. The intent is checked, and not the start, since subagents and external tools have none.
+// What a tool is called with. Most is checked at the intent, since the start of a subagent or an external tool is not seen.
 import { isDeepStrictEqual } from "node:util";
+import type { Tool, ToolInvocation } from "@keelson/runtime";
 import { type JsonObject, messageText } from "@keelson/session";
 import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
+import { checkActsFor, isSameSender } from "./actors.ts";
 import { checkTakesEffect, leaveOf } from "./guards.ts";
 
 export function checkIntent(run: Run, owner: Process, { name, before, after }: Change) {
@@ -34,4 +36,40 @@ export function checkIntent(run: Run, owner: Process, { name, before, after }: C
     ({ state, answer }) => state === "returned" && answer?.args?.more === more,
   );
   checkTakesEffect(run, leave, leave.answer?.block === undefined && isRewritten);
+}
+
+export function checkToolStart(
+  run: Run,
+  owner: Process,
+  tool: Omit<Tool, "execute">,
+  args: JsonObject,
+  call: ToolInvocation,
+) {
+  const { world, disk, promises } = run;
+  const { invocationId } = call;
+  const what = `${tool.name} ${invocationId}`;
+  const stored = disk.records.call(invocationId);
+  world.check("an effect follows its intent", stored?.status === "effect_pending", what);
+  world.check(
+    "a tool sees its run's actor",
+    isSameSender(call, disk.records.get("op.meta", call.operationId)),
+    what,
+  );
+  checkActsFor(run, call.operationId, call, what);
+  leaveOf(run, owner, "before_drive", call.operationId);
+  const intended = stored && "args" in stored && stored.args;
+  world.check("a tool gets the arguments of its call", isDeepStrictEqual(args, intended), what);
+  world.check("an abort holds", !promises.aborted.has(call.operationId), what);
+  if (tool.approval) {
+    const decision = promises.decisions.get(invocationId) ?? "approved";
+    world.check(
+      "a gated tool runs only if approved",
+      promises.approving.has(invocationId) && decision === "approved",
+      what,
+    );
+    const approved = stored && "approval" in stored ? stored.approval?.args?.edit : undefined;
+    const told = promises.edits.has(invocationId) ? promises.edits.get(invocationId) : approved;
+    world.check("what is approved is what runs", args.edit === approved && args.edit === told, what);
+    if (args.edit) world.count("endings", "an edited call runs");
+  }
 }

@@ -6,7 +6,7 @@ import type { Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
 import { checkActors } from "./actors.ts";
 import { checkIntent } from "./calls.ts";
-import { checkSummary } from "./contents.ts";
+import { checkSummary, checkTips } from "./contents.ts";
 import { checkNothingUnchecked, checkSummaryGuard } from "./guards.ts";
 import { checkIndex } from "./index-rows.ts";
 import { checkProgress } from "./liveness.ts";
@@ -55,7 +55,7 @@ export function checkCommit(run: Run, writes: readonly Write[], applied: Applied
   if (changes.filter(({ name }) => name === "op.state").length > 1)
     world.count("shared commits", "several runs");
   checkIndex(run);
-  checkActors(run, writes, changes);
+  checkActors(run, writes, changes, owner);
   checkMeaning(run, writes, applied, owner);
   checkSignals(run, changes);
   checkTimers(run, changes, said);
@@ -92,6 +92,7 @@ function checkMeaning(run: Run, writes: readonly Write[], { changes, said }: App
     if (change.name === "result" && change.after) checkOutcome(run, owner, change.after, changes);
   }
   for (const message of said) checkReport(run, message);
+  checkTips(run, changes);
   checkProgress(run, writes, changes);
 }
 

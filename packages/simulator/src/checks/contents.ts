@@ -2,7 +2,8 @@
 // replaces. So by induction, all that was ever said on a branch is in the request or behind one of its summaries.
 import type { ModelRequest } from "@keelson/core";
 import { type Message, messageText, type NewEntry, type ToolCall } from "@keelson/session";
-import { marksIn, wordsOf } from "../application/marks.ts";
+import { marksIn, tokenOf, wordsOf } from "../application/marks.ts";
+import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import {
   ancestry,
@@ -159,4 +160,25 @@ function sourceOf(run: Run, summary: string, replaced: readonly Item[]): string 
     return sourceOf(run, shown.notes, replaced) + shown.record;
   });
   return sources.join("") + (summary.match(/\[[^\]]*provider refused[^\]]*\]/g)?.join("") ?? "");
+}
+
+/** A lane's history only grows, unless a navigation or a run that names an entry moves it. */
+export function checkTips(run: Run, changes: readonly Change[]) {
+  const { world, promises, disk } = run;
+  const mayMove = ({ name, before, after }: Change) => {
+    if (name === "result") return after?.operation === "navigation" && after.kind === "completed";
+    if (name !== "op.meta" || before || after?.kind !== "run") return false;
+    const prompt = disk.records.messages.get(after.promptEntryIds?.[0] ?? "");
+    return !prompt || promises.follows.has(tokenOf(messageText(prompt)));
+  };
+  for (const { name, key, before, after } of changes) {
+    if (name !== "lane" || !before?.tipId || !after || before.tipId === after.tipId) continue;
+    const grows = isBelow(run, after.tipId, before.tipId);
+    world.check("a history only grows", grows || changes.some(mayMove), key);
+  }
+}
+
+function isBelow(run: Run, id: string | null, ancestorId: string) {
+  for (const { parentId } of ancestry(run, id)) if (parentId === ancestorId) return true;
+  return false;
 }

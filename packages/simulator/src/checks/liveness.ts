@@ -5,8 +5,10 @@ import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import { hasCompleted } from "./witness.ts";
 
-/** The longest search for a history that a provider takes needs about half as many. */
-const MOST_COMMITS_WITHOUT_PROGRESS = 150;
+/** A search for a history that a provider takes, on each of several lanes. */
+const MOST_REQUESTS = 150;
+/** Frames, memos, and a question to a quota by each lane that waits. */
+const MOST_COMMITS = 100;
 
 /** Call it for each commit. */
 export function checkProgress(
@@ -14,11 +16,16 @@ export function checkProgress(
   writes: readonly Write[],
   changes: readonly Change[],
 ) {
-  if (!world.calm || writes.some(addsToHistory) || changes.some(isProgress)) {
-    witness.progress = { at: world.now, commits: 0 };
-    return;
+  const { progress } = witness;
+  const hasMoved = !world.calm || writes.some(addsToHistory) || changes.some(isProgress);
+  // A reply buys time, since a quota can hold each request of a search for a minute. Their number is bounded instead.
+  const hasReply = writes.some((write) => write.type === "usage" && write.row.model);
+  if (hasMoved || hasReply) {
+    witness.progress = { at: world.now, commits: 0, requests: hasMoved ? 0 : progress.requests + 1 };
+  } else {
+    progress.commits++;
   }
-  const holds = ++witness.progress.commits <= MOST_COMMITS_WITHOUT_PROGRESS;
+  const holds = progress.commits <= MOST_COMMITS && progress.requests <= MOST_REQUESTS;
   world.check("a run that writes gets somewhere", holds, () => describeOpen(disk));
 }
 

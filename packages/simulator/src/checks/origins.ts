@@ -7,7 +7,7 @@ import { ancestry } from "./view.ts";
 import type { Origin } from "./witness.ts";
 
 /** @param placed The entries that the run has placed as it begins. */
-export function originOf(run: Run, meta: OperationMeta, placed: readonly NewEntry[]): Origin {
+export function originOf(run: Run, meta: OperationMeta, placed: readonly NewEntry[]): Omit<Origin, "owner"> {
   const { witness, promises } = run;
   const parentId = meta.background?.runId ?? run.parents.get(meta.id);
   if (parentId !== undefined) return { senders: witness.origins.get(parentId)?.senders };

@@ -18,6 +18,8 @@ export class Promises {
   /** The inputs that someone tried to take back, and those for which that was confirmed. */
   cancelling = new Set<string>();
   cancelled = new Set<string>();
+  /** The lanes on which someone has asked for an abort. */
+  aborting = new Set<string>();
   /** The operations whose abort was acknowledged. */
   aborted = new Set<string>();
   /** The invocations that someone tried to approve, and the decisions that were acknowledged. */

@@ -51,6 +51,8 @@ export interface ToolEnd extends Told {
 export interface Origin {
   /** It acts for one of these. Unset if no caller has said. */
   readonly senders: readonly Attribution[] | undefined;
+  /** The process that began it. */
+  readonly owner: Process;
   readonly limits?: { readonly maxTurns?: number; readonly maxTokens?: number };
 }
 
@@ -72,8 +74,8 @@ export class Witness {
   /** The operation that placed each entry. */
   readonly placedBy = new Map<string, string>();
   readonly origins = new Map<string, Origin>();
-  /** When the session last got somewhere, and how many commits it has made since. */
-  progress = { at: 0, commits: 0 };
+  /** When the session last got somewhere, and what it has done since. */
+  progress = { at: 0, commits: 0, requests: 0 };
   readonly #requests = new Map<string, Asked[]>();
   readonly #toolEnds = new Map<string, ToolEnd[]>();
   readonly #hookCalls = new Map<string, HookCall[]>();

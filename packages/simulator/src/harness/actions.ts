@@ -1,4 +1,4 @@
-import { applyEvent, type Models } from "@keelson/core";
+import { applyEvent, type Models, type Outcome } from "@keelson/core";
 import type {
   AgentLane,
   CompactionResult,
@@ -15,6 +15,7 @@ import type { Process } from "../world/process.ts";
 import type { World } from "../world/world.ts";
 import { type Act, actOn, type LaneCall, repeatable, someSender } from "./act.ts";
 import { someModels, someTools } from "./attach.ts";
+import { checkAbortWasAsked, checkAnswer, checkNavigation } from "./replies.ts";
 import { deliver, resolve, SCHEDULES, schedule, signal, unschedule } from "./wait-actions.ts";
 
 type Started = RunResult | CompactionResult | NavigationResult;
@@ -97,14 +98,14 @@ function operation(
   act: Act,
   method: string,
   start: (lane: AgentLane, id: { operationId: string }, context: Context) => Promise<Started>,
-  token?: string,
+  heard?: (outcome: Outcome) => void,
 ) {
   const id = newOperation(act.world);
   const make: LaneCall<Started> = (lane, context) => start(lane, id, context);
   repeatable(act, `${method}(${id.operationId})`, make, (outcome) => {
-    // A manual drive that is parked has been accepted too.
-    if (token) act.promises.input(token);
+    heard?.(outcome);
     act.promises.outcome(outcome);
+    checkAbortWasAsked(act, outcome);
   });
 }
 
@@ -114,7 +115,8 @@ function prompt(act: Act) {
     act,
     "prompt",
     (lane, id, context) => lane.prompt({ ...request, ...id }, context),
-    tokenOf(request.prompt),
+    // A manual drive that is parked has been accepted too.
+    () => act.promises.input(tokenOf(request.prompt)),
   );
 }
 
@@ -132,8 +134,11 @@ function continueRun(act: Act) {
 function navigate(act: Act) {
   const options = { summarize: act.world.chance(0.6), label: "Here" };
   const target = someEntry(act);
-  operation(act, "navigateTree", (lane, id, context) =>
-    lane.navigateTree(target, { ...options, ...id }, context),
+  operation(
+    act,
+    "navigateTree",
+    (lane, id, context) => lane.navigateTree(target, { ...options, ...id }, context),
+    (outcome) => checkNavigation(act, outcome, target, options.summarize),
   );
 }
 
@@ -152,7 +157,10 @@ function send(act: Act) {
   repeatable(act, `send(${token})`, make, (receipt, by) => {
     promises.input(token);
     act.run.queued.push({ token, name: act.name, entryId: receipt.entryId });
-    by.call(`answer(${token})`, receipt.answer, (result) => promises.outcome(result));
+    by.call(`answer(${token})`, receipt.answer, (result) => {
+      promises.outcome(result);
+      checkAnswer(act, result, receipt.entryId);
+    });
   });
 }
 
@@ -199,7 +207,8 @@ function cancelQueued({ run, world, promises, owner }: Act) {
   });
 }
 
-function abort({ world, call, promises }: Act) {
+function abort({ world, call, promises, name }: Act) {
+  promises.aborting.add(name);
   const keepBackground = world.chance(0.3);
   call(
     `abort(${keepBackground})`,
@@ -211,7 +220,8 @@ function abort({ world, call, promises }: Act) {
   );
 }
 
-function requestAbort({ world, call, promises, head }: Act) {
+function requestAbort({ world, call, promises, head, name }: Act) {
+  promises.aborting.add(name);
   const operationId = world.chance(0.7) ? (head?.operationId ?? head?.lastOperationId) : undefined;
   call(
     `requestAbort(${operationId})`,

@@ -12,7 +12,9 @@ export async function attach(run: Run, owner: Process): Promise<readonly OpenOpe
   const session = await run.disk.open(owner);
   run.promises.verify();
   const registries = { models: someModels(run, owner), tools: someTools(run, owner) };
-  owner.options = { ...run.settings, ...registries, model: MODELS[0], clock: owner.clock };
+  // Long inputs in a small window bring one compaction after another.
+  const model = MODELS[world.intensity("small window") > 1 && world.intensity("wordy inputs") > 0 ? 1 : 0];
+  owner.options = { ...run.settings, ...registries, model, clock: owner.clock };
   try {
     const { harness, open } = await AgentHarness.create({ ...owner.options, session });
     owner.harness = harness;

@@ -13,6 +13,7 @@ import { actOn } from "./act.ts";
 import { type ActionName, actionDeck, decide, goOn, perform, setModels, setTools } from "./actions.ts";
 import { attach, someModels, someTools } from "./attach.ts";
 import { compareAttachment, compareClassifier, compareReaders, compareWatchers, probe } from "./probes.ts";
+import { checkNothingStalls } from "./stalls.ts";
 import { deliver, resolve, SCHEDULES, signal, unschedule } from "./wait-actions.ts";
 
 const MAX_EVENTS = 20_000;
@@ -151,6 +152,7 @@ class Simulation {
       const stuck = !this.#manual && open.some(({ operation }) => operation.status === "running");
       const statuses = () => open.map(({ name, operation }) => `${name} is ${operation.status}`).join(", ");
       world.check("everything settles", !stuck && round < MAX_SETTLING_ROUNDS, statuses);
+      checkNothingStalls(this.#run, owner, open);
       if (registered !== owner) {
         setTools(owner, someTools(this.#run, owner));
         setModels(owner, someModels(this.#run, owner));
