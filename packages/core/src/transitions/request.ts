@@ -7,8 +7,10 @@ import { blankResponse } from "../response.ts";
 import { addresses } from "../state/addresses.ts";
 import type { RequestIntent } from "../state/operation.ts";
 import type { Draft } from "./draft.ts";
+import { endOperation } from "./end.ts";
 import { announceFallback, forgetTried } from "./fallback.ts";
 import { endRecovery, isProbing, noteTrial } from "./recovery.ts";
+import { limitFailure } from "./spend.ts";
 
 /**
  * `assistant.ready`: the intent to make a turn's request.
@@ -50,7 +52,9 @@ export function abandonDeferred(draft: Draft): void {
   discardPoll(draft);
   forgetTried(draft);
   endRecovery(draft);
-  draft.enter({ at: "assistant.ready", attempt: 1 });
+  const limit = limitFailure(draft);
+  if (limit) endOperation(draft, limit);
+  else draft.enter({ at: "assistant.ready", attempt: 1 });
 }
 
 /** Drops what an orphaned poll had streamed, if the operation has one. */

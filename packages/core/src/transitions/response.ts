@@ -16,7 +16,7 @@ import { markRequest } from "./marks.ts";
 import { advanceRecovery, isProbing, keepChanges } from "./recovery.ts";
 import { type Asked, blockedChanges, recoveryCause } from "./refused-turn.ts";
 import { orphaned } from "./retry.ts";
-import { charge } from "./spend.ts";
+import { charge, limitFailure } from "./spend.ts";
 import { failIfCutShort, failRequest, overflowFailure, settleTrial } from "./unanswered.ts";
 
 type Pending = OperationState<"assistant.effect_pending" | "deferred.effect_pending">;
@@ -134,8 +134,10 @@ function follow(
         break;
       }
       try {
-        if (asked && compactIfDue(draft, "overflow", asked.model)) break;
-        endOperation(draft, overflowFailure(verdict.error));
+        // A provider can bill a request that it finds too large, and the summary would be billed too.
+        const limit = draft.operation.meta.settings.compaction.enabled && limitFailure(draft);
+        if (!limit && asked && compactIfDue(draft, "overflow", asked.model)) break;
+        endOperation(draft, limit || overflowFailure(verdict.error));
       } catch (error) {
         endOperation(draft, callbackFailure("An entry projector", error));
       }

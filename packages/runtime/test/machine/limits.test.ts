@@ -1,3 +1,4 @@
+import { scriptedModels } from "@keelson/runtime/testing";
 import { unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -81,5 +82,26 @@ describe.each(BACKENDS)("typed output on %s", (backend) => {
     const end = tool("end", () => ({ content: "bye", terminate: true }));
     const { harness } = await world(backend).open([calls("end"), '{"n":4}'], { tools: [end] });
     expect(unwrap(await harness.prompt({ prompt: "n?", output })).output.n).toBe(4);
+  });
+});
+
+describe("a request that passes a cap and brings no answer is the last", () => {
+  const [usage, limits] = [{ input: 500 }, { maxTokens: 400 }];
+
+  test("if it overflows, no summary is asked for", async () => {
+    const { harness, models } = await world().open([
+      { error: { message: "Too long", overflow: true }, usage },
+    ]);
+    expect(unwrap(await harness.prompt({ prompt: "Go", limits })).error.code).toBe("limit_reached");
+    expect(models.requests).toHaveLength(1);
+  });
+
+  test("if it is deferred, a port that cannot poll does not ask afresh", async () => {
+    const site = world();
+    const first = await site.open([{ deferred: "job", usage }], { streamOptions: { deferred: true } });
+    expect(unwrap(await first.harness.prompt({ prompt: "Go", limits })).reason).toBe("deferred");
+    const { harness, models } = await site.open({ ...scriptedModels(["Done"]), poll: undefined });
+    expect(unwrap(await harness.resume()).error.code).toBe("limit_reached");
+    expect(models.requests).toHaveLength(0);
   });
 });
