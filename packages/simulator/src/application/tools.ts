@@ -64,6 +64,7 @@ export function makeTools(run: Run, owner: Process) {
   const nested = world.intensity("subagents") > 1 ? [child("grandchild", [once, gated])] : [];
   const own = [once, again, gated, ...nested];
   const timeoutMs = world.pick([undefined, undefined, 200]);
+  if (timeoutMs) run.witness.timeouts.add(timeoutMs);
   if (world.intensity("subagents") > 0) tools.push(child("child", own, { timeoutMs }));
   if (world.intensity("background subagents") > 0)
     tools.push(child("background_child", own, { background: true, maxConcurrent: 2, timeoutMs }));

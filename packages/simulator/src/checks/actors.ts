@@ -50,7 +50,8 @@ export function checkActors(run: Run, writes: readonly Write[], changes: readonl
   for (const { name, key, before, after } of changes) {
     if (name !== "op.meta" || !after) continue;
     const own = [...placed.values()].filter(({ id }) => takers.get(id)?.runId === key);
-    if (after.kind === "run" && !before) witness.origins.set(key, { ...originOf(run, after, own), owner });
+    if (!before) witness.begunBy.set(key, owner);
+    if (!before && after.kind === "run") witness.origins.set(key, originOf(run, after, own));
     const parentId = after.background?.runId ?? run.parents.get(key);
     if (parentId === undefined) continue;
     const parent = records.all("op.meta").get(parentId) ?? records.get("result", parentId);

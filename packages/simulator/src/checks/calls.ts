@@ -55,6 +55,7 @@ export function checkToolStart(
     isSameSender(call, disk.records.get("op.meta", call.operationId)),
     what,
   );
+  checkBatch(run, owner, call);
   checkActsFor(run, call.operationId, call, what);
   leaveOf(run, owner, "before_drive", call.operationId);
   const intended = stored && "args" in stored && stored.args;
@@ -72,4 +73,16 @@ export function checkToolStart(
     world.check("what is approved is what runs", args.edit === approved && args.edit === told, what);
     if (args.edit) world.count("endings", "an edited call runs");
   }
+}
+
+/** No more calls of a batch run at once than the settings allow. */
+function checkBatch({ world, disk, settings, witness }: Run, owner: Process, call: ToolInvocation) {
+  witness.begunBy.set(call.invocationId, owner);
+  const calls = disk.records.callsOf(call.operationId);
+  const open = calls.filter((each) => each.status === "effect_pending");
+  const running = open.filter((each) => !each.suspended && witness.begunBy.get(each.invocationId) === owner);
+  const hasSerial = !witness.hasLackedTools && calls.some(({ toolName }) => toolName === "serial");
+  const isSequential = settings.toolExecution === "sequential" || hasSerial;
+  const holds = isSequential ? open.length <= 1 : running.length <= (settings.limits?.maxParallelTools ?? 16);
+  world.check("no more calls run at once than may", holds, call.operationId);
 }

@@ -11,6 +11,7 @@ import { checkNothingUnchecked, checkSummaryGuard } from "./guards.ts";
 import { checkIndex } from "./index-rows.ts";
 import { checkProgress } from "./liveness.ts";
 import { checkOutcome, checkResponse } from "./outcomes.ts";
+import { checkQueueOrder } from "./queues.ts";
 import { checkReports } from "./reports.ts";
 import { checkReport, checkToolResult } from "./results.ts";
 import { checkSignals } from "./signals.ts";
@@ -54,7 +55,12 @@ export function checkCommit(run: Run, writes: readonly Write[], applied: Applied
   }
   if (changes.filter(({ name }) => name === "op.state").length > 1)
     world.count("shared commits", "several runs");
-  checkIndex(run);
+  // Many commits hold only these, on which no row depends.
+  if (
+    writes.length > changes.length ||
+    changes.some(({ name }) => !/^op\.(frames|memo|checkpoint)$/.test(name))
+  )
+    checkIndex(run);
   checkActors(run, writes, changes, owner);
   checkMeaning(run, writes, applied, owner);
   checkSignals(run, changes);
@@ -92,6 +98,7 @@ function checkMeaning(run: Run, writes: readonly Write[], { changes, said }: App
     if (change.name === "result" && change.after) checkOutcome(run, owner, change.after, changes);
   }
   for (const message of said) checkReport(run, message);
+  checkQueueOrder(run, writes, changes);
   checkTips(run, changes);
   checkProgress(run, writes, changes);
 }

@@ -7,10 +7,10 @@ import { ancestry } from "./view.ts";
 import type { Origin } from "./witness.ts";
 
 /** @param placed The entries that the run has placed as it begins. */
-export function originOf(run: Run, meta: OperationMeta, placed: readonly NewEntry[]): Omit<Origin, "owner"> {
+export function originOf(run: Run, meta: OperationMeta, placed: readonly NewEntry[]): Origin {
   const { witness, promises } = run;
   const parentId = meta.background?.runId ?? run.parents.get(meta.id);
-  if (parentId !== undefined) return { senders: witness.origins.get(parentId)?.senders };
+  if (parentId !== undefined) return { senders: witness.origins.get(parentId)?.senders, parentId };
   const messages = placed.flatMap((entry) =>
     entry.type === "message" && entry.message.role === "user" ? entry.message : [],
   );

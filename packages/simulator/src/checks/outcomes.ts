@@ -5,10 +5,10 @@ import { marksIn, tokenOf, wordsOf } from "../application/marks.ts";
 import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
+import { hasCause, isOverdue } from "./causes.ts";
 import { checkEndGuards, leaveOf } from "./guards.ts";
-import { heardBy, turnsIn } from "./pacing.ts";
-import { ancestry, viewAt } from "./view.ts";
-import { hasCompleted, isAnswer, isRefusal } from "./witness.ts";
+import { viewAt } from "./view.ts";
+import { hasCompleted, isAnswer } from "./witness.ts";
 
 export function checkResponse(run: Run, owner: Process, entry: NewEntry) {
   if (entry.type !== "message" || entry.message.role !== "assistant" || !hasCompleted(entry.message)) return;
@@ -39,7 +39,7 @@ export function checkOutcome(run: Run, owner: Process, result: StoredResult, cha
   checkEndGuards(run, owner, result, wasStopped);
   const agrees = {
     completed: () => !wasStopped && (operation !== "run" || hasItsAnswer(run, result, meta)),
-    failed: () => wasStopped || hasCause(run, result, meta, state.at),
+    failed: () => (wasStopped ? isOverdue(run, result, meta) : hasCause(run, owner, result, meta, state.at)),
     aborted: () => wasStopped,
     declined: () => operation !== "run",
   }[kind]();
@@ -67,46 +67,4 @@ function hasItsAnswer(run: Run, { runId, tipId, finalEntryId, output }: StoredRe
     !isUnanswered &&
     (meta.outputSchema ? JSON.stringify(output) === messageText(message) : output === undefined)
   );
-}
-
-/** Whether something has happened to an operation that gives this error, by docs/errors.md. */
-function hasCause(run: Run, result: StoredResult, meta: OperationMeta, at: string) {
-  const { witness, settings } = run;
-  const { runId, operation, error, usage } = result;
-  const requests = witness.requestsOf(runId);
-  const failures = requests.flatMap(({ reply }) => reply?.failure ?? []);
-  const turns = turnsIn(heardBy(run, runId)).length;
-  switch (error?.code) {
-    case "provider_error":
-      return (
-        requests.some(({ threw }) => threw) || failures.some((each) => !each.retryable || isRefusal(each))
-      );
-    case "context_overflow":
-      return failures.some(isRefusal);
-    case "retries_exhausted": {
-      const own = [...ancestry(run, result.tipId)].filter(({ id }) => witness.placedBy.get(id) === runId);
-      // An attempt can also be spent by a crash before it is sent, or while another run has its turn in an outage.
-      const unsent = own.filter((entry) => "recovered" in entry && entry.recovered).length;
-      const spent = requests.filter(({ reply, isProbe }) => isProbe || !isAnswer(reply)).length + unsent;
-      const { maxAttempts, giveUpAfterMs } = settings.retry ?? {};
-      const waited = result.endedAt - result.startedAt >= (giveUpAfterMs ?? Number.POSITIVE_INFINITY);
-      return spent >= (maxAttempts ?? 5) || waited || at.startsWith("deferred") || !!settings.fallback;
-    }
-    case "limit_reached": {
-      // A subagent, and a run that one wakes, also count against the limits of others.
-      const { limits, senders } = witness.origins.get(runId) ?? {};
-      if (!limits) return !senders || !meta.promptEntryIds?.length || !!(meta.parent ?? meta.background);
-      return turns >= Number(limits.maxTurns) || usage.totalTokens >= Number(limits.maxTokens);
-    }
-    case "invalid_output":
-      return meta.outputSchema && turns >= 3;
-    case "invalid_tool_calls":
-      return turns >= 5;
-    case "summary_failed":
-      return operation !== "run";
-    case "quota_reached":
-      return settings.quotas !== undefined;
-    default:
-      return true;
-  }
 }

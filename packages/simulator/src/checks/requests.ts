@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { adapt, type ModelRequest, ProviderContext } from "@keelson/core/internal";
 import { brokenRule } from "@keelson/runtime/testing";
-import type { Entry } from "@keelson/session";
+import { type Entry, messageText } from "@keelson/session";
 import type { Poll } from "../application/model.ts";
 import type { Run } from "../session/run.ts";
 import type { Process } from "../world/process.ts";
@@ -47,6 +47,7 @@ export function checkRequest(
   const subject = { request, runId, isFallback, view: viewAt(run, disk.records.get("lane", lane).tipId) };
   checkContents(run, subject);
   if (purpose !== "turn") return;
+  checkPreamble(run, subject, lane);
   checkTurnIsDue(run, runId, subject.view);
   checkEdits(run, request, lane);
   if (world.chance(0.2)) compareWithFresh(run, subject, lane);
@@ -60,6 +61,24 @@ export function checkQuota({ world, disk, settings }: Run) {
     const sent = times.filter((at) => per === "day" || at > world.now - 60_000).length;
     world.check("a quota is kept", sent <= requests, `${sent} requests under ${key}`);
   }
+}
+
+/** A turn has its own agent's system prompt, wherever a plain form puts that, and the tools that are active. */
+function checkPreamble({ world, disk, witness }: Run, { request, runId }: Subject, lane: string) {
+  const { systemPrompt, messages, tools } = request;
+  // Each subagent's prompt is its name, with which its lane's name begins.
+  const own = /^(.*)\//.exec(lane)?.[1] ?? "Help.";
+  const hasPrompt = (systemPrompt || messages.slice(0, 1).map(messageText).join()).includes(own);
+  const { activeToolNames } = disk.records.captureOf(runId);
+  const names = tools.map(({ name }) => name);
+  const hasTools =
+    names.every((name) => activeToolNames.includes(name)) &&
+    (witness.hasLackedTools || names.includes("once"));
+  world.check(
+    "a turn has its agent's prompt and tools",
+    hasPrompt && hasTools,
+    () => `${runId}: ${systemPrompt} [${names}]`,
+  );
 }
 
 function checkEdits({ world, disk, invocations, invocationIds }: Run, request: ModelRequest, lane: string) {

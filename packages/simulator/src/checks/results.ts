@@ -28,11 +28,8 @@ export function checkToolResult(run: Run, owner: Process, id: string, message: T
 
   const checks = witness.hookCalls("after_tool", id);
   if (text.startsWith(NOT_RUN)) {
-    const wasBlocked = witness
-      .hookCalls("before_tool", id)
-      .some(({ state, answer }) => state === "failed" || answer?.block);
     const hasRun = invocations.has(id) || disk.records.all("admission").has(id);
-    check(isError && !hasRun && (wasBlocked || !text.includes("blocked")));
+    check(isError && !hasRun && hadReasonNotToRun(run, id, text));
   } else if (text.startsWith(UNKNOWN)) {
     check(isError && !witness.endsOf(id).some((end) => end.owner === owner && !end.wasLate));
   } else if (text.startsWith(WITHHELD)) {
@@ -48,7 +45,7 @@ export function checkToolResult(run: Run, owner: Process, id: string, message: T
       () => `${toolName} ${id} says: ${text.slice(0, 100)}`,
     );
   } else {
-    checkGiven(run, id, toolName, subjectOf(run, id), { text, isError });
+    checkGiven(run, id, toolName, callOf(run, id)?.arguments.id, { text, isError });
   }
 }
 
@@ -138,12 +135,24 @@ const mayHaveFailed = ({ state, event }: HookCall) => state !== "returned" || ev
 
 const marksOf = (text: string) => String(marksIn(text).filter((mark) => !mark.startsWith("task")));
 
-/** The `id` among the arguments of the call that this entry answers. */
-function subjectOf(run: Run, id: string) {
+/** The call that this entry answers. */
+function callOf(run: Run, id: string) {
   let index = -1;
   for (const entry of ancestry(run, id)) {
     if (entry.type !== "message" || entry.message.role !== "assistant") index++;
-    else return entry.message.content.filter((block) => block.type === "toolCall")[index]?.arguments.id;
+    else return entry.message.content.filter((block) => block.type === "toolCall")[index];
   }
   return undefined;
+}
+
+/** Whether the reason that a result gives is so. A decision and an abort have checks of their own. */
+function hadReasonNotToRun(run: Run, id: string, text: string) {
+  const { witness } = run;
+  const { name, arguments: args } = callOf(run, id) ?? {};
+  if (text.includes("blocked"))
+    return witness
+      .hookCalls("before_tool", id)
+      .some(({ state, answer }) => state === "failed" || answer?.block);
+  if (text.includes("no tool named")) return name === "nonesuch" || witness.hasLackedTools;
+  return !text.includes("arguments") || args?.forbidden;
 }

@@ -51,8 +51,8 @@ export interface ToolEnd extends Told {
 export interface Origin {
   /** It acts for one of these. Unset if no caller has said. */
   readonly senders: readonly Attribution[] | undefined;
-  /** The process that began it. */
-  readonly owner: Process;
+  /** The run that started it, if it is a subagent's. */
+  readonly parentId?: string;
   readonly limits?: { readonly maxTurns?: number; readonly maxTokens?: number };
 }
 
@@ -73,6 +73,12 @@ export class Witness {
   readonly refusers = new Set<string>();
   /** The operation that placed each entry. */
   readonly placedBy = new Map<string, string>();
+  /** The process that began each operation, or last started each call. */
+  readonly begunBy = new Map<string, Process>();
+  /** The times that the application has given its subagents. */
+  readonly timeouts = new Set<number>();
+  /** Whether a tool has ever been missing or inactive, so that a call of it may find none. */
+  hasLackedTools = false;
   readonly origins = new Map<string, Origin>();
   /** When the session last got somewhere, and what it has done since. */
   progress = { at: 0, commits: 0, requests: 0 };

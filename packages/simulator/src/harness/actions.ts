@@ -260,7 +260,8 @@ function drive({ world, call, promises, head }: Act) {
   call(`drive(${Object.values(options)})`, make, (outcome) => promises.outcome(outcome));
 }
 
-function setActiveTools({ world, owner, call }: Act) {
+function setActiveTools({ run, world, owner, call }: Act) {
+  run.witness.hasLackedTools = true;
   const names = (owner.options.tools ?? []).map(({ name }) => name).filter(() => world.chance(0.7));
   call(`setActiveTools(${names})`, (lane) => lane.setActiveTools(names));
 }

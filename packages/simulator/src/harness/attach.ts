@@ -33,7 +33,10 @@ export function someModels(run: Run, owner: Process) {
 }
 
 export function someTools(run: Run, owner: Process) {
-  return makeTools(run, owner).filter(() => !run.world.fault("tool is missing", 0.1));
+  const tools = makeTools(run, owner);
+  const present = tools.filter(() => !run.world.fault("tool is missing", 0.1));
+  run.witness.hasLackedTools ||= present.length < tools.length;
+  return present;
 }
 
 /** A run that went to sleep on a question which had been answered would never be woken. */

@@ -20,6 +20,7 @@ const MAX_EVENTS = 20_000;
 const MAX_SETTLING_ROUNDS = 60;
 /** A stall or a hang that began before the calm, a restart, a Retry-After and a round of settling, one after another. */
 const LONGEST_WAIT_MS = 15_000;
+const LONGEST_MANUAL_ROUND_MS = 3000;
 const LONGEST_QUOTA_WAIT_MS = 150_000;
 
 /** Plays one session on a bare harness. */
@@ -137,7 +138,9 @@ class Simulation {
     const { world } = this;
     let registered: Process | undefined;
     for (let round = 0; !world.violation; round++) {
-      await this.#pass(() => false);
+      // A request that is parked before its hook keeps its watchdog going, so time alone would never come to rest.
+      const until = this.#manual ? world.now + LONGEST_MANUAL_ROUND_MS : Number.POSITIVE_INFINITY;
+      await this.#pass(() => world.now > until && this.#isUp() && this.disk.records.all("op.state").size > 0);
       if (world.violation) return;
       const owner = this.#owner;
       world.check("everything settles", this.#isUp(), "the process neither runs nor exits");

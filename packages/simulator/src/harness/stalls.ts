@@ -20,7 +20,7 @@ export function checkNothingStalls(
   for (const { id, status } of open.map(({ operation }) => operation)) {
     // A harness drives the background subagents that it starts, and the runs that their reports wake.
     const isOwn = disk.records.get("op.meta", id).background ?? disk.records.tallyOf(id).budget;
-    if (!isOwn || witness.origins.get(id)?.owner !== owner || status !== "resumable") continue;
+    if (!isOwn || witness.begunBy.get(id) !== owner || status !== "resumable") continue;
     const wasRefused = witness.hookCalls("before_drive", id).some(({ state }) => state === "failed");
     const hasBegun = disk.records.get("op.state", id).at !== "starting";
     world.check("a run that has no caller starts by itself", hasBegun || wasRefused, id);
