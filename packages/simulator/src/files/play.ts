@@ -10,6 +10,8 @@ import { goOn, startTasks, survey } from "./workload.ts";
 /** Each seed that is a multiple of this is a sweep. */
 const SWEEP_EVERY = 200;
 const SWEEP_BLOWS = ["failure", "power loss", "kill"] as const;
+/** A run has most of its faults in the files that end like one of these, so that several meet there. */
+const WEAK_SPOTS = [".jsonl", ".jsonl", ".draft", ".draft", "index", ".shared", "store"] as const;
 
 export async function playFiles(world: World) {
   if (world.seed % SWEEP_EVERY === 0) return sweep(world);
@@ -19,13 +21,15 @@ export async function playFiles(world: World) {
   const rounds = world.chance(0.05) ? world.between(15, 40) : world.between(3, 10);
   const settings = { ...chooseSettings(world), rounds, bulk };
   world.story?.tell(JSON.stringify({ seed: world.seed, ...settings }));
-  await play(world, world, settings, ({ effect, length }) => {
-    if (world.fault("a file call fails", effect === "sync" ? 0.02 : 0.003)) return "failure";
+  const weakSpot = world.pick(WEAK_SPOTS);
+  await play(world, world, settings, ({ path, effect, length }) => {
+    const odds = path.endsWith(weakSpot) ? 0.04 : 0.005;
+    if (world.fault("a file call fails", effect === "sync" ? 2 * odds : odds / 4)) return "failure";
     if (effect === "none") return undefined;
     if (length && world.fault("a write is short", 0.03)) return "short write";
-    if (world.fault("a kill in a file call", 0.01)) return "kill";
+    if (world.fault("a kill in a file call", odds)) return "kill";
     if (settings.durability === "process") return undefined;
-    return world.fault("power loss in a file call", 0.01) ? "power loss" : undefined;
+    return world.fault("power loss in a file call", odds / 2) ? "power loss" : undefined;
   });
 }
 
@@ -90,7 +94,8 @@ async function work(scene: Scene) {
 async function pause(scene: Scene) {
   const { world, dice, machine } = scene;
   world.now += dice.pick([0, 1, 1, 20, 2000]);
-  if (dice.chance(0.12)) await crash(scene);
+  // What a fault has left unsynced is soon synced by the next writer, so a crash has to come at once to show it.
+  if (dice.chance(scene.metFault ? 0.3 : 0.12)) await crash(scene);
   else if (dice.chance(0.08)) await dice.pick(scene.clients)?.quit();
   else if (dice.chance(scene.settings.bulk === "shared values" ? 0.4 : 0.05)) {
     world.story?.tell("the kernel writes everything out");

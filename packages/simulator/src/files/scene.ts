@@ -41,6 +41,8 @@ export class Scene {
   wasMigrated = false;
   /** A call has said that the store has format 2 for good. */
   staysMigrated = false;
+  /** Whether a call failed or a process was killed in the last round. */
+  metFault = false;
   /** How many more bulky texts may be written. */
   bulkLeft = 2;
   readonly #openStore: typeof jsonlStore;
@@ -87,13 +89,13 @@ export class Scene {
     await machine.settle();
     const lostPower = machine.blows.has("power loss");
     if (machine.blows.size > 0 || machine.disk.isFull) await this.#review(lostPower);
+    this.metFault = machine.blows.has("failure") || machine.blows.has("kill");
     machine.blows.clear();
     machine.disk.isFull = false;
 
     for (const { state, texts, copiedTexts, isClaimed } of histories)
       if (isClaimed && state.exists) for (const text of copiedTexts) texts.add(text);
-    this.erasures.note(histories);
-    if (lostPower || histories.some(({ erased }) => erased)) this.erasures.check(world, machine.disk);
+    if (this.erasures.endRound(histories) || lostPower) this.erasures.check(world, machine.disk);
     for (const history of histories) history.endRound();
 
     this.wasMigrated = machine.disk
@@ -107,7 +109,7 @@ export class Scene {
     }
   }
 
-  /** Has a process that meets no fault read each session. It changes nothing, so the next writer still has to recover. */
+  /** Has a process that meets no fault read each session. It repairs nothing, so the next writer still has to recover. */
   async #review(lostPower: boolean) {
     const { machine, world } = this;
     const { fate } = machine;
@@ -124,6 +126,10 @@ export class Scene {
             "SessionNotFound",
           );
           history.review(world, view === "SessionNotFound" ? absent() : await readState(view), lostPower);
+          // As one that waits for an answer would, whose writer has died.
+          if (view === "SessionNotFound" || lostPower || this.dice.chance(0.7)) return;
+          await view.confirm?.(BACKGROUND_CONTEXT);
+          history.secure();
         });
       }
     }

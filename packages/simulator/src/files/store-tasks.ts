@@ -100,7 +100,7 @@ export async function deleteSession(task: Task, history: History) {
   // Whoever repeats a delete that was cut short takes "not found" to mean that it is done.
   if (outcome === "SessionInUse" || history.state.exists) return;
   history.secure();
-  history.erased = "all";
+  scene.erasures.note(history);
   if (isGranted(outcome)) scene.staysMigrated = true;
 }
 
@@ -129,6 +129,6 @@ export async function prune(task: Task, histories: readonly History[]) {
   await client.hear(pruning ?? Promise.reject(new Error("It cannot prune.")));
   for (const history of histories.filter(({ state }) => !state.exists)) {
     history.secure();
-    history.erased = "all";
+    scene.erasures.note(history);
   }
 }

@@ -13,10 +13,19 @@ const STEPS: readonly [Step[], ...Step[][]] = [
   ["commit", "sync", "commit"],
   ["commit", "sync", "close"],
   ["commit", "sync", "close"],
-  ["commit", "sync beside a commit", "read"],
+  ["commit", "sync beside a commit", "commit", "read"],
+  ["commit", "commit", "close"],
   ["sync", "close"],
   ["close"],
   ["redact", "read"],
+];
+const BEGINNINGS: readonly [Step[], ...Step[][]] = [[], ["commit"], ["commit", "sync"], ["redact"]];
+/** Each leaves a commit that is not synced. */
+const ENDINGS: readonly [Step[], ...Step[][]] = [
+  ["commit"],
+  ["commit", "commit"],
+  ["commit", "close"],
+  ["sync beside a commit", "commit"],
 ];
 
 function start(scene: Scene, client: Client, label: string, work: (task: Task) => Promise<unknown>) {
@@ -53,18 +62,26 @@ function changeSession(scene: Scene, history: History) {
     await open(task, history, mode);
     await write(scene, client, history, dice.chance(0.15) ? [] : steps);
   };
+  const source = dice.pick(scene.histories.filter(({ state }) => state.lastSeq > 0));
   const tasks = {
     open: openAndWrite("write"),
     "open or create": openAndWrite("create"),
     create: openAndWrite("createNew"),
     import: (task: Task) => importSession(task, history),
-    fork: (task: Task) => fork(task, history, dice.pick(scene.histories) ?? history),
+    fork: (task: Task) => fork(task, history, source ?? history),
     delete: (task: Task) => deleteSession(task, history),
     discard: (task: Task) => discard(task, history),
   };
   const likely = history.state.exists
     ? (["open", "open", "open", "open or create", "delete"] as const)
-    : (["create", "create", "open or create", "import", "fork", "delete"] as const);
+    : ([
+        "create",
+        "open or create",
+        "import",
+        "delete",
+        source ? "fork" : "create",
+        source ? "fork" : "create",
+      ] as const);
   const name = dice.pick(dice.chance(0.9) ? likely : (["open", "create", "import", "discard"] as const));
   start(scene, client, `${name}: ${history.id}, ${steps}`, tasks[name]);
 }
@@ -89,8 +106,9 @@ async function poll(task: Task, prefix: "" | "due/") {
   await scan(task, prefix);
 }
 
-async function migrate({ client, store }: Task) {
+async function migrate({ scene, client, store }: Task) {
   await client.hear(store.migrate?.(BACKGROUND_CONTEXT) ?? Promise.resolve());
+  scene.staysMigrated = true;
 }
 
 /** Has a process look at everything, as a host does when it starts. */
@@ -113,8 +131,10 @@ export async function goOn(scene: Scene) {
     history.isClaimed = true;
     start(scene, client, `go on: ${history.id}`, async (task) => {
       if (!writer) await open(task, history, "write");
-      await write(scene, client, history, ["commit", "sync", "commit"]);
+      await write(scene, client, history, [...scene.dice.pick(BEGINNINGS), ...scene.dice.pick(ENDINGS)]);
     });
   }
+  await scene.endRound();
+  if (scene.dice.chance(0.5)) readSomething(scene);
   await scene.endRound();
 }

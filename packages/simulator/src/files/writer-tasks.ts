@@ -82,7 +82,7 @@ async function redact(writing: Writing) {
   await replace(writing);
   await sync(writing);
   await writing.client.hear(writing.storage.erase?.(CONTEXT) ?? Promise.resolve());
-  writing.history.erased = "dead texts";
+  writing.scene.erasures.note(writing.history);
 }
 
 function close({ client, history }: Writing) {

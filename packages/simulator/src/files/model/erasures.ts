@@ -23,29 +23,34 @@ export function textsIn(writes: readonly Write[]): string[] {
 export class Erasures {
   readonly #texts = new Set<string>();
   readonly #ids = new Set<string>();
+  #news: string[] | undefined;
 
   /** The id may be stored again. */
   reuse(id: string) {
     this.#ids.delete(id.slice(0, ID_START));
   }
 
-  /** Takes in what was erased in this round. What a fork has copied stays until that is erased too. */
-  note(histories: readonly History[]) {
-    const erased: string[] = [];
-    for (const { id, state, texts, rowTexts, erased: extent } of histories) {
-      if (!extent) continue;
-      const live = new Set(textsIn(state.records));
-      for (const text of texts) if (!live.has(text) && texts.delete(text)) erased.push(text);
-      if (extent !== "all") continue;
-      erased.push(...rowTexts);
-      rowTexts.clear();
-      this.#ids.add(id.slice(0, ID_START));
-    }
-    for (const text of erased) {
+  /** The store has said that no file has this session's texts, but for those that it still holds. */
+  note({ id, state, texts, rowTexts }: History) {
+    const live = new Set(textsIn(state.records));
+    this.#news ??= [];
+    for (const text of texts) if (!live.has(text) && texts.delete(text)) this.#news.push(text);
+    if (state.exists) return;
+    this.#news.push(...rowTexts);
+    rowTexts.clear();
+    this.#ids.add(id.slice(0, ID_START));
+  }
+
+  /** Says whether anything was erased in this round. What a fork has copied stays until that is erased too. */
+  endRound(histories: readonly History[]) {
+    const news = this.#news;
+    this.#news = undefined;
+    for (const text of news ?? []) {
       const holds = (other: History) =>
         other.texts.has(text) || (other.isClaimed && other.copiedTexts.has(text));
       if (!histories.some(holds)) this.#texts.add(text);
     }
+    return news !== undefined;
   }
 
   check(world: World, disk: Disk) {

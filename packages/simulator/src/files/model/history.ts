@@ -11,8 +11,6 @@ export class History {
   readonly copiedTexts = new Set<string>();
   /** A call that may change it was made in this round. */
   isClaimed = false;
-  /** What the store has said in this round that it has erased. */
-  erased: "all" | "dead texts" | undefined;
   readonly #states = [absent()];
   /** Those that were acknowledged as safe. A view can say so of one whose own call has not resolved. */
   readonly #safe = new Set(this.#states);
@@ -66,6 +64,5 @@ export class History {
     this.#visible = [this.state];
     this.#attempted = undefined;
     this.isClaimed = false;
-    this.erased = undefined;
   }
 }

@@ -17,7 +17,8 @@ export type Naming = readonly [directory: Directory, name: string, inode: Inode 
 
 /** An open file description. Its lock goes when it is closed. */
 export interface OpenFile {
-  readonly path: string;
+  /** For the story. */
+  path: string;
   readonly inode: Inode;
   readonly flags: string;
   position: number;
@@ -81,8 +82,9 @@ export class Disk {
       else losses.push(`undoes ${namings.map(([, name, inode]) => `${inode ? "+" : "-"}${name}`).join(" ")}`);
       return isKept;
     });
+    const looksWhole = dice.chance(0.4);
     for (const [path, inode] of this.walk())
-      if (inode instanceof File && inode.losePower(dice))
+      if (inode instanceof File && inode.losePower(dice, looksWhole))
         losses.push(`tears ${path}, now ${inode.size} bytes`);
     return losses;
   }

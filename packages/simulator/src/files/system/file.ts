@@ -73,15 +73,19 @@ export class File {
     }
   }
 
-  /** Each block, and the size, is left as it was at some moment since the last sync. Gives whether anything was lost. */
-  losePower(dice: Random): boolean {
+  /**
+   * Each block, the size and the time are left as they were at some moment since the last sync.
+   * @param looksWhole The size and time are the latest, so that only a read can tell what was lost.
+   * @returns Whether anything was.
+   */
+  losePower(dice: Random, looksWhole: boolean): boolean {
     const [synced, all] = [this.#syncedCount, this.#changes.length];
     if (synced === all && !this.#hasLostWrites) return false;
     const moment = () => dice.pick([synced, all, all, dice.between(synced, all)]);
-    const kept = moment();
+    const kept = looksWhole ? all : moment();
     let { size } = this.#after(kept);
     const earlierSize = this.#after(Math.max(synced, kept - 1)).size;
-    if (earlierSize < size && dice.chance(0.4)) size = dice.between(earlierSize, size);
+    if (!looksWhole && earlierSize < size && dice.chance(0.4)) size = dice.between(earlierSize, size);
 
     const image = Buffer.alloc(size);
     const isInOrder = dice.chance(0.4);
@@ -91,7 +95,9 @@ export class File {
       for (const change of this.#changes.slice(0, isInOrder ? kept : moment())) apply(change, block, start);
     }
     const isChanged = !image.equals(this.content);
-    this.#changes = [{ offset: 0, bytes: Buffer.from(image), size, at: this.#after(moment()).at }];
+    this.#changes = [
+      { offset: 0, bytes: Buffer.from(image), size, at: this.#after(looksWhole ? all : moment()).at },
+    ];
     this.#cache = image;
     this.#syncedCount = 1;
     this.#hasLostWrites = false;

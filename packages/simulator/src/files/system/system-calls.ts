@@ -189,6 +189,7 @@ export class SystemCalls {
     if (!from.directory || !from.inode || !to.directory) throw systemError("ENOENT", "rename", path);
     if (to.inode instanceof Directory) throw systemError("EISDIR", "rename", path);
     this.#disk.name([from.directory, from.name, undefined], [to.directory, to.name, from.inode]);
+    for (const file of this.#disk.openFiles) if (file.inode === from.inode) file.path = newPath;
   }
 
   #opened(syscall: string, fd: number) {
