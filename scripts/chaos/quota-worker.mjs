@@ -1,10 +1,7 @@
 // A worker of the cluster that quotas.mjs runs. Its system prompt is its name, so the provider knows who is asking.
-import { appendFileSync } from "node:fs";
-import { createCluster } from "@keelson/cluster";
 import { defineTool } from "keelson";
-
-const { url, logFile, name, concurrency, model, quotas } = JSON.parse(process.env.WORKER_SETTINGS);
-const log = (record) => appendFileSync(logFile, `${JSON.stringify(record)}\n`);
+import { joinFleet, settings } from "./join-fleet.mjs";
+import { tenantOf } from "./tenants.mjs";
 
 const lookup = defineTool({
   name: "lookup",
@@ -14,16 +11,11 @@ const lookup = defineTool({
   execute: () => "found",
 });
 
-await createCluster({
-  url,
-  concurrency,
+await joinFleet({
   agent: (sessionId) => ({
-    model,
-    systemPrompt: name,
+    model: settings.model,
+    systemPrompt: settings.name,
     tools: [lookup],
-    quotas: quotas[sessionId.split("/")[0]],
+    quotas: settings.quotas[tenantOf(sessionId)],
   }),
-  onError: (error) => log({ name: error.name, message: error.message }),
 });
-process.on("disconnect", () => process.exit());
-process.send("ready");

@@ -10,12 +10,12 @@ import { createCluster } from "@keelson/cluster";
 import { unwrap } from "keelson";
 import { startModelServer } from "../model-server.mjs";
 import { startFleet } from "./fleet.mjs";
-import { findQuotaViolations, mostInAMinute } from "./verify-quotas.mjs";
+import { conclude, say } from "./report.mjs";
+import { PRICED, quotasOf, USAGE } from "./tenants.mjs";
+import { describeQuotas, findQuotaViolations } from "./verify-quotas.mjs";
 
 const TIME_LIMIT_MS = 285_000;
 const WORKERS = 3;
-/** Each response is billed this many tokens, which at the model's price are one cent. */
-const OUTPUT_TOKENS = 100;
 
 const { values: flags } = parseArgs({
   options: { quick: { type: "boolean" }, "without-quotas": { type: "boolean" } },
@@ -46,7 +46,6 @@ const plan = flags.quick
       },
     };
 
-const say = (line) => console.log(`${(performance.now() / 1000).toFixed(1).padStart(6)} s  ${line}`);
 const requests = [];
 const kills = [];
 const restarts = [];
@@ -57,29 +56,18 @@ const provider = await startModelServer(
     requests.push({ at: performance.now(), tenant });
     if (requests.length >= plan.killsAt[kills.length]) kill(worker);
     await sleep(plan.responseMs);
-    const usage = { output: OUTPUT_TOKENS };
     const isLast = plan.tenants[tenant].requestsEach === 1 || messages.some(({ role }) => role === "tool");
-    return isLast ? { text: "Done", usage } : { toolCalls: [{ name: "lookup" }], usage };
+    return isLast ? { text: "Done", usage: USAGE } : { toolCalls: [{ name: "lookup" }], usage: USAGE };
   },
   { record: false },
 );
 
-const quotasOf = ([tenant, { per, cents }]) => [
-  tenant,
-  [
-    { key: "provider", per: "minute", requests: plan.requestsPerMinute },
-    { key: `tenant/${tenant}`, per, costUsd: cents / 100 },
-  ],
-];
 const fleet = await startFleet({
   size: WORKERS,
   program: new URL("quota-worker.mjs", import.meta.url),
   concurrency: plan.concurrency,
-  model: provider.model("openai", {
-    maxTokens: OUTPUT_TOKENS,
-    cost: { input: 0, output: 1e6 / OUTPUT_TOKENS / 100, cacheRead: 0, cacheWrite: 0 },
-  }),
-  quotas: flags["without-quotas"] ? {} : Object.fromEntries(Object.entries(plan.tenants).map(quotasOf)),
+  model: provider.model("openai", PRICED),
+  quotas: flags["without-quotas"] ? {} : quotasOf(plan),
 });
 const front = await createCluster({ url: fleet.postgres.url });
 
@@ -102,30 +90,11 @@ for (let toldAt = 0; ; await sleep(200)) {
 }
 await Promise.all(restarts);
 
-say(`the provider saw ${requests.length} requests, and at most ${mostInAMinute(requests)} in any minute`);
-for (const [tenant, { per, cents }] of Object.entries(plan.tenants)) {
-  const own = requests.filter((request) => request.tenant === tenant);
-  const ends = {};
-  for (const { sessionId, status, error } of runs) {
-    if (sessionId.startsWith(tenant)) ends[error?.code ?? status] = (ends[error?.code ?? status] ?? 0) + 1;
-  }
-  const billed =
-    per === "minute" ? `at most ${mostInAMinute(own)} cents in any minute` : `${own.length} cents`;
-  const lastAt = ((own.at(-1)?.at ?? 0) / 1000).toFixed(0);
-  say(`${tenant}: ${billed}, of ${cents} a ${per}; last request at ${lastAt} s; ${JSON.stringify(ends)}`);
-}
-for (const { name, message } of fleet.readLog().slice(0, 5)) say(`a worker reported ${name}: ${message}`);
-
-const violations = [
-  ...findQuotaViolations(
-    { ...plan, workers: WORKERS, mayWait: flags.quick },
-    { requests, kills, runs, sentAt },
-  ),
-  ...fleet.crashed().map(() => "a worker crashed"),
-];
-for (const violation of violations) say(`VIOLATION: ${violation}`);
-say(violations.length > 0 ? `FAILED: ${violations.length} violations` : "PASSED");
-process.exit(violations.length > 0 ? 1 : 0);
+for (const line of describeQuotas(plan, { requests, runs })) say(line);
+conclude(
+  fleet,
+  findQuotaViolations({ ...plan, workers: WORKERS, mayWait: flags.quick }, { requests, kills, runs, sentAt }),
+);
 
 /** Kills the worker whose request has just arrived, so that each kill leaves one billed and unanswered. */
 function kill(name) {

@@ -1,5 +1,7 @@
 import { messageText } from "keelson";
 
+const TAKEOVER_LIMIT_MS = 30_000;
+
 const countBy = (items, keyOf) => {
   const counts = new Map();
   for (const key of items.map(keyOf)) counts.set(key, (counts.get(key) ?? 0) + 1);
@@ -11,8 +13,9 @@ const countBy = (items, keyOf) => {
  * @param sessions By id: the `sent` messages in order, each with the `answer` that its sender got, and the stored
  *   `entries` and `runIds`.
  * @param log What the workers did to the outside.
+ * @param metered The messages under quotas, whose sessions are not among `sessions`.
  */
-export function findViolations(sessions, log) {
+export function findViolations(sessions, log, metered = []) {
   const violations = [];
   const ofType = (type) => log.filter((record) => record.type === type);
   const charges = countBy(ofType("charge"), ({ message }) => message);
@@ -41,8 +44,23 @@ export function findViolations(sessions, log) {
       if (!delivered.has(runId)) violations.push(`${id}: no onResult for run ${runId}`);
   }
   const stored = new Set([...sessions.values()].flatMap(({ runIds }) => runIds));
+  for (const { text, answer } of metered) {
+    stored.add(answer.runId);
+    if (!delivered.has(answer.runId)) violations.push(`${text}: no onResult for run ${answer.runId}`);
+  }
   for (const runId of delivered.keys()) {
     if (!stored.has(runId)) violations.push(`onResult got run ${runId}, which is not stored`);
   }
   return violations;
+}
+
+/** Sessions move on in time, and a worker that was only paused or cut off takes up new work. */
+export function* findFaultViolations(faults, log) {
+  for (const { name, worker, at, endedAt } of faults) {
+    if (!worker) continue;
+    if (endedAt - at > TAKEOVER_LIMIT_MS) yield `${name}: sessions stood still for ${endedAt - at} ms`;
+    const worksAgain = (record) =>
+      record.type === "charge" && record.worker === worker && record.at > endedAt;
+    if (name !== "SIGKILL" && !log.some(worksAgain)) yield `${name}: ${worker} never worked again`;
+  }
 }
