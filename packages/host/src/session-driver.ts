@@ -82,6 +82,8 @@ export class SessionDriver {
   readonly #news: News;
   /** The keys of the session's due rows that were past when they were last read. */
   #overdue: string[] | undefined;
+  /** The runs that it found open and has not driven since. Only their rows can be a migration's. */
+  readonly #inherited: Set<string>;
   #driving: Promise<Pause> | undefined;
   #changed = false;
   #interrupt = () => {};
@@ -93,6 +95,7 @@ export class SessionDriver {
     this.clock = options.clock ?? systemClock;
     const { onResult, onWait, previous } = options;
     this.#tasks = new Tasks(this.clock, previous?.backoffs);
+    this.#inherited = new Set(openRuns(harness).map(keyOf));
     if (onResult) this.#addOutbox("onResult", resultShelf(harness.session), onResult);
     if (onWait) this.#addOutbox("onWait", questionShelf(harness.session), onWait);
     this.#news = new News(harness, {
@@ -211,7 +214,7 @@ export class SessionDriver {
   #needsDrive(run: OpenRun, now: number): boolean {
     // A migration leaves rows that are early, and a drive puts them right.
     const early = this.#overdue?.some((key) => !key.startsWith(OUTBOX_PREFIX)) ?? false;
-    const hasWork = canMove(run, now) || (early && !this.#tasks.wasTried(keyOf(run)));
+    const hasWork = canMove(run, now) || (early && this.#inherited.has(keyOf(run)));
     return this.#tasks.isDue(keyOf(run), hasWork, now);
   }
 
@@ -252,6 +255,7 @@ export class SessionDriver {
   async #driveRun(run: OpenRun, now: number): Promise<void> {
     const { lane, operationId, waits } = run;
     const key = keyOf(run);
+    this.#inherited.delete(key);
     const context = this.#news.takeContext(lane);
     const pollDeferred = waits.some(({ kind }) => kind === "deferred") && (run.dueAt ?? now) <= now;
     // To ask for a lane is to wait for a sync, and a request can go out while its message is being synced.

@@ -5,7 +5,7 @@ import { Repo } from "@keelson/session";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { HOUR, MINUTE, rate, START } from "../../runtime/test/quotas/support.ts";
 import { BACKENDS, STORES, until } from "../../runtime/test/support.ts";
-import { send } from "./support.ts";
+import { hosting, send } from "./support.ts";
 
 async function site(backend) {
   const repo = new Repo(await STORES[backend]()());
@@ -75,4 +75,24 @@ describe.each(BACKENDS)("on %s", (backend) => {
     await clock.advance(HOUR);
     await settled(1, 0);
   });
+});
+
+test("a run that a quota holds sleeps until its turn, though another lane of its session stays due", async () => {
+  const site = await hosting();
+  let prepared = 0;
+  const onOpen = ({ hooks }) => {
+    hooks.on("before_drive", ({ lane }) => {
+      if (lane === "stuck") throw new Error("Not now");
+    });
+    hooks.on("transform_context", () => {
+      if (++prepared > 20) throw new Error("It asks again and again");
+    });
+  };
+  const host = site.start({ repo: new Repo(site.store), onOpen, options: { quotas: [rate(1)] } });
+  await (await send(host, "s", "Hi")).answer();
+  await send(host, "s", "Hi", { lane: "stuck" });
+  await site.timerIn(1000);
+  await send(host, "s", "Again");
+  await site.clock.advance(2 * MINUTE);
+  expect(site.results.map(({ kind }) => kind)).toEqual(["completed", "completed"]);
 });
