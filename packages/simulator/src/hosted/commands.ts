@@ -16,7 +16,7 @@ export const COMMANDS: { [Of in Kind]: [weight: number, order: (act: Act) => Ord
   deny: [1, (act) => deny(someQuestion(act, "approval"))],
   resolve: [3, (act) => resolve(act, someQuestion(act, "external"))],
   signal: [3, (act) => signal(act, act.world.pick(SIGNALS))],
-  cancelQueued: [2, cancelQueued],
+  cancelQueued: [4, cancelQueued],
   schedule: [2, schedule],
   unschedule: [1, ({ world }) => ({ command: { kind: "unschedule", name: world.pick(SCHEDULES) } })],
   abort: [3, abort],
@@ -26,8 +26,9 @@ export const COMMANDS: { [Of in Kind]: [weight: number, order: (act: Act) => Ord
   redact: [2, redact],
 };
 
-function cancelQueued({ world, life: { run } }: Act): Order<"cancelQueued"> | undefined {
-  const item = world.pick(run.queued.slice(-3));
+function cancelQueued({ world, records, life: { run } }: Act): Order<"cancelQueued"> | undefined {
+  const unplaced = run.queued.filter(({ entryId }) => !records.entries.has(entryId));
+  const item = world.pick(world.chance(0.8) ? unplaced : run.queued);
   if (!item) return undefined;
   return {
     command: { kind: "cancelQueued", entryId: item.entryId, lane: item.name },

@@ -41,15 +41,16 @@ export function send(act: Act): Order<"send"> {
       run.promises.input(token);
       run.queued.push({ token, name: lane, entryId });
       if (world.chance(0.7))
-        awaitEnd(by, `answer(${token})`, answer, () => takerOf(disk.records, token, entryId));
+        awaitEnd(by, `answer(${token})`, answer, () => takerOf(disk.records, lane, token, entryId));
     },
   };
 }
 
-/** The first run to end with a message in its history or among what it drained, or null if the message was taken back. */
-function takerOf(records: Records, token: string, entryId: string) {
+/** The first run of its lane to end with a message in its history or among what it drained, or null if the message was taken back. */
+function takerOf(records: Records, lane: string, token: string, entryId: string) {
   if (records.places.get(token) === 0) return null;
-  for (const { runId, tipId, drained } of records.all("result").values()) {
+  const results = [...records.all("result").values()].filter((result) => result.lane === lane);
+  for (const { runId, tipId, drained } of results) {
     if (drained && [...drained.steer, ...drained.followUp].some((item) => item.entryId === entryId))
       return runId;
     for (let id = tipId; id; id = records.entries.get(id)?.parentId ?? null) if (id === entryId) return runId;

@@ -104,6 +104,12 @@ export class Site {
       mayLeaveWork || !running,
       `${running} of ${life.id}`,
     );
+    const isCounted = life.disk.records.all("exits").size > 0 && opening.attached;
+    this.world.check(
+      "a close is not counted as an exit",
+      node.dead || opening.isCutOff || !isCounted,
+      life.id,
+    );
     opening.closed = true;
     this.hasLostWork ||= node.dead || node.stopping || opening.diskBroke || opening.stale;
     node.openings.delete(opening);

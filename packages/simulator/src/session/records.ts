@@ -34,6 +34,7 @@ interface Values {
   inbox: InboxItem;
   pending: string | number;
   index: unknown;
+  exits: unknown;
   result: StoredResult;
   send: SendRecord;
   admission: { readonly lane: string };
