@@ -24,6 +24,7 @@ async function store(kind = "sqlite", later = [paid, paid]) {
     repo,
     agent: () => ({ models, model }),
     idleMs: 0,
+    scanMs: 200,
     onResult: (result) => results.push(result),
   });
   onTestFinished(() => host.close().then(() => repo.close()));

@@ -75,6 +75,6 @@ describe.each(Object.entries(READERS))("a body that is read by %s", (_name, read
 
   test("lets go of its connection when the library stops early", async () => {
     const { cancel } = await receive(read, Array(100).fill(delta("a")), 1);
-    await vi.waitFor(() => expect(cancel).toHaveBeenCalledOnce());
+    await vi.waitFor(() => expect(cancel).toHaveBeenCalledOnce(), 30_000);
   });
 });

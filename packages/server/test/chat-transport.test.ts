@@ -4,7 +4,7 @@ import { hasUnsentAnswers, isUnsent, KeelsonChatTransport, waitsOf } from "@keel
 import { AbstractChat } from "ai";
 import { build } from "esbuild";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { calls, eventually, gate, idle, paced, served, tool, until } from "./support.ts";
+import { calls, chatState, eventually, gate, idle, paced, served, tool, until } from "./support.ts";
 
 const shown = ({ messages }) =>
   messages.map(({ parts }) =>
@@ -14,13 +14,7 @@ const shown = ({ messages }) =>
   );
 
 function chatOn({ server, headers }, options = {}, id = "chat/1") {
-  const state = {
-    status: "ready",
-    messages: [],
-    pushMessage: (message) => state.messages.push(structuredClone(message)),
-    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-    snapshot: structuredClone,
-  };
+  const state = chatState([]);
   const transport = new KeelsonChatTransport({ api: `${server.url}/api/chat`, headers, ...options });
   const chat = new AbstractChat({ id, state, transport, sendAutomaticallyWhen: hasUnsentAnswers });
   const setMessages = (change) => {
@@ -53,9 +47,7 @@ function cutAfter(count) {
   return cutting;
 }
 
-test("wherever the connection is cut, the answer ends the same and nothing runs twice", {
-  timeout: 120_000,
-}, async () => {
+test("wherever the connection is cut, the answer ends the same and nothing runs twice", async () => {
   const ran = [];
   const tools = ["look", "refund"].map((name) =>
     tool(name, () => void ran.push(name), { approval: name === "refund" }),
