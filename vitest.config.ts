@@ -44,7 +44,7 @@ export default defineConfig({
       },
       { name: "provider-suite", include: PROVIDER_SUITE },
     ].map((project) => ({ test: { ...COMMON, ...project } })),
-    globalSetup: "scripts/testing/run-directory.ts",
+    globalSetup: "scripts/testing/environment.ts",
     // Much of a worker's time goes on waiting for a browser, a lease or another process.
     maxWorkers: Math.min(2 * availableParallelism(), 12),
     sequence: { sequencer: LongestFirst },

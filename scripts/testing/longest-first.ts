@@ -4,7 +4,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** Files that take more than about ten seconds. One that started last would keep the run going on a single core. */
 const LONG = [
   /\/simulator\/test\//,
-  /\/keelson\/test\/(on-disk|formats\/migration|production\/large-sessions)/,
+  /\/keelson\/test\/(on-disk|upgrade|formats\/migration|production\/large-sessions)/,
   /\/server\/test\/inspector/,
   /\/cli\/test\/postgres/,
   /\/cluster\/test\//,

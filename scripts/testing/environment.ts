@@ -1,5 +1,4 @@
-// Gives the run a temporary directory of its own, in memory if there is room, since a sync costs nothing there. What
-// a killed process has written is kept either way, and `strace` sees the same calls.
+// Prepares the environment that the workers inherit.
 import { chmodSync, existsSync, mkdtempSync, rmSync, statfsSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -9,11 +8,14 @@ const MEMORY = "/dev/shm";
 const ROOM_BYTES = 6 * 2 ** 30;
 
 export default function setup() {
+  // A sync costs nothing in memory. What a killed process has written is kept there too, and `strace` sees the same calls.
   const directory = mkdtempSync(join(hasRoomInMemory() ? MEMORY : tmpdir(), "keelson-run-"));
   // Under root, PostgreSQL runs as another user.
   chmodSync(directory, 0o711);
   process.env.TMPDIR = directory;
   process.env.POSTGRES_TEMPLATE = join(directory, "postgres-template");
+  // No test leaves loopback, and with this each of hundreds of child processes would first parse its certificates.
+  delete process.env.NODE_EXTRA_CA_CERTS;
   return () => rmSync(directory, { recursive: true, force: true, maxRetries: 5 });
 }
 
