@@ -1,13 +1,12 @@
 // Decides which mutants the tests of one file kill.
 //
 // A mutant that survives has to face every test that reaches it, which for many is the whole suite. So the living ones face
-// the tests together, and are told apart by halves only when a test fails. That can err in one direction only: one mutant may
+// the tests together, and are told apart only when a test fails. That can err in one direction only: one mutant may
 // hide another, but none is killed until a test has passed without it, and failed twice with it alone.
 
-/** Most mutants die at once, and would only break up a group. Each first meets a few tests of this many files alone. */
-const FILES_ALONE = 2;
+/** Most mutants die at once, and would only break up a group. So each meets its first tests alone, for this long. */
 const ALONE_MS = 100;
-/** Mutants this near to each other are the likeliest to hide one another, and never share a group. */
+/** Mutants this near to each other are the likeliest to hide one another, and face quick tests apart. */
 const NEAR_LINES = 5;
 
 export const isQuick = (test) => test.ms < 250;
@@ -15,6 +14,7 @@ const hastyLimit = (test) => 2 * test.ms + 250;
 const patientLimit = (test) => 4 * test.ms + 2000;
 
 const isAlive = (mutant) => !mutant.death;
+const blamed = (group, failure) => group.filter(({ number }) => failure.reached.includes(number));
 const halves = (list) => [list.slice(0, list.length >> 1), list.slice(list.length >> 1)];
 
 /** Runs a file with no mutant on, and marks those that it reaches. Only the `tests` that pass here are used. */
@@ -32,7 +32,10 @@ export async function hunt(tester, file, allTests, mutants) {
   async function firstFailure(group, tests, limit) {
     const limits = Object.fromEntries(tests.map((test) => [test.id, limit(test)]));
     const on = group.map(({ number }) => number);
-    return (await tester.run({ file, count: mutants.length, on, limits })).failures[0];
+    const { passed, failures } = await tester.run({ file, count: mutants.length, on, limits });
+    for (const { reached } of passed)
+      for (const mutant of group) if (reached.includes(mutant.number)) mutant.testsPassed++;
+    return failures[0];
   }
 
   async function confirm(mutant, test) {
@@ -41,6 +44,18 @@ export async function hunt(tester, file, allTests, mutants) {
     if (again) mutant.death = { file, test: test.name, timedOut: again.timedOut, message: again.message };
     else
       doubts.push({ name: test.name, message: without?.message ?? `It failed only once with ${mutant.id}.` });
+  }
+
+  /** Looks for one of the suspects that fails the test. Those that have passed the fewest tests are the likeliest. */
+  async function findCulprit(suspects, test) {
+    const ranked = suspects.toSorted((a, b) => a.testsPassed - b.testsPassed);
+    for (let size = 1; ranked.length > 0; size *= 3) {
+      const part = ranked.splice(0, size);
+      const failure = await firstFailure(part, [test], hastyLimit);
+      if (!failure) continue;
+      const culprit = part.length === 1 ? part[0] : await findCulprit(blamed(part, failure), test);
+      if (culprit) return culprit;
+    }
   }
 
   async function face(candidates, offered) {
@@ -52,22 +67,25 @@ export async function hunt(tester, file, allTests, mutants) {
     // A file that does not load fails its first test.
     const test = tests.find(({ id }) => id === failure.test) ?? tests[0];
     const rest = tests.slice(tests.indexOf(test) + 1);
-    if (group.length === 1) {
-      await confirm(group[0], test);
-      return face(group, rest);
+    const culprit = group.length === 1 ? group[0] : await findCulprit(blamed(group, failure), test);
+    if (!culprit) {
+      // It may take two of them to fail a test, and they would go on doing so.
+      for (const half of halves(group)) await face(half, rest);
+      return;
     }
-    const suspects = group.filter(({ number }) => failure.reached.includes(number));
-    const others = group.filter((mutant) => !suspects.includes(mutant));
-    for (const part of suspects.length > 0 ? [...halves(suspects), others] : halves(group))
-      await face(part, [test]);
-    // If nobody died, it may take two of them to fail a test, and they would go on doing so.
-    for (const part of group.every(isAlive) ? halves(group) : [group]) await face(part, rest);
+    await confirm(culprit, test);
+    await face([culprit], rest);
+    await face(
+      group.filter((mutant) => mutant !== culprit),
+      [test, ...rest],
+    );
   }
 
   const reached = mutants.filter((mutant) => isAlive(mutant) && mutant.reachedBy.has(file));
   for (const mutant of reached)
-    if (mutant.reachedBy.size <= FILES_ALONE) await face([mutant], firstFew(reaching(allTests, [mutant])));
-  for (const group of keptApart(reached.filter(isAlive))) await face(group, allTests);
+    if (mutant.testsPassed === 0) await face([mutant], firstFew(reaching(allTests, [mutant])));
+  const groups = allTests.every(isQuick) ? keptApart(reached.filter(isAlive)) : [reached];
+  for (const group of groups) await face(group, allTests);
   return doubts;
 }
 

@@ -10,7 +10,7 @@ export const idsIn = (report) => report.match(/[\w/.-]+\.ts#[0-9a-f]{8}/g) ?? []
 const place = ({ name, file, location: { start } }) =>
   `packages/${name}/src/${file}:${start.line + 1}:${start.column + 1}`;
 
-export function oneLine(code) {
+function oneLine(code) {
   const text = code.replace(/[\s\p{Cc}]+/gu, " ").trim();
   return text.length > MAX_CODE_CHARS ? `${text.slice(0, MAX_CODE_CHARS)}…` : text;
 }
@@ -25,7 +25,21 @@ export function score(mutants) {
   );
 }
 
-export function describeSurvivor(mutant) {
+export const survivorsReport = (mutants) =>
+  [`${score(mutants)}\n`, ...mutants.filter(({ death }) => !death).map(describeSurvivor)].join("\n");
+
+export const deathsReport = (mutants) =>
+  mutants
+    .filter(({ death }) => death)
+    .map(describeDeath)
+    .join("\n");
+
+export const notesOn = (what, file, failures) =>
+  failures.map(
+    ({ name = "the file", message }) => `- ${what}: ${shortPath(file)}, "${name}". ${oneLine(`${message}`)}`,
+  );
+
+function describeSurvivor(mutant) {
   const files = [...mutant.reachedBy].map(shortPath);
   const more = files.length > 3 ? ` and ${files.length - 3} more` : "";
   return [
@@ -39,13 +53,13 @@ export function describeSurvivor(mutant) {
   ].join("\n");
 }
 
-export function describeDeath(mutant) {
+function describeDeath(mutant) {
   const { file, test, message } = mutant.death;
-  return `- ${place(mutant)} \`${mutant.id}\`: ${shortPath(file)}, "${test}". ${oneLine(`${message}`)}`;
+  return `- Killed: ${place(mutant)} \`${mutant.id}\`: ${shortPath(file)}, "${test}". ${oneLine(`${message}`)}`;
 }
 
 /** The code that no test reaches: each unreached mutant that lies in no other, with the number of those in it. */
-export function describeUnreached(mutants) {
+export function unreachedReport(mutants) {
   const order = (a, b) => a.line - b.line || a.column - b.column;
   const unreached = mutants
     .filter((mutant) => mutant.reachedBy.size === 0)

@@ -4,13 +4,13 @@ import { join } from "node:path";
 import { hunt, isQuick, survey } from "./hunt.mjs";
 import { buildWithSwitches, listMutants, PACKAGES, sample } from "./mutants.mjs";
 import {
-  describeDeath,
-  describeSurvivor,
-  describeUnreached,
+  deathsReport,
   idsIn,
-  oneLine,
+  notesOn,
   score,
   shortPath,
+  survivorsReport,
+  unreachedReport,
 } from "./report.mjs";
 import { startTester } from "./tester.mjs";
 
@@ -22,34 +22,39 @@ export async function run(names, options) {
   const mutants = [];
   for (const name of names) mutants.push(...(await choose(name, options)));
   if (mutants.length === 0) throw new Error("No mutant matches.");
-  for (const [number, mutant] of mutants.entries()) Object.assign(mutant, { number, reachedBy: new Set() });
-
-  const notes = await test(names, mutants, options);
+  for (const [number, mutant] of mutants.entries())
+    Object.assign(mutant, { number, reachedBy: new Set(), testsPassed: 0 });
 
   const isWhole = !options.only && !options.survivors && !options.tests;
-  const save = (file, text) => isWhole && writeFileSync(join(options.out, file), `${text}\n`);
-  mkdirSync(options.out, { recursive: true });
-  save(`left-out-${names.join("-")}.md`, notes.join("\n"));
-  const scores = [];
-  for (const name of names) {
-    const own = mutants.filter((mutant) => mutant.name === name);
-    if (options.uncovered) {
-      const text = `# ${name}\n\n${describeUnreached(own)}`;
-      save(`uncovered-${name}.md`, text);
-      console.log(text);
-      continue;
+  const byPackage = names.map((name) => [name, mutants.filter((mutant) => mutant.name === name)]);
+  const describe = options.uncovered ? unreachedReport : survivorsReport;
+  const notes = [];
+  // A run takes long, so one that is stopped leaves what it has found so far.
+  function save(state) {
+    if (!isWhole) return;
+    mkdirSync(options.out, { recursive: true });
+    const write = (file, text) => writeFileSync(join(options.out, `${file}.md`), `${text}\n`);
+    write(`left-out-${names.join("-")}`, notes.join("\n"));
+    for (const [name, own] of byPackage) {
+      const title = options.uncovered ? name : `${name}, seed ${options.seed}`;
+      write(
+        `${options.uncovered ? "uncovered" : "survivors"}-${name}`,
+        `# ${title}${state}\n\n${describe(own)}`,
+      );
+      if (!options.uncovered) write(`killed-${name}`, deathsReport(own));
     }
-    const survivors = own.filter(({ death }) => !death).map(describeSurvivor);
-    const deaths = own.filter(({ death }) => death).map(describeDeath);
-    save(
-      `survivors-${name}.md`,
-      [`# ${name}, seed ${options.seed}\n\n${score(own)}\n`, ...survivors].join("\n"),
-    );
-    save(`killed-${name}.md`, deaths.join("\n"));
-    console.log([...survivors, ...(isWhole ? [] : deaths)].join("\n"));
-    scores.push(`${name}: ${score(own)}`);
   }
-  console.log(["", ...scores, `That took ${Math.round((Date.now() - startedAt) / 1000)} s.`].join("\n"));
+
+  await test(names, mutants, options, (more) => {
+    notes.push(...more);
+    if (options.tests) for (const note of more) console.error(note);
+    save(", UNFINISHED");
+  });
+  save("");
+  if (!isWhole) console.log(deathsReport(mutants));
+  for (const [name, own] of byPackage) console.log(`\n# ${name}\n\n${describe(own)}`);
+  if (!options.uncovered) for (const [name, own] of byPackage) console.log(`${name}: ${score(own)}`);
+  console.log(`That took ${Math.round((Date.now() - startedAt) / 1000)} s.`);
   if (isWhole) console.log(`The reports are in ${options.out}.`);
 }
 
@@ -67,7 +72,8 @@ async function choose(name, { only, survivors, uncovered, seed, sample: size, ou
   return all.filter(({ id }) => filters.every((starts) => starts.some((start) => id.startsWith(start))));
 }
 
-async function test(names, mutants, options) {
+/** `onProgress` is given a line for each test that was left out, or whose failure did not hold up. */
+async function test(names, mutants, options, onProgress) {
   const files = testFiles(names).filter((file) => options.tests?.some((part) => file.includes(part)) ?? true);
   if (files.length === 0) throw new Error("No test file matches.");
   // The bundles must lie in the checkout to find their dependencies. Git ignores this folder.
@@ -81,42 +87,28 @@ async function test(names, mutants, options) {
   const replacements = await Promise.all(names.map((name) => buildWithSwitches(name, mutants, bundles)));
   const tester = await startTester(new Map(replacements.flat()), scratch);
 
-  const notes = await takeThrough(files, tester, mutants, options);
-  await tester.close();
-  return notes;
-}
-
-/** Resolves with a line for each test that was left out, or whose failure did not hold up. */
-async function takeThrough(files, tester, mutants, { tests: wanted, uncovered }) {
-  const notes = [];
-  function note(what, file, failures) {
-    for (const { name = "the file", message } of failures) {
-      notes.push(`- ${what}: ${shortPath(file)}, "${name}". ${oneLine(`${message}`)}`);
-      if (wanted) console.error(notes.at(-1));
-    }
-  }
   const alive = () => mutants.filter(({ death }) => !death).length;
   let sinceMs = Date.now();
-  async function face(file, tests, kind) {
-    if (!uncovered) note("Doubted", file, await hunt(tester, file, tests, mutants));
+  async function face(file, tests, kind, leftOut) {
+    const doubts = options.uncovered ? [] : await hunt(tester, file, tests, mutants);
     const seconds = ((Date.now() - sinceMs) / 1000).toFixed(1);
     console.error(
       `${shortPath(file)}: ${tests.length} ${kind} tests, ${seconds} s, ${alive()} mutants alive`,
     );
     sinceMs = Date.now();
+    onProgress([...notesOn("Left out", file, leftOut), ...notesOn("Doubted", file, doubts)]);
   }
-
   // Slow tests come last, when few mutants are left.
   const later = [];
   for (const file of files) {
     if (alive() === 0) break;
     const { tests, leftOut } = await survey(tester, file, mutants);
-    note("Left out", file, leftOut);
-    await face(file, tests.filter(isQuick), "quick");
+    await face(file, tests.filter(isQuick), "quick", leftOut);
     later.push([file, tests.filter((test) => !isQuick(test))]);
   }
-  for (const [file, tests] of later) if (tests.length > 0 && !uncovered) await face(file, tests, "slow");
-  return notes;
+  for (const [file, tests] of later)
+    if (tests.length > 0 && !options.uncovered) await face(file, tests, "slow", []);
+  await tester.close();
 }
 
 function testFiles(names) {

@@ -39,15 +39,20 @@ function makeSwitches(count, on) {
   const [isOn, wasReached] = [new Uint8Array(count), new Uint8Array(count)];
   for (const number of on) isOn[number] = 1;
   let uses = 0;
+  let isOver = false;
   return {
     isOn(number) {
       wasReached[number] = 1;
-      if (isOn[number] === 0) return false;
-      // Most loops that a mutant makes endless come to an end without it, which saves the worker.
-      if (++uses % 1024 === 0 && abortIfLate()) isOn.fill(0);
-      return true;
+      // This ends most endless loops in time to save the worker. One that catches the error goes on without the mutants.
+      if (++uses % 256 === 0 && !isOver && abortIfLate()) {
+        isOver = true;
+        throw new Timeout();
+      }
+      return isOn[number] === 1 && !isOver;
     },
-    turnOff: () => isOn.fill(0),
+    turnOff() {
+      isOver = true;
+    },
     takeReached() {
       const numbers = [];
       for (let at = wasReached.indexOf(1); at >= 0; at = wasReached.indexOf(1, at + 1)) numbers.push(at);
