@@ -129,6 +129,8 @@ async function execute(run: Run, owner: Process, tool: Declared, args: JsonObjec
   } else if (world.chance(0.7)) {
     await owner.sleep(world.between(0, 70));
   }
+  // Only its signal can tell a tool that its session has gone on without it.
+  if (owner.stale) await owner.sleep(4000, call.signal);
   if (world.fault("tool writes after its end", 0.05)) {
     const late = () => {
       call.update("Late", { checkpoint: true });

@@ -1,7 +1,5 @@
-// What docs/deployment.md promises beyond a host. The checks that all hosts share are in ../hosted.
-import type { Mailbox, Unattended } from "@keelson/cluster/internal";
-import type { Command } from "@keelson/core";
-import type { Host } from "@keelson/host";
+// What docs/deployment.md promises of leases, wakes and idle nodes. The checks that all hosts share are in ../hosted.
+import type { Unattended } from "@keelson/cluster/internal";
 import type { Application } from "../hosted/deployment.ts";
 import type { Debt } from "../hosted/node.ts";
 import type { Cluster } from "./cluster.ts";
@@ -18,10 +16,6 @@ const WAITING_STATEMENTS = 30;
 /** Watches one run's nodes from outside. */
 export class ClusterChecks {
   readonly #cluster: Cluster;
-  /** The reply that the first attempt at each command gave. */
-  readonly #firstReplies = new Map<number, string>();
-  /** How often each message has been sent, through any node. */
-  readonly #timesSent = new Map<string, number>();
   /** How many statements each node had sent at the last review. */
   readonly #sent = new Map<Connection, number>();
   #writes = 0;
@@ -33,7 +27,7 @@ export class ClusterChecks {
 
   /** A tool starts only while its node's lease lasts, unless the node froze after its sync. */
   watchAgent({ node }: Connection, agent: Application["agent"]): Application["agent"] {
-    const { world, holders, renewedAt, leaseMs } = this.#cluster;
+    const { world, holders, renewedAt, leaseMs, isStormy } = this.#cluster;
     return async (id) => {
       const holder = [...holders].findLast(({ opening }) => opening.node === node && opening.life.id === id);
       const options = await agent(id);
@@ -41,7 +35,7 @@ export class ClusterChecks {
         if (!holder || node.dead) return;
         const { syncedAt, claim } = holder;
         const leaseEndsAt = (renewedAt.get(claim.ownerId) ?? 0) + leaseMs;
-        const frozeSince = syncedAt !== undefined && node.pausedUntil > syncedAt && syncedAt <= leaseEndsAt;
+        const frozeSince = syncedAt !== undefined && node.pausedUntil > syncedAt;
         const holds = syncedAt !== undefined && (world.now <= leaseEndsAt + TURN_MS || frozeSince);
         world.check("a tool starts only under a lease", holds, `${name} of ${id} on ${node.name}`);
       };
@@ -50,82 +44,13 @@ export class ClusterChecks {
         if (!execute || tool.external || name.endsWith("child")) return tool;
         const checked: typeof execute = (...args) => {
           checkStart(name);
+          if (isStormy && !node.dead && world.fault("node pauses in a tool", 0.08)) this.#cluster.pause(node);
           return execute(...args);
         };
         return { ...tool, execute: checked };
       });
       return { ...options, tools };
     };
-  }
-
-  /**
-   * A command that is applied again gives the first attempt's reply.
-   * @param posted Gets the numbers of the commands that the node knows it has stored.
-   */
-  watchMailbox(mailbox: Mailbox, posted: Set<number>): Mailbox {
-    const { world, server } = this.#cluster;
-    return {
-      ...mailbox,
-      async add(...args) {
-        const added = await mailbox.add(...args);
-        posted.add(added.number);
-        return added;
-      },
-      reply: (holding, number, reply, hint) => {
-        const row = server.tables.commands.get(number);
-        const first = this.#firstReplies.get(number);
-        const isHolder =
-          server.tables.leaseOf(holding.session)?.id === holding.owner && row?.reply === undefined;
-        if (isHolder && first !== undefined)
-          world.check(
-            "a command that is applied again has its first reply",
-            reply === first,
-            `${row?.kind}: ${first}, then ${reply}`,
-          );
-        else if (isHolder && JSON.parse(reply).ok) this.#firstReplies.set(number, reply);
-        return mailbox.reply(holding, number, reply, hint);
-      },
-    };
-  }
-
-  /** No call overtakes an earlier one of its node, in the mailbox or on its way there. */
-  watchHost(host: Host, posted: ReadonlySet<number>): Host {
-    const { world, site, server } = this.#cluster;
-    const sends: { readonly id: string; readonly token: string; isStored?: boolean }[] = [];
-    const checkOrder = (id: string) => {
-      const { commitOf } = site.life(id).disk.records;
-      const commits = sends
-        .filter((sent) => sent.id === id && sent.isStored && this.#timesSent.get(sent.token) === 1)
-        .flatMap(({ token }) => commitOf.get(token) ?? []);
-      world.check(
-        "a node's calls are applied in order",
-        commits.every((commit, at) => commit >= (commits[at - 1] ?? 0)),
-        `messages to ${id}`,
-      );
-    };
-    const execute = async (id: string, command: Command, ...rest: []) => {
-      const earlier = server.tables.waiting(id).filter(({ number }) => posted.has(number));
-      const sent: (typeof sends)[number] | undefined =
-        command.kind === "send" && command.id ? { id, token: command.id } : undefined;
-      if (sent) {
-        sends.push(sent);
-        this.#timesSent.set(sent.token, (this.#timesSent.get(sent.token) ?? 0) + 1);
-      }
-      const result = await host.execute(id, command, ...rest);
-      if (!result.ok) return result;
-      const passed = earlier.find(({ number }) => server.tables.commands.get(number)?.reply === undefined);
-      world.check(
-        "a node's calls are applied in order",
-        !passed,
-        `${command.kind} overtakes ${passed?.kind} in ${id}`,
-      );
-      if (sent) {
-        sent.isStored = true;
-        checkOrder(id);
-      }
-      return result;
-    };
-    return { ...host, execute: execute as Host["execute"] };
   }
 
   /** The sweep makes up for faults. Without any, each session that has been due for a while has a wake. */

@@ -14,6 +14,8 @@ export interface Holder {
   oustedAt?: number;
   /** When a sync of its own last resolved. */
   syncedAt?: number;
+  /** It has begun to read its mailbox. */
+  readsMail?: boolean;
 }
 
 /** The statements whose failure leaves a protocol half done. Each run is hard on one of them. */
@@ -44,8 +46,10 @@ export class Cluster {
   readonly holders = new Set<Holder>();
   /** When the server last renewed each lease, even one that has ended since. */
   readonly renewedAt = new Map<string, number>();
-  /** When the last fault that held a node or the server up was over, if there has been one. */
+  /** When the last fault was over, if there has been one. */
   troubledUntil: number | undefined;
+  /** The same, leaving out the hints, wakes and notifications that were lost. */
+  heldUpUntil = 0;
   readonly #delicate: string;
 
   constructor(site: Site) {
@@ -88,15 +92,20 @@ export class Cluster {
   /** How likely each kind of fault is to strike this statement. */
   riskOf(statement: string) {
     if (!this.isStormy) return 0;
-    return statement === this.#delicate && statement !== "commit"
-      ? 0.06
-      : statement === this.#delicate
-        ? 0.01
-        : 0.001;
+    // Commits are many, and a reply that fails is the only way to have a command applied again.
+    if (statement === this.#delicate) return statement === "commit" ? 0.01 : 0.06;
+    return statement === "reply" ? 0.04 : 0.001;
   }
 
-  /** Notes a fault whose effect lasts for this long. */
+  /** Notes that a hint, a wake or a notification was lost. */
+  noteLoss() {
+    this.troubledUntil = Math.max(this.troubledUntil ?? 0, this.world.now);
+    this.site.excuse(0);
+  }
+
+  /** Notes a fault that holds a node or the server up for this long. */
   trouble(forMs = 0) {
+    this.heldUpUntil = Math.max(this.heldUpUntil, this.world.now + forMs);
     this.troubledUntil = Math.max(this.troubledUntil ?? 0, this.world.now + forMs);
     this.site.excuse(forMs);
     this.site.hasStalled ||= forMs > 0;

@@ -102,7 +102,9 @@ export class Connection {
     const { world } = cluster;
     const risk = cluster.riskOf(statement);
     if (!world.fault("slow statement", 2 * risk)) return 0;
-    const delayMs = world.chance(0.1) ? cluster.someOutage() : world.pick([10, 40, 300]);
+    const delayMs = world.chance(statement === "renew" ? 0.5 : 0.1)
+      ? cluster.someOutage()
+      : world.pick([10, 40, 300]);
     world.story?.tell(`  ${statement} of ${this.node.name}, by ${delayMs} ms`);
     cluster.trouble(delayMs);
     return delayMs;

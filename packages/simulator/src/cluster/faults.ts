@@ -41,7 +41,7 @@ export function unreliable(cluster: Cluster, jobs: Jobs): Jobs {
         .addLater({ key: `copy ${world.serial()}`, wake }, delayMs + world.pick([0, 100, 3000, 9000]))
         .catch(() => {});
     const isLost = isLate || world.fault("wake is lost", risk);
-    if (isLost) cluster.trouble();
+    if (isLost) cluster.noteLoss();
     return !isLost;
   };
   return {

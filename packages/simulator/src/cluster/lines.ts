@@ -14,7 +14,7 @@ export function hintLineOn(cluster: Cluster, { ask, arrive, node }: Connection):
         arrive(delayMs, () => server.listeners.has(listener) && line.onHint(payload));
       const isLate = world.fault("hint is late", risk);
       if (isLate || world.fault("hint is doubled", risk)) deliver(world.pick([5, 50, 400, 3000]));
-      if (isLate || world.fault("hint is lost", risk)) cluster.trouble();
+      if (isLate || world.fault("hint is lost", risk)) cluster.noteLoss();
       else deliver(world.between(0, 2));
     },
     cut: () => server.listeners.delete(listener),
@@ -32,7 +32,7 @@ export function hintLineOn(cluster: Cluster, { ask, arrive, node }: Connection):
 /** PostgreSQL keeps the order of the relay's notifications, but anyone who can connect can play one again. */
 export function relayLineOn(cluster: Cluster, { ask, arrive, node }: Connection): RelayLine {
   const { world, server } = cluster;
-  const risk = cluster.isStormy ? 0.03 : 0;
+  const risk = cluster.isStormy ? 0.06 : 0;
   let lastAt = 0;
   const inOrder = (delayMs: number, happen: () => void) => {
     lastAt = Math.max(lastAt, world.now + delayMs);
@@ -43,14 +43,14 @@ export function relayLineOn(cluster: Cluster, { ask, arrive, node }: Connection)
     hear(notification) {
       const deliver = () => line.onNotification(notification);
       if (world.fault("relay's connection is cut", risk / 3)) return listener.cut();
-      if (world.fault("relay loses a notification", risk)) return cluster.trouble();
+      if (world.fault("relay loses a notification", risk)) return cluster.noteLoss();
       inOrder(world.fault("relay is slow", risk) ? world.pick([30, 400]) : 1, deliver);
       if (world.fault("relay repeats a notification", risk))
         arrive(lastAt - world.now + world.pick([0, 100]), deliver);
     },
     cut() {
       close();
-      cluster.trouble();
+      cluster.noteLoss();
       inOrder(1, () => line.onCut());
     },
   };

@@ -4,6 +4,7 @@ import type { Node } from "../hosted/node.ts";
 import { playHosted } from "../hosted/play.ts";
 import type { Site } from "../hosted/site.ts";
 import type { World } from "../world/world.ts";
+import { CallChecks } from "./call-checks.ts";
 import { ClusterChecks, REVIEW_EVERY_MS } from "./checks.ts";
 import { Cluster } from "./cluster.ts";
 import { Connection } from "./connection.ts";
@@ -27,6 +28,7 @@ function deployCluster(site: Site): Deployment {
   const { world } = site;
   const cluster = new Cluster(site);
   const checks = new ClusterChecks(cluster);
+  const calls = new CallChecks(cluster);
   const [workers, callers] = [world.pick([1, 2, 2, 2, 3]), world.pick([0, 0, 1])];
   const idleMs = world.pick([0, 50, 500, 2000]);
   const connections = new Set<Connection>();
@@ -51,7 +53,9 @@ function deployCluster(site: Site): Deployment {
       node === caller ? {} : { ...handlers, idleMs, agent: checks.watchAgent(connection, agent) };
     const posted = new Set<number>();
     const settings = { ...resolveSettings({ url: "", onError, ...working }), clock };
-    return checks.watchHost(await join(backendOn(cluster, connection, checks, posted), settings), posted);
+    const backend = backendOn(cluster, connection, checks);
+    const mailbox = calls.watchMailbox(backend.mailbox, posted);
+    return calls.watchHost(await join({ ...backend, mailbox }, settings), posted);
   }
 
   return {
@@ -71,12 +75,7 @@ function deployCluster(site: Site): Deployment {
   };
 }
 
-function backendOn(
-  cluster: Cluster,
-  connection: Connection,
-  checks: ClusterChecks,
-  posted: Set<number>,
-): Backend {
+function backendOn(cluster: Cluster, connection: Connection, checks: ClusterChecks): Backend {
   const { server } = cluster;
   const { ask } = connection;
   const store = storeOn(cluster, connection);
@@ -84,7 +83,7 @@ function backendOn(
   const mailbox = mailboxOn(server.tables, ask, (payload) => server.notify({ channel: HINTS, payload }));
   return {
     store,
-    mailbox: checks.watchMailbox(mailbox, posted),
+    mailbox,
     sessions: {
       ...sessions,
       async findUnattended(...args) {

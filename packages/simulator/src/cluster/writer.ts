@@ -9,7 +9,7 @@ import { HINTS } from "./server.ts";
 
 /** What storage-postgres's `SessionWriter` does, over the simulated server and with the real proof of the lease. */
 export function writerOf(
-  { site, server, holders }: Cluster,
+  { site, world, server, holders, renewedAt, leaseMs }: Cluster,
   connection: Connection,
   holder: Holder,
   owner: Owner,
@@ -50,7 +50,9 @@ export function writerOf(
     replace: (records) => write(1, () => disk.replace(records)),
     sync: async () => {
       await proof.require(lastSeq);
-      holder.syncedAt = site.world.now;
+      holder.syncedAt = world.now;
+      const lasts = world.now <= (renewedAt.get(claim.ownerId) ?? 0) + leaseMs;
+      world.check("a sync resolves only while the lease lasts", lasts, claim.sessionId);
     },
     confirm: async () => (proof.isFresh ? undefined : connection.ask("confirm", () => {}, "patient")),
     close: () => {

@@ -17,6 +17,8 @@ export function watch(act: Act) {
       site.watchers.add(watcher);
       start(async (event) => {
         world.count("events", event.type);
+        if (event.type === "entry_added" && event.entry.type === "message")
+          world.check("a watcher misses no entry", event.entry.parentId === watcher.snapshot.tipId, name);
         watcher.snapshot = applyEvent(watcher.snapshot, event);
         watcher.hasSeenEntry ||= life.state === "stored" && watcher.snapshot.transcript.length > 0;
         if (isSlow) await node.sleep(world.between(0, 6));

@@ -2,7 +2,7 @@ import type { Job, Jobs } from "@keelson/cluster/internal";
 import { type Ask, type JobRow, overTheWire, type Tables } from "./tables.ts";
 
 /** A fetched job expires after 10 s. pg-boss's maintenance may take 5 s to see that, and the retry waits one more. */
-export const REDELIVERY_MS = 16_000;
+const REDELIVERY_MS = 16_000;
 
 /** pg-boss's queue, with the policy `short`. */
 export function jobsOn(tables: Tables, ask: Ask): Jobs {
