@@ -74,6 +74,6 @@ function release(act: Act) {
   const aborts = world.chance(0.5);
   // An abort must be the end of a tool that kills.
   if (!aborts || life.exits.poison) life.exits.mend();
-  if (aborts) give(act, { command: { kind: "abort" } });
+  if (aborts) give(act, { command: { kind: "abort" }, note: ({ run }) => run.promises.aborting.add("main") });
   else give(act, operation(act, { kind: "continue" }));
 }

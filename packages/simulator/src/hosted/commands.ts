@@ -66,6 +66,7 @@ function abort({ world, life, lane, head }: Act): Order<"abort"> {
   const command = { kind: "abort", lane, operationId, ifActor, keepBackground: world.chance(0.3) } as const;
   return {
     command,
+    note: ({ run }) => run.promises.aborting.add(lane),
     heard({ operationId: id, background = [] }, act) {
       const { records } = life.disk;
       // The abort of a session that is set aside names the last run if none is open.
