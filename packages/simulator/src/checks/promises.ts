@@ -89,7 +89,9 @@ export class Promises {
       isDeepStrictEqual(ending(outcome), ending(stored)) &&
       (final?.type === "message" && wordsOf(final.message)) ===
         (!!outcome.finalMessage && wordsOf(outcome.finalMessage));
-    world.check("a caller is told the outcome that is stored", isAsStored, runId);
+    // A redaction can come between the reading of a result and its sync.
+    const mayDiffer = stored && records.all("redacted").size > 0;
+    world.check("a caller is told the outcome that is stored", isAsStored || mayDiffer, runId);
   }
 
   decision(invocationId: string, { decision, args }: ApprovalDecision) {

@@ -4,6 +4,7 @@ import type { Tool } from "@keelson/runtime";
 import { never } from "../world/world.ts";
 import type { Exits } from "./exits.ts";
 import type { Effect, Opening } from "./node.ts";
+import { quotasOf } from "./plan.ts";
 import type { Site } from "./site.ts";
 
 /** A request or a tool whose intent was being stored as the close began may still start. */
@@ -46,11 +47,12 @@ export async function atWork<T>(
 }
 
 export function watchedModels(site: Site, opening: Opening, models: Models): Models {
-  const { plan } = site;
+  const { world, plan } = site;
   return {
     ...models,
     ...(plan.sharesCredential && { credential: () => "shared" }),
     stream(request, onFrame, context) {
+      site.handed.push({ at: world.now, quotas: quotasOf(plan, opening.life.id) });
       const effect = { name: "a request", signal: request.signal } as const;
       return atWork(site, opening, effect, () => models.stream(request, onFrame, context));
     },

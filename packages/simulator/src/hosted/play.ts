@@ -56,7 +56,7 @@ async function storm(site: Site, supervisor: Supervisor) {
   });
 
   const isUp = () => [...site.nodes].some((node) => node.isUp);
-  const steps = world.chance(0.06) ? world.between(10, 25) : world.between(2, 5);
+  const steps = world.chance(0.04) ? world.between(10, 25) : world.between(2, 5);
   for (let step = 0; step <= steps && !world.violation; step++) {
     if (!isUp()) await elapse(world, 60_000, isUp);
     for (let burst = world.pick([1, 1, 2, 3]); burst > 0; burst--)

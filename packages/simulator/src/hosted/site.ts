@@ -1,4 +1,4 @@
-import type { LaneSnapshot } from "@keelson/core";
+import type { LaneSnapshot, Quota } from "@keelson/core";
 import { Disk, type OnCommit } from "../session/disk.ts";
 import { newRun } from "../session/run.ts";
 import { Volume } from "../session/volume.ts";
@@ -34,6 +34,8 @@ export class Site {
   /** The commands that any process may give again. */
   readonly repeatable: { readonly life: Life; again(by: Node): void }[] = [];
   readonly watchers = new Set<Watcher>();
+  /** Each request that a port was handed. One that is cut off before it leaves the port may count too. */
+  readonly handed: { readonly at: number; readonly quotas: Quota[] | undefined }[] = [];
   /** How many commits and openings there have been. */
   writes = 0;
   /** Whether any process has died, or any session been cut off, so that work which was begun may never have been seen. */

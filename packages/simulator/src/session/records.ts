@@ -35,6 +35,7 @@ interface Values {
   pending: string | number;
   index: unknown;
   exits: unknown;
+  redacted: number;
   result: StoredResult;
   send: SendRecord;
   admission: { readonly lane: string };
