@@ -88,7 +88,7 @@ export function localStore(site: Site, node: Node): Store {
     delete: (id) =>
       slowly(() => {
         unlocked(id);
-        if (world.fault("failed delete", 0.05)) throw failure();
+        if (world.fault("failed delete", 0.15)) throw failure();
         site.erase(id);
       }),
     discard: (id, lastSeq) =>

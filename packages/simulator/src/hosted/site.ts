@@ -112,6 +112,8 @@ export class Site {
       node.dead || opening.isCutOff || !isCounted,
       life.id,
     );
+    // A close that could store nothing looks to the next process like a death.
+    if (isCounted && !node.dead) life.exits.count(undefined);
     opening.closed = true;
     this.hasLostWork ||= node.dead || node.stopping || opening.diskBroke || opening.stale;
     node.openings.delete(opening);
