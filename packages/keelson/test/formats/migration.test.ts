@@ -1,13 +1,18 @@
 // From format 1 to 2, on the samples of 0.1.0. Each backend's own tests show that a live 0.1.0 is shut out.
-import { execFile, execFileSync, spawnSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { execFile, execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import { cpSync, readdirSync, readFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import Database from "better-sqlite3";
 import { addUsage, memoryRepo, memoryStore, Repo } from "keelson";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { needStrace, stepThrough } from "../../../../scripts/faults/strace.mjs";
 import { findPostgres } from "../../../../scripts/postgres.mjs";
+import { createProgram } from "../../../cli/dist/program.js";
 import { workRows } from "../../../session/test/work-rows.ts";
+import { startProxy } from "../../../storage-postgres/test/proxy.ts";
+import { tempDir } from "../support.ts";
 import { SESSION_ID } from "./agent.mjs";
 import { openStore } from "./open.mjs";
 import { expectResumes, SAMPLES, useSamples } from "./sample.ts";
@@ -15,12 +20,14 @@ import { expectResumes, SAMPLES, useSamples } from "./sample.ts";
 const BIN = join(import.meta.dirname, "../../../cli/bin/keelson.js");
 const FIRST_WRITER = join(import.meta.dirname, "first-writer.mjs");
 const NEEDS_MIGRATION = { name: "MigrationNeeded", message: expect.stringContaining("run keelson migrate") };
-/** The system calls by which each backend changes its store. PostgreSQL gets each statement in one write. */
-const CHANGING_CALLS = {
-  sqlite: ["pwrite64", "fsync", "fdatasync", "ftruncate", "unlink"],
-  jsonl: ["mkdir", "unlink", "rmdir", "write", "pwrite64", "fsync", "fdatasync", "rename"],
-  postgres: ["write", "writev"],
-};
+/** A system call or a request that each backend makes when its migration has begun, and not ended. */
+const MIDDLE = { sqlite: /^pwrite64\(\d+<[^>]*-wal>.*, 2048, /, jsonl: /^rename/, postgres: /CLOSE sources/ };
+/** The columns and rows of each of a schema's tables, and the names of its indexes. */
+const EVERYTHING = `SELECT relname, relnatts, CASE relkind WHEN 'r' THEN
+    query_to_xml(format('SELECT to_json(t)::text FROM %I t ORDER BY 1', relname), true, false, '') END
+  FROM pg_class WHERE relnamespace = current_schema()::regnamespace ORDER BY 1`;
+/** What differs between two copies that were treated alike: the schema's name, and when and by whom. */
+const INCIDENTAL = /copy_\d+|\d{4}-\d\d-\d\dT[\d:.+-]+|"active_at":\d+|"holder":"[^"]*"/g;
 
 const OPEN_STATUSES = { aborting: "aborting", approval: "waiting" };
 
@@ -34,6 +41,21 @@ async function open(backend, location) {
   const repo = await openStore(backend, location);
   onTestFinished(() => repo.close());
   return repo;
+}
+
+/** Runs the command in this process, since loading it takes far longer than its work. */
+async function outputOf(args) {
+  let output = "";
+  const write = vi.spyOn(process.stdout, "write").mockImplementation((text, ...rest) => {
+    output += text;
+    rest.find((argument) => typeof argument === "function")?.();
+    return true;
+  });
+  await createProgram()
+    .parseAsync(args, { from: "user" })
+    .finally(() => write.mockRestore());
+  expect(process.exitCode ?? 0).toBe(0);
+  return output;
 }
 
 async function recordsOf(repo) {
@@ -88,8 +110,15 @@ async function expectMigrated(repo, before) {
 function runSql(backend, location, sql) {
   if (backend === "sqlite") return new Database(location).exec(sql).close();
   const [url, schema] = location.split("?schema=");
-  const flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", "-c", `SET search_path = ${schema}; ${sql}`, url];
-  execFileSync(join(findPostgres(), "psql"), flags, { stdio: "pipe" });
+  const flags = [
+    "--no-psqlrc",
+    "--no-align",
+    "--set=ON_ERROR_STOP=1",
+    "-c",
+    `SET search_path = ${schema}; ${sql}`,
+    url,
+  ];
+  return execFileSync(join(findPostgres(), "psql"), flags, { stdio: "pipe" });
 }
 
 function contentOf(backend, location) {
@@ -109,10 +138,8 @@ function contentOf(backend, location) {
 describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
   const copy = () => copies[backend]("0.1.0");
   const asRead = async () => recordsOf(await open(backend, copy()));
-  const keelson = async (location, ...args) => {
-    const store = backend === "jsonl" ? `jsonl:${location}` : location;
-    return (await run(process.execPath, [BIN, ...args, "--store", store])).stdout;
-  };
+  const storeFlag = (location) => ["--store", backend === "jsonl" ? `jsonl:${location}` : location];
+  const keelson = (location, ...args) => outputOf([...args, ...storeFlag(location)]);
 
   test("is read, listed, exported and checked without a change, and says how to get its index", async () => {
     const location = copy();
@@ -195,64 +222,109 @@ describe.each(Object.keys(copies))("a %s store of format 1", (backend) => {
   test("is migrated once by several processes at the same time", async () => {
     const location = copy();
     const repos = [await open(backend, location), await open(backend, location)];
-    const commands = [1, 2, 3].map(() => keelson(location, "migrate"));
+    const commands = [1, 2, 3].map(() => run(process.execPath, [BIN, "migrate", ...storeFlag(location)]));
     await Promise.all([...commands, ...[...repos, ...repos].map((repo) => repo.migrate())]);
     await expectMigrated(repos[0], await asRead());
   });
 
-  test("opens and resumes after a kill at each system call of its migration", { timeout: 600_000 }, async ({
-    skip,
-  }) => {
-    const traceable = spawnSync("strace", ["-o", "/dev/null", "true"]).status === 0;
-    skip(!traceable && process.env.CI !== "true", "strace is missing, or may not trace here");
+  /** Checks a store whose first writer was cut short, and gives the format that it was left in. */
+  async function expectRecovers(location, before, resumed = new Set()) {
+    const repo = await open(backend, location);
+    const rows = await repo
+      .scanIndex()
+      .catch((error) => expect(error).toMatchObject(NEEDS_MIGRATION) && undefined);
+    const pages = backend === "sqlite" ? pagesOf(location) : location;
+    if (rows) await expectIndexed(repo, before);
+    else expect(await recordsOf(repo)).toEqual(before);
+    await repo.migrate();
+    await expectMigrated(repo, before);
+    // Most kills leave SQLite with the same pages, and a run cannot tell those apart.
+    if (!resumed.has(pages)) await expectResumes(repo);
+    resumed.add(pages);
+    await repo.close();
+    return rows ? 2 : 1;
+  }
+
+  test("opens and resumes wherever its migration is cut short", async ({ skip }) => {
+    needStrace(skip);
     const before = await asRead();
-    const formatsLeft = new Set();
-    for (const call of CHANGING_CALLS[backend]) {
-      for (let count = 1; ; count++) {
-        const location = copy();
-        if (!(await isKilledAt(call, count, backend, location))) break;
-        const repo = await open(backend, location);
-        const rows = await repo
-          .scanIndex()
-          .catch((error) => expect(error).toMatchObject(NEEDS_MIGRATION) && undefined);
-        formatsLeft.add(rows ? 2 : 1);
-        if (rows) await expectIndexed(repo, before);
-        else expect(await recordsOf(repo), `${call} ${count}`).toEqual(before);
-        await repo.migrate();
-        await expectMigrated(repo, before);
-        await expectResumes(repo);
-        await repo.close();
-      }
-    }
+    const [formatsLeft, resumed] = [new Set(), new Set()];
+    for await (const location of backend === "postgres"
+      ? afterEachRequest(copy)
+      : afterEachCall(backend, copy()))
+      formatsLeft.add(await expectRecovers(location, before, resumed));
     expect(formatsLeft).toEqual(new Set([1, 2]));
+  });
+
+  test("opens and resumes after a SIGKILL in the middle of its migration", async ({ skip }) => {
+    needStrace(skip);
+    const location = copy();
+    expect(await isKilledHalfWay(backend, location)).toBe(true);
+    expect(await expectRecovers(location, await asRead())).toBe(1);
   });
 });
 
-/** Runs the first writer, with SIGKILL in place of one system call. False if it makes fewer calls than that. */
-async function isKilledAt(call, count, backend, location) {
-  // Each thread has its own count, and what goes through io_uring is no system call.
-  const env = { ...process.env, UV_THREADPOOL_SIZE: "1", UV_USE_IO_URING: "0" };
-  // Some processors have only the forms that end in "at".
-  const calls = `/^${call}(at2?)?$`;
-  // Node writes to wake its own threads too. Only the mark of a JSONL store is made by a plain write.
-  const only = backend === "jsonl" && call === "write" ? ["-P", join(location, ".locks")] : [];
-  const strace = [
-    "-f",
-    "-o",
-    "/dev/null",
-    ...only,
-    "-e",
-    `trace=${calls}`,
-    "-e",
-    `inject=${calls}:signal=KILL:when=${count}`,
-  ];
+/** What the database holds, with its log applied. */
+function pagesOf(location) {
+  const database = new Database(location, { readonly: true });
   try {
-    await run("strace", [...strace, process.execPath, FIRST_WRITER, backend, location, SESSION_ID], { env });
-    return false;
-  } catch (error) {
-    if (error.signal !== "SIGKILL") throw error;
-    return true;
+    return createHash("sha256").update(database.serialize()).digest("hex");
+  } finally {
+    database.close();
   }
+}
+
+function stepThroughFirstWrite(backend, location, onStop) {
+  const programFor = (directory) => [FIRST_WRITER, backend, join(directory, basename(location)), SESSION_ID];
+  return stepThrough(programFor, dirname(location), onStop);
+}
+
+async function isKilledHalfWay(backend, location) {
+  const isHalfWay = (sent) => MIDDLE[backend].test(sent);
+  if (backend !== "postgres")
+    return stepThroughFirstWrite(backend, location, (call) => isHalfWay(call) && "kill");
+  const proxy = await startProxy(location);
+  const writer = run(process.execPath, [FIRST_WRITER, backend, proxy.url, SESSION_ID]);
+  proxy.onRequest = (request) => (isHalfWay(request) && writer.child.kill("SIGKILL") ? "hold" : undefined);
+  return writer.catch(({ signal }) => signal === "SIGKILL");
+}
+
+/** Copies of a store's files as they were after each system call by which the first writer changed them. */
+async function* afterEachCall(backend, location) {
+  const copies = [];
+  await stepThroughFirstWrite(backend, location, () => {
+    copies.push(join(tempDir(), basename(location)));
+    cpSync(dirname(location), dirname(copies.at(-1)), { recursive: true });
+  });
+  yield* copies;
+}
+
+/** Each state that a server is left in when it hears nothing after one of the first writer's requests. */
+async function* afterEachRequest(copy) {
+  const seen = new Set();
+  const content = (location) => `${runSql("postgres", location, EVERYTHING)}`.replaceAll(INCIDENTAL, "");
+  let location = copy();
+  const untouched = content(location);
+  const proxy = await startProxy(location);
+  for (let last = 1; ; last++) {
+    let count = 0;
+    proxy.onRequest = () => (++count >= last ? "drop" : undefined);
+    await firstWrite(proxy.url.replace(/copy_\d+/, location.split("?schema=")[1])).catch((error) => {
+      if (count < last) throw error;
+    });
+    const left = content(location);
+    const isNew = !seen.has(left);
+    seen.add(left);
+    if (isNew) yield location;
+    // A store that was left as it was serves again, which also shows that no lock is left on it.
+    if (isNew || left !== untouched) location = copy();
+    if (count < last) return;
+  }
+}
+
+async function firstWrite(location) {
+  const repo = await openStore("postgres", location);
+  await repo.open(SESSION_ID).finally(() => repo.close());
 }
 
 test("an export of format 1 gains its rows as it is imported", async () => {
