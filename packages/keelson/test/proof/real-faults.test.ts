@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { audit, finishAndAudit } from "../../../../scripts/faults/audit.mjs";
 import { killRepeatedly } from "../../../../scripts/faults/kill-loop.mjs";
 import { runChild } from "../../../../scripts/faults/start-child.mjs";
+import { needStrace, parseTrace } from "../../../../scripts/faults/strace.mjs";
 import { tempDir } from "../support.ts";
 
 const succeeds = (command, ...args) => spawnSync(command, args).status === 0;
@@ -22,21 +23,6 @@ async function crampedDisk(roomKiB, annotate) {
   const ballast = join(directory, "ballast");
   writeFileSync(ballast, Buffer.alloc(8192 * 1024));
   return { directory, under: [], cause: /ENOSPC|disk is full/, free: () => rmSync(ballast) };
-}
-
-/** The traced calls, each with the lines of the trace on which it began and returned. */
-function parseTrace(text) {
-  const calls = [];
-  const unfinished = new Map();
-  for (const [line, row] of text.split("\n").entries()) {
-    const [, thread, name, file] = /^(\d+) +(?:(\w+)\(\d+<([^>]*)>|<\.\.\.)/.exec(row) ?? [];
-    if (!thread) continue;
-    const call = name ? { name, file, data: row.replaceAll("\\", ""), began: line } : unfinished.get(thread);
-    if (name) calls.push(call);
-    if (row.endsWith("<unfinished ...>")) unfinished.set(thread, call);
-    else if (call && /\) += \d+$/.test(row)) call.returned = line;
-  }
-  return calls;
 }
 
 /** For each tool start and each acknowledgement: whether its record was written, and then synced, before it. */
@@ -94,9 +80,7 @@ describe.each(["jsonl", "sqlite"])("on %s", (backend) => {
   test("the system calls show a sync before each tool starts and each input is acknowledged", async ({
     skip,
   }) => {
-    const traceable = succeeds("strace", "-o", "/dev/null", "true");
-    skip(!traceable && process.env.CI !== "true", "strace is missing, or may not trace here");
-    expect(traceable, "CI needs a working strace").toBe(true);
+    needStrace(skip);
     const { ran, acknowledged } = await syncedFirst(backend, "power");
     expect(ran.length).toBeGreaterThanOrEqual(8);
     expect(new Set([...ran, ...acknowledged])).toEqual(new Set([true]));
