@@ -1,4 +1,4 @@
-import { messageText, unwrap } from "keelson";
+import { messageText, unwrap, value } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import { expect } from "vitest";
 import { gate } from "../../keelson/test/support.ts";
@@ -92,4 +92,14 @@ test("a result is read from another node whatever its run is called, and whateve
   const operationId = `"\0${"long".repeat(100)}`;
   const again = unwrap(await front.compact("s", { operationId }));
   expect(await again.result()).toMatchObject({ runId: operationId });
+});
+
+test("a message reaches a session after a commit that was not its harness's has lost its answer", async () => {
+  const proxy = await startProxy(postgres.newUrl());
+  const sessions = [];
+  const worker = await holding(proxy.url, { onOpen: ({ session }) => sessions.push(session) });
+  proxy.onRequest = (request) => (request.includes("a note") ? "drop" : undefined);
+  await expect(sessions[0].setValue(value("app"), "a note")).rejects.toMatchObject({ name: "StoreFailed" });
+  expect(await said(worker.send("s", "second"))).toBe("re: second");
+  expect(worker.errors[0]).toMatchObject({ name: "HarnessFault" });
 });

@@ -1,6 +1,6 @@
 import { addresses, namesUnder } from "@keelson/core/internal";
 import { AgentHarness, HOSTING, standIn, startSent, systemClock } from "@keelson/runtime";
-import { Repo, type Session, SessionNotFound } from "@keelson/session";
+import { MAIN_LANE, Repo, Session, SessionNotFound } from "@keelson/session";
 import type { Semaphore } from "async-mutex";
 import { ExitCounter } from "./exits/counter.ts";
 import { NotNow, type Suspects } from "./exits/suspects.ts";
@@ -81,6 +81,8 @@ export async function openSession(
     const [{ harness }, marked] = await limited(1, () =>
       Promise.all([AgentHarness.create(options), namesUnder(session, addresses.sent(""))]),
     );
+    // A write that is not the harness's own can fail too. To ask for a lane is to sync, by which the harness finds out.
+    Session.onFailure(session, () => queueMicrotask(() => void harness.lane(MAIN_LANE).catch(() => {})));
     await unlessAborted(signal, () => onOpen?.(harness, id));
     await counter.follow(harness);
     for (const lane of marked) await startSent(harness, lane);

@@ -44,6 +44,7 @@ export class Session {
   readonly #calls = new Set<Promise<unknown>>();
   /** After a commit or sync of unknown outcome, memory and disk may disagree, so nothing more is written. */
   #failure: { readonly error: unknown } | undefined;
+  #onFailure: (() => void) | undefined;
   readonly #failedReads = new WeakSet<StoreFailed>();
   #closing: Promise<void> | undefined;
   #released = false;
@@ -95,7 +96,7 @@ export class Session {
     try {
       await storage.commit(writes, context);
     } catch (error) {
-      if (!(error instanceof CommitRefused)) this.#failure = { error };
+      if (!(error instanceof CommitRefused)) this.#fail(error);
       throw error;
     }
   };
@@ -109,7 +110,7 @@ export class Session {
     try {
       await this.#track(confirming);
     } catch (error) {
-      this.#failure ??= { error };
+      this.#fail(error);
       throw error;
     }
   }
@@ -140,7 +141,7 @@ export class Session {
       await storage.sync(context);
       this.#syncedSeq = seq;
     } catch (error) {
-      this.#failure ??= { error };
+      this.#fail(error);
       throw error;
     } finally {
       this.#syncing = undefined;
@@ -355,7 +356,7 @@ export class Session {
       );
     }
     await storage.replace(records, context).catch((error: unknown) => {
-      session.#failure = { error };
+      session.#fail(error);
       throw error;
     });
   }
@@ -369,6 +370,16 @@ export class Session {
   /** Every live record. Only a read-only session holds still for long enough, so users call `Repo.export`. */
   static dump(session: Session, context: Context): AsyncIterable<SessionRecord> {
     return inTurns(session.#usable().dump(context));
+  }
+
+  /** For hosts: calls back when a commit or a sync has failed so that the session can no longer be used. */
+  static onFailure(session: Session, listener: () => void): void {
+    session.#onFailure = listener;
+  }
+
+  #fail(error: unknown): void {
+    this.#failure ??= { error };
+    this.#onFailure?.();
   }
 
   #usable(): Storage {

@@ -91,7 +91,7 @@ export class ExitCounter {
   async follow(harness: AgentHarness): Promise<void> {
     if (!this.#past?.count) return;
     const [cut, finished] = [new Set<string>(), new Set<string>()];
-    // A failure of the store stops the session at its next commit, which is reported. It is no error of a listener's.
+    // A failure of the store stops the session, which is reported. It is no error of a listener's.
     const finish = (lane: string) => this.#clearIfAllHave(finished.add(lane)).catch(() => {});
     // These come after the application's listeners, so a turn that kills in one of those has not finished.
     const listeners = [
@@ -115,7 +115,7 @@ export class ExitCounter {
   async paused(): Promise<void> {
     if (!this.#past || this.#past === CLEAR) return;
     this.#settings.suspects.leave(this.#session.id);
-    // A commit that fails stops the session at its next one, which is reported.
+    // A commit that fails stops the session, which is reported.
     await this.#clear(CLEAR).catch(() => {});
   }
 
