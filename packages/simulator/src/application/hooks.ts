@@ -107,7 +107,9 @@ export function addHandlers(run: Run, owner: Process) {
       // The callers of a drive would be rejected with an error that is not the simulator's own.
       if (name !== "before_drive" && world.fault("hook answers wrongly", 0.02))
         return world.pick(WRONG_ANSWERS) as Answer<Name>;
-      if (!world.calm && world.chance(0.2)) call.answer = ANSWERS[name](event, run);
+      // Summaries are few, so their hooks answer more often.
+      if (!world.calm && world.chance(/compaction|navigation/.test(name) ? 0.6 : 0.2))
+        call.answer = ANSWERS[name](event, run);
       finish(run, call);
       return call.answer;
     });

@@ -67,7 +67,8 @@ export function plan(run: Run, runId: string, request: ModelRequest | Poll, toke
     const mark = newMark(world, "say");
     const prose = [mark, `${mark} half \ud83d`, " ", mark + " long".repeat(120)];
     content.push(text(typed ? JSON.stringify({ done: mark }) : String(world.pick(prose))));
-    if (!typed && world.fault("answer is cut", 0.03)) return { content, stopReason: "length" };
+    if (!typed && world.fault("answer is cut", isSubagent ? 0.15 : 0.03))
+      return { content, stopReason: "length" };
   }
   if (world.chance(0.03)) content.push({ type: "thinking", thinking: "And", thinkingSignature: model.id });
   if (world.fault("provider cuts its stream", 0.04)) {

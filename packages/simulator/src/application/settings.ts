@@ -26,6 +26,6 @@ export function someSettings(world: World): Run["settings"] {
       maxDelayMs: 1000,
     },
     limits: { streamIdleMs: 500, abortGraceMs: 50, maxParallelTools: world.pick([1, 2, 16]) },
-    compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 200]) },
+    compaction: { enabled: world.chance(0.9), keepRecentTokens: world.pick([5, 25, 200]) },
   };
 }

@@ -11,7 +11,7 @@ import { checkNothingUnchecked, checkSummaryGuard } from "./guards.ts";
 import { checkIndex } from "./index-rows.ts";
 import { checkProgress } from "./liveness.ts";
 import { checkOutcome, checkResponse } from "./outcomes.ts";
-import { checkQueueOrder } from "./queues.ts";
+import { checkQueues } from "./queues.ts";
 import { checkReports } from "./reports.ts";
 import { checkReport, checkToolResult } from "./results.ts";
 import { checkSignals } from "./signals.ts";
@@ -98,7 +98,7 @@ function checkMeaning(run: Run, writes: readonly Write[], { changes, said }: App
     if (change.name === "result" && change.after) checkOutcome(run, owner, change.after, changes);
   }
   for (const message of said) checkReport(run, message);
-  checkQueueOrder(run, writes, changes);
+  checkQueues(run, writes, changes);
   checkTips(run, changes);
   checkProgress(run, writes, changes);
 }

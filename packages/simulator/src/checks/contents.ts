@@ -134,6 +134,12 @@ export function checkSummary(run: Run, entry: NewEntry) {
   world.check("a summary covers all that it replaces", missing.length <= notes, detail);
   const misplaced = misplacedIn(text, replaced);
   world.check("a summary covers only what it replaces", !misplaced, `the ${entry.type} has ${misplaced}`);
+  if (entry.type === "compaction")
+    world.check(
+      "a cut never parts a call from its result",
+      entry.retainedTail[0]?.role !== "toolResult",
+      entry.id,
+    );
   if (replaced[0]?.entry.type === "compaction") world.count("omissions", "a summary of a summary");
 
   // Only a compaction that a caller or the provider has asked for may retain nothing.
