@@ -14,6 +14,8 @@ export interface Holder {
   oustedAt?: number;
   /** When a sync of its own last resolved. */
   syncedAt?: number;
+  /** It has made the session, since there was none. */
+  hasMade?: boolean;
   /** It has begun to read its mailbox. */
   readsMail?: boolean;
 }

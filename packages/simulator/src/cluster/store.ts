@@ -31,6 +31,7 @@ export function storeOn(cluster: Cluster, connection: Connection): Backend["stor
       if (mode === "read") return read(() => memory.open(id, mode, context));
       const claim = await owner.claim(id, mode);
       const holder = cluster.hold(node, claim, claimed.get(claim.number) as Life);
+      holder.hasMade = mode !== "write";
       return writerOf(cluster, connection, holder, owner, (writes) => store.announce(id, writes));
     },
     glance: (id) => new Session(id, glanceAt(cluster, ask, id), true, () => {}),

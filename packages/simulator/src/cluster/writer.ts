@@ -26,6 +26,10 @@ export function writerOf(
     const fenced = () => {
       if (!mayCommit(tables, claim, seq)) throw new OwnershipLost(claim.sessionId);
       const { length } = disk.log;
+      if (length === 0 && holder.hasMade) {
+        const isCalled = tables.commands.where(({ session }) => session === claim.sessionId).length > 0;
+        world.check("a delete is not undone by the calls that it ended", isCalled, claim.sessionId);
+      }
       tables.journal.wrote(() => void disk.log.splice(length));
       return store();
     };
