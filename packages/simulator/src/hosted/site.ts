@@ -3,6 +3,7 @@ import { Disk, type OnCommit } from "../session/disk.ts";
 import { newRun } from "../session/run.ts";
 import { Volume } from "../session/volume.ts";
 import type { World } from "../world/world.ts";
+import { checkClose } from "./closes.ts";
 import type { Deployment } from "./deployment.ts";
 import { Life } from "./life.ts";
 import { type Node, Opening } from "./node.ts";
@@ -97,23 +98,7 @@ export class Site {
   release(opening: Opening) {
     const { node, life } = opening;
     this.world.story?.tell(`${node.name} lets go of ${life.id}`);
-    const mayLeaveWork =
-      node.dead || opening.isCutOff || this.world.now >= (node.closing?.until ?? Number.POSITIVE_INFINITY);
-    const running =
-      [...opening.effects].find(({ signal }) => !signal)?.name ?? [...opening.requests.keys()][0];
-    this.world.check(
-      "a session is not closed in the middle of its work",
-      mayLeaveWork || !running,
-      `${running} of ${life.id}`,
-    );
-    const isCounted = life.disk.records.all("exits").size > 0 && opening.attached;
-    this.world.check(
-      "a close is not counted as an exit",
-      node.dead || opening.isCutOff || !isCounted,
-      life.id,
-    );
-    // A close that could store nothing looks to the next process like a death.
-    if (isCounted && !node.dead) life.exits.count(undefined);
+    if (!node.dead) checkClose(opening);
     opening.closed = true;
     this.hasLostWork ||= node.dead || node.stopping || opening.diskBroke || opening.stale;
     node.openings.delete(opening);
