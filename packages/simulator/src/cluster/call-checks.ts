@@ -9,6 +9,9 @@ const TAKEN_WITHIN_MS = 1100;
 /** What befalls a worker, and not a command. The session's next holder applies that. */
 const WORKERS_OWN = /"name":"(StoreFailed|OwnershipLost|HarnessFault|Closed)"/;
 
+/** A `schedule` tells the slot that is next when it is applied, and one may fire between two attempts. */
+const withoutSlot = (reply: string) => reply.replace(/"nextAt":\d+/, "");
+
 /** Watches the calls of one run. */
 export class CallChecks {
   readonly #cluster: Cluster;
@@ -54,7 +57,7 @@ export class CallChecks {
         if (isHolder && first !== undefined)
           world.check(
             "a command that is applied again has its first reply",
-            reply === first,
+            withoutSlot(reply) === withoutSlot(first),
             `${row?.kind}: ${first}, then ${reply}`,
           );
         else if (isHolder && JSON.parse(reply).ok) this.#firstReplies.set(number, reply);

@@ -161,6 +161,8 @@ export class Cluster {
         life.state === "erased" ? "a holder's session is deleted" : "a live holder is replaced",
       );
       holder.oustedAt = world.now;
+      // A sweep is not flushed, so a crash could give the lease back. The checks take a loss to be for good.
+      server.tables.journal.flush();
       site.hasLostWork = true;
       life.exits.count(undefined);
       outdate(holder.opening);

@@ -33,6 +33,11 @@ export class Journal {
     this.#undoings.push(undo);
   }
 
+  flush() {
+    this.#unflushed = [];
+    this.#onFlush();
+  }
+
   /** Loses the newest transactions, and keeps the others for good. */
   crash(lost: number) {
     for (const undo of this.#unflushed
@@ -40,18 +45,13 @@ export class Journal {
       .flat()
       .reverse())
       undo();
-    this.#flush();
+    this.flush();
   }
 
   #commit() {
     this.#unflushed.push(this.#undoings);
     this.#undoings = [];
-    if (this.#wantsFlush) this.#flush();
-  }
-
-  #flush() {
-    this.#unflushed = [];
-    this.#onFlush();
+    if (this.#wantsFlush) this.flush();
   }
 }
 
