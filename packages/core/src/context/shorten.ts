@@ -4,7 +4,7 @@
 import { frozen, type Message, messageText } from "@keelson/session";
 import { listCalls } from "./calls-made.ts";
 import { lastResponseAt } from "./entry-messages.ts";
-import { userNote } from "./repairs.ts";
+import { GO_ON, userNote } from "./repairs.ts";
 import { clipToTokens, messageTokens, tokensOf } from "./size.ts";
 
 const NOTE = "[This model cannot be shown the whole conversation, so earlier messages are left out here.]";
@@ -86,8 +86,9 @@ function clipped(message: Message, maxTokens: number): Message {
   return frozen(userNote(clipToTokens(messageText(message), maxTokens).trim() || "…", message.timestamp));
 }
 
-/** The positions of the last user messages in a row. */
+/** The positions of the last user messages in a row. Keelson's own note to go on says nothing of what was asked. */
 function lastPrompts(messages: readonly Message[]): { readonly from: number; readonly to: number } {
-  const to = messages.findLastIndex(({ role }) => role === "user") + 1;
+  const to =
+    messages.findLastIndex((message) => message.role === "user" && messageText(message) !== GO_ON) + 1;
   return { from: messages.slice(0, to).findLastIndex(({ role }) => role !== "user") + 1, to };
 }

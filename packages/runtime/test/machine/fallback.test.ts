@@ -653,3 +653,17 @@ test("a crash at any commit loses neither the answer nor a summary, and repeats 
   );
   expect(report.states).toEqual(expect.arrayContaining(["assistant.effect_pending", "summary.ready"]));
 });
+
+test("a small fallback that is to continue is shown the last prompt and the answer to go on from", async () => {
+  const small = model("b", { contextWindow: 1000 });
+  const replies = { a: (request) => `Answer to ${lastText(request)}` };
+  const { harness, models } = await world().open(port(replies, [A, small]), { fallback: [small] });
+  const prompts = ["first", "second", "third"].map((word) => `${word} `.repeat(300).trim());
+  for (const prompt of prompts) unwrap(await harness.prompt(prompt));
+  replies.a = BUSY;
+  expect(answer(await harness.continue())).toBe("b");
+  const shown = models.requests.at(-1).messages.map(messageText);
+  expect(shown).toContain(prompts[2]);
+  expect(shown).not.toContain(prompts[1]);
+  expect(shown.slice(-2)).toEqual([`Answer to ${prompts[2]}`, "(Continue.)"]);
+});
