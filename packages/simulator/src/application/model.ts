@@ -42,10 +42,12 @@ export function plan(run: Run, runId: string, request: ModelRequest | Poll, toke
   if (purpose !== "poll" && request.probe) return { content: [text(PROBE_ANSWER)] };
   if (purpose !== "turn" && purpose !== "poll") {
     const shown = request.messages.map(messageText).join();
-    const [, notes = "", record = ""] = /^(.*?)(?:<record>\n|$)(.*?)(?:\n<\/record>.*)?$/s.exec(shown) ?? [];
+    // The paragraph that opens the record may be one that was refused.
+    const [, notes = "", record = ""] =
+      /^(.*?)(?:<record>\n|(?=\[A message was left out)|$)(.*?)(?:\n<\/record>.*)?$/s.exec(shown) ?? [];
     if (world.fault("summary is cut", 0.1)) return { content: [text("Notes")], stopReason: "length" };
-    if (world.fault("summary is blank", 0.03)) return { content: [text(" ")] };
-    return { content: [text(summarise(run, runId, record ? notes : "", record || notes))] };
+    if (world.fault("summary is blank", 0.06)) return { content: [text(" ")] };
+    return { content: [text(summarise(run, runId, notes, record))] };
   }
   if (world.chance(purpose === "poll" ? 0.3 : 0.04 * world.intensity("deferred"))) {
     const id = purpose === "poll" ? request.handle.id : `job${world.serial()}`;

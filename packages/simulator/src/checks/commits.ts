@@ -35,6 +35,8 @@ export function checkCommit(run: Run, writes: readonly Write[], applied: Applied
       world.count("shared commits", "a response and its calls' intents");
     if (name === "op.state" && before?.at === "tools" && after?.at === "assistant.effect_pending")
       world.count("shared commits", "a result and the next request's intent");
+    const capture = name === "op.meta" ? after?.capture : name === "op.capture" && after;
+    if (capture) run.witness.activeToolsOf(key).push(...capture.activeToolNames);
     if (name === "op.meta" && after?.parent) {
       run.parents.set(key, records.get("lane", after.parent.lane).operationId ?? undefined);
     }

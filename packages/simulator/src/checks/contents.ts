@@ -165,7 +165,7 @@ function sourceOf(run: Run, summary: string, replaced: readonly Item[]): string 
     if (!shown || replaced.some(({ marks }) => marks.includes(mark))) return mark;
     return sourceOf(run, shown.notes, replaced) + shown.record;
   });
-  return sources.join("") + (summary.match(/\[[^\]]*provider refused[^\]]*\]/g)?.join("") ?? "");
+  return sources.join("");
 }
 
 /** A lane's history only grows, unless a navigation or a run that names an entry moves it. */

@@ -2,6 +2,7 @@
 import type { OperationMeta } from "@keelson/core/internal";
 import { type Attribution, messageText, type NewEntry } from "@keelson/session";
 import { tokenOf } from "../application/marks.ts";
+import { laneIn } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
 import { ancestry } from "./view.ts";
 import type { Origin } from "./witness.ts";
@@ -18,17 +19,27 @@ export function originOf(run: Run, meta: OperationMeta, placed: readonly NewEntr
     .flatMap((message) => promises.limits.get(tokenOf(messageText(message))) ?? [])
     .at(-1);
   const hasPrompt = Boolean(meta.promptEntryIds?.length);
-  const known = (hasPrompt ? messages.slice(-1) : messages).map((message) => {
-    const text = messageText(message);
-    const { lane } = message.subagent ?? {};
-    if (lane) return witness.origins.get(lane.slice(lane.indexOf("/") + 1))?.senders;
-    if (text.startsWith("slot ")) return promises.schedulers.get(text);
-    const sender = promises.senders.get(tokenOf(text));
-    // What the application appends is nobody's.
-    return sender ? [sender] : hasPrompt ? undefined : [];
-  });
+  const known = (hasPrompt ? messages.slice(-1) : [...messages, ...stillSent(run, meta.id)]).map(
+    (message) => {
+      const text = messageText(message);
+      const { lane } = message.subagent ?? {};
+      if (lane) return witness.origins.get(lane.slice(lane.indexOf("/") + 1))?.senders;
+      if (text.startsWith("slot ")) return promises.schedulers.get(text);
+      const sender = promises.senders.get(tokenOf(text));
+      // What the application appends is nobody's.
+      return sender ? [sender] : hasPrompt ? undefined : [];
+    },
+  );
   if (!hasPrompt) known.push([lastToAsk(run, meta.id, placed)]);
   return { senders: known.includes(undefined) ? undefined : known.flatMap((each) => each ?? []), limits };
+}
+
+/** The message that begins a run can be left in the inbox for now, behind one that was queued before it. */
+function stillSent({ disk: { records } }: Run, runId: string) {
+  return [...records.all("inbox")].flatMap(([key, { sendId, body }]) => {
+    const isOwn = sendId !== undefined && records.get("lane", laneIn(key)).operationId === runId;
+    return isOwn && body.type === "message" && body.message.role === "user" ? body.message : [];
+  });
 }
 
 /** For `continue`: the last run, if the history ends where that did, and otherwise the newest user message. */

@@ -47,7 +47,7 @@ export function checkRequest(
   const subject = { request, runId, isFallback, view: viewAt(run, disk.records.get("lane", lane).tipId) };
   checkContents(run, subject);
   if (purpose !== "turn") return;
-  checkPreamble(run, subject, lane);
+  if (!request.probe) checkPreamble(run, subject, lane);
   checkTurnIsDue(run, runId, subject.view);
   checkEdits(run, request, lane);
   if (world.chance(0.2)) compareWithFresh(run, subject, lane);
@@ -64,15 +64,14 @@ export function checkQuota({ world, disk, settings }: Run) {
 }
 
 /** A turn has its own agent's system prompt, wherever a plain form puts that, and the tools that are active. */
-function checkPreamble({ world, disk, witness }: Run, { request, runId }: Subject, lane: string) {
+function checkPreamble({ world, witness }: Run, { request, runId }: Subject, lane: string) {
   const { systemPrompt, messages, tools } = request;
   // Each subagent's prompt is its name, with which its lane's name begins.
   const own = /^(.*)\//.exec(lane)?.[1] ?? "Help.";
   const hasPrompt = (systemPrompt || messages.slice(0, 1).map(messageText).join()).includes(own);
-  const { activeToolNames } = disk.records.captureOf(runId);
   const names = tools.map(({ name }) => name);
   const hasTools =
-    names.every((name) => activeToolNames.includes(name)) &&
+    names.every((name) => witness.activeToolsOf(runId).includes(name)) &&
     (witness.hasLackedTools || names.includes("once"));
   world.check(
     "a turn has its agent's prompt and tools",

@@ -83,11 +83,17 @@ export class Witness {
   /** When the session last got somewhere, and what it has done since. */
   progress = { at: 0, commits: 0, requests: 0 };
   readonly #requests = new Map<string, Asked[]>();
+  readonly #activeTools = new Map<string, string[]>();
   readonly #toolEnds = new Map<string, ToolEnd[]>();
   readonly #hookCalls = new Map<string, HookCall[]>();
 
   requestsOf(runId: string) {
     return listIn(this.#requests, runId);
+  }
+
+  /** All that a run has had, since a change can come between a request's preparation and its intent. */
+  activeToolsOf(runId: string) {
+    return listIn(this.#activeTools, runId);
   }
 
   endsOf(invocationId: string) {
