@@ -67,6 +67,14 @@ test.each([
   expect(await entryIds(await repo.open("s"))).toEqual(["e1", "e2", "e3", "e4"]);
 });
 
+test("a commit does not vouch for the line that closed its file until that is synced again", async () => {
+  const { repo, file } = await newStore();
+  await repo.import("s", [{ ...entry(1), seq: 1 }]);
+  await commitUnsynced(await repo.open("s"), [entry(2)]);
+  const [closing, commit] = linesOf(file).slice(-2);
+  expect(JSON.parse(commit).synced).toBe(JSON.parse(closing).n - 1);
+});
+
 test("a sync of a view flushes the commits that their writer has not, and the file's name", async () => {
   const { repo } = await newStore();
   await commitUnsynced(await repo.create({ id: "s" }), [entry(1)]);

@@ -26,8 +26,8 @@ const MIDDLE = { sqlite: /^pwrite64\(\d+<[^>]*-wal>.*, 2048, /, jsonl: /^rename/
 const EVERYTHING = `SELECT relname, relnatts, CASE relkind WHEN 'r' THEN
     query_to_xml(format('SELECT to_json(t)::text FROM %I t ORDER BY 1', relname), true, false, '') END
   FROM pg_class WHERE relnamespace = current_schema()::regnamespace ORDER BY 1`;
-/** What differs between two copies that were treated alike: the schema's name, and when and by whom. */
-const INCIDENTAL = /copy_\d+|\d{4}-\d\d-\d\dT[\d:.+-]+|"active_at":\d+|"holder":"[^"]*"/g;
+/** What differs between two copies that were treated alike: the schema's name, and times. */
+const INCIDENTAL = /copy_\d+|\d{4}-\d\d-\d\dT[\d:.+-]+|"active_at":\d+/g;
 
 const OPEN_STATUSES = { aborting: "aborting", approval: "waiting" };
 
