@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { Random } from "../../packages/simulator/dist/random.js";
+import { Random } from "../../packages/simulator/dist/world/random.js";
 import { audit, finishAndAudit } from "./audit.mjs";
 import { runChild } from "./start-child.mjs";
 
