@@ -75,7 +75,7 @@ function checkPreamble({ world, witness }: Run, { request, runId }: Subject, lan
     (witness.hasLackedTools || names.includes("once"));
   world.check(
     "a turn has its agent's prompt and tools",
-    hasPrompt && hasTools,
+    (hasPrompt || request.probe) && hasTools,
     () => `${runId}: ${systemPrompt} [${names}]`,
   );
 }

@@ -18,6 +18,8 @@ export class ClusterChecks {
   readonly #cluster: Cluster;
   /** How many statements each node had sent at the last review. */
   readonly #sent = new Map<Connection, number>();
+  /** How many it had sent in the second before that. Wakes that come again together may fill one second, but not two. */
+  readonly #counts = new Map<Connection, number>();
   #writes = 0;
   #quietReviews = 0;
 
@@ -76,6 +78,8 @@ export class ClusterChecks {
       const { node, sent } = connection;
       const count = sent - (this.#sent.get(connection) ?? 0);
       this.#sent.set(connection, sent);
+      const countBefore = this.#counts.get(connection) ?? 0;
+      this.#counts.set(connection, count);
       if (this.#quietReviews < 3 || node.stopping) continue;
       const waiters = node.calls.size + [...site.watchers].filter((watcher) => watcher.node === node).length;
       const most =
@@ -84,7 +88,7 @@ export class ClusterChecks {
         WAITING_STATEMENTS * (waiters + node.openings.size);
       world.check(
         "a node with nothing to do sends few statements",
-        count <= most,
+        Math.min(count, countBefore) <= most,
         `${node.name} sent ${count} in a second`,
       );
     }

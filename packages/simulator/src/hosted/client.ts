@@ -61,6 +61,7 @@ export function call<Given>(
 
   const overtaken = how.deletes ? [...life.pending].filter((earlier) => earlier.node === node) : [];
   how.note?.(life);
+  if (how.note && !site.deployment.ordersDelete) life.notes.add(how.note);
   life.pending.add(pending);
   if (how.deletes) {
     life.deletesAsked++;

@@ -31,7 +31,9 @@ export async function atWork<T>(
   const what = `${effect.name} of ${life.id}`;
   world.check("a deleted session stays gone", life.state === "stored" || opening.stale, what);
   world.check("a session's code runs only while it is open", !opening.closed || opening.stale, what);
+  // An intent that was on its way to a store that stalled is followed by its effect.
   const isTooLate =
+    !site.hasStalled &&
     world.now > Math.max(node.closing?.since ?? world.now, node.pausedUntil) + DRAINS_WITHIN_MS;
   world.check("a host that is closing starts no effect", !effect.signal || !isTooLate || opening.stale, what);
   opening.effects.add(effect);

@@ -19,7 +19,7 @@ export function onResult(site: Site, opening: Opening, result: OperationResult) 
 export function onWait(site: Site, opening: Opening, question: Question) {
   const { world } = site;
   const { node, life } = opening;
-  const item = life.outboxes.offerQuestion(question, !opening.stale && node.pausedUntil === 0);
+  const item = life.outboxes.offerQuestion(question, !opening.stale && !site.hasStalled);
   const answersItself = !world.calm && world.chance(0.2 * world.intensity("onWait answers"));
   const answer = () => answersItself && answerQuestion(actOn(site, node, life.id), question);
   return handle(site, opening, "onWait", item, answer);

@@ -28,6 +28,8 @@ export class Life {
   readonly exits: Exits;
   state: "unmade" | "stored" | "erased" = "unmade";
   readonly pending = new Set<Pending>();
+  /** The notes of all calls so far. Where calls are stored, one can outlive its caller and reach a later life. */
+  readonly notes = new Set<(life: Life) => void>();
   /** The deletes that have no reply yet, and how many have ever been asked for. */
   readonly deletes = new Set<Pending>();
   deletesAsked = 0;

@@ -119,6 +119,10 @@ export class Site {
       next.pending.add(pending);
       pending.note?.(next);
     }
+    for (const note of life.notes) {
+      next.notes.add(note);
+      note(next);
+    }
     for (const pending of life.deletes) next.deletes.add(pending);
   }
 
