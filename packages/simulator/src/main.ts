@@ -1,4 +1,4 @@
-// The deterministic simulator: npm run sim -- --seed N --runs M. See docs/guarantees.md.
+// The deterministic simulator: npm run sim -- --kind KIND --seed N --runs M. See docs/guarantees.md.
 
 import { parseArgs } from "node:util";
 import { KINDS, type Kind, simulate } from "./simulate.ts";

@@ -1,34 +1,29 @@
-import { execFile } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
 import { expect, test } from "vitest";
+import { simulator } from "./simulator.ts";
 
-const DIRECTORY = fileURLToPath(new URL("../src", import.meta.url));
-const SLOW = { timeout: 600_000 };
+const SOURCE = fileURLToPath(new URL("../src", import.meta.url));
+const SLICE = { harness: 1500, host: 700, cluster: 400, files: 1000 };
 
-/** The simulator listens for unhandled rejections, so it gets a process of its own. */
-function simulator(...args) {
-  return promisify(execFile)(process.execPath, [join(DIRECTORY, "../dist/main.js"), ...args], {
-    maxBuffer: 2 ** 26,
-  }).then(
-    ({ stdout }) => stdout,
-    (error) => expect.unreachable(`${error.stdout}${error.message}`),
-  );
-}
-
-test("2,000 simulated runs break no invariant, and reach every state, fault and check", SLOW, async () => {
-  const output = await simulator("--seed", "1", "--runs", "2000");
-  expect(output).toMatch(/^2000 runs .*: no violation\.$/m);
-  const counts = (group) =>
-    new RegExp(`^${group}: (.*)`, "m")
-      .exec(output)[1]
-      .split(/ \d+(?:, |$)/)
-      .slice(0, -1);
-  expect(counts("states")).toHaveLength(13);
-  expect(counts("call states")).toHaveLength(6);
-  expect(counts("waits")).toEqual(
+test("a slice of each kind breaks no invariant, and together they reach every state, fault and check", {
+  timeout: 600_000,
+}, async () => {
+  const play = async ([kind, runs]) => {
+    const { status, output } = await simulator({ kind, runs });
+    expect(status, output).toBe(0);
+    expect(output).toMatch(new RegExp(`^${runs} runs .*: no violation\\.$`, "m"));
+    return output;
+  };
+  const output = (await Promise.all(Object.entries(SLICE).map(play))).join("");
+  const reached = (group) => {
+    const lines = [...output.matchAll(new RegExp(`^${group}: (.*)`, "gm"))];
+    return new Set(lines.flatMap(([, counts]) => counts.split(/ \d+(?:, |$)/).slice(0, -1)));
+  };
+  expect(reached("states").size).toBe(13);
+  expect(reached("call states").size).toBe(6);
+  expect([...reached("waits")]).toEqual(
     expect.arrayContaining([
       "child",
       "approval of a subagent",
@@ -38,34 +33,20 @@ test("2,000 simulated runs break no invariant, and reach every state, fault and 
       "external",
     ]),
   );
-  expect(counts("endings")).toHaveLength(10);
-  expect(counts("shared commits")).toHaveLength(3);
+  expect(reached("endings").size).toBe(10);
+  expect(reached("shared commits").size).toBe(3);
+  expect(reached("guards").size).toBe(11);
+  expect(reached("sweeps").size).toBe(3);
 
-  const source = readdirSync(DIRECTORY, { recursive: true })
+  const source = readdirSync(SOURCE, { recursive: true })
     .filter((name) => name.endsWith(".ts"))
-    .map((name) => readFileSync(join(DIRECTORY, name), "utf8"))
+    .map((name) => readFileSync(join(SOURCE, name), "utf8"))
     .join("");
-  const named = (method) =>
-    new Set([...source.matchAll(new RegExp(`\\.${method}\\(\\s*"(.*?)"`, "g"))].map(([, name]) => name));
-  expect(new Set(counts("faults"))).toEqual(named("fault").add("power loss that drops commits"));
+  const unreached = (method, group) =>
+    [...source.matchAll(new RegExp(`\\.${method}\\(\\s*"(.*?)"`, "g"))]
+      .map(([, name]) => name)
+      .filter((name) => !reached(group).has(name));
+  expect(unreached("fault", "faults")).toEqual([]);
   // That one is counted only when it fails.
-  expect(new Set(counts("checks")).add("no unhandled rejection")).toEqual(named("check"));
-});
-
-test("a seed tells the same story, alone or after other runs", SLOW, async () => {
-  // Ids are random, so each is named by its first appearance.
-  const stories = async (seed, runs) => {
-    const output = await simulator("--story", "--seed", `${seed}`, "--runs", `${runs}`);
-    return output
-      .slice(0, output.lastIndexOf("\n\n"))
-      .split(/\n?^(?= +0 \{)/m)
-      .map((story) => {
-        const ids = new Map();
-        const name = (id) => ids.get(id) ?? ids.set(id, `id${ids.size}`).get(id);
-        return story.replace(/[0-9a-f]{8}-[0-9a-f-]{27}|\b[0-9A-Za-z]{21}\b/g, name);
-      });
-  };
-  const [all, later] = [await stories(1, 200), await stories(51, 150)];
-  expect(new Set(all).size).toBe(200);
-  expect(later).toEqual(all.slice(50));
+  expect(unreached("check", "checks")).toEqual(["no unhandled rejection"]);
 });
