@@ -18,10 +18,16 @@ const blamed = (group, failure) => group.filter(({ number }) => failure.reached.
 const halves = (list) => [list.slice(0, list.length >> 1), list.slice(list.length >> 1)];
 
 /** Runs a file with no mutant on, and marks those that it reaches. Only the `tests` that pass here are used. */
-export async function survey(tester, file, mutants) {
-  const { passed, failures } = await tester.run({ file, count: mutants.length, on: [] });
+export async function survey(tester, file, mutants, fatal = []) {
+  const skip = fatal.map(({ test }) => test);
+  const { passed, failures, hasDied } = await tester.run({ file, count: mutants.length, on: [], skip });
+  // A slow test that never yields takes the worker with it, and the results of the others.
+  if (hasDied && failures[0].test) return survey(tester, file, mutants, [...fatal, ...failures]);
   for (const { reached } of passed) for (const number of reached) mutants[number].reachedBy.add(file);
-  return { tests: passed.map((test) => ({ ...test, reached: new Set(test.reached) })), leftOut: failures };
+  return {
+    tests: passed.map((test) => ({ ...test, reached: new Set(test.reached) })),
+    leftOut: [...fatal, ...failures],
+  };
 }
 
 /** Gives a `death` to each of the mutants that one of these tests kills. Resolves with the failures that did not hold up. */
@@ -35,6 +41,8 @@ export async function hunt(tester, file, allTests, mutants) {
     const { passed, failures } = await tester.run({ file, count: mutants.length, on, limits });
     for (const { reached } of passed)
       for (const mutant of group) if (reached.includes(mutant.number)) mutant.testsPassed++;
+    // Alone, a test runs on code that is not yet optimised, and can take several times as long as in the survey.
+    if (group.length === 0 && passed.length === 1) tests[0].ms = Math.max(tests[0].ms, passed[0].ms);
     return failures[0];
   }
 

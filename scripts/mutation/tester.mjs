@@ -77,8 +77,8 @@ export async function startTester(replacements, scratch) {
         if (outcome) return outcome;
       }
       await stop();
-      const failure = { test, timedOut: true, message: "The worker had to be killed.", reached: job.on };
-      return { passed: [], failures: [failure] };
+      const failure = { ...test, timedOut: true, message: "The worker had to be killed.", reached: job.on };
+      return { passed: [], failures: [failure], hasDied: true };
     },
     async close() {
       await stop();

@@ -1,4 +1,5 @@
 // Thousands of jobs share this process, many of them with broken code.
+import { AsyncLocalStorage } from "node:async_hooks";
 import childProcess from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 import { Socket } from "node:net";
@@ -47,12 +48,22 @@ export function confine(onRefusal) {
     }
   }
 
+  // On Node 20 every promise costs more for each storage that was ever used, and each load of the runtime makes new ones.
+  const storages = new Set();
+  const { run } = AsyncLocalStorage.prototype;
+  AsyncLocalStorage.prototype.run = function (...args) {
+    storages.add(this);
+    return run.apply(this, args);
+  };
+
   const { fetch, console } = globalThis;
   const directory = process.cwd();
   return () => {
     vi.useRealTimers().restoreAllMocks().unstubAllGlobals().unstubAllEnvs().resetConfig();
     for (const timer of timers.splice(0)) clearTimeout(timer);
     for (const immediate of immediates.splice(0)) clearImmediate(immediate);
+    for (const storage of storages) storage.disable();
+    storages.clear();
     for (const api of [context, metrics, propagation, trace]) api.disable();
     Object.assign(globalThis, { fetch, console });
     process.chdir(directory);

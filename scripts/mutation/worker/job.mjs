@@ -13,14 +13,14 @@ const FAILED_CLEAN_UP_MS = 50;
 /**
  * Runs tests of one file, on newly evaluated modules, so mutants of code that runs at load count like any other.
  * @param job.on The numbers of the mutants to switch on.
- * @param job.limits The tests to run until one fails, as a time limit for each id. Without it, all tests run.
+ * @param job.limits The tests to run until one fails, as a time limit for each id. Without it, all but `skip` run.
  * @returns The tests that `passed` and the `failures`, each with the mutants that it `reached`, also while the file loaded.
  */
-export async function runJob({ file, count, on, limits }, onStart) {
+export async function runJob({ file, count, on, limits, skip = [] }, onStart) {
   const switches = makeSwitches(count, on);
   globalThis.isMutantOn = switches.isOn;
   vi.resetModules();
-  const runner = new JobRunner(file, limits, switches, onStart);
+  const runner = new JobRunner(file, limits, skip, switches, onStart);
   const [result] = await startTests([{ filepath: file, testIds: limits && Object.keys(limits) }], runner);
 
   const { passed, failures, outsideTests } = runner;
@@ -70,9 +70,9 @@ class JobRunner extends TestRunner {
   // Vitest's own tracer is given only to the runner that Vitest makes.
   trace = undefined;
 
-  constructor(file, limits, switches, onStart) {
+  constructor(file, limits, skip, switches, onStart) {
     super(globalThis.__vitest_worker__.config);
-    Object.assign(this, { limits, switches, onStart });
+    Object.assign(this, { limits, skip, switches, onStart });
     this.workerState.filepath = file;
   }
 
@@ -83,10 +83,11 @@ class JobRunner extends TestRunner {
   onCleanupWorkerContext() {}
 
   async onBeforeRunTask(test) {
+    if (this.skip.includes(test.id)) test.mode = "skip";
     await super.onBeforeRunTask(test);
     if (test.mode !== "run") return;
     for (const number of this.switches.takeReached()) this.outsideTests.add(number);
-    this.onStart(test.id);
+    this.onStart({ test: test.id, name: test.name });
     this.timedOut = false;
     this.startedAtMs = spentMs();
   }
