@@ -123,12 +123,12 @@ export class ClusterChecks {
   #checkOusted() {
     const { world, holders, troubledUntil = 0 } = this.#cluster;
     for (const { oustedAt, opening } of holders) {
-      if (oustedAt === undefined || world.now < Math.max(oustedAt, troubledUntil) + this.#noticedWithinMs)
-        continue;
+      if (oustedAt === undefined) continue;
+      const shouldKnow = world.now >= Math.max(oustedAt, troubledUntil) + this.#noticedWithinMs;
       const running = [...opening.effects].find(({ signal }) => signal && !signal.aborted);
       world.check(
         "a holder that has lost its session stops",
-        !running,
+        !shouldKnow || !running,
         `${opening.node.name} still runs ${opening.life.id}`,
       );
     }

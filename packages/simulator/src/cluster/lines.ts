@@ -8,8 +8,11 @@ import { HINTS, type Listener } from "./server.ts";
 export function hintLineOn(cluster: Cluster, { ask, arrive, node }: Connection): HintLine {
   const { world, server } = cluster;
   const risk = cluster.isStormy ? 0.08 : 0;
+  // As behind a pooler in transaction mode. Its polls must then do all the work.
+  const isDeaf = cluster.isStormy && world.fault("node hears no hints", 0.12);
   const listener: Listener = {
     hear({ payload }) {
+      if (isDeaf) return cluster.noteLoss();
       const deliver = (delayMs: number) =>
         arrive(delayMs, () => server.listeners.has(listener) && line.onHint(payload));
       const isLate = world.fault("hint is late", risk);

@@ -7,6 +7,8 @@ import type { Site, Watcher } from "./site.ts";
 export function watch(act: Act) {
   const { site, world, node, life, lane } = act;
   const isSlow = world.chance(0.3);
+  // A worker that has yet to hear of a delete shows the session that it holds, and ends the watch when it hears.
+  const mayShowDeleted = [...node.openings].some((held) => held.life.id === life.id && held.life !== life);
   const deletesBefore = life.deletesAsked - life.deletes.size;
   call(act, {
     label: `watch(${lane})`,
@@ -28,7 +30,7 @@ export function watch(act: Act) {
       node.onDeath(() => site.watchers.delete(watcher));
       void ended.then((reason) => {
         site.watchers.delete(watcher);
-        const isGone = life.state === "erased" || life.deletesAsked > deletesBefore;
+        const isGone = life.state === "erased" || life.deletesAsked > deletesBefore || mayShowDeleted;
         const hasCause = reason
           ? node.explains(reason) || isGone || site.deployment.explains?.(reason)
           : leaves;
