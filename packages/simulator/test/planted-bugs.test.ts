@@ -53,6 +53,14 @@ test.each([
     breaks: "an outbox keeps an item until its handler returns",
   },
   {
+    bug: "the sweep of a cluster passes over what is due",
+    kind: "cluster",
+    path: "cluster/src/wakes.ts",
+    code: "found.map(({ session, called })",
+    planted: "found.filter((one) => one.called).map(({ session, called })",
+    breaks: "due work is done in time",
+  },
+  {
     bug: "a torn JSONL tail is left in place",
     kind: "files",
     path: "storage-jsonl/src/writer.ts",
