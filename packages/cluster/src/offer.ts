@@ -34,7 +34,7 @@ export async function offerCommand<C extends Command>(
     const mailbox = new PostgresMailbox(store.database);
     if (!(await mailbox.exists())) return undefined;
     if (checked.kind === "delete") {
-      const signals = new Signals(postgresHintLine(store.database), systemClock, () => {});
+      const signals = new Signals(postgresHintLine(store), systemClock, () => {});
       const reply = await eraseSession({ store, signals, clock: systemClock }, sessionId).finally(() =>
         signals.close(),
       );

@@ -51,7 +51,8 @@ export class Database {
   /** Called when a statement has had no answer in its time limit. */
   onSilence: () => void = () => {};
   readonly #url: string;
-  readonly #clients = new Set<pg.PoolClient>();
+  /** Those of its siblings too. */
+  #clients = new Set<pg.PoolClient>();
   #identity: Identity = {};
 
   constructor(url: string, settings: Settings, config: pg.PoolConfig = {}) {
@@ -77,7 +78,7 @@ export class Database {
     this.pool.on("remove", (client) => this.#clients.delete(client));
   }
 
-  /** Ends the present connections, and so fails the statements that wait on them. Later ones connect anew. */
+  /** Ends every sibling's connections, and so fails the statements that wait on them. Later ones connect anew. */
   dropConnections(): void {
     for (const { connection } of this.#clients) connection.stream.destroy();
   }
@@ -86,6 +87,7 @@ export class Database {
   sibling(config: pg.PoolConfig = {}): Database {
     const sibling = new Database(this.#url, this.settings, config);
     sibling.#identity = this.#identity;
+    sibling.#clients = this.#clients;
     return sibling;
   }
 

@@ -173,17 +173,22 @@ test("a writer whose connections all fall silent gives them up with its lease's,
   const repo = await openRepo(proxy.url, { leaseMs: 60_000 });
   const [committing, syncing] = [await repo.create({ id: "a" }), await repo.create({ id: "b" })];
   await commitWithoutSync(syncing, "to be synced");
+  const view = await repo.open("b", { readOnly: true });
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
   onTestFinished(() => void vi.useRealTimers());
 
   proxy.onRequest = () => "hold";
-  const outcomes = Promise.allSettled([commitWithoutSync(committing, "unanswered"), syncing.sync()]);
-  await eventually(() => expect(proxy.held).toHaveLength(2));
+  const outcomes = Promise.allSettled([
+    commitWithoutSync(committing, "unanswered"),
+    view.getValue(APP),
+    syncing.sync(),
+  ]);
+  await eventually(() => expect(proxy.held).toHaveLength(3));
   proxy.onRequest = () => undefined;
   vi.advanceTimersByTime(60_000);
   vi.useRealTimers();
 
-  expect((await outcomes)[0].reason).toMatchObject({ name: "StoreFailed" });
+  expect((await outcomes).slice(0, 2)).toMatchObject(Array(2).fill({ reason: { name: "StoreFailed" } }));
   await committing.close();
   expect(await (await repo.open("a")).getValue(APP)).toBe("unanswered");
 });

@@ -27,7 +27,7 @@ export async function connect(
     jobs,
     mailbox: new PostgresMailbox(store.database),
     sessions: postgresSessions(store),
-    hintLine: postgresHintLine(store.database),
+    hintLine: postgresHintLine(store),
     relayLine: postgresRelayLine(store),
   };
 }

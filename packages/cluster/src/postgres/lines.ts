@@ -1,5 +1,5 @@
 // The two connections on which a node listens.
-import { type Database, forEachCall, type PostgresStore, SEND_HINT } from "@keelson/storage-postgres";
+import { forEachCall, type PostgresStore, SEND_HINT } from "@keelson/storage-postgres";
 import type { HintLine, RelayLine } from "../backend.ts";
 
 /** A line that has fallen silent is replaced after this long. */
@@ -12,8 +12,12 @@ const SECRET_TABLE = `CREATE TABLE relay_secret (secret text NOT NULL);
 const NOTIFY = `SELECT count(pg_notify(channel, payload))
   FROM unnest($1::text[], $2::text[]) AS piece (channel, payload)`;
 
-export function postgresHintLine(database: Database): HintLine {
+export function postgresHintLine({ database, owner }: PostgresStore): HintLine {
   const connection = database.sibling({ max: 1, idleTimeoutMillis: 0, query_timeout: TIMEOUT_MS });
+  // The network has likely lost the others too. A node with a lease leaves this to that, and so rides out a shorter gap.
+  connection.onSilence = () => {
+    if (!owner.id) database.dropConnections();
+  };
   const line: HintLine = {
     onHint() {},
     listen: async () => void (await connection.query(`LISTEN "keelson.${database.settings.schema}"`)),
