@@ -83,7 +83,7 @@ export async function syncPath(directory: string): Promise<void> {
     }
   } catch (error) {
     // One that this process may not read was not made for the store.
-    if (!FORBIDDEN.includes(errorCode(error))) throw error;
+    if (!FORBIDDEN.includes(errorCode(error))) throw new StoreFailed(directory, error);
   }
 }
 

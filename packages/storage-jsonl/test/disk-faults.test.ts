@@ -96,6 +96,21 @@ test("the names that lead to a store are synced before its first write, whoever 
   expect(opens.mock.calls.slice(0, 3).map(([path]) => path)).toEqual([directory, dirname(directory), top]);
 });
 
+test.each([
+  ["EACCES", { status: "fulfilled" }],
+  ["EPERM", { status: "fulfilled" }],
+  ["EIO", { reason: { name: "StoreFailed" } }],
+])("a directory above the store that answers %s makes a first write %j", async (code, outcome) => {
+  const { repo, directory } = await newStore();
+  const { open } = fs.promises;
+  const error = Object.assign(new Error(code), { code, syscall: "open", path: dirname(directory) });
+  const opens = spyOn(fs.promises, "open").mockImplementation((path, ...rest) =>
+    path === error.path ? Promise.reject(error) : open(path, ...rest),
+  );
+  expect(await Promise.allSettled([repo.create()])).toMatchObject([outcome]);
+  expect(opens).toHaveBeenCalledWith(error.path, "r");
+});
+
 test("a delete that is repeated erases what power loss left of the first", async () => {
   const { repo, directory, file } = await newStore();
   await repo.import("s", [{ ...write.set(indexRow("secret-row"), 1), seq: 1 }]);

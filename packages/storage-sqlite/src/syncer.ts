@@ -71,7 +71,10 @@ export class Syncer {
 
 /**
  * Writes the log over itself, so that the next sync of any process stores what a failed one has dropped. Otherwise
- * power loss would leave a hole there, and SQLite reads no commit after a hole. Call it while nobody else writes.
+ * power loss would leave a hole there, and SQLite reads no commit after a hole.
+ *
+ * Call it in a write transaction. SQLite adds to the log, restarts it and truncates it only under that lock, so every
+ * byte stays as it is, and readers can go on. Its POSIX locks are on other files, so this descriptor releases none.
  */
 function writeAgain(log: number): void {
   const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
@@ -88,7 +91,7 @@ async function syncDirectories(path: string): Promise<void> {
     if (fs.statSync(child).uid !== uid || fs.statSync(parent).dev !== dev) return;
     const directory = await fs.promises.open(parent, "r").catch((error: NodeJS.ErrnoException) => {
       // One that may be entered but not read was not made for the store.
-      if (error.code !== "EACCES") throw error;
+      if (error.code !== "EACCES" && error.code !== "EPERM") throw error;
     });
     await directory?.sync().finally(() => directory.close());
   }

@@ -1,7 +1,9 @@
 import fs from "node:fs";
+import { dirname } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { value } from "@keelson/session";
 import { sqliteRepo } from "@keelson/storage-sqlite";
+import Database from "better-sqlite3";
 import { afterEach, expect, test, vi } from "vitest";
 import { openRepo, place } from "./setup.ts";
 
@@ -94,6 +96,47 @@ test("a failed flush has the log written again, since the system may have droppe
   expect(bytes.subarray(0, length).equals(fs.readFileSync(`${path}-wal`))).toBe(true);
   await repo.close();
 });
+
+test("no other connection can add to the log, or empty it, while it is written again", async () => {
+  const { path } = place();
+  const repo = await sqliteRepo(path);
+  const [session] = [await repo.create({ id: "s" }), await repo.create()];
+  const other = new Database(path, { timeout: 0 });
+  vi.spyOn(fs, "fdatasync").mockImplementationOnce((_, done) => done(new Error("EIO: i/o error")));
+  const { writeSync } = fs;
+  const isShutOut = [];
+  vi.spyOn(fs, "writeSync").mockImplementationOnce((...parameters) => {
+    isShutOut.push(other.pragma("wal_checkpoint(TRUNCATE)")[0].busy === 1);
+    try {
+      other.exec("BEGIN IMMEDIATE; ROLLBACK");
+    } catch (error) {
+      isShutOut.push(error.code === "SQLITE_BUSY");
+    }
+    return writeSync(...parameters);
+  });
+  await expect(session.setValue(value("a"), 1)).rejects.toThrow("EIO");
+  expect(isShutOut).toEqual([true, true]);
+  other.close();
+  await repo.close();
+  expect(await (await (await openRepo(path)).open("s")).getValue(value("a"))).toBe(1);
+});
+
+test.each(["EACCES", "EPERM"])(
+  "a directory above the store that refuses with %s fails no sync",
+  async (code) => {
+    const { directory, path } = place();
+    const repo = await openRepo(path);
+    const { open } = fs.promises;
+    const refusal = Object.assign(new Error(code), { code, syscall: "open" });
+    const opens = vi
+      .spyOn(fs.promises, "open")
+      .mockImplementation((name, flags) =>
+        name === directory ? open(name, flags) : Promise.reject(refusal),
+      );
+    await repo.create();
+    expect(opens).toHaveBeenCalledWith(dirname(directory), "r");
+  },
+);
 
 test("a sync of a view flushes the log, since its writer may not have", async () => {
   const repo = await openRepo(place().path);
