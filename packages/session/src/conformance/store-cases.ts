@@ -96,10 +96,26 @@ export const storeCases: Cases = {
     await besideViews(there.delete("s"));
     await (await there.create({ id: "s" })).commit(oneOfEach("b"));
     for (const reader of readers) {
+      await reader.sync();
       same(await everything(reader), expected, "the view after a delete");
       await refuses(reader.scanBranch({ from: "b" }), "EntryNotFound");
       await refuses(reader.setValue(COLOUR, 1), "SessionReadOnly");
     }
+  },
+
+  async "a view can be synced beside its writer and after it, which changes nothing"(fixture) {
+    const [here, there] = [await fixture.connect(), await fixture.connect()];
+    const writer = await here.create({ id: "s" });
+    await writer.mutate((commit) => commit(oneOfEach("a"), BACKGROUND_CONTEXT));
+    const expected = await everything(writer);
+    const view = await there.open("s", { readOnly: true });
+    await view.sync();
+    await writer.commit(oneOfEach("b", "a"));
+    const committed = await everything(writer);
+    await writer.close();
+    await view.sync();
+    same(await everything(await here.open("s")), committed, "the session after its view's syncs");
+    same(await everything(view), expected, "the view after its syncs");
   },
 
   async "a discard takes an empty session away, unless it is in use or has been committed to since"(fixture) {
