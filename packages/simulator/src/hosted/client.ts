@@ -3,7 +3,7 @@ import type { OperationResult } from "@keelson/core";
 import type { Host } from "@keelson/host";
 import type { Context } from "@keelson/session";
 import type { Success } from "../world/process.ts";
-import { stackOf } from "../world/world.ts";
+import { never, stackOf } from "../world/world.ts";
 import type { Life, Pending } from "./life.ts";
 import type { Node } from "./node.ts";
 import type { Site } from "./site.ts";
@@ -35,6 +35,8 @@ export function call<Given>(
   { site, world, node, life, head }: Act,
   { label, make, heard, ...how }: Call<Given>,
 ) {
+  // A handler may still be running as its process dies. Nobody would ever take its call off the list.
+  if (node.dead) return never();
   const pending: Pending = { node, makes: how.makes === true, isPrompt: !how.isDue, note: how.note };
   const before = {
     state: life.state,
@@ -77,7 +79,8 @@ export function call<Given>(
       );
       const { ok, error } = (given ?? {}) as { ok?: boolean; error: Error };
       if (ok === false) checkCause(error);
-      for (const earlier of overtaken) earlier.makes = false;
+      // A host that is closing has not taken the delete at all.
+      if (error?.name !== "Closed") for (const earlier of overtaken) earlier.makes = false;
       return given;
     } catch (error) {
       if (checkCause(error as Error)) return { ok: false, error } as Given;
