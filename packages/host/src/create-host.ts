@@ -50,9 +50,10 @@ export function createHost<
     slots: new Semaphore(settings.concurrency, closed),
     opens: new Semaphore(OPENS_AT_ONCE),
     expect: (at) => scheduler.expect(at),
+    due: (id) => session(id).due(),
     retry: (wake) => void scheduler.retry(wake),
   };
-  const scheduler = new Scheduler(settings, (id) => session(id).due());
+  const scheduler = new Scheduler(settings, pool.due);
 
   /** Use the answer at once: a session that nothing holds is forgotten. */
   function session(id: string): HostedSession {

@@ -31,6 +31,8 @@ export interface Pool extends Settings, Retries, Pick<OpenSettings, "follower" |
   readonly slots: Semaphore;
   /** Has the scheduler look at the index at this time. */
   expect(at: number): void;
+  /** Says that a session may have work, as a scan does. */
+  due(id: string): Promise<void>;
   /** Set once the host takes no more calls. */
   closed?: Closed;
 }
@@ -119,10 +121,16 @@ export class HostedSession {
   /** Drains until the deadline at the latest, then closes for good. */
   async close(timeoutMs: number, deadline: Promise<void>): Promise<void> {
     this.#backoff.stop();
+    // The host has refused all who waited for a slot.
+    const hasSlot = this.#slot?.then(
+      () => true,
+      () => false,
+    );
     const drain = async () => {
       const driver = await this.#line.runExclusive(() => this.#driver);
       if (!driver) return;
-      await driver.drain(timeoutMs);
+      // The driver's drain calls handlers, which only a session with a slot may do.
+      await ((await hasSlot) ? driver.drain(timeoutMs) : driver.harness.drain({ timeoutMs }));
       // The calls that were under way get their answers.
       await Promise.allSettled(this.#holds);
     };
@@ -131,6 +139,14 @@ export class HostedSession {
     this.#gone = true;
     this.#opening?.abort(this.#pool.closed);
     await this.#evict(() => true);
+  }
+
+  /**
+   * An event, a fault or the end of a `use` can come after the session has closed and the host has let go of this object.
+   * It must not open the session then, since the host could neither close it nor take its lock.
+   */
+  get #isForgotten(): boolean {
+    return this.#pool.sessions.get(this.#id) !== this;
   }
 
   /** It neither opens the session nor waits for its code, so it works on one that is damaged, hangs or is set aside. */
@@ -206,6 +222,7 @@ export class HostedSession {
   #wake(): void {
     this.#wanted = true;
     if (this.#working || this.#pool.closed) return;
+    if (this.#isForgotten) return void this.#pool.due(this.#id);
     this.#working = true;
     this.#backoff.stop();
     this.#inSlot(() => this.#work()).catch(() => {
@@ -349,7 +366,7 @@ export class HostedSession {
 
   #backOff(error: unknown): void {
     this.#wanted = false;
-    if (this.#pool.closed) this.#backoff.stop();
+    if (this.#pool.closed || this.#isForgotten) this.#backoff.stop();
     else this.#backoff.fail();
     this.#pool.report(error, this.#id);
   }
@@ -375,7 +392,7 @@ export class HostedSession {
     const held = job().finally(() => {
       this.#holds.delete(held);
       const needed = this.isInUse || this.#backoff.isOn;
-      if (!needed && this.#pool.sessions.get(this.#id) === this) this.#pool.sessions.delete(this.#id);
+      if (!needed && !this.#isForgotten) this.#pool.sessions.delete(this.#id);
     });
     this.#holds.add(held);
     return held;

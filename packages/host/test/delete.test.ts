@@ -62,6 +62,23 @@ describe.each(BACKENDS)("host.delete on %s", (backend) => {
     expect(await ids(site)).toEqual(["other"]);
   });
 
+  test("work that ends after the delete does not lock the host out of the next session of that id", async () => {
+    const site = await hosting(backend);
+    const host = site.start();
+    const [started, late] = [gate(), gate()];
+    const used = failure(host.use("s", () => started.resolve() ?? late));
+    await started;
+    expect(await host.delete("s")).toEqual(DELETED);
+    expect(await used).toBeInstanceOf(SessionNotFound);
+    await (await site.repo.create({ id: "s" })).close();
+    await site.clock.advance(1);
+    late.resolve();
+    await site.clock.advance(1);
+    expect(await answerText(await send(host, "s", "new"))).toBe("re: new");
+    await host.close();
+    expect([site.open.size, site.clock.timers, site.errors]).toEqual([0, [], []]);
+  });
+
   test("it waits for no agent and no handler that hangs, and a handler may call it", async () => {
     const site = await hosting(backend);
     const [asked, handled, deleted] = [gate(), gate(), gate()];

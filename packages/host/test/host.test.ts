@@ -173,6 +173,24 @@ test("a run that ends while the host drains is answered and delivered", async ()
   expect([await answer, site.results.length, await site.pending()]).toEqual(["bye", 1, []]);
 });
 
+test("close leaves the sessions that wait for a place to the next host", async () => {
+  const site = await hosting();
+  const reply = gate();
+  const host = site.start({ script: () => reply, concurrency: 1 });
+  await send(host, "working", "hi");
+  await until(() => expect(host.models.requests).toHaveLength(1));
+  await send(host, "waiting", "hi");
+  expect((await host.abort("waiting")).ok).toBe(true);
+  const closed = host.close();
+  await site.clock.advance(1);
+  reply.resolve("bye");
+  await closed;
+  const told = () => site.results.map(({ sessionId, kind }) => `${sessionId} ${kind}`);
+  expect(told()).toEqual(["working completed"]);
+  site.start();
+  await until(() => expect(told()).toEqual(["working completed", "waiting aborted"]));
+});
+
 test("close gives up at its deadline on a tool, an onResult and an agent that hang", async () => {
   const site = await hosting();
   const models = scriptedModels(obedient);
