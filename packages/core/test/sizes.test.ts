@@ -64,3 +64,22 @@ test("a summary that release 0.1.0 left half done goes on where it stopped", () 
   expect(records.join("").match(/Turn \d/g)).toEqual(["Turn 2", "Turn 3", "Turn 4", "Turn 5"]);
   expect(records.join("").match(/潮/g)).toHaveLength(4 * 900);
 });
+
+test.each(["", "\n \n"])(
+  "no part of a summary is blank, wherever a record that ends in %j is cut",
+  (ending) => {
+    const model = { contextWindow: 200, maxTokens: 100 };
+    for (let length = 1; length < 900; length++) {
+      const content = `${"and so on ".repeat(90).slice(0, length)}.`;
+      const source = { previousSummary: "", messages: [{ role: "user", content: content + ending }] };
+      const records = [];
+      for (let chars = 0; chars !== undefined; ) {
+        const { text, stopsAt } = summaryPrompt(source, { partial: { chars, summary: "" } }, model, 100, 1);
+        records.push(/<record>\n(.*)\n<\/record>/s.exec(text)[1]);
+        chars = stopsAt;
+      }
+      expect(records).not.toContain("");
+      expect(records.join("").replaceAll(" ", "")).toBe(`User:${content.replaceAll(" ", "")}`);
+    }
+  },
+);

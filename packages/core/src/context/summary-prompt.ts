@@ -18,6 +18,9 @@ const RESULT_CHARS = 4000;
 /** Other messages are split over requests, up to this size, which bounds what one huge paste can cost. */
 const MESSAGE_CHARS = 1_000_000;
 
+/** This much past the room of a request tells whether the record goes on, or only blank lines are left. */
+const LOOK_AHEAD_CHARS = 100;
+
 /** One request towards a summary. */
 export interface SummaryPrompt {
   readonly systemPrompt: string;
@@ -42,12 +45,13 @@ export function summaryPrompt(
   const room = Math.max(window / 2 - textTokens(notes), window / 8) / 2 ** (task.halvings ?? 0);
 
   const start = task.partial?.chars ?? 0;
-  // What lies past the room tells whether the record goes on.
-  const rest = sliceOfRecord(source.messages, start, Math.ceil(room * MOST_CHARS_PER_TOKEN) + 2);
+  const reach = Math.ceil(room * MOST_CHARS_PER_TOKEN) + LOOK_AHEAD_CHARS;
+  const rest = sliceOfRecord(source.messages, start, reach);
   const limit = Math.max(charsWithin(rest, room, "start"), 1);
   // A paragraph's end is the better place to stop, unless that wastes half the room.
   const paragraphEnd = rest.lastIndexOf("\n\n", limit - 2) + 2;
   const end = limit < rest.length && paragraphEnd > limit / 2 ? paragraphEnd : limit;
+  const goesOn = rest.length === reach || rest.slice(end).trim() !== "";
   const maxTokens = summaryLimit(model, task, reserveTokens);
 
   const parts = [
@@ -60,7 +64,7 @@ export function summaryPrompt(
   return {
     systemPrompt: SYSTEM_PROMPT,
     text: parts.filter(Boolean).join("\n\n").toWellFormed(),
-    stopsAt: end < rest.length ? start + end : undefined,
+    stopsAt: goesOn ? start + end : undefined,
   };
 }
 
