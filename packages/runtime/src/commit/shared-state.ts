@@ -136,8 +136,8 @@ export class SharedState<Lane extends RestingLane & { stop(error: Error): void }
   }
 
   /**
-   * For an error that is on its way to becoming a call's outcome. A failed read says nothing of the call, and would end a
-   * wait or a subagent for good. So the harness stops, and the next one goes on with the call.
+   * For an error that is on its way to becoming the outcome of a call or a run. A failed read says nothing of either, and
+   * would end it for good. So the harness stops, and the next one goes on with it.
    */
   faultIfFailedRead(error: unknown, context: Context): void {
     if (Session.isFailedRead(this.session, error)) this.fault(error, context);

@@ -18,6 +18,7 @@ export class Effects {
   /** For the callbacks among the options: the drive's trace, with a signal that fires on abort and close. */
   readonly context: Context;
   readonly #lane: LiveLane;
+  readonly #driveContext: Context;
   readonly #controller = new AbortController();
   readonly #children = new Set<AbortController>();
   readonly #guards = new Set<(error: Interrupted) => void>();
@@ -28,6 +29,7 @@ export class Effects {
 
   constructor(lane: LiveLane, context: Context) {
     this.#lane = lane;
+    this.#driveContext = context;
     this.context = withAbortSignal(this.#controller.signal, context);
   }
 
@@ -39,7 +41,7 @@ export class Effects {
   /**
    * Calls application code. It cannot hold the drive for longer than the grace that `stop` gives.
    * @param controller The code's own, which is aborted with the drive's for as long as the code runs.
-   * @throws Interrupted once that grace is over.
+   * @throws Interrupted once that grace is over, or if the code has failed for a read of the session.
    */
   guard<T>(call: () => T | PromiseLike<T>, controller?: AbortController): T | Promise<T> {
     if (this.#abandoned) throw new Interrupted();
@@ -67,10 +69,16 @@ export class Effects {
         reject(error);
       };
       this.#guards.add(fail);
-      outcome.then((value) => {
-        forget();
-        resolve(value);
-      }, fail);
+      outcome.then(
+        (value) => {
+          forget();
+          resolve(value);
+        },
+        (error: unknown) => {
+          if (this.#guards.has(fail)) this.#lane.shared.faultIfFailedRead(error, this.#driveContext);
+          fail(error);
+        },
+      );
       if (this.#abandoned) fail(new Interrupted());
     });
   }

@@ -1,9 +1,12 @@
-// A store across a network can fail one read and answer the next. That is no outcome of the tool on whose behalf it read.
+// A store across a network can fail one read and answer the next. That is no outcome of the tool or run that it was made for.
+
+import { HarnessFault } from "@keelson/core";
 import { subagent } from "@keelson/runtime";
-import { messageText, StoreFailed, unwrap } from "@keelson/session";
+import { scriptedModels } from "@keelson/runtime/testing";
+import { messageText, StoreFailed, sessionName, unwrap } from "@keelson/session";
 import { expect, test } from "vitest";
 import { family, helper, start, wait } from "../background.ts";
-import { calls, tool, world } from "../support.ts";
+import { calls, lastText, tool, world } from "../support.ts";
 
 const READS = ["getEntry", "scanBranch", "scanEntries", "getValue", "scanValues", "pageValues", "readList"];
 /** Too large to be held in memory, so each entry of the tool reads it from the store. */
@@ -81,3 +84,47 @@ test.each(Object.keys(SCENARIOS))("a run with %s ends the same, whichever read f
   expect(reads).toBeGreaterThan(5);
   for (let read = 1; read <= reads; read++) await play(SCENARIOS[name], read);
 });
+
+/** Ways in which a run comes to read its session. */
+const READERS = {
+  "a hook": (harness, _, read) => harness.hooks.on("before_request", read),
+  "a guard of a tool": (harness, _, read) => harness.hooks.on("before_tool", read),
+  "the system prompt": (_, code, read) => Object.assign(code, { prompt: read }),
+  // Keelson looks up whether this address has ever answered.
+  "a provider that cannot be reached": (_, code) => Object.assign(code, { isUnreachable: true }),
+};
+
+test.each(Object.keys(READERS))(
+  "a read that fails for %s leaves the run to the next harness",
+  async (name) => {
+    const site = world();
+    const failNextRead = () => {
+      site.before.getValue = () => {
+        site.before.getValue = undefined;
+        throw new StoreFailed("the store", new Error("connection reset"));
+      };
+    };
+    const open = (code) => {
+      const script = (request) => {
+        if (!code.isUnreachable)
+          return request.messages.length > 1 ? `heard: ${lastText(request)}` : calls("look");
+        failNextRead();
+        return { error: { message: "No route", retryable: true, unreachable: true } };
+      };
+      const models = scriptedModels(script, { model: { baseUrl: "http://provider.test" } });
+      const systemPrompt = async () => (await code.prompt?.()) ?? "Help.";
+      const tools = [tool("look", () => "seen")];
+      return site.open(models, { systemPrompt, tools, retry: { baseDelayMs: 0 } });
+    };
+    const code = {};
+    const { harness } = await open(code);
+    READERS[name](harness, code, () => {
+      failNextRead();
+      return harness.session.getValue(sessionName);
+    });
+    await expect(harness.prompt("Go")).rejects.toThrow(HarnessFault);
+
+    const { finalMessage } = unwrap(await (await open({})).harness.resume());
+    expect(messageText(finalMessage)).toBe("heard: seen");
+  },
+);

@@ -89,7 +89,6 @@ async function perform(
     result = storable(await effects.guard(run, controller));
   } catch (error) {
     if (error instanceof ToolSuspended) return error;
-    drive.shared.faultIfFailedRead(error, drive.context);
     // A run that the tool was driving was refused its next step. The next process goes on with both.
     if (error && error === drive.shared.draining && tool.replay === "safe")
       return new ToolSuspended({ for: "drain" });
