@@ -118,7 +118,8 @@ export function addHandlers(run: Run, owner: Process) {
     if (world.intensity(`hook ${name}`) >= 3) addHook(name);
 
   events.on("fault", ({ error }) => {
-    world.check("only storage faults the harness", owner.diskBroke, error);
+    world.check("only storage faults the harness", owner.mayFault, error);
+    owner.diskBroke = true;
     world.after(world.between(0, 20), () => owner.stop(), owner);
   });
   events.on("handler_error", ({ handler, error }) => {

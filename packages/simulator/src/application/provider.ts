@@ -10,10 +10,17 @@ import { marksIn, newMark, wordsOf } from "./marks.ts";
 import { type Block, type Poll, plan } from "./model.ts";
 import { runOf } from "./tracer.ts";
 
+export const USD_PER_TOKEN = 1 / 1024;
+const SIM = {
+  provider: "sim",
+  api: "sim",
+  cost: { input: USD_PER_TOKEN * 1e6, output: USD_PER_TOKEN * 1e6 },
+};
+
 /** Windows this small make runs compact and overflow by themselves. */
 export const MODELS: readonly [Model, Model] = [
-  { provider: "sim", id: "large", api: "sim", contextWindow: 1600, maxTokens: 400, takesFiles: true },
-  { provider: "sim", id: "small", api: "sim", contextWindow: 700, maxTokens: 200 },
+  { ...SIM, id: "large", contextWindow: 1600, maxTokens: 400, takesFiles: true },
+  { ...SIM, id: "small", contextWindow: 700, maxTokens: 200 },
 ];
 
 /** Shows two kinds of custom entry to the model. */
@@ -100,7 +107,9 @@ async function respond(
   // The bill's own number rides in a field of the usage, so that its row can be told from any other.
   bill.billed = world.serial();
   bill.failure = failure;
-  const usage = completeUsage({ input: tokens + 1, cacheRead: bill.billed, totalTokens: tokens + 10 });
+  const totalTokens = tokens + 10;
+  const cost = { total: totalTokens * USD_PER_TOKEN };
+  const usage = completeUsage({ input: tokens + 1, cacheRead: bill.billed, totalTokens, cost });
   const error = failure && ({ stopReason: "error", errorMessage: newMark(world, "fail") } as const);
   const response = { message: message({ content, usage, stopReason: "stop", ...error, ...ending }), failure };
   asked.reply = { ...response, at: world.now };

@@ -6,8 +6,11 @@ import { MODELS, PROJECTORS } from "./provider.ts";
 export function someSettings(world: World): Run["settings"] {
   const callbacks = {
     systemPrompt: () =>
-      world.fault("systemPrompt throws", 0.005) ? Promise.reject(new Injected()) : "Help.",
-    toolContext: () => (world.fault("toolContext throws", 0.015) ? Promise.reject(new Injected()) : {}),
+      world.fault("systemPrompt throws", 0.005)
+        ? Promise.reject(new Injected("The callback threw."))
+        : "Help.",
+    toolContext: () =>
+      world.fault("toolContext throws", 0.015) ? Promise.reject(new Injected("The callback threw.")) : {},
     entryProjectors: PROJECTORS,
   };
   return {

@@ -66,7 +66,9 @@ export function hasCause(run: Run, owner: Process, result: StoredResult, meta: O
     case "invalid_tool_calls":
       return turns >= 5;
     case "quota_reached":
-      return settings.quotas !== undefined;
+      return settings.quotas?.some(({ onReach }) => onReach === "fail");
+    case "configuration_error":
+      return error.message.includes("The callback threw.");
     default:
       return true;
   }

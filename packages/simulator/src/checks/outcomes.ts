@@ -4,7 +4,7 @@ import { messageText, type NewEntry } from "@keelson/session";
 import { marksIn, tokenOf, wordsOf } from "../application/marks.ts";
 import type { Change } from "../session/records.ts";
 import type { Run } from "../session/run.ts";
-import type { Process } from "../world/process.ts";
+import { type Process, STORE_NAME } from "../world/process.ts";
 import { hasCause, isOverdue } from "./causes.ts";
 import { checkEndGuards, leaveOf } from "./guards.ts";
 import { viewAt } from "./view.ts";
@@ -30,6 +30,7 @@ export function checkResponse(run: Run, owner: Process, entry: NewEntry) {
 
 export function checkOutcome(run: Run, owner: Process, result: StoredResult, changes: readonly Change[]) {
   const { runId, kind, error, operation } = result;
+  run.world.check("a failure of the store is no outcome", !error?.message.includes(STORE_NAME), runId);
   const ended = changes.filter(({ key }) => key === runId);
   const meta = ended.flatMap((change) => (change.name === "op.meta" && change.before) || [])[0];
   const state = ended.flatMap((change) => (change.name === "op.state" && change.before) || []).at(-1);

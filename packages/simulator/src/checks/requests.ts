@@ -55,7 +55,7 @@ export function checkRequest(
 
 /** Counts a request as it leaves the port. No quota is passed, whichever sessions and processes share it. */
 export function checkQuota({ world, disk, settings }: Run) {
-  for (const { key, per, requests = 0 } of settings.quotas ?? []) {
+  for (const { key, per, requests = Number.POSITIVE_INFINITY } of settings.quotas ?? []) {
     const times = disk.volume.requestsUnder(key);
     times.push(world.now);
     const sent = times.filter((at) => per === "day" || at > world.now - 60_000).length;

@@ -4,7 +4,7 @@ import type { StoredResult } from "@keelson/core/internal";
 import { messageText, type ToolResultMessage, type UserMessage } from "@keelson/session";
 import { marksIn } from "../application/marks.ts";
 import type { Run } from "../session/run.ts";
-import type { Process } from "../world/process.ts";
+import { type Process, STORE_NAME } from "../world/process.ts";
 import { ancestry, type Item, viewAt } from "./view.ts";
 import type { HookCall, Told } from "./witness.ts";
 
@@ -19,6 +19,8 @@ export function checkToolResult(run: Run, owner: Process, id: string, message: T
   const text = messageText(message);
   const check = (holds: unknown) =>
     world.check("a tool's result is true", holds, () => `${toolName} ${id} says: ${text.slice(0, 100)}`);
+  // A tool that is thrown such an error passes it on as its own.
+  world.check("a failure of the store is no outcome", !text.includes(STORE_NAME), `${toolName} ${id}`);
   if (toolName === "ask") {
     // A hook may withhold a result, but nothing may say that none came.
     const isResolved = disk.records.all("resolved").has(id);

@@ -22,7 +22,7 @@ export async function attach(run: Run, owner: Process): Promise<readonly OpenOpe
     if (world.intensity("tool gated") + world.intensity("subagents") > 2) await watchSuspensions(run, owner);
     return open;
   } catch (error) {
-    world.check("only storage faults the harness", owner.diskBroke, stackOf(error));
+    world.check("only storage faults the harness", owner.mayFault, stackOf(error));
     return owner.crash();
   }
 }

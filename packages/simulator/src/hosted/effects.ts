@@ -1,10 +1,10 @@
 // What a session's code does under a host, as far as the host has promised when and how much of it may run.
 import type { Models } from "@keelson/core";
 import type { Tool } from "@keelson/runtime";
+import { runOf } from "../application/tracer.ts";
 import { never } from "../world/world.ts";
 import type { Exits } from "./exits.ts";
 import type { Effect, Opening } from "./node.ts";
-import { quotasOf } from "./plan.ts";
 import type { Site } from "./site.ts";
 
 /** A request or a tool whose intent was being stored as the close began may still start. */
@@ -49,14 +49,14 @@ export async function atWork<T>(
 }
 
 export function watchedModels(site: Site, opening: Opening, models: Models): Models {
-  const { world, plan } = site;
+  const { plan } = site;
   return {
     ...models,
     ...(plan.sharesCredential && { credential: () => "shared" }),
     stream(request, onFrame, context) {
-      site.handed.push({ at: world.now, quotas: quotasOf(plan, opening.life.id) });
       const effect = { name: "a request", signal: request.signal } as const;
-      return atWork(site, opening, effect, () => models.stream(request, onFrame, context));
+      const send = () => atWork(site, opening, effect, () => models.stream(request, onFrame, context));
+      return plan.providerQuota ? site.quotas.send(opening, runOf(context).runId, send) : send();
     },
   };
 }

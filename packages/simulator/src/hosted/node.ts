@@ -1,6 +1,6 @@
 import type { Host } from "@keelson/host";
 import { StoreFailed } from "@keelson/session";
-import { EXIT_AFTER_MS, Process } from "../world/process.ts";
+import { EXIT_AFTER_MS, Process, STORE_NAME } from "../world/process.ts";
 import { Injected, never, type World } from "../world/world.ts";
 import type { Life } from "./life.ts";
 
@@ -60,7 +60,7 @@ export class Node extends Process {
 
   override breakDisk() {
     this.diskBroke = true;
-    return new StoreFailed("the simulated store", new Injected("It failed."));
+    return new StoreFailed(STORE_NAME, new Injected("It failed."));
   }
 
   /** A failure that any of its sessions may meet. */
@@ -155,6 +155,11 @@ export class Opening extends Process {
   override breakDisk() {
     this.diskBroke = true;
     return this.node.breakDisk();
+  }
+
+  override failRead() {
+    this.node.diskBroke = true;
+    return super.failRead();
   }
 
   override explains(error: Error) {

@@ -1,4 +1,5 @@
 import type { Quota } from "@keelson/core";
+import { USD_PER_TOKEN } from "../application/provider.ts";
 import { someSettings } from "../application/settings.ts";
 import type { World } from "../world/world.ts";
 import type { Deployment } from "./deployment.ts";
@@ -12,6 +13,14 @@ export type Plan = ReturnType<typeof somePlan>;
 export function somePlan(world: World, { hasLongWaits }: Deployment) {
   const hasQuotas = world.chance(0.2);
   const onReach = () => (hasLongWaits && world.chance(0.7) ? ("wait" as const) : ("fail" as const));
+  // A request comes to about 15 tokens.
+  const limitOf = (requests: number) =>
+    world.pick([
+      { requests },
+      { requests },
+      { tokens: 15 * requests },
+      { costUsd: 15 * requests * USD_PER_TOKEN },
+    ]);
   const { drive: _drive, outbox: _outbox, quotas: _quotas, ...settings } = someSettings(world);
   return {
     ids: SESSION_IDS.slice(0, world.pick([1, 2, 2, 3, 3, 6])),
@@ -21,9 +30,9 @@ export function somePlan(world: World, { hasLongWaits }: Deployment) {
     hasOnWait: world.chance(0.9),
     /** Whether the sessions of a process learn of an outage together. */
     sharesCredential: world.chance(0.5),
-    providerQuota: hasQuotas ? { requests: world.pick([3, 8]), onReach: onReach() } : undefined,
+    providerQuota: hasQuotas ? { ...limitOf(world.pick([3, 8])), onReach: onReach() } : undefined,
     tenantQuota:
-      hasQuotas && world.chance(0.6) ? { requests: world.pick([2, 5]), onReach: onReach() } : undefined,
+      hasQuotas && world.chance(0.6) ? { ...limitOf(world.pick([2, 5])), onReach: onReach() } : undefined,
     settings,
   };
 }

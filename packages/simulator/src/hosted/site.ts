@@ -1,4 +1,4 @@
-import type { LaneSnapshot, Quota } from "@keelson/core";
+import type { LaneSnapshot } from "@keelson/core";
 import { Disk, type OnCommit } from "../session/disk.ts";
 import { newRun } from "../session/run.ts";
 import { Volume } from "../session/volume.ts";
@@ -8,7 +8,7 @@ import type { Deployment } from "./deployment.ts";
 import { Life } from "./life.ts";
 import { type Node, Opening } from "./node.ts";
 import { type Plan, quotasOf, somePlan } from "./plan.ts";
-import { checkQuotaFailures } from "./quotas.ts";
+import { Quotas } from "./quotas.ts";
 
 const MOST_WRITES = 20_000;
 
@@ -35,8 +35,7 @@ export class Site {
   /** The commands that any process may give again. */
   readonly repeatable: { readonly life: Life; again(by: Node): void }[] = [];
   readonly watchers = new Set<Watcher>();
-  /** Each request that a port was handed. One that is cut off before it leaves the port may count too. */
-  readonly handed: { readonly at: number; readonly quotas: Quota[] | undefined }[] = [];
+  readonly quotas: Quotas = new Quotas(this);
   /** How many commits and openings there have been. */
   writes = 0;
   /** Whether any process has died, or any session been cut off, so that work which was begun may never have been seen. */
@@ -142,7 +141,7 @@ export class Site {
     const onCommit: OnCommit = (writes, applied, owner) => {
       this.tellOf(id);
       life.checkCommit(writes, applied, owner);
-      checkQuotaFailures(life.run, applied.changes, this);
+      this.quotas.checkCommit(life.run, writes, applied.changes);
       this.#countWrite();
       this.onCommit();
     };

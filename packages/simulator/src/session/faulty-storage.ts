@@ -16,8 +16,11 @@ export function faultyStorage(world: World, disk: Medium, owner: Process, onClos
   const { storage } = disk;
   const slowly =
     <Args extends unknown[], Value>(read: (...args: Args) => Promise<Value>) =>
-    (...args: Args) =>
-      owner.lag("read")?.then(() => read.apply(storage, args)) ?? read.apply(storage, args);
+    (...args: Args) => {
+      const answer = () =>
+        world.fault("failed read", 0.01) ? Promise.reject(owner.failRead()) : read.apply(storage, args);
+      return owner.lag("read")?.then(answer) ?? answer();
+    };
 
   async function write(store: () => Promise<void>): Promise<void> {
     await owner.lag("commit");

@@ -2,11 +2,14 @@ import assert from "node:assert/strict";
 import { getEventListeners, setMaxListeners } from "node:events";
 import type { LaneSnapshot, ModelFailure, ModelRequest } from "@keelson/core";
 import type { AgentHarness, AgentHarnessOptions, AgentLane, Clock } from "@keelson/runtime";
-import { type Context, withAbortSignal } from "@keelson/session";
+import { type Context, StoreFailed, withAbortSignal } from "@keelson/session";
 import { Injected, never, type World } from "./world.ts";
 
 /** Longer than the delays of storage and listeners can add up to. */
 export const EXIT_AFTER_MS = 3000;
+
+/** How the error of a store that fails names it. */
+export const STORE_NAME = "the simulated store";
 
 /** What a call gives when it succeeds, whether or not it wraps that in a `Result`. */
 export type Success<Given> = Given extends { ok: true; value: infer Value }
@@ -33,6 +36,8 @@ export class Process {
   dead = false;
   stopping = false;
   diskBroke = false;
+  /** That stops its harness if a drive made the read, and otherwise fails one call. */
+  hasFailedRead = false;
   /** It has lost its session to another process, or to a delete, and may not know yet. It can store nothing. */
   stale = false;
   /** Until then, nothing that it waits for happens. */
@@ -66,6 +71,10 @@ export class Process {
 
   get attached() {
     return this.#harness !== undefined;
+  }
+
+  get mayFault() {
+    return this.diskBroke || this.hasFailedRead;
   }
 
   get harness() {
@@ -144,7 +153,8 @@ export class Process {
       Injected: true,
       SendCancelled: true,
       Closed: this.stopping,
-      HarnessFault: this.diskBroke,
+      HarnessFault: this.mayFault,
+      StoreFailed: this.hasFailedRead,
     };
     return excused[name] === true;
   }
@@ -152,6 +162,11 @@ export class Process {
   breakDisk(): Error {
     this.diskBroke = true;
     return new Injected("The disk failed.");
+  }
+
+  failRead(): Error {
+    this.hasFailedRead = true;
+    return new StoreFailed(STORE_NAME, new Injected("A read failed."));
   }
 
   crash() {
