@@ -4,6 +4,7 @@
 import { OwnershipLost, storedName } from "@keelson/storage-postgres";
 import { type Context, Repo, type Session, SessionNotFound } from "keelson";
 import {
+  nextTimerAt,
   type OpenSession,
   type OpenSettings,
   openRuns,
@@ -35,6 +36,8 @@ export class HeldSession {
   /** Where the driver left the session, unless it has been asked to drive since. */
   #pause: Pause | undefined;
   #hasRuns = false;
+  /** When its runs and timers were due at that pause, whatever backs off. */
+  #dueTimes: number[] = [];
   #drives = 0;
   #reading: Promise<void> | undefined;
   #mayHaveMail = false;
@@ -147,8 +150,10 @@ export class HeldSession {
     const { harness, clock } = this.#driver;
     try {
       await this.#over;
-      if (this.#pause && !this.#deleted)
-        await this.#node.wakes.park(this.#holder, harness.session.lastSeq, this.#pause, clock.now());
+      if (this.#pause && !this.#deleted) {
+        const { lastSeq } = harness.session;
+        await this.#node.wakes.park(this.#holder, lastSeq, this.#pause, this.#dueTimes, clock.now());
+      }
     } catch (error) {
       // A commit can meet a delete before its signal comes.
       if (!(wasRefused(error) && (await this.checkDeleted().catch(() => false)))) throw error;
@@ -169,7 +174,10 @@ export class HeldSession {
       const pause = await this.#driver.drive();
       // A drive that was cut short has left work that is due at once, so its session must not be parked.
       if (drive !== this.#drives || this.#ended || this.#draining) return;
-      this.#hasRuns = openRuns(this.#driver.harness).length > 0;
+      const { harness } = this.#driver;
+      const runs = openRuns(harness);
+      this.#hasRuns = runs.length > 0;
+      this.#dueTimes = [nextTimerAt(harness), ...runs.map(({ dueAt }) => dueAt)].flatMap((at) => at ?? []);
       this.#pause = pause;
       this.#leaveWhenIdle();
     } catch (error) {

@@ -64,7 +64,13 @@ export class Wakes {
   }
 
   /** Keeps workers off a session that is still held until it has something to do, and queues a wake for then. */
-  async park(holding: Holding, lastSeq: number, pause: Pause, now: number): Promise<void> {
+  async park(
+    holding: Holding,
+    lastSeq: number,
+    pause: Pause,
+    dueTimes: readonly number[],
+    now: number,
+  ): Promise<void> {
     // A row that is due and that no drive takes away must not have the session opened again and again.
     const wakeAt = pause.wakeAt ?? (pause.stalled ? now + MAX_DELAY_MS : undefined);
     if (wakeAt === undefined) return;
@@ -74,6 +80,11 @@ export class Wakes {
     // The index keeps workers off any other session, and a worker with a new `onWait` may have work in it.
     else await this.#sessions.park(holding, lastSeq, Math.min(delayMs, JOB_GRACE_MS), undefined);
     await this.#queueLater({ session: holding.session, at: pause.wakeAt }, delayMs);
+    if (!pause.stalled) return;
+    // What backs off may be over by then, as a question that was answered is. Its wake then opens nothing, and so
+    // queues no next one.
+    const [at] = dueTimes.filter((time) => time > now).sort((a, b) => a - b);
+    if (at !== undefined && at > wakeAt) await this.#queueLater({ session: holding.session, at }, at - now);
   }
 
   /** Keeps workers off a session that has failed, for a while. */

@@ -308,3 +308,27 @@ test("more delayed messages than memory holds are each delivered once and in ord
   expect(said).toEqual([...places.keys()].filter((place) => place !== 3 && place !== 110).map(String));
   expect([timers, [first, ...workers].flatMap(({ errors }) => errors)]).toEqual([undefined, []]);
 });
+
+test("a backoff whose question is over does not take the place of a later timer's wake", async () => {
+  const { url, sql } = await newStore();
+  const refused = gate();
+  const node = await join(url, {
+    agent: billing().agent,
+    idleMs: 0,
+    async onWait({ invocationId }, id) {
+      unwrap(await node.resolve(id, invocationId, "answered"));
+      refused.resolve();
+      throw new Error("It failed after it had answered.");
+    },
+  });
+  const notBefore = Date.now() + HOUR_MS;
+  unwrap(await node.send("s", "later", { notBefore }));
+  await released(sql);
+  await sql("DELETE FROM job");
+  unwrap(await node.send("s", "use ask"));
+  await refused;
+  await eventually(async () => {
+    const jobs = await sql("SELECT data FROM job");
+    expect(jobs.map(({ data }) => JSON.parse(data.wake).at)).toContain(notBefore);
+  });
+});
