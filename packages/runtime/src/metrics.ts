@@ -85,8 +85,8 @@ export function stopwatch(histogram: "commandDuration" | "requestDuration") {
     );
 }
 
-/** The stores of the open hosts. */
-const observed = new Set<{ readonly repo: Repo }>();
+/** The stores of the open hosts. To be counted must not keep alive one whose host was dropped without a close. */
+const observed = new Set<WeakRef<Repo>>();
 const lastCounts = new WeakMap<
   Repo,
   { readonly counts: Map<string, number>; readonly standsUntil: number }
@@ -96,7 +96,7 @@ const knownKinds = new Set<string>();
 
 /** Has each collection count the open waits of this store, until the function that it gives is called. */
 export function observeWaits(repo: Repo): () => void {
-  const entry = { repo };
+  const entry = new WeakRef(repo);
   observed.add(entry);
   // A host that has only waits commits nothing, and so would never make the gauge.
   measure(() => {});
@@ -105,7 +105,7 @@ export function observeWaits(repo: Repo): () => void {
 
 async function countOpenWaits(gauge: ObservableResult): Promise<void> {
   const counts = new Map([...knownKinds].map((kind) => [kind, 0]));
-  for (const repo of new Set([...observed].map(({ repo }) => repo))) {
+  for (const repo of new Set([...observed].flatMap((entry) => entry.deref() ?? []))) {
     for (const [kind, count] of await waitsByKind(repo)) counts.set(kind, (counts.get(kind) ?? 0) + count);
   }
   for (const [kind, count] of counts) {
