@@ -26,13 +26,20 @@ export async function simulate(kind: Kind, seed: number, coverage: Coverage = {}
   const world = new World(seed, coverage, lines);
   const onRejection = (error: unknown) => world.check("no unhandled rejection", false, stackOf(error));
   process.on("unhandledRejection", onRejection);
+  // A run that waits for what can never come leaves Node nothing to do, and it would exit without a word.
+  let onStall = () => {};
+  const stalled = new Promise<void>((resolve) => {
+    onStall = () => resolve(world.check("everything settles", false, "the run waits for ever"));
+  });
+  process.on("beforeExit", onStall);
   try {
-    await KINDS[kind](world);
+    await Promise.race([KINDS[kind](world), stalled]);
   } catch (error) {
     world.check("no call fails unexpectedly", false, stackOf(error));
   } finally {
     await setImmediate();
     process.off("unhandledRejection", onRejection);
+    process.off("beforeExit", onStall);
   }
   return world.violation;
 }
