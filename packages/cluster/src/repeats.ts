@@ -17,8 +17,8 @@ import {
   ok,
   type Result,
 } from "keelson";
-import { addresses } from "keelson/core";
-import { checkCommand, dispatch, findLane, isStandIn } from "keelson/hosting";
+import { addresses, laneHead } from "keelson/core";
+import { checkCommand, dispatch, findLane, isStandIn, openRuns } from "keelson/hosting";
 import type { StoredCommand, Taken } from "./mailbox.ts";
 
 type Abort = Extract<Command, { kind: "abort" }>;
@@ -85,9 +85,15 @@ async function tieAbort(harness: AgentHarness, command: Abort): Promise<StoredCo
   // On a session that is set aside it ends every run, which leaves no next one.
   if (isStandIn(harness)) return command;
   const { lane = MAIN_LANE, operationId, keepBackground } = command;
-  const background = keepBackground ? undefined : await harness.session.getValue(addresses.background(lane));
-  const found = operationId === undefined ? await findLane(harness, lane) : undefined;
-  const openId = (await found?.inspectExecution())?.operation?.id;
+  const { session } = harness;
+  // With no commit between the two, since a run hands over to its subagents and they to the next run.
+  const [background, head] = await session.mutate(() =>
+    Promise.all([
+      keepBackground ? undefined : session.getValue(addresses.background(lane)),
+      operationId === undefined ? session.getValue(laneHead(lane)) : undefined,
+    ]),
+  );
+  const openId = head?.operationId ?? undefined;
   return (openId ?? background) ? { ...command, openId, background } : command;
 }
 
@@ -98,13 +104,32 @@ async function applyAbort(
   context: Context,
 ): Promise<Result<unknown, Error>> {
   const { lane = MAIN_LANE, operationId = openId } = command;
+  const stopped = triedAt !== undefined && background ? await abortedOf(harness, background) : undefined;
+  // It was taken while the lane had no run, and one that a timer has begun since is not its to stop.
+  if (operationId === undefined && !isStandIn(harness)) {
+    if (!background && (await findLane(harness, lane))) return err(new NothingToAbort(lane));
+    if (stopped?.[0] && stopped.length === background?.length)
+      return ok({ operationId: stopped[0].id, drained: { steer: [], followUp: [] }, background: stopped });
+  }
   const asked = await dispatch(harness, { ...command, operationId }, context);
   if (asked.ok || !(asked.error instanceof OperationMismatch || asked.error instanceof NothingToAbort))
     return asked;
-  const firstId = operationId ?? background?.[0]?.id;
+  const firstId = operationId ?? stopped?.[0]?.id;
   const result = triedAt !== undefined && firstId ? await harness.getResult(firstId) : undefined;
-  if (result?.kind === "aborted") return ok({ operationId: firstId, drained: result.drained, background });
+  if (result?.kind === "aborted")
+    return ok({ operationId: firstId, drained: result.drained, background: stopped });
   if (openId === undefined) return asked;
   // The run has ended by itself since, and its subagents are still to be stopped.
   return background ? dispatch(harness, command, context) : err(new NothingToAbort(lane));
+}
+
+/** Those of the subagents that an abort has reached, if any. */
+async function abortedOf(harness: AgentHarness, subagents: NonNullable<StoredCommand["background"]>) {
+  const aborting = openRuns(harness).filter(({ status }) => status === "aborting");
+  const found = [];
+  for (const subagent of subagents) {
+    const isAborting = aborting.some(({ operationId }) => operationId === subagent.id);
+    if (isAborting || (await harness.getResult(subagent.id))?.kind === "aborted") found.push(subagent);
+  }
+  return found.length > 0 ? found : undefined;
 }

@@ -1,4 +1,4 @@
-import { messageText, ok, SendCancelled, subagent, systemClock, unwrap } from "keelson";
+import { AgentHarness, messageText, ok, SendCancelled, subagent, systemClock, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
 import pg from "pg";
 import { expect, onTestFinished } from "vitest";
@@ -331,4 +331,43 @@ test("a backoff whose question is over does not take the place of a later timer'
     const jobs = await sql("SELECT data FROM job");
     expect(jobs.map(({ data }) => JSON.parse(data.wake).at)).toContain(notBefore);
   });
+});
+
+test("an abort that finds its lane idle spares a run that begins before it is applied", async () => {
+  const { url } = await newStore();
+  let harness: AgentHarness;
+  const node = await join(url, { ...LONG_STAY, agent: billing().agent, onOpen: (open) => (harness = open) });
+  await answer(node.send("s", "hello"));
+  // A timer can begin a run at this moment. Nothing would tie a repeat of the abort to that run.
+  const requestAbort = harness.requestAbort.bind(harness);
+  harness.requestAbort = async (...args) => {
+    unwrap(await harness.send("use ask"));
+    return requestAbort(...args);
+  };
+  expect((await node.abort("s")).error?.name).toBe("NothingToAbort");
+});
+
+test("the repeat of an abort that stopped only subagents spares a run that has begun since", async () => {
+  const { url, sql } = await newStore();
+  const ask = tool("ask", undefined, { external: true });
+  const about = { name: "helper", description: "Helps", systemPrompt: "Help" };
+  const helper = subagent({ ...about, tools: [ask], background: true });
+  const models = scriptedModels(({ messages }) => {
+    const [verb, name] = messageText(messages.at(-1)).split(" ");
+    return verb === "use" ? { toolCalls: [{ name, args: { task: "use ask" } }] } : "Done.";
+  });
+  const agent = () => ({ models, tools: [helper, ask] });
+  const [first, front] = await Promise.all([join(url, { agent }), join(url)]);
+  await answer(front.send("s", "use helper"));
+  // A run begins between the two attempts, as a timer's would.
+  async function close(options) {
+    await first.close(options);
+    const { harness } = await AgentHarness.create({ session: await front.repo.open("s"), ...agent() });
+    unwrap(await harness.send("use ask", { drive: false }));
+    await harness.close();
+  }
+  const nodes = { agent, worker: { ...first, close } };
+  const { operationId, background } = await throughTakeover({ url, sql }, nodes, () => front.abort("s"));
+  expect(background).toMatchObject([{ id: operationId }]);
+  expect(await parked(sql, front)).toMatchObject([{ kind: "external" }]);
 });
