@@ -30,6 +30,8 @@ interface Handed {
   /** The shared values that count it, which power loss replaces. */
   readonly counts: unknown;
   answeredAt?: number;
+  /** When its deferred response was last polled or given up. What that reports counts then, however old the request. */
+  polledAt?: number;
   usage?: Usage;
   /** Whether its usage is the whole of it, so that no estimate is added. */
   isWhole?: boolean;
@@ -64,6 +66,11 @@ export class Quotas {
       const handed = bill && this.#handed.find(({ usage }) => usage?.cacheRead === bill);
       if (handed && !handed.opening.node.diskBroke) handed.countedAt = run.world.now;
     }
+    for (const { name, key, before } of changes) {
+      if (name !== "op.state" || !before?.at.startsWith("deferred.")) continue;
+      const handed = this.#handed.findLast(({ runId }) => runId === key);
+      if (handed) handed.polledAt = run.world.now;
+    }
     for (const { name, after } of changes) {
       if (name !== "result" || after?.error?.code !== "quota_reached") continue;
       const isFull = run.settings.quotas.some((quota) => quota.onReach === "fail" && this.#mayBeFull(quota));
@@ -91,19 +98,20 @@ export class Quotas {
   #mayBeFull(quota: Quota) {
     const { stored, hasLostWork, nodes } = this.#site;
     if (hasLostWork) return true;
-    const sent = this.#under(quota, HELD_MS);
     // Any other operation may have been allowed a request that it has yet to send, or is giving back.
     const allowed = stored.reduce((sum, { disk }) => sum + disk.records.all("op.state").size, 0);
-    if (quota.requests) return sent.length + allowed >= quota.requests;
+    if (quota.requests) return this.#under(quota, HELD_MS).length + allowed >= quota.requests;
+    const sent = this.#under(quota, HELD_MS, ({ at, polledAt }) => polledAt ?? at);
     const hasEstimate = sent.some(({ isWhole }) => !isWhole) || [...nodes].some(({ diskBroke }) => diskBroke);
     return hasEstimate || isSpent(quota, sent);
   }
 
   /** The requests that a quota counts. @param withinMs How far back a quota by the minute is taken to look. */
-  #under({ key, per }: Quota, withinMs: number) {
+  #under({ key, per }: Quota, withinMs: number, timeOf = ({ at }: Handed) => at) {
     const since = per === "day" ? 0 : this.#site.world.now - withinMs;
     return this.#handed.filter(
-      ({ at, opening }) => at > since && opening.life.run.settings.quotas?.some((quota) => quota.key === key),
+      (handed) =>
+        timeOf(handed) > since && handed.opening.life.run.settings.quotas?.some((quota) => quota.key === key),
     );
   }
 }
