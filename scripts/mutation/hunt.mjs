@@ -33,7 +33,8 @@ export async function survey(tester, file, mutants, fatal = []) {
 /** Gives a `death` to each of the mutants that one of these tests kills. Resolves with the failures that did not hold up. */
 export async function hunt(tester, file, allTests, mutants) {
   const doubts = [];
-  const reaching = (tests, group) => tests.filter((test) => group.some((m) => test.reached.has(m.number)));
+  const reaching = (tests, group) =>
+    tests.filter((test) => !test.failsAlone && group.some((m) => test.reached.has(m.number)));
 
   async function firstFailure(group, tests, limit) {
     const limits = Object.fromEntries(tests.map((test) => [test.id, limit(test)]));
@@ -48,6 +49,8 @@ export async function hunt(tester, file, allTests, mutants) {
 
   async function confirm(mutant, test) {
     const without = await firstFailure([], [test], patientLimit);
+    // It needs the tests before it, say, and would have every mutant blamed in turn.
+    if (without) test.failsAlone = true;
     const again = !without && (await firstFailure([mutant], [test], patientLimit));
     if (again) mutant.death = { file, test: test.name, timedOut: again.timedOut, message: again.message };
     else
