@@ -140,7 +140,9 @@ class Simulation {
     for (let round = 0; !world.violation; round++) {
       // A request that is parked before its hook keeps its watchdog going, so time alone would never come to rest.
       const until = this.#manual ? world.now + LONGEST_MANUAL_ROUND_MS : Number.POSITIVE_INFINITY;
-      await this.#pass(() => world.now > until && this.#isUp() && this.disk.records.all("op.state").size > 0);
+      const hasRun = () => this.#isUp() && this.disk.records.all("op.state").size > 0;
+      // No time passes while the lanes are listed, so that must not queue behind a slow call of the disk.
+      await this.#pass(() => world.now > until && hasRun() && this.#owner.lagging === 0);
       if (world.violation) return;
       const owner = this.#owner;
       world.check("everything settles", this.#isUp(), "the process neither runs nor exits");
