@@ -1,4 +1,4 @@
-// Each file in transitions/ holds stories. A story is a heading and some inputs, and each input is followed by what it
+// Each text file in transitions/ holds stories. A story is a heading and some inputs, and each input is followed by what it
 // gives, indented. Inputs that are joined by `;` share a commit. A line that starts with `given` sets the scene, and
 // shows only where it leaves things. The state, waits, inbox and index are shown when they change, and the branch when
 // it does anything but grow. `npx vitest run packages/core -u` writes the outputs anew: read the difference.
@@ -9,7 +9,9 @@ import { INPUTS } from "./stories/inputs.ts";
 import { Story } from "./stories/story.ts";
 
 const DIRECTORY = join(import.meta.dirname, "transitions");
-const SCRIPTS = readdirSync(DIRECTORY).map((name) => [name, readFileSync(join(DIRECTORY, name), "utf8")]);
+const SCRIPTS = readdirSync(DIRECTORY)
+  .filter((name) => name.endsWith(".txt"))
+  .map((name) => [name, readFileSync(join(DIRECTORY, name), "utf8")]);
 
 test.each(SCRIPTS)("%s", async (name, script) => {
   const played = [];

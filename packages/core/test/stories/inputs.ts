@@ -10,7 +10,7 @@ export const MODEL = { provider: "p", id: "m", api: "a", contextWindow: 1000, ma
 const SCHEMA = { type: "object" };
 const user = (draft, text) => toMessage(text, draft.now);
 /** The first model that is left for the attempt, as a process with no cool-down would choose. */
-const modelOf = (draft) =>
+export const modelOf = (draft) =>
   core.modelsLeft(draft)[0] ?? { ...MODEL, id: draft.operation.state.capture.model.modelId };
 const usageOf = (tokens) => completeUsage({ input: tokens, totalTokens: tokens });
 const handleOf = (pollAfterMs) => ({ provider: "p", modelId: "m", api: "a", id: "job", pollAfterMs });
@@ -18,7 +18,7 @@ const slotAfter = (now, every) => now - (now % every) + every;
 const HOOK_FAILED = core.failure("hook_failed", "A hook failed.");
 
 /** A response, which costs 10 tokens unless it says otherwise. */
-function response(draft, { text, calls, stop = "stop", tokens = 10, fails, retryAfter, pollAfter }) {
+export function response(draft, { text, calls, stop = "stop", tokens = 10, fails, retryAfter, pollAfter }) {
   const content = [
     ...(text ? [{ type: "text", text }] : []),
     ...(calls?.split(",") ?? []).map((name, index) => ({
@@ -58,7 +58,7 @@ function branchTo(draft, text) {
 const upTo = (draft, targetId) =>
   draft.transcript().slice(0, draft.transcript().findIndex(({ id }) => id === targetId) + 1);
 
-function material(draft) {
+export function material(draft) {
   const { goal } = draft.operation.state.task;
   const branch = goal.kind === "navigation" ? upTo(draft, goal.targetId) : undefined;
   return { source: core.summarySource(draft.transcript(), {}, goal), branch };

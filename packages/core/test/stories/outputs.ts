@@ -35,14 +35,44 @@ export function showEntry(entry) {
 
 /** `message` stands for the three events of a message that is placed: its start, its end and `entry_added`. */
 export function showEvents(events) {
-  const shown = events.map(({ type, lane, attempt, success, decision, outcome, to }) => {
+  const shown = events.map(({ type, lane, attempt, success, decision, reason, outcome, to }) => {
     const ending = success !== undefined && (success ? "success" : "failure");
     return spaced(
       lane !== "main" && `${lane}:`,
-      type + within(attempt, ending, decision, outcome, to?.modelId),
+      type + within(attempt, ending, decision, !decision && reason, outcome, to?.modelId),
     );
   });
   return shown.join(", ").replace(/(\w+: |)message_start, \1message_end, \1entry_added/g, "$1message");
+}
+
+/** What a commit leaves for the timeline. */
+export function showMark({
+  kind,
+  invocationId,
+  name,
+  until,
+  waits,
+  replay,
+  model,
+  tokens,
+  error,
+  recovered,
+}) {
+  const awaited = waits?.map((wait) => spaced(wait.kind, wait.name, field("until", wait.until))).join(", ");
+  return spaced(
+    kind,
+    invocationId,
+    name,
+    field("until", until),
+    within(
+      waits && (awaited || "none"),
+      field("replay", replay),
+      model,
+      field("tokens", tokens),
+      quoted(error),
+      field("recovered", recovered),
+    ),
+  );
 }
 
 /** The writes that the state does not show. */

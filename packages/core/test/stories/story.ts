@@ -14,7 +14,7 @@ import { BACKGROUND_CONTEXT, indexRow, memoryRepo } from "@keelson/session";
 import { expect } from "vitest";
 import { isWorkRow } from "../../../session/test/work-rows.ts";
 import { INPUTS, MODEL } from "./inputs.ts";
-import { showEntry, showEvents, showState, showWait, showWrite } from "./outputs.ts";
+import { showEntry, showEvents, showMark, showState, showWait, showWrite } from "./outputs.ts";
 
 const SETTINGS = {
   steeringMode: "all",
@@ -29,6 +29,13 @@ const SETTINGS = {
   fallback: "",
   /** The models and tools that this process lacks. */
   missing: "",
+  hosting: undefined,
+  /** Each of these is laid over what a story has. `models` is by id. */
+  limits: {},
+  retry: {},
+  models: {},
+  projectors: {},
+  random: 0,
 };
 
 /** The outputs that say where things stand, which is all that a `given` line shows. */
@@ -61,19 +68,10 @@ export class Story {
   /** Applies a line's inputs in one commit, and gives the lines that say what came of them. */
   async play(line) {
     const isSetting = line.startsWith("given ");
-    const around = await this.#surroundings();
-    const plan = { around, now: this.now, writes: [], events: [], drafts: [] };
-    const answers = [];
-    for (const input of line.replace(/^given /, "").split("; ")) {
-      const [, lane = "main", name, rest] = /^(?:(\w+): )?(\S+) ?(.*)/.exec(input);
-      if (!around.lanes.has(lane)) around.lanes.set(lane, this.#lane({ state: emptyLane(lane) }, true));
-      const draft =
-        plan.drafts.find(({ state }) => state.name === lane) ?? new Draft(around.lanes.get(lane), plan);
-      answers.push(INPUTS[name](draft, parse(rest), this));
-      for (const { state } of plan.drafts) this.#nameCalls(state);
-    }
-    for (const draft of plan.drafts) draft.seal();
-    await this.session.commit(plan.writes);
+    const plan = await this.plan();
+    const { around } = plan;
+    const answers = this.apply(plan, line.replace(/^given /, ""));
+    await this.commit(plan);
 
     const stored = await this.#surroundings();
     for (const { state, lane } of plan.drafts)
@@ -87,6 +85,12 @@ export class Story {
       ...plan.drafts.flatMap(({ placed }) => placed.map((entry) => ["entry", showEntry(entry)])),
       ["events", showEvents(plan.events.map(({ build }) => build()))],
       ["writes", plan.writes.flatMap(showWrite).join(", ")],
+      ...plan.writes.flatMap(({ namespace, value }) =>
+        namespace === "keelson.mark" ? [["mark", showMark(value)]] : [],
+      ),
+      ...plan.drafts.flatMap(({ state, lane }) =>
+        state.lastResult === lane.state.lastResult ? [] : [["error", state.lastResult.error?.message]],
+      ),
       ...[...stored.lanes.values()].flatMap((lane) =>
         this.#laneOutputs(lane, around.lanes.get(lane.state.name), stored),
       ),
@@ -102,6 +106,33 @@ export class Story {
     return outputs.length > 0 || isSetting
       ? outputs.map(([label, text]) => label.padEnd(8) + named(text))
       : ["nothing changes"];
+  }
+
+  /** An empty commit, which starts from what is stored. */
+  async plan() {
+    return { around: await this.#surroundings(), now: this.now, writes: [], events: [], drafts: [] };
+  }
+
+  /** Adds some inputs to a commit, and gives their answers. */
+  apply(plan, inputs) {
+    return inputs.split("; ").map((input) => {
+      const [, lane = "main", name, rest] = /^(?:(\w+): )?(\S+) ?(.*)/.exec(input);
+      const answer = INPUTS[name](this.draftOf(plan, lane), parse(rest), this);
+      for (const { state } of plan.drafts) this.#nameCalls(state);
+      return answer;
+    });
+  }
+
+  /** A lane's draft within a commit. The lane need not exist yet. */
+  draftOf(plan, name) {
+    const { lanes } = plan.around;
+    if (!lanes.has(name)) lanes.set(name, this.#lane({ state: emptyLane(name) }, true));
+    return plan.drafts.find(({ state }) => state.name === name) ?? new Draft(lanes.get(name), plan);
+  }
+
+  async commit(plan) {
+    for (const draft of plan.drafts) draft.seal();
+    await this.session.commit(plan.writes);
   }
 
   /** The id of a call, by the name that the outputs give it. */
@@ -152,13 +183,14 @@ export class Story {
       lastSeq: this.session.lastSeq,
       hasTool: has,
       hasModel: ({ modelId }) => has(modelId),
-      findModel: ({ modelId }) => (has(modelId) ? { ...MODEL, id: modelId } : undefined),
+      findModel: ({ modelId }) =>
+        has(modelId) ? { ...MODEL, id: modelId, ...this.settings.models[modelId] } : undefined,
       newOperationId: () => `op${++this.#operations}`,
       newEntryId: (time) => {
         const [clock, serial] = [time, ++this.#ids].map((number) => number.toString(16).padStart(12, "0"));
         return `${clock.slice(0, 8)}-${clock.slice(8)}-7000-8000-${serial}`;
       },
-      random: () => 0,
+      random: () => this.settings.random,
     };
   }
 
@@ -170,19 +202,27 @@ export class Story {
       activeToolNames: ["pay", "look", "helper", "deeper", "serial"],
       ...state.pins,
     };
-    const limits = { maxTurns, maxTokens, streamIdleMs: 1, abortGraceMs: 1, maxParallelTools: 16 };
+    const limits = {
+      maxTurns,
+      maxTokens,
+      streamIdleMs: 1,
+      abortGraceMs: 1,
+      maxParallelTools: 16,
+      ...this.settings.limits,
+    };
     const compaction = { enabled: this.settings.compaction, reserveTokens: 250, keepRecentTokens: 1 };
     const settings = {
       operation: { steeringMode, followUpMode, toolExecution, limits, compaction },
       capture: {
         ...configuration,
         streamOptions: {},
-        retry: { maxAttempts, baseDelayMs: 100, maxDelayMs: 60_000 },
+        retry: { maxAttempts, baseDelayMs: 100, maxDelayMs: 60_000, ...this.settings.retry },
       },
       fallback: this.settings.fallback
         .split(",")
         .flatMap((modelId) => (modelId ? { provider: "p", modelId } : [])),
-      projectors: {},
+      projectors: this.settings.projectors,
+      hosting: this.settings.hosting,
       outbox: this.settings.outbox,
       canPoll: this.settings.canPoll,
       preambleTokens: 0,
@@ -191,7 +231,7 @@ export class Story {
     return {
       state,
       transcript,
-      weight: weigh(transcript, {}),
+      weight: weigh(transcript, settings.projectors),
       frames,
       configuration,
       settings,
