@@ -80,6 +80,13 @@ test.each([
   }
 });
 
+test("a transcript that is read back keeps large data only if a projector reads it", () => {
+  const shown = { ...whole(custom, "b", LARGE + 1), customType: "shown" };
+  const builder = new TranscriptBuilder(PROJECTORS);
+  for (const entry of [shown, whole(custom, "a", LARGE + 1)]) builder.add(entry);
+  expect(builder.transcript()).toEqual([cut(custom, "a", LARGE + 1), shown]);
+});
+
 test("data that was cut counts against the budget once, for the entry that has it", () => {
   const copy = compaction("b", undefined, { entryId: "a", bytes: 2000 });
   const transcript = [cut(result, "a", 2000), copy, whole(custom, "c", 3000)];

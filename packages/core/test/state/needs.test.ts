@@ -128,6 +128,11 @@ describe("what a lane needs", () => {
     ]);
   });
 
+  test("a budget binds the run that a report will begin on an idle lane", () => {
+    const state = lane({ background: [{}], budgets: { b: budget(2) } });
+    expect(needs(state)).toEqual([{ kind: "model", limits: cap(2) }]);
+  });
+
   test("without its response, a planned call has no arguments to parse", () => {
     const [call] = needs(laneAt(AT.tools));
     expect(call).toEqual({ kind: "call", name: "pay", invocationId: "a", status: "planned", limits });
