@@ -1,7 +1,7 @@
 // For what a story does not show: a test sets the scene with a story's inputs, and then works on a draft by itself.
 import * as core from "@keelson/core/internal";
 import { messageText, toMessage } from "@keelson/session";
-import { modelOf, response } from "./inputs.ts";
+import { MODEL, modelOf, response } from "./inputs.ts";
 import { Story } from "./story.ts";
 
 export const READY = "prompt Go; start; checkpoint";
@@ -79,3 +79,30 @@ export function standing({ state: { operation, lastResult } }) {
 export function amendTurn(draft, marks) {
   draft.amend({ turn: { ...draft.operation.state.turn, ...marks } });
 }
+
+/** Gives the call of `pay` this decision. */
+export const decide = (draft, decision) => core.startCalls(draft, new Map([[idOf(draft, "pay"), decision]]));
+
+/** How events name that call. */
+export const refOf = (draft) => ({ invocationId: idOf(draft, "pay"), toolCallId: "c0", toolName: "pay" });
+
+/** A draft whose model has just called `pay`, after some text, with these fields in its call. */
+export async function calling(fields) {
+  const draft = await draftAfter(ASKED);
+  const content = [
+    { type: "text", text: "Paying." },
+    { type: "toolCall", id: "c0", name: "pay", arguments: {}, ...fields },
+  ];
+  respond(draft, { message: { content } });
+  // An input is what gives the call its name.
+  play(draft, "clock 1000");
+  return draft;
+}
+
+export const charges = (draft) =>
+  eventsOf(draft, "usage").map(({ row: { id, source, model, entryId } }) => ({ id, source, model, entryId }));
+
+export const send = (draft, text, terms) =>
+  core.receiveMessage(draft, text, user(text), { whenBusy: "followUp", ...terms });
+
+export const promptOf = (draft) => ({ systemPrompt: "", messages: draft.contextFor(MODEL).capture()() });

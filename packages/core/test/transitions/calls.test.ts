@@ -2,15 +2,16 @@ import * as core from "@keelson/core/internal";
 import { describe, expect, test } from "vitest";
 import {
   ASKED,
+  calling,
   callOf,
+  decide,
   draftAfter,
   eventsOf,
-  eventTypes,
   IMAGE,
   idOf,
   placedTexts,
   play,
-  respond,
+  refOf,
   standing,
   writesOf,
 } from "../stories/drafts.ts";
@@ -19,23 +20,9 @@ const CALLED = `${ASKED}; respond calls=pay`;
 const FOR_ANN = "prompt Go actor=ann; start; checkpoint; request; respond calls=pay";
 const RUN = { next: "run", final: { args: {} }, replay: "safe", guarded: false };
 
-const decide = (draft, decision) => core.startCalls(draft, new Map([[idOf(draft, "pay"), decision]]));
-const refOf = (draft) => ({ invocationId: idOf(draft, "pay"), toolCallId: "c0", toolName: "pay" });
 const error = (text, more) => ({ content: [{ type: "text", text }], isError: true, ...more });
 const unknown = (why) =>
   `The outcome of this call is unknown: ${why}. It may or may not have taken effect, so check before you repeat it.`;
-
-/** A draft whose model has just called `pay`, after some text, with these fields in its call. */
-async function calling(fields) {
-  const draft = await draftAfter(ASKED);
-  const content = [
-    { type: "text", text: "Paying." },
-    { type: "toolCall", id: "c0", name: "pay", arguments: {}, ...fields },
-  ];
-  respond(draft, { message: { content } });
-  play(draft, "clock 1000");
-  return draft;
-}
 
 describe("the result in a tool's place", () => {
   const mistake = (why) => error(`The tool did not run. ${why}`, { mistake: true });
@@ -268,77 +255,6 @@ test.each([
   expect(draft.state).toBe(draft.lane.state);
 });
 
-describe("an approver's edit", () => {
-  test.each([
-    ["changes a field", { a: 1, b: 2 }, { a: 1, b: 2 }, { a: 1, b: 3 }, { a: 1, b: 3 }],
-    ["removes a field", { a: 1, b: 2 }, { a: 1, b: 2 }, { a: 1 }, { a: 1 }],
-    ["hides what a hook added", { a: 1 }, { a: 1, key: "s" }, { a: 2, key: "s" }, { a: 2 }],
-    ["hides what a hook changed", { a: 1, b: 1 }, { a: 1, b: 9 }, { a: 2, b: 9 }, { a: 2, b: 1 }],
-    [
-      "hides it deep down",
-      { o: { a: 1 } },
-      { o: { a: 1, key: "s" } },
-      { o: { a: 2, key: "s" } },
-      { o: { a: 2 } },
-    ],
-    ["hides it in a list", { l: [1] }, { l: [1, "s"] }, { l: [2, "s", 3] }, { l: [2, 3] }],
-    [
-      "hides it where the model gave null",
-      { o: null },
-      { o: { a: 1, key: "s" } },
-      { o: { a: 2, key: "s" } },
-      { o: { a: 2 } },
-    ],
-    ["hides it where the model gave text", { l: "ab" }, { l: ["s", 1] }, { l: ["s", 2] }, { l: [2] }],
-    ["hides it under an inherited name", {}, { constructor: "s" }, { constructor: "s", a: 1 }, { a: 1 }],
-    [
-      "replaces a value of another shape",
-      { a: 1, b: [1], c: {} },
-      { a: 1, b: [1], c: {} },
-      { a: [1], b: { 0: 1 }, c: 1 },
-      { a: [1], b: { 0: 1 }, c: 1 },
-    ],
-  ])("as the model is shown it %s", async (_, own, asked, args, edited) => {
-    const draft = await calling({ arguments: own });
-    decide(draft, { next: "ask", final: { args: asked } });
-    core.decideCall(draft, idOf(draft, "pay"), { decision: "approved", args });
-    expect(callOf(draft, "pay").edited).toStrictEqual(edited);
-  });
-
-  test("builds on an earlier one, loses its signature, and keeps what was asked about", async () => {
-    const draft = await draftAfter(CALLED);
-    const final = { args: { a: 1, b: 1 }, edited: { a: 1 }, parsed: { a: 9 }, signature: "s" };
-    decide(draft, { next: "ask", final });
-    const approval = core.decideCall(
-      draft,
-      idOf(draft, "pay"),
-      { decision: "approved", args: { a: 1 } },
-      { a: 1, b: 2 },
-    );
-    expect(approval).toEqual({ decision: "approved", args: { a: 1 }, decidedAt: 1000 });
-    const args = { a: 1, b: 2 };
-    expect(callOf(draft, "pay")).toEqual({
-      ...refOf(draft),
-      contentIndex: 0,
-      status: "awaiting_approval",
-      args,
-      edited: args,
-      rewritten: true,
-      unedited: final,
-      approval,
-    });
-    expect(eventsOf(draft, "approval_decided")).toEqual([
-      { invocationId: idOf(draft, "pay"), toolName: "pay", ...approval },
-    ]);
-  });
-
-  test("of a call that was never asked about does nothing", async () => {
-    const draft = await draftAfter(CALLED);
-    expect(play(draft, "approve pay")).toBe("no such question");
-    expect(eventTypes(draft)).toEqual([]);
-  });
-});
-
 describe("a model whose calls are all mistakes", () => {
   /** Plays a turn for each list of tools. `pay` is blocked, which is no mistake of the model's. */
   function turns(draft, lists) {
@@ -372,4 +288,21 @@ describe("a model whose calls are all mistakes", () => {
     turns(draft, [...FOUR, "x".repeat(600)]);
     expect(draft.state.lastResult.error.message).toBe(LEAD + " The last call, to ".padEnd(500, "x"));
   });
+});
+
+test("a large result that waits for an earlier call is stored whole, and is not placed until memory has it again", async () => {
+  const draft = await draftAfter(`${CALLED},look; run pay look`);
+  const details = "x".repeat(300_000);
+  core.finishCall(draft, idOf(draft, "look"), { outcome: { ...core.textOutcome("Found", false), details } });
+  draft.seal();
+  const [stored] = writesOf(draft, "op.call");
+  expect([stored, callOf(draft, "look")].map(({ result }) => result.message.details === details)).toEqual([
+    true,
+    false,
+  ]);
+  play(draft, "result pay Paid");
+  expect(placedTexts(draft)).toEqual(["Paid"]);
+  core.restoreResult(draft, stored);
+  core.closeCalls(draft, new Map());
+  expect([placedTexts(draft), standing(draft)]).toEqual([["Paid", "Found"], "checkpoint"]);
 });

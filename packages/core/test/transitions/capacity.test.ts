@@ -133,6 +133,7 @@ describe("the results of a batch", () => {
     ["one that waits for its turn", result("look"), "clock 1000", 9240],
     ["one that is stored", result("pay"), "clock 1000", 9240],
     ["one that this commit places", "", result("pay"), 9240],
+    ["three that are stored", ["pay", "look", "helper"].map(result).join("; "), "clock 1000", 7240],
     ["all kinds", `${result("pay")}; ${result("deeper")}`, result("look"), 7240],
   ])("share half of the limit, with %s before", async (_, committed, drafted, room) => {
     const draft = await draftAfter(`${CALLED}\n${committed}`, { limits: { maxHistoryBytes: 20_480 } });

@@ -239,9 +239,12 @@ describe("a summary", () => {
     ["that was asked for", MANUAL, SMALL, false],
     ["of a branch", `${ANSWERED}; navigate Go summarize=true`, SMALL, false],
     ["that has not begun", READY, SMALL, false],
-  ])("%s can be put off or not", async (_, script, settings, can) => {
-    expect(core.canPutOffSummary(await draftAfter(script, settings))).toBe(can);
-  });
+  ])(
+    "is put off only at the threshold, for a fallback too small to write it: %s",
+    async (_, script, settings, can) => {
+      expect(core.canPutOffSummary(await draftAfter(script, settings))).toBe(can);
+    },
+  );
 
   test.each([
     [50_000, "transient", "checkpoint"],
@@ -256,4 +259,15 @@ describe("a summary", () => {
       expect(standing(draft)).toBe(then);
     },
   );
+});
+
+test.each([
+  [OUTAGE, 1001, 1001],
+  [OUTAGE, 1000, undefined],
+  [NO_CREDIT, 1001, undefined],
+])("a model that failed with %o and a Retry-After of %i is left out until %s", async (failure, at, until) => {
+  const draft = await draftAfter(READY, { fallback: "b" });
+  expect(core.leftOutUntil(draft, MODEL)).toBeUndefined();
+  pass(draft, "m", { ...failure, retryAfter: { at } });
+  expect(core.leftOutUntil(draft, MODEL)).toBe(until);
 });

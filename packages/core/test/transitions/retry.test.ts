@@ -206,3 +206,19 @@ test("a run that asks its quota again leaves a second mark only if a retry has c
 test("a wait for a retry is none for a quota", async () => {
   expect(core.waitsForQuota((await draftAfter(`${ASKED}; respond fails=transient`)).operation)).toBe(false);
 });
+
+test.each([
+  ["assistant", READY],
+  ["summary", "append Hi; navigate Nowhere summarize=true; decide-summary"],
+])("an attempt that is put off is not spent: %s", async (kind, script) => {
+  const draft = await draftAfter(script);
+  const before = draft.operation.state;
+  core.putOffAttempt(draft, 4999.5);
+  expect(draft.operation.state).toEqual({
+    ...before,
+    at: `${kind}.retry_wait`,
+    notBefore: 5000,
+    since: 1000,
+  });
+  expect(writesOf(draft, "mark")).toEqual([{ kind: "retry", name: "", at: 1000, until: 5000 }]);
+});

@@ -186,13 +186,16 @@ describe("a budget", () => {
     ["a caller's message too", "send Mine", {}, undefined],
     ["a prompt", "clock 1000", { messages: [user("Go")] }, undefined],
     ["limits", "clock 1000", { limits: {} }, undefined],
-  ])("is inherited or not by a run that begins with %s", async (_, inputs, run, budget) => {
-    const draft = await draftAfter(
-      `${STARTED}; finish\n${CHILD_ANSWERS}; set hosting=stand-in\n${inputs}; child: finish`,
-    );
-    core.beginRun(draft, { messages: [], ...run });
-    expect(draft.operation.state.tally.budget).toBe(budget);
-  });
+  ])(
+    "is inherited only by a run that no caller has asked for: one with %s",
+    async (_, inputs, run, budget) => {
+      const draft = await draftAfter(
+        `${STARTED}; finish\n${CHILD_ANSWERS}; set hosting=stand-in\n${inputs}; child: finish`,
+      );
+      core.beginRun(draft, { messages: [], ...run });
+      expect(draft.operation.state.tally.budget).toBe(budget);
+    },
+  );
 });
 
 describe("a charge", () => {
@@ -232,6 +235,23 @@ describe("a charge", () => {
     core.charge(lanes[0], { source: "tool", usage });
     expect([lanes.map(tokens), budgets(draft)]).toEqual([[5, 15, 10], [["run/op1", 0, 25]]]);
     expect(core.capsOf(lanes[0]).map((cap) => cap.usage.totalTokens)).toEqual([5, 15, 25]);
+  });
+
+  test("goes on with its run's stretch of the ledger, unless it is the application's or the clock has gone back", async () => {
+    const draft = await draftAfter(`${ASKED}; respond Done`);
+    const { stretch } = draft.operation.state.tally;
+    const written = () =>
+      draft.plan.writes.flatMap(({ value }) => (value?.sums ? [[value.firstSeq, value.lastSeq]] : []));
+    for (const source of ["application", "tool"]) core.charge(draft, { source, usage });
+    draft.plan.now = 999;
+    core.charge(draft, { source: "tool", usage });
+    core.endOperation(draft, { kind: "completed" });
+    const [own, next, last] = eventsOf(draft, "usage").map(({ row }) => row.seq);
+    expect(written()).toEqual([
+      [own, own],
+      [stretch.firstSeq, next],
+      [last, last],
+    ]);
   });
 
   test("that could not be priced is never made under a cap on cost", async () => {
