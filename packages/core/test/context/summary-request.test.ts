@@ -96,7 +96,10 @@ test("the next part goes on from there, with the notes of the last in at most ha
 });
 
 test("a long blank stretch is not taken for the end of the record", () => {
-  expect(ask([user(`${" ".repeat(5000)}End`)], { contextWindow: 800 }).stopsAt).toBe(6 + 4 * 398.25);
+  const blank = user(`${" ".repeat(5000)}End`);
+  expect(ask([blank], { contextWindow: 800 }).stopsAt).toBe(6 + 4 * 398.25);
+  // The first message takes 10 characters, and 2.85 tokens.
+  expect(ask([user("Hi"), blank], { contextWindow: 800 }).stopsAt).toBe(16 + Math.floor(4 * 395.4));
 });
 
 test.each([

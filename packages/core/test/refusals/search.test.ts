@@ -172,6 +172,12 @@ describe("text", () => {
     expect(gone.toSorted((a, b) => a - b)).toEqual([...messages.keys()].slice(first, -1));
   });
 
+  test("of the prompt is never blamed untried", () => {
+    const messages = chat("Hi", ...Array.from({ length: 34 }, (_, at) => `BAD ${at}`));
+    const gone = search(refused(messages, { own: [0] }), noBad).outcome.map(({ at }) => at);
+    expect(gone.toSorted((a, b) => a - b)).toEqual([...messages.keys()].slice(1));
+  });
+
   const ONE_OF_TWO = "probe- probe+ probe- probe- probe+ whole+";
 
   test.each([
