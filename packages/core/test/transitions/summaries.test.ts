@@ -1,5 +1,5 @@
 import * as core from "@keelson/core/internal";
-import { completeUsage } from "@keelson/session";
+import { completeUsage, messageText } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import {
   ANSWERED,
@@ -170,4 +170,12 @@ test("a navigation to the root has no entry to label", async () => {
   const draft = await draftAfter(`${ANSWERED}; navigate Nowhere label=Here`);
   play(draft, "commit-navigation");
   expect([draft.state.tipId, writesOf(draft, "label")]).toEqual([null, []]);
+});
+
+test("within the commit of a compaction, the transcript and the context already start from it", async () => {
+  const draft = await draftAfter(`${ANSWERED}; ${ANSWERED}; compact`);
+  play(draft, "decide-summary Notes; append Next");
+  expect(draft.transcript().map(({ type }) => type)).toEqual(["compaction", "message"]);
+  const texts = draft.contextFor(MODEL).capture()().map(messageText);
+  expect([texts[0], texts.at(-1)]).toEqual([expect.stringContaining("Notes"), "Next"]);
 });
