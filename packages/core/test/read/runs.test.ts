@@ -24,14 +24,10 @@ const padding = () => Array.from({ length: 801 }, () => set(addresses.endpoint("
 const last = (runId) => ({ lastResult: { runId } });
 
 async function pagesOf(session, limit) {
-  const pages = [];
-  let cursor;
-  do {
-    const page = await listRuns(session, { lane: "main", cursor, limit }, BACKGROUND_CONTEXT);
-    pages.push(page.runs.map(({ runId }) => runId).join(" "));
-    cursor = page.cursor;
-  } while (cursor !== undefined && pages.length < 9);
-  return pages;
+  const after = (cursor) => listRuns(session, { lane: "main", cursor, limit }, BACKGROUND_CONTEXT);
+  const pages = [await after(undefined)];
+  while (pages.at(-1).cursor && pages.length < 9) pages.push(await after(pages.at(-1).cursor));
+  return pages.map(({ runs }) => runs.map(({ runId }) => runId).join(" "));
 }
 
 // The ids are in no order, and one is the start of another.

@@ -2,7 +2,7 @@
 import { addresses, planRedaction, REDACTED } from "@keelson/core/internal";
 import { BACKGROUND_CONTEXT, Session } from "@keelson/session";
 import { expect } from "vitest";
-import { prompt, response, result, sessionOf, set, text } from "../records.ts";
+import { ended, prompt, response, result, sessionOf, set, text } from "../records.ts";
 
 export const NOW = 999;
 export const NOTE = text(REDACTED);
@@ -51,3 +51,17 @@ export const report = (id, at, words, lane = "helper/a", fields = {}) =>
 export function queued({ id: entryId, timestamp: _, ...body }) {
   return set(addresses.inboxItem("main", entryId), { entryId, kind: "followUp", bytes: 1, body });
 }
+
+/** A run that places these entries, and ends. */
+export const run = (id, entries, end) => [admitted(id), ...entries, ended(id, end)];
+
+/** A lane that holds nothing. */
+export const IDLE = { name: "other", tipId: null, lastResult: null, inbox: [], operation: null };
+
+/** A result as it is stored. */
+export const stored = (id, tipId, fields) => ended(id, fields)(tipId).value;
+
+export const sent = (sendId, entryId, fields) => set(addresses.send(sendId), { entryId, ...fields });
+
+/** The names of the values that a redaction changes. */
+export const changedBy = async (records, id) => Object.keys((await redact(records, id)).values);

@@ -24,13 +24,13 @@ import {
   erasedPrompt,
   erasedResponse,
   erasedResult,
+  IDLE,
   queued,
   redact,
   report,
 } from "./redactions.ts";
 
 const LINK = { lane: "helper/a" };
-const IDLE = { name: "other", tipId: null, lastResult: null, inbox: [], operation: null };
 const ask = response("ask", 2, [
   { type: "thinking", thinking: "Secret" },
   { ...text("One moment"), textSignature: "Secret" },
