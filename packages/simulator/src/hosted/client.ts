@@ -19,10 +19,18 @@ export function actOn(site: Site, node: Node, id: string) {
   return { site, world, node, life, lane, records, head: records.all("lane").get(lane) };
 }
 
+/** The name of an error, or a pattern for its name and message. */
+export type Refusal = string | RegExp;
+
+const matches = ({ name, message }: Error, refusal: Refusal) =>
+  typeof refusal === "string" ? name === refusal : refusal.test(`${name}: ${message}`);
+
 export interface Call<Given> extends Pick<Pending, "note"> {
   readonly label: string;
   readonly makes?: boolean;
   readonly deletes?: boolean;
+  /** The refusals that this call can give for what it finds in its session. */
+  readonly refusals?: readonly Refusal[];
   /** Whether its reply should have come by now. By default it should. */
   isDue?(): boolean;
   make(host: Host, context: Context): Promise<Given>;
@@ -52,12 +60,12 @@ export function call<Given>(
       SessionSetAside: before.isAside || life.exits.timesAside > before.timesAside || life.state === "erased",
       Closed: node.stopping || node.diskBroke,
       LaneNotFound: !before.hasLane || mayBeGone(),
-      SendConflict: false,
-      SignalConflict: false,
     })[error.name];
-  const checkCause = (error: Error) => {
+  const checkCause = (error: Error, isReply = false) => {
     const holds = node.dead || site.deployment.explains?.(error) || hasCause(error);
-    world.check("a call is refused only for a cause", holds ?? true, () => `${label}: ${stackOf(error)}`);
+    // What else is thrown is judged by the process that made the call.
+    const isExpected = holds ?? (!isReply || how.refusals?.some((refusal) => matches(error, refusal)));
+    world.check("a call is refused only for a cause", isExpected, () => `${label}: ${stackOf(error)}`);
     return holds;
   };
 
@@ -78,7 +86,7 @@ export function call<Given>(
         make(node.host as Host, context),
       );
       const { ok, error } = (given ?? {}) as { ok?: boolean; error: Error };
-      if (ok === false) checkCause(error);
+      if (ok === false) checkCause(error, true);
       // A host that is closing has not taken the delete at all.
       if (error?.name !== "Closed") for (const earlier of overtaken) earlier.makes = false;
       return given;

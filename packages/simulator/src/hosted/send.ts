@@ -32,6 +32,7 @@ export function send(act: Act): Order<"send"> {
   const command = { kind: "send", lane, message, ...options } as const;
   return {
     command,
+    isInvalid: options.ifTip !== undefined && options.notBefore !== undefined,
     note: ({ run }) => run.promises.sending(token, options),
     heard({ entryId, answer }, by) {
       const { run, disk } = by.life;
