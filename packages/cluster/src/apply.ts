@@ -45,12 +45,13 @@ export async function applyNext(holder: Holder): Promise<boolean> {
   const taken = await mailbox.take(holder, clock.now());
   if (!taken) return false;
   const { number } = taken;
-  const command = await makeRepeatable(harness, taken.command);
+  const command = await makeRepeatable(harness, taken);
   if (command !== taken.command && !(await mailbox.amend(holder, number, command))) return true;
   const context = calls.get(number)?.context ?? BACKGROUND_CONTEXT;
   let reply: string;
   try {
     const result = await applyRepeatably(harness, { ...taken, command }, clock.now(), context);
+    if (!result) return true;
     if (!result.ok && result.error instanceof Closed) throw result.error;
     reply = encodeReply(result);
   } catch (error) {

@@ -7,14 +7,17 @@
 // repeats.ts makes harmless.
 //
 // A reply that quotes its session must be known to redact-mailbox.ts in the storage package.
-import type { AbortRequest, Command } from "keelson";
+import type { Command } from "keelson";
+import type { AbortAim } from "keelson/hosting";
 
 /** A command on its way to the node that holds its session. */
 export type StoredCommand = Command & {
-  /** The operation that was open when an abort that named none was first taken. */
+  /** What an abort is to stop. It is noted before any attempt that stops it. */
+  readonly aim?: AbortAim;
+  /** An abort was first taken while its session was set aside. */
+  readonly wasAside?: boolean;
+  /** What 0.1.0 noted in place of `aim`: the operation that was open when an abort that named none was first taken. */
   readonly openId?: string;
-  /** The background subagents that were at work when an abort was first taken. */
-  readonly background?: AbortRequest["background"];
   /** The value to reply with if a repeat finds its work done. It is noted before the first attempt. */
   readonly foreseen?: unknown;
 };

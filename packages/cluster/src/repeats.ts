@@ -7,42 +7,57 @@
 // such note, because the id of its entry says when it was stored.
 import {
   type AgentHarness,
-  type Command,
+  BACKGROUND_CONTEXT,
   type Context,
   entryIdTimestamp,
   err,
+  LaneNotFound,
   MAIN_LANE,
-  NothingToAbort,
-  OperationMismatch,
   ok,
   type Result,
 } from "keelson";
-import { addresses, laneHead } from "keelson/core";
-import { checkCommand, dispatch, findLane, isStandIn, openRuns } from "keelson/hosting";
+import { addresses } from "keelson/core";
+import {
+  type AbortAim,
+  abortAimed,
+  aimAbort,
+  checkCommand,
+  dispatch,
+  findLane,
+  isStandIn,
+} from "keelson/hosting";
 import type { StoredCommand, Taken } from "./mailbox.ts";
 
-type Abort = Extract<Command, { kind: "abort" }>;
+type Abort = Extract<StoredCommand, { kind: "abort" }>;
 
 /** Gives the command itself, or one with notes that must be stored before it is applied. */
-export async function makeRepeatable(harness: AgentHarness, command: StoredCommand): Promise<StoredCommand> {
-  if ((command.foreseen ?? command.openId ?? command.background) !== undefined) return command;
-  if (command.kind === "abort") return tieAbort(harness, command);
+export async function makeRepeatable(
+  harness: AgentHarness,
+  { command, triedAt }: Taken,
+): Promise<StoredCommand> {
+  if (command.kind === "abort") return noteAim(harness, command, triedAt !== undefined);
+  if (command.foreseen !== undefined) return command;
   const foreseen = await foresee(harness, command);
   return foreseen === undefined ? command : { ...command, foreseen };
 }
 
-/** Applies a command durably. A second attempt answers as the first would have. */
+/**
+ * Applies a command durably. A second attempt answers as the first would have.
+ * @returns Undefined if its notes are out of date. It has changed nothing then, and must be taken again.
+ */
 export async function applyRepeatably(
   harness: AgentHarness,
   taken: Taken,
   now: number,
   context: Context,
-): Promise<Result<unknown, Error>> {
+): Promise<Result<unknown, Error> | undefined> {
   const { triedAt } = taken;
-  const { foreseen, openId: _openId, background: _background, ...stored } = taken.command;
+  const { foreseen, aim, wasAside, openId: _openId, ...stored } = taken.command;
   // Another release may have stored it.
   const command = checkCommand(stored, now);
-  if (command.kind === "abort") return applyAbort(harness, command, taken, context);
+  // An abort of a session that is set aside ends every run. Only once that has released it can there be a later one.
+  if (command.kind === "abort" && !(wasAside && isStandIn(harness)))
+    return applyAbort(harness, command, context, aim);
   if (command.kind === "send") {
     const sent = await dispatch(harness, command, context);
     const storedByEarlierAttempt =
@@ -80,56 +95,32 @@ async function foresee({ session }: AgentHarness, command: StoredCommand): Promi
   }
 }
 
-/** An abort that named no operation would hit the next one, so it is first tied to what it is going to stop. */
-async function tieAbort(harness: AgentHarness, command: Abort): Promise<StoredCommand> {
-  // On a session that is set aside it ends every run, which leaves no next one.
-  if (isStandIn(harness)) return command;
-  const { lane = MAIN_LANE, operationId, keepBackground } = command;
-  const { session } = harness;
-  // With no commit between the two, since a run hands over to its subagents and they to the next run.
-  const [background, head] = await session.mutate(() =>
-    Promise.all([
-      keepBackground ? undefined : session.getValue(addresses.background(lane)),
-      operationId === undefined ? session.getValue(laneHead(lane)) : undefined,
-    ]),
-  );
-  const openId = head?.operationId ?? undefined;
-  return (openId ?? background) ? { ...command, openId, background } : command;
+/** An abort would hit whatever came next, so it is first aimed at what it is going to stop. */
+async function noteAim(harness: AgentHarness, command: Abort, isRepeat: boolean): Promise<StoredCommand> {
+  const {
+    lane = MAIN_LANE,
+    operationId,
+    openId,
+    wasAside = isStandIn(harness) && !command.aim && !openId,
+  } = command;
+  if (!(await findLane(harness, lane))) return command;
+  // A stand-in may have yet to begin the run that is named, and 0.1.0 may have stopped it without a note.
+  const isNamedOwn =
+    operationId && (wasAside || (isRepeat && (await harness.getResult(operationId))?.kind === "aborted"));
+  const runId = isNamedOwn ? operationId : openId;
+  const earlier = command.aim ?? (runId ? { runId } : undefined);
+  const aim = await aimAbort(harness, command, earlier, BACKGROUND_CONTEXT);
+  return aim === command.aim ? command : { ...command, aim, wasAside };
 }
 
-async function applyAbort(
-  harness: AgentHarness,
-  command: Abort,
-  { command: { openId, background }, triedAt }: Taken,
-  context: Context,
-): Promise<Result<unknown, Error>> {
-  const { lane = MAIN_LANE, operationId = openId } = command;
-  const stopped = triedAt !== undefined && background ? await abortedOf(harness, background) : undefined;
-  // It was taken while the lane had no run, and one that a timer has begun since is not its to stop.
-  if (operationId === undefined && !isStandIn(harness)) {
-    if (!background && (await findLane(harness, lane))) return err(new NothingToAbort(lane));
-    if (stopped?.[0] && stopped.length === background?.length)
-      return ok({ operationId: stopped[0].id, drained: { steer: [], followUp: [] }, background: stopped });
-  }
-  const asked = await dispatch(harness, { ...command, operationId }, context);
-  if (asked.ok || !(asked.error instanceof OperationMismatch || asked.error instanceof NothingToAbort))
-    return asked;
-  const firstId = operationId ?? stopped?.[0]?.id;
-  const result = triedAt !== undefined && firstId ? await harness.getResult(firstId) : undefined;
-  if (result?.kind === "aborted")
-    return ok({ operationId: firstId, drained: result.drained, background: stopped });
-  if (openId === undefined) return asked;
-  // The run has ended by itself since, and its subagents are still to be stopped.
-  return background ? dispatch(harness, command, context) : err(new NothingToAbort(lane));
-}
-
-/** Those of the subagents that an abort has reached, if any. */
-async function abortedOf(harness: AgentHarness, subagents: NonNullable<StoredCommand["background"]>) {
-  const aborting = openRuns(harness).filter(({ status }) => status === "aborting");
-  const found = [];
-  for (const subagent of subagents) {
-    const isAborting = aborting.some(({ operationId }) => operationId === subagent.id);
-    if (isAborting || (await harness.getResult(subagent.id))?.kind === "aborted") found.push(subagent);
-  }
-  return found.length > 0 ? found : undefined;
+async function applyAbort(harness: AgentHarness, command: Abort, context: Context, aim?: AbortAim) {
+  const { lane = MAIN_LANE } = command;
+  if (!aim) return err(new LaneNotFound(harness.session.id, lane));
+  const reply = await abortAimed(harness, command, aim, context);
+  if (!reply?.ok || !isStandIn(harness)) return reply;
+  // The session has been set aside since. An abort of any run that was stopped winds them all down, and releases it.
+  const { operationId, background = [] } = reply.value;
+  for (const stopped of [{ id: operationId, lane }, ...background])
+    await dispatch(harness, { kind: "abort", lane: stopped.lane, operationId: stopped.id }, context);
+  return reply;
 }

@@ -1,10 +1,10 @@
-import { AgentHarness, messageText, ok, SendCancelled, subagent, systemClock, unwrap } from "keelson";
+import { messageText, ok, SendCancelled, subagent, systemClock, unwrap } from "keelson";
 import { scriptedModels } from "keelson/testing";
-import pg from "pg";
-import { expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
 import { gate, tool } from "../../keelson/test/support.ts";
 import { workRows } from "../../session/test/work-rows.ts";
 import { eventually, usePostgres } from "../../storage-postgres/test/setup.ts";
+import { newStore, parked, released, throughTakeover } from "./store.ts";
 import { agentWith, answer, join } from "./support.ts";
 
 const { postgres, test } = usePostgres("the tests of waits and timers on a cluster");
@@ -27,43 +27,8 @@ function billing() {
   return Object.assign(self, { agent: agentWith(tools, { clock }) });
 }
 
-/** A new store, and SQL beside it. The tests poll, so they keep one connection. */
-async function newStore() {
-  const url = postgres.newUrl();
-  const options = `-c search_path=${new URL(url).searchParams.get("schema")}`;
-  const client = new pg.Client({ connectionString: url, options });
-  await client.connect();
-  onTestFinished(() => client.end());
-  return { url, sql: async (text) => (await client.query(text)).rows };
-}
-
-const released = (sql) =>
-  eventually(async () => expect(await sql("SELECT FROM sessions WHERE owner IS NOT NULL")).toEqual([]));
-
-/** Resolves with what the session waits for, once no worker holds it. */
-const parked = (sql, node) =>
-  eventually(async () => {
-    const watch = await node.watch("s");
-    watch.unsubscribe();
-    expect(watch.snapshot.operation.status).toBe("waiting");
-    await released(sql);
-    return watch.snapshot.operation.waits;
-  });
-
-/** Has a worker apply a call and leave before its reply is stored, and gives the reply of the one that takes over. */
-async function throughTakeover({ url, sql }, options, call) {
-  await sql(`CREATE OR REPLACE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''disk full''; END';
-     CREATE TRIGGER fail BEFORE UPDATE OF reply ON commands FOR EACH ROW EXECUTE FUNCTION fail()`);
-  const reply = call();
-  await eventually(() => expect(options.worker.errors).not.toEqual([]));
-  await options.worker.close({ timeoutMs: 0 });
-  await sql("DROP TRIGGER fail ON commands; UPDATE last_sweep SET at = '-infinity'");
-  options.worker = await join(url, { agent: options.agent });
-  return unwrap(await reply);
-}
-
 test("a signal races its timeout and an abort, in both orders, and is taken once", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const bill = billing();
   // No drive begins until both rivals are stored.
   let bothIn = gate();
@@ -98,7 +63,7 @@ test("a signal races its timeout and an abort, in both orders, and is taken once
 });
 
 test("a signal races a takeover, in both orders, and is taken once", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const bill = billing();
   const nodes = { agent: bill.agent, worker: await join(url, { agent: bill.agent }) };
   const front = await join(url);
@@ -122,7 +87,7 @@ test("a signal races a takeover, in both orders, and is taken once", async () =>
 });
 
 test("a command that is repeated by the next worker answers as the first attempt would have", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const { agent } = billing();
   const nodes = { agent, worker: await join(url, { agent }) };
   const front = await join(url);
@@ -145,7 +110,7 @@ test("a command that is repeated by the next worker answers as the first attempt
 });
 
 test("a retry that is repeated by the next worker starts one run, and is reported as made", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const models = scriptedModels(() => ({ error: { message: "bad key", retryable: false } }));
   const agent = () => ({ models });
   const [worker, front] = await Promise.all([join(url, { agent }), join(url)]);
@@ -160,7 +125,7 @@ test("a retry that is repeated by the next worker starts one run, and is reporte
 });
 
 test("a background subagent wakes its parent from another worker, and an abort of one is repeated as it was", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const ask = tool("ask", undefined, { external: true });
   const helper = subagent({
     name: "helper",
@@ -199,7 +164,7 @@ test("a background subagent wakes its parent from another worker, and an abort o
 });
 
 test("a slot has one job however often its session is visited, and fires once on three workers", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   // The workers' clock is two seconds short of a slot that has passed for the database, whose index calls it due.
   const slotAt = Math.floor(Date.now() / 60_000) * 60_000;
   let now = slotAt - 2000;
@@ -225,7 +190,7 @@ test("a slot has one job however often its session is visited, and fires once on
 });
 
 test("a worker with no onWait leaves a wait alone, and one with it is told until it has answered", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   let opens = 0;
   const { agent } = billing();
   const plain = await join(url, { agent, onOpen: () => opens++, ...LONG_STAY });
@@ -244,7 +209,7 @@ test("a worker with no onWait leaves a wait alone, and one with it is told until
 });
 
 test("a message does not queue behind the sessions that are due", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const front = await join(url);
   const nap = tool("nap", (_args, call) => call.sleep("nap", 1000), { replay: "safe" });
   const ids = Array.from({ length: 8 }, (_, index) => `s${index}`);
@@ -310,7 +275,7 @@ test("more delayed messages than memory holds are each delivered once and in ord
 });
 
 test("a backoff whose question is over does not take the place of a later timer's wake", async () => {
-  const { url, sql } = await newStore();
+  const { url, sql } = await newStore(postgres);
   const refused = gate();
   const node = await join(url, {
     agent: billing().agent,
@@ -331,43 +296,4 @@ test("a backoff whose question is over does not take the place of a later timer'
     const jobs = await sql("SELECT data FROM job");
     expect(jobs.map(({ data }) => JSON.parse(data.wake).at)).toContain(notBefore);
   });
-});
-
-test("an abort that finds its lane idle spares a run that begins before it is applied", async () => {
-  const { url } = await newStore();
-  let harness: AgentHarness;
-  const node = await join(url, { ...LONG_STAY, agent: billing().agent, onOpen: (open) => (harness = open) });
-  await answer(node.send("s", "hello"));
-  // A timer can begin a run at this moment. Nothing would tie a repeat of the abort to that run.
-  const requestAbort = harness.requestAbort.bind(harness);
-  harness.requestAbort = async (...args) => {
-    unwrap(await harness.send("use ask"));
-    return requestAbort(...args);
-  };
-  expect((await node.abort("s")).error?.name).toBe("NothingToAbort");
-});
-
-test("the repeat of an abort that stopped only subagents spares a run that has begun since", async () => {
-  const { url, sql } = await newStore();
-  const ask = tool("ask", undefined, { external: true });
-  const about = { name: "helper", description: "Helps", systemPrompt: "Help" };
-  const helper = subagent({ ...about, tools: [ask], background: true });
-  const models = scriptedModels(({ messages }) => {
-    const [verb, name] = messageText(messages.at(-1)).split(" ");
-    return verb === "use" ? { toolCalls: [{ name, args: { task: "use ask" } }] } : "Done.";
-  });
-  const agent = () => ({ models, tools: [helper, ask] });
-  const [first, front] = await Promise.all([join(url, { agent }), join(url)]);
-  await answer(front.send("s", "use helper"));
-  // A run begins between the two attempts, as a timer's would.
-  async function close(options) {
-    await first.close(options);
-    const { harness } = await AgentHarness.create({ session: await front.repo.open("s"), ...agent() });
-    unwrap(await harness.send("use ask", { drive: false }));
-    await harness.close();
-  }
-  const nodes = { agent, worker: { ...first, close } };
-  const { operationId, background } = await throughTakeover({ url, sql }, nodes, () => front.abort("s"));
-  expect(background).toMatchObject([{ id: operationId }]);
-  expect(await parked(sql, front)).toMatchObject([{ kind: "external" }]);
 });

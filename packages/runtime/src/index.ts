@@ -1,6 +1,7 @@
 export type { SummaryDecision, ToolOutcome } from "@keelson/core";
 export { type MessageInput, toPromptMessage } from "@keelson/session";
 export type { AbortOptions, AbortRequest } from "./api/abort.ts";
+export { type AbortAim, abortAimed, aimAbort } from "./api/aimed-abort.ts";
 export { answerReader, type ParkedAnswer } from "./api/answer.ts";
 export type { ApproveOptions, DecisionOptions } from "./api/approvals.ts";
 export type { LaneOptions } from "./api/attach.ts";

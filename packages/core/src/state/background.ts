@@ -29,6 +29,11 @@ export interface Budget {
 
 /** The key of the budget that a run shares with the subagents that it starts. */
 export function budgetKey({ meta, state }: Operation): string {
+  return state.tally.budget ?? ownBudgetKey(meta.id);
+}
+
+/** The key of the budget that a run opens, if it goes on with no other. */
+export function ownBudgetKey(runId: string): string {
   // A caller may choose any id, such as "constructor".
-  return state.tally.budget ?? `run/${meta.id}`;
+  return `run/${runId}`;
 }

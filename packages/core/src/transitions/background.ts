@@ -76,11 +76,11 @@ export function dropReport(parent: Draft, { lane }: OperationResult): void {
   if (rest.length < inbox.length) setInbox(parent, rest);
 }
 
-/** Makes the reports that are queued wait for the next prompt. */
-export function holdReports(parent: Draft, ifActor?: string | null): void {
+/** Makes the reports that are queued wait for the next prompt. With `budgets`, only those that spend from one of them. */
+export function holdReports(parent: Draft, ifActor?: string | null, budgets?: readonly string[]): void {
   const { inbox } = parent.state;
   const wakes = ({ budget, body }: InboxItem) =>
-    budget !== undefined && meetsIfActor(body as MessageBody, ifActor);
+    budget !== undefined && (budgets?.includes(budget) ?? true) && meetsIfActor(body as MessageBody, ifActor);
   const held = inbox.flatMap((item) =>
     wakes(item) && item.kind === "steer" ? quietItem(parent, item.body) : [],
   );

@@ -45,6 +45,9 @@ export {
   withStandIn,
 } from "@keelson/host";
 export {
+  type AbortAim,
+  abortAimed,
+  aimAbort,
   compileSchema,
   deliverDue,
   isStandIn,
