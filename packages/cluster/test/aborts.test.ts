@@ -105,3 +105,12 @@ test.each(["afterNote", "beforeRepeat"])(
     await leaves(later);
   },
 );
+
+test("an abort that finds only another actor's subagents is refused again, and spares its actor's later run", async () => {
+  const { abort, atWork, leaves } = await sessionAfter("use helper", { actor: "bob" });
+  const bobs = await atWork();
+  const later = [];
+  const reply = await abort({ ifActor: "ann", beforeRepeat: beginInto(later, { actor: "ann" }) });
+  expect(reply.error?.name).toBe("ActorMismatch");
+  await leaves([...later, ...bobs]);
+});
