@@ -1,7 +1,7 @@
 import type { Opening } from "./node.ts";
 
 /** A session that a living process closes has finished what it was doing, and nothing is held against it. */
-export function checkClose({ node, life, effects, requests, attached, isCutOff }: Opening) {
+export function checkClose({ node, life, effects, requests, attached, isCutOff, hasFailedRead }: Opening) {
   const { world } = life.run;
   const isCounted = life.disk.records.all("exits").size > 0;
   if (isCutOff) {
@@ -15,7 +15,8 @@ export function checkClose({ node, life, effects, requests, attached, isCutOff }
   const running = [...effects].find(({ signal }) => !signal)?.name ?? [...requests.keys()][0];
   world.check(
     "a session is not closed in the middle of its work",
-    isOutOfTime || !running,
+    // A host drops a session whose drive could not read the store, as it does after a failed commit.
+    isOutOfTime || hasFailedRead || !running,
     `${running} of ${life.id}`,
   );
 }
