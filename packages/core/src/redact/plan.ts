@@ -92,7 +92,6 @@ export async function planRedaction(
   };
   const summaries = [...andAfter(scope.entries, outline, true)]
     .filter(({ id, isSummary }) => isSummary && !blank.has(id))
-    .sort((a, b) => a.seq - b.seq)
     .map(({ id }) => id);
   return { redaction: frozen({ entryIds: [...scope.erasedIds], summaries }), records, touches };
 }

@@ -42,7 +42,7 @@ export function reachOf(target: Node | undefined, { subagents }: Outline): Reach
   return { entries, calls, answered };
 }
 
-/** These entries, and all that follow one of them on a branch or in a summary of a branch. */
+/** These entries, and then, oldest first, all that follow one of them on a branch or in a summary of a branch. */
 export function andAfter(first: Iterable<Node>, { nodes }: Outline, viaSummaries: boolean): Set<Node> {
   const found = new Set(first);
   for (const node of nodes.values()) {
