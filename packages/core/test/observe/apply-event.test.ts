@@ -105,6 +105,12 @@ describe("an event changes the open operation", () => {
       { runningTools: rows("a"), approvals: rows("d"), finishedTools: [done, row("c")] },
     ],
     ["approval_requested", asked, { approvals: rows("abc") }, { approvals: [row("a"), asked, row("c")] }],
+    [
+      "tool_start",
+      row("b"),
+      { runningTools: [row("a", output)] },
+      { runningTools: [row("a", output), row("b")] },
+    ],
     ["approval_decided", row("b"), { approvals: rows("ab") }, { approvals: rows("a") }],
   ])("%s %#", (type, fields, before, after) => {
     expect(apply(busy(before), { type, ...fields })).toEqual(busy(after));

@@ -90,6 +90,13 @@ describe("an idle lane's snapshot", () => {
     expect((await snapshotsOf(records, options)).map(brief)).toEqual([expected]);
   });
 
+  test("can be read alone, with no look at the other idle lanes", async () => {
+    const damaged = lane("damaged", { tipId: "missing" });
+    expect((await snapshotsOf([damaged, lane("main")], { lane: "main" })).map(({ lane }) => lane)).toEqual([
+      "main",
+    ]);
+  });
+
   test("is cut at 1 MiB, and says why, if its session is set aside", async () => {
     const setAside = { at: 1, exits: 3, reason: "It killed three processes." };
     const records = [

@@ -232,6 +232,13 @@ describe("downtime", () => {
     ]);
   });
 
+  test("that was over before a request began does not shorten it", async () => {
+    expect(await spansOf(lost(1, 5), answered(10, 20, { recovered: true }))).toEqual([
+      downtime(1, 5, true),
+      request(10, 20, { recovered: true }),
+    ]);
+  });
+
   test("does not shorten what no recovery settled", async () => {
     expect(await spansOf(lost(12, 100), answered(9, 110), done(10, 110))).toEqual([
       request(9, 110),

@@ -25,6 +25,7 @@ import {
   span,
   spansOf,
   spansSoFar,
+  timelineOf,
   waits,
 } from "./timelines.ts";
 
@@ -95,6 +96,11 @@ test("a summary is a row of the run that names no model, and counts from the run
     span("summary", "", 5, 8, spent),
     request(20, 21),
   ]);
+});
+
+test("a summary with no entry before it counts from its operation's start", async () => {
+  const { spans } = await timelineOf([charge(5, { source: "summary" }), ended("run", { startedAt: 3 })]);
+  expect(spans).toEqual([span("summary", "", 3, 5, { tokens: 0, costUsd: 0 })]);
 });
 
 describe("a question", () => {

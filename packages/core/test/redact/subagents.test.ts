@@ -1,4 +1,4 @@
-import { addresses, describeSubagent, REDACTED } from "@keelson/core/internal";
+import { addresses, describeSubagent, REDACTED, textsOf } from "@keelson/core/internal";
 import { describe, expect, test } from "vitest";
 import {
   among,
@@ -71,6 +71,13 @@ describe("a subagent's task", () => {
       expect(entryIds).toEqual(["task"]);
     },
   );
+
+  test("takes only its own hash from the record of a refusal", async () => {
+    const [, ofTask, ofSum] = textsOf("p/m", [ask.message], []).map(({ omission }) => omission);
+    const refused = response("later", 8, [], { adapted: [ofTask, ofSum] });
+    const { entries } = await redact(family(FOREGROUND, refused), "task");
+    expect(entries.later.adapted).toEqual([ofSum]);
+  });
 
   test("goes with the response that made the call, also from its link", async () => {
     const others = [delegation("b", { taskId: "first" }), delegation("c", { taskId: undefined })];
@@ -186,6 +193,12 @@ describe("a subagent's answer", () => {
       expect(values).toEqual({ 'inbox/"main"/late': queued(report("late", 9, REDACTED)).value });
     },
   );
+
+  test("takes the fingerprint of a run that its report began, and that then waited for it", async () => {
+    const woken = [admitted("woken"), ...told, ended("woken")];
+    const { values } = await redact(family(BACKGROUND, ...woken), "answer");
+    expect(values["admission/woken"]).toEqual({ fingerprint: REDACTED });
+  });
 
   test("touches a lane whose inbox holds its report", async () => {
     const { touches } = await redact(family(BACKGROUND, admitted("run"), ...told), "answer");
