@@ -189,7 +189,7 @@ describe("a subagent's run", () => {
   const ask = (harness) => harness.prompt({ ...GO, prompt: "call clerk" });
 
   test("has its difference reported with the way there, and gets its recorded responses in a live replay", async () => {
-    let runId;
+    let runId = "";
     const file = (_, call) => {
       runId = call.operationId;
       return "Filed";
