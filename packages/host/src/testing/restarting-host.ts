@@ -79,7 +79,7 @@ export function restartingHost(trial: Trial, given: TrialHostOptions): LocalHost
         await next;
       }
     },
-    watch: (id, lane) => persist((host) => host.watch(id, { lane })),
+    watch: (id, lane, tail) => persist((host) => host.watch(id, { lane, tail })),
     close: (timeoutMs) => persist((host) => host.close({ timeoutMs })),
   };
   return { ...hostOver(backend), use: (...args) => persist((host) => host.use(...args)) };
