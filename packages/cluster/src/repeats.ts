@@ -104,9 +104,8 @@ async function noteAim(harness: AgentHarness, command: Abort, isRepeat: boolean)
     wasAside = isStandIn(harness) && !command.aim && !openId,
   } = command;
   if (!(await findLane(harness, lane))) return command;
-  // A stand-in may have yet to begin the run that is named, and 0.1.0 may have stopped it without a note.
-  const isNamedOwn =
-    operationId && (wasAside || (isRepeat && (await harness.getResult(operationId))?.kind === "aborted"));
+  // 0.1.0 may have stopped the run that is named without a note.
+  const isNamedOwn = operationId && isRepeat && (await harness.getResult(operationId))?.kind === "aborted";
   const runId = isNamedOwn ? operationId : openId;
   const earlier = command.aim ?? (runId ? { runId } : undefined);
   const aim = await aimAbort(harness, command, earlier, BACKGROUND_CONTEXT);

@@ -12,17 +12,15 @@ const { postgres, test } = usePostgres("the tests of repeated aborts");
 const ask = tool("ask", undefined, { external: true });
 const about = { name: "helper", description: "Helps", systemPrompt: "Help" };
 const helper = subagent({ ...about, tools: [ask], background: true });
-/** "use X" anywhere in the last message calls X. So a subagent, which repeats its result, can steer the run that it wakes. */
+/** "use X" anywhere in the last message calls X. */
 const models = scriptedModels(({ messages }) => {
-  const last = messageText(messages.at(-1));
-  const name = /use (ask|helper)/.exec(last)?.[1];
-  if (name) return { toolCalls: [{ name, args: { task: "use ask" } }] };
-  return last === "Go on" ? "Now use ask" : "Done.";
+  const name = /use (ask|helper)/.exec(messageText(messages.at(-1)))?.[1];
+  return name ? { toolCalls: [{ name, args: { task: "use ask" } }] } : "Done.";
 });
 const agent = () => ({ models, tools: [helper, ask] });
 const NOTHING_DRAINED = { steer: [], followUp: [] };
 
-/** A session that has answered `first`. `questions` gets each external call as it is made. */
+/** A session that has answered `first`. If that starts a helper, the helper is waiting. */
 async function sessionAfter(first, sender = {}) {
   const { url, sql } = await newStore(postgres);
   const questions = [];
@@ -32,10 +30,8 @@ async function sessionAfter(first, sender = {}) {
     join(url, { agent, onOpen, onWait: (question) => questions.push(question) }),
     join(url),
   ]);
-  const asked = (count) => eventually(() => expect(questions).toHaveLength(count));
-  const sent = front.send("s", first, sender);
-  await (first === "use ask" ? sent : answer(sent));
-  if (first.startsWith("use ")) await asked(1);
+  await answer(front.send("s", first, sender));
+  if (first === "use helper") await eventually(() => expect(questions).toHaveLength(1));
 
   /** Runs `work` while the abort's note is on its way to the mailbox. */
   async function whileNoting(call, work) {
@@ -73,7 +69,7 @@ async function sessionAfter(first, sender = {}) {
     return [snapshot.operation, ...(snapshot.background ?? [])].flatMap((run) => run?.id ?? []);
   }
   const leaves = (ids) => eventually(async () => expect(await atWork()).toEqual(ids));
-  return { questions, asked, abort, atWork, leaves };
+  return { abort, atWork, leaves };
 }
 
 /** Begins a run that waits, as a timer would, and adds its id to `ids`. */

@@ -1,7 +1,7 @@
 // The one place where a command meets a harness. A command only stores what was asked, and starts no work: whoever
 // holds the session drives it afterwards. So a reply never waits for a run, and is plain JSON that can cross machines.
 import { addresses, type Command, makesSession, readSetAside } from "@keelson/core/internal";
-import { type AgentHarness, isStandIn, rerunFailed, startSent } from "@keelson/runtime";
+import { type AgentHarness, isStandIn, namesLeftRun, rerunFailed, startSent } from "@keelson/runtime";
 import { BACKGROUND_CONTEXT, type Context, err, InvalidInput, MAIN_LANE, ok } from "@keelson/session";
 import { applyAside } from "./exits/aside-commands.ts";
 import { findLane, LaneNotFound } from "./find-lane.ts";
@@ -57,9 +57,7 @@ async function apply(harness: AgentHarness, command: Command, context: Context):
       return lane.redact(command.entryId, context);
     case "abort": {
       const { operationId, keepBackground, ifActor } = command;
-      // A run that a stand-in has left for later has to begin before it can be stopped.
-      const leftId = operationId && (await harness.session.getValue(addresses.sent(name), context));
-      if (leftId && leftId === operationId && ifActor === undefined) await startSent(harness, name);
+      if (await namesLeftRun(harness, name, command, context)) await startSent(harness, name);
       return lane.requestAbort({ operationId, keepBackground, ifActor }, context);
     }
     case "continue": {

@@ -41,7 +41,7 @@ export type {
   SendReceipt,
 } from "./api/send.ts";
 export type { SignalReceipt } from "./api/signals.ts";
-export { isStandIn, NO_AGENT, standIn, startSent } from "./api/stand-in.ts";
+export { isStandIn, NO_AGENT, namesLeftRun, standIn, startSent } from "./api/stand-in.ts";
 export { type SubagentOptions, subagent } from "./api/subagents/subagent.ts";
 export { deliverDue, nextTimerAt } from "./api/timers.ts";
 export { type Clock, systemClock } from "./clock.ts";

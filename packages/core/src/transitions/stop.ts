@@ -1,5 +1,6 @@
 // The ways in which an operation stops short: an abort, a timeout, and a hook that failed.
 import { frozen } from "@keelson/session";
+import type { BackgroundSubagent } from "../state/background.ts";
 import {
   type Drained,
   type InboxItem,
@@ -8,7 +9,7 @@ import {
   viewInbox,
   wantsAnswer,
 } from "../state/inbox.ts";
-import type { StopCause } from "../state/operation.ts";
+import type { BackgroundLink, StopCause } from "../state/operation.ts";
 import { holdReports, reporterOf } from "./background.ts";
 import type { Draft } from "./draft.ts";
 import { type Ending, endOperation } from "./end.ts";
@@ -35,16 +36,29 @@ export function cancelOperation(draft: Draft, cause?: StopCause): Drained {
   return drained;
 }
 
-/**
- * Aborts the lane's background subagents, and keeps those that have ended from waking it.
- * @param ifActor Leaves alone those that work for anyone else.
- * @returns The ids of the runs that it stops.
- */
-export function cancelBackground(draft: Draft, ifActor?: string | null): string[] {
-  const stopped = draft.backgroundRuns().filter((child) => meetsIfActor(child.operation.meta, ifActor));
-  for (const child of stopped) cancelOperation(child);
-  holdReports(draft, ifActor);
-  return stopped.map((child) => child.operation.meta.id);
+/** Which of a lane's background subagents an abort means. By default it means all. */
+export interface BackgroundScope {
+  /** Leaves alone those that work for anyone else. */
+  readonly ifActor?: string | null;
+  /** Leaves alone those that spend from any other budget. */
+  readonly budgets?: readonly string[];
+}
+
+/** The subagents that `cancelBackground` would stop. */
+export function backgroundIn(draft: Draft, { ifActor, budgets }: BackgroundScope): BackgroundSubagent[] {
+  return (draft.state.background ?? []).filter(({ lane }) => {
+    const { meta } = draft.onLane(lane).operation;
+    const { budget } = meta.background as BackgroundLink;
+    return meetsIfActor(meta, ifActor) && (budgets?.includes(budget) ?? true);
+  });
+}
+
+/** Aborts the lane's background subagents, and keeps those that have ended from waking it. Returns those that it stops. */
+export function cancelBackground(draft: Draft, scope: BackgroundScope): BackgroundSubagent[] {
+  const stopped = backgroundIn(draft, scope);
+  for (const { lane } of stopped) cancelOperation(draft.onLane(lane));
+  holdReports(draft, scope.ifActor, scope.budgets);
+  return stopped;
 }
 
 /** What is drained goes back to the user as their own, so what a timer, a subagent or another actor has sent stays. */

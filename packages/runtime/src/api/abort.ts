@@ -55,18 +55,25 @@ export function requestAbort(lane: LiveLane, target: AbortTarget, context: Conte
     const isMeant = seenId === undefined || open?.id === seenId || (isWoken && !keepBackground);
     const meant = isMeant ? open : undefined;
     const own = meant && meetsIfActor(meant, ifActor) ? meant : undefined;
-    const listed = (!keepBackground && tx.state.background) || [];
-    const drained = own ? cancelOperation(tx) : { steer: [], followUp: [] };
-    const stoppedIds = keepBackground ? [] : cancelBackground(tx, ifActor);
-    const background = listed.filter(({ id }) => stoppedIds.includes(id));
-    const first = own ?? background[0];
-    if (!first)
-      throw meant || listed.length > 0 ? new ActorMismatch(lane.name) : new NothingToAbort(lane.name);
-    return frozen({
-      operationId: first.id,
-      drained,
-      background: background.length > 0 ? background : undefined,
-    });
+    const isBusy = Boolean(meant || (!keepBackground && tx.state.background));
+    const run = own && { id: own.id, drained: cancelOperation(tx) };
+    const request = abortRequestOf(run, keepBackground ? [] : cancelBackground(tx, { ifActor }));
+    if (!request) throw isBusy ? new ActorMismatch(lane.name) : new NothingToAbort(lane.name);
+    return request;
+  });
+}
+
+/** The reply of an abort that has stopped these, unless that is nothing. */
+export function abortRequestOf(
+  run: { readonly id: string; readonly drained: Drained } | undefined,
+  background: readonly BackgroundSubagent[],
+): AbortRequest | undefined {
+  const first = run ?? background[0];
+  if (!first) return undefined;
+  return frozen({
+    operationId: first.id,
+    drained: run?.drained ?? { steer: [], followUp: [] },
+    background: background.length > 0 ? background : undefined,
   });
 }
 

@@ -3,10 +3,11 @@
 // decide and wind down. It begins no run that goes on, which would keep the stand-in's settings: a message for an idle lane
 // stays queued under a mark, until a real harness calls `startSent`.
 import { addresses, cancelOperation, startMarkedRun } from "@keelson/core/internal";
-import { BACKGROUND_CONTEXT, type Session } from "@keelson/session";
+import { BACKGROUND_CONTEXT, type Context, type Session } from "@keelson/session";
 import { commit } from "../commit/committer.ts";
 import type { Shared } from "../commit/live-lane.ts";
 import { type AgentOptions, HOSTING } from "../config/options.ts";
+import type { AbortTarget } from "./abort.ts";
 import { acquireLane, attached } from "./attach.ts";
 import { AgentHarness } from "./harness.ts";
 
@@ -45,4 +46,15 @@ export async function startSent(harness: AgentHarness, name: string): Promise<vo
     startMarkedRun(tx);
     if (tx.state.operation && isStandIn(harness)) cancelOperation(tx);
   });
+}
+
+/** Whether an abort names a run that a stand-in has left for later, which has to begin before it can be stopped. */
+export async function namesLeftRun(
+  { session }: AgentHarness,
+  name: string,
+  { operationId, ifActor }: AbortTarget,
+  context: Context,
+): Promise<boolean> {
+  if (operationId === undefined || ifActor !== undefined) return false;
+  return operationId === (await session.getValue(addresses.sent(name), context));
 }
