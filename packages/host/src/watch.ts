@@ -8,7 +8,7 @@ import {
   readSnapshots,
   type WatchEvent,
 } from "@keelson/core/internal";
-import { Backlog, type Clock, type Watch } from "@keelson/runtime";
+import { Backlog, type Clock, checkCallback, type Watch } from "@keelson/runtime";
 import {
   BACKGROUND_CONTEXT,
   type Context,
@@ -97,7 +97,7 @@ class Watcher implements Follower {
         if (this.#listener)
           throw new InvalidInput("This watch has a listener. Call watch again for another.");
         if (!this.#finish) return;
-        this.#listener = listener;
+        this.#listener = checkCallback(listener);
         void this.#pump();
       },
       unsubscribe: () => this.#finish?.(undefined),

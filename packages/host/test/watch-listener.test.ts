@@ -23,6 +23,7 @@ async function watching(options) {
 test("a watch keeps its events for its one listener, which runs only after start has returned", async () => {
   const { site, say, watch } = await watching();
   await say("two");
+  expect(() => watch.start(undefined)).toThrow("A listener or handler must be a function.");
   const types = [];
   watch.start(({ type }) => void types.push(type));
   expect(types).toEqual([]);

@@ -53,6 +53,7 @@ export { typedOutcome } from "./drive/output.ts";
 export * from "./errors.ts";
 export { Backlog } from "./events/backlog.ts";
 export { EventBus, type EventOf, type Events } from "./events/bus.ts";
+export { checkCallback } from "./events/check-listener.ts";
 export { type Watch, Watcher } from "./events/watcher.ts";
 export {
   type HookHandler,
