@@ -58,7 +58,7 @@ function branchTo(draft, text) {
 const upTo = (draft, targetId) =>
   draft.transcript().slice(0, draft.transcript().findIndex(({ id }) => id === targetId) + 1);
 
-export function material(draft) {
+function material(draft) {
   const { goal } = draft.operation.state.task;
   const branch = goal.kind === "navigation" ? upTo(draft, goal.targetId) : undefined;
   return { source: core.summarySource(draft.transcript(), {}, goal), branch };
