@@ -19,6 +19,8 @@ export class ClusterFollower extends StoreFollower {
   readonly #wire: Wire;
   readonly #sender: Sender;
   readonly #receiver: Receiver;
+  /** Each fails a watch that is still asking who runs its session, and so is no follower yet. */
+  readonly #opening = new Set<(reason: Error) => void>();
 
   constructor(repo: Repo, backend: Backend, clock: Clock, { agent, report }: Settings) {
     super({
@@ -48,7 +50,13 @@ export class ClusterFollower extends StoreFollower {
   override async watch(id: string, lane: string, tail?: number): Promise<HostWatch> {
     const remote = this.#receiver.join(id, lane, tail);
     try {
-      await remote.catchUp();
+      await new Promise<void>((resolve, reject) => {
+        this.#opening.add(reject);
+        void remote
+          .catchUp()
+          .then(resolve, reject)
+          .finally(() => this.#opening.delete(reject));
+      });
       const watch = await super.watch(id, lane, tail, remote);
       void watch.ended.then(() => this.#receiver.leave(remote));
       // Many callers want only the snapshot, and have left by then.
@@ -75,6 +83,7 @@ export class ClusterFollower extends StoreFollower {
   override async close(reason: Error): Promise<void> {
     await this.#wire.close();
     await super.close(reason);
+    for (const fail of this.#opening) fail(reason);
   }
 }
 

@@ -324,3 +324,20 @@ test("another lane is relayed too, and one that does not exist is refused", asyn
   await eventually(() => expect(shown(side).at(-1)).toBe("assistant: re: Paid"));
   expect(main.snapshot.transcript).toEqual([]);
 });
+
+test("a watch that is still asking who runs its session is refused when its node closes", async () => {
+  const front = await join(postgres.newUrl());
+  const held = [];
+  const { query } = pg.Client.prototype;
+  const spy = vi.spyOn(pg.Client.prototype, "query").mockImplementation(async function (statement, ...rest) {
+    if (statement.values?.[0] === '[{"name":"slow"}]') await new Promise((resolve) => held.push(resolve));
+    return query.call(this, statement, ...rest);
+  });
+  const refused = vi.fn();
+  front.watch("slow").catch(refused);
+  await eventually(() => expect(held).toHaveLength(1));
+  spy.mockRestore();
+  const closed = front.close();
+  await eventually(() => expect(refused.mock.calls).toMatchObject([[{ name: "Closed" }]])).finally(held[0]);
+  await closed;
+});
