@@ -33,17 +33,22 @@ export class Connection {
     if (this.node.dead) return never();
     const { world, leaseMs } = this.#cluster;
     this.sent++;
+    this.node.statementsOut++;
     return new Promise((resolve, reject) => {
       const run = () => {
         // The answer may be a while, and a rejection must not look unhandled meanwhile.
         const outcome = (async () => this.#cluster.transact(work))();
         outcome.catch(() => {});
-        return () => resolve(outcome);
+        return () => {
+          this.node.statementsOut--;
+          resolve(outcome);
+        };
       };
       const fail = () => {
         this.#cluster.trouble();
         this.arrive(1, () => {
           world.story?.tell(`${statement} of ${this.node.name} fails`);
+          this.node.statementsOut--;
           reject(this.node.breakStore());
         });
       };

@@ -19,11 +19,14 @@ export function actOn(site: Site, node: Node, id: string) {
   return { site, world, node, life, lane, records, head: records.all("lane").get(lane) };
 }
 
-/** The name of an error, or a pattern for its name and message. */
-export type Refusal = string | RegExp;
+/** The name of an error, or a pattern for its name and message, which may hold only for some sessions. */
+export type Refusal = string | RegExp | { readonly text: RegExp; when(life: Life): boolean };
 
-const matches = ({ name, message }: Error, refusal: Refusal) =>
-  typeof refusal === "string" ? name === refusal : refusal.test(`${name}: ${message}`);
+function matches(error: Error, refusal: Refusal, life: Life): boolean {
+  if (typeof refusal === "string") return error.name === refusal;
+  if (refusal instanceof RegExp) return refusal.test(`${error.name}: ${error.message}`);
+  return refusal.when(life) && matches(error, refusal.text, life);
+}
 
 export interface Call<Given> extends Pick<Pending, "note"> {
   readonly label: string;
@@ -64,7 +67,7 @@ export function call<Given>(
   const checkCause = (error: Error, isReply = false) => {
     const holds = node.dead || site.deployment.explains?.(error) || hasCause(error);
     // What else is thrown is judged by the process that made the call.
-    const isExpected = holds ?? (!isReply || how.refusals?.some((refusal) => matches(error, refusal)));
+    const isExpected = holds ?? (!isReply || how.refusals?.some((refusal) => matches(error, refusal, life)));
     world.check("a call is refused only for a cause", isExpected, () => `${label}: ${stackOf(error)}`);
     return holds;
   };

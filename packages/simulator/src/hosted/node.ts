@@ -18,6 +18,8 @@ export interface Debt {
 
 /** A process that runs a host. */
 export class Node extends Process {
+  /** How many of its statements to a database server have had no answer yet. */
+  statementsOut = 0;
   readonly name: string;
   /** Unset until it has started. */
   host?: Host;
@@ -89,10 +91,12 @@ export class Node extends Process {
     await this.owing(() => debt, this.host?.close({ timeoutMs }));
     if (this.dead) return never();
     world.story?.tell(`  ${this.name} is closed`);
-    const exit = () => {
+    const exit = (): unknown => {
+      // A real pool closes only once its statements are back, so a call that waits for one is not late yet.
+      if (this.calls.size > 0 && this.statementsOut > 0) return world.after(EXIT_AFTER_MS, exit, this);
       world.check("a closed host holds nothing", this.openings.size === 0, `${this.name} has a session open`);
       this.checkNothingHeld();
-      this.#die();
+      return this.#die();
     };
     world.after(EXIT_AFTER_MS, exit, this);
   }

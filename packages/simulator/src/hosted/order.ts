@@ -6,9 +6,13 @@ import type { Life } from "./life.ts";
 
 export type Kind = Command["kind"];
 
-// These two share their name with every complaint about a command's form, so their text tells them apart.
+// These share their name with every complaint about a command's form, so their text tells them apart.
 const NO_HISTORY = /^InvalidInput: There is no history to continue from/;
 const STILL_QUEUED = /^InvalidInput: Message \S+ is still queued/;
+const ONLY_RELEASED: Refusal = {
+  text: /^InvalidInput: The session is released, and has no history to continue from/,
+  when: ({ exits }) => exits.timesAside > 0,
+};
 
 /** The refusals that a well-formed command can get. No id is given to two commands, so none conflicts with another. */
 const REFUSALS: Record<Kind, readonly Refusal[]> = {
@@ -21,7 +25,15 @@ const REFUSALS: Record<Kind, readonly Refusal[]> = {
   schedule: [],
   unschedule: [],
   abort: ["NothingToAbort", "OperationMismatch", "ActorMismatch"],
-  continue: ["LaneBusy", "LaneMoved", "EntryNotFound", "MissingIdentities", "NothingToRetry", NO_HISTORY],
+  continue: [
+    "LaneBusy",
+    "LaneMoved",
+    "EntryNotFound",
+    "MissingIdentities",
+    "NothingToRetry",
+    NO_HISTORY,
+    ONLY_RELEASED,
+  ],
   compact: ["LaneBusy", "MissingIdentities", "NothingToCompact"],
   delete: [],
   redact: ["EntryNotFound", "LaneBusy", STILL_QUEUED],
