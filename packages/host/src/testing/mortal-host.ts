@@ -46,7 +46,7 @@ export class MortalHost {
       if (this.#isDead) return storage.close(context).then(never);
       this.#writers.add(storage);
       return overriding(storage, {
-        commit: this.#whileAlive((...args) => trial.commit(storage, crash, ...args).then(onCommit)),
+        commit: this.#whileAlive((...args) => trial.commit(id, storage, crash, ...args).then(onCommit)),
         sync: this.#whileAlive((...args) => storage.sync(...args)),
         close: this.#whileAlive((...args) => {
           this.#writers.delete(storage);

@@ -47,7 +47,9 @@ async function run<T>(
       throw new Error("The test crashed this process.");
     };
     const storage = await trial.store.open(SESSION_ID, "create", BACKGROUND_CONTEXT);
-    const mortal = overriding(storage, { commit: (...args) => trial.commit(storage, crash, ...args) });
+    const mortal = overriding(storage, {
+      commit: (...args) => trial.commit(SESSION_ID, storage, crash, ...args),
+    });
     const session = new Session(SESSION_ID, mortal, false, () => {}, trial.store.shared);
     let harness: AgentHarness | undefined;
     const live = async () => {

@@ -101,8 +101,8 @@ export function scriptedModels(script: Script, options: ScriptedOptions = {}): S
   const requests: ModelRequest[] = [];
   const polled: DeferredHandle[] = [];
   const cancelled: DeferredHandle[] = [];
-  const replyCursor = new ScriptCursor<ModelRequest>(({ systemPrompt, messages }) =>
-    JSON.stringify([systemPrompt, messages.map(messageText)]),
+  const replyCursor = new ScriptCursor<ModelRequest>(({ sessionId, systemPrompt, messages }) =>
+    JSON.stringify([sessionId, systemPrompt, messages.map(messageText)]),
   );
   const pollCursor = new ScriptCursor<DeferredHandle>(({ id }) => id);
   const port: ScriptedModels = {

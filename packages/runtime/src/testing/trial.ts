@@ -11,7 +11,7 @@ import type { AgentHarness } from "../api/harness.ts";
 import { systemClock } from "../clock.ts";
 import { clockOn, type FakeClock } from "./fake-clock.ts";
 import { FakeTime } from "./fake-time.ts";
-import { cursorsOf } from "./script-cursor.ts";
+import { cursorsOf, nextMoment } from "./script-cursor.ts";
 
 /** Where a process died. */
 export interface Crash {
@@ -38,6 +38,8 @@ export class Trial {
   readonly clock: FakeClock;
   readonly #plan: readonly Pick<Crash, "commit" | "side">[];
   readonly #time = new FakeTime();
+  /** For each session, the operations that have a request pending, and since which moment. */
+  readonly #pendingSince = new Map<string, Map<string, number>>();
   #skippedMs = 0;
   #skipsUntil = 0;
 
@@ -64,12 +66,15 @@ export class Trial {
 
   /** Makes a commit, unless the plan has the process crash at it. Then it gives what `crash` does. */
   async commit(
+    sessionId: string,
     storage: Storage,
     crash: () => Promise<never>,
     ...[writes, context]: Parameters<Storage["commit"]>
   ): Promise<void> {
     const planned = this.#plan[this.crashes.length];
-    if (++this.commits !== planned?.commit) return storage.commit(writes, context);
+    const crashes = ++this.commits === planned?.commit;
+    if (!crashes || planned.side === "after") this.#notePending(sessionId, writes);
+    if (!crashes) return storage.commit(writes, context);
     if (planned.side === "after") await storage.commit(writes, context);
     this.crashes.push({ ...planned, writes: describe(writes) });
     this.commits = 0;
@@ -87,9 +92,9 @@ export class Trial {
       this.callStates.push(...stored.flatMap((state) => firstCallIn(state)?.status ?? []));
       this.states.push(...states);
       this.callStates.push(...(await session.scanValues(CALLS)).map((found) => found.value.status));
-      if (states.some((at) => at.endsWith(".effect_pending"))) {
-        for (const port of ports) for (const cursor of (port && cursorsOf.get(port)) ?? []) cursor.crashed();
-      }
+      for (const since of this.#pendingSince.get(id)?.values() ?? [])
+        for (const port of ports)
+          for (const cursor of (port && cursorsOf.get(port)) ?? []) cursor.crashed(since);
       if (!states.some((at) => at.endsWith(".retry_wait"))) continue;
       for (const { operation } of await readSnapshots(session, { now: this.#time.now })) {
         retryAt = Math.max(retryAt, operation?.retry?.nextAttemptAt ?? 0);
@@ -106,6 +111,17 @@ export class Trial {
     this.#skippedMs += Math.max(0, time - Math.max(this.#time.now, this.#skipsUntil));
     this.#skipsUntil = Math.max(this.#skipsUntil, time);
     return this.#time.runUntil(() => time);
+  }
+
+  #notePending(sessionId: string, writes: readonly Write[]): void {
+    const pending = this.#pendingSince.get(sessionId) ?? new Map<string, number>();
+    this.#pendingSince.set(sessionId, pending);
+    for (const write of writes) {
+      if (!("namespace" in write) || write.namespace !== STATES.namespace) continue;
+      if (write.type === "set" && (write.value as StoredState).at.endsWith(".effect_pending"))
+        pending.set(write.key, pending.get(write.key) ?? nextMoment());
+      else pending.delete(write.key);
+    }
   }
 }
 

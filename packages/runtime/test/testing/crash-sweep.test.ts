@@ -111,10 +111,21 @@ describe("a swept run", () => {
     await crashAtEveryCommit(async ({ run }) => {
       const models = scriptedModels(["One", "Two"]);
       await run({ models }, (harness) => harness.prompt(PROMPT));
-      const { messages, systemPrompt } = models.requests.at(-1);
-      const { message } = await models.stream(request({ messages, systemPrompt }), () => {});
+      const { messages, sessionId, systemPrompt } = models.requests.at(-1);
+      const { message } = await models.stream(request({ messages, sessionId, systemPrompt }), () => {});
       expect(messageText(message)).toBe("Two");
     }, ONCE);
+  });
+
+  test("does not get a reply again that was stored, when a later run makes the same request", async () => {
+    await crashAtEveryCommit(async ({ run }) => {
+      const models = scriptedModels(["One", "Two"]);
+      const ask = async (operationId) => {
+        const prompt = (harness) => harness.prompt({ prompt: "Go", operationId, at: null });
+        return messageText(unwrap(await run({ models }, prompt)).finalMessage);
+      };
+      expect([await ask("one"), await ask("two")]).toEqual(["One", "Two"]);
+    });
   });
 
   test("has the wait for a retry skipped on top of an advance", async () => {
