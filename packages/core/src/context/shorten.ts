@@ -30,7 +30,7 @@ export interface Shortened {
 /**
  * The newest messages that fit `room`, in estimated tokens, after the most telling of the others. The user's last
  * words and the last response with its results are always whole, even if they are too large.
- * @param turns How many responses the run has had. The model is told of every call in those.
+ * @param turns How many responses there have been since the run began. The model is told of every call in those.
  */
 export function shorten(messages: readonly Message[], room: number, turns: number): Shortened {
   const whole = { messages, omitted: 0, callTokens: 0 };

@@ -9,6 +9,7 @@
 
 import type { Message, ModelIdentity } from "@keelson/session";
 import { usableTokens } from "../context/compaction.ts";
+import { entryMessages, isFailedResponse } from "../context/entry-messages.ts";
 import { estimatedSize, type InputSize } from "../context/meter.ts";
 import { type Shortened, shorten } from "../context/shorten.ts";
 import { tokensOf } from "../context/size.ts";
@@ -125,11 +126,37 @@ export function fitFallback(
   const { reserveTokens } = draft.operation.meta.settings.compaction;
   const room = Math.max(usableTokens(model.contextWindow, reserveTokens) / scale - preamble, 0);
   const halvings = triedOf(draft, model)?.halvings ?? 0;
-  const { turns } = draft.operation.state.tally;
+  const turns = responsesInRun(draft, model, messages);
   const shown = shorten(messages, Math.min(room, tokensOf(messages)) / 2 ** halvings, turns);
   if (shown.callTokens > room / 2) return undefined;
   const tokens = Math.ceil((preamble + tokensOf(shown.messages)) * scale);
   return { ...shown, size: estimatedSize(tokens) };
+}
+
+/**
+ * How many of the newest responses it takes to reach back to the run's first. That is more than its turns if the
+ * application has put in responses of its own, by appending or projecting them, or with a hook.
+ */
+function responsesInRun(draft: Draft, model: Model, messages: readonly Message[]): number {
+  const { fromTipId, promptEntryIds, startedAt } = draft.operation.meta;
+  const transcript = draft.transcript();
+  // A run that names an entry does not go on from the tip, and need not have a prompt.
+  const start = transcript.findLastIndex(
+    ({ id, timestamp }) => id === fromTipId || id === promptEntryIds?.[0] || timestamp < startedAt,
+  );
+  const said = transcript.slice(start + 1).flatMap((entry) => {
+    const held = entryMessages(entry, draft.lane.settings.projectors);
+    if (entry.type !== "compaction") return held;
+    // In a retained tail, only the times tell where the run begins.
+    const from = held.findIndex(({ timestamp }) => timestamp > startedAt);
+    return from < 0 ? [] : held.slice(from);
+  });
+  const added = countResponses(messages) - countResponses(draft.contextFor(model).capture()());
+  return Math.max(countResponses(said), draft.operation.state.tally.turns) + Math.max(added, 0);
+}
+
+function countResponses(messages: readonly Message[]): number {
+  return messages.filter((message) => message.role === "assistant" && !isFailedResponse(message)).length;
 }
 
 /** Begins the next round. A model stays out while its `Retry-After` lasts, or for good if it is struck out. */

@@ -1,7 +1,7 @@
 import { readTimeline } from "@keelson/core/read";
 import { AgentHarness, subagent } from "@keelson/runtime";
 import { crashAtEveryCommit, fakeClock, scriptedModels } from "@keelson/runtime/testing";
-import { BACKGROUND_CONTEXT, memoryRepo, messageText, unwrap } from "@keelson/session";
+import { BACKGROUND_CONTEXT, completeUsage, memoryRepo, messageText, unwrap } from "@keelson/session";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { BUSY, calls, elapse, lastText, nextEvent, tool, world } from "./support.ts";
 
@@ -433,6 +433,50 @@ describe("a fallback with a smaller window", () => {
     expect(answer(await harness.prompt("Pay"))).toBe("b");
     expect(paid).toHaveLength(10);
     expect(texts(models.requests.at(-1)).join()).toMatch(/^pay \{.*"order":"#0#"\} → "Paid 1\. word/m);
+  });
+
+  const ASIDE = {
+    role: "assistant",
+    content: [{ type: "text", text: "An aside" }],
+    api: "other",
+    provider: "other",
+    model: "other",
+    usage: completeUsage({}),
+    stopReason: "stop",
+    timestamp: 0,
+  };
+  const withAsides = ({ messages }) => ({
+    messages: messages.flatMap((message) => (message.role === "toolResult" ? [message, ASIDE] : message)),
+  });
+
+  test.each([
+    ["appends", (harness) => harness.hooks.on("before_tool", () => void harness.appendMessage(ASIDE))],
+    ["projects", (harness) => harness.hooks.on("before_tool", () => void harness.appendCustomEntry("aside"))],
+    ["has a hook add", (harness) => harness.hooks.on("transform_context", withAsides)],
+  ])("repeats no call of a run in which the application %s responses", async (_, addResponses) => {
+    const { paid, tools } = payments();
+    const options = { tools, entryProjectors: { aside: () => [ASIDE] } };
+    const { harness } = await grown(paying(10), SMALL, options);
+    addResponses(harness);
+    // So that the last words of the user do not show where the run begins.
+    harness.hooks.on("after_tool", () => void harness.steer("Hurry"));
+    await harness.prompt({ prompt: "Pay", limits: { maxTurns: 20 } });
+    expect(paid).toEqual(Array.from({ length: 10 }, (_, at) => `#${at}#`));
+  });
+
+  test.each([
+    ["a prompt", (harness, at) => harness.prompt({ prompt: "Now", at })],
+    ["no prompt", (harness, at) => harness.continue({ at })],
+  ])("does not take earlier calls for those of a run with %s that names an entry", async (_, run) => {
+    const { tools } = payments();
+    const { w, harness, replies } = await grown("b", SMALL, { tools });
+    replies.a = paying(25);
+    await harness.prompt("Pay");
+    await harness.prompt("Then");
+    replies.a = BUSY;
+    await w.clock.advance(MINUTE);
+    const [last] = await harness.findEntries({ order: "newestFirst", limit: 1 });
+    expect(answer(await run(harness, last.parentId))).toBe("b");
   });
 
   test("lists the newest calls of earlier runs, and counts the others", async () => {
