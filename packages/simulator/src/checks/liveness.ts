@@ -31,7 +31,12 @@ export function checkProgress(
 
 /** Call it whenever time has passed. @param allowedMs The longest that anything may rightly wait. */
 export function checkDeadline({ world, witness, disk }: Run, allowedMs: number) {
-  if (!world.calm || disk.records.all("op.state").size === 0) witness.progress.at = world.now;
+  const states = [...disk.records.all("op.state").values()];
+  // A bare harness leaves a run whose turn at a quota has come until it is resumed, and those behind it wait too.
+  const awaitsResume = states.some(
+    (state) => "notBefore" in state && state.quota && state.notBefore < world.now,
+  );
+  if (!world.calm || states.length === 0 || awaitsResume) witness.progress.at = world.now;
   else
     world.check("due work is done in time", world.now - witness.progress.at <= allowedMs, () =>
       describeOpen(disk),

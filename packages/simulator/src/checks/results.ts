@@ -29,12 +29,14 @@ export function checkToolResult(run: Run, owner: Process, id: string, message: T
   }
 
   const checks = witness.hookCalls("after_tool", id);
+  // A wait gives its subagent's report, which may be what was withheld. That is checked when the hook is shown it.
+  const isReport = toolName === "wait_for_subagent" && checks.some((call) => leftBy(call)?.text === text);
   if (text.startsWith(NOT_RUN)) {
     const hasRun = invocations.has(id) || disk.records.all("admission").has(id);
     check(isError && !hasRun && hadReasonNotToRun(run, id, text));
   } else if (text.startsWith(UNKNOWN)) {
     check(isError && !witness.endsOf(id).some((end) => end.owner === owner && !end.wasLate));
-  } else if (text.startsWith(WITHHELD)) {
+  } else if (text.startsWith(WITHHELD) && !isReport) {
     // A process that lacks an external tool cannot check its result.
     check(isError && (checks.some(mayHaveFailed) || toolName === "ask"));
   } else if (text.includes("takes no files")) {
@@ -67,7 +69,8 @@ export function checkGiven(run: Run, id: string, toolName: string, subject: unkn
     check(isError || (stopped && (stopped.kind === "aborted") === text.includes("is stopped")));
   } else if (/child$|^wait_for/.test(toolName)) {
     // A call can fail by itself: the subagent cannot start, or it is not this call's to wait for.
-    const isOwnError = isError && marksIn(text).length === 0 && (!child || toolName === "wait_for_subagent");
+    const tellsNothing = marksIn(text).length === 0 && !text.startsWith(WITHHELD);
+    const isOwnError = isError && tellsNothing && (!child || toolName === "wait_for_subagent");
     world.check(
       "a parent hears how its subagent ended",
       isOwnError || (child && isReportOf(run, child, told)),

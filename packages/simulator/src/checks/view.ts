@@ -70,7 +70,13 @@ export const refusalNotesIn = (text: string) => text.match(REFUSED)?.length ?? 0
 
 /** The first mark of a text that is out of the view's order, or is there once too often. */
 export function misplacedIn(text: string, view: readonly Item[]) {
-  const [shown, owed] = [marksIn(text), view.flatMap(({ marks }) => marks)];
+  const own = view.flatMap(({ marks }) => marks);
+  // A branch can begin with the result of an edited call, whose note is then all that shows the call.
+  const noted = ({ message }: Item) =>
+    message?.role === "toolResult" && message.editedArgs
+      ? marksIn(JSON.stringify(message.editedArgs)).filter((mark) => !own.includes(mark))
+      : [];
+  const [shown, owed] = [marksIn(text), view.flatMap((item) => [...noted(item), ...item.marks])];
   // Calls have an order of their own, since a plain form puts results between them, and a note repeats an edited one.
   const calls = [...new Set(shown.filter((mark) => mark.startsWith("call")))];
   const others = shown.filter((mark) => !/^(call|task)/.test(mark));
