@@ -1,7 +1,9 @@
+import type { NewEntry } from "@keelson/session";
 import { elapse } from "../world/elapse.ts";
 import { stackOf } from "../world/world.ts";
 import { applicationOf } from "./application.ts";
 import { forget } from "./client.ts";
+import type { Life } from "./life.ts";
 import { Node } from "./node.ts";
 import type { Site } from "./site.ts";
 
@@ -10,12 +12,16 @@ const START_UP_MS = 5000;
 /** A killer is set aside by the seventh start. A kill or two more may have come while another was at work beside it. */
 const MOST_KILLS = 8;
 
+const isHeadway = (entry: NewEntry) =>
+  entry.type === "compaction" ||
+  (entry.type === "message" && entry.message.role === "assistant" && entry.message.stopReason !== "error");
+
 /** Keeps a deployment's processes running, and in the storm kills and redeploys them. */
 export class Supervisor {
   readonly #site: Site;
   readonly #started: Node[] = [];
-  #killsInCalm = 0;
-  readonly #killers = new Set<unknown>();
+  /** Each killer's kills in the calm, since it last got any further. */
+  readonly #streaks = new Map<string, { readonly turns: number; readonly kills: number }>();
   #isOver = false;
 
   constructor(site: Site) {
@@ -85,13 +91,20 @@ export class Supervisor {
     for (const life of site.plan.ids.map((id) => site.life(id)))
       for (const pending of life.pending) if (pending.node === node) forget(life, pending);
     if (killer) killer.kills++;
-    if (killer && world.calm) {
-      const mayKill = MOST_KILLS * this.#killers.add(`${node.diedIn?.id} ${killer.timesAside}`).size;
-      world.check("a killer is set aside", ++this.#killsInCalm <= mayKill, node.diedIn?.id);
-    }
+    if (killer && node.diedIn && world.calm) this.#checkKill(node.diedIn);
     const wasRunning = this.#replace(node);
     if (wasRunning && deployment.hasPowerLoss && !world.calm && world.chance(0.4))
       world.after(0, () => this.#losePower());
+  }
+
+  /** A finished turn or compaction clears a session's count, so the kills before it are not held against the host. */
+  #checkKill({ id, exits, disk }: Life) {
+    const key = `${id} ${exits.timesAside}`;
+    const turns = [...disk.records.entries.values()].filter(isHeadway).length;
+    const last = this.#streaks.get(key);
+    this.#streaks.set(key, { turns, kills: last?.turns === turns ? last.kills + 1 : 1 });
+    const kills = [...this.#streaks.values()].reduce((sum, streak) => sum + streak.kills, 0);
+    this.#site.world.check("a killer is set aside", kills <= MOST_KILLS * this.#streaks.size, id);
   }
 
   #replace(node: Node) {
