@@ -28,6 +28,11 @@ export class Exits {
     return this.#run.disk.records.all("pending").has("aside");
   }
 
+  /** Whether it has been open in enough exits for a host to have put it in line. */
+  get mayBeSuspect() {
+    return this.#wereOthers.length >= EXITS_TO_SUSPECT;
+  }
+
   get isKiller() {
     const { invocations, disk } = this.#run;
     const kills = (id: string) => invocations.get(id)?.poisonous && disk.records.call(id);

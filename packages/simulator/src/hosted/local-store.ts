@@ -82,7 +82,13 @@ export function localStore(site: Site, node: Node): Store {
     shared,
     open: (id, mode, context) =>
       mode === "read" ? read(() => openToRead(id, context)) : slowly(() => openToWrite(id, mode !== "write")),
-    scanIndex: (query, context) => read(() => memory.scanIndex(query, context)),
+    scanIndex(query, context) {
+      const askedAt = world.now;
+      const rows = read(() => memory.scanIndex(query, context));
+      const note = () => (site.hasStaleScan ||= world.now - askedAt >= STALL_MS);
+      rows.then(note, () => {});
+      return rows;
+    },
     revisions: (ids, context) => read(async () => (await memory.revisions?.(ids, context)) ?? []),
     list: (query, context) => read(() => memory.list(query, context)),
     delete: (id) =>

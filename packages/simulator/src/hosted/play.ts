@@ -71,14 +71,21 @@ async function storm(site: Site, supervisor: Supervisor) {
 async function rest(site: Site) {
   const { world, deployment, plan } = site;
   // A process may still come once for work that has been done since it looked, or since it began to back off.
-  const troubled = site.stored.filter(({ failures, exits }) => failures + exits.timesAside > 0).length;
-  const others = (deployment.size - 1) * plan.ids.length;
-  for (let mayComeLate = troubled + others; !world.violation; mayComeLate--) {
+  // A lone host's look can be that old only if a scan has stalled. A suspect's turn comes even if it has no work.
+  const troubled = site.stored.filter(
+    ({ failures, exits }) => failures + exits.timesAside > 0 || exits.mayBeSuspect,
+  ).length;
+  const outdated = () => Math.max(deployment.size - 1, site.hasStaleScan ? 1 : 0) * plan.ids.length;
+  for (let cameLate = 0; !world.violation; cameLate++) {
     const { writes } = site;
     world.story?.tell("REST");
     await elapse(world, 2 * deployment.pollMs + 100);
     const isIdle = site.writes === writes;
-    world.check("an idle host writes nothing", isIdle || mayComeLate > 0, "a session was opened");
+    world.check(
+      "an idle host writes nothing",
+      isIdle || cameLate < troubled + outdated(),
+      "a session was opened",
+    );
     if (isIdle) break;
     await settle(site);
   }

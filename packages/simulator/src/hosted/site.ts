@@ -42,6 +42,8 @@ export class Site {
   hasLostWork = false;
   /** Whether any call of the store has been held up for long. */
   hasStalled = false;
+  /** Whether a scan of a local store has stalled, so that its rows may be of work that was done meanwhile. */
+  hasStaleScan = false;
   /** No work counts as late for having lain before this time. */
   excusedUntil = 0;
   /** Hears of each commit, once it has been checked. */
