@@ -82,6 +82,8 @@ async function respond(
     return { message: message({ content: [{ type: "text", text: "Too late." }], stopReason: "stop" }) };
   }
   witness.requestsOf(runId).push(asked);
+  if (purpose !== "poll" && request.probe)
+    witness.probes.add(JSON.stringify(request.messages.map(({ content }) => content)));
   if (purpose !== "poll" && witness.hooks.has("before_payload")) {
     await passPayload(run, owner, request, runId);
     if (signal.aborted) return { message: message({ stopReason: "aborted" }) };

@@ -61,6 +61,8 @@ export interface Origin {
  * Keelson to this record and to the manual, and use none of its logic.
  */
 export class Witness {
+  /** The content of each different probe that the provider has had. */
+  readonly probes = new Set<string>();
   /** The hooks that the application has. */
   readonly hooks = new Set<HookName>();
   /** What the writer of each summary was shown, by the summary's mark. */

@@ -47,7 +47,9 @@ export async function settle(site: Site) {
   }
 }
 
-const progressOf = ({ disk, outboxes }: Life) => disk.records.entries.size + outboxes.heard.size;
+/** A search for what was refused stores no entry, and a quota can hold it to one probe a minute. */
+const progressOf = ({ disk, outboxes, run }: Life) =>
+  disk.records.entries.size + outboxes.heard.size + run.witness.probes.size;
 
 /** Answers the questions that it was told of, and sends each signal that never times out. */
 function playOutside(act: Act) {
