@@ -20,6 +20,8 @@ const VIEWS_AT_ONCE = 16;
 const STAMPS_AT_ONCE = 500;
 /** What is slow to read is read less often, so that following it takes about a fifth of the time at most. */
 const REST_FACTOR = 4;
+/** The longest rest that one query of a poll earns. A slower one has waited out an outage, which is over by then. */
+const MAX_REST_PER_QUERY_MS = 2000;
 
 /** What can be told of a session without opening it. */
 export interface SessionStamp {
@@ -214,7 +216,8 @@ export class StoreFollower {
         if (start > 0) await this.#clock.nextTurn?.();
         await this.#stamp(elsewhere.slice(start, start + STAMPS_AT_ONCE));
       }
-      restMs = this.#pace.restAfter(performance.now() - startedAt);
+      const longestMs = Math.ceil(elsewhere.length / STAMPS_AT_ONCE) * MAX_REST_PER_QUERY_MS;
+      restMs = Math.min(this.#pace.restAfter(performance.now() - startedAt), longestMs);
       if (elsewhere.every(({ checked }) => checked)) this.#failing = false;
       for (const followed of elsewhere) this.#refresh(followed);
     } catch (error) {

@@ -243,3 +243,21 @@ test("close lets a read finish, ends each follower and any that comes later, and
   await expect(follower.watch("s", "main")).rejects.toBe(CLOSED);
   expect([await read, heard, late, clock.timers, asked]).toEqual(["read", [CLOSED], [CLOSED], [], []]);
 });
+
+test("polls again two seconds after an outage that has held up two polls in a row", async () => {
+  let [stallMs, polls] = [20_000, 0];
+  const site = await following({
+    async stamps() {
+      polls++;
+      site.elapsedMs += stallMs;
+      return [{ revision: 0 }];
+    },
+  });
+  site.follow();
+  await site.poll(2);
+  stallMs = 0;
+  await site.poll(19);
+  expect(polls).toBe(2);
+  await site.poll();
+  expect(polls).toBe(3);
+});
