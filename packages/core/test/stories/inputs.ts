@@ -141,7 +141,7 @@ export const INPUTS = {
       timeoutMs: timeout,
     });
   },
-  "abort-background": (draft) => void core.cancelBackground(draft),
+  "abort-background": (draft) => void core.cancelBackground(draft, {}),
   "time-out": (draft) => void core.cancelOperation(draft, "timeout"),
   steer: queue("steer"),
   "follow-up": queue("followUp"),
