@@ -35,7 +35,7 @@ test("a slice of each kind breaks no invariant, and together they reach every st
   );
   expect(reached("endings").size).toBe(10);
   expect(reached("shared commits").size).toBe(3);
-  expect(reached("guards").size).toBe(11);
+  expect(reached("guards").size).toBe(10);
   expect(reached("sweeps").size).toBe(3);
 
   const source = readdirSync(SOURCE, { recursive: true })

@@ -1,5 +1,5 @@
 // What a fallback with a smaller window is shown: docs/fallback.md, "A smaller window".
-import { clipText, clipToTokens, contextOf, fitFallback, textTokens } from "@keelson/core/internal";
+import { clipText, clipToTokens, fitFallback, textTokens } from "@keelson/core/internal";
 import { describe, expect, test } from "vitest";
 import { call, image, MODEL, reply, result, text, tokens, user } from "./support.ts";
 
@@ -10,7 +10,8 @@ const HEADING =
 /** @param turns How many of the responses are the run's own. */
 function shown(messages, contextWindow, turns = 0) {
   const draft = {
-    contextFor: (model) => contextOf([], model),
+    transcript: () => [],
+    contextFor: () => ({ scale: 1, capture: () => () => messages }),
     operation: {
       meta: { settings: { compaction: { reserveTokens: 0 } } },
       state: { turn: {}, tally: { turns } },

@@ -103,7 +103,7 @@ describe("a report", () => {
     "is held for the next prompt by an abort that is confined to %s, and other input stays",
     async (ifActor, inbox) => {
       const draft = await draftAfter(REPORTED);
-      core.cancelBackground(draft, ifActor);
+      core.cancelBackground(draft, { ifActor });
       expect(queued(draft)).toEqual(inbox);
       expect(eventsOf(draft, "queue_update")).toHaveLength(ifActor ? 0 : 1);
     },
@@ -127,8 +127,9 @@ describe("a report", () => {
 
 test("an abort of background subagents names those that it stops, and passes over another actor's", async () => {
   const draft = await draftAfter(STARTED);
-  expect(core.cancelBackground(draft, "ann")).toEqual([]);
-  expect(core.cancelBackground(draft, null)).toEqual([idOf(draft, "helper")]);
+  expect(core.cancelBackground(draft, { ifActor: "ann" })).toEqual([]);
+  const stopped = core.cancelBackground(draft, { ifActor: null });
+  expect(stopped.map(({ id }) => id)).toEqual([idOf(draft, "helper")]);
 });
 
 describe("a budget", () => {
