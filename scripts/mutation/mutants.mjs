@@ -4,6 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Instrumenter } from "@stryker-mutator/instrumenter";
 import { build } from "esbuild";
+import { bundleOptions, entriesOf } from "../bundle-options.mjs";
 
 export const PACKAGES = join(import.meta.dirname, "../../packages");
 
@@ -52,33 +53,23 @@ export function sample(mutants, seed, size) {
 }
 
 /**
- * Bundles a package into `directory`, as scripts/bundle.mjs does, with a switch for each of its `mutants`.
+ * Bundles a package into `directory`, with a switch for each of its `mutants`.
  * @returns For each entry point of the package, built or as source, the file that takes its place.
  */
 export async function buildWithSwitches(name, mutants, directory) {
   const root = join(PACKAGES, name);
-  const { exports } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
-  const entries = Object.values(exports).map((entry) => entry.default.slice("./dist/".length, -".js".length));
   const load = async ({ path }) => {
     const own = mutants.filter((mutant) => mutant.path === path);
     return own.length > 0 ? { contents: await withSwitches(path, own), loader: "ts" } : undefined;
   };
   await build({
-    entryPoints: entries.map((entry) => join(root, "src", `${entry}.ts`)),
-    outbase: join(root, "src"),
+    ...bundleOptions(root),
     outdir: join(directory, name),
-    bundle: true,
-    packages: "external",
-    splitting: true,
-    format: "esm",
-    platform: "neutral",
-    target: "node20",
-    logLevel: "warning",
     // Each load keeps the switches of its own job, so work that a test leaves behind cannot reach those of the next.
     banner: { js: "const isMutantOn = globalThis.isMutantOn;" },
     plugins: [{ name: "switches", setup: (plugin) => plugin.onLoad({ filter: /\.ts$/ }, load) }],
   });
-  return entries.flatMap((entry) =>
+  return entriesOf(root).flatMap((entry) =>
     [`dist/${entry}.js`, `src/${entry}.ts`].map((path) => [
       join(root, path),
       join(directory, name, `${entry}.js`),

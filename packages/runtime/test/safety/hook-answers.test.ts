@@ -4,7 +4,7 @@ import { scriptedModels } from "@keelson/runtime/testing";
 import { messageText, unwrap } from "@keelson/session";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { withPayload } from "../observe/helpers.ts";
+import { HOOKS, withPayload } from "../observe/helpers.ts";
 import { calls, lines, tool, world } from "../support.ts";
 
 const fail = () => {
@@ -62,33 +62,29 @@ test.each([
   expect(errors).toEqual([`${name}: ${why}`]);
 });
 
-test.each([
-  "before_drive",
-  "before_run",
-  "transform_context",
-  "before_request",
-  "before_payload",
-  "after_response",
-  "before_tool",
-  "after_tool",
-  "before_run_end",
-])("an empty answer of %s changes nothing, and the next handler is asked", async (name) => {
-  let asked = false;
-  const last = () => {
-    asked = true;
-  };
-  const handlers = [() => null, () => ({}), () => ({ other: undefined }), last];
-  const { harness, models, errors } = await hooked(name, handlers, undefined, { systemPrompt: "Be brief" });
-  expect(messageText(unwrap(await harness.prompt("Go")).finalMessage)).toBe("Done");
-  const { systemPrompt, messages } = models.requests[1];
-  expect([systemPrompt, ...lines(messages)]).toEqual([
-    "Be brief",
-    "user: Go",
-    "assistant: ",
-    "toolResult: Raw",
-  ]);
-  expect([errors, asked, models.sent]).toEqual([[], true, [{ wire: true }, { wire: true }]]);
-});
+const SUMMARY_HOOKS = ["before_compaction", "before_navigation"];
+const TURN_HOOKS = HOOKS.filter((name) => !SUMMARY_HOOKS.includes(name));
+
+test.each(TURN_HOOKS)(
+  "an empty answer of %s changes nothing, and the next handler is asked",
+  async (name) => {
+    let asked = false;
+    const last = () => {
+      asked = true;
+    };
+    const handlers = [() => null, () => ({}), () => ({ other: undefined }), last];
+    const { harness, models, errors } = await hooked(name, handlers, undefined, { systemPrompt: "Be brief" });
+    expect(messageText(unwrap(await harness.prompt("Go")).finalMessage)).toBe("Done");
+    const { systemPrompt, messages } = models.requests[1];
+    expect([systemPrompt, ...lines(messages)]).toEqual([
+      "Be brief",
+      "user: Go",
+      "assistant: ",
+      "toolResult: Raw",
+    ]);
+    expect([errors, asked, models.sent]).toEqual([[], true, [{ wire: true }, { wire: true }]]);
+  },
+);
 
 test.each([
   ["before_run", "The before_run hook failed: Broke"],
